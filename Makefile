@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo test lint bench docs clean
+
+setup: $(READY)
+
+# Debian's Python can lack ensurepip, so uv is fetched by whichever pip exists.
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Cellwright needs Python 3.11 or newer: make PYTHON=/path/to/python3.11")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv --clear .venv && $(BIN)/python -m pip install --quiet 'uv>=0.9,<1'; } \
+	  || { $(PYTHON) -m venv --clear --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet 'uv>=0.9,<1'; }
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group dev
+	touch $@
+
+demo: $(READY)
+	$(BIN)/cellwright demo
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python bench/run.py $(ARGS)
+
+docs: $(READY)
+	$(BIN)/python -m cellwright.mcp.reference > docs/tools.md
+
+clean:
+	rm -rf .venv .bench dist cellwright-demo

@@ -1,0 +1,1 @@
+"""Process life: lock, socket, start, idle exit, and the stdio relay."""

@@ -1,0 +1,23 @@
+"""The one way in which an action says no."""
+
+from typing import Literal
+
+ErrorCode = Literal[
+    "invalid_input",
+    "not_found",
+    "stale_revision",
+    "outside_root",
+    "denied",
+    "too_large",
+    "runtime_unavailable",
+    "runtime_lost",
+]
+
+
+class Refusal(Exception):
+    """An expected failure. The message names the cause and the next step."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code: ErrorCode = code
+        self.message = message

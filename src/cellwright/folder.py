@@ -1,0 +1,236 @@
+"""File access that cannot leave one folder, whatever links are planted in it."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, Literal
+
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.text import shorten
+
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+Kind = Literal["file", "folder", "link", "special"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    kind: Kind
+    size: int
+    modified_ns: int
+    inode: int
+    mode: int
+
+    @property
+    def signature(self) -> str:
+        """Changes when the file is written or replaced, and survives a rename."""
+        return f"{self.inode}:{self.size}:{self.modified_ns}"
+
+    @classmethod
+    def of(cls, path: str, status: os.stat_result) -> "Entry":
+        kinds: dict[int, Kind] = {
+            stat.S_IFREG: "file",
+            stat.S_IFDIR: "folder",
+            stat.S_IFLNK: "link",
+        }
+        kind = kinds.get(stat.S_IFMT(status.st_mode), "special")
+        mode = stat.S_IMODE(status.st_mode)
+        return cls(path, kind, status.st_size, status.st_mtime_ns, status.st_ino, mode)
+
+
+def is_hidden(path: str) -> bool:
+    return any(part.startswith(".") and part != ".." for part in PurePosixPath(path).parts)
+
+
+class Folder:
+    """Paths are resolved first, then opened a step at a time without following links.
+
+    A link that appears between the two steps therefore fails the call instead of leading out.
+    """
+
+    def __init__(
+        self, top: Path, label: str, is_private: Callable[[str], bool] = lambda path: False
+    ) -> None:
+        self.top = top
+        self.label = label
+        self._is_private = is_private
+
+    def locate(self, path: str) -> str:
+        """The link-free path relative to the top; "." for the top itself."""
+        with self._explained(path):
+            resolved = PurePosixPath(os.path.realpath(os.path.join(self.top, path)))
+        if not resolved.is_relative_to(self.top):
+            raise Refusal(
+                "outside_root",
+                f"{shorten(path, 200)} leads outside {self.label}. Use a path inside it.",
+            )
+        relative = str(resolved.relative_to(self.top))
+        if self._is_private(relative):
+            raise Refusal(
+                "denied", f"{path} holds Cellwright's own data or credentials. Use another path."
+            )
+        return relative
+
+    def find(self, path: str) -> Entry | None:
+        relative = self.locate(path)
+        with self._explained(path):
+            try:
+                return Entry.of(relative, os.lstat(self.top / relative))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    def entries(self, path: str) -> list[Entry]:
+        relative = self.locate(path)
+        with self._explained(path), self._opened_folder(relative) as folder:
+            found = []
+            for name in sorted(os.listdir(folder)):
+                child = str(PurePosixPath(relative, name))
+                if not self._is_private(child):
+                    with suppress(FileNotFoundError):
+                        found.append(Entry.of(child, os.lstat(name, dir_fd=folder)))
+            return found
+
+    def open(self, path: str) -> BinaryIO:
+        with self.parent_of(path) as (folder, name):
+            # Without O_NONBLOCK, opening a named pipe would wait for ever.
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        kind = Entry.of(path, os.fstat(descriptor)).kind
+        if kind != "file":
+            os.close(descriptor)
+            what = "a folder" if kind == "folder" else "not a regular file"
+            raise Refusal("invalid_input", f"{path} is {what}. Name a file.")
+        return os.fdopen(descriptor, "rb")
+
+    @contextmanager
+    def replacing(self, path: str, mode: int | None = None) -> Iterator[BinaryIO]:
+        """Write a file that takes the place of `path` only once it is whole and on disk."""
+        with self.staging(path, mode) as staged:
+            yield staged.file
+            staged.seal()
+            staged.publish()
+
+    @contextmanager
+    def staging(self, path: str, mode: int | None = None) -> Iterator["StagedFile"]:
+        existing = self.find(path)
+        if existing and existing.kind == "folder":
+            raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
+        if mode is None and existing:
+            mode = existing.mode
+        with self.parent_of(path, create=True) as (folder, name):
+            staged = StagedFile(folder, name, mode)
+            try:
+                yield staged
+            finally:
+                staged.discard()
+
+    def make_folder(self, path: str) -> None:
+        with self._explained(path), self._opened_folder(self.locate(path), create=True):
+            pass
+
+    def remove(self, path: str) -> None:
+        """Remove a file, a link (not what it points to) or an empty folder."""
+        named = PurePosixPath(path)
+        if named.name in ("", ".."):
+            self.locate(path)
+            raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
+        with (
+            self._explained(path),
+            self._opened_folder(self.locate(str(named.parent))) as folder,
+        ):
+            if stat.S_ISDIR(os.lstat(named.name, dir_fd=folder).st_mode):
+                self.locate(path)
+                os.rmdir(named.name, dir_fd=folder)
+            else:
+                os.unlink(named.name, dir_fd=folder)
+
+    @contextmanager
+    def parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
+        relative = PurePosixPath(self.locate(path))
+        with self._explained(path), self._opened_folder(str(relative.parent), create) as folder:
+            yield folder, relative.name or "."
+
+    @contextmanager
+    def _opened_folder(self, relative: str, create: bool = False) -> Iterator[int]:
+        folder = os.open(self.top, _OPEN_FOLDER)
+        try:
+            for name in PurePosixPath(relative).parts:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=folder)
+                parent, folder = folder, os.open(name, _OPEN_FOLDER, dir_fd=folder)
+                os.close(parent)
+            yield folder
+        finally:
+            os.close(folder)
+
+    @contextmanager
+    def _explained(self, path: str) -> Iterator[None]:
+        shown = shorten(path, 200)
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise self.missing(shown) from error
+        except OSError as error:
+            code: ErrorCode = "denied" if isinstance(error, PermissionError) else "invalid_input"
+            raise Refusal(
+                code, f"{shown} in {self.label}: {error.strerror}. Mend that or use another path."
+            ) from error
+        except ValueError as error:
+            raise Refusal("invalid_input", f"{shown!r} is not a path. Name a file.") from error
+
+    def missing(self, path: str) -> Refusal:
+        return Refusal(
+            "not_found", f"There is no {path} in {self.label}. list_files shows what there is."
+        )
+
+
+class StagedFile:
+    """A hidden file beside its target, which `publish` moves into place in one step."""
+
+    def __init__(self, folder: int, target: str, mode: int | None) -> None:
+        self.name = f".cellwright-{secrets.token_hex(6)}.tmp"
+        self._folder = folder
+        self._target = target
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        self.file: BinaryIO = os.fdopen(os.open(self.name, flags, 0o666, dir_fd=folder), "wb")
+        if mode is not None:
+            os.fchmod(self.file.fileno(), mode)
+
+    def seal(self) -> Entry:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        return Entry.of(self._target, os.fstat(self.file.fileno()))
+
+    def target_signature(self) -> str | None:
+        try:
+            return Entry.of(self._target, os.lstat(self._target, dir_fd=self._folder)).signature
+        except FileNotFoundError:
+            return None
+
+    def publish(self) -> None:
+        os.rename(self.name, self._target, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.name, dir_fd=self._folder)
+        # Closing flushes, which fails again if a full disk is why we are here.
+        with suppress(OSError):
+            self.file.close()
+
+
+def remove_tree(top: Path) -> None:
+    """Remove a folder that a kernel has used, even if it made parts of it read-only."""
+    if not top.exists():
+        return
+    for parent, folders, _files in os.walk(top):
+        for name in folders:
+            child = os.path.join(parent, name)
+            if not os.path.islink(child):
+                os.chmod(child, 0o700)
+    shutil.rmtree(top)

@@ -1,0 +1,1 @@
+"""The MCP front end: tools and resources."""

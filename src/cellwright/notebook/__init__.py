@@ -1,0 +1,1 @@
+"""The notebook model. Nothing here does I/O."""

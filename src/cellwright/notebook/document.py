@@ -1,0 +1,256 @@
+"""The ordered cells of a notebook, and the drafts through which they change.
+
+A draft is worked out first, committed to the store second and applied last, so a failure at any
+point leaves the document as it was.
+"""
+
+import bisect
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import CELL_ID, Cell, State
+from cellwright.text import byte_length, shorten, size, some
+
+_FROM_THIS_KERNEL = (State.OK, State.FAILED)
+_HAS_RESULT = (State.SAVED, *_FROM_THIS_KERNEL)
+
+
+@dataclass(frozen=True)
+class Header:
+    """All of a notebook but its cells."""
+
+    # The file's top-level keys other than `cells`.
+    fields: dict[str, Any]
+    revision: int = 0
+    next_number: int = 1
+
+
+class Document:
+    def __init__(self, header: Header, cells: Iterable[Cell] = ()) -> None:
+        self.header = header
+        self.by_id = {cell.id: cell for cell in cells}
+        self.order = sorted(self.by_id, key=lambda cell_id: self.by_id[cell_id].position)
+        self._stale: set[str] = set()
+        # No cell beyond this position has run in this kernel, which spares appends a search.
+        self.last_run_position = -math.inf
+        self._index(self.by_id.values())
+
+    def __iter__(self) -> Iterator[Cell]:
+        return map(self.by_id.__getitem__, self.order)
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def cell(self, cell_id: str) -> Cell:
+        if cell_id not in self.by_id:
+            raise _unknown_cell(cell_id, self.order)
+        return self.by_id[cell_id]
+
+    def stale_ids(self) -> list[str]:
+        return sorted(self._stale, key=lambda cell_id: self.by_id[cell_id].position)
+
+    def has_stale_above(self, cell: Cell) -> bool:
+        return any(self.by_id[other].position < cell.position for other in self._stale)
+
+    def apply(self, draft: "Draft") -> None:
+        for cell_id in draft.removed:
+            del self.by_id[cell_id]
+            self._stale.discard(cell_id)
+        self.by_id.update(draft.changed)
+        self.order = draft.order
+        self.header = draft.header
+        self.last_run_position = draft.last_run_position
+        self._index(draft.changed.values())
+
+    def _index(self, cells: Iterable[Cell]) -> None:
+        for cell in cells:
+            if cell.state is State.STALE:
+                self._stale.add(cell.id)
+            else:
+                self._stale.discard(cell.id)
+            if cell.state in _FROM_THIS_KERNEL:
+                self.last_run_position = max(self.last_run_position, cell.position)
+
+
+class Draft:
+    """Changes to a document that have not been applied yet.
+
+    Staleness is by position: a change to the code makes every result from there down stale.
+    """
+
+    def __init__(self, document: Document) -> None:
+        self._before = document
+        self.header = document.header
+        self.order = document.order
+        self.last_run_position = document.last_run_position
+        self.changed: dict[str, Cell] = {}
+        self.removed: set[str] = set()
+        self.events: list[tuple[str, dict[str, Any]]] = []
+        self._stale_from = math.inf
+
+    def __contains__(self, cell_id: str) -> bool:
+        known = cell_id in self.changed or cell_id in self._before.by_id
+        return known and cell_id not in self.removed
+
+    def cell(self, cell_id: str) -> Cell:
+        if cell_id not in self:
+            raise _unknown_cell(cell_id, self.order)
+        return self.changed.get(cell_id) or self._before.by_id[cell_id]
+
+    def index_of(self, cell_id: str) -> int:
+        position = self.cell(cell_id).position
+        return bisect.bisect_left(self.order, position, key=lambda other: self.cell(other).position)
+
+    def new_id(self) -> str:
+        number = self.header.next_number
+        while f"c{number}" in self:
+            number += 1
+        self.header = replace(self.header, next_number=number + 1)
+        return f"c{number}"
+
+    def insert(self, cell: Cell, index: int) -> None:
+        if not CELL_ID.fullmatch(cell.id):
+            raise Refusal(
+                "invalid_input",
+                f"{shorten(cell.id, 80)!r} cannot be a cell id. Use up to 64 of A-Z a-z 0-9 - _.",
+            )
+        if cell.id in self:
+            raise Refusal("invalid_input", f"Cell {cell.id} exists. Update it, or use a new id.")
+        if len(self.order) >= limits.CELLS:
+            raise Refusal(
+                "too_large", f"A notebook holds {limits.CELLS:,} cells at most. Start another."
+            )
+        check_source_size(cell.source)
+        self._place(cell, index)
+        self._record("cell.inserted", cell, source=cell.source)
+
+    def update(self, cell: Cell) -> None:
+        """Give a cell another source, kind or extras."""
+        old = self.cell(cell.id)
+        if (cell.source, cell.kind) != (old.source, old.kind):
+            check_source_size(cell.source)
+            cell = replace(cell, version=old.version + 1)
+            if not cell.is_code:
+                cell = replace(cell, state=State.NEW, outputs_key=None, execution_count=None)
+            if old.is_code or cell.is_code:
+                self._stale_from = min(self._stale_from, self.index_of(cell.id))
+            self._record("cell.updated", cell, source=cell.source, previous=old.source)
+        self.put(cell)
+
+    def move(self, cell_id: str, index: int) -> None:
+        """Move a cell to just before the one that is now at `index`."""
+        current = self.index_of(cell_id)
+        if index not in (current, current + 1):
+            cell = self._lift(cell_id)
+            self._place(cell, index - (index > current))
+            self._record("cell.moved", cell)
+
+    def remove(self, cell_id: str) -> None:
+        cell = self._lift(cell_id)
+        self._record("cell.deleted", cell, previous=cell.source)
+
+    def reorder(self, ids: Sequence[str], moved: Iterable[str]) -> None:
+        """Put all of the cells in a new order, in one pass."""
+        old_code = [cell_id for cell_id in self.order if self.cell(cell_id).is_code]
+        new_code = [cell_id for cell_id in ids if self.cell(cell_id).is_code]
+        for old, new in zip(old_code, new_code, strict=True):
+            if old != new:
+                self._stale_from = min(self._stale_from, self.index_of(old), ids.index(new))
+                break
+        self.order = list(ids)
+        self._renumber()
+        for cell_id in moved:
+            self._record("cell.moved", self.cell(cell_id))
+
+    def put(self, cell: Cell) -> None:
+        """Change a cell in a way that leaves the revision alone: its result or its extras."""
+        if cell != self.cell(cell.id):
+            self.changed[cell.id] = cell
+
+    def begin_run(self, cell_id: str, outputs_key: str) -> None:
+        """Running a cell changes the state under every later cell that this kernel ran."""
+        cell = self.cell(cell_id)
+        if cell.position < self.last_run_position:
+            self._mark_stale(self.index_of(cell_id) + 1, _FROM_THIS_KERNEL)
+            self.last_run_position = cell.position
+        self.put(replace(cell, outputs_key=outputs_key, execution_count=None, state=State.FAILED))
+
+    def forget_kernel(self) -> None:
+        for cell in map(self.cell, self.order):
+            if cell.state in _FROM_THIS_KERNEL:
+                self.put(replace(cell, state=State.SAVED))
+        self.last_run_position = -math.inf
+
+    def finish(self) -> None:
+        if self.events:
+            self.header = replace(self.header, revision=self._before.header.revision + 1)
+        if self._stale_from < len(self.order):
+            self._mark_stale(int(self._stale_from), _HAS_RESULT)
+
+    def _mark_stale(self, start: int, states: tuple[State, ...]) -> None:
+        for cell in map(self.cell, self.order[start:]):
+            if cell.state in states:
+                self.put(replace(cell, state=State.STALE))
+
+    def _record(self, event_type: str, cell: Cell, **details: str) -> None:
+        self.events.append((event_type, {"cell": cell.id, "version": cell.version, **details}))
+
+    def _own_order(self) -> list[str]:
+        if self.order is self._before.order:
+            self.order = list(self.order)
+        return self.order
+
+    def _lift(self, cell_id: str) -> Cell:
+        cell, index = self.cell(cell_id), self.index_of(cell_id)
+        del self._own_order()[index]
+        self.changed.pop(cell_id, None)
+        if cell_id in self._before.by_id:
+            self.removed.add(cell_id)
+        if index < self._stale_from:
+            self._stale_from = index if cell.state is not State.NEW else self._stale_from - 1
+        return cell
+
+    def _place(self, cell: Cell, index: int) -> None:
+        position = self._free_position(index)
+        if position is None:
+            self._renumber()
+            position = index - 0.5
+        self._own_order().insert(index, cell.id)
+        self.removed.discard(cell.id)
+        self.changed[cell.id] = replace(cell, position=position)
+        if index <= self._stale_from:
+            self._stale_from = index if cell.is_code else self._stale_from + 1
+
+    def _free_position(self, index: int) -> float | None:
+        if index == len(self.order):
+            return self.cell(self.order[-1]).position + 1 if self.order else 0
+        after = self.cell(self.order[index]).position
+        before = self.cell(self.order[index - 1]).position if index else after - 2
+        middle = (before + after) / 2
+        return middle if before < middle < after else None
+
+    def _renumber(self) -> None:
+        for index, cell in enumerate([*map(self.cell, self.order)]):
+            self.put(replace(cell, position=index))
+        self.last_run_position = len(self.order)
+
+
+def check_source_size(source: str) -> None:
+    if (length := byte_length(source)) > limits.CELL_SOURCE_BYTES:
+        raise Refusal(
+            "too_large",
+            f"A source of {size(length)} is over the limit of {size(limits.CELL_SOURCE_BYTES)} "
+            "for a cell. Put the data in a file and read it from there.",
+        )
+
+
+def _unknown_cell(cell_id: str, order: Sequence[str]) -> Refusal:
+    known = f"The cells are {some(order, 12)}" if order else "The notebook has no cells"
+    return Refusal(
+        "not_found",
+        f"There is no cell {shorten(cell_id, 80)!r}. {known}; read_notebook gives the outline.",
+    )

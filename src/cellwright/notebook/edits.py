@@ -1,0 +1,116 @@
+"""The edits that a caller can ask for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.document import Draft
+from cellwright.notebook.scan import CellType
+
+_FIELDS_OF = {
+    "insert": {"cell", "source", "kind", "type", "before", "after"},
+    "update": {"cell", "source", "old", "new", "kind", "type"},
+    "move": {"cell", "before", "after"},
+    "delete": {"cell"},
+}
+
+
+class Edit(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    op: Literal["insert", "update", "move", "delete"]
+    cell: str | None = None
+    source: str | None = None
+    old: str | None = None
+    new: str | None = None
+    kind: Literal["code", "markdown", "raw"] | None = None
+    type: CellType | None = None
+    before: str | None = None
+    after: str | None = None
+
+
+def apply_edits(draft: Draft, edits: Sequence[Edit]) -> list[str]:
+    """Apply the edits in order, and return the id that each one touched."""
+    touched = []
+    for number, edit in enumerate(edits, 1):
+        try:
+            touched.append(apply_edit(draft, edit))
+        except Refusal as refusal:
+            message = f"Edit {number} ({edit.op}): {refusal.message} No edit was made."
+            raise Refusal(refusal.code, message) from None
+    return touched
+
+
+def apply_edit(draft: Draft, edit: Edit) -> str:
+    given = {name for name, value in edit if value is not None} - {"op"}
+    if unused := given - _FIELDS_OF[edit.op]:
+        raise _invalid(f"{edit.op} does not take {', '.join(sorted(unused))}. Leave that out.")
+    if edit.op == "insert":
+        if edit.source is None:
+            raise _invalid("Give the new cell's source.")
+        cell = Cell(edit.cell or draft.new_id(), edit.kind or "code", edit.source)
+        draft.insert(replace(cell, extra=cell.extra_with_type(edit.type)), _index(draft, edit))
+        return cell.id
+    if edit.cell is None:
+        raise _invalid("Name the cell.")
+    cell = draft.cell(edit.cell)
+    if edit.op == "update":
+        if given == {"cell"}:
+            raise _invalid("Give source, or old and new, or a kind or type.")
+        draft.update(_updated(cell, edit))
+    elif edit.op == "move":
+        if given == {"cell"}:
+            raise _invalid("Say where to, with before or after.")
+        draft.move(cell.id, _index(draft, edit))
+    else:
+        draft.remove(cell.id)
+    return cell.id
+
+
+def replace_once(text: str, old: str, new: str, where: str) -> str:
+    if not old:
+        raise _invalid("old is empty. Give the text to replace.")
+    if "\r\n" in text and "\r" not in old + new:
+        # A model sees and writes plain newlines, whatever the text has.
+        windows_old = old.replace("\n", "\r\n")
+        if windows_old in text:
+            old, new = windows_old, new.replace("\n", "\r\n")
+    first = text.find(old)
+    if first < 0:
+        raise _invalid(f"old does not occur in {where}. Read it again and copy the text exactly.")
+    if text.find(old, first + 1) >= 0:
+        raise _invalid(
+            f"old occurs {max(text.count(old), 2)} times in {where}. "
+            "Add the text around it, so that it matches once."
+        )
+    return text[:first] + new + text[first + len(old) :]
+
+
+def _updated(cell: Cell, edit: Edit) -> Cell:
+    source = cell.source if edit.source is None else edit.source
+    if edit.old is not None or edit.new is not None:
+        if edit.old is None or edit.new is None or edit.source is not None:
+            raise _invalid("Give either source, or both old and new.")
+        source = replace_once(source, edit.old, edit.new, f"cell {cell.id}")
+    if edit.kind == "code" and cell.extra.get("attachments"):
+        raise _invalid(f"A code cell cannot keep {cell.id}'s attachments. Insert a new cell.")
+    extra = cell.extra_with_type(edit.type)
+    if edit.kind == "code":
+        extra = {key: value for key, value in extra.items() if key != "attachments"}
+    return replace(cell, source=source, kind=edit.kind or cell.kind, extra=extra)
+
+
+def _index(draft: Draft, edit: Edit) -> int:
+    if edit.before is not None and edit.after is not None:
+        raise _invalid("Give before or after, not both.")
+    if edit.before is not None:
+        return draft.index_of(edit.before)
+    return len(draft.order) if edit.after is None else draft.index_of(edit.after) + 1
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal("invalid_input", message)

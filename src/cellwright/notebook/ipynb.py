@@ -1,0 +1,248 @@
+"""Reading and writing the .ipynb format, keeping whatever we do not understand."""
+
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import CELL_ID, METADATA_KEY, Cell
+from cellwright.notebook.document import check_source_size
+from cellwright.notebook.outputs import SUMMARY_KEY, Output, joined
+
+OPENING = b'{\n "cells": [\n'
+SEPARATOR = b",\n"
+
+_MERGE_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.M)
+_SPLIT_TYPES = ("text/", "application/javascript", "image/svg+xml")
+
+
+class Fingerprint(NamedTuple):
+    """Digests of the three parts of a cell that can change apart from each other."""
+
+    source: str
+    extra: str
+    result: str
+
+
+@dataclass(frozen=True)
+class FileCell:
+    """A cell as a file has it. `cell.id` is empty where the file gives no usable one."""
+
+    cell: Cell
+    outputs: list[Output]
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint(self.cell, self.outputs)
+
+
+@dataclass(frozen=True)
+class FileNotebook:
+    fields: dict[str, Any]
+    cells: list[FileCell]
+
+
+def new_fields() -> dict[str, Any]:
+    return {
+        "metadata": {
+            METADATA_KEY: {"start_folder": "."},
+            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+            "language_info": {"name": "python"},
+        },
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+
+
+def metadata_value(fields: dict[str, Any], section: str, key: str) -> str | None:
+    values = fields["metadata"].get(section)
+    value = values.get(key) if isinstance(values, dict) else None
+    return value if isinstance(value, str) else None
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def source_digest(cell: Cell) -> str:
+    return digest([cell.kind, cell.source_hash])
+
+
+def fingerprint(cell: Cell, outputs: list[Output]) -> Fingerprint:
+    return Fingerprint(
+        source_digest(cell),
+        digest({"metadata": {}, **cell.extra}),
+        digest([cell.execution_count, outputs]),
+    )
+
+
+def parse(content: bytes, name: str) -> FileNotebook:
+    try:
+        return _parse(content)
+    except _Broken as cause:
+        raise Refusal(
+            "invalid_input", f"{name} cannot be read: {cause}. The file is left as it is."
+        ) from None
+
+
+class _Broken(Exception):
+    pass
+
+
+def _parse(content: bytes) -> FileNotebook:
+    notebook = _load_json(content)
+    if not isinstance(notebook, dict) or not notebook.keys() & {"cells", "worksheets"}:
+        raise _Broken("it is JSON, but not a notebook, as it has no cells. Name an .ipynb file")
+    major = notebook.get("nbformat", 4)
+    if major == 3:
+        notebook = _from_format_3(notebook)
+    elif major != 4:
+        raise _Broken(f"it has format {major!r:.20}, and we read 3 and 4. Convert it in Jupyter")
+    cells = notebook.pop("cells", None)
+    if not isinstance(cells, list):
+        raise _Broken("its `cells` is not a list. Restore an earlier copy")
+    if len(cells) > limits.CELLS:
+        raise Refusal(
+            "too_large",
+            f"The notebook has {len(cells):,} cells, and the limit is {limits.CELLS:,}. Split it.",
+        )
+    minor = notebook.get("nbformat_minor")
+    metadata = notebook.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        raise _Broken("its `metadata` is not an object. Restore an earlier copy")
+    fields = {
+        **notebook,
+        "metadata": metadata,
+        "nbformat": 4,
+        # Cell ids came with 4.5.
+        "nbformat_minor": max(minor, 5) if isinstance(minor, int) else 5,
+    }
+    return FileNotebook(fields, [_read_cell(cell, number) for number, cell in enumerate(cells, 1)])
+
+
+def _load_json(content: bytes) -> object:
+    try:
+        return json.loads(content)
+    except UnicodeDecodeError as error:
+        raise _Broken(f"byte {error.start:,} is not UTF-8. Save it as UTF-8") from None
+    except RecursionError:
+        raise _Broken("it is nested too deeply to be a notebook. Name an .ipynb file") from None
+    except json.JSONDecodeError as error:
+        if marker := _MERGE_MARKER.search(content):
+            line = content.count(b"\n", 0, marker.start()) + 1
+            raise _Broken(f"line {line} has a merge conflict marker. Resolve the merge") from None
+        if not error.doc.strip():
+            raise _Broken("it is empty. Restore it, or delete it to start afresh") from None
+        if not error.doc.lstrip().startswith("{"):
+            raise _Broken("it is not a notebook, as it is not JSON. Name an .ipynb file") from None
+        if error.msg.startswith("Unterminated") or "\n" not in error.doc[error.pos :].strip():
+            raise _Broken(f"it is cut short at line {error.lineno}. Restore a whole copy") from None
+        raise _Broken(
+            f"its JSON is wrong at line {error.lineno}, column {error.colno} ({error.msg}). Mend it"
+        ) from None
+    except ValueError as error:
+        raise _Broken(f"its JSON is wrong ({error}). Mend it") from None
+
+
+def _from_format_3(notebook: dict[str, Any]) -> dict[str, Any]:
+    import nbformat  # Slow to import, and rarely needed.
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            converted = nbformat.convert(nbformat.v3.to_notebook_json(notebook), 4)
+    except (AttributeError, KeyError, TypeError, ValueError, nbformat.ValidationError) as error:
+        raise _Broken(f"its format 3 content is damaged ({error!r}). Restore a copy") from None
+    for cell in converted.cells:
+        # The converter's ids are random, so they would differ on every reading.
+        del cell["id"]
+    upgraded: dict[str, Any] = json.loads(nbformat.v4.writes(converted))
+    return upgraded
+
+
+def _read_cell(cell: object, number: int) -> FileCell:
+    if not isinstance(cell, dict) or not isinstance(cell.get("cell_type"), str):
+        raise _Broken(f"cell {number} has no cell_type. Mend that cell")
+    kind = cell.pop("cell_type")
+    source = _text(cell.pop("source", None) or "")
+    if not isinstance(source, str):
+        raise _Broken(f"the source of cell {number} is not text. Mend that cell")
+    check_source_size(source)
+    outputs, count = [], None
+    if kind == "code":
+        outputs, count = cell.pop("outputs", None) or [], cell.pop("execution_count", None)
+        if not isinstance(outputs, list) or not all(isinstance(item, dict) for item in outputs):
+            raise _Broken(f"the outputs of cell {number} are not a list of objects. Clear them")
+    cell["metadata"] = cell.get("metadata") or {}
+    colab_id = cell["metadata"].get("id") if isinstance(cell["metadata"], dict) else None
+    given_ids = (cell.pop("id", None), colab_id)
+    cell_id = next((i for i in given_ids if isinstance(i, str) and CELL_ID.fullmatch(i)), "")
+    return FileCell(
+        Cell(cell_id, kind, source, cell, execution_count=count if type(count) is int else None),
+        list(joined(_map_text(output, _text) for output in outputs)),
+    )
+
+
+def _text(value: Any) -> Any:
+    is_lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
+    return "".join(value) if is_lines else value
+
+
+def _lines(value: Any) -> Any:
+    return value.splitlines(keepends=True) if isinstance(value, str) else value
+
+
+def _map_text(output: Output, convert: Any) -> Output:
+    """Convert the fields that the format allows to be either a string or a list of lines."""
+    if output.get("output_type") == "stream" and "text" in output:
+        return {**output, "text": convert(output["text"])}
+    if not isinstance(output.get("data"), dict):
+        return output
+    data = {
+        mime: value
+        if mime.endswith("json") or (convert is _lines and not mime.startswith(_SPLIT_TYPES))
+        else convert(value)
+        for mime, value in output["data"].items()
+    }
+    return {**output, "data": data}
+
+
+def for_file(outputs: Iterable[Output]) -> list[Output]:
+    """Stored outputs as the file has them: streams joined, and without our descriptions."""
+    cleaned = []
+    for output in joined(outputs):
+        metadata = output.get("metadata")
+        if isinstance(metadata, dict) and SUMMARY_KEY in metadata:
+            kept = {key: value for key, value in metadata.items() if key != SUMMARY_KEY}
+            output = {**output, "metadata": kept}
+        cleaned.append(output)
+    return cleaned
+
+
+def render_cell(cell: Cell, outputs: list[Output]) -> bytes:
+    """One element of `cells`, laid out as Jupyter does, so that diffs stay small."""
+    fields = {
+        "metadata": {},
+        **cell.extra,
+        "cell_type": cell.kind,
+        "id": cell.id,
+        "source": _lines(cell.source),
+    }
+    if cell.is_code:
+        fields["execution_count"] = cell.execution_count
+        fields["outputs"] = [_map_text(output, _lines) for output in outputs]
+    return b"  " + _dump(fields).replace(b"\n", b"\n  ")
+
+
+def render_closing(fields: dict[str, Any]) -> bytes:
+    return b"\n ],\n" + _dump(fields).removeprefix(b"{\n") + b"\n"
+
+
+def _dump(value: object) -> bytes:
+    laid_out = json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
+    # For a lone surrogate this gives exactly JSON's own escape.
+    return laid_out.encode("utf-8", "backslashreplace")

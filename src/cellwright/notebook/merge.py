@@ -1,0 +1,150 @@
+"""Takes a changed file into the document, by a three-way merge.
+
+The base is what the file held when we last wrote or read it. Whatever differs from the base was
+changed by someone else and wins. Whatever does not is left as we have it, so changes of ours that
+had not reached the file yet survive.
+"""
+
+import bisect
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.document import Draft
+from cellwright.notebook.ipynb import FileNotebook, Fingerprint, digest, source_digest
+from cellwright.notebook.outputs import Output
+
+
+@dataclass(frozen=True)
+class Base:
+    fields: str = ""
+    # In the file's order.
+    cells: dict[str, Fingerprint] = field(default_factory=dict)
+
+
+@dataclass
+class Merge:
+    base: Base
+    outputs: dict[str, list[Output]] = field(default_factory=dict)
+    # Cells that both sides changed. Our source is in the event's `previous`.
+    conflicts: list[str] = field(default_factory=list)
+
+
+def merge(draft: Draft, base: Base, file: FileNotebook, new_key: Callable[[], str]) -> Merge:
+    prints = [cell.fingerprint for cell in file.cells]
+    ids = _identify(draft, base, [cell.cell.id for cell in file.cells], prints)
+    result = Merge(Base(digest(file.fields), dict(zip(ids, prints, strict=True))))
+    theirs = result.base.cells
+    if result.base.fields != base.fields:
+        draft.header = replace(draft.header, fields=file.fields)
+
+    for cell_id in reversed(base.cells):
+        if cell_id not in theirs and cell_id in draft:
+            if source_digest(draft.cell(cell_id)) != base.cells[cell_id].source:
+                result.conflicts.append(cell_id)
+            draft.remove(cell_id)
+
+    def with_result(cell: Cell, read: Cell, outputs: list[Output]) -> Cell:
+        key = new_key() if outputs else None
+        if key:
+            result.outputs[key] = outputs
+        state = cell.state
+        if state is State.NEW and (outputs or read.execution_count is not None):
+            state = State.SAVED
+        return replace(cell, outputs_key=key, execution_count=read.execution_count, state=state)
+
+    added: dict[str, Cell] = {}
+    for cell_id, file_cell in zip(ids, file.cells, strict=True):
+        read = replace(file_cell.cell, id=cell_id)
+        old, new = base.cells.get(cell_id), theirs[cell_id]
+        source_changed = old is None or new.source != old.source
+        if cell_id not in draft:
+            if source_changed:
+                added[cell_id] = with_result(read, read, file_cell.outputs)
+            continue
+        cell = draft.cell(cell_id)
+        if source_changed:
+            if source_digest(cell) not in (new.source, old and old.source):
+                result.conflicts.append(cell_id)
+            cell = replace(cell, kind=read.kind, source=read.source)
+        if old is None or new.extra != old.extra:
+            cell = replace(cell, extra=read.extra)
+        if old is None or new.result != old.result:
+            cell = with_result(cell, read, file_cell.outputs)
+        draft.update(cell)
+
+    _follow_their_order(draft, [i for i in ids if i in base.cells and i in draft], base)
+    previous = None
+    for cell_id in ids:
+        if cell_id in added:
+            draft.insert(added[cell_id], 0 if previous is None else draft.index_of(previous) + 1)
+        if cell_id in draft:
+            previous = cell_id
+    return result
+
+
+def _identify(
+    draft: Draft, base: Base, given: Sequence[str], prints: Sequence[Fingerprint]
+) -> list[str]:
+    """An id for each cell of the file: its own, else that of the known cell which it continues."""
+    ids = [""] * len(given)
+    taken: set[str] = set()
+
+    def claim(index: int, cell_id: str | None) -> None:
+        if cell_id and not ids[index] and cell_id not in taken:
+            ids[index] = cell_id
+            taken.add(cell_id)
+
+    # Of two cells with one id, the one that still has the known source keeps it.
+    for index, cell_id in enumerate(given):
+        if cell_id in base.cells and base.cells[cell_id].source == prints[index].source:
+            claim(index, cell_id)
+    for index, cell_id in enumerate(given):
+        claim(index, cell_id)
+
+    by_source: defaultdict[str, deque[str]] = defaultdict(deque)
+    for cell_id, known in base.cells.items():
+        if cell_id not in taken:
+            by_source[known.source].append(cell_id)
+    for index, found in enumerate(prints):
+        if not ids[index] and by_source[found.source]:
+            claim(index, by_source[found.source].popleft())
+
+    successor = dict(zip(["", *base.cells], base.cells, strict=False))
+    for index in range(len(ids)):
+        claim(index, successor.get(ids[index - 1] if index else ""))
+        while not ids[index]:
+            claim(index, draft.new_id())
+    return ids
+
+
+def _follow_their_order(draft: Draft, shared: list[str], base: Base) -> None:
+    rank = {cell_id: index for index, cell_id in enumerate(base.cells)}
+    unmoved = _longest_rising([rank[cell_id] for cell_id in shared])
+    if len(unmoved) == len(shared):
+        return
+    # Cells that only we have stay behind the cell that they followed.
+    followers: dict[str, list[str]] = {cell_id: [] for cell_id in ("", *shared)}
+    leader = ""
+    for cell_id in draft.order:
+        if cell_id in followers:
+            leader = cell_id
+        else:
+            followers[leader].append(cell_id)
+    order = [i for lead, rest in followers.items() for i in (lead, *rest) if i]
+    draft.reorder(order, [cell_id for cell_id in shared if rank[cell_id] not in unmoved])
+
+
+def _longest_rising(numbers: Sequence[int]) -> set[int]:
+    ends: list[int] = []
+    before: dict[int, int | None] = {}
+    for number in numbers:
+        length = bisect.bisect_left(ends, number)
+        before[number] = ends[length - 1] if length else None
+        ends[length : length + 1] = [number]
+    chain, last = set(), ends[-1] if ends else None
+    while last is not None:
+        chain.add(last)
+        last = before[last]
+    return chain

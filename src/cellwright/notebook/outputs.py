@@ -1,0 +1,213 @@
+"""Turns a kernel's messages into notebook outputs, by nbclient's rules.
+
+The reducer holds only what has not been taken for the store yet, plus the open end of each
+stream, so its memory does not grow with the output.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from cellwright import limits, text
+from cellwright.notebook.terminal import append_to_screen
+
+Output = dict[str, Any]
+
+# The guest's description of a value, in an output's metadata. It is not written to the file.
+SUMMARY_KEY = "cellwright"
+CHUNK_CHARACTERS = 64_000
+_TAIL_BYTES = 2 * limits.MB
+_TAIL_OUTPUTS = 100
+# What an output costs beyond its content, so that a flood of empty ones meets the limit too.
+_OVERHEAD_BYTES = 200
+
+
+def stream(name: str, content: str) -> Output:
+    return {"output_type": "stream", "name": name, "text": content}
+
+
+def joined(outputs: Iterable[Output]) -> Iterator[Output]:
+    """Join neighbouring chunks of one stream."""
+    for name, group in groupby(outputs, key=stream_name):
+        if name is None:
+            yield from group
+        else:
+            yield stream(name, "".join(chunk["text"] for chunk in group))
+
+
+def stream_name(output: Output) -> str | None:
+    """The stream of an output that is nothing more than a piece of stream text."""
+    is_plain = output.keys() == {"output_type", "name", "text"} and isinstance(output["text"], str)
+    if is_plain and output["output_type"] == "stream" and output["name"] in ("stdout", "stderr"):
+        return str(output["name"])
+    return None
+
+
+@dataclass
+class Changes:
+    """What to do to the stored outputs, in the order of these fields."""
+
+    cleared: bool = False
+    dropped: set[int] = field(default_factory=set)
+    written: dict[int, Output] = field(default_factory=dict)
+    display_ids: dict[int, str] = field(default_factory=dict)
+    display_updates: dict[str, Output] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.cleared or self.dropped or self.written or self.display_updates)
+
+
+class OutputReducer:
+    def __init__(self, next_index: int = 0, limit: int = limits.RUN_OUTPUT_BYTES) -> None:
+        self._changes = Changes()
+        self._next_index = next_index
+        self._head_limit = limit - _TAIL_BYTES
+        self._clear_before_next = False
+        self.untaken_bytes = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._open: dict[str, tuple[int, str]] = {}
+        self.kept_bytes = 0
+        self._cut_index: int | None = None
+        self._cut_bytes = 0
+        self._tail: deque[list[int]] = deque()
+        self._tail_bytes = 0
+
+    @property
+    def last_line(self) -> str:
+        newest = max(self._open.values(), default=(0, ""))[1]
+        return newest[-1000:].rstrip().rpartition("\n")[2]
+
+    def take(self) -> Changes:
+        changes, self._changes = self._changes, Changes()
+        self.untaken_bytes = 0
+        return changes
+
+    def apply(self, message_type: str, content: dict[str, Any]) -> None:
+        if message_type == "clear_output":
+            if content.get("wait"):
+                self._clear_before_next = True
+            else:
+                self._clear()
+        elif message_type == "stream":
+            self._clear_if_due()
+            name = "stderr" if content.get("name") == "stderr" else "stdout"
+            whole = str(content.get("text", ""))
+            for start in range(0, len(whole), CHUNK_CHARACTERS):
+                self._write(name, whole[start : start + CHUNK_CHARACTERS])
+        elif message_type == "error":
+            self._clear_if_due()
+            self._add(
+                {
+                    "output_type": "error",
+                    "ename": str(content.get("ename", "")),
+                    "evalue": str(content.get("evalue", "")),
+                    "traceback": [str(line) for line in content.get("traceback") or ()],
+                }
+            )
+        elif message_type in ("display_data", "execute_result", "update_display_data"):
+            self._display(message_type, content)
+
+    def _display(self, message_type: str, content: dict[str, Any]) -> None:
+        shown = {key: dict(content.get(key) or {}) for key in ("data", "metadata")}
+        display_id = (content.get("transient") or {}).get("display_id")
+        if display_id:
+            self._changes.display_updates[str(display_id)] = shown
+        if message_type == "update_display_data":
+            return
+        self._clear_if_due()
+        output: Output = {"output_type": message_type, **shown}
+        if message_type == "execute_result":
+            output["execution_count"] = content.get("execution_count")
+        index = self._add(output)
+        if display_id:
+            self._changes.display_ids[index] = str(display_id)
+
+    def _write(self, name: str, new: str) -> None:
+        index, screen = self._open.get(name, (None, ""))
+        if index is not None and index == self._next_index - 1 and len(screen) < CHUNK_CHARACTERS:
+            self._rewrite(name, index, screen, append_to_screen(screen, new))
+            return
+        finished, newline, unfinished = screen.rpartition("\n")
+        redraws = new.startswith(("\r", "\b")) or unfinished.endswith("\r")
+        if index is not None and unfinished and redraws and len(unfinished) < CHUNK_CHARACTERS:
+            # A bar that other output has overtaken moves down, instead of leaving a copy.
+            self._rewrite(name, index, screen, finished + newline)
+        else:
+            unfinished = ""
+        screen = append_to_screen(unfinished, new)
+        self._open[name] = (self._add(stream(name, screen)), screen)
+
+    def _rewrite(self, name: str, index: int, old: str, new: str) -> None:
+        self._open[name] = (index, new)
+        if new:
+            self._changes.dropped.discard(index)
+            self._changes.written[index] = stream(name, new)
+        else:
+            self._drop(index)
+        self._grow(index, text.byte_length(new) - text.byte_length(old))
+
+    def _add(self, output: Output) -> int:
+        weight = _weight(output) + _OVERHEAD_BYTES
+        if self._cut_index is None and self.kept_bytes + weight > self._head_limit:
+            self._cut_index = self._next_index
+            self._next_index += 1
+        index = self._next_index
+        self._next_index += 1
+        self._changes.written[index] = output
+        if self._cut_index is not None:
+            self._tail.append([index, 0])
+        self._grow(index, weight)
+        return index
+
+    def _grow(self, index: int, weight: int) -> None:
+        self.untaken_bytes += max(weight, 0)
+        if self._cut_index is None or index < self._cut_index:
+            self.kept_bytes += weight
+            return
+        if self._tail[-1][0] == index:
+            self._tail[-1][1] += weight
+            self._tail_bytes += weight
+        while len(self._tail) > 1 and (
+            self._tail_bytes > _TAIL_BYTES or len(self._tail) > _TAIL_OUTPUTS
+        ):
+            oldest, oldest_weight = self._tail.popleft()
+            self._tail_bytes -= oldest_weight
+            self._cut_bytes += oldest_weight
+            if oldest in self._changes.written:
+                self.untaken_bytes -= oldest_weight
+            self._drop(oldest)
+            self._open = {name: end for name, end in self._open.items() if end[0] != oldest}
+            self._changes.written[self._cut_index] = stream(
+                "stderr",
+                f"\n[{text.size(self._cut_bytes)} of output were not kept here: "
+                f"a run keeps {text.size(limits.RUN_OUTPUT_BYTES)} at most]\n",
+            )
+
+    def _drop(self, index: int) -> None:
+        self._changes.written.pop(index, None)
+        self._changes.display_ids.pop(index, None)
+        self._changes.dropped.add(index)
+
+    def _clear_if_due(self) -> None:
+        if self._clear_before_next:
+            self._clear()
+
+    def _clear(self) -> None:
+        self._changes = Changes(cleared=True, display_updates=self._changes.display_updates)
+        self._clear_before_next = False
+        self.untaken_bytes = 0
+        self._start_afresh()
+
+
+def _weight(value: object) -> int:
+    if isinstance(value, str):
+        return text.byte_length(value)
+    if isinstance(value, dict):
+        return sum(map(_weight, value.values()))
+    if isinstance(value, list):
+        return sum(map(_weight, value))
+    return 8

@@ -1,0 +1,75 @@
+"""What a cell's text suggests. This is advice for labels and conveniences, never enforcement."""
+
+import re
+from typing import Literal
+
+CellType = Literal["INPUT", "TRANSFORM", "ANALYSIS", "VISUALIZATION", "INSTALL", "EXPORT"]
+Risk = Literal["low", "medium", "high"]
+
+# Labels and file names come from the start of a cell; past this there is only pasted data.
+_SCANNED_CHARACTERS = 100_000
+_MOST_PATHS = 500
+
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*$", re.M)
+_INSTALLS = re.compile(r"^[ \t]*[!%][ \t]*(?:\S+ -m )?(?:uv )?(?:pip3?|conda|mamba) +install", re.M)
+_WRITER = (
+    r"\.(?:to_(?:csv|parquet|excel|pickle|feather|hdf)|savefig|save|savez|savetxt"
+    r"|write_(?:text|bytes|csv|parquet|html|image))\("
+)
+_WRITES = re.compile(_WRITER + r"""|\.dump\(|\bopen\(.{0,200}?["'][wax][bt+]*["']|^%%writefile""")
+_PLOTS = re.compile(r"\b(?:plt|sns|px|go|alt)\.\w+\(|\.(?:plot|hist|boxplot|imshow)[.(]")
+_READS = re.compile(r"\b(?:read|scan|load)_\w+\(|\.(?:load|loadtxt|genfromtxt)\(|\bopen\(")
+_ANALYSES = re.compile(r"\.(?:fit|predict|score|describe|corr|polyfit|value_counts)\(")
+_DEFINES = re.compile(r"^[ \t]*(?:(?:def|class|import|from) |[\w.\[\]\"', ]{1,200}[-+*/]?=[^=])", re.M)
+_REACHES_OUT = re.compile(
+    r"^[ \t]*(?:!|%%?(?:bash|sh|script|system|sx)\b)"
+    r"|\b(?:subprocess|socket|requests|urllib|httpx|ctypes|rmtree)\b"
+    r"|\bos\.(?:system|popen|exec|kill|remove|unlink)|(?<![.\w])(?:eval|exec)\(|https?://",
+    re.M,
+)
+
+_QUOTED = re.compile(r""""([^"\n]{1,1024})"|'([^'\n]{1,1024})'""")
+_MAGIC_LINE = re.compile(r"^[ \t]*(?:!|%(?!%writefile))(.+)$", re.M)
+_BEFORE_WRITTEN_PATH = re.compile(_WRITER + r"\s*r?$")
+_AFTER_WRITTEN_PATH = re.compile(
+    r"""\s*,\s*(?:mode\s*=\s*)?["'][wx][bt+]*["']|\)\.write_(?:text|bytes)\("""
+)
+
+
+def _code(source: str) -> str:
+    return _COMMENT_LINE.sub("", source[:_SCANNED_CHARACTERS])
+
+
+def infer_type(source: str) -> CellType:
+    code = _code(source)
+    rules: tuple[tuple[re.Pattern[str], CellType], ...] = (
+        (_INSTALLS, "INSTALL"),
+        (_PLOTS, "VISUALIZATION"),
+        (_WRITES, "EXPORT"),
+        (_READS, "INPUT"),
+        (_ANALYSES, "ANALYSIS"),
+        (_DEFINES, "TRANSFORM"),
+    )
+    return next((name for pattern, name in rules if pattern.search(code)), "ANALYSIS")
+
+
+def infer_risk(source: str) -> Risk:
+    code = _code(source)
+    if _INSTALLS.search(code) or _REACHES_OUT.search(code):
+        return "high"
+    return "medium" if _WRITES.search(code) else "low"
+
+
+def named_paths(source: str) -> list[str]:
+    """Literal text that may name a file which the cell reads."""
+    code = _code(source)
+    found = []
+    for match in _QUOTED.finditer(code):
+        written = _BEFORE_WRITTEN_PATH.search(
+            code, max(0, match.start() - 40), match.start()
+        ) or _AFTER_WRITTEN_PATH.match(code, match.end())
+        if not written:
+            found.append(match[1] or match[2])
+    for line in _MAGIC_LINE.findall(code):
+        found += line.partition(">")[0].split()[1:]
+    return list(dict.fromkeys(found))[:_MOST_PATHS]

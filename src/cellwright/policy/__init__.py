@@ -1,0 +1,1 @@
+"""Rules that decide what may happen. Nothing here does I/O."""

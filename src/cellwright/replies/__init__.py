@@ -1,0 +1,1 @@
+"""What a model reads: tables, errors, images and declared cuts."""

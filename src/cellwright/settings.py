@@ -1,0 +1,164 @@
+"""Settings: a flag beats a variable, which beats the user's configuration file.
+
+Every launch of the relay resolves these, so this module stays clear of slow imports.
+"""
+
+import math
+import os
+import shutil
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+
+from cellwright.errors import Refusal
+
+TOOLSETS = ("notebook", "files", "colab")
+NAMED_POLICIES = ("personal", "strict")
+
+DESCRIPTIONS = {
+    "home": "folder for the store and the workspaces (default: the platform's data folder)",
+    "root": "the only host folder that tools may name (default: the working folder)",
+    "python": "interpreter for local kernels (default: a base environment, built once)",
+    "runtime": "runtime for workspaces that name none (default: local)",
+    "policy": "personal, or a YAML file (default: personal)",
+    "toolsets": "comma-separated groups of tools to offer (default: all)",
+    "idle-exit": "seconds that a daemon with no client and no kernel stays up (default: 30)",
+    "orphan-timeout": "seconds that a kernel waits for a new daemon (default: 3600)",
+}
+_OTHER_VARIABLES = {"root": ("COLAB_CLI_MCP_WORKSPACE", "MCP_ALLOWED_ROOT")}
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    root: Path
+    python: str | None
+    runtime: str
+    policy: str
+    toolsets: tuple[str, ...]
+    idle_exit: float
+    orphan_timeout: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "home": str(self.home), "root": str(self.root)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """Keys that only a newer client knows are left out."""
+        known = {name: fields[name] for name in cls.__dataclass_fields__}
+        typed = {
+            "home": Path(fields["home"]),
+            "root": Path(fields["root"]),
+            "toolsets": tuple(fields["toolsets"]),
+        }
+        return cls(**{**known, **typed})
+
+
+def configuration_file() -> Path:
+    return platformdirs.user_config_path("cellwright") / "config.toml"
+
+
+def given_values(flags: Mapping[str, str | None]) -> dict[str, str]:
+    """The settings that the user set anywhere, each from its strongest source."""
+    values = _read_configuration(configuration_file())
+    for name in DESCRIPTIONS:
+        suffix = name.upper().replace("-", "_")
+        variables = (
+            f"CELLWRIGHT_{suffix}",
+            f"COLAB_CLI_MCP_{suffix}",
+            *_OTHER_VARIABLES.get(name, ()),
+        )
+        for value in (flags.get(name), *map(os.environ.get, variables)):
+            if value and value.strip():
+                values[name] = value.strip()
+                break
+    return values
+
+
+def resolve(values: Mapping[str, str]) -> Settings:
+    home = _path(values.get("home") or platformdirs.user_data_dir("cellwright"))
+    root = _root(values.get("root"))
+    if root.is_relative_to(home):
+        raise _invalid("root", f"{root} lies inside Cellwright's home. Choose another folder.")
+    policy = values.get("policy", "personal")
+    return Settings(
+        home=home,
+        root=root,
+        python=_interpreter(values["python"]) if "python" in values else None,
+        runtime=values.get("runtime", "local"),
+        policy=policy.lower() if policy.lower() in NAMED_POLICIES else str(_path(policy)),
+        toolsets=_toolsets(values.get("toolsets", ",".join(TOOLSETS))),
+        idle_exit=_seconds("idle-exit", values.get("idle-exit", "30")),
+        orphan_timeout=_seconds("orphan-timeout", values.get("orphan-timeout", "3600")),
+    )
+
+
+def _read_configuration(path: Path) -> dict[str, str]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise Refusal("invalid_input", f"{path} cannot be read: {error}. Mend it.") from error
+    values = {}
+    for key, value in table.items():
+        name = key.lower().replace("_", "-")
+        if name not in DESCRIPTIONS:
+            raise Refusal(
+                "invalid_input",
+                f"{path} has the unknown setting {key!r}. Use one of: {', '.join(DESCRIPTIONS)}.",
+            )
+        values[name] = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return values
+
+
+def _invalid(name: str, reason: str) -> Refusal:
+    return Refusal("invalid_input", f"The setting {name} is wrong: {reason}")
+
+
+def _path(value: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(value)))
+
+
+def _root(value: str | None) -> Path:
+    if value is None:
+        working_folder = Path.cwd()
+        # Desktop clients start servers in one of these two, and neither is a project.
+        if working_folder not in (Path("/"), _path("~")):
+            return working_folder
+        root = _path("~/cellwright")
+        root.mkdir(exist_ok=True)
+        return root
+    root = _path(value)
+    if not root.is_dir():
+        raise _invalid("root", f"{root} is not a folder. Create it, or name another.")
+    return root
+
+
+def _interpreter(value: str) -> str:
+    found = shutil.which(os.path.expanduser(value))
+    if found is None:
+        raise _invalid("python", f"{value} is not an executable. Name a Python with ipykernel.")
+    # Not resolved: a virtual environment is recognised by the link's own place.
+    return os.path.abspath(found)
+
+
+def _toolsets(value: str) -> tuple[str, ...]:
+    names = value.lower().replace(",", " ").split()
+    if not names or not set(names) <= set(TOOLSETS):
+        raise _invalid("toolsets", f"got {value!r}. Choose among {', '.join(TOOLSETS)}.")
+    return tuple(names)
+
+
+def _seconds(name: str, value: str) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < 1e8:
+        raise _invalid(name, f"got {value!r}. Give a positive number of seconds.")
+    return seconds

@@ -1,0 +1,1 @@
+"""SQLite and blobs: the truth about every workspace."""

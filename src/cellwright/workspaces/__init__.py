@@ -1,0 +1,1 @@
+"""The core. Every action is checked, recorded and performed here."""
