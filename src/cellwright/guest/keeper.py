@@ -1,0 +1,124 @@
+"""Holds one process tree for the daemon: python keeper.py LISTENER_FD GRACE COMMAND...
+
+The daemon's connection to the listener is its lease. Through it the daemon signals the command
+and learns how it ended, so neither needs the other's process id, and a new daemon can take over.
+With no lease for GRACE seconds, the keeper ends the tree.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+import time
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _spawn(command: list[str]) -> int:
+    child = os.fork()
+    if child:
+        return child
+    try:
+        # As a group's leader, a kernel passes interrupts on to its own subprocesses.
+        os.setsid()
+        _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        for number in (signal.SIGINT, signal.SIGPIPE):
+            signal.signal(number, signal.SIG_DFL)
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+    os._exit(127)
+
+
+def _children() -> list[int]:
+    if sys.platform != "linux":
+        return []
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
+            if int(status.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def _end_tree(child: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    # Each death hands its children to us, the subreaper, whatever session they moved to.
+    while orphans := _children():
+        for orphan in orphans:
+            with contextlib.suppress(OSError):
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
+
+
+def _reap(child: int) -> int | None:
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
+def _supervise(
+    listener: socket.socket, wakeups: socket.socket, grace: float, child: int
+) -> tuple[socket.socket | None, int]:
+    lease: socket.socket | None = None
+    deadline = time.monotonic() + grace
+    while (code := _reap(child)) is None:
+        watched = [wakeups, lease or listener]
+        timeout = None if lease else max(0, deadline - time.monotonic())
+        ready = select.select(watched, [], [], timeout)[0]
+        if not ready or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
+            return lease, -signal.SIGKILL
+        if listener in ready:
+            lease = listener.accept()[0]
+        elif lease and lease in ready:
+            order = b""
+            with contextlib.suppress(OSError):
+                order = lease.recv(1)
+            if order == b"K":
+                return lease, -signal.SIGKILL
+            if order == b"I":
+                with contextlib.suppress(OSError):
+                    os.killpg(child, signal.SIGINT)
+            else:
+                lease, deadline = None, time.monotonic() + grace
+    if lease is None and select.select([listener], [], [], 0)[0]:
+        lease = listener.accept()[0]
+    return lease, code
+
+
+def main() -> None:
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener.set_inheritable(False)
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+    wakeups, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno())
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    child = _spawn(sys.argv[3:])
+    try:
+        lease, code = _supervise(listener, wakeups, float(sys.argv[2]), child)
+    finally:
+        _end_tree(child)
+    if lease:
+        with contextlib.suppress(OSError):
+            lease.sendall(b"%d\n" % code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Starts a stock ipykernel whose output socket waits for a slow reader instead of dropping."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import zmq
+from ipykernel.kernelapp import IPKernelApp
+
+_QUEUED_MESSAGES = 64
+
+
+class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
+    def init_iopub(self, context: Any) -> None:
+        usual = context.sockopts
+        context.sockopts = {**usual, zmq.XPUB_NODROP: 1, zmq.SNDHWM: _QUEUED_MESSAGES}
+        super().init_iopub(context)
+        context.sockopts = usual
+
+
+def main() -> None:
+    # ipykernel echoes subprocesses' output to the real stderr, which would fill the disk. The
+    # log file behind it is only for a start that fails.
+    start_log = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    del sys.path[0]
+    app = PatientKernelApp.instance()
+    try:
+        app.initialize()
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=start_log, flush=True)
+        os._exit(1)
+    start_log.close()
+    app.start()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Remembers how the last cell ended, and explains a failure in terms of the user's own code."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import linecache
+import os
+import re
+import traceback
+from typing import Any
+
+_shell: Any = None
+_top = ""
+_cell_of_file: dict[str, str] = {}
+_last: dict[str, Any] = {}
+
+
+def install(shell: Any) -> None:
+    global _shell
+    _shell = shell
+    cache = shell.compile.cache
+
+    def cache_and_label(*args: Any, **kwargs: Any) -> Any:
+        filename = cache(*args, **kwargs)
+        _cell_of_file[filename] = _request().get("metadata", {}).get("cellId", "")
+        return filename
+
+    shell.compile.cache = cache_and_label
+    shell.events.register("post_run_cell", _remember)
+
+
+def set_top(start_folder: str) -> None:
+    """Work out the workspace's folder, before any cell has changed directory."""
+    global _top
+    _top = _top or os.path.normpath(os.path.join(os.getcwd(), os.path.relpath(".", start_folder)))
+
+
+def last() -> dict[str, Any]:
+    return _last
+
+
+def _request() -> Any:
+    return _shell.kernel.get_parent("shell")
+
+
+def _remember(result: Any) -> None:
+    global _last
+    error = result and (result.error_before_exec or result.error_in_exec)
+    _last = {
+        "request": _request().get("header", {}).get("msg_id"),
+        "ok": error is None,
+        "execution_count": result and result.execution_count,
+    }
+    # An explanation is a courtesy, and must never add an error to the user's own.
+    with contextlib.suppress(Exception):
+        if error is not None:
+            _last["failure"] = _explain(error)
+
+
+def _place(filename: str) -> str | None:
+    """A cell's id or a workspace file's path; None for a library."""
+    if filename in _cell_of_file:
+        return _cell_of_file[filename]
+    if filename.startswith(_top + os.sep) and "site-packages" not in filename:
+        return os.path.relpath(filename, _top)
+    return None
+
+
+def _explain(error: BaseException) -> dict[str, Any]:
+    frames, hidden, hints = [], 0, []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        place = _place(frame.f_code.co_filename)
+        if place is None:
+            # Frames above the cell are IPython's, and nobody expects to see those.
+            hidden += bool(frames)
+            continue
+        code = linecache.getline(frame.f_code.co_filename, line or 0).strip()[:300]
+        frames.append([place, line, code])
+        innermost = frame
+    if frames and isinstance(error, (KeyError, AttributeError)):
+        names = {**innermost.f_globals, **innermost.f_locals}
+        hints = _keys_on_line(str(frames[-1][2]), names, isinstance(error, KeyError))
+    if isinstance(error, SyntaxError):
+        place = _place(error.filename or "") or ""
+        frames.append([place, error.lineno, (error.text or "").strip()[:300]])
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is not None and str(cause) != str(error):
+        hints.append(f"caused by {type(cause).__name__}: {str(cause)[:200]}")
+    if len(frames) > 8:
+        hints.append(f"{len(frames) - 8} more frames of yours left out")
+        frames = frames[:3] + frames[-5:]
+    return {"frames": frames, "hidden": hidden, "hints": hints, "missing": _missing_paths(error)}
+
+
+def _keys_on_line(code: str, names: dict[str, Any], include_dicts: bool) -> list[str]:
+    hints = []
+    for name in dict.fromkeys(re.findall(r"(?<![\w.'\"])[^\W\d]\w*", code)):
+        value = names.get(name)
+        if type(value).__name__ == "DataFrame":
+            keys: Any = getattr(value, "columns", ())
+        elif include_dicts and isinstance(value, dict):
+            keys = value
+        else:
+            continue
+        listed = ", ".join(str(key)[:40] for key in itertools.islice(keys, 30))
+        more = f" and {len(keys) - 30:,} more" if len(keys) > 30 else ""
+        hints.append(f"{name} has: {listed}{more}")
+    return hints[:2]
+
+
+def _missing_paths(error: BaseException) -> list[str]:
+    """Relative to the workspace's folder: what the code may have been looking for."""
+    if isinstance(error, FileNotFoundError):
+        # numpy, for one, puts the name in the message only.
+        named = [os.fsdecode(error.filename)] if error.filename else str(error).split()[:20]
+        paths = [name.strip("'\"") for name in named]
+    elif isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.replace(".", "/")
+        paths = [module + ".py", module]
+    else:
+        return []
+    return [os.path.relpath(path, _top) for path in paths if path]

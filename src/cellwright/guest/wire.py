@@ -1,0 +1,104 @@
+"""Keeps what a kernel sends prompt, encodable and of bounded size."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+_PIECE_CHARACTERS = 128_000
+_MESSAGE_BYTES = 32_000_000
+_KEPT_CHARACTERS = 100_000
+_PROMPT_LINES = 10
+_PROMPT_WINDOW_SECONDS = 0.2
+
+
+def install(shell: Any) -> None:
+    session = shell.kernel.session
+    session.pack = _careful(session.pack)
+    for stream in (sys.stdout, sys.stderr):
+        _pace(stream)
+    _flush_before_exit()
+
+
+def _careful(pack: Any) -> Any:
+    def careful_pack(content: Any) -> Any:
+        try:
+            packed = pack(content)
+        except UnicodeEncodeError:
+            # A lone surrogate would lose the whole message, and an error would pass for success.
+            packed = json.dumps(content, default=str).encode()
+        return pack(_shrunk(content, len(packed))) if len(packed) > _MESSAGE_BYTES else packed
+
+    return careful_pack
+
+
+def _shrunk(content: dict[str, Any], size: int) -> dict[str, Any]:
+    notice = f"[{size / 1e6:.0f} MB is over the limit of 32 MB for one output; save it to a file]"
+
+    def ends(value: Any) -> Any:
+        if isinstance(value, list):
+            return [ends(item) for item in value]
+        if isinstance(value, str) and len(value) > 2 * _KEPT_CHARACTERS:
+            return f"{value[:_KEPT_CHARACTERS]}\n{notice}\n{value[-_KEPT_CHARACTERS:]}"
+        return value
+
+    smaller = {key: ends(value) for key, value in content.items()}
+    if "data" in content and "comm_id" not in content:
+        plain = ends(content["data"].get("text/plain", ""))
+        smaller["data"] = {"text/plain": plain if notice in plain else f"{plain}\n{notice}"}
+        smaller["metadata"] = {}
+    return smaller
+
+
+def _pace(stream: Any) -> None:
+    """Send a flood in pieces, waiting for each, and send a trickle at once.
+
+    ipykernel gathers text for 0.2 s. That makes one huge message of a flood, and loses the last
+    lines before a crash, which are the ones that matter.
+    """
+    write, kernel_pid, main_thread = stream.write, os.getpid(), threading.main_thread()
+    unsent, window_start, prompt_lines = 0, 0.0, 0
+
+    def paced_write(text: str) -> Any:
+        nonlocal unsent, window_start, prompt_lines
+        if not isinstance(text, str) or os.getpid() != kernel_pid:
+            return write(text)
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = text[start : start + _PIECE_CHARACTERS]
+            write(piece)
+            unsent += len(piece)
+            if unsent >= _PIECE_CHARACTERS:
+                unsent = 0
+                stream.flush()
+        if text.endswith("\n") and threading.current_thread() is main_thread:
+            now = time.monotonic()
+            if now - window_start > _PROMPT_WINDOW_SECONDS:
+                window_start, prompt_lines = now, 0
+            if prompt_lines < _PROMPT_LINES:
+                prompt_lines += 1
+                # The first flush only queues the send behind its own barrier.
+                stream.flush()
+                stream.flush()
+        return len(text)
+
+    stream.write = paced_write
+
+
+def _flush_before_exit() -> None:
+    exit_now, kernel_pid, streams = os._exit, os.getpid(), (sys.stdout, sys.stderr)
+
+    def flush_and_exit(status: int) -> Any:
+        try:
+            if os.getpid() == kernel_pid:
+                for stream in streams:
+                    stream.flush()
+                # ZeroMQ sends from a thread of its own, and offers nothing to wait on.
+                time.sleep(0.05)
+        finally:
+            exit_now(status)
+
+    os._exit = flush_and_exit

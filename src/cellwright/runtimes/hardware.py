@@ -1,0 +1,27 @@
+"""What this machine has."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+
+def host_hardware(disk_of: Path) -> dict[str, Any]:
+    disk = shutil.disk_usage(disk_of)
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpus": os.cpu_count(),
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "gpus": _gpus(),
+        "disk": {"total_bytes": disk.total, "free_bytes": disk.free},
+    }
+
+
+def _gpus() -> list[str]:
+    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    try:
+        return subprocess.check_output(query, text=True, timeout=5).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []

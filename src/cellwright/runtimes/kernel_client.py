@@ -1,0 +1,180 @@
+"""The Jupyter protocol over any channel: requests, their replies, and the kernel's end."""
+
+import ast
+import asyncio
+import json
+import signal
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib import resources
+from typing import Any
+
+from cellwright.runtimes.seams import ChannelName, Kernel, Message
+
+_GUEST_MODULES = ("wire", "describe", "outcome")
+_LAST_WORDS_SECONDS = 0.1
+_SHUTDOWN_SECONDS = 2
+
+# Evaluated as an expression, in a namespace of its own, to leave the user's untouched.
+_INSTALL_GUEST = """
+import sys, types, IPython
+for name, source in sources.items():
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
+        module.install(IPython.get_ipython())
+"""
+_BUILTINS = "__import__('builtins')"
+
+
+class KernelDied(Exception):
+    """Its text says how."""
+
+
+class GuestFailed(Exception):
+    """Guest code raised, or its answer was not what it sends."""
+
+
+def guest_source(module: str) -> str:
+    return (resources.files("cellwright.guest") / f"{module}.py").read_text(encoding="utf-8")
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "cause unknown"
+    if code >= 0:
+        return f"exit code {code}"
+    if code == -signal.SIGKILL:
+        return "SIGKILL, often the sign of too little memory"
+    return next((sign.name for sign in signal.Signals if sign == -code), f"signal {-code}")
+
+
+class KernelClient:
+    def __init__(self, kernel: Kernel, on_message: Callable[[Message], None]) -> None:
+        self.kernel = kernel
+        self._on_message = on_message
+        self._session = uuid.uuid4().hex
+        self._replies: dict[str, asyncio.Future[Message]] = {}
+        self._idles: dict[str, asyncio.Future[None]] = {}
+        self._hears_output = asyncio.Event()
+        kernel.channel.listen(self._receive)
+        self.death = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> str:
+        try:
+            code = await self.kernel.process.ended()
+            # Its last output may still be on the way.
+            await asyncio.sleep(_LAST_WORDS_SECONDS)
+            return describe_exit(code)
+        finally:
+            self.kernel.channel.close()
+
+    def _receive(self, message: Message) -> None:
+        message_type, parent = message["msg_type"], message["parent_header"].get("msg_id")
+        if message_type.endswith("_reply"):
+            if (reply := self._replies.get(parent)) and not reply.done():
+                reply.set_result(message["content"])
+        elif message_type == "status":
+            self._hears_output.set()
+            idle = self._idles.get(parent)
+            if idle and not idle.done() and message["content"]["execution_state"] == "idle":
+                idle.set_result(None)
+        else:
+            self._on_message(message)
+
+    async def send(
+        self,
+        channel: ChannelName,
+        message_type: str,
+        content: dict[str, Any],
+        message_id: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        header = {
+            "msg_id": message_id or uuid.uuid4().hex,
+            "msg_type": message_type,
+            "session": self._session,
+            "username": "cellwright",
+            "date": datetime.now(UTC).isoformat(),
+            "version": "5.3",
+        }
+        message = {"header": header, "parent_header": {}, "metadata": metadata or {}}
+        await self.kernel.channel.send(channel, {**message, "content": content})
+
+    async def _while_alive(self, future: asyncio.Future[Any], timeout: float | None = None) -> None:
+        await asyncio.wait((future, self.death), timeout=timeout, return_when="FIRST_COMPLETED")
+        if self.death.done() and not future.done():
+            raise KernelDied(self.death.result())
+
+    async def _request(self, message_type: str, content: dict[str, Any]) -> Message:
+        message_id = uuid.uuid4().hex
+        reply = self._replies[message_id] = asyncio.get_running_loop().create_future()
+        try:
+            await self.send("shell", message_type, content, message_id)
+            await self._while_alive(reply)
+            return reply.result()
+        finally:
+            del self._replies[message_id]
+
+    async def get_ready(self, start_folder: str) -> None:
+        """Returns once the kernel is idle, we hear its output, and the guest is in place."""
+        # Output that is published before our subscription arrives is lost, so ask until heard.
+        while not self._hears_output.is_set():
+            await self._request("kernel_info_request", {})
+        sources = {f"_cellwright_{name}": guest_source(name) for name in _GUEST_MODULES}
+        await self._evaluate(f"{_BUILTINS}.exec({_INSTALL_GUEST!r}, {{'sources': {sources!r}}})")
+        await self.ask("outcome", "set_top", start_folder)
+
+    async def ask(self, module: str, function: str, *arguments: str) -> Any:
+        """Call a guest function. Waits for any cell that is running."""
+        call = f"__import__('_cellwright_{module}').{function}(*{arguments!r})"
+        answer = await self._evaluate(f"__import__('json').dumps({call})")
+        try:
+            return json.loads(ast.literal_eval(answer["data"]["text/plain"]))
+        except (KeyError, TypeError, ValueError, SyntaxError) as error:
+            raise GuestFailed("the kernel's answer cannot be read") from error
+
+    async def _evaluate(self, expression: str) -> Message:
+        request = {"code": "", "silent": True, "user_expressions": {"answer": expression}}
+        reply = await self._request("execute_request", request)
+        answer: Message = reply.get("user_expressions", {}).get("answer", reply)
+        if answer.get("status") != "ok":
+            raise GuestFailed(f"{answer.get('ename')}: {answer.get('evalue')}")
+        return answer
+
+    async def execute(
+        self, message_id: str, code: str, label: str, *, counted: bool, allow_input: bool
+    ) -> Message:
+        """The content of the reply, once all of the output has come too."""
+        loop = asyncio.get_running_loop()
+        reply = self._replies[message_id] = loop.create_future()
+        idle = self._idles[message_id] = loop.create_future()
+        request = {
+            "code": code,
+            "silent": False,
+            "store_history": counted,
+            "allow_stdin": allow_input,
+            # The queue is ours. This would make the kernel drop the request that follows.
+            "stop_on_error": False,
+        }
+        try:
+            await self.send("shell", "execute_request", request, message_id, {"cellId": label})
+            await self._while_alive(idle)
+            # An interrupt that lands in the kernel's own code leaves no reply at all.
+            if not reply.done():
+                await self._while_alive(reply, timeout=2)
+            return reply.result() if reply.done() else {"status": "error"}
+        finally:
+            del self._replies[message_id], self._idles[message_id]
+
+    async def shut_down(self, politely: bool) -> None:
+        """A polite end lets open files be flushed, but is not waited for for long."""
+        if politely and not self.death.done():
+            await self.send("control", "shutdown_request", {"restart": False})
+            await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
+        self.kernel.process.kill()
+        await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
+        # If even its keeper is stuck, let go: the lost lease ends it once it moves again.
+        self.kernel.process.detach()
+        await asyncio.wait([self.death])

@@ -1,0 +1,57 @@
+"""The event log, and how far each connection has been told of it."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from cellwright.store.records import Event
+
+
+class EventStore:
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def append(self, workspace: str, actor: str, event_type: str, data: dict[str, Any]) -> None:
+        self._sql.execute(
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
+            (workspace, time.time(), actor, event_type, json.dumps(data)),
+        )
+
+    def latest_id(self, workspace: str) -> int:
+        query = "SELECT coalesce(max(id), 0) FROM events WHERE workspace = ?"
+        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+
+    def by_others(self, workspace: str, after: int, actor: str) -> list[Event]:
+        return list(self._select("workspace = ? AND id > ? AND actor != ?", workspace, after, actor))
+
+    def last(self, workspace: str | None, event_type: str | None, most: int) -> Iterator[Event]:
+        """`event_type` is a whole type or the part before its dot. A `most` of -1 means all."""
+        return self._select(
+            "id IN (SELECT id FROM events WHERE (?1 IS NULL OR workspace = ?1)"
+            " AND (?2 IS NULL OR type = ?2 OR instr(type, ?2 || '.') = 1)"
+            " ORDER BY id DESC LIMIT ?3)",
+            workspace,
+            event_type,
+            most,
+        )
+
+    def _select(self, condition: str, *values: object) -> Iterator[Event]:
+        rows = self._sql.execute(f"SELECT * FROM events WHERE {condition} ORDER BY id", values)
+        for event_id, workspace, when, actor, event_type, data in rows:
+            yield Event(event_id, workspace, when, actor, event_type, json.loads(data))
+
+    def told_by_workspace(self, connection: str) -> dict[str, int]:
+        query = "SELECT workspace, told FROM readers WHERE connection = ? ORDER BY rowid"
+        return dict(self._sql.execute(query, (connection,)))
+
+    def told_anyone(self, workspace: str) -> int:
+        query = "SELECT coalesce(max(told), 0) FROM readers WHERE workspace = ?"
+        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+
+    def set_told(self, connection: str, workspace: str, event_id: int) -> None:
+        self._sql.execute(
+            "INSERT INTO readers VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET told = ?3",
+            (connection, workspace, event_id),
+        )

@@ -1,0 +1,94 @@
+"""Notebooks: their cells, and what their files last held."""
+
+import json
+import sqlite3
+from dataclasses import dataclass, fields
+
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.document import Document, Draft, Header
+from cellwright.notebook.ipynb import Fingerprint
+from cellwright.notebook.merge import Base
+
+_CELL_FIELDS = [field.name for field in fields(Cell)]
+
+
+@dataclass(frozen=True)
+class FileState:
+    signature: str
+    base: Base
+    # A state is recorded before its file is moved into place. While a file of this name still
+    # exists, that move has not happened.
+    staged_name: str | None = None
+
+
+class NotebookStore:
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def create(self, workspace: str, header: Header) -> None:
+        self._sql.execute(
+            "INSERT INTO notebooks VALUES (?, ?, ?, ?)",
+            (workspace, header.revision, header.next_number, json.dumps(header.fields)),
+        )
+
+    def load(self, workspace: str) -> Document:
+        revision, next_number, header = self._sql.execute(
+            "SELECT revision, next_number, header FROM notebooks WHERE workspace = ?", (workspace,)
+        ).fetchone()
+        rows = self._sql.execute("SELECT body FROM cells WHERE workspace = ?", (workspace,))
+        bodies = (json.loads(body) for (body,) in rows)
+        cells = (Cell(**{**body, "state": State(body["state"])}) for body in bodies)
+        return Document(Header(json.loads(header), revision, next_number), cells)
+
+    def save(self, workspace: str, draft: Draft, before: Header) -> None:
+        header = draft.header
+        if header is not before:
+            changed_fields = None if header.fields is before.fields else json.dumps(header.fields)
+            self._sql.execute(
+                "UPDATE notebooks SET revision = ?, next_number = ?, header = coalesce(?, header)"
+                " WHERE workspace = ?",
+                (header.revision, header.next_number, changed_fields, workspace),
+            )
+        self._sql.executemany(
+            "DELETE FROM cells WHERE workspace = ? AND id = ?",
+            ((workspace, cell_id) for cell_id in draft.removed),
+        )
+        self._sql.executemany(
+            "INSERT OR REPLACE INTO cells VALUES (?, ?, ?)",
+            (
+                (workspace, cell.id, json.dumps({key: getattr(cell, key) for key in _CELL_FIELDS}))
+                for cell in draft.changed.values()
+            ),
+        )
+
+    def file_states(self, workspace: str) -> list[FileState]:
+        """Newest first."""
+        states = []
+        for signature, staged_name, body in self._sql.execute(
+            "SELECT signature, staged_name, body FROM file_states WHERE workspace = ?"
+            " ORDER BY id DESC",
+            (workspace,),
+        ):
+            fields_digest, cells = json.loads(body)
+            base = Base(fields_digest, {key: Fingerprint(*parts) for key, parts in cells.items()})
+            states.append(FileState(signature, base, staged_name))
+        return states
+
+    def add_file_state(self, workspace: str, state: FileState) -> None:
+        """Keeps the one before it too, in case the file never arrives."""
+        self._sql.execute(
+            "DELETE FROM file_states WHERE workspace = ?1"
+            " AND id < (SELECT max(id) FROM file_states WHERE workspace = ?1)",
+            (workspace,),
+        )
+        body = json.dumps([state.base.fields, state.base.cells])
+        self._sql.execute(
+            "INSERT INTO file_states VALUES (NULL, ?, ?, ?, ?)",
+            (workspace, state.signature, state.staged_name, body),
+        )
+
+    def remove_file_state(self, workspace: str, state: FileState) -> None:
+        self._sql.execute(
+            "DELETE FROM file_states WHERE workspace = ? AND staged_name = ?",
+            (workspace, state.staged_name),
+        )

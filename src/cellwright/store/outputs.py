@@ -1,0 +1,117 @@
+"""Outputs, a row for each: stream text in chunks, and large displays as blobs."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from cellwright.notebook.outputs import Changes, Output, stream_name
+from cellwright.store.blobs import Blobs
+from cellwright.text import byte_length
+
+_INLINE_BYTES = 16_000
+
+
+class OutputRow(NamedTuple):
+    """Enough about an output to decide whether to load it."""
+
+    key: str
+    position: int
+    # stdout, stderr, image, or other.
+    kind: str
+    stamp: int
+    bytes: int
+    lines: int
+
+    @property
+    def is_stream(self) -> bool:
+        return self.kind in ("stdout", "stderr")
+
+
+class OutputReader:
+    def __init__(self, sql: sqlite3.Connection, blobs: Blobs) -> None:
+        self._sql = sql
+        self._blobs = blobs
+
+    def rows(self, key: str | None, since_stamp: int = 0) -> list[OutputRow]:
+        found = self._sql.execute(
+            "SELECT key, position, kind, stamp, bytes, lines FROM outputs"
+            " WHERE key = ? AND stamp > ? ORDER BY position",
+            (key, since_stamp),
+        )
+        return [OutputRow(*row) for row in found]
+
+    def load(self, key: str, position: int) -> Output:
+        blob, body = self._sql.execute(
+            "SELECT blob, body FROM outputs WHERE key = ? AND position = ?", (key, position)
+        ).fetchone()
+        output: Output = json.loads(self._blobs.get(blob) if blob else body)
+        return output
+
+    def each(self, key: str | None) -> Iterator[Output]:
+        return (self.load(row.key, row.position) for row in self.rows(key))
+
+
+class OutputStore(OutputReader):
+    _stamp = 0
+
+    def apply(self, workspace: str, key: str, changes: Changes) -> set[str]:
+        """Returns the key of every set of outputs that changed."""
+        self._stamp = max(self._stamp + 1, time.time_ns())
+        if changes.cleared:
+            self._sql.execute("DELETE FROM outputs WHERE key = ?", (key,))
+        self._sql.executemany(
+            "DELETE FROM outputs WHERE key = ? AND position = ?",
+            ((key, position) for position in changes.dropped),
+        )
+        for position, output in changes.written.items():
+            self._put(workspace, key, position, output, changes.display_ids.get(position))
+        touched = {key}
+        for display_id, shown in changes.display_updates.items():
+            for other_key, position in self._sql.execute(
+                "SELECT key, position FROM outputs WHERE workspace = ? AND display_id = ?",
+                (workspace, display_id),
+            ).fetchall():
+                output = {**self.load(other_key, position), **shown}
+                self._put(workspace, other_key, position, output, display_id)
+                touched.add(other_key)
+        return touched
+
+    def _put(
+        self, workspace: str, key: str, position: int, output: Output, display_id: str | None
+    ) -> None:
+        body = json.dumps(output)
+        blob = None
+        if kind := stream_name(output):
+            weight, lines = byte_length(output["text"]), output["text"].count("\n")
+        else:
+            data = output.get("data")
+            is_image = isinstance(data, dict) and any(mime.startswith("image/") for mime in data)
+            kind, weight, lines = "image" if is_image else "other", len(body), 1
+            if len(body) > _INLINE_BYTES:
+                blob = self._blobs.put(body.encode())
+        inline = None if blob else body
+        self._sql.execute(
+            "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (key, position, workspace, kind, self._stamp, weight, lines, display_id, blob, inline),
+        )
+
+    def forget_display_ids(self, workspace: str) -> None:
+        self._sql.execute(
+            "UPDATE outputs SET display_id = NULL WHERE workspace = ? AND display_id IS NOT NULL",
+            (workspace,),
+        )
+
+    def keep_only(self, workspace: str, keys: Container[str | None]) -> None:
+        held = self._sql.execute(
+            "SELECT DISTINCT key FROM outputs WHERE workspace = ?", (workspace,)
+        ).fetchall()
+        self._sql.executemany(
+            "DELETE FROM outputs WHERE key = ?", (row for row in held if row[0] not in keys)
+        )
+
+    def remove_unused_blobs(self) -> None:
+        """Only while no snapshot is open, as one could still name them."""
+        used = self._sql.execute("SELECT blob FROM outputs WHERE blob IS NOT NULL")
+        self._blobs.keep_only({digest for (digest,) in used})

@@ -1,0 +1,126 @@
+"""What the store keeps about workspaces, runs, inputs and events."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from cellwright.errors import ErrorCode
+
+
+class Status(StrEnum):
+    CREATED = "CREATED"
+    RUNNING = "RUNNING"
+    WAITING_HUMAN = "WAITING_HUMAN"
+    COMPLETED = "COMPLETED"
+    CLEANING = "CLEANING"
+    EXPIRED = "EXPIRED"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (Status.CREATED, Status.RUNNING, Status.WAITING_HUMAN)
+
+
+@dataclass
+class Manifest:
+    id: str
+    name: str
+    subject: str
+    tenant: str
+    task: str | None
+    root: str
+    notebook_id: str
+    # Relative to the root. Only a person's `run --output` makes it absolute.
+    notebook: str
+    runtime: str
+    in_place: bool
+    start_folder: str
+    status: Status
+    created: float
+    expires: float
+    ttl: float
+    # Whatever the provider needs in order to find the machine and the kernel again.
+    machine: dict[str, Any] | None = None
+    kernel: dict[str, Any] | None = None
+    kernels_started: int = 0
+    # The store holds changes that the .ipynb lacks.
+    unsaved: bool = False
+
+
+RunKind = Literal["cells", "scratch", "shell", "open", "import"]
+RunStatus = Literal[
+    "running", "needs_input", "ok", "error", "interrupted", "timed_out", "kernel_died"
+]
+UNFINISHED = ("running", "needs_input")
+
+
+@dataclass
+class Execution:
+    """One cell, piece of scratch code or shell command within a run."""
+
+    # Both the key of its outputs and the id of its request to the kernel.
+    key: str
+    position: int
+    label: str
+    cell: str | None
+    version: int
+    started: float
+    time_limit: float
+    ended: float | None = None
+    status: RunStatus = "running"
+    remark: str = ""
+    # The guest's account of an exception.
+    failure: dict[str, Any] | None = None
+    prompt: dict[str, Any] | None = None
+
+
+@dataclass
+class Run:
+    number: int
+    kind: RunKind
+    actor: str
+    created: float
+    first_cell: str | None = None
+    planned: int = 0
+    status: RunStatus = "running"
+    error: ErrorCode | None = None
+    notes: list[str] = field(default_factory=list)
+    executions: list[Execution] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"r{self.number}"
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+@dataclass
+class Input:
+    path: str
+    source: str
+    source_signature: str
+    sha256: str
+    size: int
+    # Taken in because a cell named it. Such a copy stays writable.
+    automatic: bool
+    copy_signature: str
+
+
+@dataclass(frozen=True)
+class Event:
+    id: int
+    workspace: str
+    time: float
+    actor: str
+    type: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    id: int
+    workspace: str | None
+    fingerprint: str
+    time: float
+    answer: str | None

@@ -1,0 +1,124 @@
+"""The store as a whole, with the tables that need no module of their own."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cellwright.store.blobs import Blobs
+from cellwright.store.database import Database
+from cellwright.store.events import EventStore
+from cellwright.store.notebooks import NotebookStore
+from cellwright.store.outputs import OutputReader, OutputStore
+from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self._database = Database(home / "store.db")
+        self._blobs = Blobs(home / "blobs")
+        self._sql = self._database.sql
+        self.transaction = self._database.transaction
+        self.events = EventStore(self._sql)
+        self.notebooks = NotebookStore(self._sql)
+        self.outputs = OutputStore(self._sql, self._blobs)
+
+    def close(self) -> None:
+        self._sql.close()
+
+    @contextmanager
+    def output_snapshot(self) -> Iterator[OutputReader]:
+        with self._database.snapshot() as reader:
+            yield OutputReader(reader, self._blobs)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self._sql.execute(
+            "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5)"
+            " ON CONFLICT (id) DO UPDATE SET body = ?5",
+            (manifest.id, manifest.subject, manifest.root, manifest.name, _json(manifest)),
+        )
+
+    def manifests(self) -> list[Manifest]:
+        bodies = self._bodies("workspaces ORDER BY rowid")
+        return [Manifest(**{**body, "status": Status(body["status"])}) for body in bodies]
+
+    def save_run(self, workspace: str, run: Run) -> None:
+        body = json.dumps({**vars(run), "executions": []})
+        self._sql.execute(
+            "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)",
+            (workspace, run.number, run.finished, body),
+        )
+
+    def save_execution(self, workspace: str, run: Run, execution: Execution) -> None:
+        self._sql.execute(
+            "INSERT OR REPLACE INTO executions VALUES (?, ?, ?, ?)",
+            (workspace, run.number, execution.position, _json(execution)),
+        )
+
+    def run(self, workspace: str, number: int) -> Run | None:
+        return next(iter(self._runs(workspace, "number = ?", number)), None)
+
+    def unfinished_runs(self, workspace: str) -> list[Run]:
+        return self._runs(workspace, "finished = ?", 0)
+
+    def _runs(self, workspace: str, condition: str, value: int) -> list[Run]:
+        query = f"runs WHERE workspace = ? AND {condition} ORDER BY number"
+        runs = [Run(**body) for body in self._bodies(query, workspace, value)]
+        for run in runs:
+            query = "executions WHERE workspace = ? AND run = ? ORDER BY position"
+            run.executions = [Execution(**b) for b in self._bodies(query, workspace, run.number)]
+        return runs
+
+    def last_run_number(self, workspace: str) -> int:
+        query = "SELECT coalesce(max(number), 0) FROM runs WHERE workspace = ?"
+        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+
+    def save_input(self, workspace: str, record: Input) -> None:
+        self._sql.execute(
+            "INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)",
+            (workspace, json.dumps(record.path), _json(record)),
+        )
+
+    def remove_input(self, workspace: str, path: str) -> None:
+        query = "DELETE FROM inputs WHERE workspace = ? AND path = ?"
+        self._sql.execute(query, (workspace, json.dumps(path)))
+
+    def inputs(self, workspace: str) -> list[Input]:
+        return [Input(**body) for body in self._bodies("inputs WHERE workspace = ?", workspace)]
+
+    def requests(self, subject: str, root: str, request_id: str) -> list[Request]:
+        rows = self._sql.execute(
+            "SELECT id, workspace, fingerprint, time, answer FROM requests"
+            " WHERE subject = ? AND root = ? AND request_id = ? ORDER BY id DESC",
+            (subject, root, request_id),
+        )
+        return [Request(*row) for row in rows]
+
+    def add_request(
+        self, subject: str, root: str, request_id: str, workspace: str | None, fingerprint: str
+    ) -> int:
+        added = self._sql.execute(
+            "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id",
+            (subject, root, request_id, workspace, fingerprint, time.time()),
+        )
+        return int(added.fetchall()[0][0])
+
+    def answer_request(self, row: int, workspace: str | None, answer: str) -> None:
+        query = "UPDATE requests SET workspace = ?, answer = ? WHERE id = ?"
+        self._sql.execute(query, (workspace, answer, row))
+
+    def remove_request(self, row: int) -> None:
+        self._sql.execute("DELETE FROM requests WHERE id = ?", (row,))
+
+    def remove_requests_of(self, workspace: str) -> None:
+        self._sql.execute("DELETE FROM requests WHERE workspace = ?", (workspace,))
+
+    def _bodies(self, source: str, *values: object) -> list[dict[str, Any]]:
+        rows = self._sql.execute(f"SELECT body FROM {source}", values)
+        return [json.loads(body) for (body,) in rows]
+
+
+def _json(record: object) -> str:
+    return json.dumps(vars(record))
