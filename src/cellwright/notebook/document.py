@@ -113,11 +113,7 @@ class Draft:
         return f"c{number}"
 
     def insert(self, cell: Cell, index: int) -> None:
-        if not CELL_ID.fullmatch(cell.id):
-            raise Refusal(
-                "invalid_input",
-                f"{shorten(cell.id, 80)!r} cannot be a cell id. Use up to 64 of A-Z a-z 0-9 - _.",
-            )
+        check_cell_id(cell.id)
         if cell.id in self:
             raise Refusal("invalid_input", f"Cell {cell.id} exists. Update it, or use a new id.")
         if len(self.order) >= limits.CELLS:
@@ -237,6 +233,14 @@ class Draft:
         for index, cell in enumerate([*map(self.cell, self.order)]):
             self.put(replace(cell, position=index))
         self.last_run_position = len(self.order)
+
+
+def check_cell_id(cell_id: str) -> None:
+    if not CELL_ID.fullmatch(cell_id):
+        raise Refusal(
+            "invalid_input",
+            f"{shorten(cell_id, 80)!r} cannot be a cell id. Use up to 64 of A-Z a-z 0-9 - _.",
+        )
 
 
 def check_source_size(source: str) -> None:

@@ -37,6 +37,16 @@ def joined(outputs: Iterable[Output]) -> Iterator[Output]:
             yield stream(name, "".join(chunk["text"] for chunk in group))
 
 
+def chunked(outputs: Iterable[Output]) -> Iterator[Output]:
+    """Split long stream text, so that part of it can be read without the rest."""
+    for output in outputs:
+        if name := stream_name(output):
+            for start in range(0, len(output["text"]) or 1, CHUNK_CHARACTERS):
+                yield stream(name, output["text"][start : start + CHUNK_CHARACTERS])
+        else:
+            yield output
+
+
 def stream_name(output: Output) -> str | None:
     """The stream of an output that is nothing more than a piece of stream text."""
     is_plain = output.keys() == {"output_type", "name", "text"} and isinstance(output["text"], str)

@@ -1,0 +1,71 @@
+"""Who is asking, with the settings and policy of their own connection."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.policy.rules import Policy, named_policy, parse_policy
+from cellwright.runtimes.seams import Launch
+from cellwright.settings import NAMED_POLICIES, Settings
+from cellwright.text import size
+
+PERSON = "person"
+FILE = "file"
+SYSTEM = "system"
+
+
+@dataclass
+class Caller:
+    connection: str
+    actor: str
+    settings: Settings
+    policy: Policy
+    # A home folder belongs to one account, so whoever reaches its socket is that account.
+    subject: str = "local"
+    tenant: str = "local"
+    # For each workspace that this connection has used: the last event that it was told of,
+    # and the last one from before it came.
+    told: dict[str, int] = field(default_factory=dict)
+    joined: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def root(self) -> Folder:
+        return root_folder(self.settings.root, self.settings.home)
+
+    def launch(self, start_folder: str) -> Launch:
+        return Launch(self.settings.python, start_folder, self.settings.orphan_timeout)
+
+
+def root_folder(root: Path, home: Path) -> Folder:
+    def is_private(relative: str) -> bool:
+        parts = PurePosixPath(relative).parts
+        # colab-cli-mcp keeps a Google sign-in in each accounts/<name>/.
+        is_account = (
+            len(parts) > 1
+            and parts[0] == "accounts"
+            and os.path.exists(root / parts[0] / parts[1] / ".config" / "colab-cli")
+        )
+        return is_account or (root / relative).is_relative_to(home)
+
+    return Folder(root, "the root", is_private)
+
+
+def load_policy(name: str) -> Policy:
+    if name in NAMED_POLICIES:
+        return named_policy(name)
+    try:
+        with open(name, "rb") as file:
+            content = file.read(limits.POLICY_BYTES + 1)
+    except OSError as error:
+        raise Refusal(
+            "invalid_input",
+            f"The policy {name} cannot be read: {error.strerror}. Name `personal` or a YAML file.",
+        ) from error
+    if len(content) > limits.POLICY_BYTES:
+        raise Refusal(
+            "too_large", f"The policy {name} is over {size(limits.POLICY_BYTES)}. Shorten it."
+        )
+    return parse_policy(content, name)

@@ -1,0 +1,284 @@
+"""All of the workspaces in one home folder: finding, creating, recovering and expiring them."""
+
+import asyncio
+import logging
+import posixpath
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from cellwright.errors import Refusal
+from cellwright.notebook import ipynb
+from cellwright.notebook.cell import METADATA_KEY
+from cellwright.notebook.document import Header
+from cellwright.runtimes.registry import Providers
+from cellwright.settings import Settings
+from cellwright.store.records import Manifest, Status
+from cellwright.store.store import Store
+from cellwright.text import shorten, some
+from cellwright.workspaces import naming
+from cellwright.workspaces.caller import PERSON, Caller, load_policy
+from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
+from cellwright.workspaces.requests import Requests
+from cellwright.workspaces.workspace import Workspace, machine_request, notebook_place
+
+_log = logging.getLogger(__name__)
+# The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
+_LONGEST_EXPIRY_SLEEP = 60
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The workspace that a caller asks for. `notebook` is checked already."""
+
+    name: str | None = None
+    notebook: str | None = None
+    runtime: str | None = None
+    in_place: bool | None = None
+    task: str | None = None
+    start_folder: str | None = None
+
+
+class Core:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.store = Store(home)
+        self.requests = Requests(self.store)
+        self.providers = Providers(home)
+        self.manifests = {manifest.id: manifest for manifest in self.store.manifests()}
+        # A closed workspace stays in memory only while something is using it.
+        self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
+        self._open: dict[str, Workspace] = {}
+        self._creating = asyncio.Lock()
+        self._deadlines_changed = asyncio.Event()
+        self.on_upkeep: Callable[[], None] = lambda: None
+
+    async def start(self) -> None:
+        self.store.outputs.remove_unused_blobs()
+        for manifest in self.manifests.values():
+            if manifest.kernel or manifest.unsaved or manifest.status.is_open:
+                try:
+                    await (await self.load(manifest)).recover()
+                except Exception:
+                    _log.exception("Workspace %s could not be recovered", manifest.name)
+        self._expiry = asyncio.create_task(self._expire_in_time())
+
+    def connect(self, connection: str, settings: Settings, is_person: bool = False) -> Caller:
+        actor = PERSON if is_person else f"agent-{connection[:8]}"
+        told = self.store.events.told_by_workspace(connection)
+        return Caller(connection, actor, settings, load_policy(settings.policy), told=told)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.is_busy or any(w.queue.session.exists for w in self._open.values())
+
+    @property
+    def is_busy(self) -> bool:
+        return any(workspace.is_busy for workspace in self._loaded.values())
+
+    def owned(self, caller: Caller, any_root: bool = False) -> list[Manifest]:
+        root = str(caller.settings.root)
+        mine = (m for m in self.manifests.values() if m.subject == caller.subject)
+        return [manifest for manifest in mine if any_root or manifest.root == root]
+
+    async def load(self, manifest: Manifest) -> Workspace:
+        workspace = self._loaded.get(manifest.id)
+        if workspace is None:
+            machine = await self.providers.get(manifest.runtime).adopt(
+                machine_request(self.home, manifest), manifest.machine or {}
+            )
+            workspace = self._loaded.setdefault(
+                manifest.id, Workspace(self.store, self.home, manifest, machine)
+            )
+        if manifest.status.is_open:
+            self._open[manifest.id] = workspace
+        return workspace
+
+    def identify(self, caller: Caller, name: str | None) -> Manifest | None:
+        """The workspace that a call means, or None if it names none and has used none."""
+        if name is not None:
+            owned = self.owned(caller)
+            if found := next((m for m in owned if m.name == name), None):
+                return found
+            known = f"There are: {some([m.name for m in owned][::-1])}. " if owned else ""
+            raise Refusal(
+                "not_found",
+                f"There is no workspace {shorten(name, 80)!r}. {known}open_workspace creates one.",
+            )
+        used = [self.manifests[workspace_id] for workspace_id in caller.told]
+        still_open = [manifest for manifest in used if manifest.status.is_open]
+        if len(still_open) > 1:
+            raise Refusal(
+                "invalid_input",
+                f"This connection uses several workspaces: {some([m.name for m in still_open], 20)}."
+                " Pass the one that you mean as `workspace`.",
+            )
+        return next(iter(still_open or used[-1:]), None)
+
+    async def use(self, caller: Caller, name: str | None, create: bool = False) -> Workspace:
+        manifest = self.identify(caller, name)
+        if create and name is None and (manifest is None or self._closed_by(caller, manifest)):
+            # Calls that arrive together must all end up in the same new workspace.
+            async with self._creating:
+                if self.identify(caller, None) is manifest:
+                    return await self._create(caller, Wanted())
+            manifest = self.identify(caller, None)
+        if manifest is None:
+            open_names = [m.name for m in self.owned(caller) if m.status.is_open][::-1]
+            others = f", or pass one of these as `workspace`: {some(open_names)}" * bool(open_names)
+            raise Refusal(
+                "not_found",
+                f"This connection has no workspace yet. Call open_workspace or run_code{others}.",
+            )
+        return await self.enter(caller, manifest)
+
+    async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
+        workspace = await self.load(manifest)
+        workspace.journal.join(caller)
+        workspace.journal.extend_life()
+        await workspace.file.take_in_changes()
+        return workspace
+
+    def _closed_by(self, caller: Caller, manifest: Manifest) -> bool:
+        if manifest.status.is_open:
+            return False
+        closings = self.store.events.last(manifest.id, "workspace.closed", 1)
+        return any(event.actor == caller.actor for event in closings)
+
+    async def open(self, caller: Caller, wanted: Wanted) -> tuple[Workspace, bool]:
+        """The workspace, and whether its inputs have to be copied again."""
+        async with self._creating:
+            manifest = self.existing(caller, wanted)
+            if manifest is None:
+                return await self._create(caller, wanted), False
+        for setting in ("notebook", "runtime", "in_place"):
+            value, current = getattr(wanted, setting), getattr(manifest, setting)
+            may_change = setting == "in_place" and not manifest.status.is_open
+            if value is not None and value != current and not may_change:
+                self.providers.get(wanted.runtime or manifest.runtime)
+                raise Refusal(
+                    "invalid_input",
+                    f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
+                    f"Leave {setting} out, or open another workspace.",
+                )
+        workspace = await self.enter(caller, manifest)
+        manifest.ttl = caller.policy.workspace_ttl
+        manifest.task = wanted.task or manifest.task
+        moved = wanted.in_place not in (None, manifest.in_place)
+        manifest.in_place ^= moved
+        had_expired = await workspace.reopen(caller.actor, self.providers.get(manifest.runtime))
+        self._open[manifest.id] = workspace
+        self._deadlines_changed.set()
+        return workspace, had_expired or moved
+
+    def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
+        for manifest in self.owned(caller):
+            if wanted.name == manifest.name or (
+                wanted.name is None and wanted.notebook == manifest.notebook
+            ):
+                return manifest
+        return None
+
+    async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
+        owned = self.owned(caller)
+        name = wanted.name
+        if name is None:
+            name = naming.name_for(wanted.notebook, {m.name for m in owned}, caller.root)
+        naming.check_name(name)
+        notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
+        if owner := next((m for m in owned if m.notebook == notebook), None):
+            raise Refusal(
+                "invalid_input",
+                f"{notebook} belongs to the workspace {owner.name}. Open that one instead.",
+            )
+        runtime = wanted.runtime or caller.settings.runtime
+        provider = self.providers.get(runtime)
+        folder, path = notebook_place(caller.root, notebook)
+        reading = None
+        if folder.find(path):
+            reading = await asyncio.to_thread(read_notebook_file, folder, path)
+        else:
+            check_writable(folder, path)
+        now, ttl = time.time(), caller.policy.workspace_ttl
+        manifest = Manifest(
+            id=uuid.uuid4().hex,
+            name=name,
+            subject=caller.subject,
+            tenant=caller.tenant,
+            task=wanted.task,
+            root=str(caller.settings.root),
+            notebook_id=uuid.uuid4().hex,
+            notebook=notebook,
+            runtime=runtime,
+            in_place=bool(wanted.in_place),
+            start_folder=wanted.start_folder or start_folder_of(notebook, reading),
+            status=Status.CREATED,
+            created=now,
+            expires=now + ttl,
+            ttl=ttl,
+            unsaved=reading is None,
+        )
+        machine = await provider.acquire(machine_request(self.home, manifest))
+        manifest.machine = machine.handle
+        with self.store.transaction():
+            self.store.save_manifest(manifest)
+            self.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
+            workspace = Workspace(self.store, self.home, manifest, machine)
+            workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
+            if reading:
+                workspace.file.absorb(reading, loading=True)
+        self.manifests[manifest.id] = manifest
+        self._loaded[manifest.id] = workspace
+        self._deadlines_changed.set()
+        return await self.enter(caller, manifest)
+
+    async def close(self, caller: Caller, workspace: Workspace) -> None:
+        await workspace.close(caller.actor)
+        if not workspace.manifest.status.is_open:
+            self._open.pop(workspace.manifest.id, None)
+
+    async def close_all(self, caller: Caller) -> list[str]:
+        workspaces = list(self._open.values())
+        await asyncio.gather(*(self.close(caller, workspace) for workspace in workspaces))
+        return [workspace.name for workspace in workspaces]
+
+    async def save_all(self) -> None:
+        for workspace in list(self._loaded.values()):
+            await workspace.save()
+            with self.store.transaction():
+                self.store.save_manifest(workspace.manifest)
+
+    async def _expire_in_time(self) -> None:
+        while True:
+            self._deadlines_changed.clear()
+            for manifest in list(self.manifests.values()):
+                if manifest.status is not Status.EXPIRED and manifest.expires <= time.time():
+                    await self._expire(manifest)
+            self.on_upkeep()
+            deadlines = [m.expires for m in self.manifests.values() if m.expires > time.time()]
+            sleep = min([_LONGEST_EXPIRY_SLEEP, *(at - time.time() for at in deadlines)])
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._deadlines_changed.wait(), sleep)
+
+    async def _expire(self, manifest: Manifest) -> None:
+        try:
+            workspace = await self.load(manifest)
+            if workspace.jobs.active:
+                workspace.journal.extend_life()
+            await workspace.expire()
+        except Exception:
+            _log.exception("Workspace %s could not be cleaned; trying again later", manifest.name)
+        if not manifest.status.is_open:
+            self._open.pop(manifest.id, None)
+
+
+def start_folder_of(notebook: str, reading: Reading | None) -> str:
+    if reading is None:
+        return "."
+    recorded = ipynb.metadata_value(reading.notebook.fields, METADATA_KEY, "start_folder")
+    # We only ever record the top. Anything else in a file is not ours to trust.
+    return "." if recorded == "." else posixpath.dirname(notebook) or "."

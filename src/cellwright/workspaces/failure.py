@@ -1,0 +1,19 @@
+"""The guest's account of an exception. It comes from the kernel, so it is checked like any input."""
+
+from pydantic import BaseModel, ValidationError
+
+
+class Failure(BaseModel):
+    # Cell id or file, line number, and the code on that line.
+    frames: list[tuple[str, int | None, str]]
+    hidden: int
+    hints: list[str]
+    # Paths, relative to the workspace's folder, that the code may have been looking for.
+    missing: list[str] = []
+
+
+def read_failure(account: object) -> Failure | None:
+    try:
+        return Failure.model_validate(account)
+    except ValidationError:
+        return None

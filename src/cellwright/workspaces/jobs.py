@@ -1,0 +1,184 @@
+"""Runs as jobs: they outlive the request, the connection and the client."""
+
+import asyncio
+import logging
+import re
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from cellwright import limits
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.store.records import Execution, Run, RunKind, RunStatus
+from cellwright.text import shorten
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.recorder import Recorder
+
+_log = logging.getLogger(__name__)
+_PROGRESS_SECONDS = 1
+T = TypeVar("T")
+
+
+class Stopped(Exception):
+    """A job was asked to stop before it got to any code."""
+
+
+@dataclass(eq=False)
+class Job:
+    """A run that has not finished."""
+
+    run: Run
+    phase: str = "queued"
+    recorder: Recorder | None = None
+    # Set to the reason when someone wants it to end.
+    stop: asyncio.Future[str] = field(default_factory=asyncio.Future)
+    task: asyncio.Task[None] | None = None
+
+    def set_phase(self, phase: str) -> None:
+        self.phase = phase
+
+    def ask_to_stop(self, reason: str) -> None:
+        if not self.stop.done():
+            self.stop.set_result(reason)
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        await asyncio.wait((task, self.stop), return_when="FIRST_COMPLETED")
+        if self.stop.done():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            raise Stopped
+        return task.result()
+
+    def begin(
+        self, label: str, time_limit: float, cell: str | None = None, version: int = 0
+    ) -> Execution:
+        executions = self.run.executions
+        key, now = uuid.uuid4().hex, time.time()
+        executions.append(Execution(key, len(executions), label, cell, version, now, time_limit))
+        self.phase = ""
+        return executions[-1]
+
+    @property
+    def activity(self) -> str:
+        if self.phase or not self.recorder:
+            return self.phase
+        return f"{self.run.executions[-1].label}: {self.recorder.reducer.last_line or 'running'}"
+
+
+Work = Callable[[Job], Awaitable[RunStatus]]
+
+
+class Jobs:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self.last_number = self._store.last_run_number(journal.id)
+        self.active: dict[int, Job] = {}
+        self._changed: asyncio.Future[None] = asyncio.Future()
+
+    def record(
+        self, kind: RunKind, actor: str, cells: list[str] | None = None, **details: object
+    ) -> Run:
+        """Call within the transaction of the change that the run is for, then `start` it."""
+        if len(self.active) >= limits.QUEUED_RUNS:
+            raise Refusal(
+                "too_large",
+                f"{limits.QUEUED_RUNS:,} runs are queued already. Wait for them, or restart.",
+            )
+        first_cell = cells[0] if cells else None
+        run = Run(self.last_number + 1, kind, actor, time.time(), first_cell, len(cells or ()))
+        with self._journal.transaction():
+            self._store.save_run(self._journal.id, run)
+            named = {"cells": cells} if cells else {}
+            self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
+        return run
+
+    def start(self, run: Run, work: Work) -> Job:
+        self.last_number = max(self.last_number, run.number)
+        job = self.active[run.number] = Job(run)
+        job.task = asyncio.create_task(self._perform(job, work))
+        return job
+
+    async def _perform(self, job: Job, work: Work) -> None:
+        run = job.run
+        status: RunStatus = "error"
+        try:
+            status = await work(job)
+        except Stopped:
+            status = "interrupted"
+            run.notes.append(f"{run.id} did not run: {job.stop.result()}.")
+        except Refusal as refusal:
+            run.error = refusal.code
+            run.notes.append(refusal.message)
+        except Exception:
+            _log.exception("Run %s failed", run.id)
+            run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
+        try:
+            self.finish(run, status)
+        finally:
+            del self.active[run.number]
+            self.announce()
+
+    def finish(self, run: Run, status: RunStatus, error: ErrorCode | None = None) -> None:
+        run.status, run.error = status, error or run.error
+        self._journal.extend_life()
+        with self._journal.transaction():
+            for execution in run.executions[-1:]:
+                if execution.ended is None:
+                    execution.status, execution.ended = status, time.time()
+                    self._store.save_execution(self._journal.id, run, execution)
+            self._store.save_run(self._journal.id, run)
+            self._journal.record(run.actor, "run.finished", run=run.id, status=status)
+
+    def announce(self) -> None:
+        self._changed.set_result(None)
+        self._changed = asyncio.Future()
+
+    def find(self, run_id: str | None) -> Run:
+        if run_id is None:
+            number = max(self.active, default=self.last_number)
+        else:
+            match = re.fullmatch(r"r?(\d{1,12})", run_id.strip())
+            number = int(match[1]) if match else 0
+        if number in self.active:
+            return self.active[number].run
+        if run := self._store.run(self._journal.id, number):
+            return run
+        if not self.last_number:
+            raise Refusal("not_found", "Nothing has run in this workspace. Call run_code.")
+        raise Refusal(
+            "not_found",
+            f"There is no run {shorten(str(run_id), 40)!r}. The latest is r{self.last_number}.",
+        )
+
+    @property
+    def asking(self) -> Job | None:
+        return next((job for job in self.active.values() if job.run.status == "needs_input"), None)
+
+    async def wait(
+        self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Until the run ends, cannot go on without input, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
+            asking = self.asking
+            if asking and not asking.stop.done() and run.kind not in ("shell", "import"):
+                break
+            done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
+            if not done:
+                await progress(job.activity)
+
+    def secure_output(self, run: Run) -> None:
+        """A reply is about to show the output so far, so it has to be on disk."""
+        if job := self.active.get(run.number):
+            if job.recorder:
+                job.recorder.flush()
+            with self._store.transaction():
+                self._store.save_run(self._journal.id, run)
+
+    async def drain(self) -> None:
+        if tasks := [job.task for job in self.active.values() if job.task]:
+            await asyncio.wait(tasks, timeout=5)

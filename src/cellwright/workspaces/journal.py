@@ -1,0 +1,64 @@
+"""One workspace's pen: its manifest and events, and who has heard of them."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cellwright.store.records import Event, Manifest, Status
+from cellwright.store.store import Store
+from cellwright.workspaces.caller import Caller
+
+
+class Journal:
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store = store
+        self.manifest = manifest
+        self.id = manifest.id
+
+    @contextmanager
+    def transaction(self, durable: bool = True) -> Iterator[None]:
+        with self.store.transaction(durable):
+            yield
+            self.store.save_manifest(self.manifest)
+
+    def record(self, actor: str, event_type: str, **data: object) -> None:
+        with self.store.transaction():
+            self.store.events.append(self.id, actor, event_type, data)
+
+    def set_status(self, status: Status, actor: str, event_type: str, **data: object) -> None:
+        with self.transaction():
+            self.manifest.status = status
+            self.record(actor, event_type, **data)
+
+    def extend_life(self) -> None:
+        """Saved with the next change, so that merely looking costs no write."""
+        if self.manifest.status.is_open:
+            self.manifest.expires = time.time() + self.manifest.ttl
+
+    def join(self, caller: Caller) -> None:
+        """A newcomer hears whatever nobody has been told yet, such as a crash overnight."""
+        if self.id not in caller.told:
+            caller.joined[self.id] = self.store.events.latest_id(self.id)
+            self._set_told(caller, self.store.events.told_anyone(self.id))
+
+    def news(self, caller: Caller) -> list[Event]:
+        events = self.store.events.by_others(self.id, caller.told[self.id], caller.actor)
+        joined = caller.joined.get(self.id, 0)
+        return [event for event in events if event.id > joined or not _is_agents_work(event)]
+
+    def take_news(self, caller: Caller) -> list[Event]:
+        events = self.news(caller)
+        latest = self.store.events.latest_id(self.id)
+        if events or caller.joined.pop(self.id, None):
+            self._set_told(caller, latest)
+        caller.told[self.id] = latest
+        return events
+
+    def _set_told(self, caller: Caller, event_id: int) -> None:
+        caller.told[self.id] = event_id
+        with self.store.transaction(durable=False):
+            self.store.events.set_told(caller.connection, self.id, event_id)
+
+
+def _is_agents_work(event: Event) -> bool:
+    return event.actor.startswith("agent") and event.type != "kernel.died"

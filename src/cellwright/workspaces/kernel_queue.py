@@ -1,0 +1,316 @@
+"""Runs code in the workspace's kernel, one job at a time and in the order of arrival."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell, State
+from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.seams import Launch, Machine, Message
+from cellwright.store.records import Execution, Run, RunStatus, Status
+from cellwright.text import count, duration, encodable, some
+from cellwright.workspaces.caller import SYSTEM
+from cellwright.workspaces.failure import read_failure
+from cellwright.workspaces.inputs import Inputs
+from cellwright.workspaces.jobs import Job, Jobs, Stopped
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.kernel_session import KernelSession
+from cellwright.workspaces.listener import Listener
+from cellwright.workspaces.recorder import Recorder
+from cellwright.workspaces.stored_notebook import StoredNotebook
+
+_ESCALATION_SECONDS = 2
+_GUEST_SECONDS = 10
+_LEAST_OUTPUT_BYTES = 3 * limits.MB
+_VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
+_GAP = "[Output is missing here: Cellwright's daemon stopped while this was running.]\n"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a run is to do, fixed when it is queued so that later edits cannot change it."""
+
+    launch: Launch
+    # Scratch code is a cell that is not in the notebook.
+    cells: Sequence[Cell] = ()
+    time_limit: float = 0
+    allow_input: bool = True
+    prepare: Callable[[Job], Coroutine[Any, Any, None]] | None = None
+
+
+class KernelQueue:
+    def __init__(
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        jobs: Jobs,
+        machine: Callable[[], Machine],
+        inputs: Inputs,
+    ) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._notebook = notebook
+        self._jobs = jobs
+        self._inputs = inputs
+        self.listener = Listener(self._on_prompt)
+        self.session = KernelSession(journal, notebook, machine, self.listener.receive)
+        self._turn = asyncio.Lock()
+        self.queued: list[Job] = []
+
+    @property
+    def current(self) -> Job | None:
+        return self.queued[0] if self.queued else None
+
+    def submit(self, run: Run, order: Order) -> None:
+        self._enqueue(run, lambda job: self._perform(job, order))
+
+    def _enqueue(self, run: Run, work: Callable[[Job], Awaitable[RunStatus]]) -> None:
+        async def in_turn(job: Job) -> RunStatus:
+            try:
+                async with self._turn:
+                    self.session.user = run.actor
+                    try:
+                        return await work(job)
+                    finally:
+                        self.session.user = SYSTEM
+            finally:
+                self.queued.remove(job)
+
+        self.queued.append(self._jobs.start(run, in_turn))
+
+    async def _perform(self, job: Job, order: Order) -> RunStatus:
+        run = job.run
+        if job.stop.done():
+            raise Stopped
+        if order.prepare:
+            await job.unless_stopped(order.prepare(job))
+        client = self.session.ready_client or await self._await_kernel(job, order)
+        room = limits.RUN_OUTPUT_BYTES
+        for index, cell in enumerate(order.cells):
+            status: RunStatus = "interrupted"
+            if not job.stop.done():
+                status = await self._execute(job, client, cell, order, room)
+                assert job.recorder
+                room = max(room - job.recorder.reducer.kept_bytes, _LEAST_OUTPUT_BYTES)
+                index += 1
+            if status != "ok":
+                if rest := [later.id for later in order.cells[index:]]:
+                    run.notes.append(f"Not run: {some(rest)}.")
+                return status
+        return "ok"
+
+    async def _await_kernel(self, job: Job, order: Order) -> KernelClient:
+        is_replacement = not self.session.exists and self._journal.manifest.kernels_started
+        client = await job.unless_stopped(self.session.ready(order.launch, job.set_phase))
+        if is_replacement:
+            job.run.notes.append("The kernel is new, so it has none of the earlier variables.")
+        return client
+
+    async def _execute(
+        self, job: Job, client: KernelClient, cell: Cell, order: Order, room: int
+    ) -> RunStatus:
+        is_cell = job.run.kind == "cells"
+        execution = job.begin(cell.id, order.time_limit, cell.id if is_cell else None, cell.version)
+        with self._notebook.changing(job.run.actor, durable=False) as draft:
+            if is_cell and cell.id in draft:
+                draft.begin_run(cell.id, execution.key)
+            self._store.save_execution(self._journal.id, job.run, execution)
+        self._record(job, execution, limit=room)
+        request = client.execute(
+            execution.key,
+            encodable(cell.source),
+            cell.id,
+            counted=is_cell,
+            allow_input=order.allow_input,
+        )
+        status, reply = await self._supervise(job, client, asyncio.create_task(request))
+        if status == "error" and cell.has_tag("raises-exception"):
+            status, execution.remark = "ok", "It raised, as its tag expects."
+        if reply and reply.get("status") != "ok":
+            await self._explain(job, client, execution)
+        self._conclude(job, status, status == "ok", reply)
+        return status
+
+    def _record(self, job: Job, execution: Execution, **options: int) -> None:
+        in_notebook = execution.cell is not None
+        job.recorder = Recorder(
+            self._journal, self._notebook, execution.key, in_notebook=in_notebook, **options
+        )
+        self.listener.follow(execution.key, job.recorder)
+
+    async def _supervise(
+        self, job: Job, client: KernelClient, request: asyncio.Task[Message]
+    ) -> tuple[RunStatus, Message]:
+        execution = job.run.executions[-1]
+        left = execution.started + execution.time_limit - time.time()
+        await asyncio.wait((request, job.stop), timeout=max(left, 0), return_when="FIRST_COMPLETED")
+        status: RunStatus | None = None
+        if not request.done():
+            status = "interrupted" if job.stop.done() else "timed_out"
+            job.ask_to_stop(f"It passed its time limit of {duration(execution.time_limit)}")
+            how = await self._escalate(job, client, request)
+            execution.remark = f"{job.stop.result()}. {how}"
+        try:
+            reply = await request
+        except KernelDied as death:
+            if status is None:
+                execution.remark = f"The kernel died ({death}). {_VARIABLES_LOST}"
+            return status or "kernel_died", {}
+        return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+    async def _escalate(
+        self, job: Job, client: KernelClient, request: asyncio.Task[Message]
+    ) -> str:
+        job.set_phase("stopping")
+        await client.send("control", "interrupt_request", {})
+        how = "An interrupt stopped it"
+        if not (await asyncio.wait([request], timeout=_ESCALATION_SECONDS))[0]:
+            # The request needs the kernel's control thread, which C code can starve.
+            client.kernel.process.interrupt()
+            how = "It ignored the interrupt request, and SIGINT stopped it"
+            if not (await asyncio.wait([request], timeout=_ESCALATION_SECONDS))[0]:
+                await self.session.stop(job.run.actor, "it ignored interrupts", politely=False)
+                return (
+                    "It ignored the interrupt request and SIGINT, so the kernel was killed and "
+                    f"restarts with the next run. {_VARIABLES_LOST}"
+                )
+        if self.session.client is not client:
+            return f"It ended with its kernel. {_VARIABLES_LOST}"
+        return f"{how}; it is no longer running, and variables are kept."
+
+    async def _explain(self, job: Job, client: KernelClient, execution: Execution) -> None:
+        outcome = await self._last_outcome(client, execution)
+        if failure := read_failure(self.listener.cleaned(outcome.get("failure"))):
+            execution.failure = failure.model_dump(exclude={"missing"})
+            if hint := await self._inputs.import_hint(*failure.missing):
+                execution.failure["hints"].append(hint)
+
+    async def _last_outcome(self, client: KernelClient, execution: Execution) -> dict[str, Any]:
+        with suppress(KernelDied, GuestFailed, TimeoutError):
+            async with asyncio.timeout(_GUEST_SECONDS):
+                outcome = await client.ask("outcome", "last")
+            if isinstance(outcome, dict) and outcome.get("request") == execution.key:
+                return outcome
+        return {}
+
+    def _conclude(self, job: Job, status: RunStatus, succeeded: bool, reply: Message) -> None:
+        run, execution = job.run, job.run.executions[-1]
+        assert job.recorder
+        job.recorder.flush()
+        if job.recorder.failure:
+            run.notes.append(job.recorder.failure)
+        self._end_prompt(job)
+        execution.status, execution.ended = status, time.time()
+        with self._notebook.changing(run.actor, durable=False) as draft:
+            self._store.save_execution(self._journal.id, run, execution)
+            if execution.cell not in self._notebook.document.by_id:
+                return
+            cell = draft.cell(execution.label)
+            if cell.outputs_key != execution.key:
+                return
+            state = State.OK if succeeded else State.FAILED
+            overtaken = cell.state is State.STALE or cell.version != execution.version
+            if overtaken or (succeeded and self._notebook.document.has_stale_above(cell)):
+                state = State.STALE
+            number = reply.get("execution_count")
+            draft.put(
+                replace(cell, state=state, execution_count=number if type(number) is int else None)
+            )
+
+    def follow_adopted(self, run: Run, idle: asyncio.Task[KernelClient]) -> None:
+        """Go on listening to a cell that an earlier daemon started. Nothing is run again."""
+        client, execution = self.session.client, run.executions[-1]
+        assert client
+
+        async def outcome() -> Message:
+            await asyncio.shield(idle)
+            last = await self._last_outcome(client, execution)
+            return {**last, "status": "ok" if last.get("ok") else "error"}
+
+        async def follow(job: Job) -> RunStatus:
+            job.set_phase("")
+            status, reply = await self._supervise(job, client, asyncio.create_task(outcome()))
+            if status in ("ok", "error"):
+                ending = "ran to its end without error" if status == "ok" else "failed"
+                ending = ending if "request" in reply else "may not have started"
+                execution.remark = f"In the kernel it {ending}; variables are kept."
+            if rest := max(run.planned - len(run.executions), 0):
+                run.notes.append(f"Not run: the {count(rest, 'cell')} after it.")
+            final = "interrupted" if status in ("ok", "error") else status
+            self._conclude(job, final, status == "ok", reply)
+            return final
+
+        self._enqueue(run, follow)
+        job = self.queued[-1]
+        rows = self._store.outputs.rows(execution.key)
+        self._record(job, execution, next_index=rows[-1].position + 1 if rows else 0)
+        assert job.recorder
+        job.recorder.write(_GAP, "stderr")
+
+    def _on_prompt(self, key: str, request: Message) -> None:
+        job = self.current
+        if job and job.run.executions and job.run.executions[-1].key == key:
+            prompt = {"text": str(request.get("prompt")), "password": bool(request.get("password"))}
+            job.run.executions[-1].prompt = prompt
+            self._set_waiting(job, "needs_input", Status.WAITING_HUMAN, "input.requested", **prompt)
+            self._jobs.announce()
+
+    def _end_prompt(self, job: Job, **answer: str) -> None:
+        if job.run.status == "needs_input":
+            job.run.executions[-1].prompt = None
+            self._set_waiting(job, "running", Status.RUNNING, "input.ended", **answer)
+
+    def _set_waiting(
+        self, job: Job, run_status: RunStatus, status: Status, event_type: str, **data: object
+    ) -> None:
+        run, manifest = job.run, self._journal.manifest
+        run.status = run.executions[-1].status = run_status
+        with self._store.transaction():
+            self._store.save_run(self._journal.id, run)
+            self._store.save_execution(self._journal.id, run, run.executions[-1])
+            status = status if manifest.status.is_open else manifest.status
+            self._journal.set_status(status, run.actor, event_type, run=run.id, **data)
+
+    async def answer_prompt(self, text: str) -> Run:
+        job, client = self._jobs.asking, self.session.client
+        if not (job and job.recorder and client):
+            raise Refusal("invalid_input", "No cell is waiting for input. Call wait_for_run.")
+        prompt = job.run.executions[-1].prompt or {}
+        if prompt["password"]:
+            self.listener.hide(text)
+        shown = "[password]" if prompt["password"] else text
+        self._end_prompt(job, answer=shown)
+        job.recorder.write(f"{prompt['text']}{shown}\n")
+        await client.send("stdin", "input_reply", {"value": text})
+        return job.run
+
+    async def ask_guest(self, module: str, function: str, argument: str) -> Any:
+        client = self.session.ready_client
+        if self.current:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The kernel is busy with {self.current.run.id}. Call wait_for_run, then ask again.",
+            )
+        if client is None:
+            raise Refusal("not_found", "No kernel is running, so there are no variables. Run cells.")
+        try:
+            async with self._turn, asyncio.timeout(_GUEST_SECONDS):
+                return self.listener.cleaned(await client.ask(module, function, argument))
+        except (TimeoutError, GuestFailed, KernelDied) as error:
+            if isinstance(error, TimeoutError):
+                client.kernel.process.interrupt()
+            cause = self.listener.cleaned(str(error)) or "it took too long"
+            raise Refusal(
+                "invalid_input", f"That could not be described ({cause}). Use scratch code."
+            ) from error
+
+    async def stop_everything(self, actor: str, reason: str) -> None:
+        busy = bool(self.queued)
+        for job in self.queued:
+            job.ask_to_stop(reason)
+        await self.session.stop(actor, reason, politely=not busy)

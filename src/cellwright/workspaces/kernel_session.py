@@ -1,0 +1,117 @@
+"""The life of a workspace's kernel: start, adoption, death and end."""
+
+import asyncio
+from collections.abc import Callable
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.seams import Kernel, Launch, Machine, Message, Progress
+from cellwright.store.records import Status
+from cellwright.workspaces.caller import SYSTEM
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.stored_notebook import StoredNotebook
+
+_START_SECONDS = 120
+
+
+class KernelSession:
+    def __init__(
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        machine: Callable[[], Machine],
+        on_message: Callable[[Message], None],
+    ) -> None:
+        self._journal = journal
+        self._manifest = journal.manifest
+        self._notebook = notebook
+        self._machine = machine
+        self._on_message = on_message
+        self._readiness: asyncio.Task[KernelClient] | None = None
+        self.client: KernelClient | None = None
+        # Whoever's code is running learns of a death from their run, and needs no news of it.
+        self.user = SYSTEM
+
+    @property
+    def exists(self) -> bool:
+        return self._readiness is not None
+
+    @property
+    def ready_client(self) -> KernelClient | None:
+        return self.client if self._readiness and self._readiness.done() else None
+
+    async def ready(self, launch: Launch, progress: Progress) -> KernelClient:
+        if self._readiness is None:
+            self._readiness = asyncio.create_task(self._start(launch, progress))
+        return await asyncio.shield(self._readiness)
+
+    async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
+        try:
+            kernel = await self._machine().start_kernel(launch, progress)
+            client = KernelClient(kernel, self._on_message)
+            try:
+                async with asyncio.timeout(_START_SECONDS):
+                    await client.get_ready(launch.start_folder)
+                self._manifest.kernel = kernel.handle
+                self._manifest.kernels_started += 1
+                self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
+            except BaseException as error:
+                await client.shut_down(politely=False)
+                if isinstance(error, KernelDied | GuestFailed | TimeoutError):
+                    raise _could_not_start(kernel, error) from error
+                raise
+        except Exception:
+            self._readiness = None
+            raise
+        self._attach(client)
+        return client
+
+    async def adopt(self) -> asyncio.Task[KernelClient] | None:
+        """Take over a kernel from an earlier daemon. The task ends once that kernel is idle."""
+        if self._manifest.kernel is None:
+            return None
+        kernel = await self._machine().adopt_kernel(self._manifest.kernel)
+        if kernel is None:
+            self._forget(SYSTEM, "kernel.died", cause="it ended while no daemon was running")
+            return None
+        client = KernelClient(kernel, self._on_message)
+        self._attach(client)
+
+        async def become_ready() -> KernelClient:
+            await client.get_ready(self._manifest.start_folder)
+            return client
+
+        self._readiness = asyncio.create_task(become_ready())
+        return self._readiness
+
+    def _attach(self, client: KernelClient) -> None:
+        def note_death(death: asyncio.Task[str]) -> None:
+            if self.client is client and not death.cancelled():
+                self._forget(self.user, "kernel.died", cause=death.result())
+
+        self.client = client
+        client.death.add_done_callback(note_death)
+
+    async def stop(self, actor: str, reason: str, politely: bool) -> None:
+        client, readiness = self.client, self._readiness
+        if client:
+            self._forget(actor, "kernel.stopped", reason=reason)
+            await client.shut_down(politely)
+        elif readiness:
+            self._readiness = None
+            readiness.cancel()
+            await asyncio.wait([readiness])
+
+    def _forget(self, actor: str, event_type: str, **data: str) -> None:
+        self.client = self._readiness = self._manifest.kernel = None
+        with self._notebook.changing(actor, reaches_file=False) as draft:
+            draft.forget_kernel()
+            self._journal.store.outputs.forget_display_ids(self._journal.id)
+            self._journal.record(actor, event_type, **data)
+
+
+def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:
+    cause = str(error) or f"no answer in {_START_SECONDS} s"
+    return Refusal(
+        "runtime_unavailable", f"The kernel did not start ({cause}). {kernel.start_failure()}"
+    )

@@ -1,0 +1,36 @@
+"""Names for workspaces, and the notebooks that go with them."""
+
+import itertools
+import posixpath
+import re
+from collections.abc import Container
+
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.text import shorten
+
+_LONGEST = 48
+_NAME = re.compile(rf"\w[\w.-]{{0,{_LONGEST - 1}}}")
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise Refusal(
+            "invalid_input",
+            f"{shorten(name, 80)!r} cannot name a workspace. "
+            f"Use up to {_LONGEST} letters, digits, dots, hyphens and underscores.",
+        )
+
+
+def default_notebook(name: str) -> str:
+    return f"notebooks/{name}.ipynb"
+
+
+def name_for(notebook: str | None, taken: Container[str], root: Folder) -> str:
+    if notebook:
+        stem = posixpath.splitext(posixpath.basename(notebook))[0]
+        stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[: _LONGEST - 6] or "notebook"
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in taken)
+    numbered = (f"work-{number}" for number in itertools.count(1))
+    return next(n for n in numbered if n not in taken and not root.find(default_notebook(n)))

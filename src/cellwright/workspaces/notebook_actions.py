@@ -1,0 +1,254 @@
+"""What a caller can do with a notebook. Each action checks, records, and then performs."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import dropwhile
+
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.document import check_cell_id, check_source_size
+from cellwright.notebook.edits import Edit, apply_edit, apply_edits
+from cellwright.notebook.scan import CellType
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import shorten, some
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core, Wanted
+from cellwright.workspaces.inputs import Plan, plan_import
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.kernel_queue import Order
+from cellwright.workspaces.workspace import Workspace
+
+_RESTARTED = "The kernel was restarted"
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str
+    cell: str | None = None
+    type: CellType | None = None
+    scratch: bool = False
+
+
+def locate_notebook(caller: Caller, path: str) -> str:
+    located = caller.root.locate(path)
+    if not located.lower().endswith(".ipynb"):
+        raise Refusal("invalid_input", f"{shorten(path, 200)} is not a notebook. Name an .ipynb.")
+    return located
+
+
+async def plan_inputs(caller: Caller, sources: Sequence[str], path: str | None = None) -> Plan:
+    if not sources:
+        return Plan([], [])
+    return await asyncio.to_thread(plan_import, caller.root, sources, path)
+
+
+async def open_workspace(
+    core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
+) -> tuple[Workspace, Run | None]:
+    """There is no run if the kernel is up and nothing has to be copied."""
+    plan = await plan_inputs(caller, inputs)
+    workspace, needs_inputs = await core.open(caller, wanted)
+    await workspace.inputs.check(plan)
+    if workspace.queue.session.exists:
+        return workspace, _start_import(caller, workspace, plan) if inputs else None
+
+    async def prepare(job: Job) -> None:
+        if needs_inputs:
+            await workspace.inputs.restore(job)
+        await workspace.inputs.carry_out(plan, job)
+
+    run = workspace.jobs.record("open", caller.actor)
+    workspace.queue.submit(run, replace(_order(caller, workspace), prepare=prepare))
+    return workspace, run
+
+
+async def import_input(caller: Caller, workspace: Workspace, source: str, path: str | None) -> Run:
+    workspace.require_open()
+    plan = await plan_inputs(caller, [source], path)
+    if not plan.transfers:
+        raise Refusal("not_found", f"{source} holds no visible files. Name a file itself.")
+    await workspace.inputs.check(plan)
+    return _start_import(caller, workspace, plan)
+
+
+def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
+    async def copy(job: Job) -> RunStatus:
+        await job.unless_stopped(workspace.inputs.carry_out(plan, job))
+        return "ok"
+
+    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy).run
+
+
+def check_code(caller: Caller, code: Code, timeout: float | None) -> None:
+    """What can be refused before a workspace is created for it."""
+    check_source_size(code.source)
+    caller.policy.cell_time_limit(timeout)
+    if not code.source.strip():
+        raise Refusal("invalid_input", "The code is empty. Give some Python to run.")
+    if code.scratch and code.cell:
+        raise Refusal("invalid_input", "Scratch code is no cell. Leave out cell or scratch.")
+    if code.cell is not None:
+        check_cell_id(code.cell)
+
+
+async def run_code(
+    caller: Caller,
+    workspace: Workspace,
+    code: Code,
+    plan: Plan,
+    timeout: float | None,
+    expected_revision: int | None,
+) -> Run:
+    await workspace.inputs.check(plan)
+    _require_current(caller, workspace, [code.cell], expected_revision)
+    if code.scratch:
+        cell = Cell("scratch", "code", code.source)
+        run = workspace.jobs.record("scratch", caller.actor, code=code.source)
+    else:
+        workspace.file.require_saveable()
+        with workspace.notebook.changing(caller.actor) as draft:
+            exists = code.cell is not None and code.cell in draft
+            edit = Edit(
+                op="update" if exists else "insert",
+                cell=code.cell,
+                source=code.source,
+                kind="code",
+                type=code.type,
+            )
+            cell = draft.cell(apply_edit(draft, edit))
+            run = workspace.jobs.record("cells", caller.actor, [cell.id])
+    workspace.queue.submit(run, _order(caller, workspace, [cell], timeout, plan))
+    return run
+
+
+async def run_cells(
+    caller: Caller,
+    workspace: Workspace,
+    ids: Sequence[str] | None,
+    *,
+    restart: bool = False,
+    timeout: float | None = None,
+    expected_revision: int | None = None,
+    allow_input: bool = True,
+) -> Run | None:
+    """There is no run if every result is current."""
+    document = workspace.document
+    if ids:
+        _require_current(caller, workspace, ids, expected_revision)
+        chosen = [document.cell(cell_id) for cell_id in dict.fromkeys(ids)]
+    else:
+        # A cell that is run changes the state under all that follow, so they go with it.
+        runnable = [cell for cell in document if _is_runnable(cell)]
+        due = runnable if restart else dropwhile(lambda cell: cell.state is State.OK, runnable)
+        chosen = list(due)
+        _require_current(caller, workspace, [cell.id for cell in chosen], expected_revision)
+    cells = [cell for cell in chosen if _is_runnable(cell)]
+    if ids and not cells:
+        raise Refusal(
+            "invalid_input",
+            f"{some(ids)}: not code, empty, or tagged skip-execution. Name a code cell.",
+        )
+    if not cells:
+        return await restart_kernel(caller, workspace) if restart else None
+    order = replace(_order(caller, workspace, cells, timeout), allow_input=allow_input)
+    workspace.file.require_saveable()
+    if restart:
+        await workspace.queue.stop_everything(caller.actor, _RESTARTED)
+    run = workspace.jobs.record("cells", caller.actor, [cell.id for cell in cells])
+    considered = chosen if ids else document
+    if skipped := [cell.id for cell in considered if cell.has_tag("skip-execution")]:
+        run.notes.append(f"Skipped, as tagged skip-execution: {some(skipped)}.")
+    workspace.queue.submit(run, order)
+    return run
+
+
+def edit_cells(
+    caller: Caller, workspace: Workspace, edits: Sequence[Edit], expected_revision: int | None
+) -> list[str]:
+    _require_current(caller, workspace, [edit.cell for edit in edits], expected_revision)
+    workspace.file.require_saveable()
+    with workspace.notebook.changing(caller.actor) as draft:
+        return apply_edits(draft, edits)
+
+
+async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
+    workspace.require_open()
+    await workspace.queue.stop_everything(caller.actor, _RESTARTED)
+    run = workspace.jobs.record("open", caller.actor)
+    workspace.queue.submit(run, _order(caller, workspace))
+    return run
+
+
+def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
+    """Stops what the kernel is doing or, if it is idle, the latest shell command or import."""
+    job = workspace.queue.current or next(reversed(workspace.jobs.active.values()), None)
+    if job is None:
+        return None
+    workspace.journal.record(caller.actor, "run.interrupted", run=job.run.id)
+    job.ask_to_stop("It was asked to stop")
+    return job.run
+
+
+async def describe_variable(workspace: Workspace, name: str) -> str:
+    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
+        raise Refusal(
+            "invalid_input",
+            f"{shorten(name, 80)!r} is not a name. For an expression, use scratch code.",
+        )
+    answer = await workspace.queue.ask_guest("describe", "variable", name)
+    if "summary" not in answer:
+        names = some([str(known) for known in answer["names"]], 40) or "none"
+        raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")
+    return str(answer["summary"])
+
+
+def _is_runnable(cell: Cell) -> bool:
+    return cell.is_code and bool(cell.source.strip()) and not cell.has_tag("skip-execution")
+
+
+def _order(
+    caller: Caller,
+    workspace: Workspace,
+    cells: Sequence[Cell] = (),
+    timeout: float | None = None,
+    plan: Plan | None = None,
+) -> Order:
+    async def prepare(job: Job) -> None:
+        if plan:
+            await workspace.inputs.carry_out(plan, job)
+        await workspace.inputs.take_named((cell.source for cell in cells), job)
+
+    launch = caller.launch(workspace.manifest.start_folder)
+    return Order(launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
+
+
+def _require_current(
+    caller: Caller,
+    workspace: Workspace,
+    cell_ids: Sequence[str | None],
+    expected_revision: int | None,
+) -> None:
+    """The refusal's reply opens with the differences, so a second attempt is an informed one."""
+    workspace.require_open()
+    document, named = workspace.document, set(cell_ids)
+    unseen = {
+        event.data["cell"]: None
+        for event in workspace.journal.news(caller)
+        if event.type in ("cell.inserted", "cell.updated", "cell.deleted")
+        and event.data["cell"] in named
+    }
+    revision = document.header.revision
+    if unseen:
+        cause = f"{some(list(unseen))} changed since you last saw the notebook"
+    elif expected_revision not in (None, revision):
+        cause = f"The notebook is at revision {revision}, not {expected_revision}"
+    else:
+        return
+    present = [document.by_id[i] for i in unseen or cell_ids if i and i in document.by_id]
+    sources = [f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]]
+    raise Refusal(
+        "stale_revision",
+        f"{cause}, so nothing was done. Call again if you still mean it.{''.join(sources)}",
+    )

@@ -1,0 +1,108 @@
+"""Writes a snapshot of a notebook as .ipynb bytes. Runs in a worker thread.
+
+Cells that have not changed are copied from the previous file by their offsets, so the work done
+in Python follows the size of the change and no rendering has to be kept in memory.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, BinaryIO, NamedTuple
+
+from cellwright import limits
+from cellwright.notebook import ipynb
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.outputs import Output, stream
+from cellwright.store.outputs import OutputReader
+from cellwright.text import size
+
+# Outputs that came from a file go back into it whole.
+FROM_FILE_PREFIX = "file-"
+_STREAM_END_BYTES = limits.MB // 2
+_COPY_BYTES = 1 << 20
+
+
+class Placement(NamedTuple):
+    cell: Cell
+    start: int
+    end: int
+    fingerprint: ipynb.Fingerprint
+
+
+Layout = dict[str, Placement]
+
+
+class NotebookWriter:
+    def __init__(
+        self, target: BinaryIO, outputs: OutputReader, previous: BinaryIO | None, layout: Layout
+    ) -> None:
+        self._target = target
+        self._outputs = outputs
+        self._previous = previous
+        self._layout = layout if previous else {}
+        self._to_copy: range | None = None
+
+    def write(self, cells: Sequence[Cell], fields: dict[str, Any], changed_keys: set[str]) -> Layout:
+        layout: Layout = {}
+        offset = self._target.write(ipynb.OPENING)
+        for cell in cells:
+            separator = ipynb.SEPARATOR if layout else b""
+            offset += len(separator)
+            old = self._layout.get(cell.id)
+            if old and cell.outputs_key not in changed_keys and _same_in_file(old.cell, cell):
+                self._copy(separator, old)
+                length, fingerprint = old.end - old.start, old.fingerprint
+            else:
+                outputs = ipynb.for_file(self._outputs_for_file(cell))
+                rendered = ipynb.render_cell(cell, outputs)
+                self._finish_copy()
+                self._target.write(separator + rendered)
+                length, fingerprint = len(rendered), ipynb.fingerprint(cell, outputs)
+            layout[cell.id] = Placement(cell, offset, offset + length, fingerprint)
+            offset += length
+        self._finish_copy()
+        self._target.write(ipynb.render_closing(fields))
+        return layout
+
+    def _copy(self, separator: bytes, old: Placement) -> None:
+        if self._to_copy and self._to_copy.stop + len(separator) == old.start:
+            self._to_copy = range(self._to_copy.start, old.end)
+        else:
+            self._finish_copy()
+            self._target.write(separator)
+            self._to_copy = range(old.start, old.end)
+
+    def _finish_copy(self) -> None:
+        if self._to_copy and self._previous:
+            for start in self._to_copy[::_COPY_BYTES]:
+                length = min(_COPY_BYTES, self._to_copy.stop - start)
+                self._target.write(os.pread(self._previous.fileno(), length, start))
+        self._to_copy = None
+
+    def _outputs_for_file(self, cell: Cell) -> Iterator[Output]:
+        """A flood keeps only its two ends here, or nothing could open the notebook again."""
+        rows = self._outputs.rows(cell.outputs_key)
+        streams = [row for row in rows if row.is_stream and not row.key.startswith(FROM_FILE_PREFIX)]
+        ends = list(accumulate(row.bytes for row in streams))
+        left_out = {
+            row.position: row.bytes
+            for row, end in zip(streams, ends, strict=True)
+            if end - row.bytes >= _STREAM_END_BYTES and end <= ends[-1] - _STREAM_END_BYTES
+        }
+        first_left_out = min(left_out, default=None)
+        for row in rows:
+            if row.position == first_left_out:
+                yield stream(
+                    "stderr",
+                    f"\n[{size(sum(left_out.values()))} of text left out of this file; "
+                    f'read_notebook(cell="{cell.id}") has it]\n',
+                )
+            elif row.position not in left_out:
+                yield self._outputs.load(row.key, row.position)
+
+
+def _same_in_file(old: Cell, new: Cell) -> bool:
+    return old is new or all(
+        getattr(old, name) == getattr(new, name)
+        for name in ("kind", "source", "extra", "outputs_key", "execution_count")
+    )

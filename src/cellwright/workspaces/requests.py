@@ -1,0 +1,80 @@
+"""A repeated `request_id` gets the first answer, and the action happens once."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cellwright.errors import Refusal
+from cellwright.store.records import Request
+from cellwright.store.store import Store
+from cellwright.workspaces.caller import Caller
+
+# A call with no workspace yet may be a retry from a new connection, or another task that chose
+# the same id. Only a recent, identical call is taken for a retry.
+_RETRY_SECONDS = 600
+
+
+@dataclass
+class Attempt:
+    """Filled in by whoever performs the action. With no answer, the id can be used again."""
+
+    workspace: str | None = None
+    answer: str | None = None
+
+
+class Requests:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._under_way: dict[int, asyncio.Event] = {}
+
+    async def earlier(
+        self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
+    ) -> Request | None:
+        while True:
+            known = self._store.requests(caller.subject, str(caller.settings.root), request_id)
+            request = next((r for r in known if _is_repeated(r, workspace, fingerprint)), None)
+            if request is None:
+                return None
+            if request.fingerprint != fingerprint:
+                raise Refusal(
+                    "invalid_input",
+                    f"The request_id {request_id!r} was used for a different call. Use a new one.",
+                )
+            if request.answer is not None:
+                return request
+            if request.id not in self._under_way:
+                raise Refusal(
+                    "runtime_lost",
+                    f"The daemon stopped while it was handling {request_id!r}, so that call may "
+                    "have taken effect. Look with read_notebook, then use a new request_id.",
+                )
+            await self._under_way[request.id].wait()
+
+    @contextmanager
+    def attempt(
+        self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
+    ) -> Iterator[Attempt]:
+        """Recorded before the action, so that not even a crash lets it happen twice."""
+        with self._store.transaction(durable=False):
+            row = self._store.add_request(
+                caller.subject, str(caller.settings.root), request_id, workspace, fingerprint
+            )
+        self._under_way[row] = asyncio.Event()
+        attempt = Attempt()
+        try:
+            yield attempt
+            with self._store.transaction():
+                if attempt.answer is None:
+                    self._store.remove_request(row)
+                else:
+                    self._store.answer_request(row, attempt.workspace, attempt.answer)
+        finally:
+            self._under_way.pop(row).set()
+
+
+def _is_repeated(request: Request, workspace: str | None, fingerprint: str) -> bool:
+    if workspace is not None and request.workspace is not None:
+        return request.workspace == workspace
+    return request.fingerprint == fingerprint and time.time() - request.time < _RETRY_SECONDS

@@ -1,0 +1,150 @@
+"""One task's notebook, kernel and folder, and its passage through the six states."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.folder import Folder, remove_tree
+from cellwright.notebook.document import Document
+from cellwright.runtimes.seams import Machine, MachineRequest, Provider
+from cellwright.store.records import Manifest, Status
+from cellwright.store.store import Store
+from cellwright.text import timestamp
+from cellwright.workspaces.caller import SYSTEM, root_folder
+from cellwright.workspaces.inputs import Inputs
+from cellwright.workspaces.jobs import Jobs
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.kernel_queue import KernelQueue
+from cellwright.workspaces.notebook_file import NotebookFile
+from cellwright.workspaces.stored_notebook import StoredNotebook
+
+_RELEASE_SECONDS = 10
+
+
+def state_folder(home: Path, manifest: Manifest) -> Path:
+    return home / "workspaces" / f"{manifest.name}-{manifest.id[:6]}"
+
+
+def machine_request(home: Path, manifest: Manifest) -> MachineRequest:
+    root = root_folder(Path(manifest.root), home)
+    in_place = root if manifest.in_place else None
+    return MachineRequest(manifest.runtime, state_folder(home, manifest), in_place)
+
+
+def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
+    path = Path(notebook)
+    return (Folder(path.parent, str(path.parent)), path.name) if path.is_absolute() else (root, notebook)
+
+
+class Workspace:
+    def __init__(self, store: Store, home: Path, manifest: Manifest, machine: Machine) -> None:
+        self.manifest = manifest
+        self.machine = machine
+        self.state_folder = state_folder(home, manifest)
+        self._home = home
+        root = root_folder(Path(manifest.root), home)
+        self.journal = Journal(store, manifest)
+        self.notebook = StoredNotebook(self.journal)
+        self.file = NotebookFile(
+            self.journal, self.notebook, *notebook_place(root, manifest.notebook)
+        )
+        self.inputs = Inputs(self.journal, root, lambda: self.machine.files)
+        self.jobs = Jobs(self.journal)
+        self.queue = KernelQueue(
+            self.journal, self.notebook, self.jobs, lambda: self.machine, self.inputs
+        )
+        self._transition = asyncio.Lock()
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def document(self) -> Document:
+        return self.notebook.document
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs.active) or self._transition.locked()
+
+    def require_open(self) -> None:
+        if not self.manifest.status.is_open:
+            state = "is closed" if self.manifest.status is Status.COMPLETED else "has expired"
+            raise Refusal(
+                "invalid_input",
+                f'{self.name} {state}. open_workspace(workspace="{self.name}") resumes it.',
+            )
+
+    def require_files(self) -> None:
+        if self.manifest.status is not Status.COMPLETED:
+            self.require_open()
+
+    async def recover(self) -> None:
+        """Pick up where an earlier daemon stopped. No run is started again."""
+        idle = await self.queue.session.adopt()
+        runs = self.journal.store.unfinished_runs(self.manifest.id)
+        for run in runs:
+            run.error = "runtime_lost"
+            under_way = run.executions and run.executions[-1].ended is None
+            if under_way:
+                run.notes.append(f"The daemon stopped during {run.id}: its output is incomplete.")
+            else:
+                run.notes.append(f"The daemon stopped before {run.id} was done; it is not rerun.")
+            if under_way and idle and run.kind != "shell":
+                self.queue.follow_adopted(run, idle)
+            else:
+                self.jobs.finish(run, "interrupted")
+        if self.manifest.status is Status.WAITING_HUMAN and not self.jobs.asking:
+            self.manifest.status = Status.RUNNING
+        if idle or runs:
+            broken = [run.id for run in runs]
+            self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
+        await self.file.take_in_changes()
+
+    async def reopen(self, actor: str, provider: Provider) -> bool:
+        """Returns whether the folder is a new one, which needs its inputs again."""
+        async with self._transition:
+            if self.manifest.status.is_open:
+                return False
+            had_expired = self.manifest.status is not Status.COMPLETED
+            self.machine = await provider.acquire(machine_request(self._home, self.manifest))
+            self.manifest.machine = self.machine.handle
+            self.manifest.expires = time.time() + self.manifest.ttl
+            self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
+            return had_expired
+
+    async def close(self, actor: str) -> None:
+        async with self._transition:
+            if self.manifest.status.is_open:
+                self.journal.extend_life()
+                self.journal.set_status(Status.COMPLETED, actor, "workspace.closed")
+                await self._let_go(actor, "The workspace was closed")
+
+    async def expire(self) -> None:
+        async with self._transition:
+            if self.manifest.expires > time.time():
+                return
+            self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
+            await self._let_go(SYSTEM, "The workspace expired")
+            await asyncio.to_thread(remove_tree, self.state_folder)
+            store = self.journal.store
+            with store.transaction():
+                store.outputs.keep_only(self.manifest.id, {c.outputs_key for c in self.document})
+                store.remove_requests_of(self.manifest.id)
+                at = timestamp(self.manifest.expires)
+                self.journal.set_status(Status.EXPIRED, SYSTEM, "workspace.expired", at=at)
+
+    async def _let_go(self, actor: str, reason: str) -> None:
+        for job in self.jobs.active.values():
+            job.ask_to_stop(reason)
+        await self.queue.stop_everything(actor, reason)
+        await self.jobs.drain()
+        await self.save()
+        release = asyncio.create_task(self.machine.release())
+        if not (await asyncio.wait([release], timeout=_RELEASE_SECONDS))[0]:
+            self.journal.record(SYSTEM, "machine.release_unconfirmed")
+
+    async def save(self) -> None:
+        self.queue.listener.flush()
+        await self.file.save()
