@@ -68,7 +68,8 @@ def _place(filename: str) -> str | None:
 
 
 def _explain(error: BaseException) -> dict[str, Any]:
-    frames, hidden, hints = [], 0, []
+    frames: list[list[Any]] = []
+    hidden, hints = 0, []
     for frame, line in traceback.walk_tb(error.__traceback__):
         place = _place(frame.f_code.co_filename)
         if place is None:

@@ -172,7 +172,8 @@ def _read_cell(cell: object, number: int) -> FileCell:
     if not isinstance(source, str):
         raise _Broken(f"the source of cell {number} is not text. Mend that cell")
     check_source_size(source)
-    outputs, count = [], None
+    outputs: Any = []
+    count = None
     if kind == "code":
         outputs, count = cell.pop("outputs", None) or [], cell.pop("execution_count", None)
         if not isinstance(outputs, list) or not all(isinstance(item, dict) for item in outputs):

@@ -20,7 +20,9 @@ _WRITES = re.compile(_WRITER + r"""|\.dump\(|\bopen\(.{0,200}?["'][wax][bt+]*["'
 _PLOTS = re.compile(r"\b(?:plt|sns|px|go|alt)\.\w+\(|\.(?:plot|hist|boxplot|imshow)[.(]")
 _READS = re.compile(r"\b(?:read|scan|load)_\w+\(|\.(?:load|loadtxt|genfromtxt)\(|\bopen\(")
 _ANALYSES = re.compile(r"\.(?:fit|predict|score|describe|corr|polyfit|value_counts)\(")
-_DEFINES = re.compile(r"^[ \t]*(?:(?:def|class|import|from) |[\w.\[\]\"', ]{1,200}[-+*/]?=[^=])", re.M)
+_DEFINES = re.compile(
+    r"^[ \t]*(?:(?:def|class|import|from) |[\w.\[\]\"', ]{1,200}[-+*/]?=[^=])", re.M
+)
 _REACHES_OUT = re.compile(
     r"^[ \t]*(?:!|%%?(?:bash|sh|script|system|sx)\b)"
     r"|\b(?:subprocess|socket|requests|urllib|httpx|ctypes|rmtree)\b"

@@ -1,7 +1,7 @@
 """The Files seam over a folder on this machine."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable
 
 from cellwright.folder import Entry, Folder
 
@@ -21,7 +21,7 @@ class FolderFiles:
     async def entries(self, path: str) -> list[Entry]:
         return await asyncio.to_thread(self._folder.entries, path)
 
-    async def read(self, path: str) -> AsyncIterator[bytes]:
+    async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         with self._folder.open(path) as file:
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
                 yield chunk

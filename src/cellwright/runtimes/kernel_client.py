@@ -109,7 +109,8 @@ class KernelClient:
 
     async def _request(self, message_type: str, content: dict[str, Any]) -> Message:
         message_id = uuid.uuid4().hex
-        reply = self._replies[message_id] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Message] = asyncio.Future()
+        self._replies[message_id] = reply
         try:
             await self.send("shell", message_type, content, message_id)
             await self._while_alive(reply)

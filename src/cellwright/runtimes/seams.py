@@ -1,6 +1,6 @@
 """What a runtime has to offer. Nothing above this package knows which one it has."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -73,7 +73,7 @@ class Files(Protocol):
 
     async def entries(self, path: str) -> list[Entry]: ...
 
-    def read(self, path: str) -> AsyncIterator[bytes]: ...
+    def read(self, path: str) -> AsyncGenerator[bytes, None]: ...
 
     async def write(
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None

@@ -24,7 +24,9 @@ class EventStore:
         return int(self._sql.execute(query, (workspace,)).fetchone()[0])
 
     def by_others(self, workspace: str, after: int, actor: str) -> list[Event]:
-        return list(self._select("workspace = ? AND id > ? AND actor != ?", workspace, after, actor))
+        return list(
+            self._select("workspace = ? AND id > ? AND actor != ?", workspace, after, actor)
+        )
 
     def last(self, workspace: str | None, event_type: str | None, most: int) -> Iterator[Event]:
         """`event_type` is a whole type or the part before its dot. A `most` of -1 means all."""

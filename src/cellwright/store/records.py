@@ -42,6 +42,8 @@ class Manifest:
     machine: dict[str, Any] | None = None
     kernel: dict[str, Any] | None = None
     kernels_started: int = 0
+    # Over the Python version and installed packages, when the kernel started.
+    environment_hash: str | None = None
     # The store holds changes that the .ipynb lacks.
     unsaved: bool = False
 

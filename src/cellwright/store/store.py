@@ -112,8 +112,11 @@ class Store:
     def remove_request(self, row: int) -> None:
         self._sql.execute("DELETE FROM requests WHERE id = ?", (row,))
 
-    def remove_requests_of(self, workspace: str) -> None:
-        self._sql.execute("DELETE FROM requests WHERE workspace = ?", (workspace,))
+    def remove_requests_of(self, manifest: Manifest) -> None:
+        self._sql.execute(
+            "DELETE FROM requests WHERE subject = ? AND root = ? AND workspace = ?",
+            (manifest.subject, manifest.root, manifest.name),
+        )
 
     def _bodies(self, source: str, *values: object) -> list[dict[str, Any]]:
         rows = self._sql.execute(f"SELECT body FROM {source}", values)

@@ -5,7 +5,6 @@ import logging
 import posixpath
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +54,6 @@ class Core:
         self._open: dict[str, Workspace] = {}
         self._creating = asyncio.Lock()
         self._deadlines_changed = asyncio.Event()
-        self.on_upkeep: Callable[[], None] = lambda: None
 
     async def start(self) -> None:
         self.store.outputs.remove_unused_blobs()
@@ -114,7 +112,7 @@ class Core:
         if len(still_open) > 1:
             raise Refusal(
                 "invalid_input",
-                f"This connection uses several workspaces: {some([m.name for m in still_open], 20)}."
+                f"This connection uses several workspaces: {some([m.name for m in still_open])}."
                 " Pass the one that you mean as `workspace`.",
             )
         return next(iter(still_open or used[-1:]), None)
@@ -135,6 +133,14 @@ class Core:
                 f"This connection has no workspace yet. Call open_workspace or run_code{others}.",
             )
         return await self.enter(caller, manifest)
+
+    async def look_at(self, caller: Caller, name: str) -> Workspace:
+        """Without making it the workspace that this connection's later calls imply."""
+        manifest = self.identify(caller, name)
+        assert manifest
+        workspace = await self.load(manifest)
+        await workspace.file.take_in_changes()
+        return workspace
 
     async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
         workspace = await self.load(manifest)
@@ -258,7 +264,6 @@ class Core:
             for manifest in list(self.manifests.values()):
                 if manifest.status is not Status.EXPIRED and manifest.expires <= time.time():
                     await self._expire(manifest)
-            self.on_upkeep()
             deadlines = [m.expires for m in self.manifests.values() if m.expires > time.time()]
             sleep = min([_LONGEST_EXPIRY_SLEEP, *(at - time.time() for at in deadlines)])
             with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""The guest's account of an exception. It comes from the kernel, so it is checked like any input."""
+"""The guest's account of an exception. It comes from the kernel, so it is validated."""
 
 from pydantic import BaseModel, ValidationError
 

@@ -47,9 +47,10 @@ class Journal:
         return [event for event in events if event.id > joined or not _is_agents_work(event)]
 
     def take_news(self, caller: Caller) -> list[Event]:
-        events = self.news(caller)
+        events, is_newcomer = self.news(caller), self.id in caller.joined
         latest = self.store.events.latest_id(self.id)
-        if events or caller.joined.pop(self.id, None):
+        caller.joined.pop(self.id, None)
+        if events or is_newcomer:
             self._set_told(caller, latest)
         caller.told[self.id] = latest
         return events

@@ -294,10 +294,12 @@ class KernelQueue:
         if self.current:
             raise Refusal(
                 "runtime_unavailable",
-                f"The kernel is busy with {self.current.run.id}. Call wait_for_run, then ask again.",
+                f"The kernel is busy with {self.current.run.id}. Call wait_for_run first.",
             )
         if client is None:
-            raise Refusal("not_found", "No kernel is running, so there are no variables. Run cells.")
+            raise Refusal(
+                "not_found", "No kernel is running, so there are no variables. Run cells."
+            )
         try:
             async with self._turn, asyncio.timeout(_GUEST_SECONDS):
                 return self.listener.cleaned(await client.ask(module, function, argument))

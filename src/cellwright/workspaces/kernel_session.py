@@ -1,6 +1,8 @@
 """The life of a workspace's kernel: start, adoption, death and end."""
 
 import asyncio
+import hashlib
+import json
 from collections.abc import Callable
 
 from cellwright.errors import Refusal
@@ -52,6 +54,10 @@ class KernelSession:
             try:
                 async with asyncio.timeout(_START_SECONDS):
                     await client.get_ready(launch.start_folder)
+                    environment = await client.ask("describe", "environment")
+                self._manifest.environment_hash = hashlib.sha256(
+                    json.dumps(environment).encode()
+                ).hexdigest()
                 self._manifest.kernel = kernel.handle
                 self._manifest.kernels_started += 1
                 self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")

@@ -64,11 +64,10 @@ async def open_workspace(
     return workspace, run
 
 
-async def import_input(caller: Caller, workspace: Workspace, source: str, path: str | None) -> Run:
+async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
     workspace.require_open()
-    plan = await plan_inputs(caller, [source], path)
     if not plan.transfers:
-        raise Refusal("not_found", f"{source} holds no visible files. Name a file itself.")
+        raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
     await workspace.inputs.check(plan)
     return _start_import(caller, workspace, plan)
 
@@ -247,7 +246,9 @@ def _require_current(
     else:
         return
     present = [document.by_id[i] for i in unseen or cell_ids if i and i in document.by_id]
-    sources = [f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]]
+    sources = [
+        f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]
+    ]
     raise Refusal(
         "stale_revision",
         f"{cause}, so nothing was done. Call again if you still mean it.{''.join(sources)}",

@@ -42,7 +42,9 @@ class NotebookWriter:
         self._layout = layout if previous else {}
         self._to_copy: range | None = None
 
-    def write(self, cells: Sequence[Cell], fields: dict[str, Any], changed_keys: set[str]) -> Layout:
+    def write(
+        self, cells: Sequence[Cell], fields: dict[str, Any], changed_keys: set[str]
+    ) -> Layout:
         layout: Layout = {}
         offset = self._target.write(ipynb.OPENING)
         for cell in cells:
@@ -82,7 +84,9 @@ class NotebookWriter:
     def _outputs_for_file(self, cell: Cell) -> Iterator[Output]:
         """A flood keeps only its two ends here, or nothing could open the notebook again."""
         rows = self._outputs.rows(cell.outputs_key)
-        streams = [row for row in rows if row.is_stream and not row.key.startswith(FROM_FILE_PREFIX)]
+        streams = [
+            row for row in rows if row.is_stream and not row.key.startswith(FROM_FILE_PREFIX)
+        ]
         ends = list(accumulate(row.bytes for row in streams))
         left_out = {
             row.position: row.bytes

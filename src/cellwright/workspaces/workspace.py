@@ -34,7 +34,11 @@ def machine_request(home: Path, manifest: Manifest) -> MachineRequest:
 
 def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
     path = Path(notebook)
-    return (Folder(path.parent, str(path.parent)), path.name) if path.is_absolute() else (root, notebook)
+    return (
+        (Folder(path.parent, str(path.parent)), path.name)
+        if path.is_absolute()
+        else (root, notebook)
+    )
 
 
 class Workspace:
@@ -131,7 +135,7 @@ class Workspace:
             store = self.journal.store
             with store.transaction():
                 store.outputs.keep_only(self.manifest.id, {c.outputs_key for c in self.document})
-                store.remove_requests_of(self.manifest.id)
+                store.remove_requests_of(self.manifest)
                 at = timestamp(self.manifest.expires)
                 self.journal.set_status(Status.EXPIRED, SYSTEM, "workspace.expired", at=at)
 

@@ -90,6 +90,7 @@ CREATE TABLE readers (
     PRIMARY KEY (connection, workspace)
 );
 
+-- `workspace` is a name here, as a request can come before its workspace exists.
 CREATE TABLE requests (
     id INTEGER PRIMARY KEY,
     subject TEXT NOT NULL,

@@ -1,0 +1,79 @@
+"""`cellwright demo`: plays an agent through a real MCP client."""
+
+import asyncio
+import os
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from mcp import Client, StdioServerParameters
+from mcp.types import TextContent
+
+from cellwright.cli import demo_job
+from cellwright.cli.setup import launch_command
+from cellwright.errors import Refusal
+from cellwright.settings import resolve
+
+
+def demo(options: Namespace, values: dict[str, str]) -> int:
+    root = resolve(values).root
+    if "root" not in values:
+        root /= "cellwright-demo"
+        root.mkdir(exist_ok=True)
+    if options.data:
+        name, content = Path(options.data).name, Path(options.data).read_bytes()
+    else:
+        name, content = "sample_sales.csv", demo_job.sample_sales().encode()
+    if not (root / name).exists():
+        (root / name).write_bytes(content)
+    elif (root / name).read_bytes() != content:
+        raise Refusal("denied", f"{root / name} holds other data. Move it, or use another --root.")
+    return asyncio.run(_play(launch_command({**values, "root": str(root)}), root, name))
+
+
+async def _play(command: list[str], root: Path, data: str) -> int:
+    print(f'The request: "Load {data}, forecast next month and plot it."')
+    server = StdioServerParameters(command=command[0], args=command[1:], env=dict(os.environ))
+    async with Client(server) as client:
+        cells = {
+            "load": demo_job.load_cell(data),
+            "forecast": demo_job.FORECAST_CELL,
+            "plot": demo_job.PLOT_CELL,
+        }
+        for cell, code in cells.items():
+            outcome = await _call(client, "run_code", cell=cell, code=code)
+            if outcome["status"] != "ok":
+                await _call(client, "close_workspace")
+                print("\nThe demo stopped there. `cellwright doctor` checks this machine.")
+                return 1
+        title = {
+            "op": "insert",
+            "kind": "markdown",
+            "source": demo_job.TITLE_CELL,
+            "before": "load",
+        }
+        await _call(client, "edit_cells", edits=[title])
+        await _call(client, "close_workspace")
+    print(f"\nNotebook: {root / 'notebooks' / outcome['workspace']}.ipynb")
+    print(f"Chart:    {outcome['images'][0]}")
+    return 0
+
+
+async def _call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
+    last_message: str | None = None
+
+    async def show_progress(progress: float, total: float | None, message: str | None) -> None:
+        nonlocal last_message
+        if message != last_message:
+            print(f"  … {message}", flush=True)
+        last_message = message
+
+    print(f"\n→ {tool}", flush=True)
+    if code := arguments.get("code"):
+        print(textwrap.indent(code, "  │ ", lambda line: True), flush=True)
+    result = await client.call_tool(tool, arguments, progress_callback=show_progress)
+    for block in result.content:
+        print(textwrap.indent(block.text if isinstance(block, TextContent) else "(image)", "  "))
+    outcome: dict[str, Any] = (result.meta or {})["cellwright"]
+    return await _call(client, "wait_for_run") if outcome["status"] == "running" else outcome

@@ -1,0 +1,107 @@
+"""`cellwright doctor`: tries each thing that the main job needs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import closing
+from typing import Literal
+
+from cellwright import __version__
+from cellwright.daemon.link import connect
+from cellwright.errors import Refusal
+from cellwright.runtimes.hardware import host_hardware
+from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.registry import Providers
+from cellwright.settings import Settings, resolve
+from cellwright.text import size
+
+Finding = tuple[Literal["ok", "note", "problem"], str]
+_LOW_DISK_BYTES = 1_000_000_000
+_PROBE = "import sys, ipykernel; print(sys.version.split()[0], 'ipykernel', ipykernel.__version__)"
+
+
+def _platform(settings: Settings) -> Finding:
+    running = f"Cellwright {__version__}, Python {sys.version.split()[0]}, {sys.platform}"
+    if sys.platform == "linux":
+        return "ok", running
+    return "note", f"{running}. Only Linux is tested."
+
+
+def _root(settings: Settings) -> Finding:
+    if os.access(settings.root, os.W_OK):
+        return "ok", str(settings.root)
+    return "problem", f"{settings.root} is read-only, so no notebook can be saved. Use --root."
+
+
+def _daemon(settings: Settings) -> Finding:
+    with closing(connect(settings, "control", "doctor")):
+        return "ok", f"answers, with the policy {settings.policy} and its store in {settings.home}"
+
+
+def _disk(settings: Settings) -> Finding:
+    free = shutil.disk_usage(settings.home).free
+    if free < _LOW_DISK_BYTES:
+        return "problem", f"only {size(free)} free at {settings.home}. Free some, or use --home."
+    return "ok", f"{size(free)} free"
+
+
+def _runtime(settings: Settings) -> Finding:
+    Providers(settings.home).get(settings.runtime)
+    return "ok", settings.runtime
+
+
+def _kernel(settings: Settings) -> Finding:
+    base = BaseEnvironment(settings.home)
+    if settings.python is None and not base.is_built:
+        return "note", "the base environment is built on first use, from your package index"
+    python = settings.python or base.python
+    probe = subprocess.run(
+        [python, "-I", "-c", _PROBE], capture_output=True, text=True, check=False
+    )
+    if probe.returncode == 0:
+        return "ok", f"{python}: {probe.stdout.strip()}"
+    mend = (
+        f"Run `{python} -m pip install ipykernel`" if settings.python else f"Remove {base.folder}"
+    )
+    return "problem", f"{python} cannot import ipykernel. {mend}."
+
+
+def _gpu(settings: Settings) -> Finding:
+    gpus = host_hardware(settings.root)["gpus"]
+    return ("ok", "; ".join(gpus)) if gpus else ("note", "none found by nvidia-smi")
+
+
+def _isolation(settings: Settings) -> Finding:
+    return "note", "none: code runs with your rights. For untrusted work, use a container or VM."
+
+
+_CHECKS: dict[str, Callable[[Settings], Finding]] = {
+    "platform": _platform,
+    "root": _root,
+    "daemon": _daemon,
+    "disk": _disk,
+    "runtime": _runtime,
+    "kernel": _kernel,
+    "gpu": _gpu,
+    "sandbox": _isolation,
+}
+
+
+def doctor(options: Namespace, values: dict[str, str]) -> int:
+    settings = resolve(values)
+    findings = []
+    for name, check in _CHECKS.items():
+        try:
+            level, message = check(settings)
+        except (Refusal, OSError) as failure:
+            level, message = "problem", str(failure)
+        findings.append({"check": name, "level": level, "message": message})
+        if not options.json:
+            print(f"{level:8}{name:10}{message}", flush=True)
+    if options.json:
+        print(json.dumps(findings, indent=2))
+    return int(any(finding["level"] == "problem" for finding in findings))

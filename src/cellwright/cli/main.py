@@ -1,0 +1,86 @@
+"""Parses the command line. A client launches this for every session, so it imports little."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from cellwright import __version__, settings
+from cellwright.errors import Refusal
+
+CLIENTS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini-cli", "vs-code")
+
+
+def _client_name(text: str) -> str:
+    """`Claude Code`, `vscode` and `gemini` all name a client."""
+    letters = "".join(filter(str.isalpha, text.lower()))
+    matches = [name for name in CLIENTS if name.replace("-", "").startswith(letters)]
+    return matches[0] if len(matches) == 1 else text
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    group = shared.add_argument_group("settings (also CELLWRIGHT_<NAME>, or config.toml)")
+    for name, description in settings.DESCRIPTIONS.items():
+        # Without a default, so that a flag counts both before and after the command.
+        group.add_argument(
+            f"--{name}", dest=name, metavar="VALUE", default=argparse.SUPPRESS, help=description
+        )
+    parser = argparse.ArgumentParser(
+        prog="cellwright",
+        description="An MCP server that gives an AI agent a durable notebook to work in.",
+        parents=[shared],
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"cellwright {__version__}")
+    parser.set_defaults(handler="mcp.relay_stdio")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=summary, description=summary, parents=[shared], allow_abbrev=False
+        )
+        added.set_defaults(handler=handler)
+        return added
+
+    command("mcp", "mcp.relay_stdio", "serve MCP over stdio (the default)")
+    demo = command("demo", "demo.demo", "play an agent: load sales, forecast and plot")
+    demo.add_argument("--data", metavar="CSV", help="dates first, amounts last (default: a sample)")
+    run = command("run", "controls.run", "run a notebook from top to bottom")
+    run.add_argument("notebook")
+    run.add_argument("--input", action="append", default=[], metavar="PATH", help="copy this in")
+    run.add_argument("--output", metavar="FILE", help="write the result here, not to the notebook")
+    run.add_argument("--in-place", action="store_true", help="work in the root itself")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="limit for each cell")
+    listing = command("list", "controls.list_workspaces", "list workspaces")
+    log = command("log", "controls.log", "show the event log")
+    log.add_argument("workspace", nargs="?")
+    log.add_argument("--type", help="such as cell, run or kernel.died")
+    log.add_argument("--last", type=int, default=-1, metavar="N", help="only the latest events")
+    close = command("close", "controls.close", "stop a workspace's kernel")
+    close.add_argument("workspace")
+    setup = command("setup", "setup.setup", "print the configuration for an MCP client")
+    setup.add_argument("client", type=_client_name, choices=CLIENTS)
+    doctor = command("doctor", "doctor.doctor", "say what works here, and how to mend the rest")
+    command("shutdown", "controls.shutdown", "close every workspace and stop the daemon")
+    for lister in (listing, log, doctor):
+        lister.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    module, function = options.handler.split(".")
+    handler = getattr(importlib.import_module(f"cellwright.cli.{module}"), function)
+    try:
+        sys.exit(handler(options, settings.given_values(vars(options))))
+    except Refusal as refusal:
+        print(f"cellwright: {refusal.message}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        sys.exit(141)
+    except OSError as error:
+        print(f"cellwright: {error}. Mend that, or see `cellwright doctor`.", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

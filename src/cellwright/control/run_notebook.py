@@ -1,0 +1,110 @@
+"""`cellwright run`: a notebook from top to bottom, in a new kernel that is then released."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from cellwright.control.exchange import Exchange
+from cellwright.errors import Refusal
+from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.store.records import Run
+from cellwright.text import duration
+from cellwright.workspaces import file_actions
+from cellwright.workspaces import notebook_actions as actions
+from cellwright.workspaces.core import Wanted, start_folder_of
+from cellwright.workspaces.notebook_file import read_notebook_file
+from cellwright.workspaces.workspace import Workspace, notebook_place
+
+_REPORT_SECONDS = 1.1
+
+
+async def run_notebook(
+    exchange: Exchange,
+    notebook: str,
+    inputs: list[str],
+    output: str | None,
+    in_place: bool,
+    timeout: float | None,
+) -> None:
+    core, caller = exchange.core, exchange.caller
+    source = target = actions.locate_notebook(caller, notebook)
+    reading = await asyncio.to_thread(read_notebook_file, caller.root, source)
+    if output:
+        inside = Path(output).is_relative_to(caller.settings.root)
+        target = caller.root.locate(output) if inside else output
+    start_folder = start_folder_of(source, reading)
+    wanted = Wanted(None, target, caller.settings.runtime, in_place, start_folder=start_folder)
+    if (earlier := core.existing(caller, wanted)) and earlier.status.is_open:
+        raise Refusal(
+            "denied",
+            f"{target} is open in the workspace {earlier.name}, whose variables would be lost. "
+            f"Run `cellwright close {earlier.name}`, or write the result elsewhere with --output.",
+        )
+    core.providers.get(caller.settings.runtime)
+    await actions.plan_inputs(caller, inputs)
+    if target != source:
+        await asyncio.to_thread(_copy, exchange, source, target)
+
+    workspace, run = await actions.open_workspace(core, caller, wanted, inputs)
+    hang_up = asyncio.create_task(exchange.hung_up())
+    try:
+        if run is None or await _follow(exchange, workspace, run, hang_up):
+            run = await actions.run_cells(
+                caller, workspace, None, timeout=timeout, allow_input=False
+            )
+            if run:
+                await _follow(exchange, workspace, run, hang_up)
+    finally:
+        hang_up.cancel()
+        await core.close(caller, workspace)
+    status = "interrupted" if run and not run.finished else run.status if run else "ok"
+    files = (
+        [] if in_place else [e.path async for e in file_actions.walk(workspace.machine.files, ".")]
+    )
+    result = {
+        "status": status if not workspace.file.problem else "error",
+        "report": workspace.file.problem or (_last_cell(workspace, run) if status != "ok" else ""),
+        "notebook": os.path.join(caller.settings.root, target),
+        "folder": workspace.machine.location,
+        "files": [path for path in files if path not in workspace.inputs.by_path],
+    }
+    await exchange.send(item=result)
+
+
+def _copy(exchange: Exchange, source: str, target: str) -> None:
+    root = exchange.caller.root
+    folder, path = notebook_place(root, target)
+    with root.open(source) as original, folder.replacing(path) as copy:
+        shutil.copyfileobj(original, copy)
+
+
+async def _follow(
+    exchange: Exchange, workspace: Workspace, run: Run, hang_up: asyncio.Task[None]
+) -> bool:
+    async def progress(activity: str) -> None:
+        await exchange.send(progress=activity)
+
+    notes = cells = 0
+    while not hang_up.done():
+        await workspace.jobs.wait(run, _REPORT_SECONDS, progress)
+        finished = run.finished
+        lines = run.notes[notes:]
+        notes += len(lines)
+        for execution in run.executions[cells:]:
+            if execution.ended:
+                cells += 1
+                took = duration(execution.ended - execution.started)
+                lines.append(f"[{cells}/{run.planned}] {execution.label} {execution.status} {took}")
+        for line in lines:
+            await exchange.send(line=line)
+        if finished:
+            break
+    return run.status == "ok"
+
+
+def _last_cell(workspace: Workspace, run: Run | None) -> str:
+    if run is None or not run.finished:
+        return ""
+    only_the_last = Bookmark(len(run.notes), max(len(run.executions) - 1, 0))
+    return RunReport(workspace, run, only_the_last).reply().text

@@ -1,0 +1,105 @@
+"""A client's connection to the daemon, which it starts if need be. Standard library only.
+
+Both sides send lines of JSON. The client's first line says who it is, the daemon's says whether
+it is welcome, and what follows is MCP or a command.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from cellwright import __version__
+from cellwright.errors import Refusal
+from cellwright.runtimes.sockets import socket_folder
+from cellwright.settings import Settings
+
+READY = b"ready\n"
+_ATTEMPTS = 4
+_LOG_BYTES = 5_000_000
+
+
+def socket_path(home: Path) -> Path:
+    return socket_folder(home) / "daemon"
+
+
+@dataclass(frozen=True)
+class Link:
+    connection: socket.socket
+    lines: BinaryIO
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.connection.sendall(json.dumps(message).encode() + b"\n")
+
+    def close(self) -> None:
+        self.lines.close()
+        self.connection.close()
+
+
+def connect(settings: Settings, kind: Literal["mcp", "control"], connection_id: str) -> Link:
+    hello = {
+        "kind": kind,
+        "connection": connection_id,
+        "version": __version__,
+        "settings": settings.to_json(),
+    }
+    for _ in range(_ATTEMPTS):
+        connection = dial(settings.home) or _start_daemon(settings)
+        if connection is None:
+            continue
+        link = Link(connection, connection.makefile("rb"))
+        try:
+            link.send(hello)
+            welcome = json.loads(link.lines.readline())
+        except (OSError, ValueError):
+            # It was on its way out, or is making way for our newer version.
+            link.close()
+            continue
+        if "error" not in welcome:
+            return link
+        link.close()
+        raise Refusal(welcome["error"], welcome["message"])
+    raise Refusal(
+        "runtime_unavailable",
+        f"The daemon does not answer. {settings.home / 'daemon.log'} may say why.",
+    )
+
+
+def dial(home: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(os.fspath(socket_path(home)))
+    except (FileNotFoundError, ConnectionRefusedError, ConnectionResetError):
+        connection.close()
+        return None
+    return connection
+
+
+def _start_daemon(settings: Settings) -> socket.socket | None:
+    home, log_path = settings.home, settings.home / "daemon.log"
+    with open(home / "start.lock", "w") as lock:
+        # Of several clients that start together, one starts the daemon and the rest find it.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if connection := dial(home):
+            return connection
+        if log_path.exists() and log_path.stat().st_size > _LOG_BYTES:
+            log_path.replace(home / "daemon.log.1")
+        with open(log_path, "ab") as log:
+            started = subprocess.run(
+                [sys.executable, "-P", "-m", "cellwright.service", home, str(settings.idle_exit)],
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+                check=False,
+            )
+    if not started.stdout.endswith(READY):
+        cause = started.stdout.decode(errors="replace").strip() or f"See {log_path}."
+        raise Refusal("runtime_unavailable", f"The daemon could not start. {cause}")
+    return dial(home)

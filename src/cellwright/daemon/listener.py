@@ -1,0 +1,116 @@
+"""The daemon's socket, and when the daemon ends."""
+
+import asyncio
+import fcntl
+import json
+import logging
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from cellwright import __version__, limits
+from cellwright.daemon.link import socket_path
+from cellwright.errors import Refusal
+from cellwright.settings import Settings
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
+
+_log = logging.getLogger(__name__)
+_LOCK_SECONDS = 30
+
+FrontEnd = Callable[["Daemon", Caller, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+
+
+def take_lock(home: Path) -> None:
+    """Held until the process ends. It waits a while, as an earlier daemon may be leaving."""
+    home.chmod(0o700)
+    lock = os.open(home / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
+
+    def give_up(*_: object) -> None:
+        holder = os.pread(lock, 20, 0).decode().strip()
+        raise Refusal(
+            "runtime_unavailable",
+            f"Process {holder} holds {home} but does not answer. End it; its kernels survive.",
+        )
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_LOCK_SECONDS)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    signal.alarm(0)
+    os.ftruncate(lock, 0)
+    os.write(lock, b"%d\n" % os.getpid())
+
+
+def send(writer: asyncio.StreamWriter, message: Mapping[str, Any]) -> None:
+    writer.write(json.dumps(message).encode() + b"\n")
+
+
+class Daemon:
+    def __init__(self, core: Core, idle_exit: float, front_ends: Mapping[str, FrontEnd]) -> None:
+        self.core = core
+        self._idle_exit = idle_exit
+        self._front_ends = front_ends
+        self._clients = 0
+        self._last_departure = time.monotonic()
+        self._stopping = asyncio.Event()
+
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        """Kernels are left running on the way out, for the next daemon to adopt."""
+        await self.core.start()
+        path = socket_path(self.core.home)
+        self._server = await asyncio.start_unix_server(
+            self._serve, path, limit=limits.REQUEST_BYTES + 1
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stop)
+        self._leave_if_idle()
+        on_ready()
+        await self._stopping.wait()
+        path.unlink(missing_ok=True)
+        await self.core.save_all()
+
+    def stop(self) -> None:
+        self._server.close()
+        self._stopping.set()
+
+    def _leave_if_idle(self) -> None:
+        if self._clients or self.core.has_kernels:
+            self._last_departure = time.monotonic()
+        left = self._last_departure + self._idle_exit - time.monotonic()
+        if left <= 0:
+            self.stop()
+        else:
+            asyncio.get_running_loop().call_later(left, self._leave_if_idle)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._clients += 1
+        try:
+            greeting = await reader.readline()
+            if not greeting or self._stopping.is_set():
+                return
+            hello = json.loads(greeting)
+            is_newer = Version(hello["version"]) > Version(__version__)
+            if is_newer and self._clients == 1 and not self.core.is_busy:
+                self.stop()
+                return
+            settings = Settings.from_json(hello["settings"])
+            caller = self.core.connect(hello["connection"], settings, hello["kind"] == "control")
+            send(writer, {"version": __version__})
+            await self._front_ends[hello["kind"]](self, caller, reader, writer)
+        except* Refusal as refusals:
+            refusal = refusals.exceptions[0]
+            assert isinstance(refusal, Refusal)
+            send(writer, {"error": refusal.code, "message": refusal.message})
+        except* ConnectionError:
+            _log.debug("A client went away")
+        except* Exception:
+            _log.exception("A connection failed")
+        finally:
+            self._clients -= 1
+            self._last_departure = time.monotonic()
+            writer.close()

@@ -1,0 +1,157 @@
+"""Passes MCP between a client's stdio and the daemon. Standard library only.
+
+If the daemon dies, calls in flight are answered with what happened, and the next message starts
+a new daemon. Only the handshake is ever sent twice.
+"""
+
+import json
+import re
+import sys
+import threading
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from cellwright import limits
+from cellwright.daemon.link import Link, connect
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.settings import Settings
+from cellwright.text import size
+
+_INTERNAL_ERROR = -32603
+_REPLAY_ID = "cellwright-handshake"
+_ID = rb'"id"\s*:\s*(-?\d+|"[^"\\]*")'
+# Clients put the id either before the parameters or after them.
+_ID_AT_START = re.compile(rb"\s*\{[^{]*?" + _ID)
+_ID_AT_END = re.compile(_ID + rb"[^{}]*\}\s*$")
+_LOST = (
+    "Cellwright's daemon stopped during this call. Everything acknowledged before it is safe, "
+    "and the call is not repeated. Call wait_for_run or read_notebook to see how far it got."
+)
+
+RequestId = str | int
+
+
+class Relay:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # Stays the same across daemons, so that this client keeps its workspace.
+        self._id = uuid.uuid4().hex
+        self._handshake: dict[str, Any] | None = None
+        self._link: Link | None = None
+        self._pending: dict[RequestId, str] = {}
+        self._state_lock = threading.Lock()
+        self._output_lock = threading.Lock()
+        self._pump: threading.Thread | None = None
+
+    def run(self) -> None:
+        self._connect()
+        while line := sys.stdin.buffer.readline(limits.REQUEST_BYTES + 1):
+            if len(line) > limits.REQUEST_BYTES:
+                self._refuse_oversize(line)
+            elif line.strip():
+                self._forward(line if line.endswith(b"\n") else line + b"\n")
+
+    def _connect(self) -> Link:
+        if self._pump:
+            self._pump.join()
+        link = connect(self._settings, "mcp", self._id)
+        if self._handshake:
+            link.send({**self._handshake, "id": _REPLAY_ID})
+            link.lines.readline()
+            link.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        self._link = link
+        self._pump = threading.Thread(target=self._pass_replies, args=(link,), daemon=True)
+        self._pump.start()
+        return link
+
+    def _forward(self, line: bytes) -> None:
+        message = _parsed(line)
+        method = message.get("method")
+        request_id = _id_of(message) if method else None
+        if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
+            with self._state_lock, suppress(TypeError):
+                self._pending.pop(message["params"].get("requestId"), None)
+        try:
+            # A second try is no replay: the first found the daemon gone, and delivered nothing.
+            delivered = self._deliver(line, request_id, str(method))
+            if not delivered and request_id is not None:
+                self._connect()
+                if not self._deliver(line, request_id, str(method)):
+                    self._fail(request_id, str(method), "runtime_lost", _LOST)
+        except (Refusal, OSError) as failure:
+            self._fail(request_id, str(method), "runtime_unavailable", str(failure))
+        if method == "initialize":
+            self._handshake = message
+
+    def _deliver(self, line: bytes, request_id: RequestId | None, method: str) -> bool:
+        """False if the line did not arrive, and nobody else will answer it."""
+        with self._state_lock:
+            link = self._link
+            if link is None:
+                return False
+            if request_id is not None:
+                self._pending[request_id] = method
+        try:
+            link.connection.sendall(line)
+        except OSError:
+            with self._state_lock:
+                return request_id is not None and self._pending.pop(request_id, None) is None
+        return True
+
+    def _pass_replies(self, link: Link) -> None:
+        with suppress(OSError):
+            while (line := link.lines.readline()).endswith(b"\n"):
+                message = _parsed(line)
+                if "method" not in message and (request_id := _id_of(message)) is not None:
+                    with self._state_lock:
+                        self._pending.pop(request_id, None)
+                self._write(line)
+        with self._state_lock:
+            self._link, lost, self._pending = None, self._pending, {}
+        link.close()
+        for request_id, method in lost.items():
+            self._fail(request_id, method, "runtime_lost", _LOST)
+
+    def _refuse_oversize(self, start: bytes) -> None:
+        end = start[-1000:]
+        while not end.endswith(b"\n") and (more := sys.stdin.buffer.readline(1 << 20)):
+            end = (end + more)[-1000:]
+        if found := _ID_AT_START.match(start[:1000]) or _ID_AT_END.search(end):
+            method = "tools/call" if b'"tools/call"' in start[:1000] + end else ""
+            text = f"A request may have {size(limits.REQUEST_BYTES)} at most. Send less at a time."
+            self._fail(json.loads(found[1]), method, "too_large", text)
+
+    def _fail(self, request_id: RequestId | None, method: str, code: ErrorCode, text: str) -> None:
+        body: dict[str, Any] = {"error": {"code": _INTERNAL_ERROR, "message": text}}
+        if method == "tools/call":
+            # As a result, because many clients do not show protocol errors to the model.
+            status = "interrupted" if code == "runtime_lost" else "refused"
+            unknown: dict[str, Any] = {"workspace": None, "revision": None, "run": None, "cells": [], "stale": []}
+            result = {
+                "resultType": "complete",
+                "content": [{"type": "text", "text": text}],
+                "isError": status == "refused",
+                "_meta": {"cellwright": {**unknown, "status": status, "error": code}},
+            }
+            body = {"result": result}
+        self._write(json.dumps({"jsonrpc": "2.0", "id": request_id, **body}).encode() + b"\n")
+
+    def _write(self, line: bytes) -> None:
+        # If the client is gone, our input ends too, and that ends us.
+        with self._output_lock, suppress(BrokenPipeError):
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    """What cannot be parsed goes on as it is, for the daemon to judge."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(message := json.loads(line), dict):
+            return message
+    return {}
+
+
+def _id_of(message: dict[str, Any]) -> RequestId | None:
+    request_id = message.get("id")
+    return request_id if isinstance(request_id, str | int) else None

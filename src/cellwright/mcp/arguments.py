@@ -1,0 +1,82 @@
+"""What the tools' arguments share, and their schemas in the form that every client accepts."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.text import shorten
+
+
+def _as_list(value: object) -> object:
+    """Some clients send a list as its JSON text, and models send one item without a list."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        value = json.loads(value)
+    return [value] if isinstance(value, str | dict) else value
+
+
+Listed = BeforeValidator(_as_list)
+Seconds = Annotated[float, Field(gt=0, le=1e8)]
+Offset = Annotated[int, Field(ge=0)]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class InWorkspace(Arguments):
+    workspace: str | None = None
+
+
+class Changing(InWorkspace):
+    request_id: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+
+
+class Slow(Arguments):
+    wait: Annotated[float, Field(ge=0)] = limits.DEFAULT_WAIT_SECONDS
+
+
+def explain(tool: str, model: type[Arguments], error: ValidationError) -> Refusal:
+    """Never repeats a value, which could be a password."""
+    problems = [
+        f"{shorten('.'.join(map(str, problem['loc'])), 60)}: {problem['msg']}"
+        for problem in error.errors()[:5]
+    ]
+    takes = ", ".join(ordered_fields(model)) or "no arguments"
+    return Refusal("invalid_input", f"{'; '.join(problems)}. {tool} takes: {takes}.")
+
+
+def ordered_fields(model: type[Arguments]) -> list[str]:
+    shared = ["workspace", "wait", "request_id"]
+    return sorted(model.model_fields, key=lambda name: shared.index(name) if name in shared else -1)
+
+
+def input_schema(model: type[Arguments]) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    plain = _plain(schema, schema.get("$defs", {}))
+    plain["properties"] = {name: plain["properties"][name] for name in ordered_fields(model)}
+    return plain
+
+
+def _plain(node: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """No references, unions or titles: some clients reject them, and all pay for them."""
+    if "$ref" in node:
+        node = definitions[node["$ref"].rpartition("/")[2]]
+    if "anyOf" in node:
+        node = {**next(option for option in node["anyOf"] if option.get("type") != "null"), **node}
+    kept = ["type", "enum", "description", "required"]
+    plain = {key: node[key] for key in kept if key in node}
+    if node.get("default"):
+        plain["default"] = node["default"]
+    if "items" in node:
+        plain["items"] = _plain(node["items"], definitions)
+    if "properties" in node:
+        plain["properties"] = {k: _plain(v, definitions) for k, v in node["properties"].items()}
+    return plain

@@ -1,0 +1,157 @@
+"""One tool call from start to finish: arguments, repeats, the action, and the framed reply."""
+
+import asyncio
+import hashlib
+import inspect
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_type_hints
+
+from pydantic import ValidationError
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.mcp.arguments import Arguments, Changing, explain, input_schema
+from cellwright.replies.reply import Answer, Reply, frame
+from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.store.records import Run
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
+from cellwright.workspaces.workspace import Workspace
+
+_log = logging.getLogger(__name__)
+_REMEMBERED_RUNS = 200
+_detached: set[asyncio.Task[Answer]] = set()
+
+Progress = Callable[[str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool's name, description and arguments are those of its handler."""
+
+    handler: Callable[["Call", Any], Awaitable[Reply]]
+    effect: Literal["reads", "adds", "changes"]
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join(str(inspect.getdoc(self.handler)).split())
+
+    @cached_property
+    def arguments(self) -> type[Arguments]:
+        model: type[Arguments] = get_type_hints(self.handler)["given"]
+        return model
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return input_schema(self.arguments)
+
+
+@dataclass
+class Session:
+    core: Core
+    caller: Caller
+    bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
+
+
+class Call:
+    def __init__(self, session: Session, progress: Progress) -> None:
+        self.core = session.core
+        self.caller = session.caller
+        self.workspace: Workspace | None = None
+        self._bookmarks = session.bookmarks
+        self._progress = progress
+        # Nobody will read the reply, so nothing may count as told.
+        self._abandoned = False
+
+    async def use(self, name: str | None, create: bool = False) -> Workspace:
+        self.workspace = await self.core.use(self.caller, name, create)
+        return self.workspace
+
+    async def report(self, run: Run, wait: float) -> Reply:
+        workspace = self.workspace
+        assert workspace
+        await workspace.jobs.wait(run, min(wait, limits.MAX_WAIT_SECONDS), self._tell_progress)
+        workspace.queue.listener.flush()
+        workspace.jobs.secure_output(run)
+        key = (workspace.manifest.id, run.number)
+        report = RunReport(workspace, run, self._bookmarks.get(key, Bookmark()))
+        reply = report.reply()
+        if not self._abandoned:
+            self._bookmarks.pop(key, None)
+            self._bookmarks[key] = report.bookmark
+            if len(self._bookmarks) > _REMEMBERED_RUNS:
+                del self._bookmarks[next(iter(self._bookmarks))]
+        return reply
+
+    async def _tell_progress(self, message: str) -> None:
+        if not self._abandoned:
+            await self._progress(message)
+
+    async def perform(self, tool: ToolSpec, raw: dict[str, Any]) -> Answer:
+        """A cancelled request, or a client that dies, never stops an action half-way."""
+        task = asyncio.create_task(self._answer(tool, raw))
+        _detached.add(task)
+        task.add_done_callback(_detached.discard)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self._abandoned = True
+            raise
+
+    async def _answer(self, tool: ToolSpec, raw: dict[str, Any]) -> Answer:
+        try:
+            try:
+                given = tool.arguments.model_validate(raw)
+            except ValidationError as error:
+                raise explain(tool.name, tool.arguments, error) from None
+            if isinstance(given, Changing) and given.request_id:
+                return await self._act_once(tool, given, given.request_id)
+            return await self._act(tool, given)
+        except Refusal as refusal:
+            return await frame(Reply.refused(refusal), self.workspace, [])
+        except Exception:
+            _log.exception("%s failed", tool.name)
+            text = (
+                f"Cellwright itself failed in {tool.name}; daemon.log in its home has the cause. "
+                "Check with read_notebook what was done before trying again."
+            )
+            return await frame(Reply(text, "error"), None, [])
+
+    async def _act(self, tool: ToolSpec, given: Arguments) -> Answer:
+        try:
+            reply = await tool.handler(self, given)
+        except Refusal as refusal:
+            reply = Reply.refused(refusal)
+        news = []
+        if self.workspace and not self._abandoned:
+            await self.workspace.file.take_in_changes()
+            news = self.workspace.journal.take_news(self.caller)
+        return await frame(reply, self.workspace, news)
+
+    async def _act_once(self, tool: ToolSpec, given: Changing, request_id: str) -> Answer:
+        # `text` may be a password, and even its hash would be a record of it.
+        essence = given.model_dump_json(exclude={"wait", "workspace", "text"})
+        fingerprint = hashlib.sha256(f"{tool.name}{essence}".encode()).hexdigest()
+        scope = given.workspace
+        if scope is None and tool.name != "open_workspace":
+            implied = self.core.identify(self.caller, None)
+            scope = implied.name if implied else None
+        earlier = await self.core.requests.earlier(self.caller, request_id, scope, fingerprint)
+        if earlier and earlier.answer:
+            first: Answer = json.loads(earlier.answer)
+            if first["meta"]["workspace"]:
+                await self.use(first["meta"]["workspace"])
+            return first
+        with self.core.requests.attempt(self.caller, request_id, scope, fingerprint) as attempt:
+            answer = await self._act(tool, given)
+            if answer["meta"]["status"] != "refused":
+                attempt.workspace, attempt.answer = answer["meta"]["workspace"], json.dumps(answer)
+        return answer

@@ -1,0 +1,170 @@
+"""The tools of the `notebook` toolset that run, edit and read cells."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.mcp.arguments import Changing, InWorkspace, Listed, Offset, Seconds, Slow
+from cellwright.mcp.calls import Call, ToolSpec
+from cellwright.notebook.edits import Edit
+from cellwright.notebook.scan import CellType
+from cellwright.replies.notebook import Reading, heading, outline
+from cellwright.replies.paging import Pager
+from cellwright.replies.reply import Reply
+from cellwright.text import some
+from cellwright.workspaces import notebook_actions as actions
+from cellwright.workspaces.workspace import Workspace
+
+_DONE = {"insert": "inserted", "update": "updated", "move": "moved", "delete": "deleted"}
+
+
+class Revising(Changing):
+    expected_revision: int | None = None
+
+
+class RunCode(Revising, Slow):
+    code: str
+    cell: str | None = Field(None, description="Id for the new cell, or of the cell to replace")
+    type: CellType | None = None
+    scratch: bool = Field(False, description="Keep it out of the notebook")
+    inputs: Annotated[list[str], Listed] = Field([], description="Project files to copy in first")
+    timeout: Seconds | None = Field(None, description="Seconds; default 30 minutes")
+
+
+async def run_code(call: Call, given: RunCode) -> Reply:
+    """Append a Python cell and run it; returns its text, tables and plots. Variables persist.
+    Project files that the code names by relative path are copied in. To mend a cell, pass its id
+    as `cell`."""
+    code = actions.Code(given.code, given.cell, given.type, given.scratch)
+    actions.check_code(call.caller, code, given.timeout)
+    plan = await actions.plan_inputs(call.caller, given.inputs)
+    workspace = await call.use(given.workspace, create=True)
+    run = await actions.run_code(
+        call.caller, workspace, code, plan, given.timeout, given.expected_revision
+    )
+    reply = await call.report(run, given.wait)
+    if run.number == 1:
+        reply.text = f"New workspace; its notebook is {workspace.manifest.notebook}.\n{reply.text}"
+    return reply
+
+
+class RunCells(Revising, Slow):
+    cells: Annotated[list[str], Listed] = Field([])
+    restart: bool = Field(False, description="Start a new kernel first")
+    cache: bool | None = Field(None, description="No effect yet: every cell really runs")
+    timeout: Seconds | None = Field(None, description="Seconds for each cell")
+
+
+async def run_cells(call: Call, given: RunCells) -> Reply:
+    """Run cells by id, stopping at the first error. With no `cells`: everything from the first
+    cell that is stale, failed or not run."""
+    workspace = await call.use(given.workspace)
+    run = await actions.run_cells(
+        call.caller,
+        workspace,
+        given.cells,
+        restart=given.restart,
+        timeout=given.timeout,
+        expected_revision=given.expected_revision,
+    )
+    return await call.report(run, given.wait) if run else Reply("Every cell is up to date.")
+
+
+class Wait(InWorkspace, Slow):
+    run: str | None = Field(None, description="Default: the latest")
+
+
+async def wait_for_run(call: Call, given: Wait) -> Reply:
+    """Wait for a run that answered `running`; returns its new output and the outcome."""
+    workspace = await call.use(given.workspace)
+    run = workspace.jobs.find(given.run)
+    reply = await call.report(run, given.wait)
+    reply.text = reply.text or f"{run.id} {run.status}"
+    return reply
+
+
+class Control(Changing, Slow):
+    action: Literal["interrupt", "restart", "input"]
+    text: str | None = Field(None, description="The answer, for input")
+
+
+async def control_kernel(call: Call, given: Control) -> Reply:
+    """Interrupt what is running, restart the kernel (variables are lost), or answer input()."""
+    workspace = await call.use(given.workspace)
+    if given.action == "restart":
+        return await call.report(await actions.restart_kernel(call.caller, workspace), given.wait)
+    if given.action == "input":
+        if given.text is None:
+            raise Refusal("invalid_input", "Give the answer as text.")
+        return await call.report(await workspace.queue.answer_prompt(given.text), given.wait)
+    run = actions.interrupt(call.caller, workspace)
+    return await call.report(run, given.wait) if run else Reply("Nothing is running.")
+
+
+class EditCells(Revising):
+    edits: Annotated[list[Edit], Listed] = Field(min_length=1, max_length=2 * limits.CELLS)
+
+
+async def edit_cells(call: Call, given: EditCells) -> Reply:
+    """Insert, update, move or delete cells without running them; all or nothing. An update takes
+    `source`, or `old` (one exact match) and `new`. `before` and `after` are cell ids; inserts
+    append by default."""
+    workspace = await call.use(given.workspace)
+    ids = actions.edit_cells(call.caller, workspace, given.edits, given.expected_revision)
+    done = [f"{_DONE[edit.op]} {cell_id}" for edit, cell_id in zip(given.edits, ids, strict=True)]
+    return Reply(some(done, 40), facts={"edited": ids})
+
+
+class Read(InWorkspace):
+    cell: str | None = None
+    variable: str | None = None
+    run: str | None = Field(None, description="For the output of scratch code or run_shell")
+    offset: Offset = Field(0, description="Lines to skip; in the outline, cells")
+    grep: str | None = Field(None, description="Regular expression; only matching lines")
+
+
+async def read_notebook(call: Call, given: Read) -> Reply:
+    """The outline; or one cell with its whole output, paged; or a variable's summary."""
+    workspace = await call.use(given.workspace)
+    if sum(choice is not None for choice in (given.cell, given.variable, given.run)) > 1:
+        raise Refusal("invalid_input", "Give only one of cell, variable and run.")
+    pager = Pager(given.offset, pattern=given.grep)
+    if given.variable is not None:
+        pager.feed(await actions.describe_variable(workspace, given.variable))
+        return Reply(pager.page())
+    if given.cell is not None:
+        cell = workspace.document.cell(given.cell)
+        title = f"{heading(workspace, cell)}, risk {cell.risk}"
+        return await _read(workspace, pager, lambda reading: reading.cell(cell, title))
+    if given.run is not None:
+        executions = [(e.label, e.key) for e in workspace.jobs.find(given.run).executions]
+        return await _read(workspace, pager, lambda reading: reading.run(executions))
+    if given.grep:
+        cells = list(workspace.document)
+        return await _read(workspace, pager, lambda reading: reading.search(cells))
+    return Reply(outline(workspace, given.offset))
+
+
+async def _read(workspace: Workspace, pager: Pager, read: Callable[[Reading], Reply]) -> Reply:
+    workspace.queue.listener.flush()
+    for job in workspace.jobs.active.values():
+        if job.recorder:
+            workspace.jobs.secure_output(job.run)
+    with workspace.journal.store.output_snapshot() as outputs:
+        return await asyncio.to_thread(
+            read, Reading(outputs, workspace.state_folder / "plots", pager)
+        )
+
+
+TOOLS = [
+    ToolSpec(run_code, "changes"),
+    ToolSpec(run_cells, "changes"),
+    ToolSpec(wait_for_run, "reads"),
+    ToolSpec(control_kernel, "changes"),
+    ToolSpec(edit_cells, "changes"),
+    ToolSpec(read_notebook, "reads"),
+]

@@ -1,0 +1,83 @@
+"""Prints docs/tools.md from what a client is really offered: `make docs`."""
+
+import asyncio
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mcp.types import Tool
+
+from cellwright import settings
+from cellwright.mcp.server import TOOLSETS, build_server
+from cellwright.workspaces.core import Core
+
+_INTRODUCTION = """\
+# Tool reference
+
+Generated from the server by `make docs`. [Replies](replies.md) describes what comes back.
+
+These arguments mean the same wherever they appear:
+
+| Argument | Meaning |
+|---|---|
+| `workspace` | The workspace's name. If left out: the one that this connection has used. With \
+none, `run_code` creates one; with several, the call is refused with their names |
+| `wait` | Seconds to wait before answering `running`: 25 by default, and 50 at most |
+| `request_id` | Your own key. A repeat gets the first answer and does nothing. A refused call \
+does not use the key up |
+| `expected_revision` | The call is refused with `stale_revision` unless the notebook is at this \
+revision |
+"""
+_SHARED = ("workspace", "wait", "request_id", "expected_revision")
+
+
+def _rows(schema: dict[str, Any], prefix: str = "") -> list[str]:
+    rows = []
+    for name, field in schema["properties"].items():
+        if name in _SHARED:
+            continue
+        items = field.get("items", {})
+        kind = ", ".join(f"`{value}`" for value in field.get("enum", ())) or field["type"]
+        notes = [
+            "Required" * (name in schema.get("required", ())),
+            field.get("description", ""),
+            f"Default: `{json.dumps(field['default'])}`" if "default" in field else "",
+        ]
+        kind = f"list of {items['type']}s" if items else kind
+        rows.append(f"| `{prefix}{name}` | {kind} | {'. '.join(filter(None, notes))} |")
+        if "properties" in items:
+            rows += _rows(items, f"{name}[].")
+    return rows
+
+
+def _section(tool: Tool) -> list[str]:
+    lines = [f"### `{tool.name}`", "", str(tool.description), ""]
+    if rows := _rows(tool.input_schema):
+        lines += ["| Argument | Type | Notes |", "|---|---|---|", *rows, ""]
+    if shared := [f"`{name}`" for name in _SHARED if name in tool.input_schema["properties"]]:
+        lines += [f"{'Also takes' if rows else 'Takes'} {', '.join(shared)}.", ""]
+    return lines
+
+
+async def reference(scratch: Path) -> str:
+    (scratch / "home").mkdir()
+    given = settings.resolve({"home": str(scratch / "home"), "root": str(scratch)})
+    core = Core(given.home)
+    server = build_server(core, core.connect("reference", given))
+    offered = {tool.name: tool.to_mcp_tool() for tool in await server.list_tools()}
+    lines = [_INTRODUCTION]
+    for toolset, specs in TOOLSETS.items():
+        lines += [f"## Toolset `{toolset}`", ""]
+        lines += [line for spec in specs for line in _section(offered[spec.name])]
+    lines += ["## Resources", "", "| URI | Holds, as JSON |", "|---|---|"]
+    lines += [f"| `{r.uri}` | {r.description} |" for r in await server.list_resources()]
+    templates = await server.list_resource_templates()
+    lines += [f"| `{t.uri_template}` | {t.description} |" for t in templates]
+    core.store.close()
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(asyncio.run(reference(Path(folder))))

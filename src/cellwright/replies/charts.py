@@ -1,0 +1,107 @@
+"""plotly and Vega charts, in words."""
+
+import base64
+import json
+import re
+from array import array
+from typing import Any
+
+from cellwright.text import count, shorten, some
+
+_TYPE_CODES = {
+    "f8": "d",
+    "f4": "f",
+    "i4": "i",
+    "u4": "I",
+    "i2": "h",
+    "u2": "H",
+    "i1": "b",
+    "u1": "B",
+}
+_PLOTLY_SERIES = ("x", "y", "z", "labels", "values", "lat", "lon")
+_MOST_PARTS = 6
+# Altair's default renderer ends its script by calling a function with the specification.
+_ALTAIR_CALL = re.compile(r"\}\)\((?=\{)")
+
+
+def describe_chart(data: dict[str, Any]) -> str | None:
+    try:
+        for mime, value in data.items():
+            if mime.startswith("application/vnd.plotly."):
+                return _plotly(value)
+            if mime.startswith("application/vnd.vega"):
+                return _vega(value)
+        html = data.get("text/html")
+        if isinstance(html, str) and "vegaEmbed" in html and (call := _ALTAIR_CALL.search(html)):
+            return _vega(json.JSONDecoder().raw_decode(html, call.end())[0])
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return "[a chart whose specification cannot be read]"
+    return None
+
+
+def _title(value: Any) -> str:
+    text = value.get("text") if isinstance(value, dict) else value
+    return f' "{shorten(str(text), 120)}"' if text else ""
+
+
+def _span(values: list[Any]) -> str:
+    present = [value for value in values if value is not None and value == value]
+    if not present:
+        return "no values"
+    if all(isinstance(value, int | float) for value in present):
+        return f"{min(present):.6g} to {max(present):.6g}"
+    labels = list(dict.fromkeys(map(str, present)))
+    if re.match(r"\d{4}-\d\d", labels[0]):
+        return " to ".join(
+            re.sub(r"T00:00:00[.0]*$", "", end) for end in (min(labels), max(labels))
+        )
+    return some([shorten(label, 30) for label in labels], 5)
+
+
+def _plotly_values(series: Any) -> list[Any]:
+    if isinstance(series, dict):
+        return array(_TYPE_CODES[series["dtype"]], base64.b64decode(series["bdata"])).tolist()
+    return [value for item in series for value in (item if isinstance(item, list) else [item])]
+
+
+def _plotly(figure: dict[str, Any]) -> str:
+    layout, traces = figure.get("layout", {}), figure.get("data", [])
+    lines = [f"[plotly figure{_title(layout.get('title'))}, {count(len(traces), 'trace')}]"]
+    for trace in traces[:_MOST_PARTS]:
+        series = {name: _plotly_values(trace[name]) for name in _PLOTLY_SERIES if name in trace}
+        points = count(max(map(len, series.values()), default=0), "point")
+        spans = [
+            f"{name}{_title(layout.get(f'{name}axis', {}).get('title'))}: {_span(values)}"
+            for name, values in series.items()
+        ]
+        kind = f"{trace.get('type', 'scatter')}{_title(trace.get('name'))}"
+        lines.append("; ".join([f"{kind}, {points}", *spans]))
+    if len(traces) > _MOST_PARTS:
+        lines.append(f"and {len(traces) - _MOST_PARTS} more")
+    return "\n".join(lines)
+
+
+def _vega(spec: dict[str, Any]) -> str:
+    views = _vega_views(spec, [], spec.get("datasets", {}))
+    more = [f"and {len(views) - _MOST_PARTS} more"] * (len(views) > _MOST_PARTS)
+    return "\n".join([f"[Vega chart{_title(spec.get('title'))}]", *views[:_MOST_PARTS], *more])
+
+
+def _vega_views(view: dict[str, Any], rows: list[Any], datasets: dict[str, Any]) -> list[str]:
+    if isinstance(source := view.get("data"), dict):
+        rows = source.get("values") or datasets.get(source.get("name", ""), [])
+    lines = [f"{mark.get('type')} marks" for mark in view.get("marks", [])]
+    if mark := view.get("mark"):
+        parts = [
+            f"{mark.get('type') if isinstance(mark, dict) else mark}, {count(len(rows), 'row')}"
+        ]
+        for channel, encoding in view.get("encoding", {}).items():
+            if isinstance(encoding, dict) and (field := encoding.get("field")):
+                span = _span([row.get(field) for row in rows])
+                shown = f"{encoding['aggregate']} of " if "aggregate" in encoding else ""
+                parts.append(f'{channel} {shown}"{field}": {span}')
+        lines.append("; ".join(parts))
+    inner = [view["spec"]] if "spec" in view else []
+    for key in ("layer", "hconcat", "vconcat", "concat"):
+        inner += view.get(key, [])
+    return lines + [line for part in inner for line in _vega_views(part, rows, datasets)]

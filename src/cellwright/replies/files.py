@@ -1,0 +1,53 @@
+"""Folders and files, for reading."""
+
+import asyncio
+import codecs
+import posixpath
+from collections.abc import Container, Sequence
+from contextlib import aclosing
+
+from cellwright.folder import Entry
+from cellwright.replies.images import read_picture
+from cellwright.replies.paging import Pager
+from cellwright.replies.reply import Reply
+from cellwright.runtimes.seams import Files
+from cellwright.text import size
+from cellwright.workspaces.file_actions import read_whole
+
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+def listing(entries: Sequence[Entry], inputs: Container[str], offset: int) -> Reply:
+    pager = Pager(offset)
+    for entry in entries:
+        detail = {"folder": "/", "file": f"  {size(entry.size)}"}.get(entry.kind, f"  {entry.kind}")
+        pager.feed(f"{entry.path}{detail}{'  input' * (entry.path in inputs)}\n")
+    return Reply(pager.page())
+
+
+async def file_page(files: Files, entry: Entry, offset: int, limit: int | None) -> Reply:
+    if posixpath.splitext(entry.path)[1].lower() in _PICTURE_SUFFIXES and (
+        picture := read_picture(await read_whole(files, entry))
+    ):
+        text = f"[{entry.path}: image {picture.caption}, {size(entry.size)}]"
+        return Reply(text, pictures=[picture] * picture.can_be_sent)
+    pager = Pager(offset, limit)
+    if await feed_file(files, entry, pager):
+        return Reply(pager.page())
+    return Reply(f"{entry.path} ({size(entry.size)}) is not UTF-8 text. Read it with code.")
+
+
+async def feed_file(files: Files, entry: Entry, pager: Pager) -> bool:
+    """False for a binary file."""
+    decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+    is_first = True
+    async with aclosing(files.read(entry.path)) as chunks:
+        async for chunk in chunks:
+            if is_first and b"\0" in chunk[:8000]:
+                return False
+            is_first = False
+            await asyncio.to_thread(pager.feed, decoder.decode(chunk).replace("\r\n", "\n"))
+            if pager.full:
+                break
+    pager.feed(decoder.decode(b"", final=True))
+    return True

@@ -1,0 +1,95 @@
+"""What others did since the caller's last reply, as the lines that open the next one."""
+
+import difflib
+import json
+from collections.abc import Sequence
+
+from cellwright.replies.cuts import NEWS_BYTES
+from cellwright.store.records import Event
+from cellwright.text import byte_length, count, shorten, some, timestamp
+
+_ACTORS = {"person": "a person", "file": "another program", "system": "Cellwright"}
+_MOST_DIFFED_LINES = 500
+
+
+def news_lines(events: Sequence[Event]) -> list[str]:
+    # Word of the kernel and the file must not be crowded out by a hundred edits.
+    by_weight = sorted(events, key=lambda event: event.type.startswith(("cell.", "run.")))
+    lines: list[str] = []
+    room = NEWS_BYTES - 350
+    for index, event in enumerate(by_weight):
+        if line := _line(event):
+            room -= byte_length(line) + 3
+            if room < 0:
+                rest = by_weight[index:]
+                cells = list(dict.fromkeys(e.data["cell"] for e in rest if "cell" in e.data))
+                touching = f", to {shorten(some(cells, 12), 200)}" if cells else ""
+                lines.append(
+                    f"! {count(len(rest), 'more change')}{touching}. "
+                    "See read_notebook, or workspace_status(log=N)."
+                )
+                break
+            lines.append(f"! {line}")
+    return lines
+
+
+def _line(event: Event) -> str | None:
+    who, data = _ACTORS.get(event.actor, "another client"), event.data
+    where = " in the file" if event.actor == "file" else ""
+    match event.type:
+        case "cell.updated":
+            change = _difference(data["previous"], data["source"])
+            return f"{who} edited {data['cell']}{where} (v{data['version']}): {change}"
+        case "cell.inserted":
+            return f"{who} added {data['cell']}{where}: {_one_line(data['source'])}"
+        case "cell.deleted":
+            return f"{who} deleted {data['cell']}{where}, which read: {_one_line(data['previous'])}"
+        case "cell.moved":
+            return f"{who} moved {data['cell']}{where}."
+        case "notebook.conflict":
+            return (
+                f"The file's version of {some(data['cells'])} replaced a change that was not "
+                'saved yet. workspace_status(log=5, event_type="cell") still has that.'
+            )
+        case "notebook.missing":
+            return f"{data['path']} had been removed, and is written again from the store."
+        case "run.queued" if data["kind"] in ("cells", "scratch", "shell"):
+            what = some(data.get("cells", [])) or _one_line(data.get("code") or data["command"])
+            return f"{who} ran {what} ({data['run']})."
+        case "kernel.died":
+            return (
+                f"The kernel died ({data['cause']}). Variables are lost; run_cells rebuilds them."
+            )
+        case "kernel.stopped":
+            return f"The kernel was stopped by {who}, so variables are lost. {data['reason']}."
+        case "daemon.restarted":
+            kept = "The kernel and its variables survived." if data["kernel_alive"] else ""
+            broken = f" It cut short {some(data['runs'])}; see wait_for_run." * bool(data["runs"])
+            return f"The daemon stopped and was started again.{broken} {kept}".strip()
+        case "workspace.closed":
+            return f"{who} closed the workspace."
+        case "workspace.expired":
+            return f"The workspace expired at {data['at']}: its folder is gone, the notebook stays."
+    return None
+
+
+def _one_line(source: str) -> str:
+    return shorten(source[:200].strip().replace("\n", " ⏎ "), 100)
+
+
+def _difference(old: str, new: str) -> str:
+    before, after = old.splitlines(), new.splitlines()
+    if max(len(before), len(after)) > _MOST_DIFFED_LINES:
+        return f"now {count(len(after), 'line')}; read_notebook shows it"
+    lines = list(difflib.unified_diff(before, after, n=0, lineterm=""))[2:]
+    changed = [shorten(line, 80) for line in lines if not line.startswith("@@")]
+    more = f"  and {count(len(changed) - 4, 'more line')}" * (len(changed) > 4)
+    return "  ".join(changed[:4]) + more or "its kind or line endings changed"
+
+
+def log_line(event: Event, width: int) -> str:
+    details = " ".join(
+        f"{key}={shorten(json.dumps(value, ensure_ascii=False), width)}"
+        for key, value in event.data.items()
+    )
+    return f"{timestamp(event.time)} {event.actor} {event.type} {details}".rstrip()

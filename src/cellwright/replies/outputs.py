@@ -1,0 +1,93 @@
+"""One output, as text and perhaps a picture."""
+
+import base64
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cellwright.notebook.outputs import SUMMARY_KEY, Output
+from cellwright.notebook.terminal import append_to_screen, plain
+from cellwright.replies.charts import describe_chart
+from cellwright.replies.images import FORMATS, Picture, read_picture
+from cellwright.replies.markup import html_text
+from cellwright.text import count, shorten, some
+
+_PICTURE_TYPES = [f"image/{name.lower()}" for name in FORMATS]
+# What IPython prints for an object whose real content is in another format.
+_BARE_REPR = re.compile(r"<[^<>\n]*>|")
+_INLINE_DATA = re.compile(r"(data:[\w/+.-]+;base64,)[A-Za-z0-9+/=]{100,}")
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    picture: Picture | None = None
+
+
+def without_inline_data(text: str) -> str:
+    return _INLINE_DATA.sub(r"\1…", text)
+
+
+def render(output: Output, plots: Path, label: str) -> Rendering:
+    """An error comes with its whole traceback here."""
+    if "text" in output:
+        return Rendering(plain(append_to_screen("", str(output["text"]))))
+    if output.get("output_type") == "error":
+        lines = output.get("traceback")
+        whole = "\n".join(map(str, lines)) if isinstance(lines, list) else ""
+        return Rendering(plain(whole) or _headline(output))
+    data, metadata = output.get("data"), output.get("metadata")
+    if not isinstance(data, dict):
+        return Rendering(f"[an output of the unknown type {output.get('output_type')!r:.60}]")
+    summary = str(metadata.get(SUMMARY_KEY, "")) if isinstance(metadata, dict) else ""
+    for mime in _PICTURE_TYPES:
+        if mime in data:
+            return _picture(str(data[mime]), summary, plots, label)
+    if "image/svg+xml" in data:
+        return Rendering(f"[SVG image, not shown; draw it as PNG to see it] {summary}".strip())
+    return Rendering(summary or describe_chart(data) or without_inline_data(_best_text(data)))
+
+
+def _picture(encoded: str, summary: str, plots: Path, label: str) -> Rendering:
+    try:
+        picture = read_picture(base64.b64decode(encoded), plots, label)
+    except ValueError:
+        picture = None
+    if picture is None:
+        return Rendering("[an image that cannot be decoded]")
+    saved = f"saved at {picture.path}" if picture.path else ""
+    parts = [f"{'plot' if summary else 'image'} {picture.caption}", shorten(summary, 600), saved]
+    text = f"[{'; '.join(filter(None, parts))}]".replace("\n", " ")
+    return Rendering(text, picture if picture.can_be_sent else None)
+
+
+def _best_text(data: dict[str, Any]) -> str:
+    text = plain(str(data.get("text/plain", "")))
+    if "text/markdown" in data:
+        return str(data["text/markdown"])
+    if not _BARE_REPR.fullmatch(text):
+        return text
+    if "application/json" in data:
+        return json.dumps(data["application/json"], ensure_ascii=False)
+    if "text/latex" in data:
+        return str(data["text/latex"])
+    if "text/html" in data:
+        return html_text(str(data["text/html"])) or "[HTML with no text]"
+    return text or f"[an output that only a browser can show: {some(list(data), 3)}]"
+
+
+def _headline(error: Output) -> str:
+    return plain(f"{error.get('ename')}: {error.get('evalue')}").removesuffix(": ")
+
+
+def brief_error(error: Output, failure: dict[str, Any], label: str) -> str:
+    """The exception and the user's own frames, innermost last."""
+    lines = [_headline(error)]
+    for place, line, code in failure["frames"]:
+        where = "" if place in (label, "") else f"{place} "
+        lines.append(f"  {where}line {line}: {code}")
+    if failure["hidden"]:
+        lines.append(f"  ({count(failure['hidden'], 'library frame')} hidden)")
+    return "\n".join(lines + [f"  {hint}" for hint in failure["hints"]])

@@ -1,0 +1,76 @@
+"""A reply, and the frame that every reply gets: news above, the workspace below."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from cellwright import limits
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.replies.cuts import Excerpt
+from cellwright.replies.images import Picture, encode_to_fit
+from cellwright.replies.news import news_lines
+from cellwright.store.records import Event
+from cellwright.text import byte_length, encodable, shorten, some
+from cellwright.workspaces.workspace import Workspace
+
+_FAILURES = ("error", "timed_out", "kernel_died", "refused")
+
+
+@dataclass
+class Reply:
+    text: str
+    status: str = "ok"
+    error: ErrorCode | None = None
+    pictures: list[Picture] = field(default_factory=list)
+    # Further keys for programs.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def refused(cls, refusal: Refusal) -> "Reply":
+        return cls(refusal.message, "refused", refusal.code)
+
+
+class Answer(TypedDict):
+    """A finished reply, as plain JSON."""
+
+    text: str
+    images: list[tuple[str, str]]
+    meta: dict[str, Any]
+    is_error: bool
+
+
+async def frame(reply: Reply, workspace: Workspace | None, news: list[Event]) -> Answer:
+    meta: dict[str, Any] = {
+        "workspace": None,
+        "revision": None,
+        "run": None,
+        "status": reply.status,
+        "cells": [],
+        "stale": [],
+        **reply.facts,
+    }
+    if reply.error:
+        meta["error"] = reply.error
+    above, below = news_lines(news), []
+    if workspace:
+        revision, stale = workspace.document.header.revision, workspace.document.stale_ids()
+        meta.update(workspace=workspace.name, revision=revision, stale=stale)
+        if problem := workspace.file.problem:
+            above.insert(0, f"! {shorten(problem, 500)}")
+        if stale:
+            below.append(f"Stale: {shorten(some(stale), 200)}. run_cells() refreshes them.")
+        below.append(f"{workspace.name}, revision {revision}, {workspace.manifest.runtime}")
+    images = []
+    if reply.pictures:
+        meta["images"] = [picture.path for picture in reply.pictures if picture.path]
+        room = limits.REPLY_BYTES - 6 * limits.REPLY_TEXT_BYTES - len(json.dumps(meta))
+        each = max(room // len(reply.pictures), 20 * limits.KB)
+        encoded = [await asyncio.to_thread(encode_to_fit, p, each) for p in reply.pictures]
+        images = [image for image in encoded if image]
+        if len(images) < len(encoded):
+            below.insert(0, "An image is damaged, and is not shown.")
+    room = limits.REPLY_TEXT_BYTES - sum(byte_length(line) + 1 for line in above + below)
+    body = Excerpt(reply.text.replace("\0", "\\0")).fitted(room, "ask for less at a time")
+    text = encodable("\n".join([*above, *filter(None, [body]), *below]))
+    return Answer(text=text, images=images, meta=meta, is_error=reply.status in _FAILURES)

@@ -1,0 +1,165 @@
+"""The reply about a run: the output that this caller has not seen, and the outcome."""
+
+import time
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from cellwright import limits
+from cellwright.notebook.terminal import plain
+from cellwright.replies.cuts import BODY_BYTES, Excerpt, fair_share
+from cellwright.replies.images import Picture
+from cellwright.replies.outputs import brief_error, render
+from cellwright.replies.reply import Reply
+from cellwright.store.outputs import OutputRow
+from cellwright.store.records import UNFINISHED, Execution, Run
+from cellwright.text import byte_length, count, duration, shorten, some
+from cellwright.workspaces.workspace import Workspace
+
+_CELLS_IN_DETAIL = 8
+_MOST_BLOCKS = 24
+
+
+@dataclass
+class Bookmark:
+    """How much of a run one connection has been shown."""
+
+    notes: int = 0
+    execution: int = 0
+    stamp: int = 0
+    # For stream chunks that can still grow: where their last finished line ended.
+    offsets: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Part:
+    excerpt: Excerpt
+    how_to_read: str = "read_notebook has it"
+
+
+class RunReport:
+    def __init__(self, workspace: Workspace, run: Run, seen: Bookmark) -> None:
+        self._workspace = workspace
+        self._outputs = workspace.journal.store.outputs
+        self._run = run
+        self._seen = seen
+        self._parts: list[_Part] = []
+        self._pictures: list[Picture] = []
+        self.bookmark = Bookmark(len(run.notes), max(len(run.executions) - 1, 0))
+
+    def reply(self) -> Reply:
+        run = self._run
+        for note in run.notes[self._seen.notes :]:
+            if not note.startswith("Not run"):
+                self._say(note)
+        unseen = run.executions[self._seen.execution :]
+        detailed = unseen[-_CELLS_IN_DETAIL:]
+        if earlier := [execution.label for execution in unseen[: -len(detailed) or None]]:
+            self._say(f"{some(earlier)} ok; read_notebook(cell=...) has their output.")
+        for execution in detailed:
+            self._add_execution(execution, max(_MOST_BLOCKS // len(detailed), 4))
+        for note in run.notes[self._seen.notes :]:
+            if note.startswith("Not run"):
+                self._say(note)
+        if not run.finished:
+            self._say(self._advice())
+        share = fair_share([part.excerpt.bytes + 1 for part in self._parts], BODY_BYTES)
+        texts = [part.excerpt.fitted(share, part.how_to_read).rstrip("\n") for part in self._parts]
+        facts = {"run": run.id, "cells": self._cells()}
+        error = run.error if run.finished else None
+        return Reply("\n".join(filter(None, texts)), run.status, error, self._pictures, facts)
+
+    def _cells(self) -> list[dict[str, object]]:
+        run = self._run
+        ran = [(execution.cell, execution.status) for execution in run.executions if execution.cell]
+        if not ran and run.first_cell and not run.finished:
+            ran = [(run.first_cell, "running")]
+        return [{"id": cell, "status": status, "cached": False} for cell, status in ran]
+
+    def _say(self, text: str) -> None:
+        self._parts.append(_Part(Excerpt(text)))
+
+    def _add_execution(self, execution: Execution, most_blocks: int) -> None:
+        seconds = (execution.ended or time.time()) - execution.started
+        took = f" {duration(seconds)}" if seconds >= 1 else ""
+        self._say(f"{execution.label} {execution.status.replace('_', ' ')}{took}")
+        seen = self._seen if execution.position == self._seen.execution else Bookmark()
+        rows = self._outputs.rows(execution.key, seen.stamp)
+        self.bookmark.stamp = max((row.stamp for row in rows), default=seen.stamp)
+        self.bookmark.offsets = dict(seen.offsets)
+        current = self._workspace.document.by_id.get(execution.cell or "")
+        is_current = current is not None and current.outputs_key == execution.key
+        address = f'cell="{execution.cell}"' if is_current else f'run="{self._run.id}"'
+        how = f"read_notebook({address}) takes offset or grep"
+        blocks = [
+            list(group)
+            for _, group in groupby(rows, key=lambda row: row.is_stream or (row.position,))
+        ]
+        kept = _worth_showing(blocks, most_blocks)
+        for is_kept, numbers in groupby(range(len(blocks)), key=kept.__contains__):
+            chosen = [blocks[number] for number in numbers]
+            if not is_kept:
+                self._say(f"[… {count(len(chosen), 'output')} left out; {how}]")
+                continue
+            for block in chosen:
+                if block[0].is_stream:
+                    self._parts.append(_Part(self._stream(block, seen), how))
+                else:
+                    self._parts.append(_Part(self._display(block[0], execution, how), how))
+        if execution.remark:
+            self._say(execution.remark)
+
+    def _stream(self, block: list[OutputRow], seen: Bookmark) -> Excerpt:
+        """Loads only the chunks at the two ends."""
+        ends: list[list[str]] = []
+        rest = block
+        for direction in (1, -1):
+            texts: list[str] = []
+            for row in rest[::direction]:
+                if sum(map(byte_length, texts)) > BODY_BYTES:
+                    break
+                text = self._outputs.load(row.key, row.position)["text"]
+                self.bookmark.offsets[row.position] = text.rfind("\n") + 1
+                unseen = plain(text[seen.offsets.get(row.position, 0) :])
+                # A bar or a prompt has no newline, and the other stream must not run into it.
+                after = rest[rest.index(row) + 1 :][:1] if not unseen.endswith("\n") else []
+                texts.append(unseen + "\n" * any(other.kind != row.kind for other in after))
+            ends.append(texts[::direction])
+            rest = rest[len(texts) :] if direction == 1 else rest[: len(rest) - len(texts)]
+        unloaded_bytes, unloaded_lines = sum(r.bytes for r in rest), sum(r.lines for r in rest)
+        return Excerpt("".join(ends[0]), "".join(ends[1]), unloaded_bytes, unloaded_lines)
+
+    def _display(self, row: OutputRow, execution: Execution, how: str) -> Excerpt:
+        output = self._outputs.load(row.key, row.position)
+        if output["output_type"] == "error" and execution.failure:
+            return Excerpt(brief_error(output, execution.failure, execution.label))
+        rendering = render(output, self._workspace.state_folder / "plots", execution.label)
+        if rendering.picture and len(self._pictures) == limits.REPLY_IMAGES:
+            return Excerpt(f"{rendering.text} Not shown here; {how}.")
+        self._pictures += filter(None, [rendering.picture])
+        return Excerpt(rendering.text)
+
+    def _advice(self) -> str:
+        run, workspace = self._run, self._workspace
+        asking, job = workspace.jobs.asking, workspace.jobs.active[run.number]
+        if asking and run.kind not in ("shell", "import"):
+            execution = asking.run.executions[-1]
+            prompt = execution.prompt or {}
+            wanted = "a password, which is never recorded" if prompt.get("password") else "input"
+            queued = "" if asking is job else f"{run.id} is queued. "
+            return (
+                f"{queued}{execution.label} asks for {wanted}: {shorten(prompt['text'], 300)!r}. "
+                'Get the answer from a person, then call control_kernel(action="input", text=...).'
+            )
+        if run.executions and run.executions[-1].status in UNFINISHED:
+            of = f" (cell {len(run.executions)} of {run.planned})" if run.planned > 1 else ""
+            return f"{run.id} keeps going{of}. Call wait_for_run for new output and the outcome."
+        current = workspace.queue.current
+        behind = f" behind {current.run.id}" if current and job.phase == "queued" else ""
+        return f"{run.id}: {job.phase or 'running'}{behind}. Call wait_for_run; it keeps going."
+
+
+def _worth_showing(blocks: list[list[OutputRow]], most: int) -> set[int]:
+    """The first and the last few, and pictures wherever they are."""
+    numbers = range(len(blocks))
+    pictures = [number for number in numbers if blocks[number][0].kind == "image"]
+    return {*numbers[: most // 2], *numbers[-most // 2 :], *pictures[: limits.REPLY_IMAGES]}

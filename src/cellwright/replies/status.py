@@ -1,0 +1,87 @@
+"""Workspaces as a whole: the manifest, the list and the status."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cellwright import __version__
+from cellwright.policy.rules import Policy
+from cellwright.replies.cuts import BODY_BYTES
+from cellwright.replies.news import log_line
+from cellwright.replies.reply import Reply
+from cellwright.store.records import Event, Manifest
+from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
+from cellwright.workspaces.workspace import Workspace
+
+_MOST_LISTED = 40
+
+
+def manifest_facts(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "workspace": manifest.name,
+        "workspace_id": manifest.id,
+        "task_id": manifest.task,
+        "subject_id": manifest.subject,
+        "tenant_id": manifest.tenant,
+        "notebook_id": manifest.notebook_id,
+        "status": manifest.status,
+        "created_at": timestamp(manifest.created),
+        "expires_at": timestamp(manifest.expires),
+        "root": manifest.root,
+        "notebook": manifest.notebook,
+        "runtime": manifest.runtime,
+        "in_place": manifest.in_place,
+    }
+
+
+def workspace_list(manifests: Sequence[Manifest]) -> Reply:
+    ordered = sorted(manifests, key=lambda m: (not m.status.is_open, -m.expires))
+    lines = [
+        f"{m.name} {m.status} {m.runtime} {m.notebook}" + (f" task {m.task}" if m.task else "")
+        for m in ordered[:_MOST_LISTED]
+    ] or ["No workspaces yet. run_code or open_workspace creates one."]
+    if older := [manifest.name for manifest in ordered[_MOST_LISTED:]]:
+        lines.append(f"Older: {some(older, 60)}. `cellwright list` shows all.")
+    facts = {"version": __version__, "workspaces": [manifest_facts(m) for m in ordered[:500]]}
+    return Reply("\n".join([*lines, f"Cellwright {__version__}"]), facts=facts)
+
+
+def workspace_status(
+    workspace: Workspace, policy: Policy, hardware: dict[str, Any], events: Sequence[Event]
+) -> Reply:
+    manifest, machine = workspace.manifest, workspace.machine
+    task = f", task {manifest.task}" if manifest.task else ""
+    levels: dict[str, list[str]] = {}
+    for guarantee, level in machine.guarantees.items():
+        levels.setdefault(level, []).append(guarantee)
+    lines = [
+        f"{manifest.status}{task}; created {timestamp(manifest.created)}, "
+        f"expires {timestamp(manifest.expires)} unless used",
+        f"Notebook: {manifest.notebook}, {count(len(workspace.document), 'cell')}",
+        f"Folder: {machine.location}",
+        f"Inputs: {some(list(workspace.inputs.by_path)) or 'none'}",
+        f"Kernel: {_kernel_state(workspace)}",
+        f"Hardware: {count(hardware['cpus'], 'CPU')}, {size(hardware['memory_bytes'])} of memory, "
+        f"{size(hardware['disk']['free_bytes'])} of disk free, "
+        f"{'; '.join(hardware['gpus']) or 'no GPU'}",
+        f"Policy: {policy.name}; a cell gets {duration(policy.max_cell_runtime)}; no other budget",
+        *(f"{level.capitalize()}: {', '.join(names)}" for level, names in levels.items()),
+    ]
+    room = BODY_BYTES - sum(map(byte_length, lines)) - 200
+    log: list[str] = []
+    for event in reversed(events):
+        line = log_line(event, width=max(room // len(events) // 2, 60))
+        room -= byte_length(line) + 1
+        if room < 0:
+            log.append(f"[{len(events) - len(log):,} earlier left out; `cellwright log` has all.]")
+            break
+        log.append(line)
+    facts = {"manifest": manifest_facts(manifest), "guarantees": dict(machine.guarantees)}
+    return Reply("\n".join(lines + log[::-1]), facts={**facts, "folder": machine.location})
+
+
+def _kernel_state(workspace: Workspace) -> str:
+    if job := workspace.queue.current:
+        waiting = len(workspace.queue.queued) - 1
+        queued = f"; {waiting:,} more queued" if waiting else ""
+        return f"busy with {job.run.id} ({shorten(job.activity, 120)}){queued}"
+    return "idle" if workspace.queue.session.exists else "none; the next run starts one"

@@ -1,0 +1,53 @@
+"""The daemon's process, with its front ends: python -m cellwright.service HOME IDLE_EXIT"""
+
+import asyncio
+import logging
+import os
+import sys
+from pathlib import Path
+
+from cellwright.control.commands import serve_command
+from cellwright.daemon.link import READY
+from cellwright.daemon.listener import Daemon, take_lock
+from cellwright.errors import Refusal
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
+
+
+async def _serve_mcp(
+    daemon: Daemon, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    # A second's import, which a daemon that was started by a command can do without.
+    from cellwright.mcp.server import serve
+
+    await serve(daemon.core, caller, reader, writer)
+
+
+async def _run(home: Path, idle_exit: float) -> None:
+    def announce() -> None:
+        os.write(1, READY)
+        # Our starter waits for this pipe to close.
+        os.dup2(2, 1)
+
+    try:
+        take_lock(home)
+        core = Core(home)
+    except Refusal as refusal:
+        print(refusal.message, flush=True)
+        return
+    await Daemon(core, idle_exit, {"mcp": _serve_mcp, "control": serve_command}).run(announce)
+    core.store.close()
+    # Cancelling the remaining tasks would end runs that the next daemon can still follow.
+    os._exit(0)
+
+
+def main() -> None:
+    # Leave the client's process tree, which some clients kill whole.
+    if os.fork():
+        os._exit(0)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    asyncio.run(_run(Path(sys.argv[1]), float(sys.argv[2])))
+
+
+if __name__ == "__main__":
+    main()
