@@ -1,6 +1,7 @@
 """Settings: a flag beats a variable, which beats the user's configuration file.
 
-Every launch of the relay resolves these, so this module stays clear of slow imports.
+Every launch of the relay resolves these, so this module stays clear of slow imports. The relay
+itself needs only the standard library, which is why platformdirs is imported where it is used.
 """
 
 import math
@@ -11,8 +12,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
-
-import platformdirs
 
 from cellwright.errors import Refusal
 
@@ -59,6 +58,8 @@ class Settings:
 
 
 def configuration_file() -> Path:
+    import platformdirs
+
     return platformdirs.user_config_path("cellwright") / "config.toml"
 
 
@@ -80,6 +81,8 @@ def given_values(flags: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def resolve(values: Mapping[str, str]) -> Settings:
+    import platformdirs
+
     home = _path(values.get("home") or platformdirs.user_data_dir("cellwright"))
     root = _root(values.get("root"))
     if root.is_relative_to(home):

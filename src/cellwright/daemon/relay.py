@@ -127,7 +127,13 @@ class Relay:
         if method == "tools/call":
             # As a result, because many clients do not show protocol errors to the model.
             status = "interrupted" if code == "runtime_lost" else "refused"
-            unknown: dict[str, Any] = {"workspace": None, "revision": None, "run": None, "cells": [], "stale": []}
+            unknown: dict[str, Any] = {
+                "workspace": None,
+                "revision": None,
+                "run": None,
+                "cells": [],
+                "stale": [],
+            }
             result = {
                 "resultType": "complete",
                 "content": [{"type": "text", "text": text}],

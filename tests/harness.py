@@ -1,0 +1,238 @@
+"""Drives the installed `cellwright` command, and talks to it through the official MCP client."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import nbformat
+import psutil
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+
+CELLWRIGHT = str(Path(sys.executable).with_name("cellwright"))
+REPOSITORY = Path(__file__).parent.parent
+
+
+def eventually(check, seconds=60):
+    """Wait for something that happens off the request path. The deadline is no speed test."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def until_file(name):
+    """Cell code that holds the cell until the test creates a file."""
+    return f"import os, time\nwhile not os.path.exists({str(name)!r}): time.sleep(0.02)\n"
+
+
+def read_valid(path):
+    with warnings.catch_warnings(action="error"):
+        nbformat.validate(json.loads(path.read_text()))
+    return nbformat.read(path, as_version=4)
+
+
+def code_cell(source, cell_id=None, **fields):
+    cell = {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": []}
+    return {**cell, "source": source, **({"id": cell_id} if cell_id else {}), **fields}
+
+
+def notebook_json(cells, minor=5, **metadata):
+    fields = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": minor}
+    return json.dumps(fields, indent=1, ensure_ascii=False)
+
+
+class Reply:
+    """Holds every reply of every test to the promises that all replies make."""
+
+    def __init__(self, result):
+        self.result = result
+        self.meta = result.meta["cellwright"]
+        self.status = self.meta["status"]
+        self.error = self.meta.get("error")
+        self.text = "".join(block.text for block in result.content if block.type == "text")
+        self.images = [block for block in result.content if block.type == "image"]
+        assert len(self.text.encode()) <= 8000
+        assert len(result.model_dump_json()) <= 1_000_000
+        assert result.structured_content is None
+        assert result.is_error == (self.status in ("error", "timed_out", "kernel_died", "refused"))
+        assert isinstance(self.meta["stale"], list)
+        assert "Cellwright itself failed" not in self.text
+
+    @property
+    def ran(self):
+        return [cell["id"] for cell in self.meta["cells"]]
+
+    def __contains__(self, text):
+        return text in self.text
+
+    def __repr__(self):
+        return f"<{self.status} {self.error}: {self.text}>"
+
+
+class Agent:
+    def __init__(self, site, flags, mode, env):
+        self.site = site
+        self._stack = ExitStack()
+        self.portal = self._stack.enter_context(start_blocking_portal())
+        server = StdioServerParameters(
+            command=CELLWRIGHT, args=["mcp", *site.flags, *flags], env={**site.env, **env}
+        )
+        connecting = self.portal.wrap_async_context_manager(Client(server, mode=mode))
+        self.client = self._stack.enter_context(connecting)
+
+    def leave(self):
+        self._stack.close()
+
+    def start(self, tool, progress=None, **arguments):
+        call = partial(self.client.call_tool, tool, arguments, progress_callback=progress)
+        return self.portal.start_task_soon(call)
+
+    def call(self, tool, **arguments):
+        return Reply(self.start(tool, **arguments).result())
+
+    def ok(self, tool, **arguments):
+        reply = self.call(tool, **arguments)
+        assert reply.status == "ok", reply
+        return reply
+
+    def refused(self, code, tool, **arguments):
+        reply = self.call(tool, **arguments)
+        assert (reply.status, reply.error) == ("refused", code), reply
+        return reply
+
+    def run(self, code, **arguments):
+        return self.ok("run_code", code=code, wait=50, **arguments)
+
+    def value(self, expression, **arguments):
+        reply = self.run(f"print('<<', {expression}, '>>')", scratch=True, **arguments)
+        return reply.text.rpartition("<< ")[2].partition(" >>")[0]
+
+    def wait_to_see(self, text, **arguments):
+        return eventually(
+            lambda: text in (reply := self.call("wait_for_run", wait=0.1, **arguments)) and reply
+        )
+
+    def edit(self, *edits, **arguments):
+        return self.ok("edit_cells", edits=list(edits), **arguments)
+
+    def resource(self, uri):
+        return json.loads(self.portal.call(self.client.read_resource, uri).contents[0].text)
+
+    def tools(self):
+        listing = self.portal.call(partial(self.client.list_tools, cache_mode="bypass"))
+        return listing.tools
+
+    def cell_ids(self):
+        name = self.ok("workspace_status").meta["workspace"]
+        return [cell["id"] for cell in self.resource(f"notebook://{name}")["cells"]]
+
+    def folder(self):
+        return Path(self.ok("workspace_status").meta["folder"])
+
+    def saved(self):
+        """Close the workspace, and read its notebook."""
+        path = self.ok("workspace_status").meta["manifest"]["notebook"]
+        self.ok("close_workspace")
+        return read_valid(self.site.root / path)
+
+
+class Site:
+    """A home and a root."""
+
+    def __init__(self, home, root):
+        self.home, self.root = home, root
+        self.env = {
+            **{k: v for k, v in os.environ.items() if not k.startswith(("CELLWRIGHT_", "MCP_"))},
+            "XDG_CONFIG_HOME": str(home.parent / "config"),
+            "FASTMCP_CHECK_FOR_UPDATES": "off",
+        }
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.flags = ["--home", str(home), "--root", str(root), "--python", sys.executable]
+        self.agents = []
+
+    def agent(self, *flags, mode="auto", env=None):
+        self.agents.append(Agent(self, flags, mode, env or {}))
+        return self.agents[-1]
+
+    def command(self, *arguments, expect=0, **options):
+        done = subprocess.run(
+            [CELLWRIGHT, *self.flags, *map(str, arguments)],
+            **{"env": self.env, "cwd": self.root, **options},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == expect, done.stdout + done.stderr
+        assert "Traceback (most recent call last)" not in done.stderr
+        return done
+
+    def write(self, path, content):
+        target = self.root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return target
+
+    @property
+    def daemon_pid(self):
+        return int((self.home / "daemon.lock").read_text())
+
+    def kill_daemon(self, sign=signal.SIGKILL):
+        pid = self.daemon_pid
+        os.kill(pid, sign)
+        eventually(lambda: not is_alive(pid))
+
+    def leave(self):
+        for agent in self.agents:
+            agent.leave()
+
+
+class BareClient:
+    """Speaks JSON-RPC to the relay by hand, for what the SDK would not send or survive."""
+
+    def __init__(self, site, version="2025-06-18"):
+        self.process = subprocess.Popen(
+            [CELLWRIGHT, *site.flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=site.env
+        )
+        client = {"name": "bare", "version": "1"}
+        self.send(0, "initialize", protocolVersion=version, capabilities={}, clientInfo=client)
+        self.greeting = self.receive()
+        self.send_line('{"jsonrpc": "2.0", "method": "notifications/initialized"}')
+
+    def send_line(self, line):
+        self.process.stdin.write(line.encode() + b"\n")
+        self.process.stdin.flush()
+
+    def send(self, request_id, method, **params):
+        message = {"jsonrpc": "2.0", "method": method, "params": params, "id": request_id}
+        self.send_line(json.dumps(message))
+
+    def call(self, request_id, tool, **arguments):
+        self.send(request_id, "tools/call", name=tool, arguments=arguments)
+
+    def receive_line(self):
+        return self.process.stdout.readline()
+
+    def receive(self):
+        return json.loads(self.receive_line())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()

@@ -1,0 +1,188 @@
+"""Whatever dies, nothing acknowledged is lost, and the agent is told."""
+
+import json
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+from harness import CELLWRIGHT, BareClient, Reply, eventually, is_alive, read_valid, until_file
+
+from cellwright import settings
+from cellwright.daemon.link import dial
+
+
+def test_a_client_killed_mid_cell_loses_no_output(site, tmp_path):
+    code = (
+        f"for n in range(10): print('line', n)\nopen({str(tmp_path / 'begun')!r}, 'w').close()\n"
+        f"{until_file(tmp_path / 'go')}for n in range(10, 20): print('line', n)\n"
+        f"open({str(tmp_path / 'ended')!r}, 'w').close()"
+    )
+    with BareClient(site) as doomed:
+        doomed.call(1, "run_code", code=code)
+        eventually((tmp_path / "begun").exists)
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "ended").exists)
+    reply = site.agent().ok("wait_for_run", workspace="work-1")
+    assert "\n".join(f"line {n}" for n in range(20)) in reply
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, tmp_path, mode):
+    agent = own_site.agent(mode=mode)
+    for number in range(5):
+        agent.run(f"v{number} = {number}; print('output', v{number})")
+    code = f"runs = globals().get('runs', 0) + 1; print('before')\n{until_file(tmp_path / 'go')}"
+    agent.call("run_code", code=code + "print('after')", wait=0)
+    agent.wait_to_see("before")
+    queued = agent.call("run_code", code="never = 1", wait=0).meta["run"]
+    in_flight = agent.start("wait_for_run", run="r6")
+    agent.ok("list_workspaces")
+
+    own_site.kill_daemon()
+
+    cut_off = Reply(in_flight.result())
+    assert (cut_off.status, cut_off.error) == ("interrupted", "runtime_lost")
+    still_going = agent.call("wait_for_run", run="r6", wait=1)
+    assert still_going.status == "running"
+    assert still_going.text.startswith("! The daemon stopped")
+    assert "before" in still_going
+    assert "its output is incomplete" in still_going
+    (tmp_path / "go").touch()
+    broken = agent.call("wait_for_run", run="r6")
+    assert (broken.status, broken.error) == ("interrupted", "runtime_lost")
+    assert "after" in broken
+    assert "ran to its end" in broken
+    assert agent.call("wait_for_run", run=queued).status == "interrupted"
+    assert agent.value("v0, v4, runs, 'never' in globals()") == "0 4 1 False"
+    cells = agent.saved().cells
+    assert [cell.outputs[0].text for cell in cells[:5]] == [f"output {n}\n" for n in range(5)]
+    assert "Output is missing here" in cells[5].outputs[1].text
+    assert cells[6].source == "never = 1"
+    with closing(sqlite3.connect(own_site.home / "store.db")) as store:
+        assert store.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_an_edit_acknowledged_just_before_a_kill_merges_with_one_made_during_the_outage(own_site):
+    agent = own_site.agent()
+    agent.run("a = 1")
+    path = own_site.root / "notebooks/work-1.ipynb"
+    eventually(lambda: path.exists() and read_valid(path).cells[0].execution_count)
+    agent.edit({"op": "insert", "source": "b = 2"})
+    own_site.kill_daemon()
+    path.write_text(path.read_text().replace("a = 1", "a = 100"))
+    assert "-a = 1  +a = 100" in own_site.agent().ok("open_workspace", workspace="work-1")
+    assert [cell.source for cell in agent.saved().cells] == ["a = 100", "b = 2"]
+
+
+def test_a_prompt_can_still_be_answered_after_the_daemon_was_killed(own_site):
+    agent = own_site.agent()
+    assert agent.call("run_code", code="name = input('Who? ')").status == "needs_input"
+    own_site.kill_daemon()
+    assert agent.call("wait_for_run").status == "needs_input"
+    agent.call("control_kernel", action="input", text="me")
+    assert agent.value("name") == "me"
+
+
+def test_a_request_is_not_repeated_across_a_kill(own_site, tmp_path):
+    agent = own_site.agent()
+    agent.run("n = 0")
+    first = agent.run("n += 1", request_id="answered")
+    slow = f"n += 10; open({str(tmp_path / 'begun')!r}, 'w').close()\n{until_file(tmp_path / 'go')}"
+    in_flight = agent.start("run_code", code=slow, request_id="cut off")
+    eventually((tmp_path / "begun").exists)
+    own_site.kill_daemon()
+    in_flight.result()
+    (tmp_path / "go").touch()
+    assert agent.run("n += 1", request_id="answered").text == first.text
+    agent.refused("runtime_lost", "run_code", code=slow, request_id="cut off")
+    assert agent.value("n") == "11"
+
+
+def test_a_shell_command_ends_with_a_killed_daemon(own_site):
+    agent = own_site.agent()
+    agent.ok("open_workspace")
+    agent.call("run_shell", command="echo pid=$$; sleep 600", wait=0)
+    pid = int(agent.wait_to_see("pid=").text.split("pid=")[1].split()[0])
+    own_site.kill_daemon()
+    eventually(lambda: not is_alive(pid))
+    assert agent.call("wait_for_run").status == "interrupted"
+
+
+def test_a_kernel_that_nobody_adopts_ends_itself(own_site):
+    agent = own_site.agent("--orphan-timeout", "1")
+    kernel = int(agent.value("__import__('os').getpid()"))
+    own_site.kill_daemon()
+    eventually(lambda: not is_alive(kernel))
+    assert "! The kernel died" in agent.run("1")
+
+
+def test_yesterdays_notebook_opens_with_the_same_cells(own_site):
+    agent = own_site.agent()
+    agent.run("x = 1", cell="first")
+    agent.edit({"op": "insert", "kind": "markdown", "source": "# Notes", "cell": "notes"})
+    agent.leave()
+    daemon = own_site.daemon_pid
+    own_site.command("shutdown")
+    assert not is_alive(daemon)
+    assert [c.id for c in read_valid(own_site.root / "notebooks/work-1.ipynb").cells] == [
+        "first",
+        "notes",
+    ]
+    reply = own_site.agent().ok("open_workspace", notebook="notebooks/work-1.ipynb")
+    assert "first v1 TRANSFORM not run in this kernel: x = 1\nnotes v1 markdown" in reply
+    assert "The kernel is new" in reply
+
+
+def test_sigterm_saves_and_leaves_the_kernel_for_the_next_daemon(own_site):
+    agent = own_site.agent()
+    agent.run("x = 7")
+    own_site.kill_daemon(signal.SIGTERM)
+    assert read_valid(own_site.root / "notebooks/work-1.ipynb").cells[0].execution_count == 1
+    assert agent.value("x") == "7"
+
+
+def test_clients_that_only_look_leave_nothing_behind(own_site):
+    for agent in [own_site.agent("--idle-exit", "1") for _ in range(3)]:
+        assert agent.tools()
+    daemon = own_site.daemon_pid
+    own_site.leave()
+    eventually(lambda: not is_alive(daemon))
+    assert json.loads(own_site.command("list", "--json").stdout) == []
+
+
+def test_clients_that_start_together_share_one_daemon(own_site):
+    command = [CELLWRIGHT, *own_site.flags, "list"]
+    clients = [subprocess.Popen(command, env=own_site.env) for _ in range(4)]
+    assert [client.wait() for client in clients] == [0] * 4
+
+
+def test_an_idle_daemon_makes_way_for_a_newer_client(own_site):
+    agent = own_site.agent()
+    agent.run("x = 3")
+    old_daemon = own_site.daemon_pid
+    given = settings.resolve({"home": str(own_site.home), "root": str(own_site.root)})
+    hello = {"kind": "control", "connection": "new", "version": "99", "settings": given.to_json()}
+
+    def is_welcomed():
+        with dial(own_site.home) as connection:
+            connection.sendall(json.dumps(hello).encode() + b"\n")
+            return bool(connection.recv(1000))
+
+    assert is_welcomed(), "it has a client, so it stays"
+    agent.leave()
+    eventually(lambda: not is_welcomed())
+    eventually(lambda: not is_alive(old_daemon))
+    assert own_site.agent().value("x", workspace="work-1") == "3"
+
+
+def test_a_store_from_a_newer_version_is_refused_untouched(own_site):
+    own_site.home.mkdir()
+    path = own_site.home / "store.db"
+    with closing(sqlite3.connect(path)) as store:
+        store.execute("PRAGMA user_version = 999")
+    before = path.read_bytes()
+    assert "upgrade Cellwright" in own_site.command("list", expect=2).stderr
+    assert path.read_bytes() == before
+    path.unlink()

@@ -1,0 +1,185 @@
+"""Inputs, the file tools and the shell."""
+
+import os
+
+import pytest
+from harness import is_alive
+
+
+def test_inputs_are_read_only_copies_in_writable_folders(site, agent):
+    site.write("data/a.csv", "1")
+    site.write("data/deep/b.csv", "2")
+    site.write("data/.secret", "3")
+    assert "not data/.secret" in agent.ok("open_workspace", inputs=["data"])
+    folder = agent.folder()
+    files = sorted(str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_file())
+    assert files == ["data/a.csv", "data/deep/b.csv"]
+    assert (folder / "data/a.csv").stat().st_mode & 0o222 == 0
+    assert "data/a.csv  1 B  input" in agent.ok("list_files", path="data")
+    agent.refused("denied", "write_file", path="data/a.csv", content="x")
+    agent.refused("denied", "remove_file", path="data/a.csv")
+    agent.ok("write_file", path="data/new.csv", content="x")
+    assert not (site.root / "data/new.csv").exists()
+
+
+def test_a_named_file_is_taken_in_but_never_a_hidden_one(site, agent):
+    site.write("a.csv", "one")
+    site.write("b.csv", "two")
+    site.write(".env", "KEY=1")
+    (site.root / "innocent.txt").symlink_to(".env")
+    reply = agent.run("names = ['.env', 'innocent.txt']\nprint(open('a.csv').read())\n!cat b.csv")
+    assert "Taken in from the root" in reply
+    assert "one\ntwo" in reply
+    assert sorted(os.listdir(agent.folder())) == ["a.csv", "b.csv"]
+
+
+def test_a_cell_can_write_a_file_whose_name_exists_under_the_root(site, agent):
+    site.write("out.txt", "theirs")
+    site.write("new.txt", "theirs")
+    agent.run("name = 'out.txt'\nopen(name, 'w').write('mine'); open('new.txt', 'x').close()")
+    assert (agent.folder() / "out.txt").stat().st_mode & 0o200
+    site.write("out.txt", "theirs again")
+    assert agent.value("open('out.txt').read()") == "mine"
+
+
+def test_a_file_that_changes_under_the_root_is_never_stale_in_silence(site, agent):
+    site.write("auto.csv", "old")
+    site.write("fixed.csv", "old")
+    code = "print(open('auto.csv').read(), open('fixed.csv').read())"
+    agent.run(code, inputs=["fixed.csv"])
+    site.write("auto.csv", "newer")
+    site.write("fixed.csv", "newer")
+    reply = agent.run(code)
+    assert "newer old" in reply
+    assert "fixed.csv has changed under the root" in reply
+    agent.ok("import_artifact", source="fixed.csv")
+    assert "newer newer" in agent.run(code)
+
+
+@pytest.mark.parametrize(
+    ("path", "code"),
+    [
+        ("data/x.csv", "open('data/' + 'x.csv')"),
+        ("data/x.csv", "import numpy; numpy.loadtxt('data/' + 'x.csv')"),
+        ("helpers.py", "import helpers"),
+    ],
+)
+def test_a_missing_file_that_is_under_the_root_says_how_to_import_it(site, agent, path, code):
+    site.write(path, "1")
+    assert f'import_artifact(source="{path}")' in agent.call("run_code", code=code)
+    agent.ok("import_artifact", source=path)
+    agent.ok("run_cells")
+    assert "import_artifact" not in agent.call("run_code", code="open('nowhere.csv')")
+
+
+def test_an_import_never_replaces_the_workspaces_own_file(site, agent):
+    site.write("a.txt", "theirs")
+    agent.ok("open_workspace")
+    agent.ok("write_file", path="a.txt", content="mine")
+    agent.refused("invalid_input", "import_artifact", source="a.txt")
+    agent.refused("outside_root", "import_artifact", source="a.txt", path="../a.txt")
+    agent.ok("import_artifact", source="a.txt", path="raw/b.txt")
+    assert "theirs" in agent.ok("read_file", path="raw/b.txt")
+
+
+def test_files_are_written_read_edited_searched_and_removed(agent):
+    agent.ok("open_workspace")
+    agent.ok("write_file", path="src/m.py", content="x = 1\r\ny = 1\r\nz = 2\r\n")
+    agent.ok("write_file", path="notes.txt", content="y = 5\n")
+    assert "2 times" in agent.refused(
+        "invalid_input", "edit_file", path="src/m.py", old="= 1", new=""
+    )
+    agent.refused("invalid_input", "edit_file", path="src/m.py", old="absent", new="")
+    agent.ok("edit_file", path="src/m.py", old="1\nz", new="7\nz")
+    assert (agent.folder() / "src/m.py").read_bytes() == b"x = 1\r\ny = 7\r\nz = 2\r\n"
+    page = agent.ok("read_file", path="src/m.py", offset=1, limit=1)
+    assert page.text.startswith("y = 7\n[More follows; pass offset=2")
+    assert "notes.txt:1: y = 5\nsrc/m.py:2: y = 7" in agent.ok("search_files", pattern="^y")
+    assert "notes" not in agent.ok("search_files", pattern="^y", glob="*.py")
+    agent.refused("invalid_input", "remove_file", path="src")
+    agent.ok("remove_file", path="src/m.py")
+    agent.refused("not_found", "read_file", path="src/m.py")
+
+
+def test_images_binary_files_and_pipes(agent):
+    agent.run(
+        "import os\nfrom PIL import Image\nImage.new('L', (9, 9)).save('p.png')\n"
+        "open('b.bin', 'wb').write(bytes(9)); os.mkfifo('pipe')"
+    )
+    assert len(agent.ok("read_file", path="p.png").images) == 1
+    assert "not UTF-8 text" in agent.ok("read_file", path="b.bin")
+    agent.refused("invalid_input", "read_file", path="pipe")
+    agent.refused("invalid_input", "read_file", path="nul\0byte")
+    assert "No line matches" in agent.ok("search_files", pattern="x")
+
+
+@pytest.mark.parametrize("route", ["dots", "absolute", "file link", "folder link"])
+def test_file_tools_stay_inside_the_folder(agent, tmp_path, route):
+    secret = tmp_path / "outside/secret.txt"
+    secret.parent.mkdir()
+    secret.write_text("private")
+    agent.ok("open_workspace")
+    folder = agent.folder()
+    (folder / "file").symlink_to(secret)
+    (folder / "folder").symlink_to(secret.parent)
+    path = {
+        "dots": os.path.relpath(secret, folder),
+        "absolute": str(secret),
+        "file link": "file",
+        "folder link": "folder/secret.txt",
+    }[route]
+    agent.refused("outside_root", "read_file", path=path)
+    agent.refused("outside_root", "list_files", path=path)
+    agent.refused("outside_root", "write_file", path=path, content="x")
+    agent.refused("outside_root", "edit_file", path=path, old="private", new="x")
+    agent.refused("outside_root", "search_files", pattern="private", path=path)
+    assert "No line matches" in agent.ok("search_files", pattern="private")
+    assert agent.call("remove_file", path=path).status == ("ok" if path == "file" else "refused")
+    assert secret.read_text() == "private"
+
+
+def test_our_home_and_account_folders_are_out_of_reach_even_under_the_root(own_site):
+    own_site.root = own_site.home.parent
+    own_site.write("accounts/work/.config/colab-cli/token.json", "{}")
+    own_site.write("accounts/ledger/2026.csv", "1")
+    agent = own_site.agent("--root", str(own_site.root))
+    assert agent.ok("list_files", project=True).text == "accounts/\nproject/"
+    assert agent.ok("list_files", project=True, path="accounts").text == "accounts/ledger/"
+    agent.ok("open_workspace", in_place=True)
+    for path in ("home/store.db", "accounts/work/.config/colab-cli/token.json"):
+        agent.refused("denied", "read_file", path=path)
+        agent.refused("denied", "import_artifact", source=path)
+
+
+def test_the_shell_runs_in_the_folder_with_the_kernels_python(agent):
+    agent.ok("open_workspace")
+    reply = agent.ok(
+        "run_shell", command="mkdir build; python -c 'import pandas; print(6 * 7)'; ls"
+    )
+    assert "42\nbuild" in reply
+    agent.ok("run_shell", command="rm -rf build")
+    assert os.listdir(agent.folder()) == []
+    failed = agent.call("run_shell", command="echo oops >&2; exit 3")
+    assert failed.status == "error"
+    assert "oops\nexit code 3" in failed
+
+
+def test_the_time_limit_ends_the_whole_process_tree(agent):
+    agent.ok("open_workspace")
+    command = (
+        "sleep 600 & echo $! > pids; (setsid sh -c 'trap \"\" TERM; echo $$ >> pids; sleep 600' &);"
+        "echo $$ >> pids; echo started; sleep 600"
+    )
+    reply = agent.call("run_shell", command=command, timeout=3)
+    assert reply.status == "timed_out"
+    assert "started" in reply
+    pids = [int(pid) for pid in (agent.folder() / "pids").read_text().split()]
+    assert len(pids) == 3
+    assert not any(map(is_alive, pids))
+
+
+def test_the_guard_stands_before_the_shell(agent):
+    agent.ok("open_workspace")
+    # No such program exists, so this would be harmless even with no guard.
+    agent.refused("denied", "run_shell", command="touch ran; mkfs.no-such-program")
+    assert os.listdir(agent.folder()) == []
