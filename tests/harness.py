@@ -111,7 +111,7 @@ class Agent:
         assert reply.status == "ok", reply
         return reply
 
-    def refused(self, code, tool, **arguments):
+    def refused(self, code, tool, /, **arguments):
         reply = self.call(tool, **arguments)
         assert (reply.status, reply.error) == ("refused", code), reply
         return reply

@@ -12,7 +12,7 @@ from harness import CELLWRIGHT, REPOSITORY, code_cell, eventually, notebook_json
 
 def test_run_executes_a_notebook_and_releases_its_kernel(site):
     site.write("data/in.txt", "21")
-    source = "n = int(open('data/' + 'in.txt').read()) * 2\nopen('out.txt', 'w').close(); n"
+    source = "n = int(open('data/' + 'in.txt').read()) * 2\nopen('out.txt', 'x').close(); n"
     path = site.write("job.ipynb", notebook_json([code_cell(source, "a"), code_cell("n + 1", "b")]))
     for _ in range(2):
         done = site.command("run", "job.ipynb", "--input", "data")
@@ -30,6 +30,7 @@ def test_run_with_output_leaves_the_original_and_fails_on_an_error(site, tmp_pat
     done = site.command("run", path, "--output", tmp_path / "result.ipynb", expect=1)
     assert "StdinNotImplementedError" in done.stderr
     assert path.read_text() == original
+    assert "Name an .ipynb" in site.command("run", path, "--output", "a.csv", expect=2).stderr
     assert read_valid(tmp_path / "result.ipynb").cells[0].outputs[0].text == "1\n"
 
 

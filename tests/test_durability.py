@@ -140,7 +140,7 @@ def test_sigterm_saves_and_leaves_the_kernel_for_the_next_daemon(own_site):
     agent.run("x = 7")
     own_site.kill_daemon(signal.SIGTERM)
     assert read_valid(own_site.root / "notebooks/work-1.ipynb").cells[0].execution_count == 1
-    assert agent.value("x") == "7"
+    assert "int\n7" in agent.ok("read_notebook", variable="x")
 
 
 def test_clients_that_only_look_leave_nothing_behind(own_site):

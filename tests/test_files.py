@@ -183,3 +183,20 @@ def test_the_guard_stands_before_the_shell(agent):
     # No such program exists, so this would be harmless even with no guard.
     agent.refused("denied", "run_shell", command="touch ran; mkfs.no-such-program")
     assert os.listdir(agent.folder()) == []
+
+
+def test_resuming_in_place_never_replaces_a_file_of_the_project(site, agent):
+    site.write("data.csv", "the user's own")
+    site.write("v2/data.csv", "another")
+    agent.ok("open_workspace", workspace="a")
+    agent.ok("import_artifact", source="v2/data.csv", path="data.csv")
+    agent.ok("close_workspace")
+    assert "left as it is" in agent.ok("open_workspace", workspace="a", in_place=True)
+    assert (site.root / "data.csv").read_text() == "the user's own"
+
+
+def test_a_workspace_survives_code_that_removes_its_folder(site, agent):
+    site.write("data/a.csv", "back again")
+    agent.run("import os, shutil; shutil.rmtree(os.getcwd())", inputs=["data"])
+    agent.ok("control_kernel", action="restart")
+    assert agent.value("open('data/a.csv').read()") == "back again"

@@ -5,7 +5,7 @@ import json
 import os
 
 import pytest
-from harness import code_cell, eventually, notebook_json, read_valid
+from harness import BareClient, code_cell, eventually, notebook_json, read_valid, until_file
 
 PLAIN = notebook_json([code_cell(["名前 = 'Ωμέγα שלום 🙂'\n", "print(名前)"], "a")])
 
@@ -226,3 +226,58 @@ def test_an_unwritable_target_gives_an_error(site, agent, path):
     assert agent.cell_ids() == ["params", "show"]
     (site.root / "locked").mkdir(mode=0o555)
     agent.refused("denied", "open_workspace", notebook="locked/new.ipynb")
+
+
+def test_parallel_calls_cannot_overwrite_an_edit_that_only_one_of_them_is_told_of(site, path):
+    with BareClient(site) as client:
+        client.call(1, "read_notebook", workspace="work-1")
+        client.receive()
+        path.write_text(path.read_text().replace("HORIZON", "THEIRS"))
+        calls = [
+            {"name": "run_code", "arguments": {"cell": cell, "code": "'mine'"}}
+            for cell in ("params", "show")
+        ]
+        requests = [
+            json.dumps({"jsonrpc": "2.0", "id": 2 + n, "method": "tools/call", "params": call})
+            for n, call in enumerate(calls)
+        ]
+        client.send_line("\n".join(requests))
+        errors = [client.receive()["result"]["_meta"]["cellwright"].get("error") for _ in calls]
+    assert errors == ["stale_revision"] * 2
+
+
+def test_an_editors_older_copy_does_not_replace_the_output_of_a_running_cell(agent, path):
+    agent.call("run_code", code="print('one'); input(); print('two'); input()", cell="ask")
+    older = eventually(lambda: '"one\\n"' in (text := path.read_text()) and text)
+    agent.call("control_kernel", action="input", text="")
+    eventually(lambda: '"two\\n"' in path.read_text())
+    path.write_text(older.replace("= 31", "= 14"))
+    agent.ok("control_kernel", action="input", text="")
+    assert agent.saved().cells[2].outputs[0].text == "one\n\ntwo\n\n"
+
+
+def test_outputs_cleared_outside_are_news(agent, path):
+    notebook = json.loads(path.read_text())
+    notebook["cells"][1]["outputs"] = []
+    path.write_text(json.dumps(notebook))
+    reply = agent.ok("read_notebook", cell="show")
+    assert "changed the outputs of show" in reply
+    assert "--- output" not in reply
+
+
+def test_the_file_of_a_closed_workspace_stays_deleted_until_it_is_resumed(agent, path):
+    agent.ok("close_workspace")
+    path.unlink()
+    assert "had been removed" not in agent.ok("workspace_status")
+    assert "had been removed" in agent.ok("open_workspace", workspace="work-1")
+    eventually(path.exists)
+
+
+def test_saving_resumes_by_itself_once_the_file_is_mended(agent, path, tmp_path):
+    agent.call("run_code", code=until_file(tmp_path / "go") + "6 * 7000", wait=0)
+    whole = eventually(lambda: "7000" in (text := path.read_text()) and text)
+    path.write_text(whole[:100])
+    (tmp_path / "go").touch()
+    assert "Saving is paused" in agent.ok("wait_for_run")
+    path.write_text(whole)
+    eventually(lambda: "42000" in path.read_text())

@@ -15,7 +15,7 @@ SOURCES = [
     "handle.update('updated from a later cell')",
     "display('both change', display_id='named');",
     "h = display('old', display_id=True); clear_output(); print('after'); h.update('nowhere')",
-    "print('out', flush=True); print('err', file=sys.stderr, flush=True); display(HTML('<b>x</b>'))",
+    "print('out', flush=True); print('err', file=sys.stderr, flush=True); HTML('<b>x</b>')",
     "display({'application/json': {'a': [1, 2]}}, raw=True, metadata={'mine': 1})",
     "print('before'); raise ValueError('expected')",
     "",

@@ -192,3 +192,30 @@ def test_arguments_as_clients_really_send_them(agent):
     agent.ok("open_workspace", notebook=None, wait="600")
     agent.ok("edit_cells", edits=edits)
     assert "hi" in agent.ok("run_cells", cells="c1", restart="false")
+
+
+def test_run_cells_waits_for_a_cell_that_is_on_its_way_instead_of_running_it_twice(agent):
+    agent.run("import time; n = 0")
+    agent.call("run_code", code="time.sleep(2); n += 1", wait=0)
+    agent.ok("run_cells")
+    assert agent.value("n") == "1"
+
+
+@pytest.mark.parametrize("edit", [{"op": "delete"}, {"op": "update", "source": "ran = 2"}])
+def test_a_cell_that_changes_while_it_is_queued_is_not_run(agent, edit):
+    agent.call("run_code", code="input()")
+    queued = agent.call("run_code", code="ran = 1", cell="later").meta["run"]
+    agent.edit({**edit, "cell": "later"})
+    agent.ok("control_kernel", action="input", text="")
+    reply = agent.call("wait_for_run", run=queued)
+    assert (reply.status, reply.error) == ("interrupted", "stale_revision")
+    assert agent.value("'ran' in globals()") == "False"
+
+
+def test_a_close_wins_over_a_restart_that_it_overtakes(site, agent):
+    agent.run("import atexit, time; atexit.register(time.sleep, 600)")
+    restart = agent.start("run_cells", restart=True)
+    eventually(lambda: "Kernel: none" in agent.ok("workspace_status"))
+    agent.ok("close_workspace")
+    restart.result()
+    assert "COMPLETED" in agent.ok("workspace_status")

@@ -232,3 +232,11 @@ def test_requests_and_sources_past_their_limits_are_refused(site, agent):
         client.call("last", "write_file", path="a", content="x" * 33_000_000)
         assert client.receive()["id"] == "last"
     assert agent.ok("list_workspaces").meta["workspaces"] == []
+
+
+def test_two_tasks_that_pick_the_same_request_id_stay_apart(site):
+    first, second = site.agent(), site.agent()
+    names = [
+        a.ok("open_workspace", request_id="1").meta["workspace"] for a in (first, second, first)
+    ]
+    assert names == ["work-1", "work-2", "work-1"]

@@ -122,8 +122,8 @@ class Folder:
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
         if mode is None and existing:
             mode = existing.mode
-        with self.parent_of(path, create=True) as (folder, name):
-            staged = StagedFile(folder, name, mode)
+        with self.parent_of(path, create=True) as (folder, _):
+            staged = StagedFile(folder, self.locate(path), mode)
             try:
                 yield staged
             finally:
@@ -193,10 +193,11 @@ class Folder:
 class StagedFile:
     """A hidden file beside its target, which `publish` moves into place in one step."""
 
-    def __init__(self, folder: int, target: str, mode: int | None) -> None:
+    def __init__(self, folder: int, path: str, mode: int | None) -> None:
         self.name = f".cellwright-{secrets.token_hex(6)}.tmp"
         self._folder = folder
-        self._target = target
+        self._path = path
+        self._target = PurePosixPath(path).name
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         self.file: BinaryIO = os.fdopen(os.open(self.name, flags, 0o666, dir_fd=folder), "wb")
         if mode is not None:
@@ -205,7 +206,7 @@ class StagedFile:
     def seal(self) -> Entry:
         self.file.flush()
         os.fsync(self.file.fileno())
-        return Entry.of(self._target, os.fstat(self.file.fileno()))
+        return Entry.of(self._path, os.fstat(self.file.fileno()))
 
     def target_signature(self) -> str | None:
         try:

@@ -30,12 +30,15 @@ async def run_notebook(
     core, caller = exchange.core, exchange.caller
     source = target = actions.locate_notebook(caller, notebook)
     reading = await asyncio.to_thread(read_notebook_file, caller.root, source)
-    if output:
-        inside = Path(output).is_relative_to(caller.settings.root)
-        target = caller.root.locate(output) if inside else output
+    if output and Path(output).is_relative_to(caller.settings.root):
+        target = actions.locate_notebook(caller, output)
+    elif output:
+        target = actions.require_notebook_name(output)
     start_folder = start_folder_of(source, reading)
-    wanted = Wanted(None, target, caller.settings.runtime, in_place, start_folder=start_folder)
-    if (earlier := core.existing(caller, wanted)) and earlier.status.is_open:
+    wanted = Wanted(
+        None, target, caller.settings.runtime, in_place, start_folder=start_folder, fresh=True
+    )
+    if earlier := core.holder_of(caller, target):
         raise Refusal(
             "denied",
             f"{target} is open in the workspace {earlier.name}, whose variables would be lost. "

@@ -114,7 +114,8 @@ def _missing_paths(error: BaseException) -> list[str]:
     """Relative to the workspace's folder: what the code may have been looking for."""
     if isinstance(error, FileNotFoundError):
         # numpy, for one, puts the name in the message only.
-        named = [os.fsdecode(error.filename)] if error.filename else str(error).split()[:20]
+        in_message = [str(error).removesuffix(" not found."), *str(error).split()[:20]]
+        named = [os.fsdecode(error.filename)] if error.filename else in_message
         paths = [name.strip("'\"") for name in named]
     elif isinstance(error, ModuleNotFoundError) and error.name:
         module = error.name.replace(".", "/")

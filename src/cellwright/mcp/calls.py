@@ -64,7 +64,7 @@ class Session:
 class Call:
     def __init__(self, session: Session, progress: Progress) -> None:
         self.core = session.core
-        self.caller = session.caller
+        self.caller = session.caller.for_one_call()
         self.workspace: Workspace | None = None
         self._bookmarks = session.bookmarks
         self._progress = progress

@@ -42,7 +42,7 @@ async def run_code(call: Call, given: RunCode) -> Reply:
     code = actions.Code(given.code, given.cell, given.type, given.scratch)
     actions.check_code(call.caller, code, given.timeout)
     plan = await actions.plan_inputs(call.caller, given.inputs)
-    workspace = await call.use(given.workspace, create=True)
+    workspace = await call.use(given.workspace, create=not given.expected_revision)
     run = await actions.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision
     )

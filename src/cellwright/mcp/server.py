@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import logging
 import platform
 import time
 from collections.abc import AsyncIterator
@@ -103,7 +104,7 @@ def build_server(core: Core, caller: Caller) -> FastMCP:
         try:
             found = await core.look_at(caller, workspace)
         except Refusal as refusal:
-            raise ResourceError(refusal.message) from None
+            raise ResourceError(refusal.message, log_level=logging.DEBUG) from None
         return json.dumps(
             {
                 "workspace": found.name,

@@ -22,11 +22,12 @@ _SPLIT_TYPES = ("text/", "application/javascript", "image/svg+xml")
 
 
 class Fingerprint(NamedTuple):
-    """Digests of the three parts of a cell that can change apart from each other."""
+    """The parts of a cell that can change apart from each other, the large ones as digests."""
 
     source: str
     extra: str
-    result: str
+    outputs: str
+    execution_count: int | None
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def fingerprint(cell: Cell, outputs: list[Output]) -> Fingerprint:
     return Fingerprint(
         source_digest(cell),
         digest({"metadata": {}, **cell.extra}),
-        digest([cell.execution_count, outputs]),
+        digest(outputs),
+        cell.execution_count,
     )
 
 
@@ -137,7 +139,7 @@ def _load_json(content: bytes) -> object:
             line = content.count(b"\n", 0, marker.start()) + 1
             raise _Broken(f"line {line} has a merge conflict marker. Resolve the merge") from None
         if not error.doc.strip():
-            raise _Broken("it is empty. Restore it, or delete it to start afresh") from None
+            raise _Broken("it is empty. Restore it or delete it") from None
         if not error.doc.lstrip().startswith("{"):
             raise _Broken("it is not a notebook, as it is not JSON. Name an .ipynb file") from None
         if error.msg.startswith("Unterminated") or "\n" not in error.doc[error.pos :].strip():

@@ -7,7 +7,7 @@ had not reached the file yet survive.
 
 import bisect
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from cellwright.notebook.cell import Cell, State
@@ -29,9 +29,17 @@ class Merge:
     outputs: dict[str, list[Output]] = field(default_factory=dict)
     # Cells that both sides changed. Our source is in the event's `previous`.
     conflicts: list[str] = field(default_factory=list)
+    replaced_outputs: list[str] = field(default_factory=list)
 
 
-def merge(draft: Draft, base: Base, file: FileNotebook, new_key: Callable[[], str]) -> Merge:
+def merge(
+    draft: Draft,
+    base: Base,
+    file: FileNotebook,
+    new_key: Callable[[], str],
+    live_outputs: Container[str | None] = (),
+) -> Merge:
+    """`live_outputs` are keys of outputs that are newer than any copy that the file could have."""
     prints = [cell.fingerprint for cell in file.cells]
     ids = _identify(draft, base, [cell.cell.id for cell in file.cells], prints)
     result = Merge(Base(digest(file.fields), dict(zip(ids, prints, strict=True))))
@@ -70,8 +78,12 @@ def merge(draft: Draft, base: Base, file: FileNotebook, new_key: Callable[[], st
             cell = replace(cell, kind=read.kind, source=read.source)
         if old is None or new.extra != old.extra:
             cell = replace(cell, extra=read.extra)
-        if old is None or new.result != old.result:
-            cell = with_result(cell, read, file_cell.outputs)
+        if cell.outputs_key not in live_outputs:
+            if old is None or new.outputs != old.outputs:
+                cell = with_result(cell, read, file_cell.outputs)
+                result.replaced_outputs.append(cell_id)
+            elif new.execution_count != old.execution_count:
+                cell = replace(cell, execution_count=read.execution_count)
         draft.update(cell)
 
     _follow_their_order(draft, [i for i in ids if i in base.cells and i in draft], base)

@@ -4,6 +4,7 @@ The reducer holds only what has not been taken for the store yet, plus the open 
 stream, so its memory does not grow with the output.
 """
 
+import json
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -123,6 +124,11 @@ class OutputReducer:
 
     def _display(self, message_type: str, content: dict[str, Any]) -> None:
         shown = {key: dict(content.get(key) or {}) for key in ("data", "metadata")}
+        for mime, value in shown["data"].items():
+            # The format allows structured values under JSON types only.
+            if not isinstance(value, str) and not mime.endswith("json"):
+                is_lines = isinstance(value, list) and all(isinstance(v, str) for v in value)
+                shown["data"][mime] = "".join(value) if is_lines else json.dumps(value)
         display_id = (content.get("transient") or {}).get("display_id")
         if display_id:
             self._changes.display_updates[str(display_id)] = shown

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import io
 import posixpath
 from collections.abc import Container, Sequence
 from contextlib import aclosing
@@ -39,14 +40,15 @@ async def file_page(files: Files, entry: Entry, offset: int, limit: int | None) 
 
 async def feed_file(files: Files, entry: Entry, pager: Pager) -> bool:
     """False for a binary file."""
-    decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
+    utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
+    decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
     is_first = True
     async with aclosing(files.read(entry.path)) as chunks:
         async for chunk in chunks:
             if is_first and b"\0" in chunk[:8000]:
                 return False
             is_first = False
-            await asyncio.to_thread(pager.feed, decoder.decode(chunk).replace("\r\n", "\n"))
+            await asyncio.to_thread(pager.feed, decoder.decode(chunk))
             if pager.full:
                 break
     pager.feed(decoder.decode(b"", final=True))

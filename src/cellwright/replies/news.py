@@ -51,6 +51,8 @@ def _line(event: Event) -> str | None:
                 f"The file's version of {some(data['cells'])} replaced a change that was not "
                 'saved yet. workspace_status(log=5, event_type="cell") still has that.'
             )
+        case "notebook.outputs_changed":
+            return f"{who} changed the outputs of {some(data['cells'])} in the file."
         case "notebook.missing":
             return f"{data['path']} had been removed, and is written again from the store."
         case "run.queued" if data["kind"] in ("cells", "scratch", "shell"):

@@ -123,6 +123,6 @@ class Event:
 class Request:
     id: int
     workspace: str | None
+    connection: str
     fingerprint: str
-    time: float
     answer: str | None

@@ -1,7 +1,6 @@
 """The store as a whole, with the tables that need no module of their own."""
 
 import json
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,18 +89,16 @@ class Store:
 
     def requests(self, subject: str, root: str, request_id: str) -> list[Request]:
         rows = self._sql.execute(
-            "SELECT id, workspace, fingerprint, time, answer FROM requests"
+            "SELECT id, workspace, connection, fingerprint, answer FROM requests"
             " WHERE subject = ? AND root = ? AND request_id = ? ORDER BY id DESC",
             (subject, root, request_id),
         )
         return [Request(*row) for row in rows]
 
-    def add_request(
-        self, subject: str, root: str, request_id: str, workspace: str | None, fingerprint: str
-    ) -> int:
+    def add_request(self, subject: str, root: str, request_id: str, new: Request) -> int:
         added = self._sql.execute(
             "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id",
-            (subject, root, request_id, workspace, fingerprint, time.time()),
+            (subject, root, request_id, new.workspace, new.connection, new.fingerprint),
         )
         return int(added.fetchall()[0][0])
 

@@ -1,7 +1,7 @@
 """Who is asking, with the settings and policy of their own connection."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from cellwright import limits
@@ -30,6 +30,11 @@ class Caller:
     # and the last one from before it came.
     told: dict[str, int] = field(default_factory=dict)
     joined: dict[str, int] = field(default_factory=dict)
+    # `told` when the present call arrived. What a parallel call is told, this one has not seen.
+    seen: dict[str, int] = field(default_factory=dict)
+
+    def for_one_call(self) -> "Caller":
+        return replace(self, seen=dict(self.told))
 
     @property
     def root(self) -> Folder:

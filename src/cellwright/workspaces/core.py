@@ -40,6 +40,8 @@ class Wanted:
     in_place: bool | None = None
     task: str | None = None
     start_folder: str | None = None
+    # A new workspace, even if a closed one has had this notebook.
+    fresh: bool = False
 
 
 class Core:
@@ -171,6 +173,7 @@ class Core:
                     f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
                     f"Leave {setting} out, or open another workspace.",
                 )
+        self._require_free(caller, manifest.notebook, manifest.name)
         workspace = await self.enter(caller, manifest)
         manifest.ttl = caller.policy.workspace_ttl
         manifest.task = wanted.task or manifest.task
@@ -179,28 +182,38 @@ class Core:
         had_expired = await workspace.reopen(caller.actor, self.providers.get(manifest.runtime))
         self._open[manifest.id] = workspace
         self._deadlines_changed.set()
+        await workspace.file.take_in_changes()
         return workspace, had_expired or moved
 
     def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
-        for manifest in self.owned(caller):
-            if wanted.name == manifest.name or (
-                wanted.name is None and wanted.notebook == manifest.notebook
-            ):
-                return manifest
-        return None
-
-    async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
         owned = self.owned(caller)
-        name = wanted.name
-        if name is None:
-            name = naming.name_for(wanted.notebook, {m.name for m in owned}, caller.root)
-        naming.check_name(name)
-        notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
-        if owner := next((m for m in owned if m.notebook == notebook), None):
+        if wanted.name is not None:
+            return next((m for m in owned if m.name == wanted.name), None)
+        if wanted.notebook is None or wanted.fresh:
+            return None
+        earlier = (m for m in reversed(owned) if m.notebook == wanted.notebook)
+        return self.holder_of(caller, wanted.notebook) or next(earlier, None)
+
+    def holder_of(self, caller: Caller, notebook: str) -> Manifest | None:
+        owned = self.owned(caller)
+        return next((m for m in owned if m.notebook == notebook and m.status.is_open), None)
+
+    def _require_free(self, caller: Caller, notebook: str, name: str) -> None:
+        if (holder := self.holder_of(caller, notebook)) and holder.name != name:
             raise Refusal(
                 "invalid_input",
-                f"{notebook} belongs to the workspace {owner.name}. Open that one instead.",
+                f"{notebook} is open in the workspace {holder.name}. Use that one, or close it.",
             )
+
+    async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
+        name = wanted.name
+        if name is None:
+            name = naming.name_for(
+                wanted.notebook, {m.name for m in self.owned(caller)}, caller.root
+            )
+        naming.check_name(name)
+        notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
+        self._require_free(caller, notebook, name)
         runtime = wanted.runtime or caller.settings.runtime
         provider = self.providers.get(runtime)
         folder, path = notebook_place(caller.root, notebook)

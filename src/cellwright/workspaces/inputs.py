@@ -83,23 +83,28 @@ class Inputs:
     async def check(self, plan: Plan) -> None:
         """Refuse a plan that would leave the folder or replace the workspace's own work."""
         for transfer in plan.transfers:
-            present = await self._files().find(transfer.path)
-            if present and not self._is_our_copy(present) and not self._is_in_place(transfer):
+            if await self._would_replace_work(transfer):
                 raise Refusal(
                     "invalid_input",
                     f"The workspace has its own {transfer.path}. Remove that first, or import "
                     "under another path.",
                 )
 
-    def _is_our_copy(self, present: Entry) -> bool:
-        known = self.by_path.get(present.path)
-        return known is not None and known.copy_signature == present.signature
+    async def _would_replace_work(self, transfer: Transfer) -> bool:
+        present = await self._files().find(transfer.path)
+        return bool(present and not self._is_our_copy(present) and not self._is_in_place(transfer))
+
+    def _is_our_copy(self, present: Entry | None) -> bool:
+        known = self.by_path.get(present.path) if present else None
+        return bool(present and known and known.copy_signature == present.signature)
 
     def _is_in_place(self, transfer: Transfer) -> bool:
         in_place = self._journal.manifest.in_place
         return in_place and self._root.locate(transfer.path) == transfer.source.path
 
     async def carry_out(self, plan: Plan, job: Job) -> None:
+        # Again, as the folder may have changed while the job was queued.
+        await self.check(plan)
         taken = [await self._take(transfer, job) for transfer in plan.transfers]
         if taken:
             job.run.notes.append(f"Inputs: {_listed(taken)}.")
@@ -130,13 +135,11 @@ class Inputs:
                         f"{known.source} has changed under the root, and the workspace has the "
                         "earlier copy. import_artifact takes the new one."
                     )
-                elif present is None if not known else changed and self._is_untouched(present):
-                    taken.append(await self._take(Transfer(source, path, automatic=True), job))
+                elif present is None or (changed and self._is_our_copy(present)):
+                    automatic = known is None or known.automatic
+                    taken.append(await self._take(Transfer(source, path, automatic), job))
         if taken:
             job.run.notes.append(f"Taken in from the root, as the code names it: {_listed(taken)}.")
-
-    def _is_untouched(self, present: Entry | None) -> bool:
-        return present is not None and self._is_our_copy(present)
 
     def _visible_file(self, path: str) -> Entry | None:
         if path.startswith(("/", "..")) or is_hidden(path):
@@ -154,8 +157,11 @@ class Inputs:
                 job.run.notes.append(f"The input {known.source} is no longer under the root.")
                 self.forget(known.path)
                 continue
-            taken = await self._take(Transfer(source, known.path, known.automatic), job)
-            if taken.sha256 != known.sha256:
+            transfer = Transfer(source, known.path, known.automatic)
+            if await self._would_replace_work(transfer):
+                job.run.notes.append(f"{known.path} is left as it is, and is no longer an input.")
+                self.forget(known.path)
+            elif (await self._take(transfer, job)).sha256 != known.sha256:
                 job.run.notes.append(f"The input {known.source} has changed since it was used.")
 
     async def _take(self, transfer: Transfer, job: Job) -> Input:

@@ -5,12 +5,13 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
+from cellwright.notebook.cell import Cell
 from cellwright.store.records import Execution, Run, RunKind, RunStatus
 from cellwright.text import shorten
 from cellwright.workspaces.journal import Journal
@@ -30,6 +31,7 @@ class Job:
     """A run that has not finished."""
 
     run: Run
+    cells: Sequence[Cell] = ()
     phase: str = "queued"
     recorder: Recorder | None = None
     # Set to the reason when someone wants it to end.

@@ -40,16 +40,20 @@ class Journal:
         if self.id not in caller.told:
             caller.joined[self.id] = self.store.events.latest_id(self.id)
             self._set_told(caller, self.store.events.told_anyone(self.id))
+        caller.seen.setdefault(self.id, caller.told[self.id])
 
-    def news(self, caller: Caller) -> list[Event]:
-        events = self.store.events.by_others(self.id, caller.told[self.id], caller.actor)
+    def unseen(self, caller: Caller) -> list[Event]:
+        return self._by_others(caller, caller.seen[self.id])
+
+    def _by_others(self, caller: Caller, after: int) -> list[Event]:
+        events = self.store.events.by_others(self.id, after, caller.actor)
         joined = caller.joined.get(self.id, 0)
         return [event for event in events if event.id > joined or not _is_agents_work(event)]
 
     def take_news(self, caller: Caller) -> list[Event]:
-        events, is_newcomer = self.news(caller), self.id in caller.joined
+        events = self._by_others(caller, caller.told[self.id])
+        is_newcomer = caller.told[self.id] < caller.joined.get(self.id, 0)
         latest = self.store.events.latest_id(self.id)
-        caller.joined.pop(self.id, None)
         if events or is_newcomer:
             self._set_told(caller, latest)
         caller.told[self.id] = latest

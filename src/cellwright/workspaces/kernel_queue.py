@@ -21,6 +21,7 @@ from cellwright.workspaces.jobs import Job, Jobs, Stopped
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_session import KernelSession
 from cellwright.workspaces.listener import Listener
+from cellwright.workspaces.notebook_file import NotebookFile
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
@@ -33,7 +34,7 @@ _GAP = "[Output is missing here: Cellwright's daemon stopped while this was runn
 
 @dataclass(frozen=True)
 class Order:
-    """What a run is to do, fixed when it is queued so that later edits cannot change it."""
+    """What a run is to do, fixed when it is queued: no unseen code is run."""
 
     launch: Launch
     # Scratch code is a cell that is not in the notebook.
@@ -48,6 +49,7 @@ class KernelQueue:
         self,
         journal: Journal,
         notebook: StoredNotebook,
+        file: NotebookFile,
         jobs: Jobs,
         machine: Callable[[], Machine],
         inputs: Inputs,
@@ -55,6 +57,7 @@ class KernelQueue:
         self._journal = journal
         self._store = journal.store
         self._notebook = notebook
+        self._file = file
         self._jobs = jobs
         self._inputs = inputs
         self.listener = Listener(self._on_prompt)
@@ -68,6 +71,12 @@ class KernelQueue:
 
     def submit(self, run: Run, order: Order) -> None:
         self._enqueue(run, lambda job: self._perform(job, order))
+        if run.kind == "cells":
+            self.queued[-1].cells = order.cells
+
+    def cells_on_the_way(self) -> set[tuple[str, int]]:
+        """The id and version of each cell that is running or queued."""
+        return {(cell.id, cell.version) for job in self.queued for cell in job.cells}
 
     def _enqueue(self, run: Run, work: Callable[[Job], Awaitable[RunStatus]]) -> None:
         async def in_turn(job: Job) -> RunStatus:
@@ -92,8 +101,12 @@ class KernelQueue:
         client = self.session.ready_client or await self._await_kernel(job, order)
         room = limits.RUN_OUTPUT_BYTES
         for index, cell in enumerate(order.cells):
+            await self._file.take_in_changes()
             status: RunStatus = "interrupted"
-            if not job.stop.done():
+            if job.cells and not self._is_as_queued(cell):
+                run.error = "stale_revision"
+                run.notes.append(f"{cell.id} was changed or deleted while it was queued.")
+            elif not job.stop.done():
                 status = await self._execute(job, client, cell, order, room)
                 assert job.recorder
                 room = max(room - job.recorder.reducer.kept_bytes, _LEAST_OUTPUT_BYTES)
@@ -103,6 +116,10 @@ class KernelQueue:
                     run.notes.append(f"Not run: {some(rest)}.")
                 return status
         return "ok"
+
+    def _is_as_queued(self, cell: Cell) -> bool:
+        current = self._notebook.document.by_id.get(cell.id)
+        return current is not None and current.version == cell.version
 
     async def _await_kernel(self, job: Job, order: Order) -> KernelClient:
         is_replacement = not self.session.exists and self._journal.manifest.kernels_started
@@ -117,7 +134,7 @@ class KernelQueue:
         is_cell = job.run.kind == "cells"
         execution = job.begin(cell.id, order.time_limit, cell.id if is_cell else None, cell.version)
         with self._notebook.changing(job.run.actor, durable=False) as draft:
-            if is_cell and cell.id in draft:
+            if is_cell:
                 draft.begin_run(cell.id, execution.key)
             self._store.save_execution(self._journal.id, job.run, execution)
         self._record(job, execution, limit=room)
@@ -141,6 +158,7 @@ class KernelQueue:
         job.recorder = Recorder(
             self._journal, self._notebook, execution.key, in_notebook=in_notebook, **options
         )
+        self._notebook.running_keys = {execution.key}
         self.listener.follow(execution.key, job.recorder)
 
     async def _supervise(
@@ -202,6 +220,7 @@ class KernelQueue:
         run, execution = job.run, job.run.executions[-1]
         assert job.recorder
         job.recorder.flush()
+        self._notebook.running_keys = set()
         if job.recorder.failure:
             run.notes.append(job.recorder.failure)
         self._end_prompt(job)
@@ -290,7 +309,7 @@ class KernelQueue:
         return job.run
 
     async def ask_guest(self, module: str, function: str, argument: str) -> Any:
-        client = self.session.ready_client
+        client = self.session.client
         if self.current:
             raise Refusal(
                 "runtime_unavailable",
@@ -302,6 +321,7 @@ class KernelQueue:
             )
         try:
             async with self._turn, asyncio.timeout(_GUEST_SECONDS):
+                await self.session.settled()
                 return self.listener.cleaned(await client.ask(module, function, argument))
         except (TimeoutError, GuestFailed, KernelDied) as error:
             if isinstance(error, TimeoutError):

@@ -47,6 +47,11 @@ class KernelSession:
             self._readiness = asyncio.create_task(self._start(launch, progress))
         return await asyncio.shield(self._readiness)
 
+    async def settled(self) -> None:
+        """Wait for a start or an adoption that is under way, and begin none."""
+        if self._readiness:
+            await asyncio.shield(self._readiness)
+
     async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
         try:
             kernel = await self._machine().start_kernel(launch, progress)

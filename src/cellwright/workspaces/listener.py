@@ -1,5 +1,6 @@
 """Sorts a kernel's messages to the executions that caused them."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,7 @@ class Listener:
 
     def hide(self, password: str) -> None:
         if len(password) >= _SHORTEST_HIDDEN_PASSWORD:
-            self._passwords.add(password)
+            self._passwords |= {password, repr(password)[1:-1], json.dumps(password)[1:-1]}
 
     def receive(self, message: Message) -> None:
         key, message_type = message["parent_header"].get("msg_id"), message["msg_type"]

@@ -20,8 +20,6 @@ from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_queue import Order
 from cellwright.workspaces.workspace import Workspace
 
-_RESTARTED = "The kernel was restarted"
-
 
 @dataclass(frozen=True)
 class Code:
@@ -32,10 +30,13 @@ class Code:
 
 
 def locate_notebook(caller: Caller, path: str) -> str:
-    located = caller.root.locate(path)
-    if not located.lower().endswith(".ipynb"):
+    return require_notebook_name(caller.root.locate(path))
+
+
+def require_notebook_name(path: str) -> str:
+    if not path.lower().endswith(".ipynb"):
         raise Refusal("invalid_input", f"{shorten(path, 200)} is not a notebook. Name an .ipynb.")
-    return located
+    return path
 
 
 async def plan_inputs(caller: Caller, sources: Sequence[str], path: str | None = None) -> Plan:
@@ -49,8 +50,10 @@ async def open_workspace(
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
     plan = await plan_inputs(caller, inputs)
+    if inputs and (known := core.existing(caller, wanted)):
+        await (await core.load(known)).inputs.check(plan)
     workspace, needs_inputs = await core.open(caller, wanted)
-    await workspace.inputs.check(plan)
+    workspace.require_open()
     if workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
 
@@ -140,8 +143,12 @@ async def run_cells(
     else:
         # A cell that is run changes the state under all that follow, so they go with it.
         runnable = [cell for cell in document if _is_runnable(cell)]
-        due = runnable if restart else dropwhile(lambda cell: cell.state is State.OK, runnable)
-        chosen = list(due)
+        on_the_way = workspace.queue.cells_on_the_way()
+
+        def is_settled(cell: Cell) -> bool:
+            return cell.state is State.OK or (cell.id, cell.version) in on_the_way
+
+        chosen = runnable if restart else list(dropwhile(is_settled, runnable))
         _require_current(caller, workspace, [cell.id for cell in chosen], expected_revision)
     cells = [cell for cell in chosen if _is_runnable(cell)]
     if ids and not cells:
@@ -149,12 +156,14 @@ async def run_cells(
             "invalid_input",
             f"{some(ids)}: not code, empty, or tagged skip-execution. Name a code cell.",
         )
+    if not cells and restart:
+        return await restart_kernel(caller, workspace)
     if not cells:
-        return await restart_kernel(caller, workspace) if restart else None
+        return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
     order = replace(_order(caller, workspace, cells, timeout), allow_input=allow_input)
     workspace.file.require_saveable()
     if restart:
-        await workspace.queue.stop_everything(caller.actor, _RESTARTED)
+        await _stop_kernel(caller, workspace)
     run = workspace.jobs.record("cells", caller.actor, [cell.id for cell in cells])
     considered = chosen if ids else document
     if skipped := [cell.id for cell in considered if cell.has_tag("skip-execution")]:
@@ -173,11 +182,17 @@ def edit_cells(
 
 
 async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
-    workspace.require_open()
-    await workspace.queue.stop_everything(caller.actor, _RESTARTED)
+    await _stop_kernel(caller, workspace)
     run = workspace.jobs.record("open", caller.actor)
     workspace.queue.submit(run, _order(caller, workspace))
     return run
+
+
+async def _stop_kernel(caller: Caller, workspace: Workspace) -> None:
+    workspace.require_open()
+    await workspace.queue.stop_everything(caller.actor, "The kernel was restarted")
+    # Someone may have closed it meanwhile.
+    workspace.require_open()
 
 
 def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
@@ -234,7 +249,7 @@ def _require_current(
     document, named = workspace.document, set(cell_ids)
     unseen = {
         event.data["cell"]: None
-        for event in workspace.journal.news(caller)
+        for event in workspace.journal.unseen(caller)
         if event.type in ("cell.inserted", "cell.updated", "cell.deleted")
         and event.data["cell"] in named
     }

@@ -1,7 +1,6 @@
 """Keeps the .ipynb in step with the store, in both directions."""
 
 import asyncio
-import logging
 import os
 import uuid
 from contextlib import ExitStack, suppress
@@ -21,8 +20,8 @@ from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX, Layout, NotebookWriter
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
-_log = logging.getLogger(__name__)
 _WRITE_DELAY_SECONDS = 0.4
+_RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -127,6 +126,9 @@ class NotebookFile:
             return
         self._layout = {}
         if not signature:
+            manifest = self._journal.manifest
+            if not (manifest.status.is_open or manifest.unsaved):
+                return
             self._state = FileState("", self._state.base)
             with self._journal.transaction():
                 self._journal.manifest.unsaved = True
@@ -145,10 +147,15 @@ class NotebookFile:
                 self._state.base,
                 reading.notebook,
                 lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
+                self._changed_keys | self._notebook.running_keys,
             )
             for key, outputs in merged.outputs.items():
                 written = dict(enumerate(chunked(outputs)))
                 self._store.outputs.apply(workspace, key, Changes(written=written))
+            if merged.replaced_outputs:
+                self._journal.record(
+                    FILE, "notebook.outputs_changed", cells=merged.replaced_outputs
+                )
             if merged.conflicts:
                 self._journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
             state = FileState(reading.signature, merged.base)
@@ -166,10 +173,9 @@ class NotebookFile:
 
     async def _keep_writing(self) -> None:
         while self._journal.manifest.unsaved:
-            await asyncio.sleep(_WRITE_DELAY_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS if self.problem else _WRITE_DELAY_SECONDS)
             await self.save()
-            # The next call tries again, and tells its caller.
-            if self.problem:
+            if self.problem and not self._journal.manifest.status.is_open:
                 return
 
     async def save(self) -> None:
@@ -186,7 +192,6 @@ class NotebookFile:
                 self._write_failure = (
                     f"The notebook's file is behind, though the store has everything. {refusal}"
                 )
-                _log.warning("%s", self._write_failure)
 
     async def _write(self, changed_keys: set[str]) -> None:
         check_writable(self._folder, self._path)
@@ -211,6 +216,7 @@ class NotebookFile:
                     published = True
             finally:
                 if not published:
+                    self._changed_keys |= changed_keys
                     self._layout = {}
                     with self._store.transaction():
                         self._store.notebooks.remove_file_state(self._journal.id, state)

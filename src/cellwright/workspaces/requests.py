@@ -1,7 +1,6 @@
 """A repeated `request_id` gets the first answer, and the action happens once."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,10 +9,6 @@ from cellwright.errors import Refusal
 from cellwright.store.records import Request
 from cellwright.store.store import Store
 from cellwright.workspaces.caller import Caller
-
-# A call with no workspace yet may be a retry from a new connection, or another task that chose
-# the same id. Only a recent, identical call is taken for a retry.
-_RETRY_SECONDS = 600
 
 
 @dataclass
@@ -34,7 +29,7 @@ class Requests:
     ) -> Request | None:
         while True:
             known = self._store.requests(caller.subject, str(caller.settings.root), request_id)
-            request = next((r for r in known if _is_repeated(r, workspace, fingerprint)), None)
+            request = next((r for r in known if _same_scope(r, caller, workspace)), None)
             if request is None:
                 return None
             if request.fingerprint != fingerprint:
@@ -57,9 +52,10 @@ class Requests:
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
     ) -> Iterator[Attempt]:
         """Recorded before the action, so that not even a crash lets it happen twice."""
+        new = Request(0, workspace, caller.connection, fingerprint, None)
         with self._store.transaction(durable=False):
             row = self._store.add_request(
-                caller.subject, str(caller.settings.root), request_id, workspace, fingerprint
+                caller.subject, str(caller.settings.root), request_id, new
             )
         self._under_way[row] = asyncio.Event()
         attempt = Attempt()
@@ -74,7 +70,8 @@ class Requests:
             self._under_way.pop(row).set()
 
 
-def _is_repeated(request: Request, workspace: str | None, fingerprint: str) -> bool:
+def _same_scope(request: Request, caller: Caller, workspace: str | None) -> bool:
+    """Two tasks may well pick the same id, and that must not put them in one workspace."""
     if workspace is not None and request.workspace is not None:
         return request.workspace == workspace
-    return request.fingerprint == fingerprint and time.time() - request.time < _RETRY_SECONDS
+    return request.connection == caller.connection

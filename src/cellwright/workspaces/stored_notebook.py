@@ -11,6 +11,7 @@ class StoredNotebook:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.document = journal.store.notebooks.load(journal.id)
+        self.running_keys: set[str] = set()
         # Called with the keys of changed outputs, whenever the file has fallen behind.
         self.on_unsaved: Callable[[set[str]], None] = lambda keys: None
 

@@ -56,7 +56,7 @@ class Workspace:
         self.inputs = Inputs(self.journal, root, lambda: self.machine.files)
         self.jobs = Jobs(self.journal)
         self.queue = KernelQueue(
-            self.journal, self.notebook, self.jobs, lambda: self.machine, self.inputs
+            self.journal, self.notebook, self.file, self.jobs, lambda: self.machine, self.inputs
         )
         self._transition = asyncio.Lock()
 

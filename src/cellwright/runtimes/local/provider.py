@@ -73,8 +73,8 @@ class LocalMachine:
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         python = launch.python or await self._base.ensure(progress)
         progress("starting the kernel")
-        self._folder.make_folder(launch.start_folder)
         run_folder = self._new_run_folder()
+        self._folder.make_folder(launch.start_folder)
         connection = {
             "transport": "ipc",
             "ip": str(run_folder / "k"),
@@ -129,7 +129,8 @@ class LocalMachine:
         return self._state / "kernel-start.log"
 
     def _new_run_folder(self) -> Path:
-        self._state.mkdir(parents=True, exist_ok=True)
+        # Earlier code may have removed its own folder.
+        (self._state / "files").mkdir(parents=True, exist_ok=True)
         run_folder = socket_folder(self._home) / secrets.token_hex(6)
         run_folder.mkdir(mode=0o700)
         return run_folder

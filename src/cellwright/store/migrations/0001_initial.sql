@@ -97,8 +97,8 @@ CREATE TABLE requests (
     root TEXT NOT NULL,
     request_id TEXT NOT NULL,
     workspace TEXT,
+    connection TEXT NOT NULL,
     fingerprint TEXT NOT NULL,
-    time REAL NOT NULL,
     answer TEXT
 );
 CREATE INDEX requests_by_id ON requests (request_id);
