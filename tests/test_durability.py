@@ -1,11 +1,14 @@
 """Whatever dies, nothing acknowledged is lost, and the agent is told."""
 
 import json
+import os
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
+import psutil
 import pytest
 from harness import CELLWRIGHT, BareClient, Reply, eventually, is_alive, read_valid, until_file
 
@@ -98,6 +101,18 @@ def test_a_request_is_not_repeated_across_a_kill(own_site, tmp_path):
     assert agent.run("n += 1", request_id="answered").text == first.text
     agent.refused("runtime_lost", "run_code", code=slow, request_id="cut off")
     assert agent.value("n") == "11"
+
+
+def test_a_request_that_a_dying_daemon_never_read_goes_to_the_next_one(own_site):
+    with BareClient(own_site) as client:
+        client.call(1, "run_code", code="n = 0", wait=50)
+        client.receive()
+        os.kill(own_site.daemon_pid, signal.SIGSTOP)
+        eventually(lambda: psutil.Process(own_site.daemon_pid).status() == psutil.STATUS_STOPPED)
+        client.call(2, "run_code", code="n += 1; f'n is {n}'", wait=50)
+        time.sleep(0.5)  # For the relay to pass it on; if it is slower, it finds no daemon.
+        own_site.kill_daemon()
+        assert "n is 1" in client.receive()["result"]["content"][0]["text"]
 
 
 def test_a_shell_command_ends_with_a_killed_daemon(own_site):

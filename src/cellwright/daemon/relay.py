@@ -1,7 +1,7 @@
 """Passes MCP between a client's stdio and the daemon. Standard library only.
 
 If the daemon dies, calls in flight are answered with what happened, and the next message starts
-a new daemon. Only the handshake is ever sent twice.
+a new daemon. Only the handshake ever reaches two daemons.
 """
 
 import json
@@ -40,6 +40,8 @@ class Relay:
         self._handshake: dict[str, Any] | None = None
         self._link: Link | None = None
         self._pending: dict[RequestId, str] = {}
+        self._last_sent: tuple[RequestId | None, bytes] = (None, b"")
+        self._sending_lock = threading.Lock()
         self._state_lock = threading.Lock()
         self._output_lock = threading.Lock()
         self._pump: threading.Thread | None = None
@@ -66,6 +68,10 @@ class Relay:
         return link
 
     def _forward(self, line: bytes) -> None:
+        with self._sending_lock:
+            self._send(line)
+
+    def _send(self, line: bytes) -> None:
         message = _parsed(line)
         method = message.get("method")
         request_id = _id_of(message) if method else None
@@ -92,6 +98,7 @@ class Relay:
                 return False
             if request_id is not None:
                 self._pending[request_id] = method
+            self._last_sent = (request_id, line)
         try:
             link.connection.sendall(line)
         except OSError:
@@ -100,16 +107,24 @@ class Relay:
         return True
 
     def _pass_replies(self, link: Link) -> None:
-        with suppress(OSError):
+        left_unread = False
+        try:
             while (line := link.lines.readline()).endswith(b"\n"):
                 message = _parsed(line)
                 if "method" not in message and (request_id := _id_of(message)) is not None:
                     with self._state_lock:
                         self._pending.pop(request_id, None)
                 self._write(line)
+        except OSError as error:
+            left_unread = isinstance(error, ConnectionResetError)
         with self._state_lock:
             self._link, lost, self._pending = None, self._pending, {}
+            last_id, last_line = self._last_sent
         link.close()
+        # A reset means that the daemon died with our last bytes unread, so it never saw that
+        # request, and sending it to the next daemon repeats nothing.
+        if left_unread and last_id is not None and lost.pop(last_id, None):
+            threading.Thread(target=self._forward, args=(last_line,), daemon=True).start()
         for request_id, method in lost.items():
             self._fail(request_id, method, "runtime_lost", _LOST)
 

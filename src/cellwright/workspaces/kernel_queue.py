@@ -26,6 +26,7 @@ from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
 _ESCALATION_SECONDS = 2
+_WAKE_SECONDS = 0.2
 _GUEST_SECONDS = 10
 _LEAST_OUTPUT_BYTES = 3 * limits.MB
 _VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
@@ -186,6 +187,9 @@ class KernelQueue:
     ) -> str:
         job.set_phase("stopping")
         await client.send("control", "interrupt_request", {})
+        if not (await asyncio.wait([request], timeout=_WAKE_SECONDS))[0]:
+            # A cell in `await` notices an interrupt only once something wakes its event loop.
+            await client.send("shell", "kernel_info_request", {})
         how = "An interrupt stopped it"
         if not (await asyncio.wait([request], timeout=_ESCALATION_SECONDS))[0]:
             # The request needs the kernel's control thread, which C code can starve.
