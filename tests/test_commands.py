@@ -129,6 +129,7 @@ def test_a_bad_setting_stops_the_start_with_its_cause(site, flags, cause):
         ("extends: strict", "needs a sandbox"),
         ("workspace_ttl: forever", "`workspace_ttl` is not a duration"),
         ("workspace_ttl: 1h\nworkspace_ttl: 9h", "given twice"),
+        ("", "it is empty"),
         ("a: [", "not valid YAML"),
     ],
 )

@@ -130,6 +130,8 @@ def test_a_notebook_full_of_plots_opens_as_a_short_outline(site, agent):
             PLAIN.replace('   "id": "a"', '<<<<<<< HEAD\n"id": "a"\n=======\n>>>>>>> x'),
             "merge conflict",
         ),
+        (PLAIN[: PLAIN.index("null") + 2], "cut short"),
+        (PLAIN.replace("5\n}", "5,\n}"), "JSON is wrong"),
         ("a,b\n1,2\n", "not a notebook"),
         ('{"name": "package"}', "not a notebook"),
         ("", "it is empty"),

@@ -55,7 +55,7 @@ def _remember(result: Any) -> None:
     # An explanation is a courtesy, and must never add an error to the user's own.
     with contextlib.suppress(Exception):
         if error is not None:
-            _last["failure"] = _explain(error)
+            _last["failure"] = _explain(error, result.info.raw_cell)
 
 
 def _place(filename: str) -> str | None:
@@ -67,17 +67,23 @@ def _place(filename: str) -> str | None:
     return None
 
 
-def _explain(error: BaseException) -> dict[str, Any]:
+def _explain(error: BaseException, cell: str) -> dict[str, Any]:
     frames: list[list[Any]] = []
     hidden, hints = 0, []
     for frame, line in traceback.walk_tb(error.__traceback__):
-        place = _place(frame.f_code.co_filename)
+        filename = frame.f_code.co_filename
+        place, code = _place(filename), linecache.getline(filename, line or 0)
+        if filename.startswith("<timed") and cell.startswith("%%time"):
+            # The magic compiles the cell's body by itself, so the frames up to here are its own.
+            frames, hidden = [], 0
+            place, line, code = "", line + 1, "".join(cell.split("\n")[line : line + 1])
         if place is None:
             # Frames above the cell are IPython's, and nobody expects to see those.
             hidden += bool(frames)
             continue
-        code = linecache.getline(frame.f_code.co_filename, line or 0).strip()[:300]
-        frames.append([place, line, code])
+        described = [place, line, code.strip()[:300]]
+        if frames[-1:] != [described]:
+            frames.append(described)
         innermost = frame
     if frames and isinstance(error, (KeyError, AttributeError)):
         names = {**innermost.f_globals, **innermost.f_locals}

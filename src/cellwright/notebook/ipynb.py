@@ -142,7 +142,9 @@ def _load_json(content: bytes) -> object:
             raise _Broken("it is empty. Restore it or delete it") from None
         if not error.doc.lstrip().startswith("{"):
             raise _Broken("it is not a notebook, as it is not JSON. Name an .ipynb file") from None
-        if error.msg.startswith("Unterminated") or "\n" not in error.doc[error.pos :].strip():
+        # The parser ran out of text, perhaps within a word such as `null` or an escape.
+        rest = error.doc[error.pos :].strip()
+        if error.msg.startswith("Unterminated") or re.fullmatch(r"[\w\\.-]*", rest):
             raise _Broken(f"it is cut short at line {error.lineno}. Restore a whole copy") from None
         raise _Broken(
             f"its JSON is wrong at line {error.lineno}, column {error.colno} ({error.msg}). Mend it"

@@ -50,6 +50,8 @@ def parse_policy(content: bytes, name: str) -> Policy:
         document = yaml.load(content, Loader=_UniqueKeyLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise _invalid(name, f"it is not valid YAML. Mend it. {error}") from None
+    if not document:
+        raise _invalid(name, "it is empty. Write its rules, or use `personal`.")
     top = _section(name, "", document, {"extends", "workspace_ttl", "execution"})
     execution = _section(name, "execution.", top.get("execution"), {"max_cell_runtime"})
     base = named_policy(str(top.get("extends", "personal")).lower())

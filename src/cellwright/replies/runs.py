@@ -1,5 +1,6 @@
 """The reply about a run: the output that this caller has not seen, and the outcome."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -17,6 +18,8 @@ from cellwright.workspaces.workspace import Workspace
 
 _CELLS_IN_DETAIL = 8
 _MOST_BLOCKS = 24
+# How a warning names a cell.
+_CELL_FILE = re.compile(r"^/\S{0,300}/ipykernel_\d+/\d+\.py:", re.M)
 
 
 @dataclass
@@ -119,7 +122,7 @@ class RunReport:
                     break
                 text = self._outputs.load(row.key, row.position)["text"]
                 self.bookmark.offsets[row.position] = text.rfind("\n") + 1
-                unseen = plain(text[seen.offsets.get(row.position, 0) :])
+                unseen = _CELL_FILE.sub("line ", plain(text[seen.offsets.get(row.position, 0) :]))
                 # A bar or a prompt has no newline, and the other stream must not run into it.
                 after = rest[rest.index(row) + 1 :][:1] if not unseen.endswith("\n") else []
                 texts.append(unseen + "\n" * any(other.kind != row.kind for other in after))
