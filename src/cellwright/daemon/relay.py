@@ -123,7 +123,8 @@ class Relay:
         link.close()
         # A reset means that the daemon died with our last bytes unread, so it never saw that
         # request, and sending it to the next daemon repeats nothing.
-        if left_unread and last_id is not None and lost.pop(last_id, None):
+        if left_unread and last_id is not None and last_id in lost:
+            del lost[last_id]
             threading.Thread(target=self._forward, args=(last_line,), daemon=True).start()
         for request_id, method in lost.items():
             self._fail(request_id, method, "runtime_lost", _LOST)
