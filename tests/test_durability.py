@@ -79,6 +79,20 @@ def test_an_edit_acknowledged_just_before_a_kill_merges_with_one_made_during_the
     assert [cell.source for cell in agent.saved().cells] == ["a = 100", "b = 2"]
 
 
+def test_a_kill_in_the_middle_of_a_write_leaves_a_whole_notebook_and_no_litter(own_site):
+    agent = own_site.agent()
+    agent.ok("open_workspace")
+    folder = own_site.root / "notebooks"
+    eventually((folder / "work-1.ipynb").exists)
+    agent.edit(*[{"op": "insert", "source": "x = 1\n" * 20}] * 10_000)
+    eventually(lambda: len(os.listdir(folder)) > 1)
+    own_site.kill_daemon()
+    assert len(read_valid(folder / "work-1.ipynb").cells) in (0, 10_000)
+    assert "another program" not in agent.ok("read_notebook")
+    assert len(agent.saved().cells) == 10_000
+    assert os.listdir(folder) == ["work-1.ipynb"]
+
+
 def test_a_prompt_can_still_be_answered_after_the_daemon_was_killed(own_site):
     agent = own_site.agent()
     assert agent.call("run_code", code="name = input('Who? ')").status == "needs_input"

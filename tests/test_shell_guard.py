@@ -35,3 +35,9 @@ def test_an_accident_is_refused(command):
 @pytest.mark.parametrize("command", ORDINARY)
 def test_an_ordinary_command_passes(command):
     assert check_command(command) is None
+
+
+def test_a_command_past_the_limit_is_refused_but_a_long_here_document_is_not():
+    with pytest.raises(Refusal, match="100 KB"):
+        check_command("echo " + "a " * 50_000)
+    assert check_command("cat > data <<END\n" + "a\n" * 100_000 + "END") is None

@@ -13,6 +13,7 @@ from typing import BinaryIO, Literal
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.text import shorten
 
+STAGED_PREFIX = ".cellwright-"
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Kind = Literal["file", "folder", "link", "special"]
@@ -116,14 +117,16 @@ class Folder:
             staged.publish()
 
     @contextmanager
-    def staging(self, path: str, mode: int | None = None) -> Iterator["StagedFile"]:
+    def staging(
+        self, path: str, mode: int | None = None, prefix: str = STAGED_PREFIX
+    ) -> Iterator["StagedFile"]:
         existing = self.find(path)
         if existing and existing.kind == "folder":
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
         if mode is None and existing:
             mode = existing.mode
         with self.parent_of(path, create=True) as (folder, _):
-            staged = StagedFile(folder, self.locate(path), mode)
+            staged = StagedFile(folder, self.locate(path), mode, prefix)
             try:
                 yield staged
             finally:
@@ -193,8 +196,8 @@ class Folder:
 class StagedFile:
     """A hidden file beside its target, which `publish` moves into place in one step."""
 
-    def __init__(self, folder: int, path: str, mode: int | None) -> None:
-        self.name = f".cellwright-{secrets.token_hex(6)}.tmp"
+    def __init__(self, folder: int, path: str, mode: int | None, prefix: str) -> None:
+        self.name = f"{prefix}{secrets.token_hex(6)}.tmp"
         self._folder = folder
         self._path = path
         self._target = PurePosixPath(path).name

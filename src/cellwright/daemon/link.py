@@ -10,6 +10,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -20,7 +21,7 @@ from cellwright.runtimes.sockets import socket_folder
 from cellwright.settings import Settings
 
 READY = b"ready\n"
-_ATTEMPTS = 4
+_ATTEMPTS = 8
 _LOG_BYTES = 5_000_000
 
 
@@ -48,7 +49,9 @@ def connect(settings: Settings, kind: Literal["mcp", "control"], connection_id: 
         "version": __version__,
         "settings": settings.to_json(),
     }
-    for _ in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
+        # A daemon that is dying still accepts connections for a moment, and drops them.
+        time.sleep(0.02 * attempt**2)
         connection = dial(settings.home) or _start_daemon(settings)
         if connection is None:
             continue

@@ -4,13 +4,15 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from cellwright import limits
 from cellwright.errors import Refusal
+from cellwright.text import byte_length, size
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
       | (?P<redirect>\d?&?>>?[|&]?|<+)
       | (?P<separator>[;&|()`\n])
-      | (?P<word>(?:[^\s;&|()`<>'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+)""",
+      | (?P<word>(?:[^\s;&|()`<>'"\\]++|\\.|'[^']*+'|"(?:[^"\\]++|\\.)*+")++)""",
     re.X | re.S,
 )
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
@@ -38,6 +40,12 @@ _HARMLESS_DEVICE = re.compile(
 
 
 def check_command(command: str) -> None:
+    if byte_length(_without_here_documents(command)) > limits.SHELL_COMMAND_BYTES:
+        raise Refusal(
+            "too_large",
+            f"A command may have {size(limits.SHELL_COMMAND_BYTES)}, here-documents aside. "
+            "Put the data in a file with write_file.",
+        )
     if accident := _find_accident(command, 0):
         raise Refusal(
             "denied",
@@ -121,7 +129,7 @@ def _simple_commands(script: str) -> Iterator[tuple[list[str], list[str], list[s
 
 def _unquote(word: str) -> str:
     return re.sub(
-        r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\"""",
+        r"""\\(.)|'([^']*)'|"((?:[^"\\]++|\\.)*+)\"""",
         lambda part: part[1] or part[2] or (part[3] or "").replace('\\"', '"'),
         word,
     )

@@ -9,7 +9,6 @@ from fnmatch import fnmatch
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
-from cellwright.notebook.document import check_source_size
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
@@ -111,12 +110,12 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
 
 def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float | None) -> Run:
     workspace.require_open()
-    check_source_size(command)
     time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
     try:
         check_command(command)
     except Refusal as refusal:
-        workspace.journal.record(caller.actor, "shell.refused", command=command, why=str(refusal))
+        shown = shorten(command, 1000)
+        workspace.journal.record(caller.actor, "shell.refused", command=shown, why=str(refusal))
         raise
 
     async def perform(job: Job) -> RunStatus:

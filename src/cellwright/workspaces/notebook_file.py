@@ -2,14 +2,14 @@
 
 import asyncio
 import os
+import posixpath
 import uuid
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.folder import Entry, Folder
+from cellwright.folder import STAGED_PREFIX, Entry, Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.merge import Base, merge
 from cellwright.notebook.outputs import Changes, chunked
@@ -66,6 +66,7 @@ class NotebookFile:
         self._notebook = notebook
         self._folder = folder
         self._path = path
+        self._staged_prefix = f"{STAGED_PREFIX}{journal.id[:8]}-"
         self._lock = asyncio.Lock()
         self._state = self._recover_state()
         self._layout: Layout = {}
@@ -87,16 +88,21 @@ class NotebookFile:
         return self._write_failure
 
     def _recover_state(self) -> FileState:
-        for state in self._store.notebooks.file_states(self._journal.id):
-            staged = str(PurePosixPath(self._path).with_name(state.staged_name or "-"))
+        """Clear up after a write that a crash cut short."""
+        leftovers = {}
+        if self._journal.manifest.unsaved:
             with suppress(Refusal):
-                if state.staged_name and self._folder.find(staged):
-                    with self._store.transaction():
-                        self._store.notebooks.remove_file_state(self._journal.id, state)
-                    self._folder.remove(staged)
-                    continue
-            return state
-        return FileState("", Base())
+                beside = self._folder.entries(posixpath.dirname(self._path))
+                names = {posixpath.basename(entry.path): entry.path for entry in beside}
+                leftovers = {n: p for n, p in names.items() if n.startswith(self._staged_prefix)}
+        states = self._store.notebooks.file_states(self._journal.id)
+        if states and states[0].staged_name in leftovers:
+            with self._store.transaction():
+                self._store.notebooks.remove_file_state(self._journal.id, states.pop(0))
+        for path in leftovers.values():
+            with suppress(Refusal):
+                self._folder.remove(path)
+        return states[0] if states else FileState("", Base())
 
     def require_saveable(self) -> None:
         if self._unreadable:
@@ -199,7 +205,9 @@ class NotebookFile:
         cells, fields = list(document), document.header.fields
         with ExitStack() as stack:
             previous = stack.enter_context(self._folder.open(self._path)) if self._layout else None
-            staged = stack.enter_context(self._folder.staging(self._path))
+            staged = stack.enter_context(
+                self._folder.staging(self._path, prefix=self._staged_prefix)
+            )
             outputs = stack.enter_context(self._store.output_snapshot())
             writer = NotebookWriter(staged.file, outputs, previous, self._layout)
             layout = await asyncio.to_thread(writer.write, cells, fields, changed_keys)
