@@ -41,6 +41,22 @@ def test_run_does_not_take_over_an_agents_open_workspace(site, agent):
     assert agent.value("x") == "1"
 
 
+def test_an_agent_does_not_inherit_the_workspace_of_a_run(site, agent):
+    site.write("job.ipynb", notebook_json([code_cell("1", "a")]))
+    site.command("run", "job.ipynb", "--in-place")
+    assert not agent.ok("open_workspace", notebook="job.ipynb").meta["manifest"]["in_place"]
+
+
+@pytest.mark.parametrize("timeout", ["100", "-1", "nan"])
+def test_a_refused_run_leaves_its_output_file_alone(site, timeout):
+    site.write("job.ipynb", notebook_json([code_cell("1", "a")]))
+    policy = site.write("policy.yaml", "execution: {max_cell_runtime: 10s}")
+    output = site.write("result.ipynb", "earlier")
+    options = ("--output", output, "--policy", policy, f"--timeout={timeout}")
+    site.command("run", "job.ipynb", *options, expect=2)
+    assert output.read_text() == "earlier"
+
+
 def test_ctrl_c_stops_a_run(site, agent):
     source = "open('begun', 'w').close()\nwhile True: pass"
     site.write("job.ipynb", notebook_json([code_cell(source, "a")]))

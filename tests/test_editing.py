@@ -45,6 +45,11 @@ def test_edits_are_all_or_nothing(abc, code, edit):
     assert abc.cell_ids() == ["a", "b", "c"]
 
 
+def test_run_code_does_not_turn_prose_into_code(abc):
+    abc.edit(insert("Some words", kind="markdown", cell="words"))
+    assert "not code" in abc.refused("invalid_input", "run_code", code="1", cell="words")
+
+
 def test_the_revision_moves_for_source_and_order_only(abc):
     assert abc.ok("run_cells").meta["revision"] == 1
     assert abc.run("a = 1", cell="a").meta["revision"] == 1

@@ -80,6 +80,15 @@ def test_an_import_never_replaces_the_workspaces_own_file(site, agent):
     agent.refused("outside_root", "import_artifact", source="a.txt", path="../a.txt")
     agent.ok("import_artifact", source="a.txt", path="raw/b.txt")
     assert "theirs" in agent.ok("read_file", path="raw/b.txt")
+    assert "Inputs: raw/a.txt" in agent.ok("import_artifact", source="a.txt", path="raw/")
+
+
+def test_parallel_edits_of_one_file_all_apply(agent):
+    agent.ok("open_workspace")
+    agent.ok("write_file", path="t", content="A B C D")
+    for call in [agent.start("edit_file", path="t", old=old, new=old.lower()) for old in "ABCD"]:
+        assert not call.result().is_error
+    assert (agent.folder() / "t").read_text() == "a b c d"
 
 
 def test_files_are_written_read_edited_searched_and_removed(agent):

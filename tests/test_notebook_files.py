@@ -101,11 +101,13 @@ def test_missing_and_duplicate_ids_are_mended(site, agent):
 
 
 def test_cells_without_ids_keep_ours_through_an_outside_edit(site, agent):
-    site.write("n.ipynb", notebook_json([code_cell(s) for s in ("a", "b", "c")], minor=4))
+    site.write("n.ipynb", notebook_json([code_cell(s) for s in ("a", "b", "c", "b")], minor=4))
     agent.ok("open_workspace", notebook="n.ipynb")
-    site.write("n.ipynb", notebook_json([code_cell(s) for s in ("new", "a", "B", "c")], minor=4))
+    site.write(
+        "n.ipynb", notebook_json([code_cell(s) for s in ("new", "a", "B", "c", "b")], minor=4)
+    )
     assert "edited c2 in the file (v2): -b  +B" in agent.ok("read_notebook")
-    assert agent.cell_ids() == ["c4", "c1", "c2", "c3"]
+    assert agent.cell_ids() == ["c5", "c1", "c2", "c3", "c4"]
 
 
 def test_a_notebook_full_of_plots_opens_as_a_short_outline(site, agent):

@@ -97,7 +97,7 @@ def test_a_traceback_is_cut_to_the_users_frames(agent):
     assert re.search(r"\(\d+ library frames hidden\)", reply.text)
     assert len(reply.text) < 400
     assert "groupby.py" in agent.ok("read_notebook", cell="c1", grep="groupby")
-    assert "line 3: {}['k']" in agent.call("run_code", code="%%time\n1\n{}['k']")
+    assert "line 5: {}['k']" in agent.call("run_code", code="\n%%time\n\n1\n{}['k']")
     assert "\nline 1: UserWarning: careful" in agent.run(
         "import warnings; warnings.warn('careful')"
     )

@@ -119,7 +119,8 @@ def test_an_unused_workspace_expires_and_can_be_resumed(site, agent):
     assert str(kernel) in brief.ok("read_notebook", cell="c1")
     log = brief.ok("workspace_status", log=10, event_type="workspace").text
     assert re.findall(r"workspace\.(\w+)", log) == ["created", "cleaning", "expired"]
-    agent.ok("open_workspace", workspace="brief")
+    agent.call("open_workspace", workspace="brief", wait=0)
+    agent.ok("control_kernel", action="restart")
     assert "a\n1" in agent.ok("read_file", path="in.csv")
 
 

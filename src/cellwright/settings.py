@@ -95,8 +95,8 @@ def resolve(values: Mapping[str, str]) -> Settings:
         runtime=values.get("runtime", "local"),
         policy=policy.lower() if policy.lower() in NAMED_POLICIES else str(_path(policy)),
         toolsets=_toolsets(values.get("toolsets", ",".join(TOOLSETS))),
-        idle_exit=_seconds("idle-exit", values.get("idle-exit", "30")),
-        orphan_timeout=_seconds("orphan-timeout", values.get("orphan-timeout", "3600")),
+        idle_exit=seconds("idle-exit", values.get("idle-exit", "30")),
+        orphan_timeout=seconds("orphan-timeout", values.get("orphan-timeout", "3600")),
     )
 
 
@@ -157,11 +157,11 @@ def _toolsets(value: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _seconds(name: str, value: str) -> float:
+def seconds(name: str, value: str) -> float:
     try:
-        seconds = float(value)
+        number = float(value)
     except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < 1e8:
+        number = math.nan
+    if not 0 < number < 1e8:
         raise _invalid(name, f"got {value!r}. Give a positive number of seconds.")
-    return seconds
+    return number

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
-from cellwright.settings import Settings, resolve
+from cellwright.settings import Settings, resolve, seconds
 from cellwright.text import count, encodable, some
 
 
@@ -98,7 +98,7 @@ def run(options: Namespace, values: dict[str, str]) -> int:
         inputs=[os.path.abspath(path) for path in options.input],
         output=options.output and os.path.realpath(options.output),
         in_place=options.in_place,
-        timeout=options.timeout,
+        timeout=options.timeout and seconds("timeout", options.timeout),
     )
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     with console.status("starting") as spinner:

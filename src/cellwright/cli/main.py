@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--input", action="append", default=[], metavar="PATH", help="copy this in")
     run.add_argument("--output", metavar="FILE", help="write the result here, not to the notebook")
     run.add_argument("--in-place", action="store_true", help="work in the root itself")
-    run.add_argument("--timeout", type=float, metavar="SECONDS", help="limit for each cell")
+    run.add_argument("--timeout", metavar="SECONDS", help="limit for each cell")
     listing = command("list", "controls.list_workspaces", "list workspaces")
     log = command("log", "controls.log", "show the event log")
     log.add_argument("workspace", nargs="?")

@@ -36,7 +36,7 @@ async def run_notebook(
         target = actions.require_notebook_name(output)
     start_folder = start_folder_of(source, reading)
     wanted = Wanted(
-        None, target, caller.settings.runtime, in_place, start_folder=start_folder, fresh=True
+        None, target, caller.settings.runtime, in_place, start_folder=start_folder, one_shot=True
     )
     if earlier := core.holder_of(caller, target):
         raise Refusal(
@@ -44,6 +44,7 @@ async def run_notebook(
             f"{target} is open in the workspace {earlier.name}, whose variables would be lost. "
             f"Run `cellwright close {earlier.name}`, or write the result elsewhere with --output.",
         )
+    caller.policy.cell_time_limit(timeout)
     core.providers.get(caller.settings.runtime)
     await actions.plan_inputs(caller, inputs)
     if target != source:
@@ -78,6 +79,7 @@ async def run_notebook(
 def _copy(exchange: Exchange, source: str, target: str) -> None:
     root = exchange.caller.root
     folder, path = notebook_place(root, target)
+    folder.top.mkdir(parents=True, exist_ok=True)
     with root.open(source) as original, folder.replacing(path) as copy:
         shutil.copyfileobj(original, copy)
 

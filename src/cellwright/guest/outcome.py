@@ -73,10 +73,13 @@ def _explain(error: BaseException, cell: str) -> dict[str, Any]:
     for frame, line in traceback.walk_tb(error.__traceback__):
         filename = frame.f_code.co_filename
         place, code = _place(filename), linecache.getline(filename, line or 0)
-        if filename.startswith("<timed") and cell.startswith("%%time"):
-            # The magic compiles the cell's body by itself, so the frames up to here are its own.
-            frames, hidden = [], 0
-            place, line, code = "", line + 1, "".join(cell.split("\n")[line : line + 1])
+        if filename.startswith("<timed"):
+            if len(frames) == 1 and "run_cell_magic('time'" in frames[0][2]:
+                # The magic compiles the cell's body by itself, so the frames so far are its own.
+                frames, hidden = [], 0
+                place, (line, code) = "", _timed_line(cell, line)
+            else:
+                place, code = "timed code", f"in {frame.f_code.co_name}"
         if place is None:
             # Frames above the cell are IPython's, and nobody expects to see those.
             hidden += bool(frames)
@@ -98,6 +101,13 @@ def _explain(error: BaseException, cell: str) -> dict[str, Any]:
         hints.append(f"{len(frames) - 8} more frames of yours left out")
         frames = frames[:3] + frames[-5:]
     return {"frames": frames, "hidden": hidden, "hints": hints, "missing": _missing_paths(error)}
+
+
+def _timed_line(cell: str, line_in_body: int) -> tuple[int, str]:
+    """The body's numbering starts at the first line after `%%time` that is not blank."""
+    lines = cell.split("\n")
+    body_start = [index for index, text in enumerate(lines) if text.strip()][1]
+    return body_start + line_in_body, lines[body_start + line_in_body - 1]
 
 
 def _keys_on_line(code: str, names: dict[str, Any], include_dicts: bool) -> list[str]:

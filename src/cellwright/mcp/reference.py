@@ -25,7 +25,8 @@ These arguments mean the same wherever they appear:
 none, `run_code` creates one; with several, the call is refused with their names |
 | `wait` | Seconds to wait before answering `running`: 25 by default, and 50 at most |
 | `request_id` | Your own key. A repeat gets the first answer and does nothing. A refused call \
-does not use the key up |
+does not use the key up. Keys are for one workspace; from a new connection, name \
+that workspace. `text` is not compared, as it may be a password |
 | `expected_revision` | The call is refused with `stale_revision` unless the notebook is at this \
 revision |
 """

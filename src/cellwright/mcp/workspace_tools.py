@@ -51,6 +51,8 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
     language = metadata_value(workspace.document.header.fields, "kernelspec", "language")
     if language and language.lower() != "python":
         remarks.append(f"The notebook is written in {shorten(language, 30)}; the kernel is Python.")
+    if workspace.manifest.in_place:
+        remarks.append("It works in place: code and file tools change the project's own files.")
     if not opened_now:
         job = workspace.queue.current
         remarks.append(

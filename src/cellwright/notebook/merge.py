@@ -115,6 +115,14 @@ def _identify(
     for index, cell_id in enumerate(given):
         claim(index, cell_id)
 
+    # From both ends first, so that cells with the same source do not swap ids.
+    for direction in (1, -1):
+        pairs = zip(range(len(ids))[::direction], list(base.cells)[::direction], strict=False)
+        for index, cell_id in pairs:
+            if base.cells[cell_id].source != prints[index].source:
+                break
+            claim(index, cell_id)
+
     by_source: defaultdict[str, deque[str]] = defaultdict(deque)
     for cell_id, known in base.cells.items():
         if cell_id not in taken:

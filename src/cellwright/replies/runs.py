@@ -157,8 +157,10 @@ class RunReport:
             of = f" (cell {len(run.executions)} of {run.planned})" if run.planned > 1 else ""
             return f"{run.id} keeps going{of}. Call wait_for_run for new output and the outcome."
         current = workspace.queue.current
-        behind = f" behind {current.run.id}" if current and job.phase == "queued" else ""
-        return f"{run.id}: {job.phase or 'running'}{behind}. Call wait_for_run; it keeps going."
+        phase = job.phase or "starting"
+        if current and current is not job and job in workspace.queue.queued:
+            phase = f"queued behind {current.run.id}"
+        return f"{run.id}: {phase}. Call wait_for_run; it keeps going."
 
 
 def _worth_showing(blocks: list[list[OutputRow]], most: int) -> set[int]:

@@ -46,6 +46,10 @@ class Manifest:
     environment_hash: str | None = None
     # The store holds changes that the .ipynb lacks.
     unsaved: bool = False
+    # The folder is a new one, which has not been given the recorded inputs yet.
+    inputs_missing: bool = False
+    # Made by `cellwright run` for one run, so its notebook does not lead back to it.
+    one_shot: bool = False
 
 
 RunKind = Literal["cells", "scratch", "shell", "open", "import"]

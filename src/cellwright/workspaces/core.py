@@ -40,8 +40,7 @@ class Wanted:
     in_place: bool | None = None
     task: str | None = None
     start_folder: str | None = None
-    # A new workspace, even if a closed one has had this notebook.
-    fresh: bool = False
+    one_shot: bool = False
 
 
 class Core:
@@ -157,12 +156,11 @@ class Core:
         closings = self.store.events.last(manifest.id, "workspace.closed", 1)
         return any(event.actor == caller.actor for event in closings)
 
-    async def open(self, caller: Caller, wanted: Wanted) -> tuple[Workspace, bool]:
-        """The workspace, and whether its inputs have to be copied again."""
+    async def open(self, caller: Caller, wanted: Wanted) -> Workspace:
         async with self._creating:
             manifest = self.existing(caller, wanted)
             if manifest is None:
-                return await self._create(caller, wanted), False
+                return await self._create(caller, wanted)
         for setting in ("notebook", "runtime", "in_place"):
             value, current = getattr(wanted, setting), getattr(manifest, setting)
             may_change = setting == "in_place" and not manifest.status.is_open
@@ -177,22 +175,23 @@ class Core:
         workspace = await self.enter(caller, manifest)
         manifest.ttl = caller.policy.workspace_ttl
         manifest.task = wanted.task or manifest.task
-        moved = wanted.in_place not in (None, manifest.in_place)
-        manifest.in_place ^= moved
-        had_expired = await workspace.reopen(caller.actor, self.providers.get(manifest.runtime))
+        if wanted.in_place not in (None, manifest.in_place):
+            manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
+        await workspace.reopen(caller.actor, self.providers.get(manifest.runtime))
         self._open[manifest.id] = workspace
         self._deadlines_changed.set()
         await workspace.file.take_in_changes()
-        return workspace, had_expired or moved
+        return workspace
 
     def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
         owned = self.owned(caller)
         if wanted.name is not None:
             return next((m for m in owned if m.name == wanted.name), None)
-        if wanted.notebook is None or wanted.fresh:
+        if wanted.notebook is None or wanted.one_shot:
             return None
-        earlier = (m for m in reversed(owned) if m.notebook == wanted.notebook)
-        return self.holder_of(caller, wanted.notebook) or next(earlier, None)
+        earlier = (m for m in reversed(owned) if m.notebook == wanted.notebook and not m.one_shot)
+        holder = self.holder_of(caller, wanted.notebook)
+        return holder if holder and not holder.one_shot else next(earlier, None)
 
     def holder_of(self, caller: Caller, notebook: str) -> Manifest | None:
         owned = self.owned(caller)
@@ -240,6 +239,7 @@ class Core:
             expires=now + ttl,
             ttl=ttl,
             unsaved=reading is None,
+            one_shot=wanted.one_shot,
         )
         machine = await provider.acquire(machine_request(self.home, manifest))
         manifest.machine = machine.handle

@@ -72,16 +72,18 @@ async def read_whole(files: Files, entry: Entry) -> bytes:
 
 
 async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Entry:
-    return await _write(caller, workspace, path, content.encode(), "file.written")
+    async with workspace.changing_files:
+        return await _write(caller, workspace, path, content.encode(), "file.written")
 
 
 async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Entry:
     files = files_of(workspace)
-    entry = await require_entry(files, path, workspace)
-    # Bytes that are not UTF-8 pass through unchanged.
-    text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
-    edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
-    return await _write(caller, workspace, path, edited, "file.edited")
+    async with workspace.changing_files:
+        entry = await require_entry(files, path, workspace)
+        # Bytes that are not UTF-8 pass through unchanged.
+        text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
+        edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
+        return await _write(caller, workspace, path, edited, "file.edited")
 
 
 async def _write(
@@ -103,7 +105,8 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     workspace.inputs.require_changeable(located)
-    await files.remove(path)
+    async with workspace.changing_files:
+        await files.remove(path)
     workspace.inputs.forget(located)
     workspace.journal.record(caller.actor, "file.removed", path=located)
 

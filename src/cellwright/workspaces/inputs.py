@@ -53,6 +53,8 @@ def plan_import(root: Folder, sources: Sequence[str], path: str | None = None) -
         # A link keeps the name that the caller knows it by.
         named = posixpath.relpath(posixpath.join(root.top, source), root.top)
         target = path or (entry.path if named.startswith("..") else named)
+        if entry.kind == "file" and posixpath.basename(target) in ("", "."):
+            target = posixpath.join(target, posixpath.basename(named))
         for file in _files_in(root, entry, plan.skipped):
             inner = posixpath.relpath(file.path, entry.path)
             plan.transfers.append(Transfer(file, posixpath.normpath(posixpath.join(target, inner))))
@@ -148,7 +150,10 @@ class Inputs:
         return entry if entry and not is_hidden(entry.path) else None
 
     async def restore(self, job: Job) -> None:
-        """After expiry: copy the inputs into the new folder."""
+        """Copy the inputs again if the folder is a new one, as after expiry."""
+        manifest = self._journal.manifest
+        if not manifest.inputs_missing:
+            return
         for known in list(self.by_path.values()):
             source = None
             with suppress(Refusal):
@@ -163,6 +168,7 @@ class Inputs:
                 self.forget(known.path)
             elif (await self._take(transfer, job)).sha256 != known.sha256:
                 job.run.notes.append(f"The input {known.source} has changed since it was used.")
+        manifest.inputs_missing = False
 
     async def _take(self, transfer: Transfer, job: Job) -> Input:
         source, digest = transfer.source, hashlib.sha256()

@@ -32,7 +32,7 @@ class Job:
 
     run: Run
     cells: Sequence[Cell] = ()
-    phase: str = "queued"
+    phase: str = ""
     recorder: Recorder | None = None
     # Set to the reason when someone wants it to end.
     stop: asyncio.Future[str] = field(default_factory=asyncio.Future)

@@ -52,18 +52,13 @@ async def open_workspace(
     plan = await plan_inputs(caller, inputs)
     if inputs and (known := core.existing(caller, wanted)):
         await (await core.load(known)).inputs.check(plan)
-    workspace, needs_inputs = await core.open(caller, wanted)
+    workspace = await core.open(caller, wanted)
     workspace.require_open()
     if workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
 
-    async def prepare(job: Job) -> None:
-        if needs_inputs:
-            await workspace.inputs.restore(job)
-        await workspace.inputs.carry_out(plan, job)
-
     run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, replace(_order(caller, workspace), prepare=prepare))
+    workspace.queue.submit(run, _order(caller, workspace, plan=plan))
     return workspace, run
 
 
@@ -112,11 +107,15 @@ async def run_code(
         workspace.file.require_saveable()
         with workspace.notebook.changing(caller.actor) as draft:
             exists = code.cell is not None and code.cell in draft
+            if exists and not (replaced := draft.cell(str(code.cell))).is_code:
+                raise Refusal(
+                    "invalid_input",
+                    f"{replaced.id} is {replaced.kind}, not code. Use a new id, or edit_cells.",
+                )
             edit = Edit(
                 op="update" if exists else "insert",
                 cell=code.cell,
                 source=code.source,
-                kind="code",
                 type=code.type,
             )
             cell = draft.cell(apply_edit(draft, edit))
@@ -230,6 +229,7 @@ def _order(
     plan: Plan | None = None,
 ) -> Order:
     async def prepare(job: Job) -> None:
+        await workspace.inputs.restore(job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
         await workspace.inputs.take_named((cell.source for cell in cells), job)

@@ -58,6 +58,8 @@ class Workspace:
         self.queue = KernelQueue(
             self.journal, self.notebook, self.file, self.jobs, lambda: self.machine, self.inputs
         )
+        # Parallel edits of one file would each start from the same old text.
+        self.changing_files = asyncio.Lock()
         self._transition = asyncio.Lock()
 
     @property
@@ -106,17 +108,15 @@ class Workspace:
             self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
         await self.file.take_in_changes()
 
-    async def reopen(self, actor: str, provider: Provider) -> bool:
-        """Returns whether the folder is a new one, which needs its inputs again."""
+    async def reopen(self, actor: str, provider: Provider) -> None:
         async with self._transition:
             if self.manifest.status.is_open:
-                return False
-            had_expired = self.manifest.status is not Status.COMPLETED
+                return
+            self.manifest.inputs_missing |= self.manifest.status is not Status.COMPLETED
             self.machine = await provider.acquire(machine_request(self._home, self.manifest))
             self.manifest.machine = self.machine.handle
             self.manifest.expires = time.time() + self.manifest.ttl
             self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
-            return had_expired
 
     async def close(self, actor: str) -> None:
         async with self._transition:
