@@ -236,7 +236,10 @@ def test_parallel_calls_cannot_overwrite_an_edit_that_only_one_of_them_is_told_o
     with BareClient(site) as client:
         client.call(1, "read_notebook", workspace="work-1")
         client.receive()
-        path.write_text(path.read_text().replace("HORIZON", "THEIRS"))
+        edited = json.loads(path.read_text().replace("HORIZON", "THEIRS"))
+        # Enough to read that the second call arrives while the first is still at it.
+        edited["cells"] += [markdown("padding", id=f"p{n}") for n in range(5000)]
+        path.write_text(json.dumps(edited))
         calls = [
             {"name": "run_code", "arguments": {"cell": cell, "code": "'mine'"}}
             for cell in ("params", "show")

@@ -99,7 +99,7 @@ def test_an_interrupt_escalates_and_says_how_far_it_went(agent, code, how_far, k
 
 @pytest.mark.parametrize(
     ("code", "cause"),
-    [("os._exit(3)", "exit code 3"), ("time.sleep(0.01); ctypes.string_at(0)", "SIGSEGV")],
+    [("os._exit(3)", "exit code 3"), ("time.sleep(0.08); ctypes.string_at(0)", "SIGSEGV")],
 )
 def test_a_dead_kernel_is_reported_with_the_output_so_far(agent, code, cause):
     reply = agent.call("run_code", code=f"import ctypes, os, time\nprint('last words')\n{code}")

@@ -100,7 +100,7 @@ async def control_kernel(call: Call, given: Control) -> Reply:
     if given.action == "input":
         if given.text is None:
             raise Refusal("invalid_input", "Give the answer as text.")
-        return await call.report(await workspace.queue.answer_prompt(given.text), given.wait)
+        return await call.report(await actions.answer_input(workspace, given.text), given.wait)
     run = actions.interrupt(call.caller, workspace)
     return await call.report(run, given.wait) if run else Reply("Nothing is running.")
 

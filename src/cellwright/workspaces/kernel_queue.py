@@ -12,8 +12,8 @@ from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell, State
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.seams import Launch, Machine, Message
-from cellwright.store.records import Execution, Run, RunStatus, Status
-from cellwright.text import count, duration, encodable, some
+from cellwright.store.records import Execution, Run, RunStatus
+from cellwright.text import count, encodable, some
 from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.failure import read_failure
 from cellwright.workspaces.inputs import Inputs
@@ -22,14 +22,13 @@ from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_session import KernelSession
 from cellwright.workspaces.listener import Listener
 from cellwright.workspaces.notebook_file import NotebookFile
+from cellwright.workspaces.prompts import Prompts
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.stored_notebook import StoredNotebook
+from cellwright.workspaces.supervision import supervise
 
-_ESCALATION_SECONDS = 2
-_WAKE_SECONDS = 0.2
 _GUEST_SECONDS = 10
 _LEAST_OUTPUT_BYTES = 3 * limits.MB
-_VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
 _GAP = "[Output is missing here: Cellwright's daemon stopped while this was running.]\n"
 
 
@@ -61,7 +60,10 @@ class KernelQueue:
         self._file = file
         self._jobs = jobs
         self._inputs = inputs
-        self.listener = Listener(self._on_prompt)
+        self.listener = Listener(
+            lambda key, request: self.prompts.begin(self.current, key, request)
+        )
+        self.prompts: Prompts = Prompts(journal, jobs, self.listener)
         self.session = KernelSession(journal, notebook, machine, self.listener.receive)
         self._turn = asyncio.Lock()
         self.queued: list[Job] = []
@@ -146,7 +148,7 @@ class KernelQueue:
             counted=is_cell,
             allow_input=order.allow_input,
         )
-        status, reply = await self._supervise(job, client, asyncio.create_task(request))
+        status, reply = await supervise(job, self.session, client, asyncio.create_task(request))
         if status == "error" and cell.has_tag("raises-exception"):
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
@@ -161,49 +163,6 @@ class KernelQueue:
         )
         self._notebook.running_keys = {execution.key}
         self.listener.follow(execution.key, job.recorder)
-
-    async def _supervise(
-        self, job: Job, client: KernelClient, request: asyncio.Task[Message]
-    ) -> tuple[RunStatus, Message]:
-        execution = job.run.executions[-1]
-        left = execution.started + execution.time_limit - time.time()
-        await asyncio.wait((request, job.stop), timeout=max(left, 0), return_when="FIRST_COMPLETED")
-        status: RunStatus | None = None
-        if not request.done():
-            status = "interrupted" if job.stop.done() else "timed_out"
-            job.ask_to_stop(f"It passed its time limit of {duration(execution.time_limit)}")
-            how = await self._escalate(job, client, request)
-            execution.remark = f"{job.stop.result()}. {how}"
-        try:
-            reply = await request
-        except KernelDied as death:
-            if status is None:
-                execution.remark = f"The kernel died ({death}). {_VARIABLES_LOST}"
-            return status or "kernel_died", {}
-        return status or ("ok" if reply.get("status") == "ok" else "error"), reply
-
-    async def _escalate(
-        self, job: Job, client: KernelClient, request: asyncio.Task[Message]
-    ) -> str:
-        job.set_phase("stopping")
-        await client.send("control", "interrupt_request", {})
-        if not (await asyncio.wait([request], timeout=_WAKE_SECONDS))[0]:
-            # A cell in `await` notices an interrupt only once something wakes its event loop.
-            await client.send("shell", "kernel_info_request", {})
-        how = "An interrupt stopped it"
-        if not (await asyncio.wait([request], timeout=_ESCALATION_SECONDS))[0]:
-            # The request needs the kernel's control thread, which C code can starve.
-            client.kernel.process.interrupt()
-            how = "It ignored the interrupt request, and SIGINT stopped it"
-            if not (await asyncio.wait([request], timeout=_ESCALATION_SECONDS))[0]:
-                await self.session.stop(job.run.actor, "it ignored interrupts", politely=False)
-                return (
-                    "It ignored the interrupt request and SIGINT, so the kernel was killed and "
-                    f"restarts with the next run. {_VARIABLES_LOST}"
-                )
-        if self.session.client is not client:
-            return f"It ended with its kernel. {_VARIABLES_LOST}"
-        return f"{how}; it is no longer running, and variables are kept."
 
     async def _explain(self, job: Job, client: KernelClient, execution: Execution) -> None:
         outcome = await self._last_outcome(client, execution)
@@ -227,7 +186,7 @@ class KernelQueue:
         self._notebook.running_keys = set()
         if job.recorder.failure:
             run.notes.append(job.recorder.failure)
-        self._end_prompt(job)
+        self.prompts.end(job)
         execution.status, execution.ended = status, time.time()
         with self._notebook.changing(run.actor, durable=False) as draft:
             self._store.save_execution(self._journal.id, run, execution)
@@ -257,7 +216,9 @@ class KernelQueue:
 
         async def follow(job: Job) -> RunStatus:
             job.set_phase("")
-            status, reply = await self._supervise(job, client, asyncio.create_task(outcome()))
+            status, reply = await supervise(
+                job, self.session, client, asyncio.create_task(outcome())
+            )
             if status in ("ok", "error"):
                 ending = "ran to its end without error" if status == "ok" else "failed"
                 ending = ending if "request" in reply else "may not have started"
@@ -274,43 +235,6 @@ class KernelQueue:
         self._record(job, execution, next_index=rows[-1].position + 1 if rows else 0)
         assert job.recorder
         job.recorder.write(_GAP, "stderr")
-
-    def _on_prompt(self, key: str, request: Message) -> None:
-        job = self.current
-        if job and job.run.executions and job.run.executions[-1].key == key:
-            prompt = {"text": str(request.get("prompt")), "password": bool(request.get("password"))}
-            job.run.executions[-1].prompt = prompt
-            self._set_waiting(job, "needs_input", Status.WAITING_HUMAN, "input.requested", **prompt)
-            self._jobs.announce()
-
-    def _end_prompt(self, job: Job, **answer: str) -> None:
-        if job.run.status == "needs_input":
-            job.run.executions[-1].prompt = None
-            self._set_waiting(job, "running", Status.RUNNING, "input.ended", **answer)
-
-    def _set_waiting(
-        self, job: Job, run_status: RunStatus, status: Status, event_type: str, **data: object
-    ) -> None:
-        run, manifest = job.run, self._journal.manifest
-        run.status = run.executions[-1].status = run_status
-        with self._store.transaction():
-            self._store.save_run(self._journal.id, run)
-            self._store.save_execution(self._journal.id, run, run.executions[-1])
-            status = status if manifest.status.is_open else manifest.status
-            self._journal.set_status(status, run.actor, event_type, run=run.id, **data)
-
-    async def answer_prompt(self, text: str) -> Run:
-        job, client = self._jobs.asking, self.session.client
-        if not (job and job.recorder and client):
-            raise Refusal("invalid_input", "No cell is waiting for input. Call wait_for_run.")
-        prompt = job.run.executions[-1].prompt or {}
-        if prompt["password"]:
-            self.listener.hide(text)
-        shown = "[password]" if prompt["password"] else text
-        self._end_prompt(job, answer=shown)
-        job.recorder.write(f"{prompt['text']}{shown}\n")
-        await client.send("stdin", "input_reply", {"value": text})
-        return job.run
 
     async def ask_guest(self, module: str, function: str, argument: str) -> Any:
         client = self.session.client

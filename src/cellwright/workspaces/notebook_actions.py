@@ -204,6 +204,10 @@ def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
     return job.run
 
 
+async def answer_input(workspace: Workspace, text: str) -> Run:
+    return await workspace.queue.prompts.answer(workspace.queue.session.client, text)
+
+
 async def describe_variable(workspace: Workspace, name: str) -> str:
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
         raise Refusal(

@@ -1,0 +1,52 @@
+"""A cell that is waiting in input() or getpass(), and its answer."""
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.kernel_client import KernelClient
+from cellwright.runtimes.seams import Message
+from cellwright.store.records import Run, RunStatus, Status
+from cellwright.workspaces.jobs import Job, Jobs
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.listener import Listener
+
+
+class Prompts:
+    def __init__(self, journal: Journal, jobs: Jobs, listener: Listener) -> None:
+        self._journal = journal
+        self._jobs = jobs
+        self._listener = listener
+
+    def begin(self, job: Job | None, key: str, request: Message) -> None:
+        if job and job.run.executions and job.run.executions[-1].key == key:
+            prompt = {"text": str(request.get("prompt")), "password": bool(request.get("password"))}
+            job.run.executions[-1].prompt = prompt
+            self._record(job.run, "needs_input", Status.WAITING_HUMAN, "input.requested", **prompt)
+            self._jobs.announce()
+
+    async def answer(self, client: KernelClient | None, text: str) -> Run:
+        job = self._jobs.asking
+        if not (job and job.recorder and client):
+            raise Refusal("invalid_input", "No cell is waiting for input. Call wait_for_run.")
+        prompt = job.run.executions[-1].prompt or {}
+        if prompt["password"]:
+            self._listener.hide(text)
+        shown = "[password]" if prompt["password"] else text
+        self.end(job, answer=shown)
+        job.recorder.write(f"{prompt['text']}{shown}\n")
+        await client.send("stdin", "input_reply", {"value": text})
+        return job.run
+
+    def end(self, job: Job, **answer: str) -> None:
+        if job.run.status == "needs_input":
+            job.run.executions[-1].prompt = None
+            self._record(job.run, "running", Status.RUNNING, "input.ended", **answer)
+
+    def _record(
+        self, run: Run, run_status: RunStatus, status: Status, event_type: str, **data: object
+    ) -> None:
+        journal, store = self._journal, self._journal.store
+        run.status = run.executions[-1].status = run_status
+        with store.transaction():
+            store.save_run(journal.id, run)
+            store.save_execution(journal.id, run, run.executions[-1])
+            status = status if journal.manifest.status.is_open else journal.manifest.status
+            journal.set_status(status, run.actor, event_type, run=run.id, **data)

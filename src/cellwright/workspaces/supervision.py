@@ -1,0 +1,65 @@
+"""Waits for one execution, and stops it by ever harder means when its time is up."""
+
+import asyncio
+import time
+
+from cellwright.runtimes.kernel_client import KernelClient, KernelDied
+from cellwright.runtimes.seams import Message
+from cellwright.store.records import RunStatus
+from cellwright.text import duration
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.kernel_session import KernelSession
+
+_ESCALATION_SECONDS = 2
+_WAKE_SECONDS = 0.2
+_VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
+
+
+async def supervise(
+    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+) -> tuple[RunStatus, Message]:
+    """How the job's latest execution ended, and the kernel's reply if there was one."""
+    execution = job.run.executions[-1]
+    left = execution.started + execution.time_limit - time.time()
+    await asyncio.wait((request, job.stop), timeout=max(left, 0), return_when="FIRST_COMPLETED")
+    status: RunStatus | None = None
+    if not request.done():
+        status = "interrupted" if job.stop.done() else "timed_out"
+        job.ask_to_stop(f"It passed its time limit of {duration(execution.time_limit)}")
+        how = await _escalate(job, session, client, request)
+        execution.remark = f"{job.stop.result()}. {how}"
+    try:
+        reply = await request
+    except KernelDied as death:
+        if status is None:
+            execution.remark = f"The kernel died ({death}). {_VARIABLES_LOST}"
+        return status or "kernel_died", {}
+    return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+
+async def _escalate(
+    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+) -> str:
+    async def ends_within(seconds: float) -> bool:
+        await asyncio.wait([request], timeout=seconds)
+        return request.done()
+
+    job.set_phase("stopping")
+    await client.send("control", "interrupt_request", {})
+    if not await ends_within(_WAKE_SECONDS):
+        # A cell in `await` notices an interrupt only once something wakes its event loop.
+        await client.send("shell", "kernel_info_request", {})
+    how = "An interrupt stopped it"
+    if not await ends_within(_ESCALATION_SECONDS):
+        # The request needs the kernel's control thread, which C code can starve.
+        client.kernel.process.interrupt()
+        how = "It ignored the interrupt request, and SIGINT stopped it"
+        if not await ends_within(_ESCALATION_SECONDS):
+            await session.stop(job.run.actor, "It ignored interrupts", politely=False)
+            return (
+                "It ignored the interrupt request and SIGINT, so the kernel was killed and "
+                f"restarts with the next run. {_VARIABLES_LOST}"
+            )
+    if session.client is not client:
+        return f"It ended with its kernel. {_VARIABLES_LOST}"
+    return f"{how}; it is no longer running, and variables are kept."
