@@ -93,6 +93,26 @@ def test_a_kill_in_the_middle_of_a_write_leaves_a_whole_notebook_and_no_litter(o
     assert os.listdir(folder) == ["work-1.ipynb"]
 
 
+def test_a_store_that_cannot_be_written_acknowledges_nothing_and_recovers(own_site, tmp_path):
+    agent = own_site.agent()
+    agent.run("x = 1")
+    agent.call("run_code", code=f"print('begun')\n{until_file(tmp_path / 'go')}print(2)", wait=0)
+    agent.wait_to_see("begun")
+    daemon = psutil.Process(own_site.daemon_pid)
+    usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
+    # Every write now fails, as on a full disk.
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+    (tmp_path / "go").touch()
+    assert "cannot be written" in agent.call("wait_for_run")
+    agent.refused("runtime_unavailable", "run_code", code="x = 2")
+    daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert agent.call("wait_for_run", run="r2").status == "interrupted"
+    assert agent.value("x") == "1"
+    assert [cell.id for cell in agent.saved().cells] == ["c1", "c2"]
+    # Logging could not write either, and says so with a traceback.
+    (own_site.home / "daemon.log").unlink()
+
+
 def test_a_prompt_can_still_be_answered_after_the_daemon_was_killed(own_site):
     agent = own_site.agent()
     assert agent.call("run_code", code="name = input('Who? ')").status == "needs_input"

@@ -52,17 +52,15 @@ class RunReport:
     def reply(self) -> Reply:
         run = self._run
         for note in run.notes[self._seen.notes :]:
-            if not note.startswith("Not run"):
-                self._say(note)
+            self._say(note)
         unseen = run.executions[self._seen.execution :]
         detailed = unseen[-_CELLS_IN_DETAIL:]
         if earlier := [execution.label for execution in unseen[: -len(detailed) or None]]:
             self._say(f"{some(earlier)} ok; read_notebook(cell=...) has their output.")
         for execution in detailed:
             self._add_execution(execution, max(_MOST_BLOCKS // len(detailed), 4))
-        for note in run.notes[self._seen.notes :]:
-            if note.startswith("Not run"):
-                self._say(note)
+        if run.not_run:
+            self._say(f"Not run: {run.not_run}.")
         if not run.finished:
             self._say(self._advice())
         share = fair_share([part.excerpt.bytes + 1 for part in self._parts], BODY_BYTES)

@@ -90,6 +90,8 @@ class Run:
     status: RunStatus = "running"
     error: ErrorCode | None = None
     notes: list[str] = field(default_factory=list)
+    # In words, the cells that it did not get to.
+    not_run: str = ""
     executions: list[Execution] = field(default_factory=list)
 
     @property

@@ -120,6 +120,8 @@ class Jobs:
             run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
         try:
             self.finish(run, status)
+        except Refusal as refusal:
+            _log.error("The end of %s was not stored. %s", run.id, refusal)
         finally:
             del self.active[run.number]
             self.announce()
@@ -148,6 +150,9 @@ class Jobs:
         if number in self.active:
             return self.active[number].run
         if run := self._store.run(self._journal.id, number):
+            if not run.finished:
+                run.notes.append(f"How {run.id} ended is lost, as the store could not be written.")
+                self.finish(run, "interrupted", "runtime_unavailable")
             return run
         if not self.last_number:
             raise Refusal("not_found", "Nothing has run in this workspace. Call run_code.")

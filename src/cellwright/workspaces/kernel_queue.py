@@ -115,8 +115,7 @@ class KernelQueue:
                 room = max(room - job.recorder.reducer.kept_bytes, _LEAST_OUTPUT_BYTES)
                 index += 1
             if status != "ok":
-                if rest := [later.id for later in order.cells[index:]]:
-                    run.notes.append(f"Not run: {some(rest)}.")
+                run.not_run = some([later.id for later in order.cells[index:]])
                 return status
         return "ok"
 
@@ -224,7 +223,7 @@ class KernelQueue:
                 ending = ending if "request" in reply else "may not have started"
                 execution.remark = f"In the kernel it {ending}; variables are kept."
             if rest := max(run.planned - len(run.executions), 0):
-                run.notes.append(f"Not run: the {count(rest, 'cell')} after it.")
+                run.not_run = f"the {count(rest, 'cell')} after it"
             final = "interrupted" if status in ("ok", "error") else status
             self._conclude(job, final, status == "ok", reply)
             return final
