@@ -155,9 +155,7 @@ async def _read(workspace: Workspace, pager: Pager, read: Callable[[Reading], Re
         if job.recorder:
             workspace.jobs.secure_output(job.run)
     with workspace.journal.store.output_snapshot() as outputs:
-        return await asyncio.to_thread(
-            read, Reading(outputs, workspace.state_folder / "plots", pager)
-        )
+        return await asyncio.to_thread(read, Reading(outputs, workspace.plots_folder, pager))
 
 
 TOOLS = [

@@ -133,7 +133,7 @@ class RunReport:
         output = self._outputs.load(row.key, row.position)
         if output["output_type"] == "error" and execution.failure:
             return Excerpt(brief_error(output, execution.failure, execution.label))
-        rendering = render(output, self._workspace.state_folder / "plots", execution.label)
+        rendering = render(output, self._workspace.plots_folder, execution.label)
         if rendering.picture and len(self._pictures) == limits.REPLY_IMAGES:
             return Excerpt(f"{rendering.text} Not shown here; {how}.")
         self._pictures += filter(None, [rendering.picture])
@@ -142,7 +142,7 @@ class RunReport:
     def _advice(self) -> str:
         run, workspace = self._run, self._workspace
         asking, job = workspace.jobs.asking, workspace.jobs.active[run.number]
-        if asking and run.kind not in ("shell", "import"):
+        if asking and run.uses_kernel:
             execution = asking.run.executions[-1]
             prompt = execution.prompt or {}
             wanted = "a password, which is never recorded" if prompt.get("password") else "input"

@@ -99,6 +99,10 @@ class Run:
         return f"r{self.number}"
 
     @property
+    def uses_kernel(self) -> bool:
+        return self.kind not in ("shell", "import")
+
+    @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
 

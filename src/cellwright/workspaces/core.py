@@ -100,9 +100,9 @@ class Core:
     def identify(self, caller: Caller, name: str | None) -> Manifest | None:
         """The workspace that a call means, or None if it names none and has used none."""
         if name is not None:
-            owned = self.owned(caller)
-            if found := next((m for m in owned if m.name == name), None):
+            if found := self.existing(caller, Wanted(name)):
                 return found
+            owned = self.owned(caller)
             known = f"There are: {some([m.name for m in owned][::-1])}. " if owned else ""
             raise Refusal(
                 "not_found",

@@ -172,7 +172,7 @@ class Jobs:
         deadline = time.monotonic() + seconds
         while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
             asking = self.asking
-            if asking and not asking.stop.done() and run.kind not in ("shell", "import"):
+            if asking and not asking.stop.done() and run.uses_kernel:
                 break
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:

@@ -38,10 +38,10 @@ class Order:
 
     launch: Launch
     # Scratch code is a cell that is not in the notebook.
-    cells: Sequence[Cell] = ()
-    time_limit: float = 0
+    cells: Sequence[Cell]
+    time_limit: float
+    prepare: Callable[[Job], Coroutine[Any, Any, None]]
     allow_input: bool = True
-    prepare: Callable[[Job], Coroutine[Any, Any, None]] | None = None
 
 
 class KernelQueue:
@@ -73,15 +73,15 @@ class KernelQueue:
         return self.queued[0] if self.queued else None
 
     def submit(self, run: Run, order: Order) -> None:
-        self._enqueue(run, lambda job: self._perform(job, order))
+        queued = self._enqueue(run, lambda job: self._perform(job, order))
         if run.kind == "cells":
-            self.queued[-1].cells = order.cells
+            queued.cells = order.cells
 
     def cells_on_the_way(self) -> set[tuple[str, int]]:
         """The id and version of each cell that is running or queued."""
         return {(cell.id, cell.version) for job in self.queued for cell in job.cells}
 
-    def _enqueue(self, run: Run, work: Callable[[Job], Awaitable[RunStatus]]) -> None:
+    def _enqueue(self, run: Run, work: Callable[[Job], Awaitable[RunStatus]]) -> Job:
         async def in_turn(job: Job) -> RunStatus:
             try:
                 async with self._turn:
@@ -93,14 +93,15 @@ class KernelQueue:
             finally:
                 self.queued.remove(job)
 
-        self.queued.append(self._jobs.start(run, in_turn))
+        started = self._jobs.start(run, in_turn)
+        self.queued.append(started)
+        return started
 
     async def _perform(self, job: Job, order: Order) -> RunStatus:
         run = job.run
         if job.stop.done():
             raise Stopped
-        if order.prepare:
-            await job.unless_stopped(order.prepare(job))
+        await job.unless_stopped(order.prepare(job))
         client = self.session.ready_client or await self._await_kernel(job, order)
         room = limits.RUN_OUTPUT_BYTES
         for index, cell in enumerate(order.cells):
@@ -214,7 +215,6 @@ class KernelQueue:
             return {**last, "status": "ok" if last.get("ok") else "error"}
 
         async def follow(job: Job) -> RunStatus:
-            job.set_phase("")
             status, reply = await supervise(
                 job, self.session, client, asyncio.create_task(outcome())
             )
@@ -228,8 +228,7 @@ class KernelQueue:
             self._conclude(job, final, status == "ok", reply)
             return final
 
-        self._enqueue(run, follow)
-        job = self.queued[-1]
+        job = self._enqueue(run, follow)
         rows = self._store.outputs.rows(execution.key)
         self._record(job, execution, next_index=rows[-1].position + 1 if rows else 0)
         assert job.recorder

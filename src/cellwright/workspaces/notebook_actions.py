@@ -57,9 +57,7 @@ async def open_workspace(
     if workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
 
-    run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, _order(caller, workspace, plan=plan))
-    return workspace, run
+    return workspace, _start_kernel(caller, workspace, plan)
 
 
 async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
@@ -182,8 +180,12 @@ def edit_cells(
 
 async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
     await _stop_kernel(caller, workspace)
+    return _start_kernel(caller, workspace)
+
+
+def _start_kernel(caller: Caller, workspace: Workspace, plan: Plan | None = None) -> Run:
     run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, _order(caller, workspace))
+    workspace.queue.submit(run, _order(caller, workspace, plan=plan))
     return run
 
 

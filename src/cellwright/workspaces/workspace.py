@@ -46,6 +46,7 @@ class Workspace:
         self.manifest = manifest
         self.machine = machine
         self.state_folder = state_folder(home, manifest)
+        self.plots_folder = self.state_folder / "plots"
         self._home = home
         root = root_folder(Path(manifest.root), home)
         self.journal = Journal(store, manifest)
