@@ -1,0 +1,45 @@
+"""Carries one websocket between a client and a VM."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+from aiohttp import WSCloseCode, WSMsgType
+
+# aiohttp refuses a message of exactly its limit.
+SOCKET_OPTIONS = {"max_msg_size": 10 * 2**20 + 1, "autoping": False}
+
+
+class Relay:
+    """Pings pass from end to end like any frame, so a half-dead connection loses them too."""
+
+    def __init__(self, transport, client, vm, swallowed):
+        self._transport, self._client, self._vm = transport, client, vm
+        self._swallowed = swallowed
+        self.dead_directions = set()
+
+    def abort(self):
+        self._transport.abort()
+        if vm_socket := self._vm.get_extra_info("socket"):
+            with suppress(OSError):
+                vm_socket.shutdown(socket.SHUT_RDWR)
+
+    async def run(self):
+        await asyncio.gather(
+            self._carry("up", self._client, self._vm), self._carry("down", self._vm, self._client)
+        )
+
+    async def _carry(self, direction, source, target):
+        with suppress(ConnectionError):
+            async for kind, data, _ in source:
+                if kind is WSMsgType.ERROR:
+                    if getattr(data, "code", None) == WSCloseCode.MESSAGE_TOO_BIG:
+                        await target.close(code=WSCloseCode.MESSAGE_TOO_BIG)
+                    break
+                if direction not in self.dead_directions:
+                    await target.send_frame(data.encode() if kind is WSMsgType.TEXT else data, kind)
+                elif kind is WSMsgType.TEXT:
+                    self._swallowed.append(data)
+            if source.close_code != WSCloseCode.ABNORMAL_CLOSURE:
+                await target.close(code=source.close_code or WSCloseCode.OK)
+        self.abort()
