@@ -16,7 +16,7 @@ from .data_plane import DataPlane, step_of
 from .faults import REFUSALS, STEPS, Dropped, Failure, Faults, Gate, Rejected
 from .fleet import Fleet
 from .machine import DOMAIN
-from .network import Network
+from .network import Network, cut
 from .programs import vm_python
 
 FIRST_USER = "first@example.com"
@@ -205,8 +205,7 @@ class Colab:
         ready.set()
         await asyncio.wait([self._serving])
         for connection in server.connections:
-            if connection.transport:
-                connection.transport.abort()
+            cut(connection.transport)
         await server.shutdown(1)
 
     async def _handle(self, request):
@@ -231,8 +230,7 @@ class Colab:
             response = _error_response(host, rejected)
         except (Dropped, ConnectionError, aiohttp.ClientError):
             record(NO_ANSWER)
-            if request.transport:
-                request.transport.abort()
+            cut(request.transport)
             return web.Response()
         record(response.status)
         return response

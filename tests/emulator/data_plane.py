@@ -69,9 +69,8 @@ class DataPlane:
                 machine = self._colab.fleet.opened_by(token, request.url.host)
                 if request.path == "/api/colab/resources":
                     return _resources(machine)
-                if transport:
-                    machine.connections.add(transport)
-                    stack.callback(machine.connections.discard, transport)
+                machine.connections.add(transport)
+                stack.callback(machine.connections.discard, transport)
                 answer = await stack.enter_async_context(
                     await self._ask_jupyter(machine, request, step, body)
                 )

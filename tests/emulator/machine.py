@@ -13,6 +13,7 @@ from pathlib import Path
 import aiohttp
 
 from .faults import Dropped
+from .network import cut
 from .programs import furnish_home, vm_python
 
 DOMAIN = "prod.colab.dev"
@@ -65,7 +66,7 @@ class Machine:
 
     async def end(self):
         for connection in list(self.connections):
-            connection.abort()
+            cut(connection)
         if self._booting:
             self._booting.cancel()
         if not self._sandbox:

@@ -8,6 +8,12 @@ import ssl
 import trustme
 
 
+def cut(transport):
+    # Early releases of Python 3.11 fail to abort a TLS transport that is already closed.
+    if transport and not transport.is_closing():
+        transport.abort()
+
+
 class Network:
     def __init__(self, folder, hosts):
         """A `*` in a host stands for one label."""

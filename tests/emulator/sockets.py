@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from aiohttp import WSCloseCode, WSMsgType
 
+from .network import cut
+
 # aiohttp refuses a message of exactly its limit.
 SOCKET_OPTIONS = {"max_msg_size": 10 * 2**20 + 1, "autoping": False}
 
@@ -19,7 +21,7 @@ class Relay:
         self.dead_directions = set()
 
     def abort(self):
-        self._transport.abort()
+        cut(self._transport)
         if vm_socket := self._vm.get_extra_info("socket"):
             with suppress(OSError):
                 vm_socket.shutdown(socket.SHUT_RDWR)
