@@ -9,6 +9,7 @@ ErrorCode = Literal[
     "outside_root",
     "denied",
     "too_large",
+    "needs_sign_in",
     "runtime_unavailable",
     "runtime_lost",
 ]

@@ -1,5 +1,7 @@
 """File access that cannot leave one folder, whatever links are planted in it."""
 
+from __future__ import annotations
+
 import os
 import secrets
 import shutil
@@ -34,7 +36,7 @@ class Entry:
         return f"{self.inode}:{self.size}:{self.modified_ns}"
 
     @classmethod
-    def of(cls, path: str, status: os.stat_result) -> "Entry":
+    def of(cls, path: str, status: os.stat_result) -> Entry:
         kinds: dict[int, Kind] = {
             stat.S_IFREG: "file",
             stat.S_IFDIR: "folder",
@@ -119,7 +121,7 @@ class Folder:
     @contextmanager
     def staging(
         self, path: str, mode: int | None = None, prefix: str = STAGED_PREFIX
-    ) -> Iterator["StagedFile"]:
+    ) -> Iterator[StagedFile]:
         existing = self.find(path)
         if existing and existing.kind == "folder":
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
@@ -142,10 +144,7 @@ class Folder:
         if named.name in ("", ".."):
             self.locate(path)
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
-        with (
-            self._explained(path),
-            self._opened_folder(self.locate(str(named.parent))) as folder,
-        ):
+        with self._explained(path), self._opened_folder(self.locate(str(named.parent))) as folder:
             if stat.S_ISDIR(os.lstat(named.name, dir_fd=folder).st_mode):
                 self.locate(path)
                 os.rmdir(named.name, dir_fd=folder)

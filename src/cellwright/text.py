@@ -1,7 +1,7 @@
 """Small pieces of wording that every layer needs."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 
 def encodable(text: str) -> str:
@@ -48,4 +48,4 @@ def duration(seconds: float) -> str:
 
 
 def timestamp(epoch_seconds: float) -> str:
-    return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(epoch_seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -19,7 +19,7 @@ from cellwright.settings import Settings, resolve, seconds
 from cellwright.text import count, encodable, some
 
 
-def _ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[str, Any]]:
+def ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[str, Any]]:
     with closing(connect(settings, "control", "command-line")) as link:
         link.send({"command": command, "arguments": arguments})
         done = False
@@ -37,7 +37,7 @@ def _ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict
 
 
 def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
-    workspaces = [message["item"] for message in _ask(resolve(values), "list")]
+    workspaces = [message["item"] for message in ask(resolve(values), "list")]
     if options.json:
         print(json.dumps(workspaces, indent=2))
     elif not workspaces:
@@ -47,7 +47,9 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
         table = Table(*(Column(h, overflow="fold") for h in headers), box=None, pad_edge=False)
         for item in workspaces:
             notebook = os.path.join(item["root"], item["notebook"])
-            row = (item["workspace"], item["status"], item["runtime"], item["expires_at"], notebook)
+            unreleased = item.get("holds_machine") and item["status"] in ("COMPLETED", "EXPIRED")
+            status = item["status"] + ", machine not released yet" * bool(unreleased)
+            row = (item["workspace"], status, item["runtime"], item["expires_at"], notebook)
             table.add_row(*map(Text, row))
         Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     return 0
@@ -55,7 +57,7 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
 
 def log(options: Namespace, values: dict[str, str]) -> int:
     filters = {"workspace": options.workspace, "event_type": options.type, "last": options.last}
-    events = _ask(resolve(values), "log", **filters)
+    events = ask(resolve(values), "log", **filters)
     if options.json:
         print(json.dumps([event["item"] for event in events], indent=2))
     else:
@@ -64,12 +66,31 @@ def log(options: Namespace, values: dict[str, str]) -> int:
     return 0
 
 
+def _answer(messages: Iterator[dict[str, Any]]) -> Any:
+    """Shows progress and notes on the way to the command's one item, if it has one."""
+    console, item = (
+        Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True),
+        None,
+    )
+    with console.status("starting") as spinner:
+        for message in messages:
+            if "progress" in message:
+                spinner.update(Text(message["progress"]))
+            elif "line" in message:
+                console.print(message["line"])
+            else:
+                item = message["item"]
+    return item
+
+
 def close(options: Namespace, values: dict[str, str]) -> int:
-    for message in _ask(resolve(values), "close", workspace=options.workspace):
-        item = message["item"]
+    if not (options.workspace or options.release):
+        raise Refusal("invalid_input", "Name a workspace to close. See `cellwright list`.")
+    release = {"release": options.release} if options.release else {}
+    if item := _answer(ask(resolve(values), "close", workspace=options.workspace, **release)):
         notebook = os.path.join(item["root"], item["notebook"])
         print(f"Closed {item['workspace']}. The notebook is {notebook}.")
-    return 0
+    return int(bool(item and item.get("holds_machine")))
 
 
 def shutdown(options: Namespace, values: dict[str, str]) -> int:
@@ -78,9 +99,8 @@ def shutdown(options: Namespace, values: dict[str, str]) -> int:
     if not (settings.home / "store.db").exists():
         print("Nothing is running.")
         return 0
-    for message in _ask(settings, "shutdown"):
-        closed = message["item"]
-        print(f"Closed {some(closed) if closed else 'no workspaces'}, and stopped the daemon.")
+    closed = _answer(ask(settings, "shutdown"))
+    print(f"Closed {some(closed) if closed else 'no workspaces'}, and stopped the daemon.")
     return 0
 
 
@@ -91,7 +111,7 @@ def run(options: Namespace, values: dict[str, str]) -> int:
     settings = resolve(values)
     if "root" not in values and not notebook.is_relative_to(settings.root):
         settings = resolve({**values, "root": str(notebook.parent)})
-    messages = _ask(
+    messages = ask(
         settings,
         "run",
         notebook=str(notebook),
@@ -100,18 +120,15 @@ def run(options: Namespace, values: dict[str, str]) -> int:
         in_place=options.in_place,
         timeout=options.timeout and seconds("timeout", options.timeout),
     )
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    with console.status("starting") as spinner:
-        for message in messages:
-            if "progress" in message:
-                spinner.update(Text(message["progress"]))
-            elif "line" in message:
-                console.print(message["line"])
-            else:
-                result = message["item"]
+    try:
+        result = _answer(messages)
+    except KeyboardInterrupt:
+        print("Stopping. The daemon saves the notebook and releases the machine.", file=sys.stderr)
+        raise
     if result["report"]:
-        console.print(result["report"])
+        print(encodable(result["report"]), file=sys.stderr)
     print(f"Notebook: {result['notebook']}")
     if files := result["files"]:
         print(f"{count(len(files), 'file')} written in {result['folder']}: {some(files)}")
-    return 0 if result["status"] == "ok" else 1
+        print(f"They stay there until {result.get('expires_at', 'the workspace expires')}.")
+    return 0 if result["status"] == "ok" and not result.get("holds_machine") else 1

@@ -29,12 +29,14 @@ def demo(options: Namespace, values: dict[str, str]) -> int:
         (root / name).write_bytes(content)
     elif (root / name).read_bytes() != content:
         raise Refusal("denied", f"{root / name} holds other data. Move it, or use another --root.")
-    return asyncio.run(_play(launch_command({**values, "root": str(root)}), root, name))
+    program, *arguments = launch_command({**values, "root": str(root)})
+    variables = {**os.environ, "CELLWRIGHT_JUPYTER": values.get("jupyter", "")}
+    server = StdioServerParameters(command=program, args=arguments, env=variables)
+    return asyncio.run(_play(server, root, name))
 
 
-async def _play(command: list[str], root: Path, data: str) -> int:
+async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
     print(f'The request: "Load {data}, forecast next month and plot it."')
-    server = StdioServerParameters(command=command[0], args=command[1:], env=dict(os.environ))
     async with Client(server) as client:
         cells = {
             "load": demo_job.load_cell(data),

@@ -6,13 +6,15 @@ import shutil
 import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Literal
 
 from cellwright import __version__
+from cellwright.cli.controls import ask
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
+from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.registry import Providers
@@ -75,6 +77,12 @@ def _gpu(settings: Settings) -> Finding:
     return ("ok", "; ".join(gpus)) if gpus else ("note", "none found by nvidia-smi")
 
 
+def _colab(settings: Settings) -> Finding:
+    if account := Accounts(settings).find(settings.colab_account):
+        return "ok", f"a sign-in from {account.source}; `cellwright doctor --colab` tries it"
+    return "note", "not signed in; `cellwright login` does that"
+
+
 def _isolation(settings: Settings) -> Finding:
     return "note", "none: code runs with your rights. For untrusted work, use a container or VM."
 
@@ -87,21 +95,28 @@ _CHECKS: dict[str, Callable[[Settings], Finding]] = {
     "runtime": _runtime,
     "kernel": _kernel,
     "gpu": _gpu,
+    "colab": _colab,
     "sandbox": _isolation,
 }
 
 
-def doctor(options: Namespace, values: dict[str, str]) -> int:
-    settings = resolve(values)
-    findings = []
+def _findings(settings: Settings) -> Iterator[dict[str, str]]:
     for name, check in _CHECKS.items():
         try:
             level, message = check(settings)
         except (Refusal, OSError) as failure:
             level, message = "problem", str(failure)
-        findings.append({"check": name, "level": level, "message": message})
+        yield {"check": name, "level": level, "message": message}
+
+
+def doctor(options: Namespace, values: dict[str, str]) -> int:
+    settings = resolve(values)
+    live_check = (message["item"] for message in ask(settings, "check_colab"))
+    findings = []
+    for finding in live_check if options.colab else _findings(settings):
+        findings.append(finding)
         if not options.json:
-            print(f"{level:8}{name:10}{message}", flush=True)
+            print(f"{finding['level']:8}{finding['check']:12}{finding['message']}", flush=True)
     if options.json:
         print(json.dumps(findings, indent=2))
     return int(any(finding["level"] == "problem" for finding in findings))

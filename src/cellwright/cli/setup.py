@@ -6,7 +6,7 @@ import shlex
 import sys
 from argparse import Namespace
 
-from cellwright.settings import DESCRIPTIONS, resolve
+from cellwright.settings import DESCRIPTIONS, configuration_file, resolve
 
 _PLACES = {
     "claude-code": "Run this in your project:",
@@ -25,7 +25,8 @@ def launch_command(values: dict[str, str]) -> list[str]:
     command.append("mcp")
     settings = resolve(values).to_json()
     for name in DESCRIPTIONS:
-        if name == "root" or name in values:
+        # Any user can read a command line, and a server's URL holds its token.
+        if name == "root" or (name in values and name != "jupyter"):
             value = settings[name.replace("-", "_")]
             command += [f"--{name}", ",".join(value) if name == "toolsets" else str(value)]
     return command
@@ -34,6 +35,8 @@ def launch_command(values: dict[str, str]) -> list[str]:
 def setup(options: Namespace, values: dict[str, str]) -> int:
     program, *arguments = command = launch_command(values)
     server = {"command": program, "args": arguments}
+    if "jupyter" in values:
+        print(f"`jupyter` is left out. Keep it in {configuration_file()}.", file=sys.stderr)
     print(_PLACES[options.client], file=sys.stderr)
     if options.client == "claude-code":
         print(shlex.join(["claude", "mcp", "add", "cellwright", "--", *command]))

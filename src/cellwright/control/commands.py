@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from cellwright.control.check_colab import check_colab
 from cellwright.control.exchange import Exchange
-from cellwright.control.run_notebook import run_notebook
+from cellwright.control.run_notebook import close_and_wait, run_notebook
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.replies.news import log_line
 from cellwright.replies.status import manifest_facts
 from cellwright.store.records import Manifest
 from cellwright.text import shorten, some, timestamp
+from cellwright.workspaces import account_actions
 from cellwright.workspaces.caller import Caller
 
 
@@ -47,14 +50,28 @@ async def _log(
         await exchange.send(item=facts, line=f"{name} {log_line(event, width=80)}")
 
 
-async def _close(exchange: Exchange, workspace: str) -> None:
-    found = await exchange.core.load(_named(exchange, workspace))
-    await exchange.core.close(exchange.caller, found)
-    await exchange.send(item=manifest_facts(found.manifest))
+async def _close(exchange: Exchange, workspace: str | None, release: str | None = None) -> None:
+    core = exchange.core
+    found = await core.load(_named(exchange, workspace)) if workspace else None
+    if release:
+        found = await account_actions.release_runtime(core, exchange.caller, release, found)
+    if found:
+        await close_and_wait(exchange, found)
+        await exchange.send(item=manifest_facts(found.manifest))
+    else:
+        await exchange.send(line=f"Released {release}.")
 
 
 async def _shutdown(exchange: Exchange) -> None:
-    await exchange.send(item=await exchange.core.close_all(exchange.caller))
+    workspaces = exchange.core.unsettled()
+    await asyncio.gather(*(close_and_wait(exchange, workspace) for workspace in workspaces))
+    if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:
+        raise Refusal(
+            "runtime_unavailable",
+            f"The daemon stays up until the machine of {some(costly)} is released. To stop it "
+            f"all the same, end process {os.getpid()}; the next daemon goes on trying.",
+        )
+    await exchange.send(item=[workspace.name for workspace in workspaces])
     await exchange.send(done=True)
     exchange.daemon.stop()
     # The connection stays open until the process is gone, which is what the command waits for.
@@ -66,6 +83,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "log": _log,
     "close": _close,
     "run": run_notebook,
+    "check_colab": check_colab,
     "shutdown": _shutdown,
 }
 

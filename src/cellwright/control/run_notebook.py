@@ -9,7 +9,7 @@ from cellwright.control.exchange import Exchange
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
-from cellwright.text import duration
+from cellwright.text import duration, timestamp
 from cellwright.workspaces import file_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted, start_folder_of
@@ -61,19 +61,26 @@ async def run_notebook(
                 await _follow(exchange, workspace, run, hang_up)
     finally:
         hang_up.cancel()
-        await core.close(caller, workspace)
+        await close_and_wait(exchange, workspace)
     status = "interrupted" if run and not run.finished else run.status if run else "ok"
-    files = (
-        [] if in_place else [e.path async for e in file_actions.walk(workspace.machine.files, ".")]
-    )
+    files = []
+    if not in_place and not workspace.manifest.files_away:
+        files = [entry.path async for entry in file_actions.walk(workspace.machine.files, ".")]
     result = {
         "status": status if not workspace.file.problem else "error",
         "report": workspace.file.problem or (_last_cell(workspace, run) if status != "ok" else ""),
         "notebook": os.path.join(caller.settings.root, target),
         "folder": workspace.machine.location,
         "files": [path for path in files if path not in workspace.inputs.by_path],
+        "expires_at": timestamp(workspace.manifest.expires),
+        "holds_machine": workspace.machine.is_held,
     }
     await exchange.send(item=result)
+
+
+async def close_and_wait(exchange: Exchange, workspace: Workspace) -> None:
+    if run := await exchange.core.close(exchange.caller, workspace):
+        await _follow(exchange, workspace, run, asyncio.Future())
 
 
 def _copy(exchange: Exchange, source: str, target: str) -> None:
@@ -85,7 +92,7 @@ def _copy(exchange: Exchange, source: str, target: str) -> None:
 
 
 async def _follow(
-    exchange: Exchange, workspace: Workspace, run: Run, hang_up: asyncio.Task[None]
+    exchange: Exchange, workspace: Workspace, run: Run, hang_up: asyncio.Future[None]
 ) -> bool:
     async def progress(activity: str) -> None:
         await exchange.send(progress=activity)
@@ -101,6 +108,10 @@ async def _follow(
                 cells += 1
                 took = duration(execution.ended - execution.started)
                 lines.append(f"[{cells}/{run.planned}] {execution.label} {execution.status} {took}")
+        if (asking := workspace.jobs.asking) and asking.run is run and not asking.link_shown:
+            asking.link_shown = True
+            link = (run.executions[-1].prompt or {}).get("link")
+            lines.append(f"To let this machine use your Drive, open:\n{link}")
         for line in lines:
             await exchange.send(line=line)
         if finished:

@@ -79,7 +79,7 @@ class Daemon:
         self._stopping.set()
 
     def _leave_if_idle(self) -> None:
-        if self._clients or self.core.has_kernels:
+        if self._clients or self.core.is_needed:
             self._last_departure = time.monotonic()
         left = self._last_departure + self._idle_exit - time.monotonic()
         if left <= 0:

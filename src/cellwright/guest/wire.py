@@ -10,10 +10,10 @@ import time
 from typing import Any
 
 _PIECE_CHARACTERS = 128_000
-_MESSAGE_BYTES = 32_000_000
 _KEPT_CHARACTERS = 100_000
 _PROMPT_LINES = 10
 _PROMPT_WINDOW_SECONDS = 0.2
+_message_bytes = 32_000_000
 
 
 def install(shell: Any) -> None:
@@ -24,6 +24,11 @@ def install(shell: Any) -> None:
     _flush_before_exit()
 
 
+def limit_messages(most_bytes: int) -> None:
+    global _message_bytes
+    _message_bytes = most_bytes
+
+
 def _careful(pack: Any) -> Any:
     def careful_pack(content: Any) -> Any:
         try:
@@ -31,13 +36,14 @@ def _careful(pack: Any) -> Any:
         except UnicodeEncodeError:
             # A lone surrogate would lose the whole message, and an error would pass for success.
             packed = json.dumps(content, default=str).encode()
-        return pack(_shrunk(content, len(packed))) if len(packed) > _MESSAGE_BYTES else packed
+        return pack(_shrunk(content, len(packed))) if len(packed) > _message_bytes else packed
 
     return careful_pack
 
 
 def _shrunk(content: dict[str, Any], size: int) -> dict[str, Any]:
-    notice = f"[{size / 1e6:.0f} MB is over the limit of 32 MB for one output; save it to a file]"
+    limit = f"the limit of {_message_bytes / 1e6:.0f} MB for one output"
+    notice = f"[{size / 1e6:.0f} MB is over {limit}; save it to a file]"
 
     def ends(value: Any) -> Any:
         if isinstance(value, list):

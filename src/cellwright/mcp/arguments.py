@@ -35,8 +35,12 @@ class InWorkspace(Arguments):
     workspace: str | None = None
 
 
-class Changing(InWorkspace):
+class Repeatable(Arguments):
     request_id: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+
+
+class Changing(Repeatable, InWorkspace):
+    pass
 
 
 class Slow(Arguments):

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.mcp.arguments import Arguments, Changing, explain, input_schema
+from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, explain, input_schema
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
@@ -35,6 +35,8 @@ class ToolSpec:
 
     handler: Callable[["Call", Any], Awaitable[Reply]]
     effect: Literal["reads", "adds", "changes"]
+    # Whether a call that names no workspace means the one that its connection has used.
+    implies_workspace: bool = True
 
     @property
     def name(self) -> str:
@@ -112,7 +114,7 @@ class Call:
                 given = tool.arguments.model_validate(raw)
             except ValidationError as error:
                 raise explain(tool.name, tool.arguments, error) from None
-            if isinstance(given, Changing) and given.request_id:
+            if isinstance(given, Repeatable) and given.request_id:
                 return await self._act_once(tool, given, given.request_id)
             return await self._act(tool, given)
         except Refusal as refusal:
@@ -136,12 +138,12 @@ class Call:
             news = self.workspace.journal.take_news(self.caller)
         return await frame(reply, self.workspace, news)
 
-    async def _act_once(self, tool: ToolSpec, given: Changing, request_id: str) -> Answer:
+    async def _act_once(self, tool: ToolSpec, given: Repeatable, request_id: str) -> Answer:
         # `text` may be a password, and even its hash would be a record of it.
         essence = given.model_dump_json(exclude={"wait", "workspace", "text"})
         fingerprint = hashlib.sha256(f"{tool.name}{essence}".encode()).hexdigest()
-        scope = given.workspace
-        if scope is None and tool.name != "open_workspace":
+        scope = given.workspace if isinstance(given, InWorkspace) else None
+        if scope is None and isinstance(given, InWorkspace) and tool.implies_workspace:
             implied = self.core.identify(self.caller, None)
             scope = implied.name if implied else None
         earlier = await self.core.requests.earlier(self.caller, request_id, scope, fingerprint)

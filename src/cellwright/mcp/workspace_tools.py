@@ -12,6 +12,7 @@ from cellwright.replies import status
 from cellwright.replies.notebook import outline
 from cellwright.replies.reply import Reply
 from cellwright.text import shorten, timestamp
+from cellwright.workspaces import account_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.workspace import Workspace
@@ -21,10 +22,14 @@ _OUTLINE_BYTES = 3500
 
 class Open(Changing, Slow):
     notebook: str | None = Field(None, description=".ipynb under the root, existing or new")
-    runtime: str | None = Field(None, description="Default: local")
+    runtime: str | None = Field(
+        None,
+        description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
+        "+highmem), jupyter:NAME. Another one moves the work there",
+    )
     inputs: Annotated[list[str], Listed] = Field([], description="Files or folders under the root")
     in_place: bool | None = Field(None, description="Work in the root itself, not a private folder")
-    account: str | None = None
+    account: str | None = Field(None, description="For Colab")
     task: str | None = Field(None, max_length=200, description="Your own id for this task")
 
 
@@ -32,14 +37,20 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one. `workspace` names it."""
     runtime = given.runtime and given.runtime.strip()
-    if given.account:
-        call.core.providers.get(runtime or call.caller.settings.runtime)
-        raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
     notebook = given.notebook and actions.locate_notebook(call.caller, given.notebook)
-    wanted = Wanted(given.workspace, notebook or None, runtime or None, given.in_place, given.task)
+    wanted = Wanted(
+        given.workspace,
+        notebook or None,
+        runtime or None,
+        given.in_place,
+        given.task,
+        account=given.account or None,
+    )
     workspace, run = await actions.open_workspace(call.core, call.caller, wanted, given.inputs)
     call.workspace = workspace
     reply = await call.report(run, given.wait) if run else Reply("")
+    if reply.status == "refused":
+        return reply
     lines = [outline(workspace, budget=_OUTLINE_BYTES), reply.text, *_remarks(workspace, bool(run))]
     reply.text = "\n".join(filter(None, lines))
     reply.facts["manifest"] = status.manifest_facts(workspace.manifest)
@@ -64,8 +75,20 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
 
 
 async def list_workspaces(call: Call, given: Arguments) -> Reply:
-    """List your workspaces, and this server's version."""
-    return status.workspace_list(call.core.owned(call.caller))
+    """List your workspaces, your Colab runtimes, and this server's version."""
+    runtimes, lines = [], [f"Server: jupyter:{name}" for name in call.caller.settings.jupyter]
+    if "colab" in call.caller.settings.toolsets:
+        try:
+            runtimes = await account_actions.list_runtimes(call.core, call.caller)
+        except Refusal as refusal:
+            lines.append(f"Colab's runtimes are not listed. {refusal}")
+    for runtime in runtimes:
+        attach = f'not ours; open_workspace(runtime="colab:@{runtime.name}") attaches to it'
+        use = f"used by {runtime.workspace}" if runtime.workspace else attach
+        lines.append(f"Colab runtime {runtime.name} ({runtime.kind}): {use}")
+    reply = status.workspace_list(call.core.owned(call.caller), lines)
+    reply.facts["runtimes"] = [vars(runtime) for runtime in runtimes]
+    return reply
 
 
 class Status(InWorkspace):
@@ -77,21 +100,38 @@ async def workspace_status(call: Call, given: Status) -> Reply:
     """A workspace's state, kernel, hardware, folder, and what is enforced."""
     workspace = await call.use(given.workspace)
     most = min(given.log, 1000) or (20 if given.event_type else 0)
-    hardware = await workspace.machine.hardware()
+    hardware = await workspace.machine.current.hardware() if workspace.machine.is_up else {}
     events = list(call.core.store.events.last(workspace.manifest.id, given.event_type, most))
     return status.workspace_status(workspace, call.caller.policy, hardware, events)
 
 
-async def close_workspace(call: Call, given: Changing) -> Reply:
-    """Stop the kernel when the task is done. The notebook and log stay; the folder stays until
-    expiry."""
-    workspace = await call.use(given.workspace)
-    await call.core.close(call.caller, workspace)
+class Close(Changing, Slow):
+    release: str | None = Field(
+        None, description="Name of a Colab runtime to release, though we did not start it"
+    )
+
+
+async def close_workspace(call: Call, given: Close) -> Reply:
+    """Stop the kernel and release the machine when the task is done. The notebook and log stay;
+    files are copied back, and stay until expiry."""
+    if given.release:
+        named = given.workspace and await call.core.look_at(call.caller, given.workspace)
+        holder = await account_actions.release_runtime(
+            call.core, call.caller, given.release, named or None
+        )
+        if holder is None:
+            return Reply(f"Released {given.release}.")
+        workspace = await call.use(holder.name)
+    else:
+        workspace = await call.use(given.workspace)
+    run = await call.core.close(call.caller, workspace)
+    reply = await call.report(run, given.wait) if run else Reply("")
     manifest = workspace.manifest
     text = f"Closed. The notebook is {manifest.notebook}."
-    if not manifest.in_place and workspace.state_folder.exists():
+    if not manifest.in_place and workspace.state_folder.exists() and reply.status == "ok":
         text += f" Files stay in {workspace.machine.location} until {timestamp(manifest.expires)}."
-    return Reply(text)
+    reply.text = f"{text}\n{reply.text}".strip()
+    return reply
 
 
 class Import(Changing, Slow):
@@ -107,7 +147,7 @@ async def import_artifact(call: Call, given: Import) -> Reply:
 
 
 TOOLS = [
-    ToolSpec(open_workspace, "adds"),
+    ToolSpec(open_workspace, "adds", implies_workspace=False),
     ToolSpec(list_workspaces, "reads"),
     ToolSpec(workspace_status, "reads"),
     ToolSpec(close_workspace, "changes"),

@@ -68,6 +68,17 @@ def _line(event: Event) -> str | None:
             kept = "The kernel and its variables survived." if data["kernel_alive"] else ""
             broken = f" It cut short {some(data['runs'])}; see wait_for_run." * bool(data["runs"])
             return f"The daemon stopped and was started again.{broken} {kept}".strip()
+        case "machine.lost":
+            return (
+                f"{data['cause']}. The notebook is safe; variables and the files made there are "
+                "lost. The next run gets a new machine, with the inputs, and run_cells rebuilds."
+            )
+        case "machine.released" | "machine.detached" if not data["run"]:
+            verb = "released" if event.type == "machine.released" else "left running"
+            left = f", except {shorten(some(data['left']), 400)}" if data["left"] else ""
+            return f"The machine was {verb}. {data['reason']}. Its files were copied back{left}."
+        case "workspace.moved":
+            return f"{who} moved the workspace from {data['was']} to {data['runtime']}."
         case "workspace.closed":
             return f"{who} closed the workspace."
         case "workspace.expired":

@@ -58,6 +58,8 @@ async def frame(reply: Reply, workspace: Workspace | None, news: list[Event]) ->
         meta.update(workspace=workspace.name, revision=revision, stale=stale)
         if problem := workspace.file.problem:
             above.insert(0, f"! {shorten(problem, 500)}")
+        if (warning := workspace.machine.warning) and warning not in reply.text:
+            above.insert(0, f"! {shorten(warning, 500)}")
         if stale:
             below.append(f"Stale: {shorten(some(stale), 200)}. run_cells() refreshes them.")
         below.append(f"{workspace.name}, revision {revision}, {workspace.manifest.runtime}")

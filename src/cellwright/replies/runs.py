@@ -47,6 +47,7 @@ class RunReport:
         self._seen = seen
         self._parts: list[_Part] = []
         self._pictures: list[Picture] = []
+        self._link: dict[str, str] = {}
         self.bookmark = Bookmark(len(run.notes), max(len(run.executions) - 1, 0))
 
     def reply(self) -> Reply:
@@ -65,7 +66,7 @@ class RunReport:
             self._say(self._advice())
         share = fair_share([part.excerpt.bytes + 1 for part in self._parts], BODY_BYTES)
         texts = [part.excerpt.fitted(share, part.how_to_read).rstrip("\n") for part in self._parts]
-        facts = {"run": run.id, "cells": self._cells()}
+        facts = {"run": run.id, "cells": self._cells(), **self._link}
         error = run.error if run.finished else None
         return Reply("\n".join(filter(None, texts)), run.status, error, self._pictures, facts)
 
@@ -145,8 +146,15 @@ class RunReport:
         if asking and run.uses_kernel:
             execution = asking.run.executions[-1]
             prompt = execution.prompt or {}
-            wanted = "a password, which is never recorded" if prompt.get("password") else "input"
             queued = "" if asking is job else f"{run.id} is queued. "
+            if "link" in prompt:
+                self._link, asking.link_shown = {"link": prompt["link"]}, True
+                return (
+                    f"{queued}{execution.label} waits for a person to grant this machine access to "
+                    f"all of their Drive, at:\n{prompt['link']}\nShow them the link, then call "
+                    "wait_for_run; it goes on by itself once they have."
+                )
+            wanted = "a password, which is never recorded" if prompt.get("password") else "input"
             return (
                 f"{queued}{execution.label} asks for {wanted}: {shorten(prompt['text'], 300)!r}. "
                 'Get the answer from a person, then call control_kernel(action="input", text=...).'

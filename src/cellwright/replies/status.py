@@ -30,19 +30,23 @@ def manifest_facts(manifest: Manifest) -> dict[str, Any]:
         "notebook": manifest.notebook,
         "runtime": manifest.runtime,
         "in_place": manifest.in_place,
+        "account": manifest.account,
+        "holds_machine": manifest.holds_machine,
     }
 
 
-def workspace_list(manifests: Sequence[Manifest]) -> Reply:
+def workspace_list(manifests: Sequence[Manifest], more: Sequence[str]) -> Reply:
     ordered = sorted(manifests, key=lambda m: (not m.status.is_open, -m.expires))
     lines = [
-        f"{m.name} {m.status} {m.runtime} {m.notebook}" + (f" task {m.task}" if m.task else "")
+        f"{m.name} {m.status} {m.runtime} {m.notebook}"
+        + f" task {m.task}" * bool(m.task)
+        + " (its machine is not released yet)" * (m.holds_machine and not m.status.is_open)
         for m in ordered[:_MOST_LISTED]
     ] or ["No workspaces yet. run_code or open_workspace creates one."]
     if older := [manifest.name for manifest in ordered[_MOST_LISTED:]]:
         lines.append(f"Older: {some(older, 60)}. `cellwright list` shows all.")
     facts = {"version": __version__, "workspaces": [manifest_facts(m) for m in ordered[:500]]}
-    return Reply("\n".join([*lines, f"Cellwright {__version__}"]), facts=facts)
+    return Reply("\n".join([*lines, *more, f"Cellwright {__version__}"]), facts=facts)
 
 
 def workspace_status(
@@ -51,7 +55,7 @@ def workspace_status(
     manifest, machine = workspace.manifest, workspace.machine
     task = f", task {manifest.task}" if manifest.task else ""
     levels: dict[str, list[str]] = {}
-    for guarantee, level in machine.guarantees.items():
+    for guarantee, level in machine.current.guarantees.items():
         levels.setdefault(level, []).append(guarantee)
     lines = [
         f"{manifest.status}{task}; created {timestamp(manifest.created)}, "
@@ -60,9 +64,8 @@ def workspace_status(
         f"Folder: {machine.location}",
         f"Inputs: {some(list(workspace.inputs.by_path)) or 'none'}",
         f"Kernel: {_kernel_state(workspace)}",
-        f"Hardware: {count(hardware['cpus'], 'CPU')}, {size(hardware['memory_bytes'])} of memory, "
-        f"{size(hardware['disk']['free_bytes'])} of disk free, "
-        f"{'; '.join(hardware['gpus']) or 'no GPU'}",
+        f"Hardware: {_hardware(hardware, machine.is_up)}",
+        *(f"{label}: {text}" for label, text in hardware.get("details", {}).items()),
         f"Policy: {policy.name}; a cell gets {duration(policy.max_cell_runtime)}; no other budget",
         *(f"{level.capitalize()}: {', '.join(names)}" for level, names in levels.items()),
     ]
@@ -75,8 +78,18 @@ def workspace_status(
             log.append(f"[{len(events) - len(log):,} earlier left out; `cellwright log` has all.]")
             break
         log.append(line)
-    facts = {"manifest": manifest_facts(manifest), "guarantees": dict(machine.guarantees)}
+    facts = {"manifest": manifest_facts(manifest), "guarantees": dict(machine.current.guarantees)}
     return Reply("\n".join(lines + log[::-1]), facts={**facts, "folder": machine.location})
+
+
+def _hardware(hardware: dict[str, Any], is_up: bool) -> str:
+    if "cpus" not in hardware:
+        return "the machine does not answer" if is_up else "no machine now; a run gets one"
+    return (
+        f"{count(hardware['cpus'], 'CPU')}, {size(hardware['memory_bytes'])} of memory, "
+        f"{size(hardware['disk']['free_bytes'])} of disk free, "
+        f"{shorten('; '.join(hardware['gpus']), 600) or 'no GPU'}"
+    )
 
 
 def _kernel_state(workspace: Workspace) -> str:

@@ -20,8 +20,10 @@ def host_hardware(disk_of: Path) -> dict[str, Any]:
 
 
 def _gpus() -> list[str]:
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=name,memory.used,memory.total", "--format=csv,noheader"]
     try:
-        return subprocess.check_output(query, text=True, timeout=5).splitlines()
-    except (OSError, subprocess.SubprocessError):
+        lines = subprocess.check_output(query, text=True, timeout=5).splitlines()
+        rows = [line.rsplit(", ", 2) for line in lines]
+        return [f"{name}, {used} of {total} in use" for name, used, total in rows]
+    except (OSError, ValueError, subprocess.SubprocessError):
         return []

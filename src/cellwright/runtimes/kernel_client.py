@@ -25,7 +25,6 @@ for name, source in sources.items():
         exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
         module.install(IPython.get_ipython())
 """
-_BUILTINS = "__import__('builtins')"
 
 
 class KernelDied(Exception):
@@ -38,6 +37,55 @@ class GuestFailed(Exception):
 
 def guest_source(module: str) -> str:
     return (resources.files("cellwright.guest") / f"{module}.py").read_text(encoding="utf-8")
+
+
+def installing(*modules: str) -> str:
+    """An expression that puts guest modules in place, unless they are there."""
+    sources = {f"_cellwright_{name}": guest_source(name) for name in modules}
+    return running(_INSTALL_GUEST, sources=sources)
+
+
+def running(statements: str, **names: object) -> str:
+    return f"__import__('builtins').exec({statements!r}, {names!r})"
+
+
+def calling(module: str, function: str, *arguments: object) -> str:
+    """An expression that calls a guest function. `answer_in` reads its result."""
+    call = f"__import__('_cellwright_{module}').{function}(*{arguments!r})"
+    return f"__import__('json').dumps({call})"
+
+
+def evaluation(expression: str) -> Message:
+    """The content of a request that leaves no trace in the kernel's history."""
+    return {"code": "", "silent": True, "user_expressions": {"answer": expression}}
+
+
+def answer_in(reply: Message) -> Any:
+    answer: Message = reply.get("user_expressions", {}).get("answer", reply)
+    if answer.get("status") != "ok":
+        raise GuestFailed(f"{answer.get('ename')}: {answer.get('evalue')}")
+    try:
+        return json.loads(ast.literal_eval(answer["data"]["text/plain"]) or "null")
+    except (KeyError, TypeError, ValueError, SyntaxError) as error:
+        raise GuestFailed("the kernel's answer cannot be read") from error
+
+
+def new_message(
+    session: str,
+    message_type: str,
+    content: dict[str, Any],
+    message_id: str | None = None,
+    metadata: dict[str, Any] | None = None,
+) -> Message:
+    header = {
+        "msg_id": message_id or uuid.uuid4().hex,
+        "msg_type": message_type,
+        "session": session,
+        "username": "cellwright",
+        "date": datetime.now(UTC).isoformat(),
+        "version": "5.3",
+    }
+    return {"header": header, "parent_header": {}, "metadata": metadata or {}, "content": content}
 
 
 def describe_exit(code: int | None) -> str:
@@ -71,6 +119,9 @@ class KernelClient:
             self.kernel.channel.close()
 
     def _receive(self, message: Message) -> None:
+        if "consent" in message:
+            self._on_message(message)
+            return
         message_type, parent = message["msg_type"], message["parent_header"].get("msg_id")
         if message_type.endswith("_reply"):
             if (reply := self._replies.get(parent)) and not reply.done():
@@ -91,16 +142,8 @@ class KernelClient:
         message_id: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> None:
-        header = {
-            "msg_id": message_id or uuid.uuid4().hex,
-            "msg_type": message_type,
-            "session": self._session,
-            "username": "cellwright",
-            "date": datetime.now(UTC).isoformat(),
-            "version": "5.3",
-        }
-        message = {"header": header, "parent_header": {}, "metadata": metadata or {}}
-        await self.kernel.channel.send(channel, {**message, "content": content})
+        message = new_message(self._session, message_type, content, message_id, metadata)
+        await self.kernel.channel.send(channel, message)
 
     async def _while_alive(self, future: asyncio.Future[Any], timeout: float | None = None) -> None:
         await asyncio.wait((future, self.death), timeout=timeout, return_when="FIRST_COMPLETED")
@@ -123,26 +166,15 @@ class KernelClient:
         # Output that is published before our subscription arrives is lost, so ask until heard.
         while not self._hears_output.is_set():
             await self._request("kernel_info_request", {})
-        sources = {f"_cellwright_{name}": guest_source(name) for name in _GUEST_MODULES}
-        await self._evaluate(f"{_BUILTINS}.exec({_INSTALL_GUEST!r}, {{'sources': {sources!r}}})")
+        await self._evaluate(installing(*_GUEST_MODULES))
         await self.ask("outcome", "set_top", start_folder)
 
     async def ask(self, module: str, function: str, *arguments: str) -> Any:
         """Call a guest function. Waits for any cell that is running."""
-        call = f"__import__('_cellwright_{module}').{function}(*{arguments!r})"
-        answer = await self._evaluate(f"__import__('json').dumps({call})")
-        try:
-            return json.loads(ast.literal_eval(answer["data"]["text/plain"]))
-        except (KeyError, TypeError, ValueError, SyntaxError) as error:
-            raise GuestFailed("the kernel's answer cannot be read") from error
+        return await self._evaluate(calling(module, function, *arguments))
 
-    async def _evaluate(self, expression: str) -> Message:
-        request = {"code": "", "silent": True, "user_expressions": {"answer": expression}}
-        reply = await self._request("execute_request", request)
-        answer: Message = reply.get("user_expressions", {}).get("answer", reply)
-        if answer.get("status") != "ok":
-            raise GuestFailed(f"{answer.get('ename')}: {answer.get('evalue')}")
-        return answer
+    async def _evaluate(self, expression: str) -> Any:
+        return answer_in(await self._request("execute_request", evaluation(expression)))
 
     async def execute(
         self, message_id: str, code: str, label: str, *, counted: bool, allow_input: bool

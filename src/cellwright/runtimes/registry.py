@@ -5,11 +5,17 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.colab.provider import ColabProvider
+from cellwright.runtimes.jupyter.provider import JupyterProvider
 from cellwright.runtimes.local.provider import LocalProvider
 from cellwright.runtimes.seams import Provider
 from cellwright.text import shorten
 
-_BUILT_IN: dict[str, Callable[[Path], Provider]] = {"local": LocalProvider}
+_BUILT_IN: dict[str, Callable[[Path], Provider]] = {
+    "colab": ColabProvider,
+    "jupyter": JupyterProvider,
+    "local": LocalProvider,
+}
 
 
 class Providers:
@@ -18,7 +24,8 @@ class Providers:
         self._built: dict[str, Provider] = {}
 
     def get(self, runtime: str) -> Provider:
-        name = runtime.partition(":")[0]
+        name = runtime.partition(":")[0].partition("+")[0].strip()
+        name = name.lower() if name.lower() in _BUILT_IN else name
         if name not in self._built:
             self._built[name] = self._factory(name)(self._home)
         return self._built[name]

@@ -3,9 +3,10 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from cellwright.folder import Entry, Folder
+from cellwright.settings import Settings
 
 Message = dict[str, Any]
 # Plain JSON, kept in the store, with which a later daemon finds a machine or kernel again.
@@ -22,6 +23,9 @@ class MachineRequest:
     state_folder: Path
     # The root, if the workspace works in place.
     in_place: Folder | None
+    # Those of the caller who asks. An adoption has no caller, and only the handle to go by.
+    settings: Settings | None = None
+    account: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class Launch:
 
 
 class Channel(Protocol):
-    """Carries Jupyter messages."""
+    """Carries Jupyter messages.
+
+    It may add `{"consent": link}` when the running cell waits for a person to open that link, and
+    `{"consent": None}` when that is over. No kernel can set a key at this level.
+    """
 
     def listen(self, on_message: Callable[[Message], None]) -> None: ...
 
@@ -110,8 +118,69 @@ class Machine(Protocol):
         """Give back what the machine costs. Its files stay readable until expiry."""
 
 
+class Owner(Protocol):
+    """The workspace, as a far machine sees it."""
+
+    def save(self) -> None:
+        """Commit the machine's handle to disk, before the step that it describes is taken."""
+
+    def note(self, event_type: str, **data: object) -> None: ...
+
+    def hide(self, secret: str) -> None: ...
+
+    def lost(self, cause: str) -> None:
+        """The machine is gone for certain, with its files."""
+
+
+@runtime_checkable
+class FarMachine(Machine, Protocol):
+    """A machine that has to be asked for, and whose folder goes when it is released.
+
+    It can be brought up again after a release or a loss. `release` raises a Refusal for as long
+    as it is unconfirmed.
+    """
+
+    @property
+    def runtime(self) -> str:
+        """Its name, in the one spelling that we store."""
+
+    @property
+    def account(self) -> str | None: ...
+
+    @property
+    def is_held(self) -> bool:
+        """There is something to release, or there may be."""
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Someone else started it, so its files are theirs and a release leaves it running."""
+
+    @property
+    def idle_limit(self) -> float | None:
+        """Seconds for which it may be held unused; None if holding it costs nothing."""
+
+    @property
+    def warning(self) -> str | None: ...
+
+    def report_to(self, owner: Owner) -> None: ...
+
+    def update(self, settings: Settings) -> None:
+        """Take a newer token or proxy for the same machine."""
+
+    async def bring_up(self, progress: Progress) -> None: ...
+
+    async def own_files(self) -> list[Entry]:
+        """What has been put in the folder since we came, mounted drives aside."""
+
+    def abandon_folder(self) -> None:
+        """Let the release remove the folder, where it would otherwise outlast it."""
+
+
 class Provider(Protocol):
-    """Built with our home folder. Third parties register one under `cellwright.providers`."""
+    """Built with our home folder. Third parties register one under `cellwright.providers`.
+
+    Neither method may wait for a network or cost anything: a FarMachine does so in `bring_up`.
+    """
 
     async def acquire(self, request: MachineRequest) -> Machine: ...
 

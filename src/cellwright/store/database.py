@@ -13,6 +13,9 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._durable = True
+        # It holds the way in to remote machines. SQLite gives its other files the same mode.
+        path.touch()
+        path.chmod(0o600)
         try:
             self.sql = sqlite3.connect(path, isolation_level=None)
             self._migrate()

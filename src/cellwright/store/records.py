@@ -50,13 +50,27 @@ class Manifest:
     inputs_missing: bool = False
     # Made by `cellwright run` for one run, so its notebook does not lead back to it.
     one_shot: bool = False
+    account: str | None = None
+    # A far machine has been asked for, and its release is not confirmed.
+    holds_machine: bool = False
+    # The workspace's folder is the one on that machine, and not the one here.
+    files_away: bool = False
 
 
-RunKind = Literal["cells", "scratch", "shell", "open", "import"]
+RunKind = Literal["cells", "scratch", "shell", "open", "import", "close"]
 RunStatus = Literal[
-    "running", "needs_input", "ok", "error", "interrupted", "timed_out", "kernel_died"
+    "running",
+    "needs_input",
+    "waiting_human",
+    "ok",
+    "error",
+    "interrupted",
+    "timed_out",
+    "kernel_died",
+    "refused",
 ]
-UNFINISHED = ("running", "needs_input")
+WAITING = ("needs_input", "waiting_human")
+UNFINISHED = ("running", *WAITING)
 
 
 @dataclass
@@ -100,7 +114,7 @@ class Run:
 
     @property
     def uses_kernel(self) -> bool:
-        return self.kind not in ("shell", "import")
+        return self.kind not in ("shell", "import", "close")
 
     @property
     def finished(self) -> bool:

@@ -115,6 +115,14 @@ class Store:
             (manifest.subject, manifest.root, manifest.name),
         )
 
+    def chosen_account(self, connection: str) -> str | None:
+        query = "SELECT account FROM chosen_accounts WHERE connection = ?"
+        return next((str(account) for (account,) in self._sql.execute(query, (connection,))), None)
+
+    def choose_account(self, connection: str, account: str) -> None:
+        query = "INSERT OR REPLACE INTO chosen_accounts VALUES (?, ?)"
+        self._sql.execute(query, (connection, account))
+
     def _bodies(self, source: str, *values: object) -> list[dict[str, Any]]:
         rows = self._sql.execute(f"SELECT body FROM {source}", values)
         return [json.loads(body) for (body,) in rows]

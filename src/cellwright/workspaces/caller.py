@@ -37,6 +37,10 @@ class Caller:
         return replace(self, seen=dict(self.told))
 
     @property
+    def is_person(self) -> bool:
+        return self.actor == PERSON
+
+    @property
     def root(self) -> Folder:
         return root_folder(self.settings.root, self.settings.home)
 

@@ -6,8 +6,9 @@ import posixpath
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 from cellwright.errors import Refusal
@@ -15,15 +16,16 @@ from cellwright.notebook import ipynb
 from cellwright.notebook.cell import METADATA_KEY
 from cellwright.notebook.document import Header
 from cellwright.runtimes.registry import Providers
+from cellwright.runtimes.seams import FarMachine, Machine
 from cellwright.settings import Settings
-from cellwright.store.records import Manifest, Status
+from cellwright.store.records import Manifest, Run, Status
 from cellwright.store.store import Store
 from cellwright.text import shorten, some
 from cellwright.workspaces import naming
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
 from cellwright.workspaces.requests import Requests
-from cellwright.workspaces.workspace import Workspace, machine_request, notebook_place
+from cellwright.workspaces.workspace import Workspace, identity_of, machine_request, notebook_place
 
 _log = logging.getLogger(__name__)
 # The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
@@ -41,6 +43,15 @@ class Wanted:
     task: str | None = None
     start_folder: str | None = None
     one_shot: bool = False
+    account: str | None = None
+
+
+@dataclass(frozen=True)
+class Move:
+    """The machine that a workspace changes to, once it has put away its own."""
+
+    machine: Machine
+    runtime: str
 
 
 class Core:
@@ -55,29 +66,52 @@ class Core:
         self._open: dict[str, Workspace] = {}
         self._creating = asyncio.Lock()
         self._deadlines_changed = asyncio.Event()
+        self._awaited: set[asyncio.Task[Any]] = set()
 
     async def start(self) -> None:
         self.store.outputs.remove_unused_blobs()
-        for manifest in self.manifests.values():
-            if manifest.kernel or manifest.unsaved or manifest.status.is_open:
-                try:
-                    await (await self.load(manifest)).recover()
-                except Exception:
-                    _log.exception("Workspace %s could not be recovered", manifest.name)
+        unsettled = (
+            m
+            for m in self.manifests.values()
+            if m.kernel or m.unsaved or m.holds_machine or m.status.is_open
+        )
+        # Together, as each may wait a little for a remote machine.
+        await asyncio.gather(*map(self._recover, unsettled))
         self._expiry = asyncio.create_task(self._expire_in_time())
+
+    async def _recover(self, manifest: Manifest) -> None:
+        try:
+            await (await self.load(manifest)).recover()
+        except Exception:
+            _log.exception("Workspace %s could not be recovered", manifest.name)
 
     def connect(self, connection: str, settings: Settings, is_person: bool = False) -> Caller:
         actor = PERSON if is_person else f"agent-{connection[:8]}"
         told = self.store.events.told_by_workspace(connection)
         return Caller(connection, actor, settings, load_policy(settings.policy), told=told)
 
+    def account_of(self, caller: Caller) -> str:
+        return self.store.chosen_account(caller.connection) or caller.settings.colab_account
+
     @property
-    def has_kernels(self) -> bool:
-        return self.is_busy or any(w.queue.session.exists for w in self._open.values())
+    def is_needed(self) -> bool:
+        """Something would be lost, or go on costing, if the daemon left."""
+        return (
+            self.is_busy
+            or any(workspace.queue.session.exists for workspace in self._open.values())
+            or any(workspace.machine.is_paid_for for workspace in self.holding_machines())
+        )
+
+    def stay_up_for(self, task: asyncio.Task[Any]) -> None:
+        self._awaited.add(task)
+        task.add_done_callback(self._awaited.discard)
+
+    def holding_machines(self) -> list[Workspace]:
+        return [workspace for workspace in self._loaded.values() if workspace.machine.is_held]
 
     @property
     def is_busy(self) -> bool:
-        return any(workspace.is_busy for workspace in self._loaded.values())
+        return bool(self._awaited) or any(w.is_busy for w in self._loaded.values())
 
     def owned(self, caller: Caller, any_root: bool = False) -> list[Manifest]:
         root = str(caller.settings.root)
@@ -90,9 +124,9 @@ class Core:
             machine = await self.providers.get(manifest.runtime).adopt(
                 machine_request(self.home, manifest), manifest.machine or {}
             )
-            workspace = self._loaded.setdefault(
-                manifest.id, Workspace(self.store, self.home, manifest, machine)
-            )
+            workspace = self._loaded.get(manifest.id)
+            workspace = workspace or Workspace(self.store, self.home, manifest, machine)
+            self._loaded[manifest.id] = workspace
         if manifest.status.is_open:
             self._open[manifest.id] = workspace
         return workspace
@@ -156,32 +190,61 @@ class Core:
         closings = self.store.events.last(manifest.id, "workspace.closed", 1)
         return any(event.actor == caller.actor for event in closings)
 
-    async def open(self, caller: Caller, wanted: Wanted) -> Workspace:
+    async def open(self, caller: Caller, wanted: Wanted) -> tuple[Workspace, Move | None]:
         async with self._creating:
             manifest = self.existing(caller, wanted)
             if manifest is None:
-                return await self._create(caller, wanted)
-        for setting in ("notebook", "runtime", "in_place"):
+                return await self._create(caller, wanted), None
+        workspace = await self.load(manifest)
+        is_settled = not manifest.status.is_open and not workspace.machine.is_held
+        for setting in ("notebook", "in_place"):
             value, current = getattr(wanted, setting), getattr(manifest, setting)
-            may_change = setting == "in_place" and not manifest.status.is_open
-            if value is not None and value != current and not may_change:
-                self.providers.get(wanted.runtime or manifest.runtime)
+            if value not in (None, current) and not (setting == "in_place" and is_settled):
                 raise Refusal(
                     "invalid_input",
                     f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
                     f"Leave {setting} out, or open another workspace.",
                 )
         self._require_free(caller, manifest.notebook, manifest.name)
-        workspace = await self.enter(caller, manifest)
+        move = await self._move_for(caller, wanted, manifest, is_settled)
+        await self.enter(caller, manifest)
         manifest.ttl = caller.policy.workspace_ttl
         manifest.task = wanted.task or manifest.task
         if wanted.in_place not in (None, manifest.in_place):
             manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
-        await workspace.reopen(caller.actor, self.providers.get(manifest.runtime))
+        await workspace.reopen(caller.actor)
+        if move and is_settled and not workspace.machine.is_held:
+            workspace.change_machine(move.machine, move.runtime, caller.actor)
+            move = None
+        elif workspace.machine.far:
+            workspace.machine.far.update(caller.settings)
+            workspace.machine.save()
         self._open[manifest.id] = workspace
         self._deadlines_changed.set()
         await workspace.file.take_in_changes()
-        return workspace
+        return workspace, move
+
+    async def _move_for(
+        self, caller: Caller, wanted: Wanted, manifest: Manifest, is_settled: bool
+    ) -> Move | None:
+        """A closed workspace always gets a new machine, on this caller's settings."""
+        present = manifest.runtime, manifest.account
+        runtime = wanted.runtime or manifest.runtime
+        if (runtime, wanted.account or manifest.account) == present and not is_settled:
+            return None
+        in_place = manifest.in_place if wanted.in_place is None else wanted.in_place
+        moved = replace(manifest, runtime=runtime, in_place=in_place)
+        machine = await self._acquire(caller, moved, wanted.account)
+        is_same = identity_of(machine, runtime) == present
+        return None if is_same and not is_settled else Move(machine, runtime)
+
+    async def _acquire(self, caller: Caller, manifest: Manifest, account: str | None) -> Machine:
+        charged = replace(manifest, account=account or manifest.account or self.account_of(caller))
+        request = machine_request(self.home, charged, caller.settings)
+        machine = await self.providers.get(manifest.runtime).acquire(request)
+        if account and not (isinstance(machine, FarMachine) and machine.account):
+            raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
+        return machine
 
     def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
         owned = self.owned(caller)
@@ -214,7 +277,7 @@ class Core:
         notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
         self._require_free(caller, notebook, name)
         runtime = wanted.runtime or caller.settings.runtime
-        provider = self.providers.get(runtime)
+        self.providers.get(runtime)
         folder, path = notebook_place(caller.root, notebook)
         reading = None
         if folder.find(path):
@@ -241,7 +304,8 @@ class Core:
             unsaved=reading is None,
             one_shot=wanted.one_shot,
         )
-        machine = await provider.acquire(machine_request(self.home, manifest))
+        machine = await self._acquire(caller, manifest, wanted.account)
+        manifest.runtime, manifest.account = identity_of(machine, runtime)
         manifest.machine = machine.handle
         with self.store.transaction():
             self.store.save_manifest(manifest)
@@ -255,15 +319,16 @@ class Core:
         self._deadlines_changed.set()
         return await self.enter(caller, manifest)
 
-    async def close(self, caller: Caller, workspace: Workspace) -> None:
-        await workspace.close(caller.actor)
+    async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
+        run = await workspace.close(caller.actor)
         if not workspace.manifest.status.is_open:
             self._open.pop(workspace.manifest.id, None)
+        return run
 
-    async def close_all(self, caller: Caller) -> list[str]:
-        workspaces = list(self._open.values())
-        await asyncio.gather(*(self.close(caller, workspace) for workspace in workspaces))
-        return [workspace.name for workspace in workspaces]
+    def unsettled(self) -> list[Workspace]:
+        """Those that are open, or whose machine is not released yet."""
+        still_open = [w for w in self._open.values() if w.manifest.status.is_open]
+        return list(dict.fromkeys([*still_open, *self.holding_machines()]))
 
     async def save_all(self) -> None:
         for workspace in list(self._loaded.values()):
@@ -287,7 +352,8 @@ class Core:
             workspace = await self.load(manifest)
             if workspace.jobs.active:
                 workspace.journal.extend_life()
-            await workspace.expire()
+            elif not workspace.machine.is_in_transit:
+                await workspace.expire()
         except Exception:
             _log.exception("Workspace %s could not be cleaned; trying again later", manifest.name)
         if not manifest.status.is_open:

@@ -72,13 +72,13 @@ async def read_whole(files: Files, entry: Entry) -> bytes:
 
 
 async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Entry:
-    async with workspace.changing_files:
+    async with workspace.machine.changing_files():
         return await _write(caller, workspace, path, content.encode(), "file.written")
 
 
 async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Entry:
-    files = files_of(workspace)
-    async with workspace.changing_files:
+    async with workspace.machine.changing_files():
+        files = files_of(workspace)
         entry = await require_entry(files, path, workspace)
         # Bytes that are not UTF-8 pass through unchanged.
         text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
@@ -105,8 +105,8 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     workspace.inputs.require_changeable(located)
-    async with workspace.changing_files:
-        await files.remove(path)
+    async with workspace.machine.changing_files():
+        await files_of(workspace).remove(path)
     workspace.inputs.forget(located)
     workspace.journal.record(caller.actor, "file.removed", path=located)
 
@@ -129,8 +129,9 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
             (job.recorder.write if job.recorder else early.append)(cleaned)
 
         launch = caller.launch(".")
+        await job.unless_stopped(workspace.furnish(job))
         process = await job.unless_stopped(
-            workspace.machine.start_shell(command, launch, job.set_phase, on_output)
+            workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )
         try:
             execution = job.begin("shell", time_limit)

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import posixpath
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, is_hidden
@@ -80,6 +80,7 @@ class Inputs:
         self._journal = journal
         self._root = root
         self._files = files
+        self._restoring = asyncio.Lock()
         self.by_path = {record.path: record for record in journal.store.inputs(journal.id)}
 
     async def check(self, plan: Plan) -> None:
@@ -94,9 +95,9 @@ class Inputs:
 
     async def _would_replace_work(self, transfer: Transfer) -> bool:
         present = await self._files().find(transfer.path)
-        return bool(present and not self._is_our_copy(present) and not self._is_in_place(transfer))
+        return bool(present and not self.is_our_copy(present) and not self._is_in_place(transfer))
 
-    def _is_our_copy(self, present: Entry | None) -> bool:
+    def is_our_copy(self, present: Entry | None) -> bool:
         known = self.by_path.get(present.path) if present else None
         return bool(present and known and known.copy_signature == present.signature)
 
@@ -124,8 +125,7 @@ class Inputs:
         taken = []
         for literal in literals:
             path = posixpath.normpath(posixpath.join(manifest.start_folder, literal))
-            # Most literals are no paths at all, and none may fail the cell.
-            with suppress(Refusal):
+            with _unless_the_machine_fails():
                 known = self.by_path.get(path)
                 source = self._root.find(known.source) if known else self._visible_file(path)
                 if source is None or source.kind != "file":
@@ -137,7 +137,7 @@ class Inputs:
                         f"{known.source} has changed under the root, and the workspace has the "
                         "earlier copy. import_artifact takes the new one."
                     )
-                elif present is None or (changed and self._is_our_copy(present)):
+                elif present is None or (changed and self.is_our_copy(present)):
                     automatic = known is None or known.automatic
                     taken.append(await self._take(Transfer(source, path, automatic), job))
         if taken:
@@ -152,9 +152,16 @@ class Inputs:
     async def restore(self, job: Job) -> None:
         """Copy the inputs again if the folder is a new one, as after expiry."""
         manifest = self._journal.manifest
-        if not manifest.inputs_missing:
-            return
+        async with self._restoring:
+            if manifest.inputs_missing:
+                await self._restore(job)
+                manifest.inputs_missing = False
+
+    async def _restore(self, job: Job) -> None:
+        manifest = self._journal.manifest
         for known in list(self.by_path.values()):
+            if not manifest.in_place and self.is_our_copy(await self._files().find(known.path)):
+                continue
             source = None
             with suppress(Refusal):
                 source = self._root.find(known.source)
@@ -168,7 +175,6 @@ class Inputs:
                 self.forget(known.path)
             elif (await self._take(transfer, job)).sha256 != known.sha256:
                 job.run.notes.append(f"The input {known.source} has changed since it was used.")
-        manifest.inputs_missing = False
 
     async def _take(self, transfer: Transfer, job: Job) -> Input:
         source, digest = transfer.source, hashlib.sha256()
@@ -206,6 +212,12 @@ class Inputs:
         self.by_path[record.path] = record
         return record
 
+    def note_move(self, copy: Entry) -> None:
+        record = replace(self.by_path[copy.path], copy_signature=copy.signature)
+        with self._journal.store.transaction(durable=False):
+            self._journal.store.save_input(self._journal.id, record)
+        self.by_path[copy.path] = record
+
     def require_changeable(self, path: str) -> None:
         known = self.by_path.get(path)
         if known and not known.automatic:
@@ -226,6 +238,16 @@ class Inputs:
                         f'Call import_artifact(source="{path}"), then try again.'
                     )
         return None
+
+
+@contextmanager
+def _unless_the_machine_fails() -> Iterator[None]:
+    """Most literals are no paths at all, and none may fail the cell."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code in ("runtime_unavailable", "runtime_lost", "needs_sign_in"):
+            raise
 
 
 def _listed(inputs: Sequence[Input]) -> str:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.store.records import Execution, Run, RunKind, RunStatus
+from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus
 from cellwright.text import shorten
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.recorder import Recorder
@@ -37,6 +37,8 @@ class Job:
     # Set to the reason when someone wants it to end.
     stop: asyncio.Future[str] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
+    # Once someone has the link for a consent, a wait goes on until it is given.
+    link_shown: bool = False
 
     def set_phase(self, phase: str) -> None:
         self.phase = phase
@@ -163,7 +165,7 @@ class Jobs:
 
     @property
     def asking(self) -> Job | None:
-        return next((job for job in self.active.values() if job.run.status == "needs_input"), None)
+        return next((job for job in self.active.values() if job.run.status in WAITING), None)
 
     async def wait(
         self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
@@ -172,7 +174,7 @@ class Jobs:
         deadline = time.monotonic() + seconds
         while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
             asking = self.asking
-            if asking and not asking.stop.done() and run.uses_kernel:
+            if asking and not (asking.stop.done() or asking.link_shown) and run.uses_kernel:
                 break
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:
@@ -186,6 +188,11 @@ class Jobs:
             with self._store.transaction():
                 self._store.save_run(self._journal.id, run)
 
-    async def drain(self) -> None:
-        if tasks := [job.task for job in self.active.values() if job.task]:
+    async def stop_all(self, reason: str, stop_kernel: Awaitable[None]) -> None:
+        """A close that is under way goes on: it has files to save."""
+        jobs = [job for job in self.active.values() if job.run.kind != "close"]
+        for job in jobs:
+            job.ask_to_stop(reason)
+        await stop_kernel
+        if tasks := [job.task for job in jobs if job.task]:
             await asyncio.wait(tasks, timeout=5)

@@ -40,7 +40,8 @@ class Order:
     # Scratch code is a cell that is not in the notebook.
     cells: Sequence[Cell]
     time_limit: float
-    prepare: Callable[[Job], Coroutine[Any, Any, None]]
+    # Gives a status if the run ends there.
+    prepare: Callable[[Job], Coroutine[Any, Any, RunStatus | None]]
     allow_input: bool = True
 
 
@@ -61,7 +62,8 @@ class KernelQueue:
         self._jobs = jobs
         self._inputs = inputs
         self.listener = Listener(
-            lambda key, request: self.prompts.begin(self.current, key, request)
+            lambda key, request: self.prompts.begin(self.current, key, request),
+            lambda link: self.prompts.await_consent(self.current, link),
         )
         self.prompts: Prompts = Prompts(journal, jobs, self.listener)
         self.session = KernelSession(journal, notebook, machine, self.listener.receive)
@@ -101,7 +103,8 @@ class KernelQueue:
         run = job.run
         if job.stop.done():
             raise Stopped
-        await job.unless_stopped(order.prepare(job))
+        if refused := await job.unless_stopped(order.prepare(job)):
+            return refused
         client = self.session.ready_client or await self._await_kernel(job, order)
         room = limits.RUN_OUTPUT_BYTES
         for index, cell in enumerate(order.cells):

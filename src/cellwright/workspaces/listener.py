@@ -15,7 +15,10 @@ _SHORTEST_HIDDEN_PASSWORD = 4
 
 
 class Listener:
-    def __init__(self, on_prompt: Callable[[str, Message], None]) -> None:
+    def __init__(
+        self, on_prompt: Callable[[str, Message], None], on_consent: Callable[[str | None], None]
+    ) -> None:
+        self._on_consent = on_consent
         self._on_prompt = on_prompt
         self._recorders: dict[str, Recorder] = {}
         self._passwords: set[str] = set()
@@ -34,6 +37,9 @@ class Listener:
             self._passwords |= {password, repr(password)[1:-1], json.dumps(password)[1:-1]}
 
     def receive(self, message: Message) -> None:
+        if "consent" in message:
+            self._on_consent(message["consent"])
+            return
         key, message_type = message["parent_header"].get("msg_id"), message["msg_type"]
         if message_type == "input_request":
             self._on_prompt(key, self.cleaned(message["content"]))

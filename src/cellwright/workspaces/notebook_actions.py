@@ -14,7 +14,7 @@ from cellwright.notebook.scan import CellType
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten, some
 from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core, Wanted
+from cellwright.workspaces.core import Core, Move, Wanted
 from cellwright.workspaces.inputs import Plan, plan_import
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_queue import Order
@@ -50,14 +50,46 @@ async def open_workspace(
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
     plan = await plan_inputs(caller, inputs)
-    if inputs and (known := core.existing(caller, wanted)):
+    known = core.existing(caller, wanted)
+    if inputs and known:
         await (await core.load(known)).inputs.check(plan)
-    workspace = await core.open(caller, wanted)
+    was_open = known is not None and known.status.is_open
+    workspace, move = await core.open(caller, wanted)
     workspace.require_open()
-    if workspace.queue.session.exists:
+    if move:
+        await workspace.stop_all(caller.actor, f"The workspace moves to {move.runtime}")
+        workspace.require_open()
+    elif workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
+    order = order_for(caller, workspace, plan=plan)
 
-    return workspace, _start_kernel(caller, workspace, plan)
+    async def prepare(job: Job) -> RunStatus | None:
+        try:
+            if move:
+                await _move(caller, workspace, move, job)
+            await workspace.machine.bring_up(job)
+        except Refusal as refusal:
+            job.run.error = refusal.code
+            job.run.notes.append(refusal.message)
+            # Or a second attempt would leave the caller with two open workspaces.
+            if not was_open and len(workspace.jobs.active) == 1:
+                workspace.mark_closed(caller.actor)
+            return "refused"
+        return await order.prepare(job)
+
+    run = workspace.jobs.record("open", caller.actor)
+    workspace.queue.submit(run, replace(order, prepare=prepare))
+    return workspace, run
+
+
+async def _move(caller: Caller, workspace: Workspace, move: Move, job: Job) -> None:
+    before = workspace.manifest.runtime
+    reason = f"The workspace moves to {move.runtime}"
+    await workspace.machine.put_away(reason, job)
+    if workspace.machine.is_held:
+        raise Refusal("runtime_unavailable", "Another call is using the machine. Try again.")
+    workspace.change_machine(move.machine, move.runtime, caller.actor)
+    job.run.notes.append(f"It has left {before}: its files come along, its variables do not.")
 
 
 async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
@@ -70,6 +102,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run
 
 def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
     async def copy(job: Job) -> RunStatus:
+        await job.unless_stopped(workspace.furnish(job))
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"
 
@@ -118,7 +151,7 @@ async def run_code(
             )
             cell = draft.cell(apply_edit(draft, edit))
             run = workspace.jobs.record("cells", caller.actor, [cell.id])
-    workspace.queue.submit(run, _order(caller, workspace, [cell], timeout, plan))
+    workspace.queue.submit(run, order_for(caller, workspace, [cell], timeout, plan))
     return run
 
 
@@ -157,7 +190,7 @@ async def run_cells(
         return await restart_kernel(caller, workspace)
     if not cells:
         return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
-    order = replace(_order(caller, workspace, cells, timeout), allow_input=allow_input)
+    order = replace(order_for(caller, workspace, cells, timeout), allow_input=allow_input)
     workspace.file.require_saveable()
     if restart:
         await _stop_kernel(caller, workspace)
@@ -180,12 +213,8 @@ def edit_cells(
 
 async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
     await _stop_kernel(caller, workspace)
-    return _start_kernel(caller, workspace)
-
-
-def _start_kernel(caller: Caller, workspace: Workspace, plan: Plan | None = None) -> Run:
     run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, _order(caller, workspace, plan=plan))
+    workspace.queue.submit(run, order_for(caller, workspace))
     return run
 
 
@@ -227,7 +256,7 @@ def _is_runnable(cell: Cell) -> bool:
     return cell.is_code and bool(cell.source.strip()) and not cell.has_tag("skip-execution")
 
 
-def _order(
+def order_for(
     caller: Caller,
     workspace: Workspace,
     cells: Sequence[Cell] = (),
@@ -235,7 +264,7 @@ def _order(
     plan: Plan | None = None,
 ) -> Order:
     async def prepare(job: Job) -> None:
-        await workspace.inputs.restore(job)
+        await workspace.furnish(job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
         await workspace.inputs.take_named((cell.source for cell in cells), job)

@@ -1,9 +1,9 @@
-"""A cell that is waiting in input() or getpass(), and its answer."""
+"""A cell that is waiting for a person: in input() or getpass(), or for their consent."""
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.kernel_client import KernelClient
 from cellwright.runtimes.seams import Message
-from cellwright.store.records import Run, RunStatus, Status
+from cellwright.store.records import WAITING, Run, RunStatus, Status
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.listener import Listener
@@ -22,9 +22,18 @@ class Prompts:
             self._record(job.run, "needs_input", Status.WAITING_HUMAN, "input.requested", **prompt)
             self._jobs.announce()
 
+    def await_consent(self, job: Job | None, link: str | None) -> None:
+        """With no link, the wait is over."""
+        if job and link and job.run.executions and job.run.executions[-1].ended is None:
+            job.run.executions[-1].prompt, job.link_shown = {"link": link}, False
+            self._record(job.run, "waiting_human", Status.WAITING_HUMAN, "consent.requested")
+            self._jobs.announce()
+        elif job and job.run.status == "waiting_human":
+            self.end(job)
+
     async def answer(self, client: KernelClient | None, text: str) -> Run:
         job = self._jobs.asking
-        if not (job and job.recorder and client):
+        if not (job and job.run.status == "needs_input" and job.recorder and client):
             raise Refusal("invalid_input", "No cell is waiting for input. Call wait_for_run.")
         prompt = job.run.executions[-1].prompt or {}
         if prompt["password"]:
@@ -36,9 +45,10 @@ class Prompts:
         return job.run
 
     def end(self, job: Job, **answer: str) -> None:
-        if job.run.status == "needs_input":
-            job.run.executions[-1].prompt = None
-            self._record(job.run, "running", Status.RUNNING, "input.ended", **answer)
+        if job.run.status in WAITING:
+            event_type = "input.ended" if job.run.status == "needs_input" else "consent.ended"
+            job.run.executions[-1].prompt, job.link_shown = None, False
+            self._record(job.run, "running", Status.RUNNING, event_type, **answer)
 
     def _record(
         self, run: Run, run_status: RunStatus, status: Status, event_type: str, **data: object

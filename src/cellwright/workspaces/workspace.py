@@ -7,15 +7,17 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
-from cellwright.runtimes.seams import Machine, MachineRequest, Provider
-from cellwright.store.records import Manifest, Status
+from cellwright.runtimes.seams import FarMachine, Machine, MachineRequest
+from cellwright.settings import Settings
+from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.store.store import Store
 from cellwright.text import timestamp
 from cellwright.workspaces.caller import SYSTEM, root_folder
 from cellwright.workspaces.inputs import Inputs
-from cellwright.workspaces.jobs import Jobs
+from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_queue import KernelQueue
+from cellwright.workspaces.machine_session import MachineSession
 from cellwright.workspaces.notebook_file import NotebookFile
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
@@ -26,10 +28,20 @@ def state_folder(home: Path, manifest: Manifest) -> Path:
     return home / "workspaces" / f"{manifest.name}-{manifest.id[:6]}"
 
 
-def machine_request(home: Path, manifest: Manifest) -> MachineRequest:
+def machine_request(
+    home: Path, manifest: Manifest, settings: Settings | None = None
+) -> MachineRequest:
     root = root_folder(Path(manifest.root), home)
     in_place = root if manifest.in_place else None
-    return MachineRequest(manifest.runtime, state_folder(home, manifest), in_place)
+    folder = state_folder(home, manifest)
+    return MachineRequest(manifest.runtime, folder, in_place, settings, manifest.account)
+
+
+def identity_of(machine: Machine, runtime: str) -> tuple[str, str | None]:
+    """The runtime and account to record for a machine that was asked for as `runtime`."""
+    return (
+        (machine.runtime, machine.account) if isinstance(machine, FarMachine) else (runtime, None)
+    )
 
 
 def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
@@ -44,23 +56,34 @@ def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
 class Workspace:
     def __init__(self, store: Store, home: Path, manifest: Manifest, machine: Machine) -> None:
         self.manifest = manifest
-        self.machine = machine
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"
-        self._home = home
         root = root_folder(Path(manifest.root), home)
         self.journal = Journal(store, manifest)
         self.notebook = StoredNotebook(self.journal)
         self.file = NotebookFile(
             self.journal, self.notebook, *notebook_place(root, manifest.notebook)
         )
-        self.inputs = Inputs(self.journal, root, lambda: self.machine.files)
+        self.inputs: Inputs = Inputs(self.journal, root, lambda: self.machine.files)
         self.jobs = Jobs(self.journal)
-        self.queue = KernelQueue(
-            self.journal, self.notebook, self.file, self.jobs, lambda: self.machine, self.inputs
+        self.queue: KernelQueue = KernelQueue(
+            self.journal,
+            self.notebook,
+            self.file,
+            self.jobs,
+            lambda: self.machine.current,
+            self.inputs,
         )
-        # Parallel edits of one file would each start from the same old text.
-        self.changing_files = asyncio.Lock()
+        self.machine: MachineSession = MachineSession(
+            self.journal,
+            Folder(self.state_folder / "files", "the workspace's folder"),
+            self.inputs,
+            self.jobs,
+            lambda reason: self.queue.session.stop(SYSTEM, reason, politely=True),
+            self.queue.listener.hide,
+            lambda: self.is_busy,
+        )
+        self.machine.take(machine)
         self._transition = asyncio.Lock()
 
     @property
@@ -73,7 +96,7 @@ class Workspace:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.jobs.active) or self._transition.locked()
+        return bool(self.jobs.active) or self._transition.locked() or self.machine.is_in_transit
 
     def require_open(self) -> None:
         if not self.manifest.status.is_open:
@@ -94,7 +117,9 @@ class Workspace:
         for run in runs:
             run.error = "runtime_lost"
             under_way = run.executions and run.executions[-1].ended is None
-            if under_way:
+            if run.kind == "close":
+                run.notes.append(f"The daemon stopped during {run.id}; the release goes on.")
+            elif under_way:
                 run.notes.append(f"The daemon stopped during {run.id}: its output is incomplete.")
             else:
                 run.notes.append(f"The daemon stopped before {run.id} was done; it is not rerun.")
@@ -107,24 +132,55 @@ class Workspace:
         if idle or runs:
             broken = [run.id for run in runs]
             self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
+        self.machine.mind()
         await self.file.take_in_changes()
 
-    async def reopen(self, actor: str, provider: Provider) -> None:
+    async def reopen(self, actor: str) -> None:
         async with self._transition:
             if self.manifest.status.is_open:
                 return
             self.manifest.inputs_missing |= self.manifest.status is not Status.COMPLETED
-            self.machine = await provider.acquire(machine_request(self._home, self.manifest))
-            self.manifest.machine = self.machine.handle
             self.manifest.expires = time.time() + self.manifest.ttl
+            self.machine.make_room()
             self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
 
-    async def close(self, actor: str) -> None:
+    def change_machine(self, machine: Machine, runtime: str, actor: str) -> None:
+        """Only while none is held."""
+        manifest, before = self.manifest, self.manifest.runtime
+        with self.journal.transaction():
+            manifest.runtime, manifest.account = identity_of(machine, runtime)
+            self.machine.take(machine)
+            if manifest.runtime != before:
+                self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
+
+    async def furnish(self, job: Job) -> None:
+        """See that there is a machine, with the workspace's files and inputs on it."""
+        await self.machine.bring_up(job)
+        await self.inputs.restore(job)
+
+    async def close(self, actor: str) -> Run | None:
+        """There is a run if a far machine has to be put away, which can take long."""
+        reason = "The workspace was closed"
+
+        async def put_away(job: Job) -> RunStatus:
+            await self.machine.put_away(reason, job)
+            is_borrowed = self.machine.far and self.machine.far.is_borrowed
+            left_running = "The machine is not ours, and is left running."
+            job.run.notes.append(left_running if is_borrowed else "The machine is released.")
+            return "ok"
+
         async with self._transition:
             if self.manifest.status.is_open:
-                self.journal.extend_life()
-                self.journal.set_status(Status.COMPLETED, actor, "workspace.closed")
-                await self._let_go(actor, "The workspace was closed")
+                self.mark_closed(actor)
+                await self._let_go(actor, reason)
+            closing = (job.run for job in self.jobs.active.values() if job.run.kind == "close")
+            if (run := next(closing, None)) or not self.machine.is_held:
+                return run
+            return self.jobs.start(self.jobs.record("close", actor), put_away).run
+
+    def mark_closed(self, actor: str) -> None:
+        self.journal.extend_life()
+        self.journal.set_status(Status.COMPLETED, actor, "workspace.closed")
 
     async def expire(self) -> None:
         async with self._transition:
@@ -132,6 +188,7 @@ class Workspace:
                 return
             self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
             await self._let_go(SYSTEM, "The workspace expired")
+            self.machine.abandon("The workspace expired")
             await asyncio.to_thread(remove_tree, self.state_folder)
             store = self.journal.store
             with store.transaction():
@@ -141,14 +198,16 @@ class Workspace:
                 self.journal.set_status(Status.EXPIRED, SYSTEM, "workspace.expired", at=at)
 
     async def _let_go(self, actor: str, reason: str) -> None:
-        for job in self.jobs.active.values():
-            job.ask_to_stop(reason)
-        await self.queue.stop_everything(actor, reason)
-        await self.jobs.drain()
+        await self.stop_all(actor, reason)
         await self.save()
-        release = asyncio.create_task(self.machine.release())
+        if self.machine.far:
+            return
+        release = asyncio.create_task(self.machine.current.release())
         if not (await asyncio.wait([release], timeout=_RELEASE_SECONDS))[0]:
             self.journal.record(SYSTEM, "machine.release_unconfirmed")
+
+    async def stop_all(self, actor: str, reason: str) -> None:
+        await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason))
 
     async def save(self) -> None:
         self.queue.listener.flush()

@@ -1,0 +1,132 @@
+"""`cellwright doctor --colab`: a short job on a CPU machine, through the same core as any other."""
+
+import asyncio
+import hashlib
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from cellwright.control.exchange import Exchange
+from cellwright.errors import Refusal
+from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.store.records import Run
+from cellwright.text import count, duration, shorten
+from cellwright.workspaces import account_actions, file_actions
+from cellwright.workspaces import notebook_actions as actions
+from cellwright.workspaces.core import Wanted
+from cellwright.workspaces.workspace import Workspace
+
+_STEP_SECONDS = 600
+_FILE_BYTES = 5_000_000
+_VERSIONS = (
+    "import sys, ipykernel, IPython\n"
+    "print('Python', sys.version.split()[0], 'ipykernel', ipykernel.__version__,"
+    " 'IPython', IPython.__version__)"
+)
+
+
+class _Check:
+    def __init__(self, exchange: Exchange) -> None:
+        self._core, self._caller = exchange.core, exchange.caller
+        self.workspace: Workspace | None = None
+
+    @property
+    def _opened(self) -> Workspace:
+        assert self.workspace
+        return self.workspace
+
+    async def _finish(self, run: Run | None, expected: str = "ok") -> str:
+        assert run
+        await self._opened.jobs.wait(run, _STEP_SECONDS, lambda _: asyncio.sleep(0))
+        text = RunReport(self._opened, run, Bookmark()).reply().text
+        if run.status != expected:
+            raise Refusal("runtime_unavailable", shorten(text, 600))
+        return text
+
+    async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
+        code, plan = actions.Code(source, scratch=True), await actions.plan_inputs(self._caller, [])
+        run = await actions.run_code(self._caller, self._opened, code, plan, timeout, None)
+        return await self._finish(run, expected)
+
+    async def sign_in(self) -> str:
+        source = account_actions.require_account(self._core, self._caller).source
+        runtimes = await account_actions.list_runtimes(self._core, self._caller)
+        plane = "the public API" if self._caller.settings.colab_project else "/tun/m"
+        return f"through {source}; {plane} lists {count(len(runtimes), 'runtime')}"
+
+    async def machine(self) -> str:
+        notebook = self._core.home / "checks" / f"colab-check-{os.urandom(3).hex()}.ipynb"
+        notebook.parent.mkdir(exist_ok=True)
+        wanted = Wanted(notebook=str(notebook), runtime="colab", one_shot=True)
+        self.workspace, run = await actions.open_workspace(self._core, self._caller, wanted, [])
+        await self._finish(run)
+        return "a CPU machine, with a kernel"
+
+    async def cell(self) -> str:
+        return (await self._run(_VERSIONS)).splitlines()[-1]
+
+    async def interrupt(self) -> str:
+        text = await self._run("__import__('time').sleep(60)", 1, "timed_out")
+        if "variables are kept" not in text:
+            raise Refusal("runtime_unavailable", text.splitlines()[-1])
+        return "stops a cell and keeps the kernel"
+
+    async def files(self) -> str:
+        content, files, path = os.urandom(_FILE_BYTES), self._opened.machine.files, "new/.check"
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield content
+
+        back = await file_actions.read_whole(files, await files.write(path, chunks()))
+        await files.remove(path)
+        if hashlib.sha256(back).digest() != hashlib.sha256(content).digest():
+            raise Refusal("runtime_unavailable", "A file came back changed.")
+        return "a hidden file of 5 MB went into a new folder and came back whole"
+
+    async def shell(self) -> str:
+        run = file_actions.run_shell(self._caller, self._opened, "pwd", None)
+        return f"runs in {(await self._finish(run)).splitlines()[-1]}"
+
+    async def keep_alive(self) -> str:
+        details = (await self._opened.machine.current.hardware()).get("details", {})
+        if warning := self._opened.machine.warning:
+            raise Refusal("runtime_unavailable", warning)
+        return f"accepted. Compute units: {details.get('Compute units')}"
+
+    async def release(self) -> str:
+        if run := await self._core.close(self._caller, self._opened):
+            await self._finish(run)
+        return "Colab's list confirms that no machine of this check is left"
+
+
+async def check_colab(exchange: Exchange) -> None:
+    check, hang_up = _Check(exchange), asyncio.create_task(exchange.hung_up())
+
+    async def passes(step: Callable[[], Awaitable[str]]) -> bool:
+        started = time.monotonic()
+        try:
+            level, message = "ok", f"{await step()} ({duration(time.monotonic() - started)})"
+        except Refusal as refusal:
+            level, message = "problem", refusal.message
+        # People paste this report in public.
+        message = re.sub(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]+", "[address]", message)
+        name = step.__name__.replace("_", "-")
+        await exchange.send(item={"check": name, "level": level, "message": message})
+        return level == "ok"
+
+    async def try_everything() -> None:
+        if await passes(check.sign_in) and await passes(check.machine):
+            for step in (check.cell, check.interrupt, check.files, check.shell, check.keep_alive):
+                await passes(step)
+
+    trying = asyncio.create_task(try_everything())
+    try:
+        await asyncio.wait((trying, hang_up), return_when="FIRST_COMPLETED")
+    finally:
+        hang_up.cancel()
+        trying.cancel()
+        if check.workspace:
+            await passes(check.release)
+    if trying.done() and not trying.cancelled():
+        trying.result()

@@ -1,0 +1,91 @@
+"""One account's way to Colab, as one client's settings describe it."""
+
+import asyncio
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.colab.accounts import Account, Accounts
+from cellwright.runtimes.colab.credentials import Credentials
+from cellwright.runtimes.colab.planes import Plane, Runtime
+from cellwright.runtimes.colab.public_plane import PublicPlane
+from cellwright.runtimes.colab.refusals import Unanswered
+from cellwright.runtimes.colab.tunnel_plane import TunnelPlane
+from cellwright.runtimes.network import Network, pauses
+from cellwright.settings import Settings
+from cellwright.text import shorten, some
+
+_RELEASE_ATTEMPTS = 4
+
+
+@dataclass
+class Terms:
+    """Kept in the machine's handle, since a new daemon has to do without any client."""
+
+    account: Account
+    newer_files: list[str]
+    project: str | None
+    variables: dict[str, str]
+    timeout: float
+    identity: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, name: str) -> Self:
+        accounts = Accounts(settings)
+        newer = [] if accounts.uses_adc(name) else [str(accounts.own_file(name))]
+        variables, timeout = dict(settings.variables), settings.remote_timeout
+        return cls(accounts.require(name), newer, settings.colab_project, variables, timeout)
+
+
+class Access:
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+        self.account = terms.account
+        self.network = Network(terms.variables, terms.timeout)
+        self.credentials = Credentials(
+            terms.account, self.network, terms.identity, terms.newer_files
+        )
+        self.tunnel = TunnelPlane(self.credentials)
+        self.plane: Plane = self.tunnel
+        if terms.project:
+            self.plane = PublicPlane(self.credentials, terms.project)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(Terms(**{**fields, "account": Account(**fields["account"])}))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **asdict(self._terms),
+            "identity": self.credentials.identity,
+            "variables": dict(self.network.variables),
+            "timeout": self.network.timeout,
+        }
+
+    async def listed(self, name: str) -> Runtime | None:
+        runtimes = await self.plane.runtimes()
+        return next((r for r in runtimes if name in (r.name, r.endpoint)), None)
+
+    async def require_listed(self, name: str) -> Runtime:
+        runtimes = await self.plane.runtimes()
+        if found := next((r for r in runtimes if name in (r.name, r.endpoint)), None):
+            return found
+        others = f"It has: {some([r.name for r in runtimes])}" if runtimes else "It has none"
+        raise Refusal(
+            "not_found",
+            f"The account {self.account.name} has no runtime {shorten(name, 80)!r}. {others}; "
+            "`colab` starts a new one.",
+        )
+
+    async def release(self, name: str) -> None:
+        """Whatever the deletion answers, only the list says whether it worked."""
+        failure: Refusal = Unanswered("the machine is still on its list")
+        for _, pause in zip(range(_RELEASE_ATTEMPTS), pauses(), strict=False):
+            try:
+                await self.plane.delete(name)
+            except Refusal as refusal:
+                failure = refusal
+            await asyncio.sleep(pause)
+            if await self.listed(name) is None:
+                return
+        raise failure

@@ -1,0 +1,181 @@
+"""The runtimes `colab`, `colab:KIND` and `colab:@NAME`."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from pydantic import Field, ValidationError
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.runtimes.colab.access import Access, Terms
+from cellwright.runtimes.colab.accounts import Accounts
+from cellwright.runtimes.colab.front_end import FrontEnd
+from cellwright.runtimes.colab.lease import Claim, Lease
+from cellwright.runtimes.colab.planes import Wire
+from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
+from cellwright.runtimes.colab.tunnel_plane import browser_link
+from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
+from cellwright.runtimes.seams import Channel, Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.settings import Settings
+from cellwright.text import duration, size
+
+_STATUS_SECONDS = 8
+
+
+class ColabProvider:
+    def __init__(self, home: Path) -> None:
+        self._leases: WeakSet[Lease] = WeakSet()
+
+    async def acquire(self, request: MachineRequest) -> Machine:
+        settings = request.settings
+        assert settings
+        attach_to = attachment_in(request.runtime)
+        spec = Spec() if attach_to else parse_spec(request.runtime)
+        refuse_in_place(request)
+        terms = Terms.of(settings, request.account or settings.colab_account)
+        endpoints = {v: k for k, v in Accounts(settings).runtime_names(terms.account).items()}
+        handle = {
+            "runtime": f"colab:@{attach_to}" if attach_to else spec.runtime,
+            "attach_to": attach_to and endpoints.get(attach_to, attach_to),
+            "is_ours": not attach_to,
+            "idle": settings.colab_idle,
+            "spec": asdict(spec),
+            "claim": asdict(Claim()),
+            "terms": Access(terms).to_json(),
+        }
+        return await self.adopt(request, handle)
+
+    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
+        return ColabMachine(request.state_folder.name, handle, self._leases)
+
+
+class _Gpu(Wire):
+    name: str = "GPU"
+    memory_used_bytes: float = 0
+    memory_total_bytes: float = 0
+
+    def __str__(self) -> str:
+        used, total = size(self.memory_used_bytes), size(self.memory_total_bytes)
+        return f"{self.name}, {used} of {total} in use"
+
+
+class _Resources(Wire):
+    gpus: list[_Gpu] = Field(default_factory=list)
+
+
+class ColabMachine(ServerMachine):
+    def __init__(self, workspace: str, handle: Handle, leases: WeakSet[Lease]) -> None:
+        self.runtime: str = handle["runtime"]
+        self.idle_limit: float = handle["idle"]
+        self.attach_to: str | None = handle["attach_to"]
+        self._is_ours: bool = handle["is_ours"]
+        access = Access.from_json(handle["terms"])
+        self.account = access.account.name
+        self.lease = Lease(access, Spec(**handle["spec"]), Claim(**handle["claim"]), self._hang_up)
+        self._leases = leases
+        leases.add(self.lease)
+        # Notebooks that were written for Colab expect to work in /content.
+        layout = Layout("/", "content", f"tmp/cellwright-{workspace}")
+        super().__init__(self.lease, workspace, layout, "python3")
+
+    @property
+    def handle(self) -> Handle:
+        return {
+            "runtime": self.runtime,
+            "attach_to": self.attach_to,
+            "is_ours": self._is_ours,
+            "idle": self.idle_limit,
+            "spec": asdict(self.lease.spec),
+            "claim": asdict(self.lease.claim),
+            "terms": self.lease.access.to_json(),
+        }
+
+    @property
+    def is_held(self) -> bool:
+        return self.lease.is_held
+
+    @property
+    def is_borrowed(self) -> bool:
+        return not self._is_ours
+
+    @property
+    def warning(self) -> str | None:
+        return super().warning or self.lease.warning
+
+    def report_to(self, owner: Owner) -> None:
+        self.owner = self.lease.owner = owner
+        self.lease.keep_alive()
+
+    def update(self, settings: Settings) -> None:
+        self.lease.network.variables = settings.variables
+
+    def take_over(self) -> None:
+        """Its release has been asked for by name."""
+        self._is_ours = True
+        self.owner.save()
+
+    def _hang_up(self) -> None:
+        self.sessions.hang_up()
+
+    async def bring_up(self, progress: Progress) -> None:
+        await self.lease.obtain(progress, self.attach_to, self._leases)
+        progress("connecting to the machine")
+        await self.steward.ready()
+        assert self.arrival
+        if self.lease.claim.since_ns is None:
+            self.lease.claim.since_ns = self.arrival.now_ns
+            self.owner.save()
+
+    def front_end(self, channel: Channel) -> Channel:
+        return FrontEnd(channel, self.lease)
+
+    async def own_files(self) -> list[Entry]:
+        return await self.files_since(self.lease.claim.since_ns or 0)
+
+    def abandon_folder(self) -> None:
+        """Ours goes with the machine, and another's is left alone."""
+
+    async def release(self) -> None:
+        if self.is_borrowed and self.lease.claim.name:
+            # What stays behind costs nothing, and goes with the machine.
+            with suppress(Refusal):
+                await self.clear_away(with_folder=False)
+        self._hang_up()
+        await self.lease.give_back(self._is_ours)
+
+    async def hardware(self) -> dict[str, Any]:
+        machine, gpus, units = await asyncio.gather(super().hardware(), self._gpus(), self._units())
+        lease = self.lease
+        if not lease.claim.endpoint:
+            return {}
+        end = "left running" if self.is_borrowed else "released"
+        details = {
+            "Machine": f"{lease.claim.name}, {lease.spec}, account {self.account}; {end} on close, "
+            f"or after {duration(self.idle_limit)} unused",
+            "Compute units": units,
+            "In a browser (an empty notebook on this machine)": browser_link(lease.claim.endpoint),
+        }
+        if machine and lease.spec.kind == "TPU":
+            machine["gpus"] = [f"TPU {lease.spec}"]
+        elif machine and gpus:
+            machine["gpus"] = gpus
+        return {**machine, "details": details}
+
+    async def _gpus(self) -> list[str]:
+        with suppress(Refusal, TimeoutError, ValidationError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                response = await self.server.request("GET", "api/colab/resources", patience=1)
+            return list(map(str, _Resources.model_validate_json(response.content).gpus))
+        return []
+
+    async def _units(self) -> str:
+        with suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                units = await self.lease.access.tunnel.units()
+            rate = f"{units.consumption_rate_hourly:.2f} an hour"
+            return f"{units.current_balance:,.2f} left; the account's machines use {rate}"
+        return "Colab did not say"

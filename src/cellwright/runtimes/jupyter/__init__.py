@@ -1,0 +1,1 @@
+"""Workspaces on a Jupyter server. Colab builds on this."""

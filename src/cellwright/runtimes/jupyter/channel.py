@@ -1,0 +1,103 @@
+"""The Channel seam over a connection that has gaps. guest/tally.py is its other half."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from cellwright import limits
+from cellwright.runtimes.jupyter.connection import KernelConnection
+from cellwright.runtimes.kernel_client import GuestFailed, KernelDied, calling
+from cellwright.runtimes.seams import ChannelName, Message
+from cellwright.text import count, size
+
+
+@dataclass
+class _Request:
+    message: Message
+    outputs: int = 0
+
+    @property
+    def runs_code(self) -> bool:
+        """Any other request only asks, and can be sent twice."""
+        return bool(self.message["content"].get("code"))
+
+
+class MendedChannel:
+    """Every request gets its end, none runs twice, and missing output is marked in its place."""
+
+    def __init__(self, connection: KernelConnection) -> None:
+        self._connection = connection
+        self._open_requests: dict[str, _Request] = {}
+        self._deliver: Callable[[Message], None] = lambda message: None
+        self._mending: asyncio.Task[None] | None = None
+        connection.on_message = self._receive
+
+    def listen(self, on_message: Callable[[Message], None]) -> None:
+        self._deliver = on_message
+        self._connection.open()
+
+    async def send(self, channel: ChannelName, message: Message) -> None:
+        request_id = message["header"]["msg_id"]
+        if not self._connection.send(channel, message):
+            most = size(limits.REMOTE_MESSAGE_BYTES)
+            text = f"A remote kernel takes {most} at most. Put the data in a file."
+            self._tell(request_id, "error", ename="TooLarge", evalue=text, traceback=[text])
+            self._tell(request_id, "execute_reply", status="error")
+            self._tell(request_id, "status", execution_state="idle")
+        elif channel == "shell":
+            self._open_requests[request_id] = _Request(message)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def mend(self) -> None:
+        """After a gap, or a time without any daemon."""
+        if self._mending:
+            self._mending.cancel()
+        self._mending = asyncio.create_task(self._mend(dict(self._open_requests)))
+
+    async def _mend(self, in_doubt: dict[str, _Request]) -> None:
+        # A kernel takes requests in order, so by this answer all that reached it are over.
+        with suppress(KernelDied):
+            try:
+                asking = calling("tally", "repeat_endings", list(in_doubt))
+                never_ran = await self._connection.evaluate(asking, patient=True)
+            except GuestFailed:
+                # The server has replaced the kernel that had our guest in it.
+                self._connection.end()
+                return
+            for request_id, request in in_doubt.items():
+                if request_id in self._open_requests and request_id in never_ran:
+                    self._connection.send("shell", request.message)
+
+    def _receive(self, message: Message) -> None:
+        request_id, kind = message["parent_header"].get("msg_id"), message["msg_type"]
+        request = self._open_requests.get(request_id)
+        if request and request.runs_code:
+            self._check_tally(request_id, request, message)
+        elif request and kind.endswith("_reply"):
+            del self._open_requests[request_id]
+        self._deliver(message)
+
+    def _check_tally(self, request_id: str, request: _Request, message: Message) -> None:
+        is_status = message["msg_type"] == "status"
+        tally = message["metadata"].get("cellwright")
+        if tally:
+            if (missing := tally["before"] - request.outputs) > 0:
+                lost = f"{count(missing, 'piece')} did not arrive from the remote machine"
+                text = f"\n[Output is missing here: {lost}.]\n"
+                self._tell(request_id, "stream", name="stderr", text=text)
+            request.outputs = max(request.outputs, tally["before"] + (not is_status))
+        if is_status and message["content"]["execution_state"] == "idle":
+            del self._open_requests[request_id]
+            if tally and tally["reply"]:
+                # The real reply comes by another socket, and may be the one that is lost.
+                self._tell(request_id, "execute_reply", **tally["reply"])
+
+    def _tell(self, request_id: str, kind: str, **content: Any) -> None:
+        parent = {"msg_id": request_id}
+        self._deliver(
+            {"msg_type": kind, "parent_header": parent, "metadata": {}, "content": content}
+        )

@@ -1,0 +1,212 @@
+"""The websocket to one kernel. It lasts as long as the kernel, whatever the network does."""
+
+import asyncio
+import json
+import logging
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.server import Server, Unreachable
+from cellwright.runtimes.kernel_client import KernelDied, answer_in, evaluation, new_message
+from cellwright.runtimes.network import USER_AGENT, explain, pauses
+from cellwright.runtimes.seams import ChannelName, Message
+
+_log = logging.getLogger(__name__)
+_QUIET = logging.getLogger(f"{__name__}.frames")
+# Its debug lines hold the headers, and its errors are ours to explain.
+_QUIET.disabled = True
+_PING_SECONDS = 20
+# A server writes other scripts as \uXXXX, which can triple a message.
+_LARGEST_FRAME_BYTES = 4 * limits.REMOTE_MESSAGE_BYTES
+
+
+class _Direct(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        """A redirect leads to a login page, which has no business with our token."""
+        return exc
+
+
+class KernelConnection:
+    def __init__(self, server: Server, kernel_id: str, session: str) -> None:
+        """While `session` is away, the server keeps what the kernel sends it, if it can."""
+        self._server = server
+        self._kernel_id = kernel_id
+        self._session = session
+        self._outbox: deque[str] = deque()
+        self._has_mail = asyncio.Event()
+        self._evaluations: dict[str, tuple[Message, asyncio.Future[Message]]] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._down_since: float | None = None
+        self._failure: Refusal = Unreachable(server.address.name, "no answer in time")
+        # The exit code, if it is known.
+        self.ended: asyncio.Future[int | None] = asyncio.Future()
+        self.on_message: Callable[[Message], None] = lambda message: None
+        self.on_drop: Callable[[], None] = lambda: None
+        self.on_return: Callable[[], None] = lambda: None
+
+    def open(self) -> None:
+        if self._task is None and not self.ended.done():
+            self._down_since = time.monotonic()
+            self._task = asyncio.create_task(self._stay_connected())
+
+    def end(self, code: int | None = None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(code)
+
+    def close(self) -> None:
+        self.end()
+        if self._task:
+            self._task.cancel()
+
+    @property
+    def outage(self) -> Refusal | None:
+        """Why we have been cut off for longer than a blink, if we have."""
+        is_down = self._down_since is not None and time.monotonic() - self._down_since > 3
+        return self._failure if is_down and not self.ended.done() else None
+
+    def send(self, channel: ChannelName, message: Message) -> bool:
+        """Never waits: in a gap, it goes out after the gap. False if it is too large."""
+        frame = json.dumps({**message, "channel": channel, "buffers": []})
+        if len(frame) > limits.REMOTE_MESSAGE_BYTES:
+            return False
+        self._outbox.append(frame)
+        self._has_mail.set()
+        return True
+
+    async def evaluate(self, expression: str, patient: bool = False) -> Any:
+        """Asked again after a gap, so it has to be safe to repeat."""
+        request = new_message(self._session, "execute_request", evaluation(expression))
+        if not self.send("shell", request):
+            raise Refusal("too_large", "That is too large for a remote machine. Send less.")
+        reply: asyncio.Future[Message] = asyncio.Future()
+        self._evaluations[request["header"]["msg_id"]] = request, reply
+        awaited: list[asyncio.Future[Any]] = [reply, self.ended]
+        asked = time.monotonic()
+        try:
+            while not reply.done():
+                if self.ended.done():
+                    raise KernelDied("it ended")
+                if not patient and self._down_since is not None:
+                    waited = time.monotonic() - max(self._down_since, asked)
+                    if waited > self._server.patience:
+                        raise Refusal(self._failure.code, self._failure.message)
+                timeout = None if patient else 1
+                await asyncio.wait(awaited, timeout=timeout, return_when="FIRST_COMPLETED")
+            return answer_in(reply.result())
+        finally:
+            del self._evaluations[request["header"]["msg_id"]]
+            # What the caller was told had failed must not happen once the connection is back.
+            if not reply.done():
+                mark = request["header"]["msg_id"]
+                self._outbox = deque(frame for frame in self._outbox if mark not in frame[:100])
+
+    async def _stay_connected(self) -> None:
+        has_dropped, waits = False, pauses()
+        while not self.ended.done():
+            if (websocket := await self._dial()) is not None:
+                self._down_since, connected = None, time.monotonic()
+                if has_dropped:
+                    for request, _ in self._evaluations.values():
+                        self.send("shell", request)
+                    self.on_return()
+                await self._exchange(websocket)
+                has_dropped, self._down_since = True, time.monotonic()
+                self._failure = Unreachable(self._server.address.name, "the connection broke")
+                if self._down_since - connected > 1:
+                    waits = pauses()
+                if not self.ended.done():
+                    self.on_drop()
+            await asyncio.sleep(next(waits))
+
+    async def _dial(self) -> ClientConnection | None:
+        address = self._server.address
+        try:
+            url, headers = await address.current()
+            path = f"api/kernels/{self._kernel_id}/channels?session_id={self._session}"
+            ping_seconds = min(_PING_SECONDS, address.network.timeout)
+            proxy = address.network.proxy_for(url)
+            secure = {"ssl": url, "proxy_ssl": proxy or ""}
+            tls: Any = {k: address.network.tls for k, v in secure.items() if v.startswith("https")}
+            try:
+                return await _Direct(
+                    f"ws{url.removeprefix('http')}/{path}",
+                    additional_headers=headers,
+                    user_agent_header=USER_AGENT,
+                    proxy=proxy,
+                    compression=None,
+                    open_timeout=self._server.patience,
+                    ping_interval=ping_seconds,
+                    ping_timeout=ping_seconds,
+                    close_timeout=1,
+                    max_size=_LARGEST_FRAME_BYTES,
+                    max_queue=4,
+                    logger=_QUIET,
+                    **tls,
+                )
+            except (OSError, EOFError, WebSocketException) as error:
+                status = error.response.status_code if isinstance(error, InvalidStatus) else None
+                cause = f"HTTP {status}" if status else explain(error)
+                self._failure = Unreachable(address.name, cause)
+            await address.turned_away(status)
+            if status == 404 and not await self._server.has_kernel(self._kernel_id):
+                self.end()
+        except Refusal as refusal:
+            self._failure = refusal
+        return None
+
+    async def _exchange(self, websocket: ClientConnection) -> None:
+        writer = asyncio.create_task(self._write(websocket))
+        line = websocket.transport.get_extra_info("socket")
+        try:
+            with suppress(ConnectionClosed):
+                async for frame in websocket:
+                    _acknowledge_at_once(line)
+                    self._receive(frame)
+                    # Receiving does not yield while frames are waiting.
+                    await asyncio.sleep(0)
+        finally:
+            writer.cancel()
+            websocket.transport.abort()
+
+    async def _write(self, websocket: ClientConnection) -> None:
+        with suppress(ConnectionClosed):
+            while True:
+                while self._outbox:
+                    await websocket.send(self._outbox.popleft())
+                self._has_mail.clear()
+                await self._has_mail.wait()
+
+    def _receive(self, frame: str | bytes) -> None:
+        # Only widgets' messages come as bytes.
+        if not isinstance(frame, str):
+            return
+        try:
+            fields = json.loads(frame)
+            message = {key: fields[key] for key in ("parent_header", "metadata", "content")}
+            kind = message["msg_type"] = fields["header"]["msg_type"]
+            awaited = self._evaluations.get(message["parent_header"].get("msg_id"))
+            if kind == "status" and message["content"]["execution_state"] in ("restarting", "dead"):
+                # The server starts another under the same id, but that one has no variables.
+                self.end()
+            elif kind == "execute_reply" and awaited and not awaited[1].done():
+                awaited[1].set_result(message["content"])
+            else:
+                self.on_message(message)
+        except Exception as error:
+            # The kernel is untrusted: nothing that it sends may stop its reader.
+            _log.warning("Dropped a kernel message: %s", type(error).__name__)
+
+
+def _acknowledge_at_once(line: Any) -> None:
+    """A Jupyter server holds each small frame until the last is acknowledged: 40 ms a cell."""
+    with suppress(AttributeError, OSError):
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

@@ -1,0 +1,169 @@
+"""The workspace's folder, confined by the same code as a local one.
+
+Bytes travel through a transfer folder with plain names, since servers refuse hidden ones.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from cellwright.errors import Refusal
+from cellwright.folder import STAGED_PREFIX, Entry, Folder, remove_tree
+from cellwright.runtimes.hardware import host_hardware
+
+_BLOCK_BYTES = 1 << 20
+
+folder: Folder
+transfers: Path
+
+
+def settle_in(server_root: str | None, top: str, transfer: str) -> dict[str, Any]:
+    """A server starts a kernel in its root, unless it is told or set up otherwise."""
+    global folder, transfers
+    root = Path(server_root or os.getcwd())
+    transfers = root / transfer
+    remove_tree(transfers)
+    transfers.mkdir(parents=True)
+    (root / top).mkdir(parents=True, exist_ok=True)
+    folder = Folder((root / top).resolve(), "the workspace's folder")
+    return {"top": str(folder.top), "now_ns": transfers.stat().st_ctime_ns}
+
+
+def _folder_for(path: str) -> Folder:
+    named = Path(os.path.normpath(folder.top / path))
+    if not named.is_relative_to(folder.top):
+        for place in (named, *named.parents):
+            if os.path.ismount(place) and os.path.isdir(place / "MyDrive"):
+                return Folder(place, "the mounted Drive")
+    return folder
+
+
+def _split(path: str) -> tuple[Folder, str]:
+    place = _folder_for(path)
+    return place, path if place is folder else os.path.normpath(folder.top / path)
+
+
+def _shown(place: Folder, entry: Entry) -> Entry:
+    return entry if place is folder else replace(entry, path=str(place.top / entry.path))
+
+
+def locate(path: str) -> str:
+    place, path = _split(path)
+    return place.locate(path) if place is folder else str(place.top / place.locate(path))
+
+
+def find(path: str) -> Entry | None:
+    place, path = _split(path)
+    entry = place.find(path)
+    return entry and _shown(place, entry)
+
+
+def entries(path: str) -> list[Entry]:
+    place, path = _split(path)
+    return [_shown(place, entry) for entry in place.entries(path)]
+
+
+def remove(path: str) -> None:
+    place, path = _split(path)
+    place.remove(path)
+
+
+def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size and (block := file.read(min(size, _BLOCK_BYTES))):
+        size -= len(block)
+        yield block
+
+
+def head(path: str, most_bytes: int) -> tuple[str, int]:
+    """The start of a file, and its size."""
+    place, path = _split(path)
+    with place.open(path) as file:
+        start = file.read(most_bytes)
+        size = os.fstat(file.fileno()).st_size if len(start) == most_bytes else len(start)
+    return base64.b64encode(start).decode(), size
+
+
+def offer(path: str, name: str) -> None:
+    """Not by a symbolic link, which a server follows and then finds hidden."""
+    place, path = _split(path)
+    try:
+        os.link(place.top / place.locate(path), transfers / name)
+    except OSError:
+        with place.open(path) as file, open(transfers / name, "wb") as copy:
+            shutil.copyfileobj(file, copy)
+
+
+def digest(name: str, size: int) -> str:
+    if not (transfers / name).exists():
+        raise Refusal(
+            "runtime_unavailable",
+            "A file vanished in transfer. If that happens again, this server's kernels do not "
+            "see its files, and Cellwright cannot use it.",
+        )
+    total = hashlib.sha256()
+    with open(transfers / name, "rb") as file:
+        for block in _blocks(file, size):
+            total.update(block)
+    return total.hexdigest()
+
+
+def discard(prefix: str) -> None:
+    for path in transfers.glob(f"{prefix}*"):
+        path.unlink(missing_ok=True)
+
+
+def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | None) -> Entry:
+    def content() -> Iterator[bytes]:
+        for name in parts:
+            yield (transfers / name).read_bytes()
+            (transfers / name).unlink()
+        yield base64.b64decode(tail)
+
+    place, path = _split(path)
+    total = hashlib.sha256()
+    with place.staging(path, mode) as staged:
+        for block in content():
+            total.update(block)
+            staged.file.write(block)
+        if total.hexdigest() != sha256:
+            raise Refusal("runtime_unavailable", f"{path} was damaged on the way. Try again.")
+        written = staged.seal()
+        staged.publish()
+    return _shown(place, written)
+
+
+def own_files(since_ns: int) -> list[Entry]:
+    found, pending = [], ["."]
+    while pending:
+        for entry in folder.entries(pending.pop()):
+            path = folder.top / entry.path
+            if entry.kind == "folder":
+                if path.name != "__pycache__" and not os.path.ismount(path):
+                    pending.append(entry.path)
+            elif not path.name.startswith(STAGED_PREFIX):
+                with contextlib.suppress(FileNotFoundError):
+                    if path.lstat().st_ctime_ns >= since_ns:
+                        found.append(entry)
+    return found
+
+
+def hardware() -> dict[str, Any]:
+    return host_hardware(folder.top)
+
+
+def clear_away(with_folder: bool) -> None:
+    remove_tree(transfers)
+    if with_folder:
+        remove_tree(folder.top)
+        # The workspace's place, and the one that all workspaces share if this was the last.
+        with contextlib.suppress(OSError):
+            folder.top.parent.rmdir()
+            folder.top.parent.parent.rmdir()

@@ -1,0 +1,119 @@
+"""Shell commands, and a watch on the user's kernel."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from cellwright.runtimes.jupyter.far_side import disk
+
+_PIECE_BYTES = 256_000
+_GATHER_SECONDS = 0.02
+_WATCH_SECONDS = 0.05
+_commands: dict[str, _Command] = {}
+
+
+class _Command:
+    """Runs under a keeper whose lease is ours, so its whole tree ends with it or with us."""
+
+    def __init__(self, command: str, keeper: str) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="cellwright-"))
+        (self._folder / "command").write_text(command, encoding="utf-8")
+        shell = [shutil.which("bash") or "/bin/sh", str(self._folder / "command")]
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+        disk.folder.top.mkdir(parents=True, exist_ok=True)
+        self.lease = socket.socket(socket.AF_UNIX)
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self._folder / "lease"))
+            listener.listen()
+            self.lease.connect(listener.getsockname())
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", keeper, str(listener.fileno()), "0", *shell],
+                cwd=disk.folder.top,
+                env={**os.environ, "PATH": path},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def read(self) -> dict[str, Any]:
+        assert self._keeper.stdout
+        pipe = self._keeper.stdout.fileno()
+        data = block = os.read(pipe, _PIECE_BYTES)
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while block and len(data) < _PIECE_BYTES:
+            left = deadline - time.monotonic()
+            if left <= 0 or not select.select([pipe], [], [], left)[0]:
+                break
+            block = os.read(pipe, _PIECE_BYTES)
+            data += block
+        news: dict[str, Any] = {"text": self._decoder.decode(data, final=not block)}
+        return news if block else {**news, "code": self._finish()}
+
+    def _finish(self) -> int | None:
+        code = None
+        with self.lease, contextlib.suppress(OSError, ValueError):
+            code = int(self.lease.recv(32))
+        self._keeper.communicate()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return code
+
+
+def start(key: str, command: str, keeper: str) -> None:
+    _commands[key] = _Command(command, keeper)
+
+
+def read(key: str) -> dict[str, Any]:
+    """Waits for output. The last answer also has the exit code."""
+    news = _commands[key].read()
+    if "code" in news:
+        del _commands[key]
+    return news
+
+
+def order(key: str, letter: str) -> None:
+    with contextlib.suppress(KeyError, OSError):
+        _commands[key].lease.sendall(letter.encode())
+
+
+def _status(pid: str) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _pid_of(kernel_id: str) -> str | None:
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            if f"kernel-{kernel_id}.json".encode() in (path / "cmdline").read_bytes():
+                parents[path.name] = _status(path.name)[1].decode()
+    # A kernel's forks have its command line, but only it shares our parent, the server.
+    return next((pid for pid, parent in parents.items() if parent == str(os.getppid())), None)
+
+
+def await_exit(kernel_id: str) -> dict[str, Any] | None:
+    """A server looks only every 3 s, and keeps the cause to itself. None if we cannot see it."""
+    if (pid := _pid_of(kernel_id)) is None:
+        return None
+    while (status := _status(pid)) and status[0] != b"Z":
+        time.sleep(_WATCH_SECONDS)
+    with contextlib.suppress(OSError):
+        os.killpg(int(pid), signal.SIGKILL)
+    return {"code": os.waitstatus_to_exitcode(int(status[49])) if len(status) > 49 else None}

@@ -1,0 +1,119 @@
+"""The Process seam for a kernel and for a shell command on a Jupyter server."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from types import NoneType
+from typing import Literal, cast
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.connection import KernelConnection
+from cellwright.runtimes.jupyter.server import Server
+from cellwright.runtimes.jupyter.steward import Errands, Steward
+from cellwright.runtimes.kernel_client import guest_source
+from cellwright.runtimes.network import in_background
+
+_KILL_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Exit:
+    code: int | None
+
+
+@dataclass(frozen=True)
+class _Output:
+    text: str
+    code: int | Literal["running"] | None = "running"
+
+
+class RemoteKernelProcess:
+    def __init__(
+        self, server: Server, steward: Steward, connection: KernelConnection, kernel_id: str
+    ) -> None:
+        self._server = server
+        self._connection = connection
+        self._id = kernel_id
+        watch = in_background(self._watch(steward))
+        connection.ended.add_done_callback(lambda _: watch.cancel())
+
+    async def _watch(self, steward: Steward) -> None:
+        """Without this, the server still tells us of a death, a few seconds later."""
+        with suppress(Refusal):
+            errands = await steward.ready()
+            shape = cast(type[_Exit], _Exit | None)
+            if ending := await errands.do(shape, "processes.await_exit", self._id, patient=True):
+                self._connection.end(ending.code)
+
+    async def ended(self) -> int | None:
+        return await asyncio.shield(self._connection.ended)
+
+    def interrupt(self) -> None:
+        async def send_sigint() -> None:
+            # Not for long: a late one would hit the next cell.
+            with suppress(Refusal):
+                await self._server.request("POST", f"api/kernels/{self._id}/interrupt", patience=1)
+
+        in_background(send_sigint())
+
+    def kill(self) -> None:
+        self._connection.end()
+
+    def detach(self) -> None:
+        self._connection.close()
+
+
+class RemoteCommand:
+    def __init__(self, errands: Errands, command: str, on_output: Callable[[str], None]) -> None:
+        self._errands = errands
+        self._key = secrets.token_hex(8)
+        self._on_output = on_output
+        self._end: asyncio.Future[int | None] = asyncio.Future()
+        self.started = asyncio.create_task(
+            errands.do(NoneType, "processes.start", self._key, command, guest_source("keeper"))
+        )
+        in_background(self._follow())
+
+    async def _follow(self) -> None:
+        code = None
+        try:
+            await self.started
+            while True:
+                output = await self._errands.do(_Output, "processes.read", self._key, patient=True)
+                if not self._end.done():
+                    self._on_output(output.text)
+                if output.code != "running":
+                    code = output.code
+                    return
+        except Refusal:
+            self._give_up("the remote machine broke off")
+        finally:
+            if not self._end.done():
+                self._end.set_result(code)
+
+    def _give_up(self, cause: str) -> None:
+        if not self._end.done():
+            self._on_output(f"\n[Output is missing here: {cause}.]\n")
+            self._end.set_result(None)
+
+    async def ended(self) -> int | None:
+        return await asyncio.shield(self._end)
+
+    def interrupt(self) -> None:
+        in_background(self._order("I"))
+
+    def kill(self) -> None:
+        if not self._end.done():
+            in_background(self._order("K"))
+            cause = "the remote machine does not answer; the command is ended once it does"
+            asyncio.get_running_loop().call_later(_KILL_SECONDS, self._give_up, cause)
+
+    def detach(self) -> None:
+        """A new daemon's steward takes the old one's place, which ends its commands."""
+
+    async def _order(self, letter: str) -> None:
+        with suppress(Refusal):
+            await self.started
+            await self._errands.do(NoneType, "processes.order", self._key, letter, patient=True)

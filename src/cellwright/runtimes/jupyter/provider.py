@@ -1,0 +1,105 @@
+"""The runtimes `jupyter:NAME`: a folder and two kernels on a server that others may use too."""
+
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.runtimes.jupyter.address import NamedAddress
+from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
+from cellwright.runtimes.network import Network
+from cellwright.runtimes.seams import Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.settings import Settings
+from cellwright.text import shorten
+
+# A wrong address should fail at once, where a known one is given time to come back.
+_FIRST_CONTACT_SECONDS = 3
+
+
+class JupyterProvider:
+    def __init__(self, home: Path) -> None:
+        """Everything that it needs comes with the request."""
+
+    async def acquire(self, request: MachineRequest) -> Machine:
+        assert request.settings
+        refuse_in_place(request)
+        name, servers = request.runtime.partition(":")[2].strip(), request.settings.jupyter
+        if name not in servers:
+            known = ", ".join(f"jupyter:{known}" for known in servers)
+            advice = f"Use one of: {known}." if known else "A person sets them up in `jupyter`."
+            raise Refusal(
+                "runtime_unavailable", f"There is no Jupyter server {shorten(name, 60)!r}. {advice}"
+            )
+        handle = {"name": name, "held": False, "abandoned": False}
+        return await self.adopt(request, {**handle, **_way_in(request.settings, name)})
+
+    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
+        return JupyterMachine(request.state_folder.name, dict(handle))
+
+
+def _way_in(settings: Settings, name: str) -> Handle:
+    return {
+        "url": settings.jupyter[name],
+        "variables": dict(settings.variables),
+        "timeout": settings.remote_timeout,
+    }
+
+
+def _address(handle: Handle) -> NamedAddress:
+    network = Network(handle["variables"], handle["timeout"])
+    return NamedAddress(f"jupyter:{handle['name']}", handle["url"], network)
+
+
+class JupyterMachine(ServerMachine):
+    account = None
+    idle_limit = None
+    is_borrowed = False
+
+    def __init__(self, workspace: str, handle: Handle) -> None:
+        self.handle = handle
+        self._address = _address(handle)
+        self.runtime = self._address.name
+        place = f"cellwright/{workspace}"
+        layout = Layout(None, f"{place}/files", f"{place}/transfers")
+        super().__init__(self._address, workspace, layout, self._address.kernel_name)
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self.handle["held"])
+
+    def report_to(self, owner: Owner) -> None:
+        self.owner = owner
+        # Servers pass their token on to kernels, where `!env` would show it.
+        owner.hide(self._address.token)
+
+    def update(self, settings: Settings) -> None:
+        if self.handle["name"] in settings.jupyter:
+            way_in = _way_in(settings, self.handle["name"])
+            address = _address({**self.handle, **way_in})
+            if address.url == self._address.url or not self.is_held:
+                self.handle.update(way_in)
+                self.server.address = self._address = address
+                self.owner.hide(address.token)
+
+    async def bring_up(self, progress: Progress) -> None:
+        progress(f"connecting to {self.runtime}")
+        specs = await self.server.json("GET", "api/kernelspecs", patience=_FIRST_CONTACT_SECONDS)
+        if self._address.kernel_name not in (names := specs.get("kernelspecs", {})):
+            raise Refusal(
+                "runtime_unavailable",
+                f"{self.runtime} has no kernel {self._address.kernel_name}. Have a person add "
+                f"kernel=NAME to its URL, with one of: {', '.join(names)}.",
+            )
+        self.handle.update(held=True, abandoned=False)
+        self.owner.save()
+        await self.steward.ready()
+
+    async def own_files(self) -> list[Entry]:
+        return await self.files_since(0)
+
+    def abandon_folder(self) -> None:
+        self.handle["abandoned"] = True
+
+    async def release(self) -> None:
+        await self.clear_away(with_folder=self.handle["abandoned"])
+        self.handle["held"] = False
+        self.owner.save()

@@ -1,0 +1,110 @@
+"""Requests to one Jupyter server, tried again through short outages."""
+
+import asyncio
+import time
+from collections.abc import Container
+from typing import Any, Protocol
+
+import httpx2
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.network import Network, explain, pauses
+from cellwright.text import shorten
+
+# A file tool has to answer before its client gives up, at 60 s.
+_LONGEST_OUTAGE_SECONDS = 40
+# Colab's proxy answers an expired token and a dead machine alike, with 401 or 404.
+_TURNED_AWAY = (302, 401, 403, 404, 424, 429, 502, 503, 504)
+
+
+class Unreachable(Refusal):
+    def __init__(self, name: str, cause: str) -> None:
+        text = f"{name} cannot be reached ({cause}). Check the connection, then try again."
+        super().__init__("runtime_unavailable", text)
+
+
+class Address(Protocol):
+    """Where a server is now, and what lets us in."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def network(self) -> Network: ...
+
+    async def current(self) -> tuple[str, dict[str, str]]:
+        """The base URL, without a last slash, and the headers."""
+
+    async def turned_away(self, status: int | None) -> None:
+        """Mend what can be mended before the next attempt, or refuse if none can succeed."""
+
+
+class Server:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    @property
+    def patience(self) -> float:
+        return min(self.address.network.timeout, _LONGEST_OUTAGE_SECONDS)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        accept: Container[int] = (),
+        patience: float | None = None,
+        headers: dict[str, str] | None = None,
+        **options: Any,
+    ) -> httpx2.Response:
+        """Only for requests that are safe to repeat."""
+        deadline = None
+        for pause in pauses():
+            status = None
+            url, credentials = await self.address.current()
+            try:
+                response = await self.address.network.send(
+                    method, f"{url}/{path}", headers={**credentials, **(headers or {})}, **options
+                )
+            except httpx2.HTTPError as error:
+                cause = explain(error)
+            else:
+                if response.is_success or response.status_code in accept:
+                    return response
+                await response.aclose()
+                status, cause = response.status_code, f"HTTP {response.status_code}"
+                if status not in _TURNED_AWAY:
+                    raise self._rejected(response, credentials)
+            await self.address.turned_away(status)
+            # From the first failure on, as a Hub may take long to start the server in between.
+            deadline = deadline or time.monotonic() + (patience or self.patience)
+            if time.monotonic() + pause > deadline:
+                break
+            await asyncio.sleep(pause)
+        raise Unreachable(self.address.name, cause)
+
+    def _rejected(self, response: httpx2.Response, credentials: dict[str, str]) -> Refusal:
+        try:
+            reason = str(response.json()["message"])
+        except (ValueError, KeyError, TypeError, httpx2.ResponseNotRead):
+            reason = response.reason_phrase
+        for value in credentials.values():
+            reason = reason.replace(value.rpartition(" ")[2], "[hidden]")
+        return Refusal(
+            "runtime_unavailable",
+            f"{self.address.name} answered HTTP {response.status_code} ({shorten(reason, 300)}). "
+            "Mend that there, then try again.",
+        )
+
+    async def json(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return (await self.request(method, path, **options)).json()
+        except ValueError:
+            raise Refusal(
+                "runtime_unavailable",
+                f"{self.address.name} does not answer as a Jupyter server does. Check its address.",
+            ) from None
+
+    async def has_kernel(self, kernel_id: str) -> bool:
+        """By the list, since a 404 may come from a proxy."""
+        return any(kernel["id"] == kernel_id for kernel in await self.json("GET", "api/kernels"))

@@ -1,0 +1,79 @@
+"""One workspace's kernels on a server, found by name so that a crash leaves none behind."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.connection import KernelConnection
+from cellwright.runtimes.jupyter.server import Server
+from cellwright.runtimes.network import in_background
+from cellwright.runtimes.seams import Handle
+
+
+class Sessions:
+    def __init__(self, server: Server, prefix: str, kernel_name: str) -> None:
+        self._server = server
+        self._prefix = f"{prefix}-"
+        self._kernel_name = kernel_name
+        self._wanted: set[str] = set()
+        self._connections: dict[str, KernelConnection] = {}
+        self._sweeping = asyncio.Lock()
+
+    async def start(self, role: str) -> Handle:
+        path = f"{self._prefix}{role}-{secrets.token_hex(4)}"
+        self._wanted.add(path)
+        try:
+            # A second request for the same path gets the first one's kernel.
+            body = {"path": path, "name": path, "type": "console"}
+            session = await self._server.json(
+                "POST", "api/sessions", json={**body, "kernel": {"name": self._kernel_name}}
+            )
+        except BaseException:
+            self._wanted.discard(path)
+            raise
+        return {"path": path, "id": session["kernel"]["id"], "client": secrets.token_hex(16)}
+
+    def connect(self, kernel: Handle) -> KernelConnection:
+        """However the connection comes to its end, the server then forgets the kernel."""
+        connection = KernelConnection(self._server, kernel["id"], kernel["client"])
+        self._wanted.add(kernel["path"])
+        self._connections[kernel["path"]] = connection
+
+        def tidy(_: object) -> None:
+            if self._connections.pop(kernel["path"], None):
+                self._wanted.discard(kernel["path"])
+                in_background(self.try_to_sweep())
+
+        connection.ended.add_done_callback(tidy)
+        return connection
+
+    @property
+    def outage(self) -> Refusal | None:
+        return next(filter(None, (c.outage for c in self._connections.values())), None)
+
+    def hang_up(self) -> None:
+        connections, self._connections, self._wanted = self._connections, {}, set()
+        for connection in connections.values():
+            connection.close()
+
+    async def try_to_sweep(self) -> None:
+        """What is left is swept before the next kernel starts, and at the release."""
+        with suppress(Refusal):
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        async with self._sweeping:
+            for _ in range(3):
+                sessions = await self._server.json("GET", "api/sessions")
+                ours = (s for s in sessions if str(s.get("path")).startswith(self._prefix))
+                if not (unwanted := [s["id"] for s in ours if s["path"] not in self._wanted]):
+                    return
+                for session_id in unwanted:
+                    path = f"api/sessions/{session_id}"
+                    await self._server.request("DELETE", path, accept=(404, 410, 500))
+        raise Refusal(
+            "runtime_unavailable",
+            f"{self._server.address.name} does not stop our kernels. Stop those named "
+            f"{self._prefix}* there.",
+        )

@@ -1,0 +1,99 @@
+"""The way out to other hosts, through one client's proxy and with its certificates."""
+
+import asyncio
+import ssl
+from collections.abc import Coroutine, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx2
+
+from cellwright import __version__
+from cellwright.errors import Refusal
+from cellwright.text import shorten
+
+USER_AGENT = f"cellwright/{__version__}"
+_clients: dict[tuple[str | None, ssl.SSLContext], httpx2.AsyncClient] = {}
+_background: set[asyncio.Task[None]] = set()
+
+
+class Network:
+    def __init__(self, variables: Mapping[str, str], timeout: float) -> None:
+        self.variables = variables
+        self.timeout = timeout
+
+    @property
+    def tls(self) -> ssl.SSLContext:
+        return _tls(self.variables.get("SSL_CERT_FILE"), self.variables.get("SSL_CERT_DIR"))
+
+    def proxy_for(self, url: str) -> str | None:
+        parts, variables = urlsplit(url), self.variables
+        proxy = variables.get(f"{parts.scheme.upper()}_PROXY") or variables.get("ALL_PROXY")
+        exceptions = {"no": variables.get("NO_PROXY", "")}
+        if not proxy or proxy_bypass_environment(parts.netloc, exceptions):
+            return None
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        try:
+            if httpx2.URL(proxy).scheme in ("http", "https"):
+                return proxy
+        except httpx2.InvalidURL:
+            pass
+        # The value is left out, as it may hold a password.
+        raise Refusal(
+            "invalid_input", "The proxy is no HTTP proxy. Set HTTPS_PROXY to http://host:port."
+        )
+
+    async def send(
+        self, method: str, url: str, stream: bool = False, **options: Any
+    ) -> httpx2.Response:
+        route = (self.proxy_for(url), self.tls)
+        if route not in _clients:
+            _clients[route] = httpx2.AsyncClient(proxy=route[0], verify=route[1], trust_env=False)
+        options.setdefault("timeout", httpx2.Timeout(self.timeout, connect=min(self.timeout, 15)))
+        options["headers"] = {"User-Agent": USER_AGENT, **options.get("headers", {})}
+        # Not built by the client, whose cookies would pass from one account to another.
+        timeout = httpx2.Timeout(options.pop("timeout")).as_dict()
+        request = httpx2.Request(method, url, extensions={"timeout": timeout}, **options)
+        return await _clients[route].send(request, stream=stream)
+
+
+@lru_cache
+def _tls(file: str | None, folder: str | None) -> ssl.SSLContext:
+    if not file and not folder:
+        return httpx2.create_ssl_context(trust_env=False)
+    try:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise Refusal(
+            "invalid_input",
+            f"SSL_CERT_FILE ({file}) cannot be used: {error.strerror}. Name a PEM file.",
+        ) from None
+
+
+def explain(error: Exception) -> str:
+    """Why a connection failed. Tokens travel in headers, so the error's text holds none."""
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "its certificate is not trusted; SSL_CERT_FILE names other authorities"
+    if isinstance(error, httpx2.TimeoutException | TimeoutError):
+        return "no answer in time"
+    if isinstance(error, httpx2.LocalProtocolError):
+        return "the token holds characters that no header may"
+    by_proxy = "the proxy said: " * isinstance(error, httpx2.ProxyError)
+    return by_proxy + shorten(str(error) or "the connection broke", 200)
+
+
+def pauses(longest: float = 5) -> Iterator[float]:
+    """Seconds to wait between attempts."""
+    pause = 0.05
+    while True:
+        yield pause
+        pause = min(pause * 3, longest)
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    return task

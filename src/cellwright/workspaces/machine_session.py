@@ -1,0 +1,289 @@
+"""The life of a workspace's machine.
+
+A far machine is brought up by the first run that needs it, and put away when idle, on close and
+at expiry. In between, the workspace's files are in a folder here, the same that `local` uses.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.runtimes.seams import FarMachine, Files, Machine, Progress
+from cellwright.text import duration, some
+from cellwright.workspaces.caller import SYSTEM
+from cellwright.workspaces.inputs import Inputs
+from cellwright.workspaces.jobs import Job, Jobs
+from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.luggage import Luggage
+
+_log = logging.getLogger(__name__)
+# After so many failures to fetch its files, a paid machine is released without them.
+_FETCH_ATTEMPTS = 3
+# The timer's clock stops while a laptop sleeps.
+_LONGEST_SLEEP = 60
+
+
+@dataclass
+class _Departure:
+    reason: str
+    attempts: int = 0
+    due: float = 0
+    fetched: list[str] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+
+
+class MachineSession:
+    """Also the Owner of its far machine."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        kept: Folder,
+        inputs: Inputs,
+        jobs: Jobs,
+        stop_kernel: Callable[[str], Coroutine[Any, Any, None]],
+        hide: Callable[[str], None],
+        is_closing: Callable[[], bool],
+    ) -> None:
+        self._journal = journal
+        self._manifest = journal.manifest
+        self._kept = kept
+        self._luggage = Luggage(kept, inputs)
+        self._jobs = jobs
+        self._stop_kernel = stop_kernel
+        self.hide = hide
+        self._is_closing = is_closing
+        self._file_lock = asyncio.Lock()
+        self._is_carrying = False
+        self._transit = asyncio.Lock()
+        self._departure: _Departure | None = None
+        self._release_problem: str | None = None
+        self._minding: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Task[None] | None = None
+        self._woken = asyncio.Event()
+
+    def take(self, machine: Machine) -> None:
+        self.current = machine
+        self.far = machine if isinstance(machine, FarMachine) else None
+        self._manifest.machine = machine.handle
+        if self.far:
+            self.far.report_to(self)
+            if self._manifest.status.is_open:
+                self.make_room()
+
+    def make_room(self) -> None:
+        self._kept.top.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def is_up(self) -> bool:
+        return self.far is None or self._manifest.files_away
+
+    @property
+    def is_held(self) -> bool:
+        return self.far is not None and self.far.is_held
+
+    @property
+    def is_paid_for(self) -> bool:
+        return self.far is not None and self.far.is_held and self.far.idle_limit is not None
+
+    @property
+    def is_in_transit(self) -> bool:
+        return self._transit.locked()
+
+    @property
+    def files(self) -> Files:
+        return self.current.files if self.is_up else self._luggage.files
+
+    @property
+    def location(self) -> str:
+        return self.current.location if self.is_up else str(self._kept.top)
+
+    @property
+    def warning(self) -> str | None:
+        return self._release_problem or (self.far.warning if self.far else None)
+
+    @asynccontextmanager
+    async def changing_files(self) -> AsyncIterator[None]:
+        """One at a time, or parallel edits would each start from the same old text."""
+        if self._is_carrying:
+            raise Refusal(
+                "runtime_unavailable",
+                "The workspace's files are on their way between machines. Call wait_for_run, "
+                "then try again.",
+            )
+        async with self._file_lock:
+            yield
+
+    @asynccontextmanager
+    async def _carrying(self) -> AsyncIterator[None]:
+        self._is_carrying = True
+        try:
+            async with self._file_lock:
+                yield
+        finally:
+            self._is_carrying = False
+
+    def save(self) -> None:
+        self._manifest.machine, self._manifest.holds_machine = self.current.handle, self.is_held
+        with self._journal.transaction():
+            pass
+
+    def note(self, event_type: str, **data: object) -> None:
+        # A full disk must not keep a machine from being looked after.
+        with suppress(Refusal):
+            self._journal.record(SYSTEM, event_type, **data)
+
+    def lost(self, cause: str) -> None:
+        if not self._manifest.files_away:
+            return
+        self._come_home()
+        self.note("machine.lost", cause=cause)
+        if self._departure:
+            self._departure.left.append("all that was not copied before the machine was lost")
+        if self.is_in_transit:
+            return
+        for job in self._jobs.active.values():
+            job.run.error = "runtime_lost"
+            job.ask_to_stop(cause)
+        self._stopping = asyncio.create_task(self._stop_kernel("Its machine is gone"))
+
+    def _come_home(self) -> None:
+        self._manifest.files_away, self._manifest.inputs_missing = False, True
+        self.save()
+
+    async def bring_up(self, job: Job) -> None:
+        if self.is_up and not self.is_in_transit and not self._departure:
+            return
+        self._departure = self._release_problem = None
+        job.set_phase("waiting for the machine")
+        try:
+            async with self._transit:
+                if self.far and not self._manifest.files_away:
+                    await self._bring_up(self.far, job)
+        finally:
+            self.mind()
+
+    async def _bring_up(self, far: FarMachine, job: Job) -> None:
+        await far.bring_up(job.set_phase)
+        async with self._carrying():
+            job.run.notes += await self._luggage.send(far, job.set_phase)
+            self._manifest.files_away = True
+            self.save()
+
+    def mind(self) -> None:
+        """See to it that a machine which we hold is put away in time."""
+        self._woken.set()
+        if self.is_held and (self._minding is None or self._minding.done()):
+            self._minding = asyncio.create_task(self._mind())
+
+    async def _mind(self) -> None:
+        while self.is_held:
+            self._woken.clear()
+            reason, due = self._next_departure()
+            if due > time.time():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(
+                        self._woken.wait(), min(due - time.time(), _LONGEST_SLEEP)
+                    )
+                continue
+            try:
+                await self.put_away(reason)
+            except Refusal as refusal:
+                _log.warning("%s: %s", self._manifest.name, refusal)
+            except Exception:
+                _log.exception("The machine of %s could not be put away", self._manifest.name)
+
+    def _next_departure(self) -> tuple[str, float]:
+        manifest, limit = self._manifest, self.far and self.far.idle_limit
+        if self.is_in_transit:
+            return "", time.time() + 1
+        if self._departure:
+            return self._departure.reason, self._departure.due
+        if not manifest.status.is_open:
+            # A close that is under way stops the runs first, and then does this itself.
+            return "The workspace was closed", time.time() + 1 if self._is_closing() else 0
+        if not manifest.files_away:
+            return "Setting it up was not finished", 0
+        if not limit:
+            return "", float("inf")
+        last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
+        return f"The machine was not used for {duration(limit)}", last_use + limit
+
+    async def put_away(self, reason: str, job: Job | None = None) -> None:
+        """After a Refusal, it goes on trying in the background."""
+        departure = self._departure = self._departure or _Departure(reason)
+        try:
+            async with self._transit:
+                if self.far and self.is_held and self._departure is departure:
+                    departure.attempts += 1
+                    await self._put_away(self.far, departure, job)
+        except Refusal as refusal:
+            if self.is_held:
+                raise self._unconfirmed(departure, refusal) from refusal
+        finally:
+            departure.due = time.time() + min(2**departure.attempts, _LONGEST_SLEEP)
+            self.mind()
+        if self._departure is departure:
+            self._departure = self._release_problem = None
+        if job and departure.fetched:
+            job.run.notes.append(f"Copied back: {some(departure.fetched)}.")
+        if job and departure.left:
+            job.run.notes.append(f"Not copied back: {some(departure.left, 20)}.")
+
+    def _unconfirmed(self, departure: _Departure, refusal: Refusal) -> Refusal:
+        text = f"The machine's release is not confirmed yet, and Cellwright keeps trying. {refusal}"
+        if self._departure is departure:
+            if not self._release_problem:
+                self.note("machine.release_unconfirmed", cause=refusal.message)
+            self._release_problem = text
+        return Refusal(refusal.code, text)
+
+    async def _put_away(self, far: FarMachine, departure: _Departure, job: Job | None) -> None:
+        progress = job.set_phase if job else lambda phase: None
+        await self._stop_kernel(departure.reason)
+        give_up: Refusal | None = None
+        if self._manifest.files_away:
+            try:
+                await self._fetch(far, departure, progress)
+            except Refusal as refusal:
+                if not self.is_paid_for or departure.attempts < _FETCH_ATTEMPTS:
+                    raise
+                give_up = refusal
+        if self._departure is not departure:
+            # A run has asked for it meanwhile.
+            return
+        progress("releasing the machine")
+        await far.release()
+        if give_up:
+            departure.left.append(f"all that was not copied yet ({give_up.message.rstrip('.')})")
+            self._come_home()
+        self.note(
+            "machine.detached" if far.is_borrowed else "machine.released",
+            reason=departure.reason,
+            copied_back=len(departure.fetched),
+            left=departure.left[:100],
+            run=job and job.run.id,
+        )
+
+    async def _fetch(self, far: FarMachine, departure: _Departure, progress: Progress) -> None:
+        async with self._carrying():
+            fetched, departure.left = await self._luggage.fetch(far, progress)
+            departure.fetched += fetched
+            if self._departure is departure:
+                if not departure.left:
+                    far.abandon_folder()
+                self._come_home()
+
+    def abandon(self, reason: str) -> None:
+        """Release it without its files, as at expiry, when they would be removed here too."""
+        if self.far and self.is_held:
+            self.far.abandon_folder()
+            self._come_home()
+            self._departure = _Departure(reason)
+            self.mind()
