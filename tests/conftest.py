@@ -1,9 +1,12 @@
+import json
 import os
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
+from emulator import Colab  # noqa: E402
+from emulator.servers import JupyterServer  # noqa: E402
 from harness import Site  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -62,3 +65,45 @@ def own_site(tmp_path):
 @pytest.fixture
 def agent(site):
     return site.agent()
+
+
+@pytest.fixture
+def colab(tmp_path):
+    with Colab(tmp_path / "colab") as colab:
+        yield colab
+
+
+def _on_colab(site, colab, tmp_path):
+    site.env.update(colab.env, HOME=str(tmp_path / "user"), CELLWRIGHT_COLAB_ACCOUNT="default")
+    colab.sign_in(tmp_path / "user")
+    yield site
+    colab.mend()
+    listing = json.loads(site.command("list", "--json").stdout)
+    for item in listing:
+        if item["root"] == str(site.root) and item["holds_machine"]:
+            site.command("close", item["workspace"])
+    site.assert_kept_secret(colab.secrets)
+    assert set(colab.machines) <= set(colab.started_in_a_browser), "a machine was forgotten"
+
+
+@pytest.fixture
+def colab_site(colab, site, tmp_path):
+    """Signed in with the official CLI. No test may leave a machine, or show a token."""
+    yield from _on_colab(site, colab, tmp_path)
+
+
+@pytest.fixture
+def own_colab_site(colab, own_site, tmp_path):
+    yield from _on_colab(own_site, colab, tmp_path)
+
+
+@pytest.fixture(params=["tunnel", "public"])
+def plane(request, colab):
+    """The flags that choose each of Colab's two control planes."""
+    return ["--colab-project", colab.project] if request.param == "public" else []
+
+
+@pytest.fixture(scope="session")
+def jupyter(tmp_path_factory):
+    with JupyterServer(tmp_path_factory.mktemp("jupyter")) as server:
+        yield server

@@ -41,6 +41,21 @@ def until_file(name):
     return f"import os, time\nwhile not os.path.exists({str(name)!r}): time.sleep(0.02)\n"
 
 
+def ask_for(agent, colab, runtime, **arguments):
+    """Get as far as a machine, without the seconds that booting one takes."""
+    gate = colab.hold("data")
+    reply = agent.call("open_workspace", runtime=runtime, wait=0, **arguments)
+    assert reply.status == "running", reply
+    assert gate.reached.wait(60)
+    return reply
+
+
+def close(agent, **arguments):
+    reply = agent.finish("close_workspace", **arguments)
+    assert reply.status == "ok", reply
+    return reply
+
+
 def read_valid(path):
     with warnings.catch_warnings(action="error"):
         nbformat.validate(json.loads(path.read_text()))
@@ -104,7 +119,21 @@ class Agent:
         return self.portal.start_task_soon(call)
 
     def call(self, tool, **arguments):
-        return Reply(self.start(tool, **arguments).result())
+        result = self.start(tool, **arguments).result()
+        self.site.said.append(result.model_dump_json())
+        return Reply(result)
+
+    def finish(self, tool, **arguments):
+        """Call, and wait for the end of whatever that starts."""
+        reply = self.call(tool, **arguments)
+        run = {key: reply.meta[key] for key in ("workspace", "run")}
+        while reply.status == "running":
+            text, reply = reply.text, self.call("wait_for_run", **run)
+            reply.text = f"{text}\n{reply.text}"
+        return reply
+
+    def log(self, event_type):
+        return self.ok("workspace_status", event_type=event_type).text
 
     def ok(self, tool, **arguments):
         reply = self.call(tool, **arguments)
@@ -160,11 +189,15 @@ class Site:
         self.env = {
             **{k: v for k, v in os.environ.items() if not k.startswith(("CELLWRIGHT_", "MCP_"))},
             "XDG_CONFIG_HOME": str(home.parent / "config"),
+            # Never the sign-in of whoever runs the tests.
+            "CELLWRIGHT_COLAB_ACCOUNT": "nobody",
             "FASTMCP_CHECK_FOR_UPDATES": "off",
         }
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.flags = ["--home", str(home), "--root", str(root), "--python", sys.executable]
         self.agents = []
+        # Every reply, and all that commands printed.
+        self.said = []
 
     def agent(self, *flags, mode="auto", env=None):
         self.agents.append(Agent(self, flags, mode, env or {}))
@@ -177,6 +210,7 @@ class Site:
             capture_output=True,
             text=True,
         )
+        self.said.append(done.stdout + done.stderr)
         assert done.returncode == expect, done.stdout + done.stderr
         assert "Traceback (most recent call last)" not in done.stderr
         return done
@@ -195,6 +229,13 @@ class Site:
         pid = self.daemon_pid
         os.kill(pid, sign)
         eventually(lambda: not is_alive(pid))
+
+    def assert_kept_secret(self, secrets):
+        """From replies, commands, the event log, the daemon's log and notebooks."""
+        self.command("log", "--json")
+        files = [self.home / "daemon.log", *self.root.rglob("*.ipynb")]
+        everything = "\n".join([*self.said, *(file.read_text() for file in files)])
+        assert not [secret for secret in secrets if secret in everything]
 
     def leave(self):
         for agent in self.agents:

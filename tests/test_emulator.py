@@ -6,7 +6,6 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from emulator import Colab
 from emulator.programs import official_cli
 
 
@@ -47,12 +46,6 @@ def consent_link(process):
         if link := re.search(r"https://accounts\.google\.com/\S+", line):
             return link[0]
     raise AssertionError("it printed no link")
-
-
-@pytest.fixture
-def colab(tmp_path):
-    with Colab(tmp_path / "colab") as colab:
-        yield colab
 
 
 @pytest.fixture

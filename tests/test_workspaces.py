@@ -12,6 +12,13 @@ NOTEBOOK_TOOLS = {
     *("run_cells", "wait_for_run", "control_kernel", "edit_cells", "read_notebook"),
     "import_artifact",
 }
+COLAB_TOOLS = {
+    "mount_drive",
+    "list_accounts",
+    "switch_account",
+    "authorize_account",
+    "forget_account",
+}
 FILE_TOOLS = {
     *("list_files", "read_file", "write_file", "edit_file", "search_files", "remove_file"),
     "run_shell",
@@ -33,7 +40,7 @@ def test_the_first_call_gives_a_result_and_the_notebook_follows(site, mode):
 
 def test_the_tool_list_depends_on_toolsets_and_never_on_state(site, agent):
     before = agent.tools()
-    assert {tool.name for tool in before} == NOTEBOOK_TOOLS | FILE_TOOLS
+    assert {tool.name for tool in before} == NOTEBOOK_TOOLS | FILE_TOOLS | COLAB_TOOLS
     assert "open_workspace or run_code" in agent.refused("not_found", "read_notebook")
     agent.run("1")
     assert agent.tools() == before

@@ -64,6 +64,7 @@ class Colab:
         self.secrets = set()
         self.requests = []
         self.swallowed = []
+        self.started_in_a_browser = []
 
         self.faults = Faults()
         self.fleet = Fleet(folder, self.new_secret)
@@ -131,7 +132,9 @@ class Colab:
 
     def start_machine(self, user=FIRST_USER, accelerator="NONE", high_memory=False):
         """Start a VM as a browser would."""
-        return self._call(self.fleet.start, user, accelerator, high_memory)
+        machine = self._call(self.fleet.start, user, accelerator, high_memory)
+        self.started_in_a_browser.append(machine)
+        return machine
 
     def reclaim(self, machine):
         self._call(self.fleet.end, machine)

@@ -73,10 +73,8 @@ def _line(event: Event) -> str | None:
                 f"{data['cause']}. The notebook is safe; variables and the files made there are "
                 "lost. The next run gets a new machine, with the inputs, and run_cells rebuilds."
             )
-        case "machine.released" | "machine.detached" if not data["run"]:
-            verb = "released" if event.type == "machine.released" else "left running"
-            left = f", except {shorten(some(data['left']), 400)}" if data["left"] else ""
-            return f"The machine was {verb}. {data['reason']}. Its files were copied back{left}."
+        case "machine.released" | "machine.detached":
+            return _departure(event)
         case "workspace.moved":
             return f"{who} moved the workspace from {data['was']} to {data['runtime']}."
         case "workspace.closed":
@@ -84,6 +82,16 @@ def _line(event: Event) -> str | None:
         case "workspace.expired":
             return f"The workspace expired at {data['at']}: its folder is gone, the notebook stays."
     return None
+
+
+def _departure(event: Event) -> str | None:
+    data = event.data
+    # A run says so itself, and a machine that never held the work is no news.
+    if data["run"] or data["copied_back"] is None:
+        return None
+    state = "released" if event.type == "machine.released" else "left running"
+    left = f", except {shorten(some(data['left']), 400)}" if data["left"] else ""
+    return f"The machine was {state}. {data['reason']}. Its files were copied back{left}."
 
 
 def _one_line(source: str) -> str:

@@ -212,6 +212,15 @@ class Inputs:
         self.by_path[record.path] = record
         return record
 
+    def can_be_taken_again(self, present: Entry) -> bool:
+        if not self.is_our_copy(present):
+            return False
+        known = self.by_path[present.path]
+        with suppress(Refusal):
+            source = self._root.find(known.source)
+            return source is not None and source.signature == known.source_signature
+        return False
+
     def note_move(self, copy: Entry) -> None:
         record = replace(self.by_path[copy.path], copy_signature=copy.signature)
         with self._journal.store.transaction(durable=False):

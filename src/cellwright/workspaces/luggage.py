@@ -68,25 +68,30 @@ class Luggage:
             entry
             for entry in there.values()
             if self._in_step.get(entry.path) != entry.signature
-            and not self._inputs.is_our_copy(entry)
+            and not self._inputs.can_be_taken_again(entry)
         ]
         chosen, left = self._within_limits(changed)
-        fetched = []
+        fetched, moved_inputs = [], []
 
         async def fetch_one(entry: Entry) -> None:
             for is_last in (False, True):
                 try:
-                    await _copy(entry, far.files, self.files)
+                    copy = await _copy(entry, far.files, self.files)
                 except Refusal as refusal:
                     # If the machine itself is the trouble, this fails too, and ends it all.
                     if await _exists(far.files, entry.path) and is_last:
                         left.append(f"{entry.path} ({refusal.message.rstrip('.')})")
                 else:
-                    self._in_step[entry.path] = entry.signature
+                    if self._inputs.is_our_copy(entry):
+                        moved_inputs.append(copy)
+                    else:
+                        self._in_step[entry.path] = entry.signature
                     fetched.append(entry.path)
                     return
 
         await _for_each(chosen, fetch_one, progress, "copying files back")
+        for copy in moved_inputs:
+            self._inputs.note_move(copy)
         return sorted(fetched), left
 
     def _within_limits(self, entries: list[Entry]) -> tuple[list[Entry], list[str]]:

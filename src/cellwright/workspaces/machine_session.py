@@ -35,6 +35,7 @@ class _Departure:
     attempts: int = 0
     due: float = 0
     fetched: list[str] = field(default_factory=list)
+    had_files: bool = False
     left: list[str] = field(default_factory=list)
 
 
@@ -249,6 +250,7 @@ class MachineSession:
         await self._stop_kernel(departure.reason)
         give_up: Refusal | None = None
         if self._manifest.files_away:
+            departure.had_files = True
             try:
                 await self._fetch(far, departure, progress)
             except Refusal as refusal:
@@ -266,7 +268,7 @@ class MachineSession:
         self.note(
             "machine.detached" if far.is_borrowed else "machine.released",
             reason=departure.reason,
-            copied_back=len(departure.fetched),
+            copied_back=len(departure.fetched) if departure.had_files else None,
             left=departure.left[:100],
             run=job and job.run.id,
         )

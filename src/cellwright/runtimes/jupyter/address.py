@@ -51,9 +51,10 @@ class NamedAddress:
                 await self._have_the_hub_start_it(place)
 
     def _bad_token(self) -> Refusal:
+        proxy = ", or the proxy refuses it (see NO_PROXY)" * bool(self.network.proxy_for(self.url))
         return Refusal(
             "needs_sign_in",
-            f"{self.name} does not accept our token. Have a person mend it in the setting "
+            f"{self.name} does not accept our token{proxy}. Have a person mend the setting "
             "`jupyter` and restart the client, then call open_workspace.",
         )
 

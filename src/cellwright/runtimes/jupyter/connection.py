@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -75,7 +76,9 @@ class KernelConnection:
 
     def send(self, channel: ChannelName, message: Message) -> bool:
         """Never waits: in a gap, it goes out after the gap. False if it is too large."""
-        frame = json.dumps({**message, "channel": channel, "buffers": []})
+        # A kernel ignores a message that it has seen before, so a repeat needs a new date.
+        header = {**message["header"], "date": datetime.now(UTC).isoformat()}
+        frame = json.dumps({**message, "header": header, "channel": channel, "buffers": []})
         if len(frame) > limits.REMOTE_MESSAGE_BYTES:
             return False
         self._outbox.append(frame)
