@@ -15,6 +15,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import psutil
+from measuring import interleaved, peak_memory, timed, verdict
+from remote import measure_remote
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -30,21 +32,6 @@ FLOODS = {
     "in one call": "print('x' * 200_000_000)",
     "in 200,000 lines": "for _ in range(200_000): print('x' * 999)",
 }
-
-
-async def timed(awaitable):
-    start = time.perf_counter()
-    await awaitable
-    return (time.perf_counter() - start) * 1000
-
-
-async def interleaved(actions, rounds):
-    """The median time of each action. Turns rotate, so that none always follows the same one."""
-    times = [[] for _ in actions]
-    for number in range(rounds):
-        for index in range(number, number + len(actions)):
-            times[index % len(actions)].append(await timed(actions[index % len(actions)]()))
-    return [statistics.median(series) for series in times]
 
 
 async def append_and_run(work, peer, cells, images, batches):
@@ -105,16 +92,7 @@ async def flood(work, code):
         await ours.run(code)
         await ours.call("read_notebook", cell="c1", grep="y")
         await ours.call("close_workspace")
-        return peak_memory(int((ours.home / "daemon.lock").read_text())), ours.longest_reply
-
-
-def peak_memory(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-def verdict(value, most):
-    return "" if most is None else f"{most:g}: {'met' if value <= most else 'MISSED'}"
+        return peak_memory(ours.daemon_pid), ours.longest_reply
 
 
 async def measure(work, peer, batches):
@@ -151,7 +129,9 @@ async def measure(work, peer, batches):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=5)
-    batches = parser.parse_args().batches
+    parser.add_argument("--only", choices=["local", "remote"])
+    options = parser.parse_args()
+    batches, tables = options.batches, []
     cache = Path(__file__).parent.parent / ".bench"
     peer = install_jupymcp(cache / "jupymcp")
     # Beside the checkout, since /tmp may be in memory, where a synced write costs nothing.
@@ -159,7 +139,10 @@ def main():
         work = Path(folder) / "root"
         work.mkdir()
         try:
-            tables = asyncio.run(measure(work, peer, batches))
+            if options.only in (None, "local"):
+                tables += asyncio.run(measure(work, peer, batches))
+            if options.only in (None, "remote"):
+                tables.append(asyncio.run(measure_remote(work, batches)))
         finally:
             Cellwright(work).shut_down()
     memory = psutil.virtual_memory().total / 2**30

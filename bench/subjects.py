@@ -55,12 +55,16 @@ class McpSubject:
 class Cellwright(McpSubject):
     name = "cellwright"
 
-    def __init__(self, root):
+    def __init__(self, root, variables=None):
         self.home, self.log = root.parent / "home", root.parent / "stderr.log"
         program = Path(sys.executable).with_name("cellwright")
         self.command = [program, "--home", self.home, "--root", root, "--python", sys.executable]
-        self.environment = {}
+        self.environment = variables or {}
         self.longest_reply = 0
+
+    @property
+    def daemon_pid(self):
+        return int((self.home / "daemon.lock").read_text())
 
     def shut_down(self):
         subprocess.run([*self.command, "shutdown"], check=True, capture_output=True)
