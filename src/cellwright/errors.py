@@ -8,6 +8,7 @@ ErrorCode = Literal[
     "stale_revision",
     "outside_root",
     "denied",
+    "budget_exceeded",
     "too_large",
     "needs_sign_in",
     "runtime_unavailable",

@@ -24,7 +24,7 @@ DESCRIPTIONS = {
     "root": "the only host folder that tools may name (default: the working folder)",
     "python": "interpreter for local kernels (default: a base environment, built once)",
     "runtime": "runtime for workspaces that name none (default: local)",
-    "policy": "personal, or a YAML file (default: personal)",
+    "policy": "personal, strict or a YAML file (default: personal)",
     "toolsets": "comma-separated groups of tools to offer (default: all)",
     "idle-exit": "seconds that a daemon with no client and no kernel stays up (default: 30)",
     "orphan-timeout": "seconds that a kernel waits for a new daemon (default: 3600)",

@@ -62,12 +62,16 @@ def _parser() -> argparse.ArgumentParser:
     close.add_argument("--release", metavar="NAME", help="a Colab runtime that we did not start")
     login = command("login", "login.login", "sign in to Google for Colab")
     login.add_argument("account", nargs="?", help="a name of your choice")
+    approve = command("approve", "approve.approve", "list what waits for you, or settle it")
+    approve.add_argument("id", nargs="?")
+    approve.add_argument("--deny", action="store_true", help="refuse it")
+    approve.add_argument("--answer", metavar="TEXT", help="a note; for a budget, how much more")
     setup = command("setup", "setup.setup", "print the configuration for an MCP client")
     setup.add_argument("client", type=_client_name, choices=CLIENTS)
     doctor = command("doctor", "doctor.doctor", "say what works here, and how to mend the rest")
     doctor.add_argument("--colab", action="store_true", help="try your account on a CPU machine")
     command("shutdown", "controls.shutdown", "close every workspace and stop the daemon")
-    for lister in (listing, log, doctor):
+    for lister in (listing, log, approve, doctor):
         lister.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

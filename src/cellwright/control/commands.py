@@ -45,9 +45,9 @@ async def _log(
     core = exchange.core
     workspace_id = _named(exchange, workspace).id if workspace else None
     for event in list(core.store.events.last(workspace_id, event_type, last)):
-        name = core.manifests[event.workspace].name
+        name = event.workspace and core.manifests[event.workspace].name
         facts = {**vars(event), "workspace": name, "time": timestamp(event.time)}
-        await exchange.send(item=facts, line=f"{name} {log_line(event, width=80)}")
+        await exchange.send(item=facts, line=f"{name or '-'} {log_line(event, width=80)}")
 
 
 async def _close(exchange: Exchange, workspace: str | None, release: str | None = None) -> None:
@@ -60,6 +60,25 @@ async def _close(exchange: Exchange, workspace: str | None, release: str | None 
         await exchange.send(item=manifest_facts(found.manifest))
     else:
         await exchange.send(line=f"Released {release}.")
+
+
+async def _approve(
+    exchange: Exchange, approval: str | None, deny: bool, answer: str | None
+) -> None:
+    core = exchange.core
+    settled = approval and core.approvals.settle(exchange.caller, approval, not deny, answer)
+    for item in [settled] if settled else core.approvals.pending():
+        facts = {
+            "id": item.id,
+            "kind": item.kind,
+            "state": item.state,
+            "workspace": item.workspace and core.manifests[item.workspace].name,
+            "asked_by": item.actor,
+            "asked_at": timestamp(item.created),
+            "summary": item.summary,
+            "details": item.details,
+        }
+        await exchange.send(item=facts)
 
 
 async def _shutdown(exchange: Exchange) -> None:
@@ -82,6 +101,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "list": _list,
     "log": _log,
     "close": _close,
+    "approve": _approve,
     "run": run_notebook,
     "check_colab": check_colab,
     "shutdown": _shutdown,

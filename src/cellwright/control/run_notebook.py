@@ -110,8 +110,8 @@ async def _follow(
                 lines.append(f"[{cells}/{run.planned}] {execution.label} {execution.status} {took}")
         if (asking := workspace.jobs.asking) and asking.run is run and not asking.link_shown:
             asking.link_shown = True
-            link = (run.executions[-1].prompt or {}).get("link")
-            lines.append(f"To let this machine use your Drive, open:\n{link}")
+            link = asking.held_for or (run.executions[-1].prompt or {}).get("link")
+            lines.append(asking.held_for or f"To let this machine use your Drive, open:\n{link}")
         for line in lines:
             await exchange.send(line=line)
         if finished:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, explain, input_schema
+from cellwright.policy.rules import Capability
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
@@ -37,6 +38,8 @@ class ToolSpec:
     effect: Literal["reads", "adds", "changes"]
     # Whether a call that names no workspace means the one that its connection has used.
     implies_workspace: bool = True
+    # It is listed only if the policy grants one of these. The core checks each call.
+    needs: tuple[Capability, ...] = ()
 
     @property
     def name(self) -> str:

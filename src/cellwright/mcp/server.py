@@ -19,7 +19,7 @@ from pydantic import PrivateAttr
 
 from cellwright import __version__
 from cellwright.errors import Refusal
-from cellwright.mcp import cell_tools, colab_tools, file_tools, workspace_tools
+from cellwright.mcp import cell_tools, colab_tools, file_tools, package_tools, workspace_tools
 from cellwright.mcp.calls import Call, Session, ToolSpec
 from cellwright.replies.notebook import snapshot
 from cellwright.runtimes.hardware import host_hardware
@@ -28,7 +28,7 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 
 TOOLSETS = {
-    "notebook": cell_tools.TOOLS + workspace_tools.TOOLS,
+    "notebook": cell_tools.TOOLS + workspace_tools.TOOLS + package_tools.TOOLS,
     "files": file_tools.TOOLS,
     "colab": colab_tools.TOOLS,
 }

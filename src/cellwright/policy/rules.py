@@ -1,98 +1,247 @@
-"""The policy: what an operator allows. A rule that we cannot enforce stops the start."""
+"""The policy: what an operator allows. Its fields are the keys of a policy file."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self, get_args
 
-import yaml
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from cellwright.errors import Refusal
+from cellwright.policy.values import (
+    Bytes,
+    Count,
+    Destinations,
+    Listed,
+    Number,
+    Seconds,
+    SecondsOrZero,
+    spelled,
+)
 
-_UNIT_SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"(\d{1,8}(?:\.\d+)?)\s*([a-z]*)")
+# From the tightest to the widest.
+NetworkProfile = Literal["NO_NETWORK", "PACKAGE_MIRROR_ONLY", "ALLOWLIST", "FULL_NETWORK"]
+Capability = Literal[
+    "notebook.read",
+    "notebook.edit",
+    "cell.execute",
+    "runtime.allocate",
+    "package.install",
+    "artifact.import",
+    "artifact.export",
+    "file.read",
+    "file.write",
+    "shell.execute",
+    "drive.mount",
+    "account.manage",
+]
+_Lower, _Upper = spelled(str.lower), spelled(str.upper)
 
 
-@dataclass(frozen=True)
-class Policy:
-    name: str = "personal"
-    max_cell_runtime: float = 30 * 60
-    # Under `personal` the time above is only a default. A file that sets it makes it a ceiling.
-    cells_may_ask_for_longer: bool = True
-    workspace_ttl: float = 24 * 3600
+def tightness(profile: NetworkProfile) -> int:
+    return -get_args(NetworkProfile).index(profile)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, value: Any) -> Any:
+        if value == "":
+            return {}
+        if not isinstance(value, dict):
+            raise ValueError("has to be written as `key: value` lines")
+        fields = {re.sub("[- ]", "_", key.strip().lower()): item for key, item in value.items()}
+        if len(fields) < len(value):
+            raise ValueError("has a key that is given twice. Keep one")
+        known = [name for name, field in cls.model_fields.items() if not field.exclude]
+        for key in fields.keys() - known:
+            meant = get_close_matches(key, known, 1)
+            advice = f"Write `{meant[0]}`" if meant else f"The keys there are {', '.join(known)}"
+            raise ValueError(f"has the unknown key `{key[:80]}`. {advice}")
+        return fields
+
+
+class AllowedPackage(Section):
+    # A specifier such as `==2.10`; empty for any version.
+    version: str = ""
+    sha256: Annotated[tuple[str, ...], Listed] = ()
+
+    @field_validator("version")
+    @classmethod
+    def _as_specifier(cls, value: str) -> str:
+        value = "" if value.strip().lower() in ("*", "any") else value.strip()
+        try:
+            return str(SpecifierSet(f"=={value}" if value[:1].isalnum() else value))
+        except InvalidSpecifier:
+            raise ValueError("is not a version. Write it like 2.3.1, '>=2,<3' or any") from None
+
+    @field_validator("sha256")
+    @classmethod
+    def _as_digests(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        digests = tuple(value.strip().lower().removeprefix("sha256:") for value in values)
+        if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests):
+            raise ValueError("is not a SHA-256. Write its 64 hexadecimal digits")
+        return digests
+
+
+class PackageRules(Section):
+    # By normalised name.
+    allow: dict[str, AllowedPackage] = Field(default_factory=dict)
+    deny_unlisted: bool = False
+    index_url: str | None = Field(default=None, repr=False)
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _by_name(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            pairs = [re.split("(?=[=<>~!])", str(item), maxsplit=1) for item in value]
+            items = [(pair[0], "".join(pair[1:])) for pair in pairs]
+        elif isinstance(value, dict):
+            items = list(value.items())
+        else:
+            raise ValueError("has to be written as `name: version` lines")
+        try:
+            rules = {
+                canonicalize_name(name.strip(), validate=True): (
+                    {"version": rule} if isinstance(rule, str) else rule
+                )
+                for name, rule in items
+            }
+        except InvalidName as error:
+            raise ValueError(f"has a bad package ({error}). Write `name: version`") from None
+        if len(rules) < len(items):
+            raise ValueError("has a package that is given twice. Keep one")
+        return rules
+
+    @field_validator("index_url")
+    @classmethod
+    def _is_a_url(cls, value: str) -> str:
+        if not re.fullmatch(r"https?://[^\s/]\S*", value):
+            raise ValueError("is not a URL. Write it like https://mirror.example.com/simple")
+        return value
+
+
+class Execution(Section):
+    # With none, a cell gets 30 minutes unless it asks for longer.
+    max_cell_runtime: Seconds | None = None
+    max_training_runs: Count | None = None
+    expensive_after: Seconds = 60
+
+
+class Totals(Section):
+    """What adds up over time."""
+
+    max_runtime: Seconds | None = None
+    max_cpu_seconds: Seconds | None = None
+    max_gpu_seconds: SecondsOrZero | None = None
+    max_cost: Number | None = None
+
+
+class SubjectBudget(Totals):
+    """What it leaves out is the same as for one workspace."""
+
+    max_training_runs: Count | None = None
+    period: Seconds = 24 * 3600
+
+
+class Budget(Totals):
+    max_memory_bytes: Bytes | None = None
+    max_disk_bytes: Bytes | None = None
+    on_exceeded: Annotated[Literal["PAUSE", "TERMINATE"], _Upper] = "PAUSE"
+    # For how long a pause holds a paid machine.
+    grace: Seconds = 300
+    # Cost for an hour, by runtime.
+    rates: dict[str, Number] = Field(default_factory=dict)
+    per_subject: SubjectBudget = SubjectBudget()
+
+
+class Resource(Section):
+    notebook: str | None = None
+    workspace: str | None = None
+    path: str | None = None
+
+
+class GrantLimits(Section):
+    max_calls: Count | None = None
+    max_runtime: Seconds | None = None
+    network: Annotated[NetworkProfile, _Upper] | None = None
+
+
+class Grant(Section):
+    capability: Capability
+    risk: Annotated[Literal["low", "medium", "high"], _Lower] | None = None
+    resource: Resource = Resource()
+    limits: GrantLimits = GrantLimits()
+    approval: bool = False
+
+    @field_validator("capability", mode="before")
+    @classmethod
+    def _without_prefix(cls, value: object) -> str:
+        return str(value).strip().lower().removeprefix("colab.")
+
+
+class Policy(Section):
+    name: str = Field(default="personal", exclude=True)
+    extends: Annotated[Literal["personal", "strict"], _Lower] = "personal"
+    sandbox: Annotated[Literal["required", "best_available", "none"], _Lower] = "best_available"
+    # With none, any that is set up.
+    runtimes: Annotated[tuple[str, ...], Listed] | None = None
+    in_place: bool = True
+    network_profile: Annotated[NetworkProfile, _Upper] = "PACKAGE_MIRROR_ONLY"
+    network_allow: Annotated[tuple[Destinations, ...], Listed] = ()
+    packages: PackageRules = PackageRules()
+    execution: Execution = Execution()
+    budget: Budget = Budget()
+    workspace_ttl: Seconds = 24 * 3600
+    capabilities: Annotated[tuple[Grant, ...], Listed] | None = None
+
+    @field_validator("capabilities", mode="before")
+    @classmethod
+    def _bare_names(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [{"capability": item} if isinstance(item, str) else item for item in value]
+        return value
+
+    @property
+    def is_strict(self) -> bool:
+        """A guarantee that a runtime cannot give is then a refusal, and no warning."""
+        return self.extends == "strict"
+
+    @property
+    def installs_listed_only(self) -> bool:
+        """The name of a package reaches the index, and so could carry data out."""
+        return self.packages.deny_unlisted or self.network_profile == "NO_NETWORK"
+
+    @property
+    def max_cell_runtime(self) -> float:
+        return self.execution.max_cell_runtime or 30 * 60
 
     def cell_time_limit(self, asked: float | None) -> float:
-        if asked is None:
-            return self.max_cell_runtime
-        if asked > self.max_cell_runtime and not self.cells_may_ask_for_longer:
+        if asked and self.execution.max_cell_runtime and asked > self.max_cell_runtime:
             raise Refusal(
                 "denied",
                 f"The policy lets a cell run for {self.max_cell_runtime:g} s at most. "
                 "Ask for less, or have a person raise execution.max_cell_runtime.",
             )
-        return asked
+        return asked or self.max_cell_runtime
 
-
-def named_policy(name: str) -> Policy:
-    if name == "personal":
-        return Policy()
-    if name == "strict":
-        raise Refusal(
-            "denied",
-            "The policy `strict` needs a sandbox, and this version has none. Use `personal`, "
-            "knowing that code then runs with your own rights.",
+    def lists_host(self, host: str, port: int) -> bool:
+        """`host` is in lower case, without brackets or a last dot."""
+        return self.network_profile == "ALLOWLIST" and any(
+            port == listed_port and fnmatchcase(host, listed)
+            for entry in self.network_allow
+            for listed, listed_port in entry
         )
-    raise Refusal("invalid_input", f"There is no policy called {name!r}. Use `personal`.")
 
-
-def parse_policy(content: bytes, name: str) -> Policy:
-    try:
-        # This loader builds only strings, lists and mappings, so `2.10` is never read as 2.1.
-        document = yaml.load(content, Loader=_UniqueKeyLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise _invalid(name, f"it is not valid YAML. Mend it. {error}") from None
-    if not document:
-        raise _invalid(name, "it is empty. Write its rules, or use `personal`.")
-    top = _section(name, "", document, {"extends", "workspace_ttl", "execution"})
-    execution = _section(name, "execution.", top.get("execution"), {"max_cell_runtime"})
-    base = named_policy(str(top.get("extends", "personal")).lower())
-    return Policy(
-        name=name,
-        max_cell_runtime=_seconds(name, execution, "max_cell_runtime", base.max_cell_runtime),
-        cells_may_ask_for_longer="max_cell_runtime" not in execution,
-        workspace_ttl=_seconds(name, top, "workspace_ttl", base.workspace_ttl),
-    )
-
-
-class _UniqueKeyLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = {str(k).lower(): v for k, v in super().construct_mapping(node, deep).items()}
-        if len(mapping) < len(node.value):
-            raise yaml.YAMLError(f"A key is given twice from line {node.start_mark.line + 1} on.")
-        return mapping
-
-
-def _section(name: str, prefix: str, value: object, known: set[str]) -> dict[str, Any]:
-    if not value:
-        return {}
-    if not isinstance(value, dict):
-        raise _invalid(name, f"write {prefix.rstrip('.') or 'it'} as `key: value` lines.")
-    if unknown := sorted(value.keys() - known):
-        raise _invalid(
-            name,
-            f"this version cannot enforce `{prefix}{unknown[0]}`. Remove it; "
-            f"the keys there are {', '.join(sorted(known))}.",
-        )
-    return value
-
-
-def _seconds(name: str, section: dict[str, Any], key: str, default: float) -> float:
-    if key not in section:
-        return default
-    match = _DURATION.fullmatch(str(section[key]).strip().lower())
-    if not match or match[2] not in _UNIT_SECONDS or float(match[1]) == 0:
-        raise _invalid(name, f"`{key}` is not a duration. Write it like 600, 10m or 24h.")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
-
-
-def _invalid(name: str, reason: str) -> Refusal:
-    return Refusal("invalid_input", f"The policy {name} cannot be used: {reason}")
+    def narrowed_by(self, limits: GrantLimits) -> Self:
+        changes: dict[str, object] = {}
+        if limits.network and tightness(limits.network) > tightness(self.network_profile):
+            changes["network_profile"] = limits.network
+        if limits.max_runtime:
+            longest = min(limits.max_runtime, self.execution.max_cell_runtime or limits.max_runtime)
+            changes["execution"] = self.execution.model_copy(update={"max_cell_runtime": longest})
+        return self.model_copy(update=changes) if changes else self

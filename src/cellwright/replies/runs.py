@@ -142,11 +142,14 @@ class RunReport:
 
     def _advice(self) -> str:
         run, workspace = self._run, self._workspace
-        asking, job = workspace.jobs.asking, workspace.jobs.active[run.number]
-        if asking and run.uses_kernel:
+        job = workspace.jobs.active[run.number]
+        if asking := workspace.jobs.holding_up(job):
+            queued = "" if asking is job else f"{run.id} is queued. "
+            if asking.held_for:
+                asking.link_shown = True
+                return f"{queued}{asking.held_for} Tell the person, then call wait_for_run."
             execution = asking.run.executions[-1]
             prompt = execution.prompt or {}
-            queued = "" if asking is job else f"{run.id} is queued. "
             if "link" in prompt:
                 self._link, asking.link_shown = {"link": prompt["link"]}, True
                 return (

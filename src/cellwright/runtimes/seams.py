@@ -29,10 +29,31 @@ class MachineRequest:
 
 
 @dataclass(frozen=True)
+class Confinement:
+    """What the policy asks for. A machine gives what it can, and its guarantees say how much."""
+
+    sandbox: bool = True
+    open_network: bool = False
+    memory_bytes: int | None = None
+    # The largest single file.
+    file_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of a process and everything that it started."""
+
+    cpu_seconds: float
+    memory_bytes: int
+    uses_gpu: bool
+
+
+@dataclass(frozen=True)
 class Launch:
     python: str | None
     start_folder: str
     orphan_timeout: float
+    confinement: Confinement = Confinement()
 
 
 class Channel(Protocol):
@@ -61,6 +82,20 @@ class Process(Protocol):
 
     def detach(self) -> None:
         """Let go, and leave the process for another daemon to adopt."""
+
+
+@runtime_checkable
+class MeteredProcess(Process, Protocol):
+    async def usage(self) -> Usage | None:
+        """None if it cannot be told just now. `cpu_seconds` counts from the process's start."""
+
+    def freeze(self) -> None: ...
+
+    def thaw(self) -> None: ...
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """Whether something in it has been killed for that, as far as is known."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +151,30 @@ class Machine(Protocol):
 
     async def release(self) -> None:
         """Give back what the machine costs. Its files stay readable until expiry."""
+
+
+class Doorman(Protocol):
+    """Asked about each connection that confined code wants to make."""
+
+    def refusal_of(self, host: str, port: int) -> str | None:
+        """Why not, in words for that code's user; None to let it through."""
+
+    def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
+        """The same, when a host that was let through turns out to have a private address."""
+
+
+@runtime_checkable
+class ConfiningMachine(Machine, Protocol):
+    """A machine whose guarantees depend on what is asked of it."""
+
+    def guard_with(self, doorman: Doorman) -> None: ...
+
+    async def confine(self, launch: Launch, progress: Progress) -> None:
+        """Find out what can be given. `guarantees` and `sandbox` then describe such a launch."""
+
+    @property
+    def sandbox(self) -> str:
+        """Its level in a few words, with what it lacks."""
 
 
 class Owner(Protocol):

@@ -13,7 +13,9 @@ class EventStore:
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
 
-    def append(self, workspace: str, actor: str, event_type: str, data: dict[str, Any]) -> None:
+    def append(
+        self, workspace: str | None, actor: str, event_type: str, data: dict[str, Any]
+    ) -> None:
         self._sql.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
             (workspace, time.time(), actor, event_type, json.dumps(data)),

@@ -55,9 +55,15 @@ class Manifest:
     holds_machine: bool = False
     # The workspace's folder is the one on that machine, and not the one here.
     files_away: bool = False
+    # The lock of the workspace's own layer of packages.
+    packages: dict[str, Any] | None = None
+    # What the running kernel was confined with.
+    confinement: dict[str, Any] | None = None
+    # The budget that goes on being enforced between calls, and who pays.
+    metering: dict[str, Any] | None = None
 
 
-RunKind = Literal["cells", "scratch", "shell", "open", "import", "close"]
+RunKind = Literal["cells", "scratch", "shell", "open", "import", "install", "close"]
 RunStatus = Literal[
     "running",
     "needs_input",
@@ -114,7 +120,7 @@ class Run:
 
     @property
     def uses_kernel(self) -> bool:
-        return self.kind not in ("shell", "import", "close")
+        return self.kind not in ("shell", "import", "install", "close")
 
     @property
     def finished(self) -> bool:
@@ -136,11 +142,28 @@ class Input:
 @dataclass(frozen=True)
 class Event:
     id: int
-    workspace: str
+    workspace: str | None
     time: float
     actor: str
     type: str
     data: dict[str, Any]
+
+
+ApprovalKind = Literal["capability", "host", "budget"]
+
+
+@dataclass
+class Approval:
+    id: str
+    fingerprint: str
+    workspace: str | None
+    actor: str
+    kind: ApprovalKind
+    summary: str
+    details: dict[str, Any]
+    created: float
+    state: Literal["pending", "approved", "denied", "used"] = "pending"
+    answer: str | None = None
 
 
 @dataclass(frozen=True)

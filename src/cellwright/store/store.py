@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cellwright.store.approvals import ApprovalStore
 from cellwright.store.blobs import Blobs
 from cellwright.store.database import Database
 from cellwright.store.events import EventStore
 from cellwright.store.notebooks import NotebookStore
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
+from cellwright.store.spending import Ledger
 
 
 class Store:
@@ -21,6 +23,8 @@ class Store:
         self._sql = self._database.sql
         self.transaction = self._database.transaction
         self.events = EventStore(self._sql)
+        self.approvals = ApprovalStore(self._sql)
+        self.ledger = Ledger(self._sql)
         self.notebooks = NotebookStore(self._sql)
         self.outputs = OutputStore(self._sql, self._blobs)
 

@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.policy.rules import Policy, named_policy, parse_policy
-from cellwright.runtimes.seams import Launch
+from cellwright.policy.parsing import named_policy, parse_policy
+from cellwright.policy.rules import Policy
+from cellwright.runtimes.seams import Confinement, Launch
 from cellwright.settings import NAMED_POLICIES, Settings
 from cellwright.text import size
 
@@ -41,11 +42,23 @@ class Caller:
         return self.actor == PERSON
 
     @property
+    def payer(self) -> str:
+        """What is spent under one policy does not count against another's budget."""
+        return f"{self.subject} under {self.policy.name}"
+
+    @property
     def root(self) -> Folder:
         return root_folder(self.settings.root, self.settings.home)
 
     def launch(self, start_folder: str) -> Launch:
-        return Launch(self.settings.python, start_folder, self.settings.orphan_timeout)
+        policy, settings = self.policy, self.settings
+        confinement = Confinement(
+            sandbox=policy.sandbox != "none",
+            open_network=policy.network_profile == "FULL_NETWORK",
+            memory_bytes=policy.budget.max_memory_bytes,
+            file_bytes=policy.budget.max_disk_bytes,
+        )
+        return Launch(settings.python, start_folder, settings.orphan_timeout, confinement)
 
 
 def root_folder(root: Path, home: Path) -> Folder:

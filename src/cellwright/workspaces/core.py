@@ -19,13 +19,18 @@ from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.seams import FarMachine, Machine
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, Status
-from cellwright.store.store import Store
 from cellwright.text import shorten, some
 from cellwright.workspaces import naming
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
 from cellwright.workspaces.requests import Requests
-from cellwright.workspaces.workspace import Workspace, identity_of, machine_request, notebook_place
+from cellwright.workspaces.workspace import (
+    Commons,
+    Workspace,
+    identity_of,
+    machine_request,
+    notebook_place,
+)
 
 _log = logging.getLogger(__name__)
 # The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
@@ -54,10 +59,9 @@ class Move:
     runtime: str
 
 
-class Core:
+class Core(Commons):
     def __init__(self, home: Path) -> None:
-        self.home = home
-        self.store = Store(home)
+        super().__init__(home)
         self.requests = Requests(self.store)
         self.providers = Providers(home)
         self.manifests = {manifest.id: manifest for manifest in self.store.manifests()}
@@ -125,7 +129,7 @@ class Core:
                 machine_request(self.home, manifest), manifest.machine or {}
             )
             workspace = self._loaded.get(manifest.id)
-            workspace = workspace or Workspace(self.store, self.home, manifest, machine)
+            workspace = workspace or Workspace(self, manifest, machine)
             self._loaded[manifest.id] = workspace
         if manifest.status.is_open:
             self._open[manifest.id] = workspace
@@ -310,7 +314,7 @@ class Core:
         with self.store.transaction():
             self.store.save_manifest(manifest)
             self.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
-            workspace = Workspace(self.store, self.home, manifest, machine)
+            workspace = Workspace(self, manifest, machine)
             workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
             if reading:
                 workspace.file.absorb(reading, loading=True)

@@ -141,7 +141,7 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
             with journal.store.transaction(durable=False):
                 journal.store.save_execution(journal.id, job.run, execution)
             ended = asyncio.create_task(process.ended())
-            await asyncio.wait((ended, job.stop), timeout=time_limit, return_when="FIRST_COMPLETED")
+            await job.within_time_limit(ended)
             in_time = ended.done()
         finally:
             process.kill()
@@ -156,4 +156,4 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
         return "interrupted" if job.stop.done() else "timed_out"
 
     run = workspace.jobs.record("shell", caller.actor, command=command)
-    return workspace.jobs.start(run, perform).run
+    return workspace.jobs.start(run, perform, caller).run

@@ -5,15 +5,17 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus
+from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus, Status
 from cellwright.text import shorten
+from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.recorder import Recorder
 
@@ -31,6 +33,8 @@ class Job:
     """A run that has not finished."""
 
     run: Run
+    # Whose policy it runs under. A run that a new daemon follows has none.
+    caller: Caller | None = None
     cells: Sequence[Cell] = ()
     phase: str = ""
     recorder: Recorder | None = None
@@ -39,6 +43,8 @@ class Job:
     task: asyncio.Task[None] | None = None
     # Once someone has the link for a consent, a wait goes on until it is given.
     link_shown: bool = False
+    # What it waits for from a person, in words, other than input or a consent.
+    held_for: str | None = None
 
     def set_phase(self, phase: str) -> None:
         self.phase = phase
@@ -55,6 +61,15 @@ class Job:
             await asyncio.gather(task, return_exceptions=True)
             raise Stopped
         return task.result()
+
+    async def within_time_limit(self, work: asyncio.Future[Any]) -> None:
+        """Until the work ends, a stop is asked for, or the latest execution's time is up."""
+        execution = self.run.executions[-1]
+        while not (work.done() or self.stop.done()):
+            left = 1 if self.held_for else execution.started + execution.time_limit - time.time()
+            if left <= 0:
+                return
+            await asyncio.wait((work, self.stop), timeout=left, return_when="FIRST_COMPLETED")
 
     def begin(
         self, label: str, time_limit: float, cell: str | None = None, version: int = 0
@@ -100,9 +115,9 @@ class Jobs:
             self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
         return run
 
-    def start(self, run: Run, work: Work) -> Job:
+    def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
         self.last_number = max(self.last_number, run.number)
-        job = self.active[run.number] = Job(run)
+        job = self.active[run.number] = Job(run, caller)
         job.task = asyncio.create_task(self._perform(job, work))
         return job
 
@@ -139,6 +154,29 @@ class Jobs:
             self._store.save_run(self._journal.id, run)
             self._journal.record(run.actor, "run.finished", run=run.id, status=status)
 
+    @contextmanager
+    def held(self, job: Job, reason: str) -> Iterator[None]:
+        """The run answers `waiting_human` meanwhile, and its time limit does not run."""
+        manifest, since = self._journal.manifest, time.time()
+        job.held_for, job.link_shown, job.run.status = reason, False, "waiting_human"
+        if manifest.status.is_open:
+            self._journal.set_status(
+                Status.WAITING_HUMAN, job.run.actor, "run.held", run=job.run.id
+            )
+        self.announce()
+        try:
+            yield
+        finally:
+            job.held_for, job.link_shown = None, False
+            if not job.run.finished:
+                job.run.status = "running"
+            for execution in job.run.executions[-1:]:
+                execution.time_limit += time.time() - since
+            if manifest.status is Status.WAITING_HUMAN and not self.asking:
+                self._journal.set_status(
+                    Status.RUNNING, job.run.actor, "run.resumed", run=job.run.id
+                )
+
     def announce(self) -> None:
         self._changed.set_result(None)
         self._changed = asyncio.Future()
@@ -167,14 +205,19 @@ class Jobs:
     def asking(self) -> Job | None:
         return next((job for job in self.active.values() if job.run.status in WAITING), None)
 
+    def holding_up(self, job: Job) -> Job | None:
+        """The job, this one or one ahead of it in the kernel, that waits for a person."""
+        others = (j for j in self.active.values() if j.run.uses_kernel and job.run.uses_kernel)
+        return next((j for j in (job, *others) if j.run.status in WAITING), None)
+
     async def wait(
         self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
     ) -> None:
         """Until the run ends, cannot go on without input, or the time is up."""
         deadline = time.monotonic() + seconds
         while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
-            asking = self.asking
-            if asking and not (asking.stop.done() or asking.link_shown) and run.uses_kernel:
+            asking = self.holding_up(job)
+            if asking and not (asking.stop.done() or asking.link_shown):
                 break
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:

@@ -14,7 +14,7 @@ from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelD
 from cellwright.runtimes.seams import Launch, Machine, Message
 from cellwright.store.records import Execution, Run, RunStatus
 from cellwright.text import count, encodable, some
-from cellwright.workspaces.caller import SYSTEM
+from cellwright.workspaces.caller import SYSTEM, Caller
 from cellwright.workspaces.failure import read_failure
 from cellwright.workspaces.inputs import Inputs
 from cellwright.workspaces.jobs import Job, Jobs, Stopped
@@ -36,6 +36,7 @@ _GAP = "[Output is missing here: Cellwright's daemon stopped while this was runn
 class Order:
     """What a run is to do, fixed when it is queued: no unseen code is run."""
 
+    caller: Caller
     launch: Launch
     # Scratch code is a cell that is not in the notebook.
     cells: Sequence[Cell]
@@ -76,6 +77,7 @@ class KernelQueue:
 
     def submit(self, run: Run, order: Order) -> None:
         queued = self._enqueue(run, lambda job: self._perform(job, order))
+        queued.caller = order.caller
         if run.kind == "cells":
             queued.cells = order.cells
 

@@ -106,7 +106,7 @@ def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"
 
-    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy).run
+    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run
 
 
 def check_code(caller: Caller, code: Code, timeout: float | None) -> None:
@@ -270,7 +270,7 @@ def order_for(
         await workspace.inputs.take_named((cell.source for cell in cells), job)
 
     launch = caller.launch(workspace.manifest.start_folder)
-    return Order(launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
+    return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
 
 
 def _require_current(

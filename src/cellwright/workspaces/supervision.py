@@ -1,7 +1,6 @@
 """Waits for one execution, and stops it by ever harder means when its time is up."""
 
 import asyncio
-import time
 
 from cellwright.runtimes.kernel_client import KernelClient, KernelDied
 from cellwright.runtimes.seams import Message
@@ -20,8 +19,7 @@ async def supervise(
 ) -> tuple[RunStatus, Message]:
     """How the job's latest execution ended, and the kernel's reply if there was one."""
     execution = job.run.executions[-1]
-    left = execution.started + execution.time_limit - time.time()
-    await asyncio.wait((request, job.stop), timeout=max(left, 0), return_when="FIRST_COMPLETED")
+    await job.within_time_limit(request)
     status: RunStatus | None = None
     if not request.done():
         status = "interrupted" if job.stop.done() else "timed_out"

@@ -7,18 +7,22 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
-from cellwright.runtimes.seams import FarMachine, Machine, MachineRequest
+from cellwright.runtimes.seams import ConfiningMachine, FarMachine, Machine, MachineRequest
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.store.store import Store
 from cellwright.text import timestamp
+from cellwright.workspaces.approvals import Approvals
 from cellwright.workspaces.caller import SYSTEM, root_folder
 from cellwright.workspaces.inputs import Inputs
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_queue import KernelQueue
 from cellwright.workspaces.machine_session import MachineSession
+from cellwright.workspaces.network_guard import NetworkGuard
 from cellwright.workspaces.notebook_file import NotebookFile
+from cellwright.workspaces.packages import Packages
+from cellwright.workspaces.permissions import Permissions
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
 _RELEASE_SECONDS = 10
@@ -53,8 +57,21 @@ def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
     )
 
 
+class Commons:
+    """What all workspaces share."""
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.store = Store(home)
+        self.approvals = Approvals(self.store)
+        self.permissions = Permissions(self.store, self.approvals)
+
+
 class Workspace:
-    def __init__(self, store: Store, home: Path, manifest: Manifest, machine: Machine) -> None:
+    def __init__(self, commons: Commons, manifest: Manifest, machine: Machine) -> None:
+        store, home = commons.store, commons.home
+        self.approvals = commons.approvals
+        self.permissions = commons.permissions
         self.manifest = manifest
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"
@@ -83,7 +100,10 @@ class Workspace:
             self.queue.listener.hide,
             lambda: self.is_busy,
         )
+        self.network = NetworkGuard(self)
         self.machine.take(machine)
+        self.network.watch(machine)
+        self.packages = Packages(self)
         self._transition = asyncio.Lock()
 
     @property
@@ -150,13 +170,17 @@ class Workspace:
         with self.journal.transaction():
             manifest.runtime, manifest.account = identity_of(machine, runtime)
             self.machine.take(machine)
+            self.network.watch(machine)
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
 
     async def furnish(self, job: Job) -> None:
         """See that there is a machine, with the workspace's files and inputs on it."""
+        if job.caller and isinstance(machine := self.machine.current, ConfiningMachine):
+            await machine.confine(job.caller.launch("."), job.set_phase)
         await self.machine.bring_up(job)
         await self.inputs.restore(job)
+        await self.packages.restore(job)
 
     async def close(self, actor: str) -> Run | None:
         """There is a run if a far machine has to be put away, which can take long."""

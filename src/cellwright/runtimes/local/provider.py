@@ -17,6 +17,7 @@ from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.packages import LocalPackages
 from cellwright.runtimes.local.process import KeptProcess
 from cellwright.runtimes.seams import (
     Enforcement,
@@ -58,6 +59,7 @@ class LocalMachine:
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
         self.handle: Handle = {}
         self.files = FolderFiles(self._folder)
+        self.packages = LocalPackages(self._state / "packages", base)
         self.location = str(self._folder.top)
         self.guarantees: Mapping[str, Enforcement] = {
             "time limits": "enforced",

@@ -1,0 +1,43 @@
+"""`cellwright approve`: shows each request in full, since an approval covers what was shown."""
+
+import json
+import textwrap
+from argparse import Namespace
+from typing import Any
+
+from cellwright.cli.controls import ask
+from cellwright.errors import Refusal
+from cellwright.settings import resolve
+
+
+def approve(options: Namespace, values: dict[str, str]) -> int:
+    if not options.id and (options.deny or options.answer):
+        raise Refusal(
+            "invalid_input", "Name the request to settle. `cellwright approve` lists them."
+        )
+    decision = {"approval": options.id, "deny": options.deny, "answer": options.answer}
+    items = [message["item"] for message in ask(resolve(values), "approve", **decision)]
+    if options.json:
+        print(json.dumps(items, indent=2))
+    elif options.id:
+        print(f"{'Denied' if options.deny else 'Approved'}: {_inert(items[0]['summary'])}")
+    else:
+        advice = "Settle one with `cellwright approve ID`, or add --deny."
+        print("\n\n".join([*map(_described, items), advice]) if items else "Nothing is waiting.")
+    return 0
+
+
+def _described(item: dict[str, Any]) -> str:
+    place = f" in {item['workspace']}" if item["workspace"] else ""
+    lines = [f"{item['id']}  {_inert(item['summary'])}", f"  asked{place} at {item['asked_at']}"]
+    for name, value in item["details"].items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        shown = "\n".join(map(_inert, text.split("\n")))
+        block = "\n" + textwrap.indent(shown, "  │ ", lambda line: True)
+        lines.append(f"  {name}:{block}" if "\n" in shown else f"  {name}: {shown}")
+    return "\n".join(lines)
+
+
+def _inert(text: str) -> str:
+    """An agent wrote it, and an escape sequence could hide a part of it from the person."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

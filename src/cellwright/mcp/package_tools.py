@@ -1,0 +1,5 @@
+"""The tool that installs packages."""
+
+from cellwright.mcp.calls import ToolSpec
+
+TOOLS: list[ToolSpec] = []

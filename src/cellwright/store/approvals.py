@@ -1,0 +1,31 @@
+"""What waits for a person's decision, and what they decided."""
+
+import json
+import sqlite3
+
+from cellwright.store.records import Approval
+
+
+class ApprovalStore:
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def save(self, approval: Approval) -> None:
+        self._sql.execute(
+            "INSERT INTO approvals VALUES (?1, ?2, ?3, ?4)"
+            " ON CONFLICT (id) DO UPDATE SET state = ?3, body = ?4",
+            (approval.id, approval.fingerprint, approval.state, json.dumps(vars(approval))),
+        )
+
+    def get(self, approval_id: str) -> Approval | None:
+        return next(iter(self._select("id = ?", approval_id)), None)
+
+    def unused(self, fingerprint: str) -> Approval | None:
+        return next(iter(self._select("fingerprint = ? AND state != 'used'", fingerprint)), None)
+
+    def pending(self) -> list[Approval]:
+        return self._select("state = ?", "pending")
+
+    def _select(self, condition: str, value: str) -> list[Approval]:
+        query = f"SELECT body FROM approvals WHERE {condition} ORDER BY rowid"
+        return [Approval(**json.loads(body)) for (body,) in self._sql.execute(query, (value,))]
