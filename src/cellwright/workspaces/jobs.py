@@ -95,6 +95,8 @@ class Jobs:
         self._journal = journal
         self._store = journal.store
         self.last_number = self._store.last_run_number(journal.id)
+        # Threads that outlive a cell stay under the policy that it ran under.
+        self.latest_caller: Caller | None = None
         self.active: dict[int, Job] = {}
         self._changed: asyncio.Future[None] = asyncio.Future()
 
@@ -118,6 +120,8 @@ class Jobs:
     def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
         self.last_number = max(self.last_number, run.number)
         job = self.active[run.number] = Job(run, caller)
+        if run.kind in ("cells", "scratch", "shell"):
+            self.latest_caller = caller
         job.task = asyncio.create_task(self._perform(job, work))
         return job
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ from cellwright.text import count, encodable, some
 from cellwright.workspaces.caller import SYSTEM, Caller
 from cellwright.workspaces.failure import read_failure
 from cellwright.workspaces.inputs import Inputs
-from cellwright.workspaces.jobs import Job, Jobs, Stopped
+from cellwright.workspaces.jobs import Job, Jobs, Stopped, Work
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_session import KernelSession
 from cellwright.workspaces.listener import Listener
@@ -76,8 +76,7 @@ class KernelQueue:
         return self.queued[0] if self.queued else None
 
     def submit(self, run: Run, order: Order) -> None:
-        queued = self._enqueue(run, lambda job: self._perform(job, order))
-        queued.caller = order.caller
+        queued = self._enqueue(run, lambda job: self._perform(job, order), order.caller)
         if run.kind == "cells":
             queued.cells = order.cells
 
@@ -85,7 +84,7 @@ class KernelQueue:
         """The id and version of each cell that is running or queued."""
         return {(cell.id, cell.version) for job in self.queued for cell in job.cells}
 
-    def _enqueue(self, run: Run, work: Callable[[Job], Awaitable[RunStatus]]) -> Job:
+    def _enqueue(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
         async def in_turn(job: Job) -> RunStatus:
             try:
                 async with self._turn:
@@ -97,7 +96,7 @@ class KernelQueue:
             finally:
                 self.queued.remove(job)
 
-        started = self._jobs.start(run, in_turn)
+        started = self._jobs.start(run, in_turn, caller)
         self.queued.append(started)
         return started
 
