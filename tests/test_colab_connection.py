@@ -23,7 +23,7 @@ def exists(colab, name):
 
 def test_a_cell_that_ends_in_a_gap_ends_properly(agent, colab):
     code = f"print('one')\n{until_file('go')}print('two')\nopen('done', 'w').close()\n1 / 0"
-    agent.call("run_code", code=code, wait=0)
+    agent.call("run_code", code=code, wait=0, timeout=3)
     agent.wait_to_see("one")
     colab.fail("websocket", 502, times=None)
     colab.drop_sockets()
@@ -76,6 +76,39 @@ def test_a_cell_that_never_arrived_runs_exactly_once(agent, colab):
     assert agent.value("count, open('log').read().split()") == "1 ['once']"
 
 
+def test_a_question_or_an_answer_that_a_dead_socket_swallowed_is_repeated(agent, colab):
+    agent.call("run_code", code=f"print('on')\n{until_file('go')}print(input('Who? ') * 2)", wait=0)
+    agent.wait_to_see("on\n")
+    colab.swallow("down")
+    touch(colab, "go")
+    eventually(lambda: any("Who?" in frame for frame in colab.swallowed))
+    colab.drop_sockets()
+    assert agent.finish("wait_for_run").status == "needs_input"
+
+    colab.swallow("up")
+    agent.call("control_kernel", action="input", text="Ada", wait=0)
+    eventually(lambda: any("Ada" in frame for frame in colab.swallowed))
+    colab.drop_sockets()
+    assert "AdaAda" in agent.finish("wait_for_run")
+
+
+def test_an_error_that_was_swallowed_is_still_shown(agent, colab):
+    agent.call("run_code", code=f"print('on')\n{until_file('go')}{{}}['lost']", wait=0)
+    agent.wait_to_see("on\n")
+    colab.swallow("down")
+    touch(colab, "go")
+    eventually(lambda: any('"idle"' in f and "KeyError" in f for f in colab.swallowed))
+    colab.drop_sockets()
+    assert "KeyError: 'lost'" in agent.finish("wait_for_run")
+
+
+def test_colabs_clearing_of_tagged_output_leaves_the_rest(agent):
+    clear = "k.session.send(k.iopub_socket, 'clear_output', {'output_tags': ['t']}, k.get_parent())"
+    assert "before\nafter" in agent.run(
+        f"k = get_ipython().kernel\nprint('before')\n{clear}\nprint('after')"
+    )
+
+
 def test_a_kernel_that_died_in_a_gap_is_not_taken_for_the_old_one(agent, colab):
     agent.call("run_code", code=f"print('on')\n{until_file('go')}os._exit(1)", wait=0)
     agent.wait_to_see("on\n")
@@ -110,19 +143,26 @@ def test_files_arrive_whole_through_cuts_caps_and_damage(colab_site, agent, cola
         assert (colab.machines[0].content / name).read_bytes() == content
     assert {("upload", 0), ("upload", 413)} <= set(colab.requests)
 
-    agent.ok("run_shell", command="cp cut copy; ln -s copy link; truncate -s 11G sparse")
+    agent.ok(
+        "run_shell",
+        command="rm -r /tmp/cellwright-*/; cp cut copy; ln -s copy link; truncate -s 11G sparse",
+    )
     colab.cut_transfer_after(9_000_000)
     colab.corrupt_next("download")
-    closed = agent.finish("close_workspace")
-    assert "Copied back: copy." in closed
+    gate = colab.hold("unassign")
+    assert "damaged on the way" in agent.finish("close_workspace")
+    assert gate.reached.wait(60)
+    gate.go()
+    eventually(lambda: colab.machines == [])
+    closed = eventually(lambda: "was released" in (reply := agent.ok("list_files")) and reply)
     assert "sparse (11.8 GB, past the limit)" in closed
-    assert "link (no regular file)" in closed
+    assert ", link." in closed
     assert colab.requests.count(("download", 206)) == 3
     assert (agent.folder() / "copy").read_bytes() == content
 
 
 def test_a_machine_that_cannot_be_reached_is_still_released_in_the_end(colab_site, colab):
-    agent = colab_site.agent("--runtime", "colab:T4", "--remote-timeout", "5")
+    agent = colab_site.agent("--runtime", "colab:T4", "--remote-timeout", "3", "--colab-idle", "8")
     agent.run("open('model', 'w').write('x')")
     colab.fail("data", 502, times=None)
     colab.drop_sockets()
@@ -158,6 +198,10 @@ def test_drive_waits_for_a_persons_consent_and_is_never_copied_back(agent, colab
     agent.refused("outside_root", "read_file", path="/gdrive/../etc/passwd")
     assert (colab.drive() / "out.txt").read_text() == "result"
     assert "Copied back" not in agent.finish("close_workspace")
+    agent.finish("open_workspace", workspace="work-1")
+    assert "mount_drive" in agent.refused(
+        "not_found", "write_file", path="drive/MyDrive/b", content=""
+    )
 
 
 def test_every_other_request_to_the_page_fails_at_once_and_says_why(agent, site):

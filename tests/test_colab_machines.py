@@ -222,6 +222,7 @@ def test_a_reclaimed_machine_leaves_the_notebook_and_is_replaced(colab_site, col
     assert "HTTP 403" in agent.log("machine.keep_alive_failed")
     agent.call("run_code", code=f"print('training')\n{until_file('go')}print(text)", wait=0)
     agent.wait_to_see("training")
+    agent.ok("write_file", path="train.py", content="# by a tool")
 
     colab.mend()
     colab.reclaim(colab.machines[0])
@@ -232,6 +233,7 @@ def test_a_reclaimed_machine_leaves_the_notebook_and_is_replaced(colab_site, col
     assert "training" in agent.ok("read_notebook", cell="c2")
     assert "no machine now" in agent.ok("workspace_status")
 
+    assert "by a tool" in agent.ok("read_file", path="train.py")
     agent.ok("write_file", path="go", content="")
     assert colab.created == 1
     assert "c2 ok\ntraining\ninput" in agent.finish("run_cells")
@@ -280,11 +282,19 @@ def test_another_runtime_moves_the_work_there(colab_site, colab):
         assert "its files come along" in moved
         assert [machine.accelerator for machine in colab.machines] == [runtime[6:]]
         assert agent.finish("run_cells").ran == ["c1"]
+    agent.run("import os; os.mkdir('empty'); kept = 1", scratch=True)
+    colab.refuse_next("not_entitled")
+    for code, runtime in {"runtime_unavailable": "colab:H100", "not_found": "colab:@typo"}.items():
+        assert "stays on colab:A100" in agent.refused(
+            code, "open_workspace", workspace="w", runtime=runtime
+        )
+    assert agent.value("kept") == "1"
     assert "is running" in agent.ok("open_workspace", workspace="w", runtime="colab:a100")
     agent.finish("open_workspace", workspace="w", runtime="local")
     assert colab.machines == []
     assert agent.value("open('steps.txt').read().split()") == str(["input"] * 3)
     assert agent.value("open('in.txt').read()") == "input"
+    assert "empty/" in agent.ok("list_files")
     agent.refused("denied", "write_file", path="in.txt", content="")
 
 
@@ -310,12 +320,55 @@ def test_runtimes_of_others_are_listed_attached_to_and_released_only_by_name(
     assert (theirs in colab.machines, colab.created) == (True, 3)
 
     (theirs.content / "ours.txt").write_text("edited in the browser")
-    assert "left as it is" in agent.finish("open_workspace", workspace="w")
+    agent.finish("open_workspace", workspace="w")
+    assert "edited in the browser" in agent.ok("read_file", path="ours.txt")
     agent.refused("invalid_input", "close_workspace", workspace="w", release=listed["Z9"])
     close(agent, release="trainer")
     assert colab.machines == [odd, hidden]
     colab_site.command("close", "--release", listed["Z9"], *plane)
     assert colab.machines == [hidden]
+
+
+def test_an_attached_machine_neither_reverts_nor_takes_the_workspaces_files(colab_site, colab):
+    theirs = colab.start_machine()
+    colab_site.write("data.csv", "old")
+    agent = colab_site.agent("--runtime", f"colab:@{theirs.endpoint}", "--colab-idle", "2")
+    agent.run("for name in 'abc': open(name, 'w').write(open('data.csv').read())")
+    eventually(
+        lambda: "machine.detached" in colab_site.command("log").stdout.rpartition("attached")[2]
+    )
+    assert not (theirs.content / "data.csv").exists()
+    agent.ok("write_file", path="a", content="ours")
+    agent.ok("remove_file", path="b")
+    agent.ok("write_file", path="c", content="ours")
+    (theirs.content / "c").write_text("theirs")
+    agent.run("pass")
+    found = {p.name[:2]: p.read_text() for p in theirs.content.glob("[abc]*")}
+    assert found == {"a": "ours", "c": "theirs", "c.": "ours"}
+
+
+def test_killing_the_daemon_in_a_move_or_a_run_leaves_no_second_machine(own_colab_site, colab):
+    site = own_colab_site
+    agent = site.agent("--runtime", "colab:T4")
+    agent.run("x = 1")
+    gate = colab.hold("assign", "after")
+    agent.call("open_workspace", workspace="work-1", runtime="colab:A100", wait=0)
+    assert gate.reached.wait(60)
+    site.kill_daemon()
+    site.command("list")
+    eventually(lambda: [machine.accelerator for machine in colab.machines] == ["T4"])
+    assert agent.value("x") == "1"
+    close(agent)
+
+    code = f"open('begun', 'w').close()\n{until_file('go')}open('model', 'w').close()"
+    notebook = site.write("train.ipynb", notebook_json([code_cell(code)]))
+    command = [CELLWRIGHT, *site.flags, "run", notebook, "--runtime", "colab"]
+    with subprocess.Popen(command, env=site.env):
+        eventually(lambda: any((machine.content / "begun").exists() for machine in colab.machines))
+        site.kill_daemon()
+    (colab.machines[0].content / "go").touch()
+    eventually(lambda: colab.machines == [])
+    assert "model" in agent.ok("list_files", workspace="train")
 
 
 @pytest.mark.parametrize("ending", ["failure", "ctrl-c"])

@@ -10,7 +10,16 @@ from contextlib import closing
 
 import psutil
 import pytest
-from harness import CELLWRIGHT, BareClient, Reply, eventually, is_alive, read_valid, until_file
+from harness import (
+    CELLWRIGHT,
+    REPOSITORY,
+    BareClient,
+    Reply,
+    eventually,
+    is_alive,
+    read_valid,
+    until_file,
+)
 
 from cellwright import settings
 from cellwright.daemon.link import dial
@@ -235,3 +244,26 @@ def test_a_store_from_a_newer_version_is_refused_untouched(own_site):
     assert "upgrade Cellwright" in own_site.command("list", expect=2).stderr
     assert path.read_bytes() == before
     path.unlink()
+
+
+def test_a_store_of_the_first_format_opens_whole(own_site):
+    agent = own_site.agent()
+    agent.run("print('from before')")
+    own_site.command("shutdown")
+    first_script = REPOSITORY / "src/cellwright/store/migrations/0001_initial.sql"
+    (own_site.home / "store.db").rename(own_site.home / "newer.db")
+    with closing(sqlite3.connect(own_site.home / "store.db")) as old:
+        old.executescript(f"{first_script.read_text()}; PRAGMA user_version = 1")
+        tables = old.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        old.execute("ATTACH ? AS newer", [str(own_site.home / "newer.db")])
+        for (table,) in tables:
+            old.execute(f"INSERT INTO {table} SELECT * FROM newer.{table}")
+        manifest = json.loads(old.execute("SELECT body FROM workspaces").fetchone()[0])
+        fields = list(manifest)[: list(manifest).index("one_shot") + 1]
+        old.execute(
+            "UPDATE workspaces SET body = ?", [json.dumps({f: manifest[f] for f in fields})]
+        )
+        old.commit()
+    assert "cell.inserted" in own_site.command("log", "work-1").stdout
+    assert "from before" in agent.ok("read_notebook", cell="c1")
+    agent.ok("open_workspace", workspace="work-1", wait=50)

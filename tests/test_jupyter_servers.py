@@ -34,7 +34,11 @@ def test_only_the_operators_names_count_and_mistakes_are_explained(site, jupyter
         )
 
     agent.ok("open_workspace", runtime="jupyter:lab", wait=50)
-    assert "[password]" in agent.ok("run_shell", command="env | grep JUPYTER_TOKEN")
+    assert "[password]" in agent.ok("run_shell", command="env | grep JUPYTER_TOKEN | tee env.txt")
+    assert "[password]" in agent.ok("read_file", path="env.txt")
+    assert "[password]" in agent.ok("search_files", pattern="TOKEN")
+    agent.run("import os, shutil\nshutil.rmtree(os.getcwd())")
+    assert "of disk free" in agent.ok("workspace_status")
     close(agent)
     assert "is left out" in site.command("setup", "codex").stderr
     wrong = site.command("list", "--jupyter", f"{jupyter.url}?token={jupyter.token}", expect=2)

@@ -67,6 +67,9 @@ def test_cells_run_fail_ask_and_stop(site_on):
     assert agent.value("name, df.sales.sum()") == "Ada 7"
     assert agent.value("[n for n in dir() if 'cellwright' in n]") == "[]"
 
+    timed = agent.call("run_code", code="%%time\nx = 1\nx / 0", scratch=True)
+    assert (timed.status, "line 3: x / 0" in timed) == ("error", True), timed
+
     notebook = agent.saved()
     assert [cell.execution_count for cell in notebook.cells] == [1, 2, 3, 4, 5]
 
@@ -83,9 +86,13 @@ def test_a_kernel_that_dies_or_will_not_stop_is_replaced(site_on):
     assert killed.status == "timed_out"
     assert "the kernel was killed" in killed
 
-    agent.run("x = 1")
+    stray = "['sh', '-c', 'while :; do date +%N > beat; sleep 0.1; done'], start_new_session=True"
+    agent.run(f"import subprocess\nx = subprocess.Popen({stray})\n{until_file('beat')}")
     agent.ok("control_kernel", action="restart", wait=50)
     assert agent.value("'x' in dir(), open('kept.txt').read()") == "False still here"
+    eventually(
+        lambda: agent.call("run_shell", command="rm -f beat; sleep 0.5; ! ls beat").status == "ok"
+    )
 
 
 def test_a_flood_arrives_whole_and_so_does_the_error_after_it(site_on):

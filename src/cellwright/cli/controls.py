@@ -32,6 +32,9 @@ def ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[
                 if not done:
                     yield message
     if not done:
+        # A new one finishes what that one began, and releases any machine of this command's.
+        with suppress(Refusal, OSError):
+            connect(settings, "control", "command-line").close()
         log = settings.home / "daemon.log"
         raise Refusal("runtime_lost", f"The daemon broke off. {log} may say why; try again.")
 
@@ -131,4 +134,4 @@ def run(options: Namespace, values: dict[str, str]) -> int:
     if files := result["files"]:
         print(f"{count(len(files), 'file')} written in {result['folder']}: {some(files)}")
         print(f"They stay there until {result.get('expires_at', 'the workspace expires')}.")
-    return 0 if result["status"] == "ok" and not result.get("holds_machine") else 1
+    return 0 if result["status"] == "ok" and result.get("is_tidy", True) else 1

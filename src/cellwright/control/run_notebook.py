@@ -73,7 +73,7 @@ async def run_notebook(
         "folder": workspace.machine.location,
         "files": [path for path in files if path not in workspace.inputs.by_path],
         "expires_at": timestamp(workspace.manifest.expires),
-        "holds_machine": workspace.machine.is_held,
+        "is_tidy": not (workspace.machine.is_held or workspace.machine.has_lost_files),
     }
     await exchange.send(item=result)
 

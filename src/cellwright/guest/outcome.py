@@ -7,6 +7,7 @@ import itertools
 import linecache
 import os
 import re
+import sys
 import traceback
 from typing import Any
 
@@ -28,6 +29,22 @@ def install(shell: Any) -> None:
 
     shell.compile.cache = cache_and_label
     shell.events.register("post_run_cell", _remember)
+    _let_timed_code_fail(shell)
+
+
+def _let_timed_code_fail(shell: Any) -> None:
+    """Before IPython 8, %time prints an exception and lets the cell pass for a success."""
+    show = shell.showtraceback
+
+    def show_or_raise(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        in_magics = caller.f_globals.get("__name__") == "IPython.core.magics.execution"
+        if in_magics and caller.f_code.co_name == "time":
+            raise
+        return show(*args, **kwargs)
+
+    if sys.modules["IPython"].version_info < (8,):
+        shell.showtraceback = show_or_raise
 
 
 def set_top(start_folder: str) -> None:

@@ -12,19 +12,20 @@ import os
 import sys
 import threading
 import time
-from collections import deque
 from typing import Any
 
 _OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "error")
 _REMEMBERED_REQUESTS = 64
-# A stock server drops all output past 1 MB and 1,000 messages a second, taken over 3 s. The
-# margin is for messages that it receives closer together than we sent them.
-_WINDOW_SECONDS = 3.5
-_WINDOW_BYTES = 2_400_000
-_WINDOW_MESSAGES = 2400
+# A stock server drops all output past 1 MB and 1,000 messages a second, taken over 3 s. This,
+# with one second's burst, stays below that.
+_BYTES_A_SECOND = 650_000
+_MESSAGES_A_SECOND = 650
+_REPEAT_SECONDS = 3
 
 _kernel: Any = None
 _requests: dict[str, dict[str, Any]] = {}
+# The request for input, or to Colab's page, that has had no answer yet.
+_question: list[dict[str, Any]] = []
 _lock = threading.RLock()
 
 
@@ -48,15 +49,39 @@ def install(shell: Any) -> None:
         # Held while sending, so that the numbers are in the order of arrival.
         with _lock:
             _count(kind, message)
+            if kind == "input_request" or "colab_msg_id" in message["metadata"]:
+                mark = {"cellwright_question": message["header"]["msg_id"]}
+                message["metadata"] = {**message["metadata"], **mark}
+                _question[:] = [message]
+                threading.Thread(target=_keep_asking, args=(send, message), daemon=True).start()
+            elif kind == "execute_reply":
+                _question.clear()
             return send(stream, message, None, None, *args, **kwargs)
 
-    _kernel.session.send = counting_send
+    def receive_and_notice(socket: Any, *args: Any, **kwargs: Any) -> Any:
+        identities, message = receive(socket, *args, **kwargs)
+        if message and socket is _kernel.stdin_socket:
+            _question.clear()
+        return identities, message
+
+    receive = _kernel.session.recv
+    _kernel.session.send, _kernel.session.recv = counting_send, receive_and_notice
+
+
+def _keep_asking(send: Any, message: dict[str, Any]) -> None:
+    """The question or its answer may be lost, and a cell that waits lets nobody ask us."""
+    while True:
+        time.sleep(_REPEAT_SECONDS)
+        if not any(asked is message for asked in _question[:]):
+            return
+        kind, parent = message["header"]["msg_type"], message["parent_header"]
+        send(_kernel.iopub_socket, kind, message["content"], parent, metadata=message["metadata"])
 
 
 def _count(kind: str, message: dict[str, Any]) -> None:
     parent = message["parent_header"]
     if kind == "execute_input":
-        _requests[parent["msg_id"]] = {"parent": parent, "sent": 0, "reply": None}
+        _requests[parent["msg_id"]] = {"parent": parent, "sent": 0, "reply": None, "error": None}
         if len(_requests) > _REMEMBERED_REQUESTS:
             del _requests[next(iter(_requests))]
     if (request := _requests.get(parent.get("msg_id"))) is None:
@@ -66,32 +91,38 @@ def _count(kind: str, message: dict[str, Any]) -> None:
             key: message["content"].get(key) for key in ("status", "execution_count")
         }
     elif kind in _OUTPUTS or kind == "status":
-        tally = {"before": request["sent"], "reply": request["reply"]}
+        if kind == "error":
+            request["error"] = _in_brief(message["content"])
+        tally = {"before": request["sent"]}
+        if kind == "status":
+            tally.update(reply=request["reply"], error=request["error"])
         message["metadata"] = {**message["metadata"], "cellwright": tally}
         request["sent"] += kind != "status"
 
 
+def _in_brief(error: dict[str, Any]) -> dict[str, Any]:
+    name, value = str(error.get("ename")), str(error.get("evalue"))[:2000]
+    return {"ename": name, "evalue": value, "traceback": [f"{name}: {value}"]}
+
+
 class _Pace:
+    """Many short waits, as a long one would keep a cell from answering an interrupt."""
+
     def __init__(self) -> None:
-        self._recent: deque[tuple[float, int]] = deque()
-        self._bytes = 0
+        self._paid_until = 0.0
 
     def wait_for_room(self, size: int) -> None:
-        while True:
-            with _lock:
-                now = time.monotonic()
-                while self._recent and self._recent[0][0] < now - _WINDOW_SECONDS:
-                    self._bytes -= self._recent.popleft()[1]
-                fits = self._bytes + size <= _WINDOW_BYTES and len(self._recent) < _WINDOW_MESSAGES
-                if fits or not self._recent:
-                    self._recent.append((now, size))
-                    self._bytes += size
-                    return
-                pause = self._recent[0][0] + _WINDOW_SECONDS - now
-            time.sleep(pause)
+        with _lock:
+            now = time.monotonic()
+            cost = max(size / _BYTES_A_SECOND, 1 / _MESSAGES_A_SECOND)
+            self._paid_until = due = max(self._paid_until, now - 1) + cost
+        if due > now:
+            time.sleep(due - now)
 
 
-def settle_in(folder: str, message_bytes: int, consent_seconds: float) -> None:
+def settle_in(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
+    # By this the steward knows the processes that have to end with this kernel.
+    os.environ["CELLWRIGHT_KERNEL"] = kernel_id
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
     sys.modules["_cellwright_wire"].limit_messages(message_bytes)

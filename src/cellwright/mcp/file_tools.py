@@ -42,7 +42,9 @@ async def read_file(call: Call, given: Read) -> Reply:
     workspace = await call.use(given.workspace)
     files = actions.files_of(workspace)
     entry = await actions.require_entry(files, given.path, workspace)
-    return await file_page(files, entry, given.offset, given.limit)
+    reply = await file_page(files, entry, given.offset, given.limit)
+    reply.text = workspace.queue.listener.cleaned(reply.text)
+    return reply
 
 
 class Write(Changing):
@@ -78,7 +80,8 @@ class Search(InWorkspace):
 
 async def search_files(call: Call, given: Search) -> Reply:
     """Find matching lines in the workspace's text files, hidden ones aside."""
-    files = actions.files_of(await call.use(given.workspace))
+    workspace = await call.use(given.workspace)
+    files, cleaned = actions.files_of(workspace), workspace.queue.listener.cleaned
     pager = Pager(pattern=given.pattern)
     deadline = time.monotonic() + limits.DEFAULT_WAIT_SECONDS
     narrow = "narrow the pattern, path or glob"
@@ -86,7 +89,8 @@ async def search_files(call: Call, given: Search) -> Reply:
         if pager.full:
             break
         if time.monotonic() > deadline:
-            return Reply(f"{pager.page()}\n[Stopped before {entry.path}, out of time; {narrow}.]")
+            late = f"[Stopped before {entry.path}, out of time; {narrow}.]"
+            return Reply(f"{cleaned(pager.page())}\n{late}")
         pager.start_source(f"{entry.path}:")
         try:
             await feed_file(files, entry, pager)
@@ -94,7 +98,7 @@ async def search_files(call: Call, given: Search) -> Reply:
             # One file that vanished or is closed to us does not end a search.
             if refusal.code not in ("not_found", "denied"):
                 raise
-    return Reply(pager.page(narrow))
+    return Reply(cleaned(pager.page(narrow)))
 
 
 class Remove(Changing):

@@ -25,7 +25,7 @@ class Open(Changing, Slow):
     runtime: str | None = Field(
         None,
         description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
-        "+highmem), jupyter:NAME. Another one moves the work there",
+        "+highmem), jupyter:NAME. With `workspace`, moves that one there",
     )
     inputs: Annotated[list[str], Listed] = Field([], description="Files or folders under the root")
     in_place: bool | None = Field(None, description="Work in the root itself, not a private folder")

@@ -70,8 +70,9 @@ def _line(event: Event) -> str | None:
             return f"The daemon stopped and was started again.{broken} {kept}".strip()
         case "machine.lost":
             return (
-                f"{data['cause']}. The notebook is safe; variables and the files made there are "
-                "lost. The next run gets a new machine, with the inputs, and run_cells rebuilds."
+                f"{data['cause']}. The notebook is safe; variables are lost, and so is what code "
+                "wrote on that machine: files are as they were before it. The next run gets a new "
+                "one, and run_cells rebuilds."
             )
         case "machine.released" | "machine.detached":
             return _departure(event)
@@ -87,7 +88,7 @@ def _line(event: Event) -> str | None:
 def _departure(event: Event) -> str | None:
     data = event.data
     # A run says so itself, and a machine that never held the work is no news.
-    if data["run"] or data["copied_back"] is None:
+    if data.get("run") or data.get("copied_back") is None:
         return None
     state = "released" if event.type == "machine.released" else "left running"
     left = f", except {shorten(some(data['left']), 400)}" if data["left"] else ""

@@ -49,6 +49,12 @@ class Channel(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class LossyChannel(Channel, Protocol):
+    async def in_touch(self) -> bool:
+        """Waits until the other end is heard. True if there was a gap to wait out."""
+
+
 class Process(Protocol):
     """A process and everything that it started."""
 

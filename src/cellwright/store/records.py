@@ -53,11 +53,13 @@ class Manifest:
     account: str | None = None
     # A far machine has been asked for, and its release is not confirmed.
     holds_machine: bool = False
+    # The runtime and handle of each other machine that is held, as in a move.
+    spare_machines: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     # The workspace's folder is the one on that machine, and not the one here.
     files_away: bool = False
 
 
-RunKind = Literal["cells", "scratch", "shell", "open", "import", "close"]
+RunKind = Literal["cells", "scratch", "shell", "open", "import", "move", "close"]
 RunStatus = Literal[
     "running",
     "needs_input",
@@ -114,7 +116,7 @@ class Run:
 
     @property
     def uses_kernel(self) -> bool:
-        return self.kind not in ("shell", "import", "close")
+        return self.kind not in ("shell", "import", "move", "close")
 
     @property
     def finished(self) -> bool:

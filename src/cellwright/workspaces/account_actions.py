@@ -33,7 +33,7 @@ class ListedRuntime:
 
 
 def _holders(core: Core) -> list[tuple[Workspace, ColabMachine]]:
-    machines = ((workspace, workspace.machine.far) for workspace in core.holding_machines())
+    machines = ((w, machine) for w in core.holding_machines() for machine in w.machine.held)
     return [(w, machine) for w, machine in machines if isinstance(machine, ColabMachine)]
 
 
@@ -117,7 +117,7 @@ def forget_account(core: Core, caller: Caller, name: str) -> Account | None:
         raise Refusal(
             "denied",
             f"{name} has a live machine, which could not be released without it. "
-            f"Close {some(users)} first.",
+            f"Close {some(users)}, and wait until the release is confirmed.",
         )
     accounts.forget(account)
     return accounts.find(name)
@@ -163,7 +163,8 @@ def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: 
         raise Refusal(
             "invalid_input",
             f"Drive needs a Colab runtime, and {workspace.name} is on "
-            f'{workspace.manifest.runtime}. open_workspace(runtime="colab") moves it.',
+            f"{workspace.manifest.runtime}. "
+            f'open_workspace(workspace="{workspace.name}", runtime="colab") moves it.',
         )
     place = posixpath.normpath(posixpath.join("/content", path))
     if " " in place or place in ("/", "/content"):

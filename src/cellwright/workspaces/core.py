@@ -23,6 +23,7 @@ from cellwright.store.store import Store
 from cellwright.text import shorten, some
 from cellwright.workspaces import naming
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
+from cellwright.workspaces.moving import Move
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
 from cellwright.workspaces.requests import Requests
 from cellwright.workspaces.workspace import Workspace, identity_of, machine_request, notebook_place
@@ -44,14 +45,6 @@ class Wanted:
     start_folder: str | None = None
     one_shot: bool = False
     account: str | None = None
-
-
-@dataclass(frozen=True)
-class Move:
-    """The machine that a workspace changes to, once it has put away its own."""
-
-    machine: Machine
-    runtime: str
 
 
 class Core:
@@ -81,7 +74,13 @@ class Core:
 
     async def _recover(self, manifest: Manifest) -> None:
         try:
-            await (await self.load(manifest)).recover()
+            workspace, request = await self.load(manifest), machine_request(self.home, manifest)
+            for runtime, handle in manifest.spare_machines:
+                spare = await self.providers.get(runtime).adopt(request, handle)
+                assert isinstance(spare, FarMachine)
+                workspace.machine.spares.add(spare)
+                workspace.machine.spares.release(spare, "The daemon stopped during a move")
+            await workspace.recover()
         except Exception:
             _log.exception("Workspace %s could not be recovered", manifest.name)
 
@@ -107,7 +106,7 @@ class Core:
         task.add_done_callback(self._awaited.discard)
 
     def holding_machines(self) -> list[Workspace]:
-        return [workspace for workspace in self._loaded.values() if workspace.machine.is_held]
+        return [workspace for workspace in self._loaded.values() if workspace.machine.held]
 
     @property
     def is_busy(self) -> bool:
@@ -179,6 +178,7 @@ class Core:
 
     async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
         workspace = await self.load(manifest)
+        workspace.machine.try_the_way_of(caller.settings)
         workspace.journal.join(caller)
         workspace.journal.extend_life()
         await workspace.file.take_in_changes()
@@ -213,7 +213,11 @@ class Core:
         if wanted.in_place not in (None, manifest.in_place):
             manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
         await workspace.reopen(caller.actor)
-        if move and is_settled and not workspace.machine.is_held:
+        stays = move and identity_of(move.machine, move.runtime) == (
+            manifest.runtime,
+            manifest.account,
+        )
+        if move and stays and not workspace.machine.is_held:
             workspace.change_machine(move.machine, move.runtime, caller.actor)
             move = None
         elif workspace.machine.far:
@@ -320,6 +324,7 @@ class Core:
         return await self.enter(caller, manifest)
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
+        workspace.machine.try_the_way_of(caller.settings)
         run = await workspace.close(caller.actor)
         if not workspace.manifest.status.is_open:
             self._open.pop(workspace.manifest.id, None)

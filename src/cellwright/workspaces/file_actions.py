@@ -95,7 +95,11 @@ async def _write(
     workspace.require_open()
     located = await workspace.machine.files.locate(path)
     workspace.inputs.require_changeable(located)
+    drive, mark, _ = located.partition("/MyDrive/")
+    if workspace.machine.far and mark and not await workspace.machine.files.find(drive + mark):
+        raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     written = await workspace.machine.files.write(located, chunks())
+    await workspace.machine.after_write(written, content)
     workspace.journal.record(caller.actor, event_type, path=located, size=written.size)
     return written
 
@@ -107,6 +111,7 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     workspace.inputs.require_changeable(located)
     async with workspace.machine.changing_files():
         await files_of(workspace).remove(path)
+        workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
     workspace.journal.record(caller.actor, "file.removed", path=located)
 
@@ -147,7 +152,8 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
             process.kill()
         code = await ended
         job.recorder.flush()
-        if in_time:
+        # On a remote machine, it may have ended in time while the connection was down.
+        if in_time or code == 0:
             execution.remark = describe_exit(code) if code != 0 else ""
             return "ok" if code == 0 else "error"
         late = f"It passed its time limit of {duration(time_limit)}"

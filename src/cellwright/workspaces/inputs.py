@@ -241,6 +241,8 @@ class Inputs:
         """How to get the first of these that is under the root but not in the workspace."""
         for path in paths:
             with suppress(Refusal):
+                if path in self.by_path and self._journal.manifest.inputs_missing:
+                    return f"{path} is an input, and is copied in again by the next run."
                 if self._visible_file(path) and not await self._files().find(path):
                     return (
                         f"{path} is under the root, but is not an input of this workspace. "

@@ -188,9 +188,9 @@ class Jobs:
             with self._store.transaction():
                 self._store.save_run(self._journal.id, run)
 
-    async def stop_all(self, reason: str, stop_kernel: Awaitable[None]) -> None:
+    async def stop_all(self, reason: str, stop_kernel: Awaitable[None], but: Job | None) -> None:
         """A close that is under way goes on: it has files to save."""
-        jobs = [job for job in self.active.values() if job.run.kind != "close"]
+        jobs = [job for job in self.active.values() if job.run.kind != "close" and job is not but]
         for job in jobs:
             job.ask_to_stop(reason)
         await stop_kernel

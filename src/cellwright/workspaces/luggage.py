@@ -1,14 +1,17 @@
 """Carries a workspace's files to a far machine, and home again before that is released."""
 
 import asyncio
+import json
 import posixpath
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.folder import Entry, Folder
+from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import FarMachine, Files, Progress
 from cellwright.text import count, size, some
@@ -16,6 +19,16 @@ from cellwright.workspaces.inputs import Inputs
 
 _AT_ONCE = 4
 _SPARE_DISK_BYTES = 500 * limits.MB
+# These are about one path. Any other refusal is about the machine, and may pass.
+_ABOUT_THE_PATH = ("outside_root", "denied", "invalid_input", "not_found")
+
+
+@dataclass
+class Haul:
+    fetched: list[str] = field(default_factory=list)
+    # Each with its reason.
+    left: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
 
 
 class Luggage:
@@ -23,117 +36,208 @@ class Luggage:
         self._kept = kept
         self._inputs = inputs
         self.files = FolderFiles(kept)
-        # For files that are the same in both places: their signature on the far machine.
-        self._in_step: dict[str, str] = {}
+        self._record = kept.top.with_name("carried.json")
+        # Each file's signatures here and there, when the two were last the same.
+        self._in_step: dict[str, list[str]] = {}
+        # Inputs that went there, of which we still have a copy.
+        self._inputs_away: set[str] = set()
+        with suppress(OSError, ValueError):
+            self._in_step, inputs_away = json.loads(self._record.read_bytes())
+            self._inputs_away = set(inputs_away)
+
+    def _remember(self) -> None:
+        # Without it, files are only copied once more than they need be.
+        with suppress(OSError):
+            self._record.write_text(json.dumps([self._in_step, list(self._inputs_away)]))
 
     async def send(self, far: FarMachine, progress: Progress) -> list[str]:
         """Our copies stay, in case the machine is lost. Gives notes for the reply."""
-        self._in_step.clear()
-        files, theirs = await asyncio.to_thread(self._at_home), []
-        moved_inputs = []
+        at_home = await asyncio.to_thread(self._at_home)
+        sent: list[tuple[Entry, Entry]] = []
+        set_aside = []
 
         async def send_one(entry: Entry) -> None:
-            if far.is_borrowed and await far.files.find(entry.path):
-                theirs.append(entry.path)
+            if entry.kind == "folder":
+                await _make_folder(far.files, entry.path)
                 return
-            copy = await _copy(entry, self.files, far.files)
-            if self._inputs.is_our_copy(entry):
-                moved_inputs.append(copy)
-            else:
-                self._in_step[entry.path] = copy.signature
+            here, there = self._in_step.get(entry.path, ("", ""))
+            present = await far.files.find(entry.path) if there or far.is_borrowed else None
+            is_theirs = present is not None and far.is_borrowed and present.signature != there
+            is_current = present is not None and (is_theirs or present.signature == there)
+            if is_current and here == entry.signature and not self._inputs.is_our_copy(entry):
+                return
+            if is_theirs:
+                entry = await self._set_aside(entry)
+                set_aside.append(entry.path)
+            sent.append((entry, await _copy(entry, self.files, far.files)))
 
-        regular = [entry for entry in files if entry.kind == "file"]
-        await _for_each(regular, send_one, progress, "sending files")
-        for copy in moved_inputs:
-            self._inputs.note_move(copy)
-            self._kept.remove(copy.path)
-        notes = []
-        if sent := [entry.path for entry in regular if entry.path not in theirs]:
-            notes.append(f"Sent to the machine from the workspace's folder: {some(sent, 5)}.")
-        if theirs:
-            notes.append(f"The machine has its own {some(theirs, 5)}, left as it is.")
-        if links := [entry.path for entry in files if entry.kind != "file"]:
-            notes.append(f"Not sent, as they are no regular files: {some(links, 5)}.")
-        return notes
+        for path in self._in_step.keys() - {entry.path for entry in at_home}:
+            present = await _look(far.files, path)
+            if present and present.signature == self._in_step[path][1]:
+                await far.files.remove(path)
+            del self._in_step[path]
+        movable = [entry for entry in at_home if entry.kind in ("file", "folder")]
+        await _for_each(movable, send_one, progress, "sending files")
+        self._note_copies(sent, is_outbound=True)
+        links = [entry.path for entry in at_home if entry.kind not in ("file", "folder")]
+        notes = {
+            "Sent to the machine from the workspace's folder": [copy.path for _, copy in sent],
+            "The machine has other files of the same names, so the workspace's are": set_aside,
+            "Not sent, as they are no regular files": links,
+        }
+        return [f"{words}: {some(sorted(paths), 5)}." for words, paths in notes.items() if paths]
 
-    async def fetch(self, far: FarMachine, progress: Progress) -> tuple[list[str], list[str]]:
-        """The files that came home, and those left behind, each with the reason."""
+    async def _set_aside(self, entry: Entry) -> Entry:
+        async with aclosing(self.files.read(entry.path)) as content:
+            copy = await self.files.write(f"{entry.path}.{entry.modified_ns // 10**9}", content)
+        self._kept.remove(entry.path)
+        self._inputs.forget(entry.path)
+        return copy
+
+    def _note_copies(self, copies: list[tuple[Entry, Entry]], is_outbound: bool) -> None:
+        for original, copy in copies:
+            here, there = (original, copy) if is_outbound else (copy, original)
+            self._in_step[copy.path] = [here.signature, there.signature]
+            self._inputs_away.discard(copy.path)
+            if self._inputs.is_our_copy(original):
+                self._inputs.note_move(copy)
+                self._inputs_away |= {copy.path} if is_outbound else set()
+        self._remember()
+
+    def come_home(self) -> None:
+        """Our copy of an input counts again, unless a newer one was imported there."""
+        for path in self._inputs_away & self._inputs.by_path.keys() & self._in_step.keys():
+            here, there = self._in_step[path]
+            with suppress(Refusal):
+                if (copy := self._kept.find(path)) and copy.signature == here:
+                    if self._inputs.by_path[path].copy_signature == there:
+                        self._inputs.note_move(copy)
+                    else:
+                        self._kept.remove(path)
+        self._inputs_away.clear()
+        self._remember()
+
+    async def mirror(self, written: Entry, content: bytes) -> None:
+        """What a file tool has written on the far machine need not be lost with it."""
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield content
+
+        with suppress(Refusal):
+            copy = await self.files.write(written.path, chunks(), _safe_mode(written))
+            self._in_step[written.path] = [copy.signature, written.signature]
+
+    async def fetch(self, far: FarMachine, progress: Progress, haul: Haul) -> None:
+        """After a Refusal, `haul` has what did come home, and another call goes on from there."""
         await asyncio.to_thread(self._kept.top.mkdir, parents=True, exist_ok=True)
         there = {entry.path: entry for entry in await far.own_files()}
-        for entry in await asyncio.to_thread(self._at_home):
-            is_missing = entry.kind == "file" and entry.path not in there
-            if is_missing and not await _exists(far.files, entry.path):
-                self._kept.remove(entry.path)
+        await self._drop_what_is_gone(far, there)
+        spare_inputs = {path for path, e in there.items() if self._inputs.can_be_taken_again(e)}
         changed = [
             entry
-            for entry in there.values()
-            if self._in_step.get(entry.path) != entry.signature
-            and not self._inputs.can_be_taken_again(entry)
+            for path, entry in there.items()
+            if path not in spare_inputs and self._in_step.get(path, ("", ""))[1] != entry.signature
         ]
-        chosen, left = self._within_limits(changed)
-        fetched, moved_inputs = [], []
+        haul.links = [entry.path for entry in changed if entry.kind not in ("file", "folder")]
+        chosen, left = self._within_limits([entry for entry in changed if entry.kind == "file"])
+        haul.left = [f"{entry.path} ({size(entry.size)}, past the limit)" for entry in left]
+        fetched: list[tuple[Entry, Entry]] = []
+        failures: list[Refusal] = []
 
         async def fetch_one(entry: Entry) -> None:
-            for is_last in (False, True):
-                try:
-                    copy = await _copy(entry, far.files, self.files)
-                except Refusal as refusal:
-                    # If the machine itself is the trouble, this fails too, and ends it all.
-                    if await _exists(far.files, entry.path) and is_last:
-                        left.append(f"{entry.path} ({refusal.message.rstrip('.')})")
-                else:
-                    if self._inputs.is_our_copy(entry):
-                        moved_inputs.append(copy)
-                    else:
-                        self._in_step[entry.path] = entry.signature
-                    fetched.append(entry.path)
+            try:
+                await self._clear_the_way(entry)
+                if entry.kind == "file":
+                    fetched.append((entry, await _copy(entry, far.files, self.files)))
+            except Refusal as refusal:
+                if refusal.code in _ABOUT_THE_PATH:
+                    haul.left.append(f"{entry.path} ({refusal.message.rstrip('.')})")
                     return
+                failures.append(refusal)
+                # One bad file must not keep the others there, but a dead machine ends it all.
+                await _look(far.files, entry.path)
 
-        await _for_each(chosen, fetch_one, progress, "copying files back")
-        for copy in moved_inputs:
-            self._inputs.note_move(copy)
-        return sorted(fetched), left
+        try:
+            folders = [entry for entry in changed if entry.kind == "folder"]
+            await _for_each(chosen + folders, fetch_one, progress, "copying files back")
+        finally:
+            self._note_copies(fetched, is_outbound=False)
+            haul.fetched += sorted(copy.path for _, copy in fetched)
+        if failures:
+            raise failures[0]
+        for path in spare_inputs if far.is_borrowed else ():
+            # A later workspace would take it for the owner's, however old.
+            await far.files.remove(path)
 
-    def _within_limits(self, entries: list[Entry]) -> tuple[list[Entry], list[str]]:
-        """The newest first: a trained model matters more than the data that it was trained on."""
+    async def _drop_what_is_gone(self, far: FarMachine, there: dict[str, Entry]) -> None:
+        for entry in await asyncio.to_thread(self._at_home):
+            if entry.path not in there and entry.kind in ("file", "folder"):
+                present = await _look(far.files, entry.path)
+                if present is None or (present.kind, entry.kind) == ("folder", "file"):
+                    self._kept.remove(entry.path)
+                    self._in_step.pop(entry.path, None)
+
+    async def _clear_the_way(self, entry: Entry) -> None:
+        present = self._kept.find(entry.path)
+        if present and present.kind != entry.kind and present.kind == "folder":
+            await asyncio.to_thread(remove_tree, self._kept.top / present.path)
+        elif entry.kind == "folder":
+            if present and present.kind != "folder":
+                self._kept.remove(entry.path)
+            self._kept.make_folder(entry.path)
+
+    def _within_limits(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+        """A trained model is newer than its data, and does not come in thousands."""
         free = shutil.disk_usage(self._kept.top).free - _SPARE_DISK_BYTES
-        room = min(limits.COPY_BACK_BYTES, free)
-        chosen: list[Entry] = []
-        left = []
+        room, chosen = min(limits.COPY_BACK_BYTES, free), []
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):
-            if entry.kind != "file":
-                left.append(f"{entry.path} (no regular file)")
-            elif entry.size > room or len(chosen) == limits.COPY_BACK_FILES:
-                left.append(f"{entry.path} ({size(entry.size)}, past the limit)")
-            else:
+            if entry.size <= room:
                 chosen.append(entry)
                 room -= entry.size
-        return chosen, left
+        crowds = Counter(posixpath.dirname(entry.path) for entry in chosen)
+        chosen.sort(key=lambda entry: (crowds[posixpath.dirname(entry.path)], -entry.size))
+        del chosen[limits.COPY_BACK_FILES :]
+        return chosen, sorted(set(entries) - set(chosen), key=lambda entry: -entry.size)
 
     def _at_home(self) -> list[Entry]:
-        found, pending = [], ["."] * self._kept.top.exists()
+        """All but the folders that hold something."""
+        found: list[Entry] = []
+        pending = self._kept.entries(".") if self._kept.top.exists() else []
         while pending:
-            for entry in self._kept.entries(pending.pop()):
-                if entry.kind != "folder":
-                    found.append(entry)
-                elif posixpath.basename(entry.path) != "__pycache__":
-                    pending.append(entry.path)
+            entry = pending.pop()
+            if posixpath.basename(entry.path) != "__pycache__":
+                inside = self._kept.entries(entry.path) if entry.kind == "folder" else []
+                pending += inside
+                found += [entry] * (not inside)
         return found
 
 
-async def _exists(files: Files, path: str) -> bool:
+async def _look(files: Files, path: str) -> Entry | None:
     try:
-        return await files.find(path) is not None
+        return await files.find(path)
     except Refusal as refusal:
-        if refusal.code in ("outside_root", "denied", "invalid_input"):
-            return True
+        if refusal.code in _ABOUT_THE_PATH:
+            return Entry(path, "link", 0, 0, 0, 0)
         raise
 
 
+def _safe_mode(entry: Entry) -> int:
+    """Always readable to us, and never set-user-id, whatever the far machine says."""
+    return entry.mode & 0o777 | 0o400
+
+
 async def _copy(entry: Entry, source: Files, target: Files) -> Entry:
-    # Always readable to us, and never set-user-id, whatever the far machine says.
     async with aclosing(source.read(entry.path)) as content:
-        return await target.write(entry.path, content, entry.mode & 0o777 | 0o400)
+        return await target.write(entry.path, content, _safe_mode(entry))
+
+
+async def _make_folder(files: Files, path: str) -> None:
+    """A write makes the folders that it needs."""
+
+    async def nothing() -> AsyncIterator[bytes]:
+        yield b""
+
+    await files.remove((await files.write(f"{path}/.cellwright-folder", nothing())).path)
 
 
 async def _for_each(

@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cellwright.errors import Refusal
-from cellwright.folder import Folder
+from cellwright.folder import Entry, Folder
 from cellwright.runtimes.seams import FarMachine, Files, Machine, Progress
+from cellwright.settings import Settings
 from cellwright.text import duration, some
 from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.inputs import Inputs
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
-from cellwright.workspaces.luggage import Luggage
+from cellwright.workspaces.luggage import Haul, Luggage
+from cellwright.workspaces.spares import Spares
 
 _log = logging.getLogger(__name__)
-# After so many failures to fetch its files, a paid machine is released without them.
-_FETCH_ATTEMPTS = 3
 # The timer's clock stops while a laptop sleeps.
 _LONGEST_SLEEP = 60
 
@@ -34,9 +34,9 @@ class _Departure:
     reason: str
     attempts: int = 0
     due: float = 0
-    fetched: list[str] = field(default_factory=list)
-    had_files: bool = False
-    left: list[str] = field(default_factory=list)
+    since: float = field(default_factory=time.time)
+    # None unless the workspace's files were on the machine.
+    haul: Haul | None = None
 
 
 class MachineSession:
@@ -68,11 +68,14 @@ class MachineSession:
         self._minding: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
+        self.spares = Spares(self.save, self.note, hide)
+        self.has_lost_files = False
 
     def take(self, machine: Machine) -> None:
         self.current = machine
         self.far = machine if isinstance(machine, FarMachine) else None
         self._manifest.machine = machine.handle
+        self._departure = self._release_problem = None
         if self.far:
             self.far.report_to(self)
             if self._manifest.status.is_open:
@@ -90,8 +93,12 @@ class MachineSession:
         return self.far is not None and self.far.is_held
 
     @property
+    def held(self) -> list[FarMachine]:
+        return ([self.far] if self.far and self.far.is_held else []) + self.spares.held
+
+    @property
     def is_paid_for(self) -> bool:
-        return self.far is not None and self.far.is_held and self.far.idle_limit is not None
+        return any(machine.idle_limit is not None for machine in self.held)
 
     @property
     def is_in_transit(self) -> bool:
@@ -130,8 +137,25 @@ class MachineSession:
         finally:
             self._is_carrying = False
 
+    async def after_write(self, written: Entry, content: bytes) -> None:
+        if self._manifest.files_away and "MyDrive" not in written.path.split("/"):
+            await self._luggage.mirror(written, content)
+
+    def after_removal(self, path: str) -> None:
+        if self._manifest.files_away:
+            with suppress(Refusal):
+                self._kept.remove(path)
+
+    def try_the_way_of(self, settings: Settings) -> None:
+        """If our proxy or token has stopped working, a caller may have a better one."""
+        if self.warning or not self._manifest.status.is_open:
+            for machine in self.held:
+                machine.update(settings)
+
     def save(self) -> None:
-        self._manifest.machine, self._manifest.holds_machine = self.current.handle, self.is_held
+        manifest = self._manifest
+        manifest.machine, manifest.holds_machine = self.current.handle, bool(self.held)
+        manifest.spare_machines = [(spare.runtime, spare.handle) for spare in self.spares.held]
         with self._journal.transaction():
             pass
 
@@ -145,8 +169,8 @@ class MachineSession:
             return
         self._come_home()
         self.note("machine.lost", cause=cause)
-        if self._departure:
-            self._departure.left.append("all that was not copied before the machine was lost")
+        if self._departure and self._departure.haul:
+            self._departure.haul.left.append("all that was not copied before the machine was lost")
         if self.is_in_transit:
             return
         for job in self._jobs.active.values():
@@ -155,12 +179,14 @@ class MachineSession:
         self._stopping = asyncio.create_task(self._stop_kernel("Its machine is gone"))
 
     def _come_home(self) -> None:
+        self._luggage.come_home()
         self._manifest.files_away, self._manifest.inputs_missing = False, True
         self.save()
 
     async def bring_up(self, job: Job) -> None:
         if self.is_up and not self.is_in_transit and not self._departure:
             return
+        # A close that is copying files back is called off too: the workspace has been reopened.
         self._departure = self._release_problem = None
         job.set_phase("waiting for the machine")
         try:
@@ -232,10 +258,8 @@ class MachineSession:
             self.mind()
         if self._departure is departure:
             self._departure = self._release_problem = None
-        if job and departure.fetched:
-            job.run.notes.append(f"Copied back: {some(departure.fetched)}.")
-        if job and departure.left:
-            job.run.notes.append(f"Not copied back: {some(departure.left, 20)}.")
+        if job and departure.haul:
+            job.run.notes += _described(departure.haul)
 
     def _unconfirmed(self, departure: _Departure, refusal: Refusal) -> Refusal:
         text = f"The machine's release is not confirmed yet, and Cellwright keeps trying. {refusal}"
@@ -248,39 +272,62 @@ class MachineSession:
     async def _put_away(self, far: FarMachine, departure: _Departure, job: Job | None) -> None:
         progress = job.set_phase if job else lambda phase: None
         await self._stop_kernel(departure.reason)
-        give_up: Refusal | None = None
+        give_up: Exception | None = None
         if self._manifest.files_away:
-            departure.had_files = True
+            departure.haul = departure.haul or Haul()
             try:
-                await self._fetch(far, departure, progress)
-            except Refusal as refusal:
-                if not self.is_paid_for or departure.attempts < _FETCH_ATTEMPTS:
-                    raise
-                give_up = refusal
+                await self._fetch(
+                    far, departure.haul, progress, lambda: self._departure is departure
+                )
+            except (Refusal, OSError) as failure:
+                # Its files are worth as much patience as an idle machine gets.
+                if far.idle_limit is None or time.time() < departure.since + far.idle_limit:
+                    text = f"Its files have to be copied back first. {failure}"
+                    raise Refusal(
+                        getattr(failure, "code", "runtime_unavailable"), text
+                    ) from failure
+                give_up = failure
         if self._departure is not departure:
-            # A run has asked for it meanwhile.
             return
         progress("releasing the machine")
         await far.release()
-        if give_up:
-            departure.left.append(f"all that was not copied yet ({give_up.message.rstrip('.')})")
+        haul = departure.haul
+        if give_up and haul:
+            haul.left.append(f"all that was not copied yet ({str(give_up).rstrip('.')})")
             self._come_home()
+        self.has_lost_files = bool(haul and haul.left)
         self.note(
             "machine.detached" if far.is_borrowed else "machine.released",
             reason=departure.reason,
-            copied_back=len(departure.fetched) if departure.had_files else None,
-            left=departure.left[:100],
+            copied_back=len(haul.fetched) if haul else None,
+            left=(haul.left + haul.links)[:100] if haul else [],
             run=job and job.run.id,
         )
 
-    async def _fetch(self, far: FarMachine, departure: _Departure, progress: Progress) -> None:
+    async def _fetch(
+        self, far: FarMachine, haul: Haul, progress: Progress, is_leaving: Callable[[], bool]
+    ) -> None:
         async with self._carrying():
-            fetched, departure.left = await self._luggage.fetch(far, progress)
-            departure.fetched += fetched
-            if self._departure is departure:
-                if not departure.left:
+            self._manifest.inputs_missing = True
+            await self._luggage.fetch(far, progress, haul)
+            if is_leaving():
+                if not haul.left and not haul.links:
                     far.abandon_folder()
                 self._come_home()
+
+    @asynccontextmanager
+    async def changing_over(self) -> AsyncIterator[None]:
+        """Runs that come meanwhile wait, and then find the new machine."""
+        try:
+            async with self._transit:
+                yield
+        finally:
+            self.mind()
+
+    async def fetch_files(self, job: Job) -> None:
+        if self.far and self._manifest.files_away:
+            await self._fetch(self.far, haul := Haul(), job.set_phase, lambda: True)
+            job.run.notes += _described(haul)
 
     def abandon(self, reason: str) -> None:
         """Release it without its files, as at expiry, when they would be removed here too."""
@@ -289,3 +336,9 @@ class MachineSession:
             self._come_home()
             self._departure = _Departure(reason)
             self.mind()
+
+
+def _described(haul: Haul) -> list[str]:
+    left = haul.left + [f"{path} (no regular file)" for path in haul.links]
+    lists = {"Copied back": some(haul.fetched), "Not copied back": some(left, 20)}
+    return [f"{words}: {names}." for words, names in lists.items() if names]

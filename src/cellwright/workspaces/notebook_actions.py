@@ -14,10 +14,11 @@ from cellwright.notebook.scan import CellType
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten, some
 from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core, Move, Wanted
+from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.inputs import Plan, plan_import
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_queue import Order
+from cellwright.workspaces.moving import move_workspace
 from cellwright.workspaces.workspace import Workspace
 
 
@@ -56,17 +57,14 @@ async def open_workspace(
     was_open = known is not None and known.status.is_open
     workspace, move = await core.open(caller, wanted)
     workspace.require_open()
-    if move:
-        await workspace.stop_all(caller.actor, f"The workspace moves to {move.runtime}")
-        workspace.require_open()
-    elif workspace.queue.session.exists:
+    if not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
     order = order_for(caller, workspace, plan=plan)
 
     async def prepare(job: Job) -> RunStatus | None:
         try:
             if move:
-                await _move(caller, workspace, move, job)
+                await move_workspace(workspace, move, job)
             await workspace.machine.bring_up(job)
         except Refusal as refusal:
             job.run.error = refusal.code
@@ -77,19 +75,27 @@ async def open_workspace(
             return "refused"
         return await order.prepare(job)
 
-    run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, replace(order, prepare=prepare))
+    async def move_and_start(job: Job) -> RunStatus:
+        """Outside the kernel's queue, whose cells go on until there is a new machine."""
+        if refused := await job.unless_stopped(prepare(job)):
+            return refused
+        await job.unless_stopped(workspace.queue.session.ready(order.launch, job.set_phase))
+        return "ok"
+
+    if move:
+        if other := next(
+            (j.run for j in workspace.jobs.active.values() if j.run.kind == "move"), None
+        ):
+            raise Refusal(
+                "invalid_input",
+                f"{workspace.name} is moving already ({other.id}). Call wait_for_run.",
+            )
+        run = workspace.jobs.record("move", caller.actor, runtime=move.runtime)
+        workspace.jobs.start(run, move_and_start)
+    else:
+        run = workspace.jobs.record("open", caller.actor)
+        workspace.queue.submit(run, replace(order, prepare=prepare))
     return workspace, run
-
-
-async def _move(caller: Caller, workspace: Workspace, move: Move, job: Job) -> None:
-    before = workspace.manifest.runtime
-    reason = f"The workspace moves to {move.runtime}"
-    await workspace.machine.put_away(reason, job)
-    if workspace.machine.is_held:
-        raise Refusal("runtime_unavailable", "Another call is using the machine. Try again.")
-    workspace.change_machine(move.machine, move.runtime, caller.actor)
-    job.run.notes.append(f"It has left {before}: its files come along, its variables do not.")
 
 
 async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:

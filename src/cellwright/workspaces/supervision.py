@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from cellwright.runtimes.kernel_client import KernelClient, KernelDied
-from cellwright.runtimes.seams import Message
+from cellwright.runtimes.seams import LossyChannel, Message
 from cellwright.store.records import RunStatus
 from cellwright.text import duration
 from cellwright.workspaces.jobs import Job
@@ -24,6 +24,8 @@ async def supervise(
     await asyncio.wait((request, job.stop), timeout=max(left, 0), return_when="FIRST_COMPLETED")
     status: RunStatus | None = None
     if not request.done():
+        await _outlast_any_gap(client, request)
+    if not request.done():
         status = "interrupted" if job.stop.done() else "timed_out"
         job.ask_to_stop(f"It passed its time limit of {duration(execution.time_limit)}")
         how = await _escalate(job, session, client, request)
@@ -35,6 +37,13 @@ async def supervise(
             execution.remark = f"The kernel died ({death}). {_VARIABLES_LOST}"
         return status or "kernel_died", {}
     return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+
+async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:
+    """A cell that we cannot hear is not one that will not stop. It may even be over."""
+    channel = client.kernel.channel
+    if isinstance(channel, LossyChannel) and await channel.in_touch():
+        await asyncio.wait([request], timeout=_ESCALATION_SECONDS)
 
 
 async def _escalate(
@@ -55,6 +64,8 @@ async def _escalate(
         client.kernel.process.interrupt()
         how = "It ignored the interrupt request, and SIGINT stopped it"
         if not await ends_within(_ESCALATION_SECONDS):
+            await _outlast_any_gap(client, request)
+        if not request.done():
             await session.stop(job.run.actor, "It ignored interrupts", politely=False)
             return (
                 "It ignored the interrupt request and SIGINT, so the kernel was killed and "

@@ -7,6 +7,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
+from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import FarMachine, Machine, MachineRequest
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, RunStatus, Status
@@ -133,7 +134,15 @@ class Workspace:
             broken = [run.id for run in runs]
             self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
         self.machine.mind()
+        if self.manifest.one_shot and self.manifest.status.is_open:
+            in_background(self._close_when_done())
         await self.file.take_in_changes()
+
+    async def _close_when_done(self) -> None:
+        """The command that would have closed it went with the last daemon."""
+        if tasks := [job.task for job in self.jobs.active.values() if job.task]:
+            await asyncio.wait(tasks)
+        await self.close(SYSTEM)
 
     async def reopen(self, actor: str) -> None:
         async with self._transition:
@@ -145,11 +154,11 @@ class Workspace:
             self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
 
     def change_machine(self, machine: Machine, runtime: str, actor: str) -> None:
-        """Only while none is held."""
         manifest, before = self.manifest, self.manifest.runtime
         with self.journal.transaction():
             manifest.runtime, manifest.account = identity_of(machine, runtime)
             self.machine.take(machine)
+            self.machine.save()
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
 
@@ -164,9 +173,13 @@ class Workspace:
 
         async def put_away(job: Job) -> RunStatus:
             await self.machine.put_away(reason, job)
-            is_borrowed = self.machine.far and self.machine.far.is_borrowed
-            left_running = "The machine is not ours, and is left running."
-            job.run.notes.append(left_running if is_borrowed else "The machine is released.")
+            if self.machine.is_held:
+                fate = "The workspace has been opened again, and keeps its machine."
+            elif self.machine.far and self.machine.far.is_borrowed:
+                fate = "The machine is not ours, and is left running."
+            else:
+                fate = "The machine is released."
+            job.run.notes.append(fate)
             return "ok"
 
         async with self._transition:
@@ -206,8 +219,8 @@ class Workspace:
         if not (await asyncio.wait([release], timeout=_RELEASE_SECONDS))[0]:
             self.journal.record(SYSTEM, "machine.release_unconfirmed")
 
-    async def stop_all(self, actor: str, reason: str) -> None:
-        await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason))
+    async def stop_all(self, actor: str, reason: str, but: Job | None = None) -> None:
+        await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason), but)
 
     async def save(self) -> None:
         self.queue.listener.flush()

@@ -11,7 +11,7 @@ from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
 from cellwright.runtimes.kernel_client import new_message
 from cellwright.runtimes.network import in_background
-from cellwright.runtimes.seams import Channel, ChannelName, Message
+from cellwright.runtimes.seams import ChannelName, LossyChannel, Message
 from cellwright.text import duration
 
 _POLL_SECONDS = 2
@@ -30,9 +30,9 @@ _NO_PAGE = (
 
 
 class FrontEnd:
-    """A Channel."""
+    """A LossyChannel."""
 
-    def __init__(self, channel: Channel, lease: Lease) -> None:
+    def __init__(self, channel: LossyChannel, lease: Lease) -> None:
         self._channel = channel
         self._lease = lease
         self._deliver: Callable[[Message], None] = lambda message: None
@@ -45,6 +45,9 @@ class FrontEnd:
     async def send(self, channel: ChannelName, message: Message) -> None:
         await self._channel.send(channel, message)
 
+    async def in_touch(self) -> bool:
+        return await self._channel.in_touch()
+
     def close(self) -> None:
         self._stop_mounting()
         self._channel.close()
@@ -56,6 +59,9 @@ class FrontEnd:
     def _receive(self, message: Message) -> None:
         if message["msg_type"] == "execute_reply":
             self._stop_mounting()
+        if message["msg_type"] == "clear_output" and message["content"].get("output_tags"):
+            # It means only what has those tags, as after `x = !ls`, and we keep no tags.
+            return
         if message["msg_type"] != "colab_request":
             self._deliver(message)
         elif (number := message["metadata"].get("colab_msg_id")) is not None:

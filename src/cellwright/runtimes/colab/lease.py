@@ -17,6 +17,8 @@ from cellwright.runtimes.seams import Owner, Progress
 _ALLOCATION_PAUSES = (1, 3, 9)
 _PING_SECONDS = 60
 _RENEW_EARLY_SECONDS = 300
+# Twice the longest that Colab lets a machine run.
+_LONGEST_LIFE_SECONDS = 48 * 3600
 _GONE = "Colab no longer lists the machine: it was reclaimed, or stopped elsewhere"
 
 
@@ -29,6 +31,7 @@ class Claim:
     asked_at: float | None = None
     name: str | None = None
     endpoint: str | None = None
+    since: float | None = None
     # The far clock's time when we came: older files are not the workspace's.
     since_ns: int | None = None
 
@@ -80,6 +83,7 @@ class Lease:
                 progress(f"asking Colab for a {self.spec} machine")
                 runtime = await self._allocate()
             self.claim.name, self.claim.endpoint = runtime.name, runtime.endpoint
+            self.claim.since = time.time()
             self.claim.asked_at, self.spec = None, runtime.spec if attach_to else self.spec
             self.owner.save()
             event_type = "machine.attached" if attach_to else "machine.acquired"
@@ -196,6 +200,15 @@ class Lease:
 
     async def give_back(self, is_ours: bool) -> None:
         self.stop_keeping_alive("the machine is being released" if is_ours else "we are detaching")
+        try:
+            await self._have_it_released(is_ours)
+        except Refusal:
+            # An account that is refused for good would otherwise be owed a release for ever.
+            if time.time() < (self.claim.since or self.claim.asked_at or 0) + _LONGEST_LIFE_SECONDS:
+                raise
+        self._forget()
+
+    async def _have_it_released(self, is_ours: bool) -> None:
         claim = self.claim
         if claim.name is None and claim.asked_at is not None:
             if runtime := await self._look_up():
@@ -205,4 +218,3 @@ class Lease:
                 raise Unanswered("it may still act on our request for a machine")
         if claim.name and is_ours:
             await self.access.release(claim.name)
-        self._forget()

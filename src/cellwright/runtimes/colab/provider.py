@@ -19,7 +19,15 @@ from cellwright.runtimes.colab.planes import Wire
 from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
 from cellwright.runtimes.colab.tunnel_plane import browser_link
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.seams import Channel, Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.runtimes.seams import (
+    Channel,
+    Handle,
+    LossyChannel,
+    Machine,
+    MachineRequest,
+    Owner,
+    Progress,
+)
 from cellwright.settings import Settings
 from cellwright.text import duration, size
 
@@ -112,6 +120,11 @@ class ColabMachine(ServerMachine):
 
     def update(self, settings: Settings) -> None:
         self.lease.network.variables = settings.variables
+        if not self.is_held:
+            self.idle_limit, self.lease.network.timeout = (
+                settings.colab_idle,
+                settings.remote_timeout,
+            )
 
     def take_over(self) -> None:
         """Its release has been asked for by name."""
@@ -130,7 +143,7 @@ class ColabMachine(ServerMachine):
             self.lease.claim.since_ns = self.arrival.now_ns
             self.owner.save()
 
-    def front_end(self, channel: Channel) -> Channel:
+    def front_end(self, channel: LossyChannel) -> Channel:
         return FrontEnd(channel, self.lease)
 
     async def own_files(self) -> list[Entry]:

@@ -17,6 +17,7 @@ from cellwright.text import count, size
 class _Request:
     message: Message
     outputs: int = 0
+    has_error: bool = False
 
     @property
     def runs_code(self) -> bool:
@@ -32,6 +33,11 @@ class MendedChannel:
         self._open_requests: dict[str, _Request] = {}
         self._deliver: Callable[[Message], None] = lambda message: None
         self._mending: asyncio.Task[None] | None = None
+        # The kernel's latest question, our answer, and whether a gap may have taken that.
+        self._question: object = None
+        self._answer: Message | None = None
+        self._answer_in_doubt = False
+        self.in_touch = connection.in_touch
         connection.on_message = self._receive
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
@@ -48,12 +54,15 @@ class MendedChannel:
             self._tell(request_id, "status", execution_state="idle")
         elif channel == "shell":
             self._open_requests[request_id] = _Request(message)
+        elif channel == "stdin":
+            self._answer, self._answer_in_doubt = message, False
 
     def close(self) -> None:
         self._connection.close()
 
     def mend(self) -> None:
         """After a gap, or a time without any daemon."""
+        self._answer_in_doubt = True
         if self._mending:
             self._mending.cancel()
         self._mending = asyncio.create_task(self._mend(dict(self._open_requests)))
@@ -74,6 +83,13 @@ class MendedChannel:
 
     def _receive(self, message: Message) -> None:
         request_id, kind = message["parent_header"].get("msg_id"), message["msg_type"]
+        if question := message["metadata"].get("cellwright_question"):
+            if question == self._question:
+                if self._answer and self._answer_in_doubt:
+                    self._connection.send("stdin", self._answer)
+                    self._answer_in_doubt = False
+                return
+            self._question, self._answer = question, None
         request = self._open_requests.get(request_id)
         if request and request.runs_code:
             self._check_tally(request_id, request, message)
@@ -84,6 +100,7 @@ class MendedChannel:
     def _check_tally(self, request_id: str, request: _Request, message: Message) -> None:
         is_status = message["msg_type"] == "status"
         tally = message["metadata"].get("cellwright")
+        request.has_error |= message["msg_type"] == "error"
         if tally:
             if (missing := tally["before"] - request.outputs) > 0:
                 lost = f"{count(missing, 'piece')} did not arrive from the remote machine"
@@ -92,6 +109,8 @@ class MendedChannel:
             request.outputs = max(request.outputs, tally["before"] + (not is_status))
         if is_status and message["content"]["execution_state"] == "idle":
             del self._open_requests[request_id]
+            if tally and tally["error"] and not request.has_error:
+                self._tell(request_id, "error", **tally["error"])
             if tally and tally["reply"]:
                 # The real reply comes by another socket, and may be the one that is lost.
                 self._tell(request_id, "execute_reply", **tally["reply"])

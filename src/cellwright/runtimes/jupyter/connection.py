@@ -46,6 +46,7 @@ class KernelConnection:
         self._has_mail = asyncio.Event()
         self._evaluations: dict[str, tuple[Message, asyncio.Future[Message]]] = {}
         self._task: asyncio.Task[None] | None = None
+        self._websocket: ClientConnection | None = None
         self._down_since: float | None = None
         self._failure: Refusal = Unreachable(server.address.name, "no answer in time")
         # The exit code, if it is known.
@@ -73,6 +74,18 @@ class KernelConnection:
         """Why we have been cut off for longer than a blink, if we have."""
         is_down = self._down_since is not None and time.monotonic() - self._down_since > 3
         return self._failure if is_down and not self.ended.done() else None
+
+    async def in_touch(self) -> bool:
+        """A socket can look open for long after it has died, so this asks for an answer."""
+        had_gap = False
+        while not self.ended.done():
+            with suppress(ConnectionClosed, TimeoutError):
+                if self._websocket:
+                    await asyncio.wait_for(await self._websocket.ping(), self._server.patience)
+                    break
+            had_gap = True
+            await asyncio.wait([self.ended], timeout=0.2)
+        return had_gap
 
     def send(self, channel: ChannelName, message: Message) -> bool:
         """Never waits: in a gap, it goes out after the gap. False if it is too large."""
@@ -167,6 +180,7 @@ class KernelConnection:
         return None
 
     async def _exchange(self, websocket: ClientConnection) -> None:
+        self._websocket = websocket
         writer = asyncio.create_task(self._write(websocket))
         line = websocket.transport.get_extra_info("socket")
         try:
@@ -177,6 +191,7 @@ class KernelConnection:
                     # Receiving does not yield while frames are waiting.
                     await asyncio.sleep(0)
         finally:
+            self._websocket = None
             writer.cancel()
             websocket.transport.abort()
 

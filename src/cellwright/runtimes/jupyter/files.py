@@ -49,29 +49,31 @@ class RemoteFiles:
         return await self._steward.do(list[Entry], "disk.entries", path)
 
     async def remove(self, path: str) -> None:
-        await self._steward.do(NoneType, "disk.remove", path)
+        await (await self._steward.ready()).do(NoneType, "disk.remove", path)
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         """Damage shows only at the end, so whoever keeps the bytes has to read that far."""
+        encoded, size = await self._steward.do(tuple[str, int], "disk.head", path, _INLINE_BYTES)
         errands = await self._steward.ready()
-        encoded, size = await errands.do(tuple[str, int], "disk.head", path, _INLINE_BYTES)
         if head := base64.b64decode(encoded):
             yield head
-        if size <= len(head):
-            return
-        name, digest = secrets.token_hex(8), hashlib.sha256(head)
-        try:
-            await errands.do(NoneType, "disk.offer", path, name)
-            async with aclosing(self._download(name, len(head), size)) as blocks:
-                async for block in blocks:
-                    digest.update(block)
-                    yield block
-            if digest.hexdigest() != await errands.do(str, "disk.digest", name, size):
+        done = len(head)
+        while done < size:
+            name, digest = secrets.token_hex(8), hashlib.sha256()
+            try:
+                start, end = await errands.do(tuple[int, int], "disk.offer", path, name, done, size)
+                async with aclosing(self._download(name, start, end)) as blocks:
+                    async for block in blocks:
+                        digest.update(block)
+                        yield block
+                there = await errands.do(str, "disk.digest", name, start, end)
+            finally:
+                in_background(_discard(errands, name))
+            if digest.hexdigest() != there or end <= start:
                 raise Refusal(
                     "runtime_unavailable", f"{path} changed or was damaged on the way. Try again."
                 )
-        finally:
-            in_background(_discard(errands, name))
+            done += end - start
 
     async def _download(self, name: str, offset: int, size: int) -> AsyncGenerator[bytes, None]:
         fruitless = 0
@@ -111,6 +113,8 @@ class RemoteFiles:
         parts: list[str] = []
 
         async def send_part() -> None:
+            if not in_flight and not parts:
+                await errands.do(NoneType, "disk.make_room")
             if len(in_flight) == _PARTS_IN_FLIGHT:
                 parts.extend(await in_flight.popleft())
             part = bytes(unsent[: self._part_bytes])
@@ -155,7 +159,7 @@ class RemoteFiles:
                 self._part_bytes = min(self._part_bytes, half)
                 first = await self._upload(errands, upload, part[:half])
                 return first + await self._upload(errands, upload, part[half:])
-            arrived = await errands.do(str, "disk.digest", name, len(part) + 1)
+            arrived = await errands.do(str, "disk.digest", name, 0, len(part) + 1)
             if arrived == hashlib.sha256(part).hexdigest():
                 return [name]
             await _discard(errands, name)

@@ -28,6 +28,7 @@ from cellwright.runtimes.seams import (
     Handle,
     Kernel,
     Launch,
+    LossyChannel,
     MachineRequest,
     Owner,
     Process,
@@ -116,7 +117,7 @@ class ServerMachine:
 
     async def clear_away(self, with_folder: bool) -> None:
         """Leave the server as we found it."""
-        await self.steward.do(NoneType, "disk.clear_away", with_folder)
+        await self.steward.do(NoneType, "processes.clear_away", with_folder)
         self.sessions.hang_up()
         await self.sessions.sweep()
 
@@ -137,7 +138,7 @@ class ServerMachine:
         connection = self.sessions.connect(handle)
         connection.open()
         folder = posixpath.join(self.arrival.top, launch.start_folder)
-        arguments = folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
+        arguments = handle["id"], folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
         try:
             async with asyncio.timeout(_START_SECONDS):
                 await connection.evaluate(installing("wire", "tally"))
@@ -179,7 +180,7 @@ class ServerMachine:
         process = RemoteKernelProcess(self.server, self.steward, connection, handle["id"])
         return Kernel(handle, self.front_end(channel), process, lambda: "Try again.")
 
-    def front_end(self, channel: Channel) -> Channel:
+    def front_end(self, channel: LossyChannel) -> Channel:
         return channel
 
     async def start_shell(

@@ -88,8 +88,9 @@ class Server:
             reason = str(response.json()["message"])
         except (ValueError, KeyError, TypeError, httpx2.ResponseNotRead):
             reason = response.reason_phrase
-        for value in credentials.values():
-            reason = reason.replace(value.rpartition(" ")[2], "[hidden]")
+        for name, value in credentials.items():
+            if name == "Authorization" or name.endswith("-Token"):
+                reason = reason.replace(value.rpartition(" ")[2], "[hidden]")
         return Refusal(
             "runtime_unavailable",
             f"{self.address.name} answered HTTP {response.status_code} ({shorten(reason, 300)}). "

@@ -89,8 +89,10 @@ class Steward:
         return errands
 
     async def do(self, shape: type[T], errand: str, *arguments: object) -> T:
-        result: T = await (await self.ready()).do(shape, errand, *arguments)
-        return result
+        """For errands that can be repeated: code on that machine may just have ended it."""
+        with suppress(StewardEnded):
+            return await (await self.ready()).do(shape, errand, *arguments)
+        return await (await self.ready()).do(shape, errand, *arguments)
 
 
 class Errands:

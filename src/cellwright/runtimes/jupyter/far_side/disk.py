@@ -9,7 +9,6 @@ import base64
 import contextlib
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,10 @@ from cellwright.folder import STAGED_PREFIX, Entry, Folder, remove_tree
 from cellwright.runtimes.hardware import host_hardware
 
 _BLOCK_BYTES = 1 << 20
+# Of a file on another disk, such as Drive, only so much is copied for one download.
+_WINDOW_BYTES = 32 << 20
+# By signature. A link counts as a change, and would make a file that we only read look new.
+_changed_before_linking: dict[str, int] = {}
 
 folder: Folder
 transfers: Path
@@ -91,17 +94,32 @@ def head(path: str, most_bytes: int) -> tuple[str, int]:
     return base64.b64encode(start).decode(), size
 
 
-def offer(path: str, name: str) -> None:
-    """Not by a symbolic link, which a server follows and then finds hidden."""
+def make_room() -> None:
+    """Code may have cleared out the place where transfers pass."""
+    transfers.mkdir(parents=True, exist_ok=True)
+
+
+def offer(path: str, name: str, start: int, end: int) -> tuple[int, int]:
+    """Where in the served file the bytes from `start` on are, as far as it has them.
+
+    Not by a symbolic link, which a server follows and then finds hidden.
+    """
     place, path = _split(path)
+    make_room()
     try:
-        os.link(place.top / place.locate(path), transfers / name)
+        original = place.top / place.locate(path)
+        status = original.lstat()
+        os.link(original, transfers / name)
+        _changed_before_linking.setdefault(Entry.of(path, status).signature, status.st_ctime_ns)
+        return start, end
     except OSError:
         with place.open(path) as file, open(transfers / name, "wb") as copy:
-            shutil.copyfileobj(file, copy)
+            file.seek(start)
+            copy.writelines(_blocks(file, min(end - start, _WINDOW_BYTES)))
+            return 0, copy.tell()
 
 
-def digest(name: str, size: int) -> str:
+def digest(name: str, start: int, end: int) -> str:
     if not (transfers / name).exists():
         raise Refusal(
             "runtime_unavailable",
@@ -110,7 +128,8 @@ def digest(name: str, size: int) -> str:
         )
     total = hashlib.sha256()
     with open(transfers / name, "rb") as file:
-        for block in _blocks(file, size):
+        file.seek(start)
+        for block in _blocks(file, end - start):
             total.update(block)
     return total.hexdigest()
 
@@ -141,22 +160,33 @@ def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | No
 
 
 def own_files(since_ns: int) -> list[Entry]:
-    found, pending = [], ["."]
+    """All but the folders that hold something."""
+    found: list[Entry] = []
+    pending = folder.entries(".") if folder.top.exists() else []
     while pending:
-        for entry in folder.entries(pending.pop()):
-            path = folder.top / entry.path
-            if entry.kind == "folder":
-                if path.name != "__pycache__" and not os.path.ismount(path):
-                    pending.append(entry.path)
-            elif not path.name.startswith(STAGED_PREFIX):
-                with contextlib.suppress(FileNotFoundError):
-                    if path.lstat().st_ctime_ns >= since_ns:
-                        found.append(entry)
+        entry = pending.pop()
+        path = folder.top / entry.path
+        if (
+            path.name == "__pycache__"
+            or path.name.startswith(STAGED_PREFIX)
+            or os.path.ismount(path)
+        ):
+            continue
+        try:
+            inside = folder.entries(entry.path) if entry.kind == "folder" else []
+        except Refusal:
+            # So that the reply names it among what could not be copied.
+            inside, entry = [], replace(entry, kind="special")
+        pending += inside
+        with contextlib.suppress(OSError):
+            changed = _changed_before_linking.get(entry.signature, path.lstat().st_ctime_ns)
+            if not inside and changed >= since_ns:
+                found.append(entry)
     return found
 
 
 def hardware() -> dict[str, Any]:
-    return host_hardware(folder.top)
+    return host_hardware(next(p for p in (folder.top, *folder.top.parents) if p.exists()))
 
 
 def clear_away(with_folder: bool) -> None:

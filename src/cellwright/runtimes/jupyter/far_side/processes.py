@@ -21,6 +21,7 @@ from cellwright.runtimes.jupyter.far_side import disk
 _PIECE_BYTES = 256_000
 _GATHER_SECONDS = 0.02
 _WATCH_SECONDS = 0.05
+_watched: set[str] = set()
 _commands: dict[str, _Command] = {}
 
 
@@ -110,10 +111,25 @@ def _pid_of(kernel_id: str) -> str | None:
 
 def await_exit(kernel_id: str) -> dict[str, Any] | None:
     """A server looks only every 3 s, and keeps the cause to itself. None if we cannot see it."""
+    _watched.add(kernel_id)
     if (pid := _pid_of(kernel_id)) is None:
         return None
     while (status := _status(pid)) and status[0] != b"Z":
         time.sleep(_WATCH_SECONDS)
     with contextlib.suppress(OSError):
         os.killpg(int(pid), signal.SIGKILL)
+    _end_strays(kernel_id)
     return {"code": os.waitstatus_to_exitcode(int(status[49])) if len(status) > 49 else None}
+
+
+def _end_strays(kernel_id: str) -> None:
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"CELLWRIGHT_KERNEL={kernel_id}".encode() in (path / "environ").read_bytes():
+                os.kill(int(path.name), signal.SIGKILL)
+
+
+def clear_away(with_folder: bool) -> None:
+    for kernel_id in list(_watched):
+        _end_strays(kernel_id)
+    disk.clear_away(with_folder)

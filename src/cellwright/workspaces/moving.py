@@ -1,0 +1,49 @@
+"""Moves a workspace to another runtime. Nothing is given up until the new machine is there."""
+
+from dataclasses import dataclass
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.seams import FarMachine, Machine
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Move:
+    machine: Machine
+    runtime: str
+
+
+async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
+    session, before = workspace.machine, workspace.manifest.runtime
+    reason = f"The workspace moves to {move.runtime}"
+    try:
+        if isinstance(move.machine, FarMachine):
+            session.spares.add(move.machine)
+            await _get(move.machine, workspace, job)
+        async with session.changing_over():
+            await workspace.stop_all(job.run.actor, reason, but=job)
+            await session.fetch_files(job)
+            left = session.far
+            with workspace.journal.transaction():
+                session.spares.remove(move.machine)
+                if left:
+                    session.spares.add(left)
+                workspace.change_machine(move.machine, move.runtime, job.run.actor)
+            if left:
+                job.set_phase(f"releasing {before}")
+                await session.spares.release(left, reason).wait()
+    finally:
+        if isinstance(move.machine, FarMachine) and session.current is not move.machine:
+            session.spares.release(move.machine, "The move did not happen")
+    job.run.notes.append(f"It has left {before}: its files come along, its variables do not.")
+
+
+async def _get(machine: FarMachine, workspace: Workspace, job: Job) -> None:
+    try:
+        await machine.bring_up(job.set_phase)
+    except Refusal as refusal:
+        text = f"{refusal.message}\n{workspace.name} stays on {workspace.manifest.runtime}."
+        if workspace.machine.is_paid_for:
+            text += " If the account cannot have two machines, close it, then open it there."
+        raise Refusal(refusal.code, text) from refusal
