@@ -53,6 +53,8 @@ class Manifest:
     account: str | None = None
     # A far machine has been asked for, and its release is not confirmed.
     holds_machine: bool = False
+    # The runtime and handle of each other machine that is held, as in a move.
+    spare_machines: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     # The workspace's folder is the one on that machine, and not the one here.
     files_away: bool = False
     # The lock of the workspace's own layer of packages.
@@ -63,7 +65,7 @@ class Manifest:
     metering: dict[str, Any] | None = None
 
 
-RunKind = Literal["cells", "scratch", "shell", "open", "import", "install", "close"]
+RunKind = Literal["cells", "scratch", "shell", "open", "import", "install", "move", "close"]
 RunStatus = Literal[
     "running",
     "needs_input",
@@ -120,7 +122,7 @@ class Run:
 
     @property
     def uses_kernel(self) -> bool:
-        return self.kind not in ("shell", "import", "install", "close")
+        return self.kind in ("cells", "scratch", "open")
 
     @property
     def finished(self) -> bool:

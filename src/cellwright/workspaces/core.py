@@ -22,6 +22,7 @@ from cellwright.store.records import Manifest, Run, Status
 from cellwright.text import shorten, some
 from cellwright.workspaces import naming
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
+from cellwright.workspaces.moving import Move
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
 from cellwright.workspaces.requests import Requests
 from cellwright.workspaces.workspace import (
@@ -51,14 +52,6 @@ class Wanted:
     account: str | None = None
 
 
-@dataclass(frozen=True)
-class Move:
-    """The machine that a workspace changes to, once it has put away its own."""
-
-    machine: Machine
-    runtime: str
-
-
 class Core(Commons):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
@@ -85,7 +78,13 @@ class Core(Commons):
 
     async def _recover(self, manifest: Manifest) -> None:
         try:
-            await (await self.load(manifest)).recover()
+            workspace, request = await self.load(manifest), machine_request(self.home, manifest)
+            for runtime, handle in manifest.spare_machines:
+                spare = await self.providers.get(runtime).adopt(request, handle)
+                assert isinstance(spare, FarMachine)
+                workspace.machine.spares.add(spare)
+                workspace.machine.spares.release(spare, "The daemon stopped during a move")
+            await workspace.recover()
         except Exception:
             _log.exception("Workspace %s could not be recovered", manifest.name)
 
@@ -111,7 +110,7 @@ class Core(Commons):
         task.add_done_callback(self._awaited.discard)
 
     def holding_machines(self) -> list[Workspace]:
-        return [workspace for workspace in self._loaded.values() if workspace.machine.is_held]
+        return [workspace for workspace in self._loaded.values() if workspace.machine.held]
 
     @property
     def is_busy(self) -> bool:
@@ -183,6 +182,7 @@ class Core(Commons):
 
     async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
         workspace = await self.load(manifest)
+        workspace.machine.try_the_way_of(caller.settings)
         workspace.journal.join(caller)
         workspace.journal.extend_life()
         await workspace.file.take_in_changes()
@@ -217,7 +217,11 @@ class Core(Commons):
         if wanted.in_place not in (None, manifest.in_place):
             manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
         await workspace.reopen(caller.actor)
-        if move and is_settled and not workspace.machine.is_held:
+        stays = move and identity_of(move.machine, move.runtime) == (
+            manifest.runtime,
+            manifest.account,
+        )
+        if move and stays and not workspace.machine.is_held:
             workspace.change_machine(move.machine, move.runtime, caller.actor)
             move = None
         elif workspace.machine.far:
@@ -324,6 +328,7 @@ class Core(Commons):
         return await self.enter(caller, manifest)
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
+        workspace.machine.try_the_way_of(caller.settings)
         run = await workspace.close(caller.actor)
         if not workspace.manifest.status.is_open:
             self._open.pop(workspace.manifest.id, None)
