@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +59,27 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
     return 0
 
 
+def _moment(text: str) -> float:
+    """UTC unless it says otherwise, like the log itself."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise Refusal(
+            "invalid_input", f"--since got {text!r}. Write it like 2026-03-01T12:00Z."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
 def log(options: Namespace, values: dict[str, str]) -> int:
     filters = {"workspace": options.workspace, "event_type": options.type, "last": options.last}
+    if options.actor or options.since:
+        filters.update(actor=options.actor, since=_moment(options.since) if options.since else 0)
     events = ask(resolve(values), "log", **filters)
     if options.json:
         print(json.dumps([event["item"] for event in events], indent=2))
     else:
         for event in events:
-            print(encodable(event["line"]))
+            print(json.dumps(event["item"]) if options.jsonl else encodable(event["line"]))
     return 0
 
 

@@ -44,7 +44,8 @@ async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
             "plot": demo_job.PLOT_CELL,
         }
         for cell, code in cells.items():
-            outcome = await _call(client, "run_code", cell=cell, code=code)
+            inputs = [data] if cell == "load" else []
+            outcome = await _call(client, "run_code", cell=cell, code=code, inputs=inputs)
             if outcome["status"] != "ok":
                 await _call(client, "close_workspace")
                 print("\nThe demo stopped there. `cellwright doctor` checks this machine.")

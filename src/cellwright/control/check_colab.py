@@ -45,7 +45,10 @@ class _Check:
         return text
 
     async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
-        code, plan = actions.Code(source, scratch=True), await actions.plan_inputs(self._caller, [])
+        code, plan = (
+            actions.Code(source, scratch=True),
+            await actions.plan_inputs(self._core, self._caller, []),
+        )
         run = await actions.run_code(self._caller, self._opened, code, plan, timeout, None)
         return await self._finish(run, expected)
 
@@ -85,7 +88,7 @@ class _Check:
         return "a hidden file of 5 MB went into a new folder and came back whole"
 
     async def shell(self) -> str:
-        run = file_actions.run_shell(self._caller, self._opened, "pwd", None)
+        run = await file_actions.run_shell(self._caller, self._opened, "pwd", None)
         return f"runs in {(await self._finish(run)).splitlines()[-1]}"
 
     async def keep_alive(self) -> str:

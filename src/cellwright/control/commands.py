@@ -40,11 +40,16 @@ async def _list(exchange: Exchange) -> None:
 
 
 async def _log(
-    exchange: Exchange, workspace: str | None, event_type: str | None, last: int
+    exchange: Exchange,
+    workspace: str | None,
+    event_type: str | None,
+    last: int,
+    actor: str | None = None,
+    since: float = 0,
 ) -> None:
     core = exchange.core
     workspace_id = _named(exchange, workspace).id if workspace else None
-    for event in list(core.store.events.last(workspace_id, event_type, last)):
+    for event in list(core.store.events.matching(workspace_id, event_type, actor, since, last)):
         name = event.workspace and core.manifests[event.workspace].name
         facts = {**vars(event), "workspace": name, "time": timestamp(event.time)}
         await exchange.send(item=facts, line=f"{name or '-'} {log_line(event, width=80)}")

@@ -46,7 +46,7 @@ async def run_notebook(
         )
     caller.policy.cell_time_limit(timeout)
     core.providers.get(caller.settings.runtime)
-    await actions.plan_inputs(caller, inputs)
+    await actions.plan_inputs(core, caller, inputs)
     if target != source:
         await asyncio.to_thread(_copy, exchange, source, target)
 

@@ -6,7 +6,8 @@ import inspect
 import json
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
@@ -14,13 +15,14 @@ from pydantic import ValidationError
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, explain, input_schema
+from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, Slow, explain, input_schema
 from cellwright.policy.rules import Capability
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
+from cellwright.workspaces.permissions import Need, NeedsApproval
 from cellwright.workspaces.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ class ToolSpec:
     implies_workspace: bool = True
     # It is listed only if the policy grants one of these. The core checks each call.
     needs: tuple[Capability, ...] = ()
+    # Whether it takes up a call that is waiting for approval.
+    resumes_parked: bool = False
 
     @property
     def name(self) -> str:
@@ -59,11 +63,21 @@ class ToolSpec:
         return input_schema(self.arguments)
 
 
+@dataclass(frozen=True)
+class _Parked:
+    """A call that has done nothing, as it needs approval."""
+
+    tool: ToolSpec
+    given: Arguments
+    waiting: NeedsApproval
+
+
 @dataclass
 class Session:
     core: Core
     caller: Caller
     bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
+    parked: _Parked | None = None
 
 
 class Call:
@@ -71,6 +85,7 @@ class Call:
         self.core = session.core
         self.caller = session.caller.for_one_call()
         self.workspace: Workspace | None = None
+        self._session = session
         self._bookmarks = session.bookmarks
         self._progress = progress
         # Nobody will read the reply, so nothing may count as told.
@@ -117,6 +132,8 @@ class Call:
                 given = tool.arguments.model_validate(raw)
             except ValidationError as error:
                 raise explain(tool.name, tool.arguments, error) from None
+            if parked := await self._parked_call(tool, raw):
+                tool, given = parked.tool, parked.given
             if isinstance(given, Repeatable) and given.request_id:
                 return await self._act_once(tool, given, given.request_id)
             return await self._act(tool, given)
@@ -130,15 +147,50 @@ class Call:
             )
             return await frame(Reply(text, "error"), None, [])
 
+    async def _parked_call(self, tool: ToolSpec, raw: dict[str, Any]) -> _Parked | None:
+        """Any other change that the caller asks for meanwhile means that it has moved on."""
+        parked = self._session.parked
+        if tool.effect != "reads":
+            self._session.parked = None
+        if not (parked and tool.resumes_parked) or raw.get("run"):
+            return None
+        if raw.get("workspace") not in (None, parked.waiting.workspace):
+            return None
+        seconds = min(Slow.model_validate({"wait": raw.get("wait")}).wait, limits.MAX_WAIT_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.core.approvals.decided(parked.waiting.approval), seconds)
+        if self._session.parked is not parked or self._abandoned:
+            return None
+        self._session.parked = None
+        # This call has used up some of its client's patience.
+        changes = {"wait": 5} if isinstance(parked.given, Slow) else {}
+        return replace(parked, given=parked.given.model_copy(update=changes))
+
+    def _park(self, tool: ToolSpec, given: Arguments, waiting: NeedsApproval) -> Reply:
+        waiting.workspace = self.workspace.name if self.workspace else waiting.workspace
+        if waiting.workspace and isinstance(given, InWorkspace):
+            given = given.model_copy(update={"workspace": waiting.workspace})
+        self._session.parked = _Parked(tool, given, waiting)
+        text = f"{waiting.message} Nothing is done yet. Tell the person, then call wait_for_run."
+        return Reply(text, "waiting_human", facts={"approval": waiting.approval.id})
+
+    def may_read(self, workspace: Workspace) -> bool:
+        need = Need("notebook.read", "")
+        return self.core.permissions.allows_unasked(self.caller, workspace.manifest, need)
+
     async def _act(self, tool: ToolSpec, given: Arguments) -> Answer:
         try:
             reply = await tool.handler(self, given)
+        except NeedsApproval as waiting:
+            reply = self._park(tool, given, waiting)
         except Refusal as refusal:
             reply = Reply.refused(refusal)
         news = []
         if self.workspace and not self._abandoned:
             await self.workspace.file.take_in_changes()
             news = self.workspace.journal.take_news(self.caller)
+            if not self.may_read(self.workspace):
+                news = [event for event in news if not event.type.startswith(("cell.", "run."))]
         return await frame(reply, self.workspace, news)
 
     async def _act_once(self, tool: ToolSpec, given: Repeatable, request_id: str) -> Answer:
@@ -157,6 +209,6 @@ class Call:
             return first
         with self.core.requests.attempt(self.caller, request_id, scope, fingerprint) as attempt:
             answer = await self._act(tool, given)
-            if answer["meta"]["status"] != "refused":
+            if answer["meta"]["status"] != "refused" and "approval" not in answer["meta"]:
                 attempt.workspace, attempt.answer = answer["meta"]["workspace"], json.dumps(answer)
         return answer

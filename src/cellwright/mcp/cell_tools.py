@@ -40,8 +40,8 @@ async def run_code(call: Call, given: RunCode) -> Reply:
     Project files that the code names by relative path are copied in. To mend a cell, pass its id
     as `cell`."""
     code = actions.Code(given.code, given.cell, given.type, given.scratch)
-    actions.check_code(call.caller, code, given.timeout)
-    plan = await actions.plan_inputs(call.caller, given.inputs)
+    actions.check_code(call.core, call.caller, code, given.timeout)
+    plan = await actions.plan_inputs(call.core, call.caller, given.inputs)
     workspace = await call.use(given.workspace, create=not given.expected_revision)
     run = await actions.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision
@@ -100,7 +100,9 @@ async def control_kernel(call: Call, given: Control) -> Reply:
     if given.action == "input":
         if given.text is None:
             raise Refusal("invalid_input", "Give the answer as text.")
-        return await call.report(await actions.answer_input(workspace, given.text), given.wait)
+        return await call.report(
+            await actions.answer_input(call.caller, workspace, given.text), given.wait
+        )
     run = actions.interrupt(call.caller, workspace)
     return await call.report(run, given.wait) if run else Reply("Nothing is running.")
 
@@ -132,9 +134,12 @@ async def read_notebook(call: Call, given: Read) -> Reply:
     workspace = await call.use(given.workspace)
     if sum(choice is not None for choice in (given.cell, given.variable, given.run)) > 1:
         raise Refusal("invalid_input", "Give only one of cell, variable and run.")
+    actions.permit_reading(
+        call.caller, workspace, given.cell or given.variable or given.run or "the notebook"
+    )
     pager = Pager(given.offset, pattern=given.grep)
     if given.variable is not None:
-        pager.feed(await actions.describe_variable(workspace, given.variable))
+        pager.feed(await actions.describe_variable(call.caller, workspace, given.variable))
         return Reply(pager.page())
     if given.cell is not None:
         cell = workspace.document.cell(given.cell)
@@ -159,10 +164,10 @@ async def _read(workspace: Workspace, pager: Pager, read: Callable[[Reading], Re
 
 
 TOOLS = [
-    ToolSpec(run_code, "changes"),
-    ToolSpec(run_cells, "changes"),
-    ToolSpec(wait_for_run, "reads"),
-    ToolSpec(control_kernel, "changes"),
-    ToolSpec(edit_cells, "changes"),
-    ToolSpec(read_notebook, "reads"),
+    ToolSpec(run_code, "changes", needs=("cell.execute",)),
+    ToolSpec(run_cells, "changes", needs=("cell.execute",)),
+    ToolSpec(wait_for_run, "reads", resumes_parked=True),
+    ToolSpec(control_kernel, "changes", needs=("cell.execute",)),
+    ToolSpec(edit_cells, "changes", needs=("notebook.edit",)),
+    ToolSpec(read_notebook, "reads", needs=("notebook.read",)),
 ]

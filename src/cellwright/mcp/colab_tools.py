@@ -18,7 +18,7 @@ class Mount(Changing, Slow):
 async def mount_drive(call: Call, given: Mount) -> Reply:
     """Mount Google Drive on the workspace's Colab machine. A person consents by a link."""
     workspace = await call.use(given.workspace)
-    run = actions.mount_drive(call.caller, workspace, given.path, given.force_remount)
+    run = await actions.mount_drive(call.caller, workspace, given.path, given.force_remount)
     return await call.report(run, given.wait)
 
 
@@ -85,9 +85,9 @@ async def forget_account(call: Call, given: Named) -> Reply:
 
 
 TOOLS = [
-    ToolSpec(mount_drive, "adds"),
-    ToolSpec(list_accounts, "reads"),
-    ToolSpec(switch_account, "adds"),
-    ToolSpec(authorize_account, "adds"),
-    ToolSpec(forget_account, "changes"),
+    ToolSpec(mount_drive, "adds", needs=("drive.mount",)),
+    ToolSpec(list_accounts, "reads", needs=("account.manage",)),
+    ToolSpec(switch_account, "adds", needs=("account.manage",)),
+    ToolSpec(authorize_account, "adds", needs=("account.manage",)),
+    ToolSpec(forget_account, "changes", needs=("account.manage",)),
 ]

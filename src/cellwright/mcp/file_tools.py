@@ -24,10 +24,14 @@ class List(InWorkspace):
 async def list_files(call: Call, given: List) -> Reply:
     """List a folder of the workspace or, with `project`, of the user's project."""
     if given.project:
-        entries = await actions.list_files(actions.project_files(call.caller), given.path)
+        entries = await actions.list_files(
+            actions.project_files(call.core, call.caller, given.path), given.path
+        )
         return listing(entries, (), given.offset)
     workspace = await call.use(given.workspace)
-    entries = await actions.list_files(actions.files_of(workspace), given.path)
+    entries = await actions.list_files(
+        await actions.readable_files(call.caller, workspace, given.path), given.path
+    )
     return listing(entries, workspace.inputs.by_path, given.offset)
 
 
@@ -40,7 +44,7 @@ class Read(InWorkspace):
 async def read_file(call: Call, given: Read) -> Reply:
     """Read a text file, paged, or see an image, in the workspace's folder."""
     workspace = await call.use(given.workspace)
-    files = actions.files_of(workspace)
+    files = await actions.readable_files(call.caller, workspace, given.path)
     entry = await actions.require_entry(files, given.path, workspace)
     reply = await file_page(files, entry, given.offset, given.limit)
     reply.text = workspace.queue.listener.cleaned(reply.text)
@@ -81,7 +85,10 @@ class Search(InWorkspace):
 async def search_files(call: Call, given: Search) -> Reply:
     """Find matching lines in the workspace's text files, hidden ones aside."""
     workspace = await call.use(given.workspace)
-    files, cleaned = actions.files_of(workspace), workspace.queue.listener.cleaned
+    files, cleaned = (
+        await actions.readable_files(call.caller, workspace, given.path),
+        workspace.queue.listener.cleaned,
+    )
     pager = Pager(pattern=given.pattern)
     deadline = time.monotonic() + limits.DEFAULT_WAIT_SECONDS
     narrow = "narrow the pattern, path or glob"
@@ -119,16 +126,16 @@ class Shell(Changing, Slow):
 async def run_shell(call: Call, given: Shell) -> Reply:
     """Run a bash command in the workspace's folder. Whatever it starts ends with it."""
     workspace = await call.use(given.workspace)
-    run = actions.run_shell(call.caller, workspace, given.command, given.timeout)
+    run = await actions.run_shell(call.caller, workspace, given.command, given.timeout)
     return await call.report(run, given.wait)
 
 
 TOOLS = [
-    ToolSpec(list_files, "reads"),
-    ToolSpec(read_file, "reads"),
-    ToolSpec(write_file, "changes"),
-    ToolSpec(edit_file, "changes"),
-    ToolSpec(search_files, "reads"),
-    ToolSpec(remove_file, "changes"),
-    ToolSpec(run_shell, "changes"),
+    ToolSpec(list_files, "reads", needs=("file.read", "artifact.import")),
+    ToolSpec(read_file, "reads", needs=("file.read",)),
+    ToolSpec(write_file, "changes", needs=("file.write",)),
+    ToolSpec(edit_file, "changes", needs=("file.write",)),
+    ToolSpec(search_files, "reads", needs=("file.read",)),
+    ToolSpec(remove_file, "changes", needs=("file.write",)),
+    ToolSpec(run_shell, "changes", needs=("shell.execute",)),
 ]

@@ -12,6 +12,7 @@ from typing import Any, cast
 from fastmcp import FastMCP
 from fastmcp.exceptions import ResourceError
 from fastmcp.server.dependencies import get_context
+from fastmcp.server.middleware import Middleware
 from fastmcp.tools import Tool, ToolResult
 from mcp.server.stdio import stdio_server
 from mcp.types import ContentBlock, ImageContent, TextContent, ToolAnnotations
@@ -26,6 +27,8 @@ from cellwright.runtimes.hardware import host_hardware
 from cellwright.text import timestamp
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
+from cellwright.workspaces.notebook_actions import permit_reading
+from cellwright.workspaces.permissions import is_granted
 
 TOOLSETS = {
     "notebook": cell_tools.TOOLS + workspace_tools.TOOLS + package_tools.TOOLS,
@@ -39,6 +42,7 @@ saved as an .ipynb that a person will read.
 - Start with run_code; it creates a workspace. For an existing notebook, use open_workspace.
 - Code runs in a private folder. list_files(project=true) shows the user's files. Those that a \
 cell names by relative path are copied in; others need import_artifact.
+- Code has no network unless a person allows it. install_packages adds packages.
 - Keep the notebook clean: explore with scratch=true, mend a cell with run_code(cell=ID), and \
 explain in markdown with edit_cells.
 - A slow call answers `running` after `wait` seconds (25; at most 50) and keeps going: call \
@@ -77,6 +81,16 @@ class _BoundTool(Tool):
         return ToolResult(content, meta={"cellwright": answer["meta"]}, is_error=answer["is_error"])
 
 
+class _ListOnly(Middleware):
+    """The other tools can still be called, so that the core refuses them, and logs that."""
+
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    async def on_list_tools(self, context: Any, call_next: Any) -> list[Tool]:
+        return [tool for tool in await call_next(context) if tool.name in self._names]
+
+
 def build_server(core: Core, caller: Caller) -> FastMCP:
     session = Session(core, caller)
     specs = [
@@ -90,6 +104,11 @@ def build_server(core: Core, caller: Caller) -> FastMCP:
         mask_error_details=True,
         dereference_schemas=False,
     )
+
+    granted = {
+        s.name for s in specs if not s.needs or any(is_granted(caller.policy, c) for c in s.needs)
+    }
+    server.add_middleware(_ListOnly(granted))
 
     async def environment() -> str:
         """The root, Python, GPUs and disk of this machine."""
@@ -108,6 +127,7 @@ def build_server(core: Core, caller: Caller) -> FastMCP:
         """A notebook's revision, its cells' versions and hashes, and its environment's hash."""
         try:
             found = await core.look_at(caller, workspace)
+            permit_reading(caller, found)
         except Refusal as refusal:
             raise ResourceError(refusal.message, log_level=logging.DEBUG) from None
         return json.dumps(

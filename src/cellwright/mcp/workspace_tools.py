@@ -51,7 +51,8 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     reply = await call.report(run, given.wait) if run else Reply("")
     if reply.status == "refused":
         return reply
-    lines = [outline(workspace, budget=_OUTLINE_BYTES), reply.text, *_remarks(workspace, bool(run))]
+    cells = outline(workspace, budget=_OUTLINE_BYTES) if call.may_read(workspace) else ""
+    lines = [cells, reply.text, *_remarks(workspace, bool(run))]
     reply.text = "\n".join(filter(None, lines))
     reply.facts["manifest"] = status.manifest_facts(workspace.manifest)
     return reply
@@ -100,9 +101,12 @@ async def workspace_status(call: Call, given: Status) -> Reply:
     """A workspace's state, kernel, hardware, folder, and what is enforced."""
     workspace = await call.use(given.workspace)
     most = min(given.log, 1000) or (20 if given.event_type else 0)
+    if most:
+        # The log holds the cells' sources.
+        actions.permit_reading(call.caller, workspace, "the log")
     hardware = await workspace.machine.current.hardware() if workspace.machine.is_up else {}
     events = list(call.core.store.events.last(workspace.manifest.id, given.event_type, most))
-    return status.workspace_status(workspace, call.caller.policy, hardware, events)
+    return status.workspace_status(workspace, call.caller, hardware, events)
 
 
 class Close(Changing, Slow):
@@ -141,7 +145,7 @@ class Import(Changing, Slow):
 
 async def import_artifact(call: Call, given: Import) -> Reply:
     """Copy project files into the workspace's folder, as read-only inputs."""
-    plan = await actions.plan_inputs(call.caller, [given.source], given.path)
+    plan = await actions.plan_inputs(call.core, call.caller, [given.source], given.path)
     workspace = await call.use(given.workspace)
     return await call.report(await actions.import_inputs(call.caller, workspace, plan), given.wait)
 
@@ -151,5 +155,5 @@ TOOLS = [
     ToolSpec(list_workspaces, "reads"),
     ToolSpec(workspace_status, "reads"),
     ToolSpec(close_workspace, "changes"),
-    ToolSpec(import_artifact, "adds"),
+    ToolSpec(import_artifact, "adds", needs=("artifact.import",)),
 ]

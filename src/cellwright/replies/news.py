@@ -76,6 +76,14 @@ def _line(event: Event) -> str | None:
             )
         case "machine.released" | "machine.detached":
             return _departure(event)
+        case "budget.warning":
+            return f"The budget is running out: {data['what']}."
+        case "budget.exceeded" if data["action"] == "TERMINATE":
+            return f"{data['message']} The workspace is saved and closed."
+        case "budget.exceeded":
+            return f"The workspace's code was paused, with {data['what']}."
+        case "approval.approved" | "approval.denied":
+            return f"{who} {event.type.partition('.')[2]} {shorten(data['summary'], 200)}."
         case "workspace.moved":
             return f"{who} moved the workspace from {data['was']} to {data['runtime']}."
         case "workspace.closed":

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from cellwright import __version__
-from cellwright.policy.rules import Policy
 from cellwright.replies.cuts import BODY_BYTES
 from cellwright.replies.news import log_line
 from cellwright.replies.reply import Reply
+from cellwright.runtimes.seams import ConfiningMachine
 from cellwright.store.records import Event, Manifest
 from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
+from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.workspace import Workspace
 
 _MOST_LISTED = 40
@@ -50,9 +51,11 @@ def workspace_list(manifests: Sequence[Manifest], more: Sequence[str]) -> Reply:
 
 
 def workspace_status(
-    workspace: Workspace, policy: Policy, hardware: dict[str, Any], events: Sequence[Event]
+    workspace: Workspace, caller: Caller, hardware: dict[str, Any], events: Sequence[Event]
 ) -> Reply:
     manifest, machine = workspace.manifest, workspace.machine
+    policy, standings = caller.policy, workspace.meter.standings(caller)
+    waiting = [a for a in workspace.approvals.pending() if a.workspace == manifest.id]
     task = f", task {manifest.task}" if manifest.task else ""
     levels: dict[str, list[str]] = {}
     for guarantee, level in machine.current.guarantees.items():
@@ -66,7 +69,10 @@ def workspace_status(
         f"Kernel: {_kernel_state(workspace)}",
         f"Hardware: {_hardware(hardware, machine.is_up)}",
         *(f"{label}: {text}" for label, text in hardware.get("details", {}).items()),
-        f"Policy: {policy.name}; a cell gets {duration(policy.max_cell_runtime)}; no other budget",
+        f"Policy: {policy.name}; a cell gets {duration(policy.max_cell_runtime)}",
+        f"Budget: {'; '.join(map(str, standings)) or 'none'}",
+        *_confinement(workspace, caller),
+        *(f"Waiting for a person: {a.id}, {shorten(a.summary, 100)}" for a in waiting[:5]),
         *(f"{level.capitalize()}: {', '.join(names)}" for level, names in levels.items()),
     ]
     room = BODY_BYTES - sum(map(byte_length, lines)) - 200
@@ -79,7 +85,18 @@ def workspace_status(
             break
         log.append(line)
     facts = {"manifest": manifest_facts(manifest), "guarantees": dict(machine.current.guarantees)}
+    facts["budget"] = {standing.meter: standing.left for standing in standings}
     return Reply("\n".join(lines + log[::-1]), facts={**facts, "folder": machine.location})
+
+
+def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
+    machine, policy = workspace.machine.current, caller.policy
+    hosts = [f"{host}:{port}" for entry in policy.network_allow for host, port in entry]
+    network = policy.network_profile + f" ({some(hosts)})" * bool(hosts)
+    if machine.guarantees.get("network isolation", "absent") == "absent":
+        network = "open"
+    sandbox = [f"Sandbox: {machine.sandbox}"] if isinstance(machine, ConfiningMachine) else []
+    return [*sandbox, f"Network: {network}"]
 
 
 def _hardware(hardware: dict[str, Any], is_up: bool) -> str:

@@ -193,6 +193,9 @@ class Owner(Protocol):
 
     def hide(self, secret: str) -> None: ...
 
+    def refusal_of_drive(self) -> str | None:
+        """Why the code that is running may not mount Drive, if it may not."""
+
     def lost(self, cause: str) -> None:
         """The machine is gone for certain, with its files."""
 
@@ -223,6 +226,14 @@ class FarMachine(Machine, Protocol):
     @property
     def idle_limit(self) -> float | None:
         """Seconds for which it may be held unused; None if holding it costs nothing."""
+
+    @property
+    def hourly_cost(self) -> float | None:
+        """In the provider's own units; None if it costs something that is not known."""
+
+    @property
+    def has_accelerator(self) -> bool:
+        """One that is paid for whether or not code uses it."""
 
     @property
     def warning(self) -> str | None: ...

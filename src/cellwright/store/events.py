@@ -31,14 +31,24 @@ class EventStore:
         )
 
     def last(self, workspace: str | None, event_type: str | None, most: int) -> Iterator[Event]:
-        """`event_type` is a whole type or the part before its dot. A `most` of -1 means all."""
+        """A `most` of -1 means all."""
+        return self.matching(workspace, event_type, None, 0, most)
+
+    def matching(
+        self,
+        workspace: str | None,
+        event_type: str | None,
+        actor: str | None,
+        since: float,
+        most: int,
+    ) -> Iterator[Event]:
+        """`event_type` is a whole type or the part before its dot, and `actor` a name's start."""
         return self._select(
             "id IN (SELECT id FROM events WHERE (?1 IS NULL OR workspace = ?1)"
             " AND (?2 IS NULL OR type = ?2 OR instr(type, ?2 || '.') = 1)"
-            " ORDER BY id DESC LIMIT ?3)",
-            workspace,
-            event_type,
-            most,
+            " AND (?3 IS NULL OR instr(actor, ?3) = 1) AND time >= ?4"
+            " ORDER BY id DESC LIMIT ?5)",
+            *(workspace, event_type, actor, since, most),
         )
 
     def _select(self, condition: str, *values: object) -> Iterator[Event]:

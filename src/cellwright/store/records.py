@@ -61,6 +61,8 @@ class Manifest:
     packages: dict[str, Any] | None = None
     # What the running kernel was confined with.
     confinement: dict[str, Any] | None = None
+    # What the policy would have liked and did not get, as far as that has been said.
+    shortfalls: list[str] = field(default_factory=list)
     # The budget that goes on being enforced between calls, and who pays.
     metering: dict[str, Any] | None = None
 

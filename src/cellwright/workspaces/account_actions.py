@@ -17,6 +17,7 @@ from cellwright.text import some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.notebook_actions import order_for
+from cellwright.workspaces.permissions import account_need, is_granted
 from cellwright.workspaces.workspace import Workspace
 
 _LISTING_SECONDS = 8
@@ -45,7 +46,11 @@ async def list_runtimes(core: Core, caller: Caller) -> list[ListedRuntime]:
     """None if the account is not signed in, and then Google is not asked."""
     accounts = Accounts(caller.settings)
     account = accounts.find(name := core.account_of(caller))
-    if account is None:
+    if (
+        account is None
+        or not is_granted(caller.policy, "runtime.allocate")
+        or caller.policy.runtimes == ()
+    ):
         return []
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
@@ -68,6 +73,7 @@ async def release_runtime(
 ) -> Workspace | None:
     """The workspace that holds it, whose closing now releases it; else it is released here."""
     name = name.strip().removeprefix("colab:").removeprefix("@")
+    core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.account_of(caller)
     access = Access(Terms.of(caller.settings, account))
     endpoints = {v: k for k, v in Accounts(caller.settings).runtime_names(access.account).items()}
@@ -93,6 +99,7 @@ def require_account(core: Core, caller: Caller) -> Account:
 
 def list_accounts(core: Core, caller: Caller) -> list[tuple[Account, list[str]]]:
     """Each with the workspaces whose machines it pays for."""
+    core.permissions.require_granted(caller, "account.manage")
     return [(account, _users_of(core, account)) for account in Accounts(caller.settings).all()]
 
 
@@ -102,6 +109,7 @@ def _users_of(core: Core, account: Account) -> list[str]:
 
 
 def switch_account(core: Core, caller: Caller, name: str) -> None:
+    core.permissions.require(caller, None, account_need("switching to", name))
     Accounts(caller.settings).require(name)
     with core.store.transaction():
         core.store.choose_account(caller.connection, name)
@@ -109,6 +117,7 @@ def switch_account(core: Core, caller: Caller, name: str) -> None:
 
 def forget_account(core: Core, caller: Caller, name: str) -> Account | None:
     """Gives the sign-in that this name stands for from now on, if another was behind it."""
+    core.permissions.require(caller, None, account_need("forgetting", name))
     accounts = Accounts(caller.settings)
     account = accounts.find(name)
     if account is None:
@@ -127,6 +136,7 @@ async def authorize_account(
     core: Core, caller: Caller, name: str, code: str | None, seconds: float
 ) -> SignIn:
     """Waits for the link or, given a code, for the outcome. A repeat gets the same link."""
+    core.permissions.require_granted(caller, "account.manage")
     key = (caller.subject, name)
     sign_in = _sign_ins.get(key)
     if sign_in is None and code:
@@ -136,6 +146,7 @@ async def authorize_account(
             "for a new link.",
         )
     if sign_in is None or (not code and _has_failed_unseen(sign_in)):
+        core.permissions.require(caller, None, account_need("signing in", name))
         sign_in = _sign_ins[key] = SignIn(caller.settings, name)
         core.stay_up_for(sign_in.outcome)
     if code:
@@ -157,7 +168,8 @@ def _has_failed_unseen(sign_in: SignIn) -> bool:
     return bool(sign_in.link and sign_in.outcome.done() and sign_in.outcome.result())
 
 
-def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
+async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
+    workspace.permissions.require_granted(caller, "drive.mount")
     workspace.require_open()
     if not isinstance(workspace.machine.far, ColabMachine):
         raise Refusal(
@@ -171,6 +183,7 @@ def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: 
         raise Refusal(
             "invalid_input", "Drive needs a folder of its own, without spaces. Use /content/drive."
         )
+    await workspace.admit(caller)
     module = "__import__('importlib').import_module('google.colab.drive')"
     code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
     run = workspace.jobs.record("scratch", caller.actor, code=code)

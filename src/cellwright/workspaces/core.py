@@ -20,10 +20,11 @@ from cellwright.runtimes.seams import FarMachine, Machine
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, Status
 from cellwright.text import shorten, some
-from cellwright.workspaces import naming
+from cellwright.workspaces import admission, naming
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
 from cellwright.workspaces.moving import Move
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
+from cellwright.workspaces.permissions import account_need
 from cellwright.workspaces.requests import Requests
 from cellwright.workspaces.workspace import (
     Commons,
@@ -247,11 +248,22 @@ class Core(Commons):
         return None if is_same and not is_settled else Move(machine, runtime)
 
     async def _acquire(self, caller: Caller, manifest: Manifest, account: str | None) -> Machine:
+        provider = self.providers.get(manifest.runtime)
+        if manifest.runtime != "local":
+            # Before the provider can ask for a sign-in that would be of no use.
+            admission.require_provider(self.permissions, caller, manifest.runtime)
         charged = replace(manifest, account=account or manifest.account or self.account_of(caller))
         request = machine_request(self.home, charged, caller.settings)
-        machine = await self.providers.get(manifest.runtime).acquire(request)
+        machine = await provider.acquire(request)
         if account and not (isinstance(machine, FarMachine) and machine.account):
             raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
+        stored, permissions = self.manifests.get(manifest.id), self.permissions
+        asked = replace(manifest, runtime=identity_of(machine, manifest.runtime)[0])
+        admission.require_runtime(permissions, caller, stored, asked.runtime, asked.in_place)
+        if account not in (None, manifest.account, self.account_of(caller)):
+            permissions.require(caller, stored, account_need("using", str(account)))
+        if admission.insists_on_anything(caller.policy):
+            await admission.require_guarantees(permissions, caller, asked, machine, not stored)
         return machine
 
     def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:

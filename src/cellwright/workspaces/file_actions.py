@@ -13,12 +13,15 @@ from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import describe_exit
-from cellwright.runtimes.seams import Files
+from cellwright.runtimes.seams import Files, MeteredProcess
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.recorder import Recorder
+from cellwright.workspaces.supervision import out_of_memory
 from cellwright.workspaces.workspace import Workspace
 
 
@@ -27,7 +30,23 @@ def files_of(workspace: Workspace) -> Files:
     return workspace.machine.files
 
 
-def project_files(caller: Caller) -> Files:
+async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
+    """A grant for certain paths is held to where this one really leads."""
+    files = files_of(workspace)
+    if caller.policy.capabilities is not None:
+        workspace.permissions.require_granted(caller, "file.read")
+        located = await files.locate(path)
+        entry = await files.find(located)
+        inside = f"{located}/" if entry and entry.kind == "folder" else located
+        workspace.permit(caller, Need("file.read", located, {"path": located}, (inside,)))
+    return files
+
+
+def project_files(core: Core, caller: Caller, path: str) -> Files:
+    core.permissions.require_granted(caller, "artifact.import")
+    located = caller.root.locate(path)
+    need = Need("artifact.import", f"listing {located}", {"listing": located}, (f"{located}/",))
+    core.permissions.require(caller, None, need)
     return FolderFiles(caller.root)
 
 
@@ -73,21 +92,30 @@ async def read_whole(files: Files, entry: Entry) -> bytes:
 
 async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Entry:
     async with workspace.machine.changing_files():
-        return await _write(caller, workspace, path, content.encode(), "file.written")
+        return await _write(
+            caller, workspace, path, content.encode(), "file.written", content=content
+        )
 
 
 async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Entry:
     async with workspace.machine.changing_files():
+        workspace.permissions.require_granted(caller, "file.write")
         files = files_of(workspace)
         entry = await require_entry(files, path, workspace)
         # Bytes that are not UTF-8 pass through unchanged.
         text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
         edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
-        return await _write(caller, workspace, path, edited, "file.edited")
+        return await _write(caller, workspace, path, edited, "file.edited", old=old, new=new)
 
 
 async def _write(
-    caller: Caller, workspace: Workspace, path: str, content: bytes, event_type: str
+    caller: Caller,
+    workspace: Workspace,
+    path: str,
+    content: bytes,
+    event_type: str,
+    /,
+    **shown: str,
 ) -> Entry:
     async def chunks() -> AsyncIterator[bytes]:
         yield content
@@ -98,6 +126,8 @@ async def _write(
     drive, mark, _ = located.partition("/MyDrive/")
     if workspace.machine.far and mark and not await workspace.machine.files.find(drive + mark):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
+    await workspace.meter.require_disk(caller, len(content))
+    workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
     written = await workspace.machine.files.write(located, chunks())
     await workspace.machine.after_write(written, content)
     workspace.journal.record(caller.actor, event_type, path=located, size=written.size)
@@ -109,6 +139,9 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     workspace.inputs.require_changeable(located)
+    workspace.permit(
+        caller, Need("file.write", f"removing {located}", {"remove": located}, (located,))
+    )
     async with workspace.machine.changing_files():
         await files_of(workspace).remove(path)
         workspace.machine.after_removal(located)
@@ -116,15 +149,22 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     workspace.journal.record(caller.actor, "file.removed", path=located)
 
 
-def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float | None) -> Run:
+async def run_shell(
+    caller: Caller, workspace: Workspace, command: str, timeout: float | None
+) -> Run:
     workspace.require_open()
-    time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
+    workspace.permissions.require_granted(caller, "shell.execute")
+    caller.policy.cell_time_limit(timeout)
     try:
         check_command(command)
     except Refusal as refusal:
         shown = shorten(command, 1000)
         workspace.journal.record(caller.actor, "shell.refused", command=shown, why=str(refusal))
         raise
+    await workspace.admit(caller)
+    workspace.meter.require_running(caller)
+    caller = workspace.permit(caller, Need("shell.execute", command, {"command": command}))
+    time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
 
     async def perform(job: Job) -> RunStatus:
         early: list[str] = []
@@ -138,6 +178,8 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
         process = await job.unless_stopped(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )
+        metered = [process] if isinstance(process, MeteredProcess) else []
+        workspace.meter.shells += metered
         try:
             execution = job.begin("shell", time_limit)
             journal = workspace.journal
@@ -150,11 +192,14 @@ def run_shell(caller: Caller, workspace: Workspace, command: str, timeout: float
             in_time = ended.done()
         finally:
             process.kill()
+            workspace.meter.shells = [p for p in workspace.meter.shells if p not in metered]
         code = await ended
         job.recorder.flush()
         # On a remote machine, it may have ended in time while the connection was down.
         if in_time or code == 0:
-            execution.remark = describe_exit(code) if code != 0 else ""
+            execution.remark = (
+                (out_of_memory(job, process) or describe_exit(code)) if code != 0 else ""
+            )
             return "ok" if code == 0 else "error"
         late = f"It passed its time limit of {duration(time_limit)}"
         reason = job.stop.result() if job.stop.done() else late

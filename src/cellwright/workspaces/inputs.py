@@ -16,6 +16,7 @@ from cellwright.store.records import Input
 from cellwright.text import count, size, some
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.permissions import Need
 
 _READ_ONLY = 0o444
 
@@ -31,6 +32,15 @@ class Transfer:
 class Plan:
     transfers: list[Transfer]
     skipped: list[str]
+
+    @property
+    def bytes(self) -> int:
+        return sum(transfer.source.size for transfer in self.transfers)
+
+    @property
+    def needs(self) -> list[Need]:
+        paths = [transfer.source.path for transfer in self.transfers]
+        return [Need("artifact.import", some(paths), {"files": paths}, tuple(paths))] * bool(paths)
 
 
 def plan_import(root: Folder, sources: Sequence[str], path: str | None = None) -> Plan:
@@ -116,7 +126,9 @@ class Inputs:
                 f"Hidden files and links are taken in only by name, so not {some(plan.skipped, 4)}."
             )
 
-    async def take_named(self, sources: Iterable[str], job: Job) -> None:
+    async def take_named(
+        self, sources: Iterable[str], job: Job, may_take: Callable[[Entry], bool]
+    ) -> None:
         """Take in the files under the root that these cells name, and keep those current."""
         manifest = self._journal.manifest
         if manifest.in_place:
@@ -128,7 +140,7 @@ class Inputs:
             with _unless_the_machine_fails():
                 known = self.by_path.get(path)
                 source = self._root.find(known.source) if known else self._visible_file(path)
-                if source is None or source.kind != "file":
+                if source is None or source.kind != "file" or not (known or may_take(source)):
                     continue
                 present = await self._files().find(path)
                 changed = known is not None and known.source_signature != source.signature
@@ -137,7 +149,9 @@ class Inputs:
                         f"{known.source} has changed under the root, and the workspace has the "
                         "earlier copy. import_artifact takes the new one."
                     )
-                elif present is None or (changed and self.is_our_copy(present)):
+                elif (present is None or (changed and self.is_our_copy(present))) and (
+                    not changed or may_take(source)
+                ):
                     automatic = known is None or known.automatic
                     taken.append(await self._take(Transfer(source, path, automatic), job))
         if taken:

@@ -45,6 +45,8 @@ class Job:
     link_shown: bool = False
     # What it waits for from a person, in words, other than input or a consent.
     held_for: str | None = None
+    # For how long its latest execution has been held.
+    held_seconds: float = 0
 
     def set_phase(self, phase: str) -> None:
         self.phase = phase
@@ -66,7 +68,8 @@ class Job:
         """Until the work ends, a stop is asked for, or the latest execution's time is up."""
         execution = self.run.executions[-1]
         while not (work.done() or self.stop.done()):
-            left = 1 if self.held_for else execution.started + execution.time_limit - time.time()
+            deadline = execution.started + execution.time_limit + self.held_seconds
+            left = 1 if self.held_for else deadline - time.time()
             if left <= 0:
                 return
             await asyncio.wait((work, self.stop), timeout=left, return_when="FIRST_COMPLETED")
@@ -77,7 +80,7 @@ class Job:
         executions = self.run.executions
         key, now = uuid.uuid4().hex, time.time()
         executions.append(Execution(key, len(executions), label, cell, version, now, time_limit))
-        self.phase = ""
+        self.phase, self.held_seconds = "", 0
         return executions[-1]
 
     @property
@@ -97,6 +100,7 @@ class Jobs:
         self.last_number = self._store.last_run_number(journal.id)
         # Threads that outlive a cell stay under the policy that it ran under.
         self.latest_caller: Caller | None = None
+        self.on_finish: Callable[[Job], None] = lambda job: None
         self.active: dict[int, Job] = {}
         self._changed: asyncio.Future[None] = asyncio.Future()
 
@@ -139,6 +143,7 @@ class Jobs:
         except Exception:
             _log.exception("Run %s failed", run.id)
             run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
+        self.on_finish(job)
         try:
             self.finish(run, status)
         except Refusal as refusal:
@@ -172,10 +177,9 @@ class Jobs:
             yield
         finally:
             job.held_for, job.link_shown = None, False
+            job.held_seconds += time.time() - since
             if not job.run.finished:
                 job.run.status = "running"
-            for execution in job.run.executions[-1:]:
-                execution.time_limit += time.time() - since
             if manifest.status is Status.WAITING_HUMAN and not self.asking:
                 self._journal.set_status(
                     Status.RUNNING, job.run.actor, "run.resumed", run=job.run.id

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cellwright import limits
@@ -106,7 +106,7 @@ class KernelQueue:
             raise Stopped
         if refused := await job.unless_stopped(order.prepare(job)):
             return refused
-        client = self.session.ready_client or await self._await_kernel(job, order)
+        client = self.session.ready_client or await self.await_kernel(job, order)
         room = limits.RUN_OUTPUT_BYTES
         for index, cell in enumerate(order.cells):
             await self._file.take_in_changes()
@@ -128,8 +128,10 @@ class KernelQueue:
         current = self._notebook.document.by_id.get(cell.id)
         return current is not None and current.version == cell.version
 
-    async def _await_kernel(self, job: Job, order: Order) -> KernelClient:
+    async def await_kernel(self, job: Job, order: Order) -> KernelClient:
         is_replacement = not self.session.exists and self._journal.manifest.kernels_started
+        if not self.session.exists:
+            self._journal.manifest.confinement = asdict(order.launch.confinement)
         client = await job.unless_stopped(self.session.ready(order.launch, job.set_phase))
         if is_replacement:
             job.run.notes.append("The kernel is new, so it has none of the earlier variables.")

@@ -14,6 +14,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import FarMachine, Files, Progress
+from cellwright.store.records import Manifest
 from cellwright.text import count, size, some
 from cellwright.workspaces.inputs import Inputs
 
@@ -32,7 +33,8 @@ class Haul:
 
 
 class Luggage:
-    def __init__(self, kept: Folder, inputs: Inputs) -> None:
+    def __init__(self, kept: Folder, inputs: Inputs, manifest: Manifest) -> None:
+        self._manifest = manifest
         self._kept = kept
         self._inputs = inputs
         self.files = FolderFiles(kept)
@@ -189,7 +191,8 @@ class Luggage:
     def _within_limits(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """A trained model is newer than its data, and does not come in thousands."""
         free = shutil.disk_usage(self._kept.top).free - _SPARE_DISK_BYTES
-        room, chosen = min(limits.COPY_BACK_BYTES, free), []
+        budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
+        room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):
             if entry.size <= room:
                 chosen.append(entry)

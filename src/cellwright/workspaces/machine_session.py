@@ -55,7 +55,7 @@ class MachineSession:
         self._journal = journal
         self._manifest = journal.manifest
         self._kept = kept
-        self._luggage = Luggage(kept, inputs)
+        self._luggage = Luggage(kept, inputs, journal.manifest)
         self._jobs = jobs
         self._stop_kernel = stop_kernel
         self.hide = hide
@@ -70,6 +70,7 @@ class MachineSession:
         self._woken = asyncio.Event()
         self.spares = Spares(self.save, self.note, hide)
         self.has_lost_files = False
+        self.drive_guard: Callable[[], str | None] = lambda: None
 
     def take(self, machine: Machine) -> None:
         self.current = machine
@@ -163,6 +164,9 @@ class MachineSession:
         # A full disk must not keep a machine from being looked after.
         with suppress(Refusal):
             self._journal.record(SYSTEM, event_type, **data)
+
+    def refusal_of_drive(self) -> str | None:
+        return self.drive_guard()
 
     def lost(self, cause: str) -> None:
         if not self._manifest.files_away:
@@ -329,13 +333,16 @@ class MachineSession:
             await self._fetch(self.far, haul := Haul(), job.set_phase, lambda: True)
             job.run.notes += _described(haul)
 
+    def leave(self, reason: str) -> None:
+        self._departure = _Departure(reason)
+        self.mind()
+
     def abandon(self, reason: str) -> None:
         """Release it without its files, as at expiry, when they would be removed here too."""
         if self.far and self.is_held:
             self.far.abandon_folder()
             self._come_home()
-            self._departure = _Departure(reason)
-            self.mind()
+            self.leave(reason)
 
 
 def _described(haul: Haul) -> list[str]:

@@ -19,6 +19,7 @@ async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
     reason = f"The workspace moves to {move.runtime}"
     try:
         if isinstance(move.machine, FarMachine):
+            await workspace.permit_allocation(job, move.machine.runtime, move.machine.account)
             session.spares.add(move.machine)
             await _get(move.machine, workspace, job)
         async with session.changing_over():

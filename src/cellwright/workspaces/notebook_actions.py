@@ -7,18 +7,20 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from cellwright.errors import Refusal
+from cellwright.folder import Entry
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
-from cellwright.notebook.scan import CellType
+from cellwright.notebook.scan import CellType, Risk
 from cellwright.store.records import Run, RunStatus
-from cellwright.text import shorten, some
+from cellwright.text import count, shorten, some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.inputs import Plan, plan_import
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_queue import Order
 from cellwright.workspaces.moving import move_workspace
+from cellwright.workspaces.permissions import Need, NeedsApproval
 from cellwright.workspaces.workspace import Workspace
 
 
@@ -40,9 +42,12 @@ def require_notebook_name(path: str) -> str:
     return path
 
 
-async def plan_inputs(caller: Caller, sources: Sequence[str], path: str | None = None) -> Plan:
+async def plan_inputs(
+    core: Core, caller: Caller, sources: Sequence[str], path: str | None = None
+) -> Plan:
     if not sources:
         return Plan([], [])
+    core.permissions.require_granted(caller, "artifact.import")
     return await asyncio.to_thread(plan_import, caller.root, sources, path)
 
 
@@ -50,13 +55,24 @@ async def open_workspace(
     core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
-    plan = await plan_inputs(caller, inputs)
+    plan = await plan_inputs(core, caller, inputs)
     known = core.existing(caller, wanted)
     if inputs and known:
         await (await core.load(known)).inputs.check(plan)
     was_open = known is not None and known.status.is_open
     workspace, move = await core.open(caller, wanted)
     workspace.require_open()
+    try:
+        if not move:
+            await workspace.admit(caller)
+        await workspace.meter.require_disk(caller, plan.bytes)
+        workspace.permit(caller, *plan.needs)
+    except Refusal as refusal:
+        if not was_open and not isinstance(refusal, NeedsApproval):
+            workspace.mark_closed(caller.actor)
+        elif isinstance(refusal, NeedsApproval):
+            refusal.workspace = workspace.name
+        raise
     if not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
     order = order_for(caller, workspace, plan=plan)
@@ -65,7 +81,7 @@ async def open_workspace(
         try:
             if move:
                 await move_workspace(workspace, move, job)
-            await workspace.machine.bring_up(job)
+            await workspace.bring_up(job)
         except Refusal as refusal:
             job.run.error = refusal.code
             job.run.notes.append(refusal.message)
@@ -79,7 +95,7 @@ async def open_workspace(
         """Outside the kernel's queue, whose cells go on until there is a new machine."""
         if refused := await job.unless_stopped(prepare(job)):
             return refused
-        await job.unless_stopped(workspace.queue.session.ready(order.launch, job.set_phase))
+        await workspace.queue.await_kernel(job, order)
         return "ok"
 
     if move:
@@ -103,6 +119,8 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run
     if not plan.transfers:
         raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
     await workspace.inputs.check(plan)
+    await workspace.meter.require_disk(caller, plan.bytes)
+    workspace.permit(caller, *plan.needs)
     return _start_import(caller, workspace, plan)
 
 
@@ -115,8 +133,11 @@ def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
     return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run
 
 
-def check_code(caller: Caller, code: Code, timeout: float | None) -> None:
+def check_code(core: Core, caller: Caller, code: Code, timeout: float | None) -> None:
     """What can be refused before a workspace is created for it."""
+    core.permissions.require_granted(caller, "cell.execute")
+    if not code.scratch:
+        core.permissions.require_granted(caller, "notebook.edit")
     check_source_size(code.source)
     caller.policy.cell_time_limit(timeout)
     if not code.source.strip():
@@ -136,7 +157,18 @@ async def run_code(
     expected_revision: int | None,
 ) -> Run:
     await workspace.inputs.check(plan)
+    await _admit_code(caller, workspace)
+    await workspace.meter.require_disk(caller, plan.bytes)
     _require_current(caller, workspace, [code.cell], expected_revision)
+    needs = [_execution_of([Cell(code.cell or "", "code", code.source)]), *plan.needs]
+    if not code.scratch:
+        needs.append(
+            Need(
+                "notebook.edit", code.cell or "a new cell", {"cell": code.cell, "code": code.source}
+            )
+        )
+    caller = workspace.permit(caller, *needs)
+    caller.policy.cell_time_limit(timeout)
     if code.scratch:
         cell = Cell("scratch", "code", code.source)
         run = workspace.jobs.record("scratch", caller.actor, code=code.source)
@@ -172,6 +204,8 @@ async def run_cells(
     allow_input: bool = True,
 ) -> Run | None:
     """There is no run if every result is current."""
+    workspace.permissions.require_granted(caller, "cell.execute")
+    await (workspace.admit(caller) if restart else _admit_code(caller, workspace))
     document = workspace.document
     if ids:
         _require_current(caller, workspace, ids, expected_revision)
@@ -196,6 +230,7 @@ async def run_cells(
         return await restart_kernel(caller, workspace)
     if not cells:
         return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
+    caller = workspace.permit(caller, _execution_of(cells))
     order = replace(order_for(caller, workspace, cells, timeout), allow_input=allow_input)
     workspace.file.require_saveable()
     if restart:
@@ -213,11 +248,17 @@ def edit_cells(
 ) -> list[str]:
     _require_current(caller, workspace, [edit.cell for edit in edits], expected_revision)
     workspace.file.require_saveable()
+    if caller.policy.capabilities is not None:
+        shown = [edit.model_dump(exclude_none=True) for edit in edits]
+        workspace.permit(caller, Need("notebook.edit", count(len(edits), "edit"), {"edits": shown}))
     with workspace.notebook.changing(caller.actor) as draft:
         return apply_edits(draft, edits)
 
 
 async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
+    workspace.require_open()
+    await workspace.admit(caller)
+    workspace.permit(caller, Need("cell.execute", "a restart", {"action": "restart"}))
     await _stop_kernel(caller, workspace)
     run = workspace.jobs.record("open", caller.actor)
     workspace.queue.submit(run, order_for(caller, workspace))
@@ -233,6 +274,8 @@ async def _stop_kernel(caller: Caller, workspace: Workspace) -> None:
 
 def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
     """Stops what the kernel is doing or, if it is idle, the latest shell command or import."""
+    # Stopping code is never rationed.
+    workspace.permissions.require_granted(caller, "cell.execute")
     job = workspace.queue.current or next(reversed(workspace.jobs.active.values()), None)
     if job is None:
         return None
@@ -241,11 +284,17 @@ def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
     return job.run
 
 
-async def answer_input(workspace: Workspace, text: str) -> Run:
+async def answer_input(caller: Caller, workspace: Workspace, text: str) -> Run:
+    workspace.permissions.require_granted(caller, "cell.execute")
     return await workspace.queue.prompts.answer(workspace.queue.session.client, text)
 
 
-async def describe_variable(workspace: Workspace, name: str) -> str:
+def permit_reading(caller: Caller, workspace: Workspace, part: str = "the notebook") -> None:
+    workspace.permit(caller, Need("notebook.read", part, {"part": part}))
+
+
+async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> str:
+    workspace.meter.require_running(caller)
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
         raise Refusal(
             "invalid_input",
@@ -256,6 +305,20 @@ async def describe_variable(workspace: Workspace, name: str) -> str:
         names = some([str(known) for known in answer["names"]], 40) or "none"
         raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")
     return str(answer["summary"])
+
+
+async def _admit_code(caller: Caller, workspace: Workspace) -> None:
+    workspace.require_open()
+    await workspace.admit(caller, uses_kernel=True)
+    workspace.meter.require_running(caller)
+
+
+def _execution_of(cells: Sequence[Cell]) -> Need:
+    what = some([cell.id for cell in cells if cell.id]) or shorten(cells[0].source, 200)
+    risks = {cell.risk for cell in cells}
+    risk: Risk = "high" if "high" in risks else "medium" if "medium" in risks else "low"
+    code = "\n\n# ---- next cell ----\n".join(cell.source for cell in cells)
+    return Need("cell.execute", what, {"code": code}, risk=risk)
 
 
 def _is_runnable(cell: Cell) -> bool:
@@ -273,7 +336,16 @@ def order_for(
         await workspace.furnish(job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
-        await workspace.inputs.take_named((cell.source for cell in cells), job)
+        await workspace.inputs.take_named((cell.source for cell in cells), job, may_take)
+
+    def may_take(file: Entry) -> bool:
+        """A file goes to another machine, or past a strict policy, only when it is asked for."""
+        need = Need("artifact.import", file.path, paths=(file.path,))
+        return (
+            not (caller.policy.is_strict or workspace.machine.far)
+            and workspace.permissions.allows_unasked(caller, workspace.manifest, need)
+            and workspace.meter.has_disk_for(file.size)
+        )
 
     launch = caller.launch(workspace.manifest.start_folder)
     return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)

@@ -26,6 +26,8 @@ class NeedsApproval(Refusal):
             "denied", f"{approval.summary}: that needs approval. {how_to_approve(approval)}"
         )
         self.approval = approval
+        # The workspace that the call has opened on its way, and has to name when it is repeated.
+        self.workspace: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Need:
 
     def __str__(self) -> str:
         return f"{self.capability}: {shorten(self.what, 200)}"
+
+
+def account_need(verb: str, account: str) -> Need:
+    return Need("account.manage", f"{verb} {account}", {"action": verb, "account": account})
 
 
 def is_granted(policy: Policy, capability: Capability) -> bool:
@@ -74,7 +80,9 @@ class Permissions:
             counted |= self._cell_limits_for_a_shell(caller, manifest)
         grants = policy.capabilities
         approvals = [
-            self._approval(caller, manifest, need) for need, n in chosen if grants[n].approval
+            self._approval(caller, manifest, need)
+            for need, n in chosen
+            if grants[n].approval and not caller.is_person
         ]
         with self._store.transaction(durable=False):
             for approval in approvals:
@@ -87,6 +95,17 @@ class Permissions:
             for need, number in chosen:
                 self.log(caller, manifest, "allowed", str(need), f"capabilities[{number + 1}]")
         return replace(caller, policy=policy)
+
+    def allows_unasked(self, caller: Caller, manifest: Manifest, need: Need) -> bool:
+        """For a convenience, which must not use up calls or trouble a person."""
+        grants = caller.policy.capabilities
+        return grants is None or any(
+            grant.capability == need.capability
+            and _covers(grant, manifest, need)
+            and not grant.approval
+            and grant.limits.max_calls is None
+            for grant in grants
+        )
 
     def _choose(self, caller: Caller, manifest: Manifest | None, need: Need) -> int:
         """The first grant that covers it and has calls left."""

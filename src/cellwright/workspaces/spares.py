@@ -19,6 +19,9 @@ class _Owner:
     note: Callable[..., None]
     hide: Callable[[str], None]
 
+    def refusal_of_drive(self) -> str | None:
+        return "No code runs on a spare machine."
+
     def lost(self, cause: str) -> None:
         """It has none of the workspace's files."""
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from cellwright.runtimes.kernel_client import KernelClient, KernelDied
-from cellwright.runtimes.seams import LossyChannel, Message
+from cellwright.runtimes.seams import LossyChannel, Message, MeteredProcess, Process
 from cellwright.store.records import RunStatus
-from cellwright.text import duration
+from cellwright.text import duration, size
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_session import KernelSession
 
@@ -32,9 +32,19 @@ async def supervise(
         reply = await request
     except KernelDied as death:
         if status is None:
-            execution.remark = f"The kernel died ({death}). {_VARIABLES_LOST}"
+            cause = out_of_memory(job, client.kernel.process) or f"The kernel died ({death})."
+            execution.remark = f"{cause} {_VARIABLES_LOST}"
         return status or "kernel_died", {}
     return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+
+def out_of_memory(job: Job, process: Process) -> str | None:
+    if not (isinstance(process, MeteredProcess) and process.ran_out_of_memory):
+        return None
+    job.run.error = "budget_exceeded"
+    limit = job.caller and job.caller.policy.budget.max_memory_bytes
+    budget = f" of {size(limit)}" if limit else ""
+    return f"It ran out of memory, and was killed at its budget{budget}. Work in smaller pieces."
 
 
 async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:

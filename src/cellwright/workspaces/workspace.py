@@ -13,17 +13,20 @@ from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.store.store import Store
 from cellwright.text import timestamp
+from cellwright.workspaces import admission
 from cellwright.workspaces.approvals import Approvals
-from cellwright.workspaces.caller import SYSTEM, root_folder
+from cellwright.workspaces.budgets import Budgets
+from cellwright.workspaces.caller import SYSTEM, Caller, root_folder
 from cellwright.workspaces.inputs import Inputs
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_queue import KernelQueue
 from cellwright.workspaces.machine_session import MachineSession
+from cellwright.workspaces.meter import Meter
 from cellwright.workspaces.network_guard import NetworkGuard
 from cellwright.workspaces.notebook_file import NotebookFile
 from cellwright.workspaces.packages import Packages
-from cellwright.workspaces.permissions import Permissions
+from cellwright.workspaces.permissions import Need, NeedsApproval, Permissions
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
 _RELEASE_SECONDS = 10
@@ -66,6 +69,7 @@ class Commons:
         self.store = Store(home)
         self.approvals = Approvals(self.store)
         self.permissions = Permissions(self.store, self.approvals)
+        self.budgets = Budgets(self.store.ledger, self.approvals)
 
 
 class Workspace:
@@ -105,6 +109,8 @@ class Workspace:
         self.machine.take(machine)
         self.network.watch(machine)
         self.packages = Packages(self)
+        self.machine.drive_guard = self._refusal_of_drive
+        self.meter = Meter(self, commons.budgets)
         self._transition = asyncio.Lock()
 
     @property
@@ -154,6 +160,7 @@ class Workspace:
             broken = [run.id for run in runs]
             self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
         self.machine.mind()
+        self.meter.recover()
         if self.manifest.one_shot and self.manifest.status.is_open:
             in_background(self._close_when_done())
         await self.file.take_in_changes()
@@ -183,11 +190,62 @@ class Workspace:
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
 
+    def permit(self, caller: Caller, *needs: Need) -> Caller:
+        return self.permissions.require(caller, self.manifest, *needs)
+
+    def _refusal_of_drive(self) -> str | None:
+        """Checked when the kernel asks, which it does for mount_drive and for any cell."""
+        job = self.queue.current
+        try:
+            if job is None or job.caller is None:
+                return "Drive can be mounted only by a running cell. Call mount_drive."
+            self.permit(job.caller, Need("drive.mount", "all of the account's Drive"))
+        except Refusal as refusal:
+            return refusal.message
+        return None
+
+    async def admit(self, caller: Caller, uses_kernel: bool = False) -> None:
+        """Refuse, before anything is changed, work that this caller may not do on this machine."""
+        manifest, machine = self.manifest, self.machine.current
+        admission.require_runtime(
+            self.permissions, caller, manifest, manifest.runtime, manifest.in_place
+        )
+        if admission.insists_on_anything(caller.policy):
+            await admission.require_guarantees(self.permissions, caller, manifest, machine)
+        if uses_kernel and manifest.kernel and isinstance(machine, ConfiningMachine):
+            admission.require_tight_kernel(self.permissions, caller, manifest)
+        self.meter.require_room(caller)
+
+    async def permit_allocation(self, job: Job, runtime: str, account: str | None) -> None:
+        """Waits for a person, if the grant says so."""
+        assert job.caller
+        need = Need("runtime.allocate", runtime, {"runtime": runtime, "account": account})
+        try:
+            self.permit(job.caller, need)
+        except NeedsApproval as waiting:
+            with self.jobs.held(job, waiting.message):
+                await self.approvals.decided(waiting.approval)
+            await self.permit_allocation(job, runtime, account)
+
+    async def bring_up(self, job: Job) -> None:
+        caller, manifest = job.caller, self.manifest
+        assert caller
+        if not self.machine.is_up or job.run.kind in ("import", "install"):
+            await self.admit(caller)
+        if not self.machine.is_up and not self.machine.is_held and job.run.kind != "move":
+            await self.permit_allocation(job, manifest.runtime, manifest.account)
+        if isinstance(machine := self.machine.current, ConfiningMachine):
+            await machine.confine(caller.launch("."), job.set_phase)
+        await self.machine.bring_up(job)
+        shortfall = admission.shortfall(caller.policy, manifest.runtime, self.machine.current)
+        if shortfall and shortfall not in manifest.shortfalls:
+            manifest.shortfalls.append(shortfall)
+            job.run.notes.append(shortfall)
+            self.permissions.log(caller, manifest, "unenforced", shortfall, "sandbox")
+
     async def furnish(self, job: Job) -> None:
         """See that there is a machine, with the workspace's files and inputs on it."""
-        if job.caller and isinstance(machine := self.machine.current, ConfiningMachine):
-            await machine.confine(job.caller.launch("."), job.set_phase)
-        await self.machine.bring_up(job)
+        await self.bring_up(job)
         await self.inputs.restore(job)
         await self.packages.restore(job)
 

@@ -85,7 +85,7 @@ class FrontEnd:
 
     async def _grant_drive(self, number: object, parent: Message) -> None:
         try:
-            error = await self._propagate()
+            error = self._lease.owner.refusal_of_drive() or await self._propagate()
         except Refusal as refusal:
             error = refusal.message
         self._deliver({"consent": None})

@@ -1,6 +1,7 @@
 """The runtimes `colab`, `colab:KIND` and `colab:@NAME`."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,10 +18,12 @@ from cellwright.runtimes.colab.front_end import FrontEnd
 from cellwright.runtimes.colab.lease import Claim, Lease
 from cellwright.runtimes.colab.planes import Wire
 from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
-from cellwright.runtimes.colab.tunnel_plane import browser_link
+from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
+from cellwright.runtimes.jupyter.processes import REMOTE_GUARANTEES
 from cellwright.runtimes.seams import (
     Channel,
+    Enforcement,
     Handle,
     LossyChannel,
     Machine,
@@ -76,10 +79,18 @@ class _Resources(Wire):
 
 
 class ColabMachine(ServerMachine):
+    # The VM has nothing of the user's. Its network is open.
+    guarantees: Mapping[str, Enforcement] = {
+        **REMOTE_GUARANTEES,
+        "file isolation": "enforced",
+        "clean environment": "enforced",
+    }
+
     def __init__(self, workspace: str, handle: Handle, leases: WeakSet[Lease]) -> None:
         self.runtime: str = handle["runtime"]
         self.idle_limit: float = handle["idle"]
         self.attach_to: str | None = handle["attach_to"]
+        self.hourly_cost: float | None = handle.get("hourly_cost")
         self._is_ours: bool = handle["is_ours"]
         access = Access.from_json(handle["terms"])
         self.account = access.account.name
@@ -97,6 +108,7 @@ class ColabMachine(ServerMachine):
             "attach_to": self.attach_to,
             "is_ours": self._is_ours,
             "idle": self.idle_limit,
+            "hourly_cost": self.hourly_cost,
             "spec": asdict(self.lease.spec),
             "claim": asdict(self.lease.claim),
             "terms": self.lease.access.to_json(),
@@ -109,6 +121,10 @@ class ColabMachine(ServerMachine):
     @property
     def is_borrowed(self) -> bool:
         return not self._is_ours
+
+    @property
+    def has_accelerator(self) -> bool:
+        return self.lease.spec.kind != "CPU"
 
     @property
     def warning(self) -> str | None:
@@ -135,7 +151,13 @@ class ColabMachine(ServerMachine):
         self.sessions.hang_up()
 
     async def bring_up(self, progress: Progress) -> None:
+        before = None if self.is_held else await self._units()
         await self.lease.obtain(progress, self.attach_to, self._leases)
+        if (before or self.hourly_cost is None) and (after := await self._units()):
+            # Colab gives only the sum over the account's machines.
+            rate = after.consumption_rate_hourly
+            rise = rate - before.consumption_rate_hourly if before else 0
+            self.hourly_cost = rise if rise > 0 else rate / max(after.assignments_count, 1)
         progress("connecting to the machine")
         await self.steward.ready()
         assert self.arrival
@@ -169,7 +191,7 @@ class ColabMachine(ServerMachine):
         details = {
             "Machine": f"{lease.claim.name}, {lease.spec}, account {self.account}; {end} on close, "
             f"or after {duration(self.idle_limit)} unused",
-            "Compute units": units,
+            "Compute units": str(units or "Colab did not say"),
             "In a browser (an empty notebook on this machine)": browser_link(lease.claim.endpoint),
         }
         if machine and lease.spec.kind == "TPU":
@@ -185,10 +207,8 @@ class ColabMachine(ServerMachine):
             return list(map(str, _Resources.model_validate_json(response.content).gpus))
         return []
 
-    async def _units(self) -> str:
+    async def _units(self) -> Units | None:
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_STATUS_SECONDS):
-                units = await self.lease.access.tunnel.units()
-            rate = f"{units.consumption_rate_hourly:.2f} an hour"
-            return f"{units.current_balance:,.2f} left; the account's machines use {rate}"
-        return "Colab did not say"
+                return await self.lease.access.tunnel.units()
+        return None

@@ -52,6 +52,11 @@ class _Permit(Wire):
 class Units(Wire):
     current_balance: float
     consumption_rate_hourly: float
+    assignments_count: int = 1
+
+    def __str__(self) -> str:
+        rate = f"{self.consumption_rate_hourly:.2f} an hour"
+        return f"{self.current_balance:,.2f} left; the account's machines use {rate}"
 
 
 class Propagation(Wire):

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType
@@ -14,8 +14,22 @@ from cellwright.runtimes.jupyter.server import Server
 from cellwright.runtimes.jupyter.steward import Errands, Steward
 from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.network import in_background
+from cellwright.runtimes.seams import Enforcement, Usage
 
 _KILL_SECONDS = 10
+_USAGE_SECONDS = 2
+# Sampled by the steward, which code on that machine could tamper with.
+REMOTE_GUARANTEES: Mapping[str, Enforcement] = {
+    "time limits": "enforced",
+    "clean environment": "absent",
+    "file isolation": "absent",
+    "network isolation": "absent",
+    "network allowlist": "absent",
+    "memory limit": "sampled",
+    "cpu budget": "sampled",
+    "gpu budget": "sampled",
+    "disk budget": "sampled",
+}
 
 
 @dataclass(frozen=True)
@@ -29,13 +43,46 @@ class _Output:
     code: int | Literal["running"] | None = "running"
 
 
-class RemoteKernelProcess:
+class _Metered:
+    ran_out_of_memory = False
+
+    def __init__(self, errands: Callable[[], Awaitable[Errands]], key: str) -> None:
+        self._ready = errands
+        self._key = key
+        self._in_order = asyncio.Lock()
+
+    async def usage(self) -> Usage | None:
+        asking = asyncio.create_task(self._usage())
+        return (
+            asking.result() if (await asyncio.wait([asking], timeout=_USAGE_SECONDS))[0] else None
+        )
+
+    async def _usage(self) -> Usage | None:
+        with suppress(Refusal):
+            shape = cast(type[Usage], Usage | None)
+            return await (await self._ready()).do(shape, "processes.usage", self._key)
+        return None
+
+    def freeze(self) -> None:
+        in_background(self._set_frozen(True))
+
+    def thaw(self) -> None:
+        in_background(self._set_frozen(False))
+
+    async def _set_frozen(self, frozen: bool) -> None:
+        async with self._in_order:
+            with suppress(Refusal):
+                errands = await self._ready()
+                await errands.do(NoneType, "processes.freeze", self._key, frozen, patient=True)
+
+
+class RemoteKernelProcess(_Metered):
     def __init__(
         self, server: Server, steward: Steward, connection: KernelConnection, kernel_id: str
     ) -> None:
+        super().__init__(steward.ready, kernel_id)
         self._server = server
         self._connection = connection
-        self._id = kernel_id
         watch = in_background(self._watch(steward))
         connection.ended.add_done_callback(lambda _: watch.cancel())
 
@@ -44,7 +91,7 @@ class RemoteKernelProcess:
         with suppress(Refusal):
             errands = await steward.ready()
             shape = cast(type[_Exit], _Exit | None)
-            if ending := await errands.do(shape, "processes.await_exit", self._id, patient=True):
+            if ending := await errands.do(shape, "processes.await_exit", self._key, patient=True):
                 self._connection.end(ending.code)
 
     async def ended(self) -> int | None:
@@ -54,7 +101,7 @@ class RemoteKernelProcess:
         async def send_sigint() -> None:
             # Not for long: a late one would hit the next cell.
             with suppress(Refusal):
-                await self._server.request("POST", f"api/kernels/{self._id}/interrupt", patience=1)
+                await self._server.request("POST", f"api/kernels/{self._key}/interrupt", patience=1)
 
         in_background(send_sigint())
 
@@ -65,10 +112,10 @@ class RemoteKernelProcess:
         self._connection.close()
 
 
-class RemoteCommand:
+class RemoteCommand(_Metered):
     def __init__(self, errands: Errands, command: str, on_output: Callable[[str], None]) -> None:
         self._errands = errands
-        self._key = secrets.token_hex(8)
+        super().__init__(lambda: asyncio.sleep(0, errands), secrets.token_hex(8))
         self._on_output = on_output
         self._end: asyncio.Future[int | None] = asyncio.Future()
         self.started = asyncio.create_task(

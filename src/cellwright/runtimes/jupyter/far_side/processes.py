@@ -1,4 +1,4 @@
-"""Shell commands, and a watch on the user's kernel."""
+"""Shell commands, and a watch on them and on the user's kernel."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ class _Command:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
+        self.pid = str(self._keeper.pid)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def read(self) -> dict[str, Any]:
@@ -120,6 +121,44 @@ def await_exit(kernel_id: str) -> dict[str, Any] | None:
         os.killpg(int(pid), signal.SIGKILL)
     _end_strays(kernel_id)
     return {"code": os.waitstatus_to_exitcode(int(status[49])) if len(status) > 49 else None}
+
+
+def _tree(key: str) -> dict[str, list[bytes]]:
+    """The status of a command's or a kernel's process, and of all that descend from it."""
+    statuses = {path.name: _status(path.name) for path in Path("/proc").glob("[0-9]*")}
+    pids = [_commands[key].pid if key in _commands else _pid_of(key)]
+    for pid in pids:
+        pids += [
+            other for other, status in statuses.items() if pid and status[1:2] == [pid.encode()]
+        ]
+    return {pid: statuses[pid] for pid in pids if pid and statuses.get(pid)}
+
+
+def usage(key: str) -> dict[str, Any] | None:
+    if not (tree := _tree(key)):
+        return None
+    # Its own and its reaped children's time, and its resident pages.
+    ticks = sum(int(field) for status in tree.values() for field in status[11:15])
+    pages = sum(int(status[21]) for status in tree.values())
+    return {
+        "cpu_seconds": ticks / os.sysconf("SC_CLK_TCK"),
+        "memory_bytes": pages * os.sysconf("SC_PAGE_SIZE"),
+        "uses_gpu": any(map(_has_a_gpu_open, tree)),
+    }
+
+
+def _has_a_gpu_open(pid: str) -> bool:
+    with contextlib.suppress(OSError):
+        descriptors = Path(f"/proc/{pid}/fd").iterdir()
+        return any(os.path.realpath(path).startswith("/dev/nvidia") for path in descriptors)
+    return False
+
+
+def freeze(key: str, frozen: bool) -> None:
+    # A command's keeper has to hear an order to kill.
+    for pid in list(_tree(key))[key in _commands :]:
+        with contextlib.suppress(OSError):
+            os.kill(int(pid), signal.SIGSTOP if frozen else signal.SIGCONT)
 
 
 def _end_strays(kernel_id: str) -> None:
