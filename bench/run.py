@@ -15,6 +15,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import psutil
+from guards import measure_guards
 from measuring import interleaved, peak_memory, timed, verdict
 from remote import measure_remote
 from rich import box
@@ -129,7 +130,7 @@ async def measure(work, peer, batches):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=5)
-    parser.add_argument("--only", choices=["local", "remote"])
+    parser.add_argument("--only", choices=["local", "policy", "remote"])
     options = parser.parse_args()
     batches, tables = options.batches, []
     cache = Path(__file__).parent.parent / ".bench"
@@ -141,6 +142,8 @@ def main():
         try:
             if options.only in (None, "local"):
                 tables += asyncio.run(measure(work, peer, batches))
+            if options.only in (None, "policy"):
+                tables.append(asyncio.run(measure_guards(work, batches)))
             if options.only in (None, "remote"):
                 tables.append(asyncio.run(measure_remote(work, batches)))
         finally:

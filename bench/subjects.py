@@ -55,10 +55,11 @@ class McpSubject:
 class Cellwright(McpSubject):
     name = "cellwright"
 
-    def __init__(self, root, variables=None):
+    def __init__(self, root, variables=None, policy="personal"):
         self.home, self.log = root.parent / "home", root.parent / "stderr.log"
         program = Path(sys.executable).with_name("cellwright")
         self.command = [program, "--home", self.home, "--root", root, "--python", sys.executable]
+        self.command += ["--policy", policy]
         self.environment = variables or {}
         self.longest_reply = 0
 

@@ -6,6 +6,7 @@ import pytest
 from harness import eventually
 from policies import under, waiting
 
+BEATS = "import time\nfor n in range({}):\n    open('beat', 'w').write(str(n)); time.sleep(0.1)"
 SPIN = "while True: pass"
 
 
@@ -17,7 +18,7 @@ def extend(site, *answer):
 def test_a_pause_keeps_variables_until_a_person_extends_the_budget(own_site):
     agent = under(own_site, "budget: {max_runtime: 3s}")
     agent.run("import time\nkept = 1")
-    code = "for n in range(40):\n    open('beat', 'w').write(str(n))\n    time.sleep(0.1)\nprint('end')"
+    code = BEATS.format(40)
     paused = agent.finish("run_code", code=code, timeout=6)
     assert paused.status == "waiting_human"
     assert "The budget is running out" in paused
@@ -122,7 +123,7 @@ def test_a_paid_machine_is_held_only_for_a_grace(own_colab_site, colab, budget):
     colab.rates["T4"] = 3600 if budget == "max_cost: 12" else 1
     colab.start_machine(accelerator="A100")
     agent = under(own_colab_site, f"budget: {{{budget}, grace: 2s}}", "--runtime", "colab:T4")
-    code = "import time\nfor n in range(9999):\n    open('beat', 'w').write(str(n))\n    time.sleep(0.1)"
+    code = BEATS.format(9999)
     paused = agent.finish("run_code", code=code)
     assert (paused.status, "After 2 s the machine is released" in paused) == ("waiting_human", True)
     assert agent.finish("wait_for_run").error == "budget_exceeded"
