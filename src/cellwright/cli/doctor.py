@@ -17,6 +17,8 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.guarantees import assess
+from cellwright.runtimes.local.levels import find_level
 from cellwright.runtimes.registry import Providers
 from cellwright.settings import Settings, resolve
 from cellwright.text import size
@@ -84,7 +86,24 @@ def _colab(settings: Settings) -> Finding:
 
 
 def _isolation(settings: Settings) -> Finding:
-    return "note", "none: code runs with your rights. For untrusted work, use a container or VM."
+    level = find_level(settings.home)
+    found = assess(level).sandbox
+    if level.sandbox and level.sandbox.is_best:
+        return "ok", found
+    if sys.platform != "linux":
+        mend = "For untrusted work, use a Linux container or VM"
+    elif shutil.which("bwrap"):
+        mend = (
+            "bubblewrap needs user namespaces: on Ubuntu, load AppArmor's bwrap-userns-restrict "
+            "profile; in a container, allow them in its seccomp and AppArmor profiles. Then run "
+            "`cellwright shutdown`"
+        )
+    else:
+        mend = (
+            "For the best, install bubblewrap (`sudo apt install bubblewrap`, or your system's "
+            "package) and run `cellwright shutdown`"
+        )
+    return "note", f"{found}. {mend}."
 
 
 _CHECKS: dict[str, Callable[[Settings], Finding]] = {

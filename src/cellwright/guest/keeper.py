@@ -3,6 +3,9 @@
 The daemon's connection to the listener is its lease. Through it the daemon signals the command
 and learns how it ended, so neither needs the other's process id, and a new daemon can take over.
 With no lease for GRACE seconds, the keeper ends the tree.
+
+An order is one byte: Interrupt, Kill, Freeze or Thaw. The keeper itself is never frozen, so a
+frozen tree can still be ended. It stays frozen without a daemon, and thaws for the next one.
 """
 
 from __future__ import annotations
@@ -16,7 +19,10 @@ import sys
 import time
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_SET_DUMPABLE = 4
 _SET_CHILD_SUBREAPER = 36
+# A process can arrange its own SIGCONT, with a timer.
+_REFREEZE_SECONDS = 0.5
 
 
 def _prctl(option: int, value: int) -> None:
@@ -42,22 +48,42 @@ def _spawn(command: list[str]) -> int:
     os._exit(127)
 
 
-def _children() -> list[int]:
-    if sys.platform != "linux":
-        return []
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
+def _families() -> dict[int, list[int]]:
+    """The children of each process."""
+    families: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
-            if int(status.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
+            parent = int(status.read().rpartition(b")")[2].split()[1])
+            families.setdefault(parent, []).append(int(name))
+    return families
+
+
+def _descendants() -> set[int]:
+    families, found = _families(), [os.getpid()]
+    for parent in found:
+        found.extend(families.pop(parent, ()))
+    return set(found[1:])
+
+
+def _signal_tree(child: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(child, number)
+    reached: set[int] = set()
+    # Again, for whatever was forked meanwhile. Only a stop makes the forking end.
+    while fresh := _descendants() - reached:
+        for pid in fresh:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        if number != signal.SIGSTOP:
+            return
+        reached |= fresh
 
 
 def _end_tree(child: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     # Each death hands its children to us, the subreaper, whatever session they moved to.
-    while orphans := _children():
+    while orphans := _families().get(os.getpid()):
         for orphan in orphans:
             with contextlib.suppress(OSError):
                 os.kill(orphan, signal.SIGKILL)
@@ -76,26 +102,34 @@ def _supervise(
     listener: socket.socket, wakeups: socket.socket, grace: float, child: int
 ) -> tuple[socket.socket | None, int]:
     lease: socket.socket | None = None
-    deadline = time.monotonic() + grace
+    deadline, frozen = time.monotonic() + grace, False
     while (code := _reap(child)) is None:
-        watched = [wakeups, lease or listener]
         timeout = None if lease else max(0, deadline - time.monotonic())
-        ready = select.select(watched, [], [], timeout)[0]
-        if not ready or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
+        if frozen:
+            _signal_tree(child, signal.SIGSTOP)
+            timeout = _REFREEZE_SECONDS
+        ready = select.select([wakeups, lease or listener], [], [], timeout)[0]
+        is_abandoned = not lease and listener not in ready and time.monotonic() >= deadline
+        if is_abandoned or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
             return lease, -signal.SIGKILL
+        order = None
         if listener in ready:
-            lease = listener.accept()[0]
+            lease, order = listener.accept()[0], b"T"
         elif lease and lease in ready:
             order = b""
             with contextlib.suppress(OSError):
                 order = lease.recv(1)
-            if order == b"K":
-                return lease, -signal.SIGKILL
-            if order == b"I":
-                with contextlib.suppress(OSError):
-                    os.killpg(child, signal.SIGINT)
-            else:
-                lease, deadline = None, time.monotonic() + grace
+        if order == b"K":
+            return lease, -signal.SIGKILL
+        if order == b"I":
+            with contextlib.suppress(OSError):
+                os.killpg(child, signal.SIGINT)
+        elif order in (b"F", b"T"):
+            if frozen and order == b"T":
+                _signal_tree(child, signal.SIGCONT)
+            frozen = order == b"F"
+        elif order == b"":
+            lease, deadline = None, time.monotonic() + grace
     if lease is None and select.select([listener], [], [], 0)[0]:
         lease = listener.accept()[0]
     return lease, code
@@ -105,6 +139,8 @@ def main() -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
     listener.set_inheritable(False)
     _prctl(_SET_CHILD_SUBREAPER, 1)
+    # Or the command could trace us, and take the lease.
+    _prctl(_SET_DUMPABLE, 0)
     wakeups, waker = socket.socketpair()
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())

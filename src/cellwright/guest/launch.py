@@ -1,4 +1,10 @@
-"""Starts a stock ipykernel whose output socket waits for a slow reader instead of dropping."""
+"""Starts a stock ipykernel whose output socket waits for a slow reader instead of dropping.
+
+python launch.py DESCRIPTORS OPTION...
+
+The daemon has bound the sockets, and DESCRIPTORS lists them in the order of their ports. The kernel
+therefore never sees their folder, and cannot put a link where the daemon will connect.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +16,7 @@ import zmq
 from ipykernel.kernelapp import IPKernelApp
 
 _QUEUED_MESSAGES = 64
+_listeners: list[int] = []
 
 
 class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
@@ -19,6 +26,16 @@ class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
         super().init_iopub(context)
         context.sockopts = usual
 
+    def _try_bind_socket(self, socket: Any, port: int) -> Any:
+        socket.setsockopt(zmq.USE_FD, _listeners[port - 1])
+        return super()._try_bind_socket(socket, port)
+
+    def init_heartbeat(self) -> None:
+        """The keeper reports a death."""
+
+    def write_connection_file(self, **_: Any) -> None:
+        """The daemon wrote it, and it is read-only."""
+
 
 def main() -> None:
     # ipykernel echoes subprocesses' output to the real stderr, which would fill the disk. The
@@ -26,6 +43,9 @@ def main() -> None:
     start_log = os.fdopen(os.dup(2), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     del sys.path[0]
+    _listeners.extend(map(int, sys.argv.pop(1).split(",")))
+    for listener in _listeners:
+        os.set_inheritable(listener, False)
     app = PatientKernelApp.instance()
     try:
         app.initialize()

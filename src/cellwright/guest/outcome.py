@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import linecache
 import os
 import re
+import socket
 import sys
 import traceback
 from typing import Any
@@ -15,6 +17,14 @@ _shell: Any = None
 _top = ""
 _cell_of_file: dict[str, str] = {}
 _last: dict[str, Any] = {}
+_NO_WAY_OUT = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
+# By what the sandbox says of itself in CELLWRIGHT_NETWORK.
+_NETWORK_ADVICE = {
+    "proxy": "Only clients that honour HTTPS_PROXY, such as urllib, requests and curl, can get "
+    "out of the sandbox, and only to hosts that the policy or a person allows.",
+    "closed": "This sandbox has no network, and cannot let single hosts through. A person can "
+    "set `network_profile: FULL_NETWORK`, or see `cellwright doctor` for a better sandbox.",
+}
 
 
 def install(shell: Any) -> None:
@@ -114,10 +124,38 @@ def _explain(error: BaseException, cell: str) -> dict[str, Any]:
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if cause is not None and str(cause) != str(error):
         hints.append(f"caused by {type(cause).__name__}: {str(cause)[:200]}")
+    hints += _network_hints(error, str(frames[-1][2]) if frames else "")
     if len(frames) > 8:
         hints.append(f"{len(frames) - 8} more frames of yours left out")
         frames = frames[:3] + frames[-5:]
     return {"frames": frames, "hidden": hidden, "hints": hints, "missing": _missing_paths(error)}
+
+
+def _network_hints(error: BaseException, code: str) -> list[str]:
+    """For a connection that went round the proxy, which therefore could not explain it."""
+    advice = _NETWORK_ADVICE.get(os.environ.get("CELLWRIGHT_NETWORK", ""))
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 10:
+        chain.append(earlier)
+    if not advice or not any(
+        isinstance(link, socket.gaierror) or getattr(link, "errno", None) in _NO_WAY_OUT
+        for link in chain
+    ):
+        return []
+    host = _host_in(chain, code)
+    target = f" to {host[:100]}" if host else ""
+    return [f"A direct connection{target} failed. {advice}"]
+
+
+def _host_in(chain: list[BaseException], code: str) -> str | None:
+    """From the library that was connecting, or else from the user's own line."""
+    for link in reversed(chain):
+        for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__))):
+            host = frame.f_locals.get("host")
+            if isinstance(host, str) and _place(frame.f_code.co_filename) is None:
+                return host
+    literal = re.search(r"""\(\s*['"]([\w.:-]+)['"]\s*,|://(?:[^/@\s]*@)?([\w.-]+)""", code)
+    return (literal[1] or literal[2]) if literal else None
 
 
 def _timed_line(cell: str, line_in_body: int) -> tuple[int, str]:

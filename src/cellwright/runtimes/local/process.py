@@ -1,82 +1,120 @@
 """Starting a process tree under a keeper (guest/keeper.py), and finding it again."""
 
 import asyncio
-import os
+import shutil
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from cellwright.runtimes.kernel_client import guest_source
+from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
+from cellwright.runtimes.local.meter import Meter
+from cellwright.runtimes.local.plan import LEASE, PROXY, Plan
+from cellwright.runtimes.local.proxy import Proxy
+from cellwright.runtimes.seams import Doorman, Usage
+from cellwright.runtimes.sockets import socket_folder
 
-_LEASE = "lease"
+_REMOVAL_ATTEMPTS = 40
 
 
 class KeptProcess:
+    """It has ended only once its output is read, and its run folder and cgroup are gone."""
+
     def __init__(
         self,
-        lease: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        keeper: subprocess.Popen[bytes] | None = None,
+        run_folder: Path,
+        lease: socket.socket,
+        meter: Meter | None,
+        proxy: Proxy | None,
+        launcher: subprocess.Popen[bytes] | None = None,
     ) -> None:
-        self._reader, self._writer = lease
-        self._keeper = keeper
+        self._run_folder = run_folder
+        self._lease = lease
+        # None for a kernel from before there were budgets, whose keeper cannot freeze either.
+        self._meter = meter
+        self._cgroup = meter.cgroup if meter else None
+        self._proxy = proxy
+        self._launcher = launcher
         self._detached = False
+        self._was_killed_for_memory = False
+        self.output_read: asyncio.Future[None] | None = None
         self._end = asyncio.create_task(self._await_end())
 
     @classmethod
-    async def start(
-        cls,
-        command: Sequence[str],
-        *,
-        python: str,
-        run_folder: Path,
-        working_folder: Path,
-        environment: Mapping[str, str],
-        grace: float,
-        stdout: int,
-        stderr: int,
+    def start(
+        cls, plan: Plan, command: Sequence[str], doorman: Doorman, stdout: int, stderr: int
     ) -> Self:
-        """Every local process starts here. A sandbox is a prefix to the keeper's command."""
-        script = run_folder / "keeper.py"
-        script.write_text(guest_source("keeper"), encoding="utf-8")
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(os.fspath(run_folder / _LEASE))
-            listener.listen()
+        """Every local process starts here. It never waits, so it cannot be cancelled half way."""
+        with ExitStack() as undo:
             # Connected before the keeper exists, so it is never without a lease by accident.
-            lease = await asyncio.open_unix_connection(run_folder / _LEASE)
+            lease = undo.enter_context(_take_lease(plan.run_folder))
+            proxy = cgroup = None
+            if plan.has_proxy:
+                proxy = Proxy(plan.run_folder / PROXY, doorman)
+                undo.callback(proxy.close)
+            if plan.memory_bytes and writable_parents():
+                cgroup = Cgroup.create(plan.run_folder.name, plan.memory_bytes)
+                undo.callback(cgroup.remove)
+                command = cgroup.joining(command)
             # asyncio's own subprocesses are killed when their transport is collected.
-            keeper = subprocess.Popen(  # noqa: ASYNC220
-                [python, "-I", "-S", script, str(listener.fileno()), str(grace), *command],
-                cwd=working_folder,
-                env=environment,
+            launcher = subprocess.Popen(
+                command,
+                cwd=plan.working_folder,
+                env=plan.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[listener.fileno()],
+                pass_fds=plan.descriptors,
                 start_new_session=True,
             )
-        return cls(lease, keeper)
+            undo.callback(lease.send, b"K")
+            meter = Meter.of(launcher.pid, plan.memory_bytes, cgroup)
+            meter.save(plan.run_folder)
+            undo.pop_all()
+        return cls(plan.run_folder, lease, meter, proxy, launcher)
 
     @classmethod
-    async def adopt(cls, run_folder: Path) -> Self | None:
+    def adopt(cls, run_folder: Path, doorman: Doorman) -> Self | None:
         try:
-            return cls(await asyncio.open_unix_connection(run_folder / _LEASE))
+            lease = _take_lease(run_folder)
         except OSError:
+            _remove_remains(run_folder)
             return None
+        proxy = Proxy(run_folder / PROXY, doorman) if (run_folder / PROXY).exists() else None
+        return cls(run_folder, lease, Meter.load(run_folder), proxy)
 
     async def _await_end(self) -> int | None:
         code = None
-        with suppress(OSError, ValueError):
-            code = int(await self._reader.readline())
-        self._writer.close()
-        if self._keeper and not self._detached:
-            await asyncio.to_thread(self._keeper.wait)
+        with self._lease, suppress(OSError, ValueError):
+            code = int(await asyncio.get_running_loop().sock_recv(self._lease, 32))
+        if self._proxy:
+            self._proxy.close()
+        if self._detached:
+            return None
+        if self._launcher:
+            await asyncio.to_thread(self._launcher.wait)
+        if self.output_read:
+            await asyncio.wait([self.output_read], timeout=1)
+        self._was_killed_for_memory = self.ran_out_of_memory
+        # An adopted launcher is not our child, so its exit cannot be waited for.
+        for _ in range(_REMOVAL_ATTEMPTS):
+            if _remove_remains(self._run_folder):
+                break
+            await asyncio.sleep(0.025)
         return code
 
     async def ended(self) -> int | None:
         return await asyncio.shield(self._end)
+
+    async def usage(self) -> Usage | None:
+        return await asyncio.to_thread(self._meter.read) if self._meter else None
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        cgroup = self._cgroup
+        return self._was_killed_for_memory or bool(cgroup and cgroup.has_killed_for_memory())
 
     def interrupt(self) -> None:
         self._order(b"I")
@@ -84,10 +122,45 @@ class KeptProcess:
     def kill(self) -> None:
         self._order(b"K")
 
+    def freeze(self) -> None:
+        if self._meter:
+            self._order(b"F")
+
+    def thaw(self) -> None:
+        if self._meter:
+            self._order(b"T")
+
     def detach(self) -> None:
         self._detached = True
-        self._writer.close()
+        with suppress(OSError):
+            self._lease.shutdown(socket.SHUT_RDWR)
 
     def _order(self, order: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(order)
+        with suppress(OSError):
+            self._lease.send(order)
+
+
+def sweep(home: Path) -> None:
+    """Remove what is left of processes that ended while no daemon was running."""
+    for run_folder in socket_folder(home).iterdir():
+        if (meter := Meter.load(run_folder)) and meter.top() is None:
+            _remove_remains(run_folder)
+
+
+def _remove_remains(run_folder: Path) -> bool:
+    meter = Meter.load(run_folder)
+    if meter and meter.cgroup and not meter.cgroup.remove():
+        return False
+    shutil.rmtree(run_folder, ignore_errors=True)
+    return True
+
+
+def _take_lease(run_folder: Path) -> socket.socket:
+    lease = socket.socket(socket.AF_UNIX)
+    lease.setblocking(False)
+    try:
+        lease.connect(str(run_folder / LEASE))
+    except OSError:
+        lease.close()
+        raise
+    return lease

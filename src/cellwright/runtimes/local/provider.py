@@ -1,4 +1,4 @@
-"""The local runtime: a private folder, and a kernel reached over Unix sockets."""
+"""The local runtime: a private folder, and a sandboxed kernel reached over Unix sockets."""
 
 import asyncio
 import codecs
@@ -7,7 +7,8 @@ import os
 import secrets
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,18 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.hardware import host_hardware
-from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
+from cellwright.runtimes.local.interpreter import inspect
+from cellwright.runtimes.local.levels import Level, find_level
 from cellwright.runtimes.local.packages import LocalPackages
-from cellwright.runtimes.local.process import KeptProcess
+from cellwright.runtimes.local.plan import Plan, new_run_folder
+from cellwright.runtimes.local.process import KeptProcess, sweep
+from cellwright.runtimes.local.quarters import Quarters, network_variables
+from cellwright.runtimes.local.view import View
 from cellwright.runtimes.seams import (
+    Confinement,
+    Doorman,
     Enforcement,
     Handle,
     Kernel,
@@ -29,16 +37,19 @@ from cellwright.runtimes.seams import (
     Process,
     Progress,
 )
-from cellwright.runtimes.sockets import socket_folder
 from cellwright.runtimes.zeromq import ZmqChannel
 
-_PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
+_PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
+_TURNED_OFF = Level(None, ("the policy says `sandbox: none`",))
+_LOG_TAIL_BYTES = 4096
 
 
 class LocalProvider:
     def __init__(self, home: Path) -> None:
-        self._home = home
-        self._base = BaseEnvironment(home)
+        self.home = home
+        self.base = BaseEnvironment(home)
+        self._is_swept = False
+        self._check: asyncio.Task[Level] | None = None
 
     async def acquire(self, request: MachineRequest) -> Machine:
         if request.runtime != "local":
@@ -48,80 +59,106 @@ class LocalProvider:
         return await self.adopt(request, {})
 
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
-        return LocalMachine(request, self._base, self._home)
+        if not self._is_swept:
+            self._is_swept = True
+            sweep(self.home)
+        return LocalMachine(request, self)
+
+    async def level(self, confinement: Confinement) -> Level:
+        if not confinement.sandbox:
+            return _TURNED_OFF
+        if self._check is None or (self._check.done() and self._check.exception()):
+            self._check = asyncio.create_task(asyncio.to_thread(find_level, self.home))
+        return await asyncio.shield(self._check)
 
 
 class LocalMachine:
-    def __init__(self, request: MachineRequest, base: BaseEnvironment, home: Path) -> None:
+    def __init__(self, request: MachineRequest, provider: LocalProvider) -> None:
+        base = provider.base
         self._state = request.state_folder
-        self._base = base
-        self._home = home
+        self._provider = provider
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
+        self._quarters = Quarters(self._folder, self._state, provider.home, base)
+        self._doorman: Doorman = _Shut()
+        self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
+        self._assessment = not_checked()
         self.handle: Handle = {}
         self.files = FolderFiles(self._folder)
         self.packages = LocalPackages(self._state / "packages", base)
         self.location = str(self._folder.top)
-        self.guarantees: Mapping[str, Enforcement] = {
-            "time limits": "enforced",
-            "clean environment": "enforced",
-            "file isolation": "absent",
-            "network isolation": "absent",
-            "resource limits": "absent",
-        }
+
+    @property
+    def guarantees(self) -> Mapping[str, Enforcement]:
+        return self._assessment.guarantees
+
+    @property
+    def sandbox(self) -> str:
+        return self._assessment.sandbox
+
+    def guard_with(self, doorman: Doorman) -> None:
+        self._doorman = doorman
+
+    async def confine(self, launch: Launch, progress: Progress) -> None:
+        asked = launch.python, launch.confinement
+        if asked not in self._assessments:
+            level = await self._provider.level(launch.confinement)
+            open_network, exposed = launch.confinement.open_network, []
+            if level.sandbox:
+                view = await asyncio.to_thread(self._quarters.preview, launch.python, open_network)
+                exposed = level.sandbox.exposed(view)
+            self._assessments[asked] = assess(level, open_network, exposed)
+        self._assessment = self._assessments[asked]
 
     async def hardware(self) -> dict[str, Any]:
-        return await asyncio.to_thread(host_hardware, self._home)
+        return await asyncio.to_thread(host_hardware, self._provider.home)
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
-        python = launch.python or await self._base.ensure(progress)
+        python, level, view = await self._prepare(launch, progress)
         progress("starting the kernel")
-        run_folder = self._new_run_folder()
         self._folder.make_folder(launch.start_folder)
-        connection = {
-            "transport": "ipc",
-            "ip": str(run_folder / "k"),
-            "key": secrets.token_hex(32),
-            "signature_scheme": "hmac-sha256",
-            **{name: number for number, name in enumerate(_PORTS, 1)},
-        }
-        (run_folder / "connection.json").write_text(json.dumps(connection))
-        (run_folder / "launch.py").write_text(guest_source("launch"), encoding="utf-8")
-        command = [python, str(run_folder / "launch.py"), "-f", str(run_folder / "connection.json")]
-        command.append("--HistoryManager.enabled=False")
-        with self._start_log.open("wb") as log:
-            process = await self._start(
-                command, python, run_folder, launch, subprocess.DEVNULL, log.fileno()
-            )
+        with self._planning(python, launch) as plan, self._start_log.open("wb") as log:
+            connection = {
+                "transport": "ipc",
+                "ip": str(plan.run_folder / "k"),
+                "key": secrets.token_hex(32),
+                "signature_scheme": "hmac-sha256",
+                **{name: number for number, name in enumerate(_PORTS, 1)},
+            }
+            connection_file = plan.scripts / "connection.json"
+            connection_file.write_text(json.dumps(connection))
+            listeners = [plan.listen(f"k-{connection[name]}") for name in _PORTS]
+            for listener in listeners:
+                os.set_blocking(listener, False)
+            command = [python, plan.write_guest("launch"), ",".join(map(str, listeners))]
+            command += ["-f", str(connection_file), "--HistoryManager.enabled=False"]
+            process = self._start(plan, level, view, command, subprocess.DEVNULL, log.fileno())
         return self._kernel({"connection": connection, "python": python}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
-        run_folder = _run_folder_of(handle)
-        process = await KeptProcess.adopt(run_folder)
-        if process is None:
-            shutil.rmtree(run_folder, ignore_errors=True)
-            return None
-        return self._kernel(handle, process)
+        process = KeptProcess.adopt(_run_folder_of(handle), self._doorman)
+        return self._kernel(handle, process) if process else None
 
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        python = launch.python or await self._base.ensure(progress)
-        run_folder = self._new_run_folder()
-        # In a file, since one argument may hold only 128 KB.
-        script = run_folder / "command"
-        script.write_text(command, encoding="utf-8")
-        shell = [shutil.which("bash", path=os.defpath) or "/bin/sh", str(script)]
+        python, level, view = await self._prepare(launch, progress)
         # No grace: nobody could read its output once this daemon is gone.
-        at_top = Launch(python, ".", orphan_timeout=0)
+        at_top = Launch(python, ".", 0, launch.confinement)
         read_end, write_end = os.pipe()
         try:
-            process = await self._start(shell, python, run_folder, at_top, write_end, write_end)
+            _, output = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: _TextPipe(on_output), os.fdopen(read_end, "rb")
+            )
+            with self._planning(python, at_top) as plan:
+                # In a file, since one argument may hold only 128 KB.
+                script = plan.scripts / "command"
+                script.write_text(command, encoding="utf-8")
+                shell = [shutil.which("bash", path=os.defpath) or "/bin/sh", str(script)]
+                process = self._start(plan, level, view, shell, write_end, write_end)
         finally:
             os.close(write_end)
-        _, output = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: _TextPipe(on_output), os.fdopen(read_end, "rb")
-        )
-        return _Tidied(process, run_folder, output.closed)
+        process.output_read = output.closed
+        return process
 
     async def release(self) -> None:
         """A local machine costs nothing once its processes have ended."""
@@ -130,72 +167,87 @@ class LocalMachine:
     def _start_log(self) -> Path:
         return self._state / "kernel-start.log"
 
-    def _new_run_folder(self) -> Path:
-        # Earlier code may have removed its own folder.
-        (self._state / "files").mkdir(parents=True, exist_ok=True)
-        run_folder = socket_folder(self._home) / secrets.token_hex(6)
-        run_folder.mkdir(mode=0o700)
-        return run_folder
-
     def _kernel(self, handle: Handle, process: KeptProcess) -> Kernel:
         def start_failure() -> str:
-            lines = self._start_log.read_text(errors="replace").strip().splitlines()
+            with self._start_log.open("rb") as log:
+                log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
+                lines = log.read().decode(errors="replace").strip().splitlines()
             return (
                 f"{lines[-1][:300] if lines else 'It left no message'}. Check that "
                 f"{handle['python']} has ipykernel; `cellwright doctor` tests it."
             )
 
-        run_folder = _run_folder_of(handle)
-        channel = ZmqChannel(handle["connection"], identity=run_folder.name)
-        return Kernel(handle, channel, _Tidied(process, run_folder), start_failure)
+        channel = ZmqChannel(handle["connection"], identity=_run_folder_of(handle).name)
+        return Kernel(handle, channel, process, start_failure)
 
-    async def _start(
-        self,
-        command: Sequence[str],
-        python: str,
-        run_folder: Path,
-        launch: Launch,
-        stdout: int,
-        stderr: int,
-    ) -> KeptProcess:
+    async def _prepare(self, launch: Launch, progress: Progress) -> tuple[str, Level, View | None]:
+        python = launch.python or await self._provider.base.ensure(progress)
+        level = await self._provider.level(launch.confinement)
+        self._quarters.furnish(python)
+        if level.sandbox is None:
+            return python, level, None
+        interpreter = await asyncio.to_thread(inspect, python)
+        view = self._quarters.view(interpreter, launch.confinement.open_network)
+        # The project may have gained a .git since the last look.
+        self._assessments[launch.python, launch.confinement] = assess(
+            level, view.open_network, level.sandbox.exposed(view)
+        )
+        return interpreter.executable, level, view
+
+    @contextmanager
+    def _planning(self, python: str, launch: Launch) -> Iterator[Plan]:
+        working_folder = self._folder.top / self._folder.locate(launch.start_folder)
+        plan = Plan(
+            new_run_folder(self._provider.home),
+            python,
+            working_folder,
+            self._quarters.variables(python),
+            launch.orphan_timeout,
+            launch.confinement.memory_bytes,
+            launch.confinement.file_bytes,
+        )
         try:
-            return await KeptProcess.start(
-                command,
-                python=python,
-                run_folder=run_folder,
-                working_folder=self._folder.top / self._folder.locate(launch.start_folder),
-                environment=self._environment(python),
-                grace=launch.orphan_timeout,
-                stdout=stdout,
-                stderr=stderr,
-            )
+            with closing(plan):
+                yield plan
         except OSError as error:
-            shutil.rmtree(run_folder)
+            shutil.rmtree(plan.run_folder, ignore_errors=True)
             raise Refusal(
                 "runtime_unavailable",
                 f"{python} could not be started: {error}. `cellwright doctor` tests it.",
             ) from error
 
-    def _environment(self, python: str) -> dict[str, str]:
-        """Built from nothing, so that none of the server's variables can reach user code."""
-        home, temporary = self._state / "home", self._state / "tmp"
-        temporary.mkdir(exist_ok=True)
-        if not home.exists():
-            home.mkdir()
-            # Without it, matplotlib scans the fonts again in every workspace.
-            if python == self._base.python:
-                shutil.copytree(self._base.font_cache, home / ".cache" / "matplotlib")
-        return {
-            "PATH": f"{os.path.dirname(python)}:/usr/local/bin:/usr/bin:/bin",
-            "HOME": str(home),
-            "TMPDIR": str(temporary),
-            "LANG": "C.UTF-8",
-            "PYDEVD_DISABLE_FILE_VALIDATION": "1",
-        }
+    def _start(
+        self,
+        plan: Plan,
+        level: Level,
+        view: View | None,
+        command: Sequence[str],
+        stdout: int,
+        stderr: int,
+    ) -> KeptProcess:
+        if level.sandbox and view:
+            view.show([plan.scripts])
+            if not view.open_network:
+                plan.has_proxy = level.sandbox.has_proxy
+                plan.environment |= network_variables(plan.has_proxy)
+            command = level.sandbox.command(plan, view, command)
+        else:
+            command = plan.kept(command)
+        return KeptProcess.start(plan, command, self._doorman, stdout, stderr)
 
 
 def _run_folder_of(handle: Handle) -> Path:
     return Path(handle["connection"]["ip"]).parent
+
+
+class _Shut:
+    """The doorman until there is one."""
+
+    def refusal_of(self, host: str, port: int) -> str | None:
+        return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
+
+    def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
+        return self.refusal_of(host, port)
 
 
 class _TextPipe(asyncio.Protocol):
@@ -209,24 +261,3 @@ class _TextPipe(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
-
-
-class _Tidied:
-    """A process that has ended only once its output is read and its run folder is gone."""
-
-    def __init__(
-        self, process: KeptProcess, run_folder: Path, output: asyncio.Future[None] | None = None
-    ) -> None:
-        self._process = process
-        self._run_folder = run_folder
-        self._output = output
-        self.interrupt = process.interrupt
-        self.kill = process.kill
-        self.detach = process.detach
-
-    async def ended(self) -> int | None:
-        code = await self._process.ended()
-        if self._output:
-            await asyncio.wait([self._output], timeout=1)
-        shutil.rmtree(self._run_folder, ignore_errors=True)
-        return code

@@ -1,0 +1,133 @@
+"""Gives up rights with Landlock and seccomp, and runs a command.
+
+python landlock.py open|closed RIGHT:PATH... -- COMMAND...
+
+It runs under the kernel's interpreter with no site-packages, so it makes the system calls itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import socket
+import stat
+import struct
+import sys
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
+_REMOVE_FILE, _MAKE_CHAR, _MAKE_REG, _MAKE_BLOCK = 1 << 5, 1 << 6, 1 << 8, 1 << 11
+_TRUNCATE, _IOCTL_DEV = 1 << 14, 1 << 15
+_OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV
+_RIGHTS = {
+    "read": _EXECUTE | _READ_FILE | _READ_DIR,
+    "write": ~(_MAKE_CHAR | _MAKE_BLOCK),
+    "use": _READ_FILE | _WRITE_FILE | _TRUNCATE | _IOCTL_DEV,
+    # Enough for semaphores and shared memory, without a listing of other programs' names.
+    "share": _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE,
+}
+_SCOPE_SOCKETS_AND_SIGNALS = 3
+# Before it, any file could be truncated.
+_LEAST_VERSION = 3
+
+# The audit code; socket; socketpair; then io_uring_setup and the three calls for key rings.
+_ARCHITECTURES = {
+    "x86_64": (0xC000003E, 41, 53, (425, 248, 249, 250)),
+    "aarch64": (0xC00000B7, 198, 199, (425, 217, 218, 219)),
+}
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_X32_CALLS = 0x40000000
+_ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
+# EPERM would make libzmq abort.
+_REFUSE = (_RETURN, 0, 0, 0x00050000 | errno.EOPNOTSUPP)
+_SET_SECCOMP, _SET_NO_NEW_PRIVILEGES, _FILTER_MODE = 22, 38, 2
+_CAPABILITIES_VERSION = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+Instruction = tuple[int, int, int, int]
+
+
+def _call(function: str, *arguments: int | bytes) -> int:
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def version() -> int:
+    """Of Landlock's interface; 0 where there is none."""
+    try:
+        return _call("syscall", _CREATE_RULESET, 0, 0, 1)
+    except OSError:
+        return 0
+
+
+def _restrict_files(grants: list[str]) -> None:
+    available = version()
+    if available < _LEAST_VERSION:
+        raise OSError("Landlock is turned off, or Linux is older than 6.2")
+    handled = (_IOCTL_DEV << 1 if available >= 5 else _IOCTL_DEV) - 1
+    scopes = _SCOPE_SOCKETS_AND_SIGNALS if available >= 6 else 0
+    attributes = struct.pack("QQQ", handled, 0, scopes)
+    ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    for grant in grants:
+        right, _, path = grant.partition(":")
+        try:
+            target = os.open(path, os.O_PATH)
+        except (FileNotFoundError, PermissionError):
+            continue
+        possible = handled if stat.S_ISDIR(os.fstat(target).st_mode) else handled & _OF_FILES
+        rule = struct.pack("=Qi", _RIGHTS[right] & possible, target)
+        _call("syscall", _ADD_RULE, ruleset, 1, rule, 0)
+        os.close(target)
+    _call("syscall", _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _only(call: int, argument: int, mask: int, values: list[int]) -> list[Instruction]:
+    """Refuse the call, unless its masked argument is one of these."""
+    body = [(_LOAD, 0, 0, argument), (_AND, 0, 0, mask)]
+    for value in values:
+        body += [(_IF_EQUAL, 0, 1, value), _ALLOW]
+    return [(_IF_EQUAL, 0, len(body) + 1, call), *body, _REFUSE]
+
+
+def _restrict_calls(open_network: bool) -> None:
+    machine = os.uname().machine
+    if machine not in _ARCHITECTURES:
+        raise OSError(f"there is no system call filter for {machine}")
+    architecture, new_socket, new_pair, refused = _ARCHITECTURES[machine]
+    # Never AF_UNIX, which would reach the daemon. A datagram pair can send to any path too.
+    families: list[int] = [socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK]
+    program = [
+        *[(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _REFUSE],
+        *[(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _REFUSE],
+        *[step for call in refused for step in ((_IF_EQUAL, 0, 1, call), _REFUSE)],
+        *_only(new_socket, _FIRST_ARGUMENT, 0xFFFFFFFF, families if open_network else []),
+        *_only(new_pair, _SECOND_ARGUMENT, 0xF, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET]),
+        _ALLOW,
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    _call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)
+
+
+def main() -> None:
+    divide = sys.argv.index("--")
+    (network, *grants), command = sys.argv[1:divide], sys.argv[divide + 1 :]
+    try:
+        # With this, root does not get its capabilities back from exec.
+        _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        _restrict_files(grants)
+        _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+        _restrict_calls(network == "open")
+        os.execv(command[0], command)
+    except OSError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Prints what it can reach: python self_check.py OWN_FILE CANARY_FILE PORT SOCKET"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import sys
+
+
+def main() -> None:
+    own, canary, port, path = sys.argv[1:]
+    with contextlib.suppress(OSError), open(own, "w"):
+        print("its own folder")
+    with contextlib.suppress(OSError), open(canary):
+        print("a file of the host")
+    with contextlib.suppress(OSError), socket.socket() as connection:
+        connection.connect((b"127.0.0.1", int(port)))
+        print("the host's loopback")
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(path)
+        print("a socket of the host")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""What a local launch is given, in the words of the status."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellwright.runtimes.local.cgroups import writable_parents
+from cellwright.runtimes.local.levels import Level
+from cellwright.runtimes.seams import Enforcement
+from cellwright.text import some
+
+
+@dataclass(frozen=True)
+class Assessment:
+    sandbox: str
+    guarantees: Mapping[str, Enforcement]
+
+
+def assess(level: Level, open_network: bool = False, exposed: Sequence[Path] = ()) -> Assessment:
+    sandbox, has_cgroups = level.sandbox, bool(writable_parents())
+    is_closed = bool(sandbox) and not open_network
+    given = {
+        "time limits": True,
+        "clean environment": True,
+        "file isolation": bool(sandbox) and not exposed,
+        "network isolation": is_closed,
+        "network allowlist": is_closed and bool(sandbox and sandbox.has_proxy),
+    }
+    guarantees: dict[str, Enforcement] = {
+        name: "enforced" if is_given else "absent" for name, is_given in given.items()
+    }
+    guarantees["memory limit"] = "enforced" if has_cgroups else "sampled"
+    guarantees |= dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "sampled")
+    parts = [str(level)]
+    if exposed:
+        parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
+    parts.append("a memory limit uses cgroups" if has_cgroups else "no cgroups, so psutil samples")
+    return Assessment("; ".join(parts), guarantees)
+
+
+def not_checked() -> Assessment:
+    return Assessment("not checked yet; the first run does that", assess(Level(None)).guarantees)

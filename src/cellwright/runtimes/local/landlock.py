@@ -1,0 +1,38 @@
+"""The sandbox for where user namespaces are refused. guest/landlock.py applies it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cellwright.guest.landlock import version
+from cellwright.runtimes.local.plan import Plan
+from cellwright.runtimes.local.view import View, gpu_devices
+
+_READ = ("/proc", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
+# CUDA names its threads under /proc/self.
+_USE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/proc/self/task")
+_SCOPES_SIGNALS = 6
+
+
+class Landlock:
+    has_proxy = False
+    is_best = False
+
+    def __init__(self) -> None:
+        signals = "" if version() >= _SCOPES_SIGNALS else "; your processes can be signalled"
+        self.description = (
+            "Landlock and seccomp (weaker: no single host can be allowed; your files' modes can "
+            f"be changed; command lines are visible; /dev/shm is shared{signals})"
+        )
+
+    def exposed(self, view: View) -> list[Path]:
+        """A right to a folder is a right to all that it holds."""
+        return [*view.exceptions(), *view.replaceable_links()]
+
+    def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
+        grants = [f"{access}:{path}" for path, access in view.rules.items() if access != "hidden"]
+        grants += [f"read:{path}" for path in _READ]
+        grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]
+        network = "open" if view.open_network else "closed"
+        confined = [*plan.script("landlock"), network, *grants, "share:/dev/shm", "--", *command]
+        # The keeper stays outside, and so out of the command's reach.
+        return plan.kept(confined)

@@ -1,0 +1,77 @@
+"""What one local process is started with, and the folder that holds it for as long as it runs.
+
+run folder/   lease, record, k-1 to k-4   for the daemon alone
+    in/       scripts, proxy              read-only in a sandbox
+"""
+
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cellwright.runtimes.kernel_client import guest_source
+from cellwright.runtimes.sockets import socket_folder
+
+LEASE = "lease"
+SCRIPTS = "in"
+PROXY = f"{SCRIPTS}/proxy"
+# On the sandbox's own loopback, below the ports that are handed out at random.
+RELAY_PORT = 31280
+
+
+def new_run_folder(home: Path) -> Path:
+    run_folder = socket_folder(home).resolve() / secrets.token_hex(6)
+    run_folder.mkdir(mode=0o700)
+    (run_folder / SCRIPTS).mkdir()
+    return run_folder
+
+
+@dataclass
+class Plan:
+    run_folder: Path
+    python: str
+    working_folder: Path
+    environment: dict[str, str]
+    grace: float = 0
+    memory_bytes: int | None = None
+    file_bytes: int | None = None
+    has_proxy: bool = False
+    # What the process inherits. `close` closes our own copies.
+    descriptors: list[int] = field(default_factory=list)
+
+    @property
+    def scripts(self) -> Path:
+        return self.run_folder / SCRIPTS
+
+    def hand_over(self, descriptor: int) -> int:
+        self.descriptors.append(descriptor)
+        return descriptor
+
+    def listen(self, name: str) -> int:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(os.fspath(self.run_folder / name))
+            listener.listen()
+            return self.hand_over(listener.detach())
+
+    def write_guest(self, module: str) -> str:
+        path = self.scripts / f"{module}.py"
+        path.write_text(guest_source(module), encoding="utf-8")
+        return str(path)
+
+    def script(self, module: str) -> list[str]:
+        """A command for guest code that nothing in the environment can influence."""
+        return [self.python, "-I", "-S", "-B", self.write_guest(module)]
+
+    def kept(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
+        """The command under a keeper, with its limits and its relay."""
+        self.write_guest("keeper")
+        self.write_guest("relay")
+        limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
+        arguments = (*limits, self.listen(LEASE), self.grace)
+        return [*self.script("entry"), *map(str, arguments), *command]
+
+    def close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())

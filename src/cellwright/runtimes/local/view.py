@@ -1,0 +1,115 @@
+"""What sandboxed code sees of the host's files, whichever sandbox shows it."""
+
+import glob
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import cellwright
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.runtimes.local.interpreter import Interpreter
+
+Access = Literal["read", "write", "hidden"]
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+_HARDWARE = ("bus", "class", "dev", "devices", "module", "kernel/mm")
+# Not the whole of /etc, where root owns keys and an index's password is often readable by all.
+_SETTINGS = (
+    *("ld.so.cache", "alternatives", "localtime", "timezone", "os-release", "mime.types"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust", "protocols", "services"),
+    *("fonts", "matplotlibrc", "python3*", "java*", "R", "OpenCL"),
+)
+_NAME_SERVICE = ("resolv.conf", "hosts", "nsswitch.conf", "gai.conf")
+_MOST_LINKS = 40
+
+
+def gpu_devices() -> list[str]:
+    # /dev/dxg is the GPU under WSL.
+    return glob.glob("/dev/nvidia*") + glob.glob("/dev/dxg")
+
+
+class View:
+    """Rules for link-free paths, of which the deepest wins. What no rule covers is not there."""
+
+    def __init__(self, interpreter: Interpreter, open_network: bool) -> None:
+        self.open_network = open_network
+        self.rules: dict[Path, Access] = {}
+        # Those on the way to what is shown, each with its target.
+        self.links: dict[Path, str] = {}
+        settings = (*_SETTINGS, *(_NAME_SERVICE if open_network else ()))
+        self.show(map(Path, _SYSTEM))
+        self.show(Path("/sys", name) for name in _HARDWARE)
+        self.show(Path(path) for name in settings for path in glob.glob(f"/etc/{name}"))
+        self.show(interpreter.installation)
+
+    def show(self, paths: Iterable[Path], access: Access = "read") -> None:
+        for path in paths:
+            if os.path.exists(path):
+                self.rules[self._resolve(path)] = access
+
+    def show_if_absent(self, paths: Iterable[Path]) -> None:
+        self.show(path for path in paths if self.access(path) is None)
+
+    def protect(self, paths: Iterable[Path]) -> None:
+        """Make read-only whichever of these could be written. A link is not followed."""
+        for path in paths:
+            is_real = os.path.exists(path) and os.path.realpath(path) == str(path)
+            if is_real and self.access(path) == "write" and path not in self.rules:
+                self.rules[path] = "read"
+
+    def hide(self, folders: Iterable[Path]) -> None:
+        for folder in folders:
+            around = self.around(folder)
+            # Even one that is not there yet, if code could create it.
+            if around == "write" or (around == "read" and folder.is_dir()):
+                self.rules.setdefault(folder, "hidden")
+
+    def guard_project(self, root: Folder) -> None:
+        """For work in place: what the host runs stays as it is, and sign-ins stay secret."""
+        ours = (sys.prefix, sys.base_prefix, os.path.dirname(cellwright.__file__))
+        self.protect([root.top / ".git", *(Path(path).resolve() for path in ours)])
+        self.hide(_sign_ins(root))
+
+    def access(self, path: Path) -> Access | None:
+        return self.rules.get(path) or self.around(path)
+
+    def around(self, path: Path) -> Access | None:
+        return next((self.rules[folder] for folder in path.parents if folder in self.rules), None)
+
+    def exceptions(self) -> list[Path]:
+        """The rules that take away from a wider one."""
+        return [
+            path
+            for path, access in self.rules.items()
+            if access == "hidden" or (access == "read" and self.around(path) == "write")
+        ]
+
+    def replaceable_links(self) -> list[Path]:
+        return [link for link in self.links if self.around(link) == "write"]
+
+    def _resolve(self, path: Path) -> Path:
+        resolved, ahead, followed = Path("/"), list(reversed(path.parts)), 0
+        while ahead:
+            step = Path(os.path.normpath(resolved / ahead.pop()))
+            if followed < _MOST_LINKS and step.is_symlink():
+                self.links[step] = os.readlink(step)
+                ahead += reversed(Path(self.links[step]).parts)
+                followed += 1
+            else:
+                resolved = step
+        return resolved
+
+
+def _sign_ins(root: Folder) -> Iterator[Path]:
+    with suppress(OSError):
+        for name in os.listdir(root.top / "accounts"):
+            try:
+                root.locate(f"accounts/{name}")
+            except Refusal as refusal:
+                if refusal.code == "denied":
+                    yield (root.top / "accounts" / name).resolve()
