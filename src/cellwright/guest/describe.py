@@ -7,7 +7,6 @@ import datetime
 import inspect
 import itertools
 import numbers
-import os
 import reprlib
 import sys
 from collections import Counter
@@ -127,15 +126,6 @@ def _axes(axes: Any) -> str:
     if legend := axes.get_legend():
         parts.append("legend: " + "/".join(text.get_text() for text in legend.get_texts()[:8]))
     return ", ".join(parts)
-
-
-def environment() -> list[str]:
-    """Python's version and the installed packages, by their folders, which is quick."""
-    folders = [path for path in sys.path if path and os.path.isdir(path)]
-    packages = {
-        name for path in folders for name in os.listdir(path) if name.endswith(".dist-info")
-    }
-    return [sys.version.split()[0], *sorted(packages)]
 
 
 def variable(dotted_name: str) -> dict[str, Any]:

@@ -1,5 +1,31 @@
 """The tool that installs packages."""
 
-from cellwright.mcp.calls import ToolSpec
+from typing import Annotated
 
-TOOLS: list[ToolSpec] = []
+from pydantic import Field
+
+from cellwright.mcp.arguments import Changing, Listed, Slow
+from cellwright.mcp.calls import Call, ToolSpec
+from cellwright.policy.requirements import parse_requirements
+from cellwright.replies.reply import Reply
+
+
+class Install(Changing, Slow):
+    packages: Annotated[list[str], Listed] = Field(description="Like seaborn or scipy>=1.12")
+
+
+async def install_packages(call: Call, given: Install) -> Reply:
+    """Install wheels for this workspace, and pin them in a cell; returns the pins, and whether a
+    restart is needed. `%pip install` in a cell does the same."""
+    call.core.permissions.require_granted(call.caller, "package.install")
+    requirements = parse_requirements(given.packages)
+    workspace = await call.use(given.workspace, create=True)
+    run = workspace.packages.start(call.caller, requirements)
+    reply = await call.report(run, given.wait)
+    reply.facts.update(workspace.packages.facts(run))
+    if run.number == 1:
+        reply.text = f"New workspace; its notebook is {workspace.manifest.notebook}.\n{reply.text}"
+    return reply
+
+
+TOOLS = [ToolSpec(install_packages, "changes", needs=("package.install",))]

@@ -124,6 +124,12 @@ class Draft:
         self._place(cell, index)
         self._record("cell.inserted", cell, source=cell.source)
 
+    def insert_settled(self, cell: Cell, index: int) -> None:
+        """Insert a cell whose effect is there already, and which so makes nothing stale."""
+        stale_from = self._stale_from
+        self.insert(cell, index)
+        self._stale_from = stale_from + (index <= stale_from)
+
     def update(self, cell: Cell) -> None:
         """Give a cell another source, kind or extras."""
         old = self.cell(cell.id)

@@ -11,7 +11,9 @@ _SCANNED_CHARACTERS = 100_000
 _MOST_PATHS = 500
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*$", re.M)
-_INSTALLS = re.compile(r"^[ \t]*[!%][ \t]*(?:\S+ -m )?(?:uv )?(?:pip3?|conda|mamba) +install", re.M)
+_INSTALLS = re.compile(
+    r"^[ \t]*[!%][ \t]*(?:\S+ -m )?(?:uv )?(?:pip3?|conda|mamba)(?: +-[\w-]+)* +install", re.M
+)
 _WRITER = (
     r"\.(?:to_(?:csv|parquet|excel|pickle|feather|hdf)|savefig|save|savez|savetxt"
     r"|write_(?:text|bytes|csv|parquet|html|image))\("

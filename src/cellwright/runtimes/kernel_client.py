@@ -12,7 +12,7 @@ from typing import Any
 
 from cellwright.runtimes.seams import ChannelName, Kernel, Message
 
-_GUEST_MODULES = ("wire", "describe", "outcome")
+_GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands")
 _LAST_WORDS_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 2
 
@@ -23,7 +23,8 @@ for name, source in sources.items():
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
-        module.install(IPython.get_ipython())
+        if hasattr(module, "install"):
+            module.install(IPython.get_ipython())
 """
 
 

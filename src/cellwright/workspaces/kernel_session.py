@@ -1,12 +1,13 @@
 """The life of a workspace's kernel: start, adoption, death and end."""
 
 import asyncio
-import hashlib
-import json
 from collections.abc import Callable
+
+from pydantic import ValidationError
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.layer import Environment, layer_of
 from cellwright.runtimes.seams import Kernel, Launch, Machine, Message, Progress
 from cellwright.store.records import Status
 from cellwright.workspaces.caller import SYSTEM
@@ -33,6 +34,7 @@ class KernelSession:
         self.client: KernelClient | None = None
         # Whoever's code is running learns of a death from their run, and needs no news of it.
         self.user = SYSTEM
+        self.on_environment: Callable[[Environment], None] = lambda environment: None
 
     @property
     def exists(self) -> bool:
@@ -59,10 +61,7 @@ class KernelSession:
             try:
                 async with asyncio.timeout(_START_SECONDS):
                     await client.get_ready(launch.start_folder)
-                    environment = await client.ask("describe", "environment")
-                self._manifest.environment_hash = hashlib.sha256(
-                    json.dumps(environment).encode()
-                ).hexdigest()
+                    self.on_environment(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.kernels_started += 1
                 self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
@@ -76,6 +75,14 @@ class KernelSession:
             raise
         self._attach(client)
         return client
+
+    async def _show_layer(self, client: KernelClient) -> Environment:
+        layer = layer_of(self._machine())
+        answer = await client.ask("layer", "settle_in", layer.path if layer else "")
+        try:
+            return Environment.model_validate(answer)
+        except ValidationError:
+            raise GuestFailed("its list of packages cannot be read") from None
 
     async def adopt(self) -> asyncio.Task[KernelClient] | None:
         """Take over a kernel from an earlier daemon. The task ends once that kernel is idle."""

@@ -1,23 +1,34 @@
-"""A cell that is waiting for a person: in input() or getpass(), or for their consent."""
+"""A cell that is waiting for a person: in input() or getpass(), or for their consent.
+
+A cell asks for an install by the same channel, and such a prompt is passed on.
+"""
 
 from cellwright.errors import Refusal
+from cellwright.guest.pip_commands import MARK
 from cellwright.runtimes.kernel_client import KernelClient
 from cellwright.runtimes.seams import Message
 from cellwright.store.records import WAITING, Run, RunStatus, Status
+from cellwright.workspaces.cell_installs import CellInstalls
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.listener import Listener
 
 
 class Prompts:
+    installs: CellInstalls
+
     def __init__(self, journal: Journal, jobs: Jobs, listener: Listener) -> None:
         self._journal = journal
         self._jobs = jobs
         self._listener = listener
 
     def begin(self, job: Job | None, key: str, request: Message) -> None:
-        if job and job.run.executions and job.run.executions[-1].key == key:
-            prompt = {"text": str(request.get("prompt")), "password": bool(request.get("password"))}
+        if job and not (job.run.executions and job.run.executions[-1].key == key):
+            job = None
+        if (text := str(request.get("prompt"))).startswith(MARK):
+            self.installs.ask(job, text.removeprefix(MARK))
+        elif job:
+            prompt = {"text": text, "password": bool(request.get("password"))}
             job.run.executions[-1].prompt = prompt
             self._record(job.run, "needs_input", Status.WAITING_HUMAN, "input.requested", **prompt)
             self._jobs.announce()
@@ -29,7 +40,7 @@ class Prompts:
             self._record(job.run, "waiting_human", Status.WAITING_HUMAN, "consent.requested")
             self._jobs.announce()
         elif job and job.run.status == "waiting_human":
-            self.end(job)
+            self._stop_waiting(job)
 
     async def answer(self, client: KernelClient | None, text: str) -> Run:
         job = self._jobs.asking
@@ -39,13 +50,18 @@ class Prompts:
         if prompt["password"]:
             self._listener.hide(text)
         shown = "[password]" if prompt["password"] else text
-        self.end(job, answer=shown)
+        self._stop_waiting(job, answer=shown)
         job.recorder.write(f"{prompt['text']}{shown}\n")
         await client.send("stdin", "input_reply", {"value": text})
         return job.run
 
-    def end(self, job: Job, **answer: str) -> None:
-        if job.run.status in WAITING:
+    def end(self, job: Job) -> None:
+        """The job's present cell is over."""
+        self.installs.end(job)
+        self._stop_waiting(job)
+
+    def _stop_waiting(self, job: Job, **answer: str) -> None:
+        if job.run.status in WAITING and not job.held_for:
             event_type = "input.ended" if job.run.status == "needs_input" else "consent.ended"
             job.run.executions[-1].prompt, job.link_shown = None, False
             self._record(job.run, "running", Status.RUNNING, event_type, **answer)

@@ -16,6 +16,7 @@ from cellwright.folder import Entry
 from cellwright.runtimes.jupyter.channel import MendedChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import RemoteFiles
+from cellwright.runtimes.jupyter.packages import RemotePackages
 from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
 from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
@@ -92,6 +93,7 @@ class ServerMachine:
         self.sessions = Sessions(self.server, f"cellwright-{name}", kernel_name)
         self.steward = Steward(self.sessions, self._settle_in)
         self.files = RemoteFiles(self.server, self.steward, layout.transfers)
+        self.packages = RemotePackages(self.steward)
         self.arrival: Arrival | None = None
         self._layout = layout
 
@@ -109,6 +111,7 @@ class ServerMachine:
     async def _settle_in(self, errands: Errands) -> None:
         place = self._layout.server_root, self._layout.folder, self._layout.transfers
         self.arrival = await errands.do(Arrival, "disk.settle_in", *place)
+        await self.packages.settle_in(errands)
         # An earlier daemon's steward takes its shell commands with it.
         in_background(self.sessions.try_to_sweep())
 
@@ -117,6 +120,7 @@ class ServerMachine:
 
     async def clear_away(self, with_folder: bool) -> None:
         """Leave the server as we found it."""
+        await self.packages.clear_away()
         await self.steward.do(NoneType, "processes.clear_away", with_folder)
         self.sessions.hang_up()
         await self.sessions.sweep()

@@ -20,8 +20,8 @@ from cellwright.runtimes.seams import Message
 T = TypeVar("T")
 _FAR_SIDE = "runtimes.jupyter.far_side"
 _MODULES = (
-    *("errors", "text", "folder", "runtimes.hardware"),
-    *(f"{_FAR_SIDE}.{name}" for name in ("disk", "processes", "tickets")),
+    *("errors", "text", "folder", "runtimes.hardware", "runtimes.installer"),
+    *(f"{_FAR_SIDE}.{name}" for name in ("disk", "processes", "packages", "tickets")),
 )
 _INSTALL = """
 import sys, types

@@ -1,0 +1,78 @@
+"""What an interpreter has installed. It reads metadata, and imports no package.
+
+It is a module in a kernel, and a script for an installer, which may have no kernel to ask.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import sys
+from typing import Any
+
+_RECORD_FOLDER = re.compile(r"(.+?)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info")
+
+
+def _normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _base_folders(layer: str) -> list[str]:
+    others = ("", os.getcwd(), layer)
+    return [path for path in sys.path if path not in others and os.path.isdir(path)]
+
+
+def environment(layer: str) -> dict[str, Any]:
+    """By the names of folders, which is quick enough for a kernel's start."""
+    versions: dict[str, str] = {}
+    for folder in _base_folders(layer):
+        for match in filter(None, map(_RECORD_FOLDER.fullmatch, sorted(os.listdir(folder)))):
+            versions.setdefault(_normalised(match[1]), match[2])
+    base = [f"{name}=={version}" for name, version in sorted(versions.items())]
+    return {"python": platform.python_version(), "base": base}
+
+
+def _distributions(folders: list[str]) -> dict[str, Any]:
+    from importlib.metadata import distributions
+
+    found: dict[str, Any] = {}
+    for distribution in distributions(path=folders):
+        metadata = distribution.metadata
+        if metadata and metadata.get_all("Name") and metadata.get_all("Version"):
+            described = {
+                "version": metadata["Version"],
+                "requires": distribution.requires or [],
+                "extras": metadata.get_all("Provides-Extra") or [],
+            }
+            found.setdefault(_normalised(metadata["Name"]), described)
+    return found
+
+
+def _survey(layer: str) -> dict[str, Any]:
+    python = ".".join(platform.python_version_tuple()[:2])
+    system = (sys.platform, platform.machine(), *platform.libc_ver())
+    return {
+        "environment": environment(layer),
+        "platform": " ".join([str(sys.implementation.cache_tag) + sys.abiflags, *system]),
+        "markers": {
+            "implementation_name": sys.implementation.name,
+            "implementation_version": ".".join(map(str, sys.implementation.version[:3])),
+            "os_name": os.name,
+            "platform_machine": platform.machine(),
+            "platform_python_implementation": platform.python_implementation(),
+            "platform_release": platform.release(),
+            "platform_system": platform.system(),
+            "platform_version": platform.version(),
+            "python_full_version": platform.python_version(),
+            "python_version": python,
+            "sys_platform": sys.platform,
+        },
+        "base": _distributions(_base_folders(layer)),
+        "layer": _distributions([layer]),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(_survey(sys.argv[1])))

@@ -1,0 +1,50 @@
+"""The workspace's layer of packages, which lies outside its folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from cellwright.folder import remove_tree
+from cellwright.runtimes.installer import Installer
+from cellwright.runtimes.jupyter.far_side import disk
+
+# As the server gave them, without the layer.
+_variables = dict(os.environ)
+_installers: dict[str, Installer] = {}
+
+
+def _folder() -> Path:
+    return Path(f"{disk.transfers}-packages")
+
+
+def settle_in() -> str:
+    """Shell commands inherit our variables. Gives the place where kernels find the layer."""
+    layer = _folder() / "current"
+    for name, folder in (("PYTHONPATH", layer), ("PATH", layer / "bin")):
+        os.environ[name] = os.pathsep.join(filter(None, [str(folder), _variables.get(name)]))
+    return str(layer)
+
+
+def perform(key: str, index_url: str | None, step: str, arguments: list[Any]) -> Any:
+    places = [os.path.dirname(sys.executable), _variables.get("PATH", "")]
+    uv = shutil.which("uv", path=os.pathsep.join([*places, os.path.expanduser("~/.local/bin")]))
+    installer = _installers[key] = Installer(_folder(), [sys.executable], uv, _variables, index_url)
+    try:
+        return getattr(installer, step)(*arguments)
+    finally:
+        del _installers[key]
+
+
+def stop(key: str) -> None:
+    if installer := _installers.get(key):
+        installer.stop()
+
+
+def clear_away() -> None:
+    for key in list(_installers):
+        stop(key)
+    remove_tree(_folder())
