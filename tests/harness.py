@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +34,17 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def processes_in(folder):
+    """Their ids on the host, by the ids that they know themselves by in a sandbox."""
+    found = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.cwd() == str(folder):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                found[int(status.partition("NSpid:")[2].splitlines()[0].split()[-1])] = process.pid
+    return found
 
 
 def until_file(name):
@@ -174,6 +185,10 @@ class Agent:
     def folder(self):
         return Path(self.ok("workspace_status").meta["folder"])
 
+    def host_pid(self, expression="__import__('os').getpid()"):
+        inner = int(self.value(expression))
+        return processes_in(self.folder())[inner]
+
     def saved(self):
         """Close the workspace, and read its notebook."""
         path = self.ok("workspace_status").meta["manifest"]["notebook"]
@@ -202,6 +217,10 @@ class Site:
     def agent(self, *flags, mode="auto", env=None):
         self.agents.append(Agent(self, flags, mode, env or {}))
         return self.agents[-1]
+
+    def agent_under(self, policy, *flags, **options):
+        path = self.write(f"policy-{len(self.agents)}.yaml", policy)
+        return self.agent("--policy", str(path), *flags, **options)
 
     def command(self, *arguments, expect=0, **options):
         done = subprocess.run(

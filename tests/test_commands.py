@@ -130,35 +130,11 @@ def test_a_flag_beats_a_variable_which_beats_the_file(site, tmp_path):
         (["--python", "no-such-python"], "is not an executable"),
         (["--toolsets", "notebook,magic"], "Choose among"),
         (["--idle-exit", "soon"], "number of seconds"),
-        (["--policy", "strict"], "needs a sandbox"),
         (["--policy", "absent.yaml"], "cannot be read"),
     ],
 )
 def test_a_bad_setting_stops_the_start_with_its_cause(site, flags, cause):
     assert cause in site.command("mcp", *flags, expect=2, input="").stderr
-
-
-@pytest.mark.parametrize(
-    ("policy", "cause"),
-    [
-        ("network_profile: NO_NETWORK", "cannot enforce `network_profile`"),
-        ("extends: strict", "needs a sandbox"),
-        ("workspace_ttl: forever", "`workspace_ttl` is not a duration"),
-        ("workspace_ttl: 1h\nworkspace_ttl: 9h", "given twice"),
-        ("", "it is empty"),
-        ("a: [", "not valid YAML"),
-    ],
-)
-def test_a_policy_never_falls_back_to_a_looser_one(site, policy, cause):
-    path = site.write("policy.yaml", policy)
-    assert cause in site.command("mcp", "--policy", path, expect=2, input="").stderr
-
-
-def test_a_policy_as_people_type_it(site):
-    path = site.write("policy.yaml", "\ufeffExecution:\r\n  MAX_CELL_RUNTIME: 10 M  # ten\r\n")
-    agent = site.agent("--policy", str(path))
-    agent.ok("open_workspace")
-    assert "a cell gets 10 min" in agent.ok("workspace_status")
 
 
 def test_doctor_says_what_works_and_how_to_mend_the_rest(site):

@@ -17,6 +17,7 @@ from harness import (
     Reply,
     eventually,
     is_alive,
+    processes_in,
     read_valid,
     until_file,
 )
@@ -25,27 +26,31 @@ from cellwright import settings
 from cellwright.daemon.link import dial
 
 
-def test_a_client_killed_mid_cell_loses_no_output(site, tmp_path):
+def test_a_client_killed_mid_cell_loses_no_output(site, agent):
+    agent.ok("open_workspace")
+    folder = agent.folder()
     code = (
-        f"for n in range(10): print('line', n)\nopen({str(tmp_path / 'begun')!r}, 'w').close()\n"
-        f"{until_file(tmp_path / 'go')}for n in range(10, 20): print('line', n)\n"
-        f"open({str(tmp_path / 'ended')!r}, 'w').close()"
+        f"for n in range(10): print('line', n)\nopen('begun', 'w').close()\n"
+        f"{until_file('go')}for n in range(10, 20): print('line', n)\n"
+        f"open('ended', 'w').close()"
     )
     with BareClient(site) as doomed:
-        doomed.call(1, "run_code", code=code)
-        eventually((tmp_path / "begun").exists)
-    (tmp_path / "go").touch()
-    eventually((tmp_path / "ended").exists)
+        doomed.call(1, "run_code", code=code, workspace="work-1")
+        eventually((folder / "begun").exists)
+    (folder / "go").touch()
+    eventually((folder / "ended").exists)
     reply = site.agent().ok("wait_for_run", workspace="work-1")
     assert "\n".join(f"line {n}" for n in range(20)) in reply
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, tmp_path, mode):
+def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, mode):
     agent = own_site.agent(mode=mode)
+    agent.ok("open_workspace")
+    folder = agent.folder()
     for number in range(5):
         agent.run(f"v{number} = {number}; print('output', v{number})")
-    code = f"runs = globals().get('runs', 0) + 1; print('before')\n{until_file(tmp_path / 'go')}"
+    code = f"runs = globals().get('runs', 0) + 1; print('before')\n{until_file('go')}"
     agent.call("run_code", code=code + "print('after')", wait=0)
     agent.wait_to_see("before")
     queued = agent.call("run_code", code="never = 1", wait=0).meta["run"]
@@ -61,7 +66,7 @@ def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, tmp_path, mode)
     assert still_going.text.startswith("! The daemon stopped")
     assert "before" in still_going
     assert "its output is incomplete" in still_going
-    (tmp_path / "go").touch()
+    (folder / "go").touch()
     broken = agent.call("wait_for_run", run="r6")
     assert (broken.status, broken.error) == ("interrupted", "runtime_lost")
     assert "after" in broken
@@ -102,16 +107,17 @@ def test_a_kill_in_the_middle_of_a_write_leaves_a_whole_notebook_and_no_litter(o
     assert os.listdir(folder) == ["work-1.ipynb"]
 
 
-def test_a_store_that_cannot_be_written_acknowledges_nothing_and_recovers(own_site, tmp_path):
+def test_a_store_that_cannot_be_written_acknowledges_nothing_and_recovers(own_site):
     agent = own_site.agent()
     agent.run("x = 1")
-    agent.call("run_code", code=f"print('begun')\n{until_file(tmp_path / 'go')}print(2)", wait=0)
+    folder = agent.folder()
+    agent.call("run_code", code=f"print('begun')\n{until_file('go')}print(2)", wait=0)
     agent.wait_to_see("begun")
     daemon = psutil.Process(own_site.daemon_pid)
     usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
     # Every write now fails, as on a full disk.
     daemon.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
-    (tmp_path / "go").touch()
+    (folder / "go").touch()
     assert "cannot be written" in agent.call("wait_for_run")
     agent.refused("runtime_unavailable", "run_code", code="x = 2")
     daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
@@ -131,16 +137,17 @@ def test_a_prompt_can_still_be_answered_after_the_daemon_was_killed(own_site):
     assert agent.value("name") == "me"
 
 
-def test_a_request_is_not_repeated_across_a_kill(own_site, tmp_path):
+def test_a_request_is_not_repeated_across_a_kill(own_site):
     agent = own_site.agent()
     agent.run("n = 0")
+    folder = agent.folder()
     first = agent.run("n += 1", request_id="answered")
-    slow = f"n += 10; open({str(tmp_path / 'begun')!r}, 'w').close()\n{until_file(tmp_path / 'go')}"
+    slow = f"n += 10; open('begun', 'w').close()\n{until_file('go')}"
     in_flight = agent.start("run_code", code=slow, request_id="cut off")
-    eventually((tmp_path / "begun").exists)
+    eventually((folder / "begun").exists)
     own_site.kill_daemon()
     in_flight.result()
-    (tmp_path / "go").touch()
+    (folder / "go").touch()
     assert agent.run("n += 1", request_id="answered").text == first.text
     agent.refused("runtime_lost", "run_code", code=slow, request_id="cut off")
     assert agent.value("n") == "11"
@@ -162,7 +169,8 @@ def test_a_shell_command_ends_with_a_killed_daemon(own_site):
     agent = own_site.agent()
     agent.ok("open_workspace")
     agent.call("run_shell", command="echo pid=$$; sleep 600", wait=0)
-    pid = int(agent.wait_to_see("pid=").text.split("pid=")[1].split()[0])
+    inner = int(agent.wait_to_see("pid=").text.split("pid=")[1].split()[0])
+    pid = processes_in(agent.folder())[inner]
     own_site.kill_daemon()
     eventually(lambda: not is_alive(pid))
     assert agent.call("wait_for_run").status == "interrupted"
@@ -170,7 +178,7 @@ def test_a_shell_command_ends_with_a_killed_daemon(own_site):
 
 def test_a_kernel_that_nobody_adopts_ends_itself(own_site):
     agent = own_site.agent("--orphan-timeout", "1")
-    kernel = int(agent.value("__import__('os').getpid()"))
+    kernel = agent.host_pid()
     own_site.kill_daemon()
     eventually(lambda: not is_alive(kernel))
     assert "! The kernel died" in agent.run("1")

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import is_alive
+from harness import eventually, is_alive, processes_in
 
 
 def test_inputs_are_read_only_copies_in_writable_folders(site, agent):
@@ -179,11 +179,14 @@ def test_the_time_limit_ends_the_whole_process_tree(agent):
         "sleep 600 & echo $! > pids; (setsid sh -c 'trap \"\" TERM; echo $$ >> pids; sleep 600' &);"
         "echo $$ >> pids; echo started; sleep 600"
     )
-    reply = agent.call("run_shell", command=command, timeout=3)
+    agent.call("run_shell", command=command, timeout=5, wait=0)
+    listing = agent.folder() / "pids"
+    eventually(lambda: listing.exists() and len(listing.read_text().split()) == 3)
+    running = processes_in(agent.folder())
+    pids = [running[int(pid)] for pid in listing.read_text().split()]
+    reply = agent.call("wait_for_run")
     assert reply.status == "timed_out"
     assert "started" in reply
-    pids = [int(pid) for pid in (agent.folder() / "pids").read_text().split()]
-    assert len(pids) == 3
     assert not any(map(is_alive, pids))
 
 
@@ -204,8 +207,10 @@ def test_resuming_in_place_never_replaces_a_file_of_the_project(site, agent):
     assert (site.root / "data.csv").read_text() == "the user's own"
 
 
-def test_a_workspace_survives_code_that_removes_its_folder(site, agent):
+def test_a_workspace_survives_code_that_removes_its_folder(site):
     site.write("data/a.csv", "back again")
+    # In a sandbox the folder is a mount point, which cannot be removed.
+    agent = site.agent_under("sandbox: none")
     agent.run("import os, shutil; shutil.rmtree(os.getcwd())", inputs=["data"])
     agent.ok("control_kernel", action="restart")
     assert agent.value("open('data/a.csv').read()") == "back again"

@@ -280,11 +280,11 @@ def test_the_file_of_a_closed_workspace_stays_deleted_until_it_is_resumed(agent,
     eventually(path.exists)
 
 
-def test_saving_resumes_by_itself_once_the_file_is_mended(agent, path, tmp_path):
-    agent.call("run_code", code=until_file(tmp_path / "go") + "6 * 7000", wait=0)
+def test_saving_resumes_by_itself_once_the_file_is_mended(agent, path):
+    agent.call("run_code", code=until_file("go") + "6 * 7000", wait=0)
     whole = eventually(lambda: "7000" in (text := path.read_text()) and text)
     path.write_text(whole[:100])
-    (tmp_path / "go").touch()
+    (agent.folder() / "go").touch()
     assert "Saving is paused" in agent.ok("wait_for_run")
     path.write_text(whole)
     eventually(lambda: "42000" in path.read_text())

@@ -6,15 +6,15 @@ import pytest
 from harness import Reply, code_cell, eventually, is_alive, notebook_json, until_file
 
 
-def test_a_slow_cell_answers_running_and_later_waits_give_only_what_is_new(agent, tmp_path):
+def test_a_slow_cell_answers_running_and_later_waits_give_only_what_is_new(agent):
     agent.run("1")
-    code = f"print('early')\n{until_file(tmp_path / 'go')}print('late')"
+    code = f"print('early')\n{until_file('go')}print('late')"
     started = agent.call("run_code", code=code, wait=0)
     assert (started.status, started.ran) == ("running", ["c2"])
     assert "wait_for_run" in started
     agent.wait_to_see("early")
     assert "busy with r2" in agent.ok("workspace_status")
-    (tmp_path / "go").touch()
+    (agent.folder() / "go").touch()
     finished = agent.ok("wait_for_run", run=started.meta["run"])
     assert "late" in finished
     assert "early" not in finished
@@ -114,8 +114,8 @@ def test_a_kernel_that_dies_while_idle_opens_the_next_reply_and_leaves_no_childr
     agent.run(
         "import os, subprocess\np = subprocess.Popen(['sleep', '600'], start_new_session=True)"
     )
-    child = int(agent.value("p.pid"))
-    os.kill(int(agent.value("os.getpid()")), signal.SIGKILL)
+    child = agent.host_pid("p.pid")
+    os.kill(agent.host_pid(), signal.SIGKILL)
     eventually(lambda: agent.ok("read_notebook").text.startswith("! The kernel died (SIGKILL"))
     assert not is_alive(child)
 
@@ -133,7 +133,7 @@ def test_a_restart_ends_the_queue_and_loses_the_variables(agent):
 
 def test_closing_returns_even_if_the_kernel_will_not_end(agent):
     agent.run("import atexit, os, time; atexit.register(time.sleep, 600)")
-    kernel = int(agent.value("os.getpid()"))
+    kernel = agent.host_pid()
     agent.ok("close_workspace")
     assert not is_alive(kernel)
 

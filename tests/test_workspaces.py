@@ -3,14 +3,24 @@ import os
 import re
 import venv
 
+import psutil
 import pytest
-from harness import BareClient, Reply, code_cell, eventually, is_alive, notebook_json, read_valid
+from harness import (
+    BareClient,
+    Reply,
+    code_cell,
+    eventually,
+    is_alive,
+    notebook_json,
+    processes_in,
+    read_valid,
+)
 from mcp import MCPError
 
 NOTEBOOK_TOOLS = {
     *("open_workspace", "list_workspaces", "workspace_status", "close_workspace", "run_code"),
     *("run_cells", "wait_for_run", "control_kernel", "edit_cells", "read_notebook"),
-    "import_artifact",
+    *("import_artifact", "install_packages"),
 }
 COLAB_TOOLS = {
     "mount_drive",
@@ -86,7 +96,7 @@ def test_workspaces_of_another_root_cannot_be_seen(site, agent, tmp_path):
 def test_closing_stops_the_kernel_and_keeps_the_rest(agent):
     agent.ok("open_workspace", workspace="sales", task="job-17")
     agent.run("import os\nopen('kept.txt', 'w').write('still here')")
-    kernel = int(agent.value("os.getpid()"))
+    kernel = agent.host_pid()
     manifest = agent.ok("workspace_status").meta["manifest"]
     assert (manifest["status"], manifest["task_id"]) == ("RUNNING", "job-17")
     agent.ok("close_workspace")
@@ -117,13 +127,14 @@ def test_an_unused_workspace_expires_and_can_be_resumed(site, agent):
     policy = site.write("policy.yaml", "workspace_ttl: 2s\n")
     brief = site.agent("--policy", str(policy))
     brief.ok("open_workspace", workspace="brief", inputs=["in.csv"])
-    kernel = int(brief.run("import os; os.getpid()").text.split("\n")[1])
+    inner = int(brief.run("import os; os.getpid()").text.split("\n")[1])
+    kernel = processes_in(brief.folder())[inner]
     folder = brief.folder()
     eventually(lambda: "brief EXPIRED" in agent.ok("list_workspaces"))
     assert not folder.exists()
     assert not is_alive(kernel)
     assert "! The workspace expired" in brief.refused("invalid_input", "run_code", code="1")
-    assert str(kernel) in brief.ok("read_notebook", cell="c1")
+    assert str(inner) in brief.ok("read_notebook", cell="c1")
     log = brief.ok("workspace_status", log=10, event_type="workspace").text
     assert re.findall(r"workspace\.(\w+)", log) == ["created", "cleaning", "expired"]
     agent.call("open_workspace", workspace="brief", wait=0)
@@ -142,9 +153,11 @@ def test_expiry_spares_a_running_cell_and_the_root_of_an_in_place_workspace(site
 def test_the_kernel_has_its_own_folder_and_none_of_the_servers_variables(own_site):
     own_site.write("unrelated.txt", "x")
     agent = own_site.agent(env={"SERVER_SECRET": "s3cret"})
-    agent.run("import os, psutil")
+    agent.run("import os")
     assert agent.value("os.listdir()") == "[]"
-    assert "s3cret" not in agent.value("dict(os.environ), psutil.Process().parent().environ()")
+    assert "s3cret" not in agent.value("dict(os.environ)")
+    launcher = psutil.Process(agent.host_pid()).parent().parent()
+    assert "s3cret" not in str(launcher.environ())
     assert "s3cret" not in agent.ok("run_shell", command="env")
     assert agent.value("get_ipython().kernel.parent.transport") == "ipc"
     assert own_site.home.stat().st_mode & 0o777 == 0o700
