@@ -119,6 +119,7 @@ def test_work_in_place_leaves_history_and_secrets_alone(own_site):
         "configuration": "open('config/cellwright/x')",
         "store": "open('home/daemon.log')",
         "environment": "open('tools/env/pyvenv.cfg', 'a')",
+        "policy": "open('policy-1.yaml', 'a')",
         "renaming": "(os.rename('accounts', 'moved'), os.rename('moved', 'accounts'))",
     }
     for name, policy in (("free", "none"), ("confined", "best_available")):

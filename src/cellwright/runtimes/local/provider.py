@@ -56,13 +56,15 @@ class LocalProvider:
             raise Refusal("invalid_input", "The runtime `local` takes no options. Use `local`.")
         if not request.in_place:
             (request.state_folder / "files").mkdir(parents=True, exist_ok=True)
-        return await self.adopt(request, {})
+        # For work in place, a policy file under the root has to stay read-only after adoption too.
+        policy = request.settings.policy if request.settings else ""
+        return await self.adopt(request, {"policy": policy} if os.path.isabs(policy) else {})
 
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
         if not self._is_swept:
             self._is_swept = True
             sweep(self.home)
-        return LocalMachine(request, self)
+        return LocalMachine(request, handle, self)
 
     async def level(self, confinement: Confinement) -> Level:
         if not confinement.sandbox:
@@ -73,16 +75,17 @@ class LocalProvider:
 
 
 class LocalMachine:
-    def __init__(self, request: MachineRequest, provider: LocalProvider) -> None:
+    def __init__(self, request: MachineRequest, handle: Handle, provider: LocalProvider) -> None:
         base = provider.base
         self._state = request.state_folder
         self._provider = provider
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
-        self._quarters = Quarters(self._folder, self._state, provider.home, base)
+        policy = handle.get("policy")
+        self._quarters = Quarters(self._folder, self._state, provider.home, base, policy)
         self._doorman: Doorman = _Shut()
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         self._assessment = not_checked()
-        self.handle: Handle = {}
+        self.handle = handle
         self.files = FolderFiles(self._folder)
         self.packages = LocalPackages(self._state / "packages", base)
         self.location = str(self._folder.top)

@@ -15,7 +15,10 @@ from cellwright.settings import configuration_file
 
 
 class Quarters:
-    def __init__(self, folder: Folder, state: Path, our_home: Path, base: BaseEnvironment) -> None:
+    def __init__(
+        self, folder: Folder, state: Path, our_home: Path, base: BaseEnvironment, policy: str | None
+    ) -> None:
+        self._policy_files = [Path(policy)] if policy else []
         self._folder = folder
         self._our_home = our_home
         self._base = base
@@ -57,6 +60,7 @@ class Quarters:
         view.hide(sorted(folder.resolve() for folder in (*ours, Path.home())))
         if self._folder.top != self._files:
             view.guard_project(self._folder)
+            view.protect(self._policy_files)
         return view
 
     def preview(self, python: str | None, open_network: bool) -> View:
