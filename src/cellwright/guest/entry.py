@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import resource
+import select
 import socket
 import sys
 from importlib import import_module
@@ -29,6 +30,8 @@ def _start_relay(port: int, proxy: str) -> None:
         try:
             os.closerange(3, listener.fileno())
             os.closerange(listener.fileno() + 1, 65536)
+            # Most commands never connect, and the import would slow their start.
+            select.select([listener], [], [])
             import_module("relay").serve(listener, proxy)
         finally:
             os._exit(1)
