@@ -315,6 +315,11 @@ def test_no_code_from_a_layer_or_a_writable_environment_runs_on_the_host(site, i
     venv = site.root / ".venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     next(venv.glob("lib/*/site-packages")).joinpath("hook.pth").write_text(code)
+    inside = site.agent(*policy(site, index), "--python", str(venv / "bin/python"))
+    name = inside.finish("open_workspace", in_place=True).meta["workspace"]
+    shutil.rmtree(marker, ignore_errors=True)
+    assert "host does not run it" in install(inside, "lib", status="refused", workspace=name)
+    assert not marker.exists()
     plain_uv(site, "--python", venv / "bin/python", "lib", index=index)
     assert marker.exists()
 
@@ -368,7 +373,7 @@ def server(request, tmp_path, monkeypatch):
     server.stop()
 
 
-def test_a_jupyter_server_installs_and_the_layer_follows_a_move(site, index, server):
+def test_a_jupyter_server_installs_and_the_layer_follows_a_move(server, site, index):
     lab = {"CELLWRIGHT_JUPYTER": f"lab={server.url}?token={server.token}"}
     rules = {"allow": {"addon": {"sha256": [index.hashes["1.0"]]}}}
     agent = site.agent(*policy(site, index, rules), env=lab)
