@@ -46,10 +46,9 @@ def test_a_client_killed_mid_cell_loses_no_output(site, agent):
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, mode):
     agent = own_site.agent(mode=mode)
-    agent.ok("open_workspace")
-    folder = agent.folder()
     for number in range(5):
         agent.run(f"v{number} = {number}; print('output', v{number})")
+    folder = agent.folder()
     code = f"runs = globals().get('runs', 0) + 1; print('before')\n{until_file('go')}"
     agent.call("run_code", code=code + "print('after')", wait=0)
     agent.wait_to_see("before")
