@@ -22,7 +22,6 @@ async def install_packages(call: Call, given: Install) -> Reply:
     workspace = await call.use(given.workspace, create=True)
     run = workspace.packages.start(call.caller, requirements)
     reply = await call.report(run, given.wait)
-    reply.facts.update(workspace.packages.facts(run))
     if run.number == 1:
         reply.text = f"New workspace; its notebook is {workspace.manifest.notebook}.\n{reply.text}"
     return reply

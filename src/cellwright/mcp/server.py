@@ -124,7 +124,7 @@ def build_server(core: Core, caller: Caller) -> FastMCP:
         )
 
     async def notebook(workspace: str) -> str:
-        """A notebook's revision, its cells' versions and hashes, and its environment's hash."""
+        """A notebook's revision, its cells' versions and hashes, and its environment."""
         try:
             found = await core.look_at(caller, workspace)
             permit_reading(caller, found)
@@ -137,6 +137,7 @@ def build_server(core: Core, caller: Caller) -> FastMCP:
                 "revision": found.document.header.revision,
                 "cells": snapshot(found),
                 "environment_hash": found.manifest.environment_hash,
+                "environment": found.packages.record(),
                 "time": timestamp(time.time()),
             }
         )
