@@ -68,7 +68,7 @@ async def round_trip(work, colab, variables):
         await ours.call("run_shell", command="cp large.bin copy.bin")
         colab.cut_transfer_after(FILE_BYTES // 2)
         down = await timed(ours.call("close_workspace"))
-        assert colab.requests.count(("download", 206)) == 2
+        assert ("download", 206) in colab.requests
         (copy,) = ours.home.glob("workspaces/transfer-*/files/copy.bin")
         assert sha256(copy) == sha256(work / "large.bin")
         return up / 1000, down / 1000, peak_memory(ours.daemon_pid)

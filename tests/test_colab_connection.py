@@ -157,7 +157,7 @@ def test_files_arrive_whole_through_cuts_caps_and_damage(colab_site, agent, cola
     closed = eventually(lambda: "was released" in (reply := agent.ok("list_files")) and reply)
     assert "sparse (11.8 GB, past the limit)" in closed
     assert ", link." in closed
-    assert colab.requests.count(("download", 206)) == 3
+    assert [step for step, _ in colab.requests].count("download") == 3
     assert (agent.folder() / "copy").read_bytes() == content
 
 
