@@ -1,12 +1,6 @@
-"""Agents under a policy, and the person who settles their requests."""
+"""What a person sees of a policy at work."""
 
 import json
-
-
-def under(site, policy, *flags):
-    path = site.root.parent / f"policy-{len(site.agents)}.yaml"
-    path.write_text(policy)
-    return site.agent("--policy", str(path), *flags)
 
 
 def waiting(site, kind):

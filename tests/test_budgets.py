@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import eventually
-from policies import under, waiting
+from policies import waiting
 
 BEATS = "import time\nfor n in range({}):\n    open('beat', 'w').write(str(n)); time.sleep(0.1)"
 SPIN = "while True: pass"
@@ -16,7 +16,7 @@ def extend(site, *answer):
 
 
 def test_a_pause_keeps_variables_until_a_person_extends_the_budget(own_site):
-    agent = under(own_site, "budget: {max_runtime: 3s}")
+    agent = own_site.agent_under("budget: {max_runtime: 3s}")
     agent.run("import time\nkept = 1")
     code = BEATS.format(40)
     paused = agent.finish("run_code", code=code, timeout=6)
@@ -43,7 +43,7 @@ def test_a_pause_keeps_variables_until_a_person_extends_the_budget(own_site):
 
 
 def test_spending_outlasts_the_daemon_and_the_workspace(own_site):
-    agent = under(own_site, "budget: {max_cpu_seconds: 5, on_exceeded: TERMINATE}")
+    agent = own_site.agent_under("budget: {max_cpu_seconds: 5, on_exceeded: TERMINATE}")
     child = (
         f"import subprocess, sys\nprint('begun')\nsubprocess.run([sys.executable, '-c', {SPIN!r}])"
     )
@@ -63,7 +63,7 @@ def test_spending_outlasts_the_daemon_and_the_workspace(own_site):
 
 
 def test_code_in_the_background_is_paused_too(own_site):
-    agent = under(own_site, "budget: {max_cpu_seconds: 5}")
+    agent = own_site.agent_under("budget: {max_cpu_seconds: 5}")
     agent.run(f"import subprocess, sys\nchild = subprocess.Popen([sys.executable, '-c', {SPIN!r}])")
     eventually(lambda: waiting(own_site, "budget"))
     assert "was paused" in agent.refused("budget_exceeded", "read_notebook", variable="child")
@@ -73,7 +73,7 @@ def test_code_in_the_background_is_paused_too(own_site):
 
 
 def test_the_number_of_expensive_runs_ends_a_retraining_loop(own_site):
-    agent = under(own_site, "execution: {max_training_runs: 2, expensive_after: 1s}")
+    agent = own_site.agent_under("execution: {max_training_runs: 2, expensive_after: 1s}")
     train = "import time; time.sleep(2.5); score = 1"
     agent.run(train)
     assert "0 left of expensive runs (2)" in agent.run(train, scratch=True)
@@ -94,7 +94,7 @@ def test_the_disk_budget_pauses_code_and_refuses_imports(own_site):
         "import time\nfor n in range(3): open(f'f{n}', 'wb').write(b'x' * 9_000_000)\ntime.sleep(3)"
     )
     own_site.agent().run(fill, inputs=["big.bin"])
-    agent = under(own_site, "budget: {max_disk_bytes: 20MB}")
+    agent = own_site.agent_under("budget: {max_disk_bytes: 20MB}")
     agent.run("1")
     assert "That needs 21 MB" in agent.refused(
         "budget_exceeded", "import_artifact", source="big.bin"
@@ -108,7 +108,7 @@ def test_the_disk_budget_pauses_code_and_refuses_imports(own_site):
 def test_running_out_of_memory_is_reported_as_that(own_site):
     greedy = "import time\nblock = b'x' * 600_000_000\ntime.sleep(2)"
     own_site.agent().run(greedy)
-    agent = under(own_site, "budget: {max_memory_bytes: 300MB, on_exceeded: TERMINATE}")
+    agent = own_site.agent_under("budget: {max_memory_bytes: 300MB, on_exceeded: TERMINATE}")
     stopped = agent.finish("run_code", code=greedy)
     assert stopped.error == "budget_exceeded"
     # Without a writable cgroup, the limit is sampled.
@@ -122,7 +122,7 @@ def test_running_out_of_memory_is_reported_as_that(own_site):
 def test_a_paid_machine_is_held_only_for_a_grace(own_colab_site, colab, budget):
     colab.rates["T4"] = 3600 if budget == "max_cost: 12" else 1
     colab.start_machine(accelerator="A100")
-    agent = under(own_colab_site, f"budget: {{{budget}, grace: 2s}}", "--runtime", "colab:T4")
+    agent = own_colab_site.agent_under(f"budget: {{{budget}, grace: 2s}}", "--runtime", "colab:T4")
     code = BEATS.format(9999)
     paused = agent.finish("run_code", code=code)
     assert (paused.status, "After 2 s the machine is released" in paused) == ("waiting_human", True)
@@ -136,7 +136,7 @@ def test_a_paid_machine_is_held_only_for_a_grace(own_colab_site, colab, budget):
 
 def test_a_remote_kernel_is_sampled_and_frozen(own_site, jupyter):
     own_site.env["CELLWRIGHT_JUPYTER"] = f"lab={jupyter.url}?token={jupyter.token}"
-    agent = under(own_site, "budget: {max_cpu_seconds: 5}", "--runtime", "jupyter:lab")
+    agent = own_site.agent_under("budget: {max_cpu_seconds: 5}", "--runtime", "jupyter:lab")
     code = (
         "n = 0\nwhile True:\n    n += 1\n    if n % 100_000 == 0: open('beat', 'w').write(str(n))"
     )

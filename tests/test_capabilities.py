@@ -3,7 +3,7 @@
 import pytest
 from harness import code_cell, eventually, notebook_json
 from mcp import MCPError
-from policies import decisions, under, waiting
+from policies import decisions, waiting
 
 ALWAYS = {
     "open_workspace",
@@ -33,7 +33,7 @@ CALLS = {
 
 def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
     own_site.write("data.csv", "a")
-    free, bound = own_site.agent(), under(own_site, "capabilities: []")
+    free, bound = own_site.agent(), own_site.agent_under("capabilities: []")
     assert {tool.name for tool in bound.tools()} == ALWAYS
     free.ok("open_workspace", workspace="w", wait=50)
     for tool, arguments in CALLS.items():
@@ -59,8 +59,7 @@ def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
 def test_resource_and_risk_narrow_a_grant(site):
     for name in ("data/a.csv", "keys.txt"):
         site.write(name, "x")
-    agent = under(
-        site,
+    agent = site.agent_under(
         """capabilities:
         - {capability: cell.execute, risk: medium, resource: {notebook: "sales-*"}}
         - {capability: artifact.import, resource: {path: "data/*"}}
@@ -85,8 +84,7 @@ def test_resource_and_risk_narrow_a_grant(site):
 
 
 def test_scratch_code_and_the_shell_count_against_the_same_limits(own_site):
-    agent = under(
-        own_site,
+    agent = own_site.agent_under(
         """capabilities:
         - notebook.edit
         - shell.execute
@@ -106,7 +104,7 @@ def test_scratch_code_and_the_shell_count_against_the_same_limits(own_site):
 
 
 def test_an_approval_covers_what_was_shown_once(own_site):
-    agent = under(own_site, "capabilities: [{capability: shell.execute, approval: true}]")
+    agent = own_site.agent_under("capabilities: [{capability: shell.execute, approval: true}]")
     agent.ok("open_workspace", wait=50)
     command = "echo ran >> log # \x1b[2K\ncat log"
     asked = agent.call("run_shell", command=command, request_id="one")
@@ -142,11 +140,11 @@ def test_strict_allows_no_more_than_it_says(colab_site, colab):
     assert "import_artifact" in strict.finish("run_code", code="open('data.csv')")
 
     listed = "extends: strict\nruntimes: [colab:T4]\n"
-    closed = under(colab_site, listed).refused("denied", "open_workspace", runtime="colab:t4")
+    closed = colab_site.agent_under(listed).refused("denied", "open_workspace", runtime="colab:t4")
     assert "requires network isolation, which colab:T4 cannot give" in closed
     assert colab.requests == []
 
-    agent = under(colab_site, f"{listed}network_profile: FULL_NETWORK")
+    agent = colab_site.agent_under(f"{listed}network_profile: FULL_NETWORK")
     agent.refused("denied", "open_workspace", runtime="colab:T4+highmem")
     agent.ok("open_workspace", runtime="colab:T4", workspace="gpu", wait=50)
     mount = agent.call("run_code", code="from google.colab import drive; drive.mount('/content/d')")
@@ -157,7 +155,7 @@ def test_strict_allows_no_more_than_it_says(colab_site, colab):
 
 def test_a_paid_machine_can_need_approval_and_its_open_network_is_said_once(own_colab_site, colab):
     grants = "capabilities: [cell.execute, {capability: runtime.allocate, approval: true}]"
-    agent = under(own_colab_site, grants)
+    agent = own_colab_site.agent_under(grants)
     assert agent.call("open_workspace", runtime="colab:A100").status == "waiting_human"
     (request,) = waiting(own_colab_site, "capability")
     assert (request["details"]["runtime"], colab.created) == ("colab:A100", 0)
@@ -168,7 +166,7 @@ def test_a_paid_machine_can_need_approval_and_its_open_network_is_said_once(own_
 
 
 def test_a_kernel_from_a_looser_policy_is_not_used(site):
-    loose, tight = under(site, "sandbox: none"), site.agent()
+    loose, tight = site.agent_under("sandbox: none"), site.agent()
     loose.ok("open_workspace", workspace="w", wait=50)
     assert "looser policy" in tight.refused("denied", "run_code", code="1", workspace="w")
     tight.ok("control_kernel", action="restart", wait=50)

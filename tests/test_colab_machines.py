@@ -163,7 +163,8 @@ def test_killing_the_daemon_while_files_move_loses_none(own_colab_site, colab):
     site.kill_daemon()
     gate.drop()
     eventually(lambda: agent.call("list_workspaces").status == "ok")
-    agent.run("open('model.bin', 'wb').write(open('input.bin', 'rb').read() * 2)")
+    double = "open('model.bin', 'wb').write(open('input.bin', 'rb').read() * 2)"
+    agent.run(double, inputs=["input.bin"])
 
     gate = colab.hold("download")
     agent.call("close_workspace", wait=0)
@@ -333,7 +334,9 @@ def test_an_attached_machine_neither_reverts_nor_takes_the_workspaces_files(cola
     theirs = colab.start_machine()
     colab_site.write("data.csv", "old")
     agent = colab_site.agent("--runtime", f"colab:@{theirs.endpoint}", "--colab-idle", "2")
-    agent.run("for name in 'abc': open(name, 'w').write(open('data.csv').read())")
+    agent.run(
+        "for name in 'abc': open(name, 'w').write(open('data.csv').read())", inputs=["data.csv"]
+    )
     eventually(
         lambda: "machine.detached" in colab_site.command("log").stdout.rpartition("attached")[2]
     )

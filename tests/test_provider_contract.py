@@ -47,9 +47,11 @@ def test_the_demo_runs(site_on):
 def test_cells_run_fail_ask_and_stop(site_on):
     site_on.write("data/sales.csv", "region,sales\nnorth,3\nsouth,4\n")
     agent = site_on.agent()
-    loaded = agent.run("import pandas as pd\ndf = pd.read_csv('data/sales.csv')\ndf")
-    assert "DataFrame 2 × 2" in loaded
-    assert "Taken in from the root" in loaded
+    load = "import pandas as pd\ndf = pd.read_csv('data/sales.csv')\ndf"
+    named = agent.finish("run_code", code=load, scratch=True)
+    # Only a file that is asked for leaves this machine.
+    assert ("Taken in" if named.text.endswith("local") else "Call import_artifact") in named
+    assert "DataFrame 2 × 2" in agent.run(load, inputs=["data"])
 
     failed = agent.call("run_code", code="print('before')\ndf['Region']")
     assert failed.status == "error"
@@ -149,7 +151,7 @@ def test_a_notebook_runs_from_the_command_line(site_on):
     total = "sum(map(int, open('numbers.txt').read().split()))"
     cells = [code_cell(f"print({total}, file=open('total.txt', 'w'))\n{total}", "sum")]
     notebook = site_on.write("jobs/train.ipynb", notebook_json(cells))
-    shown = site_on.command("run", notebook).stdout
+    shown = site_on.command("run", notebook, "--input", "jobs/numbers.txt").stdout
     assert read_valid(notebook).cells[0].outputs[0].data["text/plain"] == "6"
     folder, files = shown.partition("1 file written in ")[2].splitlines()[0].split(": ")
     assert (files, Path(folder, files).read_text()) == ("jobs/total.txt", "6\n")
