@@ -129,9 +129,10 @@ def test_files_and_the_shell_work_while_a_cell_runs(site_on):
     agent.refused("outside_root", "read_file", path="out")
     assert "long.txt:199999" in agent.ok("search_files", pattern="^199999$", glob="long*")
     agent.ok("remove_file", path="out")
-    late = agent.call("run_shell", command="setsid sleep 617 & echo $! > pid; wait", timeout=1)
+    late = agent.call("run_shell", command="setsid flock held sleep 617 & wait", timeout=1)
     assert late.status == "timed_out"
-    assert agent.call("run_shell", command="kill -0 $(cat pid)").status == "error"
+    # A lock, since a process id means nothing in the next sandbox.
+    agent.ok("run_shell", command="test -e held && flock -n held true")
 
     agent.ok("write_file", path="a b/é#?%.txt", content="go")
     assert "seen" in agent.ok("wait_for_run", run="r2")
@@ -162,7 +163,7 @@ def test_a_new_daemon_adopts_the_kernel_and_the_cell_in_it(site_on):
     agent.run("x = 41")
     agent.call("run_code", code=f"print('begun')\n{until_file('go')}x += 1", wait=0)
     agent.wait_to_see("begun")
-    agent.call("run_shell", command="echo $$ > pid; echo begun; sleep 618", wait=0)
+    agent.call("run_shell", command="flock held sh -c 'echo begun; sleep 618'", wait=0)
     agent.wait_to_see("begun")
     site_on.kill_daemon()
 
@@ -172,4 +173,4 @@ def test_a_new_daemon_adopts_the_kernel_and_the_cell_in_it(site_on):
     followed = agent.finish("wait_for_run", run="r2")
     assert (followed.status, followed.error) == ("interrupted", "runtime_lost")
     assert agent.value("x") == "42"
-    eventually(lambda: agent.call("run_shell", command="kill -0 $(cat pid)").status == "error")
+    eventually(lambda: agent.call("run_shell", command="flock -n held true").status == "ok")
