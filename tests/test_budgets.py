@@ -17,7 +17,9 @@ def extend(site, *answer):
 
 def test_a_pause_keeps_variables_until_a_person_extends_the_budget(own_site):
     agent = own_site.agent_under("budget: {max_runtime: 3s}")
-    agent.run("import time\nkept = 1")
+    ask = "try: urllib.request.urlopen(f'http://127.0.0.1:{n}')\n    except OSError: pass"
+    agent.run(f"import urllib.request\nkept = 1\nfor n in range(1, 22):\n    {ask}")
+    assert len(waiting(own_site, "host")) == 20
     code = BEATS.format(40)
     paused = agent.finish("run_code", code=code, timeout=6)
     assert paused.status == "waiting_human"
@@ -26,6 +28,9 @@ def test_a_pause_keeps_variables_until_a_person_extends_the_budget(own_site):
     assert "WAITING_HUMAN" in agent.ok("workspace_status")
     agent.refused("budget_exceeded", "run_code", code="1", scratch=True)
     agent.refused("budget_exceeded", "run_shell", command="true")
+    unbudgeted = own_site.agent()
+    unbudgeted.ok("open_workspace", workspace="work-1")
+    unbudgeted.refused("budget_exceeded", "run_code", code="1")
     beat = agent.ok("read_file", path="beat").text
     # Also long enough for its time limit to pass, if that ran during a pause.
     time.sleep(4)

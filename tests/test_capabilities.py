@@ -47,6 +47,10 @@ def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
         bound.resource("notebook://w")
     free.run("secret_source = 1")
     assert "secret_source" not in bound.ok("open_workspace", workspace="w")
+    bound.refused(
+        "denied", "edit_cells", edits=[{"op": "delete", "cell": "c1"}], expected_revision=0
+    )
+    bound.refused("denied", "open_workspace", in_place=True)
 
     notebook = own_site.write("n.ipynb", notebook_json([code_cell("1")]))
     policy = own_site.write("none.yaml", "capabilities: [notebook.read]")
@@ -91,6 +95,7 @@ def test_scratch_code_and_the_shell_count_against_the_same_limits(own_site):
         - {capability: cell.execute, limits: {max_calls: 3, max_runtime: 1s}}""",
     )
     assert agent.finish("run_code", code="import time; time.sleep(60)").status == "timed_out"
+    agent.refused("denied", "run_code", code="1", timeout=60)
     agent.run("1", scratch=True)
     assert agent.call("run_shell", command="sleep 60").status == "timed_out"
     own_site.kill_daemon()
@@ -123,6 +128,7 @@ def test_an_approval_covers_what_was_shown_once(own_site):
     again = agent.call("run_shell", command=command).meta["approval"]
     own_site.kill_daemon()
     own_site.command("approve", again)
+    eventually(lambda: "Approved, but not done yet" in agent.call("wait_for_run"))
     other = eventually(lambda: agent.call("run_shell", command="echo other").meta.get("approval"))
     assert "ran\nran" in agent.ok("run_shell", command=command)
     own_site.command("approve", other, "--deny", "--answer", "not now")
@@ -172,3 +178,7 @@ def test_a_kernel_from_a_looser_policy_is_not_used(site):
     tight.ok("control_kernel", action="restart", wait=50)
     tight.run("1")
     loose.run("1")
+    loose.ok("open_workspace", workspace="here", in_place=True, wait=50)
+    strict = site.agent("--policy", "strict")
+    strict.refused("denied", "list_files", workspace="here")
+    strict.refused("denied", "write_file", workspace="here", path="a", content="")

@@ -19,7 +19,7 @@ from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, Slow, e
 from cellwright.policy.rules import Capability
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
-from cellwright.store.records import Run
+from cellwright.store.records import Approval, Run
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.permissions import Need, NeedsApproval
@@ -78,6 +78,8 @@ class Session:
     caller: Caller
     bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
     parked: _Parked | None = None
+    # The approvals that it has been reminded of.
+    reminded: set[str] = field(default_factory=set)
 
 
 class Call:
@@ -173,6 +175,13 @@ class Call:
         self._session.parked = _Parked(tool, given, waiting)
         text = f"{waiting.message} Nothing is done yet. Tell the person, then call wait_for_run."
         return Reply(text, "waiting_human", facts={"approval": waiting.approval.id})
+
+    def take_undone(self) -> list[Approval]:
+        """Only the latest call stays parked, and none outlasts a daemon."""
+        granted = self.core.approvals.granted_to(self.caller.actor)
+        undone = [approval for approval in granted if approval.id not in self._session.reminded]
+        self._session.reminded.update(approval.id for approval in undone)
+        return undone
 
     def may_read(self, workspace: Workspace) -> bool:
         need = Need("notebook.read", "")

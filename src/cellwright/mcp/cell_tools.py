@@ -80,6 +80,9 @@ class Wait(InWorkspace, Slow):
 
 async def wait_for_run(call: Call, given: Wait) -> Reply:
     """Wait for a run that answered `running`; returns its new output and the outcome."""
+    if given.run is None and (undone := call.take_undone()):
+        what = some([approval.summary for approval in undone])
+        return Reply(f"Approved, but not done yet: {what}. Make that call again.", "waiting_human")
     workspace = await call.use(given.workspace)
     run = workspace.jobs.find(given.run)
     reply = await call.report(run, given.wait)

@@ -49,6 +49,9 @@ def parse_policy(content: bytes, name: str) -> Policy:
     policy: Policy = _laid_over(named_policy(given.extends), given).model_copy(
         update={"name": name}
     )
+    if policy.capabilities is not None and "in_place" not in given.model_fields_set:
+        # Work in the root would get round every limit on imports.
+        policy = policy.model_copy(update={"in_place": False})
     if contradiction := _contradiction(policy, given):
         raise _invalid(name, contradiction)
     return policy
@@ -128,6 +131,10 @@ def _contradiction(policy: Policy, given: Policy) -> str | None:
             return f"`{key}.limits.network` is wider than {profile}. Widen network_profile."
         if limits.network not in (None, profile) and profile == "FULL_NETWORK":
             return f"`{key}.limits.network` cannot narrow FULL_NETWORK. Use ALLOWLIST."
+        if limits.network not in (None, "FULL_NETWORK") and policy.sandbox == "none":
+            return f"`sandbox: none` leaves nothing to enforce `{key}.limits.network`. Remove one."
+        if grant.capability == "shell.execute" and grant.risk in ("low", "medium"):
+            return f"`{key}.risk` has to be high, as every shell command is. Or remove the grant."
         if grant.resource.path and not grant.capability.startswith(("file.", "artifact.")):
             return f"`{key}.resource.path` cannot confine {grant.capability}. Remove it."
     return None

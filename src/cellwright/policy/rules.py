@@ -51,7 +51,7 @@ class Section(BaseModel):
     @classmethod
     def _known_keys_only(cls, value: Any) -> Any:
         if value == "":
-            return {}
+            raise ValueError("is empty. Fill it in, or remove it")
         if not isinstance(value, dict):
             raise ValueError("has to be written as `key: value` lines")
         fields = {re.sub("[- ]", "_", key.strip().lower()): item for key, item in value.items()}
@@ -163,6 +163,13 @@ class Resource(Section):
     notebook: str | None = None
     workspace: str | None = None
     path: str | None = None
+
+    @field_validator("*")
+    @classmethod
+    def _not_empty(cls, value: str) -> str:
+        if not value:
+            raise ValueError("is empty. Write a pattern, or remove it")
+        return value
 
 
 class GrantLimits(Section):

@@ -23,8 +23,8 @@ class ApprovalStore:
     def unused(self, fingerprint: str) -> Approval | None:
         return next(iter(self._select("fingerprint = ? AND state != 'used'", fingerprint)), None)
 
-    def pending(self) -> list[Approval]:
-        return self._select("state = ?", "pending")
+    def in_state(self, state: str) -> list[Approval]:
+        return self._select("state = ?", state)
 
     def _select(self, condition: str, value: str) -> list[Approval]:
         query = f"SELECT body FROM approvals WHERE {condition} ORDER BY rowid"

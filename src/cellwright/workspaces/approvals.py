@@ -48,7 +48,9 @@ class Approvals:
         fingerprint = _fingerprint(workspace or scope, kind, details)
         if known := self._store.approvals.unused(fingerprint):
             return known
-        if sum(other.workspace == workspace for other in self.pending()) >= _MOST_PENDING:
+        is_crowded = sum(other.workspace == workspace for other in self.pending()) >= _MOST_PENDING
+        # A budget has to be able to stop code, whatever that code has asked for.
+        if is_crowded and kind != "budget":
             raise Refusal(
                 "denied",
                 f"{_MOST_PENDING} requests wait for a person already. `cellwright approve` "
@@ -68,7 +70,12 @@ class Approvals:
         return approval
 
     def pending(self) -> list[Approval]:
-        return self._store.approvals.pending()
+        return self._store.approvals.in_state("pending")
+
+    def granted_to(self, actor: str) -> list[Approval]:
+        """Calls that a person has approved, and that have not been made again."""
+        approved = self._store.approvals.in_state("approved")
+        return [a for a in approved if a.kind == "capability" and a.actor == actor]
 
     def use(self, approval: Approval) -> bool:
         """Spend an approval that is good for one time. False if it is spent, or never was given."""

@@ -137,7 +137,7 @@ class Budgets:
         return next((standing for standing in standings if standing.is_over), None)
 
     def ask_for_more(self, terms: Terms, workspace: str | None, over: Standing) -> Approval:
-        details = {"budget": over.meter, "adds": over.limit, "for": terms.payer}
+        details = {"budget": over.meter, "adds": over.limit, "for": terms.payer, "rule": over.rule}
         summary = f"as much again of {over.name}"
         return self._approvals.request(workspace, SYSTEM, "budget", summary, details, terms.payer)
 
@@ -151,7 +151,9 @@ class Budgets:
             raise Refusal("invalid_input", f"--answer says how much to add, and {error}.") from None
         if not amount:
             raise Refusal("invalid_input", "That would add nothing. Give an amount with --answer.")
-        self._ledger.add(approval.details["for"], approval.workspace or "", meter, -amount)
+        # More for a workspace is more for its subject too, but not the other way round.
+        workspace = None if "per_subject" in approval.details["rule"] else approval.workspace
+        self._ledger.add(approval.details["for"], workspace or "", meter, -amount)
         approval.summary = f"{METERS[meter].show(amount)} more of {METERS[meter].words}"
         approval.state = "used"
 
@@ -160,7 +162,7 @@ def spent(over: Standing, approval: Approval) -> str:
     remedies = {
         "max_memory_bytes": " Restarting the kernel frees it.",
         "max_disk_bytes": " remove_file frees it.",
-        "max_training_runs": " Short cells still run: report the best result so far.",
+        "max_training_runs": " Once it is interrupted, short cells run: report your best result.",
     }
     person = f"A person can extend it with `cellwright approve {approval.id}`."
     if approval.state == "denied":

@@ -33,6 +33,7 @@ def files_of(workspace: Workspace) -> Files:
 async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
     """A grant for certain paths is held to where this one really leads."""
     files = files_of(workspace)
+    workspace.require_in_reach(caller)
     if caller.policy.capabilities is not None:
         workspace.permissions.require_granted(caller, "file.read")
         located = await files.locate(path)
@@ -99,8 +100,10 @@ async def write_file(caller: Caller, workspace: Workspace, path: str, content: s
 
 async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Entry:
     async with workspace.machine.changing_files():
-        workspace.permissions.require_granted(caller, "file.write")
         files = files_of(workspace)
+        workspace.require_in_reach(caller)
+        need = Need("file.write", path, paths=(await files.locate(path),))
+        workspace.permissions.require_in_scope(caller, workspace.manifest, need)
         entry = await require_entry(files, path, workspace)
         # Bytes that are not UTF-8 pass through unchanged.
         text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
@@ -121,6 +124,7 @@ async def _write(
         yield content
 
     workspace.require_open()
+    workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
     workspace.inputs.require_changeable(located)
     drive, mark, _ = located.partition("/MyDrive/")
@@ -136,6 +140,7 @@ async def _write(
 
 async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
     files = files_of(workspace)
+    workspace.require_in_reach(caller)
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     workspace.inputs.require_changeable(located)
@@ -154,7 +159,6 @@ async def run_shell(
 ) -> Run:
     workspace.require_open()
     workspace.permissions.require_granted(caller, "shell.execute")
-    caller.policy.cell_time_limit(timeout)
     try:
         check_command(command)
     except Refusal as refusal:
@@ -163,7 +167,9 @@ async def run_shell(
         raise
     await workspace.admit(caller)
     workspace.meter.require_running(caller)
-    caller = workspace.permit(caller, Need("shell.execute", command, {"command": command}))
+    caller = workspace.permit(
+        caller, Need("shell.execute", command, {"command": command}, seconds=timeout)
+    )
     time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
 
     async def perform(job: Job) -> RunStatus:

@@ -37,10 +37,13 @@ class Plan:
     def bytes(self) -> int:
         return sum(transfer.source.size for transfer in self.transfers)
 
-    @property
-    def needs(self) -> list[Need]:
-        paths = [transfer.source.path for transfer in self.transfers]
-        return [Need("artifact.import", some(paths), {"files": paths}, tuple(paths))] * bool(paths)
+    def needs(self, in_place: bool) -> list[Need]:
+        sources = tuple(transfer.source.path for transfer in self.transfers)
+        shown = {"files": sources, "to": [transfer.path for transfer in self.transfers]}
+        needs = [Need("artifact.import", some(sources), shown, sources)] * bool(sources)
+        # In place, a copy under another name is a new file in the project.
+        copies = tuple(t.path for t in self.transfers if in_place and t.path != t.source.path)
+        return needs + [Need("file.write", some(copies), shown, copies)] * bool(copies)
 
 
 def plan_import(root: Folder, sources: Sequence[str], path: str | None = None) -> Plan:

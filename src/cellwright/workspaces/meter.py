@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
+_BUSY_SHARE = 0.1
 
 
 @dataclass
@@ -51,12 +52,21 @@ class Meter:
         workspace.jobs.on_finish = self._note_finish
 
     def require_room(self, caller: Caller) -> None:
-        """Before anything that would spend. From now on, this caller's budget holds."""
-        self._take(Terms.of(caller))
-        if terms := self._terms:
+        """Before anything that would spend."""
+        terms = Terms.of(caller)
+        if self._terms is None or self._terms.payer == terms.payer:
+            self._take(terms)
+        if terms.meters:
             meters = ["max_runtime", "max_cpu_seconds", *self._charged_for_holding(terms)]
             if over := self._budgets.first_over(terms, self._manifest.id, meters):
                 raise self._refusal(caller, terms, over)
+
+    def begin_code(self, job: Job) -> None:
+        """Its caller's budget holds from now on, unless another's code is still running."""
+        assert job.caller
+        self.require_running(job.caller)
+        if not any(other.run.executions for other in self._workspace.jobs.active.values()):
+            self._take(Terms.of(job.caller))
 
     async def require_disk(self, caller: Caller, more: int) -> None:
         if more and caller.policy.budget.max_disk_bytes:
@@ -92,6 +102,9 @@ class Meter:
         """What a kernel and a paid machine used while no daemon ran is charged too."""
         if (stored := self._manifest.metering) and (processes := self._processes()):
             self._gauge.cpu_seen = {processes[0]: stored.get("kernel_cpu")}
+        since = None if self._stored.get("is_paused") else self._stored.get("until")
+        for job in self._workspace.jobs.active.values():
+            self._clock.start_at(job, since or time.time())
         # An earlier daemon may have died while it was paused. A budget still spent pauses it anew.
         for process in self._processes():
             process.thaw()
@@ -170,10 +183,12 @@ class Meter:
         running, machine = self._clock.claim(), workspace.machine
         held = elapsed if machine.is_held or processes else 0
         rents_gpu = machine.far and machine.far.has_accelerator
+        # A thread or a subprocess can go on training between cells.
+        busy = elapsed if cpu > _BUSY_SHARE * elapsed else running
         return {
             "max_runtime": running,
             "max_cpu_seconds": cpu,
-            "max_gpu_seconds": held if rents_gpu else running * self._gauge.uses_gpu,
+            "max_gpu_seconds": held if rents_gpu else busy * self._gauge.uses_gpu,
             "max_cost": held * (hourly_rate(terms.budget, manifest.runtime, machine) or 0) / 3600,
         }
 
@@ -242,6 +257,8 @@ class Meter:
         self._record("budget.exceeded", over, action=action, message=text)
         if action == "PAUSE":
             self._pause = _Pause(over, approval)
+            self._stored["is_paused"] = True
+            self._workspace.machine.save()
         else:
             self._stop_jobs(text.rstrip("."))
             in_background(self._close())
@@ -298,7 +315,7 @@ class Meter:
     def _resume(self) -> None:
         if (pause := self._pause) is None:
             return
-        self._pause = None
+        self._pause = self._stored["is_paused"] = None
         self._freeze(pause, set())
         for hold in pause.holds.values():
             hold.close()

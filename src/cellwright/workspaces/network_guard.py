@@ -91,7 +91,7 @@ class NetworkGuard:
     def _callers(self) -> list[Caller]:
         jobs = self._workspace.jobs
         active = [job.caller for job in jobs.active.values() if job.caller]
-        return active or ([jobs.latest_caller] if jobs.latest_caller else [])
+        return active + ([jobs.latest_caller] if jobs.latest_caller else [])
 
     def _decide(self, caller: Caller, destination: _Destination) -> _Decision:
         policy = caller.policy

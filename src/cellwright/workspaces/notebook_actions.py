@@ -12,6 +12,7 @@ from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
 from cellwright.notebook.scan import CellType, Risk
+from cellwright.policy.rules import Capability
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, shorten, some
 from cellwright.workspaces.caller import Caller
@@ -66,7 +67,7 @@ async def open_workspace(
         if not move:
             await workspace.admit(caller)
         await workspace.meter.require_disk(caller, plan.bytes)
-        workspace.permit(caller, *plan.needs)
+        workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
     except Refusal as refusal:
         if not was_open and not isinstance(refusal, NeedsApproval):
             workspace.mark_closed(caller.actor)
@@ -120,7 +121,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run
         raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
     await workspace.inputs.check(plan)
     await workspace.meter.require_disk(caller, plan.bytes)
-    workspace.permit(caller, *plan.needs)
+    workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
     return _start_import(caller, workspace, plan)
 
 
@@ -139,7 +140,7 @@ def check_code(core: Core, caller: Caller, code: Code, timeout: float | None) ->
     if not code.scratch:
         core.permissions.require_granted(caller, "notebook.edit")
     check_source_size(code.source)
-    caller.policy.cell_time_limit(timeout)
+    core.permissions.require_time(caller, None, timeout)
     if not code.source.strip():
         raise Refusal("invalid_input", "The code is empty. Give some Python to run.")
     if code.scratch and code.cell:
@@ -160,7 +161,10 @@ async def run_code(
     await _admit_code(caller, workspace)
     await workspace.meter.require_disk(caller, plan.bytes)
     _require_current(caller, workspace, [code.cell], expected_revision)
-    needs = [_execution_of([Cell(code.cell or "", "code", code.source)]), *plan.needs]
+    needs = [
+        _execution_of([Cell(code.cell or "", "code", code.source)], timeout),
+        *plan.needs(workspace.manifest.in_place),
+    ]
     if not code.scratch:
         needs.append(
             Need(
@@ -168,7 +172,6 @@ async def run_code(
             )
         )
     caller = workspace.permit(caller, *needs)
-    caller.policy.cell_time_limit(timeout)
     if code.scratch:
         cell = Cell("scratch", "code", code.source)
         run = workspace.jobs.record("scratch", caller.actor, code=code.source)
@@ -204,7 +207,7 @@ async def run_cells(
     allow_input: bool = True,
 ) -> Run | None:
     """There is no run if every result is current."""
-    workspace.permissions.require_granted(caller, "cell.execute")
+    _require_in_scope(caller, workspace, "cell.execute")
     await (workspace.admit(caller) if restart else _admit_code(caller, workspace))
     document = workspace.document
     if ids:
@@ -230,7 +233,7 @@ async def run_cells(
         return await restart_kernel(caller, workspace)
     if not cells:
         return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
-    caller = workspace.permit(caller, _execution_of(cells))
+    caller = workspace.permit(caller, _execution_of(cells, timeout, restart))
     order = replace(order_for(caller, workspace, cells, timeout), allow_input=allow_input)
     workspace.file.require_saveable()
     if restart:
@@ -246,6 +249,7 @@ async def run_cells(
 def edit_cells(
     caller: Caller, workspace: Workspace, edits: Sequence[Edit], expected_revision: int | None
 ) -> list[str]:
+    _require_in_scope(caller, workspace, "notebook.edit")
     _require_current(caller, workspace, [edit.cell for edit in edits], expected_revision)
     workspace.file.require_saveable()
     if caller.policy.capabilities is not None:
@@ -275,7 +279,7 @@ async def _stop_kernel(caller: Caller, workspace: Workspace) -> None:
 def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
     """Stops what the kernel is doing or, if it is idle, the latest shell command or import."""
     # Stopping code is never rationed.
-    workspace.permissions.require_granted(caller, "cell.execute")
+    _require_in_scope(caller, workspace, "cell.execute")
     job = workspace.queue.current or next(reversed(workspace.jobs.active.values()), None)
     if job is None:
         return None
@@ -285,7 +289,7 @@ def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
 
 
 async def answer_input(caller: Caller, workspace: Workspace, text: str) -> Run:
-    workspace.permissions.require_granted(caller, "cell.execute")
+    _require_in_scope(caller, workspace, "cell.execute")
     return await workspace.queue.prompts.answer(workspace.queue.session.client, text)
 
 
@@ -300,11 +304,18 @@ async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> 
             "invalid_input",
             f"{shorten(name, 80)!r} is not a name. For an expression, use scratch code.",
         )
+    if "." in name:
+        # An attribute may be a property, which is code.
+        workspace.permit(caller, Need("cell.execute", name, {"code": name}))
     answer = await workspace.queue.ask_guest("describe", "variable", name)
     if "summary" not in answer:
         names = some([str(known) for known in answer["names"]], 40) or "none"
         raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")
     return str(answer["summary"])
+
+
+def _require_in_scope(caller: Caller, workspace: Workspace, capability: Capability) -> None:
+    workspace.permissions.require_in_scope(caller, workspace.manifest, Need(capability, "a call"))
 
 
 async def _admit_code(caller: Caller, workspace: Workspace) -> None:
@@ -313,12 +324,14 @@ async def _admit_code(caller: Caller, workspace: Workspace) -> None:
     workspace.meter.require_running(caller)
 
 
-def _execution_of(cells: Sequence[Cell]) -> Need:
+def _execution_of(cells: Sequence[Cell], timeout: float | None, restart: bool = False) -> Need:
     what = some([cell.id for cell in cells if cell.id]) or shorten(cells[0].source, 200)
     risks = {cell.risk for cell in cells}
     risk: Risk = "high" if "high" in risks else "medium" if "medium" in risks else "low"
     code = "\n\n# ---- next cell ----\n".join(cell.source for cell in cells)
-    return Need("cell.execute", what, {"code": code}, risk=risk)
+    options = {"timeout": timeout, "restart": restart}
+    details = {"code": code, **{name: value for name, value in options.items() if value}}
+    return Need("cell.execute", what, details, risk=risk, seconds=timeout)
 
 
 def _is_runnable(cell: Cell) -> bool:
@@ -374,6 +387,10 @@ def _require_current(
     else:
         return
     present = [document.by_id[i] for i in unseen or cell_ids if i and i in document.by_id]
+    if not workspace.permissions.allows_unasked(
+        caller, workspace.manifest, Need("notebook.read", "")
+    ):
+        present = []
     sources = [
         f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]
     ]

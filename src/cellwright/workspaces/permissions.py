@@ -39,6 +39,8 @@ class Need:
     details: dict[str, Any] = field(default_factory=dict)
     paths: tuple[str, ...] = ()
     risk: Risk = "low"
+    # The time limit that the caller asks for.
+    seconds: float | None = None
 
     def __str__(self) -> str:
         return f"{self.capability}: {shorten(self.what, 200)}"
@@ -73,12 +75,19 @@ class Permissions:
         policy = caller.policy
         if policy.capabilities is None:
             self.require_granted(caller, *(need.capability for need in needs))
+            for need in needs:
+                self.require_time(caller, manifest, need.seconds)
             return caller
         chosen = [(need, self._choose(caller, manifest, need)) for need in needs]
         counted = {number for _, number in chosen}
         if any(need.capability == "shell.execute" for need in needs):
             counted |= self._cell_limits_for_a_shell(caller, manifest)
         grants = policy.capabilities
+        for number in counted:
+            policy = policy.narrowed_by(grants[number].limits)
+        narrowed = replace(caller, policy=policy)
+        for need in needs:
+            self.require_time(narrowed, manifest, need.seconds)
         approvals = [
             self._approval(caller, manifest, need)
             for need, n in chosen
@@ -88,13 +97,26 @@ class Permissions:
             for approval in approvals:
                 self._approvals.use(approval)
             for number in counted:
-                policy = policy.narrowed_by(grants[number].limits)
                 if grants[number].limits.max_calls is not None:
                     meter = _meter(grants[number])
                     self._store.ledger.add(caller.payer, manifest.id if manifest else "", meter, 1)
             for need, number in chosen:
                 self.log(caller, manifest, "allowed", str(need), f"capabilities[{number + 1}]")
-        return replace(caller, policy=policy)
+        return narrowed
+
+    def require_time(self, caller: Caller, manifest: Manifest | None, asked: float | None) -> None:
+        try:
+            caller.policy.cell_time_limit(asked)
+        except Refusal as refusal:
+            what, rule = f"a time limit of {asked:g} s", "execution.max_cell_runtime"
+            raise self.denial(caller, manifest, what, rule, refusal.message) from None
+
+    def require_in_scope(self, caller: Caller, manifest: Manifest, need: Need) -> None:
+        """For what is never rationed, and before a refusal could give anything away."""
+        self.require_granted(caller, need.capability)
+        grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
+        if grants and not any(_covers(grant, manifest, need) for grant in grants):
+            self._choose(caller, manifest, need)
 
     def allows_unasked(self, caller: Caller, manifest: Manifest, need: Need) -> bool:
         """For a convenience, which must not use up calls or trouble a person."""
@@ -141,9 +163,7 @@ class Permissions:
         """Or a shell would be the way round them."""
         need = Need("cell.execute", "a shell command")
         grants = caller.policy.capabilities or ()
-        applies = any(
-            g.capability == need.capability and _covers(g, manifest, need) for g in grants
-        )
+        applies = any(g.capability == need.capability and g.limits.model_fields_set for g in grants)
         return {self._choose(caller, manifest, need)} if applies else set()
 
     def _is_spent(self, caller: Caller, manifest: Manifest | None, grant: Grant) -> bool:
@@ -210,7 +230,7 @@ def _spent(grant: Grant) -> str:
 
 def _meter(grant: Grant) -> str:
     """Not by its place in the list, which an edit of the file would change."""
-    return f"calls:{grant.model_dump_json(include={'capability', 'risk', 'resource'})}"
+    return f"calls:{grant.model_dump_json(include={'capability', 'risk', 'resource', 'approval'})}"
 
 
 def _covers(grant: Grant, manifest: Manifest | None, need: Need) -> bool:

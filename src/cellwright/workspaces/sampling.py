@@ -28,6 +28,9 @@ class CodeClock:
         # For each job's latest execution, by its key.
         self.seconds: dict[Job, tuple[str, float]] = {}
 
+    def start_at(self, job: Job, moment: float) -> None:
+        self._counted_until[job] = moment
+
     def advance(self, job: Job) -> None:
         if not job.run.executions:
             return

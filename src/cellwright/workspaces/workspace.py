@@ -193,6 +193,13 @@ class Workspace:
     def permit(self, caller: Caller, *needs: Need) -> Caller:
         return self.permissions.require(caller, self.manifest, *needs)
 
+    def require_in_reach(self, caller: Caller) -> None:
+        """Another client may have opened it where this one's policy does not go."""
+        manifest = self.manifest
+        admission.require_runtime(
+            self.permissions, caller, manifest, manifest.runtime, manifest.in_place
+        )
+
     def _refusal_of_drive(self) -> str | None:
         """Checked when the kernel asks, which it does for mount_drive and for any cell."""
         job = self.queue.current
@@ -207,9 +214,7 @@ class Workspace:
     async def admit(self, caller: Caller, uses_kernel: bool = False) -> None:
         """Refuse, before anything is changed, work that this caller may not do on this machine."""
         manifest, machine = self.manifest, self.machine.current
-        admission.require_runtime(
-            self.permissions, caller, manifest, manifest.runtime, manifest.in_place
-        )
+        self.require_in_reach(caller)
         if admission.insists_on_anything(caller.policy):
             await admission.require_guarantees(self.permissions, caller, manifest, machine)
         if uses_kernel and manifest.kernel and isinstance(machine, ConfiningMachine):
@@ -234,6 +239,8 @@ class Workspace:
             await self.admit(caller)
         if not self.machine.is_up and not self.machine.is_held and job.run.kind != "move":
             await self.permit_allocation(job, manifest.runtime, manifest.account)
+        if job.run.kind in ("cells", "scratch", "shell"):
+            self.meter.begin_code(job)
         if isinstance(machine := self.machine.current, ConfiningMachine):
             await machine.confine(caller.launch("."), job.set_phase)
         await self.machine.bring_up(job)
