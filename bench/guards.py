@@ -49,7 +49,7 @@ async def measure_guards(work, batches):
         cells = [subject.run for subject in (bare, guarded)]
         await interleaved(cells, 5)
         without, guarded_cell = await interleaved(cells, 60 * batches)
-        starts = [[await start_time(s) for s in (bare, guarded)] for _ in range(4 * batches)]
+        starts = [[await start_time(s) for s in (bare, guarded)] for _ in range(8 * batches)]
         plain_start, guarded_start = map(statistics.median, zip(*starts, strict=True))
         for subject in (bare, guarded):
             await subject.call("close_workspace")

@@ -4,6 +4,7 @@ The fixtures end each test by checking that no machine is left and that no token
 """
 
 import json
+import shutil
 import signal
 import subprocess
 
@@ -18,6 +19,8 @@ from harness import (
     read_valid,
     until_file,
 )
+from package_index import wheel
+from uv import find_uv_bin
 
 # Also shortens the time for which a request without an answer may still come true.
 IMPATIENT = ["--remote-timeout", "3"]
@@ -394,6 +397,25 @@ def test_run_brings_files_back_and_releases_however_it_ends(colab_site, colab, e
     assert read_valid(notebook).cells[0].outputs[0].data["text/plain"] == "7"
     agent = colab_site.agent()
     assert "weights" in agent.ok("read_file", path="model.txt", workspace="train")
+
+
+def test_packages_are_installed_on_the_machine(colab_site, colab):
+    # The emulated VM has no network and no installer, so it gets uv and serves its own index.
+    machine = colab.start_machine()
+    shutil.copy(find_uv_bin(), machine.content)
+    (machine.content / "simple/lib").mkdir(parents=True)
+    (machine.content / "simple/lib/lib-1.0-py3-none-any.whl").write_bytes(wheel("lib", "1.0"))
+    index = "packages: {index_url: 'http://127.0.0.1:8123/simple'}"
+    agent = colab_site.agent_under(index, "--runtime", f"colab:@{machine.endpoint}")
+    agent.run(
+        "import http.server as h, threading\n!mkdir -p ~/.local/bin; cp uv ~/.local/bin\n"
+        "index = h.HTTPServer(('127.0.0.1', 8123), h.SimpleHTTPRequestHandler)\n"
+        "threading.Thread(target=index.serve_forever, daemon=True).start()"
+    )
+    installed = agent.run("!pip install lib\nimport lib\nlib.main()")
+    assert (installed.meta["packages"], "lib 1.0" in installed) == (["lib==1.0"], True)
+    assert "lib 1.0" in agent.ok("run_shell", command="lib-says")
+    assert "Copied back" not in close(agent)
 
 
 def test_doctor_tries_the_account_on_a_cpu_machine(colab_site, colab, plane):

@@ -12,7 +12,7 @@ from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
 from cellwright.text import count, duration, shorten
-from cellwright.workspaces import account_actions, file_actions
+from cellwright.workspaces import account_actions, file_actions, open_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.workspace import Workspace
@@ -47,7 +47,7 @@ class _Check:
     async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
         code, plan = (
             actions.Code(source, scratch=True),
-            await actions.plan_inputs(self._core, self._caller, []),
+            await open_actions.plan_inputs(self._core, self._caller, []),
         )
         run = await actions.run_code(self._caller, self._opened, code, plan, timeout, None)
         return await self._finish(run, expected)
@@ -62,7 +62,9 @@ class _Check:
         notebook = self._core.home / "checks" / f"colab-check-{os.urandom(3).hex()}.ipynb"
         notebook.parent.mkdir(exist_ok=True)
         wanted = Wanted(notebook=str(notebook), runtime="colab", one_shot=True)
-        self.workspace, run = await actions.open_workspace(self._core, self._caller, wanted, [])
+        self.workspace, run = await open_actions.open_workspace(
+            self._core, self._caller, wanted, []
+        )
         await self._finish(run)
         return "a CPU machine, with a kernel"
 

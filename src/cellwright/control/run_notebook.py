@@ -10,7 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
 from cellwright.text import duration, timestamp
-from cellwright.workspaces import file_actions
+from cellwright.workspaces import file_actions, open_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted, start_folder_of
 from cellwright.workspaces.notebook_file import read_notebook_file
@@ -28,12 +28,12 @@ async def run_notebook(
     timeout: float | None,
 ) -> None:
     core, caller = exchange.core, exchange.caller
-    source = target = actions.locate_notebook(caller, notebook)
+    source = target = open_actions.locate_notebook(caller, notebook)
     reading = await asyncio.to_thread(read_notebook_file, caller.root, source)
     if output and Path(output).is_relative_to(caller.settings.root):
-        target = actions.locate_notebook(caller, output)
+        target = open_actions.locate_notebook(caller, output)
     elif output:
-        target = actions.require_notebook_name(output)
+        target = open_actions.require_notebook_name(output)
     start_folder = start_folder_of(source, reading)
     wanted = Wanted(
         None, target, caller.settings.runtime, in_place, start_folder=start_folder, one_shot=True
@@ -46,11 +46,11 @@ async def run_notebook(
         )
     caller.policy.cell_time_limit(timeout)
     core.providers.get(caller.settings.runtime)
-    await actions.plan_inputs(core, caller, inputs)
+    await open_actions.plan_inputs(core, caller, inputs)
     if target != source:
         await asyncio.to_thread(_copy, exchange, source, target)
 
-    workspace, run = await actions.open_workspace(core, caller, wanted, inputs)
+    workspace, run = await open_actions.open_workspace(core, caller, wanted, inputs)
     hang_up = asyncio.create_task(exchange.hung_up())
     try:
         if run is None or await _follow(exchange, workspace, run, hang_up):

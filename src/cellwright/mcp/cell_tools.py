@@ -17,6 +17,7 @@ from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
 from cellwright.text import some
 from cellwright.workspaces import notebook_actions as actions
+from cellwright.workspaces import open_actions
 from cellwright.workspaces.workspace import Workspace
 
 _DONE = {"insert": "inserted", "update": "updated", "move": "moved", "delete": "deleted"}
@@ -41,7 +42,7 @@ async def run_code(call: Call, given: RunCode) -> Reply:
     as `cell`."""
     code = actions.Code(given.code, given.cell, given.type, given.scratch)
     actions.check_code(call.core, call.caller, code, given.timeout)
-    plan = await actions.plan_inputs(call.core, call.caller, given.inputs)
+    plan = await open_actions.plan_inputs(call.core, call.caller, given.inputs)
     workspace = await call.use(given.workspace, create=not given.expected_revision)
     run = await actions.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision

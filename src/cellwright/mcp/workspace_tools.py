@@ -12,7 +12,7 @@ from cellwright.replies import status
 from cellwright.replies.notebook import outline
 from cellwright.replies.reply import Reply
 from cellwright.text import shorten, timestamp
-from cellwright.workspaces import account_actions
+from cellwright.workspaces import account_actions, open_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.workspace import Workspace
@@ -37,7 +37,7 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one. `workspace` names it."""
     runtime = given.runtime and given.runtime.strip()
-    notebook = given.notebook and actions.locate_notebook(call.caller, given.notebook)
+    notebook = given.notebook and open_actions.locate_notebook(call.caller, given.notebook)
     wanted = Wanted(
         given.workspace,
         notebook or None,
@@ -46,7 +46,7 @@ async def open_workspace(call: Call, given: Open) -> Reply:
         given.task,
         account=given.account or None,
     )
-    workspace, run = await actions.open_workspace(call.core, call.caller, wanted, given.inputs)
+    workspace, run = await open_actions.open_workspace(call.core, call.caller, wanted, given.inputs)
     call.workspace = workspace
     reply = await call.report(run, given.wait) if run else Reply("")
     if reply.status == "refused":
@@ -145,9 +145,11 @@ class Import(Changing, Slow):
 
 async def import_artifact(call: Call, given: Import) -> Reply:
     """Copy project files into the workspace's folder, as read-only inputs."""
-    plan = await actions.plan_inputs(call.core, call.caller, [given.source], given.path)
+    plan = await open_actions.plan_inputs(call.core, call.caller, [given.source], given.path)
     workspace = await call.use(given.workspace)
-    return await call.report(await actions.import_inputs(call.caller, workspace, plan), given.wait)
+    return await call.report(
+        await open_actions.import_inputs(call.caller, workspace, plan), given.wait
+    )
 
 
 TOOLS = [

@@ -1,8 +1,7 @@
 """The way out to other hosts, through one client's proxy and with its certificates."""
 
-import asyncio
 import ssl
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +15,6 @@ from cellwright.text import shorten
 
 USER_AGENT = f"cellwright/{__version__}"
 _clients: dict[tuple[str | None, ssl.SSLContext], httpx2.AsyncClient] = {}
-_background: set[asyncio.Task[None]] = set()
 
 
 class Network:
@@ -82,18 +80,3 @@ def explain(error: Exception) -> str:
         return "the token holds characters that no header may"
     by_proxy = "the proxy said: " * isinstance(error, httpx2.ProxyError)
     return by_proxy + shorten(str(error) or "the connection broke", 200)
-
-
-def pauses(longest: float = 5) -> Iterator[float]:
-    """Seconds to wait between attempts."""
-    pause = 0.05
-    while True:
-        yield pause
-        pause = min(pause * 3, longest)
-
-
-def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    task = asyncio.create_task(work)
-    _background.add(task)
-    task.add_done_callback(_background.discard)
-    return task

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from cellwright.errors import Refusal
@@ -105,7 +106,7 @@ class Terms:
         subject = getattr(self.budget.per_subject, meter)
         return own, own if subject is None else subject
 
-    @property
+    @cached_property
     def meters(self) -> list[str]:
         return [meter for meter in METERS if self.limits(meter) != (None, None)]
 

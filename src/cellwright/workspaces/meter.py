@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import MeteredProcess
 from cellwright.store.records import Approval
+from cellwright.tasks import in_background
 from cellwright.text import duration, size
 from cellwright.workspaces.budgets import LEVELS, Budgets, Standing, Terms, spent
 from cellwright.workspaces.caller import SYSTEM, Caller
@@ -53,7 +53,7 @@ class Meter:
 
     def require_room(self, caller: Caller) -> None:
         """Before anything that would spend."""
-        terms = Terms.of(caller)
+        terms = self._terms_of(caller)
         if self._terms is None or self._terms.payer == terms.payer:
             self._take(terms)
         if terms.meters:
@@ -66,7 +66,7 @@ class Meter:
         assert job.caller
         self.require_running(job.caller)
         if not any(other.run.executions for other in self._workspace.jobs.active.values()):
-            self._take(Terms.of(job.caller))
+            self._take(self._terms_of(job.caller))
 
     async def require_disk(self, caller: Caller, more: int) -> None:
         if more and caller.policy.budget.max_disk_bytes:
@@ -90,8 +90,13 @@ class Meter:
             caller, self._manifest, "more work", over.rule, text, "budget_exceeded"
         )
 
+    def _terms_of(self, caller: Caller) -> Terms:
+        """The same object for the same terms, which keeps what it has worked out."""
+        terms = Terms.of(caller)
+        return self._terms if self._terms == terms and self._terms else terms
+
     def _take(self, terms: Terms) -> None:
-        if terms != self._terms:
+        if terms is not self._terms:
             if self._terms is None:
                 self._gauge.cpu_seen = dict.fromkeys(self._processes())
             self._terms = terms if terms.meters else None

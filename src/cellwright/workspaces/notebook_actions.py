@@ -1,6 +1,5 @@
 """What a caller can do with a notebook. Each action checks, records, and then performs."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +12,14 @@ from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
 from cellwright.notebook.scan import CellType, Risk
 from cellwright.policy.rules import Capability
-from cellwright.store.records import Run, RunStatus
+from cellwright.store.records import Run
 from cellwright.text import count, shorten, some
 from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core, Wanted
-from cellwright.workspaces.inputs import Plan, plan_import
+from cellwright.workspaces.core import Core
+from cellwright.workspaces.inputs import Plan
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.kernel_queue import Order
-from cellwright.workspaces.moving import move_workspace
-from cellwright.workspaces.permissions import Need, NeedsApproval
+from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.workspace import Workspace
 
 
@@ -31,107 +29,6 @@ class Code:
     cell: str | None = None
     type: CellType | None = None
     scratch: bool = False
-
-
-def locate_notebook(caller: Caller, path: str) -> str:
-    return require_notebook_name(caller.root.locate(path))
-
-
-def require_notebook_name(path: str) -> str:
-    if not path.lower().endswith(".ipynb"):
-        raise Refusal("invalid_input", f"{shorten(path, 200)} is not a notebook. Name an .ipynb.")
-    return path
-
-
-async def plan_inputs(
-    core: Core, caller: Caller, sources: Sequence[str], path: str | None = None
-) -> Plan:
-    if not sources:
-        return Plan([], [])
-    core.permissions.require_granted(caller, "artifact.import")
-    return await asyncio.to_thread(plan_import, caller.root, sources, path)
-
-
-async def open_workspace(
-    core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
-) -> tuple[Workspace, Run | None]:
-    """There is no run if the kernel is up and nothing has to be copied."""
-    plan = await plan_inputs(core, caller, inputs)
-    known = core.existing(caller, wanted)
-    if inputs and known:
-        await (await core.load(known)).inputs.check(plan)
-    was_open = known is not None and known.status.is_open
-    workspace, move = await core.open(caller, wanted)
-    workspace.require_open()
-    try:
-        if not move:
-            await workspace.admit(caller)
-        await workspace.meter.require_disk(caller, plan.bytes)
-        workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
-    except Refusal as refusal:
-        if not was_open and not isinstance(refusal, NeedsApproval):
-            workspace.mark_closed(caller.actor)
-        elif isinstance(refusal, NeedsApproval):
-            refusal.workspace = workspace.name
-        raise
-    if not move and workspace.queue.session.exists:
-        return workspace, _start_import(caller, workspace, plan) if inputs else None
-    order = order_for(caller, workspace, plan=plan)
-
-    async def prepare(job: Job) -> RunStatus | None:
-        try:
-            if move:
-                await move_workspace(workspace, move, job)
-            await workspace.bring_up(job)
-        except Refusal as refusal:
-            job.run.error = refusal.code
-            job.run.notes.append(refusal.message)
-            # Or a second attempt would leave the caller with two open workspaces.
-            if not was_open and len(workspace.jobs.active) == 1:
-                workspace.mark_closed(caller.actor)
-            return "refused"
-        return await order.prepare(job)
-
-    async def move_and_start(job: Job) -> RunStatus:
-        """Outside the kernel's queue, whose cells go on until there is a new machine."""
-        if refused := await job.unless_stopped(prepare(job)):
-            return refused
-        await workspace.queue.await_kernel(job, order)
-        return "ok"
-
-    if move:
-        if other := next(
-            (j.run for j in workspace.jobs.active.values() if j.run.kind == "move"), None
-        ):
-            raise Refusal(
-                "invalid_input",
-                f"{workspace.name} is moving already ({other.id}). Call wait_for_run.",
-            )
-        run = workspace.jobs.record("move", caller.actor, runtime=move.runtime)
-        workspace.jobs.start(run, move_and_start, caller)
-    else:
-        run = workspace.jobs.record("open", caller.actor)
-        workspace.queue.submit(run, replace(order, prepare=prepare))
-    return workspace, run
-
-
-async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
-    workspace.require_open()
-    if not plan.transfers:
-        raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
-    await workspace.inputs.check(plan)
-    await workspace.meter.require_disk(caller, plan.bytes)
-    workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
-    return _start_import(caller, workspace, plan)
-
-
-def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
-    async def copy(job: Job) -> RunStatus:
-        await job.unless_stopped(workspace.furnish(job))
-        await job.unless_stopped(workspace.inputs.carry_out(plan, job))
-        return "ok"
-
-    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run
 
 
 def check_code(core: Core, caller: Caller, code: Code, timeout: float | None) -> None:

@@ -3,6 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from cellwright.errors import ErrorCode, Refusal
@@ -228,6 +229,7 @@ def _spent(grant: Grant) -> str:
     )
 
 
+@cache
 def _meter(grant: Grant) -> str:
     """Not by its place in the list, which an edit of the file would change."""
     return f"calls:{grant.model_dump_json(include={'capability', 'risk', 'resource', 'approval'})}"

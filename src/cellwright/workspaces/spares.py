@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import in_background, pauses
 from cellwright.runtimes.seams import FarMachine, Machine
+from cellwright.tasks import in_background, pauses
 
 
 @dataclass(frozen=True)

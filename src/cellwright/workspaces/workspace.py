@@ -7,11 +7,11 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import ConfiningMachine, FarMachine, Machine, MachineRequest
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.store.store import Store
+from cellwright.tasks import in_background
 from cellwright.text import timestamp
 from cellwright.workspaces import admission
 from cellwright.workspaces.approvals import Approvals

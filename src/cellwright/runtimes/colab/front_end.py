@@ -10,8 +10,8 @@ from cellwright.runtimes.colab.lease import Lease
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
 from cellwright.runtimes.kernel_client import new_message
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import ChannelName, LossyChannel, Message
+from cellwright.tasks import in_background
 from cellwright.text import duration
 
 _POLL_SECONDS = 2

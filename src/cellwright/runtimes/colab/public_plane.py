@@ -15,7 +15,7 @@ from cellwright.runtimes.colab.credentials import Credentials
 from cellwright.runtimes.colab.planes import Door, Runtime, Wire, ask_google, read, require_success
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
 from cellwright.runtimes.colab.specs import Spec
-from cellwright.runtimes.network import pauses
+from cellwright.tasks import pauses
 from cellwright.text import shorten
 
 _ORIGIN = "https://colaboratory.googleapis.com"

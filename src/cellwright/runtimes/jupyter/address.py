@@ -8,7 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import Network, pauses
+from cellwright.runtimes.network import Network
+from cellwright.tasks import pauses
 
 # People paste what their browser shows. A path that ends in a slash is taken as it is.
 _PAGE = re.compile(r"/(lab(/(tree|workspaces)(/.*)?)?|tree(/.*)?|notebooks/.*)(?<!/)$")

@@ -18,8 +18,9 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.runtimes.jupyter.server import Server, Unreachable
 from cellwright.runtimes.kernel_client import KernelDied, answer_in, evaluation, new_message
-from cellwright.runtimes.network import USER_AGENT, explain, pauses
+from cellwright.runtimes.network import USER_AGENT, explain
 from cellwright.runtimes.seams import ChannelName, Message
+from cellwright.tasks import pauses
 
 _log = logging.getLogger(__name__)
 _QUIET = logging.getLogger(f"{__name__}.frames")

@@ -22,7 +22,6 @@ from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.jupyter.steward import Errands, Steward
 from cellwright.runtimes.kernel_client import GuestFailed, KernelDied, calling, installing
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import (
     Channel,
     Enforcement,
@@ -35,6 +34,7 @@ from cellwright.runtimes.seams import (
     Process,
     Progress,
 )
+from cellwright.tasks import in_background
 
 CONSENT_SECONDS = 15 * 60
 _START_SECONDS = 120

@@ -9,7 +9,7 @@ from typing import TypeVar
 from cellwright.errors import Refusal
 from cellwright.runtimes.jupyter.steward import Errands, Steward
 from cellwright.runtimes.layer import Layer, Way
-from cellwright.runtimes.network import in_background
+from cellwright.tasks import in_background
 
 T = TypeVar("T")
 

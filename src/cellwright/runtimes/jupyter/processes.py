@@ -13,8 +13,8 @@ from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.server import Server
 from cellwright.runtimes.jupyter.steward import Errands, Steward
 from cellwright.runtimes.kernel_client import guest_source
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import Enforcement, Usage
+from cellwright.tasks import in_background
 
 _KILL_SECONDS = 10
 _USAGE_SECONDS = 2

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import Network, explain, pauses
+from cellwright.runtimes.network import Network, explain
+from cellwright.tasks import pauses
 from cellwright.text import shorten
 
 # A file tool has to answer before its client gives up, at 60 s.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from cellwright.errors import Refusal
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.server import Server
-from cellwright.runtimes.network import in_background
 from cellwright.runtimes.seams import Handle
+from cellwright.tasks import in_background
 
 
 class Sessions:
