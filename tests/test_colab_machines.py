@@ -3,6 +3,7 @@
 The fixtures end each test by checking that no machine is left and that no token was shown.
 """
 
+import hashlib
 import json
 import shutil
 import signal
@@ -403,8 +404,9 @@ def test_packages_are_installed_on_the_machine(colab_site, colab):
     # The emulated VM has no network and no installer, so it gets uv and serves its own index.
     machine = colab.start_machine()
     shutil.copy(find_uv_bin(), machine.content)
-    (machine.content / "simple/lib").mkdir(parents=True)
-    (machine.content / "simple/lib/lib-1.0-py3-none-any.whl").write_bytes(wheel("lib", "1.0"))
+    file = machine.content / "simple/lib/lib-1.0-py3-none-any.whl"
+    file.parent.mkdir(parents=True)
+    file.write_bytes(wheel("lib", "1.0"))
     index = "packages: {index_url: 'http://127.0.0.1:8123/simple'}"
     agent = colab_site.agent_under(index, "--runtime", f"colab:@{machine.endpoint}")
     agent.run(
@@ -412,10 +414,13 @@ def test_packages_are_installed_on_the_machine(colab_site, colab):
         "index = h.HTTPServer(('127.0.0.1', 8123), h.SimpleHTTPRequestHandler)\n"
         "threading.Thread(target=index.serve_forever, daemon=True).start()"
     )
-    installed = agent.run("!pip install lib\nimport lib\nlib.main()")
+    assert "gives no SHA-256" in agent.finish("install_packages", packages=["lib"])
+    link = f"{file.name}#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}"
+    file.with_name("index.html").write_text(f'<a href="{link}">{file.name}</a>')
+    installed = agent.run("!rm -rf ~/.cache/uv\n!pip install lib\nimport lib\nlib.main()")
     assert (installed.meta["packages"], "lib 1.0" in installed) == (["lib==1.0"], True)
     assert "lib 1.0" in agent.ok("run_shell", command="lib-says")
-    assert "Copied back" not in close(agent)
+    assert "Copied back: simple/lib/index.html." in close(agent)
 
 
 def test_doctor_tries_the_account_on_a_cpu_machine(colab_site, colab, plane):

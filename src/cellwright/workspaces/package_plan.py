@@ -13,7 +13,7 @@ from cellwright.policy.allowlist import Objection
 from cellwright.policy.requirements import PROTECTED, Pin, admits, applying, name_of, reach
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.layer import InstallerFailed, Layer, Survey, Way
-from cellwright.text import count
+from cellwright.text import count, some
 
 
 class NotAllowed(Exception):
@@ -75,6 +75,12 @@ class Planner:
         _refuse(allowlist.objections_to(self._policy, pins.values()))
         pins = {name: allowlist.with_operator_hashes(self._policy, pins[name]) for name in pins}
         fetched = [pin for name, pin in sorted(pins.items()) if pin != self._present.get(name)]
+        if unhashed := [str(pin) for pin in fetched if not pin.sha256]:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The index gives no SHA-256 for {some(unhashed)}, so nothing was installed. Have "
+                "a person give the hash in the policy's packages.allow, or use another index.",
+            )
         return Plan(pins, fetched, [name for name in self._present if name not in pins])
 
     def _has(self, requirement: Requirement) -> bool:
