@@ -246,7 +246,8 @@ def test_an_ordinary_user_is_confined_too(own_site):
         (top / "project").mkdir()
         (top / "project").chmod(0o777)
         source = (
-            f"{WORKS}open('/tmp/kept', 'w').close()\n"
+            f"{WORKS}import tempfile\nopen('/tmp/any', 'w').close()\n"
+            "open(tempfile.gettempdir() + '/kept', 'w').close()\n"
             f"assert not works(lambda: open({str(top / 'secret')!r}))"
         )
         (top / "project/job.ipynb").write_text(notebook_json([code_cell(source, "a")]))
