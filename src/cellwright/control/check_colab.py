@@ -5,11 +5,12 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 from cellwright.control.exchange import Exchange
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.runtimes.seams import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import count, duration, shorten
 from cellwright.workspaces import account_actions, file_actions, open_actions
@@ -80,10 +81,7 @@ class _Check:
     async def files(self) -> str:
         content, files, path = os.urandom(_FILE_BYTES), self._opened.machine.files, "new/.check"
 
-        async def chunks() -> AsyncIterator[bytes]:
-            yield content
-
-        back = await file_actions.read_whole(files, await files.write(path, chunks()))
+        back = await file_actions.read_whole(files, await files.write(path, in_one_piece(content)))
         await files.remove(path)
         if hashlib.sha256(back).digest() != hashlib.sha256(content).digest():
             raise Refusal("runtime_unavailable", "A file came back changed.")

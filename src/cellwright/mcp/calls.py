@@ -113,6 +113,14 @@ class Call:
                 del self._bookmarks[next(iter(self._bookmarks))]
         return reply
 
+    async def report_introducing(self, run: Run, wait: float) -> Reply:
+        """For a tool that creates a workspace when there is none."""
+        reply = await self.report(run, wait)
+        if run.number == 1 and self.workspace:
+            notebook = self.workspace.manifest.notebook
+            reply.text = f"New workspace; its notebook is {notebook}.\n{reply.text}"
+        return reply
+
     async def _tell_progress(self, message: str) -> None:
         if not self._abandoned:
             await self._progress(message)

@@ -47,10 +47,7 @@ async def run_code(call: Call, given: RunCode) -> Reply:
     run = await actions.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision
     )
-    reply = await call.report(run, given.wait)
-    if run.number == 1:
-        reply.text = f"New workspace; its notebook is {workspace.manifest.notebook}.\n{reply.text}"
-    return reply
+    return await call.report_introducing(run, given.wait)
 
 
 class RunCells(Revising, Slow):

@@ -21,10 +21,7 @@ async def install_packages(call: Call, given: Install) -> Reply:
     requirements = parse_requirements(given.packages)
     workspace = await call.use(given.workspace, create=True)
     run = workspace.packages.start(call.caller, requirements)
-    reply = await call.report(run, given.wait)
-    if run.number == 1:
-        reply.text = f"New workspace; its notebook is {workspace.manifest.notebook}.\n{reply.text}"
-    return reply
+    return await call.report_introducing(run, given.wait)
 
 
 TOOLS = [ToolSpec(install_packages, "changes", needs=("package.install",))]

@@ -1,6 +1,6 @@
 """What a runtime has to offer. Nothing above this package knows which one it has."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -129,6 +129,11 @@ class Files(Protocol):
     ) -> Entry: ...
 
     async def remove(self, path: str) -> None: ...
+
+
+async def in_one_piece(content: bytes) -> AsyncIterator[bytes]:
+    """For `Files.write`, when all of it is at hand."""
+    yield content
 
 
 class Machine(Protocol):

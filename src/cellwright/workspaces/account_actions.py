@@ -76,8 +76,9 @@ async def release_runtime(
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.account_of(caller)
     access = Access(Terms.of(caller.settings, account))
-    endpoints = {v: k for k, v in Accounts(caller.settings).runtime_names(access.account).items()}
-    runtime = await access.require_listed(endpoints.get(name, name))
+    runtime = await access.require_listed(
+        Accounts(caller.settings).endpoint_of(access.account, name)
+    )
     holder = _holder_of(core, runtime.endpoint)
     if expected and expected is not (holder and holder[0]):
         raise Refusal(

@@ -13,7 +13,7 @@ from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import describe_exit
-from cellwright.runtimes.seams import Files, MeteredProcess
+from cellwright.runtimes.seams import Files, MeteredProcess, in_one_piece
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 from cellwright.workspaces.caller import Caller
@@ -120,9 +120,6 @@ async def _write(
     /,
     **shown: str,
 ) -> Entry:
-    async def chunks() -> AsyncIterator[bytes]:
-        yield content
-
     workspace.require_open()
     workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
@@ -132,7 +129,7 @@ async def _write(
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.meter.require_disk(caller, len(content))
     workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
-    written = await workspace.machine.files.write(located, chunks())
+    written = await workspace.machine.files.write(located, in_one_piece(content))
     await workspace.machine.after_write(written, content)
     workspace.journal.record(caller.actor, event_type, path=located, size=written.size)
     return written

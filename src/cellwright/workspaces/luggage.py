@@ -5,7 +5,7 @@ import json
 import posixpath
 import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.seams import FarMachine, Files, Progress
+from cellwright.runtimes.seams import FarMachine, Files, Progress, in_one_piece
 from cellwright.store.records import Manifest
 from cellwright.text import count, size, some
 from cellwright.workspaces.inputs import Inputs
@@ -122,11 +122,8 @@ class Luggage:
     async def mirror(self, written: Entry, content: bytes) -> None:
         """What a file tool has written on the far machine need not be lost with it."""
 
-        async def chunks() -> AsyncIterator[bytes]:
-            yield content
-
         with suppress(Refusal):
-            copy = await self.files.write(written.path, chunks(), _safe_mode(written))
+            copy = await self.files.write(written.path, in_one_piece(content), _safe_mode(written))
             self._in_step[written.path] = [copy.signature, written.signature]
 
     async def fetch(self, far: FarMachine, progress: Progress, haul: Haul) -> None:
@@ -237,10 +234,7 @@ async def _copy(entry: Entry, source: Files, target: Files) -> Entry:
 async def _make_folder(files: Files, path: str) -> None:
     """A write makes the folders that it needs."""
 
-    async def nothing() -> AsyncIterator[bytes]:
-        yield b""
-
-    await files.remove((await files.write(f"{path}/.cellwright-folder", nothing())).path)
+    await files.remove((await files.write(f"{path}/.cellwright-folder", in_one_piece(b""))).path)
 
 
 async def _for_each(

@@ -64,12 +64,11 @@ class Access:
         }
 
     async def listed(self, name: str) -> Runtime | None:
-        runtimes = await self.plane.runtimes()
-        return next((r for r in runtimes if name in (r.name, r.endpoint)), None)
+        return _named(name, await self.plane.runtimes())
 
     async def require_listed(self, name: str) -> Runtime:
         runtimes = await self.plane.runtimes()
-        if found := next((r for r in runtimes if name in (r.name, r.endpoint)), None):
+        if found := _named(name, runtimes):
             return found
         others = f"It has: {some([r.name for r in runtimes])}" if runtimes else "It has none"
         raise Refusal(
@@ -90,3 +89,7 @@ class Access:
             if await self.listed(name) is None:
                 return
         raise failure
+
+
+def _named(name: str, runtimes: list[Runtime]) -> Runtime | None:
+    return next((r for r in runtimes if name in (r.name, r.endpoint)), None)

@@ -87,6 +87,10 @@ class Accounts:
                 f"use too. A person can remove {account.file}.",
             )
 
+    def endpoint_of(self, account: Account, name: str) -> str:
+        """Any name that the official CLI does not have stands as it is."""
+        return {v: k for k, v in self.runtime_names(account).items()}.get(name, name)
+
     def runtime_names(self, account: Account) -> dict[str, str]:
         """What the official CLI calls the runtimes that it started, by endpoint."""
         beside = Path(account.file).with_name("sessions.json")

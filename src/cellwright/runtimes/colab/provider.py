@@ -20,7 +20,6 @@ from cellwright.runtimes.colab.planes import Wire
 from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
 from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.jupyter.processes import REMOTE_GUARANTEES
 from cellwright.runtimes.seams import (
     Channel,
     Enforcement,
@@ -48,10 +47,9 @@ class ColabProvider:
         spec = Spec() if attach_to else parse_spec(request.runtime)
         refuse_in_place(request)
         terms = Terms.of(settings, request.account or settings.colab_account)
-        endpoints = {v: k for k, v in Accounts(settings).runtime_names(terms.account).items()}
         handle = {
             "runtime": f"colab:@{attach_to}" if attach_to else spec.runtime,
-            "attach_to": attach_to and endpoints.get(attach_to, attach_to),
+            "attach_to": attach_to and Accounts(settings).endpoint_of(terms.account, attach_to),
             "is_ours": not attach_to,
             "idle": settings.colab_idle,
             "spec": asdict(spec),
@@ -81,7 +79,7 @@ class _Resources(Wire):
 class ColabMachine(ServerMachine):
     # The VM has nothing of the user's. Its network is open.
     guarantees: Mapping[str, Enforcement] = {
-        **REMOTE_GUARANTEES,
+        **ServerMachine.guarantees,
         "file isolation": "enforced",
         "clean environment": "enforced",
     }

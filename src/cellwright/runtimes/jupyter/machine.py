@@ -79,12 +79,17 @@ def refuse_in_place(request: MachineRequest) -> None:
 
 
 class ServerMachine:
+    # Budgets are sampled by the steward, which code on that machine could tamper with.
     guarantees: Mapping[str, Enforcement] = {
         "time limits": "enforced",
         "clean environment": "absent",
         "file isolation": "absent",
         "network isolation": "absent",
-        "resource limits": "absent",
+        "network allowlist": "absent",
+        "memory limit": "sampled",
+        "cpu budget": "sampled",
+        "gpu budget": "sampled",
+        "disk budget": "sampled",
     }
     owner: Owner
 

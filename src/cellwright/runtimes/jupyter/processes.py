@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType
@@ -13,23 +13,11 @@ from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.server import Server
 from cellwright.runtimes.jupyter.steward import Errands, Steward
 from cellwright.runtimes.kernel_client import guest_source
-from cellwright.runtimes.seams import Enforcement, Usage
+from cellwright.runtimes.seams import Usage
 from cellwright.tasks import in_background
 
 _KILL_SECONDS = 10
 _USAGE_SECONDS = 2
-# Sampled by the steward, which code on that machine could tamper with.
-REMOTE_GUARANTEES: Mapping[str, Enforcement] = {
-    "time limits": "enforced",
-    "clean environment": "absent",
-    "file isolation": "absent",
-    "network isolation": "absent",
-    "network allowlist": "absent",
-    "memory limit": "sampled",
-    "cpu budget": "sampled",
-    "gpu budget": "sampled",
-    "disk budget": "sampled",
-}
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
 """The runtimes `jupyter:NAME`: a folder and two kernels on a server that others may use too."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.jupyter.address import NamedAddress
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.jupyter.processes import REMOTE_GUARANTEES
 from cellwright.runtimes.network import Network
-from cellwright.runtimes.seams import Enforcement, Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.runtimes.seams import Handle, Machine, MachineRequest, Owner, Progress
 from cellwright.settings import Settings
 from cellwright.text import shorten
 
@@ -57,7 +55,6 @@ class JupyterMachine(ServerMachine):
     is_borrowed = False
     hourly_cost = 0.0
     has_accelerator = False
-    guarantees: Mapping[str, Enforcement] = REMOTE_GUARANTEES
 
     def __init__(self, workspace: str, handle: Handle) -> None:
         self.handle = handle
