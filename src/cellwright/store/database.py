@@ -1,8 +1,9 @@
 """The SQLite file: opening, numbered migrations and transactions."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import resources
 from pathlib import Path
 
@@ -13,10 +14,16 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._durable = True
+        folder = resources.files(__package__) / "migrations"
+        self._scripts = sorted(folder.iterdir(), key=lambda script: script.name)
         # It holds the way in to remote machines. SQLite gives its other files the same mode.
-        path.touch()
+        os.close(os.open(path, os.O_CREAT, 0o600))
         path.chmod(0o600)
         try:
+            if path.with_name(f"{path.name}-wal").exists():
+                # A connection that may write would fold that log into the file on closing.
+                with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as reader:
+                    self._format_in(reader)
             self.sql = sqlite3.connect(path, isolation_level=None)
             self._migrate()
         except sqlite3.DatabaseError as error:
@@ -26,19 +33,21 @@ class Database:
                 "the .ipynb files do not depend on it.",
             ) from error
 
-    def _migrate(self) -> None:
-        folder = resources.files(__package__) / "migrations"
-        scripts = sorted(folder.iterdir(), key=lambda script: script.name)
-        (version,) = self.sql.execute("PRAGMA user_version").fetchone()
-        if version > len(scripts):
+    def _format_in(self, sql: sqlite3.Connection) -> int:
+        (version,) = sql.execute("PRAGMA user_version").fetchone()
+        if version > len(self._scripts):
             raise Refusal(
                 "runtime_unavailable",
                 f"The store {self.path} has format {version}, and this version reads up to "
-                f"{len(scripts)}. It is untouched; upgrade Cellwright.",
+                f"{len(self._scripts)}. It is untouched; upgrade Cellwright.",
             )
+        return int(version)
+
+    def _migrate(self) -> None:
+        version = self._format_in(self.sql)
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             self.sql.execute(f"PRAGMA {pragma}")
-        for number, script in enumerate(scripts[version:], version + 1):
+        for number, script in enumerate(self._scripts[version:], version + 1):
             self.sql.executescript(
                 f"BEGIN; {script.read_text()}; PRAGMA user_version={number}; COMMIT;"
             )
