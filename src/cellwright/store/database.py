@@ -26,6 +26,12 @@ class Database:
                     self._format_in(reader)
             self.sql = sqlite3.connect(path, isolation_level=None)
             self._migrate()
+        except sqlite3.OperationalError as error:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The store {path} cannot be opened: {error}. See that its disk has free space "
+                "and can be written, then try again.",
+            ) from error
         except sqlite3.DatabaseError as error:
             raise Refusal(
                 "runtime_unavailable",

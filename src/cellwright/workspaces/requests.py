@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cellwright.errors import Refusal
 from cellwright.store.records import Request
@@ -23,13 +23,16 @@ class Requests:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._under_way: dict[int, asyncio.Event] = {}
+        # Those that ended while the store had no room to say how.
+        self._unstored: dict[int, Attempt] = {}
 
     async def earlier(
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
     ) -> Request | None:
         while True:
             known = self._store.requests(caller.subject, str(caller.settings.root), request_id)
-            request = next((r for r in known if _same_scope(r, caller, workspace)), None)
+            current = filter(None, map(self._as_it_ended, known))
+            request = next((r for r in current if _same_scope(r, caller, workspace)), None)
             if request is None:
                 return None
             if request.fingerprint != fingerprint:
@@ -47,6 +50,13 @@ class Requests:
                 )
             await self._under_way[request.id].wait()
 
+    def _as_it_ended(self, request: Request) -> Request | None:
+        if (ended := self._unstored.get(request.id)) is None:
+            return request
+        if ended.answer is None:
+            return None
+        return replace(request, workspace=ended.workspace, answer=ended.answer)
+
     @contextmanager
     def attempt(
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
@@ -57,17 +67,26 @@ class Requests:
             row = self._store.add_request(
                 caller.subject, str(caller.settings.root), request_id, new
             )
+        # SQLite gives the number of a removed row out again.
+        self._unstored.pop(row, None)
         self._under_way[row] = asyncio.Event()
         attempt = Attempt()
         try:
             yield attempt
+            self._settle(row, attempt)
+        finally:
+            self._under_way.pop(row).set()
+
+    def _settle(self, row: int, attempt: Attempt) -> None:
+        """The action is over, so the caller gets its answer even from a full disk."""
+        try:
             with self._store.transaction():
                 if attempt.answer is None:
                     self._store.remove_request(row)
                 else:
                     self._store.answer_request(row, attempt.workspace, attempt.answer)
-        finally:
-            self._under_way.pop(row).set()
+        except Refusal:
+            self._unstored[row] = attempt
 
 
 def _same_scope(request: Request, caller: Caller, workspace: str | None) -> bool:

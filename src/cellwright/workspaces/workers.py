@@ -1,5 +1,6 @@
 """Which agent works in each workspace, so that a person's runs there get the same terms."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,8 +37,10 @@ class Workers:
             "keeps_apart": caller.policy.keeps_apart,
             "token": caller.token,
         }
-        with self._store.transaction(durable=False):
-            self._store.save_worker(manifest.id, body)
+        # Clients that take turns with the same terms need no write, and so can read on a full disk.
+        if self._store.worker(manifest.id) != json.loads(json.dumps(body)):
+            with self._store.transaction(durable=False):
+                self._store.save_worker(manifest.id, body)
         self._known[manifest.id] = caller
 
     def of(self, manifest: Manifest) -> Caller | None:
