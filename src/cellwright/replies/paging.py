@@ -13,12 +13,37 @@ LINE_CHARACTERS = 1000
 _LINE = re.compile(rf"[^\n]{{1,{LINE_CHARACTERS}}}\n?|\n")
 _PAGE_BYTES = BODY_BYTES - 400
 _MATCH_SECONDS = 2
+_LONGEST_PATTERN = 20_000
+_PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\[])*\]|\{([\d\s]+)|.", re.DOTALL)
+
+
+def _is_too_large(pattern: str) -> bool:
+    """The compiler writes each repeat out, and would need gigabytes for `a{10000000}`."""
+    if len(pattern) > _LONGEST_PATTERN:
+        return True
+    group_starts, length, last = list[int](), 0, 0
+    for part in _PATTERN_PART.finditer(pattern):
+        if part[0] == "(":
+            group_starts.append(length)
+        elif part[0] == ")" and group_starts:
+            last = length - group_starts.pop()
+        elif part[1] or part[0] == "+":
+            length += last * int("".join((part[1] or "").split())[:18] or 1)
+        else:
+            length, last = length + 1, 1
+    return length > _LONGEST_PATTERN
 
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
+    if _is_too_large(pattern):
+        raise Refusal(
+            "too_large",
+            f"A pattern may have {_LONGEST_PATTERN:,} characters, with its repeats written out. "
+            "Search for a part of it.",
+        )
     try:
-        return regex.compile(pattern, regex.MULTILINE)
-    except (regex.error, RecursionError) as error:
+        return regex.compile(pattern, regex.MULTILINE, cache_pattern=False)
+    except (regex.error, RecursionError, ValueError) as error:
         raise Refusal(
             "invalid_input",
             f"{shorten(pattern, 80)!r} is not a regular expression ({error}). "
