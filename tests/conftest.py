@@ -10,9 +10,10 @@ from hypothesis import settings
 sys.modules["rfc3987_syntax"] = None
 pytest.register_assert_rewrite("harness")
 import warm_start  # noqa: E402
+from cluster import Cluster  # noqa: E402
 from emulator import Colab  # noqa: E402
 from emulator.servers import JupyterServer  # noqa: E402
-from harness import Site  # noqa: E402
+from harness import Site, eventually  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,12 +27,20 @@ LONG_FILES = (
 )
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--cluster", help="an administrator's kubeconfig, for the tests with pods")
+    parser.addoption("--cluster-image", help="a kernel image that its nodes can get")
+
+
+def pytest_collection_modifyitems(config, items):
     def rank(item):
         ranks = (n for n, start in enumerate(LONG_FILES) if item.path.name.startswith(start))
         return next(ranks, len(LONG_FILES))
 
     items.sort(key=rank)
+    if not config.getoption("cluster"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cluster")])
+        items[:] = [item for item in items if not item.get_closest_marker("cluster")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -138,6 +147,34 @@ def browsers(chromium):
 
     with closing(Browsers(chromium)) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def cluster(request, tmp_path_factory):
+    named = map(request.config.getoption, ("cluster", "cluster_image"))
+    with Cluster(*named, tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def _on_cluster(site, cluster):
+    site.env.update(cluster.variables())
+    yield site
+    for item in json.loads(site.command("list", "--json").stdout):
+        if item["root"] == str(site.root) and item["holds_machine"]:
+            site.command("close", item["workspace"])
+    site.assert_kept_secret([cluster.token])
+    eventually(lambda: not cluster.pods())
+
+
+@pytest.fixture
+def cluster_site(cluster, site):
+    """Its default runtime is a pod. No test may leave one, or show the token."""
+    yield from _on_cluster(site, cluster)
+
+
+@pytest.fixture
+def own_cluster_site(cluster, own_site):
+    yield from _on_cluster(own_site, cluster)
 
 
 @pytest.fixture(scope="session")

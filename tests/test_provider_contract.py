@@ -1,4 +1,4 @@
-"""What every runtime owes a workspace. Colab is the emulator."""
+"""What every runtime owes a workspace. Colab is the emulator, and the cluster is real."""
 
 import json
 import random
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import code_cell, eventually, notebook_json, read_valid, until_file
 
-RUNTIMES = ["local", "jupyter", "colab"]
+RUNTIMES = ["local", "jupyter", "colab", pytest.param("kubernetes", marks=pytest.mark.cluster)]
 # Colab's control planes differ in how a machine is got, found again and released, not in its use.
 on_each_plane = pytest.mark.parametrize("site_on", [*RUNTIMES, "colab-public"], indirect=True)
 
@@ -15,6 +15,9 @@ on_each_plane = pytest.mark.parametrize("site_on", [*RUNTIMES, "colab-public"], 
 @pytest.fixture(params=RUNTIMES)
 def site_on(request):
     """A site whose default runtime is the one under test."""
+    if request.param == "kubernetes":
+        yield request.getfixturevalue("own_cluster_site" if _kills(request) else "cluster_site")
+        return
     if request.param.startswith("colab"):
         site = request.getfixturevalue("own_colab_site" if _kills(request) else "colab_site")
         site.flags += ["--runtime", "colab:T4"]

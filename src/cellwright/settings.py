@@ -4,6 +4,7 @@ Every launch of the relay resolves these, so this module stays clear of slow imp
 itself needs only the standard library, which is why platformdirs is imported where it is used.
 """
 
+import json
 import math
 import os
 import re
@@ -30,9 +31,13 @@ DESCRIPTIONS = {
     "orphan-timeout": "seconds that a kernel waits for a new daemon (default: 3600)",
     "cache-size": "most that cached cells take up for each subject; 0 turns it off (default: 10GB)",
     "jupyter": "Jupyter servers for the runtimes jupyter:NAME, as NAME=URL, comma-separated",
+    "kubernetes": "profiles for the runtimes kubernetes:NAME, as a table or as JSON",
+    "kubernetes-image": "image with Python and ipykernel; it sets up the runtime kubernetes",
+    "kubernetes-namespace": "namespace for pods (default: the context's, or the server's own)",
+    "kubeconfig": "the cluster (default: KUBECONFIG, the one it runs in, or ~/.kube/config)",
     "stores": "object stores for store://NAME/KEY, as NAME=URL, comma-separated",
     "host-kernel": "connection file of a running notebook's kernel, for the runtime host",
-    "remote-timeout": "seconds to wait for an answer from Colab or a server (default: 120)",
+    "remote-timeout": "seconds to wait for an answer from a remote machine (default: 120)",
     "colab-account": "account for new Colab workspaces (default: default)",
     "colab-auth": "oauth2, or adc for Application Default Credentials (default: oauth2)",
     "colab-oauth-config": "JSON file of your own OAuth client, for signing in",
@@ -77,7 +82,7 @@ SWITCHES = ("oauth-no-consent", "allow-unauthenticated", "stop-with-stdin")
 # The daemon has the environment of whichever client started it, so each client sends its own.
 _PASSED_VARIABLES = (
     *("HOME", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "KUBECONFIG"),
 )
 _STORE_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_")
 _OTHER_VARIABLES = {
@@ -115,11 +120,29 @@ class Settings:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     stores: Mapping[str, str] = field(default_factory=dict, repr=False)
     store_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # JSON, which the provider checks.
+    kubernetes: str | None = None
+    kubernetes_image: str | None = None
+    kubernetes_namespace: str | None = None
+    kubeconfig: str | None = None
     # Set by a server with several identities, for each of which `root` is a folder in this one.
     team_root: str | None = None
     # Open workspaces: one subject's, and all. Only a server has them.
     max_workspaces: int | None = None
     max_workspaces_total: int | None = None
+
+    @property
+    def kubernetes_profiles(self) -> dict[str, dict[str, Any]]:
+        """By runtime. Each takes what it leaves out from `default`, and needs an image."""
+        tables = json.loads(self.kubernetes or "{}")
+        given = {
+            "image": self.kubernetes_image,
+            "namespace": self.kubernetes_namespace,
+            "kubeconfig": self.kubeconfig,
+        }
+        default = tables.pop("default", {}) | {key: text for key, text in given.items() if text}
+        named = {f"kubernetes:{name}": default | table for name, table in tables.items()}
+        return ({"kubernetes": default} if "image" in default else {}) | named
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "home": str(self.home), "root": str(self.root)}
@@ -187,6 +210,10 @@ def resolve(values: Mapping[str, str]) -> Settings:
         colab_idle=seconds("colab-idle", values.get("colab-idle", "1800")),
         cache_size=_cache_size(values["cache-size"]) if "cache-size" in values else _CACHE_BYTES,
         executable=_executable(values.get("executable")),
+        kubernetes=_profiles(values.get("kubernetes")),
+        kubernetes_image=values.get("kubernetes-image"),
+        kubernetes_namespace=values.get("kubernetes-namespace"),
+        kubeconfig=_optional_path(values.get("kubeconfig")),
         stores=_stores(values.get("stores", "")),
         store_variables={
             name: value
@@ -227,7 +254,9 @@ def _read_configuration(path: Path) -> dict[str, str]:
                 "invalid_input",
                 f"{path} has the unknown setting {key!r}. Use one of: {', '.join(known)}.",
             )
-        if isinstance(value, dict):
+        if name == "kubernetes" and isinstance(value, dict):
+            value = json.dumps(value, default=str)
+        elif isinstance(value, dict):
             joint = ":" if name == "auth-token" else "="
             value = [f"{inner}{joint}{item}" for inner, item in value.items()]
         values[name] = ",".join(map(str, value)) if isinstance(value, list) else str(value)
@@ -293,6 +322,19 @@ def _servers(value: str) -> dict[str, str]:
             raise invalid("jupyter", f"write entry {number} as NAME=https://host/?token=TOKEN.")
         servers[name] = url
     return servers
+
+
+def _profiles(value: str | None) -> str | None:
+    try:
+        tables = json.loads(value or "{}")
+    except ValueError:
+        tables = None
+    if not isinstance(tables, dict) or not all(
+        re.fullmatch(r"[\w.-]+", name) and isinstance(table, dict) for name, table in tables.items()
+    ):
+        example = '{"NAME": {"image": "IMAGE"}}'
+        raise invalid("kubernetes", f"write tables such as [kubernetes.NAME], or {example}.")
+    return value
 
 
 def _stores(value: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,10 @@ class Installer:
         uv: str | None,
         variables: Mapping[str, str],
         index_url: str | None,
+        foreign: Sequence[str] = (),
     ) -> None:
+        """`foreign` are uv's options for another machine's Python, which is to use the layer."""
+        self._foreign = foreign
         self._folder = folder
         self._python = python
         self._uv = uv
@@ -150,7 +153,8 @@ class Installer:
             ]
             if hashed_lines and self._uv:
                 # An edit to a hard link would reach uv's cache, and every later install.
-                self._run_uv("install", "--link-mode=copy", "--compile-bytecode", *options)
+                options += ["--link-mode=copy"] + ["--compile-bytecode"] * (not self._foreign)
+                self._run_uv("install", *options)
             elif hashed_lines:
                 self._run_pip("--no-user", *options)
             for path in target.iterdir():
@@ -159,7 +163,7 @@ class Installer:
                         "invalid_input", f"A wheel would replace the kernel's {path.name}"
                     )
             if kept:
-                _carry_over(self._folder / "current", target, kept)
+                carry_over(self._folder / "current", target, kept)
             target.rename(self._folder / generation)
 
     def activate(self, generation: str | None) -> None:
@@ -184,7 +188,7 @@ class Installer:
 
     def _run_uv(self, verb: str, *arguments: str) -> tuple[str, str]:
         assert self._uv
-        python = ("--python", self._python[0], "--no-python-downloads")
+        python = ("--python", self._python[0], "--no-python-downloads", *self._foreign)
         return self._run([self._uv, "pip", verb, *python, "--no-progress", *arguments])
 
     def _run_pip(self, *arguments: str, **variables: str) -> None:
@@ -234,7 +238,7 @@ def _listing(path: Path, lines: list[str]) -> str:
     return path.as_uri()
 
 
-def _carry_over(old: Path, new: Path, kept: list[str]) -> None:
+def carry_over(old: Path, new: Path, kept: list[str]) -> None:
     """Link the files of the distributions that stay. RECORD only ever chooses among them."""
     dropped: set[str] = set()
     shared: set[str] = set()

@@ -1,11 +1,13 @@
 """Finds the provider for a runtime's name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.seams import Provider
+from cellwright.runtimes.bounds import TidyingProvider
+from cellwright.runtimes.seams import Handle, Provider
 from cellwright.text import shorten
 
 _GROUP = "cellwright.providers"
@@ -14,6 +16,7 @@ _BUILT_IN = {
     "colab": "cellwright.runtimes.colab.provider:ColabProvider",
     "host": "cellwright.runtimes.host.provider:HostProvider",
     "jupyter": "cellwright.runtimes.jupyter.provider:JupyterProvider",
+    "kubernetes": "cellwright.runtimes.kubernetes.provider:KubernetesProvider",
     "local": "cellwright.runtimes.local.provider:LocalProvider",
 }
 
@@ -30,6 +33,12 @@ class Providers:
             factory: Callable[[Path], Provider] = _entry_point(name).load()
             self._built[name] = factory(self._home)
         return self._built[name]
+
+    async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
+        for folder in sorted(self._home.glob("runtimes/*")):
+            with suppress(Refusal):
+                if isinstance(provider := self.get(folder.name), TidyingProvider):
+                    await provider.remove_orphans(claimed)
 
 
 def _entry_point(name: str) -> EntryPoint:

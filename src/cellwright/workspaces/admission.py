@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.seams import Confinement, ConfiningMachine, Machine
+from cellwright.runtimes.seams import Confinement, ConfiningMachine, FarMachine, Machine
 from cellwright.store.records import Manifest
 from cellwright.text import some
 from cellwright.workspaces.caller import Caller
@@ -92,7 +92,9 @@ async def require_guarantees(
         keys = ", ".join(dict.fromkeys(missing.values()))
         mend = "Use another runtime"
         if isinstance(machine, ConfiningMachine):
-            mend = f"The sandbox is {machine.sandbox}. Mend that as `cellwright doctor` says"
+            doctor = "Mend that as `cellwright doctor` says"
+            way = mend if isinstance(machine, FarMachine) else doctor
+            mend = f"The sandbox is {machine.sandbox}. {way}"
         reason = (
             f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
             f"{mend}, or have a person change {keys}."
@@ -105,6 +107,9 @@ def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     """What a policy that does not insist would have liked, in words."""
     lacking = ", ".join(_lacking(policy, machine))
     if isinstance(machine, ConfiningMachine):
+        if isinstance(machine, FarMachine):
+            sandbox = f"The sandbox is {machine.sandbox}."
+            return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
         is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"
         if is_best and not lacking:
             return None

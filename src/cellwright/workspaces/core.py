@@ -18,7 +18,7 @@ from cellwright.notebook.cell import METADATA_KEY
 from cellwright.notebook.document import Header
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.registry import Providers
-from cellwright.runtimes.seams import FarMachine
+from cellwright.runtimes.seams import FarMachine, Handle
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run, Status
 from cellwright.tasks import in_background
@@ -87,6 +87,12 @@ class Core(Commons):
         # Together, as each may wait a little for a remote machine.
         await asyncio.gather(*map(self._recover, unsettled))
         self._expiry = asyncio.create_task(self._expire_in_time())
+        in_background(self.providers.remove_orphans(self._machine_handles))
+
+    def _machine_handles(self) -> list[Handle]:
+        manifests = self.manifests.values()
+        spares = [handle for m in manifests for _, handle in m.spare_machines]
+        return [m.machine for m in manifests if m.machine] + spares
 
     async def _recover(self, manifest: Manifest) -> None:
         try:

@@ -7,13 +7,14 @@ at expiry. In between, the workspace's files are in a folder here, the same that
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
+from cellwright.runtimes.bounds import ExpiringMachine
 from cellwright.runtimes.seams import FarMachine, Files, Machine, Progress
 from cellwright.settings import Settings
 from cellwright.text import duration, some
@@ -27,6 +28,7 @@ from cellwright.workspaces.spares import Spares
 _log = logging.getLogger(__name__)
 # The timer's clock stops while a laptop sleeps.
 _LONGEST_SLEEP = 60
+_AT_DEADLINE = "The machine was close to its deadline"
 
 
 @dataclass
@@ -188,7 +190,8 @@ class MachineSession:
         self._manifest.files_away, self._manifest.inputs_missing = False, True
         self.save()
 
-    async def bring_up(self, job: Job) -> None:
+    async def bring_up(self, job: Job, admit: Callable[[], Awaitable[None]]) -> None:
+        """`admit` may refuse a far machine that has come, before any file is sent to it."""
         if self.is_up and not self.is_in_transit and not self._departure:
             return
         # A close that is copying files back is called off too: the workspace has been reopened.
@@ -197,12 +200,15 @@ class MachineSession:
         try:
             async with self._transit:
                 if self.far and not self._manifest.files_away:
-                    await self._bring_up(self.far, job)
+                    await self._bring_up(self.far, job, admit)
         finally:
             self.mind()
 
-    async def _bring_up(self, far: FarMachine, job: Job) -> None:
+    async def _bring_up(
+        self, far: FarMachine, job: Job, admit: Callable[[], Awaitable[None]]
+    ) -> None:
         await far.bring_up(job.set_phase)
+        await admit()
         async with self._carrying():
             job.run.notes += await self._luggage.send(far, job.set_phase)
             self._manifest.files_away = True
@@ -224,6 +230,8 @@ class MachineSession:
                         self._woken.wait(), min(due - time.time(), _LONGEST_SLEEP)
                     )
                 continue
+            for job in self._jobs.active.values() if reason == _AT_DEADLINE else ():
+                job.ask_to_stop(reason)
             try:
                 await self.put_away(reason)
             except Refusal as refusal:
@@ -245,6 +253,9 @@ class MachineSession:
         if not limit:
             return "", float("inf")
         last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
+        deadline = self.far.leave_by if isinstance(self.far, ExpiringMachine) else None
+        if deadline and deadline < last_use + limit:
+            return _AT_DEADLINE, deadline
         return f"The machine was not used for {duration(limit)}", last_use + limit
 
     async def put_away(self, reason: str, job: Job | None = None) -> None:

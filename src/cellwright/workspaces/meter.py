@@ -5,10 +5,11 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.seams import MeteredProcess
+from cellwright.runtimes.seams import FarMachine, MeteredProcess
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
@@ -122,6 +123,25 @@ class Meter:
     def standings(self, caller: Caller) -> list[Standing]:
         terms = Terms.of(caller)
         return [self._standing(terms, meter) for meter in terms.meters]
+
+    def longest_hold(self, caller: Caller, machine: FarMachine, runtime: str) -> float | None:
+        """Seconds for which the budgets that pay for holding that machine could do so."""
+        budget = caller.policy.budget
+        listed = (
+            r for name, r in budget.rates.items() if fnmatchcase(runtime.lower(), name.lower())
+        )
+        per_second = {
+            "max_gpu_seconds": float(machine.has_accelerator),
+            "max_cost": next(listed, machine.hourly_cost or 0) / 3600,
+        }
+        # A person may extend a budget that pauses, and a deadline cannot be moved.
+        extensions = budget.on_exceeded == "PAUSE"
+        spans = [
+            (standing.left + extensions * standing.limit) / rate + budget.grace
+            for standing in self.standings(caller)
+            if (rate := per_second.get(standing.meter))
+        ]
+        return min(spans, default=None)
 
     def _standing(self, terms: Terms, meter: str, more: float = 0) -> Standing:
         levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))

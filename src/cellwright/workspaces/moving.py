@@ -24,6 +24,7 @@ async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
     try:
         if isinstance(move.machine, FarMachine):
             await workspace.permit_allocation(job, move.machine.runtime, move.machine.account)
+            await workspace.set_terms(*move.destination, job)
             session.spares.add(move.machine)
             await _get(move.machine, workspace, job)
         async with session.changing_over():

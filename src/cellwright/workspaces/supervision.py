@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from cellwright.runtimes.bounds import CappedProcess
 from cellwright.runtimes.kernel_client import KernelClient, KernelDied
 from cellwright.runtimes.seams import LossyChannel, Message, MeteredProcess, Process, SharedChannel
 from cellwright.store.records import RunStatus
@@ -83,8 +84,9 @@ def out_of_memory(job: Job, process: Process) -> str | None:
         return None
     job.run.error = "budget_exceeded"
     limit = job.caller and job.caller.policy.budget.max_memory_bytes
-    budget = f" of {size(limit)}" if limit else ""
-    return f"It ran out of memory, and was killed at its budget{budget}. Work in smaller pieces."
+    budget = f"its budget of {size(limit)}" if limit else "its budget"
+    cap = process.memory_cap if isinstance(process, CappedProcess) else budget
+    return f"It ran out of memory, and was killed at {cap}. Work in smaller pieces."
 
 
 async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:

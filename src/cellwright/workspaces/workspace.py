@@ -9,6 +9,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
+from cellwright.runtimes.bounds import ExpiringMachine
 from cellwright.runtimes.seams import (
     ConfiningMachine,
     FarMachine,
@@ -316,6 +317,21 @@ class Workspace:
                 await self.approvals.decided(waiting.approval)
             await self.permit_allocation(job, runtime, account)
 
+    async def set_terms(self, machine: Machine, runtime: str, job: Job) -> None:
+        """What the job's policy asks of a machine, before that is brought up."""
+        assert job.caller
+        if isinstance(machine, ConfiningMachine):
+            await machine.confine(job.caller.launch("."), job.set_phase)
+        is_in_use = machine is self.machine.current and self.machine.is_up
+        if not is_in_use and isinstance(machine, ExpiringMachine):
+            assert isinstance(machine, FarMachine)
+            machine.hold_at_most(self.meter.longest_hold(job.caller, machine, runtime))
+
+    async def _admit_arrival(self, caller: Caller) -> None:
+        """What a far machine's sandbox can give shows only once it is there."""
+        if isinstance(self.machine.current, ConfiningMachine):
+            await self.admit(caller)
+
     async def bring_up(self, job: Job) -> None:
         caller, manifest = job.caller, self.manifest
         assert caller
@@ -325,9 +341,8 @@ class Workspace:
             await self.permit_allocation(job, manifest.runtime, manifest.account)
         if job.run.kind in ("cells", "scratch", "shell"):
             self.meter.begin_code(job)
-        if isinstance(machine := self.machine.current, ConfiningMachine):
-            await machine.confine(caller.launch("."), job.set_phase)
-        await self.machine.bring_up(job)
+        await self.set_terms(self.machine.current, manifest.runtime, job)
+        await self.machine.bring_up(job, partial(self._admit_arrival, caller))
         shortfall = admission.shortfall(caller.policy, manifest.runtime, self.machine.current)
         if shortfall and shortfall not in manifest.shortfalls:
             manifest.shortfalls.append(shortfall)

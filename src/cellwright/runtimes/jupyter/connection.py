@@ -31,7 +31,7 @@ _PING_SECONDS = 20
 _LARGEST_FRAME_BYTES = 4 * limits.REMOTE_MESSAGE_BYTES
 
 
-class _Direct(connect):
+class Direct(connect):
     def process_redirect(self, exc: Exception) -> Exception:
         """A redirect leads to a login page, which has no business with our token."""
         return exc
@@ -154,7 +154,7 @@ class KernelConnection:
             secure = {"ssl": url, "proxy_ssl": proxy or ""}
             tls: Any = {k: address.network.tls for k, v in secure.items() if v.startswith("https")}
             try:
-                return await _Direct(
+                return await Direct(
                     f"ws{url.removeprefix('http')}/{path}",
                     additional_headers=headers,
                     user_agent_header=USER_AGENT,

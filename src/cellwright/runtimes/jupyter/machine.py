@@ -69,7 +69,7 @@ class _Disk(BaseModel):
     free_bytes: int
 
 
-class _Hardware(BaseModel):
+class Hardware(BaseModel):
     system: str
     cpus: int
     memory_bytes: int
@@ -144,7 +144,7 @@ class ServerMachine:
         """Empty if the machine does not answer: a status is wanted most just then."""
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_STATUS_SECONDS):
-                return (await self.steward.do(_Hardware, "disk.hardware")).model_dump()
+                return (await self.steward.do(Hardware, "disk.hardware")).model_dump()
         return {}
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:

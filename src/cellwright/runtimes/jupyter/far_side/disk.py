@@ -61,33 +61,33 @@ def _folder_for(path: str) -> Folder:
     return folder
 
 
-def _split(path: str) -> tuple[Folder, str]:
+def split(path: str) -> tuple[Folder, str]:
     place = _folder_for(path)
     return place, path if place is folder else os.path.normpath(folder.top / path)
 
 
-def _shown(place: Folder, entry: Entry) -> Entry:
+def shown(place: Folder, entry: Entry) -> Entry:
     return entry if place is folder else replace(entry, path=str(place.top / entry.path))
 
 
 def locate(path: str) -> str:
-    place, path = _split(path)
+    place, path = split(path)
     return place.locate(path) if place is folder else str(place.top / place.locate(path))
 
 
 def find(path: str) -> Entry | None:
-    place, path = _split(path)
+    place, path = split(path)
     entry = place.find(path)
-    return entry and _shown(place, entry)
+    return entry and shown(place, entry)
 
 
 def entries(path: str) -> list[Entry]:
-    place, path = _split(path)
-    return [_shown(place, entry) for entry in place.entries(path)]
+    place, path = split(path)
+    return [shown(place, entry) for entry in place.entries(path)]
 
 
 def remove(path: str) -> None:
-    place, path = _split(path)
+    place, path = split(path)
     place.remove(path)
 
 
@@ -99,7 +99,7 @@ def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 def head(path: str, most_bytes: int) -> tuple[str, int]:
     """The start of a file, and its size."""
-    place, path = _split(path)
+    place, path = split(path)
     with place.open(path) as file:
         start = file.read(most_bytes)
         size = os.fstat(file.fileno()).st_size if len(start) == most_bytes else len(start)
@@ -116,7 +116,7 @@ def offer(path: str, name: str, start: int, end: int) -> tuple[int, int]:
 
     Not by a symbolic link, which a server follows and then finds hidden.
     """
-    place, path = _split(path)
+    place, path = split(path)
     make_room()
     try:
         original = place.top / place.locate(path)
@@ -158,7 +158,7 @@ def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | No
             (transfers / name).unlink()
         yield base64.b64decode(tail)
 
-    place, path = _split(path)
+    place, path = split(path)
     total = hashlib.sha256()
     with place.staging(path, mode) as staged:
         for block in content():
@@ -168,7 +168,7 @@ def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | No
             raise Refusal("runtime_unavailable", f"{path} was damaged on the way. Try again.")
         written = staged.seal()
         staged.publish()
-    return _shown(place, written)
+    return shown(place, written)
 
 
 def own_files(since_ns: int) -> list[Entry]:

@@ -123,10 +123,14 @@ def await_exit(kernel_id: str) -> dict[str, Any] | None:
     return {"code": os.waitstatus_to_exitcode(int(status[49])) if len(status) > 49 else None}
 
 
-def _tree(key: str) -> dict[str, list[bytes]]:
-    """The status of a command's or a kernel's process, and of all that descend from it."""
+def _top_of(key: str) -> str | None:
+    return _commands[key].pid if key in _commands else _pid_of(key)
+
+
+def _tree(top: str | None) -> dict[str, list[bytes]]:
+    """The status of a process, and of all that descend from it."""
     statuses = {path.name: _status(path.name) for path in Path("/proc").glob("[0-9]*")}
-    pids = [_commands[key].pid if key in _commands else _pid_of(key)]
+    pids = [top]
     for pid in pids:
         pids += [
             other for other, status in statuses.items() if pid and status[1:2] == [pid.encode()]
@@ -135,7 +139,11 @@ def _tree(key: str) -> dict[str, list[bytes]]:
 
 
 def usage(key: str) -> dict[str, Any] | None:
-    if not (tree := _tree(key)):
+    return usage_below(_top_of(key))
+
+
+def usage_below(top: str | None) -> dict[str, Any] | None:
+    if not (tree := _tree(top)):
         return None
     # Its own and its reaped children's time, and its resident pages.
     ticks = sum(int(field) for status in tree.values() for field in status[11:15])
@@ -156,7 +164,7 @@ def _has_a_gpu_open(pid: str) -> bool:
 
 def freeze(key: str, frozen: bool) -> None:
     # A command's keeper has to hear an order to kill.
-    for pid in list(_tree(key))[key in _commands :]:
+    for pid in list(_tree(_top_of(key)))[key in _commands :]:
         with contextlib.suppress(OSError):
             os.kill(int(pid), signal.SIGSTOP if frozen else signal.SIGCONT)
 

@@ -1,0 +1,1 @@
+"""The runtimes `kubernetes` and `kubernetes:PROFILE`: one pod for a workspace."""

@@ -1,0 +1,209 @@
+"""Requests to one namespace of a cluster, tried again through short outages."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import AsyncGenerator, Container, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx2
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.typing import Subprotocol
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.connection import Direct
+from cellwright.runtimes.jupyter.server import Unreachable
+from cellwright.runtimes.kubernetes import credentials
+from cellwright.runtimes.kubernetes.credentials import Credentials, Place
+from cellwright.runtimes.network import USER_AGENT, Network, explain
+from cellwright.tasks import pauses
+from cellwright.text import shorten
+
+_QUIET = logging.getLogger(f"{__name__}.frames")
+# Its debug lines hold the headers, and its errors are ours to explain.
+_QUIET.disabled = True
+# A file tool has to answer before its client gives up, at 60 s.
+_LONGEST_OUTAGE_SECONDS = 40
+_WATCH_SECONDS = 240
+# The API server passes this version straight on, where it would translate the next.
+_EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")
+_PASSING = (429, 500, 502, 503, 504)
+
+Resource = dict[str, Any]
+
+
+class Rejected(Refusal):
+    """The cluster has answered, and has done nothing."""
+
+
+class Cluster:
+    def __init__(self, place: Place, network: Network, private_folder: Path) -> None:
+        self.place = place
+        self.network = network
+        self._private_folder = private_folder
+        self._signed_in: tuple[Credentials, httpx2.AsyncClient] | None = None
+        self._signing_in = asyncio.Lock()
+
+    @property
+    def patience(self) -> float:
+        return min(self.network.timeout, _LONGEST_OUTAGE_SECONDS)
+
+    def use(self, network: Network) -> None:
+        if network.variables != self.network.variables:
+            self._signed_in = None
+        self.network = network
+
+    async def _way_in(self) -> tuple[Credentials, httpx2.AsyncClient]:
+        """Read again whenever the cluster turns them down, as tokens expire."""
+        async with self._signing_in:
+            if self._signed_in is None:
+                found = await asyncio.to_thread(credentials.load, self.place, self._private_folder)
+                client = httpx2.AsyncClient(
+                    base_url=found.url,
+                    headers={"User-Agent": USER_AGENT, **found.headers},
+                    verify=found.tls,
+                    proxy=self._proxy(found),
+                    trust_env=False,
+                    # Each pod's watch holds one.
+                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=4),
+                )
+                self._signed_in = found, client
+            return self._signed_in
+
+    def _proxy(self, found: Credentials) -> str | None:
+        is_inside = self.place.kubeconfig is None
+        return found.proxy or (None if is_inside else self.network.proxy_for(found.url))
+
+    def _path(self, resource: str) -> str:
+        group = "apis/networking.k8s.io" if resource.startswith("networkpolicies") else "api"
+        return f"{group}/v1/namespaces/{self.place.namespace}/{resource}"
+
+    async def _send(
+        self, method: str, resource: str, stream: bool = False, **options: Any
+    ) -> httpx2.Response:
+        found, client = await self._way_in()
+        request = client.build_request(method, self._path(resource), **options)
+        if found.server_name:
+            request.extensions["sni_hostname"] = found.server_name
+        response = await client.send(request, stream=stream)
+        if response.status_code == 401:
+            self._signed_in = None
+        return response
+
+    async def request(
+        self,
+        method: str,
+        resource: str,
+        accept: Container[str] = (),
+        patience: float | None = None,
+        **options: Any,
+    ) -> Resource | None:
+        """Only for requests that are safe to repeat. None for a reason that is in `accept`."""
+        deadline, was_unknown = time.monotonic() + (patience or self.patience), False
+        for pause in pauses():
+            try:
+                response = await self._send(method, resource, timeout=self.patience, **options)
+                answer: Resource = response.json()
+                if response.is_success:
+                    return answer
+                status, reason, cause = response.status_code, answer["reason"], answer["message"]
+            except httpx2.HTTPError as error:
+                # The kubeconfig may have a new address or certificate by now.
+                cause, self._signed_in = explain(error), None
+            except (ValueError, KeyError, TypeError):
+                cause = f"HTTP {response.status_code}, and not as Kubernetes answers"
+            else:
+                if reason in accept:
+                    return None
+                # Two pods that are made at once can collide at the namespace's quota.
+                may_pass = status in _PASSING or reason == "Conflict"
+                if not may_pass and (status != 401 or was_unknown):
+                    raise _rejection(status, cause)
+                was_unknown = status == 401
+            if time.monotonic() + pause > deadline:
+                break
+            await asyncio.sleep(pause)
+        raise Unreachable("The cluster", cause)
+
+    async def follow_pod(self, name: str) -> AsyncGenerator[Resource | None, None]:
+        """The pod as it is, and after each change, with None once it is gone.
+
+        It ends after a while, or when the connection breaks.
+        """
+        query = {"fieldSelector": f"metadata.name={name}"}
+        listing = await self.request("GET", "pods", params=query)
+        assert listing
+        yield next(iter(listing["items"]), None)
+        since = listing["metadata"]["resourceVersion"]
+        query |= {"watch": "1", "resourceVersion": since, "timeoutSeconds": str(_WATCH_SECONDS)}
+        try:
+            timeout = httpx2.Timeout(self.patience, read=_WATCH_SECONDS + self.patience)
+            response = await self._send("GET", "pods", True, params=query, timeout=timeout)
+            async with aclosing(response):
+                if response.status_code == 403:
+                    raise _rejection(403, json.loads(await response.aread())["message"])
+                async for line in response.aiter_lines():
+                    change = json.loads(line)
+                    if change["type"] not in ("ADDED", "MODIFIED", "DELETED"):
+                        return
+                    yield change["object"]
+                    if change["type"] == "DELETED":
+                        yield None
+        except (httpx2.HTTPError, ValueError, KeyError):
+            return
+
+    async def execute(self, pod: str, container: str, command: Sequence[str]) -> ClientConnection:
+        """Each message begins with the number of its stream: 0 for input, 1 for output."""
+        found, _ = await self._way_in()
+        query = {"container": container, "command": command, "stdin": 1, "stdout": 1, "stderr": 1}
+        path = f"{self._path(f'pods/{pod}/exec')}?{urlencode(query, doseq=True)}"
+        secure: Any = {"ssl": found.tls} if found.url.startswith("https") else {}
+        secure |= {"server_hostname": found.server_name} if secure and found.server_name else {}
+        try:
+            return await Direct(
+                f"ws{found.url.removeprefix('http')}/{path}",
+                subprotocols=[_EXEC_PROTOCOL],
+                additional_headers=found.headers,
+                user_agent_header=USER_AGENT,
+                proxy=self._proxy(found),
+                compression=None,
+                open_timeout=self.patience,
+                # The link asks the steward itself.
+                ping_interval=None,
+                close_timeout=1,
+                logger=_QUIET,
+                **secure,
+            )
+        except InvalidStatus as error:
+            status, said = error.response.status_code, error.response.body.decode(errors="replace")
+            if status == 401:
+                self._signed_in = None
+            if status == 403:
+                raise _rejection(403, f"no exec into pods in {self.place.namespace}") from None
+            raise Unreachable("The pod", f"HTTP {status} {shorten(said, 200)}".strip()) from None
+        except (OSError, EOFError, WebSocketException) as error:
+            raise Unreachable("The pod", explain(error)) from None
+
+
+def _rejection(status: int, message: str) -> Rejected:
+    said = shorten(message.rpartition(" is forbidden: ")[2], 600).rstrip(".")
+    if "exceeded quota" in said:
+        text = (
+            f"The namespace's quota has no room for another pod ({said}). Close a workspace, try "
+            "later, or use a smaller profile."
+        )
+    elif status == 401:
+        text = "The cluster does not know our credentials. Have a person renew them."
+    elif status == 403 and (" cannot " in said or said.startswith("no exec")):
+        text = (
+            f"The cluster does not let us do that ({said}). Have a person grant the role in "
+            "deploy/kubernetes/role.yaml."
+        )
+    else:
+        text = f"The cluster refused ({said}). Have a person mend the profile or the cluster."
+    return Rejected("runtime_unavailable", text)

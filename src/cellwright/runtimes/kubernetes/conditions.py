@@ -1,0 +1,119 @@
+"""What a pod's status means, in plain words."""
+
+import re
+from dataclasses import dataclass
+
+from cellwright.runtimes.kubernetes.cluster import Resource
+from cellwright.text import shorten
+
+DELETED = "The pod was deleted"
+NEEDS = "It takes an image with Python 3.9 or newer and ipykernel; a person can mend the profile."
+_NODE_LOST = "The pod's node was lost"
+# By the reason of the condition DisruptionTarget.
+_DISRUPTIONS = {
+    "EvictionByEvictionAPI": "The pod was evicted, as when its node is drained",
+    "PreemptionByScheduler": "The pod was evicted, to make room for one of higher priority",
+    "DeletionByTaintManager": f"{_NODE_LOST}, or taken out of use",
+    "DeletionByPodGC": _NODE_LOST,
+}
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+_NO_SUCH_IMAGE = re.compile("not found|does not exist|denied|unauthorized|manifest unknown", re.I)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a pod is not running yet."""
+
+    phase: str
+    # What to say if it stays so.
+    complaint: str
+    is_hopeless: bool = False
+
+
+def _condition(pod: Resource, kind: str, status: str) -> Resource:
+    conditions = pod["status"].get("conditions", ())
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), {})
+
+
+def _container(pod: Resource) -> Resource:
+    return next(iter(pod["status"].get("containerStatuses", ())), {"state": {}, "restartCount": 0})
+
+
+def _said(part: Resource) -> str:
+    text = " ".join((part.get("message") or part.get("reason") or "no reason given").split())
+    return shorten(text, 400).rstrip(".")
+
+
+def is_running(pod: Resource) -> bool:
+    return "running" in _container(pod)["state"]
+
+
+def is_out_of_touch(pod: Resource) -> bool:
+    """It has no probes, so only a silent node makes a running pod unready."""
+    return is_running(pod) and bool(_condition(pod, "Ready", "False"))
+
+
+def last_ending(pod: Resource) -> Resource:
+    container = _container(pod)
+    ending = container["state"].get("terminated") or container.get("lastState", {}).get(
+        "terminated"
+    )
+    return ending or {}
+
+
+def endings(pod: Resource) -> int:
+    """How often its container has ended."""
+    restarts: int = _container(pod)["restartCount"]
+    return restarts + bool(last_ending(pod) and not is_running(pod))
+
+
+def loss_of(pod: Resource) -> str | None:
+    """Why it is gone, or going, with its files."""
+    status, disruption = pod["status"], _condition(pod, "DisruptionTarget", "True")
+    if status.get("reason") == "DeadlineExceeded":
+        return "The pod reached its deadline"
+    if status.get("reason") == "Evicted" or disruption.get("reason") == "TerminationByKubelet":
+        return f"The pod was evicted by its node ({_said(disruption or status)})"
+    if "deletionTimestamp" in pod["metadata"] or status.get("phase") == "Failed":
+        if disruption.get("reason") in _DISRUPTIONS:
+            return _DISRUPTIONS[disruption["reason"]]
+        return (
+            DELETED
+            if "deletionTimestamp" in pod["metadata"]
+            else f"The pod failed ({_said(status)})"
+        )
+    if status.get("phase") == "Succeeded" or last_ending(pod).get("reason") == "Completed":
+        return "The pod ended itself, as no daemon came for it within orphan-timeout"
+    return None
+
+
+def wait_of(pod: Resource) -> Wait:
+    waiting = _container(pod)["state"].get("waiting", {})
+    image, reason = pod["spec"]["containers"][0]["image"], waiting.get("reason", "")
+    if unscheduled := _condition(pod, "PodScheduled", "False"):
+        why = _said(unscheduled).partition(" preemption: ")[0]
+        why = why.removesuffix(" no new claims to deallocate,").rstrip(".")
+        complaint = (
+            f"No node can take the pod ({why}). Try later, use another profile, or have a person "
+            "add a node."
+        )
+        return Wait(f"waiting for a node ({why})", complaint)
+    if ending := last_ending(pod):
+        cause = f"{_said(ending)[-200:]}; exit code {ending['exitCode']}"
+        if ending.get("reason") == "OOMKilled":
+            return Wait("", "The pod ran out of memory as it started. It needs about 200 MB.", True)
+        return Wait("", f"{image} could not run Python ({cause}). {NEEDS}", True)
+    mend = "Have a person check the profile's image and image_pull_secrets."
+    if reason in ("ErrImageNeverPull", "InvalidImageName") or (
+        reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(_said(waiting))
+    ):
+        return Wait("", f"The image {image} was not found ({_said(waiting)}). {mend}", True)
+    if reason in _PULL_FAILURES:
+        complaint = f"The image {image} could not be pulled ({_said(waiting)}). {mend}"
+        return Wait(f"trying again to pull {image}", complaint)
+    complaint = (
+        f"The pod did not start ({_said(waiting)}). Try again, or have a person look at its "
+        "namespace's events."
+    )
+    is_hopeless = reason == "CreateContainerConfigError"
+    return Wait(f"starting the pod, and pulling {image} if need be", complaint, is_hopeless)

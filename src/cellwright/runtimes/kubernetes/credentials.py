@@ -1,0 +1,93 @@
+"""Where a cluster is and what lets us in, as the official client reads them."""
+
+import os
+import ssl
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.text import shorten
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# The client shares its temporary files between threads.
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Place:
+    """With no kubeconfig, it is the cluster that we run in."""
+
+    kubeconfig: str | None
+    context: str | None
+    namespace: str
+
+
+@dataclass(frozen=True)
+class Credentials:
+    url: str
+    headers: dict[str, str] = field(repr=False)
+    tls: ssl.SSLContext
+    server_name: str | None
+    proxy: str | None = field(repr=False)
+
+
+def settle(kubeconfig: str | None, context: str | None, namespace: str | None) -> Place:
+    """Spelled out, so that a later `kubectl config use-context` does not take us elsewhere."""
+    from kubernetes import config
+
+    if kubeconfig is None and context is None and _OWN_NAMESPACE.exists():
+        return Place(None, None, namespace or _OWN_NAMESPACE.read_text().strip())
+    kubeconfig = kubeconfig or os.path.expanduser("~/.kube/config")
+    try:
+        contexts, current = config.list_kube_config_contexts(kubeconfig)
+        by_name = {known["name"]: known["context"] for known in contexts}
+    except Exception as error:
+        raise _unusable(kubeconfig, error) from None
+    if (context := context or current["name"]) not in by_name:
+        raise Refusal(
+            "runtime_unavailable",
+            f"{kubeconfig} has no context {context}. Have a person name one of: "
+            f"{', '.join(by_name)}.",
+        )
+    return Place(kubeconfig, context, namespace or by_name[context].get("namespace") or "default")
+
+
+def load(place: Place, private_folder: Path) -> Credentials:
+    """It may run the kubeconfig's own program for signing in."""
+    from kubernetes import client, config
+
+    with _loading, tempfile.TemporaryDirectory(dir=private_folder) as keys:
+        try:
+            found = client.Configuration()
+            found.proxy = None
+            if place.kubeconfig:
+                config.load_kube_config(place.kubeconfig, place.context, found, False, keys)
+            else:
+                config.load_incluster_config(found)
+            tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+            if found.cert_file:
+                tls.load_cert_chain(found.cert_file, found.key_file)
+        except Exception as error:
+            raise _unusable(place.kubeconfig or "The pod's service account", error) from None
+    # Older clusters' authorities lack an extension that Python 3.13 asks for, and kubectl does not.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not found.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    token = found.api_key.get("BearerToken")
+    headers = {"Authorization": token.strip()} if token else {}
+    return Credentials(found.host, headers, tls, found.tls_server_name, found.proxy)
+
+
+def _unusable(source: str, error: Exception) -> Refusal:
+    from kubernetes.config import ConfigException
+
+    # A parser's message quotes the file, and the client's may quote a whole entry of it.
+    is_plain = isinstance(error, ConfigException | OSError)
+    cause = str(error).partition("{")[0].rstrip("./ ") if is_plain else "it is no kubeconfig"
+    return Refusal(
+        "runtime_unavailable",
+        f"{source} cannot be used ({shorten(cause, 300)}). Have a person mend it, or name "
+        "another in the setting kubeconfig.",
+    )

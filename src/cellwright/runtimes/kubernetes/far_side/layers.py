@@ -1,0 +1,49 @@
+"""A layer of packages in the pod, which is given the wheels' contents and fetches nothing."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from cellwright.runtimes.installer import Installer, carry_over
+from cellwright.runtimes.kubernetes.far_side import quarters
+
+
+def perform(is_clean: bool, step: str, arguments: list[Any]) -> Any:
+    """A step that needs no index."""
+    installer = Installer(quarters.layers(is_clean), [sys.executable], None, os.environ, None)
+    return getattr(installer, step)(*arguments)
+
+
+def take_in(is_clean: bool, delivery: str, generation: str, kept: list[str]) -> None:
+    target = quarters.layers(is_clean) / generation
+    target.mkdir(parents=True)
+    try:
+        with zipfile.ZipFile(quarters.SOCKETS / delivery) as archive:
+            for member in archive.infolist():
+                os.chmod(archive.extract(member, target), member.external_attr >> 16 & 0o755)
+    finally:
+        (quarters.SOCKETS / delivery).unlink()
+    for script in target.glob("bin/*"):
+        _point_here(script)
+    # Code cannot write to the layer. A file that does not compile is no reason to fail.
+    compiling = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", "/tests/", str(target)]
+    subprocess.run(compiling, check=False)
+    if kept:
+        carry_over(target.with_name("current"), target, kept)
+
+
+def _point_here(script: Path) -> None:
+    """It names the daemon's Python: on its first line, or for an odd path, through a shell."""
+    if script.is_file():
+        with script.open("rb") as file:
+            head = file.readline(4096)
+            is_wrapped = head == b"#!/bin/sh\n" and file.readline(4096).startswith(b"'''exec'")
+            if not (is_wrapped or (head.startswith(b"#!") and b"python" in head)):
+                return
+            rest = b"".join(file.readlines()[is_wrapped:])
+        script.write_bytes(b"#!%s\n%s" % (os.fsencode(sys.executable), rest))

@@ -1,0 +1,57 @@
+"""What tells this home's pods from all others, and the places where it has had any."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cellwright.folder import Folder
+from cellwright.runtimes.kubernetes.cluster import Cluster
+from cellwright.runtimes.kubernetes.credentials import Place
+from cellwright.runtimes.network import Network
+
+_RECORD = "installation.json"
+
+
+class Installation:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._folder = home / "runtimes" / "kubernetes"
+        self._clusters: dict[Place, Cluster] = {}
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        try:
+            record: dict[str, Any] = json.loads((self._folder / _RECORD).read_bytes())
+            return record
+        except FileNotFoundError:
+            return {"id": secrets.token_hex(16), "places": []}
+
+    @property
+    def label(self) -> str:
+        """With the path in it, a copy of the home does not take the original's pods for orphans."""
+        return hashlib.sha256(f"{self._record['id']} {self._home}".encode()).hexdigest()[:32]
+
+    def cluster(self, place: Place, network: Network) -> Cluster:
+        """One for each place, so that its pods share a sign-in."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._clusters.setdefault(place, Cluster(place, network, self._folder))
+
+    def remember(self, cluster: Cluster) -> None:
+        """Before the first pod is asked for there."""
+        way = {"variables": dict(cluster.network.variables), "timeout": cluster.network.timeout}
+        entry, known = {"place": asdict(cluster.place), "network": way}, self._record["places"]
+        if entry not in known:
+            places = [other for other in known if other["place"] != entry["place"]] + [entry]
+            with Folder(self._folder, "the home").replacing(_RECORD, 0o600) as file:
+                file.write(json.dumps({**self._record, "places": places}).encode())
+            self._record["places"] = places
+
+    def known_clusters(self) -> list[Cluster]:
+        return [
+            self.cluster(Place(**entry["place"]), Network(**entry["network"]))
+            for entry in self._record["places"]
+        ]

@@ -1,0 +1,272 @@
+"""A pod as a workspace's machine."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.runtimes.files_below import FilesBelow
+from cellwright.runtimes.jupyter.machine import Hardware
+from cellwright.runtimes.kubernetes.conditions import NEEDS
+from cellwright.runtimes.kubernetes.files import PodFiles
+from cellwright.runtimes.kubernetes.installation import Installation
+from cellwright.runtimes.kubernetes.lease import Lease, wishes_of
+from cellwright.runtimes.kubernetes.packages import PodPackages
+from cellwright.runtimes.kubernetes.processes import PodProcess
+from cellwright.runtimes.kubernetes.profile import profile_for
+from cellwright.runtimes.kubernetes.specs import TOP
+from cellwright.runtimes.network import Network
+from cellwright.runtimes.seams import (
+    CleanRoom,
+    Confinement,
+    Depot,
+    Doorman,
+    Enforcement,
+    Handle,
+    Kernel,
+    Launch,
+    Owner,
+    Process,
+    Progress,
+)
+from cellwright.settings import Settings
+from cellwright.text import duration, shorten, size, timestamp
+
+# Where the steward has them.
+_CLEAN_ROOM, _DEPOT = f"{TOP}/cellwright-clean-room", f"{TOP}/cellwright-cache"
+_ADOPTION_SECONDS = 10
+_STATUS_SECONDS = 8
+
+
+class PodMachine:
+    account = None
+    is_borrowed = False
+    hourly_cost = 0.0
+
+    def __init__(self, state_folder: Path, handle: Handle, installation: Installation) -> None:
+        self.runtime: str = handle["runtime"]
+        self.lease = Lease(state_folder.name.rpartition("-")[0], handle, installation)
+        self.files = PodFiles(self.lease.link)
+        self.scratch = state_folder / "packages-for-pod"
+        self.packages = PodPackages(self.lease, self.scratch, TOP, is_clean=False)
+        self._asked: Confinement | None = None
+        self._longest_hold: float | None = None
+
+    @property
+    def handle(self) -> Handle:
+        return {"runtime": self.runtime, **self.lease.handle}
+
+    @property
+    def location(self) -> str:
+        return f"{TOP}/files in the pod {self.lease.pod.claim.name if self.lease.pod else ''}"
+
+    @property
+    def is_held(self) -> bool:
+        return self.lease.pod is not None
+
+    @property
+    def idle_limit(self) -> float:
+        return self.lease.profile.idle
+
+    @property
+    def has_accelerator(self) -> bool:
+        return self.lease.profile.gpus > 0
+
+    @property
+    def warning(self) -> str | None:
+        return self.lease.pod.warning if self.lease.pod else None
+
+    @property
+    def leave_by(self) -> float | None:
+        pod = self.lease.pod
+        return pod.claim.since + pod.claim.terms.seconds if pod else None
+
+    @property
+    def flaw(self) -> str | None:
+        """Until a pod says otherwise, its node is taken to have Landlock. No code runs before."""
+        return self.lease.pod.claim.flaw if self.lease.pod else None
+
+    @property
+    def guarantees(self) -> Mapping[str, Enforcement]:
+        asked = self._asked or Confinement(open_network=True)
+        pod = self.lease.pod
+        terms = pod.claim.terms if pod else self.lease.terms_for(asked, None)
+        is_confined = asked.sandbox and not asked.open_network and not self.flaw
+        is_fenced = not terms.open_network and self.lease.profile.enforces_network_policy
+        # Another client may have had the pod made, under a looser policy.
+        is_capped = terms.memory_bytes <= (asked.memory_bytes or math.inf)
+        return {
+            **dict.fromkeys(("time limits", "clean environment", "file isolation"), "enforced"),
+            "network isolation": "enforced" if is_confined or is_fenced else "absent",
+            "network allowlist": "absent",
+            "memory limit": "enforced" if is_capped else "sampled",
+            **dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "sampled"),
+        }
+
+    @property
+    def sandbox(self) -> str:
+        pod, asked = self.lease.pod, self._asked or Confinement()
+        if not asked.sandbox:
+            inside = "with nothing more, as the policy says `sandbox: none`"
+        elif pod is None or not pod.claim.has_started:
+            inside = "with Landlock and seccomp if its node has them, which its start will show"
+        elif self.flaw:
+            inside = f"without Landlock ({shorten(self.flaw, 200)})"
+        else:
+            inside = "with Landlock and seccomp (no single host can be allowed)"
+        text = f"a pod of its own, {inside}"
+        if pod and not pod.claim.terms.open_network:
+            is_known = self.lease.profile.enforces_network_policy
+            text += "; its NetworkPolicy denies all traffic"
+            text += ", if the cluster enforces that" * (not is_known)
+            text += ", until the workspace is closed and opened again" * asked.open_network
+        return text
+
+    def guard_with(self, doorman: Doorman) -> None:
+        """A pod has no way out that could ask."""
+
+    async def confine(self, launch: Launch, progress: Progress) -> None:
+        self._asked = launch.confinement
+
+    def hold_at_most(self, seconds: float | None) -> None:
+        self._longest_hold = seconds
+
+    def report_to(self, owner: Owner) -> None:
+        self.lease.owner = owner
+        if self.lease.pod:
+            self.lease.pod.watch()
+
+    def update(self, settings: Settings) -> None:
+        if pod := self.lease.pod:
+            pod.cluster.use(Network(settings.variables, settings.remote_timeout))
+        elif self.runtime in settings.kubernetes_profiles:
+            self.lease.wish(wishes_of(profile_for(self.runtime, settings)[1], settings))
+
+    async def bring_up(self, progress: Progress) -> None:
+        terms = self.lease.terms_for(self._asked or Confinement(), self._longest_hold)
+        await self.lease.obtain(terms, progress)
+
+    async def own_files(self) -> list[Entry]:
+        return await self.lease.link().do(list[Entry], "disk.own_files", 0)
+
+    def abandon_folder(self) -> None:
+        """It goes with the pod."""
+
+    async def release(self) -> None:
+        await self.lease.give_back()
+
+    async def hardware(self) -> dict[str, Any]:
+        """Only the details if the pod does not answer: a status is wanted most just then."""
+        pod, profile = self.lease.pod, self.lease.profile
+        if pod is None or self.leave_by is None:
+            return {}
+        details = {
+            "Pod": f"{pod.claim.name} in {pod.cluster.place.namespace}, on {pod.node}, with "
+            f"{profile.image}; released on close, after {duration(profile.idle)} unused, or at "
+            f"{timestamp(self.leave_by)}"
+        }
+        with suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                of_node = (await pod.link.do(Hardware, "disk.hardware")).model_dump()
+            limits = {"cpus": math.ceil(profile.cpu), "memory_bytes": pod.claim.terms.memory_bytes}
+            return {**of_node, **limits, "details": details}
+        return {"details": details}
+
+    def clean_room(self) -> CleanRoom:
+        return _PodCleanRoom(self)
+
+    def depot(self) -> Depot:
+        return Depot(_DEPOT, FilesBelow(self.files, _DEPOT))
+
+    async def start_kernel(
+        self, launch: Launch, progress: Progress, is_clean: bool = False
+    ) -> Kernel:
+        progress("starting the kernel")
+        key, said = secrets.token_hex(8), [""]
+
+        def keep_the_end(text: str) -> None:
+            said[0] = (said[0] + text)[-4096:]
+
+        def start_failure() -> str:
+            lines = said[0].strip().splitlines() or ["It left no message"]
+            return f"{lines[-1][:300]}. {NEEDS}"
+
+        process = await self._start(key, None, launch, is_clean, keep_the_end, progress)
+        return Kernel({"key": key}, process, process, start_failure)
+
+    async def adopt_kernel(self, handle: Handle) -> Kernel | None:
+        if (pod := self.lease.pod) is None:
+            return None
+        # If the cluster is slow to say, the steward does once it hears from us.
+        with suppress(Refusal):
+            if handle["key"] not in (await pod.link.ready(_ADOPTION_SECONDS)).kernels:
+                return None
+        if self.lease.pod is None:
+            return None
+        process = self._process(handle["key"], lambda text: None)
+        return Kernel(handle, process, process, lambda: "Try again.")
+
+    async def start_shell(
+        self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
+    ) -> Process:
+        return await self._start(secrets.token_hex(8), command, launch, False, on_output, progress)
+
+    async def _start(
+        self,
+        key: str,
+        command: str | None,
+        launch: Launch,
+        is_clean: bool,
+        on_output: Callable[[str], None],
+        progress: Progress,
+    ) -> PodProcess:
+        if self.lease.pod:
+            # Its container may be starting again.
+            await self.lease.pod.await_start(progress)
+        terms = {
+            "command": command,
+            "folder": launch.start_folder,
+            "is_clean": is_clean,
+            "lasts": command is None and not is_clean,
+            "sandbox": launch.confinement.sandbox,
+            "open_network": launch.confinement.open_network,
+            "file_bytes": launch.confinement.file_bytes,
+        }
+        self.lease.link().send(["start", key, terms])
+        return self._process(key, on_output)
+
+    def _process(self, key: str, on_output: Callable[[str], None]) -> PodProcess:
+        assert self.lease.pod
+        cap = f"its pod's limit of {size(self.lease.pod.claim.terms.memory_bytes)}"
+        return PodProcess(self.lease.link(), key, cap, on_output)
+
+
+class _PodCleanRoom:
+    place = _CLEAN_ROOM
+    working_places: Mapping[str, str] = {name: f"{TOP}/{name}" for name in ("files", "home", "tmp")}
+    is_isolated = False
+
+    def __init__(self, machine: PodMachine) -> None:
+        self._machine = machine
+        self._link = machine.lease.link
+        self.files = FilesBelow(machine.files, f"{self.place}/files")
+        self.packages = PodPackages(machine.lease, machine.scratch, self.place, is_clean=True)
+
+    async def empty(self) -> None:
+        await self._link().do(NoneType, "clean_room.empty")
+
+    async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
+        closed = replace(launch.confinement, open_network=False)
+        shares_files = await self._link().do(bool, "quarters.has_shared_files")
+        self.is_isolated = closed.sandbox and not self._machine.flaw and not shares_files
+        return await self._machine.start_kernel(replace(launch, confinement=closed), progress, True)
+
+    async def remove(self) -> None:
+        await self._link().do(NoneType, "clean_room.remove")

@@ -1,0 +1,101 @@
+"""Installs for a pod, which reaches no index: the daemon fetches, checks and unpacks the wheels."""
+
+import asyncio
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from types import NoneType
+from typing import TypeVar, cast
+
+from cellwright.errors import Refusal
+from cellwright.folder import Folder, remove_tree
+from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.runtimes.installing_here import perform_here
+from cellwright.runtimes.kubernetes.files import PodFiles
+from cellwright.runtimes.kubernetes.lease import Lease
+from cellwright.runtimes.layer import Layer, Survey, Way
+from cellwright.text import shorten
+
+T = TypeVar("T")
+_PLATFORM = re.compile(r"cpython-\d+ linux (x86_64|aarch64) (?:glibc 2\.(\d+)|(?!glibc).*)")
+# The versions of glibc that uv has a name for.
+_GLIBC_MINORS = (17, 28, *range(31, 41))
+
+
+class PodPackages(Layer):
+    # The latest. Every install begins with one.
+    _survey: Survey
+
+    def __init__(self, lease: Lease, scratch: Path, place: str, is_clean: bool) -> None:
+        self._lease = lease
+        self._link = lease.link
+        self._scratch = scratch
+        self._is_clean = is_clean
+        self.path = f"{place}/packages/current"
+
+    @property
+    def stamp(self) -> object:
+        return self._lease.pod and self._lease.pod.claim.name
+
+    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+        if step == "resolve":
+            async with self._new_folder() as folder:
+                return await self._here(folder, way, shape, step, arguments)
+        if step == "build":
+            await self._build(way, *cast(tuple[str, list[str], list[str]], arguments))
+            return cast(T, None)
+        result = await self._link().do(shape, "layers.perform", self._is_clean, step, arguments)
+        if isinstance(result, Survey):
+            self._survey = result
+        return result
+
+    async def _here(
+        self, folder: Path, way: Way, shape: type[T], step: str, arguments: Sequence[object]
+    ) -> T:
+        foreign = _options_for(self._survey)
+        return await perform_here(folder, [sys.executable], way, shape, step, arguments, foreign)
+
+    async def _build(self, way: Way, generation: str, lines: list[str], kept: list[str]) -> None:
+        async with self._new_folder() as folder:
+            await self._here(folder, way, NoneType, "build", (generation, lines, []))
+            await asyncio.to_thread(_pack, folder / generation, folder / "layer.zip")
+            way.progress("sending the packages to the pod")
+            async with aclosing(FolderFiles(Folder(folder, "it")).read("layer.zip")) as content:
+                delivery = await PodFiles(self._link).deliver(content)
+        order = self._is_clean, delivery, generation, kept
+        await self._link().do(NoneType, "layers.take_in", *order)
+
+    @asynccontextmanager
+    async def _new_folder(self) -> AsyncIterator[Path]:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            yield folder
+        finally:
+            await asyncio.to_thread(remove_tree, folder)
+
+
+def _options_for(survey: Survey) -> list[str]:
+    """The survey is the pod's word, so only what matches reaches a command line."""
+    version = re.match(r"3\.\d+\.\d+", survey.environment.python)
+    platform = _PLATFORM.fullmatch(survey.platform)
+    if not version or not platform:
+        raise Refusal(
+            "invalid_input",
+            f"No wheels can be fetched for {shorten(survey.platform, 80)}, so packages have to be "
+            "in the image",
+        )
+    machine, glibc = platform.groups()
+    known = [minor for minor in _GLIBC_MINORS if minor <= int(glibc or 0)]
+    system = f"manylinux_2_{known[-1]}" if known else "unknown-linux-musl"
+    return [f"--python-version={version[0]}", f"--python-platform={machine}-{system}"]
+
+
+def _pack(top: Path, archive: Path) -> None:
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
+        for path in top.rglob("*"):
+            packed.write(path, path.relative_to(top))

@@ -1,0 +1,183 @@
+"""One pod, from the request for it to its end."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.kubernetes import conditions, specs
+from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
+from cellwright.runtimes.kubernetes.link import Link
+from cellwright.runtimes.kubernetes.profile import Profile
+from cellwright.runtimes.seams import Owner, Progress
+from cellwright.tasks import in_background, pauses
+from cellwright.text import duration
+
+# Until it is gone, its node and the quota have no room for the next one.
+_DELETION_SECONDS = 10
+_REMOVAL_ATTEMPTS = 20
+
+
+@dataclass
+class Claim:
+    """A pod that we have, or may have. It is on disk before the pod is asked for."""
+
+    name: str
+    since: float
+    terms: specs.Terms
+    has_started: bool = False
+    # Why Landlock cannot be used there, if it cannot.
+    flaw: str | None = None
+
+
+class Pod:
+    def __init__(
+        self,
+        cluster: Cluster,
+        claim: Claim,
+        profile: Profile,
+        owner: Callable[[], Owner],
+        on_loss: Callable[[str], None],
+    ) -> None:
+        self.cluster = cluster
+        self.claim = claim
+        self._profile = profile
+        self._owner = owner
+        self._on_loss = on_loss
+        self._seen: Resource | None = None
+        self._endings: int | None = None
+        self._problem: Refusal | None = None
+        self._changed = asyncio.Event()
+        self._creation: asyncio.Task[object] | None = None
+        self._watching: asyncio.Task[None] | None = None
+        self._is_leaving = False
+        self.link = self._new_link()
+
+    @property
+    def node(self) -> str | None:
+        return (self._seen and self._seen["spec"].get("nodeName")) or None
+
+    @property
+    def warning(self) -> str | None:
+        if not (outage := self.link.outage) or not self.claim.has_started:
+            return None
+        if self._seen and conditions.is_out_of_touch(self._seen):
+            return (
+                f"The pod's node {self.node} does not answer. Cellwright reconnects if it comes "
+                "back before Kubernetes gives it up, usually in 5 min."
+            )
+        return f"{outage.message} Code that was running goes on, and Cellwright reconnects."
+
+    def _new_link(self) -> Link:
+        door = specs.source_of("runtimes.kubernetes.far_side.door")
+        command = [self._profile.python, "-I", "-S", "-c", door]
+        link = Link(
+            lambda: self.cluster.execute(self.claim.name, specs.CONTAINER, command),
+            self.cluster.patience,
+        )
+        link.on_drop = lambda: self._owner().note("machine.disconnected")
+        link.on_return = lambda: self._owner().note("machine.reconnected")
+        return link
+
+    async def create(self, spec: Resource) -> None:
+        """It is not called off half way, or the pod could appear after its deletion."""
+        asking = self.cluster.request("POST", "pods", accept=["AlreadyExists"], json=spec)
+        self._creation = asyncio.create_task(asking)
+        self._creation.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._creation)
+
+    def watch(self) -> None:
+        if self._watching is None:
+            self._watching = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        waits = pauses()
+        while True:
+            began = time.monotonic()
+            try:
+                async with aclosing(self.cluster.follow_pod(self.claim.name)) as changes:
+                    async for pod in changes:
+                        self._problem = None
+                        if not self._take_note(pod):
+                            return
+            except Refusal as refusal:
+                self._problem = refusal
+                self._changed.set()
+            waits = pauses() if time.monotonic() - began > 10 else waits
+            await asyncio.sleep(next(waits))
+
+    def _take_note(self, pod: Resource | None) -> bool:
+        """False once there is nothing more to watch."""
+        self._changed.set()
+        if self._is_leaving:
+            return pod is not None
+        if cause := conditions.loss_of(pod) if pod else conditions.DELETED:
+            self._on_loss(cause)
+            self.link.end(Refusal("runtime_lost", f"{cause}. The next run gets a new one."))
+            in_background(remove(self.cluster, self.claim.name))
+            return False
+        assert pod
+        self._seen, before, self._endings = pod, self._endings, conditions.endings(pod)
+        if before is not None and self._endings > before and self.link.welcome:
+            for_memory = conditions.last_ending(pod).get("reason") == "OOMKilled"
+            why = "ran out of memory" if for_memory else "ended"
+            text = f"The pod's container {why}, and starts again with its files. Try again."
+            ended, self.link = self.link, self._new_link()
+            ended.end(Refusal("runtime_unavailable", text), for_memory)
+            self._owner().note("machine.restarted", cause=why)
+        if conditions.is_running(pod):
+            self.link.open()
+        return True
+
+    async def await_start(self, progress: Progress) -> None:
+        """An unschedulable pod is waited for, as the cluster may be adding a node."""
+        self.watch()
+        limit = self._profile.start_timeout
+        deadline = time.monotonic() + limit
+        while not (self.link.welcome or self.link.ended.done()):
+            self._changed.clear()
+            wait = self._seen and conditions.wait_of(self._seen)
+            is_running = self._seen and conditions.is_running(self._seen)
+            problem = self.link.failure if is_running else self._problem
+            if isinstance(self._problem, Rejected):
+                raise self._problem
+            if wait and wait.is_hopeless and not self.claim.has_started:
+                raise Refusal("runtime_unavailable", wait.complaint)
+            if time.monotonic() > deadline:
+                complaint = problem or (wait.complaint if wait else "The cluster did not answer.")
+                raise Refusal("runtime_unavailable", f"After {duration(limit)}: {complaint}")
+            progress("connecting to the pod" if is_running or not wait else wait.phase)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await (self.link.ready() if is_running else self._changed.wait())
+        await self.link.ready()
+
+    async def delete(self) -> None:
+        if self._creation:
+            await asyncio.wait([self._creation])
+        self._is_leaving = True
+        try:
+            found = await self.cluster.request("DELETE", f"pods/{self.claim.name}", ["NotFound"])
+        except BaseException:
+            self._is_leaving = False
+            raise
+        self.link.end(Refusal("runtime_lost", "The pod is released. The next run gets a new one."))
+        self.watch()
+        assert self._watching
+        try:
+            if found and not (await asyncio.wait([self._watching], timeout=_DELETION_SECONDS))[0]:
+                in_background(remove(self.cluster, self.claim.name))
+        finally:
+            self._watching.cancel()
+
+
+async def remove(cluster: Cluster, name: str) -> None:
+    """At once, as a lost node would never confirm it. What is left goes at the next start."""
+    for _ in range(_REMOVAL_ATTEMPTS):
+        with suppress(Refusal):
+            at_once = {"gracePeriodSeconds": 0}
+            await cluster.request("DELETE", f"pods/{name}", ["NotFound"], params=at_once)
+            return
+        await asyncio.sleep(cluster.patience)

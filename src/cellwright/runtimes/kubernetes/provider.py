@@ -1,0 +1,57 @@
+"""Finds a runtime's profile, and clears away the pods that no workspace claims."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.machine import refuse_in_place
+from cellwright.runtimes.kubernetes import specs
+from cellwright.runtimes.kubernetes.cluster import Cluster
+from cellwright.runtimes.kubernetes.installation import Installation
+from cellwright.runtimes.kubernetes.lease import wishes_of
+from cellwright.runtimes.kubernetes.machine import PodMachine
+from cellwright.runtimes.kubernetes.profile import profile_for
+from cellwright.runtimes.seams import Handle, Machine, MachineRequest
+
+_log = logging.getLogger(__name__)
+
+
+class KubernetesProvider:
+    def __init__(self, home: Path) -> None:
+        self._installation = Installation(home)
+
+    async def acquire(self, request: MachineRequest) -> Machine:
+        assert request.settings
+        refuse_in_place(request)
+        runtime, profile = profile_for(request.runtime, request.settings)
+        if find_spec("kubernetes") is None:
+            raise Refusal(
+                "runtime_unavailable",
+                f"{runtime} needs an extra. Have a person install cellwright[kubernetes], and "
+                "run `cellwright shutdown`.",
+            )
+        wishes = wishes_of(profile, request.settings)
+        return await self.adopt(request, {"runtime": runtime, **wishes, "pod": None})
+
+    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
+        return PodMachine(request.state_folder, handle, self._installation)
+
+    async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
+        clusters = self._installation.known_clusters()
+        await asyncio.gather(*(self._sweep(cluster, claimed) for cluster in clusters))
+
+    async def _sweep(self, cluster: Cluster, claimed: Callable[[], Iterable[Handle]]) -> None:
+        ours = {"labelSelector": f"{specs.INSTALLATION}={self._installation.label}"}
+        try:
+            listing = await cluster.request("GET", "pods", params=ours)
+            assert listing
+            # After the listing, since a claim is made before its pod.
+            wanted = {handle["pod"]["name"] for handle in claimed() if handle.get("pod")}
+            for name in {pod["metadata"]["name"] for pod in listing["items"]} - wanted:
+                await cluster.request("DELETE", f"pods/{name}", ["NotFound"])
+                _log.warning("Removed the pod %s, which no workspace had", name)
+        except Refusal as refusal:
+            _log.warning("No orphans were looked for in %s. %s", cluster.place.namespace, refusal)

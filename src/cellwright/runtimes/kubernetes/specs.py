@@ -1,0 +1,129 @@
+"""What we ask the cluster to make."""
+
+import math
+import re
+import secrets
+from dataclasses import dataclass
+from importlib import resources
+
+from cellwright.runtimes.kubernetes.cluster import Resource
+from cellwright.runtimes.kubernetes.profile import Profile
+
+CONTAINER = "workspace"
+TOP = "/workspace"
+INSTALLATION = "cellwright/installation"
+_NETWORK = "cellwright/network"
+_OURS = {"app.kubernetes.io/managed-by": "cellwright"}
+# For copying files back, between our own departure and the cluster's deadline.
+_LEAVING_SECONDS = 900
+# Where clouds hand a node's own credentials to whoever asks.
+_METADATA_RANGES = {"0.0.0.0/0": "169.254.0.0/16", "::/0": "fd00:ec2::254/128"}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a profile and a policy come to, for one pod."""
+
+    open_network: bool
+    memory_bytes: int
+    disk_bytes: int | None
+    seconds: float
+    orphan_timeout: float
+
+
+def source_of(module: str) -> str:
+    """Of a module of ours, by its name below `cellwright`."""
+    path = resources.files("cellwright").joinpath(f"{module.replace('.', '/')}.py")
+    return path.read_text("utf-8")
+
+
+def new_pod_name(workspace: str) -> str:
+    plain = re.sub("[^a-z0-9]+", "-", workspace.lower())[:40].strip("-")
+    return "-".join(filter(None, ["cellwright", plain, secrets.token_hex(4)]))
+
+
+def network_policy(is_open: bool) -> Resource:
+    """Two serve all pods, so that each is in force before its pod exists. Nothing may come in."""
+    kind = "open" if is_open else "closed"
+    outside = [
+        {"ipBlock": {"cidr": every, "except": [but]}} for every, but in _METADATA_RANGES.items()
+    ]
+    # Some clusters have their name server in the range that is left out.
+    names = [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]
+    egress = [{"to": [*outside, {"namespaceSelector": {}}]}, {"ports": names}]
+    return {
+        "metadata": {"name": f"cellwright-{kind}", "labels": _OURS},
+        "spec": {
+            "podSelector": {"matchLabels": {_NETWORK: kind}},
+            "policyTypes": ["Ingress", "Egress"],
+            "egress": egress if is_open else [],
+        },
+    }
+
+
+def pod(name: str, installation: str, profile: Profile, terms: Terms) -> Resource:
+    """It meets the restricted Pod Security Standard."""
+    network = "open" if terms.open_network else "closed"
+    shared_memory = {"medium": "Memory", "sizeLimit": str(terms.memory_bytes // 2)}
+    volumes = {"workspace": (TOP, {}), "tmp": ("/tmp", {}), "shm": ("/dev/shm", shared_memory)}
+    boot = source_of("runtimes.kubernetes.far_side.boot")
+    container = {
+        "name": CONTAINER,
+        "image": profile.image,
+        "imagePullPolicy": profile.image_pull_policy,
+        "command": [profile.python, "-c", boot, str(terms.orphan_timeout)],
+        # Python imports from where it starts, so that is nowhere that code can write.
+        "workingDir": "/",
+        "env": [
+            # Libraries would otherwise start a thread for each of the node's cores.
+            {"name": "OMP_NUM_THREADS", "value": str(math.ceil(profile.cpu))},
+            # The image's user may have their home where code can write.
+            {"name": "PYTHONNOUSERSITE", "value": "1"},
+            {"name": "JUPYTER_IMAGE", "value": profile.image},
+        ],
+        "resources": _resources(profile, terms),
+        "volumeMounts": [{"name": key, "mountPath": path} for key, (path, _) in volumes.items()],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "metadata": {
+            "name": name,
+            "labels": {**_OURS, INSTALLATION: installation, _NETWORK: network},
+        },
+        "spec": {
+            "containers": [container],
+            "volumes": [{"name": key, "emptyDir": kind} for key, (_, kind) in volumes.items()],
+            # Under cgroups 2, too much memory ends the whole container. Its files then survive.
+            "restartPolicy": "OnFailure",
+            "activeDeadlineSeconds": math.ceil(terms.seconds) + _LEAVING_SECONDS,
+            "terminationGracePeriodSeconds": 5,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), profile.user),
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "imagePullSecrets": [{"name": secret} for secret in profile.image_pull_secrets],
+            "nodeSelector": profile.node_selector,
+            "tolerations": profile.tolerations,
+            "runtimeClassName": profile.runtime_class,
+        },
+    }
+
+
+def _resources(profile: Profile, terms: Terms) -> Resource:
+    """A limit with no request is its own request."""
+    limits = {"cpu": f"{profile.cpu * 1000:.0f}m", "memory": str(terms.memory_bytes)}
+    requests = {"cpu": f"{min(profile.cpu_request or profile.cpu, profile.cpu) * 1000:.0f}m"}
+    if terms.disk_bytes:
+        limits["ephemeral-storage"] = str(terms.disk_bytes)
+        requests["ephemeral-storage"] = str(min(profile.disk or 0, terms.disk_bytes))
+    if profile.gpus:
+        limits[profile.gpu_resource] = str(profile.gpus)
+    return {"limits": limits, "requests": requests}
