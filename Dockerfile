@@ -17,7 +17,7 @@ ENV PATH=/opt/uv/bin:$PATH UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON_DOWNLOA
 COPY LICENSE README.md pyproject.toml /source/
 COPY src /source/src
 RUN uv venv --python /usr/bin/python3 /opt/cellwright \
- && uv pip install --python /opt/cellwright '/source[s3,tunnel,ui]'
+ && uv pip install --python /opt/cellwright '/source[kubernetes,s3,tunnel,ui]'
 
 # The two environments that Cellwright would build on first use, from its own lists. They lie
 # outside the home volume, so that a new image replaces them.

@@ -26,7 +26,7 @@ class Open(Changing, Slow):
     runtime: str | None = Field(
         None,
         description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
-        "+highmem), jupyter:NAME. With `workspace`, moves that one there",
+        "+highmem), jupyter:NAME, kubernetes. With `workspace`, moves it",
     )
     inputs: Annotated[list[str], Listed] = Field([], description="Files or folders under the root")
     in_place: bool | None = Field(None, description="Work in the root itself, not a private folder")
@@ -79,6 +79,7 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
 async def list_workspaces(call: Call, given: Arguments) -> Reply:
     """List your workspaces, your Colab runtimes, and this server's version."""
     runtimes, lines = [], [f"Server: jupyter:{name}" for name in call.caller.settings.jupyter]
+    lines += [f"Cluster: {runtime}" for runtime in call.caller.settings.kubernetes_profiles]
     lines += [f"Object store: store://{name}/" for name in call.caller.settings.stores]
     if "colab" in call.caller.settings.toolsets:
         try:
