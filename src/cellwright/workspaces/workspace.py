@@ -215,14 +215,16 @@ class Workspace:
             if under_way and idle and run.kind not in ("shell", "gate"):
                 self.queue.follow_adopted(run, idle)
             else:
-                self.jobs.finish(run, "interrupted")
+                # On a full disk, the run is settled when someone asks about it.
+                with suppress(Refusal):
+                    self.jobs.finish(run, "interrupted")
         if any(run.kind == "gate" for run in runs):
             await self._clear_after_gate()
         if self.manifest.status is Status.WAITING_HUMAN:
             self.manifest.status = self.due_status
         if idle or runs:
             broken = [run.id for run in runs]
-            self.journal.record(SYSTEM, "daemon.restarted", kernel_alive=bool(idle), runs=broken)
+            self.machine.note("daemon.restarted", kernel_alive=bool(idle), runs=broken)
         self.machine.mind()
         self.meter.recover()
         if self.manifest.one_shot and self.manifest.status.is_open:
