@@ -80,6 +80,7 @@ class MachineSession:
         self.far = machine if isinstance(machine, FarMachine) else None
         self._manifest.machine = machine.handle
         self._departure = self._release_problem = None
+        self._is_adopted = self.far is not None and self._manifest.files_away
         if self.far:
             self.far.report_to(self)
             if self._manifest.status.is_open:
@@ -192,6 +193,11 @@ class MachineSession:
 
     async def bring_up(self, job: Job, admit: Callable[[], Awaitable[None]]) -> None:
         """`admit` may refuse a far machine that has come, before any file is sent to it."""
+        if self._is_adopted and self.is_up:
+            # Its first errand tells a machine where its depot and its clean room are.
+            job.set_phase("reaching the machine")
+            await self.files.find(".")
+        self._is_adopted = False
         if self.is_up and not self.is_in_transit and not self._departure:
             return
         # A close that is copying files back is called off too: the workspace has been reopened.
