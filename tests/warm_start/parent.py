@@ -16,8 +16,6 @@ from contextlib import suppress
 from importlib import import_module
 
 MODULES = ("cli.main", "service", "mcp.server", "web.server")
-# fastmcp imports these at the first connection. Another version may have others.
-LATER = ("key_value.aio.adapters.pydantic", "key_value.aio.stores.memory")
 
 
 def next_connection(listener):
@@ -50,9 +48,6 @@ def watch(pid, connection):
 def main():
     for name in MODULES:
         import_module(f"cellwright.{name}")
-    for name in LATER:
-        with suppress(ImportError):
-            import_module(name)
     assert threading.active_count() == 1, "a fork would lose a thread that an import started"
     # Or each child's first collection would copy every page.
     gc.freeze()

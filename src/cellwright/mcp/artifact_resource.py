@@ -1,12 +1,10 @@
 """The resource artifact://COLLECTION/VERSION/PATH."""
 
+import base64
 import json
-import logging
-from collections.abc import Callable
+from contextlib import suppress
 
-from fastmcp import FastMCP
-from fastmcp.exceptions import ResourceError
-from fastmcp.resources import ResourceContent, ResourceResult
+from mcp.types import BlobResourceContents, ReadResourceResult, TextResourceContents
 
 from cellwright import limits
 from cellwright.errors import Refusal
@@ -17,13 +15,18 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.permissions import is_granted
 
+Contents = TextResourceContents | BlobResourceContents
 
-async def read_artifact(core: Core, caller: Caller, uri: str) -> ResourceResult:
+
+async def read_artifact(
+    core: Core, caller: Caller, uri: str, address: Address
+) -> ReadResourceResult:
     """Its bytes if they fit and may leave, and then always its record."""
     if not is_granted(caller.policy, "artifact.export"):
         core.permissions.require_granted(caller, "artifact.import")
-    artifact = core.artifacts.find(caller, uri)
-    record, parts = artifact.facts(), []
+    artifact = core.artifacts.find(caller, str(address))
+    record = artifact.facts()
+    parts: list[Contents] = []
     try:
         if artifact.size > limits.RESOURCE_BYTES and caller.links:
             core.artifacts.require_release(caller, artifact)
@@ -37,28 +40,19 @@ async def read_artifact(core: Core, caller: Caller, uri: str) -> ResourceResult:
             )
         core.artifacts.require_release(caller, artifact)
         content = b"".join([chunk async for chunk in core.artifacts.read(artifact)])
-        parts.append(ResourceContent(_text_or_bytes(content), mime_type=artifact.media_type))
+        parts.append(_as_contents(uri, content, artifact.media_type))
     except Refusal as refusal:
         record["content_left_out"] = refusal.message
-    parts.append(ResourceContent(json.dumps(record), mime_type="application/json"))
-    return ResourceResult(parts)
+    parts.append(
+        TextResourceContents(uri=uri, text=json.dumps(record), mime_type="application/json")
+    )
+    return ReadResourceResult(contents=parts)
 
 
-def _text_or_bytes(content: bytes) -> str | bytes:
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        return content
-    # JSON spells a control character in six bytes, where base64 grows by a third.
-    return text if len(json.dumps(text)) < limits.RESOURCE_BYTES * 4 / 3 else content
-
-
-def register(server: FastMCP, core: Core, caller_of: Callable[[], Caller]) -> None:
-    async def artifact(collection: str, version: str, path: str) -> ResourceResult:
-        """A registered file, if it is small, and then its record: hash, class and lineage."""
-        try:
-            return await read_artifact(core, caller_of(), str(Address(collection, version, path)))
-        except Refusal as refusal:
-            raise ResourceError(refusal.message, log_level=logging.DEBUG) from None
-
-    server.resource("artifact://{collection}/{version}/{path*}")(artifact)
+def _as_contents(uri: str, content: bytes, media_type: str) -> Contents:
+    with suppress(UnicodeDecodeError):
+        # JSON spells a control character in six bytes, where base64 grows by a third.
+        if len(json.dumps(text := content.decode())) < limits.RESOURCE_BYTES * 4 / 3:
+            return TextResourceContents(uri=uri, text=text, mime_type=media_type)
+    blob = base64.b64encode(content).decode()
+    return BlobResourceContents(uri=uri, blob=blob, mime_type=media_type)

@@ -3,15 +3,17 @@
 import asyncio
 import hashlib
 import inspect
+import itertools
 import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
+from mcp.server import ServerRequestContext
 from pydantic import ValidationError
 
 from cellwright import limits
@@ -24,6 +26,7 @@ from cellwright.replies.pages import add_page_if_waiting
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Approval, Run
+from cellwright.text import encodable
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.permissions import Need, NeedsApproval
@@ -35,7 +38,7 @@ _REMEMBERED_RUNS = 200
 _RETRY_SECONDS = 900
 _detached: set[asyncio.Task[Answer]] = set()
 
-Progress = Callable[[str], Awaitable[None]]
+Request = ServerRequestContext[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -101,13 +104,17 @@ class Session:
 
 
 class Call:
-    def __init__(self, session: Session, progress: Progress) -> None:
+    def __init__(
+        self, session: Session, request: Request, forms_returned: Mapping[str, object]
+    ) -> None:
         self.core = session.core
         self.caller = session.caller.for_one_call()
         self.workspace: Workspace | None = None
         self._session = session
         self._bookmarks = session.bookmarks
-        self._progress = progress
+        self.request = request
+        self.forms_returned = forms_returned
+        self._steps = itertools.count(1)
         # Nobody will read the reply, so nothing may count as told.
         self.is_abandoned = False
         self.forms_shown = session.forms_shown
@@ -171,10 +178,12 @@ class Call:
 
     async def _tell_progress(self, message: str) -> None:
         if not self.is_abandoned:
-            await self._progress(message)
+            await self.request.session.report_progress(
+                next(self._steps), message=encodable(message[:200])
+            )
 
     async def perform(
-        self, tool: ToolSpec, raw: dict[str, Any], message_id: str, note: Callable[[Answer], None]
+        self, tool: ToolSpec, raw: dict[str, Any], note: Callable[[Answer], None]
     ) -> Answer:
         """A cancelled request, or a client that dies, never stops an action half-way."""
 
@@ -185,7 +194,7 @@ class Call:
             finally:
                 del self._session.under_way[self]
 
-        self._session.under_way[self] = message_id
+        self._session.under_way[self] = str(self.request.request_id)
         task = asyncio.create_task(answer_and_note())
         _detached.add(task)
         task.add_done_callback(_detached.discard)

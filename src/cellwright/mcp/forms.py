@@ -7,8 +7,6 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from fastmcp.server.dependencies import get_context
-from fastmcp.tools import InputRequiredToolResult
 from mcp import MCPError
 from mcp.server.session import ServerSession
 from mcp.types import ElicitRequest, ElicitRequestFormParams, ElicitResult, InputRequiredResult
@@ -29,7 +27,7 @@ def offer(call: Call, question: Approval) -> Reply | None:
 
     Before, it is a request of ours. That one stays open when the call's wait is over.
     """
-    session = get_context().session
+    session = call.request.session
     declared = session.client_capabilities and session.client_capabilities.elicitation
     # A bare `elicitation: {}` means forms.
     if not declared or (declared.form is None and declared.url) or question.id in call.forms_shown:
@@ -45,18 +43,18 @@ def offer(call: Call, question: Approval) -> Reply | None:
     return None
 
 
-def as_result(answer: Answer) -> InputRequiredToolResult | None:
+def as_result(answer: Answer) -> InputRequiredResult | None:
     """With no requestState, whose seal lasts neither a restart nor a long lunch."""
     if _FORM not in answer["meta"]:
         return None
     request = ElicitRequest(params=ElicitRequestFormParams.model_validate(answer["meta"][_FORM]))
     requests: dict[str, Any] = {answer["meta"]["question"]: request}
-    return InputRequiredToolResult(InputRequiredResult(input_requests=requests))
+    return InputRequiredResult(input_requests=requests)
 
 
 async def take_returned(call: Call) -> Approval | None:
     """The question whose form comes back with this call, filled in or not."""
-    for question_id, result in (get_context().input_responses or {}).items():
+    for question_id, result in call.forms_returned.items():
         record = call.core.store.approvals.get(question_id)
         manifest = call.core.manifests.get(record.workspace or "") if record else None
         if manifest in call.core.owned(call.caller) and isinstance(result, ElicitResult):

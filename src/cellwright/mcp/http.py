@@ -2,18 +2,16 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
-from typing import Any
 
-from fastmcp.server.dependencies import get_http_request
-from mcp.server.subscriptions import ListenHandler
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cellwright import limits
-from cellwright.mcp.calls import Session
-from cellwright.mcp.server import Observer, build_server
+from cellwright.mcp.calls import Request, Session
+from cellwright.mcp.server import McpServer, Observer
 from cellwright.settings import Settings
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
@@ -33,33 +31,19 @@ class Endpoint:
         self._core = core
         self._sessions: dict[str, Session] = {}
         self._stopping = asyncio.Event()
-        server = build_server(
-            core, settings, lambda: get_http_request().scope[_SESSION], has_many_chats, observer
-        )
-        # The fastmcp that fits Colab has none.
-        self._listening = server._mcp_server.get_request_handler("subscriptions/listen")
-        self._application = server.http_app(
-            _PATH,
-            stateless_http=True,
-            json_response=False,
-            # The front has checked both, for the tunnel's name too.
-            host_origin_protection=False,
+        self._server = McpServer(settings, _session_of, has_many_chats, observer)
+        # It checks no host or origin: the front has, for the tunnel's name too.
+        self._transport = StreamableHTTPSessionManager(
+            self._server, stateless=True, max_request_body_size=limits.REQUEST_BYTES
         )
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with self._application.router.lifespan_context(self._application):
-            # The SDK's own limit is lower, and the fastmcp that fits Colab has no option for it.
-            route: Any = self._application.routes[0]
-            route.endpoint.session_manager.asgi_app.max_body_size = limits.REQUEST_BYTES
-            yield
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._transport.run()
 
     def answer_at_once(self) -> None:
         """Calls that wait for a run say `running`, so that the server can stop."""
         self._stopping.set()
-        if self._listening:
-            assert isinstance(self._listening.handler, ListenHandler)
-            self._listening.handler.close()
+        self._server.listeners.close()
 
     def serving(self, connection: str, new_caller: Callable[[], Caller], links: Links) -> ASGIApp:
         session = self._sessions.pop(connection, None)
@@ -80,9 +64,15 @@ class Endpoint:
 
             # The path may hold a token, which the libraries below have no need to see.
             inner = {**scope, "path": _PATH, "raw_path": _PATH.encode(), _SESSION: this_one}
-            await self._application(inner, overhear, send)
+            await self._transport.handle_request(inner, overhear, send)
 
         return serve
+
+
+def _session_of(request: Request) -> Session:
+    assert request.request
+    session: Session = request.request.scope[_SESSION]
+    return session
 
 
 def _cancelled_id(body: bytes) -> str | None:

@@ -1,17 +1,11 @@
 """Prints docs/tools.md from what a client is really offered: `make docs`."""
 
-import asyncio
 import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
-from mcp.types import Tool
-
-from cellwright import settings
-from cellwright.mcp.calls import Session
-from cellwright.mcp.server import TOOLSETS, build_server
-from cellwright.workspaces.core import Core
+from cellwright.mcp import resources
+from cellwright.mcp.calls import ToolSpec
+from cellwright.mcp.server import TOOLSETS
 
 _INTRODUCTION = """\
 # Tool reference
@@ -53,34 +47,25 @@ def _rows(schema: dict[str, Any], prefix: str = "") -> list[str]:
     return rows
 
 
-def _section(tool: Tool) -> list[str]:
-    lines = [f"### `{tool.name}`", "", str(tool.description), ""]
-    if rows := _rows(tool.input_schema):
+def _section(tool: ToolSpec) -> list[str]:
+    lines = [f"### `{tool.name}`", "", tool.description, ""]
+    if rows := _rows(tool.schema):
         lines += ["| Argument | Type | Notes |", "|---|---|---|", *rows, ""]
-    if shared := [f"`{name}`" for name in _SHARED if name in tool.input_schema["properties"]]:
+    if shared := [f"`{name}`" for name in _SHARED if name in tool.schema["properties"]]:
         lines += [f"{'Also takes' if rows else 'Takes'} {', '.join(shared)}.", ""]
     return lines
 
 
-async def reference(scratch: Path) -> str:
-    (scratch / "home").mkdir()
-    given = settings.resolve({"home": str(scratch / "home"), "root": str(scratch)})
-    core = Core(given.home)
-    session = Session(core, core.connect("reference", given))
-    server = build_server(core, given, lambda: session)
-    offered = {tool.name: tool.to_mcp_tool() for tool in await server.list_tools()}
+def reference() -> str:
     lines = [_INTRODUCTION]
     for toolset, specs in TOOLSETS.items():
         lines += [f"## Toolset `{toolset}`", ""]
-        lines += [line for spec in specs for line in _section(offered[spec.name])]
+        lines += [line for spec in specs for line in _section(spec)]
     lines += ["## Resources", "", "| URI | Holds, as JSON |", "|---|---|"]
-    lines += [f"| `{r.uri}` | {r.description} |" for r in await server.list_resources()]
-    templates = await server.list_resource_templates()
-    lines += [f"| `{t.uri_template}` | {t.description} |" for t in templates]
-    core.store.close()
+    lines += [f"| `{r.uri}` | {r.description} |" for r in resources.FIXED]
+    lines += [f"| `{t.uri_template}` | {t.description} |" for t in resources.TEMPLATES]
     return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print(asyncio.run(reference(Path(folder))))
+    print(reference())
