@@ -17,6 +17,7 @@ from packaging.version import Version
 from cellwright import __version__, limits
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
+from cellwright.runtimes.strays import end_strays
 from cellwright.settings import Settings
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
@@ -84,6 +85,7 @@ class Daemon:
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Kernels are left running on the way out, for the next daemon to adopt."""
+        end_strays(self.core.home, [m.kernel for m in self.core.manifests.values() if m.kernel])
         await self.core.start()
         path = socket_path(self.core.home)
         self._socket = await asyncio.start_unix_server(
