@@ -134,7 +134,7 @@ async def _write(
     written = await workspace.machine.files.write(located, in_one_piece(content))
     await workspace.machine.after_write(written, content)
     workspace.queue.tracker.note_file(located, content)
-    workspace.journal.record(caller.actor, event_type, path=located, size=written.size)
+    _record_done(caller, workspace, event_type, path=located, size=written.size)
     return written
 
 
@@ -152,7 +152,12 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
         workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
     workspace.queue.tracker.note_file(located, None)
-    workspace.journal.record(caller.actor, "file.removed", path=located)
+    _record_done(caller, workspace, "file.removed", path=located)
+
+
+def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
+    """The file has changed, so a store without room must not turn the call into a refusal."""
+    workspace.journal.insist(lambda: workspace.journal.record(caller.actor, event_type, **data))
 
 
 async def run_shell(

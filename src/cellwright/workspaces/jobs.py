@@ -270,8 +270,13 @@ class Jobs:
         if job := self.active.get(run.number):
             if job.recorder:
                 job.recorder.flush()
-            with self._store.transaction():
-                self._store.save_run(self._journal.id, run)
+            try:
+                with self._store.transaction():
+                    self._store.save_run(self._journal.id, run)
+            except Refusal as refusal:
+                # The run goes on, so a refusal would invite the caller to start it again.
+                if refusal.message not in run.notes:
+                    run.notes.append(refusal.message)
 
     async def stop_all(self, reason: str, stop_kernel: Awaitable[None], but: Job | None) -> None:
         """A close that is under way goes on: it has files to save."""

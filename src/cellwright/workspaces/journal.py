@@ -1,8 +1,8 @@
 """One workspace's pen: its manifest and events, and who has heard of them."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from cellwright.errors import Refusal
 from cellwright.store.records import Event, Manifest, Status
@@ -23,9 +23,27 @@ class Journal:
         self.store = store
         self.manifest = manifest
         self.id = manifest.id
+        self._overdue: list[Callable[[], None]] = []
+
+    def insist(self, write: Callable[[], None]) -> None:
+        """For what has happened whether or not the store has room. No change overtakes it."""
+        self._overdue.append(write)
+        with suppress(Refusal):
+            self.write_overdue()
+
+    def write_overdue(self) -> None:
+        # Taken aside, since each of them opens a transaction, which comes here first.
+        writes, self._overdue = self._overdue, []
+        for done, write in enumerate(writes):
+            try:
+                write()
+            except Refusal:
+                self._overdue[:0] = writes[done:]
+                raise
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
+        self.write_overdue()
         with self.store.transaction(durable):
             yield
             self.store.save_manifest(self.manifest)
@@ -35,10 +53,15 @@ class Journal:
             self.store.events.append(self.id, actor, event_type, data)
 
     def set_status(self, status: Status, actor: str, event_type: str, **data: object) -> None:
-        with self.transaction():
-            is_held = status.is_open and self.is_with_a_person
-            self.manifest.status = Status.WAITING_HUMAN if is_held else status
-            self.record(actor, event_type, **data)
+        before = self.manifest.status
+        try:
+            with self.transaction():
+                is_held = status.is_open and self.is_with_a_person
+                self.manifest.status = Status.WAITING_HUMAN if is_held else status
+                self.record(actor, event_type, **data)
+        except Refusal:
+            self.manifest.status = before
+            raise
 
     @property
     def is_with_a_person(self) -> bool:
@@ -73,6 +96,8 @@ class Journal:
         return [event for event in events if event.id > joined or not _is_agents_work(event)]
 
     def take_news(self, caller: Caller) -> list[Event]:
+        with suppress(Refusal):
+            self.write_overdue()
         events = self._by_others(caller, caller.told[self.id])
         is_newcomer = caller.told[self.id] < caller.joined.get(self.id, 0)
         latest = self.store.events.latest_id(self.id)
@@ -83,7 +108,8 @@ class Journal:
 
     def _set_told(self, caller: Caller, event_id: int) -> None:
         caller.told[self.id] = event_id
-        with self.store.transaction(durable=False):
+        # A call that has acted must not end as a refusal. At worst, news is told twice.
+        with suppress(Refusal), self.store.transaction(durable=False):
             self.store.events.set_told(caller.connection, self.id, event_id)
 
 

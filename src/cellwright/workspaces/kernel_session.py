@@ -74,6 +74,7 @@ class KernelSession:
                 self._manifest.kernels_started += 1
                 self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
             except BaseException as error:
+                self._manifest.kernel = None
                 await client.shut_down(politely=False)
                 if isinstance(error, KernelDied | GuestFailed | TimeoutError):
                     raise _could_not_start(kernel, error) from error
@@ -136,10 +137,14 @@ class KernelSession:
     def _forget(self, actor: str, event_type: str, **data: str) -> None:
         self.client = self._readiness = self._manifest.kernel = None
         self._tracker.forget()
-        with self._notebook.changing(actor, reaches_file=False) as draft:
-            draft.forget_kernel()
-            self._journal.store.outputs.forget_display_ids(self._journal.id)
-            self._journal.record(actor, event_type, **data)
+
+        def record() -> None:
+            with self._notebook.changing(actor, reaches_file=False) as draft:
+                draft.forget_kernel()
+                self._journal.store.outputs.forget_display_ids(self._journal.id)
+                self._journal.record(actor, event_type, **data)
+
+        self._journal.insist(record)
 
 
 def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:

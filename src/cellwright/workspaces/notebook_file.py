@@ -84,6 +84,8 @@ class NotebookFile:
 
     @property
     def problem(self) -> str | None:
+        if self._unreadable and not self._unreadable_signature:
+            return f"{self._path} was changed outside, and is not read in yet. {self._unreadable}"
         if self._unreadable:
             return (
                 f"{self._unreadable.message} Saving is paused until it is mended; if it is "
@@ -101,14 +103,21 @@ class NotebookFile:
                 leftovers = {n: p for n, p in names.items() if n.startswith(self._staged_prefix)}
         states = self._store.notebooks.file_states(self._journal.id)
         if states and states[0].staged_name in leftovers:
-            with self._store.transaction():
-                self._store.notebooks.remove_file_state(self._journal.id, states.pop(0))
+            try:
+                with self._store.transaction():
+                    self._store.notebooks.remove_file_state(self._journal.id, states[0])
+            except Refusal:
+                # The file has to stay for as long as the store counts it as written.
+                del leftovers[states[0].staged_name]
+            del states[0]
         for path in leftovers.values():
             with suppress(Refusal):
                 self._folder.remove(path)
         return states[0] if states else FileState("", Base())
 
     def require_saveable(self) -> None:
+        if self._unreadable and not self._unreadable_signature:
+            raise Refusal(self._unreadable.code, self._unreadable.message)
         if self._unreadable:
             raise Refusal("invalid_input", f"Nothing was changed, as {self._path} is unreadable.")
         check_writable(self._folder, self._path)
@@ -144,7 +153,7 @@ class NotebookFile:
             if not (manifest.status.is_open or manifest.unsaved):
                 return
             self._state = FileState("", self._state.base)
-            with self._journal.transaction():
+            with suppress(Refusal), self._journal.transaction():
                 self._journal.manifest.unsaved = True
                 self._journal.record(FILE, "notebook.missing", path=self._path)
             return
@@ -154,7 +163,11 @@ class NotebookFile:
         try:
             self.absorb(await asyncio.to_thread(read_notebook_file, self._folder, self._path))
         except Refusal as refusal:
-            self._unreadable, self._unreadable_signature = refusal, signature
+            self._unreadable = refusal
+            # If the store is what failed, the same file is worth another try.
+            self._unreadable_signature = (
+                None if refusal.code == "runtime_unavailable" else signature
+            )
 
     def absorb(self, reading: Reading, loading: bool = False) -> None:
         workspace = self._journal.id

@@ -54,6 +54,7 @@ class StoredNotebook:
 
         `loading` is for the cells that a notebook starts with, which are no edits.
         """
+        self._journal.write_overdue()
         self.take_in_typing()
         journal, draft = self._journal, Draft(self.document)
         with journal.transaction(durable):
