@@ -84,6 +84,11 @@ _PASSED_VARIABLES = (
     *("HOME", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "KUBECONFIG"),
 )
+# What it takes to start the person's browser.
+_DESKTOP_VARIABLES = (
+    *("BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS"),
+    *("XDG_RUNTIME_DIR", "XDG_CURRENT_DESKTOP", "XDG_DATA_DIRS", "HOME", "PATH"),
+)
 _STORE_VARIABLES = ("AWS_", "AZURE_", "FSSPEC_")
 _OTHER_VARIABLES = {
     "root": ("COLAB_CLI_MCP_WORKSPACE", "MCP_ALLOWED_ROOT"),
@@ -125,6 +130,7 @@ class Settings:
     kubernetes_image: str | None = None
     kubernetes_namespace: str | None = None
     kubeconfig: str | None = None
+    desktop: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Set by a server with several identities, for each of which `root` is a folder in this one.
     team_root: str | None = None
     # Open workspaces: one subject's, and all. Only a server has them.
@@ -215,6 +221,7 @@ def resolve(values: Mapping[str, str]) -> Settings:
         kubernetes_namespace=values.get("kubernetes-namespace"),
         kubeconfig=_optional_path(values.get("kubeconfig")),
         stores=_stores(values.get("stores", "")),
+        desktop={name: os.environ[name] for name in _DESKTOP_VARIABLES if os.environ.get(name)},
         store_variables={
             name: value
             for name, value in os.environ.items()

@@ -91,4 +91,8 @@ async def _call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
     for block in result.content:
         print(textwrap.indent(block.text if isinstance(block, TextContent) else "(image)", "  "))
     outcome: dict[str, Any] = (result.meta or {})["cellwright"]
-    return await _call(client, "wait_for_run") if outcome["status"] == "running" else outcome
+    # A run that waits for a link to be opened goes on by itself.
+    is_going = outcome["status"] == "running" or (
+        outcome["status"] == "waiting_human" and "link" in outcome
+    )
+    return await _call(client, "wait_for_run") if is_going else outcome

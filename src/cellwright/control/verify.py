@@ -141,7 +141,7 @@ async def _prove(
     proofs: list[Proof] = []
 
     async def work(job: Job) -> RunStatus:
-        async with prove(workspace, job, await claim(job)) as proof:
+        async with prove(exchange.core, workspace, job, await claim(job)) as proof:
             proofs.append(proof)
         return "ok" if proof.verdict == "REPRODUCIBLE" else "error"
 

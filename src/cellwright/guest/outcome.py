@@ -13,6 +13,8 @@ import sys
 import traceback
 from typing import Any
 
+KEY = "cellwright_key"
+
 _shell: Any = None
 _top = ""
 _cell_of_file: dict[str, str] = {}
@@ -71,11 +73,17 @@ def _request() -> Any:
     return _shell.kernel.get_parent("shell")
 
 
+def request_key() -> Any:
+    """The daemon's name for the present request. One that a page has sent has another id."""
+    request = _request()
+    return request.get("metadata", {}).get(KEY) or request.get("header", {}).get("msg_id")
+
+
 def _remember(result: Any) -> None:
     global _last
     error = result and (result.error_before_exec or result.error_in_exec)
     _last = {
-        "request": _request().get("header", {}).get("msg_id"),
+        "request": request_key(),
         "ok": error is None,
         "execution_count": result and result.execution_count,
     }

@@ -41,8 +41,8 @@ def _find_the_folder() -> None:
 
 def _before(info: Any) -> None:
     global _present
-    request = _shell.kernel.get_parent("shell")
-    terms, run = request.get("metadata", {}).get(MARK), request.get("header", {}).get("msg_id")
+    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(MARK)
+    run = sys.modules["_cellwright_outcome"].request_key()
     # A magic may run a cell within the cell.
     if terms and not (_present and _present.run == run):
         _end(has_succeeded=False)

@@ -23,7 +23,7 @@ async def publish_notebook(call: Call, given: Publish) -> Reply:
     bundle with a report; if not, say which cell to mend."""
     workspace = await call.use(given.workspace)
     run = await publish_actions.publish(
-        call.caller, workspace, given.outputs, given.timeout, given.expected_revision
+        call.core, call.caller, workspace, given.outputs, given.timeout, given.expected_revision
     )
     return await call.report(run, given.wait)
 

@@ -38,7 +38,10 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one. `workspace` names it."""
     runtime = given.runtime and given.runtime.strip()
-    notebook = given.notebook and open_actions.locate_notebook(call.caller, given.notebook)
+    notebook = given.notebook
+    if notebook and notebook.startswith("https://"):
+        runtime, notebook = open_actions.runtime_for_url(notebook, runtime), None
+    notebook = notebook and open_actions.locate_notebook(call.caller, notebook)
     wanted = Wanted(
         given.workspace,
         notebook or None,

@@ -141,7 +141,7 @@ def _identify(
 
 def _follow_their_order(draft: Draft, shared: list[str], base: Base) -> None:
     rank = {cell_id: index for index, cell_id in enumerate(base.cells)}
-    unmoved = _longest_rising([rank[cell_id] for cell_id in shared])
+    unmoved = longest_rising([rank[cell_id] for cell_id in shared])
     if len(unmoved) == len(shared):
         return
     # Cells that only we have stay behind the cell that they followed.
@@ -156,7 +156,7 @@ def _follow_their_order(draft: Draft, shared: list[str], base: Base) -> None:
     draft.reorder(order, [cell_id for cell_id in shared if rank[cell_id] not in unmoved])
 
 
-def _longest_rising(numbers: Sequence[int]) -> set[int]:
+def longest_rising(numbers: Sequence[int]) -> set[int]:
     ends: list[int] = []
     before: dict[int, int | None] = {}
     for number in numbers:

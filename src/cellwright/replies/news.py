@@ -76,6 +76,14 @@ def _line(event: Event) -> str | None:
             )
         case "notebook.outputs_changed":
             return f"{who} changed the outputs of {some(data['cells'])} in the file."
+        case "notebook.read_in":
+            return f"{count(data['cells'], 'cell')} came from the person's tab; see read_notebook."
+        case "notebook.ran_in_page":
+            return f"{who} ran {some(data['cells'])} in their tab; read_notebook has the output."
+        case "notebook.put_back":
+            return f"The tab came back without the latest of {some(data['cells'])}, now restored."
+        case "machine.other_tools":
+            return f"The tab has further tools, which are not used: {some(data['tools'])}."
         case "notebook.missing":
             return f"{data['path']} had been removed, and is written again from the store."
         case "run.queued" if data["kind"] in ("cells", "scratch", "shell"):

@@ -157,7 +157,7 @@ class RunReport:
         if asking := workspace.jobs.holding_up(job):
             queued = "" if asking is job else f"{run.id} is queued. "
             if asking.held_for:
-                asking.link_shown = True
+                self._link, asking.link_shown = {"link": asking.link} if asking.link else {}, True
                 return f"{queued}{asking.held_for} Tell the person, then call wait_for_run."
             execution = asking.run.executions[-1]
             prompt = execution.prompt or {}

@@ -14,6 +14,7 @@ _GROUP = "cellwright.providers"
 # Imported when first named, so that nobody waits for a runtime that they do not use.
 _BUILT_IN = {
     "colab": "cellwright.runtimes.colab.provider:ColabProvider",
+    "colab-tab": "cellwright.runtimes.colab_tab.provider:TabProvider",
     "host": "cellwright.runtimes.host.provider:HostProvider",
     "jupyter": "cellwright.runtimes.jupyter.provider:JupyterProvider",
     "kubernetes": "cellwright.runtimes.kubernetes.provider:KubernetesProvider",

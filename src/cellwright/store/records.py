@@ -72,6 +72,10 @@ class Manifest:
     team_root: str | None = None
     # A person has it, and agents may only read until it is handed back.
     taken_over: bool = False
+    # Where the gate runs, if not on the workspace's own machine.
+    gate_runtime: str | None = None
+    # The cells of the machine's own notebook page, in its order, as they were last seen there.
+    page_cells: list[tuple[str, str, str, int | None]] = field(default_factory=list)
 
 
 RunKind = Literal[

@@ -17,7 +17,7 @@ from cellwright.text import some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.notebook_actions import order_for
-from cellwright.workspaces.permissions import account_need, is_granted
+from cellwright.workspaces.permissions import Need, account_need, is_granted
 from cellwright.workspaces.workspace import Workspace
 
 _LISTING_SECONDS = 8
@@ -179,7 +179,7 @@ def _has_failed_unseen(sign_in: SignIn) -> bool:
 async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
     workspace.permissions.require_granted(caller, "drive.mount")
     workspace.require_open()
-    if not isinstance(workspace.machine.far, ColabMachine):
+    if not (isinstance(workspace.machine.far, ColabMachine) or workspace.page.current):
         raise Refusal(
             "invalid_input",
             f"Drive needs a Colab runtime, and {workspace.name} is on "
@@ -194,7 +194,12 @@ async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_rem
     await workspace.admit(caller)
     module = "__import__('importlib').import_module('google.colab.drive')"
     code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
+    if workspace.page.current:
+        # There the kernel's request goes to the page, and never comes to us for a check.
+        workspace.permit(caller, Need("drive.mount", "all of the account's Drive"))
     run = workspace.jobs.record("scratch", caller.actor, code=code)
+    if workspace.page.current:
+        run.notes.append("Colab asks the person for their consent, in their tab.")
     cells = [Cell("drive", "code", code)]
     order = replace(
         order_for(caller, workspace, cells), time_limit=CONSENT_SECONDS + _MOUNT_SECONDS

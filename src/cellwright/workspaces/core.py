@@ -256,6 +256,8 @@ class Core(Commons):
                 return await self._create(caller, wanted), None
         workspace = await self.load(manifest)
         workspace.journal.require_turn(caller.actor)
+        runtime, gate_runtime = self._runtimes_in(wanted.runtime or "")
+        wanted = replace(wanted, runtime=runtime)
         is_settled = not manifest.status.is_open and not workspace.machine.is_held
         for setting in ("notebook", "in_place"):
             value, current = getattr(wanted, setting), getattr(manifest, setting)
@@ -273,6 +275,7 @@ class Core(Commons):
         workspace.journal.require_turn(caller.actor)
         manifest.ttl = caller.policy.workspace_ttl
         manifest.task = wanted.task or manifest.task
+        manifest.gate_runtime = gate_runtime or manifest.gate_runtime
         if wanted.in_place not in (None, manifest.in_place):
             manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
         await workspace.reopen(caller.actor)
@@ -290,6 +293,13 @@ class Core(Commons):
         self._deadlines_changed.set()
         await workspace.file.take_in_changes()
         return workspace, move
+
+    def _runtimes_in(self, given: str) -> tuple[str | None, str | None]:
+        """The workspace's and its gate's. The policy is asked about the second when it runs."""
+        runtime, gate_runtime = naming.split_gate(given)
+        if gate_runtime:
+            self.providers.get(gate_runtime)
+        return runtime, gate_runtime
 
     def held_to_its_own(self, caller: Caller, wanted: Wanted) -> Wanted:
         only = caller.only_workspace
@@ -343,7 +353,9 @@ class Core(Commons):
         naming.check_name(name)
         notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
         self._require_free(caller, notebook, name)
-        runtime = wanted.runtime or caller.settings.runtime
+        asked, gate_runtime = self._runtimes_in(wanted.runtime or "")
+        usual, usual_gate = self._runtimes_in("" if asked else caller.settings.runtime)
+        runtime = asked or usual or "local"
         self.providers.get(runtime)
         acquiring.require_room(self, caller)
         if not posixpath.isabs(notebook):
@@ -376,6 +388,7 @@ class Core(Commons):
             unsaved=reading is None,
             one_shot=wanted.one_shot,
             team_root=caller.settings.team_root,
+            gate_runtime=gate_runtime or usual_gate,
         )
         machine = await acquiring.acquire(self, caller, manifest, wanted.account)
         manifest.runtime, manifest.account = identity_of(machine, runtime)

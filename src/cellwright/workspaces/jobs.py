@@ -13,11 +13,13 @@ from typing import Any, Protocol, TypeVar
 from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.notebook.cell import Cell
+from cellwright.runtimes.attended import plea
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus, Status
 from cellwright.text import shorten
 from cellwright.workspaces.caller import PERSON, Caller
 from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.pleas import Pleas
 from cellwright.workspaces.recorder import Recorder
 
 _log = logging.getLogger(__name__)
@@ -54,6 +56,10 @@ class Job:
     link_shown: bool = False
     # What it waits for from a person, in words, other than input or a consent.
     held_for: str | None = None
+    # What that person has to open.
+    link: str | None = None
+    # It has been asked to stop, and only a person can stop it.
+    is_held_to_stop: bool = False
     # For how long its latest execution has been held.
     held_seconds: float = 0
     upload: AwaitedFile | None = None
@@ -145,6 +151,7 @@ class Jobs:
     async def _perform(self, job: Job, work: Work) -> None:
         run = job.run
         status: RunStatus = "error"
+        plea.set(pleas := Pleas(self, job))
         try:
             status = await work(job)
             if run.kind in ("shell", "import"):
@@ -160,6 +167,7 @@ class Jobs:
             run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
         self.on_finish(job)
         try:
+            pleas.end()
             self.finish(run, status)
         except Refusal as refusal:
             _log.error("The end of %s was not stored. %s", run.id, refusal)
@@ -185,6 +193,7 @@ class Jobs:
         """The run answers `waiting_human` meanwhile, and its time limit does not run."""
         manifest, since = self._journal.manifest, time.time()
         job.held_for, job.link_shown, job.run.status = reason, False, "waiting_human"
+        job.is_held_to_stop = job.stop.done()
         if manifest.status.is_open:
             self._journal.set_status(
                 Status.WAITING_HUMAN, job.run.actor, "run.held", run=job.run.id
@@ -259,7 +268,8 @@ class Jobs:
         deadline = time.monotonic() + seconds
         while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
             asking = self.holding_up(job)
-            if asking and not (asking.stop.done() or asking.link_shown):
+            is_ending = asking and asking.stop.done() and not asking.is_held_to_stop
+            if asking and not (is_ending or asking.link_shown):
                 break
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
+from cellwright.runtimes.attended import page_of
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import FarMachine, Files, Progress, in_one_piece
 from cellwright.store.records import Manifest
@@ -145,7 +146,9 @@ class Luggage:
             if path not in spare_inputs and self._in_step.get(path, ("", ""))[1] != entry.signature
         ]
         haul.links = [entry.path for entry in changed if entry.kind not in ("file", "folder")]
-        chosen, left = self._within_limits([entry for entry in changed if entry.kind == "file"])
+        chosen, left = self._within_limits(
+            far, [entry for entry in changed if entry.kind == "file"]
+        )
         haul.left = [f"{entry.path} ({size(entry.size)}, past the limit)" for entry in left]
         fetched: list[tuple[Entry, Entry]] = []
         failures: list[Refusal] = []
@@ -192,18 +195,23 @@ class Luggage:
                 self._kept.remove(entry.path)
             self._kept.make_folder(entry.path)
 
-    def _within_limits(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    def _within_limits(
+        self, far: FarMachine, entries: list[Entry]
+    ) -> tuple[list[Entry], list[Entry]]:
         """A trained model is newer than its data, and does not come in thousands."""
         free = shutil.disk_usage(self._kept.top).free - _SPARE_DISK_BYTES
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
+        page = page_of(far)
+        most_bytes, most_files = page.most_carried if page else (room, limits.COPY_BACK_FILES)
+        room = min(room, most_bytes)
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):
             if entry.size <= room:
                 chosen.append(entry)
                 room -= entry.size
         crowds = Counter(posixpath.dirname(entry.path) for entry in chosen)
         chosen.sort(key=lambda entry: (crowds[posixpath.dirname(entry.path)], -entry.size))
-        del chosen[limits.COPY_BACK_FILES :]
+        del chosen[most_files:]
         return chosen, sorted(set(entries) - set(chosen), key=lambda entry: -entry.size)
 
     def _at_home(self) -> list[Entry]:

@@ -11,6 +11,7 @@ from cellwright.text import shorten
 
 _LONGEST = 48
 _NAME = re.compile(rf"\w[\w.-]{{0,{_LONGEST - 1}}}")
+GATE_OPTION = "+gate="
 
 
 def check_name(name: str) -> None:
@@ -34,3 +35,9 @@ def name_for(notebook: str | None, taken: Container[str], root: Folder) -> str:
         return next(name for name in names if name not in taken)
     numbered = (f"work-{number}" for number in itertools.count(1))
     return next(n for n in numbered if n not in taken and not root.find(default_notebook(n)))
+
+
+def split_gate(runtime: str) -> tuple[str | None, str | None]:
+    """`RUNTIME+gate=OTHER` has the gate run on another runtime. Either may be left out."""
+    own, _, gate = runtime.partition(GATE_OPTION)
+    return own.strip() or None, gate.strip() or None

@@ -187,7 +187,7 @@ def _require_own_kernel(workspace: Workspace) -> None:
         raise Refusal(
             "denied",
             "This kernel belongs to a person's notebook, and only they restart it. Run the cells "
-            "again by their ids, or ask the person.",
+            f"again by their ids, or ask the person. {workspace.page.by_hand('restart')}".strip(),
         )
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import posixpath
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -76,6 +77,8 @@ class NotebookFile:
         self._unreadable: Refusal | None = None
         self._unreadable_signature: str | None = None
         self._write_failure: str | None = None
+        # For a machine whose own page is another place where the notebook is edited.
+        self.keep_up_with_page: Callable[[], Awaitable[None]] | None = None
         notebook.on_unsaved = self.fell_behind
 
     @property
@@ -125,6 +128,8 @@ class NotebookFile:
     async def take_in_changes(self) -> None:
         self._notebook.take_in_typing()
         await self.look_at_disk()
+        if self.keep_up_with_page:
+            await self.keep_up_with_page()
 
     async def look_at_disk(self) -> None:
         """One stat, unless another program has touched the file."""

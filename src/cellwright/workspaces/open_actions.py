@@ -6,6 +6,7 @@ from dataclasses import replace
 from cellwright.errors import Refusal
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten
+from cellwright.workspaces import naming
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.input_plan import Plan, plan_import
@@ -18,6 +19,12 @@ from cellwright.workspaces.workspace import Workspace
 
 def locate_notebook(caller: Caller, path: str) -> str:
     return require_notebook_name(caller.root.locate(path))
+
+
+def runtime_for_url(url: str, runtime: str | None) -> str:
+    """A notebook that is given by its URL is an option of the runtime that opens it."""
+    name, gate = naming.split_gate(runtime or "")
+    return f"{name or 'colab-tab'}:{url}" + f"{naming.GATE_OPTION}{gate}" * bool(gate)
 
 
 def require_notebook_name(path: str) -> str:
@@ -60,7 +67,9 @@ async def open_workspace(
         elif isinstance(refusal, NeedsApproval):
             refusal.workspace = workspace.name
         raise
-    if not move and workspace.queue.session.exists:
+    if not move and workspace.page.is_awaited:
+        workspace.page.show_again()
+    elif not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
     order = order_for(caller, workspace, plan=plan)
 

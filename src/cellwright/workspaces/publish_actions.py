@@ -13,6 +13,7 @@ from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, size, some
 from cellwright.workspaces.bundles.writing import write_bundle
 from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
 from cellwright.workspaces.file_actions import files_of
 from cellwright.workspaces.gate.proof import Proof
 from cellwright.workspaces.gate.proving import prove, require_room
@@ -30,6 +31,7 @@ _FINDINGS_IN_A_REPLY = 50
 
 
 async def publish(
+    core: Core,
     caller: Caller,
     workspace: Workspace,
     outputs: Sequence[str] | None,
@@ -62,7 +64,7 @@ async def publish(
             cause = f"The notebook moved on from revision {revision} before the gate could start"
             return _refused(job, Refusal("stale_revision", f"{cause}. Publish again."))
         claim = await claim_of(workspace, job, paths, timeout)
-        async with prove(workspace, job, claim) as proof:
+        async with prove(core, workspace, job, claim) as proof:
             return await _conclude(caller, workspace, job, proof)
 
     run = workspace.jobs.record("gate", caller.actor, revision=revision)

@@ -95,7 +95,9 @@ class DiskGauge:
             self._manifest.created,
         )
         started, far = time.monotonic(), self._machine.far
-        if far and self._machine.is_up:
+        if far and far.guarantees.get("disk budget") == "absent":
+            self.bytes = 0
+        elif far and self._machine.is_up:
             with suppress(Refusal):
                 self.bytes = sum(entry.size for entry in await far.own_files())
         else:

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 
+from cellwright.runtimes.attended import AttendedChannel, plea
 from cellwright.runtimes.bounds import CappedProcess
 from cellwright.runtimes.kernel_client import KernelClient, KernelDied
 from cellwright.runtimes.seams import LossyChannel, Message, MeteredProcess, Process, SharedChannel
@@ -14,6 +16,9 @@ from cellwright.workspaces.kernel_session import KernelSession
 BEHIND_THE_PERSON = "waiting for the person's cell to end"
 _ESCALATION_SECONDS = 2
 _WAKE_SECONDS = 0.2
+# For a kernel that stops a cell by itself, and tells us so through a page.
+_OWN_STOP_SECONDS = 15
+_STOPPED = "It is no longer running, and variables are kept."
 _VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
 
 
@@ -23,6 +28,8 @@ async def supervise(
     """How the job's latest execution ended, and the kernel's reply if there was one."""
     execution = job.run.executions[-1]
     if isinstance(channel := client.kernel.channel, SharedChannel):
+        if isinstance(channel, AttendedChannel):
+            channel.stop_after(execution.key, execution.time_limit)
         if not await _gets_its_turn(job, channel, request):
             return await _give_up_waiting(job, request), {}
         execution.started, job.held_seconds = time.time(), 0
@@ -32,8 +39,11 @@ async def supervise(
         await _outlast_any_gap(client, request)
     if not request.done():
         status = "interrupted" if job.stop.done() else "timed_out"
-        job.ask_to_stop(f"It passed its time limit of {duration(execution.time_limit)}")
-        how = await _escalate(job, session, client, request)
+        job.ask_to_stop(_late(job))
+        if isinstance(channel, AttendedChannel):
+            how = await _have_it_stopped(channel, request, status == "timed_out")
+        else:
+            how = await _escalate(job, session, client, request)
         execution.remark = f"{job.stop.result()}. {how}"
     try:
         await asyncio.wait([request])
@@ -43,7 +53,26 @@ async def supervise(
             cause = out_of_memory(job, client.kernel.process) or f"The kernel died ({death})."
             execution.remark = f"{cause} {_VARIABLES_LOST}"
         return status or "kernel_died", {}
+    if status is None and reply.get("is_timed_out") and isinstance(channel, AttendedChannel):
+        status, execution.remark = "timed_out", f"{_late(job)}. {_STOPPED}"
     return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+
+def _late(job: Job) -> str:
+    return f"It passed its time limit of {duration(job.run.executions[-1].time_limit)}"
+
+
+async def _have_it_stopped(
+    channel: AttendedChannel, request: asyncio.Task[Message], is_late: bool
+) -> str:
+    """The run goes on until the cell has ended, so that its output and outcome are not lost."""
+    await asyncio.wait([request], timeout=_OWN_STOP_SECONDS if is_late else _WAKE_SECONDS)
+    asking = plea.get()
+    with asking(channel.how_to_interrupt) if asking and not request.done() else nullcontext():
+        await asyncio.wait([request])
+    if request.exception():
+        return "Cellwright has left that kernel, and a cell that was running there may go on."
+    return "It ran to its end first." if request.result().get("status") == "ok" else _STOPPED
 
 
 async def _gets_its_turn(job: Job, channel: SharedChannel, request: asyncio.Task[Message]) -> bool:

@@ -37,6 +37,7 @@ from cellwright.workspaces.meter import Meter
 from cellwright.workspaces.network_guard import NetworkGuard
 from cellwright.workspaces.notebook_file import NotebookFile
 from cellwright.workspaces.packages import Packages
+from cellwright.workspaces.page_session import PageSession
 from cellwright.workspaces.permissions import Need, NeedsApproval, Permissions
 from cellwright.workspaces.questions import Questions
 from cellwright.workspaces.roots import MEMBERS_FOLDER, Root, root_folder
@@ -161,6 +162,8 @@ class Workspace:
         self.network = NetworkGuard(self)
         self.machine.take(machine)
         self.network.watch(machine)
+        self.page = PageSession(self)
+        self.page.follow(machine)
         self.packages = Packages(self)
         self.machine.drive_guard = self._refusal_of_drive
         self.meter = Meter(self, commons.budgets)
@@ -260,6 +263,7 @@ class Workspace:
             manifest.runtime, manifest.account = identity_of(machine, runtime)
             self.machine.take(machine)
             self.network.watch(machine)
+            self.page.follow(machine)
             self.machine.save()
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
@@ -345,6 +349,7 @@ class Workspace:
             self.meter.begin_code(job)
         await self.set_terms(self.machine.current, manifest.runtime, job)
         await self.machine.bring_up(job, partial(self._admit_arrival, caller))
+        await self.page.attend()
         shortfall = admission.shortfall(caller.policy, manifest.runtime, self.machine.current)
         if shortfall and shortfall not in manifest.shortfalls:
             manifest.shortfalls.append(shortfall)
@@ -366,7 +371,8 @@ class Workspace:
             if self.machine.is_held:
                 fate = "The workspace has been opened again, and keeps its machine."
             elif self.machine.far and self.machine.far.is_borrowed:
-                fate = "The machine is not ours, and is left running."
+                how = self.page.by_hand("release")
+                fate = f"The machine is not ours, and is left running. {how}".strip()
             else:
                 fate = "The machine is released."
             job.run.notes.append(fate)
@@ -407,6 +413,7 @@ class Workspace:
 
     async def _let_go(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)
+        self.page.leave()
         await self.save()
         if self.machine.far:
             return

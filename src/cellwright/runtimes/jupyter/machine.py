@@ -226,10 +226,4 @@ class ServerMachine:
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        process = RemoteCommand(await self.steward.ready(), command, on_output)
-        try:
-            await asyncio.shield(process.started)
-        except asyncio.CancelledError:
-            process.kill()
-            raise
-        return process
+        return await RemoteCommand(await self.steward.ready(), command, on_output).once_started()

@@ -7,7 +7,7 @@ from types import NoneType
 from typing import TypeVar
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.jupyter.steward import Errands, Steward
+from cellwright.runtimes.errands import Runner, Runners
 from cellwright.runtimes.layer import Layer, Way
 from cellwright.tasks import in_background
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class RemotePackages(Layer):
-    def __init__(self, steward: Steward, path: str = "") -> None:
+    def __init__(self, steward: Runners, path: str = "") -> None:
         self._steward = steward
         self._changes_of_steward = 0
         self.path = path
@@ -25,7 +25,7 @@ class RemotePackages(Layer):
         """A new machine always has a new steward."""
         return self._changes_of_steward
 
-    async def settle_in(self, errands: Errands) -> None:
+    async def settle_in(self, errands: Runner) -> None:
         self._changes_of_steward += 1
         self.path = await errands.do(str, "packages.settle_in")
 
@@ -43,6 +43,6 @@ class RemotePackages(Layer):
             raise
 
 
-async def _stop(errands: Errands, key: str) -> None:
+async def _stop(errands: Runner, key: str) -> None:
     with suppress(Refusal):
         await errands.do(NoneType, "packages.stop", key, patient=True)

@@ -9,9 +9,10 @@ from types import NoneType
 from typing import Literal, cast
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.errands import Runner
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.server import Server
-from cellwright.runtimes.jupyter.steward import Errands, Steward
+from cellwright.runtimes.jupyter.steward import Steward
 from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.seams import Usage
 from cellwright.tasks import in_background
@@ -34,7 +35,7 @@ class _Output:
 class _Metered:
     ran_out_of_memory = False
 
-    def __init__(self, errands: Callable[[], Awaitable[Errands]], key: str) -> None:
+    def __init__(self, errands: Callable[[], Awaitable[Runner]], key: str) -> None:
         self._ready = errands
         self._key = key
         self._in_order = asyncio.Lock()
@@ -101,7 +102,7 @@ class RemoteKernelProcess(_Metered):
 
 
 class RemoteCommand(_Metered):
-    def __init__(self, errands: Errands, command: str, on_output: Callable[[str], None]) -> None:
+    def __init__(self, errands: Runner, command: str, on_output: Callable[[str], None]) -> None:
         self._errands = errands
         super().__init__(lambda: asyncio.sleep(0, errands), secrets.token_hex(8))
         self._on_output = on_output
@@ -110,6 +111,14 @@ class RemoteCommand(_Metered):
             errands.do(NoneType, "processes.start", self._key, command, guest_source("keeper"))
         )
         in_background(self._follow())
+
+    async def once_started(self) -> "RemoteCommand":
+        try:
+            await asyncio.shield(self.started)
+        except asyncio.CancelledError:
+            self.kill()
+            raise
+        return self
 
     async def _follow(self) -> None:
         code = None

@@ -22,18 +22,29 @@ from cellwright.workspaces.workspace import Workspace
 
 class CleanLayer:
     def __init__(
-        self, workspace: Workspace, job: Job, room: CleanRoom, given: ProvedEnvironment | None
+        self,
+        workspace: Workspace,
+        job: Job,
+        room: CleanRoom,
+        given: ProvedEnvironment | None,
+        runtime: str,
     ) -> None:
         self._workspace = workspace
         self._packages = workspace.packages
         self._job = job
         self._given = given
+        self._runtime = runtime
+        self._is_elsewhere = runtime != workspace.manifest.runtime
         self._layer = layer_of(room)
         self._lock: Lock | None = None
         # The distributions that the kernel itself runs on, which stay as each machine has them.
         self._kernels_own: set[str] = set()
         # What the machine had when the working kernel started.
-        record = self._packages.record() if workspace.queue.session.exists else None
+        record = (
+            self._packages.record()
+            if workspace.queue.session.exists and not self._is_elsewhere
+            else None
+        )
         self._working_base: list[str] | None = record["base"] if record else None
         self.path = self._layer.path if self._layer else ""
         self.findings: list[Finding] = []
@@ -51,11 +62,22 @@ class CleanLayer:
                     await self._build_given(self._given)
                 elif lock and lock.pins and not lock.is_missing:
                     planner = await self._planner()
-                    await self._carry_out(planner, planner.plan_exactly(lock.pins))
+                    await self._carry_out(planner, await self._plan_for(planner, lock))
         except Refusal as refusal:
             if refusal.code != "invalid_input":
                 raise
             self.findings.append(Finding(None, f"The lock cannot be installed. {refusal}"))
+
+    async def _plan_for(self, planner: Planner, lock: Lock) -> Plan:
+        if not self._is_elsewhere:
+            return planner.plan_exactly(lock.pins)
+        # Another base may lack what these packages need, and another platform takes other wheels.
+        plan = await planner.plan(parse_requirements(sorted(map(str, lock.pins.values()))), False)
+        if lock.platform == planner.survey.platform:
+            plan = planner.plan_exactly({n: lock.pins.get(n, p) for n, p in plan.pins.items()})
+        if plan.pins.keys() - lock.pins.keys():
+            await self._packages.authorise(self._job, planner, plan)
+        return plan
 
     async def _planner(self) -> Planner:
         return await self._packages.planner_for(self._job, self._layer, self._lock)
@@ -147,7 +169,7 @@ class CleanLayer:
     def environment(
         self, found: Environment, imported: Mapping[str, str], image: str | None
     ) -> ProvedEnvironment:
-        record = record_of(found, self._workspace.manifest.runtime, self._pins)
+        record = record_of(found, self._runtime, self._pins)
         lock = ProvedEnvironment(**{**record, "layer": self._pins}, imported=sorted(imported))
         return replace(lock, platform=self._lock.platform if self._lock else None, image=image)
 

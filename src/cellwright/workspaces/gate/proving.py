@@ -21,6 +21,7 @@ from cellwright.notebook.ipynb import FileCell, FileNotebook
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import CleanRoom, ProvingMachine
+from cellwright.workspaces.core import Core
 from cellwright.workspaces.gate.causes import (
     Strays,
     check_altered_inputs,
@@ -33,6 +34,7 @@ from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.clean_layer import CleanLayer
 from cellwright.workspaces.gate.clean_run import CleanRun, Outcome
 from cellwright.workspaces.gate.clock_readings import DAYS_LATER, uses_the_date
+from cellwright.workspaces.gate.elsewhere import machine_for_gate, no_room
 from cellwright.workspaces.gate.held_secrets import held_secrets
 from cellwright.workspaces.gate.masks import Masks
 from cellwright.workspaces.gate.proof import Finding, Proof, ProvedFile
@@ -49,32 +51,30 @@ _LISTS = re.compile(r"\b(?:[ir]?glob|listdir|scandir|iterdir|walk)\(")
 _OWN_ENTROPY = re.compile(r"\b(?:default_rng|RandomState|Random|SystemRandom)\((?:None)?\)")
 
 
-def require_room(workspace: Workspace, job: Job | None = None) -> ProvingMachine:
-    machine = workspace.machine.current
-    if not isinstance(machine, ProvingMachine):
-        raise Refusal(
-            "runtime_unavailable",
-            f"{workspace.manifest.runtime} has no place for a clean run. Move the work with "
-            'open_workspace(runtime="local"), run the cells there, and publish.',
-        )
+def require_room(workspace: Workspace, job: Job | None = None) -> None:
+    manifest = workspace.manifest
+    if not (manifest.gate_runtime or isinstance(workspace.machine.current, ProvingMachine)):
+        raise no_room(workspace, manifest.runtime)
     gates = (other for other in workspace.jobs.active.values() if other.run.kind == "gate")
     if (first := next(gates, job)) and first is not job:
         raise Refusal("invalid_input", f"The gate is running already. Wait for {first.run.id}.")
-    return machine
 
 
 @asynccontextmanager
-async def prove(workspace: Workspace, job: Job, claim: Claim) -> AsyncIterator[Proof]:
+async def prove(core: Core, workspace: Workspace, job: Job, claim: Claim) -> AsyncIterator[Proof]:
     """The workspace lends its machine and its budget. Its kernel and folder stay as they are."""
-    machine = require_room(workspace, job)
+    require_room(workspace, job)
     await job.unless_stopped(workspace.furnish(job))
     workspace.meter.begin_code(job)
-    room, shelf = machine.clean_room(), workspace.proof_folder
+    shelf = workspace.proof_folder
     try:
-        try:
-            proof = await job.unless_stopped(_Proving(workspace, job, claim, room).perform(shelf))
-        finally:
-            await _remove(room, workspace)
+        async with machine_for_gate(core, workspace, job) as (machine, runtime):
+            room = machine.clean_room()
+            try:
+                proving = _Proving(workspace, job, claim, room, runtime)
+                proof = await job.unless_stopped(proving.perform(shelf))
+            finally:
+                await _remove(room, workspace)
         yield proof
     finally:
         await asyncio.to_thread(remove_tree, shelf)
@@ -90,14 +90,16 @@ async def _remove(room: CleanRoom, workspace: Workspace) -> None:
 
 
 class _Proving:
-    def __init__(self, workspace: Workspace, job: Job, claim: Claim, room: CleanRoom) -> None:
+    def __init__(
+        self, workspace: Workspace, job: Job, claim: Claim, room: CleanRoom, runtime: str
+    ) -> None:
         self._workspace = workspace
         self._job = job
         self._claim = claim
         self._room = room
         self._items = list(_with_ids(claim.notebook.cells))
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
-        self._layer = CleanLayer(workspace, job, room, claim.lock)
+        self._layer = CleanLayer(workspace, job, room, claim.lock, runtime)
 
     async def perform(self, shelf: Path) -> Proof:
         claim, room, started = self._claim, self._room, time.time()

@@ -9,8 +9,6 @@ from collections import deque
 from dataclasses import asdict
 from typing import Any
 
-from IPython import get_ipython
-
 from cellwright.errors import Refusal
 
 _QUICK_SECONDS = 0.03
@@ -25,7 +23,7 @@ def ask(ticket: str, errand: str, arguments: list[Any], offset: int) -> list[Any
     """A slice of the answer and its whole length, or None if a ring will announce it."""
     if ticket not in _answers:
         _answers[ticket] = None
-        request = get_ipython().kernel.get_parent("shell")
+        request = _kernel().get_parent("shell")
         worker = threading.Thread(
             target=_perform, args=(ticket, errand, arguments, request), daemon=True
         )
@@ -40,17 +38,28 @@ def ask(ticket: str, errand: str, arguments: list[Any], offset: int) -> list[Any
     return [answer[offset : offset + _SLICE_CHARACTERS], len(answer)]
 
 
-def _perform(ticket: str, errand: str, arguments: list[Any], request: Any) -> None:
+def answer_to(errand: str, arguments: list[Any]) -> str:
+    """JSON, with either a `result` or a `refusal`."""
     module, _, function = errand.partition(".")
     try:
         perform = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-        answer = json.dumps({"result": perform(*arguments)}, default=asdict)
+        return json.dumps({"result": perform(*arguments)}, default=asdict)
     except Refusal as refusal:
-        answer = json.dumps({"refusal": [refusal.code, refusal.message]})
+        return json.dumps({"refusal": [refusal.code, refusal.message]})
     except Exception as error:
         text = f"The remote machine failed at that: {error}. Mend it there, then try again."
-        answer = json.dumps({"refusal": ["runtime_unavailable", text]})
-    _answers[ticket] = answer
-    kernel = get_ipython().kernel
+        return json.dumps({"refusal": ["runtime_unavailable", text]})
+
+
+def _kernel() -> Any:
+    # Not at the top, for a steward that is no kernel and needs only `answer_to`.
+    from IPython import get_ipython
+
+    return get_ipython().kernel
+
+
+def _perform(ticket: str, errand: str, arguments: list[Any], request: Any) -> None:
+    _answers[ticket] = answer_to(errand, arguments)
+    kernel = _kernel()
     ring = {"data": {}, "metadata": {"ticket": ticket}}
     kernel.session.send(kernel.iopub_socket, "display_data", ring, request)

@@ -1,0 +1,165 @@
+"""What a helper cell calls, in the kernel of a person's Colab tab.
+
+A call arrives in the cell's source, and its answer leaves as the cell's output. Both are compressed
+JSON in base64, so that no editor or renderer can alter them.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import uuid
+import zlib
+from typing import Any
+
+# The first lines by which our cells are known. Colab hides the code of a form.
+HELPER = '# @title Cellwright is at work. This cell removes itself. {display-mode: "form"}'
+SCRATCH = "# Cellwright's scratch code. This cell removes itself."
+# The answer of a kernel that the workspace has to arrive in first.
+MISSING = "missing"
+_PIECE_CHARACTERS = 400_000
+
+_identity = uuid.uuid4().hex
+_shell: Any = None
+_tenants: dict[str, _Tenant] = {}
+# The latest ticket and its answer.
+_answered = ("", "")
+
+
+def packed(value: Any) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(value).encode(), 1)).decode()
+
+
+def unpacked(text: str, most_bytes: int = 0) -> Any:
+    return json.loads(zlib.decompressobj().decompress(base64.b64decode(text), most_bytes))
+
+
+def _guest(name: str) -> Any:
+    return sys.modules[f"_cellwright_{name}"]
+
+
+def install(shell: Any) -> None:
+    global _shell
+    _shell = shell
+    _guest("tab_cells").watch(shell, HELPER, SCRATCH)
+
+
+def serve(request: str) -> None:
+    global _answered
+    name, ticket, offset, *call = unpacked(request)
+    if _answered[0] != ticket and call:
+        function, arguments = call
+        if function == "arrive" and name not in _tenants:
+            _tenants[name] = _Tenant(name)
+        if (tenant := _tenants.get(name)) and (function == "arrive" or tenant.has_steward):
+            try:
+                answer = {"result": getattr(tenant, function)(*arguments)}
+            except Exception as error:
+                answer = {"failure": f"{type(error).__name__}: {error}"}
+            _answered = ticket, packed(answer)
+    whole = _answered[1]
+    piece = whole[offset : offset + _PIECE_CHARACTERS]
+    said = f"{len(whole)} {piece}" if _answered[0] == ticket else MISSING
+    # Not printed, as a server drops text that comes quickly.
+    _shell.display_pub.publish({"text/plain": f"{ticket} {said}"})
+
+
+class _Tenant:
+    """One workspace. Its public methods are what the daemon can call."""
+
+    def __init__(self, name: str) -> None:
+        self._place = os.path.join(tempfile.gettempdir(), f"cellwright-{name}")
+        # Not the working folder, which may be in the person's Drive by now.
+        top = _shell.starting_dir
+        self._top = os.path.realpath("/content" if top == "/" else top)
+        self._steward: subprocess.Popen[bytes] | None = None
+        self._layer = ""
+        self._came_from: str | None = None
+
+    @property
+    def has_steward(self) -> bool:
+        return self._steward is not None and self._steward.poll() is None
+
+    def arrive(self, program: str) -> dict[str, Any]:
+        self._dismiss_steward()
+        os.makedirs(self._place, mode=0o700, exist_ok=True)
+        # It dates our coming by the clock that dates the files, and goes only with the machine.
+        with contextlib.suppress(FileExistsError):
+            open(os.path.join(self._place, "arrival"), "x").close()
+        with open(archive := os.path.join(self._place, "steward.zip"), "wb") as file:
+            file.write(base64.b64decode(program))
+        self._steward = subprocess.Popen(
+            [sys.executable, archive, self._top, os.path.join(self._place, "transfers")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # Out of reach of the person's interrupts.
+            start_new_session=True,
+        )
+        self._layer = self._hear("layer")
+        since_ns = os.stat(os.path.join(self._place, "arrival")).st_mtime_ns
+        found = {"kernel": _identity, "python": sys.executable, "since_ns": since_ns}
+        return {**found, "top": self._top, "layer": self._layer}
+
+    def errand(self, key: str, *order: Any) -> Any:
+        """Empty if it is still under way. Asking with the key alone waits for it again."""
+        assert self._steward
+        assert self._steward.stdin
+        asking = uuid.uuid4().hex
+        self._steward.stdin.write(json.dumps([asking, key, *order]).encode() + b"\n")
+        self._steward.stdin.flush()
+        return self._hear(asking)
+
+    def _hear(self, asking: str) -> Any:
+        """An interrupt may have left an earlier answer unread."""
+        assert self._steward
+        assert self._steward.stdout
+        for line in self._steward.stdout:
+            to, _, answer = line.partition(b" ")
+            if to == asking.encode():
+                return json.loads(answer)
+        raise RuntimeError("the process that handles files has ended")
+
+    def enter(self, start_folder: str) -> str:
+        """The working folder is shared with the person, as the notebook is."""
+        _guest("outcome")._top = self._top
+        if start_folder != ".":
+            self._came_from = self._came_from or os.getcwd()
+            os.makedirs(folder := os.path.join(self._top, start_folder), exist_ok=True)
+            os.chdir(folder)
+        return _identity
+
+    def evaluate(self, expression: str) -> str:
+        with contextlib.ExitStack() as undo:
+            _guest("borrowing").borrow(undo, _shell, self._layer)
+            return repr(eval(expression, {}))
+
+    def installs(self, code: str) -> Any:
+        return _guest("tab_cells").installs(code)
+
+    def expect(self, order: dict[str, Any]) -> bool:
+        _guest("tab_cells").expect({**order, "layer": self._layer})
+        return True
+
+    def account(self, key: str) -> Any:
+        return _guest("tab_cells").account(key)
+
+    def leave(self) -> None:
+        """The layer stays, as the person's variables may need it."""
+        self.errand(uuid.uuid4().hex, "disk.clear_away", [False])
+        self._dismiss_steward()
+        if self._came_from:
+            _guest("borrowing").quietly(os.chdir, self._came_from)
+            self._came_from = None
+
+    def _dismiss_steward(self) -> None:
+        if steward := self._steward:
+            self._steward = None
+            steward.kill()
+            with contextlib.suppress(OSError):
+                steward.communicate()

@@ -1,0 +1,1 @@
+"""The runtime `colab-tab`: the notebook and kernel of a Colab page in the person's browser."""

@@ -1,0 +1,258 @@
+"""The Channel seam through a page that can only run its own cells.
+
+A helper cell before each of ours tells the kernel what is coming, and one after it fetches the
+kernel's own record of the output. So nothing depends on the page staying open in between.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from cellwright import limits
+from cellwright.errors import Refusal
+from cellwright.guest.pip_commands import MARK
+from cellwright.guest.tab import SCRATCH
+from cellwright.guest.tab_cells import ASKING
+from cellwright.notebook.outputs import Output, stream
+from cellwright.runtimes.attended import plea, same_text
+from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
+from cellwright.runtimes.colab_tab.helpers import Helpers
+from cellwright.runtimes.colab_tab.page import TabPage
+from cellwright.runtimes.colab_tab.shown import Shown
+from cellwright.runtimes.kernel_client import KernelDied
+from cellwright.runtimes.seams import ChannelName, Message
+from cellwright.tasks import in_background
+
+_log = logging.getLogger(__name__)
+_LOOK_SECONDS = 1
+# So that looking at a cell with much output takes a tenth of the time at most.
+_LOOK_PAUSE_FACTOR = 10
+_ANSWER_THERE = "The cell asks for input, which only the person can give, in the Colab tab."
+
+
+class _Account(BaseModel):
+    # None if the kernel has not seen the cell.
+    reply: Message | None = None
+    started: str | None = None
+    ended: str | None = None
+    outputs: list[Output] = []
+    # Whether any other cell has run since ours was announced.
+    saw_others: bool = False
+
+
+@dataclass
+class _Request:
+    key: str
+    content: Message
+    metadata: Message
+    begun: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] | None = None
+
+
+class TabChannel:
+    """Both the AttendedChannel and the Process of a Kernel. Ending it leaves the kernel running."""
+
+    how_to_interrupt = (
+        "Nothing but a click can interrupt a cell in a Colab tab, so it is still running. The "
+        "person has to click its stop button, or Runtime > Interrupt execution."
+    )
+
+    def __init__(self, page: TabPage, helpers: Helpers, kernel: str) -> None:
+        self.kernel = kernel
+        self._page = page
+        self._helpers = helpers
+        self._deliver: Callable[[Message], None] = lambda message: None
+        self._requests: dict[str, _Request] = {}
+        self._time_limits: dict[str, float] = {}
+        self._evaluations: dict[str, asyncio.Task[str]] = {}
+        self._input: asyncio.Future[str] = asyncio.Future()
+        self._has_left = asyncio.Event()
+
+    def listen(self, on_message: Callable[[Message], None]) -> None:
+        self._deliver = on_message
+
+    def stop_after(self, message_id: str, seconds: float) -> None:
+        self._time_limits = {message_id: seconds}
+
+    async def send(self, channel: ChannelName, message: Message) -> None:
+        key, kind = message["header"]["msg_id"], message["header"]["msg_type"]
+        if kind == "shutdown_request" or self._has_left.is_set():
+            self.kill()
+        elif channel == "stdin" and not self._input.done():
+            self._input.set_result(message["content"]["value"])
+        elif kind == "execute_request":
+            request = self._requests[key] = _Request(key, message["content"], message["metadata"])
+            work = self._evaluate if request.content["silent"] else self._execute
+            request.task = in_background(self._answer(request, work))
+        elif channel == "shell":
+            # Completions are not worth a cell in the person's notebook.
+            status = "ok" if kind == "kernel_info_request" else "error"
+            self._tell(key, kind.replace("_request", "_reply"), {"status": status})
+            self._tell(key, "status", {"execution_state": "idle"})
+
+    def _tell(self, key: str, kind: str, content: Message, **more: Message) -> None:
+        parent = {"msg_id": key}
+        self._deliver({"msg_type": kind, "parent_header": parent, "content": content, **more})
+
+    async def _answer(
+        self, request: _Request, work: Callable[[_Request], Coroutine[Any, Any, _Account]]
+    ) -> None:
+        try:
+            account = await work(request)
+        except KernelDied:
+            self.kill()
+            return
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                _log.exception("A request to a Colab tab failed")
+            failure = {"ename": "TabError", "evalue": str(error), "traceback": [str(error)]}
+            self._tell(request.key, "error", failure)
+            account = _Account(reply={"status": "error", **failure})
+        finally:
+            del self._requests[request.key]
+        times = {"metadata": {"started": account.started}, "header": {"date": account.ended}}
+        self._tell(request.key, "execute_reply", account.reply or {}, **times)
+        self._tell(request.key, "status", {"execution_state": "idle"})
+
+    async def _evaluate(self, request: _Request) -> _Account:
+        """The same question is put only once, however often it comes while the kernel is busy."""
+        expression = request.content["user_expressions"]["answer"]
+        if expression not in self._evaluations:
+            asking = self._evaluations[expression] = asyncio.create_task(
+                self._helpers.call(str, "evaluate", expression, patient=True, kernel=self.kernel)
+            )
+            asking.add_done_callback(lambda _: self._evaluations.pop(expression))
+            # Whoever asked may have given up.
+            asking.add_done_callback(lambda _: asking.cancelled() or asking.exception())
+        text = await asyncio.shield(self._evaluations[expression])
+        answer = {"status": "ok", "data": {"text/plain": text}}
+        return _Account(reply={"status": "ok", "user_expressions": {"answer": answer}})
+
+    async def _execute(self, request: _Request) -> _Account:
+        shown = Shown(lambda output: self._tell(request.key, output["output_type"], output))
+        order = {
+            "key": request.key,
+            "content": request.content,
+            "metadata": request.metadata,
+            "seconds": self._time_limits.get(request.key),
+            "most_bytes": limits.TAB_OUTPUT_BYTES,
+            "installs": await self._install_for(request),
+        }
+        async with self._helpers.for_a_cell():
+            while True:
+                await self._helpers.call_in_turn(bool, "expect", order, kernel=self.kernel)
+                if account := await self._attempt(request, shown):
+                    return account
+
+    async def _install_for(self, request: _Request) -> dict[str, str]:
+        """A running cell cannot ask us, as its question would go to the page. So we ask first."""
+        code, answers = request.content["code"], {}
+        if "pip" in code:
+            for wish in await self._helpers.call(list[str], "installs", code, kernel=self.kernel):
+                self._input = asyncio.Future()
+                self._tell(request.key, "input_request", {"prompt": MARK + wish})
+                answers[wish] = await self._input
+        return answers
+
+    async def _attempt(self, request: _Request, shown: Shown) -> _Account | None:
+        """None if the tab went away and the cell is known not to have run."""
+        async with AsyncExitStack() as stack:
+            try:
+                cell_id = await self._cell_for(request, stack)
+            except TabAway:
+                return None
+            request.begun.set()
+            watch = asyncio.create_task(self._watch(cell_id, shown))
+            stack.callback(watch.cancel)
+            running = self._helpers.running = asyncio.create_task(self._page.run(cell_id))
+            running.add_done_callback(lambda _: running.cancelled() or running.exception())
+            await asyncio.wait([running])
+            if not (failure := running.exception()):
+                watch.cancel()
+            try:
+                account = await self._helpers.call_in_turn(
+                    _Account, "account", request.key, kernel=self.kernel
+                )
+            except (KernelDied, Refusal):
+                if not failure:
+                    shown.become(running.result())
+                raise
+        if account.reply:
+            shown.become([output for output in account.outputs if "output_type" in output])
+            return account
+        if isinstance(failure, TabAway) and not account.saw_others:
+            return None
+        if failure and not account.saw_others:
+            raise failure
+        if not failure:
+            shown.become([*running.result(), stream("stderr", "[That is what the tab shows.]\n")])
+        cause = "the kernel was not sent its code, as when a cell is edited or stopped just then"
+        raise TabFailed("running the cell", cause)
+
+    async def _cell_for(self, request: _Request, stack: AsyncExitStack) -> str:
+        code = request.content["code"]
+        if not request.content["store_history"]:
+            return await stack.enter_async_context(self._page.helper(f"{SCRATCH}\n{code}"))
+        cell_id = await self._page.place(label := request.metadata["cellId"])
+        async with self._page.editing:
+            cells = await self._page.cells()
+        if cell_id and any(cell.id == cell_id and same_text(cell.source, code) for cell in cells):
+            return cell_id
+        raise Refusal(
+            "stale_revision",
+            f"{label} did not run, as it was changed or deleted in the tab while it waited. "
+            "Read it, and run it again if you still mean to.",
+        )
+
+    async def _watch(self, cell_id: str, shown: Shown) -> None:
+        pause, is_asking = float(_LOOK_SECONDS), False
+        async with AsyncExitStack() as waiting:
+            while True:
+                await asyncio.sleep(pause)
+                started, outputs = time.monotonic(), []
+                with suppress(Refusal):
+                    outputs = await self._page.outputs_of(cell_id)
+                pause = max((time.monotonic() - started) * _LOOK_PAUSE_FACTOR, _LOOK_SECONDS)
+                signs = [o for o in outputs if o.get("data") in (ASKING, {"text/plain": ""})]
+                # A page that was reloaded may show nothing of a cell that goes on.
+                if real := [o for o in outputs if o not in signs and "output_type" in o]:
+                    shown.become(real)
+                was_asking, is_asking = is_asking, any(o["data"] == ASKING for o in signs)
+                if is_asking and not was_asking and (asking := plea.get()):
+                    waiting.enter_context(asking(_ANSWER_THERE))
+                elif not is_asking:
+                    await waiting.aclose()
+
+    async def turn_of(self, message_id: str) -> None:
+        if request := self._requests.get(message_id):
+            await request.begun.wait()
+
+    def call_off(self, message_id: str) -> bool:
+        request = self._requests.get(message_id)
+        return bool(
+            request and request.task and not request.begun.is_set() and request.task.cancel()
+        )
+
+    async def ended(self) -> int | None:
+        await self._has_left.wait()
+        return None
+
+    def interrupt(self) -> None:
+        """Only the person can."""
+
+    def kill(self) -> None:
+        self._has_left.set()
+
+    detach = kill
+
+    def close(self) -> None:
+        self.kill()
+        for task in [*(r.task for r in self._requests.values()), *self._evaluations.values()]:
+            if task:
+                task.cancel()

@@ -1,0 +1,227 @@
+"""The runtimes `colab-tab` and `colab-tab:URL`."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType
+from typing import Any, TypeVar
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.runtimes.colab_tab.address import spelled_out
+from cellwright.runtimes.colab_tab.bridge import Bridge
+from cellwright.runtimes.colab_tab.channel import TabChannel
+from cellwright.runtimes.colab_tab.files import TabFiles
+from cellwright.runtimes.colab_tab.helpers import Arrival, Helpers
+from cellwright.runtimes.colab_tab.page import TabPage
+from cellwright.runtimes.jupyter.machine import Hardware, refuse_in_place
+from cellwright.runtimes.jupyter.packages import RemotePackages
+from cellwright.runtimes.jupyter.processes import RemoteCommand
+from cellwright.runtimes.layer import Way
+from cellwright.runtimes.seams import (
+    Enforcement,
+    Handle,
+    Kernel,
+    Launch,
+    Machine,
+    MachineRequest,
+    Owner,
+    Process,
+    Progress,
+    Usage,
+)
+from cellwright.settings import Settings
+from cellwright.text import some
+
+T = TypeVar("T")
+_NEW_MACHINE = "The tab is on another machine now"
+_BY_HAND = (
+    "Runtime > Interrupt execution, Restart session, Change runtime type (for a GPU), and "
+    "Disconnect and delete runtime"
+)
+
+
+class TabProvider:
+    def __init__(self, home: Path) -> None:
+        """It keeps no credential, and so has no use for the home."""
+
+    async def acquire(self, request: MachineRequest) -> Machine:
+        assert request.settings
+        runtime = spelled_out(request.runtime)
+        refuse_in_place(request)
+        if request.settings.team_root:
+            raise Refusal(
+                "runtime_unavailable",
+                "A Colab tab connects only to a server on its browser's own machine, and this one "
+                'is a team\'s. Use runtime="colab", or run Cellwright on your own machine.',
+            )
+        handle = {"runtime": runtime, "token": secrets.token_urlsafe(16), "port": 0, "held": False}
+        machine = TabMachine(request.state_folder.name, handle)
+        machine.update(request.settings)
+        return machine
+
+    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
+        return TabMachine(request.state_folder.name, dict(handle))
+
+
+class TabMachine:
+    """A FarMachine and a SharedMachine, with a Page."""
+
+    guarantees: Mapping[str, Enforcement] = {
+        # The VM has nothing of this machine's.
+        "file isolation": "enforced",
+        "clean environment": "enforced",
+        "interrupt at the time limit": "enforced",
+        **dict.fromkeys(("time limits", "interrupt on request", "choice of hardware"), "absent"),
+        **dict.fromkeys(("release of the machine", "guard on Drive"), "absent"),
+        **dict.fromkeys(("network isolation", "network allowlist", "memory limit"), "absent"),
+        **dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "absent"),
+    }
+    account = None
+    is_borrowed = True
+    # A close must not wait for a tab that the person has shut.
+    idle_limit = 0.0
+    hourly_cost = None
+    has_accelerator = False
+
+    def __init__(self, workspace: str, handle: Handle) -> None:
+        self.handle = handle
+        self.runtime: str = handle["runtime"]
+        self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
+        self.notebook_page = self._page = TabPage(self._bridge, self.runtime)
+        self._helpers = Helpers(self._page, workspace, self._note_arrival)
+        self.files = TabFiles(self._helpers)
+        self.packages = _Packages(self._helpers, handle.get("layer", ""))
+        self._channel: TabChannel | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self.handle["held"])
+
+    @property
+    def location(self) -> str:
+        return f"{self.handle.get('top', '/content')} on the machine of the Colab tab"
+
+    @property
+    def warning(self) -> str | None:
+        is_missed = self.is_held and not self._page.is_open
+        return self._bridge.unfit or (self._page.invitation.strip() if is_missed else None)
+
+    def python_for(self, configured: str | None) -> str:
+        return str(self.handle.get("python", "python3"))
+
+    def report_to(self, owner: Owner) -> None:
+        self._owner = owner
+        owner.hide(self._bridge.token)
+        if self.is_held:
+            self._listen()
+
+    def update(self, settings: Settings) -> None:
+        self._page.desktop = settings.desktop
+
+    def _listen(self) -> None:
+        self._bridge.listen()
+        self.handle["port"] = self._bridge.port
+
+    def _note_connection(self, is_open: bool) -> None:
+        if is_open and (others := self._bridge.other_tools):
+            self._owner.note("machine.other_tools", tools=others[:20])
+        self._owner.note("machine.tab_connected" if is_open else "machine.tab_disconnected")
+
+    def _note_arrival(self, arrival: Arrival) -> None:
+        was_elsewhere = self.handle.get("since_ns") not in (None, arrival.since_ns)
+        self.handle.update(arrival.model_dump(exclude={"kernel"}))
+        self.packages.move_to(arrival.layer)
+        if was_elsewhere and self.handle.get("is_settled"):
+            self.handle["held"] = False
+            self._owner.lost(_NEW_MACHINE)
+            raise Refusal("runtime_lost", f"{_NEW_MACHINE}. Try again.")
+        self._owner.save()
+        if self._channel and self._channel.kernel != arrival.kernel:
+            self._channel.kill()
+
+    async def bring_up(self, progress: Progress) -> None:
+        self._listen()
+        self.handle.update(held=True, is_settled=False)
+        self._owner.save()
+        if not self._page.is_open:
+            self._page.show()
+        await self._page.attend()
+        progress("waiting for the tab's kernel to be connected and free")
+        hardware = await self._helpers.do(Hardware, "disk.hardware", patient=True)
+        self.handle.update(hardware=hardware.model_dump(), is_settled=True)
+        self._owner.save()
+
+    async def hardware(self) -> dict[str, Any]:
+        """As it was when we came: a status must not wait for the kernel."""
+        details = {
+            "Tab": "connected" if self._page.is_open else "not connected",
+            "Only the person can, in the tab": _BY_HAND,
+        }
+        if others := self._bridge.other_tools:
+            details["Tools of the tab that are not used"] = some(others)
+        return {**self.handle.get("hardware", {}), "details": details}
+
+    async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
+        progress("waiting for the person's cell to end")
+        kernel = await self._helpers.call(str, "enter", launch.start_folder, patient=True)
+        return self._kernel({"id": kernel})
+
+    async def adopt_kernel(self, handle: Handle) -> Kernel | None:
+        """Whether it is still there shows only once the tab is back."""
+        return self._kernel(handle)
+
+    def _kernel(self, handle: Handle) -> Kernel:
+        channel = self._channel = TabChannel(self._page, self._helpers, handle["id"])
+        advice = "It is the person's: have them look at the tab, then try again."
+        return Kernel(handle, channel, channel, lambda: advice)
+
+    async def start_shell(
+        self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
+    ) -> Process:
+        progress("waiting for the tab's kernel to be free")
+        # The wait can be called off, and a command that has been sent cannot.
+        await self.files.locate(".")
+        progress("")
+        return await _Command(self._helpers, command, on_output).once_started()
+
+    async def own_files(self) -> list[Entry]:
+        since_ns = self.handle["since_ns"]
+        return await self._helpers.do(list[Entry], "disk.own_files", since_ns, patient=False)
+
+    def abandon_folder(self) -> None:
+        """It is the person's."""
+
+    async def release(self) -> None:
+        if self._helpers.arrival:
+            # What stays behind goes with the VM.
+            with suppress(Refusal):
+                await self._helpers.call(NoneType, "leave", patient=False)
+        await self._page.sign_off()
+        self._helpers.arrival = None
+        self.handle.update(held=False, is_settled=False)
+        self._owner.save()
+
+
+class _Packages(RemotePackages):
+    keeps_base = True
+
+    def move_to(self, path: str) -> None:
+        self.path = path
+        self._changes_of_steward += 1
+
+    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+        if way.secrets:
+            raise Refusal(
+                "denied",
+                "The package index's password would have to pass through a cell of the person's "
+                "notebook. Use another runtime for this index",
+            )
+        return await super()._perform(way, shape, step, *arguments)
+
+
+class _Command(RemoteCommand):
+    async def usage(self) -> Usage | None:
+        """Each sample would be a cell in the person's notebook."""
+        return None

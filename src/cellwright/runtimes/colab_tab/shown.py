@@ -1,0 +1,46 @@
+"""Passes on a running cell's output, of which we get ever fuller copies, each part once."""
+
+from collections.abc import Callable, Sequence
+
+from cellwright.notebook.outputs import Output, joined, stream_name
+
+
+class Shown:
+    def __init__(self, tell: Callable[[Output], None]) -> None:
+        self._tell = tell
+        self._told: list[Output] = []
+
+    def become(self, outputs: Sequence[Output]) -> None:
+        """`output_type` may also be that of any other message about output."""
+        whole = list(joined(outputs))
+        rest = self._beyond_what_is_told(whole)
+        for output in [{"output_type": "clear_output"}, *whole] if rest is None else rest:
+            self._tell(output)
+        self._told = whole
+
+    def _beyond_what_is_told(self, whole: list[Output]) -> list[Output] | None:
+        if not self._told:
+            return whole
+        *earlier, last = self._told
+        if len(whole) <= len(earlier) or not all(map(_are_alike, earlier, whole)):
+            return None
+        now, *rest = whole[len(earlier) :]
+        if _are_alike(last, now):
+            return rest
+        if not stream_name(last) or stream_name(last) != stream_name(now):
+            return None
+        before, text = last["text"], now["text"]
+        if text.startswith(before):
+            return [{**now, "text": text[len(before) :]}, *rest]
+        # A progress bar has written over its line.
+        line_start = before.rfind("\n") + 1
+        if not text.startswith(before[:line_start]):
+            return None
+        return [{**now, "text": "\r" + text[line_start:]}, *rest]
+
+
+def _are_alike(one: Output, other: Output) -> bool:
+    """Only the kernel's own copy has a display's id, and is sure to have its metadata."""
+    is_plain = not (other.get("transient") or other.get("metadata", {}) != one.get("metadata", {}))
+    keys = ("output_type", "name", "text", "data", "traceback")
+    return is_plain and all(one.get(key) == other.get(key) for key in keys)
