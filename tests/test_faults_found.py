@@ -69,14 +69,6 @@ def test_what_happens_while_there_is_no_room_is_made_good_afterwards(own_site, a
     assert agent.ok("run_cells", wait=50).ran == ["c1", "outside"]
 
 
-def test_a_cell_can_be_the_first_thing_that_a_new_daemon_asks_of_a_far_machine(own_colab_site):
-    agent = own_colab_site.agent()
-    assert agent.finish("open_workspace", runtime="colab").status == "ok"
-    agent.run("x = 1")
-    own_colab_site.kill_daemon()
-    assert "42" in agent.run("x + 41")
-
-
 def test_a_kernel_that_the_store_does_not_name_ends_with_the_next_daemon(own_site, agent):
     stray, other = agent.host_pid(), own_site.agent()
     other.run("y = 2")
@@ -87,3 +79,24 @@ def test_a_kernel_that_the_store_does_not_name_ends_with_the_next_daemon(own_sit
         store.execute(forget, ["work-1"])
     assert other.value("y") == "2"
     eventually(lambda: not is_alive(stray))
+
+
+def test_a_far_machine_is_taken_over_and_its_files_never_lost_in_silence(own_colab_site, colab):
+    site, agent = own_colab_site, own_colab_site.agent()
+    assert agent.finish("open_workspace", runtime="colab").status == "ok"
+    agent.run("x = 1")
+    site.kill_daemon()
+    assert "42" in agent.run("x + 41")
+
+    agent.ok("write_file", path="notes.txt", content="first")
+    with no_room(site):
+        assert agent.call("write_file", path="notes.txt", content="second").status == "refused"
+    assert "first" in agent.ok("read_file", path="notes.txt")
+
+    agent.ok("run_shell", command="truncate -s 100G huge")
+    release = colab.hold("unassign")
+    agent.call("close_workspace", wait=0)
+    assert release.reached.wait(60)
+    site.kill_daemon()
+    colab.mend()
+    eventually(lambda: "copied back, except huge (107" in agent.ok("workspace_status"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
@@ -179,6 +180,11 @@ class Folder:
         except FileNotFoundError as error:
             raise self.missing(shown) from error
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Refusal(
+                    "runtime_unavailable",
+                    f"{shown} in {self.label}: {error.strerror}. Free some space, then try again.",
+                ) from error
             code: ErrorCode = "denied" if isinstance(error, PermissionError) else "invalid_input"
             raise Refusal(
                 code, f"{shown} in {self.label}: {error.strerror}. Mend that or use another path."

@@ -58,6 +58,8 @@ class Manifest:
     spare_machines: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     # The workspace's folder is the one on that machine, and not the one here.
     files_away: bool = False
+    # What was not copied back from a machine whose release is not confirmed yet.
+    files_left: list[str] = field(default_factory=list)
     # The lock of the workspace's own layer of packages.
     packages: dict[str, Any] | None = None
     # What the running kernel was confined with.

@@ -13,7 +13,7 @@ from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import describe_exit
-from cellwright.runtimes.seams import Files, MeteredProcess, in_one_piece
+from cellwright.runtimes.seams import Files, MeteredProcess
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 from cellwright.workspaces.caller import Caller
@@ -131,8 +131,7 @@ async def _write(
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.meter.require_disk(caller, len(content))
     workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
-    written = await workspace.machine.files.write(located, in_one_piece(content))
-    await workspace.machine.after_write(written, content)
+    written = await workspace.machine.write_file(located, content)
     workspace.queue.tracker.note_file(located, content)
     _record_done(caller, workspace, event_type, path=located, size=written.size)
     return written

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import posixpath
 import shutil
 from collections import Counter
@@ -21,6 +22,8 @@ from cellwright.workspaces.inputs import Inputs
 
 _AT_ONCE = 4
 _SPARE_DISK_BYTES = 500 * limits.MB
+# With less than this free, the disk is at fault and not the files, so the machine waits for room.
+_FULL_DISK_BYTES = 10 * limits.MB
 # These are about one path. Any other refusal is about the machine, and may pass.
 _ABOUT_THE_PATH = ("outside_root", "denied", "invalid_input", "not_found")
 
@@ -127,12 +130,21 @@ class Luggage:
             return entry.modified_ns
         return min(int(signature.rpartition(":")[2]) for signature in pair)
 
-    async def mirror(self, written: Entry, content: bytes) -> None:
-        """What a file tool has written on the far machine need not be lost with it."""
-
-        with suppress(Refusal):
-            copy = await self.files.write(written.path, in_one_piece(content), _safe_mode(written))
-            self._in_step[written.path] = [copy.signature, written.signature]
+    async def write_in_both(self, far: Files, path: str, content: bytes) -> Entry:
+        """What a file tool writes there is not lost with the machine. Ours takes its room first."""
+        beside = Folder(self._kept.top.parent, "Cellwright's home")
+        copy = await FolderFiles(beside).write("copy-of-a-write", in_one_piece(content))
+        waiting = beside.top / copy.path
+        try:
+            written = await far.write(path, in_one_piece(content))
+            # A file of ours may stand where the machine has a folder by now.
+            with suppress(Refusal), self._kept.parent_of(written.path, True) as (folder, name):
+                waiting.chmod(_safe_mode(written))
+                os.rename(waiting, name, dst_dir_fd=folder)
+                self._in_step[written.path] = [copy.signature, written.signature]
+            return written
+        finally:
+            waiting.unlink(missing_ok=True)
 
     async def fetch(self, far: FarMachine, progress: Progress, haul: Haul) -> None:
         """After a Refusal, `haul` has what did come home, and another call goes on from there."""
@@ -199,7 +211,12 @@ class Luggage:
         self, far: FarMachine, entries: list[Entry]
     ) -> tuple[list[Entry], list[Entry]]:
         """A trained model is newer than its data, and does not come in thousands."""
-        free = shutil.disk_usage(self._kept.top).free - _SPARE_DISK_BYTES
+        free = shutil.disk_usage(self._kept.top).free
+        if entries and free < _FULL_DISK_BYTES:
+            raise Refusal(
+                "runtime_unavailable", f"The disk of {self._kept.top} is full. Free some space."
+            )
+        free -= min(_SPARE_DISK_BYTES, free // 2)
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
         page = page_of(far)

@@ -15,7 +15,7 @@ from typing import Any
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.runtimes.bounds import ExpiringMachine
-from cellwright.runtimes.seams import FarMachine, Files, Machine, Progress
+from cellwright.runtimes.seams import FarMachine, Files, Machine, Progress, in_one_piece
 from cellwright.settings import Settings
 from cellwright.text import duration, some
 from cellwright.workspaces.caller import SYSTEM
@@ -28,6 +28,7 @@ from cellwright.workspaces.spares import Spares
 _log = logging.getLogger(__name__)
 # The timer's clock stops while a laptop sleeps.
 _LONGEST_SLEEP = 60
+_NAMED_FILES = 100
 _AT_DEADLINE = "The machine was close to its deadline"
 
 
@@ -142,9 +143,10 @@ class MachineSession:
         finally:
             self._is_carrying = False
 
-    async def after_write(self, written: Entry, content: bytes) -> None:
-        if self._manifest.files_away and "MyDrive" not in written.path.split("/"):
-            await self._luggage.mirror(written, content)
+    async def write_file(self, path: str, content: bytes) -> Entry:
+        if self._manifest.files_away and "MyDrive" not in path.split("/"):
+            return await self._luggage.write_in_both(self.files, path, content)
+        return await self.files.write(path, in_one_piece(content))
 
     def after_removal(self, path: str) -> None:
         if self._manifest.files_away:
@@ -217,7 +219,7 @@ class MachineSession:
         await admit()
         async with self._carrying():
             job.run.notes += await self._luggage.send(far, job.set_phase)
-            self._manifest.files_away = True
+            self._manifest.files_away, self._manifest.files_left = True, []
             self.save()
 
     def mind(self) -> None:
@@ -313,7 +315,9 @@ class MachineSession:
             return
         progress("releasing the machine")
         await far.release()
-        haul = departure.haul
+        if departure.haul is None and self._manifest.files_left:
+            departure.haul = Haul(left=self._manifest.files_left)
+        haul, self._manifest.files_left = departure.haul, []
         if give_up and haul:
             haul.left.append(f"all that was not copied yet ({str(give_up).rstrip('.')})")
             self._come_home()
@@ -322,7 +326,7 @@ class MachineSession:
             "machine.detached" if far.is_borrowed else "machine.released",
             reason=departure.reason,
             copied_back=len(haul.fetched) if haul else None,
-            left=(haul.left + haul.links)[:100] if haul else [],
+            left=(haul.left + haul.links)[:_NAMED_FILES] if haul else [],
             run=job and job.run.id,
         )
 
@@ -335,6 +339,8 @@ class MachineSession:
             if is_leaving():
                 if not haul.left and not haul.links:
                     far.abandon_folder()
+                if self._departure:
+                    self._manifest.files_left = (haul.left + haul.links)[:_NAMED_FILES]
                 self._come_home()
 
     @asynccontextmanager
