@@ -1,0 +1,159 @@
+"""The promises. Each check yields what is wrong, and nothing if its promise holds."""
+
+import hashlib
+import json
+import os
+import re
+import sqlite3
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import psutil
+from harness import read_valid
+
+from .fleets import marks_under
+
+
+def _sha256(text):
+    return None if text is None else hashlib.sha256(text.encode()).hexdigest()
+
+
+class Checks:
+    def __init__(self, campaign):
+        self._campaign = campaign
+        self._stage, self._ledger = campaign.stage, campaign.ledger
+        self._line = campaign.inspector
+        # By name, as a machine's files may come home, or go with it.
+        self._marks = set()
+        # The workspaces to look at.
+        self.books = []
+
+    def acknowledged_changes_are_there(self):
+        for book in self.books:
+            message = self._line.request("resources/read", uri=f"notebook://{book.name}")
+            if "result" not in message:
+                yield f"{book.name} cannot be read: {message}"
+                continue
+            cells = json.loads(message["result"]["contents"][0]["text"])["cells"]
+            stored = {cell["id"]: cell["source_hash"] for cell in cells}
+            for cell in stored.keys() - book.cells.keys():
+                yield f"{book.name} has {cell}, which nobody wrote"
+            for cell, possible in book.cells.items():
+                # From now on, what has been seen counts as acknowledged.
+                if found := [each for each in possible if _sha256(each.text) == stored.get(cell)]:
+                    book.cells[cell] = found[:1]
+                else:
+                    yield f"{cell} of {book.name} is {stored.get(cell)}, and none of {possible}"
+            for path, possible in book.files.items():
+                answer = self._line.call("read_file", workspace=book.name, path=path)
+                if not any(
+                    each.text in answer.text if each.text else answer.error == "not_found"
+                    for each in possible
+                ):
+                    yield f"{path} of {book.name} gives {answer}, and none of {possible}"
+
+    def notebook_files_have_them_too(self):
+        for book in self.books:
+            try:
+                notebook = json.loads((self._stage.notebooks / f"{book.name}.ipynb").read_text())
+            except (OSError, ValueError) as error:
+                yield f"{book.name}.ipynb: {error}"
+                continue
+            cells = {cell["id"]: cell for cell in notebook["cells"]}
+            for name, (expected, *_) in book.cells.items():
+                cell = cells.get(name)
+                if (cell and "".join(cell["source"])) != expected.text or (
+                    cell and expected.shown not in _printed(cell)
+                ):
+                    yield f"{name} in {book.name}.ipynb is {str(cell)[:600]}, not {expected}"
+
+    def no_cell_ran_twice(self):
+        self._marks |= marks_under(self._stage.home / "workspaces")
+        self._marks |= self._stage.fleet.marks() if self._stage.fleet else set()
+        times = Counter(mark.split("-")[1] for mark in self._marks)
+        for token, (least, most) in self._ledger.runs.items():
+            if not least <= times[token] <= most:
+                yield f"{token} ran {times[token]} times, not {least} to {most}"
+
+    def every_notebook_validates(self):
+        for path in self._stage.notebooks.iterdir():
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                if path.suffix != ".ipynb":
+                    yield f"{path.name} was left beside the notebooks"
+                elif flaw := _flaw_in(path, status.st_ino, status.st_mtime_ns):
+                    yield f"{path.name}: {flaw}"
+
+    def the_store_is_sound(self):
+        try:
+            with self._stage.store() as store:
+                verdicts = store.execute("PRAGMA integrity_check").fetchall()
+                yield from (verdict for (verdict,) in verdicts if verdict != "ok")
+                yield from map(str, store.execute("PRAGMA foreign_key_check").fetchall())
+                blobs = store.execute("SELECT blob FROM outputs WHERE blob NOT NULL").fetchall()
+        except sqlite3.DatabaseError as error:
+            yield f"The store: {error}"
+            return
+        present = set(os.listdir(self._stage.home / "blobs"))
+        yield from (f"The blob {blob} is missing" for (blob,) in blobs if blob not in present)
+
+    def no_process_has_leaked(self):
+        """The namespace holds only what the campaign has caused, so each process needs a reason."""
+        stage, daemon = self._stage, self._stage.daemon()
+        relays = {line.relay.process.pid for line in self._campaign.lines if line.relay}
+        accounted = stage.own_pids | relays | {daemon and daemon.pid}
+        kernels = [manifest["kernel"] or {} for manifest in stage.open_manifests()]
+        owned = [str(Path(k["connection"]["ip"]).parent) for k in kernels if "connection" in k]
+        owned += stage.fleet.process_folders() if stage.fleet else []
+        everyone = psutil.process_iter(["cmdline", "ppid", "status"])
+        living = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]
+        commands = {each.pid: " ".join(each.info["cmdline"] or ()) for each in living}
+        unexplained = {each.pid: each.info["ppid"] for each in living if each.pid not in accounted}
+        tops = [pid for pid, parent in unexplained.items() if parent not in unexplained]
+        strays = [pid for pid in tops if not any(folder in commands[pid] for folder in owned)]
+        # A daemon may hold one kernel ready for the next workspace.
+        spare = [p for p in strays if daemon and unexplained[p] == daemon.pid]
+        spare = [pid for pid in spare if "/launch.py" in commands[pid]][:1]
+        for pid in set(strays) - set(spare):
+            yield f"Process {pid} belongs to nothing: {commands[pid][-400:]}"
+
+    def no_vm_or_pod_has_leaked(self):
+        held = json.dumps([manifest["machine"] for manifest in self._stage.open_manifests()])
+        for name in self._stage.fleet.names():
+            if name not in held:
+                yield f"{name} belongs to no open workspace"
+
+    def only_current_workspaces_are_open(self):
+        found = {manifest["name"] for manifest in self._stage.open_manifests()}
+        if found != (expected := {book.name for book in self._ledger.current}):
+            yield f"The open workspaces are {sorted(found)}, not {sorted(expected)}"
+
+    def no_client_saw_a_crash(self):
+        yield from self._ledger.crashes
+
+    def no_crash_was_logged(self):
+        """Logging has a traceback of its own for a line that a full disk keeps out."""
+        log = (self._stage.home / "daemon.log").read_text(errors="replace")
+        yield from re.findall(r"(?<!--- Logging error ---\n)Traceback .*\n(?: .*\n)*.*", log)
+
+
+def for_stage(stage):
+    every = [check for name, check in vars(Checks).items() if not name.startswith("_")]
+    return [check for check in every if stage.fleet or check is not Checks.no_vm_or_pod_has_leaked]
+
+
+def _printed(cell):
+    return "".join("".join(output.get("text", "")) for output in cell["outputs"])
+
+
+@lru_cache(maxsize=4096)
+def _flaw_in(path, *_version):
+    try:
+        read_valid(path)
+    except FileNotFoundError:
+        raise
+    except Exception as error:
+        return repr(error)[:300]
+    return None

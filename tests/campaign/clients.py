@@ -1,0 +1,170 @@
+"""Agents that work at random, each through a relay of its own, and write down what they hear."""
+
+import json
+import threading
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harness import BareClient
+
+from .ledger import ABSENT, Content, Outcome, note
+
+# Each run leaves an empty file, which a full disk still has room for.
+_MARK = "import os, time; open(f'ran-{token}-{{os.urandom(6).hex()}}', 'w').close()\n"
+_BODIES = (
+    "",
+    "for n in range(5): print(n, flush=True); time.sleep(0.03)\n",
+    # Large enough for the blob store.
+    "display({'text/html': os.urandom(10_000).hex(), 'text/plain': 'a table'}, raw=True)\n",
+)
+
+
+@dataclass
+class Answer:
+    status: str
+    error: str | None = None
+    text: str = ""
+
+    @property
+    def outcome(self):
+        if self.error == "runtime_lost" or self.status == "relay_died":
+            return Outcome.UNKNOWN
+        return Outcome.REFUSED if self.status == "refused" else Outcome.DONE
+
+
+class Line:
+    """A client that starts another relay when its own has died."""
+
+    def __init__(self, stage, ledger, transcript):
+        self._stage, self._ledger, self._transcript = stage, ledger, transcript
+        self.relay = None
+
+    def request(self, method, **params):
+        """None if the relay died."""
+        try:
+            self.relay = self.relay or BareClient(self._stage)
+            self.relay.send(1, method, **params)
+            message = self.relay.receive()
+        except (BrokenPipeError, json.JSONDecodeError):
+            self.hang_up()
+            return None
+        if "Cellwright itself failed" in (text := json.dumps(message)) or "Traceback" in text:
+            self._ledger.crashes.append(text)
+        return message
+
+    def call(self, tool, **arguments):
+        answer = Answer("relay_died")
+        if message := self.request("tools/call", name=tool, arguments=arguments):
+            if "result" not in message:
+                self._ledger.crashes.append(json.dumps(message))
+                return answer
+            facts, text = message["result"]["_meta"]["cellwright"], message["result"]["content"][0]
+            answer = Answer(facts["status"], facts.get("error"), text["text"])
+        self._transcript.append(f"{tool} {json.dumps(arguments)}\n    {answer}")
+        return answer
+
+    def hang_up(self):
+        if self.relay:
+            with suppress(BrokenPipeError):
+                self.relay.__exit__()
+        self.relay = None
+
+
+@dataclass
+class Desk:
+    """The workspace that one client, or several, are working in."""
+
+    book: object
+
+
+class Client:
+    def __init__(self, name, line, desk, campaign, random):
+        self.name, self.line, self._desk = name, line, desk
+        self._ledger, self._runtime = campaign.ledger, campaign.stage.runtime
+        self._random = random
+        self._tokens = 0
+        self.calls_begun = threading.Semaphore(0)
+        self.tally = Counter()
+
+    def work(self, steps, moves_on):
+        actions = [self._add_cell] * 4 + [self._edit] * 3 + [self._replace_cell]
+        actions += [self._scratch, self._shell, self._write_file]
+        for step in range(steps):
+            self._tokens += 1
+            action = self._move_on if moves_on and step == 0 else self._random.choice(actions)
+            action(self._desk.book, f"{self.name}{self._tokens}")
+
+    def _change(self, book, tool, token, **arguments):
+        """Half of the calls can be repeated safely, and are if they are cut off."""
+        arguments["workspace"] = book.name
+        if self._random.random() < 0.5:
+            arguments["request_id"] = token
+        self.calls_begun.release()
+        answer = self.line.call(tool, **arguments)
+        self.tally["calls"] += 1
+        if answer.outcome is Outcome.UNKNOWN and "request_id" in arguments:
+            again = self.line.call(tool, **arguments)
+            answer = again if again.outcome is Outcome.DONE else answer
+        self.tally[answer.outcome.value] += 1
+        self.tally["of those, not ok"] += answer.outcome is Outcome.DONE and answer.status != "ok"
+        return answer
+
+    def _run(self, book, tool, token, **arguments):
+        self._ledger.runs[token] = (0, 1)
+        answer = self._change(book, tool, token, timeout=30, **arguments)
+        if answer.outcome is Outcome.REFUSED:
+            self._ledger.runs[token] = (0, 0)
+        elif answer.status == "ok":
+            self._ledger.runs[token] = (1, 1)
+        return answer
+
+    def _code(self, token):
+        body = self._random.choice(_BODIES)
+        return f"{_MARK.format(token=token)}{body}print('result', 'of', {token!r})"
+
+    def _add_cell(self, book, token, cell=None):
+        code, result = self._code(token), f"result of {token}"
+        answer = self._run(book, "run_code", token, code=code, cell=cell or token)
+        shown = result * (result in answer.text)
+        note(book.cells, cell or token, Content(code, shown), answer.outcome)
+
+    def _replace_cell(self, book, token):
+        self._add_cell(book, token, self._one_of_mine(book))
+
+    def _scratch(self, book, token):
+        self._run(book, "run_code", token, code=self._code(token), scratch=True)
+
+    def _shell(self, book, token):
+        self._run(book, "run_shell", token, command=f": > ran-{token}-$(date +%s%N); sleep 0.1")
+
+    def _edit(self, book, token):
+        changes = {token: Content(f"{token} = 'new'")}
+        edits = [{"op": "insert", "cell": token, "source": changes[token].text}]
+        is_deletion = self._random.random() < 0.5
+        if (cell := self._one_of_mine(book)) and is_deletion:
+            changes[cell] = ABSENT
+            edits.append({"op": "delete", "cell": cell})
+        elif cell:
+            changes[cell] = Content(f"{token} = 'changed'")
+            edits.append({"op": "update", "cell": cell, "source": changes[cell].text})
+        outcome = self._change(book, "edit_cells", token, edits=edits).outcome
+        for cell, content in changes.items():
+            note(book.cells, cell, content, outcome)
+
+    def _write_file(self, book, token):
+        path, text = f"{self.name}.txt", f"written by {token}."
+        outcome = self._change(book, "write_file", token, path=path, content=text).outcome
+        note(book.files, path, Content(text), outcome)
+
+    def _move_on(self, old, token):
+        """Releasing a machine and starting another are where things leak."""
+        new = self._ledger.new_book()
+        old.is_retired, self._desk.book = True, new
+        old.is_closed = self._change(old, "close_workspace", token).status == "ok"
+        opening = self._change(new, "open_workspace", f"{token}-open", runtime=self._runtime)
+        new.is_opened = opening.outcome is Outcome.DONE
+
+    def _one_of_mine(self, book):
+        cells, place = book.settled_cells(self.name), self._random.random()
+        return cells[int(place * len(cells))] if cells else None

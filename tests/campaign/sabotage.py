@@ -1,0 +1,133 @@
+"""Breaks each promise on purpose, to show that its check would notice."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+from .checks import Checks, for_stage
+from .conductor import Broken
+from .ledger import Content
+
+
+@contextmanager
+def _losing_a_cell(campaign, book):
+    edit = {"cell": "victim", "op": "insert", "source": "1"}
+    campaign.inspector.call("edit_cells", workspace=book.name, edits=[edit])
+    book.cells["victim"] = [Content("1")]
+    campaign.check([book])
+    campaign.inspector.call(
+        "edit_cells", workspace=book.name, edits=[{"cell": "victim", "op": "delete"}]
+    )
+    yield
+    del book.cells["victim"]
+
+
+@contextmanager
+def _losing_an_output(campaign, book):
+    campaign.inspector.call("run_code", workspace=book.name, cell="mute", code="print('said')")
+    book.cells["mute"] = [Content("print('said')", "said")]
+    campaign.check([book])
+    with _replaced(campaign.stage.notebooks / f"{book.name}.ipynb", b'"said\\n"', b'"gone\\n"'):
+        yield
+    book.cells["mute"] = [Content("print('said')")]
+
+
+@contextmanager
+def _running_a_cell_again(campaign, book):
+    code = "import tempfile; tempfile.mkstemp(prefix='ran-twice-', dir='.')"
+    campaign.inspector.call("run_code", workspace=book.name, cell="twice", code=code)
+    book.cells["twice"], campaign.ledger.runs["twice"] = [Content(code)], (1, 1)
+    campaign.check([book])
+    campaign.inspector.call("run_cells", workspace=book.name, cells=["twice"], cache=False)
+    yield
+    del campaign.ledger.runs["twice"]
+
+
+@contextmanager
+def _spoiling_a_notebook(campaign, book):
+    with _replaced(campaign.stage.notebooks / f"{book.name}.ipynb", b'"outputs"', b'"outcome"'):
+        yield
+
+
+@contextmanager
+def _spoiling_an_index(campaign, book):
+    """The index is redefined, and so no longer agrees with its table."""
+
+    def redefine(old, new):
+        with campaign.stage.store() as store:
+            store.execute("PRAGMA writable_schema = ON")
+            query = "UPDATE sqlite_master SET sql = replace(sql, ?, ?) WHERE name = ?"
+            store.execute(query, (old, new, "events_by_workspace"))
+            store.commit()
+
+    redefine("(workspace, id)", "(actor, id)")
+    yield
+    redefine("(actor, id)", "(workspace, id)")
+
+
+@contextmanager
+def _leaving_a_process(campaign, book):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+        yield
+
+
+def _leaving_a_machine(campaign, book):
+    return campaign.stage.fleet.one_too_many()
+
+
+@contextmanager
+def _ignoring_a_close(campaign, book):
+    book.is_retired = True
+    yield
+    book.is_retired = False
+
+
+@contextmanager
+def _showing_a_traceback(campaign, book):
+    campaign.inspector.call("run_code", workspace=book.name, code="'Traceback'", scratch=True)
+    yield
+    campaign.ledger.crashes.clear()
+
+
+@contextmanager
+def _logging_a_traceback(campaign, book):
+    log = campaign.stage.home / "daemon.log"
+    length = log.stat().st_size
+    with log.open("a") as file:
+        file.write("Traceback (most recent call last):\nValueError: planted\n")
+    yield
+    os.truncate(log, length)
+
+
+@contextmanager
+def _replaced(path, old, new):
+    before = path.read_bytes()
+    path.write_bytes(before.replace(old, new))
+    yield
+    path.write_bytes(before)
+
+
+_SABOTAGE = {
+    Checks.acknowledged_changes_are_there: _losing_a_cell,
+    Checks.notebook_files_have_them_too: _losing_an_output,
+    Checks.no_cell_ran_twice: _running_a_cell_again,
+    Checks.every_notebook_validates: _spoiling_a_notebook,
+    Checks.the_store_is_sound: _spoiling_an_index,
+    Checks.no_process_has_leaked: _leaving_a_process,
+    Checks.no_vm_or_pod_has_leaked: _leaving_a_machine,
+    Checks.only_current_workspaces_are_open: _ignoring_a_close,
+    Checks.no_client_saw_a_crash: _showing_a_traceback,
+    Checks.no_crash_was_logged: _logging_a_traceback,
+}
+
+
+def try_the_checks(campaign):
+    """Yields each check's name, and what it said."""
+    book = campaign.ledger.current[0]
+    for check in for_stage(campaign.stage):
+        with _SABOTAGE[check](campaign, book):
+            problems = list(check(campaign.checks))
+        if not problems:
+            raise Broken(f"The check {check.__name__} noticed nothing")
+        campaign.require(check)
+        yield check.__name__, problems[0]
