@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test histories peers lint bench docs clean
+.PHONY: setup demo test histories faults soak extremes peers lint bench docs clean
 
 setup: $(READY)
 
@@ -37,6 +37,16 @@ lint: $(READY)
 
 histories: $(READY)
 	HISTORIES=5000 $(BIN)/pytest --numprocesses 2 tests/test_histories.py
+
+faults: $(READY)
+	cd tests && ../$(BIN)/python -m campaign --faults 420 $(ARGS)
+	cd tests && ../$(BIN)/python -m campaign --faults 80 --runtime colab $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python bench/soak.py $(ARGS)
+
+extremes: $(READY)
+	$(BIN)/python bench/extremes.py $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python bench/run.py $(ARGS)
