@@ -18,7 +18,7 @@ shell = get_ipython()
 shell.events.unregister("pre_run_cell", t._before)
 shell.events.unregister("post_run_cell", t._after)
 t._end(True)
-empty = {"source": t.MARK, "report": {}}
+empty = {"source": t.conventions.MARK, "report": {}}
 shell.events.register("post_run_cell", lambda _: shell.payload_manager.write_payload(empty))
 """
 SMALL = "import numpy as np, pandas as pd\ndf = pd.DataFrame(np.ones((1000, 5)))\nx = 0"

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import random
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellwright.guest import generators
+else:
+    import _cellwright_generators as generators
 
 # As the cell began. None once it has been seeded.
 _state: Any = None
@@ -35,21 +39,10 @@ def turn_to(names_a_draw: bool) -> None:
 
 
 def has_drawn() -> bool:
-    return _python_has_drawn(_names_a_draw) or _numpy_has_drawn()
+    return _python_has_drawn(_names_a_draw) or bool(generators.numpy_has_drawn())
 
 
 def _python_has_drawn(is_likely: bool) -> bool:
     """Some libraries draw an id as they are imported, which is no result."""
     has_moved = _state not in (None, random.getstate())
     return _has_drawn or (has_moved and (is_likely or len(sys.modules) == _modules))
-
-
-def _numpy_has_drawn() -> bool:
-    with contextlib.suppress(AttributeError, KeyError, TypeError):
-        generator = sys.modules["numpy.random"].get_bit_generator()
-        # np.random.seed(n) takes away the entropy that the generator started from.
-        if generator.seed_seq is not None:
-            start = type(generator)(generator.seed_seq).state["state"]
-            now = generator.state["state"]
-            return bool(now["pos"] != start["pos"] or (now["key"] != start["key"]).any())
-    return False

@@ -6,6 +6,7 @@ One that nobody has seeded has no stamp: no run could bring its state back.
 from __future__ import annotations
 
 import ast
+import contextlib
 import hashlib
 import marshal
 import re
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _MODULES = {"random:python": "random", "random:numpy": "numpy.random", "random:torch": "torch"}
-THINGS = tuple(_MODULES)
+GENERATORS = tuple(_MODULES)
 _REMEMBERED = 4096
 DRAWS = re.compile(r"rand|sample|shuffle|choice|permut|normal|uniform|fit|split|[nN][nN]\.|train")
 
@@ -80,16 +81,16 @@ def remembered(stamp: str) -> Any:
     return marshal.loads(_states[stamp]) if stamp in _states else None
 
 
-def numpy_has_drawn() -> bool:
-    """For the cell that imported it, where there is no earlier state to compare with."""
-    try:
+def numpy_has_drawn() -> bool | None:
+    """Since it was imported. None if that cannot be told, as after a seed."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
         generator = sys.modules["numpy.random"].get_bit_generator()
-        start, now = (
-            one.state["state"] for one in (type(generator)(generator.seed_seq), generator)
-        )
-        return bool(now["pos"] != start["pos"] or (now["key"] != start["key"]).any())
-    except (AttributeError, KeyError, TypeError):
-        return True
+        # np.random.seed(n) takes away the entropy that the generator started from.
+        if generator.seed_seq is not None:
+            start = type(generator)(generator.seed_seq).state["state"]
+            now = generator.state["state"]
+            return bool(now["pos"] != start["pos"] or (now["key"] != start["key"]).any())
+    return None
 
 
 def seeded_by(body: Sequence[ast.stmt], namespace: dict[str, Any]) -> dict[str, bool]:

@@ -13,8 +13,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cellwright.guest import generators, prints, traffic
+    from cellwright.guest import data_prints, generators, prints, traffic
 else:
+    import _cellwright_data_prints as data_prints
     import _cellwright_generators as generators
     import _cellwright_prints as prints
     import _cellwright_traffic as traffic
@@ -109,7 +110,7 @@ def rebound(likely: set[str] | None = None) -> set[str]:
 
 
 def print_now(name: str, assumed: frozenset[int] = frozenset()) -> prints.Print:
-    found = prints.print_of(namespace[name])
+    found = data_prints.print_of(namespace[name])
     found.parts |= assumed
     if not found.libraries.isdisjoint(modules):
         found.digest = digest(found.digest, sorted(modules.items()))
@@ -131,7 +132,7 @@ def variable(name: str) -> Held:
 
 def notice_variables(names: Iterable[str]) -> None:
     """In a kernel where a person's cells run too."""
-    for thing in generators.THINGS:
+    for thing in generators.GENERATORS:
         generators.state_of(thing)
     for name in rebound() & held.keys():
         put(name, _from_outside(name))
@@ -205,7 +206,7 @@ def drop_outdated_modules() -> None:
 
 
 def shelve(thing: str) -> None:
-    if thing in generators.THINGS and thing in held:
+    if thing in generators.GENERATORS and thing in held:
         shelf[thing] = generators.state_of(thing), held[thing]
         generators.set_state(thing, None)
     elif thing in namespace and thing in held:
@@ -217,7 +218,7 @@ def shelve(thing: str) -> None:
 
 def put_back(thing: str, wanted: Held) -> None:
     """Nothing happens if that version is not at hand any more."""
-    if thing in generators.THINGS:
+    if thing in generators.GENERATORS:
         if state := generators.remembered(str(wanted.stamp)):
             generators.set_state(thing, state)
             put(thing, wanted)

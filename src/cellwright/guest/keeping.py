@@ -20,8 +20,18 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import generators, habits, holdings, observation, packing, prints, traffic
+    from cellwright.guest import (
+        data_prints,
+        generators,
+        habits,
+        holdings,
+        observation,
+        packing,
+        prints,
+        traffic,
+    )
 else:
+    import _cellwright_data_prints as data_prints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
     import _cellwright_holdings as holdings
@@ -93,10 +103,10 @@ def _referred(seen: observation.Observation) -> dict[int, str]:
     # The array that owns the memory may have no name, as after a reshape.
     for name in list(referred.values()):
         if type(value := holdings.namespace[name]).__name__ == "ndarray":
-            referred.setdefault(id(prints.base_of(value)), f"{name}.base")
+            referred.setdefault(id(data_prints.base_of(value)), f"{name}.base")
     for name, version in seen.writes.items():
         if referred and version.print.parts:
-            parts = prints.print_of(holdings.namespace[name], frozenset(referred)).parts
+            parts = data_prints.print_of(holdings.namespace[name], frozenset(referred)).parts
         else:
             parts = version.print.parts
         if other := _unwritten_holder(parts | version.assumed, seen.writes):
@@ -170,7 +180,7 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
         "files": {t: (os.stat(path).st_size, os.stat(path).st_mode) for t, path in files.items()},
     }
     values = {name: namespace[name] for name in written}
-    values.update({t: generators.state_of(t) for t in generators.THINGS if t in seen.writes})
+    values.update({t: generators.state_of(t) for t in generators.GENERATORS if t in seen.writes})
     defined = {node.name for node in seen.body if hasattr(node, "name")}
     remade = defined | (seen.reads.keys() - seen.writes.keys())
     counted = collections.Counter(part for one in written.values() for part in one.parts)
@@ -264,11 +274,11 @@ def load(
             holdings.namespace.update(before)
             raise
     holdings.rebound()
-    for thing in generators.THINGS:
+    for thing in generators.GENERATORS:
         generators.state_of(thing)
     habits.learn((code for one in found.values() for code in one.codes), body)
     for thing, (stamp, *_) in account["writes"].items():
-        if thing in generators.THINGS:
+        if thing in generators.GENERATORS:
             generators.set_state(thing, values[thing])
             generators.stamp_of(values[thing])
         stamp = traffic.stamp_of(thing, afresh=True) if thing.startswith("file:") else stamp
@@ -283,7 +293,7 @@ def _load_values(
     file: Any, header: dict[str, Any], body: list[ast.stmt], filename: str
 ) -> tuple[dict[str, Any], dict[str, prints.Print]]:
     namespace = holdings.namespace
-    states = {thing: generators.state_of(thing) for thing in generators.THINGS}
+    states = {thing: generators.state_of(thing) for thing in generators.GENERATORS}
     # One at a time, as IPython compiles them.
     for node in (node for node in body if isinstance(node, _DEFINITIONS)):
         exec(compile(ast.Module([node], []), filename, "exec", dont_inherit=True), namespace)

@@ -86,7 +86,7 @@ class Observation:
         small = [n for n in unsure if self._before[n].stamp and self._before[n].print.is_exact]
         self._pinned = {name: namespace[name] for name in small if name in namespace}
         self._swapped = self._pinned.keys() - found.reads - found.late_reads
-        self._states = {thing: generators.last_state_of(thing) for thing in generators.THINGS}
+        self._states = {thing: generators.last_state_of(thing) for thing in generators.GENERATORS}
         self.traffic.expect(self._texts(self.effects.written_paths), may_write=True)
         self.traffic.expect(self._texts(self.effects.read_paths), may_write=False)
         self._threads = set(threading.enumerate())
@@ -220,7 +220,7 @@ class Observation:
         if before is not None:
             return True
         if thing == "random:numpy":
-            return generators.numpy_has_drawn()
+            return generators.numpy_has_drawn() is not False
         return bool(generators.DRAWS.search(self.calls))
 
     def _assumed_parts(self, name: str, now: prints.Print) -> frozenset[int]:

@@ -12,10 +12,10 @@ import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import holdings, prints
+    from cellwright.guest import data_prints, holdings
 else:
+    import _cellwright_data_prints as data_prints
     import _cellwright_holdings as holdings
-    import _cellwright_prints as prints
 
 
 def _function(code: bytes, closure: tuple[Any, ...] | None) -> Any:
@@ -87,7 +87,7 @@ class Packer(pickle.Pickler):
         return _function, made, attributes, None, None, _set_all
 
     def _shared_view(self, value: Any) -> Any:
-        base = prints.base_of(value)
+        base = data_prints.base_of(value)
         if base is value or id(base) not in self._bases or value.dtype.hasobject:
             return NotImplemented
         if not (base.flags.c_contiguous or base.flags.f_contiguous):
@@ -111,4 +111,4 @@ class ReferringPacker(Packer):
 class Unpacker(pickle.Unpickler):
     def persistent_load(self, name: str) -> Any:
         value = holdings.namespace[name.removesuffix(".base")]
-        return prints.base_of(value) if name.endswith(".base") else value
+        return data_prints.base_of(value) if name.endswith(".base") else value

@@ -7,39 +7,28 @@ user's code, keeps no reference, and has a bounded cost: what is larger is sampl
 from __future__ import annotations
 
 import collections
-import enum
-import functools
 import hashlib
 import io
 import itertools
 import marshal
 import re
-import sys
 import types
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellwright.guest import natures
+else:
+    import _cellwright_natures as natures
 
 _MOST_BYTES = 4_000_000
 _MOST_STEPS = 6000
 _DEEPEST = 60
-_SAMPLE = 256
+SAMPLE = 256
 # Going through an item of a list takes about as long as hashing so many bytes.
-_ITEM_BYTES = 60
+ITEM_BYTES = 60
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-_NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-_HEAP_TYPE = 1 << 9
-# Their text says all about them, and it never changes.
-_BY_TEXT = re.compile(
-    r"builtins\.(range|slice|ellipsis|NotImplementedType|builtin_function_or_method)"
-    r"|(datetime|decimal|fractions|pathlib|zoneinfo|uuid|typing)\..*|re\.Pattern|torch\.d\w+"
-    r"|numpy\.(ufunc|dtypes\..*|dtype.*|_ArrayFunctionDispatcher)|pandas\._libs\.tslibs\..*"
-    r"|pandas\.(Timestamp|Timedelta|Period|.*NAType|.*NaTType)|types\.(GenericAlias|UnionType)"
-)
-_SAYS_NOTHING = re.compile(
-    r"logging\..*|_thread\..*|weakref\..*|_abc\..*|dataclasses\._.*|builtins\.\w+_descriptor"
-)
 # The state that their C code holds is cheap to ask for.
 _REDUCIBLE = ("builtins", "array", "_random", "itertools", "numpy", "pandas", "sklearn", "scipy")
 _CLASS_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__dataclass_fields__", "__doc__")
@@ -80,74 +69,9 @@ class Print:
         return (self.digest, self.pulse, self.parts) != (other.digest, other.pulse, other.parts)
 
 
-def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> Print:
-    """It does not look into the objects whose ids are in `up_to`."""
-    taker = _Taker(up_to)
-    taker.take(value)
-    taker.print.digest = taker.hash.hexdigest()[:24]
-    return taker.print
+class Taker:
+    """Of Python's own values. data_prints.py adds those of the libraries."""
 
-
-def base_of(array: Any) -> Any:
-    while isinstance(array.base, sys.modules["numpy"].ndarray):
-        array = array.base
-    return array
-
-
-def _name_of(kind: Any) -> str:
-    return f"{getattr(kind, '__module__', '')}.{getattr(kind, '__qualname__', '')}"
-
-
-def _is_native(kind: type) -> bool:
-    members = vars(kind).values()
-    return not kind.__flags__ & _HEAP_TYPE or any(
-        type(member) in _NATIVE_METHODS and member.__objclass__ is kind for member in members
-    )
-
-
-def _nature(kind: type) -> tuple[str, Any, list[Any]]:
-    """The method that takes its instances, its first native base, and its slots."""
-    bases = kind.__mro__
-    native = next(filter(_is_native, bases))
-    members = (member for base in bases[: bases.index(native)] for member in vars(base).values())
-    slots = [member for member in members if type(member) is types.MemberDescriptorType]
-    places = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in bases}
-    rules = (
-        ("_module", issubclass(kind, types.ModuleType)),
-        ("_class", issubclass(kind, type)),
-        ("_function", kind is types.FunctionType),
-        ("_member", issubclass(kind, enum.Enum)),
-        ("_nothing", _SAYS_NOTHING.fullmatch(_name_of(kind))),
-        ("_text", _BY_TEXT.fullmatch(_name_of(kind))),
-        ("_number", "numpy.generic" in places),
-        ("_array", "numpy.ndarray" in places),
-        ("_table", "pandas.NDFrame" in places),
-        ("_index", "pandas.Index" in places),
-        ("_arrow", places & {"pyarrow.ChunkedArray", "pyarrow.Array", "pyarrow.Table"}),
-        ("_tensor", "torch.Tensor" in places),
-        ("_figure", places & {"matplotlib.Artist", "matplotlib.Colorbar", "seaborn._BaseGrid"}),
-        ("_file", issubclass(kind, io.IOBase)),
-    )
-    return next((method for method, holds in rules if holds), "_object"), native, slots
-
-
-_nature_of: Callable[[type], tuple[str, Any, list[Any]]] = functools.lru_cache(512)(_nature)
-# What a few native types hold, by attribute.
-_HOLDINGS: dict[type, tuple[str, ...]] = {
-    object: (),
-    types.SimpleNamespace: (),
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    classmethod: ("__func__",),
-    staticmethod: ("__func__",),
-    collections.defaultdict: ("default_factory",),
-    # Its `__wrapped__` is among its attributes, and what it remembers changes no result.
-    type(_nature_of): (),
-}
-
-
-class _Taker:
     def __init__(self, up_to: frozenset[int]) -> None:
         self.print = Print()
         self.hash = hashlib.sha256()
@@ -174,7 +98,7 @@ class _Taker:
         kind = type(value)
         if kind in _ATOMS:
             if kind in (str, bytes) and not self._pay(len(value)):
-                value = len(value), value[:: len(value) // _SAMPLE + 1]
+                value = len(value), value[:: len(value) // SAMPLE + 1]
             return self._feed(value)
         if id(value) in self._up_to:
             return None
@@ -184,7 +108,7 @@ class _Taker:
             return None
         self._depth += 1
         try:
-            getattr(self, _nature_of(kind)[0])(value)
+            getattr(self, natures.nature_of(kind)[0])(value)
         except Exception:
             self._seal(value)
         self._depth -= 1
@@ -219,18 +143,15 @@ class _Taker:
 
     def _name(self, named: Any) -> None:
         self.print.libraries.add(str(getattr(named, "__module__", "")).partition(".")[0])
-        self._feed(_name_of(named))
+        self._feed(natures.name_of(named))
 
     def _nothing(self, value: Any) -> None:
-        self._feed(_name_of(type(value)))
+        self._feed(natures.name_of(type(value)))
 
     def _text(self, value: Any) -> None:
         owner = value.__self__ if type(value) is types.BuiltinFunctionType else None
-        self._feed(_name_of(type(value)), re.sub(" at 0x[0-9a-f]+", "", repr(value)))
+        self._feed(natures.name_of(type(value)), re.sub(" at 0x[0-9a-f]+", "", repr(value)))
         self.take(owner)
-
-    def _number(self, value: Any) -> None:
-        self._feed(value.dtype.str, value.tobytes())
 
     def _member(self, value: Any) -> None:
         self.take(type(value))
@@ -281,13 +202,13 @@ class _Taker:
 
     def _items(self, items: Any, count: int, is_ordered: bool = True) -> None:
         self._feed(count)
-        is_whole = self._pay(count * _ITEM_BYTES)
+        is_whole = self._pay(count * ITEM_BYTES)
         if is_whole:
             chosen = list(items)
         elif isinstance(items, (list, tuple)):
-            chosen = list(items[:: count // _SAMPLE + 1])
+            chosen = list(items[:: count // SAMPLE + 1])
         else:
-            chosen = list(itertools.islice(items, _SAMPLE))
+            chosen = list(itertools.islice(items, SAMPLE))
         if _ATOMS.issuperset(map(type, chosen)):
             some = chosen[:: len(chosen) // 32 + 1]
             texts = sum(len(item) for item in some if type(item) in (str, bytes))
@@ -312,7 +233,7 @@ class _Taker:
 
     def _object(self, value: Any) -> None:
         kind = type(value)
-        _, native, slots = _nature_of(kind)
+        _, native, slots = natures.nature_of(kind)
         if kind not in (tuple, frozenset) and not self._is_new(value):
             return
         if kind in _CONTAINERS:
@@ -329,10 +250,10 @@ class _Taker:
             self._items(items, native.__len__(value), native not in (set, frozenset))
         elif native in (int, float, str, bytes, bytearray):
             self.take(bytes(value) if native is bytearray else native.__repr__(value))
-        elif native not in _HOLDINGS:
+        elif native not in natures.ATTRIBUTES:
             self._reduced(value, native)
             return
-        for name in _HOLDINGS.get(native, ()):
+        for name in natures.ATTRIBUTES.get(native, ()):
             self.take(getattr(value, name))
         for slot in slots:
             try:
@@ -358,104 +279,6 @@ class _Taker:
         finally:
             self._buffers = before
         return None
-
-    def _array(self, value: Any) -> None:
-        base = base_of(value)
-        if id(base) not in self._up_to:
-            self._buffers.add(id(base))
-        self.print.libraries.add("numpy")
-        self._feed(type(value).__name__, value.shape, value.dtype.str)
-        plain = value.view(sys.modules["numpy"].ndarray)
-        for field in value.dtype.names or (None,):
-            # One by one, since the padding between fields is not initialised.
-            self._elements(plain[field] if field else plain)
-        if "_mask" in getattr(value, "__dict__", ()):
-            self.take(value._mask)
-
-    def _elements(self, array: Any) -> None:
-        numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
-        cost = array.size * _ITEM_BYTES if holds_objects else array.nbytes
-        if not self._pay(cost):
-            array = array.flat[:: array.size // _SAMPLE + 1]
-        elif holds_objects:
-            self._bytes += cost
-        if holds_objects:
-            is_lasting = self._buffers is self.print.parts or self._buffers is self.print.borrowed
-            before, self._parts = self._parts, self.print.parts if is_lasting else None
-            self._items(array.ravel().tolist(), array.size)
-            self._parts = before
-        else:
-            self.hash.update(numpy.ascontiguousarray(array).reshape(-1).view("u1"))
-
-    def _table(self, value: Any) -> None:
-        if not self._is_new(value):
-            return
-        self._name(type(value))
-        pandas, before = sys.modules["pandas"], self._buffers
-        if int(pandas.__version__.partition(".")[0]) >= 3:
-            self._buffers = self.print.borrowed
-        try:
-            self._take_into(None, *value.axes, value.attrs, vars(value).get("_name"))
-            for column in value._iter_column_arrays() if value.ndim == 2 else [value._values]:
-                self._column(column)
-                if self._steps < 0:
-                    break
-        finally:
-            self._buffers = before
-
-    def _column(self, values: Any) -> None:
-        if _nature_of(type(values))[0] == "_array":
-            return self._take_into(None, values)
-        dtype, names = values.dtype, ("_ndarray", "_pa_array", "_mask")
-        held = [getattr(values, name) for name in names if hasattr(values, name)]
-        held += [values._data] if hasattr(values, "_mask") else []
-        self._feed(str(dtype), getattr(dtype, "ordered", None))
-        return self._take_into(None, *held or [values], getattr(dtype, "categories", None))
-
-    def _index(self, value: Any) -> None:
-        self._name(type(value))
-        before, self._buffers = self._buffers, set()
-        self._take_into(None, tuple(value.names))
-        if type(value).__name__ == "RangeIndex":
-            self._feed(value.start, value.stop, value.step)
-        elif type(value).__name__ == "MultiIndex":
-            self._take_into(None, *value.levels, *value.codes)
-        else:
-            self._column(value._values)
-        self._buffers = before
-
-    def _arrow(self, value: Any) -> None:
-        """Arrow's memory never changes."""
-        if hasattr(value, "schema"):
-            return self._take_into(None, value.column_names, *value.columns)
-        count = len(value)
-        self._feed(str(value.type), count)
-        if not self._pay(count * 4 * _ITEM_BYTES):
-            return self._feed(repr([value[at] for at in range(0, count, count // 32 + 1)]))
-        return self._feed(repr(value.to_pylist()))
-
-    def _tensor(self, value: Any) -> None:
-        if not self._is_new(value):
-            return
-        self.print.libraries.add("torch")
-        self._feed(tuple(value.shape), str(value.dtype), str(value.device), value.requires_grad)
-        self.print.parts.add(value.untyped_storage().data_ptr() or id(value))
-        self.print.pulse.append(0 if value.is_inference() else value._version)
-        flat = value.detach()
-        if not self._pay(flat.numel() * flat.element_size()):
-            while flat.numel() > _SAMPLE:
-                longest = max(range(flat.dim()), key=flat.size)
-                flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]
-        plain = flat.cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
-        self.hash.update(plain.numpy())
-        if value.is_leaf and value.grad is not None:
-            self.take(value.grad)
-
-    def _figure(self, value: Any) -> None:
-        self._name(type(value))
-        self._seal(value)
-        if (figure := getattr(value, "figure", None)) is not None:
-            self.print.parts.add(id(figure))
 
     def _file(self, value: Any) -> None:
         self._name(type(value))

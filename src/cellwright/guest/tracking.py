@@ -12,15 +12,14 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import holdings, keeping, magics, observation, traffic
+    from cellwright.guest import conventions, holdings, keeping, magics, observation, traffic
 else:
+    import _cellwright_conventions as conventions
     import _cellwright_holdings as holdings
     import _cellwright_keeping as keeping
     import _cellwright_magics as magics
     import _cellwright_observation as observation
     import _cellwright_traffic as traffic
-
-MARK = "cellwright_tracking"
 
 _shell: Any = None
 _present: _Execution | None = None
@@ -41,7 +40,7 @@ def _find_the_folder() -> None:
 
 def _before(info: Any) -> None:
     global _present
-    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(MARK)
+    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(conventions.MARK)
     run = sys.modules["_cellwright_outcome"].request_key()
     # A magic may run a cell within the cell.
     if terms and not (_present and _present.run == run):
@@ -54,7 +53,7 @@ def _before(info: Any) -> None:
 def _after(result: Any) -> None:
     if _present and (result is None or result.info is _present.info):
         _end(has_succeeded=bool(result and result.success))
-        _shell.payload_manager.write_payload({"source": MARK, "report": _last})
+        _shell.payload_manager.write_payload({"source": conventions.MARK, "report": _last})
 
 
 def _end(has_succeeded: bool) -> None:

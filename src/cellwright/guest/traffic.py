@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import hashlib
 import itertools
 import os
 import re
@@ -18,7 +17,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellwright.guest import conventions
+else:
+    import _cellwright_conventions as conventions
 
 _MOST_FILES = 1000
 _MOST_SCANNED = 5000
@@ -86,10 +90,8 @@ def stamp_of(thing: str, afresh: bool = False) -> str | None:
         if size > _HASHED_BYTES or thing.startswith("file:/"):
             return f"{size}@{modified_ns}"
         if afresh or _hashes.get(thing, ((), ""))[0] != signature:
-            content = hashlib.sha256()
-            for block in _listing(path) if is_listing else blocks_of(path):
-                content.update(block)
-            _hashes[thing] = signature, content.hexdigest()[:24]
+            blocks = _listing(path) if is_listing else blocks_of(path)
+            _hashes[thing] = signature, conventions.stamp_of_content(blocks)
         return _hashes[thing][1]
     except (OSError, ValueError):
         return None

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.forecast import forecast_of, slice_of
-from cellwright.notebook.trace import ABSENT, GENERATORS, Trace, Version, is_variable
+from cellwright.notebook.trace import ABSENT, Trace, Version, is_variable
 
 # The stamp of what a cell will give only once it has run.
 UNKNOWN = "?"

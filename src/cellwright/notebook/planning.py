@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import Flow, Provision
 from cellwright.notebook.forecast import forecast_of
-from cellwright.notebook.trace import ABSENT, GENERATORS, SCRATCH, Version, is_file, is_variable
+from cellwright.notebook.trace import ABSENT, SCRATCH, Version, is_file, is_variable
 
 _CHEAP_SECONDS = 1
 
@@ -119,8 +120,8 @@ class Planner:
             if p and not self._is_held(thing, p) and self._can_be_put_back(thing, p)
         }
 
-    def set_up(self, step: int, is_to_run: Callable[[str], bool]) -> SetUp:
-        flow, things = self._flow, self.needs(step) | set(GENERATORS)
+    def set_up(self, step: int, needs: set[str], is_to_run: Callable[[str], bool]) -> SetUp:
+        flow, things = self._flow, needs | set(GENERATORS)
         unprovided = (t for t in things if not ((p := flow.provider(t, step)) and p.stamp))
         ours = (thing for thing in unprovided if self._held.get(thing, ABSENT).by)
         hide = [thing for thing in ours if is_variable(thing) or thing in GENERATORS]

@@ -12,7 +12,6 @@ from cellwright.text import shorten
 
 # No cell can have this id.
 SCRATCH = "scratch code"
-GENERATORS = ("random:python", "random:numpy", "random:torch")
 
 
 class Version(NamedTuple):

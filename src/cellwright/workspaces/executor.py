@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cellwright import limits
+from cellwright.guest.conventions import MARK
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.planning import SetUp
 from cellwright.notebook.trace import SCRATCH
@@ -28,7 +29,7 @@ from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.refresh import Refresh
 from cellwright.workspaces.stored_notebook import StoredNotebook
 from cellwright.workspaces.supervision import supervise
-from cellwright.workspaces.tracker import MARK, Report, Tracker
+from cellwright.workspaces.tracker import Report, Tracker
 
 GUEST_SECONDS = 10
 _LEAST_OUTPUT_BYTES = 3 * limits.MB

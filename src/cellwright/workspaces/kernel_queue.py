@@ -62,6 +62,8 @@ class KernelQueue:
         helpers = self.session, self.listener, self.prompts, inputs, self.tracker, self.cache
         self._executor = Executor(journal, notebook, *helpers)
         self._turn = asyncio.Lock()
+        # Since the last job ended.
+        self._has_looked = False
         self.queued: list[Job] = []
 
     @property
@@ -89,7 +91,7 @@ class KernelQueue:
                 finally:
                     if status != "ok":
                         self._call_off_what_builds_on(job)
-                    self.session.user = SYSTEM
+                    self.session.user, self._has_looked = SYSTEM, False
                     self._turn.release()
             finally:
                 self.queued.remove(job)
@@ -149,8 +151,9 @@ class KernelQueue:
         self, job: Job, client: KernelClient, order: Order, refresh: Refresh
     ) -> RunStatus:
         run, foreseen, done = job.run, {cell.id for cell in order.cells}, list[Cell]()
-        await job.unless_stopped(self._look(client, None, files=self.tracker.files_read()))
-        refresh.plan()
+        unwatched = self.tracker.files_read() - self.tracker.held.keys()
+        if unwatched or not self._has_looked:
+            await job.unless_stopped(self._look(client, None, files=unwatched))
         status: RunStatus | None = "ok"
         while status == "ok":
             await self._file.take_in_changes()
@@ -172,12 +175,13 @@ class KernelQueue:
             await self._look(client, _LOOK_SECONDS, final=final)
         return status or "interrupted"
 
-    async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> None:
-        """An answer that comes later still counts."""
+    async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> bool:
+        """Whether the answer came in time. One that comes later still counts."""
         looking = in_background(self.tracker.look(client, self.session.is_shared, **terms))
         await asyncio.wait(
             [looking], timeout=_SHARED_SECONDS if self.session.is_shared else seconds
         )
+        return looking.done()
 
     async def look(self) -> None:
         """Find out whether something that cells have read has changed, if the kernel is idle."""
@@ -185,7 +189,7 @@ class KernelQueue:
         may_change = self.session.is_shared or self.tracker.watches_files
         if client and may_change and not self._turn.locked():
             async with self._turn:
-                await self._look(client, _LOOK_SECONDS)
+                self._has_looked = await self._look(client, _LOOK_SECONDS)
 
     def _is_as_queued(self, cell: Cell) -> bool:
         current = self._notebook.document.by_id.get(cell.id)

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 
+from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
 from cellwright.notebook.planning import SetUp
-from cellwright.notebook.trace import GENERATORS, Version
+from cellwright.notebook.trace import Version
 from cellwright.workspaces.tracker import Tracker
 
 _MOST_RUNS_OF_A_CELL = 3
@@ -26,6 +27,8 @@ class Refresh:
         self._runs: Counter[str] = Counter()
         self._needs: set[str] = set()
         self._steps_on_this_plan = 0
+        # The first plan is made as the run is queued, and much may happen before its turn.
+        self._must_plan = True
         # The next is the last.
         self._ahead: dict[str, bool] = {}
 
@@ -35,7 +38,7 @@ class Refresh:
 
     @property
     def is_new_plan(self) -> bool:
-        return self._steps_on_this_plan <= 1
+        return self._steps_on_this_plan == 0
 
     def plan(self, is_left_out: Callable[[Cell], bool] = lambda cell: False) -> list[Cell]:
         def may_run(cell: Cell) -> bool:
@@ -51,7 +54,8 @@ class Refresh:
     def next(self) -> tuple[Cell, SetUp] | None:
         document = self._document
         self._steps_on_this_plan += 1
-        if self._steps_on_this_plan <= len(document) ** 2 // _SHORT_NOTEBOOK**2:
+        most_steps = len(document) ** 2 // _SHORT_NOTEBOOK**2
+        if not self._must_plan and self._steps_on_this_plan <= most_steps:
             while self._ahead:
                 cell_id, is_for_others = self._ahead.popitem()
                 if (cell := document.by_id.get(cell_id)) is None:
@@ -62,13 +66,14 @@ class Refresh:
                     if planner.lacking(step):
                         break
                     return self._begin(cell)
+        self._must_plan = False
         return self._begin(document.by_id[self._ahead.popitem()[0]]) if self.plan() else None
 
     def _begin(self, cell: Cell) -> tuple[Cell, SetUp]:
         step, planner = self._document.index_of(cell), self._tracker.planner()
         self._runs[cell.id] += 1
         self._needs = planner.needs(step)
-        return self._as_queued[cell.id], planner.set_up(step, self._ahead.__contains__)
+        return self._as_queued[cell.id], planner.set_up(step, self._needs, self._ahead.__contains__)
 
     def deserves_another_run(self, cell_id: str) -> bool:
         """After its run: whether that showed a need which was not met."""
@@ -77,7 +82,7 @@ class Refresh:
             return False
         if self._tracker.planner().needs(document.index_of(cell)) <= self._needs:
             self._runs[cell_id] = _MOST_RUNS_OF_A_CELL
-        self._steps_on_this_plan = len(document) ** 2
+        self._must_plan = True
         return self._runs[cell_id] < _MOST_RUNS_OF_A_CELL
 
     def final_state(self) -> dict[str, Version] | None:

@@ -1,7 +1,6 @@
 """Turns the kernel's reports into cells' traces, and keeps a copy of what the kernel holds."""
 
 import asyncio
-import hashlib
 import json
 import logging
 from collections.abc import Iterable, Mapping
@@ -11,19 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from cellwright.guest.conventions import MARK, stamp_of_content
+from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
 from cellwright.notebook.planning import Planner
 from cellwright.notebook.staleness import stray_origin
-from cellwright.notebook.trace import (
-    ABSENT,
-    GENERATORS,
-    Trace,
-    Version,
-    in_words,
-    is_file,
-    is_variable,
-)
+from cellwright.notebook.trace import ABSENT, Trace, Version, in_words, is_file, is_variable
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.seams import Message
 from cellwright.text import some
@@ -31,11 +24,11 @@ from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
 _log = logging.getLogger(__name__)
-MARK = "cellwright_tracking"
 # In the order in which they import each other.
 _GUESTS = (
-    *("magics", "names", "effects", "prints", "generators", "traffic", "habits", "holdings"),
-    *("observation", "packing", "keeping", "tracking"),
+    *("conventions", "magics", "names", "effects", "generators", "natures", "prints"),
+    *("data_prints", "traffic", "habits", "holdings", "observation", "packing", "keeping"),
+    "tracking",
 )
 _REPORT_SECONDS = 10
 
@@ -129,7 +122,7 @@ class Tracker:
 
     def note_file(self, path: str, content: bytes | None) -> None:
         """With the stamp that guest/traffic.py will find, so that the kernel need not be idle."""
-        stamp = None if content is None else hashlib.sha256(content).hexdigest()[:24]
+        stamp = None if content is None else stamp_of_content([content])
         self._held.setdefault(f"file:{path}", Version("?"))
         self.note_changes({f"file:{path}": Version(stamp)})
 

@@ -33,7 +33,7 @@ from cellwright.workspaces.supervision import out_of_memory
 from cellwright.workspaces.workspace import Workspace
 
 _GUEST_SECONDS = 120
-_GUESTS = ("imports", "tripwire", "overhearing", "chance", "another_day", "witness")
+_GUESTS = ("imports", "tripwire", "overhearing", "generators", "chance", "another_day", "witness")
 
 
 @dataclass(frozen=True)
