@@ -89,6 +89,28 @@ def test_what_the_key_is_made_of(own_site):
     assert (freed["cache_bytes"] > 0, entries(own_site)) == (True, [])
 
 
+def test_a_hit_keeps_to_the_objects_of_modules_and_generators(agent):
+    agent.finish("open_workspace")
+    agent.ok("write_file", path="tools.py", content="TABLE = {}\ndef size(): return len(TABLE)")
+    agent.ok("write_file", path="late.py", content="N = 1")
+    sources = {
+        "imports": "import random, numpy as np\nfrom tools import TABLE, size\n"
+        "rng, pick, draw = np.random.default_rng(0), random.choice, np.random.rand\n"
+        "def make():\n    import late\n    def typed(n: int): return late.N\n    return typed",
+        "draws": "first = rng.random()",
+        "edits": "TABLE[0] = 1",
+        "makes": "typed = make()\nn = typed(0)",
+    }
+    use = "random.seed(1); np.random.seed(1)\n"
+    use += "print('=>', pick(range(999)), draw(), rng.random(), size(), typed.__annotations__, n)"
+    assert "it changes TABLE, which tools has too" in fill(agent, tags=["cache"], **sources)
+    result = agent.run(use, cell="use").text.partition("=>")[2].splitlines()[0]
+    again = refresh(agent, restart=True)
+    assert (cached(again), result in again) == (["imports", "draws", "makes"], True)
+    agent.ok("write_file", path="late.py", content="N = 2")
+    assert f"{result[:-1]}2" in refresh(agent, restart=True)
+
+
 def test_an_equal_class_is_not_the_same_class(agent):
     agent.finish("open_workspace")
     box, ask = "class Box: pass", "print('is', isinstance(one, Box))"

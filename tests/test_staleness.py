@@ -125,6 +125,112 @@ def test_files_modules_settings_and_magics_are_followed(site, agent):
     assert "the setting pd.set_option from option, which was deleted" in refresh(agent)
 
 
+PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\n"
+DRAWN = "fig.axes[0].lines[0].get_ydata()[0]"
+# Cells in which #N is edited from 1 to 2, and an expression that should then give the new number.
+IDIOMS = [
+    ("rng = np.random.default_rng(#N)", "[0, 473, 837].index(rng.integers(1000))"),
+    ("rng = np.random.default_rng(0)", "rng.random(#N)", "[6, 2, 0].index(int(rng.random() * 10))"),
+    ("for s in [#N]: np.random.seed(s)", "[0, 37, 168].index(np.random.randint(1000))"),
+    ("import tools", "tools.set_seed(#N)", "[0, 37, 168].index(np.random.randint(1000))"),
+    ("import tools\nbig = np.zeros(1_000_003)", "tools.poke(big, #N)", "big.sum()"),
+    ("from tools import constant\nf = constant(#N)", "f()"),
+    ("import os, tools", "os.environ['N'] = '#N'", "tools.from_environment()"),
+    ("import os", "os.environ['M'] = '#N'", "got = !echo $M", "got[0]"),
+    (PLOT + "ax.plot([#N]); plt.close()", DRAWN),
+    (PLOT + "plt.close()", "pd.Series([#N]).plot(ax=ax);", DRAWN),
+    (
+        "from matplotlib import rcParams",
+        "rcParams['lines.linewidth'] = #N",
+        "from matplotlib.lines import Line2D",
+        "Line2D([], []).get_linewidth()",
+    ),
+    ("N = #N\npd.set_option('display.precision', N)", "pd.get_option('display.precision')"),
+    ("from numpy import set_printoptions as set_up", "set_up(#N)", "str(np.r_[1 / 3]).count('3')"),
+    (
+        "import sqlite3\ndb = sqlite3.connect(':memory:')",
+        "pd.DataFrame({'a': [#N]}).to_sql('t', db, if_exists='replace')",
+        "pd.read_sql('select a from t', db).a[0]",
+    ),
+    ("def g(): yield K\nit = g()", "K = #N", "next(it)"),
+    ("rows = []\nit = (row for row in rows)", "rows.append(#N)", "sum(it)"),
+    ("import functools\n@functools.cache\ndef f(): return K", "K = #N", "f()", "f()"),
+    (
+        "import functools\n@functools.singledispatch\ndef f(x): pass",
+        "f.register(int, lambda x: #N);",
+        "f(0)",
+    ),
+    ("k = #N", "(lambda k=k: k)()"),
+    ("class Store: pass\ns = Store(); s._cache = {}", "s._cache[0] = #N", "s._cache[0]"),
+    (f"import re\np = re.compile('{'word|' * 50}#N')", "p.search('12')[0]"),
+    ("import collections\nq = collections.deque(maxlen=#N)", "q.maxlen"),
+    ("a = np.zeros(1, [('#N', 'i4')])", "a.dtype.names[0]"),
+    ("days = pd.date_range('2020', periods=1, freq='#ND')", "days.freq.n"),
+    ("f = [0, str.lower, str.upper][#N]", "' aA'.index(f('a'))"),
+]
+TOOLS = """
+import os, numpy as np
+def set_seed(seed): np.random.seed(seed)
+def poke(array, value): array[77] = value
+def constant(value): return lambda: value
+def from_environment(): return os.environ['N']
+"""
+
+
+def test_an_edit_is_followed_through_everyday_idioms(agent):
+    agent.ok("write_file", path="tools.py", content=TOOLS)
+    for *sources, result in IDIOMS:
+        cells = {f"c{at}": source for at, source in enumerate(sources)}
+        (edited,) = (cell for cell, source in cells.items() if "#N" in source)
+        first = {cell: source.replace("#N", "1") for cell, source in cells.items()}
+        show = f"print('=>', int({result}))"
+        assert "=> 1" in fill(agent, top="import numpy as np, pandas as pd", **first, show=show)
+        rewrite(agent, edited, cells[edited].replace("#N", "2"))
+        assert "=> 2" in refresh(agent), sources
+
+
+def test_a_helper_is_followed_to_all_that_it_is_made_from(agent):
+    files = {
+        "lazy.py": "N = 1",
+        "outer.py": "def get():\n    import inner\n    return inner.N",
+        "inner.py": "N = 1",
+        "pack/__init__.py": "",
+        "pack/front.py": "from .back import N",
+        "pack/back.py": "N = 1",
+        "config.py": "import glob\nN = open('config.txt').read()\n"
+        "def parts(): return len(glob.glob('*.part'))",
+        "config.txt": "1",
+        "1.part": "",
+    }
+    for path, content in files.items():
+        agent.ok("write_file", path=path, content=content)
+    fill(
+        agent,
+        imports="import os, outer, config\nfrom pathlib import Path\nHERE = Path('.')",
+        tries="try: from pack import front\nexcept ImportError: pass",
+        define="def get():\n    import lazy\n    return lazy.N",
+        lazy="print('lazy', get())",
+        inner="print('inner', outer.get())",
+        back="print('back', front.N)",
+        config="print('config', config.N)",
+        parts="print('parts', config.parts())",
+        model="path = HERE / f'model{1}.pkl'\nprint('model', 1 + path.exists())",
+    )
+    changes = {"lazy": "lazy.py", "inner": "inner.py", "back": "pack/back.py"}
+    changes |= {"config": "config.txt", "parts": "2.part", "model": "model1.pkl"}
+    for cell, path in changes.items():
+        agent.ok("write_file", path=path, content=files.get(path, "").replace("1", "2"))
+        reply = refresh(agent)
+        assert f"{cell} 2" in reply
+        assert ("lazy" in reply.ran) == (cell == "lazy")
+
+
+def test_tracking_goes_on_after_a_traceback(agent):
+    """IPython then leaves links to parents on the operator nodes that all syntax trees share."""
+    assert agent.finish("run_code", code="x = 1 + 2 / 0", scratch=True).status == "error"
+    assert agent.finish("run_code", code="x = 1 + 2 / 4", timeout=5).status == "ok"
+
+
 def test_what_is_done_in_steps_or_by_halves_does_not_stay_stale(agent):
     sources = {
         "opens": "import sqlite3\ndb = sqlite3.connect('a.db'); db.execute('create table t (x)');",

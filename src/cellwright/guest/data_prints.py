@@ -28,20 +28,20 @@ def base_of(array: Any) -> Any:
 
 class _DataTaker(prints.Taker):
     def _number(self, value: Any) -> None:
-        self._feed(value.dtype.str, value.tobytes())
+        self._feed(value.dtype.str, value.dtype.names, value.tobytes())
 
     def _array(self, value: Any) -> None:
         base = base_of(value)
         if id(base) not in self._up_to:
             self._buffers.add(id(base))
         self.print.libraries.add("numpy")
-        self._feed(type(value).__name__, value.shape, value.dtype.str)
+        self._feed(type(value).__name__, value.shape, value.dtype.str, value.dtype.names)
         plain = value.view(sys.modules["numpy"].ndarray)
         for field in value.dtype.names or (None,):
             # One by one, since the padding between fields is not initialised.
             self._elements(plain[field] if field else plain)
         if "_mask" in getattr(value, "__dict__", ()):
-            self.take(value._mask)
+            self._take_into(self._parts, value._mask, str(value.fill_value))
 
     def _elements(self, array: Any) -> None:
         numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
@@ -61,7 +61,7 @@ class _DataTaker(prints.Taker):
     def _table(self, value: Any) -> None:
         if not self._is_new(value):
             return
-        self._name(type(value))
+        self._take_into(self.print.borrowed, type(value))
         pandas, before = sys.modules["pandas"], self._buffers
         if int(pandas.__version__.partition(".")[0]) >= 3:
             self._buffers = self.print.borrowed
@@ -86,7 +86,7 @@ class _DataTaker(prints.Taker):
     def _index(self, value: Any) -> None:
         self._name(type(value))
         before, self._buffers = self._buffers, set()
-        self._take_into(None, tuple(value.names))
+        self._take_into(None, tuple(value.names), getattr(value, "freqstr", None))
         if type(value).__name__ == "RangeIndex":
             self._feed(value.start, value.stop, value.step)
         elif type(value).__name__ == "MultiIndex":
@@ -125,5 +125,6 @@ class _DataTaker(prints.Taker):
     def _figure(self, value: Any) -> None:
         self._name(type(value))
         self._seal(value)
+        self.print.has_figure = True
         if (figure := getattr(value, "figure", None)) is not None:
             self.print.parts.add(id(figure))

@@ -27,7 +27,9 @@ _LOOKING = re.compile(
     r"|keys|values|items|copy|predict\w*|score|\w+_score|transform|summary|to_string|tolist|join"
     r"|get\w*|is_?\w+|plot|hist|scatter|bar|barh|show|title|[xy]label|legend|tight_layout|figure"
 )
-_SAVING = re.compile(r"(to|write)_\w+|save\w*|dump\w*")
+# Looking, to all but the figure that is drawn on.
+_DRAWING = re.compile(r"plot|hist|scatter|bar|barh|title|[xy]label|legend|tight_layout|figure")
+_SAVING = re.compile(r"(?!to_sql)(to|write)_\w+|save\w*|dump\w*")
 _HANDING_OUT = re.compile(
     r"get|setdefault|values|items|reshape|view|ravel|to_numpy|parameters|asarray|sorted|reversed"
     r"|list|tuple|filter|zip|enumerate|next|iter|min|max|sample|choices?|copy|pop"
@@ -99,11 +101,15 @@ class Effects:
         self.edits: set[str] = set()
         # Given to code that may change them.
         self.handed: set[str] = set()
+        # Drawn on, if they are figures or axes.
+        self.drawn: set[str] = set()
+        # What each name is last bound to.
+        self.assigned: dict[str, ast.expr] = {}
         # The names that each name's value was taken out of.
         self.taken_from: dict[str, set[str]] = {}
         self.imports: list[str] = []
         self.stars: list[str] = []
-        # Literal text and names given to what reads files, and to what may also write them.
+        # What is given to what reads files, and to what may also write them.
         self.read_paths: list[ast.expr] = []
         self.written_paths: list[ast.expr] = []
         # What may set something in a module: the root name, the target and the whole of it.
@@ -132,6 +138,8 @@ class Effects:
             self._note_call(node)
         elif isinstance(node, ast.Assign):
             self._note_assignment(node, node.targets, node.value)
+            if isinstance(node.targets[0], ast.Name):
+                self.assigned[node.targets[0].id] = node.value
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._note_assignment(node.iter, [node.target], node.iter)
         elif isinstance(node, ast.AugAssign):
@@ -171,6 +179,8 @@ class Effects:
         if _FIRST_ARGUMENT_MUTATORS.fullmatch(last) and not name.startswith("__"):
             self.edits |= roots(first)
         self.edits |= roots(options.get("out"))
+        if _DRAWING.fullmatch(last):
+            self.drawn |= receivers | roots(options.get("ax"))
         if is_in_place or not _LOOKING.fullmatch(last):
             self.only_looks = False
             if not _SAVING.fullmatch(last):
@@ -182,6 +192,8 @@ class Effects:
         elif _SETTERS.fullmatch(last) or (last in _OF_CONTAINERS and name.count(".") > 1):
             target = f"{name}({text})" if last != "chdir" else "%cd"
             self.settings += [(root, target, call) for root in receivers]
+            if isinstance(call.func, ast.Name) and "seed" not in name:
+                self.settings.append((name, target, call))
         if name in ("__shell__", "__magic__"):
             self._calls.append(text[:10])
             words = re.findall(r"""[^\s"'=<>|;&()]+""", text)[:100]
@@ -194,5 +206,8 @@ class Effects:
             self._calls += ["://"] * ("://" in text)
 
 
-def only_shows(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and Effects([statement]).only_looks
+def only_shows(statement: ast.stmt, counts_drawing: bool = False) -> bool:
+    if not isinstance(statement, ast.Expr):
+        return False
+    seen = Effects([statement])
+    return seen.only_looks and not (counts_drawing and seen.drawn)

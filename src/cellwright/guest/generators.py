@@ -11,11 +11,16 @@ import hashlib
 import marshal
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 _MODULES = {"random:python": "random", "random:numpy": "numpy.random", "random:torch": "torch"}
 GENERATORS = tuple(_MODULES)
+_SEEDING = {
+    "random:python": r"^random\.seed\(",
+    "random:numpy": r"^(np|numpy)\.random\.seed\(",
+    "random:torch": r"manual_seed\(",
+}
 _REMEMBERED = 4096
 DRAWS = re.compile(r"rand|sample|shuffle|choice|permut|normal|uniform|fit|split|[nN][nN]\.|train")
 
@@ -81,6 +86,13 @@ def remembered(stamp: str) -> Any:
     return marshal.loads(_states[stamp]) if stamp in _states else None
 
 
+def place_of(value: Any) -> str | None:
+    """For a global generator itself, as `pkgutil.resolve_name` takes it."""
+    places = ("random", "_inst"), ("numpy.random.mtrand", "_rand")
+    found = (f"{m}:{n}" for m, n in places if getattr(sys.modules.get(m), n, ...) is value)
+    return next(found, None)
+
+
 def numpy_has_drawn() -> bool | None:
     """Since it was imported. None if that cannot be told, as after a seed."""
     with contextlib.suppress(AttributeError, KeyError, TypeError):
@@ -93,22 +105,36 @@ def numpy_has_drawn() -> bool | None:
     return None
 
 
-def seeded_by(body: Sequence[ast.stmt], namespace: dict[str, Any]) -> dict[str, bool]:
-    """The generators that top-level statements seed, and whether that is before any draw."""
+def _in_order(body: Sequence[ast.stmt]) -> Iterator[ast.AST]:
+    for statement in body:
+        if isinstance(statement, (ast.For, ast.With)):
+            yield from [statement.iter] if isinstance(statement, ast.For) else statement.items
+            yield from _in_order(statement.body)
+        else:
+            yield statement
+
+
+def seeded_by(
+    body: Sequence[ast.stmt], namespace: dict[str, Any], own_modules: set[str], all_calls: str
+) -> dict[str, bool]:
+    """The generators that the cell's statements seed, and whether that is before any draw.
+
+    `all_calls` has those in the user's functions too.
+    """
     seeded: dict[str, bool] = {}
     is_first = True
-    for statement in body:
+    for statement in _in_order(body):
         if isinstance(statement, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)):
             continue
         calls = [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
         names = [ast.unparse(call.func) for call in calls]
         is_plain = bool(calls) and getattr(statement, "value", None) is calls[0]
         if is_plain and re.fullmatch(r"[\w.]*seed\w*", names[0]) and _has_a_seed(calls[0]):
-            for thing in _seeded_by_calling(names[0], namespace):
+            for thing in _seeded_by_calling(names[0], namespace, own_modules, all_calls):
                 seeded.setdefault(thing, is_first)
         else:
-            homes = [getattr(namespace.get(name), "__module__", None) for name in names]
-            is_first &= "__main__" not in homes and not DRAWS.search(" ".join(names))
+            homes = [_home_of(_named(name, namespace)) for name in names]
+            is_first &= own_modules.isdisjoint(homes) and not DRAWS.search(" ".join(names))
     return seeded
 
 
@@ -119,15 +145,27 @@ def _has_a_seed(call: ast.Call) -> bool:
     return ast.unparse(call.func).rpartition(".")[2] != "seed"
 
 
-def _seeded_by_calling(name: str, namespace: dict[str, Any]) -> list[str]:
+def _named(name: str, namespace: dict[str, Any]) -> Any:
     root, *path = name.split(".")
-    called = namespace.get(root)
+    found = namespace.get(root)
     for attribute in path:
-        called = vars(called).get(attribute) if isinstance(called, type(sys)) else None
+        found = vars(found).get(attribute) if isinstance(found, type(sys)) else None
+    return found
+
+
+def _home_of(called: Any) -> str:
+    return str(getattr(called, "__module__", ""))
+
+
+def _seeded_by_calling(
+    name: str, namespace: dict[str, Any], own_modules: set[str], all_calls: str
+) -> list[str]:
+    called = _named(name, namespace)
     for thing, module in _MODULES.items():
         own = "manual_seed" if thing == "random:torch" else "seed"
         if called is not None and called is getattr(sys.modules.get(module), own, None):
             return [thing]
-    is_helper = getattr(called, "__module__", "") == "__main__" or "everything" in name
-    is_helper |= str(getattr(called, "__module__", "")).startswith(("transformers", "accelerate"))
-    return [thing for thing, module in _MODULES.items() if is_helper and module in sys.modules]
+    loaded, home = [t for t, module in _MODULES.items() if module in sys.modules], _home_of(called)
+    if home in own_modules:
+        return [thing for thing in loaded if re.search(_SEEDING[thing], all_calls, re.M)] or loaded
+    return loaded if "everything" in name or home.startswith(("transformers", "accelerate")) else []

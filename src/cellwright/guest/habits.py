@@ -22,6 +22,8 @@ class Habit:
         # Globals, as in Effects.
         self.edits: set[str] = set()
         self.handed: set[str] = set()
+        self.drawn: set[str] = set()
+        self.imports: set[str] = set()
         self.edits_arguments = False
         self.calls = ""
         for other in others:
@@ -29,6 +31,8 @@ class Habit:
             self.stores |= other.stores
             self.edits |= other.edits
             self.handed |= other.handed
+            self.drawn |= other.drawn
+            self.imports |= other.imports
             self.edits_arguments |= other.edits_arguments
             self.calls += f"\n{other.calls}"
 
@@ -49,6 +53,7 @@ def of_definition(definition: Any) -> Habit:
     edited = seen.with_sources(seen.edits)
     habit.edits, habit.handed = edited & habit.loads, seen.handed & habit.loads
     habit.edits_arguments, habit.calls = bool(edited & arguments), seen.calls
+    habit.drawn, habit.imports = seen.with_sources(seen.drawn) & habit.loads, set(seen.imports)
     return habit
 
 

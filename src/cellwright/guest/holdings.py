@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import importlib
 import itertools
 import os
 import re
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cellwright.guest import data_prints, generators, prints, traffic
+    from cellwright.guest import data_prints, generators, helpers, prints, traffic
 else:
     import _cellwright_data_prints as data_prints
     import _cellwright_generators as generators
+    import _cellwright_helpers as helpers
     import _cellwright_prints as prints
     import _cellwright_traffic as traffic
 
@@ -44,12 +42,9 @@ namespace: dict[str, Any] = {}
 held: dict[str, Held] = {}
 # Values that are out of the namespace for a while.
 shelf: dict[str, tuple[Any, Held]] = {}
-# For the workspace's own modules: each one's file, and its stamp as it was imported.
-modules: dict[str, tuple[str, str | None]] = {}
 _hidden: dict[str, Any] = {}
 _addresses: dict[str, int] = {}
 _untold: set[str] = set()
-_seen_modules: set[str] = set()
 _files: dict[str, None] = {}
 _settings: set[str] = set()
 
@@ -112,8 +107,8 @@ def rebound(likely: set[str] | None = None) -> set[str]:
 def print_now(name: str, assumed: frozenset[int] = frozenset()) -> prints.Print:
     found = data_prints.print_of(namespace[name])
     found.parts |= assumed
-    if not found.libraries.isdisjoint(modules):
-        found.digest = digest(found.digest, sorted(modules.items()))
+    if helpers.known and (modules := helpers.behind(found.libraries)):
+        found.digest = digest(found.digest, sorted(helpers.files_of(modules).items()))
     return found
 
 
@@ -171,38 +166,6 @@ def notice_listings(run: str, by: str) -> None:
     for thing in [thing for thing in _files if thing.startswith("folder:") and ":/" not in thing]:
         if (stamp := traffic.stamp_of(thing, afresh=True)) != held[thing].stamp:
             put(thing, Held(stamp, run, by))
-
-
-def notice_modules() -> bool:
-    """Whether any were imported since the last call."""
-    if len(sys.modules) == len(_seen_modules):
-        return False
-    loaded = sys.modules.copy()
-    for name in loaded.keys() - _seen_modules:
-        path = type(loaded[name]) is type(sys) and vars(loaded[name]).get("__file__")
-        if (
-            isinstance(path, str)
-            and path.startswith(traffic.top)
-            and (thing := traffic.thing_at(path))
-        ):
-            modules[name] = thing, file_as_found(thing, traffic.stamp_of(thing)).stamp
-            modules.setdefault(name.partition(".")[0], modules[name])
-    _seen_modules.clear()
-    _seen_modules.update(loaded)
-    return True
-
-
-def drop_outdated_modules() -> None:
-    """All of them, as they may hold each other's functions."""
-    if all(traffic.stamp_of(thing) == stamp for thing, stamp in modules.values()):
-        return
-    for name in modules:
-        # Python tells an outdated compiled file by the second and the size alone.
-        with contextlib.suppress(OSError, AttributeError, TypeError):
-            os.remove(sys.modules.pop(name, None).__cached__)  # type: ignore[union-attr]
-    _seen_modules.difference_update(modules)
-    modules.clear()
-    importlib.invalidate_caches()
 
 
 def shelve(thing: str) -> None:

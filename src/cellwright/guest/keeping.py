@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         data_prints,
         generators,
         habits,
+        helpers,
         holdings,
         observation,
         packing,
@@ -34,13 +35,14 @@ else:
     import _cellwright_data_prints as data_prints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
+    import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_observation as observation
     import _cellwright_packing as packing
     import _cellwright_prints as prints
     import _cellwright_traffic as traffic
 
-FORMAT = 1
+FORMAT = 2
 _LEAST_SECONDS = 1
 # A hit copies the entry, checks it and loads it.
 _HIT_BYTES_A_SECOND = 100_000_000
@@ -84,6 +86,9 @@ def _require_repeatable(seen: observation.Observation, is_tagged: bool) -> None:
             raise Unfit(f"it sets {thing.split(':')[2]}. Do that in a cell of its own")
         if thing.startswith("file:/"):
             raise Unfit("it writes outside the workspace's folder")
+    for name in seen.changed & holdings.namespace.keys():
+        if module := helpers.holder_of(holdings.namespace[name]):
+            raise Unfit(f"it changes {name}, which {module} has too")
     decorators = [one for node in seen.body for one in getattr(node, "decorator_list", ())]
     if seen.changed & {getattr(n, "id", "") for one in decorators for n in ast.walk(one)}:
         raise Unfit("a decorator changes an earlier value")
@@ -145,6 +150,18 @@ def _sharing(prints_now: dict[str, prints.Print]) -> list[list[str]]:
     return [[a, b] for a, one in named for b, two in named if a < b and one.shares_parts_with(two)]
 
 
+def _imported(seen: observation.Observation) -> set[str]:
+    """The names that hold a module's own object, which a copy would not be."""
+    return {
+        name
+        for node in seen.body
+        if isinstance(node, ast.ImportFrom) and node.module in sys.modules
+        for alias in node.names
+        if (name := alias.asname or alias.name) in holdings.namespace
+        and holdings.namespace[name] is vars(sys.modules[node.module]).get(alias.name)
+    }
+
+
 def _can_be_compared(found: prints.Print) -> bool:
     """A library may leave out of a pickle what it can work out again."""
     return not (found.has_library_objects or found.is_sealed)
@@ -163,23 +180,29 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
     named = sorted(name.removesuffix(".base") for name in referred.values())
     before = {**_but(set(seen.writes)), **seen.dragged, **seen.reads}
     ties = sorted(seen.ties | (seen.reads.keys() & seen.writes.keys()))
+    imported = _imported(seen) & written.keys()
+    # What the cell did to a helper's object would be lost.
+    compared = {name for name in imported if helpers.holder_of(namespace[name])}
+    compared |= {name for name, one in written.items() if _can_be_compared(one)}
     header = {
         "format": FORMAT,
         "account": account,
         "conditions": conditions,
         "folder": os.path.relpath(os.getcwd(), traffic.top),
         "imports": [name for name in seen.effects.imports if name in sys.modules],
+        "imported": sorted(imported),
+        "read_on_import": seen.traffic.read_on_import,
         "lineage": seen.lineage,
         "ties": ties,
         "referred": named,
         "relations": _relations({**seen.reads, **seen.dragged}),
         "company": _company(ties, named, before),
-        "digests": {name: one.digest for name, one in written.items() if _can_be_compared(one)},
+        "digests": {name: written[name].digest for name in compared},
         "sharing": _sharing(written),
         "made": [thing for thing in seen.traffic.made if os.path.isdir(traffic.path_of(thing))],
         "files": {t: (os.stat(path).st_size, os.stat(path).st_mode) for t, path in files.items()},
     }
-    values = {name: namespace[name] for name in written}
+    values = {name: namespace[name] for name in written.keys() - imported}
     values.update({t: generators.state_of(t) for t in generators.GENERATORS if t in seen.writes})
     defined = {node.name for node in seen.body if hasattr(node, "name")}
     remade = defined | (seen.reads.keys() - seen.writes.keys())
@@ -235,7 +258,7 @@ def _applies(header: dict[str, Any]) -> bool:
         and all(_found_now(thing).stamp == stamp for thing, stamp in conditions.items())
         and holdings.settings_for(account["libraries"]).keys() <= conditions.keys()
         and os.path.relpath(os.getcwd(), traffic.top) == header["folder"]
-        and all(traffic.stamp_of(thing) == stamp for thing, stamp in holdings.modules.values())
+        and not helpers.outdated()
         and header["relations"] == _relations({t: _found_now(t) for t in conditions})
         and header["company"] == _company(header["ties"], header["referred"], _but(replaced))
     )
@@ -300,7 +323,8 @@ def _load_values(
     for name in header["imports"]:
         importlib.import_module(name)
     values = packing.Unpacker(file).load()
-    holdings.notice_modules()
+    values.update({name: namespace[name] for name in header["imported"]})
+    helpers.notice(header["read_on_import"])
     for thing, state in states.items():
         if thing in holdings.held:
             generators.set_state(thing, state)

@@ -31,6 +31,14 @@ def _words_in(call: ast.Call) -> list[str]:
     return re.findall(r"[^\W\d]\w*", " ".join(texts))
 
 
+def _in_defaults(scope: ast.AST) -> set[str]:
+    """They are read where the function is made, as in `lambda row, k=k: …`."""
+    if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
+        return set()
+    defaults = ast.List([*scope.args.defaults, *filter(None, scope.args.kw_defaults)], ast.Load())
+    return globals_of(defaults)[0]
+
+
 def globals_of(scope: ast.AST) -> Globals:
     """Of a function, lambda, class or comprehension, with all that is nested in it."""
     loads: set[str] = set()
@@ -44,7 +52,7 @@ def globals_of(scope: ast.AST) -> Globals:
         if isinstance(node, (*DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)):
             local.add(getattr(node, "name", ""))
             inner_loads, inner_stores = globals_of(node)
-            nested |= inner_loads
+            nested |= inner_loads | _in_defaults(node)
             stores |= inner_stores
             continue
         if isinstance(node, ast.Name):
@@ -217,7 +225,7 @@ class Names(ast.NodeVisitor):
             self._load(node.name)
 
     def _visit_scope(self, node: ast.AST) -> None:
-        self._load(*globals_of(node)[0])
+        self._load(*globals_of(node)[0], *_in_defaults(node))
         walruses = [n.target for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
         self._branch(walruses)
 

@@ -16,12 +16,13 @@ _HEAP_TYPE = 1 << 9
 # Their text says all about them, and it never changes.
 _BY_TEXT = re.compile(
     r"builtins\.(range|slice|ellipsis|NotImplementedType|builtin_function_or_method)"
-    r"|(datetime|decimal|fractions|pathlib|zoneinfo|uuid|typing)\..*|re\.Pattern|torch\.d\w+"
+    r"|builtins\.(method|wrapper|classmethod)_descriptor"
+    r"|(datetime|decimal|fractions|pathlib|zoneinfo|uuid|typing)\..*|torch\.d\w+"
     r"|numpy\.(ufunc|dtypes\..*|dtype.*|_ArrayFunctionDispatcher)|pandas\._libs\.tslibs\..*"
     r"|pandas\.(Timestamp|Timedelta|Period|.*NAType|.*NaTType)|types\.(GenericAlias|UnionType)"
 )
 _SAYS_NOTHING = re.compile(
-    r"logging\..*|_thread\..*|weakref\..*|_abc\..*|dataclasses\._.*|builtins\.\w+_descriptor"
+    r"logging\..*|_thread\..*|weakref\..*|_abc\..*|dataclasses\._.*|builtins\.(getset|member)_descriptor"
 )
 
 
@@ -47,6 +48,10 @@ def _nature(kind: type) -> tuple[str, Any, list[Any]]:
         ("_module", issubclass(kind, types.ModuleType)),
         ("_class", issubclass(kind, type)),
         ("_function", kind is types.FunctionType),
+        ("_generator", kind is types.GeneratorType),
+        ("_memo", kind is type(nature_of)),
+        ("_pattern", kind is re.Pattern),
+        ("_random", places & {"random.Random", "numpy.RandomState"}),
         ("_member", issubclass(kind, enum.Enum)),
         ("_nothing", _SAYS_NOTHING.fullmatch(name_of(kind))),
         ("_text", _BY_TEXT.fullmatch(name_of(kind))),
@@ -72,7 +77,8 @@ ATTRIBUTES: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
     classmethod: ("__func__",),
     staticmethod: ("__func__",),
+    collections.deque: ("maxlen",),
     collections.defaultdict: ("default_factory",),
-    # Its `__wrapped__` is among its attributes, and what it remembers changes no result.
+    # Its `__wrapped__` is among its attributes.
     type(nature_of): (),
 }

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import time
+import types
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,32 +16,45 @@ if TYPE_CHECKING:
         effects,
         generators,
         habits,
+        helpers,
         holdings,
         magics,
         names,
         prints,
+        spelling,
         traffic,
     )
 else:
     import _cellwright_effects as effects
     import _cellwright_generators as generators
     import _cellwright_habits as habits
+    import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_magics as magics
     import _cellwright_names as names
     import _cellwright_prints as prints
+    import _cellwright_spelling as spelling
     import _cellwright_traffic as traffic
 
 _QUICK_SECONDS = 0.02
 _HISTORY = re.compile(r"_+|_\d+|Out")
 _PLOTS = re.compile(r"\.(plot|hist|boxplot)\b|^sns\.", re.M)
 _PYTHON_DRAWS = re.compile(r"rand|choice|shuffle|sample|uniform")
+_STORES_OF_SETTINGS = ("RcParams", "_Environ")
 _SETTINGS_OF = {"seaborn": "matplotlib", "sys": "*", "warnings": "*", "logging": "*"}
 
 
 def _module_at(name: str) -> str:
     value = holdings.namespace.get(name)
     return value.__name__ if issubclass(type(value), type(sys)) else ""  # type: ignore[union-attr]
+
+
+def _library_set_through(name: str) -> str:
+    """As in `pd.set_option(…)`, or after `from sklearn import set_config`."""
+    value = holdings.namespace.get(name)
+    is_its_own = type(value) is types.FunctionType or type(value).__name__ in _STORES_OF_SETTINGS
+    library = _module_at(name) or (str(value.__module__) if is_its_own else "")
+    return "" if library == "__main__" else library.partition(".")[0]
 
 
 class Observation:
@@ -66,6 +80,8 @@ class Observation:
         # Changed through an object that they share with one of those: their earlier stamps.
         self.drags: dict[str, str | None] = {}
         self.libraries: set[str] = set()
+        self._helpers: set[str] = set()
+        self._origins: dict[bool, str] = {}
         self.seconds = 0.0
 
     def _globals_behind(self, name: str) -> names.Globals:
@@ -96,11 +112,8 @@ class Observation:
         self.traffic.listen()
 
     def _texts(self, expressions: Iterable[ast.expr]) -> Iterator[str]:
-        for node in expressions:
-            value = holdings.namespace.get(node.id) if isinstance(node, ast.Name) else None
-            value = node.value if isinstance(node, ast.Constant) else value
-            if type(value) is str or type(value).__name__ == "PosixPath":
-                yield str(value)[:1025]
+        assigned, namespace = self.effects.assigned, holdings.namespace
+        return filter(None, (spelling.path_in(node, assigned, namespace) for node in expressions))
 
     def stop(self) -> None:
         self.traffic.stop()
@@ -109,26 +122,27 @@ class Observation:
         holdings.namespace.update({n: self._pinned[n] for n in self._swapped - self._rebound})
 
     def conclude(self, has_succeeded: bool) -> None:
-        has_imported = holdings.notice_modules()
+        imported = helpers.notice(self.traffic.read_on_import)
         bound = self._bound(has_succeeded)
         self._pinned.clear()
         self._note_reads(bound, has_succeeded)
         self._note_files()
-        self._note_generators(has_succeeded, has_imported)
+        if helpers.known:
+            self._note_helpers(imported)
+        self._note_generators(has_succeeded, bool(imported))
         prints_now = {name: holdings.print_now(name) for name in bound & holdings.namespace.keys()}
         assumed = {name: self._assumed_parts(name, now) for name, now in prints_now.items()}
         self._find_changes(bound, prints_now)
         habits.learn((code for one in prints_now.values() for code in one.codes), self.body)
-        self._note_libraries(prints_now.values())
-        self._key: str | None = None
+        self._note_libraries(prints_now)
         for name in bound | prints_now.keys():
             if (now := prints_now.get(name)) is None:
                 self.writes[name] = holdings.Held(None, self.run, self.by)
                 continue
             parts = assumed[name] if name in bound else holdings.held[name].assumed
-            stamp = (
-                now.digest if now.is_exact else holdings.digest(self._origin(), name, now.digest)
-            )
+            stamp = now.digest
+            if not now.is_exact:
+                stamp = holdings.digest(self._origin(now.has_figure), name, stamp)
             self.writes[name] = holdings.Held(stamp, self.run, self.by, now, parts)
         self._links = self._find_links()
         linked = (name for shares, borrows in self._links.values() for name in shares + borrows)
@@ -153,13 +167,14 @@ class Observation:
         own = (one for one in started if type(one).__module__ in ("threading", "__main__"))
         return any("Pool" not in one.name for one in own)
 
-    def _origin(self) -> str:
+    def _origin(self, of_figure: bool) -> str:
         """Stands in for content that cannot be compared: the same code, on the same values."""
-        if self._key is None:
-            code = [ast.dump(one) for one in self.body if not effects.only_shows(one)]
+        if of_figure not in self._origins:
+            code = [ast.dump(one) for one in self.body if not effects.only_shows(one, of_figure)]
             given = sorted((thing, one.stamp) for thing, one in self.reads.items() if one.stamp)
-            self._key = holdings.digest(code, given, (self.surprise or not code) and self.run)
-        return self._key
+            unique = (self.surprise or not code) and self.run
+            self._origins[of_figure] = holdings.digest(code, given, unique)
+        return self._origins[of_figure]
 
     def _bound(self, has_succeeded: bool) -> set[str]:
         is_plain = not (self.sees_all or self.effects.stars or "__magic__" in self.calls)
@@ -189,18 +204,34 @@ class Observation:
         written = self.traffic.settle(self._written_files)
         for thing, stamp in self.traffic.read.items():
             self.reads[thing] = holdings.file_as_found(thing, stamp)
-        if any(name.partition(".")[0] in holdings.modules for name in self.effects.imports):
-            for thing, stamp in holdings.modules.values():
-                known = holdings.held[thing]
-                self.reads[thing] = known if known.stamp == stamp else holdings.Held(stamp)
         for thing, stamp in written.items():
             self.writes[thing] = holdings.Held(stamp, self.run, self.by)
         if written or self.traffic.made:
             holdings.notice_listings(self.run, self.by)
 
+    def _note_helpers(self, imported: set[str]) -> None:
+        """It has read their files as they were when they were imported."""
+        libraries = set().union(*(one.print.libraries for one in self.reads.values()))
+        imports = (*self.effects.imports, *self._habit.imports, *imported)
+        self._helpers = helpers.behind(libraries, imports)
+        for thing, stamp in helpers.files_of(self._helpers).items():
+            if thing in self.writes:
+                continue
+            found = holdings.file_as_found(thing, traffic.stamp_of(thing))
+            if found.stamp == stamp:
+                self.reads[thing] = found
+            # Data that a cell has written since would come too late in a clean run as well.
+            elif thing.endswith(".py") or not found.by:
+                self.reads[thing] = holdings.Held(stamp)
+        theirs = helpers.habit_of(self._helpers, f"{self._source}\n{self.calls}")
+        self.calls += theirs.calls
+        self._habit.edits_arguments |= theirs.edits_arguments
+
     def _note_generators(self, has_succeeded: bool, has_imported: bool) -> None:
-        may_seed = has_succeeded and "seed" in self.effects.calls
-        seeded = generators.seeded_by(self.body, holdings.namespace) if may_seed else {}
+        seeded = {}
+        if has_succeeded and "seed" in self.effects.calls:
+            own = {"__main__", *self._helpers}
+            seeded = generators.seeded_by(self.body, holdings.namespace, own, self.calls)
         for thing, before in self._states.items():
             now, known = generators.state_of(thing), holdings.held.get(thing, holdings.ABSENT)
             if now is None or (now == before and thing not in seeded):
@@ -246,6 +277,7 @@ class Observation:
         """Adds what was changed in place to `prints_now`."""
         suspects = self._suspects(prints_now)
         handed = self.effects.with_sources(self.effects.handed) | self._habit.handed
+        drawn = self.effects.with_sources(self.effects.drawn) | self._habit.drawn
         # Each earlier print whose objects may have changed, and whether they are known to have.
         pending: list[tuple[prints.Print, bool]] = []
 
@@ -264,6 +296,7 @@ class Observation:
                 self.changed |= {name} & suspects
             elif name not in bound and (was.parts or was.codes or was.borrowed):
                 is_used = was.is_stream or (was.is_sealed and name in handed)
+                is_used |= was.has_figure and name in drawn
                 if check(name, name in suspects or is_used):
                     self.changed.add(name)
         while pending:
@@ -279,26 +312,29 @@ class Observation:
                     else:
                         self.drags[name] = known.stamp
 
-    def _note_libraries(self, written: Iterable[prints.Print]) -> None:
+    def _note_libraries(self, prints_now: dict[str, prints.Print]) -> None:
         """The cell depends on the settings of those that it uses, and may make some."""
         used = [one.print for one in self.reads.values()]
-        used += [one for one in written if one.parts]
+        used += [one for one in prints_now.values() if one.parts]
         imported = self.names.loaded & self.names.binds
         used += [holdings.print_now(n) for n in imported if _module_at(n)]
         libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
         libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
+        libraries |= helpers.libraries_of(self._helpers)
+        # A program is given the environment variables.
+        libraries |= {"os"} if self.traffic.has_run_programs else set()
         self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
         for root, target, statement in self.effects.settings:
-            if not (library := _module_at(root).partition(".")[0] if root else "*"):
+            if not (library := _library_set_through(root) if root else "*"):
                 continue
             library = "*" if target == "%cd" else _SETTINGS_OF.get(library, library)
             # What is in brackets may be a secret.
             shown = re.split(r"[(\[]", target)[0][:60]
             thing = f"setting:{library}:{shown}:{holdings.digest(target)[:8]}"
-            given = (n.id for n in ast.walk(statement) if isinstance(n, ast.Name))
-            stamps = [
-                self.reads[name].stamp for name in given if name in self.reads and name != root
-            ]
+            named = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
+            given = sorted(self.effects.with_sources(named) - {root})
+            stamps = [self.reads[name].stamp for name in given if name in self.reads]
+            stamps += [prints_now[name].digest for name in given if name in prints_now]
             stamp = holdings.digest(ast.dump(statement), stamps)
             self.writes[thing] = holdings.Held(stamp, self.run, self.by)
         for thing, version in holdings.settings_for(self.libraries).items():

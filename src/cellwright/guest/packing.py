@@ -7,15 +7,22 @@ import io
 import marshal
 import os
 import pickle
+import pkgutil
 import sys
 import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import data_prints, holdings
+    from cellwright.guest import data_prints, generators, holdings
 else:
     import _cellwright_data_prints as data_prints
+    import _cellwright_generators as generators
     import _cellwright_holdings as holdings
+
+_OF_A_FUNCTION = (
+    *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
+    *("__name__", "__qualname__", "__doc__"),
+)
 
 
 def _function(code: bytes, closure: tuple[Any, ...] | None) -> Any:
@@ -65,6 +72,8 @@ class Packer(pickle.Pickler):
             return importlib.import_module, (value.__name__,)
         if kind is types.FunctionType and value.__globals__ is holdings.namespace:
             return self._own_function(value)
+        if kind.__name__ in ("Random", "RandomState") and (place := generators.place_of(value)):
+            return pkgutil.resolve_name, (place,)
         if kind is types.CellType:
             return _cell, (), {"cell_contents": value.cell_contents}, None, None, _set_all
         if kind in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter) and value.closed:
@@ -81,8 +90,7 @@ class Packer(pickle.Pickler):
         name = value.__qualname__
         if holdings.namespace.get(name) is value and name in self._remade:
             return NotImplemented
-        kept = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__doc__")
-        attributes = {attribute: getattr(value, attribute) for attribute in kept}
+        attributes = {attribute: getattr(value, attribute) for attribute in _OF_A_FUNCTION}
         made = marshal.dumps(value.__code__), value.__closure__
         return _function, made, attributes, None, None, _set_all
 

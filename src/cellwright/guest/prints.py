@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import inspect
 import io
 import itertools
 import marshal
@@ -16,9 +17,11 @@ import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import natures
+    from cellwright.guest import generators, natures, traffic
 else:
+    import _cellwright_generators as generators
     import _cellwright_natures as natures
+    import _cellwright_traffic as traffic
 
 _MOST_BYTES = 4_000_000
 _MOST_STEPS = 6000
@@ -31,6 +34,8 @@ _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 # The state that their C code holds is cheap to ask for.
 _REDUCIBLE = ("builtins", "array", "_random", "itertools", "numpy", "pandas", "sklearn", "scipy")
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_WITH_LAZY_CACHES = ("pandas", "statsmodels", "xarray", "scipy")
 _CLASS_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__dataclass_fields__", "__doc__")
 
 
@@ -54,6 +59,7 @@ class Print:
         # That state moves with any use: a generator, an open file.
         self.is_stream = False
         self.has_library_objects = False
+        self.has_figure = False
 
     @property
     def is_exact(self) -> bool:
@@ -67,6 +73,10 @@ class Print:
 
     def differs_from(self, other: Print) -> bool:
         return (self.digest, self.pulse, self.parts) != (other.digest, other.pulse, other.parts)
+
+
+def _caches_lazily(kind: type) -> bool:
+    return any(str(base.__module__).startswith(_WITH_LAZY_CACHES) for base in kind.__mro__)
 
 
 class Taker:
@@ -152,6 +162,33 @@ class Taker:
         owner = value.__self__ if type(value) is types.BuiltinFunctionType else None
         self._feed(natures.name_of(type(value)), re.sub(" at 0x[0-9a-f]+", "", repr(value)))
         self.take(owner)
+        # The repr of pandas' business days leaves them out.
+        if "Business" in type(value).__name__:
+            self._feed(repr(getattr(value, "holidays", None)))
+
+    def _pattern(self, value: re.Pattern[Any]) -> None:
+        """Its repr stops at 200 characters."""
+        self._feed("pattern", value.pattern, value.flags)
+
+    def _random(self, value: Any) -> None:
+        """A global one is followed as a thing of its own."""
+        place = generators.place_of(value)
+        return self._feed(place) if place else self._object(value)
+
+    def _memo(self, value: Any) -> None:
+        """What it remembers cannot be read, and may be from other globals or files."""
+        self._object(value)
+        if value.__module__ == "__main__" and (misses := value.cache_info().misses):
+            self._feed(misses)
+            self.print.is_sampled = True
+
+    def _generator(self, value: Any) -> None:
+        """The rest of its code runs when it is used, on the globals and objects of that time."""
+        frame = value.gi_frame
+        if self._is_new(value) and frame and frame.f_globals.get("__name__") == "__main__":
+            self.print.codes.add(value.gi_code)
+            self._take_into(self._parts, *frame.f_locals.values())
+        self._seal(value)
 
     def _member(self, value: Any) -> None:
         self.take(type(value))
@@ -181,22 +218,38 @@ class Taker:
                 cells.append((cell, cell.cell_contents))
             except ValueError:
                 continue
-        if value.__globals__.get("__name__") != "__main__":
-            self._name(value)
-            # A library's decorator, around one of the notebook's functions.
-            if value.__module__ == "__main__" and self._is_new(value, can_change=False):
-                self.take(vars(value).get("__wrapped__"))
-        elif self._is_new(value, can_change=bool(vars(value) or cells)):
-            self.print.codes.add(value.__code__)
-            self._code(value.__code__)
-            self._take_into(self._parts, value.__defaults__, value.__kwdefaults__)
-            self._attributes(vars(value))
-            for cell, content in cells:
-                if self._is_new(cell):
-                    self.take(content)
+        home = str(value.__globals__.get("__name__"))
+        if home == "__main__":
+            if self._is_new(value, can_change=bool(vars(value) or cells)):
+                self.print.codes.add(value.__code__)
+                self._code(value.__code__)
+                self._surroundings(value, cells)
+            return
+        self._name(value)
+        if cells and traffic.source_of(value.__globals__):
+            self.print.libraries.add(home.partition(".")[0])
+            if self._is_new(value):
+                self._surroundings(value, cells)
+            return
+        # What a library's factory was given. The rest of a closure is its machinery.
+        self._take_into(None, *(content for _, content in cells if type(content) in _ATOMS))
+        # A library's decorator, around one of the notebook's functions.
+        if value.__module__ == "__main__" and self._is_new(value, can_change=False):
+            self.take(vars(value).get("__wrapped__"))
+            if type(registry := vars(value).get("registry")) is types.MappingProxyType:
+                self._is_new(registry)
+                self._take_into(self._parts, *registry, *registry.values())
+
+    def _surroundings(self, value: types.FunctionType, cells: list[tuple[Any, Any]]) -> None:
+        self._take_into(self._parts, value.__defaults__, value.__kwdefaults__)
+        self._attributes(vars(value))
+        for cell, content in cells:
+            if self._is_new(cell):
+                self.take(content)
 
     def _code(self, code: types.CodeType) -> None:
         self._feed(code.co_name, code.co_code, code.co_names, code.co_varnames, code.co_argcount)
+        self._feed(code.co_flags & _STARRED)
         for constant in code.co_consts:
             (self._code if type(constant) is types.CodeType else self.take)(constant)
 
@@ -227,7 +280,7 @@ class Taker:
         """Without those that fill up as a value is looked at."""
         for name in sorted(attributes, key=str):
             lazy = type(getattr(kind, name, None)).__name__ in ("cached_property", "CachedProperty")
-            if not (lazy or name in ("_cache", "_item_cache")):
+            if not (lazy or (name in ("_cache", "_item_cache") and _caches_lazily(kind))):
                 self._feed(str(name))
                 self.take(attributes[name])
 
@@ -268,7 +321,7 @@ class Taker:
         if home not in _REDUCIBLE or type(value).__module__ == "__main__":
             return self._seal(value)
         if generator := getattr(value, "bit_generator", None):
-            self._is_new(generator)
+            self.take(generator)
         # An iterator hands out the very container that it is over.
         _, arguments, *state = value.__reduce_ex__(4)
         if home == "builtins":

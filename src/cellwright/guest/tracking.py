@@ -12,9 +12,18 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import conventions, holdings, keeping, magics, observation, traffic
+    from cellwright.guest import (
+        conventions,
+        helpers,
+        holdings,
+        keeping,
+        magics,
+        observation,
+        traffic,
+    )
 else:
     import _cellwright_conventions as conventions
+    import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_keeping as keeping
     import _cellwright_magics as magics
@@ -139,7 +148,7 @@ class _Execution:
         if (setup := terms.get("refresh")) is None:
             holdings.shelf.clear()
         else:
-            self._set_up(setup, body)
+            self._set_up(setup)
         self.report["before"] = holdings.untold()
         if entry := terms.get("restore"):
             self._replace_with("")
@@ -148,7 +157,7 @@ class _Execution:
             self._seen = observation.Observation(self.run, terms["by"], source, body)
             self._seen.begin(glanced)
 
-    def _set_up(self, setup: dict[str, Any], body: list[ast.stmt]) -> None:
+    def _set_up(self, setup: dict[str, Any]) -> None:
         """Makes the namespace what a clean run would have here, as far as this cell can tell."""
         for thing, version in setup["put_back"].items():
             holdings.put_back(thing, holdings.Held(*version))
@@ -160,8 +169,7 @@ class _Execution:
             holdings.shelve(thing)
         if self._hidden or setup["put_back"]:
             holdings.rebound()
-        if holdings.modules and any(isinstance(one, (ast.Import, ast.ImportFrom)) for one in body):
-            holdings.drop_outdated_modules()
+        helpers.drop_outdated()
 
     def _restore(self, entry: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
         filename = _shell.compile.cache(source, _shell.execution_count, raw_code=source)

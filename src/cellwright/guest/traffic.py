@@ -31,6 +31,7 @@ _HASHED_BYTES = 1_000_000_000
 _SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
 _OF_NO_CONCERN = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_")
 _PLUMBING = re.compile(r"_cellwright_\w+|os|glob|pathlib.*|shutil")
+_DATA_FILE = re.compile(r"file:(?!/).*(?<!\.py)")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 top = ""
@@ -64,6 +65,12 @@ def thing_at(given: Any, kind: str = "file") -> str | None:
         if (spelling + "/").startswith(top + "/"):
             return f"{kind}:{spelling[len(top) + 1 :] or '.'}"
     return None if (path + "/").startswith(_elsewhere) else f"{kind}:{path}"
+
+
+def source_of(members: dict[str, Any]) -> str | None:
+    """The file of the module that has these globals, if it is one of the workspace's own."""
+    path = members.get("__file__")
+    return thing_at(path) if isinstance(path, str) and path.startswith(top + "/") else None
 
 
 def path_of(thing: str) -> str:
@@ -122,11 +129,12 @@ def _is_importing() -> bool:
     return bool(frame)
 
 
-def _is_asked_by_a_cell() -> bool:
+def _is_asked_by_the_user() -> bool:
     frame: Any = sys._getframe(1)
     while frame and _PLUMBING.fullmatch(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
-    return bool(frame) and frame.f_globals.get("__name__") == "__main__"
+    members = frame.f_globals if frame else {}
+    return members.get("__name__") == "__main__" or bool(source_of(members))
 
 
 class Traffic:
@@ -135,6 +143,8 @@ class Traffic:
     def __init__(self) -> None:
         # What it found, as it first looked.
         self.read: dict[str, str | None] = {}
+        # The folder's files that modules read as they were imported.
+        self.read_on_import: dict[str, str | None] = {}
         self.written: set[str] = set()
         self.made: list[str] = []
         self.surprise: str | None = None
@@ -146,6 +156,10 @@ class Traffic:
         self._may_write: set[str] = set()
         self._programs_since_ns = 0
         self._importing_since: float | None = None
+
+    @property
+    def has_run_programs(self) -> bool:
+        return bool(self._programs_since_ns)
 
     def listen(self) -> None:
         global _present
@@ -170,7 +184,7 @@ class Traffic:
 
         `kept_open` has the stamps of files that earlier cells wrote, and may still have open.
         """
-        if self._programs_since_ns:
+        if self.has_run_programs:
             self._find_new_files()
         for thing, (before, signature) in self._named.items():
             if thing in self.written or thing in self.read:
@@ -206,17 +220,23 @@ class Traffic:
     def _note_write(self, thing: str | None) -> None:
         if thing and self._has_room():
             self.written.add(thing)
+            self.read_on_import.pop(thing, None)
 
     def _reading(self, given: Any, kind: str = "file") -> None:
         thing = None if isinstance(given, int) else thing_at(given or ".", kind)
         if thing and thing not in self.read and thing not in self.written:
             is_folder = kind == "file" and os.path.isdir(given)
-            if not is_folder and not _is_importing() and self._has_room():
-                self.read[thing] = stamp_of(thing)
+            if is_folder:
+                return
+            if not _is_importing():
+                if self._has_room():
+                    self.read[thing] = stamp_of(thing)
+            elif _DATA_FILE.fullmatch(thing) and len(self.read_on_import) < _MOST_FILES:
+                self.read_on_import[thing] = stamp_of(thing)
 
     def _listing(self, given: Any) -> None:
         """Libraries list the working folder in search of packages."""
-        if os.path.abspath(given or ".") != os.getcwd() or _is_asked_by_a_cell():
+        if os.path.abspath(given or ".") != os.getcwd() or _is_asked_by_the_user():
             self._reading(given, "folder")
 
     def _opening(self, given: Any, _mode: Any, flags: int) -> None:

@@ -26,9 +26,9 @@ from cellwright.workspaces.stored_notebook import StoredNotebook
 _log = logging.getLogger(__name__)
 # In the order in which they import each other.
 _GUESTS = (
-    *("conventions", "magics", "names", "effects", "generators", "natures", "prints"),
-    *("data_prints", "traffic", "habits", "holdings", "observation", "packing", "keeping"),
-    "tracking",
+    *("conventions", "magics", "names", "effects", "spelling", "generators", "traffic", "natures"),
+    *("prints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
+    *("keeping", "tracking"),
 )
 _REPORT_SECONDS = 10
 
