@@ -6,13 +6,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import natures, prints
+    from cellwright.guest import fingerprints, natures
 else:
+    import _cellwright_fingerprints as fingerprints
     import _cellwright_natures as natures
-    import _cellwright_prints as prints
 
 
-def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> prints.Print:
+def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Print:
     """It does not look into the objects whose ids are in `up_to`."""
     taker = _DataTaker(up_to)
     taker.take(value)
@@ -26,7 +26,7 @@ def base_of(array: Any) -> Any:
     return array
 
 
-class _DataTaker(prints.Taker):
+class _DataTaker(fingerprints.Taker):
     def _number(self, value: Any) -> None:
         self._feed(value.dtype.str, value.dtype.names, value.tobytes())
 
@@ -45,9 +45,9 @@ class _DataTaker(prints.Taker):
 
     def _elements(self, array: Any) -> None:
         numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
-        cost = array.size * prints.ITEM_BYTES if holds_objects else array.nbytes
+        cost = array.size * fingerprints.ITEM_BYTES if holds_objects else array.nbytes
         if not self._pay(cost):
-            array = array.flat[:: array.size // prints.SAMPLE + 1]
+            array = array.flat[:: array.size // fingerprints.SAMPLE + 1]
         elif holds_objects:
             self._bytes += cost
         if holds_objects:
@@ -101,7 +101,7 @@ class _DataTaker(prints.Taker):
             return self._take_into(None, value.column_names, *value.columns)
         count = len(value)
         self._feed(str(value.type), count)
-        if not self._pay(count * 4 * prints.ITEM_BYTES):
+        if not self._pay(count * 4 * fingerprints.ITEM_BYTES):
             return self._feed(repr([value[at] for at in range(0, count, count // 32 + 1)]))
         return self._feed(repr(value.to_pylist()))
 
@@ -114,7 +114,7 @@ class _DataTaker(prints.Taker):
         self.print.pulse.append(0 if value.is_inference() else value._version)
         flat = value.detach()
         if not self._pay(flat.numel() * flat.element_size()):
-            while flat.numel() > prints.SAMPLE:
+            while flat.numel() > fingerprints.SAMPLE:
                 longest = max(range(flat.dim()), key=flat.size)
                 flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]
         plain = flat.cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)

@@ -10,18 +10,18 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cellwright.guest import data_prints, generators, helpers, prints, traffic
+    from cellwright.guest import data_prints, fingerprints, generators, helpers, traffic
 else:
     import _cellwright_data_prints as data_prints
+    import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_helpers as helpers
-    import _cellwright_prints as prints
     import _cellwright_traffic as traffic
 
 IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
 _FILES_AT_A_GLANCE = 100
 _CROWDED = 500
-_NOTHING = prints.Print()
+_NOTHING = fingerprints.Print()
 
 
 class Held(NamedTuple):
@@ -30,7 +30,7 @@ class Held(NamedTuple):
     # The execution that wrote it, and that one's cell. Both are empty for what came from outside.
     run: str = ""
     by: str = ""
-    print: prints.Print = _NOTHING
+    print: fingerprints.Print = _NOTHING
     # Parts that it is taken to have, of values that are too large to be searched.
     assumed: frozenset[int] = frozenset()
     # How it came about. Values with the same lineages share their objects in the same way.
@@ -104,7 +104,7 @@ def rebound(likely: set[str] | None = None) -> set[str]:
     return {name for name, _ in old.items() ^ now.items() if is_users(name)}
 
 
-def print_now(name: str, assumed: frozenset[int] = frozenset()) -> prints.Print:
+def print_now(name: str, assumed: frozenset[int] = frozenset()) -> fingerprints.Print:
     found = data_prints.print_of(namespace[name])
     found.parts |= assumed
     if helpers.known and (modules := helpers.behind(found.libraries)):

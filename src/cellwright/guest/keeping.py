@@ -22,24 +22,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellwright.guest import (
         data_prints,
+        fingerprints,
         generators,
         habits,
         helpers,
         holdings,
         observation,
         packing,
-        prints,
         traffic,
     )
 else:
     import _cellwright_data_prints as data_prints
+    import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
     import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_observation as observation
     import _cellwright_packing as packing
-    import _cellwright_prints as prints
     import _cellwright_traffic as traffic
 
 FORMAT = 2
@@ -145,7 +145,7 @@ def _relations(reads: dict[str, holdings.Held]) -> list[list[str]]:
     ]
 
 
-def _sharing(prints_now: dict[str, prints.Print]) -> list[list[str]]:
+def _sharing(prints_now: dict[str, fingerprints.Print]) -> list[list[str]]:
     named = sorted((name, one) for name, one in prints_now.items() if one.parts)
     return [[a, b] for a, one in named for b, two in named if a < b and one.shares_parts_with(two)]
 
@@ -162,7 +162,7 @@ def _imported(seen: observation.Observation) -> set[str]:
     }
 
 
-def _can_be_compared(found: prints.Print) -> bool:
+def _can_be_compared(found: fingerprints.Print) -> bool:
     """A library may leave out of a pickle what it can work out again."""
     return not (found.has_library_objects or found.is_sealed)
 
@@ -314,7 +314,7 @@ def load(
 
 def _load_values(
     file: Any, header: dict[str, Any], body: list[ast.stmt], filename: str
-) -> tuple[dict[str, Any], dict[str, prints.Print]]:
+) -> tuple[dict[str, Any], dict[str, fingerprints.Print]]:
     namespace = holdings.namespace
     states = {thing: generators.state_of(thing) for thing in generators.GENERATORS}
     # One at a time, as IPython compiles them.

@@ -14,25 +14,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellwright.guest import (
         effects,
+        fingerprints,
         generators,
         habits,
         helpers,
         holdings,
         magics,
         names,
-        prints,
         spelling,
         traffic,
     )
 else:
     import _cellwright_effects as effects
+    import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
     import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_magics as magics
     import _cellwright_names as names
-    import _cellwright_prints as prints
     import _cellwright_spelling as spelling
     import _cellwright_traffic as traffic
 
@@ -254,14 +254,14 @@ class Observation:
             return generators.numpy_has_drawn() is not False
         return bool(generators.DRAWS.search(self.calls))
 
-    def _assumed_parts(self, name: str, now: prints.Print) -> frozenset[int]:
+    def _assumed_parts(self, name: str, now: fingerprints.Print) -> frozenset[int]:
         sources = self.effects.with_sources({name}) if now.parts else ()
         large = [n for n in sources if n in self.reads and self.reads[n].print.is_cut_short]
         parts = frozenset(id(holdings.namespace[n]) for n in large if n in holdings.namespace)
         now.parts |= parts
         return parts
 
-    def _suspects(self, prints_now: dict[str, prints.Print]) -> set[str]:
+    def _suspects(self, prints_now: dict[str, fingerprints.Print]) -> set[str]:
         """Those whose text says that they were changed in place."""
         suspects = self.effects.edits | self._habit.edits
         for name in self.effects.edits:
@@ -273,13 +273,13 @@ class Observation:
             suspects |= set() if is_apart else sources
         return suspects | self.names.loaded if self._habit.edits_arguments else suspects
 
-    def _find_changes(self, bound: set[str], prints_now: dict[str, prints.Print]) -> None:
+    def _find_changes(self, bound: set[str], prints_now: dict[str, fingerprints.Print]) -> None:
         """Adds what was changed in place to `prints_now`."""
         suspects = self._suspects(prints_now)
         handed = self.effects.with_sources(self.effects.handed) | self._habit.handed
         drawn = self.effects.with_sources(self.effects.drawn) | self._habit.drawn
         # Each earlier print whose objects may have changed, and whether they are known to have.
-        pending: list[tuple[prints.Print, bool]] = []
+        pending: list[tuple[fingerprints.Print, bool]] = []
 
         def check(name: str, is_suspected: bool) -> bool:
             known = holdings.held[name]
@@ -312,7 +312,7 @@ class Observation:
                     else:
                         self.drags[name] = known.stamp
 
-    def _note_libraries(self, prints_now: dict[str, prints.Print]) -> None:
+    def _note_libraries(self, prints_now: dict[str, fingerprints.Print]) -> None:
         """The cell depends on the settings of those that it uses, and may make some."""
         used = [one.print for one in self.reads.values()]
         used += [one for one in prints_now.values() if one.parts]

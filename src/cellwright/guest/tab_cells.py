@@ -146,7 +146,7 @@ class _Cell:
                 "is_timed_out": self._is_timed_out and reply["status"] != "ok",
             }
             # The page would not know what to make of ours.
-            ours = _guest("tracking").MARK
+            ours = _guest("conventions").MARK
             reply["payload"] = [p for p in reply.get("payload", ()) if p.get("source") != ours]
         message = self._send(stream, kind, *args, **kwargs)
         is_ours = message and message["parent_header"].get("msg_id") == self._header["msg_id"]

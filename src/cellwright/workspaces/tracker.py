@@ -25,9 +25,9 @@ from cellwright.workspaces.stored_notebook import StoredNotebook
 
 _log = logging.getLogger(__name__)
 # In the order in which they import each other.
-_GUESTS = (
+GUESTS = (
     *("conventions", "magics", "names", "effects", "spelling", "generators", "traffic", "natures"),
-    *("prints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
+    *("fingerprints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
     *("keeping", "tracking"),
 )
 _REPORT_SECONDS = 10
@@ -81,7 +81,7 @@ class Tracker:
 
     async def settle_in(self, client: KernelClient, is_adopted: bool) -> None:
         self.forget()
-        await client.add_guests(*_GUESTS)
+        await client.add_guests(*GUESTS)
         if is_adopted:
             await self.look(client, is_shared=False)
 
