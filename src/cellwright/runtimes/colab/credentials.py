@@ -1,15 +1,17 @@
-"""Access tokens for one account. Its file is only ever read, as other programs may own it."""
+"""Access tokens for one account. Its file is only ever read, as other programs may own it.
+
+Google's library is imported where it is used, as it takes 10 MB that local work has no use for.
+"""
 
 import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import httpx2
-from google.auth import exceptions, jwt
-from google.oauth2 import credentials, service_account
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Account, sign_in_needed
@@ -17,13 +19,6 @@ from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.network import Network, explain
 
 SCOPES = ("openid", "email", "https://www.googleapis.com/auth/colaboratory")
-# Other kinds of file name programs to run and addresses to ask.
-_KINDS: dict[str, Any] = {
-    "authorized_user": credentials.Credentials.from_authorized_user_info,
-    "service_account": lambda info: service_account.Credentials.from_service_account_info(  # type: ignore[no-untyped-call]
-        info, scopes=SCOPES
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -83,13 +78,24 @@ class Credentials:
         return sign_in_needed(self.account.name, is_adc, problem)
 
     def _load(self, file: Path) -> Any:
+        from google.oauth2 import credentials, service_account
+
+        # Other kinds of file name programs to run and addresses to ask.
+        kinds: dict[str, Any] = {
+            "authorized_user": credentials.Credentials.from_authorized_user_info,
+            "service_account": partial(
+                service_account.Credentials.from_service_account_info, scopes=SCOPES
+            ),
+        }
         try:
             info = json.loads(file.read_bytes())
-            return _KINDS[info.get("type", "authorized_user")](info)
+            return kinds[info.get("type", "authorized_user")](info)
         except (OSError, ValueError, KeyError, AttributeError, TypeError):
             return None
 
     async def _refresh(self, loaded: Any) -> bool:
+        from google.auth import exceptions
+
         loop = asyncio.get_running_loop()
 
         def request(url: str, method: str, body: Any = None, headers: Any = None, **_: Any) -> Any:
@@ -110,6 +116,8 @@ class Credentials:
 
 def _identity_of(loaded: Any) -> str | None:
     """Not verified, as the token has come straight from Google."""
+    from google.auth import jwt
+
     if token := getattr(loaded, "id_token", None):
         claims = jwt.decode(token, verify=False)  # type: ignore[no-untyped-call]
         return str(claims.get("email") or claims["sub"])

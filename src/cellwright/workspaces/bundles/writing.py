@@ -19,7 +19,6 @@ from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.text import encodable, some
 from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.bundles.receipt import write_receipt
-from cellwright.workspaces.bundles.report import render_report, title_of
 from cellwright.workspaces.gate.proof import Proof, ProvedEnvironment, ProvedFile
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -55,6 +54,9 @@ def write_bundle(proof: Proof, root: Folder) -> Bundle:
 
 
 def _fill(proof: Proof, root: Folder, staged: str) -> str:
+    # Its templates, Markdown and highlighting would add a tenth to the daemon's start.
+    from cellwright.workspaces.bundles.report import render_report, title_of
+
     digests: dict[str, str] = {}
 
     def write(path: str, content: bytes) -> tuple[str, int]:
