@@ -209,6 +209,8 @@ class Site:
             # Never the sign-in of whoever runs the tests.
             "CELLWRIGHT_COLAB_ACCOUNT": "nobody",
             "FASTMCP_CHECK_FOR_UPDATES": "off",
+            # Tests differ in their policies, so most spare kernels would be started in vain.
+            "CELLWRIGHT_SPARE_KERNEL": os.environ.get("SPARE_KERNEL", "false"),
         }
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.flags = ["--home", str(home), "--root", str(root), "--python", sys.executable]

@@ -220,3 +220,12 @@ def test_a_close_wins_over_a_restart_that_it_overtakes(site, agent):
     agent.ok("close_workspace")
     restart.result()
     assert "COMPLETED" in agent.ok("workspace_status")
+
+
+def test_what_c_code_writes_last_is_in_its_own_cell_and_whole(agent):
+    # With the interpreter's lock held, so that no other thread can have read it.
+    agent.run("import ctypes; write = ctypes.PyDLL(None).write")
+    for number in range(30):
+        text = "é" * 600 + str(number)
+        reply = agent.run(f"data = b'.' + {text!r}.encode(); write(1, data, len(data));")
+        assert f".{text}\n" in reply

@@ -11,6 +11,7 @@ import os
 import socket
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +29,10 @@ from cellwright.workspaces.core import Core
 async def _serve_mcp(
     daemon: Daemon, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    # A second's import, which a daemon that was started by a command can do without.
+    daemon.core.spare_kernel.expect(caller)
+    # A second's import, which a daemon that was started by a command can do without. In a thread,
+    # so that the kernel starts meanwhile.
+    await asyncio.to_thread(import_module, "cellwright.mcp.server")
     from cellwright.mcp.server import serve
 
     await serve(daemon.core, caller, reader, writer)

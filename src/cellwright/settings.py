@@ -29,6 +29,7 @@ DESCRIPTIONS = {
     "toolsets": "comma-separated groups of tools to offer (default: all)",
     "idle-exit": "seconds that a daemon with no client and no kernel stays up (default: 30)",
     "orphan-timeout": "seconds that a kernel waits for a new daemon (default: 3600)",
+    "spare-kernel": "keep a local kernel ready for the next new workspace (default: true)",
     "cache-size": "most that cached cells take up for each subject; 0 turns it off (default: 10GB)",
     "jupyter": "Jupyter servers for the runtimes jupyter:NAME, as NAME=URL, comma-separated",
     "kubernetes": "profiles for the runtimes kubernetes:NAME, as a table or as JSON",
@@ -121,6 +122,7 @@ class Settings:
     colab_state: str | None = None
     colab_idle: float = 1800
     cache_size: int = _CACHE_BYTES
+    spare_kernel: bool = True
     executable: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     stores: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -215,6 +217,7 @@ def resolve(values: Mapping[str, str]) -> Settings:
         colab_state=_optional_path(values.get("colab-state")),
         colab_idle=seconds("colab-idle", values.get("colab-idle", "1800")),
         cache_size=_cache_size(values["cache-size"]) if "cache-size" in values else _CACHE_BYTES,
+        spare_kernel=switch(values, "spare-kernel", default=True),
         executable=_executable(values.get("executable")),
         kubernetes=_profiles(values.get("kubernetes")),
         kubernetes_image=values.get("kubernetes-image"),
@@ -372,6 +375,13 @@ def _project(value: str | None) -> str | None:
     if value and not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", value):
         raise invalid("colab-project", f"got {value!r}. Give the project's id, not its name.")
     return value or None
+
+
+def switch(values: Mapping[str, str], name: str, default: bool = False) -> bool:
+    value = values.get(name, str(default)).lower()
+    if value not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise invalid(name, f"got {value!r}. Write true or false.")
+    return value in ("true", "1", "yes", "on")
 
 
 def seconds(name: str, value: str) -> float:

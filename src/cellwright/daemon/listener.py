@@ -103,6 +103,7 @@ class Daemon:
         path.unlink(missing_ok=True)
         if self.server:
             await self.server.stop()
+        await self.core.spare_kernel.end()
         await self.core.save_all()
 
     def stop(self) -> None:

@@ -6,6 +6,7 @@ With no lease for GRACE seconds, the keeper ends the tree.
 
 An order is one byte: Interrupt, Kill, Freeze or Thaw. The keeper itself is never frozen, so a
 frozen tree can still be ended. It stays frozen without a daemon, and thaws for the next one.
+After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
 """
 
 from __future__ import annotations
@@ -102,7 +103,7 @@ def _supervise(
     listener: socket.socket, wakeups: socket.socket, grace: float, child: int
 ) -> tuple[socket.socket | None, int]:
     lease: socket.socket | None = None
-    deadline, frozen = time.monotonic() + grace, False
+    deadline, frozen, depends = time.monotonic() + grace, False, False
     while (code := _reap(child)) is None:
         timeout = None if lease else max(0, deadline - time.monotonic())
         if frozen:
@@ -119,7 +120,7 @@ def _supervise(
             order = b""
             with contextlib.suppress(OSError):
                 order = lease.recv(1)
-        if order == b"K":
+        if order == b"K" or (order == b"" and depends):
             return lease, -signal.SIGKILL
         if order == b"I":
             with contextlib.suppress(OSError):
@@ -128,6 +129,8 @@ def _supervise(
             if frozen and order == b"T":
                 _signal_tree(child, signal.SIGCONT)
             frozen = order == b"F"
+        elif order in (b"D", b"W"):
+            depends = order == b"D"
         elif order == b"":
             lease, deadline = None, time.monotonic() + grace
     if lease is None and select.select([listener], [], [], 0)[0]:

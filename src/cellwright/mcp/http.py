@@ -47,7 +47,9 @@ class Endpoint:
 
     def serving(self, connection: str, new_caller: Callable[[], Caller], links: Links) -> ASGIApp:
         session = self._sessions.pop(connection, None)
-        session = session or Session(self._core, new_caller(), stopping=self._stopping)
+        if session is None:
+            session = Session(self._core, new_caller(), stopping=self._stopping)
+            self._core.spare_kernel.expect(session.caller)
         self._sessions[connection] = session
         if len(self._sessions) > _REMEMBERED_CALLERS:
             del self._sessions[next(iter(self._sessions))]

@@ -114,7 +114,7 @@ def _times_of(reply: Message) -> list[float] | None:
 class KernelClient:
     def __init__(self, kernel: Kernel, on_message: Callable[[Message], None]) -> None:
         self.kernel = kernel
-        self._on_message = on_message
+        self.on_message = on_message
         self._session = uuid.uuid4().hex
         self._replies: dict[str, asyncio.Future[Message]] = {}
         self._idles: dict[str, asyncio.Future[None]] = {}
@@ -133,7 +133,7 @@ class KernelClient:
 
     def _receive(self, message: Message) -> None:
         if "consent" in message:
-            self._on_message(message)
+            self.on_message(message)
             return
         message_type, parent = message["msg_type"], message["parent_header"].get("msg_id")
         if message_type.endswith("_reply"):
@@ -145,7 +145,7 @@ class KernelClient:
             if idle and not idle.done() and message["content"]["execution_state"] == "idle":
                 idle.set_result(None)
         else:
-            self._on_message(message)
+            self.on_message(message)
 
     async def send(
         self,

@@ -74,6 +74,8 @@ class Manifest:
     team_root: str | None = None
     # A person has it, and agents may only read until it is handed back.
     taken_over: bool = False
+    # Its folder's name, if that was made for the spare kernel before the workspace had one.
+    folder: str | None = None
     # Where the gate runs, if not on the workspace's own machine.
     gate_runtime: str | None = None
     # The cells of the machine's own notebook page, in its order, as they were last seen there.

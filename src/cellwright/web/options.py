@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from cellwright.mcp.oauth_application import Application
-from cellwright.settings import invalid, policy_name
+from cellwright.settings import invalid, policy_name, switch
 from cellwright.text import shorten
 
 OAUTH_MODES = ("google", "github", "oidc")
@@ -103,10 +103,10 @@ def parse_options(values: Mapping[str, str]) -> Options:
         max_workspaces=_number(values, "max-workspaces", 64),
         max_workspaces_total=_number(values, "max-workspaces-total", 256),
         only_workspace=values.get("only-workspace"),
-        stops_with_stdin=_switch(values, "stop-with-stdin"),
+        stops_with_stdin=switch(values, "stop-with-stdin"),
         secrets={secret for secret in secrets if secret},
     )
-    _check_exposure(options, _switch(values, "allow-unauthenticated"))
+    _check_exposure(options, switch(values, "allow-unauthenticated"))
     return options
 
 
@@ -141,13 +141,6 @@ def _number(
     if not (re.fullmatch("[0-9]{1,10}", value) and least <= int(value) <= most):
         raise invalid(name, f"got {value!r}. Give a whole number from {least} to {most:,}.")
     return int(value)
-
-
-def _switch(values: Mapping[str, str], name: str) -> bool:
-    value = values.get(name, "false").lower()
-    if value not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
-        raise invalid(name, f"got {value!r}. Write true or false.")
-    return value in ("true", "1", "yes", "on")
 
 
 def _path(name: str, value: str) -> str:
@@ -242,7 +235,7 @@ def _oauth(auth: str, values: Mapping[str, str]) -> Application:
         redirect_path=_path(
             "oauth-redirect-path", values.get("oauth-redirect-path", "/auth/callback")
         ),
-        asks_consent=not _switch(values, "oauth-no-consent"),
+        asks_consent=not switch(values, "oauth-no-consent"),
         config_url=values.get("oidc-config-url"),
     )
 

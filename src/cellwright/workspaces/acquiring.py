@@ -49,14 +49,20 @@ async def move_for(
     return None if is_same and not is_settled else Move(machine, runtime)
 
 
-async def acquire(core: "Core", caller: Caller, manifest: Manifest, account: str | None) -> Machine:
+async def acquire(
+    core: "Core",
+    caller: Caller,
+    manifest: Manifest,
+    account: str | None,
+    ready: Machine | None = None,
+) -> Machine:
     provider = core.providers.get(manifest.runtime)
     if manifest.runtime != "local":
         # Before the provider can ask for a sign-in that would be of no use.
         admission.require_provider(core.permissions, caller, manifest.runtime)
     charged = replace(manifest, account=account or manifest.account or core.account_of(caller))
     request = machine_request(core.home, charged, caller.settings)
-    machine = await provider.acquire(request)
+    machine = ready or await provider.acquire(request)
     if account and not (isinstance(machine, FarMachine) and machine.account):
         raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
     stored, permissions = core.manifests.get(manifest.id), core.permissions

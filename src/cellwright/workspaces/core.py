@@ -17,7 +17,6 @@ from cellwright.notebook import ipynb
 from cellwright.notebook.cell import METADATA_KEY
 from cellwright.notebook.document import Header
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.seams import FarMachine, Handle
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run, Status
@@ -62,7 +61,6 @@ class Core(Commons):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.requests = Requests(self.store)
-        self.providers = Providers(home)
         self.sign_ins = SignIns(self.store)
         self.workers = Workers(self)
         # Where the pages are, or None. Whatever serves them sets it.
@@ -79,6 +77,7 @@ class Core(Commons):
         self.store.outputs.remove_unused_blobs()
         self.store.contents.remove_unfinished()
         self.store.cache.remove_unfinished()
+        self.spare_kernel.remove_leftovers({m.folder for m in self.manifests.values()})
         unsettled = (
             m
             for m in self.manifests.values()
@@ -390,16 +389,17 @@ class Core(Commons):
             team_root=caller.settings.team_root,
             gate_runtime=gate_runtime or usual_gate,
         )
-        machine = await acquiring.acquire(self, caller, manifest, wanted.account)
-        manifest.runtime, manifest.account = identity_of(machine, runtime)
-        manifest.machine = machine.handle
-        with self.store.transaction():
-            self.store.save_manifest(manifest)
-            self.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
-            workspace = Workspace(self, manifest, machine)
-            workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
-            if reading:
-                workspace.file.absorb(reading, loading=True)
+        with self.spare_kernel.reserving(caller, manifest) as ready:
+            machine = await acquiring.acquire(self, caller, manifest, wanted.account, ready)
+            manifest.runtime, manifest.account = identity_of(machine, runtime)
+            manifest.machine = machine.handle
+            with self.store.transaction():
+                self.store.save_manifest(manifest)
+                self.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
+                workspace = Workspace(self, manifest, machine)
+                workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
+                if reading:
+                    workspace.file.absorb(reading, loading=True)
         self.add_manifest(manifest)
         self._loaded[manifest.id] = workspace
         self._deadlines_changed.set()

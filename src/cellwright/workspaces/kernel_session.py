@@ -12,6 +12,7 @@ from cellwright.runtimes.seams import Kernel, Launch, Machine, Message, Progress
 from cellwright.store.records import Status
 from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.journal import Journal
+from cellwright.workspaces.spare_kernel import SpareKernel
 from cellwright.workspaces.stored_notebook import StoredNotebook
 from cellwright.workspaces.tracker import Tracker
 
@@ -38,6 +39,7 @@ class KernelSession:
         # Whoever's code is running learns of a death from their run, and needs no news of it.
         self.user = SYSTEM
         self.on_environment: Callable[[Environment], None] = lambda environment: None
+        self.spare: SpareKernel | None = None
 
     @property
     def exists(self) -> bool:
@@ -63,12 +65,14 @@ class KernelSession:
 
     async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
         try:
-            kernel = await self._machine().start_kernel(launch, progress)
-            client = KernelClient(kernel, self._on_message)
+            spare = await self._take_spare(launch, progress)
+            kernel = spare.kernel if spare else await self._machine().start_kernel(launch, progress)
+            client = spare or KernelClient(kernel, self._on_message)
             try:
                 async with asyncio.timeout(_START_SECONDS):
-                    await client.get_ready(launch.start_folder)
-                    await self._tracker.settle_in(client, is_adopted=False)
+                    if not spare:
+                        await client.get_ready(launch.start_folder)
+                        await self._tracker.settle_in(client, is_adopted=False)
                     self.on_environment(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.kernels_started += 1
@@ -84,6 +88,18 @@ class KernelSession:
             raise
         self._attach(client)
         return client
+
+    async def _take_spare(self, launch: Launch, progress: Progress) -> KernelClient | None:
+        if self._manifest.packages:
+            self.give_up_spare()
+        if self.spare and (client := await self.spare.take(self._machine(), launch, progress)):
+            client.on_message = self._on_message
+            return client
+        return None
+
+    def give_up_spare(self) -> None:
+        if self.spare:
+            self.spare.give_up(self._machine())
 
     async def _show_layer(self, client: KernelClient) -> Environment:
         layer = layer_of(self._machine())
@@ -123,6 +139,7 @@ class KernelSession:
         client.death.add_done_callback(note_death)
 
     async def stop(self, actor: str, reason: str, politely: bool) -> None:
+        self.give_up_spare()
         client, readiness = self.client, self._readiness
         if client:
             self._forget(

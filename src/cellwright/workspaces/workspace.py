@@ -10,6 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
 from cellwright.runtimes.bounds import ExpiringMachine
+from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.seams import (
     ConfiningMachine,
     FarMachine,
@@ -41,15 +42,17 @@ from cellwright.workspaces.page_session import PageSession
 from cellwright.workspaces.permissions import Need, NeedsApproval, Permissions
 from cellwright.workspaces.questions import Questions
 from cellwright.workspaces.roots import MEMBERS_FOLDER, Root, root_folder
+from cellwright.workspaces.spare_kernel import SpareKernel
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
+_FOLDERS = "workspaces"
 _RELEASE_SECONDS = 10
 # What these allow takes effect at once. The rest becomes a run, and is checked as that.
 _IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
 
 
 def state_folder(home: Path, manifest: Manifest) -> Path:
-    return home / "workspaces" / f"{manifest.name}-{manifest.id[:6]}"
+    return home / _FOLDERS / (manifest.folder or f"{manifest.name}-{manifest.id[:6]}")
 
 
 def machine_request(
@@ -84,6 +87,8 @@ class Commons:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.store = Store(home)
+        self.providers = Providers(home)
+        self.spare_kernel = SpareKernel(home / _FOLDERS, self.providers)
         self.approvals = Approvals(self.store)
         self.permissions = Permissions(self.store, self.approvals)
         self.artifacts = Artifacts(self.store, self.permissions)
@@ -158,6 +163,7 @@ class Workspace:
         )
         for secret in commons.held_secrets:
             self.queue.listener.hide(secret)
+        self.queue.session.spare = commons.spare_kernel
         self.jobs.after_changing_files = self.queue.look
         self.network = NetworkGuard(self)
         self.machine.take(machine)
@@ -347,6 +353,9 @@ class Workspace:
             await self.permit_allocation(job, manifest.runtime, manifest.account)
         if job.run.kind in ("cells", "scratch", "shell"):
             self.meter.begin_code(job)
+        if job.run.kind == "shell":
+            # It may write what a kernel reads only at its start, such as IPython's profile.
+            self.queue.session.give_up_spare()
         await self.set_terms(self.machine.current, manifest.runtime, job)
         await self.machine.bring_up(job, partial(self._admit_arrival, caller))
         await self.page.attend()

@@ -130,6 +130,12 @@ class KeptProcess:
         if self._meter:
             self._order(b"T")
 
+    def tie(self) -> None:
+        self._order(b"D")
+
+    def untie(self) -> None:
+        self._order(b"W")
+
     def detach(self) -> None:
         self._detached = True
         with suppress(OSError):

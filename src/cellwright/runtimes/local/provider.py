@@ -71,6 +71,9 @@ class LocalProvider:
             sweep(self.home)
         return LocalMachine(request, handle, self)
 
+    def can_start_at_once(self, launch: Launch) -> bool:
+        return bool(launch.python) or self.base.is_built
+
     async def level(self, confinement: Confinement) -> Level:
         if not confinement.sandbox:
             return _TURNED_OFF
@@ -94,7 +97,7 @@ class LocalMachine:
         policy = handle.get("policy")
         self._quarters = Quarters(self._folder, request, provider.home, base, policy)
         self._variables = variables or self._quarters.variables
-        self._doorman: Doorman = _Shut()
+        self._doorman = _Door()
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         self._assessment = not_checked()
         self.handle = handle
@@ -111,7 +114,7 @@ class LocalMachine:
         return self._assessment.sandbox
 
     def guard_with(self, doorman: Doorman) -> None:
-        self._doorman = doorman
+        self._doorman.doorman = doorman
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
         asked = launch.python, launch.confinement
@@ -263,13 +266,19 @@ def _run_folder_of(handle: Handle) -> Path:
     return Path(handle["connection"]["ip"]).parent
 
 
-class _Shut:
-    """The doorman until there is one."""
+class _Door:
+    """Shut until it has a doorman, which a spare kernel gets only with its workspace."""
+
+    doorman: Doorman | None = None
 
     def refusal_of(self, host: str, port: int) -> str | None:
+        if self.doorman:
+            return self.doorman.refusal_of(host, port)
         return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
 
     def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
+        if self.doorman:
+            return self.doorman.refusal_of_address(host, port, address)
         return self.refusal_of(host, port)
 
 

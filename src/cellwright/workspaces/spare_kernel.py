@@ -1,0 +1,200 @@
+"""One kernel that is started ahead, so that a new workspace has its first result at once.
+
+Its sandbox shows one new folder, which becomes that workspace's own. It has run no user's code
+before, and is never handed on.
+"""
+
+import asyncio
+import logging
+import re
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.folder import remove_tree
+from cellwright.runtimes.ahead import EagerProvider, TiedProcess
+from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.registry import Providers
+from cellwright.runtimes.seams import Launch, Machine, MachineRequest, Progress
+from cellwright.store.records import Manifest
+from cellwright.tasks import in_background
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.roots import MEMBERS_FOLDER
+from cellwright.workspaces.tracker import GUESTS
+
+_log = logging.getLogger(__name__)
+_START_SECONDS = 120
+_ANSWER_SECONDS = 5
+# The next one's start would slow the first calls of the workspace that took the last.
+_PAUSE_SECONDS = 1
+# No folder that is named after its workspace looks like this.
+_FOLDER_NAME = re.compile(r"[0-9a-f]{12}")
+_FAILURES = (Refusal, OSError, KernelDied, GuestFailed)
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """All that a kernel is started with, but for its folder."""
+
+    runtime: str
+    launch: Launch
+    members_folder: Path | None
+
+
+@dataclass(eq=False)
+class _Spare:
+    terms: _Terms
+    folder: Path
+    machine: Machine
+    client: KernelClient | None = None
+    # Gives what was installed at its start, or None if it did not start.
+    starting: asyncio.Task[object] | None = None
+    is_reserved: bool = False
+
+
+class SpareKernel:
+    def __init__(self, folders: Path, providers: Providers) -> None:
+        self._folders = folders
+        self._providers = providers
+        self._spare: _Spare | None = None
+        self._renewal: asyncio.Task[None] | None = None
+
+    def expect(self, caller: Caller) -> None:
+        """For a client that has just connected. One that is there may be another's to use."""
+        terms = self._terms_of(caller, caller.settings.runtime)
+        if terms and not self._spare and (self._renewal is None or self._renewal.done()):
+            self._renew(terms, after=0)
+
+    def _terms_of(self, caller: Caller, runtime: str) -> _Terms | None:
+        settings, launch = caller.settings, caller.launch(".")
+        with suppress(Refusal):
+            provider = settings.spare_kernel and self._providers.get(runtime)
+            if isinstance(provider, EagerProvider) and provider.can_start_at_once(launch):
+                members = Path(settings.team_root or settings.root, MEMBERS_FOLDER)
+                return _Terms(runtime, launch, members if members.is_dir() else None)
+        return None
+
+    @contextmanager
+    def reserving(self, caller: Caller, manifest: Manifest) -> Iterator[Machine | None]:
+        """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
+        is_usual = manifest.start_folder == "." and not (manifest.in_place or manifest.one_shot)
+        terms = self._terms_of(caller, manifest.runtime) if is_usual else None
+        spare = self._spare
+        if spare is None or spare.is_reserved or spare.terms != terms:
+            yield None
+            if terms:
+                self._renew(terms)
+            return
+        if self._renewal:
+            self._renewal.cancel()
+        spare.is_reserved, manifest.folder = True, spare.folder.name
+        try:
+            yield spare.machine
+        except BaseException:
+            spare.is_reserved = False
+            raise
+
+    async def take(
+        self, machine: Machine, launch: Launch, progress: Progress
+    ) -> KernelClient | None:
+        """None unless it is what a start on that machine would give now."""
+        spare = self._spare
+        if spare is None or spare.machine is not machine:
+            return None
+        self._spare, client = None, None
+        progress("starting the kernel")
+        try:
+            is_fit = launch == spare.terms.launch and await _is_up_to_date(spare)
+            if client := spare.client if is_fit else None:
+                assert isinstance(client.kernel.process, TiedProcess)
+                client.kernel.process.untie()
+            return client
+        finally:
+            if client is None:
+                in_background(_end(spare))
+            self._renew(spare.terms)
+
+    def give_up(self, machine: Machine) -> None:
+        """Its workspace has no use for it, or has changed what a kernel would load at its start."""
+        if (spare := self._spare) and spare.machine is machine:
+            self._spare = None
+            in_background(_end(spare))
+            self._renew(spare.terms)
+
+    def _renew(self, terms: _Terms, after: float = _PAUSE_SECONDS) -> None:
+        async def renew() -> None:
+            await asyncio.sleep(after)
+            folder = self._folders / uuid.uuid4().hex[:12]
+            request = MachineRequest(
+                terms.runtime, folder, None, members_folder=terms.members_folder
+            )
+            # Whoever then starts a kernel of their own is told what is wrong.
+            with suppress(*_FAILURES):
+                machine = await self._providers.get(terms.runtime).acquire(request)
+                if self._spare:
+                    in_background(_end(self._spare))
+                self._spare = _Spare(terms, folder, machine)
+                self._spare.starting = asyncio.create_task(_start(self._spare))
+
+        if self._renewal:
+            self._renewal.cancel()
+        self._renewal = in_background(renew())
+
+    async def end(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        spare, self._spare = self._spare, None
+        if spare:
+            await _end(spare)
+
+    def remove_leftovers(self, claimed: Collection[str | None]) -> None:
+        """Of a daemon that was killed. A folder with files is some lost store's, and stays."""
+        for folder in self._folders.glob("*"):
+            is_spare = _FOLDER_NAME.fullmatch(folder.name) and folder.name not in claimed
+            if is_spare and not any(folder.glob("files/*")):
+                with suppress(OSError):
+                    remove_tree(folder)
+
+
+async def _start(spare: _Spare) -> object:
+    machine, launch = spare.machine, spare.terms.launch
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            kernel = await machine.start_kernel(launch, lambda phase: None)
+            assert isinstance(kernel.process, TiedProcess)
+            kernel.process.tie()
+            spare.client = KernelClient(kernel, lambda message: None)
+            await spare.client.get_ready(launch.start_folder)
+            await spare.client.add_guests(*GUESTS)
+            return await _installed(spare.client)
+    except _FAILURES as failure:
+        _log.debug("The spare kernel did not start: %s", failure)
+        return None
+
+
+async def _installed(client: KernelClient) -> object:
+    return await client.ask("inventory", "environment", "")
+
+
+async def _is_up_to_date(spare: _Spare) -> bool:
+    """The person may have upgraded a package that it has loaded since."""
+    assert spare.starting
+    if (at_its_start := await spare.starting) and spare.client:
+        with suppress(*_FAILURES):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return await _installed(spare.client) == at_its_start
+    return False
+
+
+async def _end(spare: _Spare) -> None:
+    assert spare.starting
+    spare.starting.cancel()
+    await asyncio.wait([spare.starting])
+    if spare.client:
+        await spare.client.shut_down(politely=False)
+    if not spare.is_reserved:
+        with suppress(OSError):
+            await asyncio.to_thread(remove_tree, spare.folder)
