@@ -1,8 +1,11 @@
 """Clocks, memory and targets."""
 
+import asyncio
 import statistics
 import time
 from pathlib import Path
+
+import psutil
 
 
 async def timed(awaitable):
@@ -18,6 +21,14 @@ async def interleaved(actions, rounds):
         for index in range(number, number + len(actions)):
             times[index % len(actions)].append(await timed(actions[index % len(actions)]()))
     return [statistics.median(series) for series in times]
+
+
+async def quiet():
+    """Until an earlier step's aftermath, such as a spare kernel's start, is over."""
+    await asyncio.sleep(1.1)
+    for _ in range(10):
+        if await asyncio.to_thread(psutil.cpu_percent, 0.3) < 20:
+            return
 
 
 def peak_memory(pid):

@@ -55,28 +55,30 @@ class McpSubject:
 class Cellwright(McpSubject):
     name = "cellwright"
 
-    def __init__(self, root, variables=None, policy="personal"):
+    def __init__(self, root, variables=None, policy="personal", spare=False):
+        """With `spare`, as by default. Its start would disturb whatever is timed meanwhile."""
         self.home, self.log = root.parent / "home", root.parent / "stderr.log"
         program = Path(sys.executable).with_name("cellwright")
         self.command = [program, "--home", self.home, "--root", root, "--python", sys.executable]
-        self.command += ["--policy", policy]
+        self.command += ["--policy", policy, "--spare-kernel", spare]
         self.environment = variables or {}
-        self.longest_reply = 0
+        self.calls = self.text_bytes = self.longest_reply = 0
 
     @property
     def daemon_pid(self):
         return int((self.home / "daemon.lock").read_text())
 
     def shut_down(self):
-        subprocess.run([*self.command, "shutdown"], check=True, capture_output=True)
+        subprocess.run([*map(str, self.command), "shutdown"], check=True, capture_output=True)
 
     async def call(self, tool, expected="ok", **arguments):
         result = await self.client.call_tool(tool, arguments)
         self.meta = result.meta["cellwright"]
         text, status = result.content[0].text, self.meta["status"]
         self.longest_reply = max(self.longest_reply, len(text.encode()))
-        if status == "running":
-            return await self.call("wait_for_run", expected)
+        self.calls, self.text_bytes = self.calls + 1, self.text_bytes + len(text.encode())
+        if status == "running" != expected:
+            return await self.call("wait_for_run", expected, wait=50)
         assert status == expected, text
         return text
 
