@@ -67,19 +67,24 @@ class Bench:
     def measure(self, label, outcome, act, saying=""):
         pid = self.site.daemon_pid
         Path(f"/proc/{pid}/clear_refs").write_text("5")
-        began = time.monotonic()
+        began, worked = time.monotonic(), _cpu_seconds(pid)
         found, text = act()
-        seconds = time.monotonic() - began
-        print(f"| {label} | {found} | {seconds:.2f} | {peak_memory(pid):,.0f} |", flush=True)
+        times = f"{time.monotonic() - began:.2f} | {_cpu_seconds(pid) - worked:.2f}"
+        print(f"| {label} | {found} | {times} | {peak_memory(pid):,.0f} |", flush=True)
         if found != outcome or saying not in text or self.site.daemon_pid != pid:
             self.surprises += 1
             print(f"Expected {outcome} with {saying!r}, and got: {text[:1500]}", file=sys.stderr)
+
+
+def _cpu_seconds(pid):
+    return sum(psutil.Process(pid).cpu_times()[:2])
 
 
 def try_out(group):
     with tempfile.TemporaryDirectory(prefix="extremes-") as folder, ExitStack() as stack:
         site = Site(Path(folder, "home"), Path(folder, "project"))
         site.root.mkdir()
+        site.env["CELLWRIGHT_SPARE_KERNEL"] = "true"
         bench = Bench(site, stack)
         try:
             group(bench)
@@ -96,7 +101,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     chosen = parser.parse_args().only
-    print("| Trial | Outcome | Seconds | Daemon's peak, MB |\n|---|---|---|---|")
+    print(
+        "| Trial | Outcome | Seconds | Daemon's CPU seconds | Its peak, MB |\n|---|---|---|---|---|"
+    )
     sys.exit(any([try_out(groups[name]) for name in chosen]))  # noqa: C419
 
 

@@ -69,16 +69,22 @@ def test_what_happens_while_there_is_no_room_is_made_good_afterwards(own_site, a
     assert agent.ok("run_cells", wait=50).ran == ["c1", "outside"]
 
 
-def test_a_kernel_that_the_store_does_not_name_ends_with_the_next_daemon(own_site, agent):
-    stray, other = agent.host_pid(), own_site.agent()
-    other.run("y = 2")
+def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_disk(own_site, agent):
+    stray = agent.host_pid()
     own_site.kill_daemon()
     # As if the daemon had been killed between starting the kernel and recording it.
     with closing(sqlite3.connect(own_site.home / "store.db", isolation_level=None)) as store:
         forget = "UPDATE workspaces SET body = json_set(body, '$.kernel', NULL) WHERE name = ?"
         store.execute(forget, ["work-1"])
-    assert other.value("y") == "2"
+    agent.ok("list_workspaces")
     eventually(lambda: not is_alive(stray))
+
+    # This daemon has not looked for a sandbox yet.
+    careful = own_site.agent_under("sandbox: required")
+    with no_room(own_site):
+        refusal = careful.refused("runtime_unavailable", "open_workspace")
+    assert "The sandbox cannot be set up" in refusal
+    careful.ok("run_shell", workspace="work-1", command=":")
 
 
 def test_a_far_machine_is_taken_over_and_its_files_never_lost_in_silence(own_colab_site, colab):

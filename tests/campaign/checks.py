@@ -15,6 +15,8 @@ from harness import read_valid
 
 from .fleets import marks_under
 
+_SPARES_FOLDER = re.compile(r"/workspaces/([0-9a-f]{12})/")
+
 
 def _sha256(text):
     return None if text is None else hashlib.sha256(text.encode()).hexdigest()
@@ -113,10 +115,11 @@ class Checks:
         unexplained = {each.pid: each.info["ppid"] for each in living if each.pid not in accounted}
         tops = [pid for pid, parent in unexplained.items() if parent not in unexplained]
         strays = [pid for pid in tops if not any(folder in commands[pid] for folder in owned)]
-        # A daemon may hold one kernel ready for the next workspace.
-        spare = [p for p in strays if daemon and unexplained[p] == daemon.pid]
-        spare = [pid for pid in spare if "/launch.py" in commands[pid]][:1]
-        for pid in set(strays) - set(spare):
+        # The daemon may have one spare kernel, in a folder that no workspace has ever had.
+        taken = {manifest["folder"] for manifest in stage.manifests()}
+        children = [pid for pid in strays if daemon and unexplained[pid] == daemon.pid]
+        spares = [pid for pid in children if set(_SPARES_FOLDER.findall(commands[pid])) - taken]
+        for pid in set(strays) - set(spares[:1]):
             yield f"Process {pid} belongs to nothing: {commands[pid][-400:]}"
 
     def no_vm_or_pod_has_leaked(self):
@@ -129,6 +132,12 @@ class Checks:
         found = {manifest["name"] for manifest in self._stage.open_manifests()}
         if found != (expected := {book.name for book in self._ledger.current}):
             yield f"The open workspaces are {sorted(found)}, not {sorted(expected)}"
+
+    def no_sandbox_was_given_up(self):
+        first, *later = sorted(self._stage.manifests(), key=lambda manifest: manifest["created"])
+        for manifest in later:
+            for shortfall in set(manifest["shortfalls"]) - set(first["shortfalls"]):
+                yield f"{manifest['name']}: {shortfall}"
 
     def no_client_saw_a_crash(self):
         yield from self._ledger.crashes

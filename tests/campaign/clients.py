@@ -1,6 +1,7 @@
 """Agents that work at random, each through a relay of its own, and write down what they hear."""
 
 import json
+import random
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ from harness import BareClient
 
 from .ledger import ABSENT, Content, Outcome, note
 
+_STEPS_AFTER_THE_FAULT, _MOST_STEPS = 2, 30
 # Each run leaves an empty file, which a full disk still has room for.
 _MARK = "import os, time; open(f'ran-{token}-{{os.urandom(6).hex()}}', 'w').close()\n"
 _BODIES = (
@@ -79,18 +81,21 @@ class Desk:
 
 
 class Client:
-    def __init__(self, name, line, desk, campaign, random):
+    def __init__(self, name, line, desk, campaign):
         self.name, self.line, self._desk = name, line, desk
         self._ledger, self._runtime = campaign.ledger, campaign.stage.runtime
-        self._random = random
         self._tokens = 0
         self.calls_begun = threading.Semaphore(0)
         self.tally = Counter()
 
-    def work(self, steps, moves_on):
+    def work(self, seed, has_struck, moves_on):
+        """Until a little after the fault, so that even one that is slow to come meets work."""
+        self._random, steps_left = random.Random(f"{seed} {self.name}"), _STEPS_AFTER_THE_FAULT
         actions = [self._add_cell] * 4 + [self._edit] * 3 + [self._replace_cell]
         actions += [self._scratch, self._shell, self._write_file]
-        for step in range(steps):
+        for step in range(_MOST_STEPS):
+            if (steps_left := steps_left - has_struck.is_set()) < 0:
+                return
             self._tokens += 1
             action = self._move_on if moves_on and step == 0 else self._random.choice(actions)
             action(self._desk.book, f"{self.name}{self._tokens}")

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,7 +12,6 @@ from .clients import Client, Desk, Line
 from .faults import IN_A_MOVE
 from .ledger import Ledger
 
-_STEPS = 4
 _MOVE_CHANCE = {"local": 0.2, "colab": 0.1, "kubernetes": 0.1}
 # No speed test: it is only ever reached by something that has hung.
 _PATIENCE_SECONDS = int(os.environ.get("PATIENCE", 180))
@@ -31,7 +31,7 @@ class Scene:
         self.number, self.random = number, random.Random(f"{campaign.seed} fault {number}")
         # Those that had a notebook on disk when the round began.
         self.books = campaign.ledger.current
-        self._work = work
+        self._work, self.has_struck = work, threading.Event()
         # Set if a machine's disk is taken, and with it the marks that nobody has counted.
         self.loses_marks = False
 
@@ -39,10 +39,12 @@ class Scene:
         return all(future.done() for future in self._work)
 
     def let_them_work(self):
+        self.has_struck.set()
         time.sleep(_LEAST_FAULT_SECONDS)
         self.await_clients()
 
     def await_clients(self):
+        self.has_struck.set()
         if wait(self._work, _PATIENCE_SECONDS).not_done:
             raise Broken("A call was never answered")
         for future in self._work:
@@ -58,7 +60,7 @@ class Campaign:
         self.inspector = self.lines[3]
         shared, single = Desk(self.ledger.new_book()), Desk(self.ledger.new_book())
         self.clients = [
-            Client(name, line, desk, self, random.Random(f"{seed} client {name}"))
+            Client(name, line, desk, self)
             for name, line, desk in zip("abd", self.lines, (shared, shared, single), strict=False)
         ]
         self.checks = checks.Checks(self)
@@ -80,10 +82,11 @@ class Campaign:
         for client in self.clients:
             while client.calls_begun.acquire(blocking=False):
                 pass
-            work.append(self._threads.submit(client.work, _STEPS, moves_on and client is lead))
+            terms = f"{self.seed} {number}", scene.has_struck, moves_on and client is lead
+            work.append(self._threads.submit(client.work, *terms))
         if fault not in IN_A_MOVE:
             # In a move, the second call starts a kernel, which takes a while.
-            calls = pick.randint(1, 2 if moves_on else _STEPS - 1)
+            calls = pick.randint(1, 2 if moves_on else 3)
             for _ in range(calls):
                 lead.calls_begun.acquire(timeout=_PATIENCE_SECONDS)
             time.sleep(pick.random() * (0.5 if moves_on and calls == 2 else 0.04))

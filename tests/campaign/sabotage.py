@@ -83,6 +83,21 @@ def _ignoring_a_close(campaign, book):
 
 
 @contextmanager
+def _noting_a_shortfall(campaign, book):
+    def note(shortfalls):
+        with campaign.stage.store() as store:
+            change = "json_set(body, '$.shortfalls', json(?))"
+            store.execute(
+                f"UPDATE workspaces SET body = {change} WHERE name = 'task-2'", [shortfalls]
+            )
+            store.commit()
+
+    note('["The sandbox is none"]')
+    yield
+    note("[]")
+
+
+@contextmanager
 def _showing_a_traceback(campaign, book):
     campaign.inspector.call("run_code", workspace=book.name, code="'Traceback'", scratch=True)
     yield
@@ -116,6 +131,7 @@ _SABOTAGE = {
     Checks.no_process_has_leaked: _leaving_a_process,
     Checks.no_vm_or_pod_has_leaked: _leaving_a_machine,
     Checks.only_current_workspaces_are_open: _ignoring_a_close,
+    Checks.no_sandbox_was_given_up: _noting_a_shortfall,
     Checks.no_client_saw_a_crash: _showing_a_traceback,
     Checks.no_crash_was_logged: _logging_a_traceback,
 }

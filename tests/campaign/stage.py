@@ -42,16 +42,19 @@ class Stage(Site):
         self.notebooks = self.root / "notebooks"
         self.notebooks.mkdir()
         self.env |= warm_start.variables() | {"HOME": str(folder / "user")}
+        self.env["CELLWRIGHT_SPARE_KERNEL"] = "true"
         self.env |= fleet.variables if fleet else {}
         self.own_pids = set(psutil.pids())
 
     def store(self):
         return closing(sqlite3.connect(self.home / "store.db", timeout=60))
 
-    def open_manifests(self):
+    def manifests(self):
         with self.store() as store:
-            bodies = [json.loads(body) for (body,) in store.execute("SELECT body FROM workspaces")]
-        return [body for body in bodies if body["status"] != "COMPLETED"]
+            return [json.loads(body) for (body,) in store.execute("SELECT body FROM workspaces")]
+
+    def open_manifests(self):
+        return [manifest for manifest in self.manifests() if manifest["status"] != "COMPLETED"]
 
     def daemon(self):
         """None between two daemons."""

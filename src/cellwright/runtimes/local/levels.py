@@ -1,5 +1,6 @@
 """Finds the best sandbox that works here, by trying to get out of each."""
 
+import errno
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from cellwright.errors import Refusal
 from cellwright.runtimes.local.bubblewrap import Bubblewrap
 from cellwright.runtimes.local.interpreter import inspect
 from cellwright.runtimes.local.landlock import Landlock
@@ -19,6 +21,11 @@ from cellwright.runtimes.local.view import View
 from cellwright.text import shorten
 
 _CHECK_SECONDS = 60
+# These pass, and say nothing about a sandbox. Code would run without one until the daemon ends.
+_SHORTAGES = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),
+)
 
 
 class Sandbox(Protocol):
@@ -53,6 +60,12 @@ def find_level(home: Path) -> Level:
             sandbox = kind()
             _prove(sandbox, home)
         except (OSError, subprocess.TimeoutExpired) as error:
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                raise Refusal(
+                    "runtime_unavailable",
+                    f"The sandbox cannot be set up in {home}: {error.strerror}. "
+                    "Mend that, then try again.",
+                ) from error
             cause = str(error) if isinstance(error, OSError) else "its check did not end"
             failures.append(f"no {kind.__name__}, as {shorten(cause, 200)}")
         else:
