@@ -12,9 +12,10 @@ from cellwright.store.records import Run
 from cellwright.text import duration, timestamp
 from cellwright.workspaces import file_actions, open_actions
 from cellwright.workspaces import notebook_actions as actions
-from cellwright.workspaces.core import Wanted, start_folder_of
+from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.notebook_file import read_notebook_file
-from cellwright.workspaces.workspace import Workspace, notebook_place
+from cellwright.workspaces.placement import notebook_place, start_folder_of
+from cellwright.workspaces.workspace import Workspace
 
 _REPORT_SECONDS = 1.1
 

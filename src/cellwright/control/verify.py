@@ -19,7 +19,7 @@ from cellwright.text import count, some
 from cellwright.workspaces import open_actions
 from cellwright.workspaces.bundles.claiming import claim_of_bundle
 from cellwright.workspaces.bundles.inspection import Inspection, inspect_bundle
-from cellwright.workspaces.core import Wanted, start_folder_of
+from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.proof import CHECKS, Finding, Proof
 from cellwright.workspaces.gate.proving import prove
@@ -28,6 +28,7 @@ from cellwright.workspaces.gate.verdicts import describe
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.notebook_actions import execution_of
 from cellwright.workspaces.notebook_file import read_notebook_file
+from cellwright.workspaces.placement import start_folder_of
 from cellwright.workspaces.workspace import Workspace
 
 _MOST_FAULTS_SHOWN = 20

@@ -11,7 +11,7 @@ from cellwright.workspaces import admission
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.moving import Move
 from cellwright.workspaces.permissions import account_need
-from cellwright.workspaces.workspace import identity_of, machine_request
+from cellwright.workspaces.placement import identity_of, machine_request
 
 if TYPE_CHECKING:
     from cellwright.workspaces.core import Core, Wanted

@@ -1,46 +1,33 @@
-"""All of the workspaces in one home folder: finding, creating, recovering and expiring them."""
+"""The workspaces of one home folder: which one a call means, and which are in memory."""
 
 import asyncio
 import logging
-import posixpath
-import time
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from cellwright.errors import Refusal
-from cellwright.notebook import ipynb
-from cellwright.notebook.cell import METADATA_KEY
-from cellwright.notebook.document import Header
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.seams import FarMachine, Handle
 from cellwright.settings import Settings
-from cellwright.store.records import Approval, Manifest, Run, Status
+from cellwright.store.records import Approval, Manifest, Run
 from cellwright.tasks import in_background
 from cellwright.text import shorten, some
-from cellwright.workspaces import acquiring, naming
+from cellwright.workspaces import naming, opening
 from cellwright.workspaces.artifacts.object_stores import secrets_of
 from cellwright.workspaces.caller import PERSON, Caller, load_policy
+from cellwright.workspaces.commons import Commons
+from cellwright.workspaces.expiry import Expiry
 from cellwright.workspaces.moving import Move
-from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
+from cellwright.workspaces.placement import machine_request
 from cellwright.workspaces.requests import Requests
 from cellwright.workspaces.sign_ins import SignIns
 from cellwright.workspaces.workers import Workers
-from cellwright.workspaces.workspace import (
-    Commons,
-    Workspace,
-    identity_of,
-    machine_request,
-    notebook_place,
-)
+from cellwright.workspaces.workspace import Workspace
 
 _log = logging.getLogger(__name__)
-# The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
-_LONGEST_EXPIRY_SLEEP = 60
 
 
 @dataclass(frozen=True)
@@ -69,7 +56,7 @@ class Core(Commons):
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
         self._creating = asyncio.Lock()
-        self._deadlines_changed = asyncio.Event()
+        self._expiry = Expiry(self)
         self._awaited: set[asyncio.Task[Any]] = set()
         self.approvals.on_answered = self._record_decision
 
@@ -85,7 +72,7 @@ class Core(Commons):
         )
         # Together, as each may wait a little for a remote machine.
         await asyncio.gather(*map(self._recover, unsettled))
-        self._expiry = asyncio.create_task(self._expire_in_time())
+        in_background(self._expiry.keep_watch())
         in_background(self.providers.remove_orphans(self._machine_handles))
 
     def _machine_handles(self) -> list[Handle]:
@@ -254,51 +241,11 @@ class Core(Commons):
             if manifest is None:
                 return await self._create(caller, wanted), None
         workspace = await self.load(manifest)
-        workspace.journal.require_turn(caller.actor)
-        runtime, gate_runtime = self._runtimes_in(wanted.runtime or "")
-        wanted = replace(wanted, runtime=runtime)
-        is_settled = not manifest.status.is_open and not workspace.machine.is_held
-        for setting in ("notebook", "in_place"):
-            value, current = getattr(wanted, setting), getattr(manifest, setting)
-            if value not in (None, current) and not (setting == "in_place" and is_settled):
-                raise Refusal(
-                    "invalid_input",
-                    f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
-                    f"Leave {setting} out, or open another workspace.",
-                )
-        self._require_free(caller, manifest.notebook, manifest.name)
-        if not manifest.status.is_open:
-            acquiring.require_room(self, caller)
-        move = await acquiring.move_for(self, caller, wanted, manifest, is_settled)
-        await self.enter(caller, manifest)
-        workspace.journal.require_turn(caller.actor)
-        manifest.ttl = caller.policy.workspace_ttl
-        manifest.task = wanted.task or manifest.task
-        manifest.gate_runtime = gate_runtime or manifest.gate_runtime
-        if wanted.in_place not in (None, manifest.in_place):
-            manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
-        await workspace.reopen(caller.actor)
-        stays = move and identity_of(move.machine, move.runtime) == (
-            manifest.runtime,
-            manifest.account,
-        )
-        if move and stays and not workspace.machine.is_held:
-            workspace.change_machine(move.machine, move.runtime, caller.actor)
-            move = None
-        elif workspace.machine.far:
-            workspace.machine.far.update(caller.settings)
-            workspace.machine.save()
+        move = await opening.resume(self, caller, wanted, workspace)
         self._open[manifest.id] = workspace
-        self._deadlines_changed.set()
+        self._expiry.deadlines_changed.set()
         await workspace.file.take_in_changes()
         return workspace, move
-
-    def _runtimes_in(self, given: str) -> tuple[str | None, str | None]:
-        """The workspace's and its gate's. The policy is asked about the second when it runs."""
-        runtime, gate_runtime = naming.split_gate(given)
-        if gate_runtime:
-            self.providers.get(gate_runtime)
-        return runtime, gate_runtime
 
     def held_to_its_own(self, caller: Caller, wanted: Wanted) -> Wanted:
         only = caller.only_workspace
@@ -336,81 +283,22 @@ class Core(Commons):
         owned = self.owned(caller)
         return next((m for m in owned if m.notebook == notebook and m.status.is_open), None)
 
-    def _require_free(self, caller: Caller, notebook: str, name: str) -> None:
-        if (holder := self.holder_of(caller, notebook)) and holder.name != name:
-            raise Refusal(
-                "invalid_input",
-                f"{notebook} is open in the workspace {holder.name}. Use that one, or close it.",
-            )
-
     async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
-        name = wanted.name
-        if name is None:
-            name = naming.name_for(
-                wanted.notebook, {m.name for m in self.owned(caller)}, caller.root
-            )
-        naming.check_name(name)
-        notebook = wanted.notebook or caller.root.locate(naming.default_notebook(name))
-        self._require_free(caller, notebook, name)
-        asked, gate_runtime = self._runtimes_in(wanted.runtime or "")
-        usual, usual_gate = self._runtimes_in("" if asked else caller.settings.runtime)
-        runtime = asked or usual or "local"
-        self.providers.get(runtime)
-        acquiring.require_room(self, caller)
-        if not posixpath.isabs(notebook):
-            if caller.is_withheld(caller.settings.root / notebook):
-                raise Refusal("denied", f"{notebook} cannot be used. Choose another name.")
-            await asyncio.to_thread(caller.root.make_own, notebook)
-        folder, path = notebook_place(caller.root.own, notebook)
-        reading = None
-        if folder.find(path):
-            reading = await asyncio.to_thread(read_notebook_file, folder, path)
-        else:
-            check_writable(folder, path)
-        now, ttl = time.time(), caller.policy.workspace_ttl
-        manifest = Manifest(
-            id=uuid.uuid4().hex,
-            name=name,
-            subject=caller.subject,
-            tenant=caller.tenant,
-            task=wanted.task,
-            root=str(caller.settings.root),
-            notebook_id=uuid.uuid4().hex,
-            notebook=notebook,
-            runtime=runtime,
-            in_place=runtime == "host" if wanted.in_place is None else wanted.in_place,
-            start_folder=wanted.start_folder or start_folder_of(notebook, reading),
-            status=Status.CREATED,
-            created=now,
-            expires=now + ttl,
-            ttl=ttl,
-            unsaved=reading is None,
-            one_shot=wanted.one_shot,
-            team_root=caller.settings.team_root,
-            gate_runtime=gate_runtime or usual_gate,
-        )
-        with self.spare_kernel.reserving(caller, manifest) as ready:
-            machine = await acquiring.acquire(self, caller, manifest, wanted.account, ready)
-            manifest.runtime, manifest.account = identity_of(machine, runtime)
-            manifest.machine = machine.handle
-            with self.store.transaction():
-                self.store.save_manifest(manifest)
-                self.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
-                workspace = Workspace(self, manifest, machine)
-                workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
-                if reading:
-                    workspace.file.absorb(reading, loading=True)
-        self.add_manifest(manifest)
+        workspace = await opening.create(self, caller, wanted)
+        self.add_manifest(manifest := workspace.manifest)
         self._loaded[manifest.id] = workspace
-        self._deadlines_changed.set()
+        self._expiry.deadlines_changed.set()
         return await self.enter(caller, manifest)
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
         workspace.machine.try_the_way_of(caller.settings)
         run = await workspace.close(caller.actor)
-        if not workspace.manifest.status.is_open:
-            self._open.pop(workspace.manifest.id, None)
+        self.drop_if_closed(workspace.manifest)
         return run
+
+    def drop_if_closed(self, manifest: Manifest) -> None:
+        if not manifest.status.is_open:
+            self._open.pop(manifest.id, None)
 
     def unsettled(self) -> list[Workspace]:
         """Those that are open, or whose machine is not released yet."""
@@ -422,34 +310,3 @@ class Core(Commons):
             await workspace.save()
             with self.store.transaction():
                 self.store.save_manifest(workspace.manifest)
-
-    async def _expire_in_time(self) -> None:
-        while True:
-            self._deadlines_changed.clear()
-            for manifest in list(self.manifests.values()):
-                if manifest.status is not Status.EXPIRED and manifest.expires <= time.time():
-                    await self._expire(manifest)
-            deadlines = [m.expires for m in self.manifests.values() if m.expires > time.time()]
-            sleep = min([_LONGEST_EXPIRY_SLEEP, *(at - time.time() for at in deadlines)])
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._deadlines_changed.wait(), sleep)
-
-    async def _expire(self, manifest: Manifest) -> None:
-        try:
-            workspace = await self.load(manifest)
-            if workspace.jobs.active or manifest.status is Status.WAITING_HUMAN:
-                workspace.journal.extend_life()
-            elif not workspace.machine.is_in_transit:
-                await workspace.expire()
-        except Exception:
-            _log.exception("Workspace %s could not be cleaned; trying again later", manifest.name)
-        if not manifest.status.is_open:
-            self._open.pop(manifest.id, None)
-
-
-def start_folder_of(notebook: str, reading: Reading | None) -> str:
-    if reading is None:
-        return "."
-    recorded = ipynb.metadata_value(reading.notebook.fields, METADATA_KEY, "start_folder")
-    # We only ever record the top. Anything else in a file is not ours to trust.
-    return "." if recorded == "." else posixpath.dirname(notebook) or "."

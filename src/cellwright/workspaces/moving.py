@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from cellwright.errors import Refusal
 from cellwright.runtimes.seams import FarMachine, Machine
 from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.workspace import Workspace, identity_of
+from cellwright.workspaces.placement import identity_of
+from cellwright.workspaces.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from cellwright.settings import Settings
 from cellwright.store.records import Manifest
 from cellwright.workspaces import tokens
 from cellwright.workspaces.caller import Caller, load_policy
+from cellwright.workspaces.commons import Commons
 from cellwright.workspaces.permissions import is_granted
-from cellwright.workspaces.workspace import Commons
 
 
 def storable(settings: Settings) -> dict[str, Any]:

@@ -10,25 +10,19 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
 from cellwright.runtimes.bounds import ExpiringMachine
-from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.seams import (
     ConfiningMachine,
     FarMachine,
     Machine,
-    MachineRequest,
     ProvingMachine,
 )
-from cellwright.settings import Settings
 from cellwright.store.records import Manifest, Run, RunStatus, Status
-from cellwright.store.store import Store
 from cellwright.tasks import in_background
 from cellwright.text import timestamp
 from cellwright.workspaces import admission
-from cellwright.workspaces.approvals import Approvals
 from cellwright.workspaces.artifacts.custody import Custody
-from cellwright.workspaces.artifacts.registry import Artifacts
-from cellwright.workspaces.budgets import Budgets
-from cellwright.workspaces.caller import OPERATOR, SYSTEM, Caller, is_agent
+from cellwright.workspaces.caller import SYSTEM, Caller, is_agent
+from cellwright.workspaces.commons import Commons
 from cellwright.workspaces.inputs import Inputs
 from cellwright.workspaces.jobs import Job, Jobs
 from cellwright.workspaces.journal import Journal
@@ -39,85 +33,15 @@ from cellwright.workspaces.network_guard import NetworkGuard
 from cellwright.workspaces.notebook_file import NotebookFile
 from cellwright.workspaces.packages import Packages
 from cellwright.workspaces.page_session import PageSession
-from cellwright.workspaces.permissions import Need, NeedsApproval, Permissions
+from cellwright.workspaces.permissions import Need, NeedsApproval
+from cellwright.workspaces.placement import identity_of, notebook_place, state_folder
 from cellwright.workspaces.questions import Questions
-from cellwright.workspaces.roots import MEMBERS_FOLDER, Root, root_folder
-from cellwright.workspaces.spare_kernel import SpareKernel
+from cellwright.workspaces.roots import Root
 from cellwright.workspaces.stored_notebook import StoredNotebook
 
-_FOLDERS = "workspaces"
 _RELEASE_SECONDS = 10
 # What these allow takes effect at once. The rest becomes a run, and is checked as that.
 _IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
-
-
-def state_folder(home: Path, manifest: Manifest) -> Path:
-    return home / _FOLDERS / (manifest.folder or f"{manifest.name}-{manifest.id[:6]}")
-
-
-def machine_request(
-    home: Path, manifest: Manifest, settings: Settings | None = None
-) -> MachineRequest:
-    root = root_folder(Path(manifest.root), home, bool(manifest.team_root))
-    in_place = root if manifest.in_place else None
-    folder = state_folder(home, manifest)
-    members = Path(manifest.team_root or manifest.root, MEMBERS_FOLDER)
-    return MachineRequest(manifest.runtime, folder, in_place, settings, manifest.account, members)
-
-
-def identity_of(machine: Machine, runtime: str) -> tuple[str, str | None]:
-    """The runtime and account to record for a machine that was asked for as `runtime`."""
-    return (
-        (machine.runtime, machine.account) if isinstance(machine, FarMachine) else (runtime, None)
-    )
-
-
-def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
-    path = Path(notebook)
-    return (
-        (Folder(path.parent, str(path.parent)), path.name)
-        if path.is_absolute()
-        else (root, notebook)
-    )
-
-
-class Commons:
-    """What all workspaces share."""
-
-    def __init__(self, home: Path) -> None:
-        self.home = home
-        self.store = Store(home)
-        self.providers = Providers(home)
-        self.spare_kernel = SpareKernel(home / _FOLDERS, self.providers)
-        self.approvals = Approvals(self.store)
-        self.permissions = Permissions(self.store, self.approvals)
-        self.artifacts = Artifacts(self.store, self.permissions)
-        self.budgets = Budgets(self.store.ledger, self.approvals)
-        # The server's own, which are kept out of what a kernel prints.
-        self.held_secrets: set[str] = set()
-        self.manifests: dict[str, Manifest] = {}
-        self._by_notebook: dict[Path, list[Manifest]] = {}
-        for manifest in self.store.manifests():
-            self.add_manifest(manifest)
-
-    def add_manifest(self, manifest: Manifest) -> None:
-        self.manifests[manifest.id] = manifest
-        self._by_notebook.setdefault(Path(manifest.root, manifest.notebook), []).append(manifest)
-
-    def is_anothers_work(
-        self, subject: str, only_workspace: str | None, is_apart: bool, path: Path
-    ) -> bool:
-        """Whether only workspaces that this subject may not know of have used that file.
-
-        A server's one identity has the operator's root, with the notebooks that are not in use.
-        """
-        if self.artifacts.is_in_anothers_bundle(subject, only_workspace, path):
-            return True
-        users = self._by_notebook.get(path, [])
-        users = [m for m in users if is_apart or m.subject != OPERATOR or m.status.is_open]
-        return bool(users) and not any(
-            m.subject == subject and only_workspace in (None, m.name) for m in users
-        )
 
 
 class Workspace:
@@ -166,10 +90,8 @@ class Workspace:
         self.queue.session.spare = commons.spare_kernel
         self.jobs.after_changing_files = self.queue.look
         self.network = NetworkGuard(self)
-        self.machine.take(machine)
-        self.network.watch(machine)
         self.page = PageSession(self)
-        self.page.follow(machine)
+        self._take(machine)
         self.packages = Packages(self)
         self.machine.drive_guard = self._refusal_of_drive
         self.meter = Meter(self, commons.budgets)
@@ -263,13 +185,16 @@ class Workspace:
             self.machine.make_room()
             self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
 
+    def _take(self, machine: Machine) -> None:
+        self.machine.take(machine)
+        self.network.watch(machine)
+        self.page.follow(machine)
+
     def change_machine(self, machine: Machine, runtime: str, actor: str) -> None:
         manifest, before = self.manifest, self.manifest.runtime
         with self.journal.transaction():
             manifest.runtime, manifest.account = identity_of(machine, runtime)
-            self.machine.take(machine)
-            self.network.watch(machine)
-            self.page.follow(machine)
+            self._take(machine)
             self.machine.save()
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)

@@ -9,7 +9,8 @@ from cellwright.runtimes.seams import FarMachine, ProvingMachine
 from cellwright.workspaces import acquiring, admission
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.workspace import Workspace, identity_of
+from cellwright.workspaces.placement import identity_of
+from cellwright.workspaces.workspace import Workspace
 
 
 def no_room(workspace: Workspace, runtime: str) -> Refusal:

@@ -1,0 +1,51 @@
+"""What all workspaces share."""
+
+from pathlib import Path
+
+from cellwright.runtimes.registry import Providers
+from cellwright.store.records import Manifest
+from cellwright.store.store import Store
+from cellwright.workspaces.approvals import Approvals
+from cellwright.workspaces.artifacts.registry import Artifacts
+from cellwright.workspaces.budgets import Budgets
+from cellwright.workspaces.caller import OPERATOR
+from cellwright.workspaces.permissions import Permissions
+from cellwright.workspaces.placement import FOLDERS
+from cellwright.workspaces.spare_kernel import SpareKernel
+
+
+class Commons:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.store = Store(home)
+        self.providers = Providers(home)
+        self.spare_kernel = SpareKernel(home / FOLDERS, self.providers)
+        self.approvals = Approvals(self.store)
+        self.permissions = Permissions(self.store, self.approvals)
+        self.artifacts = Artifacts(self.store, self.permissions)
+        self.budgets = Budgets(self.store.ledger, self.approvals)
+        # The server's own, which are kept out of what a kernel prints.
+        self.held_secrets: set[str] = set()
+        self.manifests: dict[str, Manifest] = {}
+        self._by_notebook: dict[Path, list[Manifest]] = {}
+        for manifest in self.store.manifests():
+            self.add_manifest(manifest)
+
+    def add_manifest(self, manifest: Manifest) -> None:
+        self.manifests[manifest.id] = manifest
+        self._by_notebook.setdefault(Path(manifest.root, manifest.notebook), []).append(manifest)
+
+    def is_anothers_work(
+        self, subject: str, only_workspace: str | None, is_apart: bool, path: Path
+    ) -> bool:
+        """Whether only workspaces that this subject may not know of have used that file.
+
+        A server's one identity has the operator's root, with the notebooks that are not in use.
+        """
+        if self.artifacts.is_in_anothers_bundle(subject, only_workspace, path):
+            return True
+        users = self._by_notebook.get(path, [])
+        users = [m for m in users if is_apart or m.subject != OPERATOR or m.status.is_open]
+        return bool(users) and not any(
+            m.subject == subject and only_workspace in (None, m.name) for m in users
+        )
