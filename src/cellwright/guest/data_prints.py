@@ -61,7 +61,9 @@ class _DataTaker(fingerprints.Taker):
     def _table(self, value: Any) -> None:
         if not self._is_new(value):
             return
-        self._take_into(self.print.borrowed, type(value))
+        self._name(type(value))
+        if type(value).__module__ == "__main__":
+            self._take_into(self.print.borrowed, type(value))
         pandas, before = sys.modules["pandas"], self._buffers
         if int(pandas.__version__.partition(".")[0]) >= 3:
             self._buffers = self.print.borrowed
@@ -86,13 +88,14 @@ class _DataTaker(fingerprints.Taker):
     def _index(self, value: Any) -> None:
         self._name(type(value))
         before, self._buffers = self._buffers, set()
-        self._take_into(None, tuple(value.names), getattr(value, "freqstr", None))
+        self._take_into(None, tuple(value.names))
         if type(value).__name__ == "RangeIndex":
             self._feed(value.start, value.stop, value.step)
         elif type(value).__name__ == "MultiIndex":
             self._take_into(None, *value.levels, *value.codes)
         else:
             self._column(value._values)
+            self._feed(getattr(value, "freqstr", None))
         self._buffers = before
 
     def _arrow(self, value: Any) -> None:

@@ -28,7 +28,21 @@ _LOOKING = re.compile(
     r"|get\w*|is_?\w+|plot|hist|scatter|bar|barh|show|title|[xy]label|legend|tight_layout|figure"
 )
 # Looking, to all but the figure that is drawn on.
-_DRAWING = re.compile(r"plot|hist|scatter|bar|barh|title|[xy]label|legend|tight_layout|figure")
+_DRAWING = frozenset(
+    (
+        "plot",
+        "hist",
+        "scatter",
+        "bar",
+        "barh",
+        "legend",
+        "tight_layout",
+        "title",
+        "xlabel",
+        "ylabel",
+        "figure",
+    )
+)
 _SAVING = re.compile(r"(?!to_sql)(to|write)_\w+|save\w*|dump\w*")
 _HANDING_OUT = re.compile(
     r"get|setdefault|values|items|reshape|view|ravel|to_numpy|parameters|asarray|sorted|reversed"
@@ -179,7 +193,7 @@ class Effects:
         if _FIRST_ARGUMENT_MUTATORS.fullmatch(last) and not name.startswith("__"):
             self.edits |= roots(first)
         self.edits |= roots(options.get("out"))
-        if _DRAWING.fullmatch(last):
+        if last in _DRAWING:
             self.drawn |= receivers | roots(options.get("ax"))
         if is_in_place or not _LOOKING.fullmatch(last):
             self.only_looks = False

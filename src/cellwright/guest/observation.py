@@ -112,8 +112,9 @@ class Observation:
         self.traffic.listen()
 
     def _texts(self, expressions: Iterable[ast.expr]) -> Iterator[str]:
-        assigned, namespace = self.effects.assigned, holdings.namespace
-        return filter(None, (spelling.path_in(node, assigned, namespace) for node in expressions))
+        for node in expressions:
+            if text := spelling.path_in(node, self.effects.assigned, holdings.namespace):
+                yield text
 
     def stop(self) -> None:
         self.traffic.stop()
@@ -273,11 +274,13 @@ class Observation:
             suspects |= set() if is_apart else sources
         return suspects | self.names.loaded if self._habit.edits_arguments else suspects
 
+    def _draws_on(self, name: str) -> bool:
+        return name in self.effects.with_sources(self.effects.drawn) | self._habit.drawn
+
     def _find_changes(self, bound: set[str], prints_now: dict[str, fingerprints.Print]) -> None:
         """Adds what was changed in place to `prints_now`."""
         suspects = self._suspects(prints_now)
         handed = self.effects.with_sources(self.effects.handed) | self._habit.handed
-        drawn = self.effects.with_sources(self.effects.drawn) | self._habit.drawn
         # Each earlier print whose objects may have changed, and whether they are known to have.
         pending: list[tuple[fingerprints.Print, bool]] = []
 
@@ -296,7 +299,7 @@ class Observation:
                 self.changed |= {name} & suspects
             elif name not in bound and (was.parts or was.codes or was.borrowed):
                 is_used = was.is_stream or (was.is_sealed and name in handed)
-                is_used |= was.has_figure and name in drawn
+                is_used |= was.has_figure and self._draws_on(name)
                 if check(name, name in suspects or is_used):
                     self.changed.add(name)
         while pending:
@@ -320,9 +323,11 @@ class Observation:
         used += [holdings.print_now(n) for n in imported if _module_at(n)]
         libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
         libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
-        libraries |= helpers.libraries_of(self._helpers)
+        if self._helpers:
+            libraries |= helpers.libraries_of(self._helpers)
         # A program is given the environment variables.
-        libraries |= {"os"} if self.traffic.has_run_programs else set()
+        if self.traffic.has_run_programs:
+            libraries.add("os")
         self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
         for root, target, statement in self.effects.settings:
             if not (library := _library_set_through(root) if root else "*"):
