@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from cellwright.settings import Settings
@@ -11,6 +10,7 @@ from cellwright.workspaces import tokens
 from cellwright.workspaces.caller import Caller, load_policy
 from cellwright.workspaces.commons import Commons
 from cellwright.workspaces.permissions import is_granted
+from cellwright.workspaces.roots import IsWithheld
 
 
 def storable(settings: Settings) -> dict[str, Any]:
@@ -54,8 +54,7 @@ class Workers:
         policy = policy.model_copy(update={"keeps_apart": body["keeps_apart"]})
         caller = Caller("", "", settings, policy, manifest.subject, manifest.tenant)
         if settings.team_root:
-            withheld = partial(self._commons.is_anothers_work, manifest.subject, None)
-            caller = replace(caller, is_withheld=withheld)
+            caller.is_withheld = self._withheld_from(manifest.subject, None)
         self._known[manifest.id] = self.under_its_token(manifest, caller)
         return self._known[manifest.id]
 
@@ -70,5 +69,8 @@ class Workers:
             policy=tokens.narrowed(caller.policy, minted),
             token=minted.id,
             only_workspace=minted.workspace,
-            is_withheld=partial(self._commons.is_anothers_work, manifest.subject, minted.workspace),
+            is_withheld=self._withheld_from(manifest.subject, minted.workspace),
         )
+
+    def _withheld_from(self, subject: str, only_workspace: str | None) -> IsWithheld:
+        return lambda path: self._commons.is_anothers_work(subject, only_workspace, True, path)

@@ -1,0 +1,34 @@
+"""A person's runs are on the terms of the agent that works in the workspace."""
+
+import asyncio
+from dataclasses import replace
+
+from cellwright.settings import resolve
+from cellwright.workspaces import tokens
+from cellwright.workspaces.core import Core, Wanted
+from cellwright.workspaces.workers import Workers
+
+
+def test_a_persons_cell_gets_its_files_on_the_terms_of_a_token_or_a_member(tmp_path):
+    """In this process, since only JupyterLab runs a person's cells."""
+    (root := tmp_path / "root").mkdir()
+    (root / "data.csv").touch()
+    settings = resolve({"home": str(tmp_path / "home"), "root": str(root)})
+    settings.home.mkdir(exist_ok=True)
+
+    async def scenario():
+        core = Core(settings.home)
+        agent = core.connect("agent", settings)
+        other, _ = await core.open(agent, Wanted("other"))
+        await core.close(agent, other)
+        token, _ = tokens.mint(core.store, "own", agent.subject, None, (), 60)
+        minted = replace(agent, token=token.id, only_workspace="own")
+        member = replace(agent, subject="member", settings=replace(settings, team_root=str(root)))
+        for caller in (minted, member):
+            workspace, _ = await core.open(caller, Wanted("own" if caller.token else "theirs"))
+            after_a_restart = Workers(core).of(workspace.manifest).root
+            assert after_a_restart.find("data.csv")
+            assert not after_a_restart.find(other.manifest.notebook)
+        core.store.close()
+
+    asyncio.run(scenario())
