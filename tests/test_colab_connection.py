@@ -197,11 +197,12 @@ def test_drive_waits_for_a_persons_consent_and_is_never_copied_back(agent, colab
     assert "/gdrive/MyDrive/out.txt" in agent.ok("list_files", path="/gdrive/MyDrive")
     agent.refused("outside_root", "read_file", path="/gdrive/../etc/passwd")
     assert (colab.drive() / "out.txt").read_text() == "result"
+    agent.ok("write_file", path="drive/Shareddrives/team/a", content="the team's")
+    agent.ok("write_file", path="MyDrive/a", content="not in Drive, so it is kept here at once")
     assert "Copied back" not in agent.finish("close_workspace")
-    agent.finish("open_workspace", workspace="work-1")
-    assert "mount_drive" in agent.refused(
-        "not_found", "write_file", path="drive/MyDrive/b", content=""
-    )
+    assert "Shareddrives" not in agent.finish("open_workspace", workspace="work-1")
+    for path in ("drive/MyDrive/b", "drive/Shareddrives/team/b"):
+        assert "mount_drive" in agent.refused("not_found", "write_file", path=path, content="")
 
 
 def test_every_other_request_to_the_page_fails_at_once_and_says_why(agent, site):

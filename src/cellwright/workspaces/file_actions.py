@@ -19,6 +19,7 @@ from cellwright.text import duration, shorten, size
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.machine_session import drive_around
 from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.supervision import out_of_memory
@@ -126,8 +127,8 @@ async def _write(
     workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
     workspace.inputs.require_changeable(located)
-    drive, mark, _ = located.partition("/MyDrive/")
-    if workspace.machine.far and mark and not await workspace.machine.files.find(drive + mark):
+    drive = workspace.machine.far and drive_around(located)
+    if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.meter.require_disk(caller, len(content))
     workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
