@@ -149,22 +149,6 @@ def browsers(chromium):
         yield opened
 
 
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    from emulator.tab import Desk
-
-    with Desk(tmp_path_factory.mktemp("desk")) as desk:
-        yield desk
-
-
-@pytest.fixture
-def person(desk):
-    """At a stand-in for Colab's page."""
-    person = desk.person()
-    yield person
-    person.leave()
-
-
 @pytest.fixture(scope="session")
 def cluster(request, tmp_path_factory):
     named = map(request.config.getoption, ("cluster", "cluster_image"))

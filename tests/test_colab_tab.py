@@ -1,28 +1,113 @@
-"""The runtime colab-tab, against a stand-in for Colab's page. Nothing here has met the real one."""
+"""The runtime colab-tab, against a stand-in for Colab's page. Nothing here has met the real one.
+
+The tests that are imported are the provider contract, as far as this runtime declares it.
+"""
 
 import hashlib
 import json
 import random
 import re
+import threading
 from urllib.parse import urlsplit
 
 import pytest
-from harness import Reply, code_cell, eventually, read_valid, until_file
+from emulator.tab import Desk
+from harness import Agent, Reply, code_cell, eventually, read_valid, until_file
 from package_index import Index
-from tabs import DRIVE_URL, connect, note_opened_links, shows_only, until_done
+from test_provider_contract import (  # noqa: F401
+    test_a_flood_arrives_whole_and_so_does_the_error_after_it,
+    test_a_notebook_runs_from_the_command_line,
+    test_cells_run_fail_ask_and_stop,
+    test_the_demo_runs,
+)
 from websockets import InvalidStatus
 from websockets.sync.client import connect as open_socket
 
 from cellwright.cli import demo_job
 
 ORIGIN = "https://colab.research.google.com"
+DRIVE_URL = f"{ORIGIN}/drive/1AbCdEfGhIjKlMnOpQrStUvWxYz_-012"
+
+
+def until_done(agent, reply):
+    """Through a wait for the person, who has acted by now."""
+    run = {key: reply.meta[key] for key in ("workspace", "run")}
+    while reply.status in ("running", "waiting_human"):
+        text, reply = reply.text, agent.call("wait_for_run", **run)
+        reply.text = f"{text}\n{reply.text}"
+    return reply
+
+
+def connect(agent, person, **arguments):
+    reply = agent.call("open_workspace", **arguments)
+    assert reply.status == "waiting_human", reply
+    assert person.open(reply.meta["link"]) == "connected"
+    opened = until_done(agent, reply)
+    assert opened.status == "ok", opened
+    opened.link = reply.meta["link"]
+    return opened
+
+
+def shows_only(person, *sources):
+    """A helper cell may be there just now, but none stays."""
+    eventually(lambda: person.sources() == list(sources))
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    with Desk(tmp_path_factory.mktemp("desk")) as desk:
+        yield desk
+
+
+@pytest.fixture
+def person(desk):
+    """At a stand-in for Colab's page."""
+    person = desk.person()
+    yield person
+    person.leave()
 
 
 @pytest.fixture(autouse=True)
 def opened_links(request):
-    """For every test, so that none opens the real Colab on the desktop of whoever runs it."""
-    name = "own_site" if "own_site" in request.fixturenames else "site"
-    return note_opened_links(request.getfixturevalue(name))
+    """A browser that only writes down its links, so that no test opens the real Colab."""
+    site = request.getfixturevalue("own_site" if "own_site" in request.fixturenames else "site")
+    links, program = site.root.with_name("opened"), site.root.with_name("browser")
+    links.touch()
+    program.write_text(f'#!/bin/sh\necho "$1" >> "{links}"\n')
+    program.chmod(0o755)
+    site.env["BROWSER"] = str(program)
+    return lambda: links.read_text().split()
+
+
+@pytest.fixture
+def site_on(site, person, opened_links, monkeypatch):
+    """Its person clicks Connect in any tab that opens, and types the agent's answer to input()."""
+    is_over, call = threading.Event(), Agent.call
+
+    def attend():
+        while not (opened_links() or is_over.wait(0.05)):
+            pass
+        for link in opened_links():
+            person.open(link)
+
+    def call_with_help(agent, tool, **arguments):
+        if arguments.get("action") == "input":
+            person.answer("Who?", arguments["text"])
+            return until_done(agent, call(agent, "wait_for_run"))
+        reply = call(agent, tool, **arguments)
+        if reply.status == "waiting_human" and "link" in reply.meta:
+            return until_done(agent, reply)
+        if reply.status == "waiting_human" and "asks for input" in reply:
+            reply.status = "needs_input"
+        return reply
+
+    monkeypatch.setattr(Agent, "call", call_with_help)
+    site.flags += ["--runtime", "colab-tab+gate=local"]
+    attending = threading.Thread(target=attend)
+    attending.start()
+    yield site
+    is_over.set()
+    attending.join()
 
 
 def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links):
@@ -31,9 +116,10 @@ def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links)
     theirs = code_cell("SCALE = 1", "scale", outputs=[printed], execution_count=7)
     person.keep_in_drive(DRIVE_URL, [theirs])
     agent = site.agent()
-    tools = agent.tools()
-    opened = connect(agent, person, notebook=f"{DRIVE_URL}?usp=sharing", inputs=["sales.csv"])
-    assert re.fullmatch(DRIVE_URL + r"#mcpProxyToken=[\w-]{22}&mcpProxyPort=\d+", opened.link)
+    tools, pasted = agent.tools(), f" {DRIVE_URL}?usp=sharing&authuser=1#scrollTo=scale"
+    opened = connect(agent, person, notebook=pasted, inputs=["sales.csv"])
+    fragment = r"#mcpProxyToken=[\w-]{22}&mcpProxyPort=\d+"
+    assert re.fullmatch(rf"{DRIVE_URL}\?authuser=1{fragment}", opened.link)
     assert eventually(opened_links) == [opened.link]
     assert "1 cell came from the person's tab" in opened
     assert "Not given on colab-tab:drive/" in opened
@@ -99,10 +185,14 @@ def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links)
 
 def test_only_one_tab_of_colabs_with_the_token_gets_in(site, person):
     agent = site.agent()
-    for wrong in ("colab-tab:T4", "colab-tab:https://example.com/drive/1234567890abc"):
-        assert "Change runtime type" in agent.refused(
-            "invalid_input", "open_workspace", runtime=wrong
-        )
+    wrong_ways = {
+        "Change runtime type": {"runtime": "colab-tab:T4"},
+        "not the URL of a notebook in Drive": {"notebook": "https://example.com/drive/1234567890a"},
+        "connect any notebook that is open": {"notebook": f"{ORIGIN}/github/a/b/blob/c/d.ipynb"},
+        "Leave out runtime": {"notebook": DRIVE_URL, "runtime": "local"},
+    }
+    for advice, arguments in wrong_ways.items():
+        assert advice in agent.refused("invalid_input", "open_workspace", **arguments)
     agent.refused("runtime_unavailable", "open_workspace", runtime="colab-tab+gate=nowhere")
     site.agent("--policy", "strict").refused("denied", "open_workspace", runtime="colab-tab")
 
@@ -119,16 +209,13 @@ def test_only_one_tab_of_colabs_with_the_token_gets_in(site, person):
         except InvalidStatus as refusal:
             return refusal.response.status_code
 
-    assert [
-        status(""),
-        status(f"access_token={token}x"),
-        status("access_token=é".encode().hex()),
-    ] == [401, 403, 401]
-    assert status("access_token=%C3%A9") == status(subprotocols=None) + 3 == 403
+    assert status("") == 401
+    assert status(f"access_token={token}x") == status("access_token=%C3%A9") == 403
+    assert status(subprotocols=None) == 400
     for origin in (None, f"{ORIGIN}.example.com", ORIGIN.replace("https", "http"), f"{ORIGIN}:444"):
         assert status(origin=origin) == 403
-    assert person.try_in_another_tab(link.replace(token, token[::-1])) == "closed 1006"
-    assert person.try_in_another_tab(link.replace(ORIGIN, "https://example.com")) == "closed 1006"
+    assert person.open(link.replace(token, token[::-1])) == "closed 1006"
+    assert person.open(link.replace(ORIGIN, "https://example.com")) == "closed 1006"
     assert agent.call("wait_for_run", wait=0).status == "waiting_human"
 
     renamed = "offered.execute_cell = offered.run_code_cell; delete offered.run_code_cell;"
@@ -139,12 +226,16 @@ def test_only_one_tab_of_colabs_with_the_token_gets_in(site, person):
     assert "It also has: execute_cell" in unfit
     assert person.script("calls") == []
 
+    # The person pastes the token into a notebook that they have open, at Colab's other address.
     waiting = agent.call("open_workspace", workspace="other", runtime="colab-tab")
-    link = waiting.meta["link"].replace(ORIGIN, "https://colab.google.com")
-    assert token not in link
-    assert person.open(link, "offered.new_tool = {}") == "connected"
+    again = agent.call("open_workspace", workspace="other")
+    assert (again.status, again.meta["run"]) == ("waiting_human", waiting.meta["run"])
+    assert token not in waiting
+    url = DRIVE_URL.replace(ORIGIN, "https://colab.google.com")
+    pasted = re.search(r"paste (\S+) there", waiting.text)[1]
+    assert person.open(url, "offered.new_tool = {}", pasted) == "connected"
     assert "further tools, which are not used: new_tool" in until_done(agent, waiting)
-    assert person.try_in_another_tab(link) == "closed 1013"
+    assert person.try_in_another_tab(waiting.meta["link"]) == "closed 1013"
     assert agent.value("1 + 1", workspace="other") == "2"
 
 
@@ -167,14 +258,21 @@ def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
 
     person.click("Up", "a = ")
     person.click("Delete", "b = ")
-    person.add("print('theirs')")
+    person.add(f"print('theirs')\n{until_file('go')}print('the end')")
     person.click("Run", "print(")
     news = []
     eventually(lambda: news.append(agent.ok("workspace_status").text) or "theirs" in "".join(news))
     *kept, new = agent.cell_ids()
     assert kept == ["a", "c", "raw"]
     assert "a person deleted b" in "".join(news)
-    eventually(lambda: "theirs\n" in agent.ok("read_notebook", cell=new).text.partition("')")[2])
+
+    def saved_output():
+        cells = read_valid(site.root / "notebooks/work-1.ipynb").cells
+        return "".join(output.text for output in cells[-1].get("outputs", []))
+
+    eventually(lambda: saved_output() == "theirs\n")
+    (person.folder() / "go").touch()
+    eventually(lambda: saved_output() == "theirs\nthe end\n")
     agent.edit({"op": "delete", "cell": new}, {"op": "delete", "cell": "raw"})
 
     # They type after the notebook was read for this change, just before it would be written.
@@ -185,52 +283,70 @@ def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
     assert "Their version stands" in crossed
     assert person.sources() == ["a = 'typed'", "c = 1"]
 
-    # The page has not saved these when it is reloaded. Both sides then edit while apart.
-    person.script("() => { isSaving = false; beforeCall = () => {}; }")
+    # A frozen tab holds up one call, and catches up when it wakes.
+    person.script(
+        "() => { const thaw = new Promise((go) => { wake = go }); beforeCall = () => thaw }"
+    )
+    dice = "print('rolled', __import__('uuid').uuid4())"
+    assert "bring it to the front" in agent.edit({"op": "insert", "cell": "dice", "source": dice})
+    person.script("wake()")
+    assert "!" not in agent.ok("run_cells", cells=["dice"], wait=50)
+
+    # The page has saved none of this when it is reloaded. Both sides then edit while apart.
+    person.script("isSaving = false")
+    rolled = re.search(r"rolled \S+", agent.ok("run_cells", cells=["dice"], wait=50).text)[0]
+    person.add("mine = 1")
     agent.edit({"op": "update", "cell": "c", "source": "c = 2"})
     agent.run("e = 1", cell="e")
     person.reload()
-    assert person.sources() == ["a = 'typed'", "c = 1"]
+    assert person.sources() == ["a = 'typed'", "c = 1", dice]
     person.type_over("a = ", "a = 'apart'")
     assert link in agent.edit({"op": "insert", "cell": "f", "source": "f = 1"})
     assert "not connected" in agent.refused("runtime_unavailable", "list_files")
-    again = agent.call("open_workspace", workspace="work-1")
+    again = agent.call("open_workspace", notebook=DRIVE_URL)
     assert (again.status, again.meta["link"]) == ("waiting_human", link)
     person.connect()
     back = until_done(agent, again)
-    assert "without the latest of c, e" in back
+    assert re.search(r"without the latest of c, \w+, e,", back.text), back
     assert "+a = 'apart'" in back
-    everything = ["a = 'apart'", "c = 2", "e = 1", "f = 1"]
+    assert rolled in agent.ok("read_notebook", cell="dice")
+    everything, ids = ["a = 'apart'", "c = 2", dice, "mine = 1", "e = 1", "f = 1"], agent.cell_ids()
     shows_only(person, *everything)
 
     # A notebook that was never saved comes back blank.
     person.open(link.replace(urlsplit(DRIVE_URL).path, "/notebooks/empty.ipynb"))
     shows_only(person, *everything)
-    assert agent.cell_ids() == ["a", "c", "e", "f"]
-    assert agent.value("e") == "1"
+    assert agent.cell_ids() == ids
+    assert agent.value("e, open('result.txt', 'w').write('kept')") == "1 4"
 
     person.close_tab()
     closed = agent.finish("close_workspace")
-    assert closed.status == "ok", closed
-    assert "Not copied back: all that was not copied yet (The Colab tab is not connected" in closed
+    assert (closed.status, "the files stay on its machine" in closed) == ("ok", True), closed
+    connect(agent, person, notebook=DRIVE_URL)
+    assert "result.txt" in agent.finish("close_workspace")
+    assert (agent.folder() / "result.txt").read_text() == "kept"
 
 
-def test_cells_fail_ask_stop_and_share_the_kernel(site, person):
+def test_cells_ask_the_person_stop_and_share_the_kernel(site, person):
     agent = site.agent()
     connect(agent, person, runtime="colab-tab")
-    failed = agent.call("run_code", code="d = {'a': 1}\nprint('before')\nd['b']")
-    assert failed.status == "error"
-    assert "before\nKeyError: 'b'" in failed
-    assert "d has: a" in failed
-    timed = agent.call("run_code", code="%%time\nx = 1\nx / 0", scratch=True)
-    assert (timed.status, "line 3: x / 0" in timed) == ("error", True), timed
-
-    asking = agent.call("run_code", code="name = input('Who? ')")
+    asking = agent.call("run_code", code=f"name = input('Who? ')\n{until_file('answered')}")
     assert (asking.status, "only the person can give" in asking) == ("waiting_human", True), asking
     person.answer("Who?", "Ada")
+    eventually(lambda: agent.call("wait_for_run", wait=0.2).status == "running")
+    (person.folder() / "answered").touch()
     assert "Who? Ada" in until_done(agent, asking)
-    late = agent.finish("run_code", code="print('so far')\nwhile True: pass", timeout=1)
-    assert (late.status, late.text.count("so far")) == ("timed_out", 1), late
+
+    secret = "hf_" + "5ecret" * 4
+    person.script(f"secrets.HF = '{secret}'")
+    fetch = "from google.colab import userdata\nkey = userdata.get('HF')\nprint(len(key), key)"
+    assert "27 [secret]" in agent.run(fetch)
+    assert "[secret]" in agent.ok("read_notebook", variable="key")
+    assert "[secret]" in agent.call("run_code", code="int(key)", scratch=True)
+    assert secret not in json.dumps(person.cells())
+    site.assert_kept_secret([secret])
+    assert "The person has declined" in agent.finish("mount_drive")
+    assert person.script("askedFor") == ["GetSecret", "request_auth"]
 
     agent.call(
         "run_code", code="print('begun')\nimport time; time.sleep(600)", wait=0, scratch=True
@@ -248,7 +364,9 @@ def test_cells_fail_ask_stop_and_share_the_kernel(site, person):
     status = agent.ok("workspace_status")
     assert "Change runtime type" in status
     assert "Network: open" in status
-    assert status.meta["guarantees"]["interrupt on request"] == "absent"
+    # The contract's tests that are not imported, or get the person's help, need these.
+    for lacking in ("restart", "time limits", "files during a cell", "answers to input()"):
+        assert status.meta["guarantees"][lacking] == "absent"
 
     # Ours waits behind theirs, and is not run once they have changed it meanwhile.
     person.add(f"open('theirs', 'w').close()\n{until_file('go')}mine = 5")
@@ -260,8 +378,8 @@ def test_cells_fail_ask_stop_and_share_the_kernel(site, person):
     (person.folder() / "go").touch()
     assert "did not run, as it was changed" in until_done(agent, queued)
     assert agent.value("name, mine, 'seen' in dir()") == "Ada 5 False"
-    traces = "[n for n in dir() if 'cellwright' in n], sum('Cellwright' in i for i in In)"
-    assert agent.value(traces) == "[] 1"
+    traces = "[n for n in dir() if 'cellwright' in n], [i for i in In if 'Cellwright' in i]"
+    assert agent.value(traces) == "[] []"
 
     agent.ok("write_file", path="kept.txt", content="still here")
     died = agent.finish("run_code", code="import os\nos._exit(3)", scratch=True)

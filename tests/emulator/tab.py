@@ -11,13 +11,17 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from browser import running_chromium
 from playwright.sync_api import expect
+from uv import find_uv_bin
 
 from .servers import JupyterServer
 
 _PAGE = Path(__file__).with_suffix(".html").read_text()
+_ELSEWHERE = "https://colab.research.google.com/elsewhere"
+_GUEST = Path(__file__).with_name("guest")
 _WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -33,12 +37,15 @@ class _InThread:
 
 
 class _Machines(JupyterServer):
-    """Its kernels have a temporary folder of their own, which goes with each machine."""
+    """Its kernels have `google.colab`, and a temporary folder that goes with each machine."""
 
     def _launch(self, *arguments, **env):
         self.temporary = self.folder / "tmp"
         self.temporary.mkdir()
-        super()._launch(*arguments, TMPDIR=str(self.temporary), **env)
+        # Colab has uv too.
+        (self.home / ".local/bin").mkdir(parents=True)
+        (self.home / ".local/bin/uv").symlink_to(find_uv_bin())
+        super()._launch(*arguments, TMPDIR=str(self.temporary), PYTHONPATH=str(_GUEST), **env)
 
 
 class Desk:
@@ -47,13 +54,28 @@ class Desk:
     def __init__(self, folder):
         self.server = _Machines(folder)
         self.thread = ThreadPoolExecutor(1)
+        self.kernel = None
         self._stack = ExitStack()
 
     def __enter__(self):
         starting = self.thread.submit(self._stack.enter_context, running_chromium())
         self.server.start()
-        self.chromium = starting.result()
+        self.thread.submit(self._furnish, starting.result()).result()
         return self
+
+    def _furnish(self, chromium):
+        """Tests share the window, as each new one costs seconds."""
+        self.context = chromium.new_context(viewport={"width": 400, "height": 300})
+        self.context.set_default_timeout(60_000)
+        self.context.grant_permissions(["local-network-access"])
+        self.context.route(re.compile("^https://"), self._serve)
+        self.page = self.context.new_page()
+
+    def _serve(self, route):
+        server = self.server
+        url = f"ws{server.url[4:]}api/kernels/{self.kernel}/channels?token={server.token}"
+        is_page = route.request.url != _ELSEWHERE
+        route.fulfill(content_type="text/html", body=_PAGE.replace("KERNEL_URL", url) * is_page)
 
     def __exit__(self, *_):
         self.thread.submit(self._stack.close).result()
@@ -76,60 +98,54 @@ class Desk:
 
 class _Person:
     def __init__(self, desk):
-        self._desk = desk
-        self._kernel = self._page = None
-        self._context = desk.chromium.new_context()
-        self._context.set_default_timeout(60_000)
-        self._context.grant_permissions(["local-network-access"])
-        self._context.route(re.compile("^https://"), self._serve)
+        self._desk, self._page = desk, desk.page
         self.get_a_new_machine()
 
-    def _serve(self, route):
-        server = self._desk.server
-        url = f"ws{server.url[4:]}api/kernels/{self._kernel}/channels?token={server.token}"
-        route.fulfill(content_type="text/html", body=_PAGE.replace("KERNEL_URL", url))
-
     def get_a_new_machine(self):
+        desk = self._desk
         self._end_kernel()
-        shutil.rmtree(self._desk.server.temporary)
-        self._desk.server.temporary.mkdir()
-        self._folder = self._desk.server.root / secrets.token_hex(4)
+        shutil.rmtree(desk.server.temporary)
+        desk.server.temporary.mkdir()
+        self._folder = desk.server.root / secrets.token_hex(4)
         self._folder.mkdir()
-        self._kernel = self._desk.ask_server("POST", "kernels", {"path": self._folder.name})["id"]
+        desk.kernel = desk.ask_server("POST", "kernels", {"path": self._folder.name})["id"]
 
     def _end_kernel(self):
-        if self._kernel:
-            self._desk.ask_server("DELETE", f"kernels/{self._kernel}")
+        if kernel := self._desk.kernel:
+            self._desk.kernel = None
+            self._desk.ask_server("DELETE", f"kernels/{kernel}")
 
     def leave(self):
-        self._context.close()
+        self._page.goto(_ELSEWHERE)
+        self._page.evaluate("localStorage.clear()")
         self._end_kernel()
 
     def folder(self):
         return self._folder
 
     def keep_in_drive(self, url, cells):
-        page = self._context.new_page()
-        page.goto(url)
-        page.evaluate("cells => { localStorage[location.pathname] = JSON.stringify(cells) }", cells)
-        page.close()
+        self._page.goto(_ELSEWHERE)
+        keep = "([path, cells]) => { localStorage[path] = JSON.stringify(cells) }"
+        self._page.evaluate(keep, [urlsplit(url).path, cells])
 
-    def open(self, link, script=None):
-        self.close_tab()
-        self._page = self._context.new_page()
+    def open(self, link, script=None, pasted=None):
+        # A link that differs only in its fragment would not load anew.
+        self._page.goto(_ELSEWHERE)
         self._page.goto(link)
         if script:
             self._page.evaluate(script)
+        if pasted:
+            self._page.get_by_label("Connect to a local Colab MCP server").fill(pasted)
         return _connect(self._page)
 
     def try_in_another_tab(self, link):
-        with self._context.new_page() as page:
+        with self._desk.context.new_page() as page:
             page.goto(link)
             return _connect(page)
 
     def close_tab(self):
-        if self._page:
-            self._page.close()
+        self._page.close()
+        self._page = self._desk.page = self._desk.context.new_page()
 
     def reload(self):
         self._page.reload()
@@ -147,15 +163,15 @@ class _Person:
         return [cell["source"] for cell in self.cells() if cell["source"]]
 
     def _cell(self, start):
-        index = [cell["source"].startswith(start) for cell in self.cells()].index(True)
-        return self._page.locator("section").nth(index)
+        found = next(cell for cell in self.cells() if cell["source"].startswith(start))
+        return self._page.locator(f"[id='{found['id']}']")
 
     def type_over(self, start, source):
         self._cell(start).locator("textarea").fill(source)
 
     def add(self, source):
-        index = self._page.evaluate("document.querySelector('#add').click(), cells.length - 1")
-        self._page.locator("section").nth(index).locator("textarea").fill(source)
+        added = self._page.evaluate("insert(cells.length, newCell('code', '')).newCellId")
+        self._page.locator(f"[id='{added}'] textarea").fill(source)
 
     def click(self, button, cell=None):
         place = self._page if cell is None else self._cell(cell)

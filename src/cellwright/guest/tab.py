@@ -47,6 +47,27 @@ def install(shell: Any) -> None:
     global _shell
     _shell = shell
     _guest("tab_cells").watch(shell, HELPER, SCRATCH)
+    _guest("tab_secrets").watch()
+    if shell.kernel.get_parent("shell")["content"].get("store_history", True):
+        with contextlib.suppress(Exception):
+            _leave_the_history()
+
+
+def _leave_the_history() -> None:
+    """Our first cell is counted before it can ask not to be."""
+    history = _shell.history_manager
+    line = len(history.input_hist_raw) - 1
+    # IPython's database would refuse the next cell, for having the same number.
+    history.writeout_cache()
+    with history.db:
+        where = history.session_number, line
+        history.db.execute("DELETE FROM history WHERE session = ? AND line = ?", where)
+    # The last is Colab's own.
+    for name in ("input_hist_raw", "input_hist_parsed", "_input_hist_cells"):
+        del getattr(history, name, [])[line:]
+    _shell.execution_count -= 1
+    _shell.user_ns.pop(f"_i{line}", None)
+    history._i00, history._i, history._ii = history._i, history._ii, history._iii
 
 
 def serve(request: str) -> None:
@@ -134,10 +155,11 @@ class _Tenant:
             os.chdir(folder)
         return _identity
 
-    def evaluate(self, expression: str) -> str:
+    def evaluate(self, expression: str) -> Any:
         with contextlib.ExitStack() as undo:
             _guest("borrowing").borrow(undo, _shell, self._layer)
-            return repr(eval(expression, {}))
+            text = repr(eval(expression, {}))
+        return json.loads(_guest("tab_secrets").masked(json.dumps(text).encode()))
 
     def installs(self, code: str) -> Any:
         return _guest("tab_cells").installs(code)

@@ -119,6 +119,8 @@ class _Cell:
         request["content"].update(code=self.code, allow_stdin=order["content"]["allow_stdin"])
         request["metadata"].update({**order["metadata"], _guest("outcome").KEY: order["key"]})
         borrowing.borrow(undo, _shell, order["layer"])
+        pack, masked = kernel.session.pack, _guest("tab_secrets").masked
+        kernel.session.pack = lambda content: masked(pack(content))
         borrowing.keep(undo, _guest("pip_commands"), "_ask")
         _guest("pip_commands")._ask = self._answer_install
         borrowing.keep(undo, kernel.session, "send")
@@ -178,7 +180,9 @@ class _Cell:
             answer = self._ask_person(prompt, *args, **kwargs)
         finally:
             blank = {**sign, "data": {"text/plain": ""}}
-            self._send(socket, "update_display_data", blank, self._header)
+            # Colab's bridge is reported to go on showing a display as it first was.
+            for kind in ("update_display_data", "display_data"):
+                self._send(socket, kind, blank, self._header)
         echo = "[password]" if kwargs.get("password") else answer
         self._record("stream", {"name": "stdout", "text": f"{prompt}{echo}\n"})
         return answer

@@ -22,11 +22,14 @@ _OUTLINE_BYTES = 3500
 
 
 class Open(Changing, Slow):
-    notebook: str | None = Field(None, description=".ipynb under the root, existing or new")
+    notebook: str | None = Field(
+        None, description=".ipynb under the root, existing or new; or a Colab URL"
+    )
     runtime: str | None = Field(
         None,
         description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
-        "+highmem), jupyter:NAME, kubernetes. With `workspace`, moves it",
+        "+highmem), colab-tab (the user's own tab), jupyter:NAME, kubernetes. With `workspace`, "
+        "moves it",
     )
     inputs: Annotated[list[str], Listed] = Field([], description="Files or folders under the root")
     in_place: bool | None = Field(None, description="Work in the root itself, not a private folder")
@@ -38,18 +41,15 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one. `workspace` names it."""
     runtime = given.runtime and given.runtime.strip()
-    notebook = given.notebook
-    if notebook and notebook.startswith("https://"):
-        runtime, notebook = open_actions.runtime_for_url(notebook, runtime), None
-    notebook = notebook and open_actions.locate_notebook(call.caller, notebook)
     wanted = Wanted(
         given.workspace,
-        notebook or None,
+        given.notebook,
         runtime or None,
         given.in_place,
         given.task,
         account=given.account or None,
     )
+    wanted = open_actions.resolve_notebook(call.caller, wanted)
     workspace, run = await open_actions.open_workspace(call.core, call.caller, wanted, given.inputs)
     call.workspace = workspace
     reply = await call.report(run, given.wait) if run else Reply("")

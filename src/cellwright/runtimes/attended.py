@@ -89,6 +89,12 @@ def page_of(machine: Machine) -> Page | None:
 
 
 @runtime_checkable
+class PageProvider(Protocol):
+    def notebook_in(self, runtime: str) -> str | None:
+        """The runtime's name as its machine spells it, if that says which notebook to open."""
+
+
+@runtime_checkable
 class AttendedChannel(SharedChannel, Protocol):
     """It carries no interrupt. A reply has `is_timed_out` if the kernel stopped the cell itself."""
 

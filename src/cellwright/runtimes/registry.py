@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.attended import PageProvider
 from cellwright.runtimes.bounds import TidyingProvider
 from cellwright.runtimes.seams import Handle, Provider
 from cellwright.text import shorten
@@ -20,6 +21,18 @@ _BUILT_IN = {
     "kubernetes": "cellwright.runtimes.kubernetes.provider:KubernetesProvider",
     "local": "cellwright.runtimes.local.provider:LocalProvider",
 }
+_OPENS_URLS = "colab-tab"
+
+
+def runtime_for_url(url: str, runtime: str | None) -> str:
+    """A notebook that is given by its URL is an option of the runtime that opens it."""
+    if runtime and runtime.lower() != _OPENS_URLS:
+        raise Refusal(
+            "invalid_input",
+            f"A notebook's URL is opened in the person's own tab, not on {shorten(runtime, 60)}. "
+            "Leave out runtime, or have the .ipynb downloaded into the root and name that.",
+        )
+    return f"{_OPENS_URLS}:{url}"
 
 
 class Providers:
@@ -34,6 +47,10 @@ class Providers:
             factory: Callable[[Path], Provider] = _entry_point(name).load()
             self._built[name] = factory(self._home)
         return self._built[name]
+
+    def notebook_in(self, runtime: str) -> str | None:
+        provider = self.get(runtime)
+        return provider.notebook_in(runtime) if isinstance(provider, PageProvider) else None
 
     async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
         for folder in sorted(self._home.glob("runtimes/*")):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.registry import runtime_for_url
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten
 from cellwright.workspaces import naming
@@ -21,10 +22,25 @@ def locate_notebook(caller: Caller, path: str) -> str:
     return require_notebook_name(caller.root.locate(path))
 
 
-def runtime_for_url(url: str, runtime: str | None) -> str:
-    """A notebook that is given by its URL is an option of the runtime that opens it."""
-    name, gate = naming.split_gate(runtime or "")
-    return f"{name or 'colab-tab'}:{url}" + f"{naming.GATE_OPTION}{gate}" * bool(gate)
+def resolve_notebook(caller: Caller, wanted: Wanted) -> Wanted:
+    """As it was given, `notebook` is a path or a URL."""
+    given = wanted.notebook or ""
+    if not given.strip().lower().startswith(("https://", "http://")):
+        return replace(wanted, notebook=locate_notebook(caller, given) if given else None)
+    runtime, gate = naming.split_gate(wanted.runtime or "")
+    option = f"{naming.GATE_OPTION}{gate}" if gate else ""
+    return replace(wanted, notebook=None, runtime=runtime_for_url(given.strip(), runtime) + option)
+
+
+def _resuming(core: Core, caller: Caller, wanted: Wanted) -> Wanted:
+    """A notebook that a runtime names goes back to its workspace, as one in the root does."""
+    runtime = naming.split_gate(wanted.runtime or "")[0]
+    if wanted.name or wanted.notebook or wanted.one_shot or not runtime:
+        return wanted
+    named = core.providers.notebook_in(runtime)
+    earlier = [m for m in reversed(core.owned(caller)) if m.runtime == named and not m.one_shot]
+    latest = max(earlier, key=lambda manifest: manifest.status.is_open, default=None)
+    return replace(wanted, name=latest.name) if latest else wanted
 
 
 def require_notebook_name(path: str) -> str:
@@ -46,7 +62,7 @@ async def open_workspace(
     core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
-    wanted = core.held_to_its_own(caller, wanted)
+    wanted = _resuming(core, caller, core.held_to_its_own(caller, wanted))
     plan = await plan_inputs(core, caller, inputs)
     known = core.existing(caller, wanted)
     if inputs and known:
@@ -68,7 +84,8 @@ async def open_workspace(
             refusal.workspace = workspace.name
         raise
     if not move and workspace.page.is_awaited:
-        workspace.page.show_again()
+        if (waiting := workspace.page.invite_again()) and not inputs:
+            return workspace, waiting
     elif not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
     order = order_for(caller, workspace, plan=plan)

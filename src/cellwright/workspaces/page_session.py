@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cellwright.errors import Refusal
 from cellwright.runtimes.attended import Chore, Page, page_of
 from cellwright.runtimes.seams import Machine
+from cellwright.store.records import Run
 from cellwright.workspaces.page_sync import PageSync
 
 if TYPE_CHECKING:
@@ -21,13 +22,17 @@ _LOOK_SECONDS = 2
 _LOOK_PAUSE_FACTOR = 20
 # A browser can freeze a tab. The call then goes on, and the merge comes later.
 _CALL_SECONDS = 10
+_BEHIND = (
+    "The person's page is slow to answer, so it may differ from the notebook for now. If that "
+    "lasts, have them bring it to the front, or reload it."
+)
 
 
 class PageSession:
     def __init__(self, workspace: "Workspace") -> None:
         self._workspace = workspace
         self.current: Page | None = None
-        self.problem: str | None = None
+        self._problem: str | None = None
         self._rounds: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
         # Done after a round that has not begun yet, with what kept that from its end.
@@ -45,19 +50,30 @@ class PageSession:
     def is_awaited(self) -> bool:
         return self.current is not None and not self.current.is_open
 
+    @property
+    def problem(self) -> str | None:
+        return None if self.is_awaited else self._problem
+
     def by_hand(self, chore: Chore) -> str:
         return self.current.by_hand[chore] if self.current else ""
 
-    def show_again(self) -> None:
-        """A machine that is not up yet opens the browser by itself."""
-        if self.current and self._workspace.machine.is_up:
+    def invite_again(self) -> Run | None:
+        """Gives the run that is waiting for the page already, and has it tell of that anew."""
+        jobs = (job for job in self._workspace.jobs.active.values() if job.held_for and job.link)
+        if waiting := next(jobs, None):
+            waiting.link_shown = False
+        # Otherwise the machine opens the browser by itself, as it comes up.
+        if self.current and (waiting or self._workspace.machine.is_up):
             self.current.show()
+        return waiting.run if waiting else None
 
     async def attend(self) -> None:
         """For a job that needs the machine."""
         if self.current:
             self._start()
             await self.current.attend()
+            if not self._sync.has_read_this_opening:
+                await self._round()
 
     def leave(self) -> None:
         """A machine that is still held hangs up by itself, when it is released."""
@@ -68,14 +84,18 @@ class PageSession:
     def _stop(self) -> None:
         if self._rounds:
             self._rounds.cancel()
-        self._rounds, self.problem = None, None
+        self._rounds, self._problem = None, None
 
     async def _keep_up(self) -> None:
         if self._workspace.manifest.status.is_open:
             self._start()
-            if not self.is_awaited:
-                with suppress(TimeoutError):
+            if self._problem == _BEHIND:
+                self._wanted.set()
+            elif not self.is_awaited:
+                try:
                     await asyncio.wait_for(self._round(), _CALL_SECONDS)
+                except TimeoutError:
+                    self._problem = _BEHIND
 
     async def _place(self, cell_id: str) -> str | None:
         if refusal := await self._round():
@@ -111,6 +131,6 @@ class PageSession:
                 this.set_result(failure)
             is_news = failure and not self.is_awaited
             problem = f"The notebook and the person's page may differ. {failure}"
-            self.problem = problem if is_news else None
+            self._problem = problem if is_news else None
             took = time.monotonic() - started
             pause = min(max(took * _LOOK_PAUSE_FACTOR, _LOOK_SECONDS), _CALL_SECONDS)

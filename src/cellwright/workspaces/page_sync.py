@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
@@ -25,8 +26,9 @@ from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX
 if TYPE_CHECKING:
     from cellwright.workspaces.workspace import Workspace
 
-# A page saves by itself, now and then. What we wrote within this time may not outlast a reload.
+# A page saves by itself, now and then. What was written within this time may not outlast a reload.
 _UNSAVED_SECONDS = 120
+_ATTEMPTS = 10
 
 
 class _Link(NamedTuple):
@@ -41,7 +43,7 @@ class _Link(NamedTuple):
 class _Write:
     time: float
     page_id: str
-    # None for a cell that we added.
+    # None for a cell that was added.
     before: _Link | None
 
 
@@ -60,19 +62,26 @@ class PageSync:
         self._row = list(self._links)
         self._writes: deque[_Write] = deque()
         self._opening = 0
+        # The cell that the person ran last, as we last saw it. It may still be running.
+        self._latest: PageCell | None = None
 
     def id_in_page(self, cell_id: str) -> str | None:
         return next((key for key, link in self._links.items() if link.cell == cell_id), None)
 
+    @property
+    def has_read_this_opening(self) -> bool:
+        return self._opening == self._page.openings
+
     async def go_round(self) -> None:
         async with self._page.editing:
-            while True:
+            for _ in range(_ATTEMPTS):
                 await self._read()
                 with suppress(_Overtaken):
                     try:
                         return await self._write()
                     finally:
                         self._remember()
+        raise Refusal("runtime_unavailable", "It changes whenever we are about to write to it.")
 
     def _remember(self) -> None:
         self._links = {key: self._links[key] for key in self._row if key in self._links}
@@ -84,23 +93,47 @@ class PageSync:
         opening, everything = self._page.openings, await self._page.cells()
         links, is_reopened = dict(self._links), opening != self._opening
         if is_reopened:
-            links = self._as_reopened(everything)
+            links, self._latest = self._as_reopened(everything), None
         # A new notebook starts with a blank cell, which is nobody's work.
         cells = [c for c in everything if not c.is_helper and (c.id in links or c.source.strip())]
         indexes = {cell.id: index for index, cell in enumerate(everything)}
         results = {}
         for cell in cells:
-            if self._has_new_result(cell, links.get(cell.id)):
+            is_new = self._has_new_result(cell, links.get(cell.id), is_reopened)
+            if is_new or self._may_have_more(cell):
                 found = await self._page.cell_at(indexes[cell.id], with_outputs=True)
-                if found and found.id == cell.id:
+                if found and found.id == cell.id and (is_new or found != self._latest):
                     results[cell.id] = found
         lost = [link.cell for key, link in self._links.items() if links.get(key) != link]
         self._take_in(cells, links, results)
+        if not is_reopened:
+            self._note_typing(links)
+            self._note_latest(cells, links, results)
         if lost := [cell_id for cell_id in lost if cell_id in self._workspace.document.by_id]:
             self._workspace.journal.record(SYSTEM, "notebook.put_back", cells=lost)
         self._row, self._opening = list(indexes), opening
         while self._writes and self._writes[0].time < time.monotonic() - _UNSAVED_SECONDS:
             self._writes.popleft()
+
+    def _note_typing(self, before: dict[str, _Link]) -> None:
+        """The person's own text is as easily lost. What they have deleted may come back."""
+        for key, link in self._links.items():
+            if key not in before or before[key].digest != link.digest:
+                self._writes.append(_Write(time.monotonic(), key, before.get(key)))
+
+    def _note_latest(
+        self, cells: list[PageCell], before: dict[str, _Link], results: dict[str, PageCell]
+    ) -> None:
+        """A page does not say when a cell has ended, but that is so once another has begun."""
+        if begun := [cell for cell in cells if _has_run_since(cell, before.get(cell.id))]:
+            self._latest = results.get(max(begun, key=lambda cell: cell.execution_count or 0).id)
+        elif self._latest:
+            self._latest = results.get(self._latest.id, self._latest)
+
+    def _may_have_more(self, cell: PageCell) -> bool:
+        latest, link = self._latest, self._links.get(cell.id)
+        is_latest = latest is not None and latest.id == cell.id and not _has_run_since(cell, link)
+        return bool(is_latest and link and self._at_rest(link))
 
     def _as_reopened(self, cells: list[PageCell]) -> dict[str, _Link]:
         """Links by which what the page has lost counts as not written yet, and not as undone."""
@@ -108,22 +141,27 @@ class PageSync:
         links = dict(self._links)
         for write in self._writes:
             cell, before = shown.get(write.page_id), write.before
-            if cell is None and before is None:
+            if before is None and not (cell and cell.source.strip()):
                 links.pop(write.page_id, None)
             elif cell and before and _digest(cell) == before.digest:
                 links[cell.id] = before
         is_same_notebook = any(cell.id in links and cell.source.strip() for cell in cells)
         return links if is_same_notebook else {}
 
-    def _has_new_result(self, cell: PageCell, link: _Link | None) -> bool:
+    def _has_new_result(self, cell: PageCell, link: _Link | None, is_reopened: bool) -> bool:
         if link is None or cell.kind != "code":
             return cell.kind == "code"
+        if not (_has_run_since(cell, link) and (ours := self._at_rest(link))):
+            return False
+        if is_reopened:
+            # A lower number is that of an earlier result, which the page had saved.
+            return (cell.execution_count or 0) > (ours.execution_count or 0)
+        return cell.execution_count != ours.execution_count
+
+    def _at_rest(self, link: _Link) -> Cell | None:
+        """Our cell, unless we are running it."""
         ours = self._workspace.document.by_id.get(link.cell)
-        return bool(
-            ours
-            and ours.outputs_key not in self._workspace.notebook.running_keys
-            and cell.execution_count not in (None, link.execution_count, ours.execution_count)
-        )
+        return None if ours and ours.outputs_key in self._workspace.notebook.running_keys else ours
 
     def _as_ours(self, cell: PageCell, link: _Link) -> Cell:
         """Without the differences that are the page's own doing. It has no raw cells."""
@@ -155,8 +193,8 @@ class PageSync:
                     outputs = workspace.queue.listener.cleaned(result.outputs)
                 theirs.append(ipynb.FileCell(read, outputs))
             self._merge(draft, _base_of(draft, known, theirs, ran), theirs)
-            if ran:
-                workspace.journal.record(PERSON, "notebook.ran_in_page", cells=[*ran.values()])
+            if begun := [ran[key] for key in ran if _has_run_since(results[key], links[key])]:
+                workspace.journal.record(PERSON, "notebook.ran_in_page", cells=begun)
             if is_start and cells:
                 workspace.journal.record(SYSTEM, "notebook.read_in", cells=len(cells))
             self._manifest.page_cells = _listed(seen)
@@ -217,6 +255,10 @@ class PageSync:
         if cell is None or cell.id != key or _digest(cell) != link.digest:
             raise _Overtaken
         return cell
+
+
+def _has_run_since(cell: PageCell, link: _Link | None) -> bool:
+    return cell.execution_count not in (None, link and link.execution_count)
 
 
 def _listed(links: dict[str, _Link]) -> list[tuple[str, str, str, int | None]]:

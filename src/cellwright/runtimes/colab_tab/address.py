@@ -1,47 +1,54 @@
-"""The runtime's name, which says which notebook to open, and the link that opens it."""
+"""The runtime's name, which says which notebook to open, and the page that opens it."""
 
 import re
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from cellwright.errors import Refusal
 from cellwright.text import shorten
 
 ORIGINS = ("https://colab.research.google.com", "https://colab.google.com")
-_NAME = "colab-tab"
-_DRIVE_PATHS = {
-    **dict.fromkeys(ORIGINS, r"/drive/([\w-]{10,100})/?"),
-    "https://drive.google.com": r"/file(?:/u/\d+)?/d/([\w-]{10,100})(?:/\w*)?",
-}
+NAME = "colab-tab"
+_ID = r"(?P<id>[\w-]{10,100})"
+_DRIVE_URLS = (
+    rf"https://colab(\.research)?\.google\.com(/u/\d+)?/drive/{_ID}/?([?#].*)?",
+    rf"https://drive\.google\.com/file(/u/\d+)?/d/{_ID}(/\w*)?([?#].*)?",
+    rf"https://drive\.google\.com/open\?id={_ID}([&#].*)?",
+    rf"drive/{_ID}",
+)
 
 
 def spelled_out(runtime: str) -> str:
-    """`colab-tab` or `colab-tab:drive/ID`. Of a URL only the id is kept."""
+    """`colab-tab` or `colab-tab:drive/ID`."""
     name, _, given = (part.strip() for part in runtime.partition(":"))
-    if name.lower() == _NAME and not given:
-        return _NAME
-    try:
-        url = urlsplit(f"{ORIGINS[0]}/{given}" if given.startswith("drive/") else given)
-        pattern = _DRIVE_PATHS[f"{url.scheme}://{url.netloc}"]
-    except (ValueError, KeyError):
-        pattern = None
-    if name.lower() == _NAME and pattern and (match := re.fullmatch(pattern, url.path, re.ASCII)):
-        return f"{_NAME}:drive/{match[1]}"
-    raise Refusal(
-        "invalid_input",
-        f"{shorten(runtime, 120)!r} names no notebook in Drive. Use {_NAME} for a new notebook, or "
-        f"{_NAME}:{ORIGINS[0]}/drive/ID. Only the person can choose a tab's hardware, with "
-        "Runtime > Change runtime type.",
-    )
+    if name.lower() == NAME and not given:
+        return NAME
+    if name.lower() == NAME:
+        for pattern in _DRIVE_URLS:
+            if match := re.fullmatch(pattern, given, re.ASCII):
+                return f"{NAME}:drive/{match['id']}"
+    if "/" in given:
+        # The rest may be the token of another server's link.
+        cause = (
+            f"{shorten(given.partition('#')[0], 120)!r} is not the URL of a notebook in Drive, as "
+            f'{ORIGINS[0]}/drive/ID is. Use runtime="{NAME}" alone: its reply says how to connect '
+            "any notebook that is open."
+        )
+    else:
+        cause = (
+            f"{NAME} has no options, other than a notebook's URL. Only the person can choose a "
+            "tab's hardware, with Runtime > Change runtime type."
+        )
+    raise Refusal("invalid_input", cause)
 
 
-def link_to(runtime: str, token: str, port: int) -> str:
-    """A browser keeps the fragment to itself, so the token does not go to Google's servers."""
-    path = runtime.partition(":")[2] or "notebooks/empty.ipynb"
-    return f"{ORIGINS[0]}/{path}#mcpProxyToken={token}&mcpProxyPort={port}"
+def page_for(runtime: str) -> str:
+    """Of a URL's options, it keeps only which of the browser's Google accounts has the notebook."""
+    path = spelled_out(runtime).partition(":")[2] or "notebooks/empty.ipynb"
+    user = re.search(r"(?:/u/|[?&]authuser=)(\d{1,2})\b", runtime, re.ASCII)
+    return f"{ORIGINS[0]}/{path}" + (f"?authuser={user[1]}" if user else "")
 
 
 def open_in_browser(link: str, variables: Mapping[str, str]) -> None:

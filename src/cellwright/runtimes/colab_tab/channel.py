@@ -223,7 +223,7 @@ class TabChannel:
                 # A page that was reloaded may show nothing of a cell that goes on.
                 if real := [o for o in outputs if o not in signs and "output_type" in o]:
                     shown.become(real)
-                was_asking, is_asking = is_asking, any(o["data"] == ASKING for o in signs)
+                was_asking, is_asking = is_asking, bool(signs) and signs[-1]["data"] == ASKING
                 if is_asking and not was_asking and (asking := plea.get()):
                     waiting.enter_context(asking(_ANSWER_THERE))
                 elif not is_asking:

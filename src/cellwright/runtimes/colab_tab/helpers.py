@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import secrets
+import time
 import zipfile
 import zlib
 from collections.abc import AsyncIterator, Callable
@@ -24,6 +25,7 @@ from cellwright.runtimes.colab_tab.page import TabPage
 from cellwright.runtimes.kernel_client import GUEST_MODULES, KernelDied, installing
 
 T = TypeVar("T")
+_TAB_GUESTS = ("borrowing", "tab_cells", "tab_secrets")
 _STEWARD = (
     *("errors", "text", "folder", "runtimes/hardware", "runtimes/installer"),
     *(f"runtimes/jupyter/far_side/{name}" for name in ("disk", "processes", "packages", "tickets")),
@@ -45,6 +47,12 @@ class Arrival(BaseModel):
     since_ns: int
 
 
+class KernelBusy(Refusal):
+    def __init__(self, advice: str) -> None:
+        cause = "The tab's kernel is busy with a cell, and this has to go through that kernel."
+        super().__init__("runtime_unavailable", f"{cause} {advice}")
+
+
 class _Missing(Exception):
     """The kernel is not one that we have settled in."""
 
@@ -62,6 +70,11 @@ class Helpers:
         # The page's call for our latest cell. The cell goes on even if we have left it.
         self.running: asyncio.Task[list[Output]] | None = None
         self._is_cells_turn = False
+        self._answered = 0.0
+
+    @property
+    def has_just_answered(self) -> bool:
+        return self.arrival is not None and time.time() < self._answered + _WAIT_SECONDS
 
     @asynccontextmanager
     async def for_a_cell(self) -> AsyncIterator[None]:
@@ -87,14 +100,14 @@ class Helpers:
         if not patient and not self._page.is_open:
             raise TabAway
         if not patient and (self._is_cells_turn or (self.running and not self.running.done())):
-            raise _busy("Call wait_for_run, then try again.")
+            raise KernelBusy("Call wait_for_run, then try again.")
         try:
             async with asyncio.timeout(None if patient else _WAIT_SECONDS), self._turn:
                 return await self.call_in_turn(
                     shape, function, *arguments, patient=patient, kernel=kernel
                 )
         except TimeoutError:
-            raise _busy("This may yet be done when that cell ends; look again then.") from None
+            raise KernelBusy("This may yet be done when that cell ends; look again then.") from None
 
     async def call_in_turn(
         self,
@@ -119,7 +132,7 @@ class Helpers:
 
     async def _arrive(self, patient: bool) -> None:
         with suppress(_Missing):
-            guests = installing("tab", dormant=(*GUEST_MODULES, "borrowing", "tab_cells"))
+            guests = installing("tab", dormant=(*GUEST_MODULES, *_TAB_GUESTS))
             code = base64.b64encode(zlib.compress(guests.encode())).decode()
             unpacking = f"__import__('zlib').decompress(__import__('base64').b64decode({code!r}))"
             first = f"__import__('builtins').exec({unpacking}, {{}})\n"
@@ -138,7 +151,7 @@ class Helpers:
             request = packed([self._name, ticket, len(answer), *call])
             source = f"{HELPER}\n{first}__import__('_cellwright_tab').serve({request!r})"
             piece, length = await self._ask(source, ticket, patient)
-            answer += piece
+            answer, self._answered = answer + piece, time.time()
         try:
             found = unpacked(answer, _LONGEST_ANSWER)
             if "failure" in found:
@@ -194,13 +207,6 @@ class Helpers:
             return result
         except (ValueError, KeyError):
             raise TabFailed("a helper cell", f"the answer to {errand} cannot be read") from None
-
-
-def _busy(advice: str) -> Refusal:
-    return Refusal(
-        "runtime_unavailable",
-        f"The tab's kernel is busy with a cell, and this has to go through that kernel. {advice}",
-    )
 
 
 @cache

@@ -13,7 +13,7 @@ from cellwright.guest.tab import HELPER, SCRATCH
 from cellwright.notebook import ipynb
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.attended import Chore, PageCell, plea
-from cellwright.runtimes.colab_tab.address import link_to, open_in_browser
+from cellwright.runtimes.colab_tab.address import open_in_browser
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway, TabFailed
 from cellwright.tasks import in_background
 from cellwright.text import encodable
@@ -28,13 +28,13 @@ class TabPage:
     }
     most_carried = limits.TAB_FILE_BYTES, limits.TAB_COPY_BACK_FILES
 
-    def __init__(self, bridge: Bridge, runtime: str) -> None:
+    def __init__(self, bridge: Bridge, url: str) -> None:
         self.bridge = bridge
         self.editing = asyncio.Lock()
         self.place: Callable[[str], Awaitable[str | None]] = lambda cell_id: asyncio.sleep(0)
         # The latest caller's variables, for starting a browser.
         self.desktop: Mapping[str, str] = {}
-        self._runtime = runtime
+        self._url = url
         self._helpers_in_use: set[str] = set()
 
     @property
@@ -47,13 +47,16 @@ class TabPage:
 
     @property
     def link(self) -> str:
-        return link_to(self._runtime, self.bridge.token, self.bridge.port)
+        """A browser keeps the fragment to itself, so the token does not go to Google's servers."""
+        return f"{self._url}#mcpProxyToken={self.bridge.token}&mcpProxyPort={self.bridge.port}"
 
     @property
     def invitation(self) -> str:
         return (
-            "No Colab tab is connected. The person has to open this link, or reload the tab that "
-            f"has it, then click Connect and let the browser reach this device:\n{self.link}\n"
+            "No Colab tab is connected. The person has to open this link, click Connect, and let "
+            f"the browser reach this device:\n{self.link}\nOr, in a notebook that is open: Tools > "
+            'Command palette, "Connect to a local Colab MCP server", and paste '
+            f"{self.bridge.token}&{self.bridge.port} there."
         )
 
     async def attend(self) -> None:
@@ -69,6 +72,7 @@ class TabPage:
         self.bridge.hang_up()
 
     async def sign_off(self) -> None:
+        self._helpers_in_use.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.remove_helpers(), _TIDYING_SECONDS)
         self.hang_up()
@@ -136,11 +140,16 @@ class TabPage:
                 self._helpers_in_use.add(cell_id)
             yield cell_id
         finally:
-            self._helpers_in_use.discard(cell_id or "")
             task = asyncio.current_task()
-            removal = in_background(self.remove_helpers())
+            removal = in_background(self._remove(cell_id) if cell_id else self.remove_helpers())
             if not (task and task.cancelling()):
                 await asyncio.shield(removal)
+
+    async def _remove(self, cell_id: str) -> None:
+        async with self.editing:
+            self._helpers_in_use.discard(cell_id)
+            with suppress(Refusal):
+                await self.delete(cell_id)
 
     async def remove_helpers(self) -> None:
         with suppress(Refusal):

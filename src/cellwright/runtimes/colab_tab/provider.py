@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.colab_tab.address import spelled_out
-from cellwright.runtimes.colab_tab.bridge import Bridge
+from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
+from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
 from cellwright.runtimes.colab_tab.channel import TabChannel
 from cellwright.runtimes.colab_tab.files import TabFiles
-from cellwright.runtimes.colab_tab.helpers import Arrival, Helpers
+from cellwright.runtimes.colab_tab.helpers import Arrival, Helpers, KernelBusy
 from cellwright.runtimes.colab_tab.page import TabPage
 from cellwright.runtimes.jupyter.machine import Hardware, refuse_in_place
 from cellwright.runtimes.jupyter.packages import RemotePackages
@@ -46,6 +46,9 @@ class TabProvider:
     def __init__(self, home: Path) -> None:
         """It keeps no credential, and so has no use for the home."""
 
+    def notebook_in(self, runtime: str) -> str | None:
+        return None if (name := spelled_out(runtime)) == NAME else name
+
     async def acquire(self, request: MachineRequest) -> Machine:
         assert request.settings
         runtime = spelled_out(request.runtime)
@@ -57,7 +60,9 @@ class TabProvider:
                 'is a team\'s. Use runtime="colab", or run Cellwright on your own machine.',
             )
         handle = {"runtime": runtime, "token": secrets.token_urlsafe(16), "port": 0, "held": False}
-        machine = TabMachine(request.state_folder.name, handle)
+        machine = TabMachine(
+            request.state_folder.name, {**handle, "url": page_for(request.runtime)}
+        )
         machine.update(request.settings)
         return machine
 
@@ -74,7 +79,8 @@ class TabMachine:
         "clean environment": "enforced",
         "interrupt at the time limit": "enforced",
         **dict.fromkeys(("time limits", "interrupt on request", "choice of hardware"), "absent"),
-        **dict.fromkeys(("release of the machine", "guard on Drive"), "absent"),
+        **dict.fromkeys(("restart", "release of the machine", "guard on Drive"), "absent"),
+        **dict.fromkeys(("answers to input()", "files during a cell"), "absent"),
         **dict.fromkeys(("network isolation", "network allowlist", "memory limit"), "absent"),
         **dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "absent"),
     }
@@ -89,7 +95,7 @@ class TabMachine:
         self.handle = handle
         self.runtime: str = handle["runtime"]
         self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
-        self.notebook_page = self._page = TabPage(self._bridge, self.runtime)
+        self.notebook_page = self._page = TabPage(self._bridge, handle["url"])
         self._helpers = Helpers(self._page, workspace, self._note_arrival)
         self.files = TabFiles(self._helpers)
         self.packages = _Packages(self._helpers, handle.get("layer", ""))
@@ -106,7 +112,7 @@ class TabMachine:
     @property
     def warning(self) -> str | None:
         is_missed = self.is_held and not self._page.is_open
-        return self._bridge.unfit or (self._page.invitation.strip() if is_missed else None)
+        return self._bridge.unfit or (self._page.invitation if is_missed else None)
 
     def python_for(self, configured: str | None) -> str:
         return str(self.handle.get("python", "python3"))
@@ -188,14 +194,22 @@ class TabMachine:
 
     async def own_files(self) -> list[Entry]:
         since_ns = self.handle["since_ns"]
-        return await self._helpers.do(list[Entry], "disk.own_files", since_ns, patient=False)
+        try:
+            return await self._helpers.do(list[Entry], "disk.own_files", since_ns, patient=False)
+        except (TabAway, KernelBusy) as refusal:
+            state = "not connected" if isinstance(refusal, TabAway) else "busy with a cell"
+            raise Refusal(
+                refusal.code,
+                f"The Colab tab is {state}, so the files stay on its machine. A close or a move "
+                "fetches them while the workspace is open and its tab is connected and idle.",
+            ) from None
 
     def abandon_folder(self) -> None:
         """It is the person's."""
 
     async def release(self) -> None:
-        if self._helpers.arrival:
-            # What stays behind goes with the VM.
+        # Not at an expiry: if the person has given up their VM, Colab starts another for any cell.
+        if self._helpers.has_just_answered:
             with suppress(Refusal):
                 await self._helpers.call(NoneType, "leave", patient=False)
         await self._page.sign_off()
