@@ -197,7 +197,9 @@ def leave_the_notebook_half_saved(scene):
 
 
 def delete_the_notebook(scene):
-    (scene.stage.notebooks / f"{scene.random.choice(scene.books).name}.ipynb").unlink()
+    """Of a workspace that stays open. A closed one's is the person's to delete."""
+    book = scene.random.choice([book for book in scene.books if not book.is_retired])
+    (scene.stage.notebooks / f"{book.name}.ipynb").unlink()
 
 
 def drop_the_websockets(scene):
