@@ -1,12 +1,20 @@
 """The trials of extremes.py: at each limit, just past it, and at ten times it."""
 
 import base64
+import gzip
+import io
 import json
 import os
+import pickle
+import socket
+import zipfile
 from collections import Counter
+from functools import partial
+from urllib.parse import urlsplit
 
 from emulator.servers import JupyterServer
 from harness import code_cell, notebook_json, until_file
+from serving import TOKEN, Server
 
 KB, MB = 1000, 1_000_000
 
@@ -91,7 +99,9 @@ def requests(bench):
         bench.ok("run_shell", command=f"printf old > b.txt; truncate -s {size} b.txt")
         label = f"Editing a file of {size:,} bytes"
         bench.expect(label, outcome, "edit_file", path="b.txt", old="old", new="new")
-    bench.expect("Searching it", "ok", "search_files", pattern="absent")
+    bench.ok("run_shell", command=f"truncate -s {320 * MB} c.png")
+    bench.expect("Reading an image of 320 MB", "too_large", "read_file", path="c.png")
+    bench.expect("Searching those files", "ok", "search_files", pattern="absent")
     for pattern, outcome in (("a{19999}", "ok"), ("a{10000000}", "too_large")):
         bench.expect(f"The pattern `{pattern}`", outcome, "read_notebook", grep=pattern)
 
@@ -164,6 +174,65 @@ def artifacts(bench):
     bench.expect("Exporting 2,000 files", "ok", "export_artifact", path="out")
 
 
+def resources(bench):
+    bench.connect()
+    bench.ok("open_workspace", workspace="w")
+
+    def read(size):
+        bench.client.send(1, "resources/read", uri=f"artifact://w/latest/{size}.bin")
+        parts = bench.client.receive()["result"]["contents"]
+        return "record only" if len(parts) == 1 else "bytes", ""
+
+    for size, outcome in _around(700 * KB):
+        bench.ok("run_shell", command=f"head -c {size} /dev/urandom > {size}.bin")
+        bench.ok("export_artifact", path=f"{size}.bin")
+        given = "bytes" if outcome == "ok" else "record only"
+        bench.measure(f"A resource of {size:,} bytes", given, partial(read, size))
+
+
+def uploads(bench):
+    server = bench.stack.enter_context(Server(bench.site, "--auth-token", TOKEN, is_cold=True))
+    bench.connect()
+    agent = server.agent(TOKEN)
+    agent.finish("open_workspace", workspace="w")
+    link = urlsplit(
+        agent.finish("import_artifact", workspace="w", source="upload://a").meta["link"]
+    )
+
+    def upload(size, megabytes_sent):
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            head = f"PUT {link.path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n"
+            connection.sendall(head.encode())
+            for _ in range(megabytes_sent):
+                connection.sendall(bytes(MB))
+            return connection.recv(100).split()[1].decode(), ""
+
+    for size in (50_000 * MB + 1, 500_000 * MB):
+        bench.measure(f"An upload of {size:,} bytes", "413", partial(upload, size, 0))
+    bench.measure("An upload of 1.1 GB", "201", partial(upload, 1100 * MB, 1100))
+
+
+def pickles(bench):
+    bench.connect()
+    bench.ok("open_workspace")
+    folder = bench.ok("workspace_status").meta["folder"]
+    nested = pickle.dumps([1])
+    for _ in range(40):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            archive.writestr("inner.pkl", nested)
+        nested = buffer.getvalue()
+    # One bytes object. Members of a gzip file are read as one stream.
+    start = gzip.compress(b"\x80\x04\x8e" + (10_000 * MB).to_bytes(8, "little"))
+    packed = start + gzip.compress(bytes(10 * MB)) * 1000 + gzip.compress(b".")
+    trials = (
+        ("40 archives deep", nested, "could not be searched"),
+        ("that unpacks to 10 GB", packed, "could not read it all"),
+    )
+    for label, content, saying in trials:
+        name = bench.site.write(os.path.join(folder, f"{len(content)}.pkl"), content).name
+        bench.expect(f"A pickle {label}", "ok", "export_artifact", saying=saying, path=name)
+
+
 def remote(bench):
     server = bench.stack.enter_context(JupyterServer(bench.site.root.with_name("jupyter")))
     bench.connect("--jupyter", f"lab={server.url}?token={server.token}")
@@ -199,6 +268,6 @@ def ten_times_the_usual(bench):
 
 
 GROUPS = [
-    *(sources, cells, notebook, output, requests, queue, policy, questions, artifacts, remote),
-    ten_times_the_usual,
+    *(sources, cells, notebook, output, requests, queue, policy, questions, artifacts),
+    *(resources, uploads, pickles, remote, ten_times_the_usual),
 ]

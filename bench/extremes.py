@@ -91,7 +91,7 @@ def try_out(group):
             bench.ok("list_workspaces")
         finally:
             site.command("shutdown")
-            log = (site.home / "daemon.log").read_text()
+            log = "".join(path.read_text() for path in site.home.glob("daemon.log"))
             print(log, end="", file=sys.stderr)
         return bench.surprises + ("Traceback" in log)
 

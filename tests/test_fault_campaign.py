@@ -1,15 +1,19 @@
-"""One fault of each local kind, and each check's sabotage. `make faults` runs the long campaign."""
+"""One fault of each family, and each check's sabotage. `make faults` runs the long campaign."""
 
 import subprocess
 import sys
 
-from campaign.faults import FAULTS
 from harness import REPOSITORY
 
+FAULTS = (
+    *("kill_a_relay", "kill_a_kernel", "kill_the_daemon", "drop_the_relays_sockets"),
+    *("fill_the_homes_disk", "mount_the_project_read_only", "edit_the_notebook"),
+)
 
-def test_every_promise_holds_after_each_kind_of_fault(tmp_path):
-    count = len(FAULTS["local"])
-    command = [sys.executable, "-m", "campaign", "--faults", str(count), "--evidence", tmp_path]
+
+def test_every_promise_holds_after_each_fault(tmp_path):
+    options = ["--faults", str(len(FAULTS)), "--only", *FAULTS, "--evidence", tmp_path]
+    command = [sys.executable, "-m", "campaign", *options]
     done = subprocess.run(command, cwd=REPOSITORY / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"| All | {count} |" in done.stdout
+    assert f"| All | {len(FAULTS)} |" in done.stdout

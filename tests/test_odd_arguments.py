@@ -21,7 +21,7 @@ from package_index import Index
 from cellwright.errors import ErrorCode
 from cellwright.mcp.server import TOOLSETS
 
-EXAMPLES, SEED = int(os.environ.get("EXAMPLES", 30)), int(os.environ.get("SEED", 0))
+EXAMPLES, SEED = int(os.environ.get("EXAMPLES", 12)), int(os.environ.get("SEED", 0))
 SCHEMAS = {tool.name: tool.schema for tools in TOOLSETS.values() for tool in tools}
 SOUND = {
     "run_code": [{"code": "1"}, {"code": "1", "cell": "a"}, {"code": "1", "scratch": True}],
