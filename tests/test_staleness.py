@@ -226,8 +226,11 @@ def test_a_helper_is_followed_to_all_that_it_is_made_from(agent):
 
 
 def test_tracking_goes_on_after_a_traceback(agent):
-    """IPython then leaves links to parents on the operator nodes that all syntax trees share."""
-    assert agent.finish("run_code", code="x = 1 + 2 / 0", scratch=True).status == "error"
+    """IPython may then leave links to parents on the operator nodes that all syntax trees share."""
+    # Whether IPython does depends on its version and the frames, so this does as it would.
+    links = "for node in ast.walk(ast.parse('1 + 2')):\n"
+    links += "    for child in ast.iter_child_nodes(node): child.parent = node"
+    agent.run(f"import ast\n{links}", scratch=True)
     assert agent.finish("run_code", code="x = 1 + 2 / 4", timeout=5).status == "ok"
 
 
