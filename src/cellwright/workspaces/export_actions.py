@@ -76,9 +76,7 @@ async def export(
             core.artifacts.require_room(caller, manifest, contents, f"exporting {located}")
             await _permit(caller, workspace, parcels, job)
         except Refusal as refusal:
-            job.run.error = refusal.code
-            job.run.notes.append(refusal.message)
-            return "refused"
+            return job.refused(refusal)
         first_note, replaced = len(job.run.notes), 0
         try:
             async with aclosing(saver):

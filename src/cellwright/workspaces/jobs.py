@@ -72,6 +72,11 @@ class Job:
         if not self.stop.done():
             self.stop.set_result(reason)
 
+    def refused(self, refusal: Refusal) -> RunStatus:
+        self.run.error = refusal.code
+        self.run.notes.append(refusal.message)
+        return "refused"
+
     async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.create_task(work)
         await asyncio.wait((task, self.stop), return_when="FIRST_COMPLETED")

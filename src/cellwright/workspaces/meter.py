@@ -5,7 +5,6 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from cellwright.errors import Refusal
@@ -106,15 +105,16 @@ class Meter:
 
     def recover(self) -> None:
         """What a kernel and a paid machine used while no daemon ran is charged too."""
-        if (stored := self._manifest.metering) and (processes := self._processes()):
+        stored = self._stored
+        if stored and (processes := self._processes()):
             self._gauge.cpu_seen = {processes[0]: stored.get("kernel_cpu")}
-        since = None if self._stored.get("is_paused") else self._stored.get("until")
+        since = None if stored.get("is_paused") else stored.get("until")
         for job in self._workspace.jobs.active.values():
             self._clock.start_at(job, since or time.time())
         # An earlier daemon may have died while it was paused. A budget still spent pauses it anew.
         for process in self._processes():
             process.thaw()
-        self._start(since=stored.get("until") if stored else None)
+        self._start(since=stored.get("until"))
 
     def _start(self, since: float | None = None) -> None:
         if self._terms and (self._ticking is None or self._ticking.done()):
@@ -127,12 +127,9 @@ class Meter:
     def longest_hold(self, caller: Caller, machine: FarMachine, runtime: str) -> float | None:
         """Seconds for which the budgets that pay for holding that machine could do so."""
         budget = caller.policy.budget
-        listed = (
-            r for name, r in budget.rates.items() if fnmatchcase(runtime.lower(), name.lower())
-        )
         per_second = {
             "max_gpu_seconds": float(machine.has_accelerator),
-            "max_cost": next(listed, machine.hourly_cost or 0) / 3600,
+            "max_cost": (hourly_rate(budget, runtime, machine) or 0) / 3600,
         }
         # A person may extend a budget that pauses, and a deadline cannot be moved.
         extensions = budget.on_exceeded == "PAUSE"
@@ -154,7 +151,7 @@ class Meter:
 
     def _charged_for_holding(self, terms: Terms) -> list[str]:
         machine = self._workspace.machine
-        rate = hourly_rate(terms.budget, self._manifest.runtime, machine)
+        rate = hourly_rate(terms.budget, self._manifest.runtime, machine.far)
         has_gpu = bool(machine.far and machine.far.has_accelerator)
         return ["max_cost"] * (rate != 0) + ["max_gpu_seconds"] * has_gpu
 
@@ -210,11 +207,12 @@ class Meter:
         rents_gpu = machine.far and machine.far.has_accelerator
         # A thread or a subprocess can go on training between cells.
         busy = elapsed if cpu > _BUSY_SHARE * elapsed else running
+        rate = hourly_rate(terms.budget, manifest.runtime, machine.far) or 0
         return {
             "max_runtime": running,
             "max_cpu_seconds": cpu,
             "max_gpu_seconds": held if rents_gpu else busy * self._gauge.uses_gpu,
-            "max_cost": held * (hourly_rate(terms.budget, manifest.runtime, machine) or 0) / 3600,
+            "max_cost": held * rate / 3600,
         }
 
     def _count_expensive_runs(self, terms: Terms, amounts: dict[str, float]) -> Standing | None:

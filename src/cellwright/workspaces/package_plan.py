@@ -96,6 +96,12 @@ class Planner:
             )
         return Plan(pins, fetched, [name for name in self._present if name not in pins])
 
+    def keeping_hashes(self, plan: Plan, locked: Mapping[str, Pin], platform: str | None) -> Plan:
+        """On the platform that they were locked for, the same wheels fit."""
+        if platform != self.survey.platform:
+            return plan
+        return self.plan_exactly({name: locked.get(name, pin) for name, pin in plan.pins.items()})
+
     def _has(self, requirement: Requirement) -> bool:
         found = reach([requirement], self.installed, self.survey.markers)
         versions = {name: self.installed[name].version for name in found.names}

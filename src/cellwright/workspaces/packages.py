@@ -29,7 +29,6 @@ from cellwright.workspaces.permissions import Need, NeedsApproval
 if TYPE_CHECKING:
     from cellwright.workspaces.workspace import Workspace
 
-_REMEMBERED_RUNS = 200
 _LISTED_PINS = 60
 _RESTART = 'control_kernel(action="restart"), then run_cells'
 
@@ -51,7 +50,6 @@ class Packages:
         self._turn = asyncio.Lock()
         # The layer, its stamp and the interpreter, when the lock was last seen to.
         self._seen_to: tuple[object, object, str | None] | None = None
-        self._facts: dict[int, dict[str, Any]] = {}
         workspace.queue.prompts.installs = CellInstalls(self, workspace.queue.session)
         workspace.queue.session.on_environment = self._locked.update
 
@@ -67,10 +65,6 @@ class Packages:
         """Python, the runtime, the base and the layer, and the hash over them."""
         return self._locked.record()
 
-    def facts(self, run: Run) -> dict[str, Any]:
-        """For programs, about a run that has installed; empty for any other."""
-        return self._facts.get(run.number, {})
-
     def start(self, caller: Caller, requirements: Sequence[Requirement]) -> Run:
         workspace = self._workspace
 
@@ -79,9 +73,7 @@ class Packages:
                 await job.unless_stopped(workspace.furnish(job))
                 replaced = await self.install(job, requirements, False, job)
             except Refusal as refusal:
-                job.run.error = refusal.code
-                job.run.notes.append(refusal.message)
-                return "refused"
+                return job.refused(refusal)
             await self._ask_what_is_outdated(job, replaced)
             return "ok"
 
@@ -238,7 +230,7 @@ class Packages:
             notes.append("Nothing was installed, as no marker holds on this machine.")
         if broken := conflicts(replaced, installed, survey.markers):
             notes.append(f"These may no longer work: {some(broken)}.")
-        facts = self._facts_of(job)
+        facts = _facts_of(job)
         pins = (f"{name}=={version}" for name, version in {**in_base, **versions}.items())
         facts["packages"] = sorted({*facts["packages"], *pins})
         return replaced
@@ -268,11 +260,6 @@ class Packages:
         if earlier and not is_continued and (lost := earlier.pins.keys() - lock.pins.keys()):
             job.run.notes.append(f"No longer locked, as this machine lacks them: {some([*lost])}.")
 
-    def _facts_of(self, job: Job) -> dict[str, Any]:
-        if len(self._facts) > _REMEMBERED_RUNS:
-            del self._facts[next(iter(self._facts))]
-        return self._facts.setdefault(job.run.number, {"packages": [], "restart_needed": False})
-
     async def _ask_what_is_outdated(self, job: Job, replaced: Mapping[str, str]) -> None:
         queue = self._workspace.queue
         if queue.session.client is None:
@@ -282,7 +269,7 @@ class Packages:
             self.report_outdated(job, TypeAdapter(Outdated).validate_python(answer))
         except (Refusal, ValidationError):
             if replaced:
-                self._facts_of(job)["restart_needed"] = True
+                _facts_of(job)["restart_needed"] = True
                 job.run.notes.append(
                     f"The kernel is busy, and may have {_listed(replaced)} loaded. If so, a "
                     f"restart is needed: {_RESTART}."
@@ -292,7 +279,7 @@ class Packages:
         if not outdated:
             return
         self._workspace.queue.cache.note_outdated_imports()
-        self._facts_of(job)["restart_needed"] = True
+        _facts_of(job)["restart_needed"] = True
         versions = {n: {"loaded": old, "installed": new} for n, (old, new) in outdated.items()}
         self._workspace.journal.record(job.run.actor, "packages.outdated", versions=versions)
         cases = [
@@ -349,9 +336,7 @@ class Packages:
             plan = planner.plan_exactly(lock.pins)
         else:
             plan = await planner.plan([Requirement(str(pin)) for pin in locked.values()], False)
-            if lock.platform == planner.survey.platform:
-                # The same wheels fit, so their hashes still hold.
-                plan = planner.plan_exactly({n: locked.get(n, p) for n, p in plan.pins.items()})
+            plan = planner.keeping_hashes(plan, locked, lock.platform)
         if plan.pins.keys() - locked.keys():
             policy = await self.authorise(job, planner, plan)
         built = await self._build(planner, plan, policy)
@@ -361,6 +346,12 @@ class Packages:
             journal.record(job.run.actor, "packages.restored", pins=self.pins)
         if self.pins:
             job.run.notes.append(f"Installed again on this machine: {some(self.pins)}.")
+
+
+def _facts_of(job: Job) -> dict[str, Any]:
+    """For programs, about a run that has installed."""
+    job.run.facts = {"packages": [], "restart_needed": False, **job.run.facts}
+    return job.run.facts
 
 
 def _is_in(lock: Lock, survey: Survey) -> bool:

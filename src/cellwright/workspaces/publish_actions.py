@@ -62,7 +62,7 @@ async def publish(
             await job.unless_stopped(asyncio.wait(filter(None, [earlier.task])))
         if document.header.revision != revision:
             cause = f"The notebook moved on from revision {revision} before the gate could start"
-            return _refused(job, Refusal("stale_revision", f"{cause}. Publish again."))
+            return job.refused(Refusal("stale_revision", f"{cause}. Publish again."))
         claim = await claim_of(workspace, job, paths, timeout)
         async with prove(core, workspace, job, claim) as proof:
             return await _conclude(caller, workspace, job, proof)
@@ -85,12 +85,6 @@ async def _in_the_folder(workspace: Workspace, path: str) -> str:
     return relative
 
 
-def _refused(job: Job, refusal: Refusal) -> RunStatus:
-    job.run.error = refusal.code
-    job.run.notes.append(refusal.message)
-    return "refused"
-
-
 async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof) -> RunStatus:
     run, journal = job.run, workspace.journal
     run.facts["gate"] = proof.meta(_FINDINGS_IN_A_REPLY)
@@ -99,13 +93,13 @@ async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof
     journal.record(run.actor, "gate.finished", **facts, failed=failed)
     run.notes.append(describe(proof))
     if failed:
-        return _refused(job, Refusal("gate_failed", "Nothing is published."))
+        return job.refused(Refusal("gate_failed", "Nothing is published."))
     contents: list[Content] = []
     try:
         await job.unless_stopped(_clear_for_export(caller, workspace, job, proof, contents))
         _register(workspace, run, proof, contents)
     except Refusal as refusal:
-        return _refused(job, Refusal(refusal.code, f"Nothing is published. {refusal}"))
+        return job.refused(Refusal(refusal.code, f"Nothing is published. {refusal}"))
     finally:
         workspace.artifacts.discard_unrecorded(contents)
     run.facts["gate"] = proof.meta()

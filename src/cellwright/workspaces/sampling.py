@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Budget
-from cellwright.runtimes.seams import MeteredProcess
+from cellwright.runtimes.seams import FarMachine, MeteredProcess
 from cellwright.store.records import Manifest
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.machine_session import MachineSession
@@ -119,9 +119,9 @@ def _bytes_in(top: Path, since: float) -> int:
     return total
 
 
-def hourly_rate(budget: Budget, runtime: str, machine: MachineSession) -> float | None:
+def hourly_rate(budget: Budget, runtime: str, far: FarMachine | None) -> float | None:
     """None if the machine costs something, and nobody knows how much."""
     for pattern, rate in budget.rates.items():
         if fnmatchcase(runtime.lower(), pattern.lower()):
             return rate
-    return machine.far.hourly_cost if machine.far else 0
+    return far.hourly_cost if far else 0

@@ -4,7 +4,7 @@ import asyncio
 import mimetypes
 import posixpath
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -237,13 +237,10 @@ class Artifacts:
         name: str,
         source: Path | AsyncIterable[bytes],
         data_class: DataClass | None = None,
-        most_bytes: int | None = None,
         origin: Path | None = None,
     ) -> Artifact:
         """Only the operator can give a lower class than these bytes or their `origin` have had."""
         collection, path = self.check_name(caller, name)
-        if most_bytes and not isinstance(source, Path):
-            source = _at_most(source, most_bytes)
         content = await self.take_in(source)
         things = [content.sha256] * bool(content.size) + [str(origin)] * bool(origin)
         root = caller.settings.root
@@ -333,11 +330,3 @@ def _may_see(caller: Caller, artifact: Artifact) -> bool:
 def _mark_for(data_class: DataClass) -> DataClass:
     """A mark is a floor, and the two lower classes set none."""
     return "public" if data_class == "internal" else data_class
-
-
-async def _at_most(chunks: AsyncIterable[bytes], most_bytes: int) -> AsyncIterator[bytes]:
-    done = 0
-    async for chunk in chunks:
-        if (done := done + len(chunk)) > most_bytes:
-            raise Refusal("too_large", f"That is over {size(most_bytes)}. Send a smaller file.")
-        yield chunk

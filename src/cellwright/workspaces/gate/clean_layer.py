@@ -73,8 +73,7 @@ class CleanLayer:
             return planner.plan_exactly(lock.pins)
         # Another base may lack what these packages need, and another platform takes other wheels.
         plan = await planner.plan(parse_requirements(sorted(map(str, lock.pins.values()))), False)
-        if lock.platform == planner.survey.platform:
-            plan = planner.plan_exactly({n: lock.pins.get(n, p) for n, p in plan.pins.items()})
+        plan = planner.keeping_hashes(plan, lock.pins, lock.platform)
         if plan.pins.keys() - lock.pins.keys():
             await self._packages.authorise(self._job, planner, plan)
         return plan
@@ -91,9 +90,7 @@ class CleanLayer:
         else:
             wanted = {*map(str, given.layer), *self._to_match(given)}
             plan = await planner.plan(parse_requirements(sorted(wanted)) if wanted else [], False)
-            if given.platform == survey.platform:
-                # The same wheels fit, so their hashes still hold.
-                plan = planner.plan_exactly({n: locked.get(n, p) for n, p in plan.pins.items()})
+            plan = planner.keeping_hashes(plan, locked, given.platform)
         if plan.changed:
             await self._packages.authorise(self._job, planner, plan)
             await self._carry_out(planner, plan)
