@@ -29,7 +29,7 @@ async def read_artifact(
     parts: list[Contents] = []
     try:
         if artifact.size > limits.RESOURCE_BYTES and caller.links:
-            core.artifacts.require_release(caller, artifact)
+            core.export_rules.require_release(caller, artifact)
             record["link"] = link_for(caller, "artifact", artifact.uri, artifact.path)
             raise Refusal("too_large", f"It is over {size(limits.RESOURCE_BYTES)}. Use the link.")
         if artifact.size > limits.RESOURCE_BYTES:
@@ -38,7 +38,7 @@ async def read_artifact(
                 f"It is over {size(limits.RESOURCE_BYTES)}. Use import_artifact, or have a person "
                 "run `cellwright artifacts get`.",
             )
-        core.artifacts.require_release(caller, artifact)
+        core.export_rules.require_release(caller, artifact)
         content = b"".join([chunk async for chunk in core.artifacts.read(artifact)])
         parts.append(_as_contents(uri, content, artifact.media_type))
     except Refusal as refusal:

@@ -66,7 +66,7 @@ async def artifact(request: Request) -> Response:
     artifacts, uri = visitor.core.artifacts, given.get("uri", "")
     if not visitor.is_operator:
         found = artifacts.find(visitor.caller, uri)
-        artifacts.require_release(visitor.caller, found)
+        visitor.core.export_rules.require_release(visitor.caller, found)
     elif owned := visitor.core.store.artifacts.get(given.get("owner", ""), uri):
         found = owned
     else:

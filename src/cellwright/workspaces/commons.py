@@ -6,6 +6,7 @@ from cellwright.runtimes.registry import Providers
 from cellwright.store.records import Manifest
 from cellwright.store.store import Store
 from cellwright.workspaces.approvals import Approvals
+from cellwright.workspaces.artifacts.export_rules import ExportRules
 from cellwright.workspaces.artifacts.registry import Artifacts
 from cellwright.workspaces.budgets import Budgets
 from cellwright.workspaces.caller import OPERATOR
@@ -22,7 +23,8 @@ class Commons:
         self.spare_kernel = SpareKernel(home / FOLDERS, self.providers)
         self.approvals = Approvals(self.store)
         self.permissions = Permissions(self.store, self.approvals)
-        self.artifacts = Artifacts(self.store, self.permissions)
+        self.artifacts = Artifacts(self.store)
+        self.export_rules = ExportRules(self.store, self.artifacts, self.permissions)
         self.budgets = Budgets(self.store.ledger, self.approvals)
         # The server's own, which are kept out of what a kernel prints.
         self.held_secrets: set[str] = set()

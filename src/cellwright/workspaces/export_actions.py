@@ -46,7 +46,7 @@ async def export(
     need = Need("artifact.export", located, paths=(located + "/" * is_folder,))
     workspace.permissions.require_in_scope(caller, manifest, need)
     data_class = workspace.custody.output_class(caller)
-    core.artifacts.require_class_may_leave(caller, manifest, data_class, located)
+    core.export_rules.require_class_may_leave(caller, manifest, data_class, located)
     workspace.custody.raise_to(data_class)
     entries = [entry async for entry in file_actions.walk(files, path)]
     if not entries:
@@ -73,7 +73,7 @@ async def export(
                 parcels.append(parcel := await _pack(caller, workspace, file, to, job))
                 workspace.custody.require_safe(caller, file, parcel.content)
             contents = [parcel.content for parcel in parcels]
-            core.artifacts.require_room(caller, manifest, contents, f"exporting {located}")
+            core.export_rules.require_room(caller, manifest, contents, f"exporting {located}")
             await _permit(caller, workspace, parcels, job)
         except Refusal as refusal:
             return job.refused(refusal)

@@ -43,7 +43,7 @@ async def publish(
     paths = None if outputs is None else [await _in_the_folder(workspace, path) for path in outputs]
     workspace.permissions.require_in_scope(caller, manifest, Need("artifact.export", "a bundle"))
     data_class = workspace.custody.output_class(caller)
-    workspace.artifacts.require_class_may_leave(caller, manifest, data_class, "a bundle")
+    workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
     await workspace.admit(caller)
     workspace.meter.require_running(caller)
     require_room(workspace)
@@ -124,12 +124,12 @@ async def _clear_for_export(
     caller: Caller, workspace: Workspace, job: Job, proof: Proof, contents: list[Content]
 ) -> None:
     """One approval, if any is needed, covers these very bytes and the waivers."""
-    artifacts, manifest = workspace.artifacts, workspace.manifest
+    artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
     for file in proof.outputs:
         job.set_phase(f"registering {file.path}")
         contents.append(await artifacts.take_in(file.content))
         workspace.custody.require_safe(caller, file.path, contents[-1])
-    artifacts.require_room(caller, manifest, contents, "a bundle")
+    rules.require_room(caller, manifest, contents, "a bundle")
     files = {file.path: file.sha256 for file in proof.outputs}
     waived = [str(waiver) for waiver in proof.waivers]
     what = f"publishing revision {proof.revision} of {proof.notebook}"
@@ -146,7 +146,7 @@ async def _clear_for_export(
     allowed_by = "person" if caller.is_operator else f"policy {policy}"
     while True:
         try:
-            artifacts.require_export(caller, manifest, data_class, need, is_unproved=False)
+            rules.require_export(caller, manifest, data_class, need, is_unproved=False)
             break
         except NeedsApproval as waiting:
             allowed_by = f"person (approval {waiting.approval.id})"

@@ -51,6 +51,7 @@ class Workspace:
         self.permissions = commons.permissions
         self.held_secrets = commons.held_secrets
         self.artifacts = commons.artifacts
+        self.export_rules = commons.export_rules
         self.manifest = manifest
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"

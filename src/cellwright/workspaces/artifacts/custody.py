@@ -110,7 +110,7 @@ class Custody:
         return None
 
     def require_safe(self, caller: Caller, path: str, content: Content) -> None:
-        self._workspace.artifacts.require_safe(caller, self._manifest, path, content.pickle)
+        self._workspace.export_rules.require_safe(caller, self._manifest, path, content.pickle)
 
     def require_export(
         self,
@@ -124,7 +124,7 @@ class Custody:
         """The capability and the class together. It may raise NeedsApproval."""
         data_class = highest(self.output_class(caller), at_least)
         need = Need("artifact.export", what, details, paths)
-        self._workspace.artifacts.require_export(
+        self._workspace.export_rules.require_export(
             caller, self._manifest, data_class, need, is_unproved
         )
         self.raise_to(data_class)
