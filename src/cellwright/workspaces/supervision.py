@@ -49,7 +49,10 @@ async def supervise(
         await asyncio.wait([request])
         reply = {} if request.cancelled() else request.result()
     except KernelDied as death:
-        if status is None:
+        if status is None and job.stop.done() and job.run.error == "runtime_lost":
+            # The kernel went with its machine, before it could be asked to stop.
+            status, execution.remark = "interrupted", f"{job.stop.result()}. {_VARIABLES_LOST}"
+        elif status is None:
             cause = out_of_memory(job, client.kernel.process) or f"The kernel died ({death})."
             execution.remark = f"{cause} {_VARIABLES_LOST}"
         return status or "kernel_died", {}
