@@ -1,5 +1,6 @@
 """`cellwright doctor`: tries each thing that the main job needs."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Literal
 
 from cellwright import __version__
@@ -106,6 +108,15 @@ def _isolation(settings: Settings) -> Finding:
     return "note", f"{found}. {mend}."
 
 
+def _cluster(runtime: str, settings: Settings) -> Finding:
+    from cellwright.runtimes.kubernetes.checkup import try_profile
+
+    try:
+        return "ok", f"{runtime}: {asyncio.run(try_profile(runtime, settings))}"
+    except Refusal as refusal:
+        return "problem", f"{runtime}: {refusal}"
+
+
 _CHECKS: dict[str, Callable[[Settings], Finding]] = {
     "platform": _platform,
     "root": _root,
@@ -120,7 +131,9 @@ _CHECKS: dict[str, Callable[[Settings], Finding]] = {
 
 
 def _findings(settings: Settings) -> Iterator[dict[str, str]]:
-    for name, check in _CHECKS.items():
+    checks = list(_CHECKS.items())
+    checks += [("cluster", partial(_cluster, runtime)) for runtime in settings.kubernetes_profiles]
+    for name, check in checks:
         try:
             level, message = check(settings)
         except (Refusal, OSError) as failure:

@@ -29,6 +29,8 @@ _QUIET = logging.getLogger(f"{__name__}.frames")
 _QUIET.disabled = True
 # A file tool has to answer before its client gives up, at 60 s.
 _LONGEST_OUTAGE_SECONDS = 40
+# A wrong address should fail at once, where a known one is given time to come back.
+FIRST_CONTACT_SECONDS = 3
 _WATCH_SECONDS = 240
 # The API server passes this version straight on, where it would translate the next.
 _EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")

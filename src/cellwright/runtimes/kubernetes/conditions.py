@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from cellwright.runtimes.kubernetes.cluster import Resource
+from cellwright.runtimes.kubernetes.specs import CONTAINER
 from cellwright.text import shorten
 
 DELETED = "The pod was deleted"
@@ -36,7 +37,10 @@ def _condition(pod: Resource, kind: str, status: str) -> Resource:
 
 
 def _container(pod: Resource) -> Resource:
-    return next(iter(pod["status"].get("containerStatuses", ())), {"state": {}, "restartCount": 0})
+    """By name, as a cluster may add containers of its own."""
+    by_name = {known["name"]: known for known in pod["status"].get("containerStatuses", ())}
+    found: Resource = by_name.get(CONTAINER, {"state": {}, "restartCount": 0})
+    return found
 
 
 def _said(part: Resource) -> str:
@@ -53,7 +57,7 @@ def is_out_of_touch(pod: Resource) -> bool:
     return is_running(pod) and bool(_condition(pod, "Ready", "False"))
 
 
-def last_ending(pod: Resource) -> Resource:
+def _last_ending(pod: Resource) -> Resource:
     container = _container(pod)
     ending = container["state"].get("terminated") or container.get("lastState", {}).get(
         "terminated"
@@ -61,10 +65,16 @@ def last_ending(pod: Resource) -> Resource:
     return ending or {}
 
 
+def ran_out_of_memory(pod: Resource) -> bool:
+    """The reason stays after any of its processes was killed, whatever ends the container later."""
+    ending = _last_ending(pod)
+    return (ending.get("reason"), ending.get("exitCode")) == ("OOMKilled", 137)
+
+
 def endings(pod: Resource) -> int:
     """How often its container has ended."""
     restarts: int = _container(pod)["restartCount"]
-    return restarts + bool(last_ending(pod) and not is_running(pod))
+    return restarts + bool(_last_ending(pod) and not is_running(pod))
 
 
 def loss_of(pod: Resource) -> str | None:
@@ -82,14 +92,14 @@ def loss_of(pod: Resource) -> str | None:
             if "deletionTimestamp" in pod["metadata"]
             else f"The pod failed ({_said(status)})"
         )
-    if status.get("phase") == "Succeeded" or last_ending(pod).get("reason") == "Completed":
+    if status.get("phase") == "Succeeded" or _last_ending(pod).get("reason") == "Completed":
         return "The pod ended itself, as no daemon came for it within orphan-timeout"
     return None
 
 
-def wait_of(pod: Resource) -> Wait:
+def wait_of(pod: Resource, image: str) -> Wait:
     waiting = _container(pod)["state"].get("waiting", {})
-    image, reason = pod["spec"]["containers"][0]["image"], waiting.get("reason", "")
+    reason = waiting.get("reason", "")
     if unscheduled := _condition(pod, "PodScheduled", "False"):
         why = _said(unscheduled).partition(" preemption: ")[0]
         why = why.removesuffix(" no new claims to deallocate,").rstrip(".")
@@ -98,9 +108,9 @@ def wait_of(pod: Resource) -> Wait:
             "add a node."
         )
         return Wait(f"waiting for a node ({why})", complaint)
-    if ending := last_ending(pod):
+    if ending := _last_ending(pod):
         cause = f"{_said(ending)[-200:]}; exit code {ending['exitCode']}"
-        if ending.get("reason") == "OOMKilled":
+        if ran_out_of_memory(pod):
             return Wait("", "The pod ran out of memory as it started. It needs about 200 MB.", True)
         return Wait("", f"{image} could not run Python ({cause}). {NEEDS}", True)
     mend = "Have a person check the profile's image and image_pull_secrets."

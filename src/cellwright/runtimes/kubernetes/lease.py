@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.kubernetes import credentials, specs
-from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected
+from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place
 from cellwright.runtimes.kubernetes.installation import Installation
 from cellwright.runtimes.kubernetes.link import Link
@@ -19,8 +19,6 @@ from cellwright.runtimes.network import Network
 from cellwright.runtimes.seams import Confinement, Handle, Owner, Progress
 from cellwright.settings import Settings
 
-# A wrong address should fail at once, where a known one is given time to come back.
-_FIRST_CONTACT_SECONDS = 3
 # A pod past its disk limit is evicted with its files, so that limit is only a backstop to the
 # budget. It leaves room for packages, a clean run and the cache.
 _DISK_FACTOR, _SPARE_DISK_BYTES = 3, 10**9
@@ -114,7 +112,7 @@ class Lease:
         cluster.use(Network(**self._wishes["network"]))
         policy = specs.network_policy(terms.open_network)
         await cluster.request(
-            "POST", "networkpolicies", ["AlreadyExists"], _FIRST_CONTACT_SECONDS, json=policy
+            "POST", "networkpolicies", ["AlreadyExists"], FIRST_CONTACT_SECONDS, json=policy
         )
         self._installation.remember(cluster)
         name = specs.new_pod_name(self._workspace)

@@ -121,7 +121,7 @@ class Pod:
         assert pod
         self._seen, before, self._endings = pod, self._endings, conditions.endings(pod)
         if before is not None and self._endings > before and self.link.welcome:
-            for_memory = conditions.last_ending(pod).get("reason") == "OOMKilled"
+            for_memory = conditions.ran_out_of_memory(pod)
             why = "ran out of memory" if for_memory else "ended"
             text = f"The pod's container {why}, and starts again with its files. Try again."
             ended, self.link = self.link, self._new_link()
@@ -138,7 +138,7 @@ class Pod:
         deadline = time.monotonic() + limit
         while not (self.link.welcome or self.link.ended.done()):
             self._changed.clear()
-            wait = self._seen and conditions.wait_of(self._seen)
+            wait = self._seen and conditions.wait_of(self._seen, self._profile.image)
             is_running = self._seen and conditions.is_running(self._seen)
             problem = self.link.failure if is_running else self._problem
             if isinstance(self._problem, Rejected):

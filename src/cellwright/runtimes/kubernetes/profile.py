@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -65,6 +66,12 @@ def profile_for(runtime: str, settings: Settings) -> tuple[str, Profile]:
             advice = "A person sets one up, with the setting kubernetes-image."
         raise Refusal(
             "runtime_unavailable", f"There is no runtime {shorten(runtime, 60)!r}. {advice}"
+        )
+    if find_spec("kubernetes") is None:
+        raise Refusal(
+            "runtime_unavailable",
+            f"{spelled} needs an extra. Have a person install Cellwright with [kubernetes], and "
+            "run `cellwright shutdown`.",
         )
     try:
         profile = Profile.model_validate(profiles[spelled])

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
 from cellwright.errors import Refusal
@@ -27,12 +26,6 @@ class KubernetesProvider:
         assert request.settings
         refuse_in_place(request)
         runtime, profile = profile_for(request.runtime, request.settings)
-        if find_spec("kubernetes") is None:
-            raise Refusal(
-                "runtime_unavailable",
-                f"{runtime} needs an extra. Have a person install cellwright[kubernetes], and "
-                "run `cellwright shutdown`.",
-            )
         wishes = wishes_of(profile, request.settings)
         return await self.adopt(request, {"runtime": runtime, **wishes, "pod": None})
 
