@@ -18,3 +18,4 @@ configMapGenerator:
     namespace: cellwright
     files:
       - config.toml
+      - policy.yaml
