@@ -19,7 +19,7 @@ from cellwright.runtimes.local.environment import PACKAGES
 _PROGRAMS = ("sh", "bash", "cat", "cmp", "cp", "date", "flock", "ln", "ls", "rm", "seq", "setsid")
 _PROGRAMS += ("sleep", "true")
 # They are most of the bytes, and every node unpacks them.
-_UNUSED = re.compile(r"(^|/)(tests?|debugpy|idlelib|config-[^/]*|\.\.)/|\.opt-\d\.pyc$|\.pyi$")
+_UNUSED = re.compile(r"(^|/)(tests?|debugpy|idlelib|config-[^/]*|\.\.)/|\.(opt-\d\.pyc|pyi|c|h|a)$")
 
 
 def _distributions():
