@@ -319,5 +319,7 @@ def test_a_providers_answer_counts_only_in_the_browser_that_asked(
         assert "began elsewhere" in get(callback).text
         providers.is_down = True
         assert "did not sign you in" in server.http.get(callback).text
-        providers.is_down = False
+        providers.is_down, providers.users_are_down = False, True
+        assert "did not sign you in" in server.http.get(providers.approve(there, "member")).text
+        providers.users_are_down = False
         assert "Sign out" in server.http.get(callback, follow_redirects=True).text

@@ -23,7 +23,7 @@ class IdentityProviders:
     """`users` has what the user endpoint says of each, and under `emails` GitHub's list."""
 
     def __init__(self, folder, users):
-        self.is_down = False
+        self.is_down = self.users_are_down = False
         self._users, self._codes, self._tokens = users, {}, {}
         hosts = {place.partition("/")[0] for place in (*_AUTHORIZE, *_TOKEN, *_USER)}
         self._network = Network(folder, sorted(hosts))
@@ -55,7 +55,7 @@ class IdentityProviders:
 
     async def _handle(self, request):
         place = request.host + request.path
-        if self.is_down:
+        if self.is_down or (self.users_are_down and place in _USER):
             return web.Response(status=503)
         if place in _TOKEN:
             return self._exchange(request, await request.post())

@@ -253,6 +253,6 @@ class SignIn:
                     headers={"Accept": "application/json"},
                 )
             found = await self._finder.verify_token(response.json()["access_token"])
-        except (httpx2.HTTPError, ProviderUnavailable, ValueError, KeyError):
+        except (httpx2.HTTPError, TokenVerificationError, ValueError, KeyError):
             return None
         return (found.claims or {})["names"] if found else None
