@@ -75,6 +75,8 @@ def test_plotly_and_vega_come_in_words(agent):
         vega = agent.run(f"alt.renderers.enable('{renderer}')\n{chart}")
         assert 'Vega chart "Takings"' in vega
         assert 'bar, 5,000 rows; x "day": 0 to 4999' in vega
+    beyond_floats = "{'application/vnd.plotly.v1+json': {'data': [{'y': [1, 10**400]}]}}"
+    assert "cannot be read" in agent.run(f"display({beyond_floats}, raw=True)")
 
 
 def test_html_markdown_and_help_come_as_text(agent):

@@ -42,7 +42,7 @@ def describe_chart(data: dict[str, Any]) -> str | None:
         if (chart := find_chart(data)) is None:
             return None
         return _plotly(chart[1]) if chart[0] == "plotly" else _vega(chart[1])
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return "[a chart whose specification cannot be read]"
 
 
