@@ -1,6 +1,8 @@
 """Inputs, the file tools and the shell."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from harness import eventually, is_alive, processes_in
@@ -214,3 +216,15 @@ def test_a_workspace_survives_code_that_removes_its_folder(site):
     agent.run("import os, shutil; shutil.rmtree(os.getcwd())", inputs=["data"])
     agent.ok("control_kernel", action="restart")
     assert agent.value("open('data/a.csv').read()") == "back again"
+
+
+def test_a_folder_that_code_has_locked_can_be_removed_by_an_ordinary_user(tmp_path):
+    top = tmp_path / "files"
+    (top / "inner").mkdir(parents=True)
+    (top / "inner/a.txt").touch()
+    for folder in (top / "inner", top):
+        folder.chmod(0o500)
+    ordinary = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
+    remove = f"from cellwright.folder import *; remove_tree(Path({str(top)!r}))"
+    subprocess.run([*ordinary, sys.executable, "-c", remove], check=True)
+    assert not top.exists()

@@ -237,6 +237,8 @@ def remove_tree(top: Path) -> None:
     """Remove a folder that a kernel has used, even if it made parts of it read-only."""
     if not top.exists():
         return
+    if not top.is_symlink():
+        top.chmod(0o700)
     for parent, folders, _files in os.walk(top):
         for name in folders:
             child = os.path.join(parent, name)
