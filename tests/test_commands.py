@@ -34,6 +34,12 @@ def test_run_with_output_leaves_the_original_and_fails_on_an_error(site, tmp_pat
     assert read_valid(tmp_path / "result.ipynb").cells[0].outputs[0].text == "1\n"
 
 
+def test_run_sends_no_control_code_in_a_files_name_to_the_terminal(site):
+    source = r"open(b'a\x1b[2J\xff.txt', 'w').close()"
+    site.write("job.ipynb", notebook_json([code_cell(source, "a")]))
+    assert r"a\x1b[2J\udcff.txt" in site.command("run", "job.ipynb", errors="replace").stdout
+
+
 def test_run_does_not_take_over_an_agents_open_workspace(site, agent):
     agent.run("x = 1")
     eventually((site.root / "notebooks/work-1.ipynb").exists)

@@ -13,7 +13,7 @@ from typing import Any
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
 from cellwright.settings import Settings, resolve, seconds
-from cellwright.text import count, encodable, printable, some
+from cellwright.text import count, printable, some
 
 
 def ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[str, Any]]:
@@ -90,7 +90,7 @@ def log(options: Namespace, values: dict[str, str]) -> int:
         print(json.dumps([event["item"] for event in events], indent=2))
     else:
         for event in events:
-            print(json.dumps(event["item"]) if options.jsonl else encodable(event["line"]))
+            print(json.dumps(event["item"]) if options.jsonl else printable(event["line"]))
     return 0
 
 
@@ -161,9 +161,11 @@ def run(options: Namespace, values: dict[str, str]) -> int:
         print("Stopping. The daemon saves the notebook and releases the machine.", file=sys.stderr)
         raise
     if result["report"]:
-        print(encodable(result["report"]), file=sys.stderr)
+        print(printable(result["report"]), file=sys.stderr)
     print(f"Notebook: {result['notebook']}")
     if files := result["files"]:
-        print(f"{count(len(files), 'file')} written in {result['folder']}: {some(files)}")
+        print(
+            f"{count(len(files), 'file')} written in {result['folder']}: {printable(some(files))}"
+        )
         print(f"They stay there until {result.get('expires_at', 'the workspace expires')}.")
     return 0 if result["status"] == "ok" and result.get("is_tidy", True) else 1
