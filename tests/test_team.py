@@ -219,6 +219,12 @@ def test_a_cached_cell_serves_only_its_own_subject(server):
     assert [hits(FIRST, "made"), hits(SECOND, "made"), hits(FIRST, "again")] == [False, False, True]
 
 
+def test_the_last_events_of_a_subject_are_found_behind_those_of_others(server, owner):
+    server.agent(TOKENS[SECOND]).ok("open_workspace", workspace="later")
+    logged = server.site.command("log", "--subject", FIRST, "--last", 2, "--json")
+    assert [event["subject"] for event in json.loads(logged.stdout)] == [FIRST, FIRST]
+
+
 def test_a_domain_has_its_own_policy(server):
     wary, other = server.agent(TOKENS[WARY]), server.agent(TOKENS[SECOND])
     assert "authorize_account" in {t.name for t in other.tools()} - {t.name for t in wary.tools()}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -36,12 +37,14 @@ async def _log(
 ) -> None:
     core = exchange.core
     workspace_id = exchange.named(workspace, subject).id if workspace else None
-    for event in list(core.store.events.matching(workspace_id, event_type, actor, since, last)):
+    most = -1 if subject else last
+    chosen = []
+    for event in core.store.events.matching(workspace_id, event_type, actor, since, most):
         manifest = core.manifests.get(event.workspace or "")
-        name, whose = (manifest.name, manifest.subject) if manifest else (None, None)
-        whose = whose or event.data.get("subject") or OPERATOR
-        if subject and whose != subject.lower():
-            continue
+        whose = manifest.subject if manifest else event.data.get("subject") or OPERATOR
+        if not subject or whose == subject.lower():
+            chosen.append((event, manifest and manifest.name, whose))
+    for event, name, whose in deque(chosen, last if last >= 0 else None):
         facts = {**vars(event), "workspace": name, "subject": whose, "time": timestamp(event.time)}
         place = f"{whose}/" * (whose != OPERATOR) + (name or "-")
         await exchange.send(item=facts, line=f"{place} {log_line(event, width=80)}")
