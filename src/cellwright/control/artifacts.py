@@ -1,7 +1,6 @@
 """The person's commands for the registry. Whoever has the home folder may see every owner's."""
 
 import asyncio
-import hashlib
 import posixpath
 from contextlib import aclosing
 from dataclasses import asdict, replace
@@ -12,8 +11,10 @@ from cellwright.control.exchange import Exchange
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.policy.rules import DataClass
+from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.store.artifacts import Artifact
 from cellwright.workspaces.artifacts import collecting
+from cellwright.workspaces.bundles.layout import sha256_of
 from cellwright.workspaces.caller import Caller
 
 
@@ -42,30 +43,22 @@ async def _add(
 async def _get(exchange: Exchange, uri: str, to: str, force: bool, owner: str | None) -> None:
     artifacts, artifact = exchange.core.artifacts, _find(exchange, uri, owner)
     target = Path(to, posixpath.basename(artifact.path)) if to.endswith("/") else Path(to)
-    if not force and await asyncio.to_thread(_holds_other_bytes, target, artifact.sha256):
+    folder = Folder(Path(target.anchor), "this machine")
+    if not force and await asyncio.to_thread(_holds_other_bytes, folder, target, artifact.sha256):
         raise Refusal(
             "invalid_input", f"{target} is a different file. Name another, or add --force."
         )
-    folder = Folder(Path(target.anchor), "this machine")
-    with folder.staging(str(target)) as staged:
-        async with aclosing(artifacts.read(artifact)) as content:
-            async for chunk in content:
-                await asyncio.to_thread(staged.file.write, chunk)
-        await asyncio.to_thread(staged.seal)
-        staged.publish()
+    async with aclosing(artifacts.read(artifact)) as content:
+        await FolderFiles(folder).write(str(target), content)
     artifacts.mark(artifact.owner, str(target), artifact.data_class)
     await exchange.send(item={**artifact.facts(), "saved_to": str(target)})
 
 
-def _holds_other_bytes(path: Path, sha256: str) -> bool:
-    folder = Folder(Path(path.anchor), "this machine")
+def _holds_other_bytes(folder: Folder, path: Path, sha256: str) -> bool:
     if not folder.find(str(path)):
         return False
     with folder.open(str(path)) as file:
-        digest = hashlib.sha256()
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest() != sha256
+        return sha256_of(file) != sha256
 
 
 async def _trace(exchange: Exchange, uri: str, owner: str | None) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from cellwright.control import artifacts, open_command, take_over, token_commands
 from cellwright.control.check_colab import check_colab
 from cellwright.control.exchange import Exchange
-from cellwright.control.run_notebook import close_and_wait, run_notebook
+from cellwright.control.following import close_and_wait
+from cellwright.control.run_notebook import run_notebook
 from cellwright.control.verify import verify_bundle, verify_notebook
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal

@@ -1,6 +1,7 @@
 """One command's conversation with the command line."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from cellwright.daemon.listener import Daemon, send
@@ -31,11 +32,14 @@ class Exchange:
             with suppress(ConnectionError):
                 await self._writer.drain()
 
+    def nearest(self, fits: Callable[[Manifest], bool], subject: str | None) -> list[Manifest]:
+        """A person may mean a workspace of any root and subject. Their own root comes first."""
+        known = filter(fits, self.core.owned(self.caller, any_root=True))
+        found = [m for m in known if (subject or m.subject).lower() == m.subject]
+        return [m for m in found if m.root == str(self.caller.settings.root)] or found
+
     def find(self, name: str, subject: str | None = None) -> Manifest | None:
-        """A person may name a workspace of any root and subject. Their own root comes first."""
-        known = self.core.owned(self.caller, any_root=True)
-        found = [m for m in known if m.name == name and (subject or m.subject).lower() == m.subject]
-        found = [m for m in found if m.root == str(self.caller.settings.root)] or found
+        found = self.nearest(lambda manifest: manifest.name == name, subject)
         if len(subjects := sorted({manifest.subject for manifest in found})) > 1:
             raise Refusal(
                 "invalid_input", f"{some(subjects)} each have a {name}. Choose one with --subject."
@@ -51,6 +55,10 @@ class Exchange:
         raise Refusal(
             "not_found", f"There is no workspace {shorten(name, 80)!r}. See `cellwright list`."
         )
+
+    @property
+    def has_hung_up(self) -> bool:
+        return self._reader.at_eof() or self._reader.exception() is not None
 
     async def hung_up(self) -> None:
         with suppress(ConnectionError):

@@ -6,18 +6,17 @@ import shutil
 from pathlib import Path
 
 from cellwright.control.exchange import Exchange
+from cellwright.control.following import close_and_wait, follow
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Run
-from cellwright.text import duration, timestamp
+from cellwright.text import timestamp
 from cellwright.workspaces import file_actions, open_actions
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.notebook_file import read_notebook_file
 from cellwright.workspaces.placement import notebook_place, start_folder_of
 from cellwright.workspaces.workspace import Workspace
-
-_REPORT_SECONDS = 1.1
 
 
 async def run_notebook(
@@ -52,16 +51,14 @@ async def run_notebook(
         await asyncio.to_thread(_copy, exchange, source, target)
 
     workspace, run = await open_actions.open_workspace(core, caller, wanted, inputs)
-    hang_up = asyncio.create_task(exchange.hung_up())
     try:
-        if run is None or await follow(exchange, workspace, run, hang_up):
+        if run is None or await follow(exchange, workspace, run):
             run = await actions.run_cells(
                 caller, workspace, None, timeout=timeout, allow_input=False
             )
             if run:
-                await follow(exchange, workspace, run, hang_up)
+                await follow(exchange, workspace, run)
     finally:
-        hang_up.cancel()
         await close_and_wait(exchange, workspace)
     status = "interrupted" if run and not run.finished else run.status if run else "ok"
     files = []
@@ -79,47 +76,12 @@ async def run_notebook(
     await exchange.send(item=result)
 
 
-async def close_and_wait(exchange: Exchange, workspace: Workspace) -> None:
-    if run := await exchange.core.close(exchange.caller, workspace):
-        await follow(exchange, workspace, run, asyncio.Future())
-
-
 def _copy(exchange: Exchange, source: str, target: str) -> None:
     root = exchange.caller.root
     folder, path = notebook_place(root, target)
     folder.top.mkdir(parents=True, exist_ok=True)
     with root.open(source) as original, folder.replacing(path) as copy:
         shutil.copyfileobj(original, copy)
-
-
-async def follow(
-    exchange: Exchange, workspace: Workspace, run: Run, hang_up: asyncio.Future[None]
-) -> bool:
-    async def progress(activity: str) -> None:
-        await exchange.send(progress=activity)
-
-    notes = cells = 0
-    while not hang_up.done():
-        await workspace.jobs.wait(run, _REPORT_SECONDS, progress)
-        finished = run.finished
-        lines = run.notes[notes:]
-        notes += len(lines)
-        for execution in run.executions[cells:]:
-            if execution.ended:
-                cells += 1
-                took = duration(execution.ended - execution.started)
-                # The gate may go through the cells twice.
-                place = f"{(cells - 1) % max(run.planned, 1) + 1}/{run.planned}"
-                lines.append(f"[{place}] {execution.label} {execution.status} {took}")
-        if (asking := workspace.jobs.asking) and asking.run is run and not asking.link_shown:
-            asking.link_shown = True
-            link = asking.held_for or (run.executions[-1].prompt or {}).get("link")
-            lines.append(asking.held_for or f"To let this machine use your Drive, open:\n{link}")
-        for line in lines:
-            await exchange.send(line=line)
-        if finished:
-            break
-    return run.status == "ok"
 
 
 def _last_cell(workspace: Workspace, run: Run | None) -> str:

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
 from cellwright.control.exchange import Exchange
-from cellwright.control.run_notebook import close_and_wait, follow
+from cellwright.control.following import close_and_wait, follow
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.policy.rules import highest
@@ -48,7 +48,7 @@ async def verify_notebook(
     async with _borrowed_workspace(exchange, source, start_folder, copied=True) as workspace:
         if inputs:
             run = await open_actions.import_inputs(caller, workspace, plan)
-            if not await _followed(exchange, workspace, run):
+            if not await follow(exchange, workspace, run):
                 raise _no_verdict(run)
 
         async def claim(job: Job) -> Claim:
@@ -153,19 +153,10 @@ async def _prove(
     run = workspace.jobs.record("gate", caller.actor)
     run.planned = len(runnable)
     workspace.jobs.start(run, work, runner)
-    await _followed(exchange, workspace, run)
+    await follow(exchange, workspace, run)
     if not proofs:
         raise _no_verdict(run)
     return proofs[0]
-
-
-async def _followed(exchange: Exchange, workspace: Workspace, run: Run) -> bool:
-    hang_up = asyncio.create_task(exchange.hung_up())
-    try:
-        return await follow(exchange, workspace, run, hang_up)
-    finally:
-        hang_up.cancel()
-        await asyncio.wait([hang_up])
 
 
 def _no_verdict(run: Run) -> Refusal:
