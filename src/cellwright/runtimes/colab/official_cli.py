@@ -8,12 +8,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.runtimes.colab.accounts import TOKEN_FILE
 from cellwright.runtimes.seams import Progress
+from cellwright.runtimes.venvs import StepFailed, make_environment
 from cellwright.settings import Settings
 from cellwright.text import shorten
 
@@ -112,32 +111,15 @@ async def _install(settings: Settings, progress: Progress) -> str:
         await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
         if not (marker.exists() and python.exists()):
             progress(f"installing the Colab CLI {VERSION} (once)")
-            await asyncio.to_thread(remove_tree, folder)
-            await _uv(settings, "venv", "--no-project", "--python", ">=3.12", folder)
-            await _uv(
-                settings, "pip", "install", "--python", python, f"google-colab-cli=={VERSION}"
-            )
+            wanted = [f"google-colab-cli=={VERSION}"]
+            try:
+                await make_environment(folder, ">=3.12", wanted, settings.variables)
+            except StepFailed as failure:
+                raise Refusal(
+                    "runtime_unavailable",
+                    f"The Colab CLI could not be installed: {failure}\nIt needs Python 3.12 and "
+                    "your package index. Or install it yourself and name it in the setting "
+                    "`executable`.",
+                ) from None
             marker.touch()
     return str(folder / "bin/colab")
-
-
-async def _uv(settings: Settings, *arguments: str | Path) -> None:
-    process = await asyncio.create_subprocess_exec(
-        find_uv_bin(),
-        "--quiet",
-        *arguments,
-        # uv obeys a uv.toml in its working folder or above. Only the user's own may count.
-        cwd="/",
-        env={"UV_SYSTEM_CERTS": "1", **os.environ, **settings.variables},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
-    )
-    _, complaint = await process.communicate()
-    if process.returncode:
-        said = shorten(" ".join(complaint.decode(errors="replace").split()), 500)
-        raise Refusal(
-            "runtime_unavailable",
-            f"The Colab CLI could not be installed: {said}\nIt needs Python 3.12 and your package "
-            "index. Or install it yourself and name it in the setting `executable`.",
-        )

@@ -6,12 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from cellwright.errors import Refusal
-from cellwright.folder import remove_tree
 from cellwright.runtimes.seams import Progress
-from cellwright.text import shorten
+from cellwright.runtimes.venvs import StepFailed, make_environment, run_step
 
 PACKAGES = ("ipykernel>=6.29,<8", "numpy>=2,<3", "pandas>=2.2,<4", "matplotlib>=3.9,<4")
 # A sandboxed kernel cannot write bytecode. uv would also compile the packages' own tests, which
@@ -52,39 +49,27 @@ class BaseEnvironment:
         return self.python
 
     async def _run_build(self) -> None:
-        await asyncio.to_thread(remove_tree, self.folder)
-        uv = find_uv_bin()
-        await self._step(uv, "venv", "--no-project", "--python", self._base_python, self.folder)
         # Copied, because an edit to a hard link would reach uv's cache and later installs.
-        options = ("--link-mode=copy", "--only-binary=:all:")
-        await self._step(uv, "pip", "install", "--python", self.python, *options, *PACKAGES)
-        for watcher in self._watchers:
-            watcher("building the base environment (once): compiling")
-        await self._step(self.python, "-I", "-c", _COMPILE, self.folder / "lib")
-        await self._step(self.python, "-I", "-c", "import matplotlib.font_manager")
-        self._marker.touch()
-
-    async def _step(self, *command: str | Path) -> None:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            # uv obeys a uv.toml in its working folder or above. Only the user's own may count.
-            cwd="/",
-            env={"UV_SYSTEM_CERTS": "1", **os.environ, "MPLCONFIGDIR": str(self.font_cache)},
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        assert process.stderr
-        lines = []
-        async for raw in process.stderr:
-            lines.append(raw.decode(errors="replace").strip())
-            if lines[-1].startswith(("Resolved", "Download", "Prepared", "Installed")):
-                for watcher in self._watchers:
-                    watcher(f"building the base environment (once): {lines[-1]}")
-        if await process.wait():
+        wanted = ("--link-mode=copy", "--only-binary=:all:", *PACKAGES)
+        variables = {"MPLCONFIGDIR": str(self.font_cache)}
+        try:
+            await make_environment(self.folder, self._base_python, wanted, {}, self._hear)
+            self._tell("compiling")
+            for code in (_COMPILE, "import matplotlib.font_manager"):
+                await run_step([self.python, "-I", "-c", code, str(self.folder / "lib")], variables)
+        except StepFailed as failure:
             raise Refusal(
                 "runtime_unavailable",
-                f"The base environment could not be built: {shorten(' '.join(lines[-6:]), 700)}\n"
+                f"The base environment could not be built: {failure}\n"
                 "Check the connection to your package index and try again, or set `python` to "
                 "an interpreter that has ipykernel.",
-            )
+            ) from None
+        self._marker.touch()
+
+    def _hear(self, line: str) -> None:
+        if line.startswith(("Resolved", "Download", "Prepared", "Installed")):
+            self._tell(line)
+
+    def _tell(self, news: str) -> None:
+        for watcher in self._watchers:
+            watcher(f"building the base environment (once): {news}")
