@@ -7,15 +7,13 @@ import os
 import socket
 import threading
 from contextlib import AsyncExitStack, suppress
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
-
-from packaging.version import Version
 
 from cellwright import __version__
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
+from cellwright.mcp.oauth_application import prepare_fastmcp
 from cellwright.settings import Settings
 from cellwright.ui.loopback import HttpServer
 from cellwright.web.front import Front
@@ -27,7 +25,6 @@ from cellwright.web.tunnel import open_tunnel
 if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn
 
-_OAUTH_FASTMCP = "4.2.8"
 _DRAIN_SECONDS = 5
 # Longer than the proxies in front keep an idle connection, or they would reuse a closed one.
 _KEEP_ALIVE_SECONDS = 130
@@ -54,16 +51,6 @@ def _local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _require_current_proxy() -> None:
-    """The extra `in-colab` holds fastmcp at a release that lacks later mends to its sign-in."""
-    if Version(installed := version("fastmcp")) < Version(_OAUTH_FASTMCP):
-        raise Refusal(
-            "runtime_unavailable",
-            f"OAuth needs fastmcp {_OAUTH_FASTMCP} or newer, and this is {installed}. Run "
-            "`pip install --upgrade fastmcp`, or use --auth path.",
-        )
-
-
 class WebServer:
     def __init__(self, settings: Settings, options: Options) -> None:
         self._options = options
@@ -84,7 +71,7 @@ class WebServer:
             domain = options.base_url and host_of(options.base_url)
             server._base_url = await open_tunnel(target, domain)
         if options.oauth:
-            _require_current_proxy()
+            prepare_fastmcp()
             from cellwright.mcp.oauth import SignIn
 
             server._sign_in = SignIn(
