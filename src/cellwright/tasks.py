@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterator
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # The event loop holds its tasks only weakly.
-_background: set[asyncio.Task[None]] = set()
+_background: set[asyncio.Task[Any]] = set()
 
 
 def pauses(longest: float = 5) -> Iterator[float]:
@@ -16,7 +18,7 @@ def pauses(longest: float = 5) -> Iterator[float]:
         pause = min(pause * 3, longest)
 
 
-def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     task = asyncio.create_task(work)
     _background.add(task)
     task.add_done_callback(_background.discard)

@@ -26,6 +26,7 @@ from cellwright.replies.pages import add_page_if_waiting
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.store.records import Approval, Run
+from cellwright.tasks import in_background
 from cellwright.text import encodable
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
@@ -36,7 +37,6 @@ _log = logging.getLogger(__name__)
 _REMEMBERED_RUNS = 200
 # Longer than any client that we know of waits before it tries a call again.
 _RETRY_SECONDS = 900
-_detached: set[asyncio.Task[Answer]] = set()
 
 Request = ServerRequestContext[Any, Any]
 
@@ -195,11 +195,8 @@ class Call:
                 del self._session.under_way[self]
 
         self._session.under_way[self] = str(self.request.request_id)
-        task = asyncio.create_task(answer_and_note())
-        _detached.add(task)
-        task.add_done_callback(_detached.discard)
         try:
-            return await asyncio.shield(task)
+            return await asyncio.shield(in_background(answer_and_note()))
         except asyncio.CancelledError:
             self.is_abandoned = True
             raise

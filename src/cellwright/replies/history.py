@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cellwright.replies.news import actor_in_words
 from cellwright.replies.outputs import without_inline_data
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
@@ -10,14 +11,11 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.history import Version
 
 MOST_VERSIONS = 100
-_ACTORS = {"person": "a person", "file": "another program", "system": "Cellwright"}
 
 
 def cell_history(versions: Sequence[Version], caller: Caller, pager: Pager) -> Reply:
     for version in versions:
-        who = (
-            "you" if version.actor == caller.actor else _ACTORS.get(version.actor, "another client")
-        )
+        who = "you" if version.actor == caller.actor else actor_in_words(version.actor)
         if version.change == "loaded":
             title = "v1 as the file had it"
         elif version.change == "set aside":

@@ -17,6 +17,10 @@ _MOST_DIFFED_LINES = 500
 _LINE_WIDTH = 80
 
 
+def actor_in_words(actor: str) -> str:
+    return _ACTORS.get(actor, "another client")
+
+
 def news_lines(events: Sequence[Event]) -> list[str]:
     # Word of the kernel and the file must not be crowded out by a hundred edits.
     handings = [event for event in events if event.type == "workspace.handed_back"]
@@ -45,7 +49,7 @@ def news_lines(events: Sequence[Event]) -> list[str]:
 
 
 def _line(event: Event) -> str | None:
-    who, data = _ACTORS.get(event.actor, "another client"), event.data
+    who, data = actor_in_words(event.actor), event.data
     where = " in the file" if event.actor == "file" else ""
     match event.type:
         case "cell.updated" if "in_steps" in data and data["previous"] == data["source"]:

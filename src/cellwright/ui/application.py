@@ -65,7 +65,7 @@ class Pages:
         self._daemon = daemon
         self._members = members
         self.doorstep = Doorstep(daemon.core, members)
-        self._lab = LabMount(daemon.core)
+        self._lab = LabMount()
         self._router = Router(_ROUTES, redirect_slashes=False, default=self._unknown)
 
     def visitor_of(self, connection: HTTPConnection) -> Visitor | None:

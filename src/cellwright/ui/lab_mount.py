@@ -9,22 +9,19 @@ from starlette.types import Receive, Scope, Send
 
 from cellwright.errors import Refusal
 from cellwright.ui import access, rendering
-from cellwright.workspaces.core import Core
 
 _log = logging.getLogger(__name__)
 
 
 class LabMount:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._router: Router | None = None
+    _router: Router | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             if self._router is None:
                 # The extra may have been installed since the last attempt.
                 importlib.invalidate_caches()
-                routes = importlib.import_module("cellwright.ui.lab").routes(self._core)
+                routes = importlib.import_module("cellwright.ui.lab").routes()
                 self._router = Router(routes, redirect_slashes=False)
         except ImportError as error:
             _log.info("The live notebook is not installed: %s", error)

@@ -82,7 +82,7 @@ def _asset(name: str) -> Markup:
     return Markup((resources.files(__package__) / "assets" / name).read_text())
 
 
-def _hash_source(text: str) -> str:
+def hash_source(text: str) -> str:
     """How a Content-Security-Policy names this very script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
@@ -109,7 +109,7 @@ def page(
     )
     # The doorstep's form may lead on to a provider, and through any hosts that it likes.
     policy = (
-        f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
+        f"default-src 'none'; script-src {hash_source(script)}; style-src {hash_source(style)}; "
         "img-src data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'"
     ) + "; form-action 'self'" * bool(visitor)
     tag = f'"{hashlib.sha256(text.encode()).hexdigest()[:32]}"'

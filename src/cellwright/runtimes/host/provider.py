@@ -18,6 +18,7 @@ from cellwright.runtimes.host.attachment import Attachment
 from cellwright.runtimes.kernel_client import GuestFailed, KernelDied
 from cellwright.runtimes.layer import Way
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
+from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.packages import LocalPackages
 from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
 from cellwright.runtimes.seams import (
@@ -33,6 +34,7 @@ from cellwright.runtimes.seams import (
 )
 
 T = TypeVar("T")
+_PythonFor = Callable[[str | None], str]
 _GUARANTEES: Mapping[str, Enforcement] = {
     "interrupt at the time limit": "enforced",
     "disk budget": "sampled",
@@ -96,8 +98,7 @@ class HostMachine:
         self._local = LocalMachine(request, {}, provider, self._shell_variables)
         self.files = self._local.files
         self.location = self._local.location
-        self.packages = _Packages(self._state / "packages", provider.base)
-        self.packages.python_for = self.python_for
+        self.packages = _Packages(self._state / "packages", provider.base, self.python_for)
 
     def python_for(self, configured: str | None) -> str:
         return str(self.handle.get("python") or configured or sys.executable)
@@ -145,8 +146,7 @@ class HostMachine:
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        unconfined = replace(launch.confinement, sandbox=False)
-        launch = replace(launch, python=self.python_for(launch.python), confinement=unconfined)
+        launch = _unconfined(launch, self.python_for)
         return await self._local.start_shell(command, launch, progress, on_output)
 
     def _shell_variables(self, python: str) -> dict[str, str]:
@@ -163,10 +163,8 @@ class HostMachine:
         """A new kernel on the person's interpreter. Their own kernel has no part in it."""
         request = MachineRequest("local", self._state / CLEAN_FOLDER, None)
         machine = LocalMachine(request, {}, self._provider, self._clean_variables)
-        machine.packages = packages = _Packages(
-            request.state_folder / "packages", self._provider.base
-        )
-        packages.python_for = self.python_for
+        layers = request.state_folder / "packages"
+        machine.packages = _Packages(layers, self._provider.base, self.python_for)
         return _CleanRoom(machine, self._state, self.location, self.python_for)
 
     def _clean_variables(self, python: str) -> dict[str, str]:
@@ -189,28 +187,34 @@ class _CleanRoom(LocalCleanRoom):
     """With no sandbox, which would hide packages that the person's kernel has."""
 
     def __init__(
-        self, machine: LocalMachine, state: Path, root: str, python_for: Callable[[str | None], str]
+        self, machine: LocalMachine, state: Path, root: str, python_for: _PythonFor
     ) -> None:
         super().__init__(machine, state, root)
         self._python_for = python_for
         self.working_places = {"files": root, "home": str(Path.home()), "tmp": gettempdir()}
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
-        unconfined = replace(launch.confinement, sandbox=False)
-        launch = replace(launch, python=self._python_for(launch.python), confinement=unconfined)
-        return await super().start_kernel(launch, progress)
+        return await super().start_kernel(_unconfined(launch, self._python_for), progress)
 
 
 class _Packages(LocalPackages):
     keeps_base = True
     # Not isolated: the person's user site and PYTHONPATH are part of what the kernel has.
     python_options = ()
-    python_for: Callable[[str | None], str]
+
+    def __init__(self, layers: Path, base: BaseEnvironment, python_for: _PythonFor) -> None:
+        super().__init__(layers, base)
+        self._python_for = python_for
 
     async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
         variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **way.variables}
-        way = replace(way, python=self.python_for(way.python), variables=variables)
+        way = replace(way, python=self._python_for(way.python), variables=variables)
         return await super()._perform(way, shape, step, *arguments)
+
+
+def _unconfined(launch: Launch, python_for: _PythonFor) -> Launch:
+    confinement = replace(launch.confinement, sandbox=False)
+    return replace(launch, python=python_for(launch.python), confinement=confinement)
 
 
 def _kernel(handle: Handle, attachment: Attachment) -> Kernel:

@@ -1,15 +1,15 @@
 """What a person does from JupyterLab. Each goes through the same action as an agent's call."""
 
 from typing import TypeVar
-from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.ui import access
+from cellwright.ui.downloads import attachment
 from cellwright.ui.lab.jupyter_api import kernel_model
 from cellwright.ui.lab.page import name_in_lab
 from cellwright.ui.lab.rights import require_reading
@@ -123,9 +123,5 @@ async def download(request: Request) -> Response:
     folder, path = workspace.file.place
     if workspace.file.problem or not folder.find(path):
         raise Refusal("not_found", workspace.file.problem or f"{path} has been deleted.")
-    name = quote(name_in_lab(workspace.manifest), safe="", errors="replace")
-    return StreamingResponse(
-        FolderFiles(folder).read(path),
-        media_type="application/octet-stream",
-        headers={"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
-    )
+    chunks = FolderFiles(folder).read(path)
+    return await attachment(request, chunks, name_in_lab(workspace.manifest), None)

@@ -1,8 +1,6 @@
 """The sandboxed frames in which plotly and Vega draw a specification that the page sends them."""
 
 import asyncio
-import base64
-import hashlib
 import sys
 
 from starlette.requests import Request
@@ -12,6 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.ui import access
 from cellwright.ui.lab.installed import OURS, PLOTLY, VEGA_VERSION
+from cellwright.ui.rendering import hash_source
 
 _BUNDLING = (
     "import sys, vl_convert; sys.stdout.buffer.write(vl_convert.javascript_bundle().encode())"
@@ -46,8 +45,7 @@ async def chart_frame(request: Request) -> Response:
         library = await _vega(Folder(access.visitor(request).core.home, "the home"))
     # Inline, since a sandboxed frame's own requests carry no cookie.
     scripts = [library, (OURS / "chart.js").read_text(encoding="utf-8")]
-    digests = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
-    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    allowed = " ".join(map(hash_source, scripts))
     policy = (
         f"sandbox allow-scripts; default-src 'none'; script-src {allowed} 'unsafe-eval'; "
         "style-src 'unsafe-inline'; img-src data: blob:; frame-ancestors 'self'"

@@ -22,7 +22,6 @@ from cellwright.ui.lab.rights import may, require_reading
 from cellwright.ui.lab.room import Room
 from cellwright.ui.lab.settings import settings
 from cellwright.ui.lab.tab import Tab
-from cellwright.workspaces.core import Core
 
 _TOP = f"{access.PREFIX}/lab"
 _API = f"{_TOP}/{{workspace}}/api"
@@ -84,7 +83,7 @@ async def _no_events(socket: WebSocket) -> None:
     await _while_signed_in(socket, socket.receive())
 
 
-def routes(core: Core) -> list[BaseRoute]:
+def routes() -> list[BaseRoute]:
     assets = f"{_TOP}/assets"
     return [
         Mount(f"{assets}/lab", _Assets(LAB / "static", True)),
