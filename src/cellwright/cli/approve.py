@@ -5,7 +5,7 @@ import textwrap
 from argparse import Namespace
 from typing import Any
 
-from cellwright.cli.controls import ask
+from cellwright.cli.controls import items_of
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 
@@ -16,7 +16,7 @@ def approve(options: Namespace, values: dict[str, str]) -> int:
             "invalid_input", "Name the request to settle. `cellwright approve` lists them."
         )
     decision = {"approval": options.id, "deny": options.deny, "answer": options.answer}
-    items = [message["item"] for message in ask(resolve(values), "approve", **decision)]
+    items = items_of(resolve(values), "approve", **decision)
     if options.json:
         print(json.dumps(items, indent=2))
     elif options.id and items[0]["kind"] == "question":

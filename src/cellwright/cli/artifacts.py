@@ -6,20 +6,12 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from cellwright.cli.controls import ask
+from cellwright.cli.controls import items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 from cellwright.text import count, encodable, size
 
 Item = dict[str, Any]
-
-
-def _items(values: dict[str, str], command: str, **arguments: object) -> list[Item]:
-    return [message["item"] for message in ask(resolve(values), command, **arguments)]
 
 
 def _show(options: Namespace, item: Item, text: str) -> int:
@@ -30,7 +22,9 @@ def _show(options: Namespace, item: Item, text: str) -> int:
 
 
 def list_artifacts(options: Namespace, values: dict[str, str]) -> int:
-    items = _items(values, "artifacts.list", collection=options.collection, owner=options.owner)
+    items = items_of(
+        resolve(values), "artifacts.list", collection=options.collection, owner=options.owner
+    )
     if options.json:
         print(json.dumps(items, indent=2))
     elif not items and (options.collection or options.owner):
@@ -40,12 +34,12 @@ def list_artifacts(options: Namespace, values: dict[str, str]) -> int:
     else:
         headers = ["URI", "Size", "Class", "Kind", "SHA-256"]
         headers += ["Owner"] * any(item["owner"] != "local" for item in items)
-        table = Table(*(Column(h, overflow="fold") for h in headers), box=None, pad_edge=False)
+        rows = []
         for item in items:
             kind = item["kind"] + ", proved" * item["proved"] + ", unsafe" * item["unsafe"]
             row = (item["uri"], size(item["size"]), item["data_class"], kind, item["sha256"][:12])
-            table.add_row(*map(Text, (*row, item["owner"])[: len(headers)]))
-        Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+            rows.append((*row, item["owner"])[: len(headers)])
+        print_table(headers, rows)
     return 0
 
 
@@ -53,8 +47,8 @@ def add(options: Namespace, values: dict[str, str]) -> int:
     if not os.path.isfile(options.file):
         raise Refusal("not_found", f"There is no file {options.file}. Name one, not a folder.")
     name, base = options.name or "", os.path.basename(options.file)
-    (item,) = _items(
-        values,
+    (item,) = items_of(
+        resolve(values),
         "artifacts.add",
         file=os.path.realpath(options.file),
         name=name + base * (not name or name.endswith("/")),
@@ -67,14 +61,19 @@ def add(options: Namespace, values: dict[str, str]) -> int:
 def get(options: Namespace, values: dict[str, str]) -> int:
     is_folder = os.path.isdir(options.to) or options.to.endswith("/")
     to = os.path.realpath(options.to) + "/" * is_folder
-    (item,) = _items(
-        values, "artifacts.get", uri=options.uri, to=to, force=options.force, owner=options.owner
+    (item,) = items_of(
+        resolve(values),
+        "artifacts.get",
+        uri=options.uri,
+        to=to,
+        force=options.force,
+        owner=options.owner,
     )
     return _show(options, item, f"Saved {item['uri']} as {item['saved_to']}.")
 
 
 def trace(options: Namespace, values: dict[str, str]) -> int:
-    (top,) = _items(values, "artifacts.trace", uri=options.uri, owner=options.owner)
+    (top,) = items_of(resolve(values), "artifacts.trace", uri=options.uri, owner=options.owner)
     untold = {item["uri"]: item for item in (top, *top["made_from"])}
     lines, pending = [], [(top["uri"], "")]
     while pending:
@@ -104,12 +103,12 @@ def _details(item: Item) -> list[str]:
 
 
 def remove(options: Namespace, values: dict[str, str]) -> int:
-    (item,) = _items(values, "artifacts.remove", uri=options.uri, owner=options.owner)
+    (item,) = items_of(resolve(values), "artifacts.remove", uri=options.uri, owner=options.owner)
     return _show(options, item, f"Removed {item['uri']}. `cellwright gc` frees its space.")
 
 
 def gc(options: Namespace, values: dict[str, str]) -> int:
-    (item,) = _items(values, "gc", dry_run=options.dry_run, cache=options.cache)
+    (item,) = items_of(resolve(values), "gc", dry_run=options.dry_run, cache=options.cache)
     removed, freed = ("Would remove", "free") if options.dry_run else ("Removed", "freed")
     total = f"{count(len(item['versions']), 'version')} and {freed} {size(item['freed_bytes'])}"
     total += f", and {size(item['cache_bytes'])} of cached cells" * options.cache

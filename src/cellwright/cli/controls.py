@@ -36,6 +36,10 @@ def ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[
         raise Refusal("runtime_lost", f"The daemon broke off. {log} may say why; try again.")
 
 
+def items_of(settings: Settings, command: str, **arguments: object) -> list[Any]:
+    return [message["item"] for message in ask(settings, command, **arguments)]
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     # Slow to import, and most commands draw nothing.
     from rich.console import Console
@@ -49,7 +53,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
-    workspaces = [message["item"] for message in ask(resolve(values), "list")]
+    workspaces = items_of(resolve(values), "list")
     if options.json:
         print(json.dumps(workspaces, indent=2))
     elif not workspaces:
@@ -99,10 +103,8 @@ def answer(messages: Iterator[dict[str, Any]]) -> Any:
     from rich.console import Console
     from rich.text import Text
 
-    console, item = (
-        Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True),
-        None,
-    )
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    item = None
     with console.status("starting") as spinner:
         for message in messages:
             if "progress" in message:

@@ -5,7 +5,7 @@ import sys
 import webbrowser
 from argparse import Namespace
 
-from cellwright.cli.controls import ask
+from cellwright.cli.controls import items_of
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 from cellwright.text import count, duration
@@ -16,11 +16,10 @@ def open_pages(options: Namespace, values: dict[str, str]) -> int:
     if options.sign_out:
         if options.workspace or options.subject or options.print:
             raise Refusal("invalid_input", "--sign-out is for every browser. Give it by itself.")
-        (message,) = ask(settings, "sign_out")
-        print(f"Signed out {count(message['item'], 'browser')}.")
+        (browsers,) = items_of(settings, "sign_out")
+        print(f"Signed out {count(browsers, 'browser')}.")
         return 0
-    (message,) = ask(settings, "open", workspace=options.workspace, subject=options.subject)
-    link = message["item"]
+    (link,) = items_of(settings, "open", workspace=options.workspace, subject=options.subject)
     if not options.print and _has_browser() and webbrowser.open(link["url"]):
         print("Opened in your browser. If nothing appears, add --print for a link.")
         return 0

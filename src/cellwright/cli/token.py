@@ -4,7 +4,7 @@ import json
 import sys
 from argparse import Namespace
 
-from cellwright.cli.controls import ask, print_table
+from cellwright.cli.controls import items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.policy.values import seconds
 from cellwright.settings import resolve
@@ -13,10 +13,10 @@ from cellwright.settings import resolve
 def token(options: Namespace, values: dict[str, str]) -> int:
     settings = resolve(values)
     if options.revoke:
-        (revoked,) = (m["item"] for m in ask(settings, "revoke_token", token=options.revoke))
+        (revoked,) = items_of(settings, "revoke_token", token=options.revoke)
         print(json.dumps(revoked, indent=2) if options.json else f"Revoked {revoked['id']}.")
     elif options.list or not options.workspace:
-        listed = [message["item"] for message in ask(settings, "list_tokens")]
+        listed = items_of(settings, "list_tokens")
         items = [item for item in listed if options.workspace in (None, item["workspace"])]
         if options.json:
             print(json.dumps(items, indent=2))
@@ -39,7 +39,7 @@ def token(options: Namespace, values: dict[str, str]) -> int:
             "capabilities": " ".join(options.capability).replace(",", " ").split(),
             "seconds": lifetime,
         }
-        (minted,) = (message["item"] for message in ask(settings, "mint_token", **wanted))
+        (minted,) = items_of(settings, "mint_token", **wanted)
         print(json.dumps(minted, indent=2) if options.json else minted["token"])
         whose = "the operator" if minted["subject"] == "local" else minted["subject"]
         print(
