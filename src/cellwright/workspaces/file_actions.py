@@ -16,6 +16,7 @@ from cellwright.runtimes.kernel_client import describe_exit
 from cellwright.runtimes.seams import Files, MeteredProcess
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
@@ -186,7 +187,7 @@ async def run_shell(
             (job.recorder.write if job.recorder else early.append)(cleaned)
 
         launch = caller.launch(".")
-        await job.unless_stopped(workspace.furnish(job))
+        await job.unless_stopped(furnishing.furnish(workspace, job))
         process = await job.unless_stopped(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.seams import FarMachine, Machine
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.placement import identity_of
 from cellwright.workspaces.workspace import Workspace
@@ -24,8 +25,10 @@ async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
     reason = f"The workspace moves to {move.runtime}"
     try:
         if isinstance(move.machine, FarMachine):
-            await workspace.permit_allocation(job, move.machine.runtime, move.machine.account)
-            await workspace.set_terms(*move.destination, job)
+            await furnishing.permit_allocation(
+                workspace, job, move.machine.runtime, move.machine.account
+            )
+            await furnishing.set_terms(workspace, *move.destination, job)
             session.spares.add(move.machine)
             await _get(move.machine, workspace, job)
         async with session.changing_over():

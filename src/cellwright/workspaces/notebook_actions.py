@@ -13,6 +13,7 @@ from cellwright.notebook.scan import CellType, Risk
 from cellwright.policy.rules import Capability
 from cellwright.store.records import Run
 from cellwright.text import count, shorten, some
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.executor import Order
@@ -265,7 +266,7 @@ def order_for(
     plan: Plan | None = None,
 ) -> Order:
     async def prepare(job: Job) -> None:
-        await workspace.furnish(job)
+        await furnishing.furnish(workspace, job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
         await workspace.inputs.take_named((cell.source for cell in cells), job, may_take)

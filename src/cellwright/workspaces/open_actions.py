@@ -7,7 +7,7 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.registry import runtime_for_url
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten
-from cellwright.workspaces import naming
+from cellwright.workspaces import furnishing, naming
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.input_plan import Plan, plan_import
@@ -88,21 +88,21 @@ async def open_workspace(
             return workspace, waiting
     elif not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
-    order = order_for(caller, workspace, plan=plan)
+    order = order_for(caller, workspace)
 
     async def prepare(job: Job) -> RunStatus | None:
         try:
             if move:
                 await move_workspace(workspace, move, job)
-            await workspace.bring_up(job)
+            await furnishing.bring_up(workspace, job)
         except Refusal as refusal:
-            job.run.error = refusal.code
-            job.run.notes.append(refusal.message)
             # Or a second attempt would leave the caller with two open workspaces.
             if not was_open and len(workspace.jobs.active) == 1:
                 workspace.mark_closed(caller.actor)
-            return "refused"
-        return await order.prepare(job)
+            return job.refused(refusal)
+        await furnishing.restore(workspace, job)
+        await workspace.inputs.carry_out(plan, job)
+        return None
 
     async def move_and_start(job: Job) -> RunStatus:
         """Outside the kernel's queue, whose cells go on until there is a new machine."""
@@ -141,7 +141,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run
 
 def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
     async def copy(job: Job) -> RunStatus:
-        await job.unless_stopped(workspace.furnish(job))
+        await job.unless_stopped(furnishing.furnish(workspace, job))
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"
 

@@ -19,6 +19,7 @@ from cellwright.policy.rules import Policy
 from cellwright.runtimes.layer import InstallerFailed, Layer, Survey, Way, layer_of
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, some
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.cell_installs import CellInstalls, Outdated
 from cellwright.workspaces.jobs import Job
@@ -70,7 +71,7 @@ class Packages:
 
         async def install(job: Job) -> RunStatus:
             try:
-                await job.unless_stopped(workspace.furnish(job))
+                await job.unless_stopped(furnishing.furnish(workspace, job))
                 replaced = await self.install(job, requirements, False, job)
             except Refusal as refusal:
                 return job.refused(refusal)

@@ -10,6 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import size
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.artifacts.intake import with_progress
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, file_target
@@ -111,7 +112,7 @@ async def ask_for_upload(
             job.upload = None
             upload.end()
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
-        await job.unless_stopped(workspace.furnish(job))
+        await job.unless_stopped(furnishing.furnish(workspace, job))
         plan = Plan([Transfer(artifact, target)], [])
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"

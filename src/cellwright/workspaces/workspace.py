@@ -9,13 +9,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
-from cellwright.runtimes.bounds import ExpiringMachine
-from cellwright.runtimes.seams import (
-    ConfiningMachine,
-    FarMachine,
-    Machine,
-    ProvingMachine,
-)
+from cellwright.runtimes.seams import ConfiningMachine, Machine, ProvingMachine
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
 from cellwright.text import timestamp
@@ -243,59 +237,6 @@ class Workspace:
         finally:
             del job.run.facts["approval"]
             self.approvals.withdraw(waiting.approval)
-
-    async def permit_allocation(self, job: Job, runtime: str, account: str | None) -> None:
-        """Waits for a person, if the grant says so."""
-        assert job.caller
-        need = Need("runtime.allocate", runtime, {"runtime": runtime, "account": account})
-        try:
-            self.permit(job.caller, need)
-        except NeedsApproval as waiting:
-            with self.jobs.held(job, waiting.message):
-                await self.approvals.decided(waiting.approval)
-            await self.permit_allocation(job, runtime, account)
-
-    async def set_terms(self, machine: Machine, runtime: str, job: Job) -> None:
-        """What the job's policy asks of a machine, before that is brought up."""
-        assert job.caller
-        if isinstance(machine, ConfiningMachine):
-            await machine.confine(job.caller.launch("."), job.set_phase)
-        is_in_use = machine is self.machine.current and self.machine.is_up
-        if not is_in_use and isinstance(machine, ExpiringMachine):
-            assert isinstance(machine, FarMachine)
-            machine.hold_at_most(self.meter.longest_hold(job.caller, machine, runtime))
-
-    async def _admit_arrival(self, caller: Caller) -> None:
-        """What a far machine's sandbox can give shows only once it is there."""
-        if isinstance(self.machine.current, ConfiningMachine):
-            await self.admit(caller)
-
-    async def bring_up(self, job: Job) -> None:
-        caller, manifest = job.caller, self.manifest
-        assert caller
-        if not self.machine.is_up or job.run.kind in ("import", "install"):
-            await self.admit(caller)
-        if not self.machine.is_up and not self.machine.is_held and job.run.kind != "move":
-            await self.permit_allocation(job, manifest.runtime, manifest.account)
-        if job.run.kind in ("cells", "scratch", "shell"):
-            self.meter.begin_code(job)
-        if job.run.kind == "shell":
-            # It may write what a kernel reads only at its start, such as IPython's profile.
-            self.queue.session.give_up_spare()
-        await self.set_terms(self.machine.current, manifest.runtime, job)
-        await self.machine.bring_up(job, partial(self._admit_arrival, caller))
-        await self.page.attend()
-        shortfall = admission.shortfall(caller.policy, manifest.runtime, self.machine.current)
-        if shortfall and shortfall not in manifest.shortfalls:
-            manifest.shortfalls.append(shortfall)
-            job.run.notes.append(shortfall)
-            self.permissions.log(caller, manifest, "unenforced", shortfall, "sandbox")
-
-    async def furnish(self, job: Job) -> None:
-        """See that there is a machine, with the workspace's files and inputs on it."""
-        await self.bring_up(job)
-        await self.inputs.restore(job)
-        await self.packages.restore(job)
 
     async def close(self, actor: str) -> Run | None:
         """There is a run if a far machine has to be put away, which can take long."""

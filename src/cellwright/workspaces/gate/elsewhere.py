@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.seams import FarMachine, ProvingMachine
-from cellwright.workspaces import acquiring, admission
+from cellwright.workspaces import acquiring, admission, furnishing
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.placement import identity_of
@@ -47,8 +47,8 @@ async def machine_for_gate(
             f"A second machine is not charged to {' or '.join(sorted(metered))}, so the gate does "
             f"not get {runtime}. Move the workspace there, and publish.",
         )
-    await job.unless_stopped(workspace.permit_allocation(job, runtime, machine.account))
-    await workspace.set_terms(machine, runtime, job)
+    await job.unless_stopped(furnishing.permit_allocation(workspace, job, runtime, machine.account))
+    await furnishing.set_terms(workspace, machine, runtime, job)
     spares.add(machine)
     try:
         await job.unless_stopped(machine.bring_up(job.set_phase))

@@ -21,6 +21,7 @@ from cellwright.notebook.ipynb import FileCell, FileNotebook
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import CleanRoom, ProvingMachine
+from cellwright.workspaces import furnishing
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.gate.causes import (
     Strays,
@@ -64,7 +65,7 @@ def require_room(workspace: Workspace, job: Job | None = None) -> None:
 async def prove(core: Core, workspace: Workspace, job: Job, claim: Claim) -> AsyncIterator[Proof]:
     """The workspace lends its machine and its budget. Its kernel and folder stay as they are."""
     require_room(workspace, job)
-    await job.unless_stopped(workspace.furnish(job))
+    await job.unless_stopped(furnishing.furnish(workspace, job))
     workspace.meter.begin_code(job)
     shelf = workspace.proof_folder
     try:
