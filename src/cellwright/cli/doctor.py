@@ -13,7 +13,7 @@ from functools import partial
 from typing import Literal
 
 from cellwright import __version__
-from cellwright.cli.controls import ask
+from cellwright.cli.asking import ask
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Accounts

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from cellwright.cli.controls import ask
+from cellwright.cli.asking import ask
 from cellwright.settings import resolve
 
 

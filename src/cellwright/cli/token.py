@@ -4,7 +4,7 @@ import json
 import sys
 from argparse import Namespace
 
-from cellwright.cli.controls import items_of, print_table
+from cellwright.cli.asking import items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.policy.values import seconds
 from cellwright.settings import resolve
