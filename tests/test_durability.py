@@ -123,8 +123,6 @@ def test_a_store_that_cannot_be_written_acknowledges_nothing_and_recovers(own_si
     assert agent.call("wait_for_run", run="r2").status == "interrupted"
     assert agent.value("x") == "1"
     assert [cell.id for cell in agent.saved().cells] == ["c1", "c2"]
-    # Logging could not write either, and says so with a traceback.
-    (own_site.home / "daemon.log").unlink()
 
 
 def test_a_prompt_can_still_be_answered_after_the_daemon_was_killed(own_site):

@@ -27,9 +27,7 @@ def no_room(site):
 def agent(own_site):
     agent = own_site.agent()
     agent.run("x = 1")
-    yield agent
-    # Logging could not write either, and says so with a traceback.
-    (own_site.home / "daemon.log").unlink()
+    return agent
 
 
 def test_a_call_that_has_acted_is_not_answered_as_refused(own_site, agent):

@@ -105,6 +105,8 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     _tune_interpreter()
+    # On a full disk, each line that is kept out would later be a page of traceback in the log.
+    logging.raiseExceptions = False
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     asyncio.run(_run(Path(sys.argv[1]), float(sys.argv[2])))
 

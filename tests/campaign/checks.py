@@ -143,9 +143,8 @@ class Checks:
         yield from self._ledger.crashes
 
     def no_crash_was_logged(self):
-        """Logging has a traceback of its own for a line that a full disk keeps out."""
         log = (self._stage.home / "daemon.log").read_text(errors="replace")
-        yield from re.findall(r"(?<!--- Logging error ---\n)Traceback .*\n(?: .*\n)*.*", log)
+        yield from re.findall(r"Traceback .*\n(?: .*\n)*.*", log)
 
 
 def for_stage(stage):
