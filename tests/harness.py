@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -252,6 +252,17 @@ class Site:
         pid = self.daemon_pid
         os.kill(pid, sign)
         eventually(lambda: not is_alive(pid))
+
+    @contextmanager
+    def without_room(self):
+        """Every write of the daemon's fails, as on a full disk."""
+        daemon = psutil.Process(self.daemon_pid)
+        usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
+        daemon.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+        try:
+            yield
+        finally:
+            daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
 
     def assert_kept_secret(self, secrets):
         """From replies, commands, the event log, the daemon's log and notebooks."""

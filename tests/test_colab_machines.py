@@ -169,15 +169,24 @@ def test_killing_the_daemon_while_files_move_loses_none(own_colab_site, colab):
     eventually(lambda: agent.call("list_workspaces").status == "ok")
     double = "open('model.bin', 'wb').write(open('input.bin', 'rb').read() * 2)"
     agent.run(double, inputs=["input.bin"])
+    site.kill_daemon()
+    agent.run("open('huge', 'w').truncate(10**11)")
+    agent.ok("write_file", path="notes.txt", content="first")
+    with site.without_room():
+        assert agent.call("write_file", path="notes.txt", content="second").status == "refused"
+    assert "first" in agent.ok("read_file", path="notes.txt")
 
-    gate = colab.hold("download")
+    gate, release = colab.hold("download"), colab.hold("unassign")
     agent.call("close_workspace", wait=0)
     assert gate.reached.wait(60)
     site.kill_daemon()
     gate.drop()
     site.command("list")
-    eventually(lambda: colab.machines == [])
-    assert colab.created == 1
+    assert release.reached.wait(60)
+    site.kill_daemon()
+    release.drop()
+    eventually(lambda: "copied back, except huge (100 GB" in agent.ok("workspace_status"))
+    assert (colab.machines, colab.created) == ([], 1)
     assert (agent.folder() / "model.bin").read_bytes() == b"i" * 2_000_000
 
 

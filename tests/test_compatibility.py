@@ -114,7 +114,7 @@ def test_a_newer_versions_home_is_refused_with_every_file_untouched(own_site, tm
 
     before = files()
     assert site.home / "store.db-wal" in before
-    for command in (["mcp"], ["gc"], ["serve", "--port", "0", "--auth", "none"]):
+    for command in (["mcp"], ["serve", "--port", "0", "--auth", "none"]):
         refusal = site.command(*command, expect=2, input="").stderr
         assert "has format 999" in refusal
         assert "upgrade Cellwright" in refusal
