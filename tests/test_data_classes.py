@@ -91,7 +91,11 @@ def test_strict_exports_with_approval_and_never_a_pickle(site):
     agent.run("import pickle; open('m.bin', 'wb').write(pickle.dumps({1: 2})); open('a', 'w')")
     assert "safetensors" in agent.refused("denied", "export_artifact", path="m.bin", save_to="m")
     for verdict, status in ((["--deny"], "refused"), ([], "ok")):
-        held = agent.call("export_artifact", path="a", save_to=status)
+        held, again = (
+            agent.call("export_artifact", path="a", save_to=status, request_id=status)
+            for _ in range(2)
+        )
+        assert again.meta["run"] == held.meta["run"]
         assert "not proved by publish_notebook" in held
         assert held.meta["approval"] in json.dumps(waiting(site, "capability"))
         site.command("approve", held.meta["approval"], *verdict)

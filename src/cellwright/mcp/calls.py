@@ -316,7 +316,9 @@ class Call:
             return first
         with self.core.requests.attempt(self.caller, request_id, scope, fingerprint) as attempt:
             answer = await self._act(tool, given)
-            is_undone = answer["meta"].keys() & {"approval", "taken_over"}
-            if answer["meta"]["status"] != "refused" and not is_undone:
-                attempt.workspace, attempt.answer = answer["meta"]["workspace"], json.dumps(answer)
+            meta = answer["meta"]
+            # An export waits for its approval as a run, and a repeat must not start another.
+            is_undone = not meta["run"] and meta.keys() & {"approval", "taken_over"}
+            if meta["status"] != "refused" and not is_undone:
+                attempt.workspace, attempt.answer = meta["workspace"], json.dumps(answer)
         return answer
