@@ -25,7 +25,7 @@ class Player:
         agent.run(FIRST, cell="first")
 
     def _call(self, tool, **arguments):
-        reply = self.agent.call(tool, wait=50, **arguments)
+        reply = self.agent.finish(tool, wait=50, **arguments)
         assert reply.status in ("ok", "error"), reply
         self.hits += sum(cell["cached"] for cell in reply.meta["cells"])
         note(f"{tool} {arguments}\n{reply.text}")
