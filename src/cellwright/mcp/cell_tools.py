@@ -32,7 +32,7 @@ class Revising(Changing):
 
 class RunCode(Revising, Slow):
     code: str
-    cell: str | None = Field(None, description="Id for the new cell, or of the cell to replace")
+    cell: str | None = Field(None, description="A new id, or one to replace")
     type: CellType | None = None
     scratch: bool = Field(False, description="Keep it out of the notebook")
     inputs: Annotated[list[str], Listed] = Field([], description="Project files to copy in first")
@@ -55,8 +55,8 @@ async def run_code(call: Call, given: RunCode) -> Reply:
 
 class RunCells(Revising, Slow):
     cells: Annotated[list[str], Listed] = Field([])
-    restart: bool = Field(False, description="Start a new kernel first")
-    cache: bool | None = Field(None, description="false: no result comes from the cache")
+    restart: bool = Field(False, description="In a new kernel")
+    cache: bool | None = Field(None, description="false forces a real run")
     timeout: Seconds | None = Field(None, description="Seconds for each cell")
 
 
@@ -81,8 +81,7 @@ class Wait(InWorkspace, Slow):
 
 
 async def wait_for_run(call: Call, given: Wait) -> Reply:
-    """Wait for a run that answered `running`, or for a person; returns new output and the
-    outcome."""
+    """Wait for a `running` run, or for a person; returns new output and the outcome."""
     if question := await forms.take_returned(call):
         return await wait_for_answer(call, question, given.wait)
     if given.run is None and (undone := call.take_undone(given.workspace)):
@@ -136,10 +135,10 @@ async def edit_cells(call: Call, given: EditCells) -> Reply:
 class Read(InWorkspace):
     cell: str | None = None
     variable: str | None = None
-    run: str | None = Field(None, description="For the output of scratch code or run_shell")
+    run: str | None = Field(None, description="For scratch or shell output")
     offset: Offset = Field(0, description="Lines to skip; in the outline, cells")
-    grep: str | None = Field(None, description="Regular expression; only matching lines")
-    history: bool = Field(False, description="The cell's earlier versions, and who wrote them")
+    grep: str | None = Field(None, description="Only lines matching this regex")
+    history: bool = Field(False, description="The cell's versions and authors")
 
 
 async def read_notebook(call: Call, given: Read) -> Reply:

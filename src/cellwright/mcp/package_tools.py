@@ -15,8 +15,7 @@ class Install(Changing, Slow):
 
 
 async def install_packages(call: Call, given: Install) -> Reply:
-    """Install wheels for this workspace, and pin them in a cell; returns the pins, and whether a
-    restart is needed. `%pip install` in a cell does the same."""
+    """Install wheels for this workspace, and pin them in a cell. `%pip install` does the same."""
     call.core.permissions.require_granted(call.caller, "package.install")
     requirements = parse_requirements(given.packages)
     workspace = await call.use(given.workspace, create=True)

@@ -57,7 +57,6 @@ def _as_listed(spec: ToolSpec) -> types.Tool:
         hints = types.ToolAnnotations(destructive_hint=spec.effect == "changes")
     return types.Tool(
         name=spec.name,
-        title=spec.name.replace("_", " ").title(),
         description=spec.description,
         input_schema=spec.schema,
         annotations=hints,
