@@ -39,16 +39,12 @@ def time_used(pids):
     return object() if is_busy else [process.cpu_times() for process in processes]
 
 
-def kernel_of(agent):
-    return processes_in(agent.folder())[int(agent.value("__import__('os').getpid()"))]
-
-
 def test_a_new_workspace_gets_the_spare_for_good_and_an_unused_one_ends(eager, serve):  # noqa: F811
     first, server = eager.agent(), serve()
     folder, pids = spare_of(eager)
     with_clients(first).run("secret = 7; open('mine', 'w').close()")
     assert first.folder() == folder
-    assert kernel_of(first) in pids
+    assert first.host_pid() in pids
     blocked = first.run(f"get('{server.url}')")
     approve_what_is_named(eager, blocked)
     assert first.value(f"get('{server.url}')") == "served"
@@ -58,7 +54,7 @@ def test_a_new_workspace_gets_the_spare_for_good_and_an_unused_one_ends(eager, s
     seen = f"'secret' in dir(), os.listdir(), os.path.exists('{folder}/mine')"
     second.run("import os")
     assert second.value(seen) == "False [] False"
-    assert kernel_of(second) in next_pids
+    assert second.host_pid() in next_pids
 
     unused_folder, unused_pids = spare_of(eager, but=[folder, next_folder])
     eager.kill_daemon()
