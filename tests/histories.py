@@ -15,7 +15,7 @@ import random
 import numpy as np
 import pandas as pd
 def show(*values): print("=>", repr(values))
-random.seed(0); np.random.seed(0)
+random.seed(0); np.random.seed(0); rng = np.random.default_rng(0)
 n1, n2, l1, l2, d1, d2 = 1, 2, [1], [2], {"k": [0]}, {"k": [5]}
 a1, a2 = np.arange(4), np.ones(4, int)
 t1, t2 = pd.DataFrame({"c": [1, 2]}), pd.DataFrame({"c": [3]})
@@ -33,7 +33,7 @@ show(n1, n2, l1, l2, d1, d2, a1.tolist(), a2.tolist())
 show(t1.to_dict())
 show(t2.to_dict())
 show(f(), o1.held, o2.held, o1.count, next(it), open("1.txt").read(), open("2.txt").read())
-show(random.random(), np.random.rand())
+show(random.random(), np.random.rand(), rng.random())
 """
 CLEAR = "for name in ('i', 'last'): globals().pop(name, None)"
 # $x and $y are 1 or 2, and $v is a small number.
@@ -115,6 +115,8 @@ _KINDS = {
         "np.random.seed(n$x % 100)",
         "n$x = random.randrange(9)",
         "np.random.shuffle(a$x)",
+        "rng = np.random.default_rng($v)",
+        "n$x = int(rng.integers(9))",
         "n$x = next(it)",
         "show(random.random(), np.random.rand())",
     ],

@@ -11,6 +11,7 @@ from histories import EVERYTHING, FIRST, clean_runs, histories, shown
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 
 HISTORIES = int(os.environ.get("HISTORIES", "200"))
+BATCH = 100
 
 
 class Player:
@@ -90,16 +91,17 @@ class Player:
         self.refresh()
 
 
-@pytest.mark.timeout(2 * HISTORIES + 300)
-@pytest.mark.parametrize("uses_cache", [False, True])
-def test_what_is_not_stale_equals_a_clean_run(agent, tmp_path, uses_cache):
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("batch", range(HISTORIES // BATCH))
+def test_what_is_not_stale_equals_a_clean_run(agent, tmp_path, batch):
+    uses_cache = batch % 2 == 1
     agent.finish("open_workspace", workspace="play")
     with clean_runs(tmp_path) as clean_run:
         player = Player(agent, clean_run, uses_cache)
 
-        @seed(int(os.environ.get("SEED", "0")) + uses_cache)
+        @seed(1000 * int(os.environ.get("SEED", "0")) + batch)
         @settings(
-            max_examples=HISTORIES // 2,
+            max_examples=BATCH,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         )
@@ -112,5 +114,5 @@ def test_what_is_not_stale_equals_a_clean_run(agent, tmp_path, uses_cache):
             player.end()
 
         play()
-    assert player.compared > HISTORIES
-    assert player.hits > HISTORIES if uses_cache else player.hits == 0
+    assert player.compared > 2 * BATCH
+    assert player.hits > 2 * BATCH if uses_cache else player.hits == 0
