@@ -15,7 +15,10 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-MODULES = ("cli.main", "service", "mcp.server", "web.server")
+MODULES = (
+    *("cli.main", "service", "mcp.server", "web.server"),
+    *("runtimes.local.provider", "workspaces.bundles.report"),
+)
 
 
 def next_connection(listener):
@@ -48,6 +51,7 @@ def watch(pid, connection):
 def main():
     for name in MODULES:
         import_module(f"cellwright.{name}")
+    import_module("google.oauth2.service_account")
     assert threading.active_count() == 1, "a fork would lose a thread that an import started"
     # Or each child's first collection would copy every page.
     gc.freeze()

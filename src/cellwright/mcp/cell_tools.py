@@ -34,9 +34,9 @@ class RunCode(Revising, Slow):
     code: str
     cell: str | None = Field(None, description="A new id, or one to replace")
     type: CellType | None = None
-    scratch: bool = Field(False, description="Keep it out of the notebook")
+    scratch: bool = Field(False, description="Not in the notebook")
     inputs: Annotated[list[str], Listed] = Field([], description="Project files to copy in first")
-    timeout: Seconds | None = Field(None, description="Seconds; default 30 minutes")
+    timeout: Seconds | None = Field(None, description="Seconds; default 1800")
 
 
 async def run_code(call: Call, given: RunCode) -> Reply:
@@ -57,7 +57,7 @@ class RunCells(Revising, Slow):
     cells: Annotated[list[str], Listed] = Field([])
     restart: bool = Field(False, description="In a new kernel")
     cache: bool | None = Field(None, description="false forces a real run")
-    timeout: Seconds | None = Field(None, description="Seconds for each cell")
+    timeout: Seconds | None = Field(None, description="Seconds a cell")
 
 
 async def run_cells(call: Call, given: RunCells) -> Reply:
@@ -100,11 +100,11 @@ async def wait_for_run(call: Call, given: Wait) -> Reply:
 
 class Control(Changing, Slow):
     action: Literal["interrupt", "restart", "input"]
-    text: str | None = Field(None, description="The answer, for input")
+    text: str | None = None
 
 
 async def control_kernel(call: Call, given: Control) -> Reply:
-    """Interrupt what is running, restart the kernel (variables are lost), or answer input()."""
+    """Interrupt a run, restart the kernel (variables are lost), or answer input() with `text`."""
     workspace = await call.use(given.workspace)
     if given.action == "restart":
         return await call.report(await actions.restart_kernel(call.caller, workspace), given.wait)

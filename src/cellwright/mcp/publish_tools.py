@@ -19,8 +19,8 @@ class Publish(Changing, Slow):
 
 
 async def publish_notebook(call: Call, given: Publish) -> Reply:
-    """Rerun the notebook in a clean kernel and folder. If it gives the same results, write a
-    bundle with a report; if not, say which cell to mend."""
+    """Rerun the notebook in a clean room. If the results match, write a bundle with a report;
+    if not, say which cell to mend."""
     workspace = await call.use(given.workspace)
     run = await publish_actions.publish(
         call.core, call.caller, workspace, given.outputs, given.timeout, given.expected_revision

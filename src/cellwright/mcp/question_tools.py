@@ -22,8 +22,7 @@ class Ask(Changing, Slow):
 
 
 async def ask_human(call: Call, given: Ask) -> Reply:
-    """Ask the person for a decision, such as "winsorize or drop?"; never for a secret. The answer
-    is written into the notebook."""
+    """Ask the person for a decision; never for a secret. The notebook records the answer."""
     question = await forms.take_returned(call)
     if question is None:
         workspace = await call.use(given.workspace, create=True)

@@ -23,7 +23,7 @@ _OUTLINE_BYTES = 3500
 
 class Open(Changing, Slow):
     notebook: str | None = Field(
-        None, description=".ipynb under the root, existing or new; or a Colab URL"
+        None, description="Project .ipynb, existing or new; or a Colab URL"
     )
     runtime: str | None = Field(
         None,
@@ -31,15 +31,15 @@ class Open(Changing, Slow):
         "+highmem), colab-tab (the user's own tab), jupyter:NAME, kubernetes. With `workspace`, "
         "moves it",
     )
-    inputs: Annotated[list[str], Listed] = Field([], description="Files or folders under the root")
-    in_place: bool | None = Field(None, description="Work in the root itself, not a private folder")
+    inputs: Annotated[list[str], Listed] = Field([], description="Project files or folders")
+    in_place: bool | None = Field(None, description="Work in the project itself")
     account: str | None = Field(None, description="For Colab")
-    task: str | None = Field(None, max_length=200, description="Your own id for this task")
+    task: str | None = Field(None, max_length=200, description="Your own id")
 
 
 async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
-    creates one. `workspace` names it."""
+    creates one."""
     runtime = given.runtime and given.runtime.strip()
     wanted = Wanted(
         given.workspace,
@@ -80,7 +80,7 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
 
 
 async def list_workspaces(call: Call, given: Arguments) -> Reply:
-    """List your workspaces, your Colab runtimes, and this server's version."""
+    """List your workspaces and Colab runtimes."""
     runtimes, lines = [], [f"Server: jupyter:{name}" for name in call.caller.settings.jupyter]
     lines += [f"Cluster: {runtime}" for runtime in call.caller.settings.kubernetes_profiles]
     lines += [f"Object store: store://{name}/" for name in call.caller.settings.stores]
@@ -99,12 +99,12 @@ async def list_workspaces(call: Call, given: Arguments) -> Reply:
 
 
 class Status(InWorkspace):
-    log: int = Field(0, ge=0, description="Also show this many of the latest events")
-    event_type: str | None = Field(None, description="Such as cell, run or kernel.died")
+    log: int = Field(0, ge=0, description="How many events to show")
+    event_type: str | None = Field(None, description="Like cell or kernel.died")
 
 
 async def workspace_status(call: Call, given: Status) -> Reply:
-    """A workspace's state, kernel, hardware, folder, and what is enforced."""
+    """State, kernel, hardware, folder, and what is enforced."""
     workspace = await call.use(given.workspace)
     most = min(given.log, 1000) or (20 if given.event_type else 0)
     if most:
@@ -117,14 +117,11 @@ async def workspace_status(call: Call, given: Status) -> Reply:
 
 
 class Close(Changing, Slow):
-    release: str | None = Field(
-        None, description="Name of a Colab runtime to release, though we did not start it"
-    )
+    release: str | None = Field(None, description="A Colab runtime that we did not start")
 
 
 async def close_workspace(call: Call, given: Close) -> Reply:
-    """Stop the kernel and release the machine when the task is done. The notebook and log stay;
-    files are copied back, and stay until expiry."""
+    """When the task is done: stop the kernel and release the machine. Files stay until expiry."""
     if given.release:
         named = given.workspace and await call.core.look_at(call.caller, given.workspace)
         holder = await account_actions.release_runtime(
@@ -147,14 +144,14 @@ async def close_workspace(call: Call, given: Close) -> Reply:
 
 class Import(Changing, Slow):
     source: str = Field(
-        description="File or folder under the root, artifact://…, store://NAME/…, or "
+        description="Project path, artifact://…, store://NAME/…, or "
         "upload://FILE to ask the person for it"
     )
-    path: str | None = Field(None, description="Where it goes; default: the same relative path")
+    path: str | None = Field(None, description="Default: the same relative path")
 
 
 async def import_artifact(call: Call, given: Import) -> Reply:
-    """Copy project files into the workspace's folder, as read-only inputs."""
+    """Copy files into the workspace, as read-only inputs."""
     if given.source.startswith(upload_actions.SCHEME):
         upload_actions.require_links(call.caller)
         workspace = await call.use(given.workspace)
@@ -168,12 +165,12 @@ async def import_artifact(call: Call, given: Import) -> Reply:
 
 
 class Export(Changing, Slow):
-    path: str = Field(description="File or folder in the workspace")
-    save_to: str | None = Field(None, description="Also copy it: under the root, or store://NAME/…")
+    path: str
+    save_to: str | None = Field(None, description="Also copy to the project, or store://NAME/…")
 
 
 async def export_artifact(call: Call, given: Export) -> Reply:
-    """Keep a result past the workspace's expiry. Gives a URI that other workspaces can import."""
+    """Keep a file or folder past the workspace's expiry. Gives a URI to import elsewhere."""
     workspace = await call.use(given.workspace)
     run = await export_actions.export(call.core, call.caller, workspace, given.path, given.save_to)
     return await call.report(run, given.wait)
