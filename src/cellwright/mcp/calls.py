@@ -163,7 +163,9 @@ class Call:
             return
         either = [asyncio.create_task(step) for step in (waiting, self._session.stopping.wait())]
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
         finally:
             for task in either:
                 task.cancel()

@@ -16,7 +16,14 @@ from cellwright.workspaces.jobs import AwaitedFile
 from cellwright.workspaces.links import Ticket
 
 _SILENT_SECONDS = 120
-_STATUSES = {"not_found": 410, "too_large": 413, "budget_exceeded": 413, "invalid_input": 400}
+_STATUSES = {
+    "not_found": 410,
+    "too_large": 413,
+    "budget_exceeded": 413,
+    "invalid_input": 400,
+    "denied": 403,
+    "runtime_unavailable": 503,
+}
 
 
 def said(status: int, text: str) -> Response:
