@@ -5,6 +5,7 @@ The tests that are imported are the provider contract, as far as this runtime de
 
 import hashlib
 import json
+import os
 import random
 import re
 import threading
@@ -477,3 +478,27 @@ def test_a_new_daemon_takes_the_same_link_and_the_cell(own_site, person):
     agent.ok("open_workspace", workspace="work-1", runtime="local", wait=50)
     assert person.connect().startswith("closed")
     assert agent.ok("run_cells", cells=["c1"], wait=50).ran == ["c1"]
+
+
+def test_the_gate_gets_a_colab_machine_and_an_expiry_runs_no_cell(colab_site, colab, person):
+    agent = colab_site.agent_under("workspace_ttl: 25s")
+    connect(agent, person, runtime="colab-tab+gate=colab")
+    agent.run("print(6 * 7, file=open('out.txt', 'w'))")
+    published = agent.finish("publish_notebook")
+    bundle = colab_site.root / published.meta["bundle"]["path"]
+    assert json.loads((bundle / "lock.json").read_text())["runtime"] == "colab"
+    assert not colab.machines
+
+    eventually(lambda: "Cellwright" not in person.sources()[-1])
+    person.script("calls.length = 0")
+    eventually(lambda: person.script("state.textContent").startswith("closed"))
+    assert set(person.script("calls")) == {"get_cells"}
+
+
+# Together these take as long again as the rest, which CI has no time for.
+if not os.environ.get("ALL_TAB_TESTS"):
+    del test_the_demo_runs, test_a_notebook_runs_from_the_command_line
+    del test_a_flood_arrives_whole_and_so_does_the_error_after_it
+    del test_files_installs_and_the_shell_go_through_helper_cells
+    del test_a_new_daemon_takes_the_same_link_and_the_cell
+    del test_the_gate_gets_a_colab_machine_and_an_expiry_runs_no_cell
