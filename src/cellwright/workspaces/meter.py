@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
+# Each look at a far machine crosses the network, and most of a server's machines are idle.
+_RESTING_SECONDS = 3
 _BUSY_SHARE = 0.1
 
 
@@ -45,6 +47,7 @@ class Meter:
         self._clock, self._gauge = CodeClock(), ProcessGauge()
         self._disk = DiskGauge(workspace.machine, workspace.manifest, workspace.state_folder)
         self._ticking: asyncio.Task[None] | None = None
+        self._is_resting = False
         self._pause: _Pause | None = None
         # The executions that have been charged as expensive runs.
         self._charged: set[str] = set()
@@ -156,6 +159,7 @@ class Meter:
         return ["max_cost"] * (rate != 0) + ["max_gpu_seconds"] * has_gpu
 
     def _note_finish(self, job: Job) -> None:
+        self._is_resting = False
         if self._terms:
             self._clock.finish(job)
 
@@ -170,6 +174,9 @@ class Meter:
                     self._processes() or workspace.jobs.active or workspace.machine.held
                 )
                 now = time.time()
+                may_rest = is_needed and self._is_resting and not workspace.jobs.active
+                if may_rest and now - since < _RESTING_SECONDS:
+                    continue
                 try:
                     await self._tick(terms, now - since)
                 except Refusal as refusal:
@@ -194,6 +201,10 @@ class Meter:
             self._trip(terms, over)
         if self._pause:
             self._hold(terms, self._pause)
+        is_spending = amounts["max_cpu_seconds"] > _BUSY_SHARE * elapsed or any(
+            amounts[meter] for meter in ("max_runtime", "max_gpu_seconds", "max_cost")
+        )
+        self._is_resting = bool(self._workspace.machine.far) and not (is_spending or self._pause)
 
     async def _measure(self, terms: Terms, elapsed: float) -> dict[str, float]:
         workspace, manifest = self._workspace, self._manifest
