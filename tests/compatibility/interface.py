@@ -21,9 +21,11 @@ from cellwright.errors import ErrorCode
 from cellwright.mcp.server import TOOLSETS
 from cellwright.notebook.scan import Risk
 from cellwright.policy.rules import Policy
+from cellwright.runtimes import registry
 from cellwright.store.records import RunStatus, Status
 from cellwright.ui import application
 from cellwright.web.options import parse_options
+from cellwright.workspaces import naming
 from cellwright.workspaces.gate.proof import CheckName, Verdict
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
@@ -39,11 +41,14 @@ _WORDS = {
     "gate check": get_args(CheckName),
     "verdict": get_args(Verdict),
     "page": [route.path for route in application._ROUTES],
+    "runtime": list(registry._BUILT_IN),
+    "runtime option": [naming.GATE_OPTION],
     "named policy": settings.NAMED_POLICIES,
 }
 _STATED_LIMITS = (
     *("CELL_SOURCE_BYTES", "CELLS", "NOTEBOOK_BYTES", "RUN_OUTPUT_BYTES", "REQUEST_BYTES"),
     *("QUEUED_RUNS", "POLICY_BYTES", "MAX_WAIT_SECONDS"),
+    *("TAB_FILE_BYTES", "TAB_COPY_BACK_FILES", "TAB_OUTPUT_BYTES"),
 )
 
 
