@@ -18,6 +18,7 @@ from footprint import measure_footprint
 from gate import measure_gate
 from guards import measure_guards
 from local import measure_local
+from pods import measure_pods
 from remote import measure_remote
 from rich import box
 from rich.console import Console
@@ -33,8 +34,10 @@ PARTS = ("local", "footprint", "policy", "remote", "artifacts", "gate", "stalene
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=5)
-    parser.add_argument("--only", choices=PARTS, action="append", help="repeats")
+    parser.add_argument("--only", choices=(*PARTS, "pods"), action="append", help="repeats")
     parser.add_argument("--megabytes", type=int, default=5000, help="the large artifact's size")
+    parser.add_argument("--cluster", help="an administrator's kubeconfig, for the part `pods`")
+    parser.add_argument("--cluster-image", help="a kernel image that its nodes can get")
     options = parser.parse_args()
     batches, parts, tables = options.batches, options.only or PARTS, []
     cache = REPOSITORY / ".bench"
@@ -63,6 +66,8 @@ def main():
                 tables.append(asyncio.run(measure_staleness(work)))
             if "tracking" in parts:
                 tables += asyncio.run(measure_tracking(work, batches))
+            if "pods" in parts:
+                tables += measure_pods(work, options.cluster, options.cluster_image, batches)
         finally:
             Cellwright(work).shut_down()
     memory = psutil.virtual_memory().total / 2**30
