@@ -28,6 +28,7 @@ LONG_FILES = (
 
 
 def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also what CI has no time for")
     parser.addoption("--cluster", help="an administrator's kubeconfig, for the tests with pods")
     parser.addoption("--cluster-image", help="a kernel image that its nodes can get")
 
@@ -37,10 +38,14 @@ def pytest_collection_modifyitems(config, items):
         ranks = (n for n, start in enumerate(LONG_FILES) if item.path.name.startswith(start))
         return next(ranks, len(LONG_FILES))
 
-    items.sort(key=rank)
-    if not config.getoption("cluster"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cluster")])
-        items[:] = [item for item in items if not item.get_closest_marker("cluster")]
+    def is_left_out(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if item.originalname in getattr(item.module, "THOROUGH", ()):
+            marks.add("thorough")
+        return any(mark in marks and not config.getoption(mark) for mark in ("cluster", "thorough"))
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = sorted((item for item in items if not is_left_out(item)), key=rank)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,6 @@ The tests that are imported are the provider contract, as far as this runtime de
 
 import hashlib
 import json
-import os
 import random
 import re
 import threading
@@ -52,6 +51,13 @@ def connect(agent, person, **arguments):
 def shows_only(person, *sources):
     """A helper cell may be there just now, but none stays."""
     eventually(lambda: person.sources() == list(sources))
+
+
+# A mark on these would hold for the other runtimes too.
+THOROUGH = (
+    *("test_the_demo_runs", "test_a_notebook_runs_from_the_command_line"),
+    "test_a_flood_arrives_whole_and_so_does_the_error_after_it",
+)
 
 
 @pytest.fixture(scope="module")
@@ -396,6 +402,7 @@ def test_cells_ask_the_person_stop_and_share_the_kernel(site, person):
     assert not [source for source in person.sources() if "Cellwright" in source]
 
 
+@pytest.mark.thorough
 def test_files_installs_and_the_shell_go_through_helper_cells(site, person):
     content = random.Random(1).randbytes(700_000)
     site.write("models/.weights", content)
@@ -454,6 +461,7 @@ def test_files_installs_and_the_shell_go_through_helper_cells(site, person):
     assert person.sources() == notebook
 
 
+@pytest.mark.thorough
 def test_a_new_daemon_takes_the_same_link_and_the_cell(own_site, person):
     agent = own_site.agent()
     link = connect(agent, person, notebook=DRIVE_URL).link
@@ -480,6 +488,7 @@ def test_a_new_daemon_takes_the_same_link_and_the_cell(own_site, person):
     assert agent.ok("run_cells", cells=["c1"], wait=50).ran == ["c1"]
 
 
+@pytest.mark.thorough
 def test_the_gate_gets_a_colab_machine_and_an_expiry_runs_no_cell(colab_site, colab, person):
     agent = colab_site.agent_under("workspace_ttl: 25s")
     connect(agent, person, runtime="colab-tab+gate=colab")
@@ -493,12 +502,3 @@ def test_the_gate_gets_a_colab_machine_and_an_expiry_runs_no_cell(colab_site, co
     person.script("calls.length = 0")
     eventually(lambda: person.script("state.textContent").startswith("closed"))
     assert set(person.script("calls")) == {"get_cells"}
-
-
-# Together these take as long again as the rest, which CI has no time for.
-if not os.environ.get("ALL_TAB_TESTS"):
-    del test_the_demo_runs, test_a_notebook_runs_from_the_command_line
-    del test_a_flood_arrives_whole_and_so_does_the_error_after_it
-    del test_files_installs_and_the_shell_go_through_helper_cells
-    del test_a_new_daemon_takes_the_same_link_and_the_cell
-    del test_the_gate_gets_a_colab_machine_and_an_expiry_runs_no_cell

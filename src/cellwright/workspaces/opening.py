@@ -104,6 +104,7 @@ async def resume(
     await core.enter(caller, manifest)
     workspace.journal.require_turn(caller.actor)
     manifest.ttl = caller.policy.workspace_ttl
+    workspace.journal.extend_life()
     manifest.task = wanted.task or manifest.task
     manifest.gate_runtime = gate_runtime or manifest.gate_runtime
     if wanted.in_place not in (None, manifest.in_place):
