@@ -55,7 +55,8 @@ def _shrunk(content: dict[str, Any], size: int) -> dict[str, Any]:
     smaller = {key: ends(value) for key, value in content.items()}
     if "data" in content and "comm_id" not in content:
         plain = ends(content["data"].get("text/plain", ""))
-        smaller["data"] = {"text/plain": plain if notice in plain else f"{plain}\n{notice}"}
+        # At the end too, since a reply leaves out the middle of a long text.
+        smaller["data"] = {"text/plain": f"{plain}\n{notice}"}
         smaller["metadata"] = {}
     return smaller
 
