@@ -65,6 +65,7 @@ def main():
         try:
             run(campaign, options.faults)
         except Exception:
+            print_table(campaign.tallies)
             traceback.print_exc()
             stage.keep_evidence(options.evidence)
             (options.evidence / "calls.txt").write_text("\n".join(campaign.transcript))
