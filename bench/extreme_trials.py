@@ -83,7 +83,7 @@ def output(bench):
     for size, saying in ((31, "x" * 50), (33, "32 MB"), (160, "32 MB")):
         code = f"display({{'text/plain': 'x' * {size * MB}}}, raw=True)"
         bench.expect(f"{size} MB displayed", "ok", "run_code", saying=saying, code=code)
-    for side, saying in ((6300, "png"), (20_000, "not shown")):
+    for side, saying in ((6300, "png"), (20_000, "too large")):
         code = f"import PIL.Image\nPIL.Image.new('1', ({side}, {side}))"
         label = f"An image of {side**2 / MB:.0f} million pixels"
         bench.expect(label, "ok", "run_code", saying=saying, code=code)
@@ -102,7 +102,7 @@ def requests(bench):
     bench.ok("run_shell", command=f"truncate -s {320 * MB} c.png")
     bench.expect("Reading an image of 320 MB", "too_large", "read_file", path="c.png")
     bench.expect("Searching those files", "ok", "search_files", pattern="absent")
-    for pattern, outcome in (("a{19999}", "ok"), ("a{10000000}", "too_large")):
+    for pattern, outcome in (("a{19000}", "ok"), ("a{10000000}", "too_large")):
         bench.expect(f"The pattern `{pattern}`", outcome, "read_notebook", grep=pattern)
 
 

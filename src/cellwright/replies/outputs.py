@@ -56,7 +56,7 @@ def _picture(encoded: str, summary: str, plots: Path, label: str) -> Rendering:
     except ValueError:
         picture = None
     if picture is None:
-        return Rendering("[an image that cannot be decoded]")
+        return Rendering("[an image that cannot be decoded, as it is damaged or far too large]")
     saved = f"saved at {picture.path}" if picture.path else ""
     parts = [f"{'plot' if summary else 'image'} {picture.caption}", shorten(summary, 600), saved]
     text = f"[{'; '.join(filter(None, parts))}]".replace("\n", " ")
