@@ -23,7 +23,26 @@ LONG_FILES = (
     *("test_colab_machines", "test_live_", "test_installing", "test_provider_contract"),
     *("test_histories", "test_packages", "test_gate_", "test_budgets", "test_colab_", "test_cache"),
     *("test_durability", "test_runs", "test_start", "test_jupyter_servers", "test_workspaces"),
-    *("test_publishing", "test_serving", "test_bundles"),
+    *("test_publishing", "test_serving", "test_bundles", "test_fault_campaign"),
+)
+# CI runs each of these tests on another runtime, control plane, installer or budget.
+THOROUGH_VARIANTS = (
+    "test_colab_tab.py::test_the_demo_runs",
+    "test_colab_tab.py::test_a_notebook_runs_from_the_command_line",
+    "test_colab_tab.py::test_a_flood_arrives_whole",
+    "test_the_demo_runs[local]",
+    "test_the_demo_runs[jupyter]",
+    "work_while_a_cell_runs[colab-public]",
+    "work_while_a_cell_runs[jupyter]",
+    "will_not_stop_is_replaced[jupyter]",
+    "only_for_a_grace[max_cost: 12]",
+    "the_layer_follows_a_move[pip]",
+    "after_we_gave_up_is_released[public]",
+    "a_404_proves_nothing[public]",
+    "leaves_the_notebook_and_is_replaced[public]",
+    "released_only_by_name[public]",
+    "is_said_and_tried_again[public]",
+    "the_account_on_a_cpu_machine[public]",
 )
 
 
@@ -40,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
 
     def is_left_out(item):
         marks = {mark.name for mark in item.iter_markers()}
-        if item.originalname in getattr(item.module, "THOROUGH", ()):
+        if any(part in item.nodeid for part in THOROUGH_VARIANTS):
             marks.add("thorough")
         return any(mark in marks and not config.getoption(mark) for mark in ("cluster", "thorough"))
 

@@ -41,6 +41,7 @@ def assert_private(site, account):
     assert (site.home / "store.db").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.thorough
 def test_the_official_cli_is_installed_on_demand_and_signs_in_in_two_steps(site, colab):
     # Only Google is emulated: the package index is the machine's own.
     outside = {"PATH": f"{python_312().parent}:{os.defpath}", "HOME": os.environ["HOME"]}

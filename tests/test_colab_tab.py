@@ -53,13 +53,6 @@ def shows_only(person, *sources):
     eventually(lambda: person.sources() == list(sources))
 
 
-# A mark on these would hold for the other runtimes too.
-THOROUGH = (
-    *("test_the_demo_runs", "test_a_notebook_runs_from_the_command_line"),
-    "test_a_flood_arrives_whole_and_so_does_the_error_after_it",
-)
-
-
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     with Desk(tmp_path_factory.mktemp("desk")) as desk:

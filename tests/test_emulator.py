@@ -75,6 +75,7 @@ def test_the_official_cli_signs_in_and_manages_machines(colab, cli):
     assert colab.machines == [someone_elses]
 
 
+@pytest.mark.thorough
 def test_the_official_cli_runs_code_moves_files_and_mounts_drive(colab, cli):
     colab.sign_in(cli.home)
     cli("new", "-s", "work")

@@ -2,6 +2,7 @@
 
 import socket
 
+import pytest
 from emulator.servers import JupyterHub, JupyterServer
 from harness import close, eventually
 
@@ -55,6 +56,7 @@ def test_no_proxy_is_honoured(site, jupyter, colab):
     close(agent)
 
 
+@pytest.mark.thorough
 def test_files_outlast_a_server_that_restarts_with_another_token(own_site, tmp_path):
     with JupyterServer(tmp_path / "server") as server:
         agent = own_site.agent("--runtime", "jupyter:lab", env=naming(server))

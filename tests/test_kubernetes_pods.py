@@ -129,6 +129,7 @@ def test_a_node_without_landlock_is_declared_or_refused(own_cluster_site, cluste
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.thorough
 def test_twenty_workspaces_run_at_once_over_the_nodes(own_cluster_site, cluster):
     names = [f"run-{number}" for number in range(20)]
     with Server(own_cluster_site, "--auth-token", TOKEN) as server, ThreadPoolExecutor(5) as pool:

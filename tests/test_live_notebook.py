@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+import pytest
 from browser import PlainClient, id_of, one_time_link
 from harness import close, code_cell, eventually, notebook_json, read_valid, until_file
 from lab import Lab
@@ -196,6 +197,7 @@ def test_without_the_extra_the_page_says_how_to_add_it(own_site):
         assert "pip install '.[ui]'" in person.get(f"/lab/{id_of(agent)}/").text
 
 
+@pytest.mark.thorough
 def test_the_kernel_may_be_on_colab(colab_site, browsers):
     agent = colab_site.agent()
     assert agent.finish("open_workspace", workspace="live", runtime="colab").status == "ok"

@@ -138,6 +138,7 @@ def test_closing_returns_even_if_the_kernel_will_not_end(agent):
     assert not is_alive(kernel)
 
 
+@pytest.mark.thorough
 def test_the_queue_has_a_limit(agent):
     agent.call("run_code", code="import time; time.sleep(600)", wait=0)
     for _ in range(999):

@@ -153,6 +153,7 @@ def _said(agent):
     return re.search(r"^\d+$", text, re.M) and text
 
 
+@pytest.mark.thorough
 def test_it_moves_to_new_settings_and_ends_with_the_kernel(place, tmp_path):
     # None of the settings of `serve` may open a tunnel or widen who is let in.
     place.env |= {"CELLWRIGHT_TUNNEL": "ngrok", "CELLWRIGHT_AUTH": "none"}

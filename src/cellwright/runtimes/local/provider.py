@@ -25,6 +25,7 @@ from cellwright.runtimes.local.levels import Level, find_level
 from cellwright.runtimes.local.packages import LocalPackages
 from cellwright.runtimes.local.plan import Plan, new_run_folder
 from cellwright.runtimes.local.process import KeptProcess, sweep
+from cellwright.runtimes.local.proxy import Adviser
 from cellwright.runtimes.local.quarters import Quarters, network_variables
 from cellwright.runtimes.local.view import View
 from cellwright.runtimes.seams import (
@@ -280,6 +281,10 @@ class _Door:
         if self.doorman:
             return self.doorman.refusal_of_address(host, port, address)
         return self.refusal_of(host, port)
+
+    def note_refused_index(self) -> None:
+        if isinstance(self.doorman, Adviser):
+            self.doorman.note_refused_index()
 
 
 class _TextPipe(asyncio.Protocol):

@@ -33,7 +33,7 @@ _CARRYING_IPV4 = [
 
 
 @runtime_checkable
-class _Adviser(Protocol):
+class Adviser(Protocol):
     def note_refused_index(self) -> None:
         """What was just refused looks like a request to a package index."""
 
@@ -99,7 +99,7 @@ class Proxy:
         except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError):
             raise _Refused(400, "Send CONNECT host:port, or a whole http:// URL.") from None
         if reason := self._doorman.refusal_of(host, port):
-            if isinstance(self._doorman, _Adviser) and _is_for_an_index(request):
+            if isinstance(self._doorman, Adviser) and _is_for_an_index(request):
                 self._doorman.note_refused_index()
             raise _Refused(403, reason)
         far_reader, far_writer = await self._connect(host, port)
