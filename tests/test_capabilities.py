@@ -164,6 +164,8 @@ def test_strict_allows_no_more_than_it_says(colab_site, colab):
 def test_a_paid_machine_can_need_approval_and_its_open_network_is_said_once(own_colab_site, colab):
     grants = "capabilities: [cell.execute, {capability: runtime.allocate, approval: true}]"
     agent = own_colab_site.agent_under(grants)
+    assert agent.call("open_workspace", runtime="colab:T4").status == "waiting_human"
+    agent.finish("close_workspace")
     assert agent.call("open_workspace", runtime="colab:A100").status == "waiting_human"
     (request,) = waiting(own_colab_site, "capability")
     assert (request["details"]["runtime"], colab.created) == ("colab:A100", 0)

@@ -63,6 +63,12 @@ def test_a_refused_run_leaves_its_output_file_alone(site, timeout):
     assert output.read_text() == "earlier"
 
 
+def test_a_time_may_have_a_unit(site):
+    site.write("job.ipynb", notebook_json([code_cell("import time; time.sleep(60)", "a")]))
+    done = site.command("run", "job.ipynb", "--timeout=0.01m", "--orphan-timeout=1h", expect=1)
+    assert "time limit of 0.6 s" in done.stdout + done.stderr
+
+
 def test_ctrl_c_stops_a_run(site, agent):
     source = "open('begun', 'w').close()\nwhile True: pass"
     site.write("job.ipynb", notebook_json([code_cell(source, "a")]))

@@ -111,6 +111,17 @@ def test_only_a_fresh_link_from_the_command_line_signs_in(site, agent, browsers)
     assert page.goto(agents_link).status == 403
 
 
+def test_a_lab_setting_that_cannot_be_read_is_refused_and_the_last_one_stays(site, agent):
+    begin(agent)
+    theme = f"/lab/{id_of(agent)}/api/settings/@jupyterlab/apputils-extension:themes"
+    with PlainClient(one_time_link(site)) as person:
+        headers, chosen = {"Authorization": f"token {person.csrf}"}, '{"theme": "JupyterLab Dark"}'
+        assert person.put(theme, json={"raw": chosen}, headers=headers).status_code == 204
+        for body in (b"{", b"[]", b"{}"):
+            assert person.put(theme, content=body, headers=headers).status_code == 400
+        assert person.get(theme).json()["raw"] == chosen
+
+
 def test_host_origin_and_csrf_are_checked_and_a_sign_out_closes_sockets(site, agent):
     begin(agent)
     stop = f"/w/{id_of(agent)}/stop"

@@ -27,6 +27,7 @@ from cellwright.text import size
 
 Finding = tuple[Literal["ok", "note", "problem"], str]
 _LOW_DISK_BYTES = 1_000_000_000
+_PROBE_SECONDS = 60
 _PROBE = "import sys, ipykernel; print(sys.version.split()[0], 'ipykernel', ipykernel.__version__)"
 
 
@@ -65,9 +66,11 @@ def _kernel(settings: Settings) -> Finding:
     if settings.python is None and not base.is_built:
         return "note", "the base environment is built on first use, from your package index"
     python = settings.python or base.python
-    probe = subprocess.run(
-        [python, "-I", "-c", _PROBE], capture_output=True, text=True, check=False
-    )
+    command = [python, "-I", "-c", _PROBE]
+    try:
+        probe = subprocess.run(command, capture_output=True, text=True, timeout=_PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return "problem", f"{python} gave no answer in {_PROBE_SECONDS} s. See that it starts."
     if probe.returncode == 0:
         return "ok", f"{python}: {probe.stdout.strip()}"
     mend = (

@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--input", action="append", default=[], metavar="PATH", help="copy this in")
     run.add_argument("--output", metavar="FILE", help="write the result here, not to the notebook")
     run.add_argument("--in-place", action="store_true", help="work in the root itself")
-    run.add_argument("--timeout", metavar="SECONDS", help="limit for each cell")
+    run.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
     verify = command("verify", "verify.verify", "prove that a notebook or a bundle runs again")
     verify.add_argument("target", metavar="NOTEBOOK_OR_BUNDLE")
     verify.add_argument(
@@ -129,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument(
         "--digest", metavar="SHA256", help="accept only the bundle with this digest"
     )
-    verify.add_argument("--timeout", metavar="SECONDS", help="limit for each cell")
+    verify.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
     verify.add_argument("--json", action="store_true", help="print JSON")
     opening = command("open", "open.open_pages", "sign your browser in, and show the notebook")
     opening.add_argument("workspace", nargs="?", help="default: the only open one, or all")

@@ -4,9 +4,9 @@ import json
 import sys
 from argparse import Namespace
 
+from cellwright.amounts import seconds
 from cellwright.cli.asking import items_of, print_table
 from cellwright.errors import Refusal
-from cellwright.policy.values import seconds
 from cellwright.settings import resolve
 
 

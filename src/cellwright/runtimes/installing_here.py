@@ -1,8 +1,7 @@
 """One step of an install, done by the daemon's own uv."""
 
 import asyncio
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,12 +11,9 @@ from uv import find_uv_bin
 from cellwright.errors import Refusal
 from cellwright.runtimes.installer import Installer
 from cellwright.runtimes.layer import Way
+from cellwright.runtimes.venvs import environment_of
 
 T = TypeVar("T")
-_CLIENTS_OWN = (
-    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    "PYTHONPATH",
-)
 
 
 async def perform_here(
@@ -29,7 +25,7 @@ async def perform_here(
     arguments: Sequence[object],
     foreign: Sequence[str] = (),
 ) -> T:
-    variables = _variables(way.variables)
+    variables = environment_of(way.variables)
     installer = Installer(layers, python, find_uv_bin(), variables, way.index_url, foreign)
     work = asyncio.create_task(asyncio.to_thread(getattr(installer, step), *arguments))
     try:
@@ -40,9 +36,3 @@ async def perform_here(
         raise
     except (OSError, ValueError) as error:
         raise Refusal("runtime_unavailable", f"The installer failed: {error}") from error
-
-
-def _variables(clients: Mapping[str, str]) -> dict[str, str]:
-    """The daemon has the proxy of whichever client started it, which need not be this one."""
-    ours = {name: value for name, value in os.environ.items() if name.upper() not in _CLIENTS_OWN}
-    return {**ours, **clients}

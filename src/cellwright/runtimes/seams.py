@@ -1,7 +1,7 @@
 """What a runtime has to offer. Nothing above this package knows which one it has."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -58,6 +58,8 @@ class Launch:
     confinement: Confinement = Confinement()
     # The connection file of a person's kernel, for a SharedMachine.
     host_kernel: str | None = None
+    # The client's, for building the base environment. None reaches the kernel.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
 class Channel(Protocol):

@@ -11,9 +11,20 @@ from cellwright.folder import remove_tree
 from cellwright.runtimes.seams import Progress
 from cellwright.text import shorten
 
+_CLIENTS_OWN = (
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    "PYTHONPATH",
+)
+
 
 class StepFailed(Exception):
     """Its text is the last that the program said."""
+
+
+def environment_of(clients: Mapping[str, str]) -> dict[str, str]:
+    """The daemon has the proxy of whichever client started it, which need not be this one."""
+    ours = {name: value for name, value in os.environ.items() if name.upper() not in _CLIENTS_OWN}
+    return {**ours, **clients}
 
 
 async def make_environment(
@@ -39,7 +50,7 @@ async def run_step(
         *command,
         # uv obeys a uv.toml in its working folder or above. Only the user's own may count.
         cwd="/",
-        env={"UV_SYSTEM_CERTS": "1", **os.environ, **variables},
+        env={"UV_SYSTEM_CERTS": "1", **environment_of(variables)},
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,

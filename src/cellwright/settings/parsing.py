@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from cellwright import amounts
 from cellwright.errors import Refusal
 from cellwright.settings.names import NAMED_POLICIES, TOOLSETS
 from cellwright.settings.record import Settings
@@ -188,10 +190,10 @@ def switch(values: Mapping[str, str], name: str, default: bool = False) -> bool:
 
 
 def seconds(name: str, value: str) -> float:
-    try:
-        number = float(value)
-    except ValueError:
-        number = math.nan
+    number = math.nan
+    for read in (float, amounts.seconds):
+        with suppress(ValueError):
+            number = read(value)
     if not 0 < number < 1e8:
-        raise invalid(name, f"got {value!r}. Give a positive number of seconds.")
+        raise invalid(name, f"got {value!r}. Give a positive number of seconds, like 90 or 10m.")
     return number

@@ -1,14 +1,17 @@
-"""Reads a posted form, and the numbers in an address."""
+"""Reads a posted form or JSON, and the numbers in an address."""
 
 import re
 from collections.abc import Mapping
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from cellwright.errors import Refusal
 from cellwright.text import size
 
+T = TypeVar("T", bound=BaseModel)
 _FORM_BYTES = 100_000
 
 
@@ -19,6 +22,13 @@ async def read_body(request: Request) -> bytes:
         if len(body) > _FORM_BYTES:
             raise Refusal("too_large", f"A form may have {size(_FORM_BYTES)}. Write less.")
     return body
+
+
+def parse_json(body: bytes, model: type[T]) -> T:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError:
+        raise Refusal("invalid_input", "That request cannot be read. Reload the page.") from None
 
 
 def whole_number(fields: Mapping[str, str], name: str) -> int | None:

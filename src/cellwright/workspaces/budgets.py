@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from cellwright import amounts
 from cellwright.errors import Refusal
-from cellwright.policy import values
 from cellwright.policy.rules import Budget, Execution
 from cellwright.store.records import Approval
 from cellwright.store.spending import Ledger
@@ -24,13 +24,13 @@ class _Kind:
 
 # By their keys in a policy file.
 METERS = {
-    "max_runtime": _Kind("running time", duration, values.seconds),
-    "max_cpu_seconds": _Kind("CPU time", duration, values.seconds),
-    "max_gpu_seconds": _Kind("GPU time", duration, values.seconds),
-    "max_cost": _Kind("cost", "{:.3g}".format, values.number),
-    "max_training_runs": _Kind("expensive runs", "{:.0f}".format, values.whole_number),
-    "max_memory_bytes": _Kind("memory", size, values.byte_count),
-    "max_disk_bytes": _Kind("disk", size, values.byte_count),
+    "max_runtime": _Kind("running time", duration, amounts.seconds),
+    "max_cpu_seconds": _Kind("CPU time", duration, amounts.seconds),
+    "max_gpu_seconds": _Kind("GPU time", duration, amounts.seconds),
+    "max_cost": _Kind("cost", "{:.3g}".format, amounts.number),
+    "max_training_runs": _Kind("expensive runs", "{:.0f}".format, amounts.whole_number),
+    "max_memory_bytes": _Kind("memory", size, amounts.byte_count),
+    "max_disk_bytes": _Kind("disk", size, amounts.byte_count),
 }
 _WARN_AT = 0.8
 # These are measured as they stand. The others add up.

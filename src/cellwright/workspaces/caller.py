@@ -83,6 +83,7 @@ class Caller:
             settings.orphan_timeout,
             confinement,
             host_kernel=settings.host_kernel,
+            variables=settings.variables,
         )
 
 

@@ -23,8 +23,7 @@ async def permit_allocation(
     try:
         workspace.permit(job.caller, need)
     except NeedsApproval as waiting:
-        with workspace.jobs.held(job, waiting.message):
-            await workspace.approvals.decided(waiting.approval)
+        await workspace.await_approval(job, waiting)
         await permit_allocation(workspace, job, runtime, account)
 
 

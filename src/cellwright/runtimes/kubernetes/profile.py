@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from cellwright.amounts import number
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Section
-from cellwright.policy.values import Bytes, Count, Listed, Seconds, number
+from cellwright.policy.values import Bytes, Count, Listed, Seconds
 from cellwright.settings import Settings, invalid
 from cellwright.text import shorten
 

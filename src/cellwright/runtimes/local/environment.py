@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from cellwright.errors import Refusal
@@ -36,10 +37,11 @@ class BaseEnvironment:
     def is_built(self) -> bool:
         return self._marker.exists() and os.path.exists(self.python)
 
-    async def ensure(self, progress: Progress) -> str:
+    async def ensure(self, progress: Progress, variables: Mapping[str, str]) -> str:
+        """`variables` are those of the client, with its proxy."""
         if not self.is_built:
             if self._build is None or self._build.done():
-                self._build = asyncio.create_task(self._run_build())
+                self._build = asyncio.create_task(self._run_build(variables))
             self._watchers.append(progress)
             progress("building the base environment (once)")
             try:
@@ -48,15 +50,15 @@ class BaseEnvironment:
                 self._watchers.remove(progress)
         return self.python
 
-    async def _run_build(self) -> None:
+    async def _run_build(self, variables: Mapping[str, str]) -> None:
         # Copied, because an edit to a hard link would reach uv's cache and later installs.
         wanted = ("--link-mode=copy", "--only-binary=:all:", *PACKAGES)
-        variables = {"MPLCONFIGDIR": str(self.font_cache)}
+        fonts = {"MPLCONFIGDIR": str(self.font_cache)}
         try:
-            await make_environment(self.folder, self._base_python, wanted, {}, self._hear)
+            await make_environment(self.folder, self._base_python, wanted, variables, self._hear)
             self._tell("compiling")
             for code in (_COMPILE, "import matplotlib.font_manager"):
-                await run_step([self.python, "-I", "-c", code, str(self.folder / "lib")], variables)
+                await run_step([self.python, "-I", "-c", code, str(self.folder / "lib")], fonts)
         except StepFailed as failure:
             raise Refusal(
                 "runtime_unavailable",

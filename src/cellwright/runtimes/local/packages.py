@@ -24,5 +24,6 @@ class LocalPackages(Layer):
         return current_generation(self._layers)
 
     async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
-        python = [way.python or await self._base.ensure(way.progress), *self.python_options]
+        interpreter = way.python or await self._base.ensure(way.progress, way.variables)
+        python = [interpreter, *self.python_options]
         return await perform_here(self._layers, python, way, shape, step, arguments)

@@ -208,7 +208,7 @@ class LocalMachine:
         return Kernel(handle, channel, process, start_failure)
 
     async def _prepare(self, launch: Launch, progress: Progress) -> tuple[str, Level, View | None]:
-        python = launch.python or await self._provider.base.ensure(progress)
+        python = launch.python or await self._provider.base.ensure(progress, launch.variables)
         level = await self._provider.level(launch.confinement)
         self._quarters.furnish(python)
         if level.sandbox is None:

@@ -1,8 +1,6 @@
 """What a person does from JupyterLab. Each goes through the same action as an agent's call."""
 
-from typing import TypeVar
-
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -10,6 +8,7 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.ui import access
 from cellwright.ui.downloads import attachment
+from cellwright.ui.forms import parse_json
 from cellwright.ui.lab.jupyter_api import kernel_model
 from cellwright.ui.lab.page import name_in_lab
 from cellwright.ui.lab.rights import require_reading
@@ -21,8 +20,6 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.permissions import NeedsApproval
 from cellwright.workspaces.workspace import Workspace
-
-T = TypeVar("T", bound=BaseModel)
 
 
 class _Run(BaseModel):
@@ -39,13 +36,6 @@ async def _enter(request: Request) -> tuple[Caller, Workspace]:
     return await access.enter(request, request.path_params["workspace"])
 
 
-async def _given(request: Request, model: type[T]) -> T:
-    try:
-        return model.model_validate_json(await request.body())
-    except ValidationError:
-        raise Refusal("invalid_input", "That request cannot be read. Reload the page.") from None
-
-
 async def _resume(request: Request, caller: Caller, workspace: Workspace) -> None:
     if workspace.manifest.status.is_open:
         return
@@ -59,7 +49,7 @@ async def _resume(request: Request, caller: Caller, workspace: Workspace) -> Non
 
 
 async def run(request: Request) -> Response:
-    given = await _given(request, _Run)
+    given = parse_json(await request.body(), _Run)
     caller, workspace = await _enter(request)
     await _resume(request, caller, workspace)
     room, by_id = Room.of(workspace), workspace.document.by_id
@@ -108,7 +98,7 @@ async def restart(request: Request) -> Response:
 
 
 async def answer_input(request: Request) -> Response:
-    given = await _given(request, _Input)
+    given = parse_json(await request.body(), _Input)
     caller, workspace = await _enter(request)
     if given.prompt != prompt_id(workspace):
         raise Refusal("stale_revision", "That prompt has been answered already.")

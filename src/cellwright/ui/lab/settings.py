@@ -5,13 +5,14 @@ import json
 from functools import cache
 from typing import Any
 
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.ui import access
-from cellwright.ui.forms import read_body
+from cellwright.ui.forms import parse_json, read_body
 from cellwright.ui.lab.installed import DISABLED, LAB, VERSION
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -35,6 +36,10 @@ _UNUSED_FIELD = "_NOTEBOOK-METADATA"
 _UNUSED_MENUS = [
     f"jp-mainmenu-{name}" for name in ("tabs", "file-new", "file-workspaces", "settings-language")
 ]
+
+
+class _Choice(BaseModel):
+    raw: str
 
 
 def _pruned(value: Any) -> Any:
@@ -90,7 +95,7 @@ async def settings(request: Request) -> Response:
         raise Refusal("not_found", "That part of JupyterLab is not in use here.")
     if request.method == "GET":
         return JSONResponse(_plugin(plugin_id, _chosen(request)))
-    raw = str(json.loads(await read_body(request))["raw"])
+    raw = parse_json(await read_body(request), _Choice).raw
     home, path = _place(request)
     content = json.dumps({**_chosen(request), plugin_id: raw})
     with home.replacing(path) as file:
