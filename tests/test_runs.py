@@ -97,6 +97,20 @@ def test_an_interrupt_escalates_and_says_how_far_it_went(agent, code, how_far, k
     assert "Nothing is running" in agent.ok("control_kernel", action="interrupt")
 
 
+def test_an_interrupt_just_before_a_cell_leaves_none_of_our_code_in_its_output(agent):
+    # Our look at the packages gives up the GIL, so an early interrupt tends to land in it.
+    agent.run(
+        "import os, signal\n"
+        "readlink = os.readlink\n"
+        "def interrupted(path):\n"
+        "    os.readlink = readlink\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+        "os.readlink = interrupted"
+    )
+    agent.run("print(os.readlink is readlink)")
+    assert [output.get("text") for output in agent.saved().cells[1].outputs] == ["True\n"]
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [("os._exit(3)", "exit code 3"), ("time.sleep(0.08); ctypes.string_at(0)", "SIGSEGV")],

@@ -17,7 +17,7 @@ _loaded: dict[str, str] = {}
 
 
 def install(shell: Any) -> None:
-    shell.events.register("pre_run_cell", _notice_swap)
+    shell.events.register("pre_run_cell", _before_cell)
 
 
 def settle_in(layer: str) -> Any:
@@ -39,14 +39,20 @@ def use(layer: str) -> None:
         _notice_swap()
 
 
-def _notice_swap(info: Any = None) -> None:
+def _before_cell(info: Any) -> None:
+    # IPython would print our traceback and run the cell anyway. The daemon interrupts it again.
+    with contextlib.suppress(KeyboardInterrupt):
+        _notice_swap()
+
+
+def _notice_swap() -> None:
     global _generation
     with contextlib.suppress(OSError):
         if (generation := os.readlink(_layer)) != _generation:
-            _generation = generation
             importlib.invalidate_caches()
             # For its .pth files, which Python reads only in a site folder.
             site.addsitedir(_layer)
+            _generation = generation
 
 
 def outdated(replaced_json: str) -> dict[str, list[str]]:
