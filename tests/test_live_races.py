@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 from harness import eventually
 from lab import Lab
@@ -34,6 +35,12 @@ def _update(cell, source):
 
 def _insist(agent, *edits):
     eventually(lambda: agent.call("edit_cells", edits=list(edits)).status == "ok")
+
+
+def _load_slowly(route):
+    """For longer than the server keeps a notebook that no browser has open."""
+    time.sleep(12)
+    route.fallback()
 
 
 def _history(site, cell=None):
@@ -108,6 +115,7 @@ def test_a_tab_outlives_the_daemon(own_site, browsers):
     own_site.kill_daemon()
     expect(lab.bar).to_contain_text("Disconnected")
     _insist(agent, _update("contested", "contested = 2"))
+    lab.page.route("**/cellwright/extension.js*", _load_slowly, times=1)
     with lab.page.expect_event("load"):
         lab.page.evaluate("lag.isMute = false; lag.socket.close()")
     lab.wait_until_ready()

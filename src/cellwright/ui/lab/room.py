@@ -42,6 +42,9 @@ _NOTICE_SECONDS = 60
 _OWN_MESSAGE = 2
 _NOTHING_KNOWN = b"\0"
 
+# By workspace, for a page that is loading itself again, which can outlast its room.
+_held_notices: dict[str, list[str]] = {}
+
 
 class Room:
     @classmethod
@@ -137,6 +140,9 @@ class Room:
     def _notify(self, text: str) -> None:
         self._notices.append((time.time(), text))
 
+    def _notify_next_tab(self, text: str) -> None:
+        _held_notices.setdefault(self._workspace.manifest.id, []).append(text)
+
     async def serve(self, tab: Tab) -> None:
         self._visitors += 1
         steps = [asyncio.create_task(step) for step in (tab.keep_sending(), self._hear(tab))]
@@ -192,13 +198,16 @@ class Room:
         is_behind = any(is_contested(self._workspace, one) for one in typed)
         if came_from is not None and (came_from != self._id or is_behind):
             # Merging a document that has another past would double every cell.
-            rescue(self._workspace, typed, self._notify)
+            rescue(self._workspace, typed, self._notify_next_tab)
             tab.drop(RELOAD)
             return
         self._receive(tab, everything)
         if came_from:
             self.take_in_typing()
             rescue(self._workspace, typed, self._notify)
+        if tab.may_edit:
+            for text in _held_notices.pop(self._workspace.manifest.id, []):
+                self._notify(text)
         self._show_standing()
         missing = self._doc.get_update(view.get_state())
         tab.send(sync_message(YSyncMessageType.SYNC_STEP2, missing))
