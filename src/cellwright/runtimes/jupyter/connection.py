@@ -50,8 +50,8 @@ class KernelConnection:
         self._websocket: ClientConnection | None = None
         self._down_since: float | None = None
         self._failure: Refusal = Unreachable(server.address.name, "no answer in time")
-        # The exit code, if it is known.
-        self.ended: asyncio.Future[int | None] = asyncio.Future()
+        self.ended: asyncio.Future[None] = asyncio.Future()
+        self.is_replaced = False
         self.on_message: Callable[[Message], None] = lambda message: None
         self.on_drop: Callable[[], None] = lambda: None
         self.on_return: Callable[[], None] = lambda: None
@@ -61,9 +61,9 @@ class KernelConnection:
             self._down_since = time.monotonic()
             self._task = asyncio.create_task(self._stay_connected())
 
-    def end(self, code: int | None = None) -> None:
+    def end(self) -> None:
         if not self.ended.done():
-            self.ended.set_result(code)
+            self.ended.set_result(None)
 
     def close(self) -> None:
         self.end()
@@ -199,7 +199,7 @@ class KernelConnection:
     async def _write(self, websocket: ClientConnection) -> None:
         with suppress(ConnectionClosed):
             while True:
-                while self._outbox:
+                while self._outbox and not self.is_replaced:
                     await websocket.send(self._outbox.popleft())
                 self._has_mail.clear()
                 await self._has_mail.wait()
@@ -215,6 +215,7 @@ class KernelConnection:
             awaited = self._evaluations.get(message["parent_header"].get("msg_id"))
             if kind == "status" and message["content"]["execution_state"] in ("restarting", "dead"):
                 # The server starts another under the same id, but that one has no variables.
+                self.is_replaced = True
                 self.end()
             elif kind == "execute_reply" and awaited and not awaited[1].done():
                 awaited[1].set_result(message["content"])

@@ -17,6 +17,7 @@ from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.seams import Usage
 from cellwright.tasks import in_background
 
+_CAUSE_SECONDS = 2
 _KILL_SECONDS = 10
 _USAGE_SECONDS = 2
 
@@ -72,19 +73,31 @@ class RemoteKernelProcess(_Metered):
         super().__init__(steward.ready, kernel_id)
         self._server = server
         self._connection = connection
-        watch = in_background(self._watch(steward))
-        connection.ended.add_done_callback(lambda _: watch.cancel())
+        self._end = in_background(self._await_end(steward))
 
-    async def _watch(self, steward: Steward) -> None:
+    async def _await_end(self, steward: Steward) -> int | None:
+        watch = asyncio.create_task(self._watch(steward))
+        try:
+            await asyncio.shield(self._connection.ended)
+            # The server's word can overtake the steward's, which alone has the cause.
+            if self._connection.is_replaced:
+                await asyncio.wait([watch], timeout=_CAUSE_SECONDS)
+            return watch.result() if watch.done() else None
+        finally:
+            watch.cancel()
+
+    async def _watch(self, steward: Steward) -> int | None:
         """Without this, the server still tells us of a death, a few seconds later."""
         with suppress(Refusal):
             errands = await steward.ready()
             shape = cast(type[_Exit], _Exit | None)
             if ending := await errands.do(shape, "processes.await_exit", self._key, patient=True):
-                self._connection.end(ending.code)
+                self._connection.end()
+                return ending.code
+        return None
 
     async def ended(self) -> int | None:
-        return await asyncio.shield(self._connection.ended)
+        return await asyncio.shield(self._end)
 
     def interrupt(self) -> None:
         async def send_sigint() -> None:

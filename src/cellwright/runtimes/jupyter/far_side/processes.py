@@ -115,6 +115,9 @@ def await_exit(kernel_id: str) -> dict[str, Any] | None:
     _watched.add(kernel_id)
     if (pid := _pid_of(kernel_id)) is None:
         return None
+    # The code is gone once the server has looked, so be woken at the very end where Linux can.
+    with contextlib.suppress(AttributeError, OSError), open(os.pidfd_open(int(pid))) as process:
+        select.select([process], [], [])
     while (status := _status(pid)) and status[0] != b"Z":
         time.sleep(_WATCH_SECONDS)
     with contextlib.suppress(OSError):
