@@ -139,8 +139,8 @@ class Agent:
     def finish(self, tool, **arguments):
         """Call, and wait for the end of whatever that starts."""
         reply = self.call(tool, **arguments)
-        run = {key: reply.meta[key] for key in ("workspace", "run")}
         while reply.status == "running":
+            run = {key: reply.meta[key] for key in ("workspace", "run")}
             text, reply = reply.text, self.call("wait_for_run", **run)
             reply.text = f"{text}\n{reply.text}"
         return reply
@@ -159,7 +159,9 @@ class Agent:
         return reply
 
     def run(self, code, **arguments):
-        return self.ok("run_code", code=code, wait=50, **arguments)
+        reply = self.finish("run_code", code=code, wait=50, **arguments)
+        assert reply.status == "ok", reply
+        return reply
 
     def value(self, expression, **arguments):
         reply = self.run(f"print('<<', {expression}, '>>')", scratch=True, **arguments)

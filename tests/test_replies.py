@@ -126,7 +126,8 @@ def test_a_progress_bar_keeps_only_its_last_state(agent, body):
 
 
 def test_a_flood_gives_its_head_and_tail_and_the_rest_by_paging_or_grep(agent):
-    reply = agent.run("for n in range(300_000): print('row', n)")
+    rows = "''.join(f'row {n}\\n' for n in range(start, start + 100))"
+    reply = agent.run(f"for start in range(0, 300_000, 100): print({rows}, end='')")
     head, left_out, tail = re.split(r"\[… ([\d,]+) lines.*\]", reply.text)
     assert "row 0\n" in head
     assert "row 299999\n" in tail

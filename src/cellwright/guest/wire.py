@@ -70,27 +70,33 @@ def pace(stream: Any) -> None:
     write, kernel_pid, main_thread = stream.write, os.getpid(), threading.main_thread()
     unsent, window_start, prompt_lines = 0, 0.0, 0
 
+    def flush() -> None:
+        # A fork sends its text as it is written.
+        if os.getpid() == kernel_pid:
+            stream.flush()
+
     def paced_write(text: str) -> Any:
         nonlocal unsent, window_start, prompt_lines
-        if not isinstance(text, str) or os.getpid() != kernel_pid:
+        if not isinstance(text, str):
             return write(text)
-        for start in range(0, len(text), _PIECE_CHARACTERS):
-            piece = text[start : start + _PIECE_CHARACTERS]
-            write(piece)
-            unsent += len(piece)
-            if unsent >= _PIECE_CHARACTERS:
-                unsent = 0
-                stream.flush()
-        if text.endswith("\n") and threading.current_thread() is main_thread:
+        if (length := len(text)) > _PIECE_CHARACTERS:
+            starts = range(0, length, _PIECE_CHARACTERS)
+            return sum(paced_write(text[start : start + _PIECE_CHARACTERS]) for start in starts)
+        write(text)
+        unsent += length
+        if unsent >= _PIECE_CHARACTERS:
+            unsent = 0
+            flush()
+        if text[-1:] == "\n":
             now = time.monotonic()
             if now - window_start > _PROMPT_WINDOW_SECONDS:
                 window_start, prompt_lines = now, 0
-            if prompt_lines < _PROMPT_LINES:
+            if prompt_lines < _PROMPT_LINES and threading.current_thread() is main_thread:
                 prompt_lines += 1
                 # The first flush only queues the send behind its own barrier.
-                stream.flush()
-                stream.flush()
-        return len(text)
+                flush()
+                flush()
+        return length
 
     stream.write = paced_write
 
