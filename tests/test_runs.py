@@ -82,6 +82,7 @@ def test_a_time_limit_stops_the_cell_and_keeps_its_output_and_the_variables(agen
         ("while True: pass", "An interrupt stopped it", True),
         ("await __import__('asyncio').sleep(600)", "An interrupt stopped it", True),
         ("input()", "An interrupt stopped it", True),
+        ("try: time.sleep(600)\nexcept KeyboardInterrupt: pass", "ran to its end first", True),
         ("re.match('(a+)+$', 'a' * 60 + 'b')", "SIGINT stopped it", True),
         ("signal.signal(2, signal.SIG_IGN)\nwhile True: pass", "the kernel was killed", False),
     ],

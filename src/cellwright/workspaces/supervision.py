@@ -163,4 +163,6 @@ async def _escalate(
         return "It was interrupted. The person's kernel goes on, with its variables."
     if session.client is not client:
         return f"It ended with its kernel. {_VARIABLES_LOST}"
+    if not (request.cancelled() or request.exception()) and request.result().get("status") == "ok":
+        how = "It ran to its end first, or caught the interrupt"
     return f"{how}; it is no longer running, and variables are kept."
