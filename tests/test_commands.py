@@ -24,6 +24,12 @@ def test_run_executes_a_notebook_and_releases_its_kernel(site):
     )
 
 
+def test_run_names_a_cell_that_it_skips_for_its_kind(site):
+    cells = [code_cell("1", "a"), code_cell("2", "b", cell_type="Code")]
+    site.write("job.ipynb", notebook_json(cells))
+    assert "is not code, markdown or raw: b." in site.command("run", "job.ipynb").stderr
+
+
 def test_run_with_output_leaves_the_original_and_fails_on_an_error(site, tmp_path):
     original = notebook_json([code_cell("print(1)", "a"), code_cell("input()", "b")])
     path = site.write("job.ipynb", original)

@@ -41,6 +41,10 @@ class Cell:
         return self.kind == "code"
 
     @property
+    def is_of_unknown_kind(self) -> bool:
+        return self.kind not in ("code", "markdown", "raw")
+
+    @property
     def is_runnable(self) -> bool:
         is_blank = not self.source or self.source.isspace()
         return self.is_code and not is_blank and not self.has_tag("skip-execution")

@@ -153,6 +153,10 @@ async def run_cells(
     considered = chosen if ids else document
     if skipped := [cell.id for cell in considered if cell.has_tag("skip-execution")]:
         run.notes.append(f"Skipped, as tagged skip-execution: {some(skipped)}.")
+    if unknown := [cell.id for cell in considered if cell.is_of_unknown_kind]:
+        run.notes.append(
+            f"Skipped, as the cell_type is not code, markdown or raw: {some(unknown)}."
+        )
     workspace.queue.submit(run, order)
     return run
 
