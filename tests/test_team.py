@@ -206,6 +206,12 @@ def test_accounts_and_their_machines_are_each_identitys_own(server, google, tmp_
     close(first, workspace="far")
 
 
+def test_a_members_browser_is_not_asked_to_connect_a_colab_tab(server):
+    member = server.agent(TOKENS[FIRST])
+    refusal = member.refused("runtime_unavailable", "open_workspace", runtime="colab-tab")
+    assert "run Cellwright on your own machine" in refusal
+
+
 def test_a_cached_cell_serves_only_its_own_subject(server):
     def hits(who, workspace):
         agent = server.agent(TOKENS[who])
