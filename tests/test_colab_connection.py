@@ -121,6 +121,22 @@ def test_a_kernel_that_died_in_a_gap_is_not_taken_for_the_old_one(agent, colab):
     assert agent.value("'count' in dir()") == "False"
 
 
+def test_what_the_server_does_to_a_kernel_that_we_end_is_not_the_cells_output(agent):
+    # A server interrupts a kernel before it ends it, and that is the second time.
+    code = (
+        "import itertools, signal, time\ncalls = itertools.count(1)\n"
+        "signal.signal(signal.SIGINT, lambda *_: print('interrupt', next(calls)))\n"
+        "print('begun')\nwhile True: time.sleep(0.01)"
+    )
+    run = agent.call("run_code", code=code, wait=0).meta["run"]
+    agent.wait_to_see("begun")
+    agent.finish("control_kernel", action="restart")
+    assert agent.call("wait_for_run", run=run).status == "interrupted"
+    cell = agent.ok("read_notebook", cell="c2")
+    assert "output\nbegun" in cell
+    assert "interrupt 2" not in cell
+
+
 def test_messages_past_the_sockets_limit_are_declared(agent):
     huge = agent.finish("run_code", code="from IPython.display import HTML\nHTML('x' * 12_000_000)")
     assert "over the limit of 9 MB" in huge

@@ -55,6 +55,7 @@ class KernelConnection:
         self.on_message: Callable[[Message], None] = lambda message: None
         self.on_drop: Callable[[], None] = lambda: None
         self.on_return: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
 
     def open(self) -> None:
         if self._task is None and not self.ended.done():
@@ -69,6 +70,7 @@ class KernelConnection:
         self.end()
         if self._task:
             self._task.cancel()
+        self.on_close()
 
     @property
     def outage(self) -> Refusal | None:

@@ -36,17 +36,20 @@ class Sessions:
         return {"path": path, "id": session["kernel"]["id"], "client": secrets.token_hex(16)}
 
     def connect(self, kernel: Handle) -> KernelConnection:
-        """However the connection comes to its end, the server then forgets the kernel."""
+        """Once the connection is closed, the server forgets the kernel.
+
+        Not sooner: the server interrupts it first, and we would take the effect for output.
+        """
         connection = KernelConnection(self._server, kernel["id"], kernel["client"])
         self._wanted.add(kernel["path"])
         self._connections[kernel["path"]] = connection
 
-        def tidy(_: object) -> None:
+        def tidy() -> None:
             if self._connections.pop(kernel["path"], None):
                 self._wanted.discard(kernel["path"])
                 in_background(self.try_to_sweep())
 
-        connection.ended.add_done_callback(tidy)
+        connection.on_close = tidy
         return connection
 
     @property
