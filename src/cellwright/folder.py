@@ -91,7 +91,7 @@ class Folder:
 
     def entries(self, path: str) -> list[Entry]:
         relative = self.locate(path)
-        with self._explained(path), self._opened_folder(relative) as folder:
+        with self._explained(path), self.opened_folder(relative) as folder:
             found = []
             for name in sorted(os.listdir(folder)):
                 child = str(PurePosixPath(relative, name))
@@ -136,7 +136,7 @@ class Folder:
                 staged.discard()
 
     def make_folder(self, path: str) -> None:
-        with self._explained(path), self._opened_folder(self.locate(path), create=True):
+        with self._explained(path), self.opened_folder(self.locate(path), create=True):
             pass
 
     def remove(self, path: str) -> None:
@@ -145,7 +145,7 @@ class Folder:
         if named.name in ("", ".."):
             self.locate(path)
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
-        with self._explained(path), self._opened_folder(self.locate(str(named.parent))) as folder:
+        with self._explained(path), self.opened_folder(self.locate(str(named.parent))) as folder:
             if stat.S_ISDIR(os.lstat(named.name, dir_fd=folder).st_mode):
                 self.locate(path)
                 os.rmdir(named.name, dir_fd=folder)
@@ -155,11 +155,12 @@ class Folder:
     @contextmanager
     def parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
         relative = PurePosixPath(self.locate(path))
-        with self._explained(path), self._opened_folder(str(relative.parent), create) as folder:
+        with self._explained(path), self.opened_folder(str(relative.parent), create) as folder:
             yield folder, relative.name or "."
 
     @contextmanager
-    def _opened_folder(self, relative: str, create: bool = False) -> Iterator[int]:
+    def opened_folder(self, relative: str, create: bool = False) -> Iterator[int]:
+        """`relative` has no links in it."""
         folder = os.open(self.top, _OPEN_FOLDER)
         try:
             for name in PurePosixPath(relative).parts:

@@ -11,12 +11,12 @@ from cellwright.settings import resolve
 
 
 def approve(options: Namespace, values: dict[str, str]) -> int:
-    if not options.id and (options.deny or options.answer):
+    if not options.id and (options.deny or options.answer or options.always):
         raise Refusal(
             "invalid_input", "Name the request to settle. `cellwright approve` lists them."
         )
     decision = {"approval": options.id, "deny": options.deny, "answer": options.answer}
-    items = items_of(resolve(values), "approve", **decision)
+    items = items_of(resolve(values), "approve", **decision, always=options.always)
     if options.json:
         print(json.dumps(items, indent=2))
     elif options.id and items[0]["kind"] == "question":

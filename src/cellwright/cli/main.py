@@ -146,11 +146,17 @@ def _parser() -> argparse.ArgumentParser:
     close = command("close", "controls.close", "stop a workspace's kernel and release its machine")
     close.add_argument("workspace", nargs="?")
     close.add_argument("--release", metavar="NAME", help="a Colab runtime that we did not start")
+    undo = command("undo", "undo.undo", "put back the project files that a run changed")
+    undo.add_argument("run", nargs="?", help="such as r7 (default: the latest that changed any)")
+    undo.add_argument("--workspace", dest="name", help="default: the last to change the root")
     login = command("login", "login.login", "sign in to Google for Colab")
     login.add_argument("account", nargs="?", help="a name of your choice")
     approve = command("approve", "approve.approve", "list what waits for you, or settle it")
     approve.add_argument("id", nargs="?")
     approve.add_argument("--deny", action="store_true", help="refuse it")
+    approve.add_argument(
+        "--always", action="store_true", help="for a file: in every workspace of the root"
+    )
     approve.add_argument(
         "--answer", metavar="TEXT", help="an answer or note; for a budget, how much more"
     )
@@ -170,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "doctor.doctor", "say what works here, and how to mend the rest")
     doctor.add_argument("--colab", action="store_true", help="try your account on a CPU machine")
     command("shutdown", "controls.shutdown", "close every workspace and stop the daemon")
-    for naming in (log, close, token, opening, take, give):
+    for naming in (log, close, undo, token, opening, take, give):
         naming.add_argument("--subject", metavar="WHO", help="whose workspace, on a team's server")
     for lister in (token, listing, log, approve, doctor):
         lister.add_argument("--json", action="store_true", help="print JSON")

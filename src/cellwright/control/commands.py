@@ -12,6 +12,7 @@ from cellwright.control.check_colab import check_colab
 from cellwright.control.exchange import Exchange
 from cellwright.control.following import close_and_wait
 from cellwright.control.run_notebook import run_notebook
+from cellwright.control.undo import undo
 from cellwright.control.verify import verify_bundle, verify_notebook
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
@@ -69,10 +70,12 @@ async def _close(
 
 
 async def _approve(
-    exchange: Exchange, approval: str | None, deny: bool, answer: str | None
+    exchange: Exchange, approval: str | None, deny: bool, answer: str | None, always: bool = False
 ) -> None:
     core = exchange.core
-    settled = approval and core.approvals.settle(exchange.caller, approval, not deny, answer)
+    settled = approval and core.approvals.settle(
+        exchange.caller, approval, not deny, answer, always
+    )
     for item in [settled] if settled else core.approvals.pending():
         manifest = core.manifests.get(item.workspace or "")
         facts = {
@@ -127,6 +130,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "list": _list,
     "log": _log,
     "close": _close,
+    "undo": undo,
     "approve": _approve,
     "open": open_command.link,
     "sign_out": open_command.sign_out,

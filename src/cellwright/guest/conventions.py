@@ -1,12 +1,34 @@
-"""What the daemon and the kernel's tracking have to do alike."""
+"""What the daemon, the watcher and the kernel's tracking have to do alike."""
 
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable
+from typing import Any
 
 # The key of the terms in a request's metadata, and the source of the report in its reply.
 MARK = "cellwright_tracking"
+# Opening a path below this one is a request to the watcher.
+WATCHER = "/proc/cellwright/"
+# How the names of things begin that are files, as guest/file_stamps.py describes them.
+FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
+# A larger file is known by its size and time.
+HASHED_BYTES = 1_000_000_000
+
+# They serve only for advice.
+_MOST_SOUGHT = 500
+
+# The ways in which a path was used, as bits. `REPLACED` means that none of its old content is left,
+# `MAPPED` that an earlier cell left it in memory, and `ON_IMPORT` that an import statement read it.
+LOOKED, READ, LISTED, CHANGED, REPLACED, MAPPED, ON_IMPORT = (1 << bit for bit in range(7))
+
+# Size, time of writing, inode, mode and time of change. Empty if the file could not be looked at.
+Signature = tuple[int, ...]
+
+
+def signature_of(status: os.stat_result) -> Signature:
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode, status.st_ctime_ns
 
 
 def stamp_of_content(blocks: Iterable[bytes]) -> str:
@@ -14,3 +36,29 @@ def stamp_of_content(blocks: Iterable[bytes]) -> str:
     for block in blocks:
         content.update(block)
     return content.hexdigest()[:24]
+
+
+def is_by_product(name: str) -> bool:
+    """Python, Jupyter, SQLite or Cellwright leaves it in passing, and it holds no data."""
+    is_folder = name in ("__pycache__", ".ipynb_checkpoints")
+    return is_folder or name.startswith(".cellwright-") or name.endswith("-shm")
+
+
+def stamp_of_listing(folder: str, is_top: bool) -> str:
+    """Publishing makes `bundles`, which must not outdate what was published."""
+    names = set(os.listdir(folder)) - ({"bundles"} if is_top else set())
+    shown = sorted(name for name in names if not is_by_product(name))
+    return stamp_of_content(os.fsencode(name) + b"/" for name in shown)
+
+
+def sought_in(top: str, used: dict[str, list[Any]]) -> dict[str, list[str]]:
+    """From a record: the paths below `top` that were looked for in vain, and those listed."""
+    inside = (path for path in used if (path + "/").startswith(top + "/"))
+    ways = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
+    missed = [p for p, (way, was) in ways.items() if was is None and way & (LOOKED | READ)]
+    return {
+        "missed": missed[:_MOST_SOUGHT],
+        "listed": [path for path, (way, was) in ways.items() if was and way & LISTED][
+            :_MOST_SOUGHT
+        ],
+    }

@@ -1,4 +1,4 @@
-"""What code seems to do, by its text: change values in place, use files, read the clock.
+"""What code seems to do, by its text: change values in place, read the clock.
 
 Values that can be compared are compared. This decides only where they cannot, and guesses at
 code that has not run yet.
@@ -52,10 +52,8 @@ _SETTERS = re.compile(
     r"set|set_\w+|use|rc|reset_\w+|filterwarnings|simplefilter|basicConfig|chdir|seterr|putenv"
 )
 _OF_CONTAINERS = ("append", "insert", "extend", "update", "setdefault", "pop", "remove")
-_FILE_READERS = re.compile(
-    r"read|load|open|exists|is_?file|getsize|Dataset|scan|parse|sql|from_?file"
-)
-_FILE_WRITERS = re.compile(r"save|write|^to_|dump|connect|File$")
+_URL = re.compile(r"\w+://")
+_READERS = re.compile(r"read|load|open|Dataset|scan|parse|sql")
 _SURPRISES = {
     "the clock": r"(^|time\.)time\(|time\.strftime|\b(time_ns|perf_counter\w*|monotonic\w*|now"
     r"|process_time|utcnow|today|localtime|gmtime|ctime|default_timer)\(",
@@ -117,15 +115,10 @@ class Effects:
         self.handed: set[str] = set()
         # Drawn on, if they are figures or axes.
         self.drawn: set[str] = set()
-        # What each name is last bound to.
-        self.assigned: dict[str, ast.expr] = {}
         # The names that each name's value was taken out of.
         self.taken_from: dict[str, set[str]] = {}
         self.imports: list[str] = []
         self.stars: list[str] = []
-        # What is given to what reads files, and to what may also write them.
-        self.read_paths: list[ast.expr] = []
-        self.written_paths: list[ast.expr] = []
         # What may set something in a module: the root name, the target and the whole of it.
         self.settings: list[tuple[str, str, ast.AST]] = []
         self.only_looks = True
@@ -152,8 +145,6 @@ class Effects:
             self._note_call(node)
         elif isinstance(node, ast.Assign):
             self._note_assignment(node, node.targets, node.value)
-            if isinstance(node.targets[0], ast.Name):
-                self.assigned[node.targets[0].id] = node.value
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._note_assignment(node.iter, [node.target], node.iter)
         elif isinstance(node, ast.AugAssign):
@@ -210,14 +201,8 @@ class Effects:
                 self.settings.append((name, target, call))
         if name in ("__shell__", "__magic__"):
             self._calls.append(text[:10])
-            words = re.findall(r"""[^\s"'=<>|;&()]+""", text)[:100]
-            self.read_paths += [*map(ast.Constant, words), *given[1:]]
-        elif _FILE_WRITERS.search(last):
-            self.written_paths += given[:2]
-            self.read_paths += given[:1] if last in ("connect", "File") else []
-        elif _FILE_READERS.search(last):
-            self.read_paths += [*given[:1], getattr(call.func, "value", call.func)]
-            self._calls += ["://"] * ("://" in text)
+        elif _URL.match(text) and _READERS.search(last):
+            self._calls.append("://")
 
 
 def only_shows(statement: ast.stmt, counts_drawing: bool = False) -> bool:

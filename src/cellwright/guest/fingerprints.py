@@ -17,11 +17,11 @@ import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import generators, natures, traffic
+    from cellwright.guest import file_stamps, generators, natures
 else:
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_generators as generators
     import _cellwright_natures as natures
-    import _cellwright_traffic as traffic
 
 _MOST_BYTES = 4_000_000
 _MOST_STEPS = 6000
@@ -226,7 +226,7 @@ class Taker:
                 self._surroundings(value, cells)
             return
         self._name(value)
-        if cells and traffic.source_of(value.__globals__):
+        if cells and file_stamps.source_of(value.__globals__):
             self.print.libraries.add(home.partition(".")[0])
             if self._is_new(value):
                 self._surroundings(value, cells)

@@ -9,16 +9,17 @@ import importlib.util
 import os
 import re
 import sys
+import time
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cellwright.guest import habits, names, traffic
+    from cellwright.guest import file_stamps, habits, names
 else:
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_habits as habits
     import _cellwright_names as names
-    import _cellwright_traffic as traffic
 
 Stamps = dict[str, "str | None"]
 
@@ -34,6 +35,7 @@ class Helper(NamedTuple):
 # One that has been dropped stays here until it is imported again, as variables may still hold it.
 known: dict[str, Helper] = {}
 _seen: set[str] = set()
+_began = time.time()
 _habit_of = functools.lru_cache(4096)(habits.of_definition)
 
 
@@ -47,12 +49,13 @@ def notice(read_on_import: Stamps) -> set[str]:
     _seen.update(loaded)
     for name in new:
         members = vars(loaded[name]) if type(loaded[name]) is type(sys) else {}
-        if thing := traffic.source_of(members):
-            files = {**read_on_import, thing: traffic.stamp_of(thing)}
+        if thing := file_stamps.source_of(members):
+            files = {**read_on_import, thing: file_stamps.stamp_of(thing)}
             known[name] = Helper(files, *_contents(thing, members.get("__package__")))
             # Python tells an outdated compiled file by the second and the size alone.
             with contextlib.suppress(OSError, KeyError, TypeError):
-                os.remove(members["__cached__"])
+                if os.stat(members["__cached__"]).st_mtime >= _began:
+                    os.remove(members["__cached__"])
     for name in new & known.keys():
         known[name].files.update(files_of(_reached({name})))
     return new
@@ -60,7 +63,7 @@ def notice(read_on_import: Stamps) -> set[str]:
 
 def _contents(thing: str, package: str | None) -> tuple[set[str], list[Any]]:
     try:
-        with open(traffic.path_of(thing), "rb") as file, warnings.catch_warnings():
+        with open(file_stamps.path_of(thing), "rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             nodes = list(ast.walk(ast.parse(file.read())))
         imports = set(_imported(nodes, package))
@@ -125,7 +128,7 @@ def holder_of(value: Any) -> str | None:
 
 def outdated() -> list[str]:
     def has_changed(files: Stamps) -> bool:
-        return any(traffic.stamp_of(thing) != stamp for thing, stamp in files.items())
+        return any(file_stamps.stamp_of(thing) != stamp for thing, stamp in files.items())
 
     return [name for name, one in known.items() if name in _seen and has_changed(one.files)]
 

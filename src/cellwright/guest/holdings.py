@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
 import re
+import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from cellwright.guest import data_prints, fingerprints, generators, helpers, traffic
+    from cellwright.guest import (
+        conventions,
+        data_prints,
+        file_stamps,
+        fingerprints,
+        generators,
+        helpers,
+    )
 else:
+    import _cellwright_conventions as conventions
     import _cellwright_data_prints as data_prints
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_helpers as helpers
-    import _cellwright_traffic as traffic
 
 IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
-_FILES_AT_A_GLANCE = 100
+# Looking at very many files before each cell may take up a tenth of the time, and no more.
+_FREE_GLANCE_SECONDS, _GLANCE_PAUSE_FACTOR = 0.1, 10
 _CROWDED = 500
 _NOTHING = fingerprints.Print()
 
@@ -47,6 +56,7 @@ _addresses: dict[str, int] = {}
 _untold: set[str] = set()
 _files: dict[str, None] = {}
 _settings: set[str] = set()
+_next_glance = 0.0
 
 
 def begin(shell: Any) -> None:
@@ -68,7 +78,7 @@ def is_users(name: Any) -> bool:
 
 def put(thing: str, version: Held) -> None:
     _untold.add(thing)
-    if thing.startswith(("file:", "folder:")):
+    if thing.startswith(conventions.FILE_KINDS):
         _files[thing] = None
     elif thing.startswith("setting:"):
         _settings.add(thing)
@@ -149,22 +159,30 @@ def file_as_found(thing: str, stamp: str | None) -> Held:
 
 def notice_files() -> None:
     for thing in list(_files):
-        file_as_found(thing, traffic.stamp_of(thing))
+        file_as_found(thing, file_stamps.stamp_of(thing))
 
 
-def glance_at_files() -> list[str]:
-    """At some of those in the folder, in turns. Gives the ones that cells have written."""
-    turn = list(itertools.islice(_files, _FILES_AT_A_GLANCE))
-    for thing in turn:
-        _files[thing] = _files.pop(thing)
-    inside = (thing for thing in turn if ":/" not in thing)
-    found = ((thing, file_as_found(thing, traffic.stamp_of(thing))) for thing in inside)
-    return [thing for thing, version in found if version.by and thing.startswith("file:")]
+def glance_at_files() -> None:
+    global _next_glance
+    if (began := time.monotonic()) >= _next_glance:
+        notice_files()
+        if (seconds := time.monotonic() - began) > _FREE_GLANCE_SECONDS:
+            _next_glance = began + seconds * _GLANCE_PAUSE_FACTOR
 
 
-def notice_listings(run: str, by: str) -> None:
-    for thing in [thing for thing in _files if thing.startswith("folder:") and ":/" not in thing]:
-        if (stamp := traffic.stamp_of(thing, afresh=True)) != held[thing].stamp:
+def written_files() -> set[str]:
+    return {thing for thing in _files if held[thing].by and thing.startswith("file:")}
+
+
+def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
+    """An execution has changed these, and with them the listings and trees that they are in."""
+    reached = set()
+    for path in paths:
+        while path != "/" and path not in reached:
+            reached.add(path)
+            path = os.path.dirname(path)
+    for thing in [thing for thing in _files if reached and file_stamps.path_of(thing) in reached]:
+        if (stamp := file_stamps.stamp_of(thing, thing.startswith("folder:"))) != held[thing].stamp:
             put(thing, Held(stamp, run, by))
 
 

@@ -7,6 +7,8 @@ With no lease for GRACE seconds, the keeper ends the tree.
 An order is one byte: Interrupt, Kill, Freeze or Thaw. The keeper itself is never frozen, so a
 frozen tree can still be ended. It stays frozen without a daemon, and thaws for the next one.
 After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
+
+With a socket's number in CELLWRIGHT_WATCHER, the command runs under that watcher, and ends with it.
 """
 
 from __future__ import annotations
@@ -18,12 +20,15 @@ import signal
 import socket
 import sys
 import time
+from importlib import import_module
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_DUMPABLE = 4
 _SET_CHILD_SUBREAPER = 36
 # A process can arrange its own SIGCONT, with a timer.
 _REFREEZE_SECONDS = 0.5
+# In place of an exit code. No process can have it.
+WATCHER_DIED = 1000
 
 
 def _prctl(option: int, value: int) -> None:
@@ -33,7 +38,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def _spawn(command: list[str]) -> int:
+def _spawn(command: list[str], watcher: socket.socket | None) -> int:
     child = os.fork()
     if child:
         return child
@@ -43,6 +48,8 @@ def _spawn(command: list[str]) -> int:
         _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         for number in (signal.SIGINT, signal.SIGPIPE):
             signal.signal(number, signal.SIG_DFL)
+        if watcher:
+            import_module("syscalls").hand_over(watcher)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
@@ -100,7 +107,11 @@ def _reap(child: int) -> int | None:
 
 
 def _supervise(
-    listener: socket.socket, wakeups: socket.socket, grace: float, child: int
+    listener: socket.socket,
+    wakeups: socket.socket,
+    watcher: socket.socket | None,
+    grace: float,
+    child: int,
 ) -> tuple[socket.socket | None, int]:
     lease: socket.socket | None = None
     deadline, frozen, depends = time.monotonic() + grace, False, False
@@ -109,7 +120,9 @@ def _supervise(
         if frozen:
             _signal_tree(child, signal.SIGSTOP)
             timeout = _REFREEZE_SECONDS
-        ready = select.select([wakeups, lease or listener], [], [], timeout)[0]
+        ready = select.select([wakeups, lease or listener, watcher or wakeups], [], [], timeout)[0]
+        if watcher in ready:
+            return lease, WATCHER_DIED
         is_abandoned = not lease and listener not in ready and time.monotonic() >= deadline
         if is_abandoned or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
             return lease, -signal.SIGKILL
@@ -149,9 +162,13 @@ def main() -> None:
     signal.set_wakeup_fd(waker.fileno())
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    child = _spawn(sys.argv[3:])
+    watcher = None
+    if descriptor := int(os.environ.pop("CELLWRIGHT_WATCHER", 0)):
+        watcher = socket.socket(fileno=descriptor)
+        watcher.set_inheritable(False)
+    child = _spawn(sys.argv[3:], watcher)
     try:
-        lease, code = _supervise(listener, wakeups, float(sys.argv[2]), child)
+        lease, code = _supervise(listener, wakeups, watcher, float(sys.argv[2]), child)
     finally:
         _end_tree(child)
     if lease:

@@ -21,7 +21,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellwright.guest import (
+        conventions,
         data_prints,
+        file_stamps,
         fingerprints,
         generators,
         habits,
@@ -29,10 +31,11 @@ if TYPE_CHECKING:
         holdings,
         observation,
         packing,
-        traffic,
     )
 else:
+    import _cellwright_conventions as conventions
     import _cellwright_data_prints as data_prints
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
@@ -40,9 +43,8 @@ else:
     import _cellwright_holdings as holdings
     import _cellwright_observation as observation
     import _cellwright_packing as packing
-    import _cellwright_traffic as traffic
 
-FORMAT = 2
+FORMAT = 3
 _LEAST_SECONDS = 1
 # A hit copies the entry, checks it and loads it.
 _HIT_BYTES_A_SECOND = 100_000_000
@@ -81,6 +83,8 @@ def _require_repeatable(seen: observation.Observation, is_tagged: bool) -> None:
         raise Unfit("it looks variables up as it runs")
     if seen.has_left_threads:
         raise Unfit("it leaves a thread running")
+    if seen.traffic.is_summarised:
+        raise Unfit("it changes a folder of thousands of files")
     for thing in seen.writes:
         if thing.startswith("setting:"):
             raise Unfit(f"it sets {thing.split(':')[2]}. Do that in a cell of its own")
@@ -174,9 +178,14 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
         name: one.print for name, one in seen.writes.items() if ":" not in name and one.stamp
     }
     files = {
-        t: traffic.path_of(t) for t, one in seen.writes.items() if t[:5] == "file:" and one.stamp
+        t: file_stamps.path_of(t)
+        for t, one in seen.writes.items()
+        if t[:5] == "file:" and one.stamp
     }
     conditions = {**{thing: one.stamp for thing, one in seen.reads.items()}, **seen.drags}
+    # A library looks at a path before it writes there. Its own earlier result changes nothing.
+    vacant = {thing: seen.writes[thing].stamp for thing in seen.traffic.vacant & seen.writes.keys()}
+    conditions = {thing: stamp for thing, stamp in conditions.items() if thing not in vacant}
     named = sorted(name.removesuffix(".base") for name in referred.values())
     before = {**_but(set(seen.writes)), **seen.dragged, **seen.reads}
     ties = sorted(seen.ties | (seen.reads.keys() & seen.writes.keys()))
@@ -188,7 +197,8 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
         "format": FORMAT,
         "account": account,
         "conditions": conditions,
-        "folder": os.path.relpath(os.getcwd(), traffic.top),
+        "vacant": vacant,
+        "folder": os.path.relpath(os.getcwd(), file_stamps.top),
         "imports": [name for name in seen.effects.imports if name in sys.modules],
         "imported": sorted(imported),
         "read_on_import": seen.traffic.read_on_import,
@@ -199,7 +209,7 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
         "company": _company(ties, named, before),
         "digests": {name: written[name].digest for name in compared},
         "sharing": _sharing(written),
-        "made": [thing for thing in seen.traffic.made if os.path.isdir(traffic.path_of(thing))],
+        "made": [thing for thing in seen.traffic.made if os.path.isdir(file_stamps.path_of(thing))],
         "files": {t: (os.stat(path).st_size, os.stat(path).st_mode) for t, path in files.items()},
     }
     values = {name: namespace[name] for name in written.keys() - imported}
@@ -224,7 +234,9 @@ def save(seen: observation.Observation, account: dict[str, Any], terms: dict[str
                 packing.ReferringPacker(meter, remade, bases, referred).dump(values)
             else:
                 packing.Packer(meter, remade, bases).dump(values)
-            for block in (block for path in files.values() for block in traffic.blocks_of(path)):
+            for block in (
+                block for path in files.values() for block in file_stamps.blocks_of(path)
+            ):
                 meter.write(block)
     except BaseException as error:
         with contextlib.suppress(OSError):
@@ -245,8 +257,8 @@ def _make_room(folder: str) -> None:
 
 
 def _found_now(thing: str) -> holdings.Held:
-    if thing.startswith(("file:", "folder:")):
-        return holdings.file_as_found(thing, traffic.stamp_of(thing))
+    if thing.startswith(conventions.FILE_KINDS):
+        return holdings.file_as_found(thing, file_stamps.stamp_of(thing))
     return holdings.held.get(thing, holdings.ABSENT) if ":" in thing else holdings.variable(thing)
 
 
@@ -256,8 +268,9 @@ def _applies(header: dict[str, Any]) -> bool:
     return (
         header["format"] == FORMAT
         and all(_found_now(thing).stamp == stamp for thing, stamp in conditions.items())
+        and all(_found_now(thing).stamp in (None, own) for thing, own in header["vacant"].items())
         and holdings.settings_for(account["libraries"]).keys() <= conditions.keys()
-        and os.path.relpath(os.getcwd(), traffic.top) == header["folder"]
+        and os.path.relpath(os.getcwd(), file_stamps.top) == header["folder"]
         and not helpers.outdated()
         and header["relations"] == _relations({t: _found_now(t) for t in conditions})
         and header["company"] == _company(header["ties"], header["referred"], _but(replaced))
@@ -273,7 +286,7 @@ def load(
 ) -> dict[str, Any] | None:
     """The cell's account, or None if the entry is for another state. Raises if it is no good."""
     whole = hashlib.sha256()
-    for block in traffic.blocks_of(terms["path"]):
+    for block in file_stamps.blocks_of(terms["path"]):
         whole.update(block)
     if whole.hexdigest() != terms["sha256"]:
         raise Unfit("its cache entry is damaged")
@@ -304,11 +317,12 @@ def load(
         if thing in generators.GENERATORS:
             generators.set_state(thing, values[thing])
             generators.stamp_of(values[thing])
-        stamp = traffic.stamp_of(thing, afresh=True) if thing.startswith("file:") else stamp
+        stamp = file_stamps.stamp_of(thing, afresh=True) if thing.startswith("file:") else stamp
         account["writes"][thing][0] = stamp
         its = found.get(thing, holdings.ABSENT.print)
         holdings.put(thing, holdings.Held(stamp, run, by, its, lineage=header["lineage"]))
-    holdings.notice_listings(run, by)
+    files = [thing for thing in account["writes"] if thing.startswith("file:")]
+    holdings.notice_effects(map(file_stamps.path_of, [*files, *header["made"]]), run, by)
     return {**account, "reads": reads}
 
 
@@ -340,9 +354,9 @@ def _load_values(
 
 def _load_files(file: Any, header: dict[str, Any]) -> None:
     for thing in header["made"]:
-        os.makedirs(traffic.path_of(thing), exist_ok=True)
+        os.makedirs(file_stamps.path_of(thing), exist_ok=True)
     for thing, (size, mode) in header["files"].items():
-        os.makedirs(os.path.dirname(path := traffic.path_of(thing)), exist_ok=True)
+        os.makedirs(os.path.dirname(path := file_stamps.path_of(thing)), exist_ok=True)
         with open(path, "wb") as copy:
             while size and (block := file.read(min(size, 1 << 20))):
                 size -= copy.write(block)
@@ -350,4 +364,4 @@ def _load_files(file: Any, header: dict[str, Any]) -> None:
     for thing, (stamp, *_) in header["account"]["writes"].items():
         if thing.startswith("file:") and stamp is None:
             with contextlib.suppress(FileNotFoundError):
-                os.remove(traffic.path_of(thing))
+                os.remove(file_stamps.path_of(thing))

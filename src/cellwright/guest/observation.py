@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellwright.guest import (
         effects,
+        file_stamps,
         fingerprints,
         generators,
         habits,
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
         holdings,
         magics,
         names,
-        spelling,
         traffic,
     )
 else:
     import _cellwright_effects as effects
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_fingerprints as fingerprints
     import _cellwright_generators as generators
     import _cellwright_habits as habits
@@ -33,7 +33,6 @@ else:
     import _cellwright_holdings as holdings
     import _cellwright_magics as magics
     import _cellwright_names as names
-    import _cellwright_spelling as spelling
     import _cellwright_traffic as traffic
 
 _QUICK_SECONDS = 0.02
@@ -58,8 +57,9 @@ def _library_set_through(name: str) -> str:
 
 
 class Observation:
-    def __init__(self, run: str, by: str, source: str, body: list[ast.stmt]) -> None:
-        self.run, self.by, self.body, self._source = run, by, body, source
+    def __init__(self, run: str, terms: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
+        self.run, self.by, self.body, self._source = run, terms["by"], body, source
+        self._has_trace = terms["has_trace"]
         self._reached: set[Any] = set()
         self.names = names.Names(body, self._globals_behind)
         self.effects = effects.Effects(body)
@@ -72,7 +72,7 @@ class Observation:
         self.sees_all = effects.looks_names_up(self.effects.calls) or reads_history
         self.sees_all |= "globals()" in self._habit.calls or len(source) > magics.MOST_CHARACTERS
         self._draws_unseeded = False
-        self.traffic = traffic.Traffic()
+        self.traffic = traffic.Traffic(terms.get("guard"))
         self.reads: dict[str, holdings.Held] = {}
         self.writes: dict[str, holdings.Held] = {}
         # Read, and changed in place.
@@ -90,8 +90,8 @@ class Observation:
         habit = habits.of_codes(codes)
         return habit.loads, habit.stores
 
-    def begin(self, written_files: list[str]) -> None:
-        self._written_files = {thing: holdings.held[thing].stamp for thing in written_files}
+    def begin(self) -> None:
+        self._written_files = holdings.written_files()
         namespace, found = holdings.namespace, self.names
         if self.sees_all:
             found.reads |= set(filter(holdings.is_users, list(namespace))) - found.binds
@@ -103,26 +103,29 @@ class Observation:
         self._pinned = {name: namespace[name] for name in small if name in namespace}
         self._swapped = self._pinned.keys() - found.reads - found.late_reads
         self._states = {thing: generators.last_state_of(thing) for thing in generators.GENERATORS}
-        self.traffic.expect(self._texts(self.effects.written_paths), may_write=True)
-        self.traffic.expect(self._texts(self.effects.read_paths), may_write=False)
         self._threads = set(threading.enumerate())
+        self._called = self._libraries_at_hand()
+        self.traffic.listen(self._called, self.calls)
         for name in self._swapped:
             del namespace[name]
         self._began = time.monotonic()
-        self.traffic.listen()
 
-    def _texts(self, expressions: Iterable[ast.expr]) -> Iterator[str]:
-        for node in expressions:
-            if text := spelling.path_in(node, self.effects.assigned, holdings.namespace):
-                yield text
+    def _libraries_at_hand(self) -> set[str]:
+        """Those whose code the cell can get to, as far as shows before it runs."""
+        libraries = set().union(*(one.print.libraries for one in self._before.values()))
+        imports = (*self.effects.imports, *self._habit.imports)
+        libraries |= {name.partition(".")[0] for name in imports}
+        libraries |= helpers.libraries_of(helpers.behind(libraries))
+        return libraries - {"builtins", "__main__", ""}
 
     def stop(self) -> None:
-        self.traffic.stop()
+        self.traffic.stop([file_stamps.path_of(thing) for thing in self._written_files])
         self.seconds = time.monotonic() - self._began - self.traffic.import_seconds
         self._rebound = self._swapped & holdings.namespace.keys()
         holdings.namespace.update({n: self._pinned[n] for n in self._swapped - self._rebound})
 
     def conclude(self, has_succeeded: bool) -> None:
+        self.traffic.settle(self._written_files, bool(self._called), self._has_trace)
         imported = helpers.notice(self.traffic.read_on_import)
         bound = self._bound(has_succeeded)
         self._pinned.clear()
@@ -202,13 +205,12 @@ class Observation:
         self.reads = {n: self._before[n] for n in read if not holdings.IPYTHONS.fullmatch(n)}
 
     def _note_files(self) -> None:
-        written = self.traffic.settle(self._written_files)
-        for thing, stamp in self.traffic.read.items():
+        found = self.traffic
+        for thing, stamp in found.read.items():
             self.reads[thing] = holdings.file_as_found(thing, stamp)
-        for thing, stamp in written.items():
+        for thing, stamp in found.written.items():
             self.writes[thing] = holdings.Held(stamp, self.run, self.by)
-        if written or self.traffic.made:
-            holdings.notice_listings(self.run, self.by)
+        holdings.notice_effects(found.changed, self.run, self.by)
 
     def _note_helpers(self, imported: set[str]) -> None:
         """It has read their files as they were when they were imported."""
@@ -218,7 +220,7 @@ class Observation:
         for thing, stamp in helpers.files_of(self._helpers).items():
             if thing in self.writes:
                 continue
-            found = holdings.file_as_found(thing, traffic.stamp_of(thing))
+            found = holdings.file_as_found(thing, file_stamps.stamp_of(thing))
             if found.stamp == stamp:
                 self.reads[thing] = found
             # Data that a cell has written since would come too late in a clean run as well.

@@ -1,4 +1,4 @@
-"""Prints what it can reach: python self_check.py OWN_FILE CANARY_FILE PORT SOCKET"""
+"""Prints what it can reach: python self_check.py OWN_FILE CANARY_FILE PORT SOCKET REQUEST"""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 
 
 def main() -> None:
-    own, canary, port, path = sys.argv[1:]
+    own, canary, port, path, request = sys.argv[1:]
     with contextlib.suppress(OSError), open(own, "w"):
         print("its own folder")
     with contextlib.suppress(OSError), open(canary):
@@ -19,6 +19,9 @@ def main() -> None:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.connect(path)
         print("a socket of the host")
+    with contextlib.suppress(OSError), open(request) as record:
+        if repr(own.rpartition("/")[2])[1:-1] in record.read():
+            print("the watcher")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellwright.guest import (
         conventions,
+        file_stamps,
         helpers,
         holdings,
         keeping,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     )
 else:
     import _cellwright_conventions as conventions
+    import _cellwright_file_stamps as file_stamps
     import _cellwright_helpers as helpers
     import _cellwright_holdings as holdings
     import _cellwright_keeping as keeping
@@ -44,7 +46,9 @@ def install(shell: Any) -> None:
 
 
 def _find_the_folder() -> None:
-    traffic.begin(sys.modules["_cellwright_outcome"]._top, sys.modules["_cellwright_layer"]._layer)
+    file_stamps.begin(
+        sys.modules["_cellwright_outcome"]._top, sys.modules["_cellwright_layer"]._layer
+    )
 
 
 def _before(info: Any) -> None:
@@ -98,7 +102,7 @@ def look(terms_json: str) -> dict[str, Any]:
         holdings.shelf.clear()
     holdings.notice_files()
     for thing in terms["files"]:
-        holdings.file_as_found(thing, traffic.stamp_of(thing))
+        holdings.file_as_found(thing, file_stamps.stamp_of(thing))
     everything = {thing: version[:3] for thing, version in holdings.held.items()}
     return {**_changes(), "held": everything}
 
@@ -142,20 +146,28 @@ class _Execution:
     def begin(self) -> None:
         terms, source = self._terms, self.info.raw_cell
         body = magics.parse(source, _shell.transform_cell) or []
-        glanced = holdings.glance_at_files()
+        holdings.glance_at_files()
         if terms.get("is_shared"):
             holdings.notice_variables(name for name in list(holdings.held) if name in source)
         if (setup := terms.get("refresh")) is None:
             holdings.shelf.clear()
         else:
             self._set_up(setup)
+        # In a person's kernel, their own cells decide when a module is imported again.
+        if setup is not None or not terms.get("is_shared"):
+            helpers.drop_outdated()
         self.report["before"] = holdings.untold()
         if entry := terms.get("restore"):
             self._replace_with("")
             self._restore(entry, source, body)
         else:
-            self._seen = observation.Observation(self.run, terms["by"], source, body)
-            self._seen.begin(glanced)
+            seen = observation.Observation(self.run, terms, source, body)
+            try:
+                seen.begin()
+                self._seen = seen
+            except traffic.CannotKeep as error:
+                refusal = f"{error} is open for writing, and no version of it can be kept"
+                self._replace_with(f"raise PermissionError({refusal!r})")
 
     def _set_up(self, setup: dict[str, Any]) -> None:
         """Makes the namespace what a clean run would have here, as far as this cell can tell."""
@@ -169,7 +181,6 @@ class _Execution:
             holdings.shelve(thing)
         if self._hidden or setup["put_back"]:
             holdings.rebound()
-        helpers.drop_outdated()
 
     def _restore(self, entry: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
         filename = _shell.compile.cache(source, _shell.execution_count, raw_code=source)
@@ -189,6 +200,8 @@ class _Execution:
         try:
             if seen := self._seen:
                 seen.stop()
+                self.report.update(seen.traffic.sought)
+                self.report["refusals"] = seen.traffic.hooks.refusals if seen.traffic.hooks else []
                 seen.conclude(has_succeeded)
                 account = seen.account()
                 reads = {thing: version[:3] for thing, version in seen.reads.items()}

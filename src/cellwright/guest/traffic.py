@@ -1,14 +1,12 @@
 """The files that a cell reads and writes, and its other dealings with the world.
 
-A file is a thing named `file:PATH`, and a listing one named `folder:PATH`. The path is relative
-to the workspace's folder, unless it lies outside.
+The files are those of the watcher's record or, where there is no watcher, of unwatched.py.
 """
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import dis
-import itertools
 import os
 import re
 import stat
@@ -16,110 +14,31 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellwright.guest import conventions
+    from cellwright.guest import conventions, file_stamps, unwatched, watcher_link
 else:
     import _cellwright_conventions as conventions
+    import _cellwright_file_stamps as file_stamps
+    import _cellwright_unwatched as unwatched
+    import _cellwright_watcher_link as watcher_link
 
-_MOST_FILES = 1000
-_MOST_SCANNED = 5000
-_TICK_SECONDS = 0.01
-_HASHED_BYTES = 1_000_000_000
-_SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
-_OF_NO_CONCERN = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_")
-_PLUMBING = re.compile(r"_cellwright_\w+|os|glob|pathlib.*|shutil")
-_DATA_FILE = re.compile(r"file:(?!/).*(?<!\.py)")
+# Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
+_NAMED_FILES = 2000
+_PLUMBING = re.compile(r"_cellwright_\w+|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
+_OURS = re.compile(r"_cellwright_\w+")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
-top = ""
-_given = ("", "")
-_elsewhere: tuple[str, ...] = ()
+Stamps = dict[str, "str | None"]
 _present: Traffic | None = None
+_is_listening = False
 _inside = threading.local()
-# By thing: the signature that it had when its content was last hashed, and the hash.
-_hashes: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
-def begin(folder: str, layer: str) -> None:
-    global top, _elsewhere, _given
-    if not top:
-        sys.addaudithook(_audit)
-    if _given != (folder, layer):
-        _given, top = (folder, layer), os.path.realpath(folder)
-        folders = filter(
-            None, [*_SYSTEM.split(), sys.prefix, sys.base_prefix, os.path.dirname(layer)]
-        )
-        # Programs keep their caches and settings in hidden folders.
-        hidden = os.path.expanduser("~/.")
-        _elsewhere = (*(os.path.realpath(one) + "/" for one in folders), hidden)
-
-
-def thing_at(given: Any, kind: str = "file") -> str | None:
-    path = os.path.abspath(os.fsdecode(given))
-    if _OF_NO_CONCERN.search(path):
-        return None
-    for spelling in (path, os.path.realpath(path)):
-        if (spelling + "/").startswith(top + "/"):
-            return f"{kind}:{spelling[len(top) + 1 :] or '.'}"
-    return None if (path + "/").startswith(_elsewhere) else f"{kind}:{path}"
-
-
-def source_of(members: dict[str, Any]) -> str | None:
-    """The file of the module that has these globals, if it is one of the workspace's own."""
-    path = members.get("__file__")
-    return thing_at(path) if isinstance(path, str) and path.startswith(top + "/") else None
-
-
-def path_of(thing: str) -> str:
-    return os.path.join(top, thing.partition(":")[2])
-
-
-def _signature(thing: str) -> tuple[int, ...] | None:
-    try:
-        found = os.stat(path_of(thing))
-    except (OSError, ValueError):
-        return None
-    # Not the time of change, which a link moves too.
-    return found.st_size, found.st_mtime_ns, found.st_ino, found.st_mode
-
-
-def stamp_of(thing: str, afresh: bool = False) -> str | None:
-    if (signature := _signature(thing)) is None:
-        return None
-    path, (size, modified_ns, _, mode) = path_of(thing), signature
-    try:
-        is_listing = thing.startswith("folder:")
-        if not (is_listing or stat.S_ISREG(mode)):
-            return None
-        if size > _HASHED_BYTES or thing.startswith("file:/"):
-            return f"{size}@{modified_ns}"
-        if afresh or _hashes.get(thing, ((), ""))[0] != signature:
-            blocks = _listing(path) if is_listing else blocks_of(path)
-            _hashes[thing] = signature, conventions.stamp_of_content(blocks)
-        return _hashes[thing][1]
-    except (OSError, ValueError):
-        return None
-
-
-def blocks_of(path: str) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from iter(lambda: file.read(1 << 20), b"")
-
-
-def _listing(path: str) -> Iterator[bytes]:
-    names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__")))
-    return (os.fsencode(name) + b"/" for name in names)
-
-
-def _files_below(folder: str) -> Iterator[str]:
-    """Not into a mounted Drive, where listing is slow."""
-    for parent, folders, names in os.walk(folder):
-        inner = ((name, os.path.join(parent, name)) for name in folders)
-        folders[:] = [name for name, path in inner if name[0] != "." and not os.path.ismount(path)]
-        yield from (os.path.join(parent, name) for name in names)
+class CannotKeep(Exception):
+    """A file that is open for writing has no safe copy, so no cell may run."""
 
 
 def _is_importing() -> bool:
@@ -129,171 +48,248 @@ def _is_importing() -> bool:
     return bool(frame)
 
 
-def _is_asked_by_the_user() -> bool:
+def _asking_module(but: re.Pattern[str]) -> dict[str, Any]:
     frame: Any = sys._getframe(1)
-    while frame and _PLUMBING.fullmatch(str(frame.f_globals.get("__name__"))):
+    while frame and but.fullmatch(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
-    members = frame.f_globals if frame else {}
-    return members.get("__name__") == "__main__" or bool(source_of(members))
+    return frame.f_globals if frame else {}
+
+
+def is_search_for_modules() -> bool:
+    """Whether the listing that is being audited is Python's own, for an import or a package."""
+    asker = str(_asking_module(_OURS).get("__name__"))
+    return asker.startswith(("importlib", "_frozen_importlib", "pkg_resources"))
+
+
+def _summarised(things: Collection[str]) -> dict[str, list[str]]:
+    """The folders that stand for many of these, as trees, each with its things."""
+    by_folder: dict[str, list[str]] = collections.defaultdict(list)
+    for thing in things if len(things) > _NAMED_FILES else ():
+        place = thing.partition(":")[2]
+        if not file_stamps.is_outside_trees(os.path.basename(place)):
+            by_folder[os.path.dirname(place)].append(thing)
+    trees = {}
+    for depth in range(max((folder.count("/") + 1 for folder in by_folder), default=0), -1, -1):
+        for folder in [one for one in by_folder if one.count("/") + bool(one) == depth]:
+            if len(inside := by_folder.pop(folder)) > _NAMED_FILES and folder != "/":
+                trees[f"tree:{folder or '.'}"] = inside
+            elif folder.strip("/") and not file_stamps.is_outside_trees(os.path.basename(folder)):
+                by_folder[os.path.dirname(folder)] += inside
+    return trees
 
 
 class Traffic:
     """Of one execution."""
 
-    def __init__(self) -> None:
+    def __init__(self, guard: dict[str, Any] | None = None) -> None:
         # What it found, as it first looked.
-        self.read: dict[str, str | None] = {}
+        self.read: Stamps = {}
         # The folder's files that modules read as they were imported.
-        self.read_on_import: dict[str, str | None] = {}
-        self.written: set[str] = set()
+        self.read_on_import: Stamps = {}
+        self.written: Stamps = {}
+        # Those that it only saw to be absent, before it wrote them.
+        self.vacant: set[str] = set()
+        # Every path that it has changed, folders among them.
+        self.changed: list[str] = []
         self.made: list[str] = []
+        # It has changed files that are not named here one by one.
+        self.is_summarised = False
+        self.sought: dict[str, list[str]] = {}
         self.surprise: str | None = None
         self.import_seconds = 0.0
         # How many of the cell's have begun.
         self.statements = 0
-        self._named: dict[str, tuple[str | None, object]] = {}
-        self._may_read: set[str] = set()
-        self._may_write: set[str] = set()
-        self._programs_since_ns = 0
+        self.has_run_programs = False
+        self.hooks = None if watcher_link.is_watched() else unwatched.Unwatched(guard)
+        self._record: dict[str, Any] = {}
+        self._imported_files: set[str] = set()
+        self._modules: set[str] = set()
         self._importing_since: float | None = None
 
-    @property
-    def has_run_programs(self) -> bool:
-        return bool(self._programs_since_ns)
-
-    def listen(self) -> None:
-        global _present
+    def listen(self, libraries: Collection[str], calls: str) -> None:
+        """Those that the cell uses, and makes."""
+        global _present, _is_listening
+        if not _is_listening:
+            _is_listening = True
+            sys.addaudithook(_audit)
+        if self.hooks and not unwatched.is_heard_in_full(libraries, calls):
+            self.hooks.compare_the_folder()
+        elif not self.hooks and (unkept := watcher_link.ask("begin")):
+            raise CannotKeep(unkept[0])
         _present = self
 
-    def stop(self) -> None:
+    def stop(self, left_open: Collection[str]) -> None:
         global _present
         _present = None
         self._running(None)
+        self._record = self.hooks.take(left_open) if self.hooks else watcher_link.ask("end")
+        if self._record["network"]:
+            self.surprise = self.surprise or "the network"
+        if self._record["gaps"]:
+            self.surprise = "a program that cannot be watched"
+        self.sought = conventions.sought_in(file_stamps.top, self._record["paths"])
 
-    def expect(self, texts: Iterable[str], may_write: bool) -> None:
-        """Names in the code, for C libraries and programs, whose opening cannot be heard."""
-        for text in texts:
-            with contextlib.suppress(OSError, ValueError):
-                is_path = os.path.isfile(text) or re.fullmatch(r"[^\n:*]+\.[a-zA-Z]\w{0,9}", text)
-                if is_path and (thing := thing_at(text)) and len(self._named) < _MOST_FILES:
-                    self._named.setdefault(thing, (stamp_of(thing), _signature(thing)))
-                    (self._may_write if may_write else self._may_read).add(thing)
-
-    def settle(self, kept_open: dict[str, str | None]) -> dict[str, str | None]:
-        """What it has written, with the new stamps.
-
-        `kept_open` has the stamps of files that earlier cells wrote, and may still have open.
-        """
-        if self.has_run_programs:
-            self._find_new_files()
-        for thing, (before, signature) in self._named.items():
-            if thing in self.written or thing in self.read:
+    def settle(
+        self, written_by_cells: Collection[str], uses_mappings: bool, has_trace: bool
+    ) -> None:
+        """Turns the record into things. Scratch code has no trace, so its reads are not stamped."""
+        read: dict[str, list[Any]] = {}
+        written: dict[str, conventions.Signature | None] = {}
+        for path, entry in self._record["paths"].items():
+            if (place := file_stamps.place_of(path)) is None:
                 continue
-            has_changed = _signature(thing) != signature
-            if thing in self._may_read:
-                self.read[thing] = before
-            if has_changed and thing in self._may_write:
-                self.written.add(thing)
-            elif has_changed:
+            ways, was = entry[0], None if entry[1] is None else tuple(entry[1])
+            now = file_stamps.signature_at(path)
+            entry[1] = was = now if was == () else was
+            is_changed = ways & conventions.CHANGED and (
+                was != now or (now and ways & conventions.REPLACED)
+            )
+            if is_changed:
+                self.changed.append(path)
+                if not _is_folder(now or was) or (now and was and not _is_folder(was)):
+                    written[f"file:{place}"] = now
+                elif now and not was and not place.startswith("/"):
+                    self.made.append(f"folder:{place}")
+            ways |= conventions.READ if ways & conventions.MAPPED and uses_mappings else 0
+            for thing in _things_read(place, ways, was, now, written_by_cells):
+                read[thing] = [path, now, *entry]
+        if not has_trace and any(entry[1] for entry in read.values()):
+            self.surprise = self.surprise or "files"
+        self._settle_reads(
+            read if has_trace else {t: e for t, e in read.items() if self._is_imported(e)}
+        )
+        self._settle_writes(written)
+
+    def _is_imported(self, entry: list[Any]) -> bool:
+        return bool(entry[2] & conventions.ON_IMPORT) or entry[0] in self._imported_files
+
+    def _settle_reads(self, read: dict[str, list[Any]]) -> None:
+        for tree, things in _summarised(read).items():
+            entries = [read.pop(thing) for thing in things]
+            is_steady = all(
+                ways & conventions.CHANGED or was == now for _, now, ways, was, _ in entries
+            )
+            self.read[tree] = file_stamps.stamp_of(tree) if is_steady else os.urandom(12).hex()
+            if any(path.startswith(file_stamps.path_of(tree) + "/") for path in self.changed):
+                self.is_summarised = True
+        for thing, entry in read.items():
+            _, now, ways, was, stamp = entry
+            if was == now:
+                stamp = file_stamps.stamp_with(thing, now)
+            elif was and (thing.startswith("file:/") or not stamp):
+                stamp = file_stamps.earlier_stamp(thing, was)
+                # What it was can no longer be told, and it is not that any more.
+                stamp = os.urandom(12).hex() if stamp is None else stamp or None
+            if was != now and not ways & conventions.CHANGED and not thing.startswith("folder:"):
                 self.surprise = "a file that changed while it ran"
-        for thing, before in kept_open.items():
-            if thing not in self.written and stamp_of(thing) != before:
-                self.read.setdefault(thing, before)
-                self.written.add(thing)
-        stamps = {thing: stamp_of(thing, afresh=True) for thing in self.written}
-        passing = (f"file:{tempfile.gettempdir()}/", f"folder:{tempfile.gettempdir()}")
-        self.read = {t: s for t, s in self.read.items() if s or not t.startswith(passing)}
-        return {t: s for t, s in stamps.items() if s or not t.startswith(passing)}
+            if was is None and not ways & conventions.READ and now:
+                self.vacant.add(thing)
+            self.read[thing] = stamp
+            is_data = thing.startswith("file:") and thing[5] != "/" and not thing.endswith(".py")
+            if is_data and self._is_imported(entry) and ways & conventions.READ:
+                self.read_on_import[thing] = stamp
+        # A module that was not found may be written later.
+        for name in self._modules - sys.modules.keys():
+            if place := file_stamps.place_of(os.path.abspath(f"{name}.py")):
+                self.read.setdefault(f"file:{place}", file_stamps.stamp_of(f"file:{place}"))
+        if self.hooks and self.hooks.tree_stamp:
+            self.read["tree:."] = self.hooks.tree_stamp
+        elif self._record["gaps"]:
+            self.read["tree:."] = file_stamps.stamp_of("tree:.")
 
-    def _find_new_files(self) -> None:
-        for path in itertools.islice(_files_below(top), _MOST_SCANNED):
-            with contextlib.suppress(OSError):
-                if os.lstat(path).st_ctime_ns > self._programs_since_ns and path[-6:] != ".ipynb":
-                    self._note_write(thing_at(path))
-
-    def _has_room(self) -> bool:
-        if len(self.read) + len(self.written) >= _MOST_FILES:
-            self.surprise = f"more than {_MOST_FILES:,} files"
-            return False
-        return True
-
-    def _note_write(self, thing: str | None) -> None:
-        if thing and self._has_room():
-            self.written.add(thing)
+    def _settle_writes(self, written: dict[str, conventions.Signature | None]) -> None:
+        passing = f"file:{tempfile.gettempdir()}/"
+        things = {thing for thing, now in written.items() if now or not thing.startswith(passing)}
+        for inside in _summarised(things).values():
+            things.difference_update(inside)
+            self.is_summarised = True
+        self.written = {thing: file_stamps.stamp_of(thing, afresh=True) for thing in things}
+        for thing in self.written:
             self.read_on_import.pop(thing, None)
 
-    def _reading(self, given: Any, kind: str = "file") -> None:
-        thing = None if isinstance(given, int) else thing_at(given or ".", kind)
-        if thing and thing not in self.read and thing not in self.written:
-            is_folder = kind == "file" and os.path.isdir(given)
-            if is_folder:
-                return
-            if not _is_importing():
-                if self._has_room():
-                    self.read[thing] = stamp_of(thing)
-            elif _DATA_FILE.fullmatch(thing) and len(self.read_on_import) < _MOST_FILES:
-                self.read_on_import[thing] = stamp_of(thing)
+    def _opening(self, given: Any, mode: Any, flags: int) -> None:
+        if not isinstance(given, int) and "-packages/" not in (path := os.fsdecode(given)):
+            if _is_importing():
+                self._imported_files.add(os.path.abspath(path))
+            if self.hooks:
+                self.hooks.opening(given, mode, flags)
 
     def _listing(self, given: Any) -> None:
-        """Libraries list the working folder in search of packages."""
-        if os.path.abspath(given or ".") != os.getcwd() or _is_asked_by_the_user():
-            self._reading(given, "folder")
-
-    def _opening(self, given: Any, _mode: Any, flags: int) -> None:
-        if isinstance(given, int) or flags & os.O_DIRECTORY:
+        if isinstance(given, int) or "-packages" in (path := os.fsdecode(given or ".")):
             return
-        is_writing = flags & (os.O_WRONLY | os.O_RDWR)
-        if not (is_writing and flags & (os.O_TRUNC | os.O_EXCL)):
-            self._reading(given)
-        if is_writing and not os.path.isdir(given):
-            self._note_write(thing_at(given))
+        if not is_search_for_modules():
+            if self.hooks:
+                self.hooks.listing(given)
+        elif not self.hooks and file_stamps.place_of(os.path.abspath(path)):
+            watcher_link.ask("search")
 
-    def _removing(self, given: Any, folder: Any = None) -> None:
-        if folder in (None, -1):
-            self._note_write(thing_at(given))
-
-    def _removing_all(self, given: Any, *_: Any) -> None:
-        for path in itertools.islice(_files_below(os.fsdecode(given)), _MOST_FILES + 1):
-            self._removing(path)
-
-    def _renaming(self, old: Any, new: Any, *_: Any) -> None:
-        self._reading(old)
-        self._removing(old)
-        self._removing(new)
-        if os.path.isdir(old):
-            self.surprise = "a folder that it renames"
-
-    def _making(self, given: Any, *_: Any) -> None:
-        if (thing := thing_at(given, "folder")) and not thing.startswith("folder:/"):
-            self.made.append(thing)
+    def _importing(self, name: str, *_: Any) -> None:
+        asker = _asking_module(_PLUMBING)
+        if "." not in name and (
+            asker.get("__name__") == "__main__" or file_stamps.source_of(asker)
+        ):
+            self._modules.add(name)
 
     def _reaching(self, what: str) -> None:
         if not _is_importing():
             self.surprise = self.surprise or what
-            if what == "a subprocess" and not self._programs_since_ns:
-                # The clock that dates files moves in ticks, and lags by up to one.
-                self._programs_since_ns = time.time_ns()
-                time.sleep(_TICK_SECONDS)
+            self.has_run_programs |= what == "a subprocess"
+            if self.hooks and self.has_run_programs:
+                self.hooks.compare_the_folder()
 
     def _running(self, code: Any) -> None:
         """IPython runs each statement by itself. A hit would spend the time of imports too."""
         if code is not None and sys._getframe(2).f_code.co_name != "run_code":
             return
-        now = time.monotonic()
+        now, was_import = time.monotonic(), self._importing_since is not None
         self.statements += code is not None
         if self._importing_since is not None:
             self.import_seconds += now - self._importing_since
         is_import = code is not None and _IMPORT in code.co_code[:16:2]
         self._importing_since = now if is_import else None
+        if self.hooks:
+            self.hooks.set_importing(is_import)
+        elif is_import != was_import and code is not None:
+            watcher_link.ask("importing" if is_import else "imported")
+
+
+def _is_folder(signature: conventions.Signature | None) -> bool:
+    return bool(signature and stat.S_ISDIR(signature[3]))
+
+
+def _things_read(
+    place: str,
+    ways: int,
+    was: conventions.Signature | None,
+    now: conventions.Signature | None,
+    written_by_cells: Collection[str],
+) -> Iterator[str]:
+    is_outside = place.startswith("/")
+    is_passing = is_outside and (place + "/").startswith(tempfile.gettempdir() + "/")
+    if ways & conventions.LISTED and not is_passing:
+        yield f"folder:{place}"
+    if not ways & (conventions.READ | conventions.LOOKED) or place == ".":
+        return
+    if _is_folder(was or now):
+        # One that it makes if need be is the same to it either way.
+        if not (is_outside or ways & conventions.CHANGED):
+            yield f"file:{place}"
+    elif was is None:
+        # Libraries look for their settings in each folder above the working one.
+        is_above = (file_stamps.top + "/").startswith(os.path.dirname(place).rstrip("/") + "/")
+        is_own_scratch = ways & conventions.CHANGED and now is None
+        if not (is_passing or is_own_scratch or (is_outside and is_above)):
+            yield f"file:{place}"
+    elif ways & conventions.READ:
+        yield f"file:{place}"
+    elif not ways & conventions.REPLACED:
+        yield f"file:{place}" if f"file:{place}" in written_by_cells else f"entry:{place}"
 
 
 _LISTENERS: dict[str, Any] = {
     "open": Traffic._opening,
     "exec": Traffic._running,
-    "os.mkdir": Traffic._making,
-    "os.rename": Traffic._renaming,
-    "os.remove": Traffic._removing,
-    "shutil.rmtree": Traffic._removing_all,
+    "import": Traffic._importing,
     **dict.fromkeys(("os.listdir", "os.scandir"), Traffic._listing),
     **dict.fromkeys(
         ("socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"),
@@ -303,6 +299,10 @@ _LISTENERS: dict[str, Any] = {
         ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"),
         lambda self, *_: self._reaching("a subprocess"),
     ),
+    "os.mkdir": lambda self, *given: self.hooks and self.hooks.making(*given),
+    "os.rename": lambda self, *given: self.hooks and self.hooks.renaming(*given),
+    "os.remove": lambda self, *given: self.hooks and self.hooks.replacing(*given),
+    "shutil.rmtree": lambda self, *given: self.hooks and self.hooks.replacing(*given),
 }
 
 
@@ -311,6 +311,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _inside.is_busy = True
         try:
             _LISTENERS[event](traffic, *arguments)
+        except unwatched.Refused as refused:
+            raise PermissionError(refused.errno, refused.strerror, refused.filename) from None
         # Arguments that we cannot read are ones that the call itself is about to refuse.
         except (TypeError, ValueError, OSError, AttributeError):
             pass

@@ -25,6 +25,7 @@ from cellwright.replies.links import add_links
 from cellwright.replies.pages import add_page_if_waiting
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.replies.status import introduction
 from cellwright.store.records import Approval, Run
 from cellwright.tasks import in_background
 from cellwright.text import encodable
@@ -122,8 +123,10 @@ class Call:
         self.needs_turn = False
         self._was_parked = False
 
-    async def use(self, name: str | None, create: bool = False) -> Workspace:
-        self.workspace = await self.core.use(self.caller, name, create)
+    async def use(
+        self, name: str | None, create: bool = False, has_inputs: bool = False
+    ) -> Workspace:
+        self.workspace = await self.core.use(self.caller, name, create, has_inputs)
         if self.needs_turn:
             self.workspace.journal.require_turn(self.caller.actor)
         if self._was_parked:
@@ -169,14 +172,6 @@ class Call:
         finally:
             for task in either:
                 task.cancel()
-
-    async def report_introducing(self, run: Run, wait: float) -> Reply:
-        """For a tool that creates a workspace when there is none."""
-        reply = await self.report(run, wait)
-        if run.number == 1 and self.workspace:
-            notebook = self.workspace.manifest.notebook
-            reply.text = f"New workspace; its notebook is {notebook}.\n{reply.text}"
-        return reply
 
     async def _tell_progress(self, message: str) -> None:
         if not self.is_abandoned:
@@ -278,6 +273,7 @@ class Call:
         return self.core.permissions.allows_unasked(self.caller, workspace.manifest, need)
 
     async def _act(self, tool: ToolSpec, given: Arguments) -> Answer:
+        began, began_at = time.monotonic(), time.time()
         try:
             reply = await turns.act_in_turn(self, tool, given)
         except NeedsApproval as waiting:
@@ -287,7 +283,10 @@ class Call:
         add_page_if_waiting(reply, self.core, self.caller, self.workspace)
         news = []
         if self.workspace and not self.is_abandoned:
+            if self.workspace.manifest.created >= began_at and tool.implies_workspace:
+                reply.text = f"{introduction(self.workspace.manifest)}\n{reply.text}"
             await self.workspace.file.take_in_changes()
+            await self.workspace.queue.look_unless_since(began)
             news = self.workspace.journal.take_news(self.caller)
             if not self.may_read(self.workspace):
                 news = [event for event in news if not event.type.startswith(("cell.", "run."))]

@@ -35,22 +35,21 @@ class RunCode(Revising, Slow):
     cell: str | None = Field(None, description="A new id, or one to replace")
     type: CellType | None = None
     scratch: bool = Field(False, description="Not in the notebook")
-    inputs: Annotated[list[str], Listed] = Field([], description="Project files to copy in first")
+    inputs: Annotated[list[str], Listed] = Field([], description="Files for a private workspace")
     timeout: Seconds | None = Field(None, description="Seconds; default 1800")
 
 
 async def run_code(call: Call, given: RunCode) -> Reply:
     """Append a Python cell and run it; returns its text, tables and plots. Variables persist.
-    Project files that the code names by relative path are copied in. To mend a cell, pass its id
-    as `cell`."""
+    To mend a cell, pass its id as `cell`."""
     code = actions.Code(given.code, given.cell, given.type, given.scratch)
     actions.check_code(call.core, call.caller, code, given.timeout)
     plan = await open_actions.plan_inputs(call.core, call.caller, given.inputs)
-    workspace = await call.use(given.workspace, create=not given.expected_revision)
+    workspace = await call.use(given.workspace, not given.expected_revision, bool(given.inputs))
     run = await actions.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision
     )
-    return await call.report_introducing(run, given.wait)
+    return await call.report(run, given.wait)
 
 
 class RunCells(Revising, Slow):

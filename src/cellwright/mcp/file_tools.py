@@ -11,8 +11,33 @@ from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.replies.files import feed_file, file_page, listing
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
+from cellwright.runtimes.seams import Files
 from cellwright.text import size
 from cellwright.workspaces import file_actions as actions
+from cellwright.workspaces import undo_actions
+
+
+async def _readable(call: Call, name: str | None, path: str) -> Files:
+    """Merely looking at the project creates no workspace, and so no notebook."""
+    is_first = (
+        name is None
+        and not call.caller.has_many_chats
+        and not call.core.identify(call.caller, None)
+    )
+    if is_first and (
+        files := await actions.files_without_a_workspace(call.core, call.caller, path)
+    ):
+        return files
+    return await actions.readable_files(call.caller, await call.use(name, create=True), path)
+
+
+def _masked(call: Call, text: str) -> str:
+    return str(call.workspace.queue.listener.cleaned(text)) if call.workspace else text
+
+
+def _changed(text: str, changed: actions.Changed) -> Reply:
+    run = changed.run
+    return Reply(text, facts={"run": run.id, "changed": [], **run.facts} if run else {})
 
 
 class List(InWorkspace):
@@ -28,11 +53,10 @@ async def list_files(call: Call, given: List) -> Reply:
             actions.project_files(call.core, call.caller, given.path), given.path
         )
         return listing(entries, (), given.offset)
-    workspace = await call.use(given.workspace)
     entries = await actions.list_files(
-        await actions.readable_files(call.caller, workspace, given.path), given.path
+        await _readable(call, given.workspace, given.path), given.path
     )
-    return listing(entries, workspace.inputs.by_path, given.offset)
+    return listing(entries, call.workspace.inputs.by_path if call.workspace else (), given.offset)
 
 
 class Read(InWorkspace):
@@ -43,11 +67,10 @@ class Read(InWorkspace):
 
 async def read_file(call: Call, given: Read) -> Reply:
     """Read a text file, paged, or see an image, in the workspace's folder."""
-    workspace = await call.use(given.workspace)
-    files = await actions.readable_files(call.caller, workspace, given.path)
-    entry = await actions.require_entry(files, given.path, workspace, call.caller)
+    files = await _readable(call, given.workspace, given.path)
+    entry = await actions.require_entry(files, given.path, call.workspace, call.caller)
     reply = await file_page(files, entry, given.offset, given.limit)
-    reply.text = workspace.queue.listener.cleaned(reply.text)
+    reply.text = _masked(call, reply.text)
     return reply
 
 
@@ -58,9 +81,9 @@ class Write(Changing):
 
 async def write_file(call: Call, given: Write) -> Reply:
     """Create or replace a text file in the workspace's folder."""
-    workspace = await call.use(given.workspace)
-    entry = await actions.write_file(call.caller, workspace, given.path, given.content)
-    return Reply(f"Wrote {entry.path} ({size(entry.size)}).")
+    workspace = await call.use(given.workspace, create=True)
+    done = await actions.write_file(call.caller, workspace, given.path, given.content)
+    return _changed(f"Wrote {done.path} ({size(done.size)}).", done)
 
 
 class Edit(Changing):
@@ -71,9 +94,9 @@ class Edit(Changing):
 
 async def edit_file(call: Call, given: Edit) -> Reply:
     """Replace `old`, which must occur exactly once, in a file of the workspace."""
-    workspace = await call.use(given.workspace)
-    entry = await actions.edit_file(call.caller, workspace, given.path, given.old, given.new)
-    return Reply(f"Edited {entry.path} ({size(entry.size)}).")
+    workspace = await call.use(given.workspace, create=True)
+    done = await actions.edit_file(call.caller, workspace, given.path, given.old, given.new)
+    return _changed(f"Edited {done.path} ({size(done.size)}).", done)
 
 
 class Search(InWorkspace):
@@ -83,12 +106,8 @@ class Search(InWorkspace):
 
 
 async def search_files(call: Call, given: Search) -> Reply:
-    """Find matching lines in the workspace's text files, hidden ones aside."""
-    workspace = await call.use(given.workspace)
-    files, cleaned = (
-        await actions.readable_files(call.caller, workspace, given.path),
-        workspace.queue.listener.cleaned,
-    )
+    """Find matching lines in the workspace's text files, hidden and secret ones aside."""
+    files = await _readable(call, given.workspace, given.path)
     pager = Pager(pattern=given.pattern)
     deadline = time.monotonic() + limits.DEFAULT_WAIT_SECONDS
     narrow = "narrow the pattern, path or glob"
@@ -97,7 +116,7 @@ async def search_files(call: Call, given: Search) -> Reply:
             break
         if time.monotonic() > deadline:
             late = f"[Stopped before {entry.path}, out of time; {narrow}.]"
-            return Reply(f"{cleaned(pager.page())}\n{late}")
+            return Reply(f"{_masked(call, pager.page())}\n{late}")
         pager.start_source(f"{entry.path}:")
         try:
             await feed_file(files, entry, pager)
@@ -105,7 +124,7 @@ async def search_files(call: Call, given: Search) -> Reply:
             # One file that vanished or is closed to us does not end a search.
             if refusal.code not in ("not_found", "denied"):
                 raise
-    return Reply(cleaned(pager.page(narrow)))
+    return Reply(_masked(call, pager.page(narrow)))
 
 
 class Remove(Changing):
@@ -114,8 +133,19 @@ class Remove(Changing):
 
 async def remove_file(call: Call, given: Remove) -> Reply:
     """Remove a file, a link or an empty folder from the workspace."""
-    await actions.remove_file(call.caller, await call.use(given.workspace), given.path)
-    return Reply(f"Removed {given.path}.")
+    workspace = await call.use(given.workspace, create=True)
+    done = await actions.remove_file(call.caller, workspace, given.path)
+    return _changed(f"Removed {given.path}.", done)
+
+
+class Undo(Changing, Slow):
+    run: str | None = Field(None, description="Default: the latest that changed any")
+
+
+async def undo_run(call: Call, given: Undo) -> Reply:
+    """Put back the project files that a run changed."""
+    workspace = await call.use(given.workspace)
+    return await call.report(await undo_actions.undo(call.caller, workspace, given.run), given.wait)
 
 
 class Shell(Changing, Slow):
@@ -125,7 +155,7 @@ class Shell(Changing, Slow):
 
 async def run_shell(call: Call, given: Shell) -> Reply:
     """Run a bash command in the workspace's folder. Whatever it starts ends with it."""
-    workspace = await call.use(given.workspace)
+    workspace = await call.use(given.workspace, create=True)
     run = await actions.run_shell(call.caller, workspace, given.command, given.timeout)
     return await call.report(run, given.wait)
 
@@ -137,5 +167,6 @@ TOOLS = [
     ToolSpec(edit_file, "changes", needs=("file.write",)),
     ToolSpec(search_files, "reads", needs=("file.read",)),
     ToolSpec(remove_file, "changes", needs=("file.write",)),
+    ToolSpec(undo_run, "changes", needs=("file.write",)),
     ToolSpec(run_shell, "changes", needs=("shell.execute",)),
 ]

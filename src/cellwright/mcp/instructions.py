@@ -10,8 +10,10 @@ _STARTING_AMONG_CHATS = (
 )
 _IN_A_KERNEL_OF_OURS = {
     "place": """\
-- Code runs in a private folder. list_files(project=true) shows the user's files. Those that a \
-cell names by relative path are copied in; others need import_artifact.
+- Code and file tools work in the user's project, with its .venv. Replies name the files that \
+changed; undo_run puts them back. Secret files such as .env need a person.
+- For untrusted data or work that must not touch the project, open_workspace(in_place=false, \
+inputs=[...]) is private: it sees only its inputs. Remote runtimes are too.
 - Code has no network unless a person allows it. install_packages adds packages.""",
     "hardware": """\
 For a GPU, use open_workspace(runtime="colab:T4"). It may cost money until close_workspace.""",

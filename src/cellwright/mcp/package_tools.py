@@ -20,7 +20,7 @@ async def install_packages(call: Call, given: Install) -> Reply:
     requirements = parse_requirements(given.packages)
     workspace = await call.use(given.workspace, create=True)
     run = workspace.packages.start(call.caller, requirements)
-    return await call.report_introducing(run, given.wait)
+    return await call.report(run, given.wait)
 
 
 TOOLS = [ToolSpec(install_packages, "changes", needs=("package.install",))]

@@ -31,8 +31,11 @@ class Open(Changing, Slow):
         "+highmem), colab-tab (the user's own tab), jupyter:NAME, kubernetes. With `workspace`, "
         "moves it",
     )
-    inputs: Annotated[list[str], Listed] = Field([], description="Project files or folders")
-    in_place: bool | None = Field(None, description="Work in the project itself")
+    inputs: Annotated[list[str], Listed] = Field([], description="For a private workspace")
+    in_place: bool | None = Field(None, description="false: private, seeing only its inputs")
+    python: str | None = Field(
+        None, description="Environment or `base`; default: the project's .venv"
+    )
     account: str | None = Field(None, description="For Colab")
     task: str | None = Field(None, max_length=200, description="Your own id")
 
@@ -48,6 +51,7 @@ async def open_workspace(call: Call, given: Open) -> Reply:
         given.in_place,
         given.task,
         account=given.account or None,
+        python=given.python or None,
     )
     wanted = open_actions.resolve_notebook(call.caller, wanted)
     workspace, run = await open_actions.open_workspace(call.core, call.caller, wanted, given.inputs)
@@ -67,8 +71,7 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
     language = metadata_value(workspace.document.header.fields, "kernelspec", "language")
     if language and language.lower() != "python":
         remarks.append(f"The notebook is written in {shorten(language, 30)}; the kernel is Python.")
-    if workspace.manifest.in_place:
-        remarks.append("It works in place: code and file tools change the project's own files.")
+    remarks.append(status.kind_in_words(workspace.manifest))
     if not opened_now:
         job = workspace.queue.current
         remarks.append(

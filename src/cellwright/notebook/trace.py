@@ -1,13 +1,14 @@
 """What a cell read and wrote when it last ran.
 
-A thing is a variable, by its name, or one of `file:PATH`, `folder:PATH`, `random:LIBRARY` and
-`setting:LIBRARY:NAME:HASH`.
+A thing is a variable, by its name, `random:LIBRARY`, `setting:LIBRARY:NAME:HASH`, or one of the
+kinds of file in guest/file_stamps.py.
 """
 
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from cellwright.guest.conventions import FILE_KINDS
 from cellwright.text import shorten
 
 # No cell can have this id.
@@ -74,13 +75,15 @@ def is_variable(thing: str) -> bool:
 
 
 def is_file(thing: str) -> bool:
-    return thing.startswith(("file:", "folder:"))
+    return thing.startswith(FILE_KINDS)
 
 
 def in_words(thing: str) -> str:
     kind, _, rest = thing.partition(":")
     words = {
         "file": rest,
+        "entry": rest,
+        "tree": "the workspace's files" if rest == "." else f"the files in {rest}",
         "folder": f"the listing of {rest}",
         "random": f"{rest}'s random state",
         "setting": f"the setting {rest.partition(':')[2].rpartition(':')[0]}",

@@ -220,6 +220,22 @@ class DataRules(Section):
         return highest(self.default_class, *listed)
 
 
+class FilePatterns(Section):
+    """They add to the secret files, take from those and the protected ones, and add to these."""
+
+    hide: Annotated[tuple[str, ...], Listed] = ()
+    show: Annotated[tuple[str, ...], Listed] = ()
+    protect: Annotated[tuple[str, ...], Listed] = ()
+
+    @field_validator("*")
+    @classmethod
+    def _can_match(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        patterns = tuple(pattern.replace("\\", "/") for pattern in patterns)
+        if any(re.match(r"[\s/.]*$|~|!|\.\./", pattern) for pattern in patterns):
+            raise ValueError("has a pattern that nothing can match. Write it like *.key or hr/pay")
+        return patterns
+
+
 class Resource(Section):
     notebook: str | None = None
     workspace: str | None = None
@@ -267,6 +283,7 @@ class Policy(Section):
     execution: Execution = Execution()
     budget: Budget = Budget()
     data: DataRules = DataRules()
+    files: FilePatterns = FilePatterns()
     workspace_ttl: Seconds = 24 * 3600
     capabilities: Annotated[tuple[Grant, ...], Listed] | None = None
 

@@ -97,6 +97,10 @@ def _line(event: Event) -> str | None:
             return f"{who} ran {what}{run}: {_outcome(data)}"
         case "run.finished" if event.actor == "person":
             return f"{who}'s run {data['run']} ended: {_outcome(data)}"
+        case "run.queued" if data["kind"] == "undo":
+            return f"{who} undid {data['of']} ({data['run']})."
+        case "project.changed":
+            return f"{data['run']} {shorten(data['what'], 200)}."
         case "run.interrupted":
             return f"{who} interrupted {data['run']}."
         case "workspace.taken_over" if data["called_off"]:

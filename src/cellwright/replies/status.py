@@ -37,6 +37,17 @@ def manifest_facts(manifest: Manifest) -> dict[str, Any]:
     }
 
 
+def kind_in_words(manifest: Manifest) -> str:
+    if manifest.in_place:
+        return "It works in the project itself."
+    why = f", as {manifest.why_private}" if manifest.why_private else ""
+    return f"It is private{why}: code sees only what is imported."
+
+
+def introduction(manifest: Manifest) -> str:
+    return f"New workspace; its notebook is {manifest.notebook}. {kind_in_words(manifest)}"
+
+
 def workspace_list(manifests: Sequence[Manifest], more: Sequence[str]) -> Reply:
     ordered = sorted(manifests, key=lambda m: (not m.status.is_open, -m.expires))
     lines = [
@@ -70,7 +81,7 @@ def workspace_status(
         f"{manifest.status}{task}; created {timestamp(manifest.created)}, "
         f"expires {timestamp(manifest.expires)} unless used",
         f"Notebook: {manifest.notebook}, {count(len(workspace.document), 'cell')}",
-        f"Folder: {machine.location}",
+        f"Folder: {machine.location}, {'the project' if manifest.in_place else 'private'}",
         *([f"The person's page: {page}"] if page else []),
         f"Inputs: {some(list(workspace.inputs.by_path)) or 'none'}",
         *([f"Data class: {manifest.data_class}"] if manifest.data_class else []),
@@ -107,6 +118,9 @@ def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
     if machine.guarantees.get("network isolation", "absent") == "absent":
         network = "open"
     sandbox = [f"Sandbox: {machine.sandbox}"] if isinstance(machine, ConfiningMachine) else []
+    if (failure := workspace.queue.session.watcher_failure) is not None and workspace.machine.far:
+        watcher = f"none, as {shorten(failure, 200)}; the folder is compared" if failure else "on"
+        sandbox.append(f"File watcher: {watcher}")
     return [*sandbox, f"Network: {network}"]
 
 

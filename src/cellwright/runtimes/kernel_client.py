@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from importlib import resources
 from typing import Any, Literal
 
+from cellwright.guest.keeper import WATCHER_DIED
 from cellwright.runtimes.seams import ChannelName, Kernel, Message, SharedChannel
 
 GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands")
@@ -95,6 +96,8 @@ def new_message(
 def describe_exit(code: int | None) -> str:
     if code is None:
         return "cause unknown"
+    if code == WATCHER_DIED:
+        return "its file watcher ended, so it was stopped before any file could change unseen"
     if code >= 0:
         return f"exit code {code}"
     if code == -signal.SIGKILL:

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from cellwright.folder import Entry, Folder
+from cellwright.guest.file_rules import FileRules
 from cellwright.settings import Settings
 
 Message = dict[str, Any]
 # Plain JSON, kept in the store, with which a later daemon finds a machine or kernel again.
 Handle = dict[str, Any]
 Progress = Callable[[str], None]
-Enforcement = Literal["enforced", "sampled", "absent"]
+Enforcement = Literal["enforced", "watched", "sampled", "absent"]
 ChannelName = Literal["shell", "control", "stdin"]
+CHANGES_FOLDER = "changes"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ class Confinement:
 
 
 @dataclass(frozen=True)
+class FileAccess:
+    """The rules for secret and protected files, and the absolute paths that are allowed."""
+
+    rules: FileRules = field(default_factory=FileRules)
+    secrets: frozenset[str] = frozenset()
+    # Outside the root, and read-only.
+    folders: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Usage:
     """Of a process and everything that it started."""
 
@@ -60,6 +72,12 @@ class Launch:
     host_kernel: str | None = None
     # The client's, for building the base environment. None reaches the kernel.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    files: FileAccess = field(default_factory=FileAccess)
+    # For a shell command: the name of the journal for its changes, in the folder `changes`.
+    journal: str | None = None
+    # For a watched clean room: a project whose files are copied in as code asks for them, and the
+    # absolute paths in it that never are.
+    on_demand: tuple[str, tuple[str, ...]] | None = None
 
 
 class Channel(Protocol):
@@ -341,3 +359,19 @@ class Provider(Protocol):
     async def acquire(self, request: MachineRequest) -> Machine: ...
 
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine: ...
+
+
+@dataclass(frozen=True)
+class ProjectSupport:
+    # A watcher takes its rules from the state folder's `changes`, and keeps versions there.
+    is_watched: bool
+    has_sandbox: bool
+    # The sandbox can hide a single file.
+    can_mask: bool
+
+
+@runtime_checkable
+class ProjectProvider(Provider, Protocol):
+    """Its machines can work in the root itself."""
+
+    async def project_support(self, confinement: Confinement) -> ProjectSupport: ...

@@ -14,6 +14,7 @@ DESCRIPTIONS = {
     "orphan-timeout": "seconds that a kernel waits for a new daemon (default: 3600)",
     "spare-kernel": "keep a local kernel ready for the next new workspace (default: true)",
     "cache-size": "most that cached cells take up for each subject; 0 turns it off (default: 10GB)",
+    "undo-size": "most that old versions of the project's files take up (default: 10GB)",
     "jupyter": "Jupyter servers for the runtimes jupyter:NAME, as NAME=URL, comma-separated",
     "kubernetes": "profiles for the runtimes kubernetes:NAME, as a table or as JSON",
     "kubernetes-image": "image with Python and ipykernel; it sets up the runtime kubernetes",

@@ -56,7 +56,8 @@ def resolve(values: Mapping[str, str]) -> Settings:
         colab_project=_project(values.get("colab-project")),
         colab_state=_optional_path(values.get("colab-state")),
         colab_idle=seconds("colab-idle", or_default("colab-idle")),
-        cache_size=_cache_size(or_default("cache-size")),
+        cache_size=_size("cache-size", or_default("cache-size")),
+        undo_size=_size("undo-size", or_default("undo-size")),
         spare_kernel=switch(values, "spare-kernel", default=Settings.spare_kernel),
         executable=_executable(values.get("executable")),
         kubernetes=_profiles(values.get("kubernetes")),
@@ -163,9 +164,9 @@ def _profiles(value: str | None) -> str | None:
     return value
 
 
-def _cache_size(value: str) -> int:
+def _size(name: str, value: str) -> int:
     if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", value.lower())):
-        raise invalid("cache-size", f"got {value!r}. Write it like 500MB or 8GiB, or 0 for none.")
+        raise invalid(name, f"got {value!r}. Write it like 500MB or 8GiB, or 0 for none.")
     power = " kmgt".index(match[2] or " ")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 

@@ -28,6 +28,7 @@ class Settings:
     colab_state: str | None = None
     colab_idle: float = 1800
     cache_size: int = 10**10
+    undo_size: int = 10**10
     spare_kernel: bool = True
     executable: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -26,6 +26,9 @@ class ApprovalStore:
     def in_state(self, state: str) -> list[Approval]:
         return self._select("state = ?", state)
 
+    def approved_files(self) -> list[Approval]:
+        return self._select("state = 'approved' AND json_extract(body, '$.kind') = ?", "file")
+
     def questions(self, workspace: str) -> list[Approval]:
         return self._select(
             "json_extract(body, '$.kind') = 'question' AND json_extract(body, '$.workspace') = ?",

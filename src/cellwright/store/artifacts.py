@@ -1,11 +1,12 @@
 """The versions of artifacts. Their bytes are in `contents`."""
 
 import json
+import os
 import sqlite3
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from cellwright.policy.rules import DataClass
+from cellwright.policy.rules import DataClass, highest
 from cellwright.text import timestamp
 
 # `added` by a person, or `replaced` by an export that took its place.
@@ -137,6 +138,16 @@ class ArtifactStore:
     def mark(self, subject: str, thing: str, data_class: DataClass) -> None:
         query = "INSERT OR REPLACE INTO class_marks VALUES (?, ?, ?)"
         self._sql.execute(query, (subject, json.dumps(thing), data_class))
+
+    def class_marked_below(self, subject: str, folder: str) -> DataClass | None:
+        """The highest of any file that is still there."""
+        rows = self._sql.execute(
+            "SELECT thing, data_class FROM class_marks WHERE subject = ? AND data_class != 'public'"
+            " AND substr(thing, 1, ?) = ?",
+            (subject, len(start := json.dumps(f"{folder}/")[:-1]), start),
+        )
+        marked = [data_class for thing, data_class in rows if os.path.exists(json.loads(thing))]
+        return highest(*marked) if marked else None
 
     def mark_of(self, subject: str, thing: str) -> DataClass | None:
         query = "SELECT data_class FROM class_marks WHERE subject = ? AND thing = ?"

@@ -78,12 +78,29 @@ class Manifest:
     folder: str | None = None
     # Where the gate runs, if not on the workspace's own machine.
     gate_runtime: str | None = None
+    # Why it does not work in the project, if it was not asked to be private.
+    why_private: str | None = None
+    # It worked in the project before it moved, and does so again when it comes back.
+    returns_to_project: bool = False
+    # The interpreter of its local kernels, if one was named or found for it.
+    python: str | None = None
     # The cells of the machine's own notebook page, in its order, as they were last seen there.
     page_cells: list[tuple[str, str, str, int | None]] = field(default_factory=list)
 
 
 RunKind = Literal[
-    "cells", "scratch", "shell", "open", "import", "install", "move", "close", "gate", "export"
+    "cells",
+    "scratch",
+    "shell",
+    "open",
+    "import",
+    "install",
+    "move",
+    "close",
+    "gate",
+    "export",
+    "file",
+    "undo",
 ]
 RunStatus = Literal[
     "running",
@@ -181,7 +198,7 @@ class Event:
     data: dict[str, Any]
 
 
-ApprovalKind = Literal["capability", "host", "budget", "question"]
+ApprovalKind = Literal["capability", "host", "budget", "question", "file"]
 
 
 @dataclass
@@ -198,6 +215,8 @@ class Approval:
     answer: str | None = None
     # Whose it is, if there is no workspace to say so.
     subject: str | None = None
+    # It holds for every workspace of its root.
+    is_standing: bool = False
     # The rest is for a question. These are the calls that asked it.
     request_ids: list[str] = field(default_factory=list)
     settled: float | None = None

@@ -13,6 +13,7 @@ from cellwright.store.cache import CacheStore
 from cellwright.store.contents import Contents
 from cellwright.store.database import Database
 from cellwright.store.events import EventStore
+from cellwright.store.file_changes import FileChangeStore
 from cellwright.store.notebooks import NotebookStore
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
@@ -32,6 +33,7 @@ class Store:
         self.artifacts = ArtifactStore(self._sql)
         self.contents = Contents(home / "artifacts")
         self.cache = CacheStore(self._sql, home / "cache")
+        self.file_changes = FileChangeStore(self._sql, home / "versions")
         self.ledger = Ledger(self._sql)
         self.tokens = TokenStore(self._sql)
         self.sign_ins = SignInStore(self._sql)

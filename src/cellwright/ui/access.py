@@ -130,7 +130,7 @@ class Visitor:
     def may_settle(self, approval: Approval) -> bool:
         """A member consents to their own agent's calls, but does not lift the operator's limits."""
         details = approval.details
-        lifts_a_limit = approval.kind in ("budget", "host") or (
+        lifts_a_limit = approval.kind in ("budget", "host", "file") or (
             approval.kind == "capability" and ("data_class" in details or details.get("waivers"))
         )
         return self.is_operator or not lifts_a_limit

@@ -10,7 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.ui import access, rendering
 from cellwright.ui.doorstep import COOKIE
 from cellwright.ui.forms import read_form, whole_number
-from cellwright.workspaces import history, takeover
+from cellwright.workspaces import history, takeover, undo_actions
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.workspace import Workspace
 
@@ -68,12 +68,24 @@ async def _restore(request: Request) -> Response:
     return _done(request)
 
 
+async def _undo(request: Request) -> Response:
+    if not (run_id := (await read_form(request)).get("run")):
+        raise Refusal("invalid_input", "Name the run to undo.")
+    caller, workspace = await access.enter(request, request.path_params["workspace"])
+    run = await undo_actions.undo(caller, workspace, run_id)
+    await workspace.jobs.finished(run)
+    if run.status != "ok":
+        raise Refusal(run.error or "runtime_unavailable", " ".join(run.notes))
+    return _done(request)
+
+
 IN_A_WORKSPACE: dict[str, Callable[[Request], Awaitable[Response]]] = {
     "take-over": _take_over,
     "hand-back": _hand_back,
     "stop": _stop,
     "close": _close,
     "restore": _restore,
+    "undo": _undo,
 }
 
 
@@ -98,9 +110,11 @@ async def settle(request: Request) -> Response:
         if option >= len(options):
             raise Refusal("invalid_input", "There is no such option. Reload the page.")
         decision, answer = "allow", options[option] + (f": {answer}" if answer else "")
-    if decision not in ("allow", "deny"):
+    if decision not in ("allow", "always", "deny"):
         raise Refusal("invalid_input", "The decision has to be allow or deny.")
-    visitor.core.approvals.settle(visitor.caller, approval.id, decision == "allow", answer)
+    visitor.core.approvals.settle(
+        visitor.caller, approval.id, decision != "deny", answer, always=decision == "always"
+    )
     return _done(request)
 
 

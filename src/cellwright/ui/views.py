@@ -9,13 +9,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from cellwright.store.artifacts import Artifact
-from cellwright.store.records import Approval, Event, Manifest
+from cellwright.store.records import Approval, Event, Manifest, Run
 from cellwright.ui import access
 from cellwright.ui.access import Visitor
 from cellwright.ui.forms import whole_number
 from cellwright.ui.rendering import page
 from cellwright.ui.summaries import summary_of
 from cellwright.workspaces import history
+from cellwright.workspaces.project.notes import describe
 from cellwright.workspaces.workspace import Workspace
 
 _GLANCE = 8
@@ -58,6 +59,15 @@ def _lately(visitor: Visitor, manifest: Manifest | None) -> dict[str, Any]:
     }
 
 
+def _changes(visitor: Visitor, manifest: Manifest) -> list[tuple[Run, str]]:
+    """The latest runs that changed the project's files, each with what it did."""
+    store = visitor.core.store
+    runs = (store.run(manifest.id, n) for n in store.file_changes.latest_runs(manifest.id, _GLANCE))
+    return [
+        (run, describe(run.facts["changed"])) for run in runs if run and run.facts.get("changed")
+    ]
+
+
 def _chosen(request: Request) -> Manifest | None:
     workspace_id = request.query_params.get("workspace")
     return access.visitor(request).manifest(workspace_id) if workspace_id else None
@@ -98,6 +108,7 @@ async def workspace(request: Request) -> Response:
         prompting=[summary] if summary.prompt else [],
         workspace=await visitor.core.load(manifest),
         waiting=waiting,
+        changes=_changes(visitor, manifest),
         **_lately(visitor, manifest),
     )
 

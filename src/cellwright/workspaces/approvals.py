@@ -20,7 +20,8 @@ _MOST_PENDING = 20
 
 
 def how_to_approve(approval: Approval) -> str:
-    return f"A person can allow it with `cellwright approve {approval.id}`."
+    for_good = ", adding --always for the whole project" if approval.kind == "file" else ""
+    return f"A person can allow it with `cellwright approve {approval.id}`{for_good}."
 
 
 class Approvals:
@@ -104,10 +105,21 @@ class Approvals:
         assert current
         return current
 
-    def settle(self, caller: Caller, approval_id: str, allow: bool, answer: str | None) -> Approval:
+    def settle(
+        self,
+        caller: Caller,
+        approval_id: str,
+        allow: bool,
+        answer: str | None,
+        always: bool = False,
+    ) -> Approval:
         """A decision can be changed until it has been acted on. An answer cannot."""
         assert caller.is_person
         approval = self._store.approvals.get(approval_id.strip().lower())
+        if approval and always and (approval.kind != "file" or not allow):
+            raise Refusal(
+                "invalid_input", "Only leave for a file can stand for the root. Drop --always."
+            )
         if approval and approval.kind == "question":
             return self.answer(approval, answer, declines=not allow)
         if approval is None or approval.state == "used":
@@ -116,6 +128,7 @@ class Approvals:
                 f"No request {shorten(approval_id, 40)!r} is open. See `cellwright approve`.",
             )
         approval.state, approval.answer = "approved" if allow else "denied", answer
+        approval.is_standing = always
         event_type = f"approval.{approval.state}"
         with self._store.transaction():
             self.on_settling(approval)

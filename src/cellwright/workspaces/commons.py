@@ -1,5 +1,6 @@
 """What all workspaces share."""
 
+import os
 from pathlib import Path
 
 from cellwright.runtimes.registry import Providers
@@ -12,6 +13,7 @@ from cellwright.workspaces.budgets import Budgets
 from cellwright.workspaces.caller import OPERATOR
 from cellwright.workspaces.permissions import Permissions
 from cellwright.workspaces.placement import FOLDERS
+from cellwright.workspaces.project.grants import FileGrants
 from cellwright.workspaces.spare_kernel import SpareKernel
 
 
@@ -20,8 +22,9 @@ class Commons:
         self.home = home
         self.store = Store(home)
         self.providers = Providers(home)
-        self.spare_kernel = SpareKernel(home / FOLDERS, self.providers)
         self.approvals = Approvals(self.store)
+        self.grants = FileGrants(self.store, self.approvals)
+        self.spare_kernel = SpareKernel(home / FOLDERS, self.providers, self.grants)
         self.permissions = Permissions(self.store, self.approvals)
         self.artifacts = Artifacts(self.store)
         self.export_rules = ExportRules(self.store, self.artifacts, self.permissions)
@@ -29,13 +32,24 @@ class Commons:
         # The server's own, which are kept out of what a kernel prints.
         self.held_secrets: set[str] = set()
         self.manifests: dict[str, Manifest] = {}
+        self._by_root: dict[str, list[Manifest]] = {}
         self._by_notebook: dict[Path, list[Manifest]] = {}
         for manifest in self.store.manifests():
             self.add_manifest(manifest)
 
     def add_manifest(self, manifest: Manifest) -> None:
         self.manifests[manifest.id] = manifest
+        self._by_root.setdefault(manifest.root, []).append(manifest)
         self._by_notebook.setdefault(Path(manifest.root, manifest.notebook), []).append(manifest)
+
+    def protected_paths(self, root: str) -> list[str]:
+        """Those of Cellwright's own below that root: open notebooks, bundles and the home."""
+        near = (m for other, ones in self._by_root.items() if _overlap(root, other) for m in ones)
+        notebooks = [
+            os.path.join(m.root, m.notebook) for m in near if m.status.is_open or m.unsaved
+        ]
+        ours = [*notebooks, *self.artifacts.bundle_folders(), str(self.home)]
+        return sorted({path for path in ours if path.startswith(f"{root}/")})
 
     def is_anothers_work(
         self, subject: str, only_workspace: str | None, is_apart: bool, path: Path
@@ -51,3 +65,7 @@ class Commons:
         return bool(users) and not any(
             m.subject == subject and only_workspace in (None, m.name) for m in users
         )
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")

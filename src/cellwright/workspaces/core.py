@@ -42,6 +42,9 @@ class Wanted:
     start_folder: str | None = None
     one_shot: bool = False
     account: str | None = None
+    # It is created with inputs, and so is private unless `in_place` says otherwise.
+    has_inputs: bool = False
+    python: str | None = None
 
 
 class Core(Commons):
@@ -190,7 +193,9 @@ class Core(Commons):
             )
         return next(iter(still_open or used[-1:]), None)
 
-    async def use(self, caller: Caller, name: str | None, create: bool = False) -> Workspace:
+    async def use(
+        self, caller: Caller, name: str | None, create: bool = False, has_inputs: bool = False
+    ) -> Workspace:
         if caller.only_workspace and name in (None, caller.only_workspace):
             manifest = self.identify(caller, None)
             if manifest is None or (create and not manifest.status.is_open):
@@ -200,7 +205,7 @@ class Core(Commons):
             # Calls that arrive together must all end up in the same new workspace.
             async with self._creating:
                 if self.identify(caller, None) is manifest:
-                    return await self._create(caller, Wanted())
+                    return await self._create(caller, Wanted(has_inputs=has_inputs))
             manifest = self.identify(caller, None)
         if manifest is None:
             open_names = [m.name for m in self.owned(caller) if m.status.is_open][::-1]
@@ -288,7 +293,11 @@ class Core(Commons):
         self.add_manifest(manifest := workspace.manifest)
         self._loaded[manifest.id] = workspace
         self._expiry.deadlines_changed.set()
-        return await self.enter(caller, manifest)
+        await self.enter(caller, manifest)
+        if manifest.in_place:
+            # Or its arrival would change a listing that the first cell has just read.
+            await workspace.save()
+        return workspace
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
         workspace.machine.try_the_way_of(caller.settings)

@@ -24,6 +24,7 @@ from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_session import KernelSession
 from cellwright.workspaces.listener import Listener
+from cellwright.workspaces.project.changes import ProjectChanges
 from cellwright.workspaces.prompts import Prompts
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.refresh import Refresh
@@ -62,6 +63,7 @@ class Executor:
     inputs: Inputs
     tracker: Tracker
     cache: CellCache
+    changes: ProjectChanges
 
     async def execute(
         self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None = None
@@ -69,6 +71,8 @@ class Executor:
         is_cell = job.run.kind == "cells"
         terms = {
             "by": cell.id if is_cell else SCRATCH,
+            "has_trace": is_cell,
+            "guard": self.changes.guard_for_hooks,
             "is_shared": self.session.is_shared,
             "refresh": set_up and asdict(set_up),
         }
@@ -207,6 +211,9 @@ class Executor:
         if job.recorder.failure:
             run.notes.append(job.recorder.failure)
         self.prompts.end(job)
+        job.missed.update(report.missed)
+        job.listed.update(report.listed)
+        self.changes.tell_of_refusals(job, (one.model_dump() for one in report.refusals))
         execution.status, execution.ended = status, time.time()
         execution.machine_times = reply.get("machine_times")
         with self.notebook.changing(run.actor, durable=False) as draft:

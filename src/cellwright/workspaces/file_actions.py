@@ -2,8 +2,9 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
 from cellwright import limits
@@ -13,7 +14,7 @@ from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import describe_exit
-from cellwright.runtimes.seams import Files, MeteredProcess
+from cellwright.runtimes.seams import FileAccess, Files, MeteredProcess
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 from cellwright.workspaces import furnishing
@@ -22,9 +23,20 @@ from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.machine_session import drive_around
 from cellwright.workspaces.permissions import Need
+from cellwright.workspaces.project import kind
+from cellwright.workspaces.project.grants import file_rules
+from cellwright.workspaces.project.guarded_files import GuardedFiles
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.supervision import out_of_memory
 from cellwright.workspaces.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Changed:
+    path: str
+    size: int
+    # In the project, the run by which it can be undone.
+    run: Run | None
 
 
 def files_of(workspace: Workspace) -> Files:
@@ -42,7 +54,29 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
         entry = await files.find(located)
         inside = f"{located}/" if entry and entry.kind == "folder" else located
         workspace.permit(caller, Need("file.read", located, {"path": located}, (inside,)))
-    return files
+    if not workspace.manifest.in_place:
+        return files
+    entry = await files.find(path)
+    if entry and entry.kind == "file":
+        workspace.grants.require_readable(
+            caller, workspace.manifest, workspace.manifest.root, entry.path
+        )
+    workspace.mask_secrets()
+    allowed = workspace.grants.for_launch(caller, workspace.manifest)
+    return GuardedFiles(workspace.root.own, allowed)
+
+
+async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Files | None:
+    """The project's, for a connection that has no workspace and would get one there."""
+    provider = core.providers.get(caller.settings.runtime)
+    if not (await kind.choose(caller, provider, core.store, "", has_inputs=False))[0]:
+        return None
+    # Grants are counted, and requests are made, in a workspace.
+    if caller.policy.capabilities is not None or file_rules(caller).is_secret(
+        caller.root.locate(path)
+    ):
+        return None
+    return GuardedFiles(caller.root, FileAccess(file_rules(caller)))
 
 
 def project_files(core: Core, caller: Caller, path: str) -> Files:
@@ -95,20 +129,21 @@ async def read_whole(files: Files, entry: Entry) -> bytes:
     return b"".join([chunk async for chunk in files.read(entry.path)])
 
 
-async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Entry:
+async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Changed:
     async with workspace.machine.changing_files():
         return await _write(
             caller, workspace, path, content.encode(), "file.written", content=content
         )
 
 
-async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Entry:
+async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Changed:
     async with workspace.machine.changing_files():
         files = files_of(workspace)
         workspace.require_in_reach(caller)
         need = Need("file.write", path, paths=(await files.locate(path),))
         workspace.permissions.require_in_scope(caller, workspace.manifest, need)
         entry = await require_entry(files, path, workspace, caller)
+        _require_changeable(caller, workspace, entry.path)
         # Bytes that are not UTF-8 pass through unchanged.
         text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
         edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
@@ -123,37 +158,67 @@ async def _write(
     event_type: str,
     /,
     **shown: str,
-) -> Entry:
+) -> Changed:
     workspace.require_open()
     workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
-    workspace.inputs.require_changeable(located)
+    _require_changeable(caller, workspace, located)
     drive = workspace.machine.far and drive_around(located)
     if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.meter.require_disk(caller, len(content))
     workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
-    written = await workspace.machine.write_file(located, content)
+    run = await _change(
+        caller, workspace, located, lambda: workspace.machine.write_file(located, content)
+    )
     workspace.queue.tracker.note_file(located, content)
-    _record_done(caller, workspace, event_type, path=located, size=written.size)
-    return written
+    _record_done(caller, workspace, event_type, path=located, size=len(content))
+    return Changed(located, len(content), run)
 
 
-async def remove_file(caller: Caller, workspace: Workspace, path: str) -> None:
+def _require_changeable(caller: Caller, workspace: Workspace, path: str) -> None:
+    if workspace.manifest.in_place:
+        workspace.changes.require_changeable(caller, path)
+    else:
+        workspace.inputs.require_changeable(path)
+
+
+async def _change(
+    caller: Caller, workspace: Workspace, path: str, act: Callable[[], Awaitable[object]]
+) -> Run | None:
+    if not workspace.manifest.in_place:
+        await act()
+        return None
+
+    async def keep_and_act(job: Job) -> RunStatus:
+        await workspace.changes.keep(job, path)
+        await act()
+        return "ok"
+
+    run = workspace.jobs.record("file", caller.actor)
+    workspace.jobs.start(run, keep_and_act, caller)
+    await workspace.jobs.finished(run)
+    if run.status != "ok":
+        raise Refusal(run.error or "runtime_unavailable", " ".join(run.notes))
+    return run
+
+
+async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Changed:
     files = files_of(workspace)
     workspace.require_in_reach(caller)
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
-    workspace.inputs.require_changeable(located)
+    _require_changeable(caller, workspace, located)
     workspace.permit(
         caller, Need("file.write", f"removing {located}", {"remove": located}, (located,))
     )
     async with workspace.machine.changing_files():
-        await files_of(workspace).remove(path)
+        run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
         workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
     workspace.queue.tracker.note_file(located, None)
     _record_done(caller, workspace, "file.removed", path=located)
+    return Changed(located, 0, run)
 
 
 def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
@@ -186,8 +251,9 @@ async def run_shell(
             cleaned = workspace.queue.listener.cleaned(text)
             (job.recorder.write if job.recorder else early.append)(cleaned)
 
-        launch = caller.launch(".")
         await job.unless_stopped(furnishing.furnish(workspace, job))
+        journal_name = await workspace.changes.begin_code(job)
+        launch = replace(workspace.launch_for(caller, "."), journal=journal_name)
         process = await job.unless_stopped(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )

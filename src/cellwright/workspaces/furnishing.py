@@ -31,7 +31,7 @@ async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job:
     """What the job's policy asks of a machine, before that is brought up."""
     assert job.caller
     if isinstance(machine, ConfiningMachine):
-        await machine.confine(job.caller.launch("."), job.set_phase)
+        await machine.confine(workspace.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and isinstance(machine, ExpiringMachine):
         assert isinstance(machine, FarMachine)
@@ -53,6 +53,7 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
         await permit_allocation(workspace, job, manifest.runtime, manifest.account)
     if job.run.kind in ("cells", "scratch", "shell"):
         workspace.meter.begin_code(job)
+        workspace.mask_secrets()
     if job.run.kind == "shell":
         # It may write what a kernel reads only at its start, such as IPython's profile.
         workspace.queue.session.give_up_spare()

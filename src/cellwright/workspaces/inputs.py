@@ -247,6 +247,11 @@ class Inputs:
             with self._journal.store.transaction():
                 self._journal.store.remove_input(self._journal.id, path)
 
+    async def explain_lookups(self, job: Job) -> None:
+        """Says where the job's code would have found more in the project."""
+        if hint := await self.import_hint(job.caller, *sorted(job.missed)):
+            job.run.notes.append(hint)
+
     async def import_hint(self, caller: Caller | None, *paths: str) -> str | None:
         """How to get the first of these that is under the root but not in the workspace."""
         for path in paths:

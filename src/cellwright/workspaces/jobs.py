@@ -63,6 +63,9 @@ class Job:
     # For how long its latest execution has been held.
     held_seconds: float = 0
     upload: AwaitedFile | None = None
+    # Paths in the workspace's folder that its code looked for in vain, and folders that it listed.
+    missed: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
     output_room: int = limits.RUN_OUTPUT_BYTES
 
     def set_phase(self, phase: str) -> None:
@@ -123,6 +126,7 @@ class Jobs:
         # Threads that outlive a cell stay under the policy that it ran under.
         self.latest_caller: Caller | None = None
         self.on_finish: Callable[[Job], None] = lambda job: None
+        self.after_work: Callable[[Job], Awaitable[None]] = lambda job: asyncio.sleep(0)
         self.after_changing_files: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self.active: dict[int, Job] = {}
         self._changed: asyncio.Future[None] = asyncio.Future()
@@ -142,7 +146,9 @@ class Jobs:
         with self._journal.transaction():
             self._store.save_run(self._journal.id, run)
             named = {"cells": cells} if cells else {}
-            self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
+            # A file tool's event is its change, and nobody waits for its run.
+            if kind != "file":
+                self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
         return run
 
     def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
@@ -158,8 +164,11 @@ class Jobs:
         status: RunStatus = "error"
         plea.set(pleas := Pleas(self, job))
         try:
-            status = await work(job)
-            if run.kind in ("shell", "import"):
+            try:
+                status = await work(job)
+            finally:
+                await self.after_work(job)
+            if run.kind in ("shell", "import", "undo"):
                 await self.after_changing_files()
         except Stopped:
             status = "interrupted"
@@ -191,7 +200,8 @@ class Jobs:
             self._store.save_run(self._journal.id, run)
             stopped_at = [e.cell for e in run.executions[-1:] if e.cell and e.status != "ok"]
             where = {"at": stopped_at[0]} if stopped_at else {}
-            self._journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
+            if run.kind != "file":
+                self._journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
 
     @contextmanager
     def held(self, job: Job, reason: str) -> Iterator[None]:
@@ -279,6 +289,10 @@ class Jobs:
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:
                 await progress(job.activity)
+
+    async def finished(self, run: Run) -> None:
+        if (job := self.active.get(run.number)) and job.task:
+            await asyncio.wait([job.task])
 
     def secure_output(self, run: Run) -> None:
         """A reply is about to show the output so far, so it has to be on disk."""

@@ -1,6 +1,7 @@
 """Runs code in the workspace's kernel, one job at a time and in the order of arrival."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -23,6 +24,7 @@ from cellwright.workspaces.journal import Journal
 from cellwright.workspaces.kernel_session import KernelSession
 from cellwright.workspaces.listener import Listener
 from cellwright.workspaces.notebook_file import NotebookFile
+from cellwright.workspaces.project.changes import ProjectChanges
 from cellwright.workspaces.prompts import Prompts
 from cellwright.workspaces.refresh import Refresh
 from cellwright.workspaces.stored_notebook import StoredNotebook
@@ -44,7 +46,9 @@ class KernelQueue:
         jobs: Jobs,
         machine: Callable[[], Machine],
         inputs: Inputs,
+        changes: ProjectChanges,
     ) -> None:
+        self._changes = changes
         self._journal = journal
         self._store = journal.store
         self._notebook = notebook
@@ -60,10 +64,11 @@ class KernelQueue:
             journal, notebook, machine, self.listener.receive, self.tracker
         )
         helpers = self.session, self.listener, self.prompts, inputs, self.tracker, self.cache
-        self._executor = Executor(journal, notebook, *helpers)
+        self._executor = Executor(journal, notebook, *helpers, changes)
         self._turn = asyncio.Lock()
         # Since the last job ended.
         self._has_looked = False
+        self._looked_at = 0.0
         self.queued: list[Job] = []
 
     @property
@@ -92,7 +97,10 @@ class KernelQueue:
                     if status != "ok":
                         self._call_off_what_builds_on(job)
                     self.session.user, self._has_looked = SYSTEM, False
-                    self._turn.release()
+                    try:
+                        await self._changes.end(job, has_the_kernel=True)
+                    finally:
+                        self._turn.release()
             finally:
                 self.queued.remove(job)
 
@@ -121,6 +129,8 @@ class KernelQueue:
             raise Stopped
         if refused := await job.unless_stopped(order.prepare(job)):
             return refused
+        await self._changes.begin_code(job)
+        self._looked_at = time.monotonic()
         client = self.session.ready_client or await self.await_kernel(job, order)
         if order.refresh:
             return await self._refresh(job, client, order, order.refresh)
@@ -183,13 +193,20 @@ class KernelQueue:
         )
         return looking.done()
 
-    async def look(self) -> None:
+    async def look(self, seconds: float = _LOOK_SECONDS) -> None:
         """Find out whether something that cells have read has changed, if the kernel is idle."""
         client = self.session.ready_client
         may_change = self.session.is_shared or self.tracker.watches_files
         if client and may_change and not self._turn.locked():
             async with self._turn:
-                self._has_looked = await self._look(client, _LOOK_SECONDS)
+                self._has_looked = await self._look(client, seconds)
+                self._looked_at = time.monotonic()
+
+    async def look_unless_since(self, moment: float) -> None:
+        """So that any call tells of a project file that has changed. It must be brief."""
+        is_ours = self._journal.manifest.in_place and not self.session.is_shared
+        if is_ours and self._looked_at < moment:
+            await self.look(_SHARED_SECONDS)
 
     def _is_as_queued(self, cell: Cell) -> bool:
         current = self._notebook.document.by_id.get(cell.id)
@@ -266,3 +283,5 @@ class KernelQueue:
         for job in self.queued:
             job.ask_to_stop(reason)
         await self.session.stop(actor, reason, politely=not busy)
+        if not busy:
+            await self._changes.after_kernel_ended()

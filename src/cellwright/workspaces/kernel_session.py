@@ -8,7 +8,15 @@ from pydantic import ValidationError
 from cellwright.errors import Refusal
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.layer import Environment, layer_of
-from cellwright.runtimes.seams import Kernel, Launch, Machine, Message, Progress, SharedMachine
+from cellwright.runtimes.seams import (
+    FarMachine,
+    Kernel,
+    Launch,
+    Machine,
+    Message,
+    Progress,
+    SharedMachine,
+)
 from cellwright.store.records import Status
 from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.journal import Journal
@@ -39,6 +47,8 @@ class KernelSession:
         # Whoever's code is running learns of a death from their run, and needs no news of it.
         self.user = SYSTEM
         self.on_environment: Callable[[Environment], None] = lambda environment: None
+        # Why a remote kernel's files are not watched. Empty if they are, and None if not known.
+        self.watcher_failure: str | None = None
         self.spare: SpareKernel | None = None
 
     @property
@@ -73,6 +83,8 @@ class KernelSession:
                     if not spare:
                         await client.get_ready(launch.start_folder)
                         await self._tracker.settle_in(client, is_adopted=False)
+                    if isinstance(self._machine(), FarMachine) and not self.is_shared:
+                        self.watcher_failure = await self._tracker.watch_from_within(client)
                     self.on_environment(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.kernels_started += 1

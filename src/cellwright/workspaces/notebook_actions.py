@@ -285,7 +285,7 @@ def order_for(
             and caller.root.find(file.path) is not None
         )
 
-    launch = caller.launch(workspace.manifest.start_folder)
+    launch = workspace.launch_for(caller, workspace.manifest.start_folder)
     return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
 
 

@@ -7,7 +7,7 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.registry import runtime_for_url
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import shorten
-from cellwright.workspaces import furnishing, naming
+from cellwright.workspaces import furnishing, naming, python_choice
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.input_plan import Plan, plan_import
@@ -63,6 +63,7 @@ async def open_workspace(
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
     wanted = _resuming(core, caller, core.held_to_its_own(caller, wanted))
+    wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
     known = core.existing(caller, wanted)
     if inputs and known:
@@ -71,6 +72,8 @@ async def open_workspace(
     workspace, move = await core.open(caller, wanted)
     workspace.require_open()
     try:
+        if wanted.python:
+            await python_choice.take_named(caller, workspace, wanted.python)
         if not move:
             await workspace.admit(caller)
         moving_to = move.destination if move else None

@@ -16,6 +16,7 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.moving import Move
 from cellwright.workspaces.notebook_file import check_writable, read_notebook_file
 from cellwright.workspaces.placement import identity_of, notebook_place, start_folder_of
+from cellwright.workspaces.project import kind
 from cellwright.workspaces.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,8 +33,12 @@ async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
     asked, gate_runtime = _runtimes_in(core, wanted.runtime or "")
     usual, usual_gate = _runtimes_in(core, "" if asked else caller.settings.runtime)
     runtime = asked or usual or "local"
-    core.providers.get(runtime)
+    provider = core.providers.get(runtime)
     acquiring.require_room(core, caller)
+    in_place, why_private = wanted.in_place, None
+    if in_place is None:
+        choice = kind.choose(caller, provider, core.store, runtime, wanted.has_inputs)
+        in_place, why_private = await choice
     if not posixpath.isabs(notebook):
         if caller.is_withheld(caller.settings.root / notebook):
             raise Refusal("denied", f"{notebook} cannot be used. Choose another name.")
@@ -55,7 +60,8 @@ async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
         notebook_id=uuid.uuid4().hex,
         notebook=notebook,
         runtime=runtime,
-        in_place=runtime == "host" if wanted.in_place is None else wanted.in_place,
+        in_place=in_place,
+        why_private=why_private,
         start_folder=wanted.start_folder or start_folder_of(notebook, reading),
         status=Status.CREATED,
         created=now,

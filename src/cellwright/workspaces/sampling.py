@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Budget
-from cellwright.runtimes.seams import FarMachine, MeteredProcess
+from cellwright.runtimes.seams import CHANGES_FOLDER, FarMachine, MeteredProcess
 from cellwright.store.records import Manifest
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.machine_session import MachineSession
@@ -110,6 +110,9 @@ class DiskGauge:
 def _bytes_in(top: Path, since: float) -> int:
     total, linked = 0, set()
     for parent, folders, names in os.walk(top):
+        # Old versions have a bound of their own, and code could not free them.
+        if parent == str(top) and not since and CHANGES_FOLDER in folders:
+            folders.remove(CHANGES_FOLDER)
         for name in folders + names:
             with suppress(OSError):
                 status = os.lstat(os.path.join(parent, name))

@@ -1,7 +1,7 @@
 """One kernel that is started ahead, so that a new workspace has its first result at once.
 
-Its sandbox shows one new folder, which becomes that workspace's own. It has run no user's code
-before, and is never handed on.
+Its sandbox shows the client's project, or one new folder that becomes a private workspace's own.
+It has run no user's code before, and is never handed on.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import re
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cellwright.errors import Refusal
@@ -19,10 +19,13 @@ from cellwright.runtimes.ahead import EagerProvider, TiedProcess
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.seams import Launch, Machine, MachineRequest, Progress
+from cellwright.settings import Settings
 from cellwright.store.records import Manifest
 from cellwright.tasks import in_background
 from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.roots import MEMBERS_FOLDER
+from cellwright.workspaces.project.grants import FileGrants
+from cellwright.workspaces.project.kind import policy_against_project
+from cellwright.workspaces.roots import MEMBERS_FOLDER, root_folder
 from cellwright.workspaces.tracker import GUESTS
 
 _log = logging.getLogger(__name__)
@@ -42,6 +45,9 @@ class _Terms:
     runtime: str
     launch: Launch
     members_folder: Path | None
+    # For work in a project: its root and that one's inode, and the policy's name.
+    project: tuple[Path, int, str] | None
+    settings: Settings = field(compare=False)
 
 
 @dataclass(eq=False)
@@ -56,7 +62,8 @@ class _Spare:
 
 
 class SpareKernel:
-    def __init__(self, folders: Path, providers: Providers) -> None:
+    def __init__(self, folders: Path, providers: Providers, grants: FileGrants) -> None:
+        self._grants = grants
         self._folders = folders
         self._providers = providers
         self._spare: _Spare | None = None
@@ -64,24 +71,28 @@ class SpareKernel:
 
     def expect(self, caller: Caller) -> None:
         """For a client that has just connected. One that is there may be another's to use."""
-        terms = self._terms_of(caller, caller.settings.runtime)
+        in_place = policy_against_project(caller) is None
+        terms = self._terms_of(caller, caller.settings.runtime, in_place)
         if terms and not self._spare and (self._renewal is None or self._renewal.done()):
             self._renew(terms, after=0)
 
-    def _terms_of(self, caller: Caller, runtime: str) -> _Terms | None:
-        settings, launch = caller.settings, caller.launch(".")
-        with suppress(Refusal):
+    def _terms_of(self, caller: Caller, runtime: str, in_place: bool) -> _Terms | None:
+        settings, root = caller.settings, caller.settings.root
+        launch = replace(caller.launch("."), files=self._grants.for_launch(caller, None))
+        with suppress(Refusal, OSError):
             provider = settings.spare_kernel and self._providers.get(runtime)
             if isinstance(provider, EagerProvider) and provider.can_start_at_once(launch):
                 members = Path(settings.team_root or settings.root, MEMBERS_FOLDER)
-                return _Terms(runtime, launch, members if members.is_dir() else None)
+                project = (root, root.stat().st_ino, settings.policy)
+                shown = members if members.is_dir() else None, project if in_place else None
+                return _Terms(runtime, launch, *shown, settings)
         return None
 
     @contextmanager
     def reserving(self, caller: Caller, manifest: Manifest) -> Iterator[Machine | None]:
         """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
-        is_usual = manifest.start_folder == "." and not (manifest.in_place or manifest.one_shot)
-        terms = self._terms_of(caller, manifest.runtime) if is_usual else None
+        is_usual = manifest.start_folder == "." and not manifest.one_shot
+        terms = self._terms_of(caller, manifest.runtime, manifest.in_place) if is_usual else None
         spare = self._spare
         if spare is None or spare.is_reserved or spare.terms != terms:
             yield None
@@ -128,8 +139,9 @@ class SpareKernel:
         async def renew() -> None:
             await asyncio.sleep(after)
             folder = self._folders / uuid.uuid4().hex[:12]
+            root = root_folder(terms.project[0], terms.settings.home) if terms.project else None
             request = MachineRequest(
-                terms.runtime, folder, None, members_folder=terms.members_folder
+                terms.runtime, folder, root, terms.settings, members_folder=terms.members_folder
             )
             # Whoever then starts a kernel of their own is told what is wrong.
             with suppress(*_FAILURES):

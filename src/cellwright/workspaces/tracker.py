@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,8 +17,9 @@ from cellwright.notebook.document import Document, Draft
 from cellwright.notebook.planning import Planner
 from cellwright.notebook.staleness import stray_origin
 from cellwright.notebook.trace import ABSENT, Trace, Version, in_words, is_file, is_variable
-from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied, guest_source
 from cellwright.runtimes.seams import Message
+from cellwright.runtimes.watcher_sources import watcher_sources
 from cellwright.text import some
 from cellwright.workspaces.caller import SYSTEM
 from cellwright.workspaces.stored_notebook import StoredNotebook
@@ -26,7 +27,8 @@ from cellwright.workspaces.stored_notebook import StoredNotebook
 _log = logging.getLogger(__name__)
 # In the order in which they import each other.
 GUESTS = (
-    *("conventions", "magics", "names", "effects", "spelling", "generators", "traffic", "natures"),
+    *("conventions", "magics", "names", "effects", "generators", "watcher_link", "file_stamps"),
+    *("path_resolver", "access_record", "file_rules", "unwatched", "traffic", "natures"),
     *("fingerprints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
     *("keeping", "tracking"),
 )
@@ -39,6 +41,11 @@ class Kept(BaseModel):
     conditions: dict[str, str | None]
 
 
+class HookRefusal(BaseModel):
+    refused: Literal["secret", "protected"]
+    file: str
+
+
 class Report(BaseModel):
     run: str = ""
     account: Trace | None = None
@@ -47,6 +54,11 @@ class Report(BaseModel):
     held: dict[str, Version] = {}
     shelf: dict[str, Version] = {}
     fault: str | None = None
+    # Paths in the folder that it looked for in vain, and folders that it listed.
+    missed: list[str] = []
+    listed: list[str] = []
+    # What Python's hooks refused, where there is no watcher to write it down.
+    refusals: list[HookRefusal] = []
     is_hit: bool = False
     entry: Kept | None = None
     # Why no entry was written, and why the one that was offered is no good.
@@ -85,6 +97,15 @@ class Tracker:
         if is_adopted:
             await self.look(client, is_shared=False)
 
+    async def watch_from_within(self, client: KernelClient) -> str:
+        """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
+        sources = json.dumps(watcher_sources())
+        return str(
+            await client.ask(
+                "watcher_link", "watch_this_kernel", guest_source("watcher_main"), sources
+            )
+        )
+
     def forget(self) -> None:
         self._held, self._shelf = {}, {}
 
@@ -121,7 +142,7 @@ class Tracker:
         return Report()
 
     def note_file(self, path: str, content: bytes | None) -> None:
-        """With the stamp that guest/traffic.py will find, so that the kernel need not be idle."""
+        """With the stamp that the kernel will find, so that it need not be idle."""
         stamp = None if content is None else stamp_of_content([content])
         self._held.setdefault(f"file:{path}", Version("?"))
         self.note_changes({f"file:{path}": Version(stamp)})
@@ -157,7 +178,14 @@ class Tracker:
         return overtaken
 
     def _is_written(self, thing: str) -> bool:
-        return thing.startswith("folder:") or thing in self._document.flow_to(None).provisions
+        """As far as a new kernel can tell, which has not seen who changed it."""
+        provisions = self._document.flow_to(None).provisions
+        if thing.startswith(("folder:", "tree:")):
+            place = thing.partition(":")[2]
+            return any(
+                one.startswith("file:" + f"{place}/".removeprefix("./")) for one in provisions
+            )
+        return thing in provisions
 
     def absorb(self, draft: Draft, report: Report, cell: Cell | None) -> tuple[Trace | None, str]:
         """The cell's trace, and a warning about what it read. Scratch code has neither."""
@@ -186,13 +214,17 @@ class Tracker:
             provider = flow.provider(thing, step)
             if not had.by or (provider and provider.stamp == had.stamp):
                 continue
-            if (origin := stray_origin(document, cell, had.by)) and not thing.startswith("folder:"):
+            if (origin := stray_origin(document, cell, had.by)) and _has_content(thing, had):
                 strays.append(f"{in_words(thing)} from {origin}")
             if provider is None and not (is_variable(thing) or thing in GENERATORS):
                 reads[thing] = Version(had.stamp)
         around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
         warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
         return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
+
+
+def _has_content(thing: str, version: Version) -> bool:
+    return not (is_file(thing) and (not thing.startswith("file:") or version.stamp == "folder"))
 
 
 def _report_in(reply: Message) -> Any:

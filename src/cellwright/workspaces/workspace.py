@@ -3,13 +3,21 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.notebook.document import Document
-from cellwright.runtimes.seams import ConfiningMachine, Machine, ProvingMachine
+from cellwright.runtimes.seams import (
+    CHANGES_FOLDER,
+    ConfiningMachine,
+    Launch,
+    Machine,
+    ProjectProvider,
+    ProvingMachine,
+)
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
 from cellwright.text import timestamp
@@ -29,6 +37,9 @@ from cellwright.workspaces.packages import Packages
 from cellwright.workspaces.page_session import PageSession
 from cellwright.workspaces.permissions import Need, NeedsApproval
 from cellwright.workspaces.placement import identity_of, notebook_place, state_folder
+from cellwright.workspaces.project.changes import ProjectChanges
+from cellwright.workspaces.project.secret_values import SecretValues
+from cellwright.workspaces.python_choice import python_for
 from cellwright.workspaces.questions import Questions
 from cellwright.workspaces.roots import Root
 from cellwright.workspaces.stored_notebook import StoredNotebook
@@ -46,13 +57,15 @@ class Workspace:
         self.held_secrets = commons.held_secrets
         self.artifacts = commons.artifacts
         self.export_rules = commons.export_rules
+        self.grants = commons.grants
+        self._providers = commons.providers
         self.manifest = manifest
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"
         self.proof_folder = self.state_folder / "proof"
         is_apart = manifest.team_root is not None
         is_withheld = partial(commons.is_anothers_work, manifest.subject, None, is_apart)
-        root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
+        root = self.root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
         self.journal = Journal(store, manifest)
         self.notebook = StoredNotebook(self.journal)
         self.file = NotebookFile(
@@ -63,6 +76,13 @@ class Workspace:
             self.journal, root, lambda: self.machine.files, self.artifacts, self.custody
         )
         self.jobs = Jobs(self.journal)
+        self.changes = ProjectChanges(
+            self.journal,
+            self.state_folder / CHANGES_FOLDER,
+            self.grants,
+            partial(commons.protected_paths, manifest.root),
+            self._is_watched,
+        )
         self.queue: KernelQueue = KernelQueue(
             self.journal,
             self.notebook,
@@ -70,7 +90,10 @@ class Workspace:
             self.jobs,
             lambda: self.machine.current,
             self.inputs,
+            self.changes,
         )
+        self.secret_values = SecretValues(self.queue.listener.hide)
+        self.mask_secrets()
         self.machine: MachineSession = MachineSession(
             self.journal,
             Folder(self.state_folder / "files", "the workspace's folder"),
@@ -83,6 +106,7 @@ class Workspace:
         for secret in commons.held_secrets:
             self.queue.listener.hide(secret)
         self.queue.session.spare = commons.spare_kernel
+        self.jobs.after_work = self._after_work
         self.jobs.after_changing_files = self.queue.look
         self.network = NetworkGuard(self)
         self.page = PageSession(self)
@@ -112,6 +136,27 @@ class Workspace:
         if self.jobs.asking or self.journal.is_with_a_person:
             return Status.WAITING_HUMAN
         return Status.RUNNING if self.manifest.kernels_started else Status.CREATED
+
+    def launch_for(self, caller: Caller, start_folder: str) -> Launch:
+        files = self.grants.for_launch(caller, self.manifest)
+        python = python_for(caller, self.manifest)
+        return replace(caller.launch(start_folder), python=python, files=files)
+
+    def mask_secrets(self) -> None:
+        """The credentials in the secret files that a person has allowed, as those are now."""
+        granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
+        self.secret_values.mask(granted.get("secret", ()))
+
+    async def _after_work(self, job: Job) -> None:
+        await self.changes.end(job)
+        if not self.manifest.in_place and (job.missed or job.listed):
+            await self.inputs.explain_lookups(job)
+
+    async def _is_watched(self, caller: Caller) -> bool:
+        provider = self._providers.get(self.manifest.runtime)
+        if not isinstance(provider, ProjectProvider):
+            return False
+        return (await provider.project_support(caller.launch(".").confinement)).is_watched
 
     def require_open(self) -> None:
         if not self.manifest.status.is_open:
@@ -144,6 +189,7 @@ class Workspace:
                 # On a full disk, the run is settled when someone asks about it.
                 with suppress(Refusal):
                     self.jobs.finish(run, "interrupted")
+        await self.changes.settle(spares_kernel=bool(self.queue.current))
         if any(run.kind == "gate" for run in runs):
             await self._clear_after_gate()
         if self.manifest.status is Status.WAITING_HUMAN:
@@ -277,6 +323,7 @@ class Workspace:
             self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
             await self._let_go(SYSTEM, "The workspace expired")
             self.machine.abandon("The workspace expired")
+            self.changes.require_settled()
             await asyncio.to_thread(remove_tree, self.state_folder)
             store = self.journal.store
             with store.transaction():
@@ -289,6 +336,7 @@ class Workspace:
 
     async def _let_go(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)
+        await self.changes.clear_away()
         self.page.leave()
         await self.save()
         if self.machine.far:

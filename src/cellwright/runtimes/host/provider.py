@@ -95,7 +95,7 @@ class HostMachine:
         self.handle = handle
         self._state = request.state_folder
         self._provider = provider
-        self._local = LocalMachine(request, {}, provider, self._shell_variables)
+        self._local = LocalMachine(request, {}, provider, self._shell_variables, is_watched=False)
         self.files = self._local.files
         self.location = self._local.location
         self.packages = _Packages(self._state / "packages", provider.base, self.python_for)

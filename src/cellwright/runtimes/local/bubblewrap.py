@@ -19,6 +19,7 @@ class Bubblewrap:
     description = "bubblewrap"
     has_proxy = True
     is_best = True
+    can_mask = True
 
     def __init__(self) -> None:
         if not (program := shutil.which("bwrap")):
@@ -55,12 +56,17 @@ class Bubblewrap:
             yield *sized, "--tmpfs", _TMP
         else:
             yield "--bind", plan.environment["TMPDIR"], _TMP
-        rules = {**dict.fromkeys(_ways_to_exceptions(view), "write"), **view.rules}
+        rules = {**dict.fromkeys(_ways_to_exceptions(view), "write"), **view.watched, **view.rules}
         for path, access in sorted(rules.items()):
             if access == "hidden":
                 yield "--tmpfs", path
             elif (access, view.around(path)) != ("read", "read"):
                 yield self._bind(plan, path, access, view.around(path))
+        for number, (path, content) in enumerate(view.masks.items()):
+            mask = plan.run_folder / f"mask-{number}"
+            mask.write_bytes(content or b"")
+            mask.chmod(0 if content is None else 0o400)
+            yield "--ro-bind", mask, path
         for link, target in view.links.items():
             if view.around(link) in (None, "hidden"):
                 yield "--symlink", target, link

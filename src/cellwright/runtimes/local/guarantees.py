@@ -16,7 +16,9 @@ class Assessment:
     guarantees: Mapping[str, Enforcement]
 
 
-def assess(level: Level, open_network: bool = False, exposed: Sequence[Path] = ()) -> Assessment:
+def assess(
+    level: Level, open_network: bool = False, exposed: Sequence[Path] = (), in_project: bool = False
+) -> Assessment:
     sandbox, has_cgroups = level.sandbox, bool(writable_parents())
     is_closed = bool(sandbox) and not open_network
     given = {
@@ -31,7 +33,13 @@ def assess(level: Level, open_network: bool = False, exposed: Sequence[Path] = (
     }
     guarantees["memory limit"] = "enforced" if has_cgroups else "sampled"
     guarantees |= dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "sampled")
+    if in_project:
+        is_masked = bool(sandbox and sandbox.can_mask)
+        is_guarded = is_masked or not level.watcher_failure
+        guarantees["secret and protected files"] = "watched" if is_guarded else "absent"
     parts = [str(level)]
+    if level.watcher_failure:
+        parts.append(f"no file watcher, as {level.watcher_failure}")
     if exposed:
         parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
     parts.append("a memory limit uses cgroups" if has_cgroups else "no cgroups, so psutil samples")

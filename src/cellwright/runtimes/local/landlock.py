@@ -16,6 +16,7 @@ _SCOPES_SIGNALS = 6
 class Landlock:
     has_proxy = False
     is_best = False
+    can_mask = False
 
     def __init__(self) -> None:
         signals = "" if version() >= _SCOPES_SIGNALS else "; your processes can be signalled"
@@ -26,7 +27,11 @@ class Landlock:
 
     def exposed(self, view: View) -> list[Path]:
         """A right to a folder is a right to all that it holds."""
-        return [*view.exceptions(), *view.replaceable_links()]
+        ours = (path for path in view.exceptions() if not view.is_environment(path))
+        return [
+            *ours,
+            *(link for link in view.replaceable_links() if not view.is_environment(link)),
+        ]
 
     def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
         grants = [f"{access}:{path}" for path, access in view.rules.items() if access != "hidden"]

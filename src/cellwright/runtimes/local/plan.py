@@ -4,15 +4,18 @@ run folder/   lease, record, k-1 to k-4   for the daemon alone
     in/       scripts, proxy              read-only in a sandbox
 """
 
+import json
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cellwright.runtimes.kernel_client import guest_source
 from cellwright.runtimes.sockets import socket_folder
+from cellwright.runtimes.watcher_sources import watcher_sources
 
 LEASE = "lease"
 SCRIPTS = "in"
@@ -68,9 +71,17 @@ class Plan:
         """The command under a keeper, with its limits and its relay."""
         self.write_guest("keeper")
         self.write_guest("relay")
+        self.write_guest("syscalls")
         limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
         arguments = (*limits, self.listen(LEASE), self.grace)
         return [*self.script("entry"), *map(str, arguments), *command]
+
+    def watched(self, command: Sequence[str], terms: Mapping[str, object]) -> list[str]:
+        """The whole command line under a watcher, which stays outside any sandbox."""
+        terms_file = self.run_folder / "watcher.json"
+        terms_file.write_text(json.dumps({**terms, "sources": watcher_sources()}))
+        ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
+        return [*ours, self.write_guest("watcher_main"), str(terms_file), *command]
 
     def close(self) -> None:
         while self.descriptors:

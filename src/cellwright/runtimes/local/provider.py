@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from cellwright.runtimes.local.levels import Level, find_level
 from cellwright.runtimes.local.packages import LocalPackages
 from cellwright.runtimes.local.plan import Plan, new_run_folder
 from cellwright.runtimes.local.process import KeptProcess, sweep
+from cellwright.runtimes.local.project_view import guard_files
 from cellwright.runtimes.local.proxy import Adviser
 from cellwright.runtimes.local.quarters import Quarters, network_variables
 from cellwright.runtimes.local.view import View
 from cellwright.runtimes.seams import (
+    CHANGES_FOLDER,
     CleanRoom,
     Confinement,
     Depot,
@@ -41,11 +44,11 @@ from cellwright.runtimes.seams import (
     MachineRequest,
     Process,
     Progress,
+    ProjectSupport,
 )
 from cellwright.runtimes.zeromq import ZmqChannel
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
-_TURNED_OFF = Level(None, ("the policy says `sandbox: none`",))
 _LOG_TAIL_BYTES = 4096
 _DEPOT = "cellwright-cache"
 
@@ -55,7 +58,7 @@ class LocalProvider:
         self.home = home
         self.base = BaseEnvironment(home)
         self._is_swept = False
-        self._check: asyncio.Task[Level] | None = None
+        self._checks: dict[bool, asyncio.Task[Level]] = {}
 
     async def acquire(self, request: MachineRequest) -> Machine:
         if request.runtime != "local":
@@ -75,12 +78,17 @@ class LocalProvider:
     def can_start_at_once(self, launch: Launch) -> bool:
         return bool(launch.python) or self.base.is_built
 
+    async def project_support(self, confinement: Confinement) -> ProjectSupport:
+        level = await self.level(confinement)
+        can_mask = bool(level.sandbox and level.sandbox.can_mask)
+        return ProjectSupport(not level.watcher_failure, bool(level.sandbox), can_mask)
+
     async def level(self, confinement: Confinement) -> Level:
-        if not confinement.sandbox:
-            return _TURNED_OFF
-        if self._check is None or (self._check.done() and self._check.exception()):
-            self._check = asyncio.create_task(asyncio.to_thread(find_level, self.home))
-        return await asyncio.shield(self._check)
+        wanted = confinement.sandbox
+        if (check := self._checks.get(wanted)) is None or (check.done() and check.exception()):
+            check = asyncio.create_task(asyncio.to_thread(find_level, self.home, wanted))
+            self._checks[wanted] = check
+        return await asyncio.shield(check)
 
 
 class LocalMachine:
@@ -90,10 +98,13 @@ class LocalMachine:
         handle: Handle,
         provider: LocalProvider,
         variables: Callable[[str], dict[str, str]] | None = None,
+        is_watched: bool = True,
     ) -> None:
         base = provider.base
         self._state = request.state_folder
         self._provider = provider
+        self._is_watched = is_watched
+        self._in_project = request.in_place is not None
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
         policy = handle.get("policy")
         self._quarters = Quarters(self._folder, request, provider.home, base, policy)
@@ -123,9 +134,9 @@ class LocalMachine:
             level = await self._provider.level(launch.confinement)
             open_network, exposed = launch.confinement.open_network, []
             if level.sandbox:
-                view = await asyncio.to_thread(self._quarters.preview, launch.python, open_network)
+                view = await asyncio.to_thread(self._quarters.preview, launch)
                 exposed = level.sandbox.exposed(view)
-            self._assessments[asked] = assess(level, open_network, exposed)
+            self._assessments[asked] = assess(level, open_network, exposed, self._in_project)
         self._assessment = self._assessments[asked]
 
     async def hardware(self) -> dict[str, Any]:
@@ -150,7 +161,9 @@ class LocalMachine:
                 os.set_blocking(listener, False)
             command = [python, plan.write_guest("launch"), ",".join(map(str, listeners))]
             command += ["-f", str(connection_file), "--HistoryManager.enabled=False"]
-            process = self._start(plan, level, view, command, subprocess.DEVNULL, log.fileno())
+            process = self._start(
+                plan, level, view, launch, command, subprocess.DEVNULL, log.fileno()
+            )
         return self._kernel({"connection": connection, "python": python}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
@@ -162,7 +175,7 @@ class LocalMachine:
     ) -> Process:
         python, level, view = await self._prepare(launch, progress)
         # No grace: nobody could read its output once this daemon is gone.
-        at_top = Launch(python, ".", 0, launch.confinement)
+        at_top = replace(launch, start_folder=".", orphan_timeout=0)
         read_end, write_end = os.pipe()
         try:
             _, output = await asyncio.get_running_loop().connect_read_pipe(
@@ -173,7 +186,7 @@ class LocalMachine:
                 script = plan.scripts / "command"
                 script.write_text(command, encoding="utf-8")
                 shell = [shutil.which("bash", path=os.defpath) or "/bin/sh", str(script)]
-                process = self._start(plan, level, view, shell, write_end, write_end)
+                process = self._start(plan, level, view, launch, shell, write_end, write_end)
         finally:
             os.close(write_end)
         process.output_read = output.closed
@@ -207,17 +220,20 @@ class LocalMachine:
         channel = ZmqChannel(handle["connection"], identity=_run_folder_of(handle).name)
         return Kernel(handle, channel, process, start_failure)
 
-    async def _prepare(self, launch: Launch, progress: Progress) -> tuple[str, Level, View | None]:
+    async def _prepare(self, launch: Launch, progress: Progress) -> tuple[str, Level, View]:
         python = launch.python or await self._provider.base.ensure(progress, launch.variables)
         level = await self._provider.level(launch.confinement)
         self._quarters.furnish(python)
-        if level.sandbox is None:
-            return python, level, None
         interpreter = await asyncio.to_thread(inspect, python)
-        view = self._quarters.view(interpreter, launch.confinement.open_network)
-        # The project may have gained a .git since the last look.
+        view = self._quarters.view(interpreter, launch)
+        if level.sandbox is None:
+            return python, level, view
+        if level.sandbox.can_mask:
+            for folder in view.guarded:
+                is_whole = bool(level.watcher_failure)
+                await asyncio.to_thread(guard_files, view, folder, launch.files, is_whole)
         self._assessments[launch.python, launch.confinement] = assess(
-            level, view.open_network, level.sandbox.exposed(view)
+            level, view.open_network, level.sandbox.exposed(view), self._in_project
         )
         return interpreter.executable, level, view
 
@@ -247,12 +263,13 @@ class LocalMachine:
         self,
         plan: Plan,
         level: Level,
-        view: View | None,
+        view: View,
+        launch: Launch,
         command: Sequence[str],
         stdout: int,
         stderr: int,
     ) -> KeptProcess:
-        if level.sandbox and view:
+        if level.sandbox:
             view.show([plan.scripts])
             if not view.open_network:
                 plan.has_proxy = level.sandbox.has_proxy
@@ -260,6 +277,24 @@ class LocalMachine:
             command = level.sandbox.command(plan, view, command)
         else:
             command = plan.kept(command)
+        if self._is_watched and not level.watcher_failure:
+            terms = {
+                **view.watcher_terms(is_enforced=bool(level.sandbox)),
+                "top": str(self._folder.top.resolve()),
+                "is_project": self._in_project,
+                "may_mount": not level.sandbox,
+                "changes": str(self._state / CHANGES_FOLDER),
+                "journal": launch.journal,
+            }
+            if launch.on_demand:
+                terms["on_demand"] = {
+                    "project": launch.on_demand[0],
+                    "left_out": launch.on_demand[1],
+                    "patterns": launch.files.rules.patterns,
+                    "secrets": sorted(launch.files.secrets),
+                    "folders": sorted(launch.files.folders),
+                }
+            command = plan.watched(command, terms)
         return KeptProcess.start(plan, command, self._doorman, stdout, stderr)
 
 

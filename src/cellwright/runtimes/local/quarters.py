@@ -10,7 +10,7 @@ from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.local.plan import RELAY_PORT
 from cellwright.runtimes.local.view import View
-from cellwright.runtimes.seams import MachineRequest
+from cellwright.runtimes.seams import Launch, MachineRequest
 from cellwright.runtimes.sockets import socket_folder
 from cellwright.settings import configuration_file
 
@@ -57,15 +57,21 @@ class Quarters:
             # Or the order of a set of strings would differ from kernel to kernel.
             "PYTHONHASHSEED": "0",
             "LANG": "C.UTF-8",
+            # git then looks without trying to refresh its index, which is protected.
+            "GIT_OPTIONAL_LOCKS": "0",
+            "PYTHONDONTWRITEBYTECODE": "1",
             "PYDEVD_DISABLE_FILE_VALIDATION": "1",
         }
 
-    def view(self, interpreter: Interpreter, open_network: bool) -> View:
-        view = View(interpreter, open_network)
+    def view(self, interpreter: Interpreter, launch: Launch) -> View:
+        view = View(interpreter, launch.confinement.open_network)
         view.show([self._folder.top, self._home, self._temporary], "write")
         view.show([self._packages])
         # The project's own code stays writable for work in place.
-        view.show_if_absent(interpreter.sources)
+        outside = [*interpreter.sources, *map(Path, sorted(launch.files.folders))]
+        view.guarded += [path for path in outside if view.access(path) is None]
+        view.show_if_absent(outside)
+        view.quiet.append(self._packages)
         ours = (self._our_home, socket_folder(self._our_home), configuration_file().parent)
         view.hide(sorted(folder.resolve() for folder in (*ours, Path.home())))
         if self._members and self._members.is_dir():
@@ -75,9 +81,9 @@ class Quarters:
             view.protect(self._policy_files)
         return view
 
-    def preview(self, python: str | None, open_network: bool) -> View:
+    def preview(self, launch: Launch) -> View:
         """The view, without waiting for the base environment to be built."""
-        return self.view(inspect(python or os.path.realpath(sys.executable)), open_network)
+        return self.view(inspect(launch.python or os.path.realpath(sys.executable)), launch)
 
 
 def network_variables(has_proxy: bool) -> dict[str, str]:

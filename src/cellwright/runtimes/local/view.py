@@ -11,6 +11,7 @@ from typing import Literal
 import cellwright
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.local.interpreter import Interpreter
 
 Access = Literal["read", "write", "hidden"]
@@ -46,6 +47,14 @@ class View:
         self.show(Path("/sys", name) for name in _HARDWARE)
         self.show(Path(path) for name in settings for path in glob.glob(f"/etc/{name}"))
         self.show(interpreter.installation)
+        # Programs and packages, whose use is no part of the record.
+        self.quiet = [*self.rules, *self.links]
+        # Where secret files are looked for.
+        self.guarded: list[Path] = []
+        # Protected paths that the watcher keeps from being renamed, or that nothing does.
+        self.watched: dict[Path, Access] = {}
+        # Files that are shown with other content or, for None, cannot be opened.
+        self.masks: dict[Path, bytes | None] = {}
 
     def show(self, paths: Iterable[Path], access: Access = "read") -> None:
         for path in paths:
@@ -72,8 +81,9 @@ class View:
     def guard_project(self, root: Folder) -> None:
         """For work in place: what the host runs stays as it is, and sign-ins stay secret."""
         ours = (sys.prefix, sys.base_prefix, os.path.dirname(cellwright.__file__))
-        self.protect([root.top / ".git", *(Path(path).resolve() for path in ours)])
+        self.protect(Path(path).resolve() for path in ours)
         self.hide(_sign_ins(root))
+        self.guarded.append(root.top)
 
     def access(self, path: Path) -> Access | None:
         return self.rules.get(path) or self.around(path)
@@ -88,6 +98,25 @@ class View:
             for path, access in self.rules.items()
             if access == "hidden" or (access == "read" and self.around(path) == "write")
         ]
+
+    def watcher_terms(self, is_enforced: bool) -> dict[str, object]:
+        shown = [str(path) for path, access in self.rules.items() if access != "hidden"]
+        hidden = (path for path, access in self.rules.items() if access == "hidden")
+        # The workspace's own folders may lie in a hidden one.
+        forbidden = [str(path) for path in hidden if self.around(path) == "write"]
+        return {
+            "quiet": list(map(str, self.quiet)),
+            "guarded": list(map(str, self.guarded)),
+            "shown": shown if is_enforced else None,
+            "forbidden": forbidden,
+            "exempt": [p for p in shown if p.startswith(tuple(f"{one}/" for one in forbidden))],
+            "unwritable": [str(path) for path in self.exceptions() if self.rules[path] == "read"],
+            "masked": list(map(str, self.masks)),
+        }
+
+    def is_environment(self, path: Path) -> bool:
+        """Part of a project's own, which is one of its protected files."""
+        return any(is_environment(str(folder)) for folder in (path, *path.parents))
 
     def replaceable_links(self) -> list[Path]:
         return [link for link in self.links if self.around(link) == "write"]

@@ -243,6 +243,9 @@ class Artifacts:
             self._rows.add_bundle(bundle)
         self._bundles[folder] = bundle
 
+    def bundle_folders(self) -> list[str]:
+        return [bundle.folder for bundle in self._bundles.values()]
+
     def is_in_anothers_bundle(self, subject: str, only_workspace: str | None, path: Path) -> bool:
         """A bundle holds its workspace's notebook, and the names and hashes of its artifacts."""
         found = map(self._bundles.get, (path, *path.parents) if self._bundles else ())

@@ -82,7 +82,7 @@ class CleanRun:
         job, meter = self._job, self._workspace.meter
         await self._room.empty()
         placed = {file.path: await self._place(file) for file in self._claim.inputs}
-        launch = self._caller.launch(self._claim.start_folder)
+        launch = self._workspace.launch_for(self._caller, self._claim.start_folder)
         kernel = await self._room.start_kernel(launch, job.set_phase)
         self._client = KernelClient(kernel, self._receive)
         metered = [kernel.process] if isinstance(kernel.process, MeteredProcess) else []

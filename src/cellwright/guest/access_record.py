@@ -1,0 +1,80 @@
+"""The watcher's record of the paths that code has used, each with what it was when first used."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellwright.guest import conventions, path_resolver
+else:
+    import _cellwright_conventions as conventions
+    import _cellwright_path_resolver as path_resolver
+
+
+class AccessRecord:
+    def __init__(self, top: str, paths: path_resolver.PathResolver) -> None:
+        self._top, self._paths = top, paths
+        # By path: the ways, the signature, and the stamp if the code has changed it since.
+        self.entries: dict[str, list[Any]] = {}
+        self.is_importing = False
+        self.has_connected = False
+        # Some call could not be read.
+        self.has_gaps = False
+        self._stamps: dict[str, tuple[conventions.Signature, str]] = {}
+
+    def take(self) -> dict[str, Any]:
+        taken = {"paths": self.entries, "network": self.has_connected, "gaps": self.has_gaps}
+        self.entries = {}
+        self.is_importing = self.has_connected = self.has_gaps = False
+        return taken
+
+    def _entry(self, path: str) -> list[Any]:
+        if (entry := self.entries.get(path)) is None:
+            entry = self.entries[path] = [0, self._paths.signature(path), None]
+        return entry
+
+    def used(self, path: str, way: int) -> None:
+        entry = self._entry(path)
+        # What the code has made itself is nothing that it was given.
+        if not entry[0] & conventions.REPLACED:
+            entry[0] |= way | (conventions.ON_IMPORT if self.is_importing else 0)
+
+    def changing(self, path: str, keeps_content: bool) -> None:
+        """Before the change. What was read has to be stamped now, or never."""
+        if keeps_content:
+            self.used(path, conventions.READ)
+        entry = self._entry(path)
+        if entry[0] & conventions.READ and not entry[0] & conventions.CHANGED:
+            entry[2] = self._stamp(path, entry[1])
+        entry[0] |= conventions.CHANGED
+        if not keeps_content or entry[1] is None:
+            entry[0] |= conventions.REPLACED
+        folder = os.path.dirname(path)
+        listing = self.entries.get(folder)
+        if listing and listing[0] & conventions.LISTED and listing[1] and not listing[2]:
+            with contextlib.suppress(OSError):
+                if self._paths.signature(folder) == listing[1]:
+                    on_host = self._paths.on_host(folder)
+                    listing[2] = conventions.stamp_of_listing(on_host, folder == self._top)
+
+    def _stamp(self, path: str, signature: conventions.Signature | None) -> str | None:
+        is_hashed = signature and signature[0] <= conventions.HASHED_BYTES
+        if not (signature and is_hashed and stat.S_ISREG(signature[3])):
+            return None
+        if self._paths.signature(path) != signature:
+            return None
+        if self._stamps.get(path, ((), ""))[0] != signature:
+            try:
+                with open(self._paths.on_host(path), "rb", opener=_without_links) as file:
+                    blocks = iter(lambda: file.read(1 << 20), b"")
+                    self._stamps[path] = signature, conventions.stamp_of_content(blocks)
+            except OSError:
+                return None
+        return self._stamps[path][1]
+
+
+def _without_links(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

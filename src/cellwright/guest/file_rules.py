@@ -1,0 +1,124 @@
+"""Which files are secret, and which are write-protected. Every route to a file asks here.
+
+Both are known by name and place. A pattern matches at any depth unless it starts with a slash, a
+folder's pattern covers what is in it, and case is ignored, as some disks ignore it.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+SECRET = (
+    *(".env", ".env.*", "*.env", ".envrc", ".flaskenv", ".dev.vars", ".Renviron"),
+    *(".netrc", "_netrc", ".pgpass", "pgpass.conf", ".pg_service.conf", ".my.cnf", ".mylogin.cnf"),
+    *(".git-credentials", ".npmrc", ".pypirc", ".htpasswd", ".vault-token", ".databrickscfg"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk", "*.pem", "*.key", "*.p8", "*.ppk"),
+    *("*.p12", "*.pfx", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
+    *("kaggle.json", "kubeconfig", "*.kubeconfig", ".s3cfg", ".boto", "rclone.conf"),
+    *("*.tfstate", "*.tfstate.backup", "*.tfvars", ".dvc/config.local", ".dbt/profiles.yml"),
+    *("*credentials.json", "client_secret*.json", "*service?account*.json", "*accessKeys.csv"),
+    *(
+        f"{name}{ending}"
+        for name in (
+            *("credentials", "secret", "secrets", "token", "password", "*api?key", "*apikey"),
+            *("*api?keys", "*access?token", "hf_token", "github_token"),
+        )
+        for ending in ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+        if ending or name != "token"
+    ),
+    *("token.pickle", ".token", ".secrets", ".secrets.*", "huggingface/token"),
+)
+SECRET_FOLDERS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".kaggle", ".docker/config.json"),
+    *(".config/gcloud", ".config/gh", ".config/colab-cli", "secrets", ".secrets"),
+)
+# Templates, public keys, certificates and source code, which those patterns would take too.
+_NOT_SECRET = (
+    *("*.example", "*.example.*", "*.sample", "*.template", "*.dist", "example.env", "sample.env"),
+    *("*.pub", "*cert.pem", "*certs.pem", "*chain.pem", "ca.pem", "*bundle.pem", "*public*.pem"),
+    *("*.py", "*.md", ".gitkeep", ".gitignore"),
+)
+# What programs on the host run or obey by themselves.
+PROTECTED = (
+    *(".git", ".gitconfig", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", ".hg"),
+    *(".mcp.json", ".claude", ".claude.json", ".cursor", ".codex", ".gemini", ".windsurf"),
+    *(".continue", ".roo", "opencode.json", ".aider.conf.yml"),
+    *(".vscode", "*.code-workspace", ".idea", ".zed", ".devcontainer", ".devcontainer.json"),
+    *(".exrc", ".nvim.lua", ".vimrc", ".dir-locals.el", ".jupyter", ".ipython"),
+    *(".envrc", ".direnv", "mise.toml", ".mise.toml", ".bashrc", ".bash_profile", ".profile"),
+    *(".zshrc", ".zshenv", ".zprofile", ".venv", "pyvenv.cfg", "conda-meta", ".pixi"),
+)
+_GIT_CONFIGURATION = re.compile(r"(^|/)(\.git/(.*/)?config(\.worktree)?|\.gitconfig|\.gitmodules)$")
+_GIT_PASSWORD = re.compile(
+    rb"(?i)(?<=://)[^/@\s]*:[^/@\s]*@|(?:(?<=https://)|(?<=http://))[^/@\s]+@"
+    rb"|^[ \t]*(?:extraheader|\w*(?:pass|token|secret)\w*)[ \t]*=.*\n?"
+    rb"|^[ \t]*helper[ \t]*=.*password=.*\n?",
+    re.MULTILINE,
+)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@functools.cache
+def _compiled(patterns: tuple[str, ...], covers_folders: bool = True) -> re.Pattern[str]:
+    choices = []
+    for pattern in patterns:
+        tidy = re.sub(r"^\./", "/", pattern.strip()).rstrip("/")
+        parts = re.split(r"(\*\*/|\*\*|\*|\?)", tidy)
+        body = "".join(_WILDCARDS.get(part) or re.escape(part) for part in parts)
+        choices.append(f"^{body}" if tidy.startswith("/") else f"/{body}")
+    ending = r"(?:/|\Z)" if covers_folders else r"\Z"
+    return re.compile(f"(?:{'|'.join(choices) or '(?!)'}){ending}", re.IGNORECASE | re.DOTALL)
+
+
+class FileRules:
+    """Paths are relative to the folder that the rules are for, and have no links in them."""
+
+    def __init__(
+        self, hide: Iterable[str] = (), show: Iterable[str] = (), protect: Iterable[str] = ()
+    ) -> None:
+        self.patterns = {"hide": list(hide), "show": list(show), "protect": list(protect)}
+        given = (_compiled(tuple(patterns)) for patterns in self.patterns.values())
+        self._hidden, self._shown, self._protected = given
+        self._secret, self._not_secret = _compiled(SECRET, False), _compiled(_NOT_SECRET, False)
+        self._secret_folder, self._run_by_host = _compiled(SECRET_FOLDERS), _compiled(PROTECTED)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, FileRules) and other.patterns == self.patterns
+
+    def __hash__(self) -> int:
+        return hash(repr(self.patterns))
+
+    def is_secret(self, path: str) -> bool:
+        """For a file. A folder's names can always be listed."""
+        path = f"/{path}"
+        is_usual = self._secret.search(path) or self._secret_folder.search(path)
+        is_secret = (is_usual and not self._not_secret.search(path)) or self._hidden.search(path)
+        return bool(is_secret) and not self._shown.search(path)
+
+    def has_protected_name(self, path: str) -> bool:
+        is_listed = self._run_by_host.search(f"/{path}") or self._protected.search(f"/{path}")
+        return bool(is_listed) and not self._shown.search(f"/{path}")
+
+    def is_protected(self, top: str, path: str) -> bool:
+        """By its name, or as part of an environment, whether or not it exists."""
+        parts = path.split("/")
+        folders = (os.path.join(top, *parts[: n + 1]) for n in range(len(parts)))
+        return self.has_protected_name(path) or (
+            any(map(is_environment, folders)) and not self._shown.search(f"/{path}")
+        )
+
+
+def is_environment(folder: str) -> bool:
+    return os.path.lexists(f"{folder}/pyvenv.cfg") or os.path.lexists(f"{folder}/conda-meta")
+
+
+def is_git_configuration(path: str) -> bool:
+    return bool(_GIT_CONFIGURATION.search(path))
+
+
+def without_passwords(git_configuration: bytes) -> bytes:
+    return _GIT_PASSWORD.sub(b"", git_configuration)

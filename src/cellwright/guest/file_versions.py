@@ -1,0 +1,292 @@
+"""Keeps what a project file was before a run first changes it. The watcher and the daemon share it.
+
+A run's journal is a folder: the file `entries`, with a line of JSON for each path, and the kept
+bytes. Both are in place before the change may happen. The daemon later moves them into the store.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import re
+import signal
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, Literal
+
+ENTRIES = "entries"
+# What is about to happen to a file. `add` leaves its bytes where they are, as an append, a move or
+# a new mode does. `remove` takes its name away, and `overwrite` changes it in place.
+Change = Literal["add", "remove", "overwrite"]
+State = dict[str, Any]
+
+# As a path in a request: a person can let versions go where no single file is too large.
+ANY_FILE = "*"
+_JOURNALS = ("-wal", "-journal", ".wal")
+_JOURNAL = re.compile(r"(-wal|-journal|\.wal)$")
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_CLONE = 0x40049409
+_TICK_NS = 10_000_000
+_COPY_ATTEMPTS = 3
+
+
+class TooLarge(Exception):
+    """`is_alone` if this one file passes the limit, and not only all of the run's together."""
+
+    def __init__(self, path: str, is_alone: bool) -> None:
+        self.path, self.is_alone = path, is_alone
+
+
+def state_of(top: str, path: str) -> State | None:
+    """None if it is absent, or lies behind a link."""
+    whole = os.path.join(top, path)
+    try:
+        status = os.lstat(whole)
+        if "/" in path and os.path.realpath(os.path.dirname(whole)) != os.path.dirname(whole):
+            return None
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
+        if kind == "link":
+            return {"kind": kind, "target": os.readlink(whole)}
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    state: State = {"kind": kind, "mode": stat.S_IMODE(status.st_mode)}
+    if kind == "file":
+        state.update(size=status.st_size, modified=status.st_mtime_ns, changed=status.st_ctime_ns)
+        state.update(inode=status.st_ino, links=status.st_nlink)
+    return state
+
+
+def outwait_tick(changed_ns: int) -> None:
+    """Or a write within the same tick of the clock that dates files could pass for none."""
+    if 0 <= time.time_ns() - changed_ns < _TICK_NS:
+        time.sleep(_TICK_NS / 1e9)
+
+
+def database_of(path: str) -> str:
+    return _JOURNAL.sub("", path)
+
+
+def database_files(path: str) -> list[str]:
+    return [database_of(path) + ending for ending in ("", *_JOURNALS)]
+
+
+def is_database(whole: str) -> bool:
+    with contextlib.suppress(OSError), _opened(whole) as file:
+        start = os.read(file, 16)
+        return start == b"SQLite format 3\0" or start[8:12] == b"DUCK"
+    return False
+
+
+@contextlib.contextmanager
+def _opened(whole: str) -> Iterator[int]:
+    descriptor = os.open(whole, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def copy_bytes(source: int, target: int, size: int) -> None:
+    """The first `size` of them. Btrfs and XFS share the blocks, and copy nothing."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(target, _CLONE, source)
+        os.ftruncate(target, size)
+        return
+    done = 0
+    while done < size and (block := os.pread(source, min(size - done, 1 << 20), done)):
+        done += os.write(target, block)
+
+
+def copy_file(whole: str, copy: str, size: int) -> None:
+    """`copy` appears whole, or not at all."""
+    try:
+        with _opened(whole) as source, open(f"{copy}.part", "wb", buffering=0) as target:
+            os.fchmod(target.fileno(), 0o600)
+            copy_bytes(source, target.fileno(), size)
+            os.fsync(target.fileno())
+        os.rename(f"{copy}.part", copy)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{copy}.part")
+
+
+def _has_no_writer(whole: str) -> bool:
+    """Linux grants a read lease only on a file that no process has open for writing."""
+    if sys.platform != "linux":
+        return False
+    with contextlib.suppress(OSError), _opened(whole) as file:
+        # The usual signal for a broken lease would end us.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        return True
+    return not os.access(whole, os.R_OK)
+
+
+def read_entries(folder: str) -> list[dict[str, Any]]:
+    """A line that a crash or a full disk has cut short stands for no change."""
+    entries = []
+    with contextlib.suppress(FileNotFoundError), open(f"{folder}/{ENTRIES}", "rb") as lines:
+        fcntl.flock(lines, fcntl.LOCK_SH)
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                entries.append(json.loads(line))
+    return entries
+
+
+class ChangeJournal:
+    def __init__(self, top: str, folder: str, limit: float, spares: Spares | None = None) -> None:
+        self.folder = folder
+        self._top, self._room, self._limit, self._spares = top, limit, limit, spares
+        self._before: dict[str, State | None] = {}
+        # By inode: the entry whose bytes are still the file's own, or are kept by a link to it.
+        self._unkept: dict[int, dict[str, Any]] = {}
+        self._linked: dict[int, dict[str, Any]] = {}
+        # By inode: the name of the kept bytes, which all of its hard links have in common.
+        self._names: dict[int, tuple[str, State]] = {}
+
+    def give_up(self, path: str) -> None:
+        """A person has let its old bytes go."""
+        room, self._room = self._room, 0
+        try:
+            self.before(path, "remove", may_lose=True)
+        finally:
+            self._room = room
+
+    def is_own(self, path: str) -> bool:
+        """The run has created it."""
+        return self._before.get(path, {}) is None
+
+    def note(self, **entry: Any) -> None:
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        with open(f"{self.folder}/{ENTRIES}", "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # The newline ends whatever a full disk has left of the last one.
+            file.write(b"\n" + json.dumps(entry).encode() + b"\n")
+
+    def before(self, path: str, change: Change, may_lose: bool = False) -> None:
+        """Raises TooLarge or OSError unless the old bytes are safe, or a person lets them go."""
+        if path.endswith("-shm") and is_database(os.path.join(self._top, path[:-4])):
+            return
+        if path not in self._before and is_database(os.path.join(self._top, database_of(path))):
+            # A database and its journal are worth something only as they were at one moment.
+            for part in database_files(path):
+                is_written = change == "overwrite" or part != path
+                self._keep(
+                    part, "overwrite" if is_written and change != "add" else change, may_lose
+                )
+        self._keep(path, change, may_lose)
+
+    def _keep(self, path: str, change: Change, may_lose: bool) -> None:
+        now = state_of(self._top, path)
+        is_file = now is not None and now["kind"] == "file"
+        if path not in self._before:
+            entry: dict[str, Any] = {"path": path, "before": now}
+            if now and is_file:
+                self._enter_file(entry, now)
+            try:
+                if now and is_file and change != "add":
+                    self._secure(path, now, change, may_lose, entry)
+                self.note(**entry)
+            except BaseException:
+                # The change is refused, so the next attempt has to begin afresh.
+                if now and self._names.get(now.get("inode", -1), ("", now))[1] is now:
+                    for known in (self._names, self._unkept, self._linked):
+                        known.pop(now.get("inode", -1), None)
+                raise
+            self._before[path] = entry["before"]
+        elif now and is_file and change != "add":
+            self._secure(path, now, change, may_lose, None)
+
+    def _enter_file(self, entry: dict[str, Any], now: State) -> None:
+        outwait_tick(now["changed"])
+        if now["links"] > 1 and now["inode"] in self._names:
+            entry["bytes"], entry["before"] = self._names[now["inode"]]
+        else:
+            entry["bytes"] = os.urandom(8).hex()
+            self._names[now["inode"]] = entry["bytes"], now
+            self._unkept[now["inode"]] = entry
+
+    def _secure(
+        self, path: str, now: State, change: Change, may_lose: bool, new: dict[str, Any] | None
+    ) -> None:
+        inode, whole = now["inode"], os.path.join(self._top, path)
+        # A removal that was kept by a link may have failed.
+        entry = self._unkept.get(inode) or (change == "overwrite" and self._linked.get(inode))
+        if not entry:
+            return
+        size, kept = entry["before"]["size"], f"{self.folder}/{entry['bytes']}"
+        is_counted = inode not in self._unkept
+        if size > self._room and not (is_counted or may_lose):
+            raise TooLarge(path, size > self._limit)
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        if size > self._room and not is_counted:
+            open(f"{kept}.lost", "x").close()
+            del self._unkept[inode]
+            return
+        self._linked.pop(inode, None)
+        if (
+            change == "remove"
+            and now["links"] == 1
+            and _has_no_writer(whole)
+            and _link(whole, kept)
+        ):
+            self._linked[inode] = entry
+        else:
+            self._copy(path, now, entry, kept, entry is new)
+            if change == "remove" and now["links"] > 1:
+                # So that undo can make it one of the same file's names again.
+                _link(whole, f"{kept}.link")
+        self._unkept.pop(inode, None)
+        self._room -= 0 if is_counted else size
+
+    def _copy(self, path: str, now: State, entry: dict[str, Any], kept: str, is_new: bool) -> None:
+        if is_new and self._spares and self._spares.lend(now, kept):
+            return
+        for _ in range(_COPY_ATTEMPTS):
+            copy_file(os.path.join(self._top, path), kept, entry["before"]["size"])
+            after = state_of(self._top, path)
+            if not is_new or after == now or not after or after.get("inode") != now["inode"]:
+                break
+            # Another program is writing it.
+            entry["before"] = now = after
+        if is_new and self._spares and is_database(kept):
+            self._spares.add(now, kept)
+
+
+def _link(source: str, name: str) -> bool:
+    try:
+        os.link(source, name, follow_symlinks=False)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return False
+    return True
+
+
+class Spares:
+    """The latest copies of databases, which each cell opens for writing and few change."""
+
+    _MOST = 4
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._states: dict[int, State] = {}
+
+    def lend(self, state: State, name: str) -> bool:
+        inode = state["inode"]
+        return self._states.get(inode) == state and _link(f"{self.folder}/{inode}", name)
+
+    def add(self, state: State, copy: str) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            others = [inode for inode in self._states if inode != state["inode"]]
+            for inode in self._states.keys() - others[1 - self._MOST :]:
+                del self._states[inode]
+                os.unlink(f"{self.folder}/{inode}")
+            os.link(copy, f"{self.folder}/{state['inode']}")
+            self._states[state["inode"]] = state

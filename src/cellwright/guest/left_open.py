@@ -1,0 +1,146 @@
+"""The files, mappings and connections that earlier cells have left open, and whether they are used.
+
+Using one takes no call that the watcher stops, so it has to be found out in other ways.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_IN_ACCESS, _IN_ONESHOT = 1, 0x80000000
+_EVENT = struct.Struct("iIII")
+_PIDFD_GETFD = 438
+# Where tcp_info has the bytes that were acknowledged and received.
+_TRAFFIC = slice(120, 136)
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class OpenFile(NamedTuple):
+    reads: bool = False
+    appends: bool = False
+    overwrites: bool = False
+    is_mapped: bool = False
+
+
+class LeftOpen:
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        # Each connection's name in /proc, with its traffic when the cell began.
+        self._sockets: dict[str, bytes | None] = {}
+        self._processes: set[int] = set()
+        self._threads: set[int] = set()
+        self._inotify = -1
+        # The files that are known not to have been read, by their watches.
+        self._unread: dict[int, str] = {}
+
+    def opening(self, thread: int, path: str) -> None:
+        self._paths.add(path)
+        self._meet(thread)
+
+    def moving(self, old: str, new: str) -> None:
+        if old in self._paths:
+            self._paths.add(new)
+
+    def connecting(self, thread: int, descriptor: int) -> None:
+        self._sockets[os.readlink(f"/proc/{thread}/fd/{descriptor}")] = None
+        self._meet(thread)
+
+    def _meet(self, thread: int) -> None:
+        if thread not in self._threads:
+            self._threads.add(thread)
+            with contextlib.suppress(OSError), open(f"/proc/{thread}/status", "rb") as status:
+                self._processes.add(int(status.read().partition(b"Tgid:")[2].split()[0]))
+
+    def files(self) -> dict[str, OpenFile]:
+        """As of now. What has been closed is forgotten."""
+        found: dict[str, OpenFile] = {}
+        if self._paths:
+            for path, how in self._each_file():
+                found[path] = OpenFile(*map(any, zip(how, found.get(path, how))))
+            self._paths = set(found)
+        return found
+
+    def _each_file(self) -> Iterator[tuple[str, OpenFile]]:
+        for process, descriptor, path in self._descriptors():
+            if path in self._paths:
+                with (
+                    contextlib.suppress(OSError),
+                    open(f"/proc/{process}/fdinfo/{descriptor}") as f,
+                ):
+                    flags = int(f.read().partition("flags:")[2].split()[0], 8)
+                    mode = flags & os.O_ACCMODE
+                    appends = mode == os.O_WRONLY and bool(flags & os.O_APPEND)
+                    yield path, OpenFile(mode != os.O_WRONLY, appends, bool(mode) and not appends)
+        for process in self._processes:
+            with contextlib.suppress(OSError), open(f"/proc/{process}/maps", "rb") as maps:
+                for rights, name in re.findall(rb"(?m)^\S+ (\S+) \S+ \S+ \d+ +(/.*)", maps.read()):
+                    path, is_written = os.fsdecode(name), rights[1::2] == b"ws"
+                    if path in self._paths:
+                        yield path, OpenFile(True, False, is_written, True)
+                    # SQLite tells by this memory alone that the pages which it holds are current.
+                    if path.endswith("-shm") and path[:-4] in self._paths:
+                        yield path[:-4], OpenFile(is_mapped=True)
+                        yield path[:-3] + "wal", OpenFile(is_mapped=True)
+
+    def _descriptors(self) -> Iterator[tuple[int, int, str]]:
+        self._threads.clear()
+        for process in list(self._processes):
+            try:
+                descriptors = os.listdir(f"/proc/{process}/fd")
+            except OSError:
+                self._processes.discard(process)
+                continue
+            for descriptor in descriptors:
+                with contextlib.suppress(OSError):
+                    yield process, int(descriptor), os.readlink(f"/proc/{process}/fd/{descriptor}")
+
+    def begin(self, files: dict[str, str]) -> None:
+        """`files` has where the watcher reaches each of those that can be read."""
+        self._drain()
+        if files and self._inotify < 0:
+            self._inotify = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._unread = {}
+        for path, on_host in files.items():
+            mask = ctypes.c_uint(_IN_ACCESS | _IN_ONESHOT)
+            if (watch := _libc.inotify_add_watch(self._inotify, os.fsencode(on_host), mask)) >= 0:
+                self._unread[watch] = path
+        self._sockets = self._traffic()
+
+    def unread(self) -> set[str]:
+        """Since `begin`, by any process."""
+        self._drain()
+        return set(self._unread.values())
+
+    def _drain(self) -> None:
+        with contextlib.suppress(OSError):
+            while self._inotify >= 0 and (events := os.read(self._inotify, 1 << 16)):
+                for watch, *_ in _EVENT.iter_unpack(events):
+                    # The queue has overflowed.
+                    if watch < 0:
+                        self._unread.clear()
+                    self._unread.pop(watch, None)
+
+    def has_used_a_connection(self) -> bool:
+        now = self._traffic()
+        return any(was is None or now.get(name) != was for name, was in self._sockets.items())
+
+    def _traffic(self) -> dict[str, bytes | None]:
+        descriptors = self._descriptors() if self._sockets else ()
+        return {name: _traffic_of(p, d) for p, d, name in descriptors if name in self._sockets}
+
+
+def _traffic_of(process: int, descriptor: int) -> bytes | None:
+    """None where it cannot be told, as for a Unix socket."""
+    with contextlib.suppress(OSError, AttributeError), open(os.pidfd_open(process)) as handle:
+        copy = _libc.syscall(*map(ctypes.c_long, (_PIDFD_GETFD, handle.fileno(), descriptor, 0)))
+        if copy >= 0:
+            with socket.socket(fileno=copy) as connection:
+                return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)[_TRAFFIC]
+    return None

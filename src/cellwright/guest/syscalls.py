@@ -1,0 +1,214 @@
+"""A seccomp filter that stops each system call on a path, and the listener that answers it.
+
+The layouts and numbers are those of seccomp(2) and seccomp_unotify(2).
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+import sys
+
+AT_FDCWD = -100
+# As the folder of a call with an absolute path, which ignores it: the call is Cellwright's own.
+# Such a `stat` is not stopped at all. An `open` is, but is no part of the record.
+OWN_CALL = 0x7FFFCE11
+
+_X86_64 = {
+    "open": 2,
+    "stat": 4,
+    "lstat": 6,
+    "access": 21,
+    "connect": 42,
+    "execve": 59,
+    "truncate": 76,
+    "ftruncate": 77,
+    "getdents": 78,
+    "chdir": 80,
+    "rename": 82,
+    "mkdir": 83,
+    "rmdir": 84,
+    "creat": 85,
+    "link": 86,
+    "unlink": 87,
+    "symlink": 88,
+    "readlink": 89,
+    "chmod": 90,
+    "fchmod": 91,
+    "utime": 132,
+    "mknod": 133,
+    "getdents64": 217,
+    "utimes": 235,
+    "openat": 257,
+    "mkdirat": 258,
+    "mknodat": 259,
+    "futimesat": 261,
+    "newfstatat": 262,
+    "unlinkat": 263,
+    "renameat": 264,
+    "linkat": 265,
+    "symlinkat": 266,
+    "readlinkat": 267,
+    "fchmodat": 268,
+    "faccessat": 269,
+    "utimensat": 280,
+    "fallocate": 285,
+    "renameat2": 316,
+    "execveat": 322,
+    "statx": 332,
+    "faccessat2": 439,
+    "fchmodat2": 452,
+}
+_AARCH64 = {
+    "mknodat": 33,
+    "mkdirat": 34,
+    "unlinkat": 35,
+    "symlinkat": 36,
+    "linkat": 37,
+    "renameat": 38,
+    "truncate": 45,
+    "ftruncate": 46,
+    "fallocate": 47,
+    "faccessat": 48,
+    "chdir": 49,
+    "fchmod": 52,
+    "fchmodat": 53,
+    "openat": 56,
+    "getdents64": 61,
+    "readlinkat": 78,
+    "newfstatat": 79,
+    "utimensat": 88,
+    "connect": 203,
+    "execve": 221,
+    "renameat2": 276,
+    "execveat": 281,
+    "statx": 291,
+    "faccessat2": 439,
+    "fchmodat2": 452,
+}
+# The audit code, the number of seccomp itself, and the calls that are stopped.
+_ARCHITECTURES = {"x86_64": (0xC000003E, 317, _X86_64), "aarch64": (0xC00000B7, 277, _AARCH64)}
+# io_uring opens files unseen, and openat2 has rules of its own for paths. Programs fall back.
+_REFUSED = (425, 437)
+# The argument with the flags. With AT_EMPTY_PATH, it is glibc's `fstat` of a file that is open.
+_STAT_FLAGS = {"newfstatat": 3, "statx": 2}
+_AT_EMPTY_PATH = 0x1000
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_SET, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_ALLOW, _NOTIFY = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
+_NO_SUCH_CALL = (_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)
+_X32_CALLS = 0x40000000
+_ALL_THREADS, _NEW_LISTENER, _WAIT_KILLABLE = 1 | 16, 8, 32
+# Or older kernels would slow all of the process down, against speculative execution.
+_ALLOW_SPECULATION = 4
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_SET_NO_NEW_PRIVILEGES, _SET_DUMPABLE = 38, 4
+_NOTIFICATION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
+_PAGE, _LONGEST_PATH = 4096, 4096
+
+
+def _program(architecture: int, calls: dict[str, int]) -> bytes:
+    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), _NO_SUCH_CALL]
+    steps += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _NO_SUCH_CALL]
+    for number in _REFUSED:
+        steps += [(_IF_EQUAL, 0, 1, number), _NO_SUCH_CALL]
+    for name, number in calls.items():
+        body = [_NOTIFY]
+        if name in _STAT_FLAGS:
+            body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 3, 0, OWN_CALL)]
+            body += [(_LOAD, 0, 0, 16 + 8 * _STAT_FLAGS[name]), (_IF_SET, 1, 0, _AT_EMPTY_PATH)]
+            body += [_NOTIFY, _ALLOW]
+        steps += [(_IF_EQUAL, 0, len(body), number), *body]
+    return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])
+
+
+def _architecture() -> tuple[int, int, dict[str, int]]:
+    machine = os.uname().machine
+    if sys.platform != "linux" or machine not in _ARCHITECTURES:
+        raise OSError(f"there is no system call filter for {sys.platform} on {machine}")
+    return _ARCHITECTURES[machine]
+
+
+def hand_over(channel: socket.socket) -> None:
+    """Puts the filter on this process for good, and sends its listener to the watcher."""
+    architecture, seccomp, calls = _architecture()
+    libc = ctypes.CDLL(None, use_errno=True)
+    code = _program(architecture, calls)
+    buffer = ctypes.create_string_buffer(code)
+    header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    # The watcher has to be able to read paths from our memory.
+    libc.prctl(_SET_DUMPABLE, 1, 0, 0, 0)
+    libc.prctl(_SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    flags = _ALL_THREADS | _NEW_LISTENER | _ALLOW_SPECULATION
+    # Since Linux 5.19, a signal no longer fails a call that the watcher has begun to answer.
+    for more in (_WAIT_KILLABLE, 0):
+        listener = libc.syscall(*map(ctypes.c_long, (seccomp, 1, flags | more)), header)
+        if listener >= 0:
+            socket.send_fds(channel, [b"L"], [listener])
+            os.close(listener)
+            return
+    raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
+
+
+class Listener:
+    """Takes one stopped call at a time. Its thread waits until it is answered."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._names = {number: name for name, number in _architecture()[2].items()}
+        libc = ctypes.CDLL(None, use_errno=True)
+        self._ioctl, self._read_memory = libc.ioctl, libc.process_vm_readv
+        self._ioctl.argtypes = ctypes.c_int, ctypes.c_ulong, ctypes.c_char_p
+        vector, length = ctypes.c_char_p, ctypes.c_ulong
+        self._read_memory.argtypes = ctypes.c_int, vector, length, vector, length, length
+        self._notification = ctypes.create_string_buffer(_NOTIFICATION.size)
+        self._blank = bytes(_NOTIFICATION.size)
+        self._memory = ctypes.create_string_buffer(_LONGEST_PATH)
+        self._into = struct.pack("PN", ctypes.addressof(self._memory), _LONGEST_PATH)
+        self._id = self.thread = 0
+        # Since Linux 6.6, both sides can stay on one processor, which halves a call's cost.
+        self._ioctl(descriptor, _SET_FLAGS, ctypes.c_char_p(1))
+
+    def receive(self) -> tuple[str, list[int]] | None:
+        """The call's name and arguments. None if its thread has given up, or none is left."""
+        self._notification.raw = self._blank
+        if self._ioctl(self.descriptor, _RECEIVE, self._notification) < 0:
+            return None
+        self._id, self.thread, number, *arguments = _NOTIFICATION.unpack(self._notification)
+        return self._names[number], arguments
+
+    def read(self, address: int, most: int) -> bytes:
+        """Of the caller's memory, up to the end of the page."""
+        source = struct.pack("PN", address, min(most, _PAGE - address % _PAGE))
+        if (size := self._read_memory(self.thread, self._into, 1, source, 1, 0)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return self._memory[:size]  # type: ignore[return-value]
+
+    def text(self, address: int) -> str:
+        found = self.read(address, 256)
+        while (end := found.find(0)) < 0:
+            if len(found) > _LONGEST_PATH:
+                raise OSError(errno.ENAMETOOLONG, "the path is too long")
+            found += self.read(address + len(found), _LONGEST_PATH)
+        return found[:end].decode("utf-8", "surrogateescape")
+
+    def proceed(self) -> None:
+        self._ioctl(self.descriptor, _SEND, _ANSWER.pack(self._id, 0, 0, 1))
+
+    def fail(self, number: int) -> None:
+        self._ioctl(self.descriptor, _SEND, _ANSWER.pack(self._id, 0, -number, 0))
+
+    def open_with(self, content: bytes) -> None:
+        """Answers an `open` with a file that has this content."""
+        with open(os.memfd_create("cellwright"), "w+b") as file:
+            file.write(content)
+            file.seek(0)
+            request = struct.pack("=QIIII", self._id, 0, file.fileno(), 0, os.O_CLOEXEC)
+            given = self._ioctl(self.descriptor, _ADD_DESCRIPTOR, request)
+        if given < 0:
+            self.fail(ctypes.get_errno())
+        else:
+            self._ioctl(self.descriptor, _SEND, _ANSWER.pack(self._id, given, 0, 0))

@@ -1,0 +1,98 @@
+"""What runs have done to projects' files, and the old versions that undo puts back."""
+
+import json
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# As guest/file_versions.py describes a path. None for one that is absent.
+State = dict[str, Any] | None
+
+
+@dataclass
+class FileChange:
+    # The journal that it came from. A run has several if its threads outlive it.
+    journal: str
+    path: str
+    before: State
+    after: State
+    # The name of the old bytes among the versions.
+    kept: str | None = None
+    # Or the path that still has them, after a move or an append.
+    source: str | None = None
+    # The old bytes were not made by a run of ours.
+    is_original: bool = True
+    # The new ones were.
+    is_ours: bool = True
+    # It is listed only because its database, or that one's journal, has changed.
+    is_companion: bool = False
+    id: int = 0
+
+
+class FileChangeStore:
+    def __init__(self, sql: sqlite3.Connection, folder: Path) -> None:
+        self._sql = sql
+        self.folder = folder
+
+    def add(self, workspace: str, run: int, root: str, change: FileChange) -> None:
+        size = change.before["size"] if change.kept and change.before else 0
+        place = workspace, run, root, json.dumps(change.path)
+        self._sql.execute(
+            "INSERT INTO file_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*place, change.kept, size, change.is_original, json.dumps(vars(change))),
+        )
+
+    def update(self, change: FileChange) -> None:
+        query = "UPDATE file_changes SET body = ? WHERE id = ?"
+        self._sql.execute(query, (json.dumps(vars(change)), change.id))
+
+    def of_run(self, workspace: str, run: int) -> list[FileChange]:
+        return self._select("workspace = ? AND run = ? ORDER BY id", workspace, run)
+
+    def latest_of(self, root: str, path: str) -> FileChange | None:
+        found = self._select(
+            "root = ? AND path = ? ORDER BY id DESC LIMIT 1", root, json.dumps(path)
+        )
+        return found[0] if found else None
+
+    def latest_runs(self, workspace: str, most: int = 1) -> list[int]:
+        """Those that changed any file, the latest change first."""
+        rows = self._sql.execute(
+            "SELECT run FROM file_changes WHERE workspace = ?"
+            " GROUP BY run ORDER BY max(id) DESC LIMIT ?",
+            (workspace, most),
+        )
+        return [run for (run,) in rows]
+
+    def latest_workspaces(self, root: str) -> list[str]:
+        """Those that changed any of its files, the latest change first."""
+        query = "SELECT workspace FROM file_changes WHERE root = ? GROUP BY 1 ORDER BY max(id) DESC"
+        return [workspace for (workspace,) in self._sql.execute(query, (root,))]
+
+    def make_room(self, limit: int) -> list[tuple[str, bool]]:
+        """Gives up versions until they fit: our own first, and the oldest first.
+
+        Gives their names, each with whether it was an original. `remove` them after the commit.
+        """
+        rows = self._sql.execute(
+            "SELECT kept, max(bytes), max(is_original) FROM file_changes WHERE kept IS NOT NULL"
+            " GROUP BY kept ORDER BY 3, min(id)"
+        ).fetchall()
+        excess, dropped = sum(size for _, size, _ in rows) - limit, []
+        for kept, size, is_original in rows:
+            if excess > 0 and size:
+                self._sql.execute("UPDATE file_changes SET kept = NULL WHERE kept = ?", (kept,))
+                dropped.append((kept, bool(is_original)))
+                excess -= size
+        return dropped
+
+    def remove(self, kept: str) -> None:
+        for name in (kept, f"{kept}.link"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _select(self, condition: str, *values: object) -> list[FileChange]:
+        rows = self._sql.execute(
+            f"SELECT id, kept, body FROM file_changes WHERE {condition}", values
+        )
+        return [FileChange(**json.loads(body) | {"id": n, "kept": kept}) for n, kept, body in rows]

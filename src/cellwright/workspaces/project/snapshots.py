@@ -1,0 +1,80 @@
+"""Undo where no watcher can stop a change: versions are kept ahead, and the folder is compared."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cellwright import limits
+from cellwright.guest import conventions, file_rules, file_versions
+from cellwright.guest.file_versions import State
+from cellwright.text import size
+
+
+class TooLarge(Exception):
+    """Its text says by what measure."""
+
+
+def walk(top: str) -> Iterator[str]:
+    """Without environments and git's own files, which are large and which code cannot change."""
+    pending = [""]
+    for folder in pending:
+        with suppress(OSError), os.scandir(os.path.join(top, folder)) as entries:
+            for entry in entries:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if entry.name == ".git" or conventions.is_by_product(entry.name):
+                    continue
+                if not (is_folder and file_rules.is_environment(entry.path)):
+                    yield folder + entry.name
+                    if is_folder and not os.path.ismount(entry.path):
+                        pending.append(f"{folder}{entry.name}/")
+
+
+def states_in(top: str, undo_size: int, but: tuple[str, ...]) -> dict[str, State]:
+    """`but` has absolute paths, each with a slash at its end."""
+    states: dict[str, State] = {}
+    room = most = min(undo_size, limits.SNAPSHOT_BYTES)
+    for path in walk(top):
+        if not f"{top}/{path}/".startswith(but) and (state := file_versions.state_of(top, path)):
+            states[path], room = state, room - state.get("size", 0)
+            if len(states) > limits.SNAPSHOT_FILES:
+                raise TooLarge(f"it has over {limits.SNAPSHOT_FILES:,} files")
+            if room < 0:
+                raise TooLarge(f"it holds over {size(most)}")
+    return states
+
+
+class Snapshots:
+    """One workspace's copies of the project's files, each as it was before the latest run."""
+
+    def __init__(self, top: str, folder: Path) -> None:
+        self._top, self._folder = top, folder
+        self._copies: dict[str, tuple[State, str]] = {}
+
+    def take(
+        self,
+        journal: file_versions.ChangeJournal,
+        undo_size: int,
+        but: tuple[str, ...],
+        is_alone: bool,
+    ) -> None:
+        """Old copies go only when this journal `is_alone`, as another may still need them."""
+        states, copies = states_in(self._top, undo_size, but), {}
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        for path, state in states.items():
+            known = self._copies.get(path)
+            if known and known[0] == state:
+                copies[path] = known
+            elif state["kind"] == "file":
+                copy = str(self._folder / os.urandom(8).hex())
+                with suppress(FileNotFoundError, PermissionError):
+                    file_versions.copy_file(f"{self._top}/{path}", copy, state["size"])
+                    copies[path] = state, copy
+        self._copies = copies
+        file_versions.outwait_tick(max((s.get("changed", 0) for s in states.values()), default=0))
+        whole = {path: (state, copies.get(path, (0, None))[1]) for path, state in states.items()}
+        journal.note(whole=whole, but=but)
+        wanted = {copy for _, copy in copies.values()}
+        for copy in map(str, self._folder.iterdir()) if is_alone else ():
+            if copy not in wanted:
+                os.unlink(copy)
