@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from cellwright.guest.conventions import FILE_KINDS
 from cellwright.text import shorten
 
 # No cell can have this id.
@@ -75,7 +74,7 @@ def is_variable(thing: str) -> bool:
 
 
 def is_file(thing: str) -> bool:
-    return thing.startswith(FILE_KINDS)
+    return thing.startswith(("file:", "entry:", "folder:", "tree:"))
 
 
 def in_words(thing: str) -> str:
