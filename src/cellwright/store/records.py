@@ -179,8 +179,6 @@ class Input:
     source_signature: str
     sha256: str
     size: int
-    # Taken in because a cell named it. Such a copy stays writable.
-    automatic: bool
     copy_signature: str
     # None for one that was taken in before there was a registry.
     uri: str | None = None

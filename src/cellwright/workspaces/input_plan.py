@@ -22,7 +22,6 @@ from cellwright.workspaces.permissions import Need
 class Transfer:
     source: Entry | Artifact | StoredObject
     path: str
-    automatic: bool = False
 
     @property
     def name(self) -> str:

@@ -1,15 +1,13 @@
 """Inputs: registered versions of files, copied into the workspace's folder."""
 
 import asyncio
-import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
-from cellwright.notebook.scan import named_paths
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.seams import Files
 from cellwright.store.artifacts import Artifact
@@ -119,40 +117,6 @@ class Inputs:
                 f"Hidden files and links are taken in only by name, so not {some(plan.skipped, 4)}."
             )
 
-    async def take_named(
-        self, sources: Iterable[str], job: Job, may_take: Callable[[Entry], bool]
-    ) -> None:
-        """Take in the files under the root that these cells name, and keep those current."""
-        manifest = self._journal.manifest
-        if manifest.in_place:
-            return
-        literals = dict.fromkeys(path for source in sources for path in named_paths(source))
-        taken = []
-        for literal in literals:
-            path = posixpath.normpath(posixpath.join(manifest.start_folder, literal))
-            with _unless_the_machine_fails():
-                known = self.by_path.get(path)
-                if known and not known.from_root:
-                    continue
-                source = self._root.find(known.source) if known else self._visible_file(path)
-                if source is None or source.kind != "file" or not (known or may_take(source)):
-                    continue
-                present = await self._files().find(path)
-                changed = known is not None and known.source_signature != source.signature
-                if known and changed and not known.automatic:
-                    job.run.notes.append(
-                        f"{known.source} has changed under the root, and the workspace has the "
-                        "earlier copy. import_artifact takes the new one."
-                    )
-                elif (present is None or (changed and self.is_our_copy(present))) and (
-                    not changed or may_take(source)
-                ):
-                    automatic = known is None or known.automatic
-                    async with self._intake(job) as intake:
-                        taken.append(await self._take(Transfer(source, path, automatic), intake))
-        if taken:
-            job.run.notes.append(f"Taken in from the root, as the code names it: {_listed(taken)}.")
-
     def _visible_file(self, path: str) -> Entry | None:
         if path.startswith(("/", "..")) or is_hidden(path):
             return None
@@ -179,7 +143,7 @@ class Inputs:
                 job.run.notes.append(f"The input {known.source} is no longer {where}.")
                 self.forget(known.path)
                 continue
-            transfer = Transfer(source, known.path, known.automatic)
+            transfer = Transfer(source, known.path)
             if await self._would_replace_work(transfer):
                 job.run.notes.append(f"{known.path} is left as it is, and is no longer an input.")
                 self.forget(known.path)
@@ -201,17 +165,15 @@ class Inputs:
         if is_in_place and isinstance(source, Entry):
             copy = source
         else:
-            mode = 0o644 if transfer.automatic else _READ_ONLY
             async with aclosing(content):
                 chunks = with_progress(content, intake.job, f"copying {path}", artifact.size)
-                copy = await self._files().write(path, chunks, mode)
+                copy = await self._files().write(path, chunks, _READ_ONLY)
         record = Input(
             copy.path,
             transfer.name,
             source.signature if isinstance(source, Entry) else "",
             artifact.sha256,
             copy.size,
-            transfer.automatic,
             copy.signature,
             artifact.uri,
             from_root=isinstance(source, Entry),
@@ -238,8 +200,7 @@ class Inputs:
         self._save(replace(self.by_path[copy.path], copy_signature=copy.signature))
 
     def require_changeable(self, path: str) -> None:
-        known = self.by_path.get(path)
-        if known and not known.automatic:
+        if path in self.by_path and not self._journal.manifest.in_place:
             raise Refusal("denied", f"{path} is an input, and read-only. Write another file.")
 
     def forget(self, path: str) -> None:
@@ -283,7 +244,7 @@ def _may_take(caller: Caller | None, file: Entry | None) -> bool:
 
 @contextmanager
 def _unless_the_machine_fails() -> Iterator[None]:
-    """Most literals are no paths at all, and none may fail the cell."""
+    """A file that has gone is no failure, but a machine that has is."""
     try:
         yield
     except Refusal as refusal:

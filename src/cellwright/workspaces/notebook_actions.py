@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cellwright.errors import Refusal
-from cellwright.folder import Entry
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
@@ -273,17 +272,6 @@ def order_for(
         await furnishing.furnish(workspace, job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
-        await workspace.inputs.take_named((cell.source for cell in cells), job, may_take)
-
-    def may_take(file: Entry) -> bool:
-        """A file goes to another machine, or past a strict policy, only when it is asked for."""
-        need = Need("artifact.import", file.path, paths=(file.path,))
-        return (
-            not (caller.policy.is_strict or workspace.machine.far)
-            and workspace.permissions.allows_unasked(caller, workspace.manifest, need)
-            and workspace.meter.has_disk_for(file.size)
-            and caller.root.find(file.path) is not None
-        )
 
     launch = workspace.launch_for(caller, workspace.manifest.start_folder)
     return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
