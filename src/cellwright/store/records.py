@@ -184,6 +184,10 @@ class Input:
     uri: str | None = None
     # Otherwise `source` is an artifact's URI, or an object in a store.
     from_root: bool = True
+    # The folder under the root with which it was imported. A file that this gains comes in too.
+    source_folder: str | None = None
+    # An earlier release copied it in because a cell named it, and left the copy writable.
+    automatic: bool = False
 
 
 @dataclass(frozen=True)

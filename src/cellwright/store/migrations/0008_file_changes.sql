@@ -14,6 +14,3 @@ CREATE TABLE file_changes (
 CREATE INDEX file_changes_by_run ON file_changes (workspace, run);
 CREATE INDEX file_changes_by_path ON file_changes (root, path);
 CREATE INDEX file_changes_by_kept ON file_changes (kept) WHERE kept IS NOT NULL;
-
--- A file that was copied in because a cell named it is an input like any other.
-UPDATE inputs SET body = json_remove(body, '$.automatic');
