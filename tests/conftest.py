@@ -9,6 +9,7 @@ from hypothesis import settings
 # With this optional format checker, importing jsonschema takes over a second.
 sys.modules["rfc3987_syntax"] = None
 pytest.register_assert_rewrite("harness")
+import sandboxes  # noqa: E402
 import warm_start  # noqa: E402
 from cluster import Cluster  # noqa: E402
 from emulator import Colab  # noqa: E402
@@ -103,6 +104,36 @@ def site(shared_home, tmp_path):
     if site.agents:
         site.close_workspaces()
     site.leave()
+
+
+@pytest.fixture(scope="session")
+def homes_by_kind(shared_home, tmp_path_factory):
+    sites = {}
+
+    def home_for(kind):
+        if kind != "bubblewrap" and kind not in sites:
+            top = tmp_path_factory.mktemp("kind")
+            sites[kind] = sandboxes.configure(_site(top / "home", top), kind, top)
+        return sites[kind].home if kind in sites else shared_home
+
+    yield home_for
+    for site in sites.values():
+        _stop_and_check_the_log(site)
+
+
+@pytest.fixture
+def site_on(homes_by_kind, tmp_path):
+    """Like `site`, for one of the kinds in sandboxes.py."""
+    made = []
+
+    def make(kind):
+        made.append(sandboxes.configure(_site(homes_by_kind(kind), tmp_path), kind, tmp_path))
+        return made[0]
+
+    yield make
+    for site in made:
+        site.close_workspaces()
+        site.leave()
 
 
 @pytest.fixture

@@ -117,9 +117,8 @@ class Agent:
         self.is_plain = not (flags or env or client_options)
         self._stack = ExitStack()
         self.portal = self._stack.enter_context(start_blocking_portal())
-        server = StdioServerParameters(
-            command=CELLWRIGHT, args=["mcp", *site.flags, *flags], env={**site.env, **env}
-        )
+        command, *arguments = [*site.prefix, CELLWRIGHT, "mcp", *site.flags, *flags]
+        server = StdioServerParameters(command=command, args=arguments, env={**site.env, **env})
         client = Client(server, mode=mode, **client_options)
         self.client = self._stack.enter_context(self.portal.wrap_async_context_manager(client))
 
@@ -216,6 +215,8 @@ class Site:
         }
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.flags = ["--home", str(home), "--root", str(root), "--python", sys.executable]
+        # What each command, and so the daemon, is started under.
+        self.prefix = []
         self.agents = []
         # Every reply, and all that commands printed.
         self.said = []
@@ -230,7 +231,7 @@ class Site:
 
     def command(self, *arguments, expect=0, **options):
         done = subprocess.run(
-            [CELLWRIGHT, *self.flags, *map(str, arguments)],
+            [*self.prefix, CELLWRIGHT, *self.flags, *map(str, arguments)],
             **{"env": self.env, "cwd": self.root, **options},
             capture_output=True,
             text=True,
