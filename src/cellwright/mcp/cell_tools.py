@@ -137,7 +137,7 @@ class Read(InWorkspace):
     run: str | None = Field(None, description="For scratch or shell output")
     offset: Offset = Field(0, description="Lines to skip; in the outline, cells")
     grep: str | None = Field(None, description="Only lines matching this regex")
-    history: bool = Field(False, description="The cell's versions and authors")
+    history: bool = Field(False, description="Its earlier code and outputs")
 
 
 async def read_notebook(call: Call, given: Read) -> Reply:
@@ -156,7 +156,10 @@ async def read_notebook(call: Call, given: Read) -> Reply:
         return Reply(pager.page())
     if given.cell is not None and given.history:
         versions = history.versions(workspace, given.cell, MOST_VERSIONS)
-        return await asyncio.to_thread(cell_history, versions, call.caller, pager)
+        replaced = history.replaced_outputs(call.caller, workspace, given.cell)
+        return await _read(
+            workspace, pager, lambda reading: cell_history(versions, replaced, call.caller, reading)
+        )
     if given.cell is not None:
         cell = workspace.document.cell(given.cell)
         title = f"{heading(workspace, cell)}, risk {cell.risk}{why(workspace, cell)}"

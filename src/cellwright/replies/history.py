@@ -1,30 +1,50 @@
-"""A cell's versions, for an agent. To restore one, it writes that source again."""
+"""A cell's versions and earlier outputs, for an agent. To restore one, it writes it again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cellwright.replies.news import actor_in_words
-from cellwright.replies.outputs import without_inline_data
-from cellwright.replies.paging import Pager
+from cellwright.replies.notebook import Reading
 from cellwright.replies.reply import Reply
-from cellwright.text import timestamp
+from cellwright.store.output_history import ReplacedOutput
+from cellwright.text import count, timestamp
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.history import Version
 
 MOST_VERSIONS = 100
 
 
-def cell_history(versions: Sequence[Version], caller: Caller, pager: Pager) -> Reply:
-    for version in versions:
-        who = "you" if version.actor == caller.actor else actor_in_words(version.actor)
-        if version.change == "loaded":
-            title = "v1 as the file had it"
-        elif version.change == "set aside":
-            title = f"typed by {who} and set aside, {timestamp(version.time)}"
-        else:
-            title = f"v{version.number} {version.change} by {who}, {timestamp(version.time)}"
-        pager.feed(f"--- {title}\n{without_inline_data(version.source)}".replace("\r\n", "\n"))
-        pager.end_line()
-        if pager.full:
-            break
-    scope = f"latest {MOST_VERSIONS} " * (len(versions) == MOST_VERSIONS)
-    return Reply(f"{versions[0].cell}'s {scope}versions, newest first:\n{pager.page()}")
+def cell_history(
+    versions: Sequence[Version],
+    replaced: Sequence[ReplacedOutput],
+    caller: Caller,
+    reading: Reading,
+) -> Reply:
+    def who(actor: str) -> str:
+        return "you" if actor == caller.actor else actor_in_words(actor)
+
+    def sections() -> Iterator[tuple[str, str, str | None]]:
+        for version in versions:
+            yield _title(version, who(version.actor)), version.source, None
+        numbers = {one.source: one.number for one in reversed(versions) if one.number}
+        for output in replaced:
+            when = f"replaced by {who(output.actor)}, {timestamp(output.time)}"
+            if output.source is None:
+                yield f"output, {when}", "", output.key
+            elif number := numbers.get(output.source):
+                yield f"output of v{number}, {when}", "", output.key
+            else:
+                yield "code from an earlier workspace", output.source, None
+                yield f"its output, {when}", "", output.key
+
+    scope = f"latest {MOST_VERSIONS} " if len(versions) == MOST_VERSIONS else ""
+    then = f", then {count(len(replaced), 'earlier output')}" if replaced else ""
+    cell = versions[0].cell
+    return reading.sections(f"{cell}'s {scope}versions{then}, newest first:", cell, sections())
+
+
+def _title(version: Version, who: str) -> str:
+    if version.change == "loaded":
+        return "v1 as the file had it"
+    if version.change == "set aside":
+        return f"typed by {who} and set aside, {timestamp(version.time)}"
+    return f"v{version.number} {version.change} by {who}, {timestamp(version.time)}"

@@ -1,6 +1,6 @@
 """A notebook for reading: its outline, one cell in full, and the snapshot for programs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,17 @@ class Reading:
                 self._pager.feed(f"--- {label}\n")
             self._feed_outputs(key, label)
         return Reply(self._pager.page(), pictures=self._pictures)
+
+    def sections(
+        self, title: str, label: str, sections: Iterable[tuple[str, str, str | None]]
+    ) -> Reply:
+        """Each has a heading, a source, and the key of any outputs."""
+        for heading, source, key in sections:
+            self._pager.feed(f"--- {heading}\n{without_inline_data(source)}".replace("\r\n", "\n"))
+            self._feed_outputs(key, label)
+            if self._pager.full:
+                break
+        return Reply(f"{title}\n{self._pager.page()}", pictures=self._pictures)
 
     def search(self, cells: Sequence[Cell]) -> Reply:
         for cell in cells:

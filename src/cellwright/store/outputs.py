@@ -104,8 +104,11 @@ class OutputStore(OutputReader):
         )
 
     def keep_only(self, workspace: str, keys: Container[str | None]) -> None:
+        """And those in a cell's history."""
         held = self._sql.execute(
-            "SELECT DISTINCT key FROM outputs WHERE workspace = ?", (workspace,)
+            "SELECT DISTINCT key FROM outputs"
+            " WHERE workspace = ? AND key NOT IN (SELECT key FROM replaced_outputs)",
+            (workspace,),
         ).fetchall()
         self._sql.executemany(
             "DELETE FROM outputs WHERE key = ?", (row for row in held if row[0] not in keys)

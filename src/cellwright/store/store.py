@@ -15,6 +15,7 @@ from cellwright.store.database import Database
 from cellwright.store.events import EventStore
 from cellwright.store.file_changes import FileChangeStore
 from cellwright.store.notebooks import NotebookStore
+from cellwright.store.output_history import OutputHistory
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
 from cellwright.store.sign_ins import SignInStore
@@ -39,6 +40,7 @@ class Store:
         self.sign_ins = SignInStore(self._sql)
         self.notebooks = NotebookStore(self._sql)
         self.outputs = OutputStore(self._sql, self._blobs)
+        self.output_history = OutputHistory(self._sql)
 
     def close(self) -> None:
         self._sql.close()

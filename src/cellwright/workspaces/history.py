@@ -1,10 +1,11 @@
-"""Each cell's earlier versions, which the event log holds, and the way back to one."""
+"""Each cell's earlier versions, which the event log holds, its earlier outputs, and restoring."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from cellwright.errors import Refusal
 from cellwright.notebook.edits import Edit
+from cellwright.store.output_history import ReplacedOutput
 from cellwright.store.records import Event
 from cellwright.text import shorten
 from cellwright.workspaces import notebook_actions
@@ -80,6 +81,13 @@ def versions(
             "not_found", f"{workspace.name} has never had a cell {shorten(cell_id, 80)!r}."
         )
     return found
+
+
+def replaced_outputs(caller: Caller, workspace: Workspace, cell_id: str) -> list[ReplacedOutput]:
+    """Newest first, from every workspace that has had this notebook."""
+    manifest = workspace.manifest
+    found = workspace.journal.store.output_history.of_cell(manifest, cell_id)
+    return [one for one in found if one.workspace == manifest.id or not caller.only_workspace]
 
 
 def last_changes(workspace: Workspace) -> dict[str, tuple[int, Version]]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from cellwright.notebook.document import Draft
+from cellwright.workspaces.caller import FILE
 from cellwright.workspaces.journal import Journal
 
 
@@ -64,6 +65,8 @@ class StoredNotebook:
                 for event_type, data in draft.events:
                     journal.record(actor, event_type, revision=draft.header.revision, **data)
             journal.store.notebooks.save(journal.id, draft, self.document.header)
+            if actor != FILE:
+                journal.store.output_history.follow(journal.manifest, actor, self.document, draft)
             reaches_file = reaches_file and bool(draft.changed or draft.removed)
             journal.manifest.unsaved |= reaches_file
         self.document.apply(draft)

@@ -14,3 +14,16 @@ CREATE TABLE file_changes (
 CREATE INDEX file_changes_by_run ON file_changes (workspace, run);
 CREATE INDEX file_changes_by_path ON file_changes (root, path);
 CREATE INDEX file_changes_by_kept ON file_changes (kept) WHERE kept IS NOT NULL;
+
+-- Outputs that a cell once had. `notebook` is an absolute path, as they outlive their workspace.
+CREATE TABLE replaced_outputs (
+    id INTEGER PRIMARY KEY,
+    subject TEXT NOT NULL,
+    notebook BLOB NOT NULL,
+    cell TEXT NOT NULL,
+    workspace TEXT NOT NULL,
+    key TEXT NOT NULL UNIQUE,
+    is_error INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX replaced_outputs_by_cell ON replaced_outputs (subject, notebook, cell);

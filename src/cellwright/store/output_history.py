@@ -1,0 +1,87 @@
+"""Outputs that runs have replaced. They belong to a notebook's path, whichever workspace has it."""
+
+import json
+import os
+import sqlite3
+import time
+from dataclasses import dataclass
+
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.document import Document, Draft
+from cellwright.store.records import Manifest, Status
+
+# For each cell, and as many again that end in an error, so that failures never evict a result.
+MOST_KEPT = 10
+
+
+@dataclass(frozen=True)
+class ReplacedOutput:
+    key: str
+    workspace: str
+    # Who replaced it, and when.
+    actor: str
+    time: float
+    # The code that made it, if that is known.
+    source: str | None
+
+
+def _address(manifest: Manifest, cell_id: str) -> tuple[str, bytes, str]:
+    return manifest.subject, os.fsencode(os.path.join(manifest.root, manifest.notebook)), cell_id
+
+
+def _source_that_ran(cell: Cell) -> str | None:
+    if cell.trace and not cell.trace.is_superseded:
+        return cell.trace.source or cell.source
+    return cell.source if cell.version == 1 else None
+
+
+class OutputHistory:
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def follow(self, manifest: Manifest, actor: str, before: Document, draft: Draft) -> None:
+        """Keeps the outputs that the draft takes from their cells."""
+        for cell_id in (*draft.changed, *draft.removed):
+            old, new = before.by_id.get(cell_id), draft.changed.get(cell_id)
+            if old and old.outputs_key and old.outputs_key != (new and new.outputs_key):
+                self.add(manifest, actor, old)
+
+    def add(self, manifest: Manifest, actor: str, cell: Cell) -> None:
+        last = self._sql.execute(
+            "SELECT json_extract(body, '$.output_type') IS 'error' FROM outputs"
+            " WHERE key = ? ORDER BY position DESC LIMIT 1",
+            (cell.outputs_key,),
+        ).fetchone()
+        if last is None:
+            return
+        address = _address(manifest, cell.id)
+        body = json.dumps([actor, time.time(), _source_that_ran(cell)])
+        self._sql.execute(
+            "INSERT OR REPLACE INTO replaced_outputs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (*address, manifest.id, cell.outputs_key, last[0], body),
+        )
+        dropped = self._sql.execute(
+            "DELETE FROM replaced_outputs WHERE id IN (SELECT id FROM replaced_outputs"
+            " WHERE subject = ? AND notebook = ? AND cell = ? AND is_error = ?"
+            " ORDER BY id DESC LIMIT -1 OFFSET ?) RETURNING key, workspace",
+            (*address, last[0], MOST_KEPT),
+        ).fetchall()
+        # Any other workspace still has them as a run's output, until it expires.
+        self._sql.executemany(
+            "DELETE FROM outputs WHERE key = ? AND ? ="
+            " (SELECT json_extract(body, '$.status') FROM workspaces WHERE id = ?)",
+            ((key, Status.EXPIRED.value, workspace) for key, workspace in dropped),
+        )
+
+    def take_back(self, key: str | None) -> None:
+        """Its cell has it again."""
+        self._sql.execute("DELETE FROM replaced_outputs WHERE key = ?", (key,))
+
+    def of_cell(self, manifest: Manifest, cell_id: str) -> list[ReplacedOutput]:
+        """Newest first."""
+        rows = self._sql.execute(
+            "SELECT key, workspace, body FROM replaced_outputs"
+            " WHERE subject = ? AND notebook = ? AND cell = ? ORDER BY id DESC",
+            _address(manifest, cell_id),
+        )
+        return [ReplacedOutput(key, workspace, *json.loads(body)) for key, workspace, body in rows]
