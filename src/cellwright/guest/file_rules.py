@@ -6,6 +6,7 @@ folder's pattern covers what is in it, and case is ignored, as some disks ignore
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -59,6 +60,7 @@ _GIT_PASSWORD = re.compile(
     rb"|^[ \t]*helper[ \t]*=.*password=.*\n?",
     re.MULTILINE,
 )
+_LARGEST_INDEX_BYTES = 100_000_000
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -114,6 +116,26 @@ class FileRules:
 
 def is_environment(folder: str) -> bool:
     return os.path.lexists(f"{folder}/pyvenv.cfg") or os.path.lexists(f"{folder}/conda-meta")
+
+
+def start_of(path: str, size: int) -> bytes:
+    """Empty if it cannot be read. It may be a pipe or a link that code has left."""
+    with (
+        contextlib.suppress(OSError),
+        open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file,
+    ):
+        return file.read(size) or b""
+    return b""
+
+
+def git_index(folder: str) -> bytes:
+    return start_of(f"{folder}/.git/index", _LARGEST_INDEX_BYTES)
+
+
+def is_tracked(path: str, index: bytes) -> bool:
+    """An entry has its name's length just before the name."""
+    name = os.fsencode(path)
+    return len(name).to_bytes(2, "big") + name + b"\0" in index
 
 
 def is_git_configuration(path: str) -> bool:

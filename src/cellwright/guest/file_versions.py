@@ -148,6 +148,7 @@ class ChangeJournal:
         self._linked: dict[int, dict[str, Any]] = {}
         # By inode: the name of the kept bytes, which all of its hard links have in common.
         self._names: dict[int, tuple[str, State]] = {}
+        self._hard_links: dict[int, list[str]] | None = None
 
     def give_up(self, path: str) -> None:
         """A person has let its old bytes go."""
@@ -180,6 +181,23 @@ class ChangeJournal:
                     part, "overwrite" if is_written and change != "add" else change, may_lose
                 )
         self._keep(path, change, may_lose)
+        before = self._before[path]
+        if before and before.get("links", 1) > 1 and change != "remove":
+            for other in self._names_of(before["inode"]):
+                self._keep(other, "add", may_lose)
+
+    def _names_of(self, inode: int) -> list[str]:
+        """A change shows under each of a file's hard links, and only a search finds them."""
+        if self._hard_links is None:
+            self._hard_links = {}
+            for parent, folders, names in os.walk(self._top):
+                folders[:] = [name for name in folders if name not in (".git", ".venv")]
+                for whole in (os.path.join(parent, name) for name in names):
+                    with contextlib.suppress(OSError):
+                        if (status := os.lstat(whole)).st_nlink > 1:
+                            inner = os.path.relpath(whole, self._top)
+                            self._hard_links.setdefault(status.st_ino, []).append(inner)
+        return self._hard_links.pop(inode, [])
 
     def _keep(self, path: str, change: Change, may_lose: bool) -> None:
         now = state_of(self._top, path)
@@ -204,7 +222,7 @@ class ChangeJournal:
 
     def _enter_file(self, entry: dict[str, Any], now: State) -> None:
         outwait_tick(now["changed"])
-        if now["links"] > 1 and now["inode"] in self._names:
+        if self._names.get(now["inode"], ("", {"links": 1}))[1]["links"] > 1:
             entry["bytes"], entry["before"] = self._names[now["inode"]]
         else:
             entry["bytes"] = os.urandom(8).hex()

@@ -13,6 +13,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -29,6 +30,7 @@ else:
     import _cellwright_path_resolver as path_resolver
 
 _MOST_REFUSALS = 50
+_LARGEST_SHOWN_BYTES = 10_000_000
 # Python tells an outdated one by the second and the size alone, and the host would run it too.
 _NEW_BYTECODE = re.compile(r"(?!.*(-packages|/lib/python[\d.]+)/).*\.pyc\.\d+$")
 _OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8
@@ -157,20 +159,20 @@ class ProjectGuard:
             return not (is_own or stat.S_ISDIR(os.lstat(path).st_mode))
         return False
 
-    def reading(self, path: str, is_quiet: bool) -> bytes | None:
+    def reading(self, path: str, thread: int, is_quiet: bool) -> bytes | None:
         """Gives what to show in place of the file, if anything."""
         if not path.startswith(self._guarded) or path.startswith(self._exempt):
             return None
         self.catch_up()
         if self._is_withheld(path):
+            is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
+            if is_git and (shown := _for_git(path)) is not None:
+                return shown
             raise Denied if is_quiet else self._refuse("secret", path)
         if file_rules.is_git_configuration(path) and path not in self._readable:
-            with contextlib.suppress(OSError):
-                descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-                with open(descriptor, "rb") as file:
-                    content = file.read() or b""
-                if (shown := file_rules.without_passwords(content)) != content:
-                    return shown
+            content = file_rules.start_of(path, _LARGEST_SHOWN_BYTES)
+            if (shown := file_rules.without_passwords(content)) != content:
+                return shown
         return None
 
     def changing(self, path: str, change: file_versions.Change) -> None:
@@ -224,6 +226,19 @@ class ProjectGuard:
         for old, new in pairs:
             self.keep(str(self.in_project(new)), "add")
             self.keep(str(self.in_project(old)), "add")
+
+
+def _for_git(path: str) -> bytes | None:
+    """git stops at a tracked file that it cannot read. It gets what it has already, or stars."""
+    folder = os.path.dirname(path)
+    while folder != "/" and not os.path.isdir(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+    index = file_rules.git_index(folder)
+    if not file_rules.is_tracked(path[len(folder) + 1 :], index):
+        return None
+    content = file_rules.start_of(path, _LARGEST_SHOWN_BYTES)
+    name = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
+    return content if name.digest() in index else b"*" * os.lstat(path).st_size
 
 
 def _unmount(process: int, path: str) -> None:

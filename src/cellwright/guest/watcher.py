@@ -202,9 +202,9 @@ class Watcher:
             if not is_emptied:
                 self._used(path, conventions.READ)
         if not is_created and not flags & _WRITING & ~os.O_CREAT:
-            return self.guard.reading(path.real, is_own) if self.guard else None
+            return self.guard.reading(path.real, thread, is_own) if self.guard else None
         if self.guard:
-            self.guard.reading(path.real, is_own)
+            self.guard.reading(path.real, thread, is_own)
             appends = flags & (os.O_APPEND | os.O_ACCMODE | os.O_TRUNC) == os.O_APPEND | os.O_WRONLY
             self.guard.changing(path.real, "add" if appends else "overwrite")
         self._changing(path.real, not is_emptied)

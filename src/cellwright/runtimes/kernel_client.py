@@ -13,7 +13,7 @@ from typing import Any, Literal
 from cellwright.guest.keeper import WATCHER_DIED
 from cellwright.runtimes.seams import ChannelName, Kernel, Message, SharedChannel
 
-GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands")
+GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
 _LAST_WORDS_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 2
 

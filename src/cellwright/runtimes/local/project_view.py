@@ -16,12 +16,12 @@ from cellwright.runtimes.seams import FileAccess
 
 # A start must not take longer in a large project.
 _MOST_ENTRIES = 3000
-_LARGEST_INDEX_BYTES = 50_000_000
+_LARGEST_CONFIGURATION_BYTES = 1_000_000
 
 
 def guard_files(view: View, top: Path, access: FileAccess, is_whole: bool) -> None:
     """With no watcher, the search `is_whole`."""
-    rules, index = access.rules, _git_index(top)
+    rules, index = access.rules, file_rules.git_index(str(top))
     for path, is_protected in _near_the_top(top, rules, math.inf if is_whole else _MOST_ENTRIES):
         whole = top / path
         if is_protected and view.access(whole) == "write":
@@ -30,7 +30,7 @@ def guard_files(view: View, top: Path, access: FileAccess, is_whole: bool) -> No
             _without_passwords(view, whole / "config", access)
         elif rules.is_secret(path) and str(whole) not in access.secrets and whole.is_file():
             # git would take a mask for an edit, and has the content anyway.
-            is_tracked = b"%b\0" % os.fsencode(path) in index
+            is_tracked = file_rules.is_tracked(path, index)
             view.masks |= {} if is_tracked else {whole: None}
 
 
@@ -54,18 +54,8 @@ def _near_the_top(
                     pending.append(f"{path}/")
 
 
-def _git_index(top: Path) -> bytes:
-    return _start_of(top / ".git" / "index", _LARGEST_INDEX_BYTES)
-
-
-def _start_of(path: Path, size: int) -> bytes:
-    with suppress(OSError), open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read(size) or b""
-    return b""
-
-
 def _without_passwords(view: View, path: Path, access: FileAccess) -> None:
     if file_rules.is_git_configuration(str(path)) and str(path) not in access.secrets:
-        content = _start_of(path, 1_000_000)
+        content = file_rules.start_of(str(path), _LARGEST_CONFIGURATION_BYTES)
         if (shown := file_rules.without_passwords(content)) != content:
             view.masks[path] = shown
