@@ -284,8 +284,21 @@ class Policy(Section):
     budget: Budget = Budget()
     data: DataRules = DataRules()
     files: FilePatterns = FilePatterns()
+    # Further variables of the client that reach local kernels.
+    env: Annotated[tuple[str, ...], Listed] = ()
     workspace_ttl: Seconds = 24 * 3600
     capabilities: Annotated[tuple[Grant, ...], Listed] | None = None
+
+    @field_validator("env")
+    @classmethod
+    def _variable_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for number, name in enumerate(names, 1):
+            # The entry is left out, as it may be NAME=secret.
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise ValueError(f"has no variable's name as entry {number}. List names alone")
+            if name in ("HOME", "TMPDIR") or name.startswith("CELLWRIGHT_"):
+                raise ValueError(f"has {name}, which Cellwright sets itself. Leave it out")
+        return names
 
     @field_validator("capabilities", mode="before")
     @classmethod

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import FileRules
+from cellwright.runtimes.python_trust import PythonTrust
 from cellwright.settings import Settings
 
 Message = dict[str, Any]
@@ -72,6 +73,11 @@ class Launch:
     host_kernel: str | None = None
     # The client's, for building the base environment. None reaches the kernel.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # Those of the client's variables that code gets. Some may be secrets.
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    trust: PythonTrust = field(default_factory=PythonTrust)
+    # The policy's, for an interpreter that lacks ipykernel.
+    index_url: str | None = field(default=None, repr=False)
     files: FileAccess = field(default_factory=FileAccess)
     # For a shell command: the name of the journal for its changes, in the folder `changes`.
     journal: str | None = None

@@ -2,11 +2,12 @@
 
 TOOLSETS = ("notebook", "files", "colab")
 NAMED_POLICIES = ("personal", "strict")
+BASE_PYTHON = "base"
 
 DESCRIPTIONS = {
     "home": "folder for the store and the workspaces (default: the platform's data folder)",
     "root": "the only host folder that tools may name (default: the working folder)",
-    "python": "interpreter for local kernels (default: a base environment, built once)",
+    "python": "interpreter or environment for local kernels, or base (default: the nearest .venv)",
     "runtime": "runtime for workspaces that name none (default: local)",
     "policy": "personal, strict or a YAML file (default: personal)",
     "toolsets": "comma-separated groups of tools to offer (default: all)",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cellwright import amounts
 from cellwright.errors import Refusal
-from cellwright.settings.names import NAMED_POLICIES, TOOLSETS
+from cellwright.settings.names import BASE_PYTHON, NAMED_POLICIES, TOOLSETS
 from cellwright.settings.record import Settings
 
 # The daemon has the environment of whichever client started it, so each client sends its own.
@@ -66,6 +66,7 @@ def resolve(values: Mapping[str, str]) -> Settings:
         kubeconfig=_optional_path(values.get("kubeconfig")),
         stores=_urls(values, "stores", r"[a-z][a-z0-9]*://[^?]", "s3://bucket/prefix"),
         desktop={name: os.environ[name] for name in _DESKTOP_VARIABLES if os.environ.get(name)},
+        environment=dict(os.environ),
         store_variables={
             name: value
             for name, value in os.environ.items()
@@ -118,9 +119,14 @@ def _root(value: str | None) -> Path:
 
 
 def _interpreter(value: str) -> str:
-    found = shutil.which(os.path.expanduser(value))
+    if value == BASE_PYTHON:
+        return value
+    path = os.path.expanduser(value)
+    found = shutil.which(path) or shutil.which(os.path.join(path, "bin", "python"))
     if found is None:
-        raise invalid("python", f"{value} is not an executable. Name a Python with ipykernel.")
+        raise invalid(
+            "python", f"{value} is not an executable. Name a Python, an environment or `base`."
+        )
     # Not resolved: a virtual environment is recognised by the link's own place.
     return os.path.abspath(found)
 

@@ -40,6 +40,8 @@ class Settings:
     kubernetes_namespace: str | None = None
     kubeconfig: str | None = None
     desktop: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # All of the client's variables, since only the daemon reads the policy that lists some.
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Set by a server with several identities, for each of which `root` is a folder in this one.
     team_root: str | None = None
     # Open workspaces: one subject's, and all. Only a server has them.

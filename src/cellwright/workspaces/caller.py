@@ -6,8 +6,11 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.policy.parsing import named_policy, parse_policy
 from cellwright.policy.rules import Policy
+from cellwright.runtimes.python_trust import PythonTrust
 from cellwright.runtimes.seams import Confinement, Launch
 from cellwright.settings import NAMED_POLICIES, Settings
+from cellwright.settings.names import BASE_PYTHON
+from cellwright.settings.variables import for_kernels
 from cellwright.store.records import Manifest
 from cellwright.text import size
 from cellwright.workspaces.links import Links
@@ -78,12 +81,15 @@ class Caller:
             file_bytes=policy.budget.max_disk_bytes,
         )
         return Launch(
-            settings.python,
+            None if settings.python == BASE_PYTHON else settings.python,
             start_folder,
             settings.orphan_timeout,
             confinement,
             host_kernel=settings.host_kernel,
             variables=settings.variables,
+            environment=for_kernels(settings.environment, policy.env),
+            trust=PythonTrust(settings.root, settings.python, settings.environment),
+            index_url=policy.packages.index_url,
         )
 
 

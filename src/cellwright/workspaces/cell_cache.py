@@ -64,10 +64,13 @@ class CellCache:
 
     def _environment_hash(self) -> str:
         """Without the runtime's name, so that a result comes along from one machine to its like."""
-        if self._environment[0] != (whole := str(self._manifest.environment_hash)):
+        # The time zone, the locale and the like change results, and C libraries read them unseen.
+        variables = (self._manifest.kernel or {}).get("variables")
+        if self._environment[0] != (whole := f"{self._manifest.environment_hash} {variables}"):
             record = Locked(self._manifest).record() or {}
             layer = [[pin["name"], pin["version"]] for pin in record.get("layer", ())]
-            self._environment = whole, _digest([record.get("python"), record.get("base"), layer])
+            parts = [record.get("python"), record.get("base"), layer, *filter(None, [variables])]
+            self._environment = whole, _digest(parts)
         return self._environment[1]
 
     def _circle(self, caller: Caller) -> str:

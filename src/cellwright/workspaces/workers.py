@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cellwright.settings import Settings
+from cellwright.settings.variables import without_secrets
 from cellwright.store.records import Manifest
 from cellwright.workspaces import tokens
 from cellwright.workspaces.caller import Caller, load_policy
@@ -14,8 +15,9 @@ from cellwright.workspaces.roots import IsWithheld
 
 
 def storable(settings: Settings) -> dict[str, Any]:
-    """Without the ways into servers and object stores, which a person's run has no use for."""
-    return replace(settings, jupyter={}, stores={}, store_variables={}).to_json()
+    """Without the ways into servers and object stores, and variables that could be secrets."""
+    plain = without_secrets(settings.environment)
+    return replace(settings, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
 
 class Workers:

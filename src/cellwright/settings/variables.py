@@ -1,0 +1,30 @@
+"""Which of a client's environment variables reach local kernels, and which may be stored."""
+
+from collections.abc import Iterable, Mapping
+
+_LOCALE = (
+    *("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME", "ADDRESS"),
+    *("IDENTIFICATION", "MEASUREMENT", "NAME", "PAPER", "TELEPHONE"),
+)
+_THREADED = ("OMP", "MKL", "OPENBLAS", "GOTO", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
+_FOR_KERNELS = (
+    *("PATH", "TZ", "LANG", "LANGUAGE", *(f"LC_{category}" for category in _LOCALE)),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+    *(f"{library}_NUM_THREADS" for library in _THREADED),
+    *("OMP_THREAD_LIMIT", "NUMEXPR_MAX_THREADS", "POLARS_MAX_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("LOKY_MAX_CPU_COUNT", "TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS"),
+)
+# They say where the user's Pythons and conda environments are.
+_FOR_FINDING_PYTHONS = (
+    *("HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR", "PYENV_ROOT", "ASDF_DATA_DIR"),
+    *("MISE_DATA_DIR", "CONDA_EXE", "CONDA_ENVS_PATH", "MAMBA_ROOT_PREFIX"),
+)
+
+
+def for_kernels(environment: Mapping[str, str], listed: Iterable[str]) -> dict[str, str]:
+    """An empty value counts: an empty CUDA_VISIBLE_DEVICES hides every GPU."""
+    return {name: environment[name] for name in (*_FOR_KERNELS, *listed) if name in environment}
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return for_kernels(environment, _FOR_FINDING_PYTHONS)
