@@ -7,8 +7,10 @@ it used. A file is a hole of the right size until it is opened, and a link becom
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,10 +26,15 @@ class OnDemand:
         self._top, self._project = top, terms["project"]
         self._rules, self._secrets = file_rules.FileRules(**terms["patterns"]), terms["secrets"]
         self._readable = tuple(f"{folder}/" for folder in (self._project, *terms["folders"]))
-        self._left_out = tuple(f"{path}/" for path in terms["left_out"])
+        self._left_out = set(terms["left_out"])
         # Each is provided once, so that what code removes stays away.
         self._seen: set[str] = set()
         self._unfilled: dict[str, str] = {}
+
+    def is_original(self, path: str) -> bool:
+        """In the project itself, which no sandbox may be there to protect."""
+        is_in_room = (path + "/").startswith(os.path.dirname(self._top) + "/")
+        return (path + "/").startswith(self._project + "/") and not is_in_room
 
     def provide(self, path: str) -> None:
         """The name, and the folders on the way to it."""
@@ -45,24 +52,22 @@ class OnDemand:
 
     def _make(self, path: str) -> None:
         source = os.path.realpath(self._project + path[len(self._top) :])
-        is_shown = source.startswith(self._readable) or source + "/" in self._readable
-        if not is_shown or (source + "/").startswith(self._left_out):
-            return
-        if conventions.is_by_product(os.path.basename(source)) or file_rules.is_environment(source):
+        folder = next((one for one in self._readable if (source + "/").startswith(one)), None)
+        if folder is None or is_left_out(source, folder, self._left_out):
             return
         # Code may have put a link on the way, and we are outside the sandbox.
         if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
             return
         status = os.stat(source)
         if stat.S_ISDIR(status.st_mode):
-            os.mkdir(path)
+            # A link to a folder above it would make a tree with no end.
+            if not _leads_back(self._project + os.path.dirname(path)[len(self._top) :], source):
+                os.mkdir(path)
         elif stat.S_ISREG(status.st_mode):
-            folder = next(one for one in self._readable if source.startswith(one))
-            is_withheld = (
-                self._rules.is_secret(source[len(folder) :]) and source not in self._secrets
-            )
+            is_secret = self._rules.is_secret(source[len(folder) :])
+            is_withheld = is_secret and source not in self._secrets
             is_withheld |= file_rules.is_git_configuration(source)
-            mode = 0 if is_withheld else stat.S_IMODE(status.st_mode) | 0o600
+            mode = 0 if is_withheld else stat.S_IMODE(status.st_mode) & 0o777 | 0o600
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as hole:
                 hole.truncate(status.st_size)
                 os.utime(hole.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -73,6 +78,9 @@ class OnDemand:
         """Before a file is opened or moved. One that is about to be emptied is not wanted."""
         source = self._unfilled.pop(path, None)
         if source and is_wanted and os.path.realpath(path) == path:
+            # The working kernel may have put a link on the way since, to a file that is not shown.
+            if os.path.realpath(source) != source:
+                raise PermissionError(errno.EACCES, "The file has been replaced", source)
             flags = os.O_NOFOLLOW | os.O_NONBLOCK
             with (
                 open(os.open(source, os.O_RDONLY | flags), "rb") as original,
@@ -80,4 +88,25 @@ class OnDemand:
             ):
                 status = os.fstat(original.fileno())
                 file_versions.copy_bytes(original.fileno(), copy.fileno(), status.st_size)
+                copy.truncate(status.st_size)
                 os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
+    """For a path with no link in it, below `folder/`. `.git` and environments show as empty."""
+    if any(map(conventions.is_by_product, source[len(folder) :].split("/"))):
+        return True
+    while source not in left_out:
+        if not source.startswith(folder):
+            return False
+        source = os.path.dirname(source)
+        is_inner = source.startswith(folder)
+        if is_inner and (source.endswith("/.git") or file_rules.is_environment(source)):
+            return True
+    return True
+
+
+def _leads_back(parent: str, source: str) -> bool:
+    while parent != "/" and os.path.realpath(parent) != source:
+        parent = os.path.dirname(parent)
+    return parent != "/"

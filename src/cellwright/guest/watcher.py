@@ -148,6 +148,10 @@ class Watcher:
             for step in itertools.accumulate(path.split("/.."), "{}/..{}".format):
                 self._on_demand.provide(os.path.normpath(step))
         resolved = self._paths.resolve(self._listener.thread, path, follows)
+        if self._on_demand:
+            # Any link here is the code's own, and what counts is the file that it leads to.
+            self._on_demand.provide(resolved.real)
+            resolved = resolved._replace(spelled=resolved.real)
         if self.guard:
             self.guard.looking(resolved)
         return resolved
@@ -213,6 +217,8 @@ class Watcher:
     def _changing(self, path: str, keeps_content: bool) -> None:
         if path[0] == "/" and not path.startswith(("/proc/", "/dev/")):
             self.record.changing(path, keeps_content)
+            if self._on_demand and self._on_demand.is_original(path):
+                raise project_guard.Denied(errno.EROFS)
 
     def _change(self, at: int, address: int, flags: int, change: Any = "add") -> None:
         path = self._named(at, address, not flags & _NO_FOLLOW)

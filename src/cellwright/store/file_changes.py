@@ -56,6 +56,17 @@ class FileChangeStore:
         )
         return found[0] if found else None
 
+    def history_of(self, root: str, path: str) -> list[tuple[str, int, FileChange]]:
+        """The oldest first, each with its workspace and run."""
+        where, values = "root = ? AND path = ? ORDER BY id", (root, json.dumps(path))
+        runs = self._sql.execute(f"SELECT workspace, run FROM file_changes WHERE {where}", values)
+        changes = zip(runs.fetchall(), self._select(where, *values), strict=True)
+        return [(workspace, run, change) for (workspace, run), change in changes]
+
+    def paths_changed_by(self, workspace: str) -> list[str]:
+        query = "SELECT DISTINCT path FROM file_changes WHERE workspace = ?"
+        return [json.loads(path) for (path,) in self._sql.execute(query, (workspace,))]
+
     def latest_runs(self, workspace: str, most: int = 1) -> list[int]:
         """Those that changed any file, the latest change first."""
         rows = self._sql.execute(
