@@ -55,8 +55,9 @@ def test_run_does_not_take_over_an_agents_open_workspace(site, agent):
 
 def test_an_agent_does_not_inherit_the_workspace_of_a_run(site, agent):
     site.write("job.ipynb", notebook_json([code_cell("1", "a")]))
-    site.command("run", "job.ipynb", "--in-place")
-    assert not agent.ok("open_workspace", notebook="job.ipynb").meta["manifest"]["in_place"]
+    site.command("run", "job.ipynb", "--input", site.write("in.txt", "1"))
+    opened = agent.ok("open_workspace", notebook="job.ipynb").meta["manifest"]
+    assert (opened["workspace"], opened["in_place"]) == ("job-2", True)
 
 
 @pytest.mark.parametrize("timeout", ["100", "-1", "nan"])

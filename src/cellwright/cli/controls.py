@@ -2,12 +2,13 @@
 
 import json
 import os
+import shlex
 import sys
 from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cellwright.cli.asking import answer, ask, items_of, print_table, settings_for
+from cellwright.cli.asking import answer, ask, items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.settings import resolve, seconds
 from cellwright.text import count, printable, some
@@ -81,17 +82,22 @@ def shutdown(options: Namespace, values: dict[str, str]) -> int:
 
 
 def run(options: Namespace, values: dict[str, str]) -> int:
-    notebook = Path(options.notebook).resolve()
+    notebook, usual = Path(options.notebook).resolve(), resolve(values)
     if not notebook.is_file():
         raise Refusal("not_found", f"There is no file {options.notebook}. Name an .ipynb.")
+    (project,) = items_of(
+        usual, "find_project", notebook=str(notebook), is_root_set="root" in values
+    )
     messages = ask(
-        settings_for(notebook, values),
+        resolve({**values, "root": project["root"]}),
         "run",
         notebook=str(notebook),
         inputs=[os.path.abspath(path) for path in options.input],
         output=options.output and os.path.realpath(options.output),
         in_place=options.in_place,
         timeout=options.timeout and seconds("timeout", options.timeout),
+        start=project["start"],
+        typed_in=os.getcwd(),
     )
     try:
         result = answer(messages)
@@ -100,10 +106,16 @@ def run(options: Namespace, values: dict[str, str]) -> int:
         raise
     if result["report"]:
         print(printable(result["report"]), file=sys.stderr)
-    print(f"Notebook: {result['notebook']}")
-    if files := result["files"]:
-        print(
-            f"{count(len(files), 'file')} written in {result['folder']}: {printable(some(files))}"
-        )
-        print(f"They stay there until {result.get('expires_at', 'the workspace expires')}.")
-    return 0 if result["status"] == "ok" and result.get("is_tidy", True) else 1
+    if result["unchanged"]:
+        print(f"{result['unchanged']} is as it was. The partial result: {result['notebook']}")
+    else:
+        print(f"Notebook: {result['notebook']}")
+    if result["changed"]:
+        undo = ["cellwright", "undo", result["run"], "--workspace", result["workspace"]]
+        undo += ["--root", project["root"]] if project["root"] != os.getcwd() else []
+        print(f"In {project['root']}: {printable(result['changed'])}.")
+        print(f"To take that back: {shlex.join(undo)}")
+    if left := result["left"]:
+        print(f"{count(len(left), 'file')} left in {result['folder']}: {printable(some(left))}")
+        print(f"That folder expires at {result['expires_at']}.")
+    return 0 if result["status"] == "ok" and result["is_tidy"] else 1

@@ -113,9 +113,15 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--data", metavar="CSV", help="dates first, amounts last (default: a sample)")
     run = command("run", "controls.run", "run a notebook from top to bottom")
     run.add_argument("notebook")
-    run.add_argument("--input", action="append", default=[], metavar="PATH", help="copy this in")
+    run.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="run privately, with a copy of this file or folder; repeats",
+    )
     run.add_argument("--output", metavar="FILE", help="write the result here, not to the notebook")
-    run.add_argument("--in-place", action="store_true", help="work in the root itself")
+    run.add_argument("--in-place", action="store_true", help="work in the project, or not at all")
     run.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
     verify = command("verify", "verify.verify", "prove that a notebook or a bundle runs again")
     verify.add_argument("target", metavar="NOTEBOOK_OR_BUNDLE")

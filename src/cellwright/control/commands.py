@@ -11,6 +11,7 @@ from cellwright.control import artifacts, open_command, take_over, token_command
 from cellwright.control.check_colab import check_colab
 from cellwright.control.exchange import Exchange
 from cellwright.control.following import close_and_wait
+from cellwright.control.project_root import find_project
 from cellwright.control.run_notebook import run_notebook
 from cellwright.control.undo import undo
 from cellwright.control.verify import verify_bundle, verify_notebook
@@ -136,6 +137,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "sign_out": open_command.sign_out,
     "take_over": take_over.take_over,
     "hand_back": take_over.hand_back,
+    "find_project": find_project,
     "run": run_notebook,
     "verify_notebook": verify_notebook,
     "verify_bundle": verify_bundle,

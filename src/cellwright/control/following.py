@@ -1,11 +1,14 @@
 """Tells the command line how a run is going."""
 
 from cellwright.control.exchange import Exchange
+from cellwright.control.wording import for_a_person
 from cellwright.store.records import Run
 from cellwright.text import duration
 from cellwright.workspaces.workspace import Workspace
 
 _REPORT_SECONDS = 1.1
+# `cellwright run` names the changed files at its end, once it has delivered them all.
+CHANGES_NOTE = "In the project: "
 
 
 async def follow(
@@ -20,8 +23,8 @@ async def follow(
     while to_the_end or not exchange.has_hung_up:
         await workspace.jobs.wait(run, _REPORT_SECONDS, progress)
         finished = run.finished
-        lines = run.notes[notes:]
-        notes += len(lines)
+        lines, told = list[str](), run.notes[notes:]
+        notes += len(told)
         for execution in run.executions[cells:]:
             if execution.ended:
                 cells += 1
@@ -29,6 +32,9 @@ async def follow(
                 # The gate may go through the cells twice.
                 place = f"{(cells - 1) % max(run.planned, 1) + 1}/{run.planned}"
                 lines.append(f"[{place}] {execution.label} {execution.status} {took}")
+        if workspace.manifest.one_shot and run.kind != "gate":
+            told = [for_a_person(note) for note in told if not note.startswith(CHANGES_NOTE)]
+        lines = [*filter(None, told), *lines]
         if (asking := workspace.jobs.asking) and asking.run is run and not asking.link_shown:
             asking.link_shown = True
             if asking.held_for:

@@ -1,22 +1,54 @@
 """`cellwright run`: a notebook from top to bottom, in a new kernel that is then released."""
 
 import asyncio
+import itertools
 import os
 import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cellwright.control import run_inputs, run_results
 from cellwright.control.exchange import Exchange
-from cellwright.control.following import close_and_wait, follow
+from cellwright.control.following import CHANGES_NOTE, close_and_wait, follow
+from cellwright.control.wording import for_a_person, with_flags
 from cellwright.errors import Refusal
+from cellwright.notebook import ipynb
 from cellwright.replies.runs import Bookmark, RunReport
+from cellwright.runtimes.seams import in_one_piece
 from cellwright.store.records import Run
-from cellwright.text import timestamp
-from cellwright.workspaces import file_actions, open_actions
+from cellwright.text import shorten, some, timestamp
 from cellwright.workspaces import notebook_actions as actions
+from cellwright.workspaces import open_actions
 from cellwright.workspaces.core import Wanted
-from cellwright.workspaces.notebook_file import read_notebook_file
-from cellwright.workspaces.placement import notebook_place, start_folder_of
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
+from cellwright.workspaces.permissions import Need
+from cellwright.workspaces.placement import notebook_place
+from cellwright.workspaces.project import notes
 from cellwright.workspaces.workspace import Workspace
+
+_NO_MODULE = (
+    "To install it, put `%pip install PACKAGE` in a cell above, or name an environment that has it "
+    "with --python."
+)
+
+
+@dataclass
+class _Command:
+    exchange: Exchange
+    # Each is relative to the root, or absolute if it lies outside.
+    source: str
+    target: str
+    # The file that the run writes as it goes. It is not `target` while that has an earlier result.
+    working: str
+    inputs: list[str]
+    timeout: float | None
+    typed_in: str
+    run: Run | None = None
+    # The folders that were made for it.
+    folders: set[str] = field(default_factory=set)
+    # Why its results may be wrong, though no cell has failed for that.
+    doubts: list[str] = field(default_factory=list)
 
 
 async def run_notebook(
@@ -26,54 +58,87 @@ async def run_notebook(
     output: str | None,
     in_place: bool,
     timeout: float | None,
+    start: str,
+    typed_in: str,
 ) -> None:
-    core, caller = exchange.core, exchange.caller
-    source = target = open_actions.locate_notebook(caller, notebook)
-    reading = await asyncio.to_thread(read_notebook_file, caller.root, source)
-    if output and Path(output).is_relative_to(caller.settings.root):
-        target = open_actions.locate_notebook(caller, output)
-    elif output:
-        target = open_actions.require_notebook_name(output)
-    start_folder = start_folder_of(source, reading)
-    wanted = Wanted(
-        None, target, caller.settings.runtime, in_place, start_folder=start_folder, one_shot=True
-    )
-    if earlier := core.holder_of(caller, target):
-        raise Refusal(
-            "denied",
-            f"{target} is open in the workspace {earlier.name}, whose variables would be lost. "
-            f"Run `cellwright close {earlier.name}`, or write the result elsewhere with --output.",
-        )
-    caller.policy.cell_time_limit(timeout)
-    core.providers.get(caller.settings.runtime)
-    await open_actions.plan_inputs(core, caller, inputs)
-    if target != source:
-        await asyncio.to_thread(_copy, exchange, source, target)
-
-    workspace, run = await open_actions.open_workspace(core, caller, wanted, inputs)
     try:
-        if run is None or await follow(exchange, workspace, run):
-            run = await actions.run_cells(
-                caller, workspace, None, timeout=timeout, allow_input=False
+        source, target, working = await _places(exchange, notebook, output)
+        command = _Command(exchange, source, target, working, inputs, timeout, typed_in)
+        start_folder = exchange.caller.root.locate(start)
+        runtime = exchange.caller.settings.runtime
+        await _perform(
+            command,
+            Wanted(
+                None, working, runtime, in_place or None, start_folder=start_folder, one_shot=True
+            ),
+        )
+    except Refusal as refusal:
+        raise Refusal(refusal.code, for_a_person(refusal.message) or refusal.message) from refusal
+
+
+async def _places(exchange: Exchange, notebook: str, output: str | None) -> tuple[str, str, str]:
+    caller = exchange.caller
+    source = target = working = open_actions.locate_notebook(caller, notebook)
+    if output and Path(output).is_relative_to(caller.settings.root):
+        target = working = open_actions.locate_notebook(caller, output)
+    elif output:
+        target = working = open_actions.require_notebook_name(output)
+    folder, path = notebook_place(caller.root.own, target)
+    if target != source and folder.find(path):
+        check_writable(folder, path)
+        names = (f"{target[:-6]}{'.partial' * times}.ipynb" for times in itertools.count(1))
+        working = next(name for name in names if name != source)
+    root = caller.settings.root
+    for holder in filter(lambda m: m.status.is_open, exchange.core.owned(caller, any_root=True)):
+        held = Path(holder.root, holder.notebook)
+        if held in (root / target, root / working):
+            by = "`cellwright run`" if holder.one_shot else "an agent or a person"
+            raise Refusal(
+                "denied",
+                f"{held} is in use by {by}, in the workspace {holder.name}. Write the result "
+                f"elsewhere with --output, or end that work with `cellwright close {holder.name}`.",
             )
-            if run:
-                await follow(exchange, workspace, run)
+        if held == root / source:
+            # The file can be a moment behind its cells.
+            await (await exchange.core.load(holder)).save()
+    return source, target, working
+
+
+def _require_python(reading: Reading, source: str) -> None:
+    fields = reading.notebook.fields
+    language = ipynb.metadata_value(fields, "kernelspec", "language") or ipynb.metadata_value(
+        fields, "language_info", "name"
+    )
+    if isinstance(language, str) and "python" not in language.lower():
+        raise Refusal(
+            "invalid_input",
+            f"{source} is written in {shorten(language, 40)}, and Cellwright runs only Python. "
+            "Use `jupyter nbconvert --execute`.",
+        )
+
+
+async def _perform(command: _Command, wanted: Wanted) -> None:
+    exchange = command.exchange
+    core, caller = exchange.core, exchange.caller
+    _require_python(
+        await asyncio.to_thread(read_notebook_file, caller.root, command.source), command.source
+    )
+    caller.policy.cell_time_limit(command.timeout)
+    core.providers.get(caller.settings.runtime)
+    await open_actions.plan_inputs(core, caller, command.inputs)
+    if command.working != command.source:
+        await asyncio.to_thread(_copy, exchange, command.source, command.working)
+    workspace, opening = await open_actions.open_workspace(core, caller, wanted, command.inputs)
+    manifest = workspace.manifest
+    manifest.source_notebook = command.source
+    try:
+        if manifest.why_private:
+            await exchange.send(line=f"The cells see only their inputs, as {manifest.why_private}.")
+        if await _follow(command, workspace, opening) and await _add_known(command, workspace):
+            await _run_cells(command, workspace)
     finally:
         await close_and_wait(exchange, workspace)
-    status = "interrupted" if run and not run.finished else run.status if run else "ok"
-    files = []
-    if not in_place and not workspace.manifest.files_away:
-        files = [entry.path async for entry in file_actions.walk(workspace.machine.files, ".")]
-    result = {
-        "status": status if not workspace.file.problem else "error",
-        "report": workspace.file.problem or (_last_cell(workspace, run) if status != "ok" else ""),
-        "notebook": os.path.join(caller.settings.root, target),
-        "folder": workspace.machine.location,
-        "files": [path for path in files if path not in workspace.inputs.by_path],
-        "expires_at": timestamp(workspace.manifest.expires),
-        "is_tidy": not (workspace.machine.is_held or workspace.machine.has_lost_files),
-    }
-    await exchange.send(item=result)
+    await exchange.send(item=await _conclude(command, workspace))
 
 
 def _copy(exchange: Exchange, source: str, target: str) -> None:
@@ -84,8 +149,126 @@ def _copy(exchange: Exchange, source: str, target: str) -> None:
         shutil.copyfileobj(original, copy)
 
 
-def _last_cell(workspace: Workspace, run: Run | None) -> str:
-    if run is None or not run.finished:
+async def _follow(command: _Command, workspace: Workspace, run: Run | None) -> bool:
+    command.run = run or command.run
+    return run is None or await follow(command.exchange, workspace, run)
+
+
+async def _add_known(command: _Command, workspace: Workspace) -> bool:
+    """Gives a private run the files that its cells read when they last ran."""
+    core, caller = command.exchange.core, command.exchange.caller
+    if workspace.manifest.in_place:
+        return True
+    sources = {cell.source for cell in workspace.document}
+    # A strict policy lets in only what is asked for by name.
+    is_strict, project = caller.policy.is_strict, run_inputs.ProjectFiles(caller)
+    cells = [] if is_strict else run_inputs.earlier_cells(core, caller, command.source, sources)
+    known = await asyncio.to_thread(run_inputs.known_use, project, cells)
+    named = (caller.root.locate(path) for path in command.inputs)
+    command.folders = known.folders | (set(filter(project.is_folder, named)) - {"."})
+    files = workspace.machine.files
+    for folder in sorted(command.folders):
+        if not await files.find(folder):
+            # A write makes the folders that it needs.
+            placeholder = await files.write(f"{folder}/.cellwright-folder", in_one_piece(b""))
+            await files.remove(placeholder.path)
+    paths = [
+        path
+        for path in sorted(known.files - workspace.inputs.by_path.keys())
+        if workspace.permissions.allows_unasked(
+            caller, workspace.manifest, Need("artifact.import", path, paths=(path,))
+        )
+    ]
+    if not paths:
+        return True
+    await command.exchange.send(line="Adding the files that the cells read when they last ran.")
+    plan = await open_actions.plan_inputs(core, caller, paths)
+    return await _follow(
+        command, workspace, await open_actions.import_inputs(caller, workspace, plan)
+    )
+
+
+async def _run_cells(command: _Command, workspace: Workspace) -> None:
+    caller, saved = command.exchange.caller, list(workspace.document)
+    run = await actions.run_cells(
+        caller, workspace, None, timeout=command.timeout, allow_input=False
+    )
+    if run is None:
+        return
+    job = workspace.jobs.active[run.number]
+    await _follow(command, workspace, run)
+    if not run.finished:
+        # The person has left. What the cells have done so far is judged all the same.
+        await workspace.stop_all(caller.actor, "The command was stopped")
+    lookups, root = run_inputs.Lookups(workspace, job), caller.settings.root
+    if not workspace.manifest.in_place:
+        project = run_inputs.ProjectFiles(caller)
+        if lacked := await asyncio.to_thread(lookups.lacked, project, command.folders):
+            command.doubts.append(run_inputs.advice_on_inputs(lacked, root, command.typed_in))
+        elif "." in lookups.trees:
+            await command.exchange.send(
+                line="Not all lookups of files can be watched on this machine. The cells saw only "
+                f"their inputs: {some(sorted(workspace.inputs.by_path), 5) or 'none'}."
+            )
+    if outside := await asyncio.to_thread(lookups.out_of_reach):
+        command.doubts.append(run_inputs.advice_on_reach(outside, root))
+    if command.doubts and command.working == command.source:
+        run_results.restore_outputs(workspace, caller.actor, saved)
+    if command.doubts:
+        run_results.forget_traces(workspace, caller.actor)
+
+
+async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object]:
+    exchange, manifest, run = command.exchange, workspace.manifest, command.run
+    status = "interrupted" if run and not run.finished else run.status if run else "ok"
+    report = [workspace.file.problem or _last_cell(workspace, run, bool(command.doubts))]
+    if workspace.file.problem or command.doubts:
+        status = "error"
+    if command.doubts:
+        kept = "keeps its earlier outputs" if command.working == command.source else "is not right"
+        report.append(f"This run could not see all that it needs, so the notebook {kept}.")
+        report += command.doubts
+    written = (
+        [] if manifest.in_place else await asyncio.to_thread(run_results.written_files, workspace)
+    )
+    left = [entry.path for entry in written]
+    if run and run.finished:
+        job, told = Job(run, exchange.caller), len(run.notes)
+        try:
+            if written and not command.doubts:
+                left = await run_results.save_files(exchange, workspace, job, written)
+            if status == "ok" and command.working != command.target:
+                await run_results.replace_output(workspace, job, command.target)
+        finally:
+            await workspace.changes.end(job)
+        report += [for_a_person(n) for n in run.notes[told:] if not n.startswith(CHANGES_NOTE)]
+    changes = workspace.journal.store.file_changes.of_run(manifest.id, run.number) if run else []
+    is_partial = manifest.notebook != command.target
+    return {
+        "status": status,
+        "report": "\n".join(filter(None, report)),
+        "notebook": os.path.join(manifest.root, manifest.notebook),
+        "unchanged": os.path.join(manifest.root, command.target) if is_partial else None,
+        "changed": notes.describe(notes.changed_files(changes)),
+        "run": run and run.id,
+        "workspace": manifest.name,
+        "folder": str(run_results.own_folder(workspace).top),
+        "left": left,
+        "expires_at": timestamp(manifest.expires),
+        "is_tidy": not (left or workspace.machine.is_held or workspace.machine.has_lost_files),
+    }
+
+
+def _last_cell(workspace: Workspace, run: Run | None, is_explained: bool) -> str:
+    if run is None or not run.finished or run.status == "ok" or not run.executions:
         return ""
-    only_the_last = Bookmark(len(run.notes), max(len(run.executions) - 1, 0))
-    return RunReport(workspace, run, only_the_last).reply().text
+    last = replace(run.executions[-1], remark=for_a_person(run.executions[-1].remark))
+    if last.failure:
+        hints = [*filter(None, map(for_a_person, last.failure["hints"]))]
+        errors = (out.get("ename") for out in workspace.journal.store.outputs.each(last.key))
+        if not is_explained and "ModuleNotFoundError" in errors:
+            hints.append(_NO_MODULE)
+        last.failure = {**last.failure, "hints": hints}
+    shown = replace(run, executions=[*run.executions[:-1], last])
+    only_the_last = Bookmark(len(run.notes), len(run.executions) - 1)
+    return with_flags(RunReport(workspace, shown, only_the_last).reply().text)

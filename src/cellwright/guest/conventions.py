@@ -52,10 +52,13 @@ def stamp_of_listing(folder: str, is_top: bool) -> str:
 
 
 def sought_in(top: str, used: dict[str, list[Any]]) -> dict[str, list[str]]:
-    """From a record: the paths below `top` that were looked for in vain, and those listed."""
+    """From a record: the paths, from `top`, that were looked for in vain, and those listed."""
     inside = (path for path in used if (path + "/").startswith(top + "/"))
     ways = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
     missed = [p for p, (way, was) in ways.items() if was is None and way & (LOOKED | READ)]
+    # Such as `../data`, which a sandbox hides.
+    above = (p for p in used if top.startswith(os.path.dirname(p).rstrip("/") + "/"))
+    missed += [os.path.relpath(p, top) for p in above if used[p][1] is None and p != top]
     return {
         "missed": missed[:_MOST_SOUGHT],
         "listed": [path for path, (way, was) in ways.items() if was and way & LISTED][

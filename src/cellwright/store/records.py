@@ -51,6 +51,8 @@ class Manifest:
     inputs_missing: bool = False
     # Made by `cellwright run` for one run, so its notebook does not lead back to it.
     one_shot: bool = False
+    # The notebook that it ran, which is not `notebook` after --output.
+    source_notebook: str | None = None
     account: str | None = None
     # A far machine has been asked for, and its release is not confirmed.
     holds_machine: bool = False

@@ -167,7 +167,9 @@ class Inputs:
         else:
             async with aclosing(content):
                 chunks = with_progress(content, intake.job, f"copying {path}", artifact.size)
-                copy = await self._files().write(path, chunks, _READ_ONLY)
+                # `cellwright run` brings an input that its cells change back into the project.
+                mode = 0o644 if self._journal.manifest.one_shot else _READ_ONLY
+                copy = await self._files().write(path, chunks, mode)
         record = Input(
             copy.path,
             transfer.name,

@@ -106,6 +106,14 @@ class NetworkGuard:
         if _is_listed(policy, destination):
             return _Decision("network_allow")
         rule = "network_allow" if policy.network_profile == "ALLOWLIST" else "network_profile"
+        if self._workspace.manifest.one_shot:
+            # An approval is for one workspace, and the next command has another.
+            return _Decision(
+                rule,
+                "To allow it, pass --policy with a file that has `network_profile: ALLOWLIST` and "
+                f"lists {destination.address or destination.host}:{destination.port} under "
+                "`network_allow`.",
+            )
         try:
             approval = self._workspace.approvals.request(
                 self._workspace.manifest.id,

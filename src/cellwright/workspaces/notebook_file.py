@@ -228,6 +228,13 @@ class NotebookFile:
                     f"The notebook's file is behind, though the store has everything. {refusal}"
                 )
 
+    async def rename(self, path: str) -> None:
+        """Within its folder, and over any file that has that name."""
+        async with self._lock:
+            with self._folder.parent_of(self._path) as (folder, name):
+                os.replace(name, posixpath.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
+            self._path = path
+
     async def _write(self, changed_keys: set[str]) -> None:
         check_writable(self._folder, self._path)
         changes, document = self._changes, self._notebook.document

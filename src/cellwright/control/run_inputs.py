@@ -1,0 +1,210 @@
+"""What a run that cannot see the whole project is given, and what it turns out to have lacked."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, is_hidden
+from cellwright.guest.conventions import is_by_product
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.trace import is_file
+from cellwright.text import some
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.core import Core
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.project.grants import file_rules
+from cellwright.workspaces.workspace import Workspace
+
+# Libraries look whether these exist before they write them, whatever the answer.
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp")
+# And for these in every folder above the working one.
+_SETTINGS = (".toml", ".cfg", ".ini", ".py", "/node_modules", "/package.json")
+_MOST_NAMED = 12
+
+
+def _places(things: Iterable[str], *kinds: str) -> set[str]:
+    return {one.partition(":")[2] for one in things if is_file(one) and one.startswith(kinds)}
+
+
+class ProjectFiles:
+    """The project, as far as inputs can come from it."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._root = caller.root
+        self._rules = file_rules(caller)
+
+    def find(self, path: str) -> Entry | None:
+        is_tooling = not {".git", ".venv"}.isdisjoint(PurePosixPath(path).parts)
+        if not (is_tooling or posixpath.isabs(path) or is_by_product(posixpath.basename(path))):
+            with suppress(Refusal):
+                return self._root.find(path)
+        return None
+
+    def is_plain_file(self, path: str) -> bool:
+        entry = self.find(path)
+        if entry is None or entry.kind != "file":
+            return False
+        return not (self._rules.is_secret(path) or self._rules.is_secret(entry.path))
+
+    def is_folder(self, path: str) -> bool:
+        entry = self.find(path)
+        return entry is not None and entry.kind == "folder"
+
+    def names_in(self, folder: str) -> Iterator[str]:
+        """Those that code could take for data, as paths."""
+        with suppress(Refusal):
+            for entry in self._root.entries(folder) if self.is_folder(folder) else ():
+                name = posixpath.basename(entry.path)
+                path = posixpath.normpath(posixpath.join(folder, name))
+                is_ours = name.endswith(".ipynb") or path == "bundles" or is_by_product(name)
+                if not (is_ours or is_hidden(name) or self._rules.is_secret(path)):
+                    yield path
+
+    def files_below(self, folder: str) -> Iterator[str]:
+        for path in self.names_in(folder):
+            entry = self.find(path)
+            if entry and entry.kind == "folder" and entry.path == path:
+                yield from self.files_below(path)
+            elif entry and entry.kind == "file":
+                yield path
+
+
+@dataclass
+class KnownUse:
+    files: set[str] = field(default_factory=set)
+    # Those that the cells expect to be there, to write into.
+    folders: set[str] = field(default_factory=set)
+
+
+def earlier_cells(core: Core, caller: Caller, notebook: str, sources: set[str]) -> list[Cell]:
+    """The cells with these sources, each from the latest workspace in which it ran."""
+    found: dict[str, Cell] = {}
+    ran_it = (m for m in core.owned(caller) if notebook in (m.notebook, m.source_notebook))
+    for manifest in sorted(ran_it, key=lambda m: m.ttl - m.expires)[:10]:
+        for cell in core.store.notebooks.load(manifest.id):
+            if cell.trace and cell.trace.source is None and cell.source in sources:
+                found.setdefault(cell.source, cell)
+    return list(found.values())
+
+
+def known_use(project: ProjectFiles, cells: Iterable[Cell]) -> KnownUse:
+    """What those cells read, as the project has it now."""
+    traces = [cell.trace for cell in cells if cell.trace]
+    written = {path for trace in traces for path in _places(trace.writes, "file:")}
+    paths = set[str]()
+    for trace in traces:
+        given = {thing: had.stamp for thing, had in trace.reads.items() if not had.by}
+        found = [thing for thing, stamp in given.items() if stamp]
+        # A log or a checkpoint that was absent then is there by now.
+        paths |= _places(found, "file:", "entry:") | (_places(given, "file:") & written)
+        for folder in _places(found, "folder:"):
+            paths.update(project.names_in(folder))
+        # The top stands for whatever could not be watched, and says nothing of what was read.
+        for tree in _places(found, "tree:") - {"."}:
+            paths.update(project.files_below(tree))
+    folders = (paths | {posixpath.dirname(path) for path in written}) - {"", "."}
+    return KnownUse(
+        set(filter(project.is_plain_file, paths)), set(filter(project.is_folder, folders))
+    )
+
+
+def _folders_to_write_in(workspace: Workspace, job: Job) -> set[str]:
+    """A write that fails for want of its folder is no lookup, and shows only in the error."""
+    outputs, start = workspace.journal.store.outputs, workspace.manifest.start_folder
+    last = [output for one in job.run.executions[-1:] for output in outputs.each(one.key)][-1:]
+    errors = [str(out.get("evalue")) for out in last if out.get("ename") == "FileNotFoundError"]
+    named = [match[1] for error in errors if (match := re.search(r": '(.+)/[^/]+'$", error))]
+    return {posixpath.normpath(posixpath.join(start, folder)) for folder in named}
+
+
+class Lookups:
+    """Where a finished run looked for files."""
+
+    def __init__(self, workspace: Workspace, job: Job) -> None:
+        traces = [cell.trace for cell in workspace.document if cell.trace]
+        reads = [(thing, had.stamp) for trace in traces for thing, had in trace.reads.items()]
+        self._absent = [thing for thing, stamp in reads if stamp in (None, "unreadable")]
+        self._workspace = workspace
+        self._written = {path for trace in traces for path in _places(trace.writes, "file:")}
+        self._missed = job.missed | _places(self._absent, "file:", "entry:")
+        self._listed = job.listed | _places((thing for thing, _ in reads), "folder:")
+        self._missed |= _folders_to_write_in(workspace, job)
+        self.trees = _places((thing for thing, _ in reads), "tree:")
+
+    def lacked(self, project: ProjectFiles, folders: set[str]) -> list[str]:
+        """What the project has there, and the run was not given. `folders` were made for it."""
+        given = {*self._workspace.inputs.by_path, *folders}
+        given |= {str(parent) for path in given for parent in PurePosixPath(path).parents}
+        made = {str(parent) for path in self._written for parent in PurePosixPath(path).parents}
+        lacking = set()
+        for path in self._missed - given - made:
+            package = path.removesuffix(".py")
+            if path in self._written and path.lower().endswith(_PICTURES):
+                continue
+            if project.find(path):
+                lacking.add(path)
+            elif package != path and any(p.endswith(".py") for p in project.names_in(package)):
+                lacking.add(package)
+        for folder in self._listed:
+            for path in set(project.names_in(folder)) - given:
+                entry = project.find(path)
+                if entry and (entry.kind == "file" or any(project.files_below(path))):
+                    # A link is taken in only by its own name.
+                    is_link = entry.path != path and folder in given
+                    lacking.add(path if is_link else folder)
+        for tree in self.trees - {"."}:
+            lacking |= {tree} if set(project.files_below(tree)) - given else set()
+        # A file that is named spares the rest of its folder.
+        lacking -= (
+            {str(parent) for path in lacking for parent in PurePosixPath(path).parents}
+            - self._listed
+            - self.trees
+        )
+        return sorted(
+            path
+            for path in lacking
+            if lacking.isdisjoint(map(str, PurePosixPath(path).parents)) or is_hidden(path)
+        )
+
+    def out_of_reach(self) -> list[Path]:
+        """What it sought in vain by a path that leaves its folder, and this machine has."""
+        manifest, found = self._workspace.manifest, []
+        home = self._workspace.state_folder.parent.parent
+        for thing in filter(is_file, self._absent):
+            path = Path(thing.partition(":")[2])
+            if not path.is_absolute() or is_hidden(str(path)) or path.is_relative_to(home):
+                continue
+            is_near = os.path.commonpath([path, manifest.root]) != "/"
+            is_meant = is_near or thing.startswith("folder:")
+            if self._workspace.machine.far:
+                is_meant = path.is_relative_to(manifest.root)
+            if is_meant and str(path) not in self._written and os.path.exists(path):
+                found.append(path)
+        for missed in self._missed:
+            path = Path(os.path.normpath(os.path.join(manifest.root, missed)))
+            is_data = not (is_hidden(missed) or missed.endswith(_SETTINGS))
+            if missed.startswith("../") and is_data and os.path.exists(path):
+                found.append(path)
+        return sorted(set(found))
+
+
+def advice_on_inputs(lacked: list[str], root: Path, typed_in: str) -> str:
+    paths = [os.path.relpath(root / path, typed_in) for path in lacked[:_MOST_NAMED]]
+    flags = " ".join(f"--input {shlex.quote(path)}" for path in paths)
+    return f"It looked for files that it was not given, in {some(paths, 4)}. Add {flags}"
+
+
+def advice_on_reach(paths: list[Path], root: Path) -> str:
+    named = some([str(path) for path in paths], 4)
+    if paths[0].is_relative_to(root):
+        return f"It names {named} by an absolute path. Use a relative one, and give it with --input"
+    common = Path(os.path.commonpath([root, *paths]))
+    if Path.home().is_relative_to(common):
+        return f"It looked for {named}, outside the root. Link to that from inside {root}"
+    return f"It looked for {named}, outside the root. Add --root {shlex.quote(str(common))}"
