@@ -3,13 +3,15 @@
 import asyncio
 import json
 import os
+import shlex
 import shutil
-import subprocess
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from cellwright import __version__
@@ -18,17 +20,23 @@ from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.hardware import host_hardware
-from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.guarantees import assess
 from cellwright.runtimes.local.levels import find_level
+from cellwright.runtimes.local.provider import LocalProvider
+from cellwright.runtimes.python_trust import BrokenPython, PythonNotAllowed, PythonTrust
 from cellwright.runtimes.registry import Providers
+from cellwright.runtimes.seams import Launch, MachineRequest
 from cellwright.settings import Settings, resolve
-from cellwright.text import size
+from cellwright.text import shorten, size
+from cellwright.workspaces.python_choice import default_python
 
 Finding = tuple[Literal["ok", "note", "problem"], str]
 _LOW_DISK_BYTES = 1_000_000_000
 _PROBE_SECONDS = 60
-_PROBE = "import sys, ipykernel; print(sys.version.split()[0], 'ipykernel', ipykernel.__version__)"
+_PROBE = (
+    "import sys, ipykernel; "
+    "print('Python', sys.version.split()[0], 'ipykernel', ipykernel.__version__)"
+)
 
 
 def _platform(settings: Settings) -> Finding:
@@ -62,21 +70,42 @@ def _runtime(settings: Settings) -> Finding:
 
 
 def _kernel(settings: Settings) -> Finding:
-    base = BaseEnvironment(settings.home)
-    if settings.python is None and not base.is_built:
+    provider, python = LocalProvider(settings.home), default_python(settings, ".")
+    if python is None and not provider.base.is_built:
         return "note", "the base environment is built on first use, from your package index"
-    python = settings.python or base.python
-    command = [python, "-I", "-c", _PROBE]
+    name = python or provider.base.python
+    trust = PythonTrust(settings.root, settings.python, settings.environment)
     try:
-        probe = subprocess.run(command, capture_output=True, text=True, timeout=_PROBE_SECONDS)
-    except subprocess.TimeoutExpired:
-        return "problem", f"{python} gave no answer in {_PROBE_SECONDS} s. See that it starts."
-    if probe.returncode == 0:
-        return "ok", f"{python}: {probe.stdout.strip()}"
+        said = asyncio.run(_probe(provider, Launch(python, ".", 0, trust=trust), name))
+    except PythonNotAllowed as refused:
+        return "note", f"{name} leads to {refused.place}, which is used once you have approved it"
+    except BrokenPython as broken:
+        return "problem", f"{broken} Make it anew, or name another with --python."
+    except TimeoutError:
+        return "problem", f"{name} gave no answer in {_PROBE_SECONDS} s. See that it starts."
+    if said.startswith("Python "):
+        return "ok", f"{name}: {said.removeprefix('Python ')}"
+    if python and said.endswith("No module named 'ipykernel'"):
+        return "note", f"{name} has no ipykernel, so one is supplied from your package index"
     mend = (
-        f"Run `{python} -m pip install ipykernel`" if settings.python else f"Remove {base.folder}"
+        "Repair it, or name another with --python" if python else f"Remove {provider.base.folder}"
     )
-    return "problem", f"{python} cannot import ipykernel. {mend}."
+    return "problem", f"{name} cannot import ipykernel ({shorten(said, 200)}). {mend}."
+
+
+async def _probe(provider: LocalProvider, launch: Launch, python: str) -> str:
+    """Its last line. It runs in the sandbox, as code may have changed that interpreter."""
+    said: list[str] = []
+    provider.home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="doctor-", dir=provider.home) as folder:
+        machine = await provider.acquire(MachineRequest("local", Path(folder), None))
+        command = shlex.join([python, "-c", _PROBE])
+        process = await machine.start_shell(command, launch, lambda phase: None, said.append)
+        try:
+            await asyncio.wait_for(process.ended(), _PROBE_SECONDS)
+        finally:
+            process.kill()
+    return "".join(said).strip().rpartition("\n")[2]
 
 
 def _gpu(settings: Settings) -> Finding:

@@ -10,6 +10,7 @@ from cellwright.replies.reply import Reply
 from cellwright.runtimes.seams import ConfiningMachine
 from cellwright.store.records import Event, Manifest
 from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
+from cellwright.workspaces import python_choice
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.workspace import Workspace
 
@@ -85,6 +86,7 @@ def workspace_status(
         *([f"The person's page: {page}"] if page else []),
         f"Inputs: {some(list(workspace.inputs.by_path)) or 'none'}",
         *([f"Data class: {manifest.data_class}"] if manifest.data_class else []),
+        *([f"Python: {python}"] if (python := python_choice.in_use(caller, workspace)) else []),
         f"Packages installed here: {some(workspace.packages.pins) or 'none'}",
         f"Kernel: {_kernel_state(workspace)}",
         f"Hardware: {_hardware(hardware, machine.is_up)}",

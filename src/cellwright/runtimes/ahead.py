@@ -9,8 +9,8 @@ from cellwright.runtimes.seams import Launch
 class EagerProvider(Protocol):
     """Its machines cost nothing and need no settings. Its kernels' processes can be tied."""
 
-    def can_start_at_once(self, launch: Launch) -> bool:
-        """Nothing has to be fetched or built first."""
+    def readiness(self, launch: Launch) -> object:
+        """None if something has to be fetched or built first. It changes with the interpreter."""
 
 
 @runtime_checkable

@@ -12,6 +12,7 @@ import importlib.util
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -34,6 +35,7 @@ _UNREACHABLE = re.compile(
     r"|\b(?:401|403|50[0-4]) (?:\w+ Error|Unauthorized|Forbidden|Bad|Service|Gateway)",
     re.I,
 )
+_SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|/.*/(?:python|pypy)[\d.]*t?)\n")
 _WHEELS_ONLY = "--only-binary=:all:"
 
 
@@ -142,8 +144,18 @@ class Installer:
             pins.append({"name": name, "version": version, "sha256": sha256})
         return pins
 
-    def build(self, generation: str, hashed_lines: list[str], kept: list[str]) -> None:
-        """A new generation, of these wheels and the current one's distributions in `kept`."""
+    def build(
+        self,
+        generation: str,
+        hashed_lines: list[str],
+        kept: list[str],
+        scripts_python: str | None = None,
+        is_kernel: bool = False,
+    ) -> None:
+        """A new generation, of these wheels and the current one's distributions in `kept`.
+
+        Its scripts run on `scripts_python`, if that is not the Python that installs them.
+        """
         with self._scratch() as scratch:
             target = scratch / "layer"
             target.mkdir()
@@ -157,7 +169,9 @@ class Installer:
                 self._run_uv("install", *options)
             elif hashed_lines:
                 self._run_pip("--no-user", *options)
-            for path in target.iterdir():
+            if scripts_python:
+                _point_scripts(target / "bin", scripts_python)
+            for path in () if is_kernel else target.iterdir():
                 if path.name.partition(".")[0] in _KERNEL_MODULES and "-" not in path.name:
                     raise Refusal(
                         "invalid_input", f"A wheel would replace the kernel's {path.name}"
@@ -221,6 +235,17 @@ def _failure(said: str) -> Refusal:
     lines = [line for line in said.splitlines() if not line.startswith("Using ")]
     text = " ".join(re.sub("[×╰─▶├│]", " ", " ".join(lines)).split())
     return Refusal("runtime_unavailable" if _UNREACHABLE.search(text) else "invalid_input", text)
+
+
+def _point_scripts(folder: Path, python: str) -> None:
+    start = f"#!{python}\n"
+    if len(os.fsencode(start)) > 127 or " " in python:
+        start = f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n"
+    for script in folder.glob("*"):
+        if script.is_file() and not script.is_symlink():
+            content = script.read_bytes()
+            if old := _SHEBANG.match(content):
+                script.write_bytes(os.fsencode(start) + content[old.end() :])
 
 
 def _pip() -> list[str]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import Distribution, Pin, without_passwords
 from cellwright.runtimes.kernel_client import guest_source
-from cellwright.runtimes.seams import CleanRoom, Machine, Progress
+from cellwright.runtimes.seams import CleanRoom, Launch, Machine, Progress
 from cellwright.text import shorten
 
 T = TypeVar("T")
@@ -29,6 +29,8 @@ class Way:
     progress: Progress
     variables: Mapping[str, str] = field(repr=False)
     index_url: str | None = field(repr=False)
+    # For running the interpreter in the sandbox.
+    launch: Launch | None = field(default=None, repr=False)
 
     @property
     def secrets(self) -> set[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cellwright.runtimes.bounds import ExpiringMachine
 from cellwright.runtimes.seams import ConfiningMachine, FarMachine, Machine
-from cellwright.workspaces import admission
+from cellwright.workspaces import admission, python_choice
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.permissions import Need, NeedsApproval
@@ -57,6 +57,7 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
     if job.run.kind == "shell":
         # It may write what a kernel reads only at its start, such as IPython's profile.
         workspace.queue.session.give_up_spare()
+    await python_choice.prepare(workspace, job)
     await set_terms(workspace, session.current, manifest.runtime, job)
     await session.bring_up(job, partial(_admit_arrival, workspace, caller))
     await workspace.page.attend()

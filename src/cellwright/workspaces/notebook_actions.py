@@ -273,7 +273,7 @@ def order_for(
         if plan:
             await workspace.inputs.carry_out(plan, job)
 
-    launch = workspace.launch_for(caller, workspace.manifest.start_folder)
+    launch = workspace.launch_for(caller, workspace.manifest.start_folder, is_for_cells=True)
     return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
 
 

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
@@ -26,6 +25,7 @@ from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.package_lock import Lock, Locked
 from cellwright.workspaces.package_plan import NotAllowed, Plan, Planner, ground_of
 from cellwright.workspaces.permissions import Need, NeedsApproval
+from cellwright.workspaces.python_choice import python_for
 
 if TYPE_CHECKING:
     from cellwright.workspaces.workspace import Workspace
@@ -113,15 +113,10 @@ class Packages:
             raise Refusal(
                 "runtime_unavailable", f"{self._manifest.runtime} cannot install. Use another."
             )
-        # A shared kernel has no sandbox to get out of.
-        is_guarded = self._manifest.in_place and not self._workspace.queue.session.is_shared
-        if is_guarded and _lies_in(settings.python, self._manifest.root):
-            raise Refusal(
-                "denied",
-                f"Code in this workspace can change {settings.python}, so the host does not run "
-                "it for an install. Have a person install there, or do without in_place.",
-            )
-        way = Way(settings.python, job.set_phase, settings.variables, policy.packages.index_url)
+        launch = self._workspace.launch_for(job.caller, ".")
+        way = Way(
+            launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
+        )
         for secret in way.secrets:
             self._workspace.queue.listener.hide(secret)
         job.set_phase("looking at what is installed")
@@ -314,7 +309,7 @@ class Packages:
 
     def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
         layer = layer_of(self._workspace.machine.current)
-        return layer, layer and layer.stamp, caller.settings.python
+        return layer, layer and layer.stamp, python_for(caller, self._workspace)
 
     def _is_seen_to(self, caller: Caller) -> bool:
         now = self._situation(caller)
@@ -357,12 +352,6 @@ def _facts_of(job: Job) -> dict[str, Any]:
 
 def _is_in(lock: Lock, survey: Survey) -> bool:
     return (lock.generation, lock.platform) == (survey.generation, survey.platform)
-
-
-def _lies_in(python: str | None, root: str) -> bool:
-    """Its folder decides which environment it is, and its target which program."""
-    places = (Path(python).parent.resolve(), Path(python).resolve()) if python else ()
-    return any(place.is_relative_to(root) for place in places)
 
 
 def _for_installs(policy: Policy) -> Policy:

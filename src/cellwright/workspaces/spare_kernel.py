@@ -6,6 +6,7 @@ It has run no user's code before, and is never handed on.
 
 import asyncio
 import logging
+import posixpath
 import re
 import uuid
 from collections.abc import Collection, Iterator
@@ -23,12 +24,15 @@ from cellwright.settings import Settings
 from cellwright.store.records import Manifest
 from cellwright.tasks import in_background
 from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.naming import default_notebook
 from cellwright.workspaces.project.grants import FileGrants
 from cellwright.workspaces.project.kind import policy_against_project
+from cellwright.workspaces.python_choice import default_python, folder_of
 from cellwright.workspaces.roots import MEMBERS_FOLDER, root_folder
 from cellwright.workspaces.tracker import GUESTS
 
 _log = logging.getLogger(__name__)
+_NOTEBOOKS = posixpath.dirname(default_notebook("any"))
 _START_SECONDS = 120
 _ANSWER_SECONDS = 5
 # The next one's start would slow the first calls of the workspace that took the last.
@@ -47,6 +51,7 @@ class _Terms:
     members_folder: Path | None
     # For work in a project: its root and that one's inode, and the policy's name.
     project: tuple[Path, int, str] | None
+    readiness: object
     settings: Settings = field(compare=False)
 
 
@@ -72,27 +77,38 @@ class SpareKernel:
     def expect(self, caller: Caller) -> None:
         """For a client that has just connected. One that is there may be another's to use."""
         in_place = policy_against_project(caller) is None
-        terms = self._terms_of(caller, caller.settings.runtime, in_place)
+        terms = self._terms_of(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
         if terms and not self._spare and (self._renewal is None or self._renewal.done()):
             self._renew(terms, after=0)
 
-    def _terms_of(self, caller: Caller, runtime: str, in_place: bool) -> _Terms | None:
+    def _terms_of(self, caller: Caller, runtime: str, in_place: bool, folder: str) -> _Terms | None:
+        """`folder` is the notebook's."""
         settings, root = caller.settings, caller.settings.root
-        launch = replace(caller.launch("."), files=self._grants.for_launch(caller, None))
+        if not settings.spare_kernel:
+            return None
+        python = default_python(settings, folder if in_place else None)
+        files = self._grants.for_launch(caller, None)
+        launch = replace(caller.launch("."), python=python, files=files)
         with suppress(Refusal, OSError):
-            provider = settings.spare_kernel and self._providers.get(runtime)
-            if isinstance(provider, EagerProvider) and provider.can_start_at_once(launch):
+            if readiness := self._readiness(runtime, launch):
                 members = Path(settings.team_root or settings.root, MEMBERS_FOLDER)
                 project = (root, root.stat().st_ino, settings.policy)
                 shown = members if members.is_dir() else None, project if in_place else None
-                return _Terms(runtime, launch, *shown, settings)
+                return _Terms(runtime, launch, *shown, readiness, settings)
+        return None
+
+    def _readiness(self, runtime: str, launch: Launch) -> object:
+        with suppress(Refusal, OSError):
+            if isinstance(provider := self._providers.get(runtime), EagerProvider):
+                return provider.readiness(launch)
         return None
 
     @contextmanager
     def reserving(self, caller: Caller, manifest: Manifest) -> Iterator[Machine | None]:
         """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
         is_usual = manifest.start_folder == "." and not manifest.one_shot
-        terms = self._terms_of(caller, manifest.runtime, manifest.in_place) if is_usual else None
+        kind = manifest.runtime, manifest.in_place, folder_of(manifest)
+        terms = self._terms_of(caller, *kind) if is_usual else None
         spare = self._spare
         if spare is None or spare.is_reserved or spare.terms != terms:
             yield None
@@ -115,10 +131,13 @@ class SpareKernel:
         spare = self._spare
         if spare is None or spare.machine is not machine:
             return None
-        self._spare, client = None, None
+        self._spare, client, terms = None, None, spare.terms
         progress("starting the kernel")
         try:
-            is_fit = launch == spare.terms.launch and await _is_up_to_date(spare)
+            is_same = (
+                launch == terms.launch and self._readiness(terms.runtime, launch) == terms.readiness
+            )
+            is_fit = is_same and await _is_up_to_date(spare)
             if client := spare.client if is_fit else None:
                 assert isinstance(client.kernel.process, TiedProcess)
                 client.kernel.process.untie()
@@ -126,7 +145,7 @@ class SpareKernel:
         finally:
             if client is None:
                 in_background(_end(spare))
-            self._renew(spare.terms)
+            self._renew(terms)
 
     def give_up(self, machine: Machine) -> None:
         """Its workspace has no use for it, or has changed what a kernel would load at its start."""
@@ -138,6 +157,8 @@ class SpareKernel:
     def _renew(self, terms: _Terms, after: float = _PAUSE_SECONDS) -> None:
         async def renew() -> None:
             await asyncio.sleep(after)
+            if not (readiness := self._readiness(terms.runtime, terms.launch)):
+                return
             folder = self._folders / uuid.uuid4().hex[:12]
             root = root_folder(terms.project[0], terms.settings.home) if terms.project else None
             request = MachineRequest(
@@ -148,7 +169,7 @@ class SpareKernel:
                 machine = await self._providers.get(terms.runtime).acquire(request)
                 if self._spare:
                     in_background(_end(self._spare))
-                self._spare = _Spare(terms, folder, machine)
+                self._spare = _Spare(replace(terms, readiness=readiness), folder, machine)
                 self._spare.starting = asyncio.create_task(_start(self._spare))
 
         if self._renewal:

@@ -39,7 +39,7 @@ from cellwright.workspaces.permissions import Need, NeedsApproval
 from cellwright.workspaces.placement import identity_of, notebook_place, state_folder
 from cellwright.workspaces.project.changes import ProjectChanges
 from cellwright.workspaces.project.secret_values import SecretValues
-from cellwright.workspaces.python_choice import python_for
+from cellwright.workspaces.python_choice import python_for, with_python
 from cellwright.workspaces.questions import Questions
 from cellwright.workspaces.roots import Root
 from cellwright.workspaces.stored_notebook import StoredNotebook
@@ -137,10 +137,10 @@ class Workspace:
             return Status.WAITING_HUMAN
         return Status.RUNNING if self.manifest.kernels_started else Status.CREATED
 
-    def launch_for(self, caller: Caller, start_folder: str) -> Launch:
+    def launch_for(self, caller: Caller, start_folder: str, is_for_cells: bool = False) -> Launch:
         files = self.grants.for_launch(caller, self.manifest)
-        python = python_for(caller, self.manifest)
-        return replace(caller.launch(start_folder), python=python, files=files)
+        launch = replace(caller.launch(start_folder), files=files)
+        return with_python(launch, self, python_for(caller, self, is_for_cells))
 
     def mask_secrets(self) -> None:
         """The credentials in the secret files that a person has allowed, as those are now."""

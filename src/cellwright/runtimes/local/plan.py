@@ -34,6 +34,7 @@ def new_run_folder(home: Path) -> Path:
 @dataclass
 class Plan:
     run_folder: Path
+    # For the keeper, so never one that code could have changed.
     python: str
     working_folder: Path
     environment: dict[str, str]
@@ -66,6 +67,13 @@ class Plan:
     def script(self, module: str) -> list[str]:
         """A command for guest code that nothing in the environment can influence."""
         return [self.python, "-I", "-S", "-B", self.write_guest(module)]
+
+    def with_loader_variables(self, command: Sequence[str]) -> list[str]:
+        """Gives them to the command alone, or the watcher could load a library of the project's."""
+        names = [name for name in self.environment if name.startswith(("LD_", "DYLD_", "GCONV_"))]
+        pairs = [f"{name}={self.environment.pop(name)}" for name in names]
+        exporting = ["/bin/sh", "-c", 'export "$0" && exec "$@"']
+        return [*(word for pair in pairs for word in (*exporting, pair)), *command]
 
     def kept(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
         """The command under a keeper, with its limits and its relay."""

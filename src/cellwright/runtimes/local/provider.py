@@ -1,15 +1,17 @@
 """The local runtime: a private folder, and a sandboxed kernel reached over Unix sockets."""
 
 import asyncio
-import codecs
+import hashlib
 import json
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +23,17 @@ from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
-from cellwright.runtimes.local.interpreter import inspect
+from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.levels import Level, find_level
-from cellwright.runtimes.local.packages import LocalPackages
+from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
 from cellwright.runtimes.local.plan import Plan, new_run_folder
 from cellwright.runtimes.local.process import KeptProcess, sweep
 from cellwright.runtimes.local.project_view import guard_files
-from cellwright.runtimes.local.proxy import Adviser
-from cellwright.runtimes.local.quarters import Quarters, network_variables
+from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
+from cellwright.runtimes.local.quarters import USUAL_LOCALE, Quarters, network_variables
 from cellwright.runtimes.local.view import View
+from cellwright.runtimes.local.wiring import Door, TextPipe
+from cellwright.runtimes.python_trust import PythonReport
 from cellwright.runtimes.seams import (
     CHANGES_FOLDER,
     CleanRoom,
@@ -51,12 +55,15 @@ from cellwright.runtimes.zeromq import ZmqChannel
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
 _LOG_TAIL_BYTES = 4096
 _DEPOT = "cellwright-cache"
+_ANSWER_SECONDS = 60
+_LONGEST_ANSWER = 20_000_000
 
 
 class LocalProvider:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.base = BaseEnvironment(home)
+        self.pythons = Pythons(home, self.base)
         self._is_swept = False
         self._checks: dict[bool, asyncio.Task[Level]] = {}
 
@@ -75,8 +82,8 @@ class LocalProvider:
             sweep(self.home)
         return LocalMachine(request, handle, self)
 
-    def can_start_at_once(self, launch: Launch) -> bool:
-        return bool(launch.python) or self.base.is_built
+    def readiness(self, launch: Launch) -> object:
+        return self.pythons.readiness(launch)
 
     async def project_support(self, confinement: Confinement) -> ProjectSupport:
         level = await self.level(confinement)
@@ -100,6 +107,7 @@ class LocalMachine:
         variables: Callable[[str], dict[str, str]] | None = None,
         is_watched: bool = True,
     ) -> None:
+        """With `variables`, the interpreter is a person's own kernel's, and is taken as it is."""
         base = provider.base
         self._state = request.state_folder
         self._provider = provider
@@ -108,13 +116,15 @@ class LocalMachine:
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
         policy = handle.get("policy")
         self._quarters = Quarters(self._folder, request, provider.home, base, policy)
-        self._variables = variables or self._quarters.variables
-        self._doorman = _Door()
+        self._variables = variables
+        self._bytecode = BytecodeSharing(self._state / BYTECODE)
+        self._doorman = Door()
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         self._assessment = not_checked()
         self.handle = handle
         self.files = FolderFiles(self._folder)
-        self.packages = LocalPackages(self._state / "packages", base)
+        layers = self._state / "packages"
+        self.packages: LocalPackages = SandboxedPackages(layers, base, self._ask_as_kernel)
         self.location = str(self._folder.top)
 
     @property
@@ -129,6 +139,7 @@ class LocalMachine:
         self._doorman.doorman = doorman
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
+        self._bytecode.catch_up()
         asked = launch.python, launch.confinement
         if asked not in self._assessments:
             level = await self._provider.level(launch.confinement)
@@ -139,14 +150,24 @@ class LocalMachine:
             self._assessments[asked] = assess(level, open_network, exposed, self._in_project)
         self._assessment = self._assessments[asked]
 
+    async def check_python(self, launch: Launch) -> PythonReport:
+        if launch.python is None:
+            return PythonReport(own_interpreter().version, ())
+        found = await asyncio.to_thread(inspect, launch.python, launch.trust)
+        allowed = launch.files.folders
+        withheld = (path for path in found.withheld if not any(map(path.is_relative_to, allowed)))
+        return PythonReport(found.version, tuple(map(str, withheld)))
+
     async def hardware(self) -> dict[str, Any]:
         return await asyncio.to_thread(host_hardware, self._provider.home)
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
-        python, level, view = await self._prepare(launch, progress)
+        python = await self._python(launch, progress, for_kernel=True)
+        level, view = await self._prepare(python, launch)
+        executable = python.interpreter.executable
         progress("starting the kernel")
         self._folder.make_folder(launch.start_folder)
-        with self._planning(python, launch) as plan, self._start_log.open("wb") as log:
+        with self._planning(python, launch, level, view) as plan, self._start_log.open("wb") as log:
             connection = {
                 "transport": "ipc",
                 "ip": str(plan.run_folder / "k"),
@@ -159,12 +180,14 @@ class LocalMachine:
             listeners = [plan.listen(f"k-{connection[name]}") for name in _PORTS]
             for listener in listeners:
                 os.set_blocking(listener, False)
-            command = [python, plan.write_guest("launch"), ",".join(map(str, listeners))]
+            command = [executable, plan.write_guest("launch"), ",".join(map(str, listeners))]
             command += ["-f", str(connection_file), "--HistoryManager.enabled=False"]
             process = self._start(
                 plan, level, view, launch, command, subprocess.DEVNULL, log.fileno()
             )
-        return self._kernel({"connection": connection, "python": python}, process)
+        self._bytecode.follow(python, process)
+        handle = {"connection": connection, "python": executable, "chosen": launch.python}
+        return self._kernel({**handle, "variables": _digest_of_variables(launch)}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         process = KeptProcess.adopt(_run_folder_of(handle), self._doorman)
@@ -173,15 +196,23 @@ class LocalMachine:
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        python, level, view = await self._prepare(launch, progress)
+        python = await self._python(launch, progress)
+        process = await self._start_shell(command, python, launch, on_output)
+        self._bytecode.follow(python, process)
+        return process
+
+    async def _start_shell(
+        self, command: str, python: Python, launch: Launch, on_output: Callable[[str], None]
+    ) -> KeptProcess:
+        level, view = await self._prepare(python, launch)
         # No grace: nobody could read its output once this daemon is gone.
         at_top = replace(launch, start_folder=".", orphan_timeout=0)
         read_end, write_end = os.pipe()
         try:
             _, output = await asyncio.get_running_loop().connect_read_pipe(
-                lambda: _TextPipe(on_output), os.fdopen(read_end, "rb")
+                lambda: TextPipe(on_output), os.fdopen(read_end, "rb")
             )
-            with self._planning(python, at_top) as plan:
+            with self._planning(python, at_top, level, view) as plan:
                 # In a file, since one argument may hold only 128 KB.
                 script = plan.scripts / "command"
                 script.write_text(command, encoding="utf-8")
@@ -213,38 +244,78 @@ class LocalMachine:
                 log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
                 lines = log.read().decode(errors="replace").strip().splitlines()
             return (
-                f"{lines[-1][:300] if lines else 'It left no message'}. Check that "
-                f"{handle['python']} has ipykernel; `cellwright doctor` tests it."
+                f"{lines[-1][:300] if lines else 'It left no message'}. "
+                f"`cellwright doctor` tests {handle['python']} and its ipykernel."
             )
 
         channel = ZmqChannel(handle["connection"], identity=_run_folder_of(handle).name)
         return Kernel(handle, channel, process, start_failure)
 
-    async def _prepare(self, launch: Launch, progress: Progress) -> tuple[str, Level, View]:
-        python = launch.python or await self._provider.base.ensure(progress, launch.variables)
+    async def _python(self, launch: Launch, progress: Progress, for_kernel: bool = False) -> Python:
+        pythons = self._provider.pythons
+        if self._variables and launch.python:
+            return Python(await asyncio.to_thread(inspect, launch.python))
+        if for_kernel:
+            return await pythons.find_for_kernel(launch, progress, partial(self._ask, launch))
+        return await pythons.find(launch, progress)
+
+    async def _ask_as_kernel(
+        self, launch: Launch, progress: Progress, script: str, argument: str
+    ) -> str:
+        python = await self._python(launch, progress, for_kernel=True)
+        supplied = [str(python.kernel_packages)] if python.kernel_packages else []
+        code = f"import sys; sys.path += {supplied!r}; exec({script!r})"
+        return await self._ask(launch, python, code, argument)
+
+    async def _ask(self, launch: Launch, python: Python, *code_and_arguments: str) -> str:
+        """Runs Python code in the sandbox, and gives the last line that it prints."""
+        said = ""
+
+        def hear(text: str) -> None:
+            nonlocal said
+            said = (said + text)[-_LONGEST_ANSWER:]
+
+        command = shlex.join([python.interpreter.executable, "-I", "-B", "-c", *code_and_arguments])
+        closed = replace(launch, confinement=replace(launch.confinement, open_network=False))
+        process = await self._start_shell(command, python, closed, hear)
+        try:
+            await asyncio.wait_for(process.ended(), _ANSWER_SECONDS)
+        except TimeoutError:
+            return f"it gave no answer in {_ANSWER_SECONDS} s"
+        finally:
+            process.kill()
+        return said.strip().rpartition("\n")[2]
+
+    async def _prepare(self, python: Python, launch: Launch) -> tuple[Level, View]:
         level = await self._provider.level(launch.confinement)
         self._quarters.furnish(python)
-        interpreter = await asyncio.to_thread(inspect, python)
-        view = self._quarters.view(interpreter, launch)
+        view = self._quarters.view(python, launch)
         if level.sandbox is None:
-            return python, level, view
+            return level, view
         if level.sandbox.can_mask:
             for folder in view.guarded:
                 is_whole = bool(level.watcher_failure)
                 await asyncio.to_thread(guard_files, view, folder, launch.files, is_whole)
+            # A private workspace may see a part of the root, and no name from the rest.
+            view.masks = {path: mask for path, mask in view.masks.items() if view.access(path)}
         self._assessments[launch.python, launch.confinement] = assess(
             level, view.open_network, level.sandbox.exposed(view), self._in_project
         )
-        return interpreter.executable, level, view
+        return level, view
 
     @contextmanager
-    def _planning(self, python: str, launch: Launch) -> Iterator[Plan]:
+    def _planning(self, python: Python, launch: Launch, level: Level, view: View) -> Iterator[Plan]:
+        interpreter = python.interpreter
+        if self._variables:
+            variables = {**launch.environment, **self._variables(interpreter.executable)}
+        else:
+            variables = self._quarters.variables(python, launch, view if level.sandbox else None)
         working_folder = self._folder.top / self._folder.locate(launch.start_folder)
         plan = Plan(
             new_run_folder(self._provider.home),
-            python,
+            (own_interpreter() if interpreter.is_in_project else interpreter).executable,
             working_folder,
-            self._variables(python),
+            variables,
             launch.orphan_timeout,
             launch.confinement.memory_bytes,
             launch.confinement.file_bytes,
@@ -256,7 +327,8 @@ class LocalMachine:
             shutil.rmtree(plan.run_folder, ignore_errors=True)
             raise Refusal(
                 "runtime_unavailable",
-                f"{python} could not be started: {error}. `cellwright doctor` tests it.",
+                f"{interpreter.executable} could not be started: {error}. "
+                "`cellwright doctor` tests it.",
             ) from error
 
     def _start(
@@ -269,6 +341,7 @@ class LocalMachine:
         stdout: int,
         stderr: int,
     ) -> KeptProcess:
+        command = plan.with_loader_variables(command)
         if level.sandbox:
             view.show([plan.scripts])
             if not view.open_network:
@@ -302,34 +375,8 @@ def _run_folder_of(handle: Handle) -> Path:
     return Path(handle["connection"]["ip"]).parent
 
 
-class _Door:
-    """Shut until it has a doorman, which a spare kernel gets only with its workspace."""
-
-    doorman: Doorman | None = None
-
-    def refusal_of(self, host: str, port: int) -> str | None:
-        if self.doorman:
-            return self.doorman.refusal_of(host, port)
-        return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
-
-    def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
-        if self.doorman:
-            return self.doorman.refusal_of_address(host, port, address)
-        return self.refusal_of(host, port)
-
-    def note_refused_index(self) -> None:
-        if isinstance(self.doorman, Adviser):
-            self.doorman.note_refused_index()
-
-
-class _TextPipe(asyncio.Protocol):
-    def __init__(self, on_output: Callable[[str], None]) -> None:
-        self._on_output = on_output
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    def data_received(self, data: bytes) -> None:
-        self._on_output(self._decoder.decode(data))
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set_result(None)
+def _digest_of_variables(launch: Launch) -> str | None:
+    """For the cache's key. PATH differs between any two clients."""
+    given = launch.environment.items()
+    telling = sorted(one for one in given if one[0] != "PATH" and one != ("LANG", USUAL_LOCALE))
+    return hashlib.sha256(repr(telling).encode()).hexdigest()[:16] if telling else None

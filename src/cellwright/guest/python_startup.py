@@ -1,0 +1,116 @@
+"""The `sitecustomize` of an interpreter that lacks ipykernel or bytecode.
+
+It puts the packages that we supply behind the environment's own, and keeps compiled modules in a
+cache. PYTHONPYCACHEPREFIX would not do: it hides all the bytecode that is there already.
+
+CELLWRIGHT_BYTECODE has the environment's shared folder, which code cannot write, and the
+workspace's own. An entry is the source's path, a zero, a hash of the source, and the code.
+
+    python python_startup.py SHARED OWN FOLDER...
+
+compiles into SHARED the files below those folders that OWN has entries for, and trusts no more
+of an entry than its path. Every process pays for this module's imports, so it has next to none.
+"""
+
+from __future__ import annotations
+
+import _imp
+import marshal
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_LONGEST_PATH = 4096
+
+
+def _hash(content: bytes) -> bytes:
+    return _imp.source_hash(0, f"{sys.version}{sys.flags.optimize}".encode() + content)
+
+
+def _entry_of(path: str, source: bytes) -> tuple[str, bytes]:
+    """Its name, and how it begins."""
+    return _hash(os.fsencode(path)).hex(), os.fsencode(path) + b"\0" + _hash(source)
+
+
+def _read(path: str, size: int = -1) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(size) or b""
+    except (OSError, ValueError):
+        return b""
+
+
+def _write(path: str, content: bytes) -> None:
+    unfinished = f"{path}-{os.urandom(4).hex()}"
+    try:
+        with open(unfinished, "xb") as file:
+            file.write(content)
+        os.replace(unfinished, path)
+    except OSError:
+        return
+
+
+def _use_cache(shared: str, own: str) -> None:
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    compile_source = loader.source_to_code
+    libraries = (os.path.join(sys.prefix, "lib"), os.path.dirname(os.__file__))
+
+    def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> Any:
+        if options or type(data) is not bytes or not str(path).startswith(libraries):
+            return compile_source(self, data, path, *more, **options)
+        name, head = _entry_of(str(path), data)
+        for folder in filter(None, (shared, own)):
+            if (entry := _read(f"{folder}/{name}")).startswith(head):
+                try:
+                    return marshal.loads(entry[len(head) :])
+                except (EOFError, ValueError, TypeError):
+                    continue
+        code = compile_source(self, data, path, *more)
+        if own:
+            _write(f"{own}/{name}", head + marshal.dumps(code))
+        return code
+
+    loader.source_to_code = source_to_code
+
+
+def _start() -> None:
+    sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
+    if (supplied := os.environ.get("CELLWRIGHT_KERNEL_PACKAGES", "")) and supplied in sys.path:
+        sys.path.remove(supplied)
+        sys.path.append(supplied)
+    if folders := os.environ.get("CELLWRIGHT_BYTECODE"):
+        _use_cache(*folders.partition("\n")[::2])
+    ours = sys.modules.pop(__name__)
+    try:
+        # The one that this has hidden.
+        __import__(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+def _share(shared: str, own: str, *folders: str) -> None:
+    os.nice(19)
+    below = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    for wanted in os.listdir(own):
+        path = os.fsdecode(_read(f"{own}/{wanted}", _LONGEST_PATH).partition(b"\0")[0])
+        if not (path.endswith(".py") and os.path.realpath(path).startswith(below)):
+            continue
+        name, head = _entry_of(path, source := _read(path))
+        if _read(f"{shared}/{name}", len(head)) != head:
+            try:
+                code = compile(source, path, "exec", dont_inherit=True)
+            except (SyntaxError, ValueError, RecursionError, MemoryError):
+                continue
+            _write(f"{shared}/{name}", head + marshal.dumps(code))
+
+
+if __name__ == "sitecustomize":
+    _start()
+elif __name__ == "__main__":
+    _share(*sys.argv[1:])

@@ -1,0 +1,154 @@
+"""An interpreter with what we add to it: ipykernel if it has none, and a cache for bytecode."""
+
+import asyncio
+import hashlib
+import os
+import subprocess
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cellwright.runtimes.kernel_client import guest_source
+from cellwright.runtimes.layer import Way
+from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.interpreter import Interpreter, inspect
+from cellwright.runtimes.local.kernel_packages import KernelPackages, installed_in, remove_unused
+from cellwright.runtimes.seams import Launch, Process, Progress
+from cellwright.tasks import in_background
+
+# Code's record of files leaves out whatever lies in a folder of this name.
+BYTECODE = "__pycache__"
+_HAS_KERNEL = "import importlib.util as u; print('found' * bool(u.find_spec('ipykernel')))"
+
+
+@dataclass(frozen=True)
+class Python:
+    """Its three folders lie in our home, and are read-only to code."""
+
+    interpreter: Interpreter
+    kernel_packages: Path | None = None
+    shared_bytecode: Path | None = None
+    # It holds guest/python_startup.py, which puts the other two to use.
+    startup: Path | None = None
+
+    @property
+    def additions(self) -> list[Path]:
+        return [one for one in (self.startup, self.kernel_packages, self.shared_bytecode) if one]
+
+
+class Pythons:
+    def __init__(self, home: Path, base: BaseEnvironment) -> None:
+        self._folder = home / "environments"
+        self._base = base
+        self._kernel_packages = KernelPackages(home)
+
+    def readiness(self, launch: Launch) -> object:
+        """See EagerProvider."""
+        if launch.python is None:
+            return self._base.is_built or None
+        interpreter = inspect(launch.python, launch.trust)
+        installed = installed_in(interpreter)
+        if "ipykernel" not in installed and not self._supply_for(interpreter, launch):
+            return None
+        return interpreter, [site.stat().st_mtime_ns for site in interpreter.sites]
+
+    async def find(self, launch: Launch, progress: Progress) -> Python:
+        """With ipykernel only if that is at hand."""
+        if launch.python is None:
+            base = await self._base.ensure(progress, launch.variables)
+            return Python(await asyncio.to_thread(inspect, base))
+
+        def look(python: str) -> Python:
+            interpreter = inspect(python, launch.trust)
+            return self._with_additions(interpreter, self._supply_for(interpreter, launch))
+
+        return await asyncio.to_thread(look, launch.python)
+
+    async def find_for_kernel(
+        self, launch: Launch, progress: Progress, ask: Callable[[Python, str], Awaitable[str]]
+    ) -> Python:
+        """`ask` runs code on it in the sandbox, and gives the last line that it prints."""
+        python = await self.find(launch, progress)
+        if launch.python is None or python.kernel_packages:
+            return python
+        installed = installed_in(python.interpreter)
+        # It may get its packages in a way that no file shows.
+        if "ipykernel" in installed or await ask(python, _HAS_KERNEL) == "found":
+            return python
+        way = Way(launch.python, progress, launch.variables, launch.index_url)
+        supplied = await self._kernel_packages.supply(python.interpreter, installed, way)
+        return self._with_additions(python.interpreter, supplied)
+
+    def _supply_for(self, interpreter: Interpreter, launch: Launch) -> Path | None:
+        if "ipykernel" in (installed := installed_in(interpreter)):
+            return None
+        return self._kernel_packages.fitting(interpreter, installed, launch.index_url)
+
+    def _with_additions(self, interpreter: Interpreter, kernel_packages: Path | None) -> Python:
+        python = Python(interpreter, kernel_packages)
+        if interpreter.lacks_bytecode or kernel_packages:
+            folder = self._folder / f"bytecode-{_digest(interpreter.executable)}"
+            if not folder.exists():
+                remove_unused(self._folder.glob("bytecode-*"))
+            (folder / BYTECODE).mkdir(parents=True, exist_ok=True)
+            os.utime(folder)
+            python = replace(python, shared_bytecode=folder / BYTECODE, startup=self._startup())
+        return python
+
+    def _startup(self) -> Path:
+        source = guest_source("python_startup")
+        script = self._folder / f"startup-{_digest(source)}" / "site-packages" / "sitecustomize.py"
+        if not script.exists():
+            script.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = script.with_name(os.urandom(4).hex())
+            unfinished.write_text(source, encoding="utf-8")
+            unfinished.replace(script)
+        return script.parent
+
+
+class BytecodeSharing:
+    """Has the modules that one workspace compiled be compiled again, for all others.
+
+    Its own bytecode is never passed on, as its code could have written anything there.
+    """
+
+    def __init__(self, own: Path) -> None:
+        self._own = own
+        self._shared_up_to = 0
+        self._work: asyncio.Task[None] | None = None
+        self._python: Python | None = None
+
+    def follow(self, python: Python, process: Process) -> None:
+        async def catch_up_at_its_end() -> None:
+            await process.ended()
+            self.catch_up()
+
+        if python.shared_bytecode and python.interpreter.plain:
+            self._python = python
+            in_background(catch_up_at_its_end())
+
+    def catch_up(self) -> None:
+        if self._python and (self._work is None or self._work.done()):
+            self._work = in_background(self._share(self._python))
+
+    async def _share(self, python: Python) -> None:
+        interpreter = python.interpreter
+        script = f"{python.startup}/sitecustomize.py"
+        folders = python.shared_bytecode, self._own, *interpreter.installation
+        with suppress(OSError):
+            while (changed := self._own.lstat().st_mtime_ns) != self._shared_up_to:
+                self._shared_up_to = changed
+                process = await asyncio.create_subprocess_exec(
+                    *map(str, (interpreter.plain, "-I", "-S", "-B", script, *folders)),
+                    cwd="/",
+                    env={},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                )
+                await process.wait()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:10]
