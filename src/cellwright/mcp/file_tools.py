@@ -19,16 +19,14 @@ from cellwright.workspaces import undo_actions
 
 async def _readable(call: Call, name: str | None, path: str) -> Files:
     """Merely looking at the project creates no workspace, and so no notebook."""
-    is_first = (
-        name is None
-        and not call.caller.has_many_chats
-        and not call.core.identify(call.caller, None)
-    )
-    if is_first and (
+    is_first = name is None and not call.core.identify(call.caller, None)
+    needs_none = is_first and not call.caller.has_many_chats
+    if needs_none and (
         files := await actions.files_without_a_workspace(call.core, call.caller, path)
     ):
         return files
-    return await actions.readable_files(call.caller, await call.use(name, create=True), path)
+    # A workspace that has been closed still shows its files.
+    return await actions.readable_files(call.caller, await call.use(name, create=is_first), path)
 
 
 def _masked(call: Call, text: str) -> str:
