@@ -120,7 +120,11 @@ async def _borrowed_workspace(
         stand_in = top / f"verify-{PurePosixPath(notebook).stem[:40]}.ipynb"
         if copied:
             await asyncio.to_thread(shutil.copyfile, caller.settings.root / notebook, stand_in)
-        wanted = Wanted(notebook=str(stand_in), start_folder=start_folder, one_shot=True)
+        # A bundle is a stranger's code, and has all that it needs.
+        in_place = None if copied else False
+        wanted = Wanted(
+            notebook=str(stand_in), in_place=in_place, start_folder=start_folder, one_shot=True
+        )
         workspace, _ = await core.open(caller, wanted)
         try:
             yield workspace

@@ -26,10 +26,12 @@ class _LastFinder:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if path is None:
-            relative = os.path.relpath(f"{name}.py", _witness().top)
-            _witness().note("missed", relative)
-            _witness().note("missed", f"{relative[:-3]}/__init__.py")
+        witness = _witness()
+        for folder in map(os.path.abspath, sys.path) if path is None else ():
+            if witness.lies_in(folder, witness.top):
+                relative = os.path.relpath(f"{folder}/{name}", witness.top)
+                witness.note("missed", f"{relative}.py")
+                witness.note("missed", f"{relative}/__init__.py")
 
 
 def begin(layer: str) -> None:
@@ -72,6 +74,8 @@ def collect() -> None:
         if name.startswith("google.colab") or not os.path.isfile(file := _file_of(name)):
             continue
         path = os.path.abspath(file)
+        if "/.local-imports/" in path:
+            path = os.path.realpath(path)
         if site := next((site for site in _sites if witness.lies_in(path, site)), None):
             _files.setdefault(site, {}).setdefault(path[len(site) + 1 :], witness.cell)
         elif witness.lies_in(path, witness.top):
@@ -88,12 +92,16 @@ def _place_of(name: str, path: str) -> str:
 def distributions() -> dict[str, str]:
     """`name==version` for each that was imported from, with the first cell that did."""
     inventory, found = sys.modules["_cellwright_inventory"], {}
+    setup = sys.modules["_cellwright_clean_setup"]
     for site, files in _files.items():
         owned: set[str] = set()
         for record in filter(None, map(inventory._RECORD_FOLDER.fullmatch, os.listdir(site))):
             if own := _owned_by(os.path.join(site, record[0]), record[1], files):
                 found[f"{inventory._normalised(record[1])}=={record[2]}"] = files[own[0]]
                 owned.update(map(_top_name, own))
+                source, is_editable = setup.source_folder(os.path.join(site, record[0]))
+                if not is_editable and _witness().lies_in(source, _witness().project):
+                    _witness().note("copied", f"{record[1]} from {source}", files[own[0]])
         for file, cell in files.items():
             if _top_name(file) not in owned:
                 owned.add(_top_name(file))

@@ -1,6 +1,7 @@
-"""Hears files being opened in the workspace's own folder, where no sandbox hides that folder.
+"""The cautious way for a clean run with no watcher, about what Python's hooks cannot hear.
 
-inotify reports what an audit hook cannot: opens by C libraries and by other processes.
+inotify tells of opens in the workspace's own folder by C libraries and other processes. For other
+places there are only the paths that a command or a cell spells out.
 """
 
 from __future__ import annotations
@@ -9,8 +10,10 @@ import contextlib
 import ctypes
 import itertools
 import os
+import re
 import struct
 import sys
+import types
 from collections.abc import Iterator
 
 _IN_OPEN, _IN_ISDIR = 0x20, 0x40000000
@@ -55,3 +58,15 @@ def opened() -> Iterator[str]:
                 is_file = mask & _IN_OPEN and not mask & _IN_ISDIR
                 if is_file and not (name.startswith(".") or name.endswith(".ipynb")):
                     yield os.path.join(_folders[watch], name)
+
+
+def words_of(command: str) -> list[str]:
+    return re.findall(r"""[^\s"'=<>|;&()]+""", command)
+
+
+def absolute_paths_in(code: types.CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from absolute_paths_in(constant)
+        elif isinstance(constant, str) and constant[:1] == "/" and len(constant) < 1024:
+            yield constant

@@ -6,9 +6,9 @@ from typing import Literal
 CellType = Literal["INPUT", "TRANSFORM", "ANALYSIS", "VISUALIZATION", "INSTALL", "EXPORT"]
 Risk = Literal["low", "medium", "high"]
 
-# Labels and file names come from the start of a cell; past this there is only pasted data.
+# Labels come from the start of a cell; past this there is only pasted data.
 _SCANNED_CHARACTERS = 100_000
-_MOST_PATHS = 500
+_MOST_FOUND = 500
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*$", re.M)
 _INSTALLS = re.compile(
@@ -32,16 +32,10 @@ _REACHES_OUT = re.compile(
     re.M,
 )
 
-_QUOTED = re.compile(r""""([^"\n]{1,1024})"|'([^'\n]{1,1024})'""")
-_MAGIC_LINE = re.compile(r"^[ \t]*(?:!|%(?!%writefile))(.+)$", re.M)
 _SHELL_LINE = re.compile(r"^[ \t]*!+(?!=)(.+)$", re.M)
 _IMPORTS = re.compile(r"\bfrom +(\w+)[\w.]* +import\b|\bimport +([\w., ]+)")
 _DRAWS = re.compile(r"(?<![\w.])(?:random\.(?!seed)\w+|rand\w+|choices?|sample|shuffle|uniform)\(")
 _SHELL_CELL = re.compile(r"\s*%%(?:bash|sh|script +(?:ba)?sh)\b")
-_BEFORE_WRITTEN_PATH = re.compile(_WRITER + r"\s*r?$")
-_AFTER_WRITTEN_PATH = re.compile(
-    r"""\s*,\s*(?:mode\s*=\s*)?["'][wx][bt+]*["']|\)\.write_(?:text|bytes)\("""
-)
 
 
 def _code(source: str) -> str:
@@ -74,7 +68,7 @@ def installs(source: str) -> bool:
 
 def imported_packages(source: str) -> list[str]:
     names = ",".join(a or b for a, b in _IMPORTS.findall(_code(source))).split(",")
-    return sorted({first[0] for name in names if (first := re.search(r"\w+", name))})[:_MOST_PATHS]
+    return sorted({first[0] for name in names if (first := re.search(r"\w+", name))})[:_MOST_FOUND]
 
 
 def names_a_draw(source: str) -> bool:
@@ -85,26 +79,6 @@ def names_a_draw(source: str) -> bool:
 def shell_commands(source: str) -> list[str]:
     code = _code(source)
     if _SHELL_CELL.match(code):
-        return code.strip().splitlines()[1:_MOST_PATHS]
-    lines = _SHELL_LINE.findall(code)[:_MOST_PATHS]
+        return code.strip().splitlines()[1:_MOST_FOUND]
+    lines = _SHELL_LINE.findall(code)[:_MOST_FOUND]
     return [line for line in lines if not _INSTALLS.match(f"!{line}")]
-
-
-def written_paths(source: str) -> list[str]:
-    """Literal text that plainly names a file which the cell writes."""
-    code = _code(source)
-    return [m[1] or m[2] for m in _QUOTED.finditer(code) if _is_written(code, m)][:_MOST_PATHS]
-
-
-def _is_written(code: str, quoted: re.Match[str]) -> bool:
-    before = _BEFORE_WRITTEN_PATH.search(code, max(0, quoted.start() - 40), quoted.start())
-    return bool(before or _AFTER_WRITTEN_PATH.match(code, quoted.end()))
-
-
-def named_paths(source: str) -> list[str]:
-    """Literal text that may name a file which the cell reads."""
-    code = _code(source)
-    found = [m[1] or m[2] for m in _QUOTED.finditer(code) if not _is_written(code, m)]
-    for line in _MAGIC_LINE.findall(code):
-        found += line.partition(">")[0].split()[1:]
-    return list(dict.fromkeys(found))[:_MOST_PATHS]

@@ -97,6 +97,7 @@ async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof
     contents: list[Content] = []
     try:
         await job.unless_stopped(_clear_for_export(caller, workspace, job, proof, contents))
+        await _register_inputs(workspace, proof)
         _register(workspace, run, proof, contents)
     except Refusal as refusal:
         return job.refused(Refusal(refusal.code, f"Nothing is published. {refusal}"))
@@ -114,6 +115,12 @@ async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof
         f"Published as {bundle.path}; a person can read {bundle.report}. "
         f"`cellwright verify {bundle.path}` proves it again."
     )
+    if workspace.manifest.in_place and proof.inputs:
+        commit = proof.surroundings.commit
+        at = f", with git at {commit[:10]}" if commit else ""
+        run.notes.append(
+            f"Inputs, locked by content{at}: {some([f.path for f in proof.inputs], 5)}."
+        )
     run.notes += bundle.notes
     if (now := workspace.document.header.revision) != proof.revision:
         run.notes.append(f"The notebook has moved on to revision {now}, which is not proved.")
@@ -153,6 +160,20 @@ async def _clear_for_export(
             await workspace.await_approval(job, waiting)
     workspace.custody.raise_to(data_class)
     proof.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in proof.waivers]
+
+
+async def _register_inputs(workspace: Workspace, proof: Proof) -> None:
+    """Those that the gate has taken from the project."""
+    manifest, store = workspace.manifest, workspace.journal.store
+    if not (locked := [(file, file.locked) for file in proof.inputs if file.locked]):
+        return
+    await asyncio.to_thread(store.contents.sync, {file.sha256 for file, _ in locked})
+    with store.transaction():
+        for file, content in locked:
+            data_class = file.data_class or "internal"
+            file.uri = workspace.artifacts.record(
+                manifest, manifest.name, file.path, content, "input", data_class, file.path
+            ).uri
 
 
 def _register(workspace: Workspace, run: Run, proof: Proof, contents: Sequence[Content]) -> None:

@@ -55,6 +55,8 @@ def claim_of_bundle(
         receipt.notebook,
         receipt.start_folder,
         inputs,
+        surroundings=found.surroundings,
+        is_command=True,
         lock=found.environment,
         outputs=list(outputs),
         expected=[_proved(path, file, top / file.path) for path, file in outputs.items()],

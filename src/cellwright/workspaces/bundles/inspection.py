@@ -1,6 +1,7 @@
 """Checks a bundle's bytes against its receipt. Nothing in it is trusted, and no link followed."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,12 +16,14 @@ from cellwright.text import shorten, size
 from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.bundles.receipt import Receipt, read_receipt
 from cellwright.workspaces.gate.proof import CheckName, ProvedEnvironment
+from cellwright.workspaces.gate.surroundings import Surroundings
 
 _MEND = "Get an untouched copy of the bundle, or publish again."
 _PIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9A-Za-z][0-9A-Za-z.!+_-]*")
 _CHECK_OF: dict[str, CheckName] = {
     layout.NOTEBOOK: "no_hidden_state",
     layout.INPUTS: "inputs_versioned",
+    layout.PROJECT: "inputs_versioned",
     layout.LOCK: "packages_locked",
     layout.REQUIREMENTS: "packages_locked",
 }
@@ -32,6 +35,7 @@ class Inspection:
     digest: str | None = None
     receipt: Receipt | None = None
     environment: ProvedEnvironment | None = None
+    surroundings: Surroundings = field(default_factory=Surroundings)
     faults: list[tuple[CheckName, str]] = field(default_factory=list)
 
     def fault(self, path: str, what: str) -> None:
@@ -84,6 +88,12 @@ def inspect_bundle(top: Path, pinned: str | None = None) -> Inspection:
             found.environment = _environment(lock)
         except ValueError as error:
             found.fault(layout.LOCK, f"is not a sound lock: {_reason(error)}")
+    if not found.faults and layout.PROJECT in included:
+        try:
+            content = _read_small(found, entries, layout.PROJECT) or b"{}"
+            found.surroundings = Surroundings.model_validate(json.loads(content))
+        except (ValueError, RecursionError) as error:
+            found.fault(layout.PROJECT, f"is not sound: {_reason(error)}")
     return found
 
 
@@ -125,7 +135,7 @@ def _environment(content: bytes) -> ProvedEnvironment:
     return environment
 
 
-def _reason(error: ValueError) -> str:
+def _reason(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))

@@ -9,7 +9,7 @@ from cellwright import limits
 from cellwright.text import size
 from cellwright.workspaces.gate.proof import ProvedFile
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "bundles"
 RECEIPT = "ro-crate-metadata.json"
 CHECKSUMS = "SHA256SUMS"
@@ -17,12 +17,15 @@ NOTEBOOK = "notebook.ipynb"
 REPORT = "report.html"
 LOCK = "lock.json"
 REQUIREMENTS = "requirements.txt"
+PROJECT = "project.json"
 INPUTS = "inputs"
 OUTPUTS = "outputs"
 
 
 def reason_to_leave_out(file: ProvedFile) -> str | None:
     """Why a bundle only refers to this input, if it does."""
+    if file.is_secret:
+        return "it is a secret file"
     if file.data_class in ("confidential", "restricted"):
         return f"it is {file.data_class}"
     if file.size > limits.BUNDLED_INPUT_BYTES:

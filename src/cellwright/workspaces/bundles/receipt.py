@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from cellwright import __version__
 from cellwright.errors import Refusal
@@ -16,6 +16,7 @@ from cellwright.policy.rules import DataClass
 from cellwright.text import shorten, timestamp
 from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.gate.proof import CHECKS, Proof, ProvedFile
+from cellwright.workspaces.gate.surroundings import InnerPath, downward
 
 _SPECIFICATION = "https://w3id.org/ro/crate/1.3"
 _SCHEMA = "cellwright-bundle-"
@@ -31,6 +32,7 @@ _OWN_FILES = {
     layout.REPORT: ("text/html", "The checks, results and lineage, for a person"),
     layout.LOCK: ("application/json", "The environment, with the hashes of what was installed"),
     layout.REQUIREMENTS: ("text/plain", "The versions that the notebook needs, for pip"),
+    layout.PROJECT: ("application/json", "The commit, local packages, and what the cells saw"),
 }
 Entity = dict[str, Any]
 
@@ -87,6 +89,9 @@ def _facts(proof: Proof) -> list[Entity]:
     ]
     if proof.environment.image:
         facts.append(_fact("image", "image", proof.environment.image))
+    if commit := proof.surroundings.commit:
+        meaning = "The project's HEAD. The inputs have hashes of their own, and may differ from it"
+        facts.append(_fact("commit", "git commit", commit, description=meaning))
     for number, waiver in enumerate(proof.waivers, 1):
         allowed = f"Allowed by {waiver.allowed_by or 'the policy'}"
         facts.append(_fact(f"waiver-{number}", "waiver", waiver, description=allowed))
@@ -100,6 +105,7 @@ def write_receipt(proof: Proof, title: str, own: Mapping[str, tuple[str, int]]) 
     files = {
         path: _file(path, *own[path], name=path, encodingFormat=media_type, description=purpose)
         for path, (media_type, purpose) in _OWN_FILES.items()
+        if path in own
     }
     language = {
         "@id": "#python",
@@ -175,16 +181,10 @@ def write_receipt(proof: Proof, title: str, own: Mapping[str, tuple[str, int]]) 
     return json.dumps(crate, indent=1).encode() + b"\n"
 
 
-def _downward(path: str) -> str:
-    if "\0" in path or {"", ".", ".."} & set(path.split("/")):
-        raise ValueError(f"the path {shorten(path, 80)!r} does not stay inside the bundle")
-    return path
-
-
 class Listed(BaseModel):
     """A file that a receipt names. Anyone can have written a receipt."""
 
-    path: Annotated[str, AfterValidator(_downward)]
+    path: InnerPath
     is_included: bool
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     size: Annotated[int, Field(ge=0)]
@@ -220,8 +220,8 @@ def read_receipt(content: bytes) -> Receipt:
         listed = [_listed(entities[part["@id"]]) for part in root["hasPart"]]
         start = entities["#start-folder"]["value"]
         receipt = Receipt(
-            _downward(entities[layout.NOTEBOOK]["name"]),
-            start if start == "." else _downward(start),
+            downward(entities[layout.NOTEBOOK]["name"]),
+            start if start == "." else downward(start),
             int(root["version"]),
             {file.path: file for file in listed},
         )
@@ -234,7 +234,7 @@ def read_receipt(content: bytes) -> Receipt:
         is_known = top in (layout.INPUTS, layout.OUTPUTS) if below else top in _OWN_FILES
         if not is_known or not (file.is_included or top == layout.INPUTS):
             raise ValueError(f"{shorten(file.path, 80)!r} has no place in a bundle")
-    if lacking := set(_OWN_FILES) - set(receipt.files):
+    if lacking := set(_OWN_FILES) - {layout.PROJECT, *receipt.files}:
         raise ValueError(f"it has no hash for {min(lacking)}")
     return receipt
 

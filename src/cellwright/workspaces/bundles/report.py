@@ -20,7 +20,7 @@ from cellwright.workspaces.gate.proof import CheckName, Proof, WaiverKind
 _MEANINGS: dict[CheckName, tuple[str, str]] = {
     "top_to_bottom": ("Runs top to bottom", "Its cells ran in order, in a new kernel."),
     "no_hidden_state": ("No hidden state", "The results were the same when it ran again."),
-    "inputs_versioned": ("Inputs versioned", "All that it read is a registered input."),
+    "inputs_versioned": ("Inputs versioned", "All that it read is locked by its content."),
     "packages_locked": ("Packages locked", "All that it imported is in the lock."),
     "outputs_registered": ("Outputs registered", "Its cells wrote every published file."),
     "no_secrets": ("No secrets", "None was found in its code, outputs or files."),

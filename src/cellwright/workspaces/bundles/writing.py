@@ -20,6 +20,7 @@ from cellwright.text import encodable, some
 from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.bundles.receipt import write_receipt
 from cellwright.workspaces.gate.proof import Proof, ProvedEnvironment, ProvedFile
+from cellwright.workspaces.gate.surroundings import Surroundings
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -85,6 +86,8 @@ def _fill(proof: Proof, root: Folder, staged: str) -> str:
         layout.REQUIREMENTS: "\n".join([f"# Python {environment.python}", *needed]),
         layout.REPORT: render_report(proof),
     }
+    if proof.surroundings != Surroundings():
+        texts[layout.PROJECT] = json.dumps(proof.surroundings.model_dump())
     own = {path: write(path, f"{encodable(text)}\n".encode()) for path, text in texts.items()}
     digest, _ = write(layout.RECEIPT, write_receipt(proof, title_of(proof), own))
     write(layout.CHECKSUMS, layout.checksum_list(digests))

@@ -9,7 +9,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.ipynb import FileCell
-from cellwright.notebook.scan import named_paths, shell_commands
+from cellwright.notebook.scan import shell_commands
 from cellwright.notebook.terminal import plain
 from cellwright.runtimes.seams import Files
 from cellwright.workspaces.gate.claim import Claim
@@ -18,13 +18,12 @@ from cellwright.workspaces.gate.comparing import texts_of
 from cellwright.workspaces.gate.proof import Finding, Proof
 from cellwright.workspaces.gate.quoting import quoted
 
-_IMPORT = "Register it with import_artifact and read it by a relative path, or write it in a cell."
 _NOT_THERE = re.compile(
     r"^(?!rm:|ls:)[\w/.-]+: (?:[^:\n]*[ '])?([^\s:']+)'?: No such file or dir", re.M
 )
 _STARTS_PYTHON = re.compile(r"\bpython[\d.]*\s|sys\.executable")
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.]+)", re.M)
-_MOST_FOLDERS = 500
+_QUOTED_PATH = re.compile(r"""['"](/[^'"]+)['"]""")
 
 
 class Strays:
@@ -36,7 +35,7 @@ class Strays:
         self._listings: dict[str, dict[str, Entry]] = {}
 
     async def listing(self, folder: str) -> dict[str, Entry]:
-        if folder not in self._listings and len(self._listings) < _MOST_FOLDERS:
+        if folder not in self._listings:
             found: dict[str, Entry] = {}
             above = await self.find(folder) if folder != "." else None
             for files in self._places if folder == "." or (above and above.kind != "file") else ():
@@ -59,7 +58,7 @@ class Strays:
         left = outcome.left.get(path)
         # SQLite leaves an empty file where it finds none.
         is_made = left is not None and (left.size > 0 or left.kind != "file" or not outcome.stop)
-        if is_made or outcome.testimony.cells_that("wrote", path):
+        if is_made or (left is None and outcome.testimony.cells_that("wrote", path)):
             return False
         return await self.find(path) is not None
 
@@ -78,37 +77,62 @@ class Strays:
         return found
 
 
-def _stray(cell: str, path: str) -> Finding:
-    return Finding(cell, f"It looks for {path}, which is not a registered input. {_IMPORT}")
+def _stray(claim: Claim, cell: str, path: str) -> Finding:
+    what = f"It looks for {path}, which is not an input"
+    if claim.expected is not None:
+        return Finding(cell, f"{what} of the bundle. Have it published again.")
+    if ".git" in path.split("/") and claim.in_project:
+        message = (
+            "It uses git's own files, which no bundle holds. Leave that out of the cell: the "
+            "receipt has the commit."
+        )
+        return Finding(cell, message)
+    if claim.in_project:
+        return Finding(cell, f"{what}. Write it in a cell above, or {claim.how_to_import(path)}.")
+    how = claim.how_to_import(path)
+    return Finding(cell, f"{what}. Write it in a cell above or, if the project has it, {how}.")
 
 
-def _absolute(cell: str, path: str) -> Finding:
-    return Finding(cell, f"It uses {path}, an absolute path that another machine lacks. {_IMPORT}")
+def _absolute(claim: Claim, cell: str, path: str) -> Finding:
+    where = "the project" if claim.in_project else "the inputs"
+    return Finding(
+        cell,
+        f"It uses {path}, an absolute path that another machine lacks. Read it by a relative "
+        f"path from {where}, or write it in a cell.",
+    )
 
 
 async def check_reads(
-    proof: Proof, outcome: Outcome, strays: Strays, working: str, cells: Sequence[Cell]
+    proof: Proof, outcome: Outcome, strays: Strays, working: str, claim: Claim
 ) -> None:
     """Call after the comparison: weak signs count only if the results are not as recorded."""
     testimony, findings = outcome.testimony, []
+    cells = [item.cell for item in claim.notebook.cells]
     for cell, host in testimony.of("network"):
+        where = "of the project, and read that" if claim.in_project else "and make that an input"
         message = (
-            f"It reaches for {host}, and a clean run has no network. Save the download as a file, "
-            "and register that with import_artifact."
+            f"It reaches for {host}, and a clean run has no network. Save the download as a file "
+            f"{where}."
         )
         findings.append(Finding(cell, message))
-    findings += [_absolute(cell, path) for cell, path in testimony.of("outside")]
+    findings += [_absolute(claim, cell, path) for cell, path in testimony.of("outside")]
     for cell, path in testimony.of("working"):
         if (entry := await strays.find(path)) and entry.kind == "file":
-            findings.append(_absolute(cell, f"{working}/{path}"))
+            findings.append(_absolute(claim, cell, f"{working}/{path}"))
     troubled = {finding.cell for finding in proof.checks["no_hidden_state"].findings}
     troubled |= {outcome.stop.cell} if outcome.stop else set()
-    is_sought = dict.fromkeys(testimony.of("missed"))
-    is_sought |= dict.fromkeys(testimony.of("named") if troubled else ())
-    for cell, path in is_sought:
+    blamed = {finding.cell for finding in proof.checks["inputs_versioned"].findings}
+    for cell, path in testimony.of("missed"):
         # It may be one that a cell would have written, had the run got that far.
-        if (not outcome.stop or cell == outcome.stop.cell) and await strays.has(path):
-            findings.append(_stray(cell, path))
+        is_reached = not outcome.stop or cell == outcome.stop.cell
+        # Libraries try such files as .git, and do without.
+        is_sure = cell in troubled - blamed or not (claim.in_project or is_hidden(path))
+        if is_reached and is_sure and await strays.has(path):
+            findings.append(_stray(claim, cell, path))
+    inputs = {file.path for file in claim.inputs}
+    for path, (is_read, _) in testimony.given.items() if claim.expected is not None else ():
+        if is_read and path not in inputs:
+            findings += [_stray(claim, c, path) for c in testimony.cells_that("read", path)[:1]]
     patterns = testimony.of("pattern")
     by_pattern = {cell for cell, _ in patterns}
     patterns += [
@@ -116,13 +140,39 @@ async def check_reads(
         for cell, path in testimony.of("listed")
         if cell in troubled - by_pattern
     ]
-    for cell, pattern in patterns:
-        findings += [_stray(cell, path) for path in (await strays.matching(pattern))[:3]]
-    for source in cells:
+    # In the project, a listing shows all that it would there.
+    for cell, pattern in [] if claim.in_project else patterns:
+        findings += [_stray(claim, cell, path) for path in (await strays.matching(pattern))[:3]]
+    for source in cells if not testimony.is_complete else ():
         if shell_commands(source.source):
-            findings += _missed_by_commands(source.id, outcome)
+            findings += _missed_by_commands(claim, source.id, outcome)
     order = {cell.id: number for number, cell in enumerate(cells)}
     proof.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
+
+
+async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: Claim) -> None:
+    testimony, stop = outcome.testimony, outcome.stop
+    for cell, module in testimony.of("unlocked"):
+        message = f"It imports {module}, which is no part of a locked package. {_to_lock(claim)}"
+        proof.add("packages_locked", Finding(cell, message))
+    for cell, package in testimony.of("copied"):
+        message = (
+            f"It imports a copy of {package}, which no index has. Have it installed as editable "
+            "(`pip install -e`), so that its files become inputs."
+        )
+        proof.add("packages_locked", Finding(cell, message))
+    # A private workspace can import the project's editable package, and a clean run only inputs.
+    if stop and stop.exception == "ModuleNotFoundError" and claim.expected is None:
+        for cell, path in [] if claim.in_project else testimony.of("missed"):
+            if cell == stop.cell and path.endswith(".py") and await project.has(path):
+                module = path.removesuffix("/__init__.py")
+                proof.add("inputs_versioned", _stray(claim, cell, module))
+
+
+def _to_lock(claim: Claim) -> str:
+    install = "a pinned `%pip install` in a cell" if claim.is_command else "install_packages"
+    own = "keep it in the project" if claim.in_project else "make it an input"
+    return f"Add its package with {install} or, if it is your own file, {own}."
 
 
 def _printed_by(cell: str, outcome: Outcome) -> str:
@@ -130,11 +180,11 @@ def _printed_by(cell: str, outcome: Outcome) -> str:
     return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
 
 
-def _missed_by_commands(cell: str, outcome: Outcome) -> list[Finding]:
-    """A `!` line that fails does not fail its cell."""
+def _missed_by_commands(claim: Claim, cell: str, outcome: Outcome) -> list[Finding]:
+    """With no watcher to see it. A `!` line that fails does not fail its cell."""
     printed = _printed_by(cell, outcome)
     paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
-    return [(_absolute if path.startswith("/") else _stray)(cell, path) for path in paths]
+    return [(_absolute if path.startswith("/") else _stray)(claim, cell, path) for path in paths]
 
 
 def check_altered_inputs(proof: Proof, outcome: Outcome, claim: Claim) -> None:
@@ -151,12 +201,12 @@ def check_altered_inputs(proof: Proof, outcome: Outcome, claim: Claim) -> None:
         proof.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
 
 
-def check_overheard(proof: Proof, outcomes: Sequence[Outcome]) -> None:
+def check_overheard(proof: Proof, outcomes: Sequence[Outcome], claim: Claim) -> None:
     """Another program may have opened it just then, so it has to be heard in each run."""
     first, *others = (outcome.testimony for outcome in outcomes)
     for cell, path in first.of("overheard"):
         if all(cell in other.cells_that("overheard", path) for other in others):
-            proof.add("inputs_versioned", _absolute(cell, path))
+            proof.add("inputs_versioned", _absolute(claim, cell, path))
 
 
 def check_swallowed_errors(proof: Proof, outcome: Outcome, cells: Sequence[Cell]) -> None:
@@ -195,20 +245,19 @@ def check_ending(proof: Proof, stop: Stop, cells: Sequence[FileCell], claim: Cla
         return
     index = next(number for number, item in enumerate(cells) if item.cell.id == stop.cell)
     failed, name = cells[index], re.search(r"'([\w.]+)'", stop.cause)
-    absolute = [p for p in named_paths(failed.cell.source) if p[:1] == "/" and p[1:]]
-    absolute = [path for path in absolute if path in stop.cause]
+    absolute = _QUOTED_PATH.findall(stop.cause) if "file" in stop.cause.lower() else []
+    absolute = [path for path in absolute if "clean-room/" not in path]
     if stop.exception == "ModuleNotFoundError":
-        message = (
-            f"It imports {name[1] if name else 'a module'}, which the lock does not have. Add its "
-            "package with install_packages or, if it is your own file, register it as an input."
-        )
+        module = name[1] if name else "a module"
+        message = f"It imports {module}, which the lock does not have. {_to_lock(claim)}"
         proof.add("packages_locked", Finding(stop.cell, message))
     elif stop.exception == "NameError" and name:
         proof.add("no_hidden_state", Finding(stop.cell, _undefined(name[1], cells[index + 1 :])))
     elif absolute:
-        proof.add("inputs_versioned", _absolute(stop.cell, absolute[0]))
+        proof.add("inputs_versioned", _absolute(claim, stop.cell, absolute[0]))
     elif stop.exception == "FileNotFoundError":
-        message = f"It needs a file that is not a registered input{said}. {_IMPORT}"
+        where = "in the project" if claim.in_project else "an input"
+        message = f"It needs a file that is not {where}{said}. Add it, or write it in a cell above."
         proof.add("inputs_versioned", Finding(stop.cell, message))
     elif stop.exception != "StdinNotImplementedError" and _had_passed(failed, claim):
         message = (

@@ -3,10 +3,11 @@
 import asyncio
 import hashlib
 import json
+import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -15,7 +16,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.scan import imported_packages, named_paths, names_a_draw, shell_commands
+from cellwright.notebook.scan import imported_packages, names_a_draw, shell_commands
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.layer import Environment
@@ -25,7 +26,9 @@ from cellwright.text import duration, encodable
 from cellwright.workspaces.failure import Failure, read_failure
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.clean_layer import CleanLayer
+from cellwright.workspaces.gate.project_inputs import ProjectInputs
 from cellwright.workspaces.gate.proof import ProvedFile
+from cellwright.workspaces.gate.surroundings import LocalImports, Seen
 from cellwright.workspaces.gate.testimony import Testimony
 from cellwright.workspaces.gate.transcript import Transcript
 from cellwright.workspaces.jobs import Job
@@ -33,7 +36,11 @@ from cellwright.workspaces.supervision import out_of_memory
 from cellwright.workspaces.workspace import Workspace
 
 _GUEST_SECONDS = 120
-_GUESTS = ("imports", "tripwire", "overhearing", "generators", "chance", "another_day", "witness")
+# In the order in which they import each other.
+_GUESTS = (
+    *("conventions", "watcher_link", "clean_setup", "folder_use", "imports", "tripwire"),
+    *("overhearing", "generators", "chance", "another_day", "witness", "witness_hooks"),
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +72,16 @@ class Outcome:
 
 class CleanRun:
     def __init__(
-        self, workspace: Workspace, job: Job, claim: Claim, room: CleanRoom, layer: CleanLayer
+        self,
+        workspace: Workspace,
+        job: Job,
+        claim: Claim,
+        room: CleanRoom,
+        layer: CleanLayer,
+        is_remote: bool,
+        project: ProjectInputs | None = None,
     ) -> None:
+        """With `project`, the run finds its inputs there."""
         assert job.caller
         self._workspace = workspace
         self._job = job
@@ -74,6 +89,13 @@ class CleanRun:
         self._claim = claim
         self._room = room
         self._layer = layer
+        self._is_remote = is_remote
+        self._project = project
+        self._root = "" if is_remote else workspace.manifest.root
+        self._home = "" if is_remote else os.path.realpath(job.caller.settings.home)
+        # The signatures of the files that were there before the first cell.
+        self._placed: dict[str, str] = {}
+        self._imports = LocalImports()
         self._transcript = Transcript()
         self._cell_of_request: dict[str, str] = {}
         self._install: asyncio.Task[None] | None = None
@@ -81,15 +103,22 @@ class CleanRun:
     async def perform(self, cells: list[Cell], title: str, days_later: int) -> Outcome:
         job, meter = self._job, self._workspace.meter
         await self._room.empty()
-        placed = {file.path: await self._place(file) for file in self._claim.inputs}
+        self._placed = {file.path: await self._place(file) for file in self._claim.inputs}
+        seen = self._claim.surroundings.seen
         launch = self._workspace.launch_for(self._caller, self._claim.start_folder)
+        if project := self._project:
+            seen = await project.place_earlier(self._room.files)
+        if self._root:
+            # With all of it left out, the watcher only keeps the project from being changed.
+            left_out = project.start.left_out if project else (self._root, *launch.files.folders)
+            launch = replace(launch, on_demand=(self._root, left_out))
         kernel = await self._room.start_kernel(launch, job.set_phase)
         self._client = KernelClient(kernel, self._receive)
         metered = [kernel.process] if isinstance(kernel.process, MeteredProcess) else []
         meter.shells += metered
         is_idle = False
         try:
-            outcome = await self._prepare(days_later)
+            outcome = await self._prepare(seen, days_later)
             for number, cell in enumerate(cells, 1):
                 phase = f"{title}: {cell.id}, cell {number} of {len(cells)}"
                 if stop := await self._execute(cell, outcome, phase):
@@ -104,12 +133,23 @@ class CleanRun:
             await self._client.shut_down(politely=is_idle)
             meter.shells = [process for process in meter.shells if process not in metered]
         outcome.left = await self._look_around()
-        outcome.written = [
-            entry
-            for path, entry in sorted(outcome.left.items())
-            if entry.kind != "folder" and entry.signature != placed.get(path)
-        ]
+        outcome.testimony.local_imports = self._imports
+        outcome.written = await asyncio.to_thread(self._written, outcome)
         return outcome
+
+    def _written(self, outcome: Outcome) -> list[Entry]:
+        def is_as_given(path: str, entry: Entry) -> bool:
+            if path in self._placed or not self._project:
+                return entry.signature == self._placed.get(path)
+            # The room has taken it from the project in the meantime.
+            source = self._project.start.find(path)
+            is_alike = source and source.seen[1::2] == (entry.size, entry.modified_ns)
+            is_new = entry.modified_ns >= min((t for _, t in outcome.testimony.starts), default=0)
+            is_written = outcome.testimony.cells_that("wrote", path)
+            return not is_written and bool(is_alike or (source and not is_new))
+
+        left = sorted(outcome.left.items())
+        return [e for path, e in left if e.kind != "folder" and not is_as_given(path, e)]
 
     async def _place(self, file: ProvedFile) -> str:
         """Gives the copy's signature. It is writable, as a cell may replace what it has read."""
@@ -128,11 +168,13 @@ class CleanRun:
             )
         return copy.signature
 
-    async def _prepare(self, days_later: int) -> Outcome:
+    async def _prepare(self, seen: Mapping[str, Seen], days_later: int) -> Outcome:
         client, room = self._client, self._room
         terms = {
             "is_isolated": room.is_isolated,
             "working": room.working_places["files"],
+            "project": self._root,
+            "home": self._home,
             "layer": self._layer.path,
         }
         try:
@@ -140,6 +182,19 @@ class CleanRun:
                 await client.get_ready(self._claim.start_folder)
                 found = await client.ask("layer", "settle_in", self._layer.path)
                 await client.add_guests(*_GUESTS)
+                if self._is_remote:
+                    await self._workspace.queue.tracker.watch_from_within(client)
+                is_watched = await client.ask("watcher_link", "is_watched")
+            if self._project and not is_watched:
+                seen = {**seen, **await self._project.place_ahead(room.files)}
+            async with asyncio.timeout(_GUEST_SECONDS):
+                if seen:
+                    await client.ask("clean_setup", "arrange", json.dumps(seen))
+                    present = await self._look_around()
+                    self._placed = {path: entry.signature for path, entry in present.items()}
+                given = self._claim.surroundings.imports.model_dump_json()
+                imports = await client.ask("clean_setup", "redirect_imports", self._root, given)
+                self._imports = LocalImports.model_validate(imports)
                 image = await client.ask("witness", "begin", json.dumps(terms))
                 if days_later:
                     await client.ask("another_day", "begin", str(days_later))
@@ -160,7 +215,7 @@ class CleanRun:
         self._transcript.begin(cell.id)
 
         async def run() -> Message:
-            scans = named_paths, shell_commands, imported_packages, names_a_draw
+            scans = shell_commands, imported_packages, names_a_draw
             named = cell.id, *(scan(cell.source) for scan in scans)
             await client.ask("witness", "turn_to", json.dumps(named))
             code = encodable(cell.source)

@@ -37,11 +37,15 @@ def check_secrets(
                 seen.add(key)
                 place = f"its {part}" if cell else "the notebook's metadata"
                 report(cell, place, part, scanner.text(text, is_code))
+    secret_files = {file.sha256 for file in proof.inputs if file.is_secret}
     for file in proof.outputs:
         writer = file.cells[-1] if file.cells else None
         report(writer, file.path, "file", scanner.file(file.content))
+        if file.size and file.sha256 in secret_files:
+            report(writer, file.path, "file", [Sighting(HELD, 0, "")])
         report(writer, "the name of a file", "name", scanner.text(file.path))
-    for name in (proof.notebook, *(file.path for file in proof.inputs)):
+    names = {*(file.path for file in proof.inputs), *proof.surroundings.seen}
+    for name in (proof.notebook, "\n".join(sorted(names))):
         report(None, "the name of the notebook or an input", "name", scanner.text(name))
     for file in proof.inputs:
         # An input is not the notebook's doing, so it only stays out of the bundle.

@@ -6,6 +6,8 @@ from typing import Any, Literal, get_args
 
 from cellwright.policy.requirements import Pin
 from cellwright.policy.rules import DataClass
+from cellwright.store.contents import Content
+from cellwright.workspaces.gate.surroundings import Surroundings
 
 CheckName = Literal[
     "top_to_bottom",
@@ -72,6 +74,10 @@ class ProvedFile:
     data_class: DataClass | None = None
     # An input that seems to is kept out of the bundle.
     holds_secret: bool = False
+    # So is one that is secret by its name or place, whatever it holds.
+    is_secret: bool = False
+    # For an input from the project, which is registered only if the notebook is published.
+    locked: Content | None = None
     # For whoever receives it, as that it is a pickle.
     warning: str | None = None
 
@@ -114,6 +120,7 @@ class Proof:
     masks: list[Mask] = field(default_factory=list)
     inputs: list[ProvedFile] = field(default_factory=list)
     outputs: list[ProvedFile] = field(default_factory=list)
+    surroundings: Surroundings = field(default_factory=Surroundings)
     clean_runs: int = 1
     # The first cell that draws random numbers with no seed.
     unseeded: str | None = None

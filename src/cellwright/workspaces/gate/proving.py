@@ -20,17 +20,19 @@ from cellwright.notebook.cell import METADATA_KEY, Cell
 from cellwright.notebook.ipynb import FileCell, FileNotebook
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.seams import CleanRoom, ProvingMachine
+from cellwright.runtimes.seams import CleanRoom, FarMachine, ProvingMachine
 from cellwright.workspaces import furnishing
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.gate.causes import (
     Strays,
     check_altered_inputs,
     check_ending,
+    check_modules,
     check_overheard,
     check_reads,
     check_swallowed_errors,
 )
+from cellwright.workspaces.gate.changed_inputs import ChangesInProject, changes_in_private
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.clean_layer import CleanLayer
 from cellwright.workspaces.gate.clean_run import CleanRun, Outcome
@@ -38,8 +40,11 @@ from cellwright.workspaces.gate.clock_readings import DAYS_LATER, uses_the_date
 from cellwright.workspaces.gate.elsewhere import machine_for_gate, no_room
 from cellwright.workspaces.gate.held_secrets import held_secrets
 from cellwright.workspaces.gate.masks import Masks
+from cellwright.workspaces.gate.project_inputs import ProjectInputs
 from cellwright.workspaces.gate.proof import Finding, Proof, ProvedFile
 from cellwright.workspaces.gate.results import Results, choose_outputs, keep, last_of
+from cellwright.workspaces.gate.surroundings import LocalImports
+from cellwright.workspaces.gate.testimony import Testimony
 from cellwright.workspaces.gate.waivers import waivers_of
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.workspace import Workspace
@@ -68,16 +73,38 @@ async def prove(core: Core, workspace: Workspace, job: Job, claim: Claim) -> Asy
     await job.unless_stopped(furnishing.furnish(workspace, job))
     workspace.meter.begin_code(job)
     shelf = workspace.proof_folder
+    project = ProjectInputs(workspace, job, claim) if claim.in_project else None
+
+    @asynccontextmanager
+    async def proving_on(machine: ProvingMachine, runtime: str) -> AsyncIterator["_Proving"]:
+        room = machine.clean_room()
+        try:
+            await job.unless_stopped(room.remove())
+            is_remote = isinstance(machine, FarMachine)
+            yield _Proving(workspace, job, claim, room, runtime, is_remote, project)
+        finally:
+            await _remove(room, workspace)
+
     try:
-        async with machine_for_gate(core, workspace, job) as (machine, runtime):
-            room = machine.clean_room()
-            try:
-                proving = _Proving(workspace, job, claim, room, runtime)
-                proof = await job.unless_stopped(proving.perform(shelf))
-            finally:
-                await _remove(room, workspace)
+        await asyncio.to_thread(remove_tree, shelf)
+        await asyncio.to_thread(shelf.mkdir, parents=True)
+        if project:
+            await job.unless_stopped(project.start.look_back())
+        own, runtime = workspace.machine.current, workspace.manifest.runtime
+        if project and workspace.manifest.gate_runtime not in (None, runtime):
+            # Found here, so that no other file of the project goes to that machine.
+            assert isinstance(own, ProvingMachine)
+            async with proving_on(own, runtime) as finding:
+                claim = await job.unless_stopped(finding.find_inputs(shelf))
+        async with (
+            machine_for_gate(core, workspace, job) as (machine, runtime),
+            proving_on(machine, runtime) as proving,
+        ):
+            proof = await job.unless_stopped(proving.perform(shelf))
         yield proof
     finally:
+        if project:
+            project.let_go()
         await asyncio.to_thread(remove_tree, shelf)
 
 
@@ -92,15 +119,47 @@ async def _remove(room: CleanRoom, workspace: Workspace) -> None:
 
 class _Proving:
     def __init__(
-        self, workspace: Workspace, job: Job, claim: Claim, room: CleanRoom, runtime: str
+        self,
+        workspace: Workspace,
+        job: Job,
+        claim: Claim,
+        room: CleanRoom,
+        runtime: str,
+        is_remote: bool,
+        project: ProjectInputs | None,
     ) -> None:
         self._workspace = workspace
         self._job = job
         self._claim = claim
         self._room = room
+        self._is_remote = is_remote
+        self._project = project
+        self._runs = 0
         self._items = list(_with_ids(claim.notebook.cells))
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
         self._layer = CleanLayer(workspace, job, room, claim.lock, runtime)
+
+    async def find_inputs(self, shelf: Path) -> Claim:
+        """For a gate on another machine. With whole traces, no cell has to run for it."""
+        assert self._project
+        await self._layer.build()
+        is_known = await self._project.goes_by_traces()
+        await self._run_in_project([] if is_known else self._cells, shelf)
+        return self._claim
+
+    async def _run_in_project(self, cells: list[Cell], shelf: Path) -> Outcome:
+        assert self._project
+        outcome = await self._run("clean run", cells=cells, project=self._project)
+        self._claim = await self._project.lock(outcome.testimony, not outcome.stop, shelf)
+        return outcome
+
+    async def _first_run(self, shelf: Path) -> Outcome:
+        if self._project and not self._project.is_locked:
+            outcome = await self._run_in_project(self._cells, shelf)
+            if outcome.stop or self._project.is_proved_by(outcome.testimony):
+                return outcome
+            return await self._run("clean run with only the files that it read")
+        return await self._run("clean run")
 
     async def perform(self, shelf: Path) -> Proof:
         claim, room, started = self._claim, self._room, time.time()
@@ -109,11 +168,10 @@ class _Proving:
             raise Refusal("invalid_input", f"{claim.name} has no code to run, so nothing to prove.")
         # The scanner is slow to load, so it does that during the clean run.
         scanner = asyncio.get_running_loop().run_in_executor(None, import_module, _SECRET_CHECK)
-        await room.remove()
-        await asyncio.to_thread(remove_tree, shelf)
-        await asyncio.to_thread(shelf.mkdir, parents=True)
         await self._layer.build()
-        first = await self._run("clean run")
+        first = await self._first_run(shelf)
+        claim, imports = self._claim, first.testimony.local_imports or LocalImports()
+        imports = imports.only_for([file.path for file in claim.inputs])
         proof = Proof(
             self._workspace.name,
             claim.name,
@@ -129,11 +187,13 @@ class _Proving:
                 replace(file, cells=list(first.testimony.cells_that("read", file.path)))
                 for file in claim.inputs
             ],
+            surroundings=claim.surroundings.model_copy(update={"imports": imports}),
             seconds=first.seconds,
             isolated=room.is_isolated,
         )
+        await self._check_changes(first.testimony, proof)
         runs = await self._compare(first, proof, shelf)
-        check_overheard(proof, runs)
+        check_overheard(proof, runs, claim)
         for outcome in runs:
             await self._check(outcome, proof)
         assert self._job.caller
@@ -143,9 +203,27 @@ class _Proving:
         proof.ended = time.time()
         return proof
 
-    async def _run(self, title: str, days_later: int = 0) -> Outcome:
-        run = CleanRun(self._workspace, self._job, self._claim, self._room, self._layer)
-        return await run.perform(self._cells, title, days_later)
+    async def _run(
+        self,
+        title: str,
+        days_later: int = 0,
+        cells: list[Cell] | None = None,
+        project: ProjectInputs | None = None,
+    ) -> Outcome:
+        self._runs += 1
+        place = self._room, self._layer, self._is_remote
+        run = CleanRun(self._workspace, self._job, self._claim, *place, project)
+        return await run.perform(self._cells if cells is None else cells, title, days_later)
+
+    async def _check_changes(self, testimony: Testimony, proof: Proof) -> None:
+        claim, workspace = self._claim, self._workspace
+        if self._project:
+            changes = ChangesInProject(workspace, claim, self._project.start, testimony)
+            found = await asyncio.to_thread(changes.findings)
+            proof.add("inputs_versioned", *found, *self._project.findings)
+            self._claim = replace(claim, reread=changes.reread)
+        elif claim.expected is None:
+            proof.add("inputs_versioned", *await changes_in_private(workspace, claim, testimony))
 
     async def _keep_outputs(self, outcome: Outcome, shelf: Path) -> list[ProvedFile]:
         self._job.set_phase("taking the files that the clean run wrote")
@@ -167,17 +245,19 @@ class _Proving:
         proof.unsorted = _first_unsorted(first, self._cells)
         days_later = DAYS_LATER * await asyncio.to_thread(uses_the_date, self._cells)
         is_in_doubt = bool(days_later or proof.unseeded or first.testimony.of("overheard"))
-        is_needed = results.needs_second_run or is_in_doubt
+        # A second run tells why results differ, and a changed input is reason enough.
+        is_explained = results.has_differences and not proof.checks["inputs_versioned"].passed
+        is_needed = (results.needs_second_run or is_in_doubt) and not is_explained
         while is_needed and not runs[-1].stop:
-            runs.append(later := await self._run(f"clean run {len(runs) + 1}", days_later))
+            runs.append(later := await self._run(f"clean run {self._runs + 1}", days_later))
             files = await self._keep_outputs(later, shelf)
             await asyncio.to_thread(results.compare_with_later, later, files)
             for file in files:
                 file.content.unlink()
             is_cheap = len(runs) < _MOST_RUNS and time.time() < proof.started + _SECONDS_FOR_RUNS
             is_needed = bool(proof.unseeded) and is_cheap and not results.has_differences
-        proof.clean_runs = len(runs)
-        proof.add("no_hidden_state", *await asyncio.to_thread(results.findings))
+        proof.clean_runs = self._runs
+        proof.add("no_hidden_state", *await asyncio.to_thread(results.findings, is_explained))
         return runs
 
     async def _recorded_files(self, ours: Sequence[ProvedFile], shelf: Path) -> list[ProvedFile]:
@@ -198,20 +278,16 @@ class _Proving:
     async def _check(self, outcome: Outcome, proof: Proof) -> None:
         claim, workspace, testimony = self._claim, self._workspace, outcome.testimony
         assert self._job.caller
-        places = [FolderFiles(self._job.caller.root), workspace.machine.files]
+        root = FolderFiles(self._job.caller.root)
+        places = [root, workspace.machine.files]
         if claim.expected is not None or claim.ran_here:
             places = places[1:] if claim.ran_here else []
         working = self._room.working_places["files"]
-        await check_reads(proof, outcome, Strays(places, outcome), working, self._cells)
+        await check_reads(proof, outcome, Strays(places, outcome), working, claim)
         check_altered_inputs(proof, outcome, claim)
         proof.add("packages_locked", *self._layer.findings)
         proof.add("packages_locked", *self._layer.check_imports(testimony.imported))
-        for cell, module in testimony.of("unlocked"):
-            message = (
-                f"It imports {module}, which is no part of a locked package. Add its package with "
-                "install_packages, or register the file as an input and import it from the folder."
-            )
-            proof.add("packages_locked", Finding(cell, message))
+        await check_modules(proof, outcome, Strays([root], outcome), claim)
         proof.add("outputs_registered", *choose_outputs(claim, outcome)[1])
         check_swallowed_errors(proof, outcome, self._cells)
         if (stop := outcome.stop) and outcome.days_later:

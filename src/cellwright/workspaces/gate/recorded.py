@@ -1,28 +1,25 @@
 """A workspace's notebook, results and inputs as they stand, as a claim for the gate."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from cellwright.errors import Refusal
-from cellwright.folder import Entry
+from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Document
 from cellwright.notebook.ipynb import FileCell, FileNotebook, for_file
-from cellwright.notebook.scan import written_paths
 from cellwright.notebook.staleness import why_stale
 from cellwright.runtimes.seams import SharedMachine
 from cellwright.text import some
-from cellwright.workspaces.artifacts.lineage import lineage_of
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.proof import ProvedFile
 from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.notebook_actions import order_for
 from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX
+from cellwright.workspaces.project.grants import file_rules
 from cellwright.workspaces.workspace import Workspace
 
 _WITHOUT_A_RESTART = "run the cells again from the first"
-_MOST_FILES_LOOKED_UP = 200
 
 
 async def claim_of(
@@ -37,9 +34,8 @@ async def claim_of(
     cells, header = list(document), document.header
     items = [FileCell(cell, for_file(stored.each(cell.outputs_key))) for cell in cells]
     ran_here = frozenset(cell.id for cell in cells if _has_run_here(cell))
-    # They get the files that they name, as they would if they were run.
-    waiting = [cell for cell in cells if cell.is_runnable and cell.id not in ran_here]
-    await job.unless_stopped(order_for(job.caller, workspace, waiting).prepare(job))
+    versions = {} if manifest.in_place else await workspace.inputs.versions()
+    is_secret = file_rules(job.caller).is_secret
     inputs = [
         ProvedFile(
             path,
@@ -48,48 +44,60 @@ async def claim_of(
             workspace.artifacts.content(version),
             uri=version.uri,
             data_class=version.data_class,
+            is_secret=is_secret(path) or is_secret(version.source or version.path),
         )
-        for path, version in sorted((await workspace.inputs.versions()).items())
+        for path, version in sorted(versions.items())
     ]
     is_shared = isinstance(workspace.machine.current, SharedMachine)
+    how_to_rerun = _WITHOUT_A_RESTART if is_shared else Claim.how_to_rerun
+    if manifest.one_shot:
+        how_to_rerun = "save new results with `cellwright run`"
     return Claim(
         FileNotebook(header.fields, items),
         manifest.notebook,
         manifest.start_folder,
         inputs,
+        in_project=manifest.in_place,
         outputs=outputs,
         revision=header.revision,
         time_limit=time_limit,
         ran_here=ran_here,
         doubts=_doubts(document),
         written_here=await _written_here(workspace, [c for c in cells if c.id in ran_here]),
-        altered_inputs=await _altered_inputs(workspace),
-        how_to_rerun=_WITHOUT_A_RESTART if is_shared else Claim.how_to_rerun,
+        altered_inputs=await _altered_inputs(workspace, versions),
+        how_to_rerun=how_to_rerun,
+        is_command=manifest.one_shot,
     )
 
 
 async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str, str]:
-    start, written = workspace.manifest.start_folder, {}
-    named = [(cell.id, path) for cell in cells for path in written_paths(cell.source)]
-    for cell, path in named[:_MOST_FILES_LOOKED_UP]:
-        entry = await _find(workspace, posixpath.join(start, path))
-        if entry and (await lineage_of(workspace, entry)).written_by == cell:
-            written[entry.path] = cell
-    return written
+    writes = ((c.id, *one) for c in cells if c.trace for one in c.trace.writes.items())
+    last = {
+        thing.removeprefix("file:"): write.stamp and cell
+        for cell, thing, write in writes
+        if thing.startswith("file:") and not thing.startswith("file:/")
+    }
+    edited = {cell.id for cell in cells if cell.trace and cell.trace.source is not None}
+    written = {
+        p: cell for p, cell in last.items() if cell and cell not in edited and not is_hidden(p)
+    }
+    present = await _files_among(workspace, written)
+    return {path: cell for path, cell in written.items() if path in present}
 
 
-async def _altered_inputs(workspace: Workspace) -> frozenset[str]:
-    inputs = workspace.inputs
-    paths = list(inputs.by_path)[:_MOST_FILES_LOOKED_UP]
-    present = [entry for path in paths if (entry := await _find(workspace, path))]
-    return frozenset(entry.path for entry in present if not inputs.is_our_copy(entry))
+async def _altered_inputs(workspace: Workspace, paths: Collection[str]) -> frozenset[str]:
+    present = (await _files_among(workspace, paths)).values()
+    return frozenset(entry.path for entry in present if not workspace.inputs.is_our_copy(entry))
 
 
-async def _find(workspace: Workspace, path: str) -> Entry | None:
-    with suppress(Refusal):
-        entry = await workspace.machine.files.find(path)
-        return entry if entry and entry.kind == "file" else None
-    return None
+async def _files_among(workspace: Workspace, paths: Collection[str]) -> dict[str, Entry]:
+    """Folder by folder, as each question to a remote machine takes a round trip."""
+    found: dict[str, Entry] = {}
+    for folder in {posixpath.dirname(path) or "." for path in paths}:
+        with suppress(Refusal):
+            entries = await workspace.machine.files.entries(folder)
+            found |= {e.path: e for e in entries if e.kind == "file" and e.path in paths}
+    return found
 
 
 def _has_run_here(cell: Cell) -> bool:

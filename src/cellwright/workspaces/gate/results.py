@@ -34,6 +34,7 @@ _EVERY_RUN = (
     "Give its randomness a seed and keep the clock out of it, here or in the cells above. If it "
     "has to vary, tag it `varies`, or `tolerance=1e-6` for the last digits of floats."
 )
+_BY_INPUTS = "See to inputs_versioned first."
 _SEARCHED_BYTES = 1 << 20
 
 
@@ -199,7 +200,8 @@ class Results:
                 found.append(_Difference(writer, file.path, ("one", "no such file")))
         self._between_runs, self._days_later = found, second.days_later
 
-    def findings(self) -> list[Finding]:
+    def findings(self, is_explained: bool) -> list[Finding]:
+        """If it `is_explained` by the inputs, a difference needs no advice of its own."""
         varying = {(d.cell, d.path): d for d in self._between_runs or ()}
         when = f", with the date put {self._days_later} days on," * bool(self._days_later)
         findings = [
@@ -216,7 +218,8 @@ class Results:
             Finding(
                 d.cell,
                 f"{d.subject} differs from what was recorded: that has {d.sides[0]}, and a clean "
-                f"run gives {d.sides[1]}. {self._explanation(d.cell, bool(d.path))}",
+                f"run gives {d.sides[1]}. "
+                + (_BY_INPUTS if is_explained else self._explanation(d.cell, bool(d.path))),
             )
             for d in self._from_record
             if (d.cell, d.path) not in varying and d.path not in placed
@@ -261,6 +264,14 @@ class Results:
                 "It depends on the machine or the day. Have it published again with that mended, "
                 "or with a tag such as `tolerance=1e-6`."
             )
+        order, claim = list(self._cells), self._claim
+        for reader in order[: order.index(cell) + 1] if cell in order else ():
+            if path := claim.reread.get(reader):
+                return (
+                    f"{reader} read {path} as its own earlier run had left it. Have it write to "
+                    f"another file or, to start from the file as it is now, "
+                    f"{claim.how_to_import(path)} and {claim.how_to_run(reader)}."
+                )
         cause = self._claim.doubts.get(cell or "") or self._oddity(cell)
         if not cause:
             others = "scratch code" + ", a file tool, or a file left open" * is_of_a_file

@@ -5,6 +5,8 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
+from cellwright.workspaces.gate.surroundings import InnerPath, LocalImports, Seen
+
 # A file's time can lag behind the clock by a tick of the system's.
 _TICK_NS = 10_000_000
 
@@ -16,6 +18,11 @@ class Testimony(BaseModel):
     # When each new or changed file was last written.
     changed: dict[str, int] = {}
     imported: dict[str, str] = {}
+    # What it used of the folder as that was at the start: whether it read it, and what it saw.
+    given: dict[InnerPath, tuple[bool, Seen]] = {}
+    # A watcher saw every call.
+    is_complete: bool = False
+    local_imports: LocalImports | None = None
 
     def of(self, *kinds: str) -> list[tuple[str, str]]:
         return [note for kind in kinds for note in self.notes.get(kind, ())]
@@ -39,7 +46,7 @@ class Testimony(BaseModel):
         begun = [cell for cell, start in self.starts if start <= moment + _TICK_NS]
         surely = sum(start <= moment for _, start in self.starts)
         possible = begun[max(surely - 1, 0) :]
-        naming = [c for kind in ("missed", "named", "read") for c in self.cells_that(kind, path)]
+        naming = [c for kind in ("missed", "read") for c in self.cells_that(kind, path)]
         likeliest = [c for c in reversed(heard) if c in possible]
         likeliest += [cell for cell in naming if cell in possible]
         last = [*likeliest, *heard[-1:], *possible][:1] if likeliest or heard else possible[:1]
