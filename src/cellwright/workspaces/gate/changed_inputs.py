@@ -83,7 +83,7 @@ class ChangesInProject:
         found: dict[tuple[str, str], Finding] = {}
         for cell, trace, kind, path, stamp in self._reads:
             since = self._started.get(trace.run, math.inf)
-            if kind == "folder" and (added := self._added_to(path, stamp, since)):
+            if kind == "folder" and (added := self._added_to(path, trace, since)):
                 place = "the project's top folder" if path == "." else path
                 what = f"It lists {place}, which has gained {some(added)}"
                 found[cell.id, path] = _changed(self._claim, cell.id, what)
@@ -136,7 +136,7 @@ class ChangesInProject:
         paths = (self._start.real_path(path) for path in given)
         return [p for p in paths if p not in self._start.earlier and self._is_newer(p, since)]
 
-    def _added_to(self, folder: str, stamp: str | None, since: float) -> list[str]:
+    def _added_to(self, folder: str, trace: Trace, since: float) -> list[str]:
         """By anyone but the cells. If a file has gone, the results show whether that matters."""
         real, names = self._start.real_path(folder), set[str]()
         with suppress(OSError):
@@ -147,7 +147,9 @@ class ChangesInProject:
         paths = {name: path for name, path in paths.items() if path != "bundles"}
         newer = {name for name, path in paths.items() if self._is_newer(path, since)}
         ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == self._notebook}
-        if not newer - ours:
+        had = {thing.partition(":")[2] for thing, version in trace.reads.items() if version.stamp}
+        added = {posixpath.normpath(f"{folder}/{name}") for name in newer - ours} - had
+        if not added:
             return []
         # An edit makes a file new too. The cells' own files may have come before or after.
         order = {cell.id: number for number, (cell, _) in enumerate(self._reads.traced)}
@@ -156,9 +158,9 @@ class ChangesInProject:
             later = {name for name, writer in made_by.items() if writer >= last}
             for absent in (later, later | {posixpath.basename(self._notebook)}):
                 shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
-                if conventions.stamp_of_content(shown) == stamp:
+                if conventions.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].stamp:
                     return []
-        return sorted(posixpath.normpath(f"{folder}/{name}") for name in newer - ours)
+        return sorted(added)
 
 
 async def changes_in_private(
