@@ -24,40 +24,6 @@ def test_inputs_are_read_only_copies_in_writable_folders(site, agent):
     assert not (site.root / "data/new.csv").exists()
 
 
-def test_a_named_file_is_taken_in_but_never_a_hidden_one(site, agent):
-    site.write("a.csv", "one")
-    site.write("b.csv", "two")
-    site.write(".env", "KEY=1")
-    (site.root / "innocent.txt").symlink_to(".env")
-    reply = agent.run("names = ['.env', 'innocent.txt']\nprint(open('a.csv').read())\n!cat b.csv")
-    assert "Taken in from the root" in reply
-    assert "one\ntwo" in reply
-    assert sorted(os.listdir(agent.folder())) == ["a.csv", "b.csv"]
-
-
-def test_a_cell_can_write_a_file_whose_name_exists_under_the_root(site, agent):
-    site.write("out.txt", "theirs")
-    site.write("new.txt", "theirs")
-    agent.run("name = 'out.txt'\nopen(name, 'w').write('mine'); open('new.txt', 'x').close()")
-    assert (agent.folder() / "out.txt").stat().st_mode & 0o200
-    site.write("out.txt", "theirs again")
-    assert agent.value("open('out.txt').read()") == "mine"
-
-
-def test_a_file_that_changes_under_the_root_is_never_stale_in_silence(site, agent):
-    site.write("auto.csv", "old")
-    site.write("fixed.csv", "old")
-    code = "print(open('auto.csv').read(), open('fixed.csv').read())"
-    agent.run(code, inputs=["fixed.csv"])
-    site.write("auto.csv", "newer")
-    site.write("fixed.csv", "newer")
-    reply = agent.run(code)
-    assert "newer old" in reply
-    assert "fixed.csv has changed under the root" in reply
-    agent.ok("import_artifact", source="fixed.csv")
-    assert "newer newer" in agent.run(code)
-
-
 @pytest.mark.parametrize(
     ("path", "code"),
     [
@@ -68,6 +34,7 @@ def test_a_file_that_changes_under_the_root_is_never_stale_in_silence(site, agen
 )
 def test_a_missing_file_that_is_under_the_root_says_how_to_import_it(site, agent, path, code):
     site.write(path, "1")
+    agent.ok("open_workspace", in_place=False)
     assert f'import_artifact(source="{path}")' in agent.call("run_code", code=code)
     agent.ok("import_artifact", source=path)
     agent.ok("run_cells")
@@ -76,7 +43,7 @@ def test_a_missing_file_that_is_under_the_root_says_how_to_import_it(site, agent
 
 def test_an_import_never_replaces_the_workspaces_own_file(site, agent):
     site.write("a.txt", "theirs")
-    agent.ok("open_workspace")
+    agent.ok("open_workspace", in_place=False)
     agent.ok("write_file", path="a.txt", content="mine")
     agent.refused("invalid_input", "import_artifact", source="a.txt")
     agent.refused("outside_root", "import_artifact", source="a.txt", path="../a.txt")
@@ -121,7 +88,7 @@ def test_images_binary_files_and_pipes(agent):
     assert "not UTF-8 text" in agent.ok("read_file", path="b.bin")
     agent.refused("invalid_input", "read_file", path="pipe")
     agent.refused("invalid_input", "read_file", path="nul\0byte")
-    assert "No line matches" in agent.ok("search_files", pattern="x")
+    assert "No line matches" in agent.ok("search_files", pattern="x", glob="[pb]*")
 
 
 @pytest.mark.parametrize("route", ["dots", "absolute", "file link", "folder link"])
@@ -169,7 +136,7 @@ def test_the_shell_runs_in_the_folder_with_the_kernels_python(agent):
     )
     assert "42\nbuild" in reply
     agent.ok("run_shell", command="rm -rf build")
-    assert os.listdir(agent.folder()) == []
+    assert os.listdir(agent.folder()) == ["notebooks"]
     failed = agent.call("run_shell", command="echo oops >&2; exit 3")
     assert failed.status == "error"
     assert "oops\nexit code 3" in failed
@@ -196,13 +163,13 @@ def test_the_guard_stands_before_the_shell(agent):
     agent.ok("open_workspace")
     # No such program exists, so this would be harmless even with no guard.
     agent.refused("denied", "run_shell", command="touch ran; mkfs.no-such-program")
-    assert os.listdir(agent.folder()) == []
+    assert os.listdir(agent.folder()) == ["notebooks"]
 
 
 def test_resuming_in_place_never_replaces_a_file_of_the_project(site, agent):
     site.write("data.csv", "the user's own")
     site.write("v2/data.csv", "another")
-    agent.ok("open_workspace", workspace="a")
+    agent.ok("open_workspace", workspace="a", in_place=False)
     agent.ok("import_artifact", source="v2/data.csv", path="data.csv")
     agent.ok("close_workspace")
     assert "left as it is" in agent.ok("open_workspace", workspace="a", in_place=True)

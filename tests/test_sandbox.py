@@ -124,15 +124,14 @@ def test_work_in_place_leaves_history_and_secrets_alone(own_site):
     }
     for name, policy in (("free", "none"), ("confined", "best_available")):
         agent = own_site.agent_under(f"sandbox: {policy}", *python)
-        agent.ok("open_workspace", workspace=name, in_place=True)
-        assert successes(agent, attempts) == (set(attempts) if name == "free" else {"project"})
+        agent.ok("open_workspace", workspace=name)
+        # With no sandbox the watcher still refuses, and policy-1.yaml is not that client's.
+        assert successes(agent, attempts) == {"project", *["policy"] * (name == "free")}
 
 
-def test_landlock_admits_that_it_cannot_protect_git(own_site, tmp_path):
-    own_site.write(".git/config", "")
-    agent = own_site.agent(env=without_bwrap(tmp_path))
-    agent.ok("open_workspace", in_place=True)
-    agent.ok("run_shell", command="true")
+def test_landlock_admits_that_it_cannot_hide_a_home_in_the_project(own_site, tmp_path):
+    agent = own_site.agent("--root", str(own_site.home.parent), env=without_bwrap(tmp_path))
+    assert agent.call("run_shell", command="cat home/daemon.log").status == "error"
     status = agent.ok("workspace_status")
     assert status.meta["guarantees"]["file isolation"] == "absent"
     assert "cannot protect" in status

@@ -52,6 +52,9 @@ class LeftOpen:
         self._sockets[os.readlink(f"/proc/{thread}/fd/{descriptor}")] = None
         self._meet(thread)
 
+    def forget_connections(self) -> None:
+        self._sockets.clear()
+
     def _meet(self, thread: int) -> None:
         if thread not in self._threads:
             self._threads.add(thread)

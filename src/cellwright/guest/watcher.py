@@ -66,6 +66,7 @@ class Watcher:
         self._at_start: dict[str, tuple[left_open.OpenFile, conventions.Signature | None]] = {}
         # For a thread that lists a folder in search of modules: how many opens that lasts for.
         self._searching: dict[int, int] = {}
+        self._has_begun = False
         self._spellings: dict[str, str] = {}
         self._handlers = self._by_call()
 
@@ -293,6 +294,10 @@ class Watcher:
         place = self._listener.read(address, min(length & 0xFFFFFFFF, 110))
         family = int.from_bytes(place[:2], "little")
         is_local = family == socket.AF_UNIX and not _SYSTEM_SOCKET.search(place)
+        if is_local and (name := os.fsdecode(place[2:].partition(b"\0")[0])):
+            is_local = (
+                self._paths.signature(os.path.normpath(self._absolute(_HERE, name))) is not None
+            )
         if is_local or family in (socket.AF_INET, socket.AF_INET6):
             self.record.has_connected |= not self.record.is_importing
             with contextlib.suppress(OSError):
@@ -312,6 +317,10 @@ class Watcher:
 
     def _begin(self) -> list[str]:
         """Gives the open files whose old bytes cannot be kept, so that the cell does not run."""
+        if not self._has_begun:
+            self._has_begun = True
+            # They are the kernel's own.
+            self._left_open.forget_connections()
         files, unkept = self._left_open.files(), []
         for path, how in files.items():
             if how.is_mapped and how.overwrites:
