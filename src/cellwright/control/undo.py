@@ -10,8 +10,11 @@ from cellwright.workspaces import undo_actions
 async def undo(
     exchange: Exchange, run: str | None, workspace: str | None, subject: str | None
 ) -> None:
+    core = exchange.core
+    for behind in filter(core.has_journals, core.owned(exchange.caller)):
+        await (await core.load(behind)).take_in_changes_to_files()
     manifest = exchange.named(workspace, subject) if workspace else _implied(exchange, run)
-    loaded = await exchange.core.load(manifest)
+    loaded = await core.load(manifest)
     undoing = await undo_actions.undo(exchange.caller, loaded, run)
     await loaded.jobs.finished(undoing)
     if undoing.status != "ok":

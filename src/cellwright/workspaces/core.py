@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.seams import FarMachine, Handle
+from cellwright.runtimes.seams import CHANGES_FOLDER, FarMachine, Handle
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run
 from cellwright.tasks import in_background
@@ -21,7 +21,8 @@ from cellwright.workspaces.caller import PERSON, Caller, load_policy
 from cellwright.workspaces.commons import Commons
 from cellwright.workspaces.expiry import Expiry
 from cellwright.workspaces.moving import Move
-from cellwright.workspaces.placement import machine_request
+from cellwright.workspaces.placement import machine_request, state_folder
+from cellwright.workspaces.project.changes import journals_in
 from cellwright.workspaces.requests import Requests
 from cellwright.workspaces.sign_ins import SignIns
 from cellwright.workspaces.workers import Workers
@@ -71,12 +72,16 @@ class Core(Commons):
         unsettled = (
             m
             for m in self.manifests.values()
-            if m.kernel or m.unsaved or m.holds_machine or m.status.is_open
+            if m.kernel or m.unsaved or m.holds_machine or m.status.is_open or self.has_journals(m)
         )
         # Together, as each may wait a little for a remote machine.
         await asyncio.gather(*map(self._recover, unsettled))
         in_background(self._expiry.keep_watch())
         in_background(self.providers.remove_orphans(self._machine_handles))
+
+    def has_journals(self, manifest: Manifest) -> bool:
+        """Of changes to the project, which a crash or a full disk has kept out of the store."""
+        return bool(journals_in(state_folder(self.home, manifest) / CHANGES_FOLDER))
 
     def _machine_handles(self) -> list[Handle]:
         manifests = self.manifests.values()

@@ -17,7 +17,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     """It also works once the workspace is closed, or has expired."""
     workspace.permissions.require_granted(caller, "file.write")
     workspace.require_in_reach(caller)
-    await workspace.changes.settle(spares_kernel=bool(workspace.queue.current))
+    await workspace.take_in_changes_to_files()
     target = _run_to_undo(workspace, run_id)
     restoration = _restoration(workspace, target)
     paths = tuple(await asyncio.to_thread(restoration.check))

@@ -147,6 +147,9 @@ class Workspace:
         granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
         self.secret_values.mask(granted.get("secret", ()))
 
+    async def take_in_changes_to_files(self) -> None:
+        await self.changes.settle(spares_kernel=bool(self.queue.current))
+
     async def _after_work(self, job: Job) -> None:
         await self.changes.end(job)
         if not self.manifest.in_place and (job.missed or job.listed):
@@ -189,7 +192,7 @@ class Workspace:
                 # On a full disk, the run is settled when someone asks about it.
                 with suppress(Refusal):
                     self.jobs.finish(run, "interrupted")
-        await self.changes.settle(spares_kernel=bool(self.queue.current))
+        await self.take_in_changes_to_files()
         if any(run.kind == "gate" for run in runs):
             await self._clear_after_gate()
         if self.manifest.status is Status.WAITING_HUMAN:

@@ -165,9 +165,7 @@ class ProjectChanges:
             self._closing = set()
 
     def _journals(self) -> list[str]:
-        with suppress(FileNotFoundError):
-            return sorted((n for n in os.listdir(self._folder) if n[0].isdigit()), key=_run_of)
-        return []
+        return journals_in(self._folder)
 
     async def _settle_all(self, job: Job | None) -> None:
         async with self._settling:
@@ -296,6 +294,13 @@ class ProjectChanges:
             for name in os.listdir(self._folder) if self._folder.exists() else ():
                 if name.startswith(("ahead", "spares-")):
                     await asyncio.to_thread(remove_tree, self._folder / name)
+
+
+def journals_in(folder: Path) -> list[str]:
+    """Those that are not in the store yet, the oldest first."""
+    with suppress(FileNotFoundError):
+        return sorted((name for name in os.listdir(folder) if name[0].isdigit()), key=_run_of)
+    return []
 
 
 def _new_name(run: int) -> str:
