@@ -60,7 +60,7 @@ async def measure_artifacts(work, megabytes=5000):
         subject = Cellwright(root)
         try:
             async with subject:
-                await subject.call("open_workspace")
+                await subject.call("open_workspace", in_place=False)
                 many = await timed(subject.call("import_artifact", source="small"))
                 inward = await timed(subject.call("import_artifact", source="big.bin"))
                 await subject.run(REVERSE)

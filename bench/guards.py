@@ -6,7 +6,7 @@ import time
 from measuring import interleaved, timed, verdict
 from subjects import Cellwright
 
-UNGUARDED = "sandbox: none\nnetwork_profile: FULL_NETWORK"
+UNGUARDED = "sandbox: none\nin_place: false\nnetwork_profile: FULL_NETWORK"
 GUARDED = """extends: strict
 capabilities:
   - notebook.edit
@@ -32,7 +32,7 @@ async def overrun(work, key, column):
     """By the cell's own clocks, the seconds that it got beyond its budget."""
     name = f"runaway-{time.monotonic_ns()}"
     async with under(work, name, f"budget: {{{key}: {BUDGET_SECONDS}}}") as subject:
-        await subject.call("open_workspace", workspace=name)
+        await subject.call("open_workspace", workspace=name, in_place=False)
         await subject.run(RUNAWAY, "waiting_human")
         await subject.call("close_workspace")
         (beats,) = subject.home.glob(f"workspaces/{name}-*/files/beat")

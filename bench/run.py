@@ -19,6 +19,7 @@ from gate import measure_gate
 from guards import measure_guards
 from local import measure_local
 from pods import measure_pods
+from project import measure_project
 from remote import measure_remote
 from rich import box
 from rich.console import Console
@@ -28,7 +29,10 @@ from subjects import Cellwright, install_jupymcp
 from tracking import measure_tracking
 
 REPOSITORY = Path(__file__).parent.parent
-PARTS = ("local", "footprint", "policy", "remote", "artifacts", "gate", "staleness", "tracking")
+PARTS = (
+    *("local", "project", "footprint", "policy", "remote"),
+    *("artifacts", "gate", "staleness", "tracking"),
+)
 
 
 def main():
@@ -52,6 +56,8 @@ def main():
                 *local, compared = asyncio.run(measure_local(work, peer, batches))
                 tables += local
                 draw(compared, REPOSITORY / "docs/images/performance.svg")
+            if "project" in parts:
+                tables.append(asyncio.run(measure_project(work, batches)))
             if "footprint" in parts:
                 tables.append(asyncio.run(measure_footprint(work)))
             if "policy" in parts:

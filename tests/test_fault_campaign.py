@@ -8,6 +8,7 @@ from harness import REPOSITORY
 FAULTS = (
     *("kill_a_relay", "kill_a_kernel", "kill_the_daemon", "drop_the_relays_sockets"),
     *("fill_the_homes_disk", "mount_the_project_read_only", "edit_the_notebook"),
+    *("kill_a_watcher", "crash_while_a_version_is_kept", "leave_no_room_for_a_version"),
 )
 
 

@@ -72,12 +72,33 @@ class Checks:
                     yield f"{name} in {book.name}.ipynb is {str(cell)[:600]}, not {expected}"
 
     def no_cell_ran_twice(self):
-        self._marks |= marks_under(self._stage.home / "workspaces")
+        self._marks |= marks_under(self._stage.home / "workspaces") | marks_under(self._stage.root)
         self._marks |= self._stage.fleet.marks() if self._stage.fleet else set()
         times = Counter(mark.split("-")[1] for mark in self._marks)
         for token, (least, most) in self._ledger.runs.items():
             if not least <= times[token] <= most:
                 yield f"{token} ran {times[token]} times, not {least} to {most}"
+
+    def old_bytes_are_safe(self):
+        """Each original is whole, or is once the run that changed it has been undone."""
+        for book in self.books:
+            for path, content in list(book.originals.items()):
+                file, answer = self._stage.root / path, None
+                if not (file.exists() and file.read_bytes() == content):
+                    answer = self._undo(book, path)
+                if file.exists() and file.read_bytes() == content:
+                    file.unlink()
+                    del book.originals[path]
+                else:
+                    yield f"{path} of {book.name} is lost: {answer}"
+
+    def _undo(self, book, path):
+        # Any undo first takes in what a full disk has kept out of the store.
+        self._line.call("undo_run", workspace=book.name, run="none")
+        with self._stage.store() as store:
+            query = "SELECT run FROM file_changes WHERE path = ? ORDER BY id"
+            row = store.execute(query, [json.dumps(path)]).fetchone()
+        return row and self._line.call("undo_run", workspace=book.name, run=f"r{row[0]}")
 
     def every_notebook_validates(self):
         for path in self._stage.notebooks.iterdir():
@@ -149,7 +170,8 @@ class Checks:
 
 def for_stage(stage):
     every = [check for name, check in vars(Checks).items() if not name.startswith("_")]
-    return [check for check in every if stage.fleet or check is not Checks.no_vm_or_pod_has_leaked]
+    elsewhere = Checks.old_bytes_are_safe if stage.fleet else Checks.no_vm_or_pod_has_leaked
+    return [check for check in every if check is not elsewhere]
 
 
 def _printed(cell):

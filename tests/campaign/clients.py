@@ -20,6 +20,15 @@ _BODIES = (
     # Large enough for the blob store.
     "display({'text/html': os.urandom(10_000).hex(), 'text/plain': 'a table'}, raw=True)\n",
 )
+_DESTRUCTIONS = (
+    ("run_code", "code", "open({!r}, 'w').close()"),
+    ("run_code", "code", "with open({!r}, 'r+') as file: file.write('new')"),
+    ("run_code", "code", "import os; os.remove({!r})"),
+    ("run_shell", "command", "echo new > {}"),
+    ("run_shell", "command", "rm {}"),
+    ("write_file", "path", "{}"),
+    ("remove_file", "path", "{}"),
+)
 
 
 @dataclass
@@ -84,6 +93,7 @@ class Client:
     def __init__(self, name, line, desk, campaign):
         self.name, self.line, self._desk = name, line, desk
         self._ledger, self._runtime = campaign.ledger, campaign.stage.runtime
+        self._root = campaign.stage.root
         self._tokens = 0
         self.calls_begun = threading.Semaphore(0)
         self.tally = Counter()
@@ -93,6 +103,7 @@ class Client:
         self._random, steps_left = random.Random(f"{seed} {self.name}"), _STEPS_AFTER_THE_FAULT
         actions = [self._add_cell] * 4 + [self._edit] * 3 + [self._replace_cell]
         actions += [self._scratch, self._shell, self._write_file]
+        actions += [self._destroy] * 3 * (self._runtime == "local")
         for step in range(_MOST_STEPS):
             if (steps_left := steps_left - has_struck.is_set()) < 0:
                 return
@@ -141,7 +152,7 @@ class Client:
         self._run(book, "run_code", token, code=self._code(token), scratch=True)
 
     def _shell(self, book, token):
-        self._run(book, "run_shell", token, command=f": > ran-{token}-$(date +%s%N); sleep 0.1")
+        self._run(book, "run_shell", token, command=f": > ran-{token}-$(date +%s%N) && sleep 0.1")
 
     def _edit(self, book, token):
         changes = {token: Content(f"{token} = 'new'")}
@@ -158,9 +169,20 @@ class Client:
             note(book.cells, cell, content, outcome)
 
     def _write_file(self, book, token):
-        path, text = f"{self.name}.txt", f"written by {token}."
+        path, text = f"{book.name}-{self.name}.txt", f"written by {token}."
         outcome = self._change(book, "write_file", token, path=path, content=text).outcome
         note(book.files, path, Content(text), outcome)
+
+    def _destroy(self, book, token):
+        path, content = f"original-{token}", self._random.randbytes(100_000)
+        tool, argument, form = self._random.choice(_DESTRUCTIONS)
+        try:
+            (self._root / path).write_bytes(content)
+        except OSError:
+            return
+        book.originals[path] = content
+        extra = {"run_code": {"scratch": True}, "write_file": {"content": "new"}}.get(tool, {})
+        self._change(book, tool, token, **{argument: form.format(path)}, **extra)
 
     def _move_on(self, old, token):
         """Releasing a machine and starting another are where things leak."""

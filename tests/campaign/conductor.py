@@ -28,12 +28,19 @@ class Scene:
 
     def __init__(self, campaign, number, work):
         self.stage, self.clients = campaign.stage, campaign.clients
+        self.inspector = campaign.inspector
+        self._campaign = campaign
         self.number, self.random = number, random.Random(f"{campaign.seed} fault {number}")
         # Those that had a notebook on disk when the round began.
         self.books = campaign.ledger.current
         self._work, self.has_struck = work, threading.Event()
         # Set if a machine's disk is taken, and with it the marks that nobody has counted.
         self.loses_marks = False
+
+    def require_old_bytes(self):
+        """That also clears the originals away."""
+        self._campaign.checks.books = self.books
+        self._campaign.require(checks.Checks.old_bytes_are_safe)
 
     def is_over(self):
         return all(future.done() for future in self._work)

@@ -11,6 +11,7 @@ import socket
 import stat
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -19,6 +20,7 @@ from harness import code_cell, eventually, is_alive
 from .ledger import ABSENT, Content
 
 _PIDFD_GETFD = 438
+_LARGE_BYTES, _MOST_ATTEMPTS = 8_000_000, 100
 # It runs inside a pod. A kernel's command is `python launch.py`, and its keeper's only ends so.
 _KILL_THE_KERNEL = """python3 -c "
 import glob, os
@@ -40,6 +42,64 @@ def kill_a_kernel(scene):
 
 def kill_a_keeper(scene):
     _kill_one(scene, lambda words: "bwrap" not in words[0] and words[4].endswith("/entry.py"))
+
+
+def kill_a_watcher(scene):
+    _kill_one(scene, _is_a_watcher)
+
+
+def _is_a_watcher(words):
+    return any(word.endswith("/watcher_main.py") for word in words[:8])
+
+
+def _overwrite_a_large_original(scene, name):
+    """In a workspace that stays open. Gives the answer."""
+    book = next(book for book in scene.books if not book.is_retired)
+    book.originals[name] = scene.random.randbytes(_LARGE_BYTES)
+    scene.stage.write(name, book.originals[name])
+    return scene.inspector.call("run_shell", workspace=book.name, command=f"echo new > {name}")
+
+
+def crash_while_a_version_is_kept(scene):
+    """The watcher, and half of the time the daemon too, with a part of the copy written."""
+    scene.await_clients()
+    kills_the_daemon, has_struck = scene.random.random() < 0.5, False
+    with ThreadPoolExecutor(1) as thread:
+        for attempt in range(_MOST_ATTEMPTS):
+            name = f"original-{scene.number}-{attempt}"
+            overwriting = thread.submit(_overwrite_a_large_original, scene, name)
+            while not overwriting.done():
+                has_struck |= _kill_a_copying_watcher(scene)
+                if has_struck and kills_the_daemon:
+                    kill_the_daemon(scene)
+                    break
+            overwriting.result()
+            if has_struck:
+                return
+            scene.require_old_bytes()
+    raise AssertionError("No copy was caught half way")
+
+
+def _kill_a_copying_watcher(scene):
+    """Each watcher moves in short steps, and stands still while its copies are looked for."""
+    for child in scene.stage.daemon().children():
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+            if _is_a_watcher(words := child.cmdline()) and words[-1].endswith("/command"):
+                while is_alive(child.pid):
+                    child.suspend()
+                    if any(file.path.endswith(".part") for file in child.open_files()):
+                        child.kill()
+                        return True
+                    child.resume()
+                    time.sleep(0.0005)
+    return False
+
+
+def leave_no_room_for_a_version(scene):
+    scene.await_clients()
+    with _full(scene, scene.stage.home, spare=_LARGE_BYTES // 2):
+        answer = _overwrite_a_large_original(scene, f"original-{scene.number}")
+    assert "could not be kept for undo" in answer.text, answer
 
 
 def _kill_one(scene, is_target):
@@ -99,9 +159,9 @@ def _shut_sockets(scene, is_target):
 
 
 @contextmanager
-def _full(scene, disk):
+def _full(scene, disk, spare=0):
     """A few pages may be left, so that the first write to fail differs."""
-    spare = scene.random.choice([0, 0, 1, 4, 16, 40]) * 4096
+    spare += scene.random.choice([0, 0, 1, 4, 16, 40]) * 4096
     with open(disk / "ballast", "wb") as ballast:
         while (room := psutil.disk_usage(disk).free - spare) > 0:
             with suppress(OSError):
@@ -254,6 +314,7 @@ FAULTS = {
     "local": [
         *_ANYWHERE,
         *(kill_a_kernel, kill_a_keeper, terminate_the_daemon, drop_the_relays_sockets),
+        *(kill_a_watcher, crash_while_a_version_is_kept, leave_no_room_for_a_version),
         *(fill_it_and_kill_the_daemon, fill_the_projects_disk),
         *(take_the_folders_write_mode, mount_the_project_read_only, edit_the_notebook),
         *(edit_it_and_kill_the_daemon, leave_the_notebook_half_saved, delete_the_notebook),

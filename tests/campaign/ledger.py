@@ -32,6 +32,8 @@ class Book:
     name: str
     cells: dict[str, list[Content]] = field(default_factory=dict)
     files: dict[str, list[Content]] = field(default_factory=dict)
+    # A person's files that something was asked to destroy, each with its bytes.
+    originals: dict[str, bytes] = field(default_factory=dict)
     is_opened: bool = False
     is_retired: bool = False
     is_closed: bool = False

@@ -44,6 +44,14 @@ def _running_a_cell_again(campaign, book):
 
 
 @contextmanager
+def _changing_a_file_unseen(campaign, book):
+    book.originals["unseen"] = b"old"
+    campaign.stage.write("unseen", "new")
+    yield
+    campaign.stage.write("unseen", "old")
+
+
+@contextmanager
 def _spoiling_a_notebook(campaign, book):
     with _replaced(campaign.stage.notebooks / f"{book.name}.ipynb", b'"outputs"', b'"outcome"'):
         yield
@@ -126,6 +134,7 @@ _SABOTAGE = {
     Checks.acknowledged_changes_are_there: _losing_a_cell,
     Checks.notebook_files_have_them_too: _losing_an_output,
     Checks.no_cell_ran_twice: _running_a_cell_again,
+    Checks.old_bytes_are_safe: _changing_a_file_unseen,
     Checks.every_notebook_validates: _spoiling_a_notebook,
     Checks.the_store_is_sound: _spoiling_an_index,
     Checks.no_process_has_leaked: _leaving_a_process,
