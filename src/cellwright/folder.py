@@ -9,7 +9,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
@@ -30,6 +30,8 @@ class Entry:
     modified_ns: int
     inode: int
     mode: int
+    # Unlike the time of writing, no program can set it.
+    changed_ns: int = field(default=0, compare=False)
 
     @property
     def signature(self) -> str:
@@ -45,7 +47,8 @@ class Entry:
         }
         kind = kinds.get(stat.S_IFMT(status.st_mode), "special")
         mode = stat.S_IMODE(status.st_mode)
-        return cls(path, kind, status.st_size, status.st_mtime_ns, status.st_ino, mode)
+        facts = status.st_size, status.st_mtime_ns, status.st_ino, mode, status.st_ctime_ns
+        return cls(path, kind, *facts)
 
 
 def is_hidden(path: str) -> bool:

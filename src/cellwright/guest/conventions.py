@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,9 @@ FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
 # A larger file is known by its size and time.
 HASHED_BYTES = 1_000_000_000
 
+# The mode of an input that is a hard link to the registry's file. The sticky bit marks it.
+SHARED_MODE = 0o1444
+
 # They serve only for advice.
 _MOST_SOUGHT = 500
 
@@ -27,8 +31,14 @@ LOOKED, READ, LISTED, CHANGED, REPLACED, MAPPED, ON_IMPORT = (1 << bit for bit i
 Signature = tuple[int, ...]
 
 
+def is_shared(mode: int) -> bool:
+    return mode == stat.S_IFREG | SHARED_MODE
+
+
 def signature_of(status: os.stat_result) -> Signature:
-    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode, status.st_ctime_ns
+    # Each workspace that links to a shared input moves its time of change.
+    changed_ns = 0 if is_shared(status.st_mode) else status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode, changed_ns
 
 
 def stamp_of_content(blocks: Iterable[bytes]) -> str:

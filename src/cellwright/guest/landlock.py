@@ -31,10 +31,11 @@ _SCOPE_SOCKETS_AND_SIGNALS = 3
 # Before it, any file could be truncated.
 _LEAST_VERSION = 3
 
-# The audit code; socket; socketpair; then io_uring_setup and the three calls for key rings.
+# The audit code; socket; socketpair; then io_uring_setup, the three calls for key rings, and
+# unshare and setns, as a user namespace would let code write a read-only file.
 _ARCHITECTURES = {
-    "x86_64": (0xC000003E, 41, 53, (425, 248, 249, 250)),
-    "aarch64": (0xC00000B7, 198, 199, (425, 217, 218, 219)),
+    "x86_64": (0xC000003E, 41, 53, (425, 248, 249, 250, 272, 308)),
+    "aarch64": (0xC00000B7, 198, 199, (425, 217, 218, 219, 97, 268)),
 }
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24

@@ -65,6 +65,11 @@ def set_top(start_folder: str) -> None:
     _top = _top or os.path.normpath(os.path.join(os.getcwd(), os.path.relpath(".", start_folder)))
 
 
+def add_import_folders(*folders: str) -> None:
+    """Of the workspace's folder. They come last, as those of an editable install do."""
+    sys.path += [os.path.normpath(os.path.join(_top, folder)) for folder in folders]
+
+
 def last() -> dict[str, Any]:
     return _last
 

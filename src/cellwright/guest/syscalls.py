@@ -40,6 +40,9 @@ _X86_64 = {
     "fchmod": 91,
     "utime": 132,
     "mknod": 133,
+    "setxattr": 188,
+    "lsetxattr": 189,
+    "fsetxattr": 190,
     "getdents64": 217,
     "utimes": 235,
     "openat": 257,
@@ -61,8 +64,12 @@ _X86_64 = {
     "statx": 332,
     "faccessat2": 439,
     "fchmodat2": 452,
+    "setxattrat": 463,
 }
 _AARCH64 = {
+    "setxattr": 5,
+    "lsetxattr": 6,
+    "fsetxattr": 7,
     "mknodat": 33,
     "mkdirat": 34,
     "unlinkat": 35,
@@ -88,6 +95,7 @@ _AARCH64 = {
     "statx": 291,
     "faccessat2": 439,
     "fchmodat2": 452,
+    "setxattrat": 463,
 }
 # The audit code, the number of seccomp itself, and the calls that are stopped.
 _ARCHITECTURES = {"x86_64": (0xC000003E, 317, _X86_64), "aarch64": (0xC00000B7, 277, _AARCH64)}

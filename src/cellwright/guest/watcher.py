@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         on_demand,
         path_resolver,
         project_guard,
+        shared_inputs,
         syscalls,
     )
 else:
@@ -34,6 +35,7 @@ else:
     import _cellwright_on_demand as on_demand
     import _cellwright_path_resolver as path_resolver
     import _cellwright_project_guard as project_guard
+    import _cellwright_shared_inputs as shared_inputs
     import _cellwright_syscalls as syscalls
 
 _HERE = syscalls.AT_FDCWD & 0xFFFFFFFF
@@ -60,6 +62,9 @@ class Watcher:
         self._paths = path_resolver.PathResolver(self._top, root, terms["may_mount"])
         self.record = access_record.AccessRecord(self._top, self._paths)
         self.guard = project_guard.ProjectGuard(terms, process) if "changes" in terms else None
+        self._is_private = bool(self.guard) and not terms["is_project"]
+        is_confined = self._is_private and terms["shown"]
+        self._modes = shared_inputs.ModeGuard(listener, root, self._named) if is_confined else None
         lent = terms.get("on_demand")
         self._on_demand = on_demand.OnDemand(self._top, lent) if lent else None
         self._left_open = left_open.LeftOpen()
@@ -106,6 +111,7 @@ class Watcher:
             "renameat2": lambda *given: self._rename(*given[:5]),
             "link": lambda old, new, *_: self._link(_HERE, old, _HERE, new, 0),
             "linkat": lambda *given: self._link(*given[:5]),
+            **dict.fromkeys(shared_inputs.SETS_ATTRIBUTES, lambda *_: None),
             "connect": lambda file, address, length, *_: self._connect(file, address, length),
         }
 
@@ -116,6 +122,8 @@ class Watcher:
             return False
         try:
             shown = self._handlers[call[0]](*call[1])
+            if self._modes and (number := self._modes.answer(*call)) is not None:
+                raise project_guard.Denied(number)
         except project_guard.Denied as denied:
             listener.fail(denied.number)
         except OSError as error:
@@ -208,12 +216,21 @@ class Watcher:
                 self._used(path, conventions.READ)
         if not is_created and not flags & _WRITING & ~os.O_CREAT:
             return self.guard.reading(path.real, thread, is_own) if self.guard else None
+        self._require_unshared(path.real)
         if self.guard:
             self.guard.reading(path.real, thread, is_own)
             appends = flags & (os.O_APPEND | os.O_ACCMODE | os.O_TRUNC) == os.O_APPEND | os.O_WRONLY
             self.guard.changing(path.real, "add" if appends else "overwrite")
         self._changing(path.real, not is_emptied)
         return None
+
+    def _require_unshared(self, path: str) -> None:
+        """With no sandbox, root could write it in spite of its mode."""
+        signature = self._is_private and self._paths.signature(path)
+        if signature and conventions.is_shared(signature[3]):
+            with contextlib.suppress(OSError):
+                if os.lstat(self._paths.on_host(path)).st_nlink > 1:
+                    raise project_guard.Denied
 
     def _changing(self, path: str, keeps_content: bool) -> None:
         if path[0] == "/" and not path.startswith(("/proc/", "/dev/")):
@@ -225,6 +242,7 @@ class Watcher:
         path = self._named(at, address, not flags & _NO_FOLLOW)
         if self._paths.kind(path.real) is None:
             return
+        self._require_unshared(path.real)
         if self._on_demand:
             self._on_demand.fill(path.real)
         if self.guard:

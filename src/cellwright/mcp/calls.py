@@ -286,6 +286,7 @@ class Call:
             if self.workspace.manifest.created >= began_at and tool.implies_workspace:
                 reply.text = f"{introduction(self.workspace.manifest)}\n{reply.text}"
             await self.workspace.file.take_in_changes()
+            await self.workspace.originals.look(self.caller)
             await self.workspace.queue.look_unless_since(began)
             news = self.workspace.journal.take_news(self.caller)
             if not self.may_read(self.workspace):

@@ -13,7 +13,13 @@ from cellwright.replies.notebook import outline
 from cellwright.replies.pages import page_url
 from cellwright.replies.reply import Reply
 from cellwright.text import shorten, timestamp
-from cellwright.workspaces import account_actions, export_actions, open_actions, upload_actions
+from cellwright.workspaces import (
+    account_actions,
+    export_actions,
+    only_copies,
+    open_actions,
+    upload_actions,
+)
 from cellwright.workspaces import notebook_actions as actions
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.workspace import Workspace
@@ -141,6 +147,8 @@ async def close_workspace(call: Call, given: Close) -> Reply:
     text = f"Closed. The notebook is {manifest.notebook}."
     if not manifest.in_place and workspace.state_folder.exists() and reply.status == "ok":
         text += f" Files stay in {workspace.machine.location} until {timestamp(manifest.expires)}."
+        if only_here := await only_copies.in_words(workspace):
+            text += f" {only_here}"
     reply.text = f"{text}\n{reply.text}".strip()
     return reply
 
@@ -154,7 +162,7 @@ class Import(Changing, Slow):
 
 
 async def import_artifact(call: Call, given: Import) -> Reply:
-    """Copy files into the workspace, as read-only inputs."""
+    """Copy files into a private workspace, as read-only inputs that follow their originals."""
     if given.source.startswith(upload_actions.SCHEME):
         upload_actions.require_links(call.caller)
         workspace = await call.use(given.workspace)

@@ -101,6 +101,10 @@ def _line(event: Event) -> str | None:
             return f"{who} undid {data['of']} ({data['run']})."
         case "project.changed":
             return f"{data['run']} {shorten(data['what'], 200)}."
+        case "input.outdated":
+            more = f" and {data['count'] - 5:,} more" if data["count"] > 5 else ""
+            names = shorten(", ".join(data["paths"][:5]), 200)
+            return f"{names}{more} changed under the root. The next run takes that in."
         case "run.interrupted":
             return f"{who} interrupted {data['run']}."
         case "workspace.taken_over" if data["called_off"]:
@@ -149,7 +153,9 @@ def _line(event: Event) -> str | None:
         case "workspace.closed":
             return f"{who} closed the workspace."
         case "workspace.expired":
-            return f"The workspace expired at {data['at']}: its folder is gone, the notebook stays."
+            kept = " Resuming it names the files that were kept." if data.get("kept") else ""
+            gone = "its folder is gone, the notebook stays"
+            return f"The workspace expired at {data['at']}: {gone}.{kept}"
     return None
 
 

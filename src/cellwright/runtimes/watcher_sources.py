@@ -7,7 +7,7 @@ from cellwright.runtimes.kernel_client import guest_source
 # In the order in which they import each other.
 _MODULES = (
     *("conventions", "syscalls", "path_resolver", "access_record", "left_open", "file_rules"),
-    *("file_versions", "project_guard", "on_demand", "watcher"),
+    *("file_versions", "project_guard", "on_demand", "shared_inputs", "watcher"),
 )
 
 

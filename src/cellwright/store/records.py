@@ -84,6 +84,17 @@ class Manifest:
     why_private: str | None = None
     # It worked in the project before it moved, and does so again when it comes back.
     returns_to_project: bool = False
+    # When it left, and the folders that its modules were imported from there.
+    left_project: float | None = None
+    import_folders: list[str] = field(default_factory=list)
+    # The folders and links that its inputs follow, each by its path here and under the root.
+    followed: list[tuple[str, str]] = field(default_factory=list)
+    # Paths in those that were removed here, or hold the workspace's own work.
+    unfollowed: list[str] = field(default_factory=list)
+    # It was last opened under a strict policy, so none of its files outlasts it unasked.
+    is_strict: bool = False
+    # The names at the top of its folder whose files were registered as it expired.
+    kept_at_expiry: list[str] = field(default_factory=list)
     # The interpreter of its local kernels, if one was named or found for it.
     python: str | None = None
     # The cells of the machine's own notebook page, in its order, as they were last seen there.
@@ -186,8 +197,8 @@ class Input:
     uri: str | None = None
     # Otherwise `source` is an artifact's URI, or an object in a store.
     from_root: bool = True
-    # The folder under the root with which it was imported. A file that this gains comes in too.
-    source_folder: str | None = None
+    # It went along on a move out of the project, and nobody imported it by name.
+    is_carried: bool = False
     # An earlier release copied it in because a cell named it, and left the copy writable.
     automatic: bool = False
 

@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.seams import FarMachine, Machine
+from cellwright.runtimes.seams import FarMachine, Machine, ProjectProvider
 from cellwright.store.records import Manifest
 from cellwright.text import count
-from cellwright.workspaces import admission
+from cellwright.workspaces import admission, project_trips
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.moving import Move
 from cellwright.workspaces.permissions import account_need
 from cellwright.workspaces.placement import identity_of, machine_request
+from cellwright.workspaces.project import kind
+from cellwright.workspaces.workspace import Workspace
 
 if TYPE_CHECKING:
     from cellwright.workspaces.core import Core, Wanted
@@ -35,18 +37,36 @@ def require_room(core: "Core", caller: Caller) -> None:
 
 
 async def move_for(
-    core: "Core", caller: Caller, wanted: "Wanted", manifest: Manifest, is_settled: bool
+    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, is_settled: bool
 ) -> Move | None:
     """A closed workspace always gets a new machine, on this caller's settings."""
+    manifest = workspace.manifest
     present = manifest.runtime, manifest.account
     runtime = wanted.runtime or manifest.runtime
     if (runtime, wanted.account or manifest.account) == present and not is_settled:
         return None
-    in_place = manifest.in_place if wanted.in_place is None else wanted.in_place
+    in_place = await _kind_on(core, caller, wanted, workspace, runtime)
     moved = replace(manifest, runtime=runtime, in_place=in_place)
     machine = await acquire(core, caller, moved, wanted.account)
     is_same = identity_of(machine, runtime) == present
-    return None if is_same and not is_settled else Move(machine, runtime)
+    return None if is_same and not is_settled else Move(machine, runtime, in_place)
+
+
+async def _kind_on(
+    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, runtime: str
+) -> bool:
+    """Whether it would work in the project there."""
+    manifest, provider = workspace.manifest, core.providers.get(runtime)
+    if wanted.in_place is not None:
+        return wanted.in_place
+    if not isinstance(provider, ProjectProvider):
+        return manifest.in_place and runtime == "host"
+    if manifest.returns_to_project:
+        reason = project_trips.reason_against_landing(workspace, caller)
+        reason = reason or await kind.reason_against_project(caller, provider, core.store)
+        manifest.why_private = reason
+        return reason is None
+    return manifest.in_place
 
 
 async def acquire(

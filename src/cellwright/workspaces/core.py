@@ -306,7 +306,7 @@ class Core(Commons):
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
         workspace.machine.try_the_way_of(caller.settings)
-        run = await workspace.close(caller.actor)
+        run = await workspace.close(caller.actor, caller)
         self.drop_if_closed(workspace.manifest)
         return run
 

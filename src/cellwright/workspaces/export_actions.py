@@ -12,6 +12,7 @@ from cellwright.store.contents import Content
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, size, some
 from cellwright.workspaces import file_actions
+from cellwright.workspaces.artifacts import secret_files
 from cellwright.workspaces.artifacts.destinations import Destination, Saver, name_of
 from cellwright.workspaces.artifacts.intake import with_progress
 from cellwright.workspaces.artifacts.lineage import lineage_of
@@ -20,6 +21,8 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.permissions import Need, NeedsApproval
+from cellwright.workspaces.project.grants import file_rules
+from cellwright.workspaces.project.guarded_files import GuardedFiles
 from cellwright.workspaces.workspace import Workspace
 
 _FILES_IN_DETAIL = 8
@@ -33,6 +36,7 @@ class _Parcel:
     lineage: Lineage
     # The version that the gate has reproduced, if it has these bytes.
     proved: Artifact | None
+    secret_source: str | None
 
 
 async def export(
@@ -49,9 +53,15 @@ async def export(
     core.export_rules.require_class_may_leave(caller, manifest, data_class, located)
     workspace.custody.raise_to(data_class)
     entries = [entry async for entry in file_actions.walk(files, path)]
+    secret = []
+    if manifest.in_place and is_folder:
+        secret = [entry.path for entry in entries if file_rules(caller).is_secret(entry.path)]
+        entries = [entry for entry in entries if entry.path not in secret]
+    elif manifest.in_place:
+        secret_files.require_allowed(workspace, caller, entries)
     if not entries:
         raise Refusal("invalid_input", f"{located} is no file, and holds none. Name a file.")
-    saver = Saver(core, caller, manifest)
+    saver = Saver(core, caller, workspace)
     base = located if is_folder else posixpath.dirname(located) or "."
     wanted = {
         entry.path: saver.destination(save_to, posixpath.relpath(entry.path, base), is_folder)
@@ -62,6 +72,8 @@ async def export(
 
     async def deliver(job: Job) -> RunStatus:
         parcels: list[_Parcel] = []
+        if secret:
+            job.run.notes.append(f"{secret_files.ONLY_BY_NAME} {some(secret, 4)}.")
         try:
             return await pack_and_send(parcels, job)
         finally:
@@ -106,7 +118,16 @@ async def _pack(
 ) -> _Parcel:
     """What is checked and approved is this copy, whatever the kernel does to the file later."""
     files, artifacts = file_actions.files_of(workspace), workspace.artifacts
+    manifest, source = workspace.manifest, None
     entry = await file_actions.require_entry(files, path)
+    if manifest.in_place:
+        files = GuardedFiles(workspace.root.own, workspace.grants.for_launch(caller, manifest))
+        source = path
+    elif known := workspace.inputs.by_path.get(path):
+        original = workspace.inputs.registered(known)
+        source = original.source if original else known.source
+    # A copy of a secret file stays one.
+    source = source if source and file_rules(caller).is_secret(source) else None
     async with aclosing(files.read(path)) as chunks:
         content = await artifacts.take_in(with_progress(chunks, job, f"reading {path}", entry.size))
     if await files.find(path) != entry:
@@ -118,7 +139,7 @@ async def _pack(
     same = artifacts.with_content(caller, content.sha256)
     proved = [a for a in same if a.proved and (a.collection, a.root, a.path) == own]
     lineage = await lineage_of(workspace, entry)
-    return _Parcel(path, to, content, lineage, proved[-1] if proved else None)
+    return _Parcel(path, to, content, lineage, proved[-1] if proved else None, source)
 
 
 async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], job: Job) -> None:
@@ -146,7 +167,7 @@ async def _hand_over(
     artifact = parcel.proved
     if artifact is None or artifact.data_class != highest(artifact.data_class, manifest.data_class):
         artifact = workspace.artifacts.add_output(
-            manifest, parcel.path, parcel.content, parcel.lineage
+            manifest, parcel.path, parcel.content, parcel.lineage, source=parcel.secret_source
         )
     facts = artifact.facts()
     listed = run.facts.setdefault("artifacts", [])

@@ -72,6 +72,8 @@ async def furnish(workspace: "Workspace", job: Job) -> None:
     """See that there is a machine, with the workspace's files and inputs on it."""
     await bring_up(workspace, job)
     await restore(workspace, job)
+    if job.run.kind == "shell":
+        await workspace.originals.follow(job)
 
 
 async def restore(workspace: "Workspace", job: Job) -> None:

@@ -3,19 +3,22 @@
 import asyncio
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, is_hidden
+from cellwright.guest.conventions import is_by_product
+from cellwright.guest.file_rules import FileRules
 from cellwright.policy.rules import DataClass, highest
 from cellwright.store.artifacts import Artifact
 from cellwright.text import some
 from cellwright.workspaces.artifacts import object_stores
 from cellwright.workspaces.artifacts.object_stores import StoredObject
-from cellwright.workspaces.artifacts.registry import Artifacts
+from cellwright.workspaces.artifacts.registry import Artifacts, secret_source
 from cellwright.workspaces.artifacts.uris import Address, is_uri
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.permissions import Need
+from cellwright.workspaces.project.grants import file_rules
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,18 @@ class Transfer:
 
 @dataclass
 class Plan:
-    transfers: list[Transfer]
-    skipped: list[str]
+    transfers: list[Transfer] = field(default_factory=list)
+    # What a folder holds and does not bring along: hidden files and links, and secret files.
+    skipped: list[str] = field(default_factory=list)
+    secret: list[str] = field(default_factory=list)
     data_class: DataClass | None = None
+    # For each folder or link under the root that was named: its path in the workspace, and there.
+    followed: list[tuple[str, str]] = field(default_factory=list)
 
-    @property
-    def bytes(self) -> int:
-        return sum(transfer.source.size for transfer in self.transfers)
+    def classify(self, caller: Caller, artifacts: Artifacts) -> "Plan":
+        if self.transfers:
+            self.data_class = highest(*(t.data_class(caller, artifacts) for t in self.transfers))
+        return self
 
     def needs(self, in_place: bool) -> list[Need]:
         sources = tuple(transfer.name for transfer in self.transfers)
@@ -58,17 +66,15 @@ class Plan:
 async def plan_import(
     caller: Caller, artifacts: Artifacts, sources: Sequence[str], path: str | None = None
 ) -> Plan:
-    plan = Plan([], [])
+    plan = Plan()
     for source in sources:
         if is_uri(source):
             _plan_artifacts(plan, caller, artifacts, source, path)
         elif place := object_stores.locate(caller.settings, source):
             await _plan_objects(plan, place, path)
         else:
-            await asyncio.to_thread(_plan_files, plan, caller.root, source, path)
-    if plan.transfers:
-        plan.data_class = highest(*(t.data_class(caller, artifacts) for t in plan.transfers))
-    return plan
+            await asyncio.to_thread(plan_files, plan, caller.root, file_rules(caller), source, path)
+    return plan.classify(caller, artifacts)
 
 
 def file_target(path: str | None, named: str) -> str:
@@ -77,15 +83,22 @@ def file_target(path: str | None, named: str) -> str:
     return posixpath.normpath(path or named)
 
 
+def is_within(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")
+
+
 def _plan_artifacts(
     plan: Plan, caller: Caller, artifacts: Artifacts, uri: str, path: str | None
 ) -> None:
-    address = Address.parse(uri)
+    address, rules = Address.parse(uri), file_rules(caller)
     inside = artifacts.in_folder(caller, address)
     for artifact in inside:
         inner = posixpath.relpath(artifact.path, address.path)
         target = posixpath.normpath(posixpath.join(path or address.path, inner))
-        plan.transfers.append(Transfer(artifact, target))
+        if secret_source(artifact, rules):
+            plan.secret.append(artifact.uri)
+        else:
+            plan.transfers.append(Transfer(artifact, target))
     if not inside:
         artifact = artifacts.find(caller, uri)
         plan.transfers.append(Transfer(artifact, file_target(path, artifact.path)))
@@ -103,7 +116,7 @@ async def _plan_objects(plan: Plan, place: StoredObject, path: str | None) -> No
             plan.transfers.append(Transfer(found, target))
 
 
-def _plan_files(plan: Plan, root: Folder, source: str, path: str | None) -> None:
+def plan_files(plan: Plan, root: Folder, rules: FileRules, source: str, path: str | None) -> None:
     entry = root.find(source)
     if entry is None:
         raise Refusal(
@@ -114,12 +127,16 @@ def _plan_files(plan: Plan, root: Folder, source: str, path: str | None) -> None
         raise Refusal("invalid_input", f"{source} is not a regular file. Name one.")
     # A link keeps the name that the caller knows it by.
     named = posixpath.relpath(posixpath.join(root.top, source), root.top)
-    target = path or (entry.path if named.startswith("..") else named)
-    if entry.kind == "file":
-        target = file_target(target, named)
+    named = entry.path if named.startswith("..") else named
+    target = file_target(path, named) if entry.kind == "file" else posixpath.normpath(path or named)
+    if entry.kind == "folder" or named != entry.path:
+        plan.followed.append((target, named))
     for file in _files_in(root, entry, plan.skipped):
-        inner = posixpath.relpath(file.path, entry.path)
-        plan.transfers.append(Transfer(file, posixpath.normpath(posixpath.join(target, inner))))
+        inner = file.path if entry.path == "." else file.path[len(entry.path) + 1 :]
+        if file is not entry and rules.is_secret(file.path):
+            plan.secret.append(file.path)
+        else:
+            plan.transfers.append(Transfer(file, posixpath.normpath(posixpath.join(target, inner))))
 
 
 def _files_in(root: Folder, top: Entry, skipped: list[str]) -> Iterator[Entry]:
@@ -130,7 +147,10 @@ def _files_in(root: Folder, top: Entry, skipped: list[str]) -> Iterator[Entry]:
             yield entry
             continue
         for child in reversed(root.entries(entry.path)):
-            if child.kind in ("link", "special") or is_hidden(posixpath.basename(child.path)):
+            name = posixpath.basename(child.path)
+            if is_by_product(name):
+                continue
+            if child.kind in ("link", "special") or name.startswith("."):
                 skipped.append(child.path)
             else:
                 pending.append(child)

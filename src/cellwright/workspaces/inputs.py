@@ -1,96 +1,146 @@
-"""Inputs: registered versions of files, copied into the workspace's folder."""
+"""Inputs: registered versions of files, placed in the workspace's folder.
+
+In the project, an input is only a mark on a file that was imported by name.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.folder import Entry, is_hidden
+from cellwright.folder import Entry
+from cellwright.guest.conventions import SHARED_MODE
 from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.seams import Files
+from cellwright.runtimes.seams import FileAccess, Files, Machine
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Input
 from cellwright.text import count, size, some
-from cellwright.workspaces.artifacts.custody import Custody
-from cellwright.workspaces.artifacts.intake import Intake, with_progress
-from cellwright.workspaces.artifacts.registry import Artifacts
+from cellwright.workspaces import lookups
+from cellwright.workspaces.artifacts import secret_files
+from cellwright.workspaces.artifacts.intake import READ_ONLY, Intake
+from cellwright.workspaces.artifacts.whole_copy import copy_whole, version_of
 from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.input_plan import Plan, Transfer
+from cellwright.workspaces.input_plan import Plan, Transfer, is_within
 from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.journal import Journal
-from cellwright.workspaces.permissions import is_granted
-from cellwright.workspaces.roots import Root
+from cellwright.workspaces.project.guarded_files import GuardedFiles
 
-_READ_ONLY = 0o444
+if TYPE_CHECKING:
+    from cellwright.workspaces.workspace import Workspace
+
+_ABOUT_THE_MACHINE = ("runtime_unavailable", "runtime_lost", "needs_sign_in")
 
 
 class Inputs:
-    def __init__(
-        self,
-        journal: Journal,
-        root: Root,
-        files: Callable[[], Files],
-        artifacts: Artifacts,
-        custody: Custody,
-    ) -> None:
-        self._journal = journal
-        self._root = root
-        self._files = files
-        self._artifacts = artifacts
-        self._custody = custody
-        self._restoring = asyncio.Lock()
-        self.by_path = {record.path: record for record in journal.store.inputs(journal.id)}
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._journal, self._manifest = workspace.journal, workspace.manifest
+        self._store = workspace.journal.store
+        self._root, self._artifacts = workspace.root, workspace.artifacts
+        # Held while copies are put back or brought up to date.
+        self.lock = asyncio.Lock()
+        self.by_path = {record.path: record for record in self._store.inputs(self._manifest.id)}
+        self._may_have_shared = True
+        # In the project: for each path, the version of the file that was last registered.
+        self._present: dict[str, tuple[str, Artifact]] = {}
 
-    def _version_of(self, known: Input) -> Artifact | None:
-        rows = self._journal.store.artifacts
-        return rows.get(self._journal.manifest.subject, known.uri) if known.uri else None
+    @property
+    def _files(self) -> Files:
+        return self._workspace.machine.files
+
+    def registered(self, known: Input) -> Artifact | None:
+        return self._store.artifacts.get(self._manifest.subject, known.uri) if known.uri else None
 
     async def versions(self) -> dict[str, Artifact]:
-        """By path. One from before the registry is left out if its bytes are nowhere now."""
-        for known in [known for known in self.by_path.values() if not known.uri]:
-            await self._register_late(known)
-        found = {path: self._version_of(known) for path, known in self.by_path.items()}
-        return {path: artifact for path, artifact in found.items() if artifact}
+        """By path: what code reads there now. One whose bytes are nowhere is left out."""
+        found: dict[str, Artifact] = {}
+        for known in list(self.by_path.values()):
+            try:
+                if self._manifest.in_place:
+                    artifact = await self._present_version(known)
+                else:
+                    artifact = self.registered(known) if known.uri else await self._register(known)
+            except Refusal as refusal:
+                if refusal.code in _ABOUT_THE_MACHINE:
+                    raise
+            else:
+                found |= {known.path: artifact} if artifact else {}
+        return found
 
-    async def _register_late(self, known: Input) -> None:
-        manifest = self._journal.manifest
-        for files, path in ((FolderFiles(self._root), known.source), (self._files(), known.path)):
-            with _unless_the_machine_fails():
-                content = await self._artifacts.take_in(files.read(path))
-                if content.sha256 == known.sha256:
-                    data_class = manifest.data_class or "internal"
-                    artifact = self._artifacts.record(
-                        manifest,
-                        manifest.name,
-                        known.path,
-                        content,
-                        "input",
-                        data_class,
-                        known.source,
-                    )
-                    self._save(replace(known, uri=artifact.uri))
-                    return
-                self._artifacts.discard_unrecorded([content])
+    async def _present_version(self, known: Input) -> Artifact | None:
+        manifest, artifacts, path = self._manifest, self._artifacts, known.path
+        if (entry := self._root.find(path)) is None:
+            return None
+        if self.is_our_copy(entry) and (imported := self.registered(known)):
+            return imported
+        if path not in self._present or self._present[path][0] != version_of(entry):
+            granted = self._workspace.grants.granted(manifest.subject, manifest.root, manifest.id)
+            allowed = FileAccess(secrets=frozenset(granted.get("secret", ())))
+            files = GuardedFiles(self._root, allowed)
+            content, entry = await copy_whole(
+                self._store, self._root, path, lambda: files.read(path)
+            )
+            await asyncio.to_thread(self._store.contents.sync, [content.sha256])
+            stated = manifest.data_class or "internal"
+            data_class = artifacts.at_least(manifest.subject, stated, content.sha256)
+            made = artifacts.record(
+                manifest, manifest.name, path, content, "input", data_class, entry.path
+            )
+            self._present[path] = version_of(entry), made
+        return self._present[path][1]
 
-    def _save(self, record: Input) -> None:
-        with self._journal.store.transaction(durable=False):
-            self._journal.store.save_input(self._journal.id, record)
+    async def _register(self, known: Input) -> Artifact | None:
+        """For one that has a hash and no version, from whichever place still has those bytes."""
+        manifest = self._manifest
+        for files, path in ((FolderFiles(self._root), known.source), (self._files, known.path)):
+            if not await files.find(path):
+                continue
+            content = await self._artifacts.take_in(files.read(path))
+            if content.sha256 == known.sha256:
+                data_class = manifest.data_class or "internal"
+                artifact = self._artifacts.record(
+                    manifest, manifest.name, known.path, content, "input", data_class, known.source
+                )
+                self.save(replace(known, uri=artifact.uri))
+                return artifact
+            self._artifacts.discard_unrecorded([content])
+        return None
+
+    def save(self, record: Input) -> None:
+        with self._store.transaction(durable=False):
+            self._store.save_input(self._manifest.id, record)
         self.by_path[record.path] = record
+
+    async def admit(
+        self, caller: Caller, plan: Plan, moving_to: tuple[Machine, str] | None = None
+    ) -> None:
+        """All checks but the grant's own, which is counted together with the call's other needs."""
+        workspace = self._workspace
+        in_place = self._manifest.in_place and not moving_to
+        copies = [t for t in plan.transfers if not (in_place and self._is_in_place(t))]
+        if plan.data_class or moving_to:
+            await workspace.custody.require_fit(caller, plan.data_class, moving_to)
+        await workspace.meter.require_disk(caller, sum(t.source.size for t in copies))
+        for need in plan.needs(in_place):
+            workspace.permissions.require_in_scope(caller, self._manifest, need)
+        for transfer in copies if in_place else ():
+            workspace.changes.require_changeable(caller, self._root.locate(transfer.path))
+        secret_files.require_allowed(workspace, caller, (t.source for t in plan.transfers))
 
     async def check(self, plan: Plan) -> None:
         """Refuse a plan that would leave the folder or replace the workspace's own work."""
+        owner = "The project has" if self._manifest.in_place else "The workspace has its own"
         for transfer in plan.transfers:
-            if await self._would_replace_work(transfer):
+            if await self.would_replace_work(transfer):
                 raise Refusal(
                     "invalid_input",
-                    f"The workspace has its own {transfer.path}. Remove that first, or import "
-                    "under another path.",
+                    f"{owner} {transfer.path}. Remove that first, or import under another path.",
                 )
 
-    async def _would_replace_work(self, transfer: Transfer) -> bool:
-        present = await self._files().find(transfer.path)
+    async def would_replace_work(self, transfer: Transfer) -> bool:
+        present = await self._files.find(transfer.path)
         return bool(present and not self.is_our_copy(present) and not self._is_in_place(transfer))
 
     def is_our_copy(self, present: Entry | None) -> bool:
@@ -99,95 +149,131 @@ class Inputs:
 
     def _is_in_place(self, transfer: Transfer) -> bool:
         # A team's file shows under the root too, but is not there for the kernel.
-        present = self._journal.manifest.in_place and self._root.own.find(transfer.path)
+        present = self._manifest.in_place and self._root.own.find(transfer.path)
         return bool(present and present.path == transfer.name)
 
-    def _intake(self, job: Job) -> "aclosing[Intake]":
-        return aclosing(Intake(self._journal, self._root, self._artifacts, self._custody, job))
+    def intake(self, job: Job) -> "aclosing[Intake]":
+        return aclosing(Intake(self._workspace, job))
 
     async def carry_out(self, plan: Plan, job: Job) -> None:
+        if not (plan.transfers or plan.followed):
+            return
         # Again, as the folder may have changed while the job was queued.
         await self.check(plan)
-        async with self._intake(job) as intake:
-            taken = [await self._take(transfer, intake) for transfer in plan.transfers]
-        if taken:
-            job.run.notes.append(f"Inputs: {_listed(taken)}.")
-        if plan.skipped:
-            job.run.notes.append(
-                f"Hidden files and links are taken in only by name, so not {some(plan.skipped, 4)}."
+        async with self.lock, self.intake(job) as intake:
+            taken = [await self.take(transfer, intake) for transfer in plan.transfers]
+            self._follow(plan)
+        notes = {
+            "Inputs:": described([artifact for artifact in taken if artifact]),
+            "In the project already, so only marked as inputs:": some(
+                [t.path for t, artifact in zip(plan.transfers, taken, strict=True) if not artifact]
+            ),
+        }
+        if not self._manifest.in_place:
+            notes["Hidden files and links are taken in only by name, so not"] = some(
+                plan.skipped, 4
             )
+        notes[secret_files.ONLY_BY_NAME] = some(plan.secret, 4)
+        job.run.notes += [f"{words} {names}." for words, names in notes.items() if names]
 
-    def _visible_file(self, path: str) -> Entry | None:
-        if path.startswith(("/", "..")) or is_hidden(path):
-            return None
-        entry = self._root.find(path)
-        return entry if entry and not is_hidden(entry.path) else None
+    def _follow(self, plan: Plan) -> None:
+        manifest, paths = self._manifest, {transfer.path for transfer in plan.transfers}
+        earlier = [(target, source) for target, source in manifest.followed if target not in paths]
+        with self._journal.transaction(durable=False):
+            manifest.followed = list(dict.fromkeys([*earlier, *plan.followed]))
+            manifest.unfollowed = [path for path in manifest.unfollowed if path not in paths]
 
     async def restore(self, job: Job) -> None:
         """Copy the inputs again if the folder is a new one, as after expiry."""
-        manifest = self._journal.manifest
-        async with self._restoring:
-            if manifest.inputs_missing:
-                async with self._intake(job) as intake:
-                    await self._restore(job, intake)
-                manifest.inputs_missing = False
+        async with self.lock:
+            if self._manifest.inputs_missing:
+                async with self.intake(job) as intake:
+                    for known in list(self.by_path.values()):
+                        await self._restore(known, intake)
+                self._manifest.inputs_missing = False
+            await self._stop_sharing_unless_watched(job)
 
-    async def _restore(self, job: Job, intake: Intake) -> None:
-        manifest = self._journal.manifest
-        for known in list(self.by_path.values()):
-            if not manifest.in_place and self.is_our_copy(await self._files().find(known.path)):
-                continue
-            source = self._source_now(known)
-            if source is None:
-                where = "under the root" if known.from_root else "in the registry"
-                job.run.notes.append(f"The input {known.source} is no longer {where}.")
-                self.forget(known.path)
-                continue
-            transfer = Transfer(source, known.path)
-            if await self._would_replace_work(transfer):
-                job.run.notes.append(f"{known.path} is left as it is, and is no longer an input.")
-                self.forget(known.path)
-            elif (await self._take(transfer, intake)).sha256 != known.sha256:
-                job.run.notes.append(f"The input {known.source} has changed since it was used.")
+    async def _restore(self, known: Input, intake: Intake) -> None:
+        notes, in_place = intake.job.run.notes, self._manifest.in_place
+        present = await self._files.find(known.path)
+        if self.is_our_copy(present) or (in_place and known.source == known.path):
+            return
+        if present:
+            if not known.is_carried:
+                notes.append(f"{known.path} is left as it is, and is no longer an input.")
+            self.forget(known.path)
+            return
+        source = self._source_now(known)
+        if source is None and (in_place or not known.from_root):
+            where = "under the root" if known.from_root else "in the registry"
+            notes.append(f"The input {known.source} is no longer {where}.")
+            self.forget(known.path)
+            return
+        is_current = not isinstance(source, Entry) or (
+            in_place or not known.sha256 or await self._workspace.originals.is_same(known, source)
+        )
+        if (
+            source
+            and is_current
+            and secret_files.is_allowed(self._workspace, intake.caller, source)
+        ):
+            await self.take(Transfer(source, known.path), intake, known.is_carried)
+        else:
+            # Another version is a new import, which originals.py makes under the caller's grant.
+            self.save(replace(known, copy_signature=""))
+
+    async def _stop_sharing_unless_watched(self, job: Job) -> None:
+        """Only the watcher keeps code from making a shared file writable."""
+        assert job.caller
+        if not self.by_path or self._manifest.in_place or self._workspace.machine.far:
+            return
+        is_watched = await self._workspace.is_watched(job.caller)
+        for path in list(self.by_path) if self._may_have_shared and not is_watched else ():
+            with suppress(Refusal):
+                if (copy := await self._files.find(path)) and copy.mode == SHARED_MODE:
+                    async with aclosing(self._files.read(path)) as content:
+                        self.note_move(await self._files.write(path, content, READ_ONLY))
+        self._may_have_shared = is_watched
 
     def _source_now(self, known: Input) -> Entry | Artifact | None:
         if not known.from_root:
-            return self._version_of(known)
+            return self.registered(known)
         with suppress(Refusal):
             source = self._root.find(known.source)
             return source if source and source.kind == "file" else None
         return None
 
-    async def _take(self, transfer: Transfer, intake: Intake) -> Artifact:
-        source, is_in_place = transfer.source, self._is_in_place(transfer)
-        path = transfer.name if is_in_place else await self._files().locate(transfer.path)
-        artifact, content = await intake.register(transfer, path)
-        if is_in_place and isinstance(source, Entry):
-            copy = source
+    async def take(
+        self, transfer: Transfer, intake: Intake, is_carried: bool = False
+    ) -> Artifact | None:
+        """None for a file of the project that is only marked."""
+        source, run = transfer.source, intake.job.run
+        if isinstance(source, Entry) and self._is_in_place(transfer):
+            await intake.accept(transfer.data_class(intake.caller, self._artifacts))
+            artifact, copy = None, self._root.find(source.path) or source
         else:
-            async with aclosing(content):
-                chunks = with_progress(content, intake.job, f"copying {path}", artifact.size)
-                # `cellwright run` brings an input that its cells change back into the project.
-                mode = 0o644 if self._journal.manifest.one_shot else _READ_ONLY
-                copy = await self._files().write(path, chunks, mode)
+            artifact, source, copy = await intake.bring(transfer)
         record = Input(
             copy.path,
             transfer.name,
-            source.signature if isinstance(source, Entry) else "",
-            artifact.sha256,
+            version_of(source) if isinstance(source, Entry) else "",
+            artifact.sha256 if artifact else "",
             copy.size,
             copy.signature,
-            artifact.uri,
+            artifact.uri if artifact else None,
             from_root=isinstance(source, Entry),
+            is_carried=is_carried,
         )
-        facts = {"uri": artifact.uri, "path": copy.path, "sha256": record.sha256, "size": copy.size}
-        with self._journal.store.transaction(durable=False):
-            self._save(record)
-            self._journal.record(intake.job.run.actor, "input.added", **facts)
-        listed = intake.job.run.facts.setdefault("artifacts", [])
-        if len(listed) < limits.REPLY_ARTIFACTS:
+        facts = {"uri": record.uri, "path": copy.path, "sha256": record.sha256, "size": copy.size}
+        with self._store.transaction(durable=False):
+            self.save(record)
+            self._journal.record(run.actor, "input.added", **facts)
+        if (
+            artifact
+            and len(listed := run.facts.setdefault("artifacts", [])) < limits.REPLY_ARTIFACTS
+        ):
             listed.append({**facts, "data_class": artifact.data_class})
-        return replace(artifact, path=copy.path)
+        return artifact and replace(artifact, path=copy.path)
 
     def can_be_taken_again(self, present: Entry) -> bool:
         if not self.is_our_copy(present):
@@ -195,66 +281,37 @@ class Inputs:
         known = self.by_path[present.path]
         source = self._source_now(known)
         if isinstance(source, Entry):
-            return source.signature == known.source_signature
+            return known.source_signature in (version_of(source), source.signature)
         return source is not None
 
     def note_move(self, copy: Entry) -> None:
-        self._save(replace(self.by_path[copy.path], copy_signature=copy.signature))
+        self.save(replace(self.by_path[copy.path], copy_signature=copy.signature))
 
     def require_changeable(self, path: str) -> None:
-        if path in self.by_path and not self._journal.manifest.in_place:
+        known = self.by_path.get(path)
+        if known and not (known.automatic or self._manifest.returns_to_project):
             raise Refusal("denied", f"{path} is an input, and read-only. Write another file.")
 
     def forget(self, path: str) -> None:
-        if self.by_path.pop(path, None):
-            with self._journal.store.transaction():
-                self._journal.store.remove_input(self._journal.id, path)
+        """It does not come back with the folder that it came with, either."""
+        manifest = self._manifest
+        is_followed = any(is_within(path, target) for target, _ in manifest.followed)
+        if path in self.by_path:
+            with self._journal.transaction():
+                manifest.unfollowed += [path] * (is_followed and not manifest.in_place)
+                self.drop(path)
 
-    async def explain_lookups(self, job: Job) -> None:
-        """Says where the job's code would have found more in the project."""
-        if hint := await self.import_hint(job.caller, *sorted(job.missed)):
-            job.run.notes.append(hint)
+    def drop(self, path: str) -> None:
+        with self._store.transaction(durable=False):
+            self._store.remove_input(self._manifest.id, path)
+        self.by_path.pop(path, None)
 
     async def import_hint(self, caller: Caller | None, *paths: str) -> str | None:
-        """How to get the first of these that is under the root but not in the workspace."""
-        for path in paths:
-            with suppress(Refusal):
-                if path in self.by_path and self._journal.manifest.inputs_missing:
-                    return f"{path} is an input, and is copied in again by the next run."
-                known = self.by_path.get(path)
-                if known and not known.from_root and not await self._files().find(path):
-                    return (
-                        f"The input {path} was removed. "
-                        f'import_artifact(source="{known.uri}", path="{path}") brings it back.'
-                    )
-                if _may_take(caller, self._visible_file(path)) and not await self._files().find(
-                    path
-                ):
-                    return (
-                        f"{path} is under the root, but is not an input of this workspace. "
-                        f'Call import_artifact(source="{path}"), then try again.'
-                    )
-        return None
+        """How to get the first of these that the workspace lacks, and could have."""
+        return await lookups.hint(self._workspace, caller, paths)
 
 
-def _may_take(caller: Caller | None, file: Entry | None) -> bool:
-    """Anyone else would only learn from a hint that the file is there."""
-    if not (caller and file and is_granted(caller.policy, "artifact.import")):
-        return False
-    return caller.root.find(file.path) is not None
-
-
-@contextmanager
-def _unless_the_machine_fails() -> Iterator[None]:
-    """A file that has gone is no failure, but a machine that has is."""
-    try:
-        yield
-    except Refusal as refusal:
-        if refusal.code in ("runtime_unavailable", "runtime_lost", "needs_sign_in"):
-            raise
-
-
-def _listed(inputs: Sequence[Artifact]) -> str:
+def described(inputs: Sequence[Artifact]) -> str:
     names = []
     for one in inputs:
         facts = [size(one.size), *[one.data_class] * (one.data_class != "internal")]

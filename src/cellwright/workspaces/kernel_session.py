@@ -85,6 +85,8 @@ class KernelSession:
                         await self._tracker.settle_in(client, is_adopted=False)
                     if isinstance(self._machine(), FarMachine) and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
+                    if folders := self._manifest.import_folders:
+                        await client.ask("outcome", "add_import_folders", *folders)
                     self.on_environment(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.kernels_started += 1

@@ -64,7 +64,8 @@ class MachineSession:
     ) -> None:
         self._journal = journal
         self._manifest = journal.manifest
-        self._kept = kept
+        # The workspace's own folder on this machine.
+        self.folder = kept
         self._luggage = Luggage(kept, inputs, journal.manifest)
         self.first_written_ns = self._luggage.first_written_ns
         self._jobs = jobs
@@ -95,7 +96,7 @@ class MachineSession:
                 self.make_room()
 
     def make_room(self) -> None:
-        self._kept.top.mkdir(parents=True, exist_ok=True)
+        self.folder.top.mkdir(parents=True, exist_ok=True)
 
     @property
     def is_up(self) -> bool:
@@ -123,7 +124,7 @@ class MachineSession:
 
     @property
     def location(self) -> str:
-        return self.current.location if self.is_up else str(self._kept.top)
+        return self.current.location if self.is_up else str(self.folder.top)
 
     @property
     def warning(self) -> str | None:
@@ -158,7 +159,7 @@ class MachineSession:
     def after_removal(self, path: str) -> None:
         if self._manifest.files_away:
             with suppress(Refusal):
-                self._kept.remove(path)
+                self.folder.remove(path)
 
     def try_the_way_of(self, settings: Settings) -> None:
         """If our proxy or token has stopped working, a caller may have a better one."""
@@ -368,10 +369,14 @@ class MachineSession:
         self._departure = _Departure(reason)
         self.mind()
 
-    def abandon(self, reason: str) -> None:
-        """Release it without its files, as at expiry, when they would be removed here too."""
+    async def give_up(self, reason: str, wants_files: bool) -> None:
+        """At expiry. A machine that does not hand its files over is released without them."""
+        if self.far and self.is_held and wants_files and self._manifest.files_away:
+            with suppress(Refusal):
+                await self.put_away(reason)
         if self.far and self.is_held:
-            self.far.abandon_folder()
+            if not wants_files:
+                self.far.abandon_folder()
             self._come_home()
             self.leave(reason)
 

@@ -78,10 +78,6 @@ class Meter:
             if (disk := self._standing(terms, "max_disk_bytes", more)).is_over:
                 raise self._refusal(caller, terms, disk, f"That needs {size(more)}. ")
 
-    def has_disk_for(self, more: int) -> bool:
-        terms, meter = self._terms, "max_disk_bytes"
-        return not (terms and meter in terms.meters and self._standing(terms, meter, more).is_over)
-
     def require_running(self, caller: Caller) -> None:
         if self._terms and (pause := self._pause) and self._is_still_over(self._terms, pause):
             raise self._refusal(caller, self._terms, pause.over)

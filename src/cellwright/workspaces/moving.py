@@ -1,10 +1,12 @@
 """Moves a workspace to another runtime. Nothing is given up until the new machine is there."""
 
+import asyncio
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
+from cellwright.folder import remove_tree
 from cellwright.runtimes.seams import FarMachine, Machine
-from cellwright.workspaces import furnishing
+from cellwright.workspaces import furnishing, project_trips
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.placement import identity_of
 from cellwright.workspaces.workspace import Workspace
@@ -14,14 +16,20 @@ from cellwright.workspaces.workspace import Workspace
 class Move:
     machine: Machine
     runtime: str
+    # Whether it works in the project once it is there.
+    in_place: bool = False
 
     @property
     def destination(self) -> tuple[Machine, str]:
         return self.machine, identity_of(self.machine, self.runtime)[0]
 
 
-async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
-    session, before = workspace.machine, workspace.manifest.runtime
+async def move_workspace(
+    workspace: Workspace, move: Move, job: Job, departure: project_trips.Departure | None
+) -> None:
+    """There is a `departure` if it leaves the project."""
+    session, manifest = workspace.machine, workspace.manifest
+    before, returns = manifest.runtime, move.in_place and not manifest.in_place
     reason = f"The workspace moves to {move.runtime}"
     try:
         if isinstance(move.machine, FarMachine):
@@ -38,19 +46,32 @@ async def move_workspace(workspace: Workspace, move: Move, job: Job) -> None:
             await workspace.custody.require_fit(job.caller, moving_to=move.destination)
             await workspace.queue.cache.finish_copies()
             await session.fetch_files(job)
+            if departure:
+                await workspace.changes.clear_away()
+                await project_trips.clear_folder(workspace)
+            elif returns:
+                await project_trips.land(workspace, job)
             left = session.far
             with workspace.journal.transaction():
+                if departure:
+                    project_trips.leave_project(workspace, departure, job)
+                elif returns:
+                    project_trips.return_to_project(workspace)
+                if not isinstance(move.machine, FarMachine):
+                    manifest.returns_to_project, manifest.import_folders = False, []
                 session.spares.remove(move.machine)
                 if left:
                     session.spares.add(left)
                 workspace.change_machine(move.machine, move.runtime, job.run.actor)
+            if returns:
+                await asyncio.to_thread(remove_tree, session.folder.top)
             if left:
                 job.set_phase(f"releasing {before}")
                 await session.spares.release(left, reason).wait()
     finally:
         if isinstance(move.machine, FarMachine) and session.current is not move.machine:
             session.spares.release(move.machine, "The move did not happen")
-    job.run.notes.append(f"It has left {before}: its files come along.")
+    job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
 
 
 async def _get(machine: FarMachine, workspace: Workspace, job: Job) -> None:

@@ -56,9 +56,8 @@ async def run_code(
 ) -> Run:
     await workspace.inputs.check(plan)
     await _admit_code(caller, workspace)
-    if plan.data_class:
-        await workspace.custody.require_fit(caller, plan.data_class)
-    await workspace.meter.require_disk(caller, plan.bytes)
+    if plan.transfers:
+        await workspace.inputs.admit(caller, plan)
     if code.cell or expected_revision is not None:
         await workspace.notebook.catch_up()
     require_current(caller, workspace, [code.cell], expected_revision)
@@ -116,6 +115,7 @@ async def run_cells(
     if not caller.is_person:
         await workspace.notebook.catch_up()
     if not ids and not restart:
+        await workspace.originals.look(caller, is_news=False)
         await workspace.queue.look()
     workspace.notebook.take_in_typing()
     document = workspace.document
@@ -272,6 +272,7 @@ def order_for(
         await furnishing.furnish(workspace, job)
         if plan:
             await workspace.inputs.carry_out(plan, job)
+        await workspace.originals.follow(job)
 
     launch = workspace.launch_for(caller, workspace.manifest.start_folder, is_for_cells=True)
     return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.registry import runtime_for_url
-from cellwright.store.records import Run, RunStatus
-from cellwright.text import shorten
-from cellwright.workspaces import furnishing, naming, python_choice
+from cellwright.store.records import Run, RunStatus, Status
+from cellwright.text import shorten, some
+from cellwright.workspaces import furnishing, naming, only_copies, project_trips, python_choice
+from cellwright.workspaces.artifacts import secret_files
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core, Wanted
 from cellwright.workspaces.input_plan import Plan, plan_import
@@ -53,7 +54,7 @@ async def plan_inputs(
     core: Core, caller: Caller, sources: Sequence[str], path: str | None = None
 ) -> Plan:
     if not sources:
-        return Plan([], [])
+        return Plan()
     core.permissions.require_granted(caller, "artifact.import")
     return await plan_import(caller, core.artifacts, sources, path)
 
@@ -66,9 +67,10 @@ async def open_workspace(
     wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
     known = core.existing(caller, wanted)
-    if inputs and known:
+    if inputs and known and not (known.in_place and wanted.runtime):
         await (await core.load(known)).inputs.check(plan)
     was_open = known is not None and known.status.is_open
+    was_expired = known is not None and known.status is Status.EXPIRED
     workspace, move = await core.open(caller, wanted)
     workspace.require_open()
     try:
@@ -76,10 +78,14 @@ async def open_workspace(
             await python_choice.take_named(caller, workspace, wanted.python)
         if not move:
             await workspace.admit(caller)
-        moving_to = move.destination if move else None
-        await workspace.custody.require_fit(caller, plan.data_class, moving_to)
-        await workspace.meter.require_disk(caller, plan.bytes)
-        workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
+        departure, whole = None, plan
+        if move and workspace.manifest.in_place and not move.in_place:
+            departure = await project_trips.plan_departure(workspace, caller)
+            whole = Plan(departure.plan.transfers + plan.transfers).classify(caller, core.artifacts)
+        await workspace.inputs.admit(caller, whole, move.destination if move else None)
+        workspace.permit(
+            caller, *whole.needs(move.in_place if move else workspace.manifest.in_place)
+        )
     except Refusal as refusal:
         if not was_open and not isinstance(refusal, NeedsApproval):
             workspace.mark_closed(caller.actor)
@@ -91,12 +97,15 @@ async def open_workspace(
             return workspace, waiting
     elif not move and workspace.queue.session.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
-    order = order_for(caller, workspace)
+
+    left_behind = (
+        await only_copies.in_words(workspace) if known and not (was_open or move) else None
+    )
 
     async def prepare(job: Job) -> RunStatus | None:
         try:
             if move:
-                await move_workspace(workspace, move, job)
+                await move_workspace(workspace, move, job, departure)
             await furnishing.bring_up(workspace, job)
         except Refusal as refusal:
             # Or a second attempt would leave the caller with two open workspaces.
@@ -105,13 +114,18 @@ async def open_workspace(
             return job.refused(refusal)
         await furnishing.restore(workspace, job)
         await workspace.inputs.carry_out(plan, job)
+        await workspace.originals.follow(job)
+        if was_expired and not inputs:
+            job.run.notes += filter(None, [only_copies.after_expiry(workspace)])
+        elif left_behind:
+            job.run.notes.append(left_behind)
         return None
 
     async def move_and_start(job: Job) -> RunStatus:
         """Outside the kernel's queue, whose cells go on until there is a new machine."""
         if refused := await job.unless_stopped(prepare(job)):
             return refused
-        await workspace.queue.await_kernel(job, order)
+        await workspace.queue.await_kernel(job, order_for(caller, workspace))
         job.run.notes += workspace.queue.cache.outlook(caller, workspace.document)
         return "ok"
 
@@ -127,17 +141,18 @@ async def open_workspace(
         workspace.jobs.start(run, move_and_start, caller)
     else:
         run = workspace.jobs.record("open", caller.actor)
-        workspace.queue.submit(run, replace(order, prepare=prepare))
+        workspace.queue.submit(run, replace(order_for(caller, workspace), prepare=prepare))
     return workspace, run
 
 
 async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
     workspace.require_open()
+    if plan.secret and not plan.transfers:
+        raise Refusal("not_found", f"{secret_files.ONLY_BY_NAME} {some(plan.secret, 4)}.")
     if not plan.transfers:
         raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
     await workspace.inputs.check(plan)
-    await workspace.custody.require_fit(caller, plan.data_class)
-    await workspace.meter.require_disk(caller, plan.bytes)
+    await workspace.inputs.admit(caller, plan)
     workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
     return _start_import(caller, workspace, plan)
 

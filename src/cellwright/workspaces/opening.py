@@ -69,6 +69,7 @@ async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
         ttl=ttl,
         unsaved=reading is None,
         one_shot=wanted.one_shot,
+        is_strict=caller.policy.is_strict,
         team_root=caller.settings.team_root,
         gate_runtime=gate_runtime or usual_gate,
     )
@@ -95,9 +96,14 @@ async def resume(
     runtime, gate_runtime = _runtimes_in(core, wanted.runtime or "")
     wanted = replace(wanted, runtime=runtime)
     is_settled = not manifest.status.is_open and not workspace.machine.is_held
-    for setting in ("notebook", "in_place"):
+    is_moving = runtime not in (None, manifest.runtime)
+    # A move takes a workspace out of the project, and back into it.
+    is_a_trip = is_moving and (
+        manifest.returns_to_project or (manifest.in_place and runtime != "local")
+    )
+    for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):
         value, current = getattr(wanted, setting), getattr(manifest, setting)
-        if value not in (None, current) and not (setting == "in_place" and is_settled):
+        if value not in (None, current):
             raise Refusal(
                 "invalid_input",
                 f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
@@ -106,14 +112,14 @@ async def resume(
     _require_free(core, caller, manifest.notebook, manifest.name)
     if not manifest.status.is_open:
         acquiring.require_room(core, caller)
-    move = await acquiring.move_for(core, caller, wanted, manifest, is_settled)
+    move = await acquiring.move_for(core, caller, wanted, workspace, is_settled)
     await core.enter(caller, manifest)
     workspace.journal.require_turn(caller.actor)
-    manifest.ttl = caller.policy.workspace_ttl
+    manifest.ttl, manifest.is_strict = caller.policy.workspace_ttl, caller.policy.is_strict
     workspace.journal.extend_life()
     manifest.task = wanted.task or manifest.task
     manifest.gate_runtime = gate_runtime or manifest.gate_runtime
-    if wanted.in_place not in (None, manifest.in_place):
+    if wanted.in_place not in (None, manifest.in_place) and not is_a_trip:
         manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
     await workspace.reopen(caller.actor)
     present = manifest.runtime, manifest.account

@@ -102,6 +102,8 @@ async def ask_for_upload(
     shown = {"files": [source], "to": [target]}
     needs = [Need("artifact.import", source, shown, (source,))]
     needs += [Need("file.write", target, shown, (target,))] * workspace.manifest.in_place
+    if workspace.manifest.in_place:
+        workspace.changes.require_changeable(caller, target)
     workspace.permit(caller, *needs)
 
     async def receive(job: Job) -> RunStatus:
@@ -113,7 +115,7 @@ async def ask_for_upload(
             upload.end()
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
         await job.unless_stopped(furnishing.furnish(workspace, job))
-        plan = Plan([Transfer(artifact, target)], [])
+        plan = Plan([Transfer(artifact, target)])
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"
 

@@ -21,7 +21,8 @@ from cellwright.runtimes.seams import (
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
 from cellwright.text import timestamp
-from cellwright.workspaces import admission
+from cellwright.workspaces import admission, lookups, only_copies, project_trips
+from cellwright.workspaces.artifacts import secret_files
 from cellwright.workspaces.artifacts.custody import Custody
 from cellwright.workspaces.caller import SYSTEM, Caller, is_agent
 from cellwright.workspaces.commons import Commons
@@ -33,6 +34,7 @@ from cellwright.workspaces.machine_session import MachineSession
 from cellwright.workspaces.meter import Meter
 from cellwright.workspaces.network_guard import NetworkGuard
 from cellwright.workspaces.notebook_file import NotebookFile
+from cellwright.workspaces.originals import Originals
 from cellwright.workspaces.packages import Packages
 from cellwright.workspaces.page_session import PageSession
 from cellwright.workspaces.permissions import Need, NeedsApproval
@@ -72,16 +74,15 @@ class Workspace:
             self.journal, self.notebook, *notebook_place(root.own, manifest.notebook)
         )
         self.custody = Custody(self)
-        self.inputs: Inputs = Inputs(
-            self.journal, root, lambda: self.machine.files, self.artifacts, self.custody
-        )
+        self.inputs: Inputs = Inputs(self)
+        self.originals: Originals = Originals(self)
         self.jobs = Jobs(self.journal)
         self.changes = ProjectChanges(
             self.journal,
             self.state_folder / CHANGES_FOLDER,
             self.grants,
             partial(commons.protected_paths, manifest.root),
-            self._is_watched,
+            self.is_watched,
         )
         self.queue: KernelQueue = KernelQueue(
             self.journal,
@@ -145,7 +146,8 @@ class Workspace:
     def mask_secrets(self) -> None:
         """The credentials in the secret files that a person has allowed, as those are now."""
         granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
-        self.secret_values.mask(granted.get("secret", ()))
+        allowed = granted.get("secret", set())
+        self.secret_values.mask([*allowed, *secret_files.imported_copies(self, allowed)])
 
     async def take_in_changes_to_files(self) -> None:
         await self.changes.settle(spares_kernel=bool(self.queue.current))
@@ -153,9 +155,9 @@ class Workspace:
     async def _after_work(self, job: Job) -> None:
         await self.changes.end(job)
         if not self.manifest.in_place and (job.missed or job.listed):
-            await self.inputs.explain_lookups(job)
+            await lookups.explain(self, job)
 
-    async def _is_watched(self, caller: Caller) -> bool:
+    async def is_watched(self, caller: Caller) -> bool:
         provider = self._providers.get(self.manifest.runtime)
         if not isinstance(provider, ProjectProvider):
             return False
@@ -287,7 +289,7 @@ class Workspace:
             del job.run.facts["approval"]
             self.approvals.withdraw(waiting.approval)
 
-    async def close(self, actor: str) -> Run | None:
+    async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
         """There is a run if a far machine has to be put away, which can take long."""
         reason = "The workspace was closed"
 
@@ -301,6 +303,7 @@ class Workspace:
             else:
                 fate = "The machine is released."
             job.run.notes.append(fate)
+            await project_trips.land_on_closing(self, job)
             return "ok"
 
         async with self._transition:
@@ -311,9 +314,10 @@ class Workspace:
                 self.mark_closed(actor)
                 await self._let_go(actor, reason)
             closing = (job.run for job in self.jobs.active.values() if job.run.kind == "close")
-            if (run := next(closing, None)) or not self.machine.is_held:
+            is_away = self.machine.is_held or self.manifest.returns_to_project
+            if (run := next(closing, None)) or not is_away:
                 return run
-            return self.jobs.start(self.jobs.record("close", actor), put_away).run
+            return self.jobs.start(self.jobs.record("close", actor), put_away, caller).run
 
     def mark_closed(self, actor: str) -> None:
         self.journal.extend_life()
@@ -325,7 +329,8 @@ class Workspace:
                 return
             self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
             await self._let_go(SYSTEM, "The workspace expired")
-            self.machine.abandon("The workspace expired")
+            await self.machine.give_up("The workspace expired", not self.manifest.is_strict)
+            await only_copies.keep_before_expiry(self)
             self.changes.require_settled()
             await asyncio.to_thread(remove_tree, self.state_folder)
             store = self.journal.store
@@ -334,8 +339,10 @@ class Workspace:
                 store.remove_requests_of(self.manifest)
                 self.questions.withdraw_all()
                 self.manifest.taken_over = False
-                at = timestamp(self.manifest.expires)
-                self.journal.set_status(Status.EXPIRED, SYSTEM, "workspace.expired", at=at)
+                at, kept = timestamp(self.manifest.expires), self.manifest.kept_at_expiry
+                self.journal.set_status(
+                    Status.EXPIRED, SYSTEM, "workspace.expired", at=at, kept=kept
+                )
 
     async def _let_go(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)

@@ -11,7 +11,6 @@ from cellwright.errors import Refusal
 from cellwright.folder import is_hidden
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.store.artifacts import Artifact
-from cellwright.store.records import Manifest
 from cellwright.text import shorten
 from cellwright.workspaces.artifacts import object_stores
 from cellwright.workspaces.artifacts.intake import with_progress
@@ -19,6 +18,7 @@ from cellwright.workspaces.artifacts.object_stores import Gateway, StoredObject
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.workspace import Workspace
 
 Destination = str | StoredObject
 
@@ -28,9 +28,10 @@ def name_of(destination: Destination) -> str:
 
 
 class Saver:
-    def __init__(self, core: Core, caller: Caller, manifest: Manifest) -> None:
+    def __init__(self, core: Core, caller: Caller, workspace: Workspace) -> None:
         self._core = core
-        self._manifest = manifest
+        self._manifest = workspace.manifest
+        self._changes = workspace.changes
         self._caller = caller
         self._artifacts = core.artifacts
         self._root = caller.root
@@ -85,6 +86,7 @@ class Saver:
         elif file := next(filter(os.path.isfile, target.parents), None):
             raise Refusal("invalid_input", f"{file.name} is a file, and no folder. Save elsewhere.")
         else:
+            self._changes.require_changeable(self._caller, located)
             return located
         raise Refusal("denied", f"{shorten(path, 200)} {problem}. Save under another name.")
 
@@ -106,6 +108,7 @@ class Saver:
             old = await self._keep(FolderFiles(own).read(path), present.size, artifact, path, job)
             if old is None:
                 return None
+        await self._changes.keep(job, path)
         with own.staging(path) as staged:
             async with aclosing(self._artifacts.read(artifact)) as content:
                 async for chunk in with_progress(content, job, f"saving {path}", artifact.size):

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from cellwright.errors import Refusal
 from cellwright.policy.rules import DataClass
 from cellwright.store.artifacts import Artifact
 from cellwright.store.contents import Content
 from cellwright.store.records import Manifest
 from cellwright.store.store import Store
 from cellwright.text import size
-from cellwright.workspaces.artifacts.registry import Artifacts
+from cellwright.workspaces.artifacts.registry import Artifacts, secret_source
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.permissions import Need, Permissions
+from cellwright.workspaces.project.grants import file_rules
 
 
 class ExportRules:
@@ -42,6 +44,11 @@ class ExportRules:
         """Before its bytes leave by a way other than a workspace's export."""
         self._permissions.require_granted(caller, "artifact.export")
         self.require_safe(caller, None, artifact.uri, artifact.pickle)
+        if (secret := secret_source(artifact, file_rules(caller))) and not caller.is_operator:
+            raise Refusal(
+                "denied",
+                f"It is a copy of the secret file {secret}. import_artifact asks a person for it.",
+            )
         need = Need("artifact.export", artifact.uri, {"uri": artifact.uri}, (artifact.path,))
         is_unproved = artifact.kind == "output" and not artifact.proved
         # Or saving over a file would be a way to read it.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.guest.file_rules import FileRules
 from cellwright.policy.rules import DataClass, highest
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.store.artifacts import Artifact, ArtifactKind, Lineage, Published
@@ -40,6 +41,13 @@ _EVERYONE = ""
 
 def place_of(caller: Caller, name: str) -> str:
     return name if name.startswith(object_stores.SCHEME) else str(caller.settings.root / name)
+
+
+def secret_source(artifact: Artifact, rules: FileRules) -> str | None:
+    """The path under its root, if it is a copy of a secret file there."""
+    source = artifact.source
+    is_file = source and artifact.kind != "added" and not source.startswith(object_stores.SCHEME)
+    return source if source and is_file and rules.is_secret(source) else None
 
 
 class Artifacts:
@@ -82,7 +90,7 @@ class Artifacts:
         return [a for a in self._rows.with_content(caller.subject, sha256) if _may_see(caller, a)]
 
     def content(self, artifact: Artifact) -> Path:
-        """To be read or copied. A link to it would let someone change it."""
+        """To be read or copied. Only sharing.py may link to it."""
         return self._contents.path(artifact.sha256)
 
     def read(self, artifact: Artifact) -> AsyncGenerator[bytes, None]:
@@ -188,12 +196,13 @@ class Artifacts:
         content: Content,
         lineage: Lineage,
         proved: bool = False,
+        source: str | None = None,
     ) -> Artifact:
         inputs = (self._rows.get(manifest.subject, uri) for uri in lineage.inputs)
         classes = (manifest.data_class or "internal", *(a.data_class for a in inputs if a))
         data_class = self.at_least(manifest.subject, highest(*classes), content.sha256)
         return self.record(
-            manifest, manifest.name, path, content, "output", data_class, None, lineage, proved
+            manifest, manifest.name, path, content, "output", data_class, source, lineage, proved
         )
 
     def check_name(self, caller: Caller, name: str) -> tuple[str, str]:

@@ -1,0 +1,225 @@
+"""A project workspace's time on a remote runtime: what goes along, and what lands in the project.
+
+It is private while it is away. The files that its cells read are its inputs there, and stay
+writable, since they are the project's own.
+"""
+
+import asyncio
+import posixpath
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, Folder, remove_tree
+from cellwright.guest.file_rules import FileRules
+from cellwright.notebook.trace import Trace, is_file
+from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.store.records import Input
+from cellwright.text import count, shorten, size, some
+from cellwright.workspaces import only_copies
+from cellwright.workspaces.artifacts.uris import LATEST, Address
+from cellwright.workspaces.artifacts.whole_copy import sha256_of, version_of
+from cellwright.workspaces.caller import Caller
+from cellwright.workspaces.input_plan import Plan, Transfer, plan_files
+from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.project.delivery import deliver
+from cellwright.workspaces.project.grants import file_rules
+from cellwright.workspaces.project.kind import policy_against_project
+
+if TYPE_CHECKING:
+    from cellwright.workspaces.workspace import Workspace
+
+
+@dataclass
+class Departure:
+    plan: Plan = field(default_factory=Plan)
+    # Those that cells write into, or expect to be there.
+    folders: set[str] = field(default_factory=set)
+    # Where its modules were imported from, which an editable install may have put on the path.
+    import_folders: set[str] = field(default_factory=set)
+
+
+async def plan_departure(workspace: "Workspace", caller: Caller) -> Departure:
+    traces = [cell.trace for cell in workspace.document if cell.trace]
+    gathering = _Gathering(caller.root, file_rules(caller), workspace.manifest.notebook)
+    departure = await asyncio.to_thread(gathering.run, traces, list(workspace.inputs.by_path))
+    departure.plan.classify(caller, workspace.artifacts)
+    return departure
+
+
+class _Gathering:
+    def __init__(self, root: Folder, rules: FileRules, notebook: str) -> None:
+        self._root, self._rules, self._notebook = root, rules, notebook
+        self._departure = Departure()
+        self._files: dict[str, Entry] = {}
+        self._packages: set[str] = set()
+
+    def run(self, traces: list[Trace], imported: list[str]) -> Departure:
+        departure = self._departure
+        read = {thing for trace in traces for thing in trace.reads if is_file(thing)}
+        places = [thing.split(":", 1) for thing in sorted(read | {f"file:{p}" for p in imported})]
+        # With no watcher, most cells depend on all of the project, which they have not all read.
+        places = [[kind, path] for kind, path in places if path[0] != "/" and path != "."]
+        for kind, path in places:
+            if kind == "tree":
+                self._add_all(path, "")
+            elif entry := self._find(path):
+                self._add(path, entry)
+        for path in (path for kind, path in places if kind == "folder"):
+            # A folder that was read in full goes as one, and brings what it gains later.
+            if (inside := list(self._below(path))) and all(t.path in self._files for t in inside):
+                departure.plan.followed.append((path, path))
+        for thing in (thing for trace in traces for thing in trace.writes):
+            if thing.startswith("file:") and (folder := posixpath.dirname(thing[5:]))[:1].strip(
+                "/"
+            ):
+                departure.folders.add(folder)
+        departure.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
+        return departure
+
+    def _find(self, path: str) -> Entry | None:
+        with suppress(Refusal):
+            return self._root.find(path)
+        return None
+
+    def _below(self, folder: str) -> Iterator[Transfer]:
+        with suppress(Refusal):
+            plan_files(plan := Plan(), self._root, self._rules, folder, None)
+            yield from plan.transfers
+
+    def _add_all(self, folder: str, ending: str) -> None:
+        for transfer in self._below(folder):
+            if transfer.path.endswith(ending) and isinstance(transfer.source, Entry):
+                self._add(transfer.path, transfer.source)
+
+    def _add(self, path: str, entry: Entry) -> None:
+        if ".git" in entry.path.split("/") or entry.path == self._notebook:
+            return
+        if entry.kind == "folder":
+            self._departure.folders.add(path)
+        elif self._rules.is_secret(entry.path):
+            self._departure.plan.secret += [path] * (path not in self._departure.plan.secret)
+        elif entry.kind == "file":
+            self._files[path] = entry
+            if path.endswith(".py"):
+                self._add_package_of(path)
+
+    def _add_package_of(self, module: str) -> None:
+        """All of its modules, as a function may import one that no cell has reached yet."""
+        top, above = module, posixpath.dirname(module)
+        while above and self._find(f"{above}/__init__.py"):
+            top, above = above, posixpath.dirname(above)
+        self._departure.import_folders.add(above or ".")
+        if top != module and top not in self._packages:
+            self._packages.add(top)
+            self._add_all(top, ".py")
+
+
+async def clear_folder(workspace: "Workspace") -> None:
+    """Of a workspace that works in the project, and may have been private once."""
+    entries = await only_copies.own_files(workspace)
+    await only_copies.register(workspace, entries, "the workspace, while it was private")
+    await asyncio.to_thread(remove_tree, workspace.machine.folder.top)
+
+
+def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> None:
+    """Within the move's transaction. The next step that needs the inputs copies them."""
+    manifest, inputs, plan = workspace.manifest, workspace.inputs, departure.plan
+    by_name = set(inputs.by_path)
+    for path in by_name:
+        inputs.drop(path)
+    for transfer in plan.transfers:
+        record = Input(transfer.path, transfer.name, "", "", transfer.source.size, "")
+        inputs.save(replace(record, is_carried=transfer.path not in by_name))
+    manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
+    manifest.followed, manifest.unfollowed, manifest.left_project = plan.followed, [], time.time()
+    manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
+    workspace.machine.make_room()
+    for folder in departure.folders:
+        workspace.machine.folder.make_folder(folder)
+    if paths := [transfer.path for transfer in plan.transfers]:
+        total = f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
+        job.run.notes.append(
+            f"What the cells read goes along as inputs ({total}): {shorten(some(paths, 12), 900)}."
+        )
+    if plan.secret:
+        job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
+    job.run.notes.append(
+        "What it writes there lands in the project when it moves back to local, or is closed."
+    )
+
+
+def reason_against_landing(workspace: "Workspace", caller: Caller) -> str | None:
+    data_class = workspace.custody.output_class(caller)
+    if caller.policy.data.rule_for(data_class).export != "allowed":
+        return f"it holds {data_class} data"
+    return policy_against_project(caller)
+
+
+async def land(workspace: "Workspace", job: Job) -> None:
+    """Saves the files of its remote runs in the project. Any that cannot go there is registered."""
+    folder, root, inputs = workspace.machine.folder, workspace.root, workspace.inputs
+    entries = await only_copies.own_files(workspace)
+    landing, contested = list[Entry](), list[Entry]()
+    hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
+    for entry in entries:
+        ours = Input(entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature)
+        try:
+            present = root.find(entry.path)
+        except Refusal:
+            present = None
+        if present is None:
+            landing.append(entry)
+        elif not await workspace.originals.is_same(ours, present):
+            (landing if await _is_untouched(workspace, entry, present) else contested).append(entry)
+    left = await deliver(FolderFiles(folder), landing, root, workspace.changes, job)
+    unsaved = {*left, *(entry.path for entry in contested)}
+    kept = [entry for entry in entries if entry.path in unsaved]
+    await only_copies.register(workspace, kept, "a remote run, and not saved in the project")
+    for entry in entries:
+        # From now on it follows the project's file, and does not land a second time.
+        if entry.path not in unsaved and (landed := root.find(entry.path)):
+            facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
+            inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
+    if contested:
+        names = shorten(some([entry.path for entry in contested], 5), 400)
+        job.run.notes.append(f"Changed in the project meanwhile, and left as it is there: {names}.")
+    if kept:
+        uri, (stem, ending) = Address(workspace.name, LATEST, kept[0].path), _parts_of(kept[0].path)
+        job.run.notes.append(
+            f"The remote version{' of each' * (len(kept) > 1)} is registered: "
+            f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
+        )
+
+
+def _parts_of(path: str) -> tuple[str, str]:
+    return posixpath.splitext(posixpath.basename(path).lstrip("."))
+
+
+async def _is_untouched(workspace: "Workspace", entry: Entry, present: Entry) -> bool:
+    """Whether the project's file is as the remote runs had it, or as it was before they began."""
+    known = workspace.inputs.by_path.get(entry.path)
+    if known and known.from_root and known.source == present.path:
+        return await workspace.originals.is_same(known, present)
+    return present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
+
+
+def return_to_project(workspace: "Workspace") -> None:
+    """Within the move's transaction. Inputs from elsewhere are then saved in the project too."""
+    manifest, inputs = workspace.manifest, workspace.inputs
+    for known in list(inputs.by_path.values()):
+        if known.is_carried:
+            inputs.drop(known.path)
+    manifest.in_place, manifest.inputs_missing, manifest.why_private = True, True, None
+    manifest.followed, manifest.unfollowed = [], []
+
+
+async def land_on_closing(workspace: "Workspace", job: Job) -> None:
+    """Without a caller, or against the policy, the files wait in its folder as any others do."""
+    manifest, caller = workspace.manifest, job.caller
+    is_home = manifest.returns_to_project and not (manifest.files_away or manifest.status.is_open)
+    if is_home and caller and not reason_against_landing(workspace, caller):
+        await land(workspace, job)
