@@ -21,7 +21,7 @@ from cellwright.text import count, size, some
 from cellwright.workspaces import lookups
 from cellwright.workspaces.artifacts import secret_files
 from cellwright.workspaces.artifacts.intake import READ_ONLY, Intake
-from cellwright.workspaces.artifacts.whole_copy import copy_whole, version_of
+from cellwright.workspaces.artifacts.whole_copy import copy_whole, sha256_of, version_of
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, is_within
 from cellwright.workspaces.jobs import Job
@@ -250,14 +250,16 @@ class Inputs:
         source, run = transfer.source, intake.job.run
         if isinstance(source, Entry) and self._is_in_place(transfer):
             await intake.accept(transfer.data_class(intake.caller, self._artifacts))
-            artifact, copy = None, self._root.find(source.path) or source
+            artifact, source = None, self._root.find(source.path) or source
+            copy, sha256 = source, await asyncio.to_thread(sha256_of, self._root, source.path)
         else:
             artifact, source, copy = await intake.bring(transfer)
+            sha256 = artifact.sha256
         record = Input(
             copy.path,
             transfer.name,
             version_of(source) if isinstance(source, Entry) else "",
-            artifact.sha256 if artifact else "",
+            sha256,
             copy.size,
             copy.signature,
             artifact.uri if artifact else None,

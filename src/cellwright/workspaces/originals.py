@@ -64,6 +64,12 @@ class Originals:
                 if is_news:
                     self._tell(drift)
 
+    async def outdated(self, caller: Caller) -> set[str]:
+        """The things of a trace that would now be otherwise, if the inputs were taken in again."""
+        if not self._follows_anything:
+            return set()
+        return set(self._things_touched(await self._compare(caller)))
+
     async def follow(self, job: Job) -> None:
         """Before a job's code. What cannot be taken in is said, and its readers stay stale."""
         assert job.caller
