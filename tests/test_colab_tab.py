@@ -111,13 +111,14 @@ def site_on(site, person, opened_links, monkeypatch):
 
 
 def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links):
-    site.write("sales.csv", demo_job.sample_sales())
+    site.write("sales.csv", b"".join(demo_job.sample_sales().values()))
+    site.write(demo_job.HELPER, demo_job.helper_source())
     printed = {"output_type": "stream", "name": "stdout", "text": "from last week\n"}
     theirs = code_cell("SCALE = 1", "scale", outputs=[printed], execution_count=7)
     person.keep_in_drive(DRIVE_URL, [theirs])
     agent = site.agent()
     tools, pasted = agent.tools(), f" {DRIVE_URL}?usp=sharing&authuser=1#scrollTo=scale"
-    opened = connect(agent, person, notebook=pasted, inputs=["sales.csv"])
+    opened = connect(agent, person, notebook=pasted, inputs=["sales.csv", demo_job.HELPER])
     fragment = r"#mcpProxyToken=[\w-]{22}&mcpProxyPort=\d+"
     assert re.fullmatch(rf"{DRIVE_URL}\?authuser=1{fragment}", opened.link)
     assert eventually(opened_links) == [opened.link]
@@ -129,7 +130,7 @@ def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links)
     assert agent.ok("run_cells", wait=50).ran == ["scale"]
     load, plot = demo_job.load_cell("sales.csv"), demo_job.PLOT_CELL
     forecast = demo_job.FORECAST_CELL.replace("* growth", "* growth * SCALE")
-    assert "DataFrame 5 × 3" in agent.run(load, cell="load")
+    assert "DataFrame 5 × 2" in agent.run(load, cell="load")
     first = re.search(r"2026: ([\d,]+)", agent.run(forecast, cell="forecast").text)[1]
     shows_only(person, "SCALE = 1", load, forecast)
     assert first in person.cells()[2]["outputs"][0]["text"]

@@ -23,34 +23,49 @@ def demo(options: Namespace, values: dict[str, str]) -> int:
         root /= "cellwright-demo"
         root.mkdir(exist_ok=True)
     if options.data:
-        name, content = Path(options.data).name, Path(options.data).read_bytes()
+        data = Path(options.data).name
+        files = {data: Path(options.data).read_bytes()}
     else:
-        name, content = "sample_sales.csv", demo_job.sample_sales().encode()
-    if not (root / name).exists():
-        (root / name).write_bytes(content)
-    elif (root / name).read_bytes() != content:
-        raise Refusal("denied", f"{root / name} holds other data. Move it, or use another --root.")
+        data, files = demo_job.SAMPLE_FOLDER, demo_job.sample_sales()
+    _lay_out(root, {**files, demo_job.HELPER: demo_job.helper_source()})
     program, *arguments = launch_command({**values, "root": str(root)})
     variables = {**os.environ, "CELLWRIGHT_JUPYTER": values.get("jupyter", "")}
     server = StdioServerParameters(command=program, args=arguments, env=variables)
-    return asyncio.run(_play(server, root, name))
+    return asyncio.run(_play(server, root, data))
+
+
+def _lay_out(root: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        if (root / name).exists() and (root / name).read_bytes() != content:
+            raise Refusal(
+                "denied", f"{root / name} holds something else. Move it, or use another --root."
+            )
+    for name, content in files.items():
+        if not (root / name).exists():
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_bytes(content)
 
 
 async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
     print(f'The request: "Load {data}, forecast next month, plot it and publish the result."')
     async with Client(server) as client:
-        cells = {
-            "load": demo_job.load_cell(data),
-            "forecast": demo_job.FORECAST_CELL,
-            "plot": demo_job.PLOT_CELL,
-        }
+        outcome = await _call(client, "open_workspace")
+        # On a remote runtime, or under a policy that keeps workspaces private.
+        is_private = outcome["status"] == "ok" and not outcome["manifest"]["in_place"]
+        load = demo_job.load_cell(data)
+        if is_private:
+            outcome = await _call(client, "import_artifact", source=data)
+            helper = await _call(client, "import_artifact", source=demo_job.HELPER)
+            if helper.get("error") == "denied":
+                load = demo_job.with_helper_inside(load)
+        cells = {"load": load, "forecast": demo_job.FORECAST_CELL, "plot": demo_job.PLOT_CELL}
         for cell, code in cells.items():
-            inputs = [data] if cell == "load" else []
-            outcome = await _call(client, "run_code", cell=cell, code=code, inputs=inputs)
-            if outcome["status"] != "ok":
-                await _call(client, "close_workspace")
-                print("\nThe demo stopped there. `cellwright doctor` checks this machine.")
-                return 1
+            if outcome["status"] == "ok":
+                outcome = await _call(client, "run_code", cell=cell, code=code)
+        if outcome["status"] != "ok":
+            await _call(client, "close_workspace")
+            print("\nThe demo stopped, for the reason above.")
+            return 1
         title = {
             "op": "insert",
             "kind": "markdown",
@@ -59,9 +74,17 @@ async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
         }
         await _call(client, "edit_cells", edits=[title])
         published = await _call(client, "publish_notebook")
+        results = list(demo_job.RESULTS)
+        if is_private:
+            results = [
+                name for name in results if "bundle" in published and await _save(client, name)
+            ]
         await _call(client, "close_workspace")
     print(f"\nNotebook: {root / 'notebooks' / outcome['workspace']}.ipynb")
-    print(f"Chart:    {outcome['images'][0]}")
+    table, chart = demo_job.RESULTS
+    if table in results:
+        print(f"Forecast: {root / table}")
+    print(f"Chart:    {root / chart if chart in results else outcome['images'][0]}")
     if "bundle" not in published:
         print("Nothing was published, for the reason above.")
         # A policy that allows no publishing is no failure.
@@ -73,6 +96,11 @@ async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
         f"\nTo check it, here or on another machine: cellwright verify {shlex.quote(str(bundle))}"
     )
     return 0
+
+
+async def _save(client: Client, path: str) -> bool:
+    saved = await _call(client, "export_artifact", path=path, save_to=path)
+    return bool(saved["status"] == "ok")
 
 
 async def _call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
@@ -95,4 +123,4 @@ async def _call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
     is_going = outcome["status"] == "running" or (
         outcome["status"] == "waiting_human" and "link" in outcome
     )
-    return await _call(client, "wait_for_run") if is_going else outcome
+    return outcome | await _call(client, "wait_for_run") if is_going else outcome
