@@ -76,6 +76,20 @@ def test_a_persons_change_to_a_variable_makes_its_readers_stale(shared):
     assert agent.edit({"op": "delete", "cell": "total"}).meta["stale"] == []
 
 
+def test_the_agents_changes_to_files_are_followed_and_can_be_undone(shared):
+    person, agent = shared
+    notes, rate = agent.site.write("notes.txt", "by hand"), agent.site.write("rate.txt", "2")
+    agent.run("rate = int(open('rate.txt').read())", cell="rate")
+    changed = agent.run("!echo lost > notes.txt; touch new.txt", scratch=True)
+    assert "created new.txt; modified notes.txt" in changed
+    person.run(f"open({str(rate)!r}, 'w').write('30')")
+    assert "rate" in agent.ok("read_notebook").meta["stale"]
+    agent.ok("undo_run")
+    assert (notes.read_text(), rate.read_text()) == ("by hand", "30")
+    assert not (agent.site.root / "new.txt").exists()
+    agent.edit({"op": "delete", "cell": "rate"})
+
+
 def test_a_visit_leaves_no_descriptor_or_thread_behind(shared):
     person, agent = shared
     kernel = psutil.Process(person.process.pid)
