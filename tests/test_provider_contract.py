@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
 from harness import code_cell, eventually, notebook_json, read_valid, until_file
@@ -163,8 +162,8 @@ def test_a_notebook_runs_from_the_command_line(site_on):
     notebook = site_on.write("jobs/train.ipynb", notebook_json(cells))
     shown = site_on.command("run", notebook, "--input", "jobs/numbers.txt").stdout
     assert read_valid(notebook).cells[0].outputs[0].data["text/plain"] == "6"
-    folder, files = shown.partition("1 file written in ")[2].splitlines()[0].split(": ")
-    assert (files, Path(folder, files).read_text()) == ("jobs/total.txt", "6\n")
+    assert "created jobs/total.txt." in shown
+    assert (site_on.root / "jobs/total.txt").read_text() == "6\n"
 
 
 @on_each_plane
