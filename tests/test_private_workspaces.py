@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from harness import close, eventually
 from projects import allow, changed
+from publishing import published, rejected
 from sandboxes import UNWATCHED, WATCHED
 
 TOTAL = """import glob
@@ -111,6 +112,15 @@ data:
     assert "total 2" in agent.ok("run_cells")
     site.write("data/a.csv", "3")
     assert "are used up" in agent.ok("run_cells")
+
+
+def test_a_sum_over_a_folder_that_has_grown_is_not_published(site, agent):
+    site.write("data/a.csv", "1")
+    agent.run(TOTAL, cell="total", inputs=["data"])
+    site.write("data/b.csv", "20")
+    rejected(agent, ("inputs_versioned", "total", "the listing of data, whose original has"))
+    assert "total 21" in agent.ok("run_cells")
+    published(agent)
 
 
 def test_a_copy_is_never_torn(site, agent):

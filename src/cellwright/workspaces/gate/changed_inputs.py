@@ -3,20 +3,17 @@
 This looks at the files themselves, so it needs no kernel to have noticed.
 """
 
-import asyncio
 import math
 import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cellwright.errors import Refusal
 from cellwright.guest import conventions
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.trace import Trace
-from cellwright.store.records import Input
+from cellwright.notebook.trace import Trace, in_words
 from cellwright.text import some
-from cellwright.workspaces.bundles.layout import sha256_of
+from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.proof import Finding
 from cellwright.workspaces.gate.starting_point import StartingPoint
@@ -164,7 +161,7 @@ class ChangesInProject:
 
 
 async def changes_in_private(
-    workspace: Workspace, claim: Claim, testimony: Testimony
+    workspace: Workspace, caller: Caller, claim: Claim, testimony: Testimony
 ) -> list[Finding]:
     """An input may have been imported anew since, or its original may have moved on."""
     hashes = {file.path: file.sha256[:_STAMP_LENGTH] for file in claim.inputs}
@@ -175,22 +172,11 @@ async def changes_in_private(
         if kind == "file" and is_other and not is_own_work:
             what = f"It reads {path}, which has changed"
             found.setdefault(path, _changed(claim, cell.id, what))
-    for cell_id, path in testimony.of("read"):
-        known = workspace.inputs.by_path.get(path)
-        is_copy = known and known.from_root and path not in found
-        if known and is_copy and await asyncio.to_thread(_has_moved_on, workspace, known):
-            message = (
-                f"It reads {path}, whose original has changed since it was imported. To take the "
-                f"new one, {claim.how_to_import(known.source)} and {claim.how_to_run(cell_id)}."
-            )
-            found[path] = Finding(cell_id, message)
+    outdated = await workspace.originals.outdated(caller)
+    used = [(cell.id, kind, path) for cell, _, kind, path, _ in reads]
+    used += [(cell_id, "file", path) for cell_id, path in testimony.of("read")]
+    for cell_id, kind, path in used:
+        if (thing := f"{kind}:{path}") in outdated:
+            what = f"It reads {in_words(thing)}, whose original has changed"
+            found.setdefault(path, _changed(claim, cell_id, what))
     return list(found.values())
-
-
-def _has_moved_on(workspace: Workspace, known: Input) -> bool:
-    with suppress(Refusal):
-        entry = workspace.root.find(known.source)
-        if entry and entry.kind == "file" and entry.signature != known.source_signature:
-            with workspace.root.open(known.source) as file:
-                return sha256_of(file) != known.sha256
-    return False

@@ -223,7 +223,9 @@ class _Proving:
             proof.add("inputs_versioned", *found, *self._project.findings)
             self._claim = replace(claim, reread=changes.reread)
         elif claim.expected is None:
-            proof.add("inputs_versioned", *await changes_in_private(workspace, claim, testimony))
+            assert self._job.caller
+            found = await changes_in_private(workspace, self._job.caller, claim, testimony)
+            proof.add("inputs_versioned", *found)
 
     async def _keep_outputs(self, outcome: Outcome, shelf: Path) -> list[ProvedFile]:
         self._job.set_phase("taking the files that the clean run wrote")
