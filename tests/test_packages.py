@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -71,7 +72,10 @@ def sources(agent):
 
 
 def layers(agent):
-    return agent.folder().parent / "packages"
+    manifest = agent.ok("workspace_status").meta["manifest"]
+    folder = f"workspaces/{manifest['workspace']}-{manifest['workspace_id'][:6]}"
+    assert (agent.site.home / folder).is_dir()
+    return agent.site.home / folder / "packages"
 
 
 def environment_hash(agent):
@@ -312,13 +316,14 @@ def test_no_code_from_a_layer_or_a_writable_environment_runs_on_the_host(site, i
     install(agent, "lib")
     assert not marker.exists()
 
-    venv = site.root / ".venv"
+    # Outside the root, with an editable install of what code can write.
+    venv = tmp_path / "env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    next(venv.glob("lib/*/site-packages")).joinpath("hook.pth").write_text(code)
-    inside = site.agent(*policy(site, index), "--python", str(venv / "bin/python"))
-    name = inside.finish("open_workspace", in_place=True).meta["workspace"]
-    shutil.rmtree(marker, ignore_errors=True)
-    assert "host does not run it" in install(inside, "lib", status="refused", workspace=name)
+    added = f"{site.root / 'src'}\n{sysconfig.get_path('purelib')}"
+    next(venv.glob("lib/*/site-packages")).joinpath("editable.pth").write_text(added)
+    site.write("src/sitecustomize.py", code)
+    editable = site.agent(*policy(site, index), "--python", str(venv))
+    install(editable, "lib")
     assert not marker.exists()
     plain_uv(site, "--python", venv / "bin/python", "lib", index=index)
     assert marker.exists()
@@ -332,7 +337,7 @@ def test_the_users_configuration_counts_and_a_workspaces_does_not(site, index, t
         planted.add("lib", "6.0")
         config.write_text(f'[[index]]\nurl = "{users.url}"\ndefault = true\n')
         agent = site.agent()
-        agent.ok("open_workspace", wait=50)
+        agent.ok("open_workspace", in_place=False, wait=50)
         for folder in (agent.folder(), site.root):
             (folder / "uv.toml").write_text(f'[[index]]\nurl = "{planted.url}"\n')
         assert install(agent, "lib").meta["packages"] == ["lib==3.0"]

@@ -1,7 +1,7 @@
 """What decides whether an interpreter may be used, and the seam for asking a machine about one."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -21,6 +21,11 @@ class PythonTrust:
     client: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # Gives the environments and installations outside the root that a person has allowed by now.
     allowed: Callable[[], Collection[str]] = field(default=tuple, repr=False, compare=False)
+
+    def for_thread(self) -> "PythonTrust":
+        """Only the daemon's own thread can ask the store."""
+        allowed = self.allowed()
+        return replace(self, allowed=lambda: allowed)
 
 
 class PythonNotAllowed(Refusal):

@@ -145,7 +145,9 @@ class LocalMachine:
             level = await self._provider.level(launch.confinement)
             open_network, exposed = launch.confinement.open_network, []
             if level.sandbox:
-                view = await asyncio.to_thread(self._quarters.preview, launch)
+                view = await asyncio.to_thread(
+                    self._quarters.preview, launch, launch.trust.for_thread()
+                )
                 exposed = level.sandbox.exposed(view)
             self._assessments[asked] = assess(level, open_network, exposed, self._in_project)
         self._assessment = self._assessments[asked]
@@ -153,7 +155,7 @@ class LocalMachine:
     async def check_python(self, launch: Launch) -> PythonReport:
         if launch.python is None:
             return PythonReport(own_interpreter().version, ())
-        found = await asyncio.to_thread(inspect, launch.python, launch.trust)
+        found = await asyncio.to_thread(inspect, launch.python, launch.trust.for_thread())
         allowed = launch.files.folders
         withheld = (path for path in found.withheld if not any(map(path.is_relative_to, allowed)))
         return PythonReport(found.version, tuple(map(str, withheld)))

@@ -14,6 +14,7 @@ from cellwright.runtimes.layer import Way
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.local.kernel_packages import KernelPackages, installed_in, remove_unused
+from cellwright.runtimes.python_trust import PythonTrust
 from cellwright.runtimes.seams import Launch, Process, Progress
 from cellwright.tasks import in_background
 
@@ -59,11 +60,11 @@ class Pythons:
             base = await self._base.ensure(progress, launch.variables)
             return Python(await asyncio.to_thread(inspect, base))
 
-        def look(python: str) -> Python:
-            interpreter = inspect(python, launch.trust)
+        def look(python: str, trust: PythonTrust) -> Python:
+            interpreter = inspect(python, trust)
             return self._with_additions(interpreter, self._supply_for(interpreter, launch))
 
-        return await asyncio.to_thread(look, launch.python)
+        return await asyncio.to_thread(look, launch.python, launch.trust.for_thread())
 
     async def find_for_kernel(
         self, launch: Launch, progress: Progress, ask: Callable[[Python, str], Awaitable[str]]

@@ -14,6 +14,7 @@ from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.plan import RELAY_PORT
 from cellwright.runtimes.local.pythons import BYTECODE, Python
 from cellwright.runtimes.local.view import View
+from cellwright.runtimes.python_trust import PythonTrust
 from cellwright.runtimes.seams import Launch, MachineRequest
 from cellwright.runtimes.sockets import socket_folder
 from cellwright.settings import configuration_file
@@ -116,12 +117,12 @@ class Quarters:
             view.protect(self._policy_files)
         return view
 
-    def preview(self, launch: Launch) -> View:
+    def preview(self, launch: Launch, trust: PythonTrust) -> View:
         """The view, without waiting for the base environment to be built."""
         interpreter = own_interpreter()
         # One that cannot be used is refused when code is to run, and no earlier.
         with suppress(Refusal):
-            interpreter = inspect(launch.python, launch.trust) if launch.python else interpreter
+            interpreter = inspect(launch.python, trust) if launch.python else interpreter
         return self.view(Python(interpreter), launch)
 
 
