@@ -167,7 +167,9 @@ def test_a_link_out_of_the_project_is_named_and_can_be_allowed(site_on, kind, tm
     assert f"data is a link to {tmp_path / 'disk'}, outside the project" in failed
     allow(site, "the link data")
     assert "42" in agent.finish("run_cells", restart=True)
+    assert "data/a.csv:1: 7" in agent.ok("search_files", pattern="7|hidden", path="data")
     assert "is a secret file" in agent.call("run_shell", command="cat data/.env")
+    assert agent.call("read_file", path="data/.env").status == "waiting_human"
     assert agent.call("run_shell", command="echo 8 > data/a.csv").status == "error"
     (tmp_path / "disk/a.csv").write_text("9")
     assert stale(agent) == ["read"]
@@ -206,3 +208,26 @@ def test_git_and_pytest_work(site, agent):
     assert "Refused" not in looked
     assert "1 passed" in agent.finish("run_shell", command="python -m pytest -q")
     assert agent.finish("run_shell", command=f"{git} commit -am second").status == "error"
+
+
+def test_a_child_that_ends_fails_no_call_that_the_watcher_has_stopped(agent):
+    agent.run(
+        "import os, signal, subprocess\nsignal.signal(signal.SIGCHLD, lambda *_: None)\n"
+        "storm = f'for n in $(seq 30000); do kill -CHLD {os.getpid()}; done'\n"
+        "sender, misses = subprocess.Popen(storm, shell=True), 0\n"
+        "while sender.poll() is None:\n    misses += not os.path.exists('notebooks')"
+    )
+    assert agent.value("misses") == "0"
+
+
+def test_a_remote_kernel_watches_itself(colab_site):
+    agent = colab_site.agent()
+    agent.finish("open_workspace", runtime="colab:T4")
+    assert "File watcher: on" in agent.ok("workspace_status")
+    for name in ("c", "child", "unread"):
+        agent.ok("write_file", path=f"{name}.txt", content="old")
+    agent.run(f"{C_READ}c_read('c' + '.txt')", cell="c")
+    agent.run("!cat $(echo child).txt", cell="child")
+    assert agent.finish("run_shell", command="echo new > unread.txt").meta["stale"] == []
+    assert agent.finish("run_shell", command="echo new > child.txt").meta["stale"] == ["child"]
+    assert agent.finish("run_shell", command="echo new > c.txt").meta["stale"] == ["c", "child"]

@@ -138,6 +138,8 @@ def test_a_database_is_undone_with_its_journal(site, agent, journal):
     assert [changed(run) for run in runs] == [{"shop.db": "modified"}] * 2
     agent.run("shop.execute('select * from t').fetchall()")
     assert "had shop.db open, so it was stopped" in agent.ok("undo_run")
+    with closing(sqlite3.connect(site.root / "shop.db")):
+        assert "Another program has shop.db open" in agent.call("undo_run", run=runs[0].meta["run"])
     agent.ok("undo_run", run=runs[0].meta["run"])
     assert rows() == [1]
 

@@ -115,16 +115,23 @@ def copy_file(whole: str, copy: str, size: int) -> None:
             os.unlink(f"{copy}.part")
 
 
-def _has_no_writer(whole: str) -> bool:
-    """Linux grants a read lease only on a file that no process has open for writing."""
-    if sys.platform != "linux":
-        return False
-    with contextlib.suppress(OSError), _opened(whole) as file:
-        # The usual signal for a broken lease would end us.
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        return True
-    return not os.access(whole, os.R_OK)
+def has_writer(whole: str) -> bool | None:
+    """Whether any process has it open for writing. Only Linux tells, by refusing a read lease."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), _opened(whole) as file:
+            # The usual signal for a broken lease would end us.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+            return False
+    return None
+
+
+def _can_be_linked(whole: str, state: State) -> bool:
+    """Nothing else can change its bytes, or they could not be copied anyway."""
+    return state["links"] == 1 and (has_writer(whole) is False or not os.access(whole, os.R_OK))
 
 
 def read_entries(folder: str) -> list[dict[str, Any]]:
@@ -247,12 +254,7 @@ class ChangeJournal:
             del self._unkept[inode]
             return
         self._linked.pop(inode, None)
-        if (
-            change == "remove"
-            and now["links"] == 1
-            and _has_no_writer(whole)
-            and _link(whole, kept)
-        ):
+        if change == "remove" and _can_be_linked(whole, now) and _link(whole, kept):
             self._linked[inode] = entry
         else:
             self._copy(path, now, entry, kept, entry is new)

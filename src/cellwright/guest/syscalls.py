@@ -21,6 +21,7 @@ _X86_64 = {
     "open": 2,
     "stat": 4,
     "lstat": 6,
+    "rt_sigaction": 13,
     "access": 21,
     "connect": 42,
     "execve": 59,
@@ -88,6 +89,7 @@ _AARCH64 = {
     "readlinkat": 78,
     "newfstatat": 79,
     "utimensat": 88,
+    "rt_sigaction": 134,
     "connect": 203,
     "execve": 221,
     "renameat2": 276,
@@ -104,6 +106,7 @@ _REFUSED = (425, 437)
 # The argument with the flags. With AT_EMPTY_PATH, it is glibc's `fstat` of a file that is open.
 _STAT_FLAGS = {"newfstatat": 3, "statx": 2}
 _AT_EMPTY_PATH = 0x1000
+_SIGCHLD, _RESTART = 17, 0x10000000
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_SET, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
@@ -129,6 +132,8 @@ def _program(architecture: int, calls: dict[str, int]) -> bytes:
             body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 3, 0, OWN_CALL)]
             body += [(_LOAD, 0, 0, 16 + 8 * _STAT_FLAGS[name]), (_IF_SET, 1, 0, _AT_EMPTY_PATH)]
             body += [_NOTIFY, _ALLOW]
+        elif name == "rt_sigaction":
+            body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, _SIGCHLD), _NOTIFY, _ALLOW]
         steps += [(_IF_EQUAL, 0, len(body), number), *body]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])
 
@@ -172,6 +177,8 @@ class Listener:
         self._ioctl.argtypes = ctypes.c_int, ctypes.c_ulong, ctypes.c_char_p
         vector, length = ctypes.c_char_p, ctypes.c_ulong
         self._read_memory.argtypes = ctypes.c_int, vector, length, vector, length, length
+        self._write_memory = libc.process_vm_writev
+        self._write_memory.argtypes = self._read_memory.argtypes
         self._notification = ctypes.create_string_buffer(_NOTIFICATION.size)
         self._blank = bytes(_NOTIFICATION.size)
         self._memory = ctypes.create_string_buffer(_LONGEST_PATH)
@@ -202,6 +209,18 @@ class Listener:
                 raise OSError(errno.ENAMETOOLONG, "the path is too long")
             found += self.read(address + len(found), _LONGEST_PATH)
         return found[:end].decode("utf-8", "surrogateescape")
+
+    def make_restarting(self, action: int) -> None:
+        """For a handler of SIGCHLD that is about to be set.
+
+        A signal can fail a stopped call with EINTR, which no program expects of `stat`. Other
+        signals are sent in order to interrupt, but children end at any time.
+        """
+        if action:
+            flags = int.from_bytes(self.read(action + 8, 4), "little") | _RESTART
+            self._memory.raw = flags.to_bytes(4, "little")
+            ours = struct.pack("PN", ctypes.addressof(self._memory), 4)
+            self._write_memory(self.thread, ours, 1, struct.pack("PN", action + 8, 4), 1, 0)
 
     def proceed(self) -> None:
         self._ioctl(self.descriptor, _SEND, _ANSWER.pack(self._id, 0, 0, 1))

@@ -146,6 +146,8 @@ class Traffic:
             )
             if is_changed:
                 self.changed.append(path)
+                if (_is_folder(was) and not _is_folder(now)) or os.path.islink(path):
+                    self.surprise = self.surprise or "a new link, or a folder that it removes"
                 if not _is_folder(now or was) or (now and was and not _is_folder(was)):
                     written[f"file:{place}"] = now
                 elif now and not was and not place.startswith("/"):

@@ -112,6 +112,7 @@ class Watcher:
             "link": lambda old, new, *_: self._link(_HERE, old, _HERE, new, 0),
             "linkat": lambda *given: self._link(*given[:5]),
             **dict.fromkeys(shared_inputs.SETS_ATTRIBUTES, lambda *_: None),
+            "rt_sigaction": lambda _, action, *__: self._listener.make_restarting(action),
             "connect": lambda file, address, length, *_: self._connect(file, address, length),
         }
 
@@ -126,11 +127,12 @@ class Watcher:
                 raise project_guard.Denied(number)
         except project_guard.Denied as denied:
             listener.fail(denied.number)
-        except OSError as error:
-            self.record.has_gaps |= error.errno not in _BAD_ARGUMENT
+        except Exception as error:
+            number = getattr(error, "errno", None) or errno.EIO
+            self.record.has_gaps |= number not in _BAD_ARGUMENT
             # A process can make its memory unreadable, and must gain nothing by that.
             if self.guard:
-                listener.fail(error.errno or errno.EIO)
+                listener.fail(number)
             else:
                 listener.proceed()
         else:
@@ -335,6 +337,8 @@ class Watcher:
 
     def _begin(self) -> list[str]:
         """Gives the open files whose old bytes cannot be kept, so that the cell does not run."""
+        if self.guard:
+            self.guard.catch_up()
         if not self._has_begun:
             self._has_begun = True
             # They are the kernel's own.

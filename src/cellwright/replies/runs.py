@@ -74,6 +74,8 @@ class RunReport:
         share = fair_share([part.excerpt.bytes + 1 for part in self._parts], BODY_BYTES)
         texts = [part.excerpt.fitted(share, part.how_to_read).rstrip("\n") for part in self._parts]
         facts = {"run": run.id, "cells": self._cells(), **self._link, **run.facts}
+        if run.finished and self._workspace.manifest.in_place:
+            facts.setdefault("changed", [])
         error = run.error if run.finished else None
         return Reply("\n".join(filter(None, texts)), run.status, error, self._pictures, facts)
 

@@ -97,6 +97,10 @@ class Manifest:
     kept_at_expiry: list[str] = field(default_factory=list)
     # The interpreter of its local kernels, if one was named or found for it.
     python: str | None = None
+    # The project's files that its kernel has open for writing.
+    open_files: list[str] = field(default_factory=list)
+    # Of the code that its kernel was given. A daemon with other code cannot use that kernel.
+    guest_version: int = 0
     # The cells of the machine's own notebook page, in its order, as they were last seen there.
     page_cells: list[tuple[str, str, str, int | None]] = field(default_factory=list)
 

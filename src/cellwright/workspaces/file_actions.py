@@ -14,7 +14,7 @@ from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.runtimes.kernel_client import describe_exit
-from cellwright.runtimes.seams import FileAccess, Files, MeteredProcess
+from cellwright.runtimes.seams import Files, MeteredProcess
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 from cellwright.workspaces import furnishing
@@ -24,7 +24,6 @@ from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.machine_session import drive_around
 from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.project import kind
-from cellwright.workspaces.project.grants import file_rules
 from cellwright.workspaces.project.guarded_files import GuardedFiles
 from cellwright.workspaces.recorder import Recorder
 from cellwright.workspaces.supervision import out_of_memory
@@ -56,14 +55,13 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
         workspace.permit(caller, Need("file.read", located, {"path": located}, (inside,)))
     if not workspace.manifest.in_place:
         return files
-    entry = await files.find(path)
-    if entry and entry.kind == "file":
-        workspace.grants.require_readable(
-            caller, workspace.manifest, workspace.manifest.root, entry.path
-        )
-    workspace.mask_secrets()
     allowed = workspace.grants.for_launch(caller, workspace.manifest)
-    return GuardedFiles(workspace.root.own, allowed)
+    guarded = GuardedFiles(workspace.root.own, allowed)
+    folder, inner = guarded.place_of(path)
+    if (entry := folder.find(inner)) and entry.kind == "file":
+        workspace.grants.require_readable(caller, workspace.manifest, str(folder.top), inner)
+    workspace.mask_secrets()
+    return guarded
 
 
 async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Files | None:
@@ -71,12 +69,11 @@ async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Fi
     provider = core.providers.get(caller.settings.runtime)
     if not (await kind.choose(caller, provider, core.store, "", has_inputs=False))[0]:
         return None
-    # Grants are counted, and requests are made, in a workspace.
-    if caller.policy.capabilities is not None or file_rules(caller).is_secret(
-        caller.root.locate(path)
-    ):
-        return None
-    return GuardedFiles(caller.root, FileAccess(file_rules(caller)))
+    # Grants are counted, requests are made and credentials are masked in a workspace.
+    allowed = core.grants.for_launch(caller, None)
+    guarded = GuardedFiles(caller.root, replace(allowed, secrets=frozenset()))
+    is_secret = allowed.rules.is_secret(guarded.place_of(path)[1])
+    return None if caller.policy.capabilities is not None or is_secret else guarded
 
 
 def project_files(core: Core, caller: Caller, path: str) -> Files:

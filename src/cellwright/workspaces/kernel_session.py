@@ -25,6 +25,8 @@ from cellwright.workspaces.stored_notebook import StoredNotebook
 from cellwright.workspaces.tracker import Tracker
 
 _START_SECONDS = 120
+# Raise it when guest code changes so that a running kernel cannot go on with the old.
+_GUEST_VERSION = 1
 
 
 class KernelSession:
@@ -89,6 +91,7 @@ class KernelSession:
                         await client.ask("outcome", "add_import_folders", *folders)
                     self.on_environment(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
+                self._manifest.guest_version, self._manifest.open_files = _GUEST_VERSION, []
                 self._manifest.kernels_started += 1
                 self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
             except BaseException as error:
@@ -133,6 +136,9 @@ class KernelSession:
             return None
         client = KernelClient(kernel, self._on_message)
         self._attach(client)
+        if self._manifest.guest_version != _GUEST_VERSION:
+            await self.stop(SYSTEM, "An earlier Cellwright had started it", politely=True)
+            return None
 
         async def become_ready() -> KernelClient:
             await client.get_ready(self._manifest.start_folder)

@@ -1,9 +1,11 @@
 """Undoing what a run has done to the project's files. That is a run too."""
 
 import asyncio
+import os
+from collections.abc import Sequence
 
 from cellwright.errors import Refusal
-from cellwright.guest.file_versions import database_of
+from cellwright.guest.file_versions import database_of, has_writer, is_database
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import some
 from cellwright.workspaces.caller import Caller
@@ -26,13 +28,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
         workspace.permit(caller, Need("file.write", f"undoing {target.id}", shown, paths))
 
     async def put_back(job: Job) -> RunStatus:
-        # A connection would go on with the file that is replaced, and its writes would be lost.
-        if held := sorted({database_of(p) for p in paths if p in workspace.changes.left_open}):
-            await workspace.queue.stop_everything(caller.actor, f"{target.id} is being undone")
-            job.run.notes.append(
-                f"The kernel had {some(held, 3)} open, so it was stopped. run_cells() brings the "
-                "variables back."
-            )
+        await _close_databases(workspace, job, paths)
         again = _restoration(workspace, target)
         try:
             await asyncio.to_thread(again.perform, workspace.changes.journal_of(job))
@@ -48,6 +44,34 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
 
     run = workspace.jobs.record("undo", caller.actor, of=target.id)
     return workspace.jobs.start(run, put_back, caller).run
+
+
+async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
+    """A connection would go on with what it remembers, and spoil the file that is put back."""
+    manifest, session = workspace.manifest, workspace.queue.session
+
+    def writers() -> dict[str, bool | None]:
+        wholes = {path: f"{manifest.root}/{path}" for path in map(database_of, paths)}
+        files = (p for p, whole in wholes.items() if p in manifest.open_files or is_database(whole))
+        return {path: has_writer(wholes[path]) for path in files if os.path.exists(wholes[path])}
+
+    found = await asyncio.to_thread(writers)
+    is_unwatched = workspace.changes.guard_for_hooks is not None
+    in_doubt = (path for path, is_open in found.items() if is_open is not False)
+    ours = [path for path in in_doubt if path in manifest.open_files or is_unwatched]
+    if ours and session.exists and not session.is_shared:
+        await workspace.queue.stop_everything(job.run.actor, "A run is being undone")
+        job.run.notes.append(
+            f"The kernel had {some(ours, 3)} open, so it was stopped. run_cells() brings the "
+            "variables back."
+        )
+        found = await asyncio.to_thread(writers)
+    if others := [path for path, is_open in found.items() if is_open]:
+        raise Refusal(
+            "invalid_input",
+            f"Another program has {some(others, 3)} open, so nothing was undone. Close it there, "
+            "and try again.",
+        )
 
 
 def _run_to_undo(workspace: Workspace, run_id: str | None) -> Run:

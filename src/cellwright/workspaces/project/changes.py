@@ -57,7 +57,7 @@ class ProjectChanges:
             self._kernels, self._version = os.readlink(folder / "current").split()
             self._rules = json.loads((folder / "rules.json").read_bytes())
         # The files that the kernel has open for writing, as they were after its latest run.
-        self.left_open: dict[str, State] = {}
+        self._left_open: dict[str, State] = {}
         self._closing: set[str] = set()
         self.guard_for_hooks: dict[str, Any] | None = None
         self._has_said_too_large = False
@@ -152,7 +152,7 @@ class ProjectChanges:
 
     async def after_kernel_ended(self) -> None:
         """A database that was left open writes its journal back as it closes. That is no change."""
-        closed, self.left_open = self.left_open, {}
+        closed, self._left_open = self._left_open, {}
         with suppress(Refusal), self._store.transaction():
             for path, was in closed.items():
                 if (row := self._rows.latest_of(self._top, path)) and is_same(path, row.after, was):
@@ -183,8 +183,9 @@ class ProjectChanges:
         is_its_own = job is not None and job.run.number == number
         run = job.run if job and is_its_own else self._store.run(self._manifest.id, number)
         if found.left_open is not None:
+            self._manifest.open_files = found.left_open
             parts = (part for path in found.left_open for part in database_files(path))
-            self.left_open = {part: state_now(self._top, part) for part in parts}
+            self._left_open = {part: state_now(self._top, part) for part in parts}
         if job:
             self.tell_of_refusals(job, found.refusals)
         changes = [change for change in found.changes if change.path not in self._closing]

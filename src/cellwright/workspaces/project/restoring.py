@@ -137,9 +137,11 @@ class Restoration:
                     self._put_back(path, before, held, path in in_place, modes)
 
     def _is_in_place(self, path: str, now: State | None) -> bool:
-        """So that its other names have the old bytes again too."""
+        """So that its other names have the old bytes too, and a log that is open goes on."""
         before = self._first[path].before
-        return bool(before and now and before["links"] > 1 and now.get("inode") == before["inode"])
+        if not (before and now and now.get("inode") == before["inode"]):
+            return False
+        return bool(before["links"] > 1 or file_versions.has_writer(f"{self._top}/{path}"))
 
     def _has_its_size(self, path: str, now: State | None) -> bool:
         before = self._first[path].before
