@@ -68,7 +68,8 @@ def test_a_run_works_in_its_project_from_any_folder_and_can_be_undone(rootless):
     assert earlier.read_text() == "by hand"
 
     # As an agent's new notebook, whose paths start at the top.
-    cells = [code_cell(TOTAL.replace("../", ""), "sum")]
+    # Its font library looks in many places outside the root.
+    cells = [code_cell("import matplotlib.pyplot\n" + TOTAL.replace("../", ""), "sum")]
     ours = site.write("notebooks/w.ipynb", notebook_json(cells, cellwright={"start_folder": "."}))
     site.command("run", "w.ipynb", cwd=ours.parent)
     assert shown(ours) == ["142"]
@@ -102,12 +103,33 @@ def test_a_private_run_is_given_what_it_needs_or_says_what_it_lacks(site):
     assert log.read_text() == "first\nran\n"
 
     # By now it is known what the cells read.
-    site.write("data/c.csv", "100")
+    site.write("data/a.csv", "140")
     again = site.command("run", notebook, "--input", "data/b.csv")
     assert (shown(notebook), log.read_text()) == (["142"], "first\nran\nran\n")
     assert "private.txt" not in again.stderr
     site.command("undo")
     assert log.read_text() == "first\nran\n"
+    assert_names_no_tool(site)
+
+
+def test_a_remote_run_takes_along_what_an_agents_cells_read(colab_site):
+    site, agent = colab_site, colab_site.agent()
+    site.write("data/a.csv", "40")
+    site.write("data/b.csv", "2")
+    site.write("data/unread.txt", "stays here")
+    site.write("shop/__init__.py", "def save(n): print(n, file=open('out/total.txt', 'w'))")
+    site.write("out/other.txt", "")
+    agent.run("n = sum(int(open(f'data/{name}.csv').read()) for name in 'ab')")
+    agent.run("import shop; shop.save(n); n")
+    agent.ok("close_workspace")
+    site.write("data/b.csv", "60")
+    site.said.clear()
+    done = site.command("run", "notebooks/work-1.ipynb", "--runtime", "colab")
+    assert "unread.txt" not in done.stderr
+    assert shown(site.root / "notebooks/work-1.ipynb") == ["100"]
+    assert (site.root / "out/total.txt").read_text() == "100\n"
+    site.command("undo")
+    assert (site.root / "out/total.txt").read_text() == "42\n"
     assert_names_no_tool(site)
 
 

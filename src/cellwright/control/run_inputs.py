@@ -4,16 +4,14 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.guest.conventions import is_by_product
-from cellwright.notebook.cell import Cell
-from cellwright.notebook.trace import is_file
+from cellwright.notebook.trace import Trace, is_file
 from cellwright.text import some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
@@ -25,7 +23,9 @@ from cellwright.workspaces.workspace import Workspace
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp")
 # And for these in every folder above the working one.
 _SETTINGS = (".toml", ".cfg", ".ini", ".py", "/node_modules", "/package.json")
+_SYSTEM_FOLDERS = ("/", "/home", "/opt", "/tmp", "/usr", "/var")
 _MOST_NAMED = 12
+_MOST_WORKSPACES = 10
 
 
 def _places(things: Iterable[str], *kinds: str) -> set[str]:
@@ -45,12 +45,6 @@ class ProjectFiles:
             with suppress(Refusal):
                 return self._root.find(path)
         return None
-
-    def is_plain_file(self, path: str) -> bool:
-        entry = self.find(path)
-        if entry is None or entry.kind != "file":
-            return False
-        return not (self._rules.is_secret(path) or self._rules.is_secret(entry.path))
 
     def is_folder(self, path: str) -> bool:
         entry = self.find(path)
@@ -75,43 +69,30 @@ class ProjectFiles:
                 yield path
 
 
-@dataclass
-class KnownUse:
-    files: set[str] = field(default_factory=set)
-    # Those that the cells expect to be there, to write into.
-    folders: set[str] = field(default_factory=set)
-
-
-def earlier_cells(core: Core, caller: Caller, notebook: str, sources: set[str]) -> list[Cell]:
-    """The cells with these sources, each from the latest workspace in which it ran."""
-    found: dict[str, Cell] = {}
-    ran_it = (m for m in core.owned(caller) if notebook in (m.notebook, m.source_notebook))
-    for manifest in sorted(ran_it, key=lambda m: m.ttl - m.expires)[:10]:
+def earlier_traces(core: Core, caller: Caller, notebook: str, sources: set[str]) -> list[Trace]:
+    """Of the cells with these sources, each from the latest workspace in which it ran."""
+    found: dict[str, Trace] = {}
+    had_it = (m for m in core.owned(caller) if notebook in (m.notebook, m.source_notebook))
+    by_last_use = sorted(had_it, key=lambda manifest: manifest.expires - manifest.ttl, reverse=True)
+    for manifest in by_last_use[:_MOST_WORKSPACES]:
         for cell in core.store.notebooks.load(manifest.id):
             if cell.trace and cell.trace.source is None and cell.source in sources:
-                found.setdefault(cell.source, cell)
+                found.setdefault(cell.source, _without_own_files(cell.trace))
     return list(found.values())
 
 
-def known_use(project: ProjectFiles, cells: Iterable[Cell]) -> KnownUse:
-    """What those cells read, as the project has it now."""
-    traces = [cell.trace for cell in cells if cell.trace]
-    written = {path for trace in traces for path in _places(trace.writes, "file:")}
-    paths = set[str]()
-    for trace in traces:
-        given = {thing: had.stamp for thing, had in trace.reads.items() if not had.by}
-        found = [thing for thing, stamp in given.items() if stamp]
-        # A log or a checkpoint that was absent then is there by now.
-        paths |= _places(found, "file:", "entry:") | (_places(given, "file:") & written)
-        for folder in _places(found, "folder:"):
-            paths.update(project.names_in(folder))
-        # The top stands for whatever could not be watched, and says nothing of what was read.
-        for tree in _places(found, "tree:") - {"."}:
-            paths.update(project.files_below(tree))
-    folders = (paths | {posixpath.dirname(path) for path in written}) - {"", "."}
-    return KnownUse(
-        set(filter(project.is_plain_file, paths)), set(filter(project.is_folder, folders))
-    )
+def _without_own_files(trace: Trace) -> Trace:
+    """The run makes those again."""
+    reads = {
+        thing: had
+        for thing, had in trace.reads.items()
+        if not (had.by or _is_drawn(thing, trace.writes))
+    }
+    return trace.model_copy(update={"reads": reads})
+
+
+def _is_drawn(path: str, written: Container[str]) -> bool:
+    return path in written and path.lower().endswith(_PICTURES)
 
 
 def _folders_to_write_in(workspace: Workspace, job: Job) -> set[str]:
@@ -145,7 +126,7 @@ class Lookups:
         lacking = set()
         for path in self._missed - given - made:
             package = path.removesuffix(".py")
-            if path in self._written and path.lower().endswith(_PICTURES):
+            if _is_drawn(path, self._written):
                 continue
             if project.find(path):
                 lacking.add(path)
@@ -174,24 +155,21 @@ class Lookups:
 
     def out_of_reach(self) -> list[Path]:
         """What it sought in vain by a path that leaves its folder, and this machine has."""
-        manifest, found = self._workspace.manifest, []
-        home = self._workspace.state_folder.parent.parent
-        for thing in filter(is_file, self._absent):
-            path = Path(thing.partition(":")[2])
-            if not path.is_absolute() or is_hidden(str(path)) or path.is_relative_to(home):
+        root, home = Path(self._workspace.manifest.root), self._workspace.state_folder.parents[1]
+        code = "\n".join(cell.source for cell in self._workspace.document if cell.is_code)
+        found = set()
+        for place in (self._missed | _places(self._absent, "folder:")) - self._written:
+            if not place.startswith(("/", "../")) or place.endswith(_SETTINGS):
                 continue
-            is_near = os.path.commonpath([path, manifest.root]) != "/"
-            is_meant = is_near or thing.startswith("folder:")
-            if self._workspace.machine.far:
-                is_meant = path.is_relative_to(manifest.root)
-            if is_meant and str(path) not in self._written and os.path.exists(path):
-                found.append(path)
-        for missed in self._missed:
-            path = Path(os.path.normpath(os.path.join(manifest.root, missed)))
-            is_data = not (is_hidden(missed) or missed.endswith(_SETTINGS))
-            if missed.startswith("../") and is_data and os.path.exists(path):
-                found.append(path)
-        return sorted(set(found))
+            path = Path(os.path.normpath(root / place))
+            way = path.relative_to(common := os.path.commonpath([path, root]))
+            # Libraries look in many places, so it has to be a neighbour, or one that a cell names.
+            is_neighbour = path.parent == root.parent and common not in _SYSTEM_FOLDERS
+            is_named = re.search(rf"""["'/]{re.escape(str(way))}["'/]""", code)
+            is_data = way.parts and not (is_hidden(str(way)) or path.is_relative_to(home))
+            if is_data and (is_neighbour or is_named) and os.path.exists(path):
+                found.add(path)
+        return sorted(found)
 
 
 def advice_on_inputs(lacked: list[str], root: Path, typed_in: str) -> str:

@@ -18,7 +18,7 @@ from cellwright.runtimes.seams import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import shorten, some, timestamp
 from cellwright.workspaces import notebook_actions as actions
-from cellwright.workspaces import open_actions
+from cellwright.workspaces import open_actions, project_trips
 from cellwright.workspaces.core import Wanted
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
@@ -89,6 +89,12 @@ async def _places(exchange: Exchange, notebook: str, output: str | None) -> tupl
         names = (f"{target[:-6]}{'.partial' * times}.ipynb" for times in itertools.count(1))
         working = next(name for name in names if name != source)
     root = caller.settings.root
+    if any(map((root / target).is_relative_to, exchange.core.artifacts.bundle_folders())):
+        raise Refusal(
+            "denied",
+            f"{target} is in a published bundle, which must stay as it is. Use `cellwright "
+            "verify`, or write the result elsewhere with --output.",
+        )
     for holder in filter(lambda m: m.status.is_open, exchange.core.owned(caller, any_root=True)):
         held = Path(holder.root, holder.notebook)
         if held in (root / target, root / working):
@@ -162,10 +168,14 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
     sources = {cell.source for cell in workspace.document}
     # A strict policy lets in only what is asked for by name.
     is_strict, project = caller.policy.is_strict, run_inputs.ProjectFiles(caller)
-    cells = [] if is_strict else run_inputs.earlier_cells(core, caller, command.source, sources)
-    known = await asyncio.to_thread(run_inputs.known_use, project, cells)
-    named = (caller.root.locate(path) for path in command.inputs)
-    command.folders = known.folders | (set(filter(project.is_folder, named)) - {"."})
+    traces = [] if is_strict else run_inputs.earlier_traces(core, caller, command.source, sources)
+    known = await project_trips.files_read(caller, command.source, traces, [])
+    named = {caller.root.locate(path) for path in command.inputs}
+    command.folders = set(filter(project.is_folder, known.folders | named)) - {"."}
+    # An editable install may have put them on the path.
+    import_folders = sorted(known.import_folders - {workspace.manifest.start_folder})
+    if import_folders and (client := workspace.queue.session.client):
+        await client.ask("outcome", "add_import_folders", *import_folders)
     files = workspace.machine.files
     for folder in sorted(command.folders):
         if not await files.find(folder):
@@ -174,7 +184,9 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
             await files.remove(placeholder.path)
     paths = [
         path
-        for path in sorted(known.files - workspace.inputs.by_path.keys())
+        for path in sorted(
+            {one.path for one in known.plan.transfers} - workspace.inputs.by_path.keys()
+        )
         if workspace.permissions.allows_unasked(
             caller, workspace.manifest, Need("artifact.import", path, paths=(path,))
         )
@@ -228,9 +240,7 @@ async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object
         kept = "keeps its earlier outputs" if command.working == command.source else "is not right"
         report.append(f"This run could not see all that it needs, so the notebook {kept}.")
         report += command.doubts
-    written = (
-        [] if manifest.in_place else await asyncio.to_thread(run_results.written_files, workspace)
-    )
+    written = [] if manifest.in_place else await run_results.written_files(workspace)
     left = [entry.path for entry in written]
     if run and run.finished:
         job, told = Job(run, exchange.caller), len(run.notes)
@@ -252,7 +262,7 @@ async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object
         "changed": notes.describe(notes.changed_files(changes)),
         "run": run and run.id,
         "workspace": manifest.name,
-        "folder": str(run_results.own_folder(workspace).top),
+        "folder": str(workspace.machine.folder.top),
         "left": left,
         "expires_at": timestamp(manifest.expires),
         "is_tidy": not (left or workspace.machine.is_held or workspace.machine.has_lost_files),

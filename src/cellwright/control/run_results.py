@@ -9,13 +9,14 @@ from dataclasses import replace
 from cellwright.control.exchange import Exchange
 from cellwright.control.following import follow
 from cellwright.errors import Refusal
-from cellwright.folder import Entry, Folder
-from cellwright.guest.conventions import is_by_product
+from cellwright.folder import Entry
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.outputs import Changes, chunked
 from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.store.records import Input
 from cellwright.text import some
-from cellwright.workspaces import export_actions
+from cellwright.workspaces import export_actions, only_copies
+from cellwright.workspaces.artifacts.whole_copy import version_of
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.notebook_file import read_notebook_file
 from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX
@@ -26,25 +27,10 @@ from cellwright.workspaces.workspace import Workspace
 _UNMARKED = ("public", "internal")
 
 
-def own_folder(workspace: Workspace) -> Folder:
-    """A far machine's files are copied back to it."""
-    return Folder(workspace.state_folder / "files", "the workspace's folder")
-
-
-def written_files(workspace: Workspace) -> list[Entry]:
-    folder, inputs, found = own_folder(workspace), workspace.inputs, []
-    pending = folder.entries(".") if folder.top.exists() else []
-    for entry in pending:
-        is_input = inputs.is_our_copy(entry) or (
-            workspace.manifest.files_away and entry.path in inputs.by_path
-        )
-        if is_input or is_by_product(posixpath.basename(entry.path)):
-            continue
-        if entry.kind == "folder":
-            pending += folder.entries(entry.path)
-        elif entry.kind == "file":
-            found.append(entry)
-    return sorted(found, key=lambda entry: entry.path)
+async def written_files(workspace: Workspace) -> list[Entry]:
+    """A far machine's have been copied back, as far as that was possible."""
+    away = workspace.inputs.by_path if workspace.manifest.files_away else {}
+    return [entry for entry in await only_copies.own_files(workspace) if entry.path not in away]
 
 
 async def save_files(
@@ -59,8 +45,15 @@ async def save_files(
     except Refusal as refusal:
         job.run.notes.append(f"Not saved in the project. {refusal.message}")
         return paths
-    files = FolderFiles(own_folder(workspace))
-    return await deliver(files, entries, workspace.root, workspace.changes, job)
+    files = FolderFiles(workspace.machine.folder)
+    left = await deliver(files, entries, workspace.root, workspace.changes, job)
+    with workspace.journal.transaction():
+        for entry in entries:
+            # As a copy of the project's file, it is not registered when the workspace expires.
+            if entry.path not in left and (landed := workspace.root.find(entry.path)):
+                facts = version_of(landed), "", entry.size, entry.signature
+                workspace.inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
+    return left
 
 
 async def _export(exchange: Exchange, workspace: Workspace, path: str) -> bool:

@@ -44,10 +44,18 @@ class Departure:
 
 async def plan_departure(workspace: "Workspace", caller: Caller) -> Departure:
     traces = [cell.trace for cell in workspace.document if cell.trace]
-    gathering = _Gathering(caller.root, file_rules(caller), workspace.manifest.notebook)
-    departure = await asyncio.to_thread(gathering.run, traces, list(workspace.inputs.by_path))
+    departure = await files_read(
+        caller, workspace.manifest.notebook, traces, [*workspace.inputs.by_path]
+    )
     departure.plan.classify(caller, workspace.artifacts)
     return departure
+
+
+async def files_read(
+    caller: Caller, notebook: str, traces: list[Trace], imported: list[str]
+) -> Departure:
+    gathering = _Gathering(caller.root, file_rules(caller), notebook)
+    return await asyncio.to_thread(gathering.run, traces, imported)
 
 
 class _Gathering:
