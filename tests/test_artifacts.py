@@ -95,6 +95,7 @@ def test_an_output_carries_its_lineage_into_another_workspace(site):
 
 def test_an_export_loses_nothing_under_the_root(site):
     agent = site.agent_under("budget: {max_disk_bytes: 5MB}")
+    agent.ok("open_workspace", in_place=False)
     code = "import os; os.makedirs('out/in'); [open(f, 'w').write(f) for f in {}]"
     agent.run(code.format(["out/a.txt", "out/in/b.txt", "out/.hidden"]))
     site.write("results/a.txt", "a person's work")
@@ -163,7 +164,7 @@ def test_the_persons_commands_and_gc(own_site):
     nowhere = agent.refused("not_found", "open_workspace", inputs=[theirs + "x"]).text
     assert absent == nowhere.replace("a.csvx", "a.csv")
     site.write("used.csv", "used")
-    agent.run("open('out.txt', 'w').write(open('used.csv').read() * 2)")
+    agent.run("open('out.txt', 'w').write(open('used.csv').read() * 2)", inputs=["used.csv"])
     output = artifact(export(agent, "out.txt"))
     (used,) = output["lineage"]["inputs"]
     unused = artifact(agent.ok("import_artifact", source="b.csv"))["uri"]

@@ -27,13 +27,15 @@ def test_a_class_is_inherited_and_cannot_be_shed(site):
     assert "data.restricted.network" in refused
     assert loose.call("run_code", code="open('hr/staff.csv')", wait=50).status == "error"
     assert not (loose.folder() / "hr/staff.csv").exists()
-    loose.run("open('a.txt', 'w').write(open('open/rates.csv').read() * 2)")
+    loose.run("open('a.txt', 'w').write(open('open/rates.csv').read() * 2)", inputs=["open"])
     assert class_of(loose.ok("export_artifact", path="a.txt")) == "public"
     assert "In place" in loose.refused("denied", "open_workspace", in_place=True)
 
     closed = site.agent_under("network_profile: NO_NETWORK" + CLASSIFY)
-    closed.run("staff = open('hr/staff.csv').read()", inputs=["open"])
-    name = closed.ok("remove_file", path="hr/staff.csv").meta["workspace"]
+    closed.run("staff = open('hr/staff.csv').read()", inputs=["open", "hr"])
+    (site.root / "hr/staff.csv").rename(site.root.parent / "staff.csv")
+    name = closed.run("import os; assert not os.path.exists('hr/staff.csv')").meta["workspace"]
+    (site.root.parent / "staff.csv").rename(site.root / "hr/staff.csv")
     closed.run("open('b.txt', 'w').write(staff * 2)")
     assert "holds restricted" in loose.refused("denied", "run_code", code="staff", workspace=name)
     held = closed.call("export_artifact", path="b.txt", save_to="open/b.txt")

@@ -142,7 +142,7 @@ def test_a_link_needs_the_capability_and_ends_with_its_token(server):
         return server.site.command("token", "minted", *flags).stdout.strip()
 
     owner, here = server.agent(TOKEN), {"workspace": "minted"}
-    owner.finish("open_workspace", **here)
+    owner.finish("open_workspace", in_place=False, **here)
     owner.ok("write_file", path="out.txt", content="result", **here)
     exporter = mint("--capability", "artifact.export")
     exported = server.agent(exporter).finish("export_artifact", path="out.txt")

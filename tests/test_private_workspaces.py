@@ -147,6 +147,20 @@ def test_a_copy_is_never_torn(site, agent):
     assert len(set((agent.folder() / "big.bin").read_bytes()[::4096])) == 1
 
 
+def test_a_live_database_comes_with_its_latest_commits(site, agent):
+    query = "import sqlite3\nshop = sqlite3.connect('db/shop.db')\nshop.execute({!r}).fetchone()"
+    (site.root / "db").mkdir()
+    with closing(sqlite3.connect(site.root / "db/shop.db", isolation_level=None)) as live:
+        live.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t (a); INSERT INTO t VALUES (1)")
+        first = agent.run(query.format("SELECT sum(a) FROM t"), inputs=["db"])
+        assert "(1,)" in first
+        assert "under the root" not in first
+        live.execute("INSERT INTO t VALUES (20)")
+        assert stale(agent) == ["c1"]
+        assert "(21,)" in agent.ok("run_cells")
+        assert stale(agent) == []
+
+
 TAMPER = """
 import os, shutil, struct, subprocess
 acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 6, -1) for tag in (1, 4, 32))
@@ -364,6 +378,8 @@ def test_in_the_project_imports_copy_nothing_or_can_be_undone(site, agent):
     assert bytes_below(site.home) - before < len(content)
     assert "Inputs: data/big.bin" in agent.ok("workspace_status")
 
+    uri = agent.ok("export_artifact", path="new.txt").meta["artifacts"][0]["uri"]
+    assert "only marked as inputs: new.txt" in agent.ok("import_artifact", source=uri)
     copied = agent.ok("import_artifact", source="new.txt", path="more/copy.txt")
     assert changed(copied) == {"more/copy.txt": "created"}
     agent.run("open('more/copy.txt', 'a').write('!')", scratch=True)

@@ -31,7 +31,7 @@ COLAB_TOOLS = {
 }
 FILE_TOOLS = {
     *("list_files", "read_file", "write_file", "edit_file", "search_files", "remove_file"),
-    "run_shell",
+    *("run_shell", "undo_run"),
 }
 
 
@@ -150,9 +150,10 @@ def test_expiry_spares_a_running_cell_and_the_root_of_an_in_place_workspace(site
     assert (site.root / "result.txt").read_text() == "done"
 
 
-def test_the_kernel_has_its_own_folder_and_none_of_the_servers_variables(own_site):
+def test_a_private_kernel_has_its_own_folder_and_none_of_the_servers_variables(own_site):
     own_site.write("unrelated.txt", "x")
     agent = own_site.agent(env={"SERVER_SECRET": "s3cret"})
+    agent.ok("open_workspace", in_place=False)
     agent.run("import os")
     assert agent.value("os.listdir()") == "[]"
     assert "s3cret" not in agent.value("dict(os.environ)")

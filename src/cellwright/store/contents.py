@@ -8,10 +8,11 @@ from collections.abc import AsyncGenerator, AsyncIterable, Container, Iterable, 
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from weakref import WeakSet
 
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.folder import STAGED_PREFIX, Folder, remove_tree
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
@@ -76,6 +77,11 @@ class Contents:
                 self.path(staged.name).rename(self.path(content.sha256))
                 content.is_new = True
         return content
+
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Folder]:
+        with TemporaryDirectory(prefix=STAGED_PREFIX, dir=self._folder.top) as name:
+            yield Folder(Path(name), self._folder.label)
 
     def discard(self, content: Content) -> None:
         """For bytes that no version has. They stay if someone else has just put them too."""
@@ -147,4 +153,7 @@ class Contents:
     def remove_unfinished(self) -> None:
         """What a daemon that was killed has left. Only when nothing is being put."""
         for path in self._folder.top.glob(f"{STAGED_PREFIX}*"):
-            path.unlink()
+            if path.is_dir():
+                remove_tree(path)
+            else:
+                path.unlink()

@@ -57,16 +57,21 @@ async def _kind_on(
 ) -> bool:
     """Whether it would work in the project there."""
     manifest, provider = workspace.manifest, core.providers.get(runtime)
-    if wanted.in_place is not None:
-        return wanted.in_place
     if not isinstance(provider, ProjectProvider):
-        return manifest.in_place and runtime == "host"
-    if manifest.returns_to_project:
-        reason = project_trips.reason_against_landing(workspace, caller)
-        reason = reason or await kind.reason_against_project(caller, provider, core.store)
-        manifest.why_private = reason
-        return reason is None
-    return manifest.in_place
+        stays = manifest.in_place and runtime == "host"
+        return stays if wanted.in_place is None else wanted.in_place
+    if not manifest.returns_to_project or wanted.in_place is False:
+        return manifest.in_place if wanted.in_place is None else wanted.in_place
+    reason = project_trips.reason_against_landing(workspace, caller)
+    if reason and wanted.in_place:
+        raise Refusal(
+            "denied",
+            f"{manifest.name} cannot work in the project, as {reason}. Leave out in_place.",
+        )
+    if not (reason or wanted.in_place):
+        reason = await kind.reason_against_project(caller, provider, core.store)
+    manifest.why_private = reason
+    return reason is None
 
 
 async def acquire(

@@ -16,6 +16,7 @@ from cellwright.workspaces.artifacts import object_stores
 from cellwright.workspaces.artifacts.object_stores import StoredObject
 from cellwright.workspaces.artifacts.registry import Artifacts, secret_source
 from cellwright.workspaces.artifacts.uris import Address, is_uri
+from cellwright.workspaces.artifacts.whole_copy import LOG, find_original
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.project.grants import file_rules
@@ -117,7 +118,7 @@ async def _plan_objects(plan: Plan, place: StoredObject, path: str | None) -> No
 
 
 def plan_files(plan: Plan, root: Folder, rules: FileRules, source: str, path: str | None) -> None:
-    entry = root.find(source)
+    entry = find_original(root, source)
     if entry is None:
         raise Refusal(
             "not_found",
@@ -146,7 +147,13 @@ def _files_in(root: Folder, top: Entry, skipped: list[str]) -> Iterator[Entry]:
         if entry.kind == "file":
             yield entry
             continue
-        for child in reversed(root.entries(entry.path)):
+        children = {child.path: child for child in root.entries(entry.path)}
+        for database in [path.removesuffix(LOG) for path in children if path.endswith(LOG)]:
+            if (one := children.get(database)) and one.kind == "file":
+                children[database] = find_original(root, database) or one
+                if children[database] != one or not children[database + LOG].size:
+                    del children[database + LOG]
+        for child in reversed(children.values()):
             name = posixpath.basename(child.path)
             if is_by_product(name):
                 continue

@@ -21,7 +21,12 @@ from cellwright.text import count, size, some
 from cellwright.workspaces import lookups
 from cellwright.workspaces.artifacts import secret_files
 from cellwright.workspaces.artifacts.intake import READ_ONLY, Intake
-from cellwright.workspaces.artifacts.whole_copy import copy_whole, sha256_of, version_of
+from cellwright.workspaces.artifacts.whole_copy import (
+    copy_whole,
+    find_original,
+    sha256_of,
+    version_of,
+)
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, is_within
 from cellwright.workspaces.jobs import Job
@@ -71,7 +76,7 @@ class Inputs:
 
     async def _present_version(self, known: Input) -> Artifact | None:
         manifest, artifacts, path = self._manifest, self._artifacts, known.path
-        if (entry := self._root.find(path)) is None:
+        if (entry := find_original(self._root, path)) is None:
             return None
         if self.is_our_copy(entry) and (imported := self.registered(known)):
             return imported
@@ -130,14 +135,29 @@ class Inputs:
         secret_files.require_allowed(workspace, caller, (t.source for t in plan.transfers))
 
     async def check(self, plan: Plan) -> None:
-        """Refuse a plan that would leave the folder or replace the workspace's own work."""
+        """Refuse a plan that would leave the folder or replace the workspace's own work.
+
+        An artifact whose bytes the project has at that path becomes that file, and is only marked.
+        """
         owner = "The project has" if self._manifest.in_place else "The workspace has its own"
-        for transfer in plan.transfers:
-            if await self.would_replace_work(transfer):
+        for number, transfer in enumerate(plan.transfers):
+            if same := await self._same_in_project(transfer):
+                plan.transfers[number] = Transfer(same, same.path)
+            elif await self.would_replace_work(transfer):
                 raise Refusal(
                     "invalid_input",
                     f"{owner} {transfer.path}. Remove that first, or import under another path.",
                 )
+
+    async def _same_in_project(self, transfer: Transfer) -> Entry | None:
+        source = transfer.source
+        if not (self._manifest.in_place and isinstance(source, Artifact)):
+            return None
+        present = self._root.own.find(transfer.path)
+        if not (present and present.kind == "file" and present.size == source.size):
+            return None
+        found = await asyncio.to_thread(sha256_of, self._root, present.path)
+        return present if found == source.sha256 else None
 
     async def would_replace_work(self, transfer: Transfer) -> bool:
         present = await self._files.find(transfer.path)
@@ -217,7 +237,14 @@ class Inputs:
             and is_current
             and secret_files.is_allowed(self._workspace, intake.caller, source)
         ):
-            await self.take(Transfer(source, known.path), intake, known.is_carried)
+            try:
+                await self.take(Transfer(source, known.path), intake, known.is_carried)
+            except Refusal as refusal:
+                # A protected path would otherwise fail every later run.
+                if not (in_place and refusal.code == "denied"):
+                    raise
+                notes.append(f"The input {known.source} is left out. {refusal.message}")
+                self.forget(known.path)
         else:
             # Another version is a new import, which originals.py makes under the caller's grant.
             self.save(replace(known, copy_signature=""))
@@ -239,7 +266,7 @@ class Inputs:
         if not known.from_root:
             return self.registered(known)
         with suppress(Refusal):
-            source = self._root.find(known.source)
+            source = find_original(self._root, known.source)
             return source if source and source.kind == "file" else None
         return None
 

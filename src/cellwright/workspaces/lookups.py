@@ -14,6 +14,7 @@ from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment
 from cellwright.text import shorten, some
 from cellwright.workspaces.artifacts.uris import LATEST, Address
+from cellwright.workspaces.artifacts.whole_copy import LOG
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.permissions import Need
@@ -71,6 +72,8 @@ def _is_noise(caller: Caller, path: str) -> bool:
     return (
         any(is_by_product(name) or _SETTINGS.fullmatch(name) for name in names)
         or names[:1] == ["bundles"]
+        # An imported database has its log within it.
+        or path.endswith(LOG)
         or (is_hidden and not file_rules(caller).is_secret(path))
     )
 

@@ -48,7 +48,7 @@ async def move_workspace(
             await session.fetch_files(job)
             if departure:
                 await workspace.changes.clear_away()
-                await project_trips.clear_folder(workspace)
+                await project_trips.prepare_folder(workspace, departure)
             elif returns:
                 await project_trips.land(workspace, job)
             left = session.far

@@ -17,6 +17,7 @@ from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.store.artifacts import Artifact, Lineage
 from cellwright.text import shorten, some, timestamp
 from cellwright.workspaces.artifacts.uris import LATEST, Address
+from cellwright.workspaces.artifacts.whole_copy import sha256_of
 
 if TYPE_CHECKING:
     from cellwright.workspaces.workspace import Workspace
@@ -60,6 +61,18 @@ def _make_readable(folder: Folder, path: str, bits: int) -> None:
             os.chmod(folder.top / path, stat.S_IMODE(mode) | bits)
 
 
+async def _not_in_project(workspace: "Workspace") -> list[Entry]:
+    def is_there(entry: Entry) -> bool:
+        folder, root = workspace.machine.folder, workspace.root
+        with suppress(Refusal):
+            if (other := root.find(entry.path)) and other.size == entry.size:
+                return sha256_of(root, entry.path) == sha256_of(folder, entry.path)
+        return False
+
+    entries = await own_files(workspace)
+    return await asyncio.to_thread(lambda: [entry for entry in entries if not is_there(entry)])
+
+
 def _exported(workspace: "Workspace", entry: Entry) -> Artifact | None:
     manifest, name = workspace.manifest, Address(workspace.name, LATEST, entry.path).name
     last = workspace.journal.store.artifacts.latest(manifest.subject, name, manifest.root)
@@ -87,7 +100,7 @@ async def keep_before_expiry(workspace: "Workspace") -> None:
     manifest = workspace.manifest
     if manifest.is_strict:
         return
-    entries = await own_files(workspace)
+    entries = await _not_in_project(workspace)
     kept = await register(workspace, entries, "the workspace, and kept when it expired")
     tops = dict.fromkeys(artifact.path.partition("/")[0] for artifact in kept)
     with workspace.journal.transaction():
@@ -112,7 +125,7 @@ async def in_words(workspace: "Workspace") -> str | None:
     if manifest.files_away or manifest.in_place:
         return None
     try:
-        entries = await own_files(workspace)
+        entries = await _not_in_project(workspace)
     except Refusal:
         return None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Header
+from cellwright.runtimes.seams import ProjectProvider
 from cellwright.store.records import Manifest, Status
 from cellwright.workspaces import acquiring, naming
 from cellwright.workspaces.caller import Caller
@@ -98,9 +99,10 @@ async def resume(
     is_settled = not manifest.status.is_open and not workspace.machine.is_held
     is_moving = runtime not in (None, manifest.runtime)
     # A move takes a workspace out of the project, and back into it.
-    is_a_trip = is_moving and (
-        manifest.returns_to_project or (manifest.in_place and runtime != "local")
+    is_leaving = manifest.in_place and not isinstance(
+        core.providers.get(runtime or manifest.runtime), ProjectProvider
     )
+    is_a_trip = is_moving and (is_leaving or manifest.returns_to_project)
     for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):
         value, current = getattr(wanted, setting), getattr(manifest, setting)
         if value not in (None, current):

@@ -17,7 +17,7 @@ from cellwright.guest.conventions import HASHED_BYTES
 from cellwright.guest.file_rules import FileRules
 from cellwright.store.records import Input
 from cellwright.text import shorten, some
-from cellwright.workspaces.artifacts.whole_copy import sha256_of, version_of
+from cellwright.workspaces.artifacts.whole_copy import find_original, sha256_of, version_of
 from cellwright.workspaces.caller import SYSTEM, Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, is_within, plan_files
 from cellwright.workspaces.inputs import described
@@ -142,7 +142,7 @@ class Originals:
                 found.pop(path, None)
             elif record.from_root and path not in found:
                 with suppress(Refusal):
-                    original = self._workspace.root.find(record.source)
+                    original = find_original(self._workspace.root, record.source)
                     found[path] = original if original and original.kind == "file" else None
         return found
 

@@ -15,13 +15,21 @@ from typing import TYPE_CHECKING
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
+from cellwright.guest.file_versions import database_of
 from cellwright.notebook.trace import Trace, is_file
 from cellwright.runtimes.folder_files import FolderFiles
 from cellwright.store.records import Input
 from cellwright.text import count, shorten, size, some
 from cellwright.workspaces import only_copies
 from cellwright.workspaces.artifacts.uris import LATEST, Address
-from cellwright.workspaces.artifacts.whole_copy import sha256_of, version_of
+from cellwright.workspaces.artifacts.whole_copy import (
+    LOG,
+    find_original,
+    is_open_for_writing,
+    log_of,
+    sha256_of,
+    version_of,
+)
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, plan_files
 from cellwright.workspaces.jobs import Job
@@ -58,6 +66,14 @@ async def files_read(
     return await asyncio.to_thread(gathering.run, traces, imported)
 
 
+def _files_read(trace: Trace) -> Iterator[str]:
+    """Not those whose size and time it only saw in a listing, as `ls -l` does."""
+    for thing in filter(is_file, trace.reads):
+        kind, _, path = thing.partition(":")
+        if kind != "entry" or f"folder:{posixpath.dirname(path) or '.'}" not in trace.reads:
+            yield thing
+
+
 class _Gathering:
     def __init__(self, root: Folder, rules: FileRules, notebook: str) -> None:
         self._root, self._rules, self._notebook = root, rules, notebook
@@ -67,31 +83,27 @@ class _Gathering:
 
     def run(self, traces: list[Trace], imported: list[str]) -> Departure:
         departure = self._departure
-        read = {thing for trace in traces for thing in trace.reads if is_file(thing)}
+        read = {thing for trace in traces for thing in _files_read(trace)}
         places = [thing.split(":", 1) for thing in sorted(read | {f"file:{p}" for p in imported})]
         # With no watcher, most cells depend on all of the project, which they have not all read.
         places = [[kind, path] for kind, path in places if path[0] != "/" and path != "."]
         for kind, path in places:
             if kind == "tree":
                 self._add_all(path, "")
-            elif entry := self._find(path):
+            elif entry := _find(self._root, path):
                 self._add(path, entry)
         for path in (path for kind, path in places if kind == "folder"):
             # A folder that was read in full goes as one, and brings what it gains later.
             if (inside := list(self._below(path))) and all(t.path in self._files for t in inside):
                 departure.plan.followed.append((path, path))
-        for thing in (thing for trace in traces for thing in trace.writes):
-            if thing.startswith("file:") and (folder := posixpath.dirname(thing[5:]))[:1].strip(
-                "/"
-            ):
-                departure.folders.add(folder)
+        written = (thing.partition(":") for trace in traces for thing in trace.writes)
+        paths = (path for kind, _, path in written if kind == "file" and path[0] != "/")
+        departure.folders.update(filter(None, map(posixpath.dirname, paths)))
+        for path in [path for path in self._files if path + LOG in self._files]:
+            # Its commits go along within the database.
+            del self._files[path + LOG]
         departure.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
         return departure
-
-    def _find(self, path: str) -> Entry | None:
-        with suppress(Refusal):
-            return self._root.find(path)
-        return None
 
     def _below(self, folder: str) -> Iterator[Transfer]:
         with suppress(Refusal):
@@ -118,7 +130,7 @@ class _Gathering:
     def _add_package_of(self, module: str) -> None:
         """All of its modules, as a function may import one that no cell has reached yet."""
         top, above = module, posixpath.dirname(module)
-        while above and self._find(f"{above}/__init__.py"):
+        while above and _find(self._root, f"{above}/__init__.py"):
             top, above = above, posixpath.dirname(above)
         self._departure.import_folders.add(above or ".")
         if top != module and top not in self._packages:
@@ -126,11 +138,14 @@ class _Gathering:
             self._add_all(top, ".py")
 
 
-async def clear_folder(workspace: "Workspace") -> None:
-    """Of a workspace that works in the project, and may have been private once."""
+async def prepare_folder(workspace: "Workspace", departure: Departure) -> None:
+    """It may hold files from a time when the workspace was private."""
     entries = await only_copies.own_files(workspace)
     await only_copies.register(workspace, entries, "the workspace, while it was private")
     await asyncio.to_thread(remove_tree, workspace.machine.folder.top)
+    workspace.machine.make_room()
+    for folder in departure.folders:
+        workspace.machine.folder.make_folder(folder)
 
 
 def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> None:
@@ -145,14 +160,13 @@ def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> Non
     manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
     manifest.followed, manifest.unfollowed, manifest.left_project = plan.followed, [], time.time()
     manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
-    workspace.machine.make_room()
-    for folder in departure.folders:
-        workspace.machine.folder.make_folder(folder)
     if paths := [transfer.path for transfer in plan.transfers]:
         total = f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
         job.run.notes.append(
             f"What the cells read goes along as inputs ({total}): {shorten(some(paths, 12), 900)}."
         )
+    else:
+        job.run.notes.append("No cell has read a project file, so none goes along.")
     if plan.secret:
         job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
     job.run.notes.append(
@@ -175,26 +189,28 @@ async def land(workspace: "Workspace", job: Job) -> None:
     hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
     for entry in entries:
         ours = Input(entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature)
-        try:
-            present = root.find(entry.path)
-        except Refusal:
-            present = None
-        if present is None:
-            landing.append(entry)
-        elif not await workspace.originals.is_same(ours, present):
-            (landing if await _is_untouched(workspace, entry, present) else contested).append(entry)
+        if entry.path.endswith(LOG) and not entry.size:
+            continue
+        if (present := _find(root, entry.path)) and await workspace.originals.is_same(
+            ours, present
+        ):
+            continue
+        # A database and its journal land together, or not at all.
+        is_free = await _is_free(workspace, database_of(entry.path))
+        is_free = is_free and await _is_free(workspace, entry.path)
+        (landing if is_free else contested).append(entry)
     left = await deliver(FolderFiles(folder), landing, root, workspace.changes, job)
     unsaved = {*left, *(entry.path for entry in contested)}
     kept = [entry for entry in entries if entry.path in unsaved]
     await only_copies.register(workspace, kept, "a remote run, and not saved in the project")
     for entry in entries:
         # From now on it follows the project's file, and does not land a second time.
-        if entry.path not in unsaved and (landed := root.find(entry.path)):
+        if entry.path not in unsaved and (landed := _find(root, entry.path)):
             facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
             inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
     if contested:
         names = shorten(some([entry.path for entry in contested], 5), 400)
-        job.run.notes.append(f"Changed in the project meanwhile, and left as it is there: {names}.")
+        job.run.notes.append(f"Changed or in use in the project, and left as it is there: {names}.")
     if kept:
         uri, (stem, ending) = Address(workspace.name, LATEST, kept[0].path), _parts_of(kept[0].path)
         job.run.notes.append(
@@ -207,9 +223,20 @@ def _parts_of(path: str) -> tuple[str, str]:
     return posixpath.splitext(posixpath.basename(path).lstrip("."))
 
 
-async def _is_untouched(workspace: "Workspace", entry: Entry, present: Entry) -> bool:
+def _find(root: Folder, path: str) -> Entry | None:
+    with suppress(Refusal):
+        return find_original(root, path)
+    return None
+
+
+async def _is_free(workspace: "Workspace", path: str) -> bool:
     """Whether the project's file is as the remote runs had it, or as it was before they began."""
-    known = workspace.inputs.by_path.get(entry.path)
+    root, known = workspace.root, workspace.inputs.by_path.get(path)
+    if (present := _find(root, path)) is None:
+        return True
+    # A program that has it open would go on with the replaced file, and lose its writes.
+    if present.kind != "file" or log_of(root, present) or is_open_for_writing(root, path):
+        return False
     if known and known.from_root and known.source == present.path:
         return await workspace.originals.is_same(known, present)
     return present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
