@@ -62,8 +62,7 @@ class Watcher:
         self._paths = path_resolver.PathResolver(self._top, root, terms["may_mount"])
         self.record = access_record.AccessRecord(self._top, self._paths)
         self.guard = project_guard.ProjectGuard(terms, process) if "changes" in terms else None
-        self._is_private = bool(self.guard) and not terms["is_project"]
-        is_confined = self._is_private and terms["shown"]
+        is_confined = self.guard and not terms["is_project"] and terms["shown"]
         self._modes = shared_inputs.ModeGuard(listener, root, self._named) if is_confined else None
         lent = terms.get("on_demand")
         self._on_demand = on_demand.OnDemand(self._top, lent) if lent else None
@@ -228,7 +227,7 @@ class Watcher:
 
     def _require_unshared(self, path: str) -> None:
         """With no sandbox, root could write it in spite of its mode."""
-        signature = self._is_private and self._paths.signature(path)
+        signature = self.guard and self._paths.signature(path)
         if signature and conventions.is_shared(signature[3]):
             with contextlib.suppress(OSError):
                 if os.lstat(self._paths.on_host(path)).st_nlink > 1:
