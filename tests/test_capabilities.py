@@ -37,7 +37,7 @@ def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
     own_site.write("data.csv", "a")
     free, bound = own_site.agent(), own_site.agent_under("capabilities: []")
     assert {tool.name for tool in bound.tools()} == ALWAYS
-    free.ok("open_workspace", workspace="w", wait=50)
+    free.ok("open_workspace", workspace="w", in_place=False, wait=50)
     for tool, arguments in CALLS.items():
         assert "does not grant" in bound.refused("denied", tool, workspace="w", **arguments), tool
         free.ok(tool, workspace="w", **arguments)
@@ -78,8 +78,9 @@ def test_resource_and_risk_narrow_a_grant(site):
     assert "high risk" in agent.refused("denied", "run_code", code="!ls", scratch=True)
     agent.refused("denied", "run_code", code="1")
 
-    assert agent.value("open('data/a.csv').read()") == "x"
-    assert agent.call("run_code", code="open('keys.txt')", scratch=True).status == "error"
+    assert agent.value("open('data/a.csv').read()", inputs=["data"]) == "x"
+    unseen = agent.call("run_code", code="open('keys.txt')", scratch=True)
+    assert (unseen.status, "under the root" in unseen) == ("error", False)
     agent.refused("denied", "import_artifact", source="data/../keys.txt")
     code = "import os; os.mkdir('out'); open('out/r', 'w'); os.symlink('../data/a.csv', 'out/l')"
     agent.run(code, scratch=True)

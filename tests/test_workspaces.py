@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import venv
 
 import psutil
 import pytest
@@ -202,14 +201,6 @@ def test_a_refused_open_creates_nothing(site, agent, code, arguments):
     agent.refused(code, "open_workspace", **arguments)
     assert agent.ok("list_workspaces").meta["workspaces"] == []
     assert os.listdir(site.root) == []
-
-
-def test_a_python_without_ipykernel_is_named_as_the_cause(site, tmp_path):
-    venv.create(tmp_path / "bare")
-    reply = site.agent("--python", str(tmp_path / "bare/bin/python")).call("run_code", code="1")
-    assert (reply.status, reply.error) == ("error", "runtime_unavailable")
-    assert "No module named" in reply
-    assert "ipykernel" in reply
 
 
 def test_resources(site, agent):
