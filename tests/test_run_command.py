@@ -120,7 +120,9 @@ def test_a_remote_run_takes_along_what_an_agents_cells_read(colab_site):
     site.write("shop/__init__.py", "def save(n): print(n, file=open('out/total.txt', 'w'))")
     site.write("out/other.txt", "")
     agent.run("n = sum(int(open(f'data/{name}.csv').read()) for name in 'ab')")
-    agent.run("import shop; shop.save(n); n")
+    # A copy looks whether its target exists, and replaces it either way.
+    site.write("latest.csv", "old")
+    agent.run("import shop, shutil; shop.save(n); shutil.copy('data/b.csv', 'latest.csv'); n")
     agent.ok("close_workspace")
     site.write("data/b.csv", "60")
     site.said.clear()

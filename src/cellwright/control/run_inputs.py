@@ -91,6 +91,12 @@ def _without_own_files(trace: Trace) -> Trace:
     return trace.model_copy(update={"reads": reads})
 
 
+def overwritten_files(traces: list[Trace]) -> set[str]:
+    """Those that the cells wrote without regard to what was there."""
+    read = {thing for trace in traces for thing in trace.reads}
+    return _places({thing for trace in traces for thing in trace.writes} - read, "file:")
+
+
 def _is_drawn(path: str, written: Container[str]) -> bool:
     return path in written and path.lower().endswith(_PICTURES)
 
@@ -118,13 +124,13 @@ class Lookups:
         self._missed |= _folders_to_write_in(workspace, job)
         self.trees = _places((thing for thing, _ in reads), "tree:")
 
-    def lacked(self, project: ProjectFiles, folders: set[str]) -> list[str]:
+    def lacked(self, project: ProjectFiles, folders: set[str], overwritten: set[str]) -> list[str]:
         """What the project has there, and the run was not given. `folders` were made for it."""
         given = {*self._workspace.inputs.by_path, *folders}
         given |= {str(parent) for path in given for parent in PurePosixPath(path).parents}
         made = {str(parent) for path in self._written for parent in PurePosixPath(path).parents}
         lacking = set()
-        for path in self._missed - given - made:
+        for path in self._missed - given - made - (overwritten & self._written):
             package = path.removesuffix(".py")
             if _is_drawn(path, self._written):
                 continue

@@ -47,6 +47,7 @@ class _Command:
     run: Run | None = None
     # The folders that were made for it.
     folders: set[str] = field(default_factory=set)
+    overwritten: set[str] = field(default_factory=set)
     # Why its results may be wrong, though no cell has failed for that.
     doubts: list[str] = field(default_factory=list)
 
@@ -170,6 +171,7 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
     is_strict, project = caller.policy.is_strict, run_inputs.ProjectFiles(caller)
     traces = [] if is_strict else run_inputs.earlier_traces(core, caller, command.source, sources)
     known = await project_trips.files_read(caller, command.source, traces, [])
+    command.overwritten = run_inputs.overwritten_files(traces)
     named = {caller.root.locate(path) for path in command.inputs}
     command.folders = set(filter(project.is_folder, known.folders | named)) - {"."}
     # An editable install may have put them on the path.
@@ -215,7 +217,8 @@ async def _run_cells(command: _Command, workspace: Workspace) -> None:
     lookups, root = run_inputs.Lookups(workspace, job), caller.settings.root
     if not workspace.manifest.in_place:
         project = run_inputs.ProjectFiles(caller)
-        if lacked := await asyncio.to_thread(lookups.lacked, project, command.folders):
+        known = command.folders, command.overwritten
+        if lacked := await asyncio.to_thread(lookups.lacked, project, *known):
             command.doubts.append(run_inputs.advice_on_inputs(lacked, root, command.typed_in))
         elif "." in lookups.trees:
             await command.exchange.send(
