@@ -148,6 +148,10 @@ def test_a_failed_run_loses_no_earlier_result(site):
     assert "%pip install" in failed.stderr
     rate.write_text("3")
     site.command("run", notebook, "--output", result)
+    refused = site.command(
+        "run", notebook, "--output", result, "--policy=strict", "--in-place", expect=2
+    )
+    assert "Leave out --in-place" in refused.stderr
     assert (shown(result), partial.exists()) == (["63"], False)
 
     rate.write_text("0")

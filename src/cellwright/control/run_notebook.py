@@ -135,7 +135,13 @@ async def _perform(command: _Command, wanted: Wanted) -> None:
     await open_actions.plan_inputs(core, caller, command.inputs)
     if command.working != command.source:
         await asyncio.to_thread(_copy, exchange, command.source, command.working)
-    workspace, opening = await open_actions.open_workspace(core, caller, wanted, command.inputs)
+    try:
+        workspace, opening = await open_actions.open_workspace(core, caller, wanted, command.inputs)
+    except Refusal:
+        if command.working != command.source:
+            folder, path = notebook_place(caller.root.own, command.working)
+            folder.remove(path)
+        raise
     manifest = workspace.manifest
     manifest.source_notebook = command.source
     try:
