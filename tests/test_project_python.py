@@ -79,6 +79,7 @@ def test_a_uv_project_runs_on_its_own_python_which_stays_as_it_is(site_on, kind)
     first = agent.run(SUM)
     assert "total 320" in first
     assert re.search(r"Python 3\.\d+, from \.venv", first.text)
+    assert "file isolation" not in first
     assert "Python: .venv\n" in agent.ok("workspace_status")
     agent.run("import sys, os, packaging", scratch=True)
     assert agent.value("sys.prefix, packaging.__version__") == f"{site.root}/.venv 24.1"
@@ -215,6 +216,7 @@ def test_which_python_is_chosen_and_what_is_said_of_a_bad_one(site, tmp_path):
     assert "with its variables" in choose("sub/.venv/bin/python3")
     assert "no Python or environment at 'nowhere'" in choose("nowhere")
     assert "sub/bin/python is missing" in choose("sub")
+    assert "not named like a Python" in choose("/bin/ls")
     conda = tmp_path / "miniforge3/envs/science"
     bare_venv(conda)
     (conda / "conda-meta").mkdir()
@@ -259,6 +261,11 @@ def test_the_clients_variables_reach_kernels_and_commands_and_are_not_kept(site,
     agent.saved()
     site.assert_kept_secret([secret])
     assert not any(secret.encode() in file.read_bytes() for file in site.home.glob("store.db*"))
+
+    tokyo, utc = (site.agent(env={"TZ": zone}) for zone in ("Asia/Tokyo", "UTC"))
+    name = tokyo.run("import time\ntime.sleep(2.1)\nprint(time.tzname[0])").meta["workspace"]
+    assert "cache" in tokyo.finish("run_cells", restart=True, wait=50)
+    assert "UTC" in utc.finish("run_cells", restart=True, wait=50, workspace=name)
 
     policy = site.write("wrong.yaml", f"env: [TOKEN={secret}]")
     complaint = site.command("mcp", "--policy", policy, expect=2, input="").stderr

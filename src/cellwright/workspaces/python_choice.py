@@ -187,10 +187,11 @@ async def _check(caller: Caller, workspace: "Workspace", launch: Launch) -> Pyth
     try:
         return await machine.check_python(launch)
     except BrokenPython as broken:
+        is_venv = name.endswith(".venv")
+        mend = "Have a person make it anew, as with `uv sync`" if is_venv else "Name another"
         raise Refusal(
             broken.code,
-            f"The Python {name} cannot be used: {broken} Have it made anew, as `uv sync` or "
-            f"`python -m venv --clear` does, or use the base environment: {other}.",
+            f"{name} cannot be used: {broken} {mend}, or take the base environment: {other}.",
         ) from None
     except PythonNotAllowed as refused:
         summary = f"run the Python in {refused.place}, outside the project"

@@ -67,6 +67,8 @@ def inspect(python: str, trust: PythonTrust | None = None) -> Interpreter:
     place = prefix if is_environment(str(prefix)) else Path(os.path.realpath(python))
     is_led = _passes(root, Path(python).parent if place == prefix else Path(python))
     is_chosen = python == trust.configured and not is_led
+    if not (is_chosen or _PROGRAM.fullmatch(os.path.basename(python))):
+        raise BrokenPython(f"{_short(python, root)} is not named like a Python.")
     if not (is_chosen or place.is_relative_to(root) or str(place) in trust.allowed()):
         raise PythonNotAllowed(place)
     home = _configuration(prefix).get("home") or "/"

@@ -108,6 +108,11 @@ class Quarters:
                 view.guarded.append(guarded)
         view.show_if_absent(outside)
         view.quiet += [self._packages, *added]
+        if interpreter.is_in_project:
+            view.protect(filter(None, [interpreter.environment]))
+            # Where they lead is checked at each start, so code gains nothing by replacing one.
+            for link in view.replaceable_links():
+                del view.links[link]
         ours = (self._our_home, socket_folder(self._our_home), configuration_file().parent)
         view.hide(sorted(folder.resolve() for folder in (*ours, Path.home())))
         if self._members and self._members.is_dir():
