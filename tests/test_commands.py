@@ -159,7 +159,7 @@ def test_a_bad_setting_stops_the_start_with_its_cause(site, flags, cause):
 def test_doctor_says_what_works_and_how_to_mend_the_rest(site):
     findings = {f["check"]: f for f in json.loads(site.command("doctor", "--json").stdout)}
     assert findings["kernel"]["level"] == findings["daemon"]["level"] == "ok"
-    assert "pip install ipykernel" in site.command("doctor", "--python", "false", expect=1).stdout
+    assert "it is no Python" in site.command("doctor", "--python", "false", expect=1).stdout
 
 
 def test_the_relay_needs_only_the_standard_library():

@@ -200,7 +200,7 @@ def test_nothing_in_an_environment_runs_on_the_host_or_widens_the_view(site_on, 
     assert not marker.exists()
 
 
-def test_which_python_is_chosen_and_what_is_said_of_a_bad_one(site, tmp_path):
+def test_which_python_is_chosen_and_what_is_said_of_a_bad_one(site, jupyter, tmp_path):
     for folder in (".venv", "sub/.venv"):
         bare_venv(site.root / folder)
     prefix, configured = "__import__('sys').prefix", site.agent()
@@ -217,6 +217,11 @@ def test_which_python_is_chosen_and_what_is_said_of_a_bad_one(site, tmp_path):
     assert "no Python or environment at 'nowhere'" in choose("nowhere")
     assert "sub/bin/python is missing" in choose("sub")
     assert "not named like a Python" in choose("/bin/ls")
+    lab = {"CELLWRIGHT_JUPYTER": f"lab={jupyter.url}?token={jupyter.token}"}
+    moving = {"workspace": name, "runtime": "jupyter:lab", "python": ".venv"}
+    assert "brings its own" in site.agent(env=lab).refused(
+        "invalid_input", "open_workspace", **moving
+    )
     conda = tmp_path / "miniforge3/envs/science"
     bare_venv(conda)
     (conda / "conda-meta").mkdir()

@@ -21,6 +21,7 @@ from cellwright.workspaces.artifacts.uris import Address
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.notebook_actions import permit_reading
+from cellwright.workspaces.python_choice import default_python
 
 _JSON = "application/json"
 FIXED = [
@@ -71,7 +72,7 @@ async def _environment(settings: Settings) -> dict[str, Any]:
     return {
         "version": __version__,
         "root": str(settings.root),
-        "python": settings.python or f"base environment, {platform.python_version()}",
+        "python": default_python(settings, ".") or f"base environment, {platform.python_version()}",
         "runtime": settings.runtime,
         **await asyncio.to_thread(host_hardware, settings.root),
     }

@@ -75,7 +75,7 @@ async def open_workspace(
     workspace.require_open()
     try:
         if wanted.python:
-            await python_choice.take_named(caller, workspace, wanted.python)
+            await python_choice.take_named(caller, workspace, wanted.python, move)
         if not move:
             await workspace.admit(caller)
         departure, whole = None, plan

@@ -32,6 +32,7 @@ from cellwright.workspaces.project.secret_values import credentials_in
 
 if TYPE_CHECKING:
     from cellwright.workspaces.jobs import Job
+    from cellwright.workspaces.moving import Move
     from cellwright.workspaces.workspace import Workspace
 
 _RUNNING_CODE = ("cells", "scratch", "shell", "open", "install", "gate", "move")
@@ -104,21 +105,23 @@ def in_use(caller: Caller, workspace: "Workspace") -> str | None:
     return in_words(running, manifest.root) + later
 
 
-async def take_named(caller: Caller, workspace: "Workspace", named: str) -> None:
+async def take_named(
+    caller: Caller, workspace: "Workspace", named: str, move: "Move | None"
+) -> None:
     """For open_workspace(python=). A kernel that runs on another Python is stopped."""
     manifest, session = workspace.manifest, workspace.queue.session
-    if not isinstance(workspace.machine.current, PythonMachine):
+    machine, runtime = move.destination if move else (workspace.machine.current, manifest.runtime)
+    if not isinstance(machine, PythonMachine):
         raise Refusal(
             "invalid_input",
-            f"`python` is for the runtime local, and {workspace.name} is on {manifest.runtime}, "
-            "which brings its own. Leave it out, or give it once the workspace is on local.",
+            f"`python` is for the runtime local, and {runtime} brings its own. Leave it out.",
         )
     python = None if named.strip() == BASE_PYTHON else _locate(caller, named.strip())
     _require_in_reach(caller, workspace, python)
-    await _check(
-        caller, workspace, with_python(workspace.launch_for(caller, "."), workspace, python)
-    )
-    is_change = session.exists and (manifest.kernel or {}).get("chosen", "") != python
+    launch = with_python(workspace.launch_for(caller, "."), workspace, python)
+    await _check(caller, workspace, machine, launch)
+    running = (manifest.kernel or {}).get("chosen", "")
+    is_change = session.exists and not move and running != python
     if is_change:
         workspace.permissions.require_granted(caller, "cell.execute")
         workspace.journal.require_turn(caller.actor)
@@ -178,9 +181,10 @@ def _require_in_reach(caller: Caller, workspace: "Workspace", python: str | None
         workspace.grants.require(caller, manifest, "python", place, summary)
 
 
-async def _check(caller: Caller, workspace: "Workspace", launch: Launch) -> PythonReport:
-    machine, manifest = workspace.machine.current, workspace.manifest
-    assert isinstance(machine, PythonMachine)
+async def _check(
+    caller: Caller, workspace: "Workspace", machine: PythonMachine, launch: Launch
+) -> PythonReport:
+    manifest = workspace.manifest
     name = in_words(launch.python, manifest.root)
     other = f'open_workspace(workspace="{workspace.name}", python="base")'
     other = "--python base" if manifest.one_shot else other
@@ -204,7 +208,7 @@ async def _check(caller: Caller, workspace: "Workspace", launch: Launch) -> Pyth
             raise
         except Refusal as denial:
             raise Refusal(denial.code, f"{denial} For the base environment: {other}.") from None
-        return await _check(caller, workspace, launch)
+        return await _check(caller, workspace, machine, launch)
 
 
 async def prepare(workspace: "Workspace", job: "Job") -> None:
@@ -219,14 +223,14 @@ async def prepare(workspace: "Workspace", job: "Job") -> None:
     is_for_cells = job.run.kind in ("cells", "scratch", "open", "move")
     if is_for_cells and workspace.queue.session.exists:
         return
-    launch = workspace.launch_for(caller, ".")
-    if launch.python is None or not isinstance(workspace.machine.current, PythonMachine):
+    launch, machine = workspace.launch_for(caller, "."), workspace.machine.current
+    if launch.python is None or not isinstance(machine, PythonMachine):
         return
     try:
-        report = await _check(caller, workspace, launch)
+        report = await _check(caller, workspace, machine, launch)
     except NeedsApproval as waiting:
         await workspace.await_approval(job, waiting)
-        report = await _check(caller, workspace, launch)
+        report = await _check(caller, workspace, machine, launch)
     name = in_words(launch.python, manifest.root)
     if is_for_cells and launch.python != caller.settings.python:
         job.run.notes.append(f"Python {report.version}, from {name}.")
