@@ -193,8 +193,9 @@ def test_equal_bytes_are_stored_once_and_no_workspace_can_change_them(site_on, k
     before = bytes_below(site.home)
     uri = agent.ok("import_artifact", source="big.bin").meta["artifacts"][0]["uri"]
     agent.ok("open_workspace", workspace="second", inputs=[uri])
+    agent.ok("import_artifact", source="big.bin", path="again.bin", workspace="second")
     copies = (bytes_below(site.home) - before) // len(content)
-    assert copies == (3 if kind == UNWATCHED else 1)
+    assert copies == (4 if kind == UNWATCHED else 1)
     assert "./big.bin" in agent.ok("run_shell", command="find . -type f", workspace="first")
     agent.run(f"is_confined = {is_confined}\n{TAMPER}", workspace="first")
     second = agent.ok("workspace_status", workspace="second").meta["folder"]

@@ -16,6 +16,8 @@ from cellwright.folder import STAGED_PREFIX, Folder, remove_tree
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
+# A smaller file is copied again in no time.
+_REMEMBERED_BYTES = 16 << 20
 
 
 @dataclass(eq=False)
@@ -50,6 +52,7 @@ class Contents:
         top.mkdir(exist_ok=True)
         self._folder = Folder(top, "the artifact registry")
         self._in_use: WeakSet[Content] = WeakSet()
+        self._origins: dict[str, tuple[str, int]] = {}
 
     def path(self, sha256: str) -> Path:
         return self._folder.top / sha256
@@ -76,6 +79,19 @@ class Contents:
                 staged.file.flush()
                 self.path(staged.name).rename(self.path(content.sha256))
                 content.is_new = True
+        return content
+
+    def note_origin(self, origin: str, content: Content) -> None:
+        """`origin` names one version of a file, so that it need not be read a second time."""
+        if content.size >= _REMEMBERED_BYTES:
+            self._origins[origin] = content.sha256, content.size
+
+    def copied_from(self, origin: str) -> Content | None:
+        if origin not in self._origins or not self._has(content := Content(*self._origins[origin])):
+            return None
+        with self._folder.open(content.sha256) as file:
+            content.head = file.read(_HEAD_BYTES)
+        self._in_use.add(content)
         return content
 
     @contextmanager

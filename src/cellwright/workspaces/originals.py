@@ -5,8 +5,11 @@ in as an import. All of it happens in the daemon, so it is the same on a remote 
 """
 
 import asyncio
+import os
 import posixpath
-from collections.abc import Iterator
+import stat
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -17,7 +20,13 @@ from cellwright.guest.conventions import HASHED_BYTES
 from cellwright.guest.file_rules import FileRules
 from cellwright.store.records import Input
 from cellwright.text import shorten, some
-from cellwright.workspaces.artifacts.whole_copy import find_original, sha256_of, version_of
+from cellwright.workspaces.artifacts.whole_copy import (
+    LOG,
+    TICK_SECONDS,
+    find_original,
+    sha256_of,
+    version_of,
+)
 from cellwright.workspaces.caller import SYSTEM, Caller
 from cellwright.workspaces.input_plan import Plan, Transfer, is_within, plan_files
 from cellwright.workspaces.inputs import described
@@ -44,6 +53,7 @@ class Originals:
         self._inputs = workspace.inputs
         # By path under the root: the version that was last read, and its hash.
         self._hashes: dict[str, tuple[str, str]] = {}
+        self._in_step: object = None
         self._told: set[tuple[str, str]] = set()
 
     @property
@@ -98,7 +108,18 @@ class Originals:
         return self._hashes[original.path][1] == known.sha256
 
     async def _compare(self, caller: Caller) -> _Drift:
-        known = dict(self._inputs.by_path)
+        """In full only if anything has moved since the last comparison that found nothing."""
+        manifest, known, rules = self._manifest, dict(self._inputs.by_path), file_rules(caller)
+        terms = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
+        tops = [top for top in (manifest.root, manifest.team_root) if top]
+        state = await asyncio.to_thread(_state_of, tops, known.values(), terms[1])
+        if state is not None and (terms, state) == self._in_step:
+            return _Drift()
+        drift = await self._compare_in_full(caller, known)
+        self._in_step = (terms, state) if drift == _Drift() else None
+        return drift
+
+    async def _compare_in_full(self, caller: Caller, known: dict[str, Input]) -> _Drift:
         now = await asyncio.to_thread(self._as_they_are, caller.root, file_rules(caller), known)
         drift = _Drift(gone=[path for path, original in now.items() if original is None])
         for path, original in now.items():
@@ -270,6 +291,29 @@ class Originals:
                 f"Warning: {names} changed under the root, and this run does not see the change. "
                 f"{reason} Each run tries again."
             )
+
+
+def _state_of(
+    tops: list[str], known: Iterable[Input], followed: list[tuple[str, str]]
+) -> list[object] | None:
+    """The originals' times and the followed folders' names. None if one is too new to trust."""
+    state, settled = list[object](), time.time_ns() - TICK_SECONDS * 1e9
+    sources = [*(one.source for one in known if one.from_root), *(name for _, name in followed)]
+    for top in tops:
+        for path in (f"{top}/{source}{ending}" for source in sources for ending in ("", LOG)):
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                if status.st_ctime_ns > settled:
+                    return None
+                state.append((path, status.st_ino, status.st_ctime_ns, status.st_mtime_ns))
+        for _, source in followed:
+            for folder, folders, names in os.walk(os.path.realpath(f"{top}/{source}")):
+                folders[:] = [name for name in folders if not name.startswith(".")]
+                state.append((folder, names))
+    return state
 
 
 def _is_cells(thing: str, writer: str) -> bool:

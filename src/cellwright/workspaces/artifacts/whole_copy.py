@@ -21,7 +21,7 @@ from cellwright.store.store import Store
 LOG = "-wal"
 _ATTEMPTS = 3
 # A second write within one tick of the system's clock would leave a file's times as they were.
-_TICK_SECONDS = 0.011
+TICK_SECONDS = 0.011
 # A file that is open for writing counts as at rest after this long, as an idle database is.
 _REST_SECONDS = 2
 _PATIENCE_SECONDS = 5
@@ -69,6 +69,9 @@ async def copy_whole(
     """Gives the bytes, and the file as it was all through their reading."""
     for _ in range(_ATTEMPTS):
         before, is_open = await _at_rest(root, path)
+        origin = f"{root.top}/{path}:{version_of(before)}"
+        if not is_open and (known := store.contents.copied_from(origin)):
+            return known, before
         has_log = before != root.find(path)
         async with aclosing(_with_commits(store, root, path) if has_log else read()) as chunks:
             content = await store.contents.put(chunks)
@@ -77,6 +80,8 @@ async def copy_whole(
         is_steady = is_steady or await asyncio.to_thread(sha256_of, root, path) == content.sha256
         after = find_original(root, path)
         if is_steady and after and version_of(after) == version_of(before):
+            if not is_open:
+                store.contents.note_origin(origin, content)
             return content, before
         if not store.artifacts.has_content(content.sha256):
             store.contents.discard(content)
@@ -113,7 +118,7 @@ async def _at_rest(root: Folder, path: str) -> tuple[Entry, bool]:
     while entry := find_original(root, path):
         is_open = is_open_for_writing(root, path)
         age = abs(time.time() - entry.changed_ns / 1e9)
-        if (left := (_REST_SECONDS if is_open else _TICK_SECONDS) - age) <= 0:
+        if (left := (_REST_SECONDS if is_open else TICK_SECONDS) - age) <= 0:
             return entry, is_open
         if time.monotonic() > deadline:
             raise _being_written(path)
