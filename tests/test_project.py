@@ -102,6 +102,14 @@ def test_a_file_is_followed_however_it_is_used(site_on, kind):
         assert expected in agent.ok("read_notebook", cell=cell).text.partition("\n")[2]
 
 
+def test_a_file_that_is_opened_only_to_be_emptied_is_not_read(agent):
+    """As HDF5 makes a file."""
+    probe = "import os\nwith open('w.h5', 'r+b', buffering=0) as old: {}\nopen('w.h5', 'w').close()"
+    agent.run("open('w.h5', 'w').write('old')", scratch=True)
+    assert "it read w.h5 from scratch code" in agent.run(probe.format("old.read()"), cell="a")
+    assert "Warning" not in agent.run(probe.format("pass"), cell="a")
+
+
 def test_no_number_of_files_is_too_many(site, agent):
     for number in range(2500):
         site.write(f"many/{number // 100}/{number}.txt", "1")

@@ -26,6 +26,7 @@ CHANGING = [
     ("edit_file", {"path": "out.txt", "old": "kept", "new": "lost"}),
     ("remove_file", {"path": "out.txt"}),
     ("run_shell", {"command": "touch ran"}),
+    ("undo_run", {}),
     ("mount_drive", {}),
     # An attribute may be a property, which is code.
     ("read_notebook", {"variable": "HORIZON.real"}),
@@ -94,7 +95,8 @@ def test_every_change_waits_reading_goes_on_and_the_note_comes_first(site, agent
 
     assert (manifest(agent)["status"], agent.value("HORIZON")) == ("RUNNING", "31")
     assert agent.cell_ids() == ["params"]
-    assert {path.name: path.read_text() for path in folder.iterdir()} == {"out.txt": "kept"}
+    assert sorted(path.name for path in folder.iterdir()) == ["data.csv", "notebooks", "out.txt"]
+    assert (folder / "out.txt").read_text() == "kept"
     # The call that timed out has not used up its id.
     agent.run("open('ran', 'w')", request_id="once")
     assert (folder / "ran").exists()

@@ -67,4 +67,4 @@ class Stage(Site):
         """The disks go with the namespaces."""
         shutil.rmtree(target, ignore_errors=True)
         for disk in (self.home, self.root):
-            shutil.copytree(disk, target / disk.name, ignore=shutil.ignore_patterns("run"))
+            shutil.copytree(disk, target / disk.name, True, shutil.ignore_patterns("run"))

@@ -23,6 +23,7 @@ class AccessRecord:
         self.has_connected = False
         # Some call could not be read.
         self.has_gaps = False
+        self._probe: tuple[str, int, bytes] | None = None
         self._stamps: dict[str, tuple[conventions.Signature, str]] = {}
 
     def take(self) -> dict[str, Any]:
@@ -41,6 +42,18 @@ class AccessRecord:
         # What the code has made itself is nothing that it was given.
         if not entry[0] & conventions.REPLACED:
             entry[0] |= way | (conventions.ON_IMPORT if self.is_importing else 0)
+
+    def opening_to_update(self, path: str, thread: int) -> None:
+        """Before `used`. HDF5 opens a file like this only to see that it is there."""
+        if not self.entries.get(path, [0])[0] & conventions.READ:
+            self._probe = path, thread, _bytes_read_by(thread)
+
+    def emptying(self, path: str, thread: int) -> None:
+        """A file that the thread has just opened, and read nothing from, was not read."""
+        probe, self._probe = self._probe, None
+        is_probed = probe and probe[:2] == (path, thread) and path in self.entries
+        if probe and is_probed and probe[2] and probe[2] == _bytes_read_by(thread):
+            self.entries[path][0] &= ~conventions.READ
 
     def changing(self, path: str, keeps_content: bool) -> None:
         """Before the change. What was read has to be stamped now, or never."""
@@ -74,6 +87,12 @@ class AccessRecord:
             except OSError:
                 return None
         return self._stamps[path][1]
+
+
+def _bytes_read_by(thread: int) -> bytes:
+    with contextlib.suppress(OSError), open(f"/proc/{thread}/task/{thread}/io", "rb") as counts:
+        return counts.readline()
+    return b""
 
 
 def _without_links(path: str, flags: int) -> int:

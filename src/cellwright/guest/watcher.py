@@ -213,6 +213,10 @@ class Watcher:
             self._on_demand.fill(path.real, is_wanted=not is_emptied)
         if not is_own:
             self._left_open.opening(thread, path.real)
+            if is_emptied:
+                self.record.emptying(path.real, thread)
+            elif flags & os.O_RDWR:
+                self.record.opening_to_update(path.real, thread)
             if not is_emptied:
                 self._used(path, conventions.READ)
         if not is_created and not flags & _WRITING & ~os.O_CREAT:

@@ -295,6 +295,10 @@ class ProjectChanges:
             for name in os.listdir(self._folder) if self._folder.exists() else ():
                 if name.startswith(("ahead", "spares-")):
                     await asyncio.to_thread(remove_tree, self._folder / name)
+            # It leads nowhere, which programs that copy the home may trip over.
+            with suppress(OSError):
+                (self._folder / "current").unlink()
+                self._kernels = ""
 
 
 def journals_in(folder: Path) -> list[str]:
