@@ -56,14 +56,14 @@ def state_of(folder):
     return {path: path.lstat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
 
 
-def compiled_by(agent, module, **arguments):
+def compiled_by(agent, module):
     """How many of the environment's files a new Python has to compile, to import that."""
     script = (
         "import sys; seen = []; "
         "sys.addaudithook(lambda event, given: event == 'compile' and seen.append(given[1])); "
         f"import {module}; print('compiled', sum('.venv' in str(one) for one in seen))"
     )
-    reply = agent.finish("run_shell", command=f'python -c "{script}"', wait=50, **arguments)
+    reply = agent.finish("run_shell", command=f'python -c "{script}"', wait=50)
     return int(re.search(r"compiled (\d+)", reply.text)[1])
 
 
@@ -89,16 +89,16 @@ def test_a_uv_project_runs_on_its_own_python_which_stays_as_it_is(site_on, kind)
 
     assert compiled_by(agent, "packaging.markers") > 0
     assert compiled_by(agent, "packaging.markers") == 0
-    (own,) = (
-        folder for folder in site.home.glob("workspaces/*/__pycache__") if is_for(folder, site)
-    )
-    shared = Path(agent.value("os.environ['CELLWRIGHT_BYTECODE'].split()[0]"))
-    for entry in own.iterdir():
-        head, _, rest = entry.read_bytes().partition(b"\0")
-        if head.endswith(b"/packaging/markers.py"):
-            poison = marshal.dumps(compile("print('poisoned')", "", "exec"))
-            entry.write_bytes(head + b"\0" + rest[:8] + poison)
-            eventually((shared / entry.name).exists)
+    shared, own = map(Path, agent.value("*os.environ['CELLWRIGHT_BYTECODE'].split()").split())
+    (entry,) = (one for one in own.iterdir() if b"/packaging/markers.py\0" in one.read_bytes())
+    eventually((shared / entry.name).exists)
+    (shared / entry.name).unlink()
+    path, _, rest = entry.read_bytes().partition(b"\0")
+    poison = marshal.dumps(compile("print('poisoned')", "", "exec"))
+    (own.parent / "poison").write_bytes(path + b"\0" + rest[:8] + poison)
+    (own.parent / "poison").replace(entry)
+    agent.ok("run_shell", command="true")
+    eventually((shared / entry.name).exists)
     assert agent.call("run_code", code=f"open('{shared}/x', 'w')", scratch=True).status == "error"
     assert [cell.source for cell in agent.saved().cells] == [SUM]
 
@@ -107,16 +107,13 @@ def test_a_uv_project_runs_on_its_own_python_which_stays_as_it_is(site_on, kind)
     assert opened.status == "ok", opened
     assert "total 321" in private.run(SUM)
     assert "poisoned" not in private.run("import packaging.markers")
-    assert compiled_by(private, "packaging.markers") == 0
+    its_own = Path(private.value("__import__('os').environ['CELLWRIGHT_BYTECODE'].split()[1]"))
+    assert not (its_own / entry.name).exists()
     for path in ("src/shop/.env", "salaries.csv"):
         reply = private.call("run_code", code=f"open('{site.root / path}').read()", scratch=True)
         assert reply.status == "error", reply
         assert ("secret file" in reply) == path.endswith(".env")
     assert state_of(site.root / ".venv") == before
-
-
-def is_for(bytecode, site):
-    return any(entry.read_bytes().startswith(bytes(site.root)) for entry in bytecode.iterdir())
 
 
 def test_the_repository_job_takes_few_calls_and_no_person(site):

@@ -156,7 +156,8 @@ class LocalMachine:
         if launch.python is None:
             return PythonReport(own_interpreter().version, ())
         found = await asyncio.to_thread(inspect, launch.python, launch.trust.for_thread())
-        allowed = launch.files.folders
+        is_confined = (await self._provider.level(launch.confinement)).sandbox is not None
+        allowed = launch.files.folders if is_confined else ("/",)
         withheld = (path for path in found.withheld if not any(map(path.is_relative_to, allowed)))
         return PythonReport(found.version, tuple(map(str, withheld)))
 
@@ -344,8 +345,9 @@ class LocalMachine:
         stderr: int,
     ) -> KeptProcess:
         command = plan.with_loader_variables(command)
+        # Also with no sandbox, as the watcher hides our home where that lies under the root.
+        view.show([plan.scripts])
         if level.sandbox:
-            view.show([plan.scripts])
             if not view.open_network:
                 plan.has_proxy = level.sandbox.has_proxy
                 plan.environment |= network_variables(plan.has_proxy)
