@@ -239,3 +239,18 @@ def test_a_remote_kernel_watches_itself(colab_site):
     assert agent.finish("run_shell", command="echo new > unread.txt").meta["stale"] == []
     assert agent.finish("run_shell", command="echo new > child.txt").meta["stale"] == ["child"]
     assert agent.finish("run_shell", command="echo new > c.txt").meta["stale"] == ["c", "child"]
+
+
+def test_a_python_that_a_cell_starts_depends_on_its_modules_and_not_on_their_folder(site):
+    site.write("job.py", "import importlib.metadata as m, rate\nm.version('numpy')\nprint(rate.R)")
+    agent = site.agent()
+    assert "No module named 'rate'" in agent.run("!python job.py", cell="job")
+    workers = "from joblib import Parallel, delayed\nParallel(2)(delayed(abs)(-n) for n in (1, 2))"
+    assert "[1, 2]" in agent.run(workers, cell="workers")
+    site.write("notes.txt", "")
+    assert stale(agent) == []
+    site.write("rate.py", "R = 321")
+    assert stale(agent) == ["job"]
+    assert "321" in agent.finish("run_cells")
+    site.write("rate.py", "R = 4321")
+    assert stale(agent) == ["job"]

@@ -109,8 +109,6 @@ def test_work_in_place_leaves_history_and_secrets_alone(own_site):
     for path in (".git/config", "accounts/a/.config/colab-cli/token", "config/cellwright/x"):
         own_site.write(path, "")
     venv.create(own_site.root / "tools/env", symlinks=True)
-    (site_packages,) = own_site.root.glob("tools/env/lib/*/site-packages")
-    (site_packages / "base.pth").write_text(str(Path(psutil.__file__).parent.parent))
     python = ("--python", str(own_site.root / "tools/env/bin/python"))
     attempts = {
         "project": "open('result.txt', 'w')",
@@ -124,7 +122,7 @@ def test_work_in_place_leaves_history_and_secrets_alone(own_site):
     }
     for name, policy in (("free", "none"), ("confined", "best_available")):
         agent = own_site.agent_under(f"sandbox: {policy}", *python)
-        agent.ok("open_workspace", workspace=name)
+        agent.finish("open_workspace", workspace=name)
         # With no sandbox the watcher still refuses, and policy-1.yaml is not that client's.
         assert successes(agent, attempts) == {"project", *["policy"] * (name == "free")}
 
@@ -245,12 +243,14 @@ def test_an_ordinary_user_is_confined_too(own_site):
         (top / "project").mkdir()
         (top / "project").chmod(0o777)
         source = (
-            f"{WORKS}import tempfile\nopen('/tmp/any', 'w').close()\n"
+            "import tempfile\nopen('/tmp/any', 'w').close()\n"
             "open(tempfile.gettempdir() + '/kept', 'w').close()\n"
-            f"assert not works(lambda: open({str(top / 'secret')!r}))"
+            "open('notes.txt', 'w').close()"
         )
         (top / "project/job.ipynb").write_text(notebook_json([code_cell(source, "a")]))
         (top / "project/job.ipynb").chmod(0o666)
+        (top / "project/notes.txt").write_text("the person's")
+        (top / "project/notes.txt").chmod(0o666)
         (top / "free.yaml").write_text("sandbox: none")
         flags = ["--home", top / "home", "--root", top / "project", "--python", python]
 
@@ -265,9 +265,13 @@ def test_an_ordinary_user_is_confined_too(own_site):
             confined = cellwright("run", "job.ipynb")
             assert confined.returncode == 0, confined.stderr
             assert list(top.glob("home/workspaces/*/tmp/kept"))
+            assert (top / "project/notes.txt").read_text() == ""
+            assert cellwright("undo").returncode == 0
+            assert (top / "project/notes.txt").read_text() == "the person's"
             (top / "project/job.ipynb").write_text(
                 notebook_json([code_cell(f"open({str(top / 'secret')!r})", "a")])
             )
+            assert cellwright("run", "job.ipynb").returncode == 1
             assert cellwright("run", "job.ipynb", "--policy", top / "free.yaml").returncode == 0
         finally:
             cellwright("shutdown")

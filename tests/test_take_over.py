@@ -141,7 +141,8 @@ def test_the_running_cell_finishes_and_no_other_starts(site, agent):
     end = agent.call("wait_for_run")
     assert (end.status, end.meta["cells"][0]["status"], end.ran) == ("interrupted", "ok", ["slow"])
     assert "Not run: second" in end
-    assert agent.ok("run_cells").ran == ["second", "third"]
+    # It saw `go` both absent and there.
+    assert agent.ok("run_cells").ran == ["slow", "second", "third"]
 
 
 def test_a_call_approved_during_a_take_over_is_not_done_behind_the_note(site):

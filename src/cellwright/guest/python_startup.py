@@ -1,7 +1,8 @@
-"""The `sitecustomize` of an interpreter that lacks ipykernel or bytecode.
+"""The `sitecustomize` of every Python that a local workspace runs.
 
-It puts the packages that we supply behind the environment's own, and keeps compiled modules in a
-cache. PYTHONPYCACHEPREFIX would not do: it hides all the bytecode that is there already.
+It puts the packages that we supply behind the environment's own, tells the watcher which listings
+are searches for modules, and keeps compiled modules in a cache where an environment has none.
+PYTHONPYCACHEPREFIX would not do: it hides all the bytecode that is there already.
 
 CELLWRIGHT_BYTECODE has the environment's shared folder, which code cannot write, and the
 workspace's own. An entry is the source's path, a zero, a hash of the source, and the code.
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_PATH = 4096
+# As in conventions.py.
+_WATCHER = "/proc/cellwright/"
 
 
 def _hash(content: bytes) -> bytes:
@@ -76,6 +79,40 @@ def _use_cache(shared: str, own: str) -> None:
     loader.source_to_code = source_to_code
 
 
+def _tell_watcher(request: str) -> bool:
+    try:
+        os.close(os.open(_WATCHER + request, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+class _ModuleSearch:
+    """Or a cell that starts Python, as `n_jobs` does, would depend on every name in its folder.
+
+    It depends on the modules that were not found. The kernel itself has traffic.py for this.
+    """
+
+    _own_folders = sys.prefix + "/lib", sys.base_prefix + "/lib"
+
+    def _matters(self, folder: object) -> bool:
+        if not isinstance(folder, str) or "_cellwright_traffic" in sys.modules:
+            return False
+        return "-packages" not in folder and not folder.startswith(self._own_folders)
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.listdir" and self._matters(arguments[0]):
+            asker = str(sys._getframe(1).f_globals.get("__name__"))
+            if asker.startswith(("importlib", "_frozen_importlib", "pkg_resources")):
+                _tell_watcher("search")
+
+    def find_spec(self, name: str, folders: Any = None, target: Any = None) -> None:
+        for folder in filter(self._matters, folders or sys.path):
+            sought = os.path.join(folder, name.rpartition(".")[2])
+            os.path.exists(sought)
+            os.path.exists(sought + ".py")
+
+
 def _start() -> None:
     sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
     if (supplied := os.environ.get("CELLWRIGHT_KERNEL_PACKAGES", "")) and supplied in sys.path:
@@ -92,6 +129,10 @@ def _start() -> None:
             raise
     finally:
         sys.modules.setdefault(__name__, ours)
+    if _tell_watcher(""):
+        search = _ModuleSearch()
+        sys.addaudithook(search.audit)
+        sys.meta_path.append(search)
 
 
 def _share(shared: str, own: str, *folders: str) -> None:

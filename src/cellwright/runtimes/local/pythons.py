@@ -30,7 +30,7 @@ class Python:
     interpreter: Interpreter
     kernel_packages: Path | None = None
     shared_bytecode: Path | None = None
-    # It holds guest/python_startup.py, which puts the other two to use.
+    # It holds guest/python_startup.py.
     startup: Path | None = None
 
     @property
@@ -58,7 +58,7 @@ class Pythons:
         """With ipykernel only if that is at hand."""
         if launch.python is None:
             base = await self._base.ensure(progress, launch.variables)
-            return Python(await asyncio.to_thread(inspect, base))
+            return Python(await asyncio.to_thread(inspect, base), startup=self._startup())
 
         def look(python: str, trust: PythonTrust) -> Python:
             interpreter = inspect(python, trust)
@@ -87,14 +87,14 @@ class Pythons:
         return self._kernel_packages.fitting(interpreter, installed, launch.index_url)
 
     def _with_additions(self, interpreter: Interpreter, kernel_packages: Path | None) -> Python:
-        python = Python(interpreter, kernel_packages)
+        python = Python(interpreter, kernel_packages, startup=self._startup())
         if interpreter.lacks_bytecode or kernel_packages:
             folder = self._folder / f"bytecode-{_digest(interpreter.executable)}"
             if not folder.exists():
                 remove_unused(self._folder.glob("bytecode-*"))
             (folder / BYTECODE).mkdir(parents=True, exist_ok=True)
             os.utime(folder)
-            python = replace(python, shared_bytecode=folder / BYTECODE, startup=self._startup())
+            python = replace(python, shared_bytecode=folder / BYTECODE)
         return python
 
     def _startup(self) -> Path:
