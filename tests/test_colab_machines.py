@@ -290,7 +290,7 @@ def test_another_runtime_moves_the_work_there(colab_site, colab):
     agent = colab_site.agent()
     agent.ok("open_workspace", workspace="w", inputs=["in.txt"], wait=50)
     agent.run("open('steps.txt', 'a').write(open('in.txt').read() + '\\n')")
-    colab_site.write("in.txt", "changed since")
+    colab_site.write("in.txt", "changed")
     for runtime in ("colab:T4", "colab:A100"):
         moved = agent.finish("open_workspace", workspace="w", runtime=runtime)
         assert "its files come along" in moved
@@ -306,8 +306,8 @@ def test_another_runtime_moves_the_work_there(colab_site, colab):
     assert "is running" in agent.ok("open_workspace", workspace="w", runtime="colab:a100")
     agent.finish("open_workspace", workspace="w", runtime="local")
     assert colab.machines == []
-    assert agent.value("open('steps.txt').read().split()") == str(["input"] * 3)
-    assert agent.value("open('in.txt').read()") == "input"
+    assert agent.value("open('steps.txt').read().split()") == "['input', 'changed', 'changed']"
+    assert agent.value("open('in.txt').read()") == "changed"
     assert "empty/" in agent.ok("list_files")
     agent.refused("denied", "write_file", path="in.txt", content="")
 

@@ -57,7 +57,7 @@ def test_cells_run_fail_ask_and_stop(site_on):
     load = "import pandas as pd\ndf = pd.read_csv('data/sales.csv')\ndf"
     named = agent.finish("run_code", code=load, scratch=True)
     # Only a file that is asked for leaves this machine.
-    assert ("Taken in" if named.text.endswith("local") else "Call import_artifact") in named
+    assert ("0 | north | 3" if named.text.endswith("local") else "Call import_artifact") in named
     assert "DataFrame 2 × 2" in agent.run(load, inputs=["data"])
 
     failed = agent.call("run_code", code="print('before')\ndf['Region']")

@@ -34,6 +34,7 @@ IN_A_WORKSPACE = {
     "search_files": {"pattern": "."},
     "remove_file": {"path": "out.txt"},
     "run_shell": {"command": "cat out.txt"},
+    "undo_run": {},
     "mount_drive": {},
     "ask_human": {"question": "May I come in?", "wait": 0},
 }
@@ -169,7 +170,9 @@ def test_the_teams_files_can_be_read_and_never_changed(server):
     original = notebook.read_bytes()
     agent, here = server.agent(TOKENS[SECOND]), {"workspace": "reading"}
     assert "data.csv" in agent.ok("list_files", path="shared", project=True)
-    agent.finish("open_workspace", notebook="shared/start.ipynb", **here)
+    agent.finish(
+        "open_workspace", notebook="shared/start.ipynb", inputs=["shared/data.csv"], **here
+    )
     agent.run("open('new.csv', 'w').write(open('data.csv').read() + '2')", **here)
     saved = agent.finish(
         "export_artifact", path="shared/new.csv", save_to="shared/data.csv", **here
