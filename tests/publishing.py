@@ -1,5 +1,6 @@
 """Writing a notebook as an agent does, and reading the gate's verdict on it."""
 
+from pathlib import Path
 from textwrap import dedent
 
 
@@ -26,6 +27,11 @@ def rerun(agent, *cells, **arguments):
 
 def scratch(agent, code):
     agent.run(dedent(code), scratch=True)
+
+
+def state_folder(agent):
+    """The workspace's own, in the home."""
+    return Path(agent.value("__import__('os').environ['TMPDIR']").strip("'")).parent
 
 
 def publish(agent, **arguments):

@@ -296,11 +296,14 @@ def test_a_notebook_is_verified_and_left_as_it_is(site):
     cell = code_cell("print(open('n' + '.txt').read())", "read", execution_count=1, outputs=printed)
     site.write("report.ipynb", notebook_json([cell]))
     before = contents(site.root)
-    gate = verdict(site, "report.ipynb", "--input", "n.txt", expect=0)
+    gate = verdict(site, "report.ipynb", expect=0)
     assert [check["passed"] for check in gate["checks"].values()] == [True] * 6
-    found = findings(verdict(site, "report.ipynb", expect=1))
-    assert ("inputs_versioned", "read") in [finding[:2] for finding in found]
     assert contents(site.root) == before
+    # Under `strict` it is private, and has only what it is given.
+    found = findings(verdict(site, "report.ipynb", "--policy", "strict", expect=1))
+    [advice] = [finding[2] for finding in found if finding[:2] == ("inputs_versioned", "read")]
+    assert "pass `--input n.txt`" in advice
+    verdict(site, "report.ipynb", "--policy", "strict", "--input", "n.txt", expect=0)
 
 
 def test_what_cannot_be_verified_is_refused_and_not_rejected(site, bundle):
@@ -308,7 +311,7 @@ def test_what_cannot_be_verified_is_refused_and_not_rejected(site, bundle):
     site.write("prose.ipynb", notebook_json([code_cell("")]))
     reading = site.write("policy.yaml", "capabilities: [notebook.read]")
     site.write("code.ipynb", notebook_json([code_cell("1")]))
-    forge(bundle, RECEIPT, "cellwright-bundle-1", "cellwright-bundle-2")
+    forge(bundle, RECEIPT, "cellwright-bundle-2", "cellwright-bundle-3")
     for arguments, words in [
         (["absent"], "There is no absent"),
         (["bundle.zip"], "unpack it"),

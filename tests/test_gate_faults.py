@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pytest
 from harness import code_cell, notebook_json
 from package_index import Index, wheel
-from publishing import add, published, rejected, rerun, run, scratch
+from publishing import add, published, rejected, rerun, run, scratch, state_folder
 
 ORDER, STATE, INPUTS = "top_to_bottom", "no_hidden_state", "inputs_versioned"
 PACKAGES, OUTPUTS, SECRETS = "packages_locked", "outputs_registered", "no_secrets"
@@ -17,6 +17,13 @@ RECORDED, EVERY_RUN = "differs from what was recorded", "differs on every run"
 def agent(site):
     agent = site.agent()
     agent.ok("open_workspace", wait=50)
+    return agent
+
+
+@pytest.fixture
+def private(site):
+    agent = site.agent()
+    agent.ok("open_workspace", in_place=False, wait=50)
     return agent
 
 
@@ -174,14 +181,14 @@ def test_results_that_someone_typed_into_the_file(site):
     rejected(agent, (STATE, "score", "`accuracy 0.99`"))
 
 
-def test_a_file_that_is_no_input_and_the_mend(site, agent):
-    agent.ok("write_file", path="stray.csv", content="1\n")
-    run(agent, load="print(open('stray.csv').read())")
-    rejected(agent, (ORDER, "load", "FileNotFoundError"), (INPUTS, "load", "stray.csv"))
-    agent.ok("remove_file", path="stray.csv")
+def test_a_file_that_is_no_input_and_the_mend(site, private):
+    private.ok("write_file", path="stray.csv", content="1\n")
+    run(private, load="print(open('stray.csv').read())")
+    rejected(private, (ORDER, "load", "FileNotFoundError"), (INPUTS, "load", "stray.csv"))
+    private.ok("remove_file", path="stray.csv")
     site.write("stray.csv", "1\n")
-    agent.ok("import_artifact", source="stray.csv")
-    published(agent)
+    private.ok("import_artifact", source="stray.csv")
+    published(private)
 
 
 def test_the_workspaces_folder_by_its_absolute_path(site, agent):
@@ -191,11 +198,11 @@ def test_the_workspaces_folder_by_its_absolute_path(site, agent):
     rejected(agent, (INPUTS, "load", "absolute path"))
 
 
-def test_reads_that_raise_nothing(agent):
+def test_reads_that_raise_nothing(private):
     for path in ("tuning.json", "quiet.txt", "parts/1.csv", "shell.txt", "child.txt", "extra.py"):
-        agent.ok("write_file", path=path, content="1\n")
+        private.ok("write_file", path=path, content="1\n")
     scratch(
-        agent,
+        private,
         """
         import os, sqlite3
         sqlite3.connect('old.db').execute('create table t (a)').connection.close()
@@ -203,7 +210,7 @@ def test_reads_that_raise_nothing(agent):
         """,
     )
     run(
-        agent,
+        private,
         imports="import glob, os, pathlib, sqlite3, subprocess, numpy",
         system="hosts = numpy.loadtxt('/etc/' + 'hosts', str, usecols=0)",
         if_exists="rate = 2 if pathlib.Path('tuning' + '.json').exists() else 1",
@@ -220,7 +227,7 @@ def test_reads_that_raise_nothing(agent):
     wanted |= {"home": "~/mine.txt", "system": "/etc/hosts"}
     missed = [(INPUTS, cell, path) for cell, path in wanted.items()]
     # SQLite makes the file that it does not find.
-    rejected(agent, *missed, (STATE, "library", "old.db"))
+    rejected(private, *missed, (STATE, "library", "old.db"))
 
 
 @pytest.mark.parametrize("sandbox", ["required", "none"])
@@ -275,7 +282,7 @@ def test_a_package_that_was_changed_after_its_install(site):
         index.add("lib", "1.0")
         agent = site.agent_under(json.dumps({"packages": {"index_url": index.url}}))
         agent.finish("install_packages", packages=["lib"], wait=50)
-        (module,) = (agent.folder().parent / "packages/current").glob("lib/__init__.py")
+        (module,) = (state_folder(agent) / "packages/current").glob("lib/__init__.py")
         module.unlink()
         module.write_text("VERSION = 'patched'")
         module.parent.with_name("dropped.py").touch()

@@ -177,7 +177,8 @@ NOTEBOOKS = {
 def test_it_passes(site, agent, name):
     files, *sources = NOTEBOOKS[name]
     site.write("data/sales.csv", SALES)
-    agent.ok("open_workspace", inputs=["data"], wait=50)
+    is_private = name in ("pandas", "temporary files")
+    agent.ok("open_workspace", **({"inputs": ["data"]} if is_private else {}), wait=50)
     run(agent, **{f"c{number}": source for number, source in enumerate(sources)})
     if name in ("scikit-learn", "seeded numpy", "a cache of its own", "modules of its own"):
         # Then a warning is not shown again, ids count on, and its files are there already.

@@ -10,7 +10,7 @@ from harness import close, eventually, processes_in, read_valid
 from package_index import Index
 from person import Person
 from policies import waiting
-from publishing import add, publish, published, rejected, run, scratch
+from publishing import add, publish, published, rejected, rerun, run, scratch, state_folder
 
 STATE, INPUTS = "no_hidden_state", "inputs_versioned"
 # Holds only a clean run, and tells the test that it has got this far.
@@ -24,7 +24,7 @@ while 'clean-room' in os.getcwd() and not os.path.exists('.go'):
 
 def hold_the_gate(agent):
     """Gives the clean run's folder."""
-    room = agent.folder().parent / "clean-room/files"
+    room = state_folder(agent) / "clean-room/files"
     assert agent.call("publish_notebook", wait=0).status == "running"
     eventually((room / ".here").exists)
     return room
@@ -32,6 +32,7 @@ def hold_the_gate(agent):
 
 def test_a_bundle_with_lineage_and_the_working_kernel_as_it_was(site, agent):
     site.write("data/n.txt", "21")
+    agent.ok("open_workspace", inputs=["data/n.txt"], wait=50)
     run(
         agent,
         load="n = int(open('data/n.txt').read())",
@@ -180,16 +181,27 @@ def test_a_pip_cell_gets_the_locked_version_though_a_newer_one_is_out(site):
         assert {"lib==1.0", f"packaging=={version('packaging')}"} <= {*json.loads(lock)["imported"]}
 
 
-def test_in_place_only_registered_files_count(site, agent):
+def test_an_input_that_was_altered_in_a_private_folder(site, agent):
     site.write("n.txt", "1")
-    agent.ok("open_workspace", in_place=True, wait=50)
-    run(agent, copy="open('m.txt', 'w').write(open('n.txt').read())")
-    rejected(agent, (INPUTS, "copy", "n.txt"), outputs=[])
-    agent.ok("import_artifact", source="n.txt")
-    published(agent)
-    site.write("n.txt", "22")
+    agent.ok("open_workspace", inputs=["n.txt"], wait=50)
+    scratch(agent, "import os; os.remove('n.txt'); print(22, file=open('n.txt', 'w'), flush=True)")
     run(agent, show="print(open('n.txt').read())")
-    rejected(agent, (STATE, "show", "`22`"), (INPUTS, "copy", "has changed in the folder"))
+    rejected(agent, (STATE, "show", "`22`"), (INPUTS, "show", "has changed in the folder"))
+
+
+def test_a_gate_elsewhere_gets_only_the_files_that_were_read(site, jupyter):
+    site.write("n.txt", "1")
+    site.write("other.txt", "2")
+    agent = site.agent("--jupyter", f"lab={jupyter.url}?token={jupyter.token}")
+    assert agent.finish("open_workspace", runtime="local+gate=jupyter:lab").status == "ok"
+    add(agent, load="open('n.txt').read()")
+    for runs in ("2 clean runs", "1 clean run"):
+        reply = published(agent)
+        assert "watched, not confined" in reply
+        assert runs in reply
+        inputs = site.root / reply.meta["bundle"]["path"] / "inputs"
+        assert [path.name for path in inputs.iterdir()] == ["n.txt"]
+        rerun(agent, "load")
 
 
 def test_on_colab_it_uses_the_same_machine(colab_site, colab):

@@ -199,7 +199,8 @@ def _recorded_outside(path: str, ways: int, was: conventions.Signature | None) -
     if is_file and ways & conventions.READ and not lies_in(path, room):
         # Imports have a check of their own, and programs are the machine's.
         is_machines = is_system(path) or CODE.search(path) or _is_program(path)
-        if is_theirs or not (is_machines or is_from_this_run(path)):
+        is_on_path = os.path.dirname(path) in os.get_exec_path() and os.access(path, os.X_OK)
+        if not is_on_path and (is_theirs or not (is_machines or is_from_this_run(path))):
             note("outside", path)
     elif is_theirs and lies_in(path, working) and not lies_in(top, os.path.dirname(path)):
         # Libraries look for their settings in each folder above the working one.

@@ -1,7 +1,7 @@
-"""Works out where a workspace's file came from, by when it was last written.
+"""Works out where a workspace's file came from.
 
-Nothing watches the kernel, so this costs a cell nothing, and it sees what C code and child
-processes write too. The gate watches its clean run, and needs none of this.
+A project has the record of changes. Elsewhere it goes by when the file was last written, which
+covers C code and child processes too. The gate watches its clean run, and needs none of this.
 """
 
 import posixpath
@@ -10,10 +10,8 @@ from cellwright.folder import Entry
 from cellwright.notebook.scan import infer_risk
 from cellwright.store.artifacts import Lineage
 from cellwright.store.records import Execution
+from cellwright.workspaces.project.authorship import TICK_SECONDS, Authorship
 from cellwright.workspaces.workspace import Workspace
-
-# A file's time is that of the system's last tick, so it can lie just before its cell's start.
-_TICK_SECONDS = 0.011
 
 
 async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
@@ -50,9 +48,13 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
 
 def _writers_of(workspace: Workspace, file: Entry) -> list[tuple[int, Execution]]:
     """The likeliest first. Where cells ran within one tick, their text has to decide."""
+    steps = Authorship(workspace).steps_to(file.path) if workspace.manifest.in_place else ()
+    for step in steps:
+        is_ours = step.workspace == workspace.manifest.id
+        return [(step.run.number, step.execution)] if is_ours and step.execution else []
     moment = workspace.machine.first_written_ns(file) / 1e9
     store, name = workspace.journal.store, posixpath.basename(file.path)
-    candidates = store.executions_during(workspace.manifest.id, moment, moment + _TICK_SECONDS)
+    candidates = store.executions_during(workspace.manifest.id, moment, moment + TICK_SECONDS)
     if len(candidates) < 2:
         return candidates
 

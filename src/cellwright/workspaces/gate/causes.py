@@ -130,9 +130,11 @@ async def check_reads(
         if is_reached and is_sure and await strays.has(path):
             findings.append(_stray(claim, cell, path))
     inputs = {file.path for file in claim.inputs}
-    for path, (is_read, _) in testimony.given.items() if claim.expected is not None else ():
-        if is_read and path not in inputs:
-            findings += [_stray(claim, c, path) for c in testimony.cells_that("read", path)[:1]]
+    for cell, path in testimony.of("read"):
+        # Only its name and size were there.
+        is_hole = testimony.given.get(path, [False])[0] and path not in inputs
+        if is_hole and cell not in blamed:
+            findings.append(_stray(claim, cell, path))
     patterns = testimony.of("pattern")
     by_pattern = {cell for cell, _ in patterns}
     patterns += [
@@ -148,6 +150,15 @@ async def check_reads(
             findings += _missed_by_commands(claim, source.id, outcome)
     order = {cell.id: number for number, cell in enumerate(cells)}
     proof.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
+
+
+def unseen_read(claim: Claim, cell: str) -> Finding:
+    return Finding(
+        cell,
+        "It goes otherwise with only the files that it was seen to read, and with no file watcher "
+        f"a program's reads can go unseen. For each file that it needs, "
+        f"{claim.how_to_import('FILE')}.",
+    )
 
 
 async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: Claim) -> None:

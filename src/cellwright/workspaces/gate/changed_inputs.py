@@ -13,12 +13,12 @@ from cellwright.guest import conventions
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.trace import Trace, in_words
 from cellwright.text import some
+from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.proof import Finding
 from cellwright.workspaces.gate.starting_point import StartingPoint
 from cellwright.workspaces.gate.testimony import Testimony
-from cellwright.workspaces.project.authorship import TICK_SECONDS
 from cellwright.workspaces.workspace import Workspace
 
 # Stamps that stand for no content.
@@ -70,8 +70,6 @@ class ChangesInProject:
         self._reads = _Reads(claim, testimony)
         self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in claim.inputs}
         self._notebook = workspace.manifest.notebook
-        executions = workspace.journal.store.executions_during(workspace.manifest.id, 0, math.inf)
-        self._started = {one.key: one.started - TICK_SECONDS for _, one in executions}
         # Cells that read what their own earlier run left, with the file.
         self.reread: dict[str, str] = {}
 
@@ -79,7 +77,7 @@ class ChangesInProject:
         """It reads files, so call it in a thread."""
         found: dict[tuple[str, str], Finding] = {}
         for cell, trace, kind, path, stamp in self._reads:
-            since = self._started.get(trace.run, math.inf)
+            since = self._start.start_of(trace)
             if kind == "folder" and (added := self._added_to(path, trace, since)):
                 place = "the project's top folder" if path == "." else path
                 what = f"It lists {place}, which has gained {some(added)}"
@@ -116,7 +114,7 @@ class ChangesInProject:
             self.reread[cell.id] = path
             return None
         order = [item.cell.id for item in self._claim.notebook.cells]
-        is_below = order.index(writer) > order.index(cell.id)
+        is_below = writer in order[order.index(cell.id) + 1 :]
         origin = f"{writer}, which is below it" if is_below else f"an earlier run of {writer}"
         return self._claim.written_by(cell.id, path, origin, has_to_run=True)
 
@@ -141,7 +139,7 @@ class ChangesInProject:
         paths = {
             n: posixpath.normpath(f"{real}/{n}") for n in names if not conventions.is_by_product(n)
         }
-        paths = {name: path for name, path in paths.items() if path != "bundles"}
+        paths = {name: path for name, path in paths.items() if path != layout.FOLDER}
         newer = {name for name, path in paths.items() if self._is_newer(path, since)}
         ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == self._notebook}
         had = {thing.partition(":")[2] for thing, version in trace.reads.items() if version.stamp}

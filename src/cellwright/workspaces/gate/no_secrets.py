@@ -38,6 +38,12 @@ def check_secrets(
                 place = f"its {part}" if cell else "the notebook's metadata"
                 report(cell, place, part, scanner.text(text, is_code))
     secret_files = {file.sha256 for file in proof.inputs if file.is_secret}
+    for file in (file for file in proof.outputs if file.is_secret):
+        message = (
+            f"{file.path}, which it writes, is a secret file by its name or place. Leave it out "
+            "of `outputs` or, if it holds no secret, give it another name."
+        )
+        proof.add("no_secrets", Finding(file.cells[-1] if file.cells else None, message))
     for file in proof.outputs:
         writer = file.cells[-1] if file.cells else None
         report(writer, file.path, "file", scanner.file(file.content))

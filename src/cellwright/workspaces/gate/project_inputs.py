@@ -47,7 +47,7 @@ class ProjectInputs:
     def by_traces(self) -> tuple[dict[str, tuple[bool, Seen]], bool]:
         """What the cells used when they ran, and whether that is sure to be all."""
         given: dict[str, tuple[bool, Seen]] = {}
-        is_whole = True
+        is_whole, provided = True, set[str]()
         for cell in (item.cell for item in self._claim.notebook.cells if item.cell.is_runnable):
             trace = cell.trace
             is_whole &= bool(trace and trace.source is None and not trace.is_superseded)
@@ -57,12 +57,14 @@ class ProjectInputs:
                 if kind not in ("file", "entry", "folder") or path.startswith("/"):
                     continue
                 is_read = bool(trace and kind == "file" and thing in trace.reads)
+                is_read &= thing not in provided
                 for inner, source in self.start.inside(path) if kind == "folder" else ():
                     given.setdefault(inner, (False, Seen(source.seen.is_folder, 0, 0, 0)))
                 while path not in ("", "."):
                     if (found := self.start.find(path)) and not given.get(path, [False])[0]:
                         given[path] = is_read and not found.seen.is_folder, found.seen
                     path, is_read = posixpath.dirname(path), False
+            provided.update(trace.writes if trace else ())
         return given, is_whole
 
     async def goes_by_traces(self) -> bool:

@@ -74,7 +74,7 @@ class ProvedFile:
     data_class: DataClass | None = None
     # An input that seems to is kept out of the bundle.
     holds_secret: bool = False
-    # So is one that is secret by its name or place, whatever it holds.
+    # By its name or place, whatever it holds. No bundle has its bytes.
     is_secret: bool = False
     # For an input from the project, which is registered only if the notebook is published.
     locked: Content | None = None

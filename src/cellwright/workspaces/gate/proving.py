@@ -31,6 +31,7 @@ from cellwright.workspaces.gate.causes import (
     check_overheard,
     check_reads,
     check_swallowed_errors,
+    unseen_read,
 )
 from cellwright.workspaces.gate.changed_inputs import ChangesInProject, changes_in_private
 from cellwright.workspaces.gate.claim import Claim
@@ -47,6 +48,7 @@ from cellwright.workspaces.gate.surroundings import LocalImports
 from cellwright.workspaces.gate.testimony import Testimony
 from cellwright.workspaces.gate.waivers import waivers_of
 from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.project.grants import file_rules
 from cellwright.workspaces.workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -135,6 +137,8 @@ class _Proving:
         self._is_remote = is_remote
         self._project = project
         self._runs = 0
+        # A run that had all of the project, if it does not count as the first, and its files.
+        self._survey: tuple[Outcome, list[ProvedFile]] | None = None
         self._items = list(_with_ids(claim.notebook.cells))
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
         self._layer = CleanLayer(workspace, job, room, claim.lock, runtime)
@@ -158,6 +162,7 @@ class _Proving:
             outcome = await self._run_in_project(self._cells, shelf)
             if outcome.stop or self._project.is_proved_by(outcome.testimony):
                 return outcome
+            self._survey = outcome, await self._keep_outputs(outcome, shelf)
             return await self._run("clean run with only the files that it read")
         return await self._run("clean run")
 
@@ -236,6 +241,9 @@ class _Proving:
     async def _compare(self, first: Outcome, proof: Proof, shelf: Path) -> list[Outcome]:
         """Gives the runs that it took."""
         proof.outputs = await self._keep_outputs(first, shelf)
+        assert self._job.caller
+        for file in proof.outputs if self._claim.expected is None else ():
+            file.is_secret = file_rules(self._job.caller).is_secret(file.path)
         places = {path: name for name, path in self._room.working_places.items()}
         places |= {f"{self._room.place}/{name}": name for name in ("files", "home", "tmp")}
         masks = await asyncio.to_thread(Masks, self._cells, places)
@@ -249,7 +257,12 @@ class _Proving:
         is_in_doubt = bool(days_later or proof.unseeded or first.testimony.of("overheard"))
         # A second run tells why results differ, and a changed input is reason enough.
         is_explained = results.has_differences and not proof.checks["inputs_versioned"].passed
-        is_needed = (results.needs_second_run or is_in_doubt) and not is_explained
+        needs_second, unlike_survey = results.needs_second_run, None
+        if self._survey:
+            unlike_survey = await asyncio.to_thread(results.first_to_differ_in, *self._survey)
+            needs_second = unlike_survey is not None
+            unlike_survey = unlike_survey or (first.stop.cell if first.stop else None)
+        is_needed = (needs_second or is_in_doubt) and not is_explained
         while is_needed and not runs[-1].stop:
             runs.append(later := await self._run(f"clean run {self._runs + 1}", days_later))
             files = await self._keep_outputs(later, shelf)
@@ -258,6 +271,8 @@ class _Proving:
                 file.content.unlink()
             is_cheap = len(runs) < _MOST_RUNS and time.time() < proof.started + _SECONDS_FOR_RUNS
             is_needed = bool(proof.unseeded) and is_cheap and not results.has_differences
+        if unlike_survey and not (results.varies or is_explained):
+            proof.add("inputs_versioned", unseen_read(self._claim, unlike_survey))
         proof.clean_runs = self._runs
         proof.add("no_hidden_state", *await asyncio.to_thread(results.findings, is_explained))
         return runs

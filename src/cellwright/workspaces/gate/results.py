@@ -11,6 +11,7 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from cellwright.folder import is_hidden
+from cellwright.guest.conventions import is_by_product
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.install_cells import only_pins
 from cellwright.notebook.ipynb import FileCell
@@ -52,7 +53,9 @@ def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Find
     """The files to publish, and what is wrong with that choice."""
     written = {entry.path: entry for entry in outcome.written}
     named = [file.path for file in claim.expected] if claim.expected is not None else claim.outputs
-    chosen = [path for path in written if named is None and not is_hidden(path)]
+    in_passing = _folded_databases(claim)
+    usual = (path for path in written if not (is_hidden(path) or is_by_product(path)))
+    chosen = [path for path in usual if named is None and path not in in_passing]
     findings = []
     for name in named or ():
         inside = [p for p in written if name in (p, ".") or p.startswith(f"{name}/")]
@@ -76,6 +79,13 @@ def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Find
         )
         findings.append(Finding(cell, message))
     return [path for path in dict.fromkeys(chosen) if written[path].kind == "file"], findings
+
+
+def _folded_databases(claim: Claim) -> set[str]:
+    """SQLite's last reader folds the log into the database, and in a clean run each is the last."""
+    logs = (file.path for file in claim.inputs if file.path.endswith("-wal") and file.size)
+    pairs = ({log, log.removesuffix("-wal")} for log in logs)
+    return {path for pair in pairs if pair.isdisjoint(claim.written_here) for path in pair}
 
 
 def last_of(cells: Sequence[str]) -> str | None:
@@ -182,6 +192,17 @@ class Results:
         return bool(self._from_record or self._between_runs)
 
     def compare_with_later(self, second: Outcome, files: Sequence[ProvedFile]) -> None:
+        self._between_runs, self._days_later = self._from(second, files), second.days_later
+
+    def first_to_differ_in(self, other: Outcome, files: Sequence[ProvedFile]) -> str | None:
+        cells = {difference.cell for difference in self._from(other, files)}
+        return next((cell for cell in self._cells if cell in cells), None)
+
+    @property
+    def varies(self) -> bool:
+        return bool(self._between_runs)
+
+    def _from(self, second: Outcome, files: Sequence[ProvedFile]) -> list[_Difference]:
         found: list[_Difference] = []
         for cell in self._cells_to_compare:
             if cell.id in second.seconds:
@@ -198,7 +219,7 @@ class Results:
             writer = last_of(file.cells)
             if file.path not in ours and writer not in blamed and not self._is_waived(writer):
                 found.append(_Difference(writer, file.path, ("one", "no such file")))
-        self._between_runs, self._days_later = found, second.days_later
+        return found
 
     def findings(self, is_explained: bool) -> list[Finding]:
         """If it `is_explained` by the inputs, a difference needs no advice of its own."""
@@ -246,7 +267,7 @@ class Results:
         return found
 
     def _no_longer_written(self) -> list[Finding]:
-        first = self._first
+        first, named = self._first, self._claim.outputs
         return [
             Finding(
                 cell,
@@ -255,6 +276,7 @@ class Results:
             )
             for path, cell in self._claim.written_here.items()
             if cell in first.seconds and not self._is_waived(cell)
+            if named is None or any(name == "." or path.startswith(f"{name}/") for name in named)
             if path not in first.left and not first.testimony.cells_that("wrote", path)
         ]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import os
 import posixpath
 from collections.abc import Iterator
@@ -13,8 +14,8 @@ from typing import BinaryIO
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.guest.conventions import is_by_product
-from cellwright.guest.file_rules import is_environment
-from cellwright.notebook.trace import SCRATCH
+from cellwright.guest.file_rules import is_environment, is_git_configuration
+from cellwright.notebook.trace import SCRATCH, Trace
 from cellwright.runtimes.seams import FileAccess
 from cellwright.runtimes.sockets import socket_folder
 from cellwright.settings import configuration_file
@@ -22,7 +23,7 @@ from cellwright.text import shorten
 from cellwright.workspaces.bundles import layout
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.gate.surroundings import Seen
-from cellwright.workspaces.project.authorship import Authorship, Step
+from cellwright.workspaces.project.authorship import TICK_SECONDS, Authorship, Step
 from cellwright.workspaces.workspace import Workspace
 
 _CHUNK_BYTES = 1 << 20
@@ -86,6 +87,20 @@ class StartingPoint:
         self.writers: dict[str, str] = {}
         # And the step before the cells' own, if a run made what they found.
         self._before: dict[str, Step | None] = {}
+        executions = workspace.journal.store.executions_during(manifest.id, 0, math.inf)
+        self._started = {one.key: one.started - TICK_SECONDS for _, one in executions}
+
+    def start_of(self, trace: Trace) -> float:
+        return self._started.get(trace.run, math.inf)
+
+    def _was_bundles_listed(self) -> bool:
+        """Whether a cell that lists the top has run since the first publishing."""
+        traces = (cell.trace for cell in self._workspace.document if cell.trace)
+        listing = [self.start_of(trace) for trace in traces if "folder:." in trace.reads]
+        with suppress(Refusal, ValueError):
+            bundles = self._workspace.root.own.entries(layout.FOLDER) if listing else []
+            return min(entry.modified_ns for entry in bundles) / 1e9 < min(listing)
+        return False
 
     async def look_back(self) -> None:
         workspace = self._workspace
@@ -96,6 +111,8 @@ class StartingPoint:
         for path in sorted(changed, reverse=True):
             await self._take_back(path)
             await asyncio.sleep(0)
+        if self._was_bundles_listed():
+            self.earlier[layout.FOLDER] = Source(Seen(True, 0, 0, 0), None, layout.FOLDER)
         # Where no changes are kept, as in a large project with no watcher, there are the traces.
         found: set[str] = set()
         for cell in workspace.document:
@@ -139,7 +156,7 @@ class StartingPoint:
             folder = Folder(versions, "the kept versions") if kept.parent == versions else None
             folder = folder or self._workspace.root.own
         inner = str(kept.relative_to(folder.top)) if kept and folder else path
-        return Source(seen, folder, inner, self.access.rules.is_secret(path))
+        return Source(seen, folder, inner, self._is_secret(path))
 
     async def is_imported(self, path: str, source: Source | None) -> bool:
         """With these very bytes."""
@@ -203,8 +220,11 @@ class StartingPoint:
                 if entry.kind == "folder":
                     return Source(Seen(True, 0, 0, 0), None, path)
                 seen = Seen(False, entry.size, entry.mode & 0o777, entry.modified_ns)
-                return Source(seen, folder, entry.path, self.access.rules.is_secret(entry.path))
+                return Source(seen, folder, entry.path, self._is_secret(entry.path))
         return None
+
+    def _is_secret(self, path: str) -> bool:
+        return self.access.rules.is_secret(path) or is_git_configuration(path)
 
     def is_withheld(self, path: str, source: Source) -> bool:
         real = os.path.realpath(f"{self.top}/{path}")
