@@ -248,6 +248,7 @@ def test_what_lies_outside_the_folder(site, tmp_path, sandbox):
             by_c=f"_ = ctypes.CDLL(None).open(b'{site.root}' + b'/outside' + b'.txt', 0)",
             by_child=f"_ = subprocess.run(['cat', '{outside}'], capture_output=True)",
             escape=f"with quiet: open('{site.root}/made.txt', 'w').close()",
+            child_escape=f"!echo 1 > {site.root}/made.txt",
             path=f"sys.path.append('{site.root}/elsewhere')\nimport borrowed",
         )
         (site.root / "made.txt").unlink()
@@ -255,7 +256,8 @@ def test_what_lies_outside_the_folder(site, tmp_path, sandbox):
             agent,
             (INPUTS, "download", "no network"),
             (INPUTS, "absolute", "outside.txt"),
-            *[(INPUTS, "by_c", "outside.txt")] * (sandbox == "none"),
+            (INPUTS, "by_c", "outside.txt"),
+            (OUTPUTS, "child_escape", "made.txt"),
             (INPUTS, "by_child", "outside.txt"),
             (OUTPUTS, "escape", "made.txt"),
             (PACKAGES, "path", "borrowed"),
@@ -301,13 +303,12 @@ def test_an_install_that_is_not_pinned(site):
 
 def test_outputs_that_cannot_be_registered(site, agent):
     site.write("given.csv", "1")
-    agent.ok("import_artifact", source="given.csv")
     agent.ok("write_file", path="typed.csv", content="1")
     scratch(agent, "open('scratch.csv', 'w').close()")
     run(
         agent,
         old="open('old.csv', 'w').close()",
-        good="import os; open('good.csv', 'w').close()",
+        good="import os, shutil; shutil.copyfile('given.csv', 'good.csv')",
         link="os.symlink('good.csv', 'link.csv')",
         home="open(os.path.expanduser('~/result.csv'), 'w').close()",
     )

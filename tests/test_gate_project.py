@@ -2,14 +2,16 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
 import sysconfig
+from contextlib import closing
 
 import pytest
-from harness import Site, code_cell, notebook_json
+from harness import Site, code_cell, eventually, notebook_json
 from projects import allow, tree
-from publishing import add, published, rejected, rerun, run, scratch
+from publishing import add, publish, published, rejected, rerun, run, scratch
 from sandboxes import UNWATCHED
 
 STATE, INPUTS = "no_hidden_state", "inputs_versioned"
@@ -114,6 +116,9 @@ def test_a_changed_input_rejects_though_the_results_agree_and_the_advice_works(s
     assert "run_cells()" in reply
     assert agent.finish("run_cells", wait=50).status == "ok"
     assert sorted(bundled(site, published(agent))) == ["data/a.csv", "data/b.csv", "rate.txt"]
+    agent.edit({"op": "insert", "cell": "n", "source": "len(os.listdir('data'))", "before": "save"})
+    rerun(agent, "n")
+    rejected(agent, (STATE, "n", "n listed data/total.out, which a clean run writes only further"))
 
 
 def test_a_file_that_other_code_wrote_has_to_be_imported(site, agent):
@@ -166,6 +171,32 @@ def test_what_cells_change_is_locked_as_it_was_before(site_on, kind):
     agent.ok("import_artifact", source="count.txt", wait=50)
     rerun(agent, "bump")
     assert bundled(site, published(agent))["count.txt"] == b"3"
+
+
+def test_a_live_database_links_and_a_listing_of_the_top(site, agent):
+    site.write("runs/3/x.txt", "1")
+    site.write("__pycache__/old.pyc", "")
+    site.write(".git/HEAD", COMMIT)
+    (site.root / "latest").symlink_to("runs/3")
+    with closing(sqlite3.connect(site.root / "live.db")) as live:
+        live.executescript("pragma journal_mode=wal; create table t(a); insert into t values (5)")
+        run(
+            agent,
+            connect="import os, sqlite3\ndb = sqlite3.connect('live.db')",
+            query="db.execute('select * from t').fetchall()",
+            linked="open('latest/x.txt').read()",
+        )
+        eventually((site.root / "notebooks").exists)
+        run(agent, top="sorted(os.listdir())")
+        reply = published(agent)
+        assert sorted(bundled(site, reply)) == ["latest/x.txt", "live.db", "live.db-wal"]
+        assert not reply.meta["artifacts"]
+        # `bundles` is new, and a cell sees it only once it has run again.
+        published(agent)
+        rerun(agent, "top")
+        published(agent)
+    run(agent, git="!cat .git/HEAD")
+    assert "git's own files" in publish(agent)
 
 
 def test_with_no_watcher_whole_traces_spare_a_run(site_on):

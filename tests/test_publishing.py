@@ -66,7 +66,7 @@ def test_a_bundle_with_lineage_and_the_working_kernel_as_it_was(site, agent):
 
 
 def test_what_is_refused_before_anything_runs(site, agent):
-    agent.ok("open_workspace", workspace="w", wait=50)
+    agent.ok("open_workspace", workspace="w", in_place=False, wait=50)
     assert "no code" in agent.refused("invalid_input", "publish_notebook")
     add(agent, ["tolerance=5"], wide="1")
     assert "at most 0.1" in agent.refused("invalid_input", "publish_notebook")

@@ -63,6 +63,9 @@ class OnDemand:
             # A link to a folder above it would make a tree with no end.
             if not _leads_back(self._project + os.path.dirname(path)[len(self._top) :], source):
                 os.mkdir(path)
+        elif source.endswith("-shm"):
+            # SQLite's shared memory, which it fills anew.
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         elif stat.S_ISREG(status.st_mode):
             is_secret = self._rules.is_secret(source[len(folder) :])
             is_withheld = is_secret and source not in self._secrets
@@ -93,17 +96,21 @@ class OnDemand:
 
 
 def is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
-    """For a path with no link in it, below `folder/`. `.git` and environments show as empty."""
-    if any(map(conventions.is_by_product, source[len(folder) :].split("/"))):
+    """For a path with no link in it, below `folder/`."""
+    if os.path.basename(source).startswith(".cellwright-"):
         return True
     while source not in left_out:
         if not source.startswith(folder):
             return False
         source = os.path.dirname(source)
-        is_inner = source.startswith(folder)
-        if is_inner and (source.endswith("/.git") or file_rules.is_environment(source)):
+        if source.startswith(folder) and _shows_as_empty(source):
             return True
     return True
+
+
+def _shows_as_empty(folder: str) -> bool:
+    name = os.path.basename(folder)
+    return name == ".git" or conventions.is_by_product(name) or file_rules.is_environment(folder)
 
 
 def _leads_back(parent: str, source: str) -> bool:

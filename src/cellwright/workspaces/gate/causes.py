@@ -183,7 +183,10 @@ async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: 
 def _to_lock(claim: Claim) -> str:
     install = "a pinned `%pip install` in a cell" if claim.is_command else "install_packages"
     own = "keep it in the project" if claim.in_project else "make it an input"
-    return f"Add its package with {install} or, if it is your own file, {own}."
+    return (
+        f"Add its package with {install} or, if it is your own file, {own}, and give sys.path "
+        "its folder by a relative path."
+    )
 
 
 def _printed_by(cell: str, outcome: Outcome) -> str:

@@ -70,8 +70,8 @@ class ChangesInProject:
         self._reads = _Reads(claim, testimony)
         self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in claim.inputs}
         self._notebook = workspace.manifest.notebook
-        # Cells that read what their own earlier run left, with the file.
-        self.reread: dict[str, str] = {}
+        # As in Claim.
+        self.leftovers: dict[str, str] = {}
 
     def findings(self) -> list[Finding]:
         """It reads files, so call it in a thread."""
@@ -82,6 +82,8 @@ class ChangesInProject:
                 place = "the project's top folder" if path == "." else path
                 what = f"It lists {place}, which has gained {some(added)}"
                 found[cell.id, path] = _changed(self._claim, cell.id, what)
+            if kind == "folder":
+                self._note_later_files(cell, path)
             for inner in self._changed_below(path, cell, since) if kind == "tree" else ():
                 what = f"It reads {inner}, which has been written"
                 found.setdefault((cell.id, inner), _changed(self._claim, cell.id, what))
@@ -111,12 +113,31 @@ class ChangesInProject:
             verb = "reads" if stamp else "looks for"
             return _changed(self._claim, cell.id, f"It {verb} {path}, which has {fate}")
         if self._reads.is_written_by(cell, path, or_itself=True):
-            self.reread[cell.id] = path
+            self.leftovers[cell.id] = (
+                f"{cell.id} read {path} as its own earlier run had left it. Have it write to "
+                "another file or, to start from the file as it is now, "
+                f"{self._claim.how_to_import(path)} and {self._claim.how_to_run(cell.id)}."
+            )
             return None
         order = [item.cell.id for item in self._claim.notebook.cells]
         is_below = writer in order[order.index(cell.id) + 1 :]
         origin = f"{writer}, which is below it" if is_below else f"an earlier run of {writer}"
         return self._claim.written_by(cell.id, path, origin, has_to_run=True)
+
+    def _note_later_files(self, cell: Cell, folder: str) -> None:
+        """Those that it saw only because a cell below it had run before."""
+        writes = {path for _, path in self._testimony.of("wrote")}
+        made = (p for p, was in self._start.earlier.items() if was is None and p in writes)
+        inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
+        later = [path for path in inside if not self._reads.is_written_by(cell, path, True)]
+        with suppress(OSError):
+            stamp = conventions.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
+            if later and cell.trace and cell.trace.reads[f"folder:{folder}"].stamp == stamp:
+                self.leftovers[cell.id] = (
+                    f"{cell.id} listed {some(sorted(later))}, which a clean run writes only "
+                    "further down. Have it pass over that, or remove that and "
+                    f"{self._claim.how_to_rerun}."
+                )
 
     def _is_newer(self, path: str, since: float) -> bool:
         with suppress(OSError):
@@ -164,7 +185,10 @@ async def changes_in_private(
     """An input may have been imported anew since, or its original may have moved on."""
     hashes = {file.path: file.sha256[:_STAMP_LENGTH] for file in claim.inputs}
     reads, found = _Reads(claim, testimony), dict[str, Finding]()
-    for cell, _, kind, path, stamp in reads:
+    with_inputs = {posixpath.dirname(path) or "." for path in hashes}
+    for cell, trace, kind, path, stamp in reads:
+        if trace.overtaken_by == f"folder:{path}" and path in with_inputs:
+            found.setdefault(path, _changed(claim, cell.id, f"It lists {path}, which has changed"))
         is_other = stamp and "@" not in stamp and hashes.get(path, stamp) != stamp
         is_own_work = testimony.cells_that("wrote", path) or path in claim.altered_inputs
         if kind == "file" and is_other and not is_own_work:

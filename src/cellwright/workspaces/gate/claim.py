@@ -38,8 +38,8 @@ class Claim:
     written_here: Mapping[str, str] = field(default_factory=dict)
     # The inputs whose copies in the workspace's folder are no longer as they were registered.
     altered_inputs: frozenset[str] = frozenset()
-    # Cells that read a file which their own earlier run had left, each with that file.
-    reread: Mapping[str, str] = field(default_factory=dict)
+    # For cells that met a file which an earlier run had left: the cause and the fix.
+    leftovers: Mapping[str, str] = field(default_factory=dict)
     # For findings.
     how_to_rerun: str = "call run_cells(restart=true)"
     # A person has asked at the command line, and so has no tools.

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cellwright import limits
 from cellwright.errors import Refusal
+from cellwright.guest.conventions import is_by_product
 from cellwright.runtimes.seams import Files
 from cellwright.store.contents import Content
 from cellwright.workspaces.gate.claim import Claim
@@ -103,7 +104,8 @@ class ProjectInputs:
 
     def _with_imports(self, given: Given) -> dict[str, tuple[bool, Seen]]:
         """Where a read may go unseen, importing a file is the way to make it an input."""
-        found = {path: self.start.find(path) for path in self._workspace.inputs.by_path}
+        named = (one.path for one in self._workspace.inputs.by_path.values() if not one.is_carried)
+        found = {path: self.start.find(path) for path in named}
         return {**given, **{path: (True, one.seen) for path, one in found.items() if one}}
 
     async def _place(
@@ -139,6 +141,7 @@ class ProjectInputs:
         for path, (is_read, how) in sorted(given.items()):
             seen[path] = how
             reader = next(iter(testimony.cells_that("read", path)), None)
+            is_read &= not is_by_product(posixpath.basename(path))
             if is_read and (file := await self._lock(path, how, reader, shelf)):
                 inputs.append(file)
         commit = await asyncio.to_thread(commit_of, Path(self.start.top))

@@ -226,7 +226,7 @@ class _Proving:
             changes = ChangesInProject(workspace, claim, self._project.start, testimony)
             found = await asyncio.to_thread(changes.findings)
             proof.add("inputs_versioned", *found, *self._project.findings)
-            self._claim = replace(claim, reread=changes.reread)
+            self._claim = replace(claim, leftovers=changes.leftovers)
         elif claim.expected is None:
             assert self._job.caller
             found = await changes_in_private(workspace, self._job.caller, claim, testimony)

@@ -10,6 +10,7 @@ from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Document
 from cellwright.notebook.ipynb import FileCell, FileNotebook, for_file
 from cellwright.notebook.staleness import why_stale
+from cellwright.notebook.trace import ABSENT
 from cellwright.runtimes.seams import SharedMachine
 from cellwright.text import some
 from cellwright.workspaces.gate.claim import Claim
@@ -71,7 +72,13 @@ async def claim_of(
 
 
 async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str, str]:
-    writes = ((c.id, *one) for c in cells if c.trace for one in c.trace.writes.items())
+    writes = (
+        (cell.id, thing, write)
+        for cell in cells
+        if cell.trace
+        for thing, write in cell.trace.writes.items()
+        if write.stamp != cell.trace.reads.get(thing, ABSENT).stamp
+    )
     last = {
         thing.removeprefix("file:"): write.stamp and cell
         for cell, thing, write in writes

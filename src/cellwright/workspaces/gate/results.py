@@ -61,9 +61,8 @@ def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Find
         inside = [p for p in written if name in (p, ".") or p.startswith(f"{name}/")]
         chosen += [p for p in inside if p == name or not is_hidden(posixpath.relpath(p, name))]
         if not inside and not outcome.stop:
-            what = (
-                "is an input, and no cell writes it" if name in outcome.left else "is not written"
-            )
+            is_input = any(f"{file.path}/".startswith(f"{name}/") for file in claim.inputs)
+            what = "is an input, and no cell writes it" if is_input else "is not written"
             message = (
                 f"{name} {what} in a clean run, so it cannot be published. Write it in a cell of "
                 "the notebook, not by scratch code or a file tool, or leave it out of outputs."
@@ -288,12 +287,8 @@ class Results:
             )
         order, claim = list(self._cells), self._claim
         for reader in order[: order.index(cell) + 1] if cell in order else ():
-            if path := claim.reread.get(reader):
-                return (
-                    f"{reader} read {path} as its own earlier run had left it. Have it write to "
-                    f"another file or, to start from the file as it is now, "
-                    f"{claim.how_to_import(path)} and {claim.how_to_run(reader)}."
-                )
+            if advice := claim.leftovers.get(reader):
+                return advice
         cause = self._claim.doubts.get(cell or "") or self._oddity(cell)
         if not cause:
             others = "scratch code" + ", a file tool, or a file left open" * is_of_a_file

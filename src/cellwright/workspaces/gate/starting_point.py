@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cellwright.errors import Refusal
-from cellwright.folder import Folder
+from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment, is_git_configuration
 from cellwright.notebook.trace import SCRATCH, Trace
@@ -132,8 +132,8 @@ class StartingPoint:
                 return
             before = step.change.before
             if before is None and found and found.seen.is_folder:
-                inner = (posixpath.join(path, name) for name in self._names_in(path))
-                if any(self.find(one) for one in inner):
+                names = (name for name in self._names_in(path) if not is_by_product(name))
+                if any(self.find(f"{path}/{name}") for name in names):
                     return
             found = self._kept(path, step)
             self.earlier[path], self._before[path] = found, None
@@ -161,7 +161,7 @@ class StartingPoint:
     async def is_imported(self, path: str, source: Source | None) -> bool:
         """With these very bytes."""
         known = self._workspace.inputs.by_path.get(path)
-        if not (known and source and known.size == source.seen.size):
+        if not (known and not known.is_carried and source and known.size == source.seen.size):
             return False
         return await asyncio.to_thread(source.sha256) == known.sha256
 
@@ -213,7 +213,7 @@ class StartingPoint:
         above = [folder.top / parent for parent in inner.parents[:-1]]
         if not self._hidden.isdisjoint(map(str, (real, *above))):
             return None
-        if any(map(is_by_product, inner.parts)) or any(map(_is_shut, above)):
+        if inner.name.startswith(STAGED_PREFIX) or any(map(_is_shut, above)):
             return None
         with suppress(Refusal):
             if (entry := folder.find(str(inner))) and entry.kind in ("file", "folder"):
@@ -254,5 +254,5 @@ class StartingPoint:
 
 
 def _is_shut(folder: Path) -> bool:
-    """No bundle holds a repository's history or an environment."""
-    return folder.name == ".git" or is_environment(str(folder))
+    """No bundle holds a repository's history, a cache or an environment."""
+    return folder.name == ".git" or is_by_product(folder.name) or is_environment(str(folder))
