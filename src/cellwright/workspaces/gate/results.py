@@ -286,7 +286,7 @@ class Results:
                 "or with a tag such as `tolerance=1e-6`."
             )
         order, claim = list(self._cells), self._claim
-        for reader in order[: order.index(cell) + 1] if cell in order else ():
+        for reader in order[order.index(cell) :: -1] if cell in order else ():
             if advice := claim.leftovers.get(reader):
                 return advice
         cause = self._claim.doubts.get(cell or "") or self._oddity(cell)
