@@ -20,7 +20,8 @@ def agent(own_site):
 def test_a_call_that_has_acted_is_not_answered_as_refused(own_site):
     agent = own_site.agent()
     # In the project, a write is refused unless it can be noted for undo.
-    agent.run("x = 1", in_place=False)
+    agent.finish("open_workspace", in_place=False)
+    agent.run("x = 1")
     folder, other = agent.folder(), own_site.agent()
     code = f"x += 1; open('begun', 'w').close()\n{until_file('go')}"
     in_flight = agent.start("run_code", code=code, request_id="once", wait=50)

@@ -119,6 +119,28 @@ def test_requests_show_exactly_what_was_asked_and_are_settled_there(site, browse
     assert page.locator("main img").count() == 0
 
 
+def test_a_person_undoes_a_run_and_allows_a_secret_file_for_good(own_site, browsers):
+    site, agent = own_site, own_site.agent()
+    notes = site.write("notes.txt", "the person's")
+    site.write(".env", "API_KEY=not-for-the-page-1234")
+    agent.run(f"open('notes.txt', 'w').close(); open({MARKUP!r}, 'w').close()")
+    page = browsers.at_home(site)
+    page.goto(f"{base_of(page)}/w/{id_of(agent)}/")
+    expect(page.locator("main")).to_contain_text(MARKUP)
+    click(page, "Undo r1")
+    expect(page.locator("main")).to_contain_text("undoing a run")
+    assert notes.read_text() == "the person's"
+    assert not (site.root / MARKUP).exists()
+
+    agent.call("run_code", code="open('.env').read()", wait=50)
+    expect(page.locator(".request")).to_contain_text(".env")
+    click(page.locator(".request"), "Always, in this project")
+    expect(page.locator(".request")).to_have_count(0)
+    agent.finish("open_workspace", workspace="another")
+    assert agent.value("len(open('.env').read())", workspace="another") == "29"
+    assert page.locator("main img").count() == 0
+
+
 def test_history_says_who_changed_a_cell_and_restores_any_version(site, agent, browsers):
     title = {"cell_type": "markdown", "id": "title", "metadata": {}, "source": f"# A {MARKUP}"}
     cells = [code_cell("import os", "top"), title, code_cell("lr = 0.1", "fit")]

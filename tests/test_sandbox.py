@@ -70,7 +70,7 @@ def test_the_host_is_out_of_reach_only_in_a_sandbox(own_site, tmp_path, level):
             "daemon": f"socket.socket(socket.AF_UNIX).connect({str(socket_path(own_site.home))!r})",
             "variables": f"open('/proc/{own_site.daemon_pid}/environ').read()",
             "loopback": f"socket.create_connection({server.getsockname()})",
-            "packages": "os.mkdir(os.environ['PYTHONPATH'] + '-planted')",
+            "packages": "os.mkdir(os.environ['PYTHONPATH'].split(':')[0] + '-planted')",
             "scripts": "open(__import__('sys').argv[0], 'a')",
         }
         assert successes(free, attempts) == set(attempts)

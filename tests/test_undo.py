@@ -223,3 +223,12 @@ def test_what_a_thread_changes_after_its_cell_is_told_and_undone(site, agent):
     assert f"After {run}, what it had started modified late.txt." in agent.run("1")
     agent.ok("undo_run")
     assert (site.root / "late.txt").read_text() == "old"
+
+
+def test_undo_outlasts_a_workspace_that_has_expired(own_site):
+    notes = own_site.write("notes.txt", "the person's")
+    agent = own_site.agent_under("workspace_ttl: 2s")
+    agent.run("open('notes.txt', 'w').close()")
+    eventually(lambda: "EXPIRED" in agent.ok("list_workspaces"))
+    assert "modified notes.txt" in own_site.command("undo").stdout
+    assert notes.read_text() == "the person's"
