@@ -204,6 +204,21 @@ def test_a_gate_elsewhere_gets_only_the_files_that_were_read(site, jupyter):
         rerun(agent, "load")
 
 
+def test_what_goes_along_to_a_remote_runtime_is_judged_as_in_the_project(site, jupyter):
+    site.write("src/shop/__init__.py", "RATE = 2")
+    agent = site.agent("--jupyter", f"lab={jupyter.url}?token={jupyter.token}")
+    # As an editable install would.
+    scratch(agent, "import sys; sys.path.append('src'); open('n.txt', 'w').write('3')")
+    run(agent, total="import shop\nshop.RATE * int(open('n.txt').read())")
+    moved = agent.finish("open_workspace", workspace="work-1", runtime="jupyter:lab")
+    assert moved.status == "ok"
+    rejected(agent, (INPUTS, "total", "n.txt, which was last written by scratch code"))
+    assert agent.finish("import_artifact", source="n.txt").status == "ok"
+    bundle = site.root / published(agent).meta["bundle"]["path"]
+    close(agent)
+    assert "REPRODUCIBLE" in site.command("verify", bundle).stdout
+
+
 def test_on_colab_it_uses_the_same_machine(colab_site, colab):
     colab_site.write("n.txt", "3")
     agent = colab_site.agent()

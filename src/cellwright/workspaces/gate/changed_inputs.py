@@ -201,4 +201,11 @@ async def changes_in_private(
         if (thing := f"{kind}:{path}") in outdated:
             what = f"It reads {in_words(thing)}, whose original has changed"
             found.setdefault(path, _changed(claim, cell_id, what))
+    # Going along to a remote runtime is no import by name.
+    start = StartingPoint(workspace, caller, claim.name)
+    for cell_id, path in testimony.of("read"):
+        known = workspace.inputs.by_path.get(path)
+        is_given = testimony.given.get(path, [False])[0]
+        if is_given and known and known.is_carried and (by := start.stray_writer(known.source)):
+            found.setdefault(path, claim.written_by(cell_id, path, by))
     return list(found.values())

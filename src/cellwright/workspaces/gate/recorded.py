@@ -15,6 +15,7 @@ from cellwright.runtimes.seams import SharedMachine
 from cellwright.text import some
 from cellwright.workspaces.gate.claim import Claim
 from cellwright.workspaces.gate.proof import ProvedFile
+from cellwright.workspaces.gate.surroundings import LocalImports, Surroundings
 from cellwright.workspaces.jobs import Job
 from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX
 from cellwright.workspaces.project.grants import file_rules
@@ -59,6 +60,7 @@ async def claim_of(
         manifest.start_folder,
         inputs,
         in_project=manifest.in_place,
+        surroundings=Surroundings(imports=LocalImports(folders=manifest.import_folders)),
         outputs=outputs,
         revision=header.revision,
         time_limit=time_limit,
