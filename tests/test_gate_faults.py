@@ -7,6 +7,7 @@ import pytest
 from harness import code_cell, notebook_json
 from package_index import Index, wheel
 from publishing import add, published, rejected, rerun, run, scratch, state_folder
+from sandboxes import UNWATCHED
 
 ORDER, STATE, INPUTS = "top_to_bottom", "no_hidden_state", "inputs_versioned"
 PACKAGES, OUTPUTS, SECRETS = "packages_locked", "outputs_registered", "no_secrets"
@@ -264,6 +265,20 @@ def test_what_lies_outside_the_folder(site, tmp_path, sandbox):
         )
         assert server.asked == ["data.csv"]
     assert not (site.root / "made.txt").exists()
+
+
+def test_with_neither_sandbox_nor_watcher(site_on, tmp_path):
+    site = site_on(UNWATCHED)
+    site.write("inside.txt", "1")
+    (outside := tmp_path / "outside.txt").write_text("1")
+    agent = site.agent_under("sandbox: none")
+    run(
+        agent,
+        imports="import ctypes\nc = ctypes.CDLL(None)",
+        inside=f"_ = c.open(b'{site.root}' + b'/inside' + b'.txt', 0)",
+        by_c=f"_ = c.open('{outside}'.encode(), 0)",
+    )
+    rejected(agent, (INPUTS, "inside", "inside.txt"), (INPUTS, "by_c", "outside.txt"))
 
 
 def test_a_package_that_was_unpacked_by_hand(agent):
