@@ -44,6 +44,7 @@ def project(site):
     """With what the examples name."""
     site.write("data/sales.csv", "amount\n1\n")
     site.write("report.ipynb", notebook_json([code_cell("open('data/sales.csv').read()")]))
+    site.write("jobs/report.ipynb", notebook_json([code_cell("1")]))
     agent = site.agent()
     for number in range(4):
         agent.run(f"x = {number}")

@@ -1,5 +1,6 @@
 """Publishing from the project: the inputs are what the cells read, and nothing is imported."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -239,13 +240,29 @@ def test_a_secret_file_is_never_bundled(site, agent, tmp_path):
     assert list(bundled(site, reply)) == ["private.csv"]
     assert "innocent.txt (it is a secret file)" in reply
     for folder in (site.root / "bundles", site.home / "artifacts"):
-        assert not [
-            p for p in folder.rglob("*") if p.is_file() and b"plain words" in p.read_bytes()
-        ]
-    done = site.command("verify", reply.meta["bundle"]["path"], "--input", "token.txt")
+        stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        assert b"plain words" not in stored
+        assert hashlib.sha256(b"plain words").hexdigest()[:16].encode() not in stored
+    lacking = site.command("verify", reply.meta["bundle"]["path"], expect=1)
+    assert "needs the secret file innocent.txt" in lacking.stdout + lacking.stderr
+    done = site.command("verify", reply.meta["bundle"]["path"], "--input", "innocent.txt")
     assert "REPRODUCIBLE" in done.stdout
     run(agent, copy="import shutil; shutil.copyfile('token.txt', 'copy.csv')")
     rejected(agent, ("no_secrets", "copy", "copy.csv"))
+
+
+def test_a_search_of_the_whole_project_does_not_count_a_bundles_copies(site, agent):
+    site.write("data/a.csv", "321")
+    everywhere = "sum(int(open(f).read()) for f in glob.glob('**/*.csv', recursive=True))"
+    run(agent, total=f"import glob\n{everywhere}")
+    bundle = published(agent).meta["bundle"]["path"]
+    assert agent.value(everywhere) == "321"
+    again = agent.finish("run_cells", cells=["total"])
+    assert "321" in again
+    assert "left out the published bundles" in again
+    published(agent)
+    assert agent.ok("workspace_status").meta["stale"] == []
+    assert "a.csv" in agent.ok("run_shell", command=f"ls -R {bundle}")
 
 
 def test_local_packages_come_from_the_locked_copies(site, tmp_path):

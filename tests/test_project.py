@@ -2,7 +2,9 @@
 
 import os
 import sqlite3
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from projects import allow, changed
@@ -254,3 +256,20 @@ def test_a_python_that_a_cell_starts_depends_on_its_modules_and_not_on_their_fol
     assert "321" in agent.finish("run_cells")
     site.write("rate.py", "R = 4321")
     assert stale(agent) == ["job"]
+
+
+@pytest.mark.parametrize("kind", WATCHED)
+def test_data_outside_the_project_is_named_and_can_be_allowed(site_on, kind):
+    site = site_on(kind)
+    # Not in /tmp, which is the workspace's own.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
+        Path(disk, "a.csv").write_text("321")
+        agent = site.agent()
+        usual = "!git status; ls /\nimport pandas as pd\npd.Series([1]).plot()"
+        assert "outside the project" not in agent.run(usual)
+        total = f"import glob\nsum(int(open(f).read()) for f in glob.glob('{disk}/*.csv'))"
+        assert f"looked for {disk}, which is outside the project" in agent.run(total)
+        allow(site, disk)
+        again = agent.finish("run_cells", restart=True)
+        assert "321" in again
+        assert "The code looked for" not in again

@@ -19,6 +19,12 @@ async def mint(
             f"The server does not let {shorten(subject, 80)} in, so the token would not work. "
             "Name an allowed identity, or a token's name, with --subject.",
         )
+    if manifest and manifest.in_place:
+        raise Refusal(
+            "denied",
+            f"{manifest.name} works in the project itself, which no token may do. Name a new "
+            "workspace, or one that was opened with in_place=false.",
+        )
     # The operator's own workspaces may lie under any root.
     root = manifest.root if manifest and subject == OPERATOR else None
     store = exchange.core.store

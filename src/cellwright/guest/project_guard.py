@@ -33,6 +33,11 @@ _MOST_REFUSALS = 50
 _LARGEST_SHOWN_BYTES = 10_000_000
 # Python tells an outdated one by the second and the size alone, and the host would run it too.
 _NEW_BYTECODE = re.compile(r"(?!.*(-packages|/lib/python[\d.]+)/).*\.pyc\.\d+$")
+# Outside the project, programs look for these by themselves, and do without.
+_NOT_DATA = re.compile(
+    r"/(etc|usr|proc|sys|dev|run|s?bin|lib\w*|snap|nix|var/(lib|cache|run))(/|$)|/(opt|var)$|.*/\."
+    r"|.*(\.(toml|cfg|ini|py|pyc)|/(node_modules|package\.json|HEAD|bin/[^/]+))$"
+)
 _OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8
 
 
@@ -51,6 +56,7 @@ class ProjectGuard:
         # Where secret files are looked for: the project, and the sources of editable installs.
         self._guarded = tuple(f"{folder}/" for folder in terms["guarded"])
         self._forbidden = tuple(f"{folder}/" for folder in terms["forbidden"])
+        self._ours = tuple(f"{folder}/" for folder in terms["ours"])
         self._exempt = tuple(f"{folder}/" for folder in terms["exempt"])
         self._unwritable: list[str] = terms["unwritable"]
         # All that the sandbox shows. None where there is no sandbox.
@@ -81,6 +87,7 @@ class ProjectGuard:
         folder = f"{self._folder}/{name}"
         self.journal = file_versions.ChangeJournal(self._top, folder, self._limit, self._spares)
         self._refused: set[tuple[str, str]] = set()
+        self._has_listed_top = False
 
     def catch_up(self) -> None:
         try:
@@ -141,6 +148,29 @@ class ProjectGuard:
         # Its own name still shows, or a listing of the folder above would fail.
         if path.real.startswith(self._forbidden) and not self._is_own(path.real):
             raise Denied(errno.ENOENT)
+
+    def seeking(self, path: str, is_listing: bool) -> None:
+        """Outside the project, a glob would otherwise come back empty in silence."""
+        if not (self._is_project and self._shown) or (path + "/").startswith(self._shown):
+            return
+        is_on_the_way = any(one.startswith(path + "/") for one in self._shown)
+        is_data = path != "/" and not _NOT_DATA.match(path) and (is_listing or not is_on_the_way)
+        if is_data and not (path + "/").startswith(self._ours) and os.path.exists(path):
+            self.catch_up()
+            self._note_refusal("outside", path)
+
+    def listing(self, path: str) -> None:
+        """A walk from the top finds bundles empty, or it would count each input twice."""
+        bundles = f"{self._top}/bundles"
+        if self._is_project and path == self._top:
+            self.catch_up()
+            self._has_listed_top = True
+        elif self._has_listed_top and bundles in (path, os.path.dirname(path)):
+            self.catch_up()
+            names = os.listdir(path) if path == bundles else [os.path.basename(path)]
+            published = [name for name in names if f"{bundles}/{name}/" in self._protected]
+            if self._has_listed_top and published and published == names:
+                raise self._refuse("bundles", bundles, number=0)
 
     def _is_own(self, path: str) -> bool:
         """In one of the workspace's own folders, or on the way there."""

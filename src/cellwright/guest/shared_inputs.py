@@ -20,7 +20,6 @@ else:
     import _cellwright_conventions as conventions
     import _cellwright_syscalls as syscalls
 
-SETS_ATTRIBUTES = ("setxattr", "lsetxattr", "fsetxattr", "setxattrat")
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000
 
 
@@ -37,7 +36,7 @@ class ModeGuard:
 
     def answer(self, call: str, given: list[int]) -> int | None:
         """The call's errno, which is 0 if it is done. None if it cannot change a mode."""
-        if call in SETS_ATTRIBUTES:
+        if "setxattr" in call:
             return errno.EOPNOTSUPP
         if "chmod" not in call:
             return None

@@ -110,7 +110,11 @@ class Watcher:
             "renameat2": lambda *given: self._rename(*given[:5]),
             "link": lambda old, new, *_: self._link(_HERE, old, _HERE, new, 0),
             "linkat": lambda *given: self._link(*given[:5]),
-            **dict.fromkeys(shared_inputs.SETS_ATTRIBUTES, lambda *_: None),
+            # An access control list is one, and sets the mode.
+            "setxattr": lambda path, *_: change(_HERE, path, 0),
+            "lsetxattr": lambda path, *_: change(_HERE, path, _NO_FOLLOW),
+            "fsetxattr": lambda file, *_: change(file, 0, 0),
+            "setxattrat": lambda at, path, flags, *_: change(at, path, flags),
             "rt_sigaction": lambda _, action, *__: self._listener.make_restarting(action),
             "connect": lambda file, address, length, *_: self._connect(file, address, length),
         }
@@ -178,13 +182,23 @@ class Watcher:
     def _look(self, at: int, address: int, flags: int = 0) -> None:
         text = self._listener.text(address)
         if text and not self._is_quiet(path := self._absolute(at, text)):
-            self._used(self._resolve(path, not flags & _NO_FOLLOW), conventions.LOOKED)
+            found = self._resolve(path, not flags & _NO_FOLLOW)
+            self._used(found, conventions.LOOKED)
+            # realpath() looks at each folder on its way like that.
+            if not flags & _NO_FOLLOW:
+                self._seeking(found, is_listing=False)
+
+    def _seeking(self, path: path_resolver.Resolved, is_listing: bool) -> None:
+        if self.guard and not (path.links or self.record.is_importing):
+            self.guard.seeking(path.real, is_listing)
 
     def _list(self, folder: int) -> None:
         path = self._absolute(folder, "")
         if self._on_demand:
             self._on_demand.provide_all_in(path)
         if not (self._is_quiet(path) or self._listener.thread in self._searching):
+            if self.guard:
+                self.guard.listing(path)
             # By the name that it was opened with, since that may have been a link.
             spelled = self._spellings.get(path, path)
             self._used(path_resolver.Resolved(path, spelled, []), conventions.LISTED)
@@ -202,6 +216,8 @@ class Watcher:
         path = self._resolve(whole, not (flags & os.O_NOFOLLOW or is_exclusive))
         kind, is_own = self._paths.kind(path.real), at & 0xFFFFFFFF == syscalls.OWN_CALL
         is_created = kind is None and flags & os.O_CREAT
+        if not (is_own or flags & _WRITING):
+            self._seeking(path, flags & (os.O_DIRECTORY | os.O_PATH) == os.O_DIRECTORY)
         if kind == stat.S_IFDIR:
             self._spellings[path.real] = path.spelled
         if not is_created and (kind != stat.S_IFREG or flags & os.O_PATH or is_exclusive):

@@ -101,7 +101,7 @@ class View:
 
     def watcher_terms(self, is_enforced: bool) -> dict[str, object]:
         shown = [str(path) for path, access in self.rules.items() if access != "hidden"]
-        hidden = (path for path, access in self.rules.items() if access == "hidden")
+        hidden = [path for path, access in self.rules.items() if access == "hidden"]
         # The workspace's own folders may lie in a hidden one.
         forbidden = [str(path) for path in hidden if self.around(path) == "write"]
         return {
@@ -109,6 +109,7 @@ class View:
             "guarded": list(map(str, self.guarded)),
             "shown": shown if is_enforced else None,
             "forbidden": forbidden,
+            "ours": [str(path) for path in hidden if path != Path.home().resolve()],
             "exempt": [p for p in shown if p.startswith(tuple(f"{one}/" for one in forbidden))],
             "unwritable": [str(path) for path in self.exceptions() if self.rules[path] == "read"],
             "masked": list(map(str, self.masks)),

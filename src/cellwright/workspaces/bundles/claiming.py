@@ -22,7 +22,7 @@ def claim_of_bundle(
     """None, with faults added to `found`, if something that the claim needs is not to be had.
 
     An input that the bundle only refers to is known by its hash, among the files and folders that
-    were `offered` and then in the registry.
+    were `offered` and then in the registry. A secret file is known by its name, among the former.
     """
     receipt, top = found.receipt, found.folder.top
     assert receipt
@@ -30,6 +30,13 @@ def claim_of_bundle(
     given = _by_hash(offered, list(listed.values()))
     inputs = []
     for path, file in listed.items():
+        if not file.sha256:
+            if secret := _by_name(offered, path, file):
+                inputs.append(secret)
+            else:
+                message = f"It needs the secret file {shorten(path, 200)}. Pass yours with --input."
+                found.faults.append(("inputs_versioned", message))
+            continue
         content = top / file.path if file.is_included else given.get(file.sha256)
         if content := content or registered(file.sha256):
             inputs.append(_proved(path, file, content))
@@ -40,7 +47,7 @@ def claim_of_bundle(
                 f"{shorten(file.uri or 'it', 300)} from the publisher, and pass it with --input."
             )
             found.faults.append(("inputs_versioned", message))
-    if offered and not given and not found.faults:
+    if offered and not (given or found.faults or any(file.is_secret for file in inputs)):
         raise Refusal(
             "invalid_input",
             "Nothing in --input is an input of this bundle, which runs only on the bytes that it "
@@ -99,6 +106,20 @@ def _by_hash(offered: Sequence[str], wanted: Sequence[Listed]) -> dict[str, Path
             with path.open("rb") as file:
                 found[layout.sha256_of(file)] = path.resolve()
     return {digest: path for digest, path in found.items() if digest in digests}
+
+
+def _by_name(offered: Sequence[str], path: str, listed: Listed) -> ProvedFile | None:
+    """Never from a folder that was offered, or a bundle could help itself to any file there."""
+    named = [one for one in map(Path, offered) if one.name == Path(path).name]
+    named.sort(key=lambda one: not one.as_posix().endswith(f"/{path}"))
+    for one in filter(Path.is_file, named):
+        with one.open("rb") as file:
+            digest = layout.sha256_of(file)
+        content, length = one.resolve(), one.stat().st_size
+        return ProvedFile(
+            path, digest, length, content, data_class=listed.data_class, is_secret=True
+        )
+    return None
 
 
 def _files_in(offered: Sequence[str]) -> Iterator[Path]:

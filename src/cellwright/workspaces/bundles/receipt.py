@@ -41,13 +41,12 @@ def _links(entities: list[Entity]) -> list[Entity]:
     return [{"@id": entity["@id"]} for entity in entities]
 
 
-def _file(address: str, sha256: str, size: int, **properties: Any) -> Entity:
+def _file(address: str, sha256: str | None, size: int, **properties: Any) -> Entity:
     return {
         "@id": address,
         "@type": "File",
         **{name: value for name, value in properties.items() if value is not None},
-        "contentSize": str(size),
-        "sha256": sha256,
+        **({"contentSize": str(size), "sha256": sha256} if sha256 else {}),
     }
 
 
@@ -63,7 +62,8 @@ def _proved(folder: str, file: ProvedFile) -> Entity:
     return _file(
         # An id that starts with # is the specification's way to describe an absent file.
         "#" * bool(reason) + quote(os.fsencode(f"{folder}/{file.path}")),
-        file.sha256,
+        # A short password could be guessed from its file's hash.
+        None if file.is_secret else file.sha256,
         file.size,
         name=file.path,
         description=" ".join(filter(None, sentences)),
@@ -186,7 +186,8 @@ class Listed(BaseModel):
 
     path: InnerPath
     is_included: bool
-    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    # Empty for a secret file, which is known by its name.
+    sha256: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
     size: Annotated[int, Field(ge=0)]
     uri: str | None
     data_class: DataClass | None
@@ -240,11 +241,12 @@ def read_receipt(content: bytes) -> Receipt:
 
 
 def _listed(entity: Entity) -> Listed:
+    is_secret = entity["@id"].startswith("#") and "sha256" not in entity
     return Listed(
         path=unquote(entity["@id"].removeprefix("#"), errors="surrogateescape"),
         is_included=not entity["@id"].startswith("#"),
-        sha256=entity["sha256"],
-        size=entity["contentSize"],
+        sha256="" if is_secret else entity["sha256"],
+        size=0 if is_secret else entity["contentSize"],
         uri=entity.get("identifier"),
         data_class=entity.get("conditionsOfAccess"),
     )

@@ -1,7 +1,9 @@
 """What a reply says of the project's files: those that a run changed, and those it was refused."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from cellwright import limits
@@ -49,6 +51,16 @@ def for_programs(changed: Sequence[dict[str, str]]) -> list[dict[str, str]]:
     return list(changed[: limits.REPLY_CHANGED_FILES])
 
 
+def _by_folder(refusals: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
+    """Several files outside the project make one request, for their folder."""
+    outside = {path for why, path in refusals if why == "outside"}
+    counts = Counter(map(os.path.dirname, outside))
+    folders = outside | {folder for folder, count in counts.items() if count > 2 and folder != "/"}
+    kept = {key: refusal for key, refusal in refusals.items() if key[0] != "outside"}
+    tops = (path for path in sorted(folders) if folders.isdisjoint(map(str, Path(path).parents)))
+    return kept | dict.fromkeys(("outside", path) for path in tops)
+
+
 def of_refusals(
     refusals: Iterable[dict[str, Any]],
     top: str,
@@ -79,10 +91,15 @@ def of_refusals(
 
     notes, protected = list[str](), list[str]()
     distinct = {(one["refused"], one["file"]): one for one in refusals}
-    for (why, path), refusal in distinct.items():
+    for (why, path), refusal in _by_folder(distinct).items():
         name = named(path)
         if why == "protected":
             protected.append(name)
+        elif why == "bundles":
+            notes.append(
+                "A walk through the whole project left out the published bundles, which hold "
+                "copies of its files. They show when listed by themselves."
+            )
         elif len(notes) == _MOST_REQUESTS:
             notes.append("More files were refused; use one to have it named.")
         elif len(notes) > _MOST_REQUESTS:
@@ -95,6 +112,10 @@ def of_refusals(
             summary = f"read {target}, where the link {name} leads"
             advice = request("outside", target, summary, "call run_cells(restart=true)")
             notes.append(f"{name} is a link to {target}, outside the project. {advice}")
+        elif why == "outside":
+            summary = f"read {path}, outside the project"
+            advice = request("outside", path, summary, "call run_cells(restart=true)")
+            notes.append(f"The code looked for {name}, which is outside the project. {advice}")
         elif why == "large" and path == ANY_FILE:
             advice = request("unkept", path, "change files with no way to undo it, past undo-size")
             notes.append(
