@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_PATH = 4096
-# As in conventions.py.
-_WATCHER = "/proc/cellwright/"
+# As in conventions.py and syscalls.py.
+_WATCHER, _OWN_CALL = "/proc/cellwright/", 0x7FFFCE11
+_LIBRARIES = f"{sys.prefix}/lib/python", f"{sys.base_prefix}/lib/python"
 
 
 def _hash(content: bytes) -> bytes:
@@ -93,12 +94,10 @@ class _ModuleSearch:
     It depends on the modules that were not found. The kernel itself has traffic.py for this.
     """
 
-    _own_folders = sys.prefix + "/lib", sys.base_prefix + "/lib"
-
     def _matters(self, folder: object) -> bool:
-        if not isinstance(folder, str) or "_cellwright_traffic" in sys.modules:
-            return False
-        return "-packages" not in folder and not folder.startswith(self._own_folders)
+        return isinstance(folder, str) and not (
+            "-packages" in folder or folder.startswith(_LIBRARIES)
+        )
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "os.listdir" and self._matters(arguments[0]):
@@ -111,6 +110,12 @@ class _ModuleSearch:
             sought = os.path.join(folder, name.rpartition(".")[2])
             os.path.exists(sought)
             os.path.exists(sought + ".py")
+
+
+def _stat_for_import(path: str) -> os.stat_result:
+    """These are most of the calls that an import makes, and need not be stopped."""
+    is_library = isinstance(path, str) and path.startswith(_LIBRARIES)
+    return os.stat(path, dir_fd=_OWN_CALL if is_library else None)
 
 
 def _start() -> None:
@@ -130,9 +135,11 @@ def _start() -> None:
     finally:
         sys.modules.setdefault(__name__, ours)
     if _tell_watcher(""):
-        search = _ModuleSearch()
-        sys.addaudithook(search.audit)
-        sys.meta_path.append(search)
+        vars(sys.modules["_frozen_importlib_external"])["_path_stat"] = _stat_for_import
+        if not sys.argv[0].endswith("/launch.py"):
+            search = _ModuleSearch()
+            sys.addaudithook(search.audit)
+            sys.meta_path.append(search)
 
 
 def _share(shared: str, own: str, *folders: str) -> None:

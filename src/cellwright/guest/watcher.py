@@ -153,6 +153,10 @@ class Watcher:
         return f"{start}/{text}" if text else start
 
     def _is_quiet(self, path: str) -> bool:
+        # As the loader names a package's libraries: numpy/_core/../../numpy.libs.
+        if "-packages/" in path and "/../" in path:
+            packages, _, below = path.rpartition("-packages/")
+            path = f"{packages}-packages/{os.path.normpath(below)}"
         is_outside = not (path + "/").startswith(self._top + "/")
         is_quiet = (path + "/").startswith(self._quiet if is_outside else self._quiet_inside)
         return is_quiet and ".." not in path
@@ -227,7 +231,7 @@ class Watcher:
         is_emptied = bool(flags & os.O_TRUNC or is_exclusive)
         if self._on_demand:
             self._on_demand.fill(path.real, is_wanted=not is_emptied)
-        if not is_own:
+        if not (is_own or (self._is_quiet(path.real) and not flags & _WRITING)):
             self._left_open.opening(thread, path.real)
             if is_emptied:
                 self.record.emptying(path.real, thread)

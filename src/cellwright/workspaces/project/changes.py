@@ -141,7 +141,7 @@ class ProjectChanges:
     async def _settle(self, job: Job | None, turns_kernel: bool) -> None:
         try:
             with _explained():
-                if turns_kernel and self._folder.exists():
+                if turns_kernel and os.path.exists(f"{self._folder}/{self._kernels}"):
                     self._point(_new_name(_run_of(self._kernels)), self._rules)
                 await self._settle_all(job)
         except Refusal as refusal:
