@@ -230,11 +230,14 @@ class Listener:
 
     def open_with(self, content: bytes) -> None:
         """Answers an `open` with a file that has this content."""
-        with open(os.memfd_create("cellwright"), "w+b") as file:
-            file.write(content)
-            file.seek(0)
-            request = struct.pack("=QIIII", self._id, 0, file.fileno(), 0, os.O_CLOEXEC)
+        file, written = os.memfd_create("cellwright"), 0
+        try:
+            while written < len(content):
+                written += os.pwrite(file, content[written:], written)
+            request = struct.pack("=QIIII", self._id, 0, file, 0, os.O_CLOEXEC)
             given = self._ioctl(self.descriptor, _ADD_DESCRIPTOR, request)
+        finally:
+            os.close(file)
         if given < 0:
             self.fail(ctypes.get_errno())
         else:

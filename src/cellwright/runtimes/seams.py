@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import FileRules
@@ -14,6 +14,17 @@ Message = dict[str, Any]
 # Plain JSON, kept in the store, with which a later daemon finds a machine or kernel again.
 Handle = dict[str, Any]
 Progress = Callable[[str], None]
+_Seam = TypeVar("_Seam")
+_offered: dict[tuple[type, object], bool] = {}
+
+
+def offers(runtime: object, seam: Callable[..., _Seam]) -> TypeGuard[_Seam]:
+    """`isinstance` for what every cell asks: with a protocol, that takes 0.1 ms each time."""
+    if (key := (type(runtime), seam)) not in _offered:
+        _offered[key] = isinstance(runtime, seam)  # type: ignore[arg-type]
+    return _offered[key]
+
+
 Enforcement = Literal["enforced", "watched", "sampled", "absent"]
 ChannelName = Literal["shell", "control", "stdin"]
 CHANGES_FOLDER = "changes"

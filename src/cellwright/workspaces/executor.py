@@ -213,7 +213,8 @@ class Executor:
         self.prompts.end(job)
         job.missed.update(report.missed)
         job.listed.update(report.listed)
-        self.changes.tell_of_refusals(job, (one.model_dump() for one in report.refusals))
+        if report.refusals:
+            self.changes.tell_of_refusals(job, (one.model_dump() for one in report.refusals))
         execution.status, execution.ended = status, time.time()
         execution.machine_times = reply.get("machine_times")
         with self.notebook.changing(run.actor, durable=False) as draft:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cellwright.runtimes.bounds import ExpiringMachine
-from cellwright.runtimes.seams import ConfiningMachine, FarMachine, Machine
+from cellwright.runtimes.seams import ConfiningMachine, FarMachine, Machine, offers
 from cellwright.workspaces import admission, python_choice
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.jobs import Job
@@ -30,7 +30,7 @@ async def permit_allocation(
 async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job: Job) -> None:
     """What the job's policy asks of a machine, before that is brought up."""
     assert job.caller
-    if isinstance(machine, ConfiningMachine):
+    if offers(machine, ConfiningMachine):
         await machine.confine(workspace.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and isinstance(machine, ExpiringMachine):

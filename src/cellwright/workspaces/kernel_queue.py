@@ -204,8 +204,8 @@ class KernelQueue:
 
     async def look_unless_since(self, moment: float) -> None:
         """So that any call tells of a project file that has changed. It must be brief."""
-        is_ours = self._journal.manifest.in_place and not self.session.is_shared
-        if is_ours and self._looked_at < moment:
+        is_due = self._journal.manifest.in_place and self._looked_at < moment
+        if is_due and not self.session.is_shared:
             await self.look(_SHARED_SECONDS)
 
     def _is_as_queued(self, cell: Cell) -> bool:

@@ -16,6 +16,7 @@ from cellwright.runtimes.seams import (
     Message,
     Progress,
     SharedMachine,
+    offers,
 )
 from cellwright.store.records import Status
 from cellwright.workspaces.caller import SYSTEM
@@ -59,7 +60,7 @@ class KernelSession:
 
     @property
     def is_shared(self) -> bool:
-        return isinstance(self._machine(), SharedMachine)
+        return offers(self._machine(), SharedMachine)
 
     @property
     def ready_client(self) -> KernelClient | None:

@@ -17,6 +17,7 @@ from cellwright.runtimes.seams import (
     Machine,
     ProjectProvider,
     ProvingMachine,
+    offers,
 )
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
@@ -159,7 +160,7 @@ class Workspace:
 
     async def is_watched(self, caller: Caller) -> bool:
         provider = self._providers.get(self.manifest.runtime)
-        if not isinstance(provider, ProjectProvider):
+        if not offers(provider, ProjectProvider):
             return False
         return (await provider.project_support(caller.launch(".").confinement)).is_watched
 

@@ -127,7 +127,7 @@ class ProjectChanges:
 
     async def end(self, job: Job, has_the_kernel: bool = False) -> None:
         """Once a job can change nothing more. What its threads do later gets a new journal."""
-        if self._own.pop(job, None) or (has_the_kernel and self._kernels):
+        if self._own.pop(job, None) or (has_the_kernel and self._has_kernel_journal()):
             await self._settle(job, has_the_kernel)
 
     async def settle(self, spares_kernel: bool = False) -> None:
@@ -141,7 +141,7 @@ class ProjectChanges:
     async def _settle(self, job: Job | None, turns_kernel: bool) -> None:
         try:
             with _explained():
-                if turns_kernel and os.path.exists(f"{self._folder}/{self._kernels}"):
+                if turns_kernel and self._has_kernel_journal():
                     self._point(_new_name(_run_of(self._kernels)), self._rules)
                 await self._settle_all(job)
         except Refusal as refusal:
@@ -163,6 +163,10 @@ class ProjectChanges:
             await self.settle()
         finally:
             self._closing = set()
+
+    def _has_kernel_journal(self) -> bool:
+        """Its folder is made with its first entry."""
+        return bool(self._kernels) and os.path.exists(f"{self._folder}/{self._kernels}")
 
     def _journals(self) -> list[str]:
         return journals_in(self._folder)
