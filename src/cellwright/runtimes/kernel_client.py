@@ -11,7 +11,7 @@ from importlib import resources
 from typing import Any, Literal
 
 from cellwright.guest.keeper import WATCHER_DIED
-from cellwright.runtimes.seams import ChannelName, Kernel, Message, SharedChannel
+from cellwright.runtimes.seams import ChannelName, Kernel, Message, SharedChannel, offers
 
 GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
 _LAST_WORDS_SECONDS = 0.1
@@ -175,7 +175,7 @@ class KernelClient:
             await self._while_alive(reply)
             return reply.result()
         finally:
-            if isinstance(self.kernel.channel, SharedChannel):
+            if offers(self.kernel.channel, SharedChannel):
                 self.kernel.channel.call_off(message_id)
             del self._replies[message_id]
 
@@ -189,7 +189,7 @@ class KernelClient:
 
     async def add_guests(self, *modules: str) -> None:
         """In a person's kernel, guest/visit.py installs them for each request."""
-        is_shared = isinstance(self.kernel.channel, SharedChannel)
+        is_shared = offers(self.kernel.channel, SharedChannel)
         await self._evaluate(installing(dormant=modules) if is_shared else installing(*modules))
 
     async def ask(self, module: str, function: str, *arguments: str) -> Any:

@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.seams import Confinement, ConfiningMachine, FarMachine, Machine
+from cellwright.runtimes.seams import Confinement, ConfiningMachine, FarMachine, Machine, offers
 from cellwright.store.records import Manifest
 from cellwright.text import some
 from cellwright.workspaces.caller import Caller
@@ -85,15 +85,15 @@ async def require_guarantees(
     is_new: bool = False,
 ) -> None:
     runtime = manifest.runtime
-    if isinstance(machine, ConfiningMachine):
+    if offers(machine, ConfiningMachine):
         await machine.confine(caller.launch("."), lambda phase: None)
     lacking = _lacking(caller.policy, machine)
     if missing := {name: key for name, (key, insists) in lacking.items() if insists}:
         keys = ", ".join(dict.fromkeys(missing.values()))
         mend = "Use another runtime"
-        if isinstance(machine, ConfiningMachine):
+        if offers(machine, ConfiningMachine):
             doctor = "Mend that as `cellwright doctor` says"
-            way = mend if isinstance(machine, FarMachine) else doctor
+            way = mend if offers(machine, FarMachine) else doctor
             mend = f"The sandbox is {machine.sandbox}. {way}"
         reason = (
             f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
@@ -106,8 +106,8 @@ async def require_guarantees(
 def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     """What a policy that does not insist would have liked, in words."""
     lacking = ", ".join(_lacking(policy, machine))
-    if isinstance(machine, ConfiningMachine):
-        if isinstance(machine, FarMachine):
+    if offers(machine, ConfiningMachine):
+        if offers(machine, FarMachine):
             sandbox = f"The sandbox is {machine.sandbox}."
             return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
         is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"

@@ -18,7 +18,7 @@ from cellwright.notebook.outputs import Output
 from cellwright.notebook.scan import installs
 from cellwright.notebook.trace import ABSENT, Version, in_words, is_file
 from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.seams import CachingMachine, Depot, FarMachine, Machine
+from cellwright.runtimes.seams import CachingMachine, Depot, FarMachine, Machine, offers
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
 from cellwright.workspaces.caller import Caller
@@ -58,7 +58,7 @@ class CellCache:
         machine = self._machine()
         is_outdated = self._outdated_kernel == self._manifest.kernels_started
         is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
-        if is_off or cell.has_tag("no-cache") or not isinstance(machine, CachingMachine):
+        if is_off or cell.has_tag("no-cache") or not offers(machine, CachingMachine):
             return None
         return machine.depot()
 
@@ -144,10 +144,10 @@ class CellCache:
 
     @property
     def _is_far(self) -> bool:
-        return isinstance(self._machine(), FarMachine)
+        return offers(self._machine(), FarMachine)
 
     async def withdraw(self, offer: Offer) -> None:
-        if isinstance(machine := self._machine(), CachingMachine) and not self._is_far:
+        if offers(machine := self._machine(), CachingMachine) and not self._is_far:
             with suppress(Refusal):
                 await machine.depot().files.remove(offer.entry.id)
 

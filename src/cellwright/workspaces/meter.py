@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.seams import FarMachine, MeteredProcess
+from cellwright.runtimes.seams import FarMachine, MeteredProcess, offers
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
@@ -146,7 +146,7 @@ class Meter:
     def _processes(self) -> list[MeteredProcess]:
         client = self._workspace.queue.session.client
         kernel = client.kernel.process if client else None
-        return ([kernel] if isinstance(kernel, MeteredProcess) else []) + self.shells
+        return ([kernel] if offers(kernel, MeteredProcess) else []) + self.shells
 
     def _charged_for_holding(self, terms: Terms) -> list[str]:
         machine = self._workspace.machine

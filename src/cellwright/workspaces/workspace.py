@@ -275,7 +275,7 @@ class Workspace:
         self.require_in_reach(caller)
         if admission.insists_on_anything(caller.policy):
             await admission.require_guarantees(self.permissions, caller, manifest, machine)
-        if uses_kernel and manifest.kernel and isinstance(machine, ConfiningMachine):
+        if uses_kernel and manifest.kernel and offers(machine, ConfiningMachine):
             admission.require_tight_kernel(self.permissions, caller, manifest)
         await self.custody.admit(caller)
         self.meter.require_room(caller)
