@@ -26,13 +26,22 @@ from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 
 
+def _import_in_background(module: str) -> None:
+    """Other threads would wait 5 ms for this one after each of their system calls."""
+    sys.setswitchinterval(0.00002)
+    try:
+        import_module(module)
+    finally:
+        sys.setswitchinterval(0.005)
+
+
 async def _serve_mcp(
     daemon: Daemon, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     daemon.core.spare_kernel.expect(caller)
     # A second's import, which a daemon that was started by a command can do without. In a thread,
     # so that the kernel starts meanwhile.
-    await asyncio.to_thread(import_module, "cellwright.mcp.server")
+    await asyncio.to_thread(_import_in_background, "cellwright.mcp.server")
     from cellwright.mcp.server import serve
 
     await serve(daemon.core, caller, reader, writer)

@@ -107,8 +107,8 @@ def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     """What a policy that does not insist would have liked, in words."""
     lacking = ", ".join(_lacking(policy, machine))
     if offers(machine, ConfiningMachine):
+        sandbox = f"The sandbox is {machine.sandbox}."
         if offers(machine, FarMachine):
-            sandbox = f"The sandbox is {machine.sandbox}."
             return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
         is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"
         if is_best and not lacking:

@@ -4,15 +4,17 @@ One that the root holds or leads to is only read, and what it says about itself 
 """
 
 import ast
+import fnmatch
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from cellwright.guest.file_rules import is_environment
@@ -223,8 +225,26 @@ def _own_parts(prefix: Path, root: Path) -> list[Path]:
 
 def _sites(prefix: Path) -> list[Path]:
     real = Path(os.path.realpath(prefix))
-    found = (*real.glob("lib/py*/*-packages"), *real.glob("local/lib/py*/*-packages"))
-    return sorted(site for site in found if os.path.realpath(site) == str(site))
+    places = (real / "lib", real / "local/lib")
+    libraries = (library for place in places for library in _matching(place, "py*"))
+    found = (library / f"{kind}-packages" for library in libraries for kind in ("dist", "site"))
+    return sorted(site for site in found if site.exists() and os.path.realpath(site) == str(site))
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """A listing waits for other threads at each name, so it is made once while nothing changes."""
+    with suppress(OSError):
+        status = folder.stat()
+        # A change in the same tick of the clock would not show.
+        is_settled = time.time() - status.st_ctime > 1
+        names = _names_in(folder, status.st_ctime_ns) if is_settled else os.listdir(folder)
+        return [folder / name for name in sorted(fnmatch.filter(names, pattern))]
+    return []
+
+
+@lru_cache(maxsize=64)
+def _names_in(folder: Path, changed: int) -> list[str]:
+    return os.listdir(folder)
 
 
 def _has_sources(prefix: Path) -> bool:
@@ -253,13 +273,13 @@ def _with_packages(found: Interpreter, only_below: Path | None) -> Interpreter:
 
 def _added_by(sites: Iterable[Path]) -> Iterator[Path]:
     for site in sites:
-        for file in sorted(site.glob("*.pth")):
+        for file in _matching(site, "*.pth"):
             for line in _text_of(file).splitlines():
                 is_path = line.strip() and not line.startswith(("#", "import ", "import\t"))
                 if is_path and "\0" not in line:
                     yield Path(os.path.normpath(site / line.rstrip()))
         # The import hooks of setuptools, hatch and others hold their folders as literals.
-        for hook in sorted(site.glob("_*editable*.py")):
+        for hook in _matching(site, "_*editable*.py"):
             with suppress(ValueError, SyntaxError, RecursionError):
                 for node in ast.walk(ast.parse(_text_of(hook))):
                     text = node.value if isinstance(node, ast.Constant) else None
