@@ -71,6 +71,10 @@ def test_a_kept_home_opens_whole_and_works(own_site, kept):
         assert len(json.loads(site.command("token", "--list", "--json").stdout)) == 1
         assert homes.QUESTION in site.command("approve").stdout
 
+    if "file_changes" in before:
+        site.command("undo", "--workspace", "tidying")
+        assert (site.root / "notes.txt").read_text() == homes.NOTES
+
     # With no file to read in, everything in the new one comes from the store.
     (site.root / "notebooks/sales.ipynb").unlink()
     agent.ok("open_workspace", workspace="sales", wait=50)

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from policies import waiting
 from projects import allow, changed
 from sandboxes import UNWATCHED, WATCHED
 
@@ -273,3 +274,16 @@ def test_data_outside_the_project_is_named_and_can_be_allowed(site_on, kind):
         again = agent.finish("run_cells", restart=True)
         assert "321" in again
         assert "The code looked for" not in again
+
+
+def test_a_listing_above_the_project_is_not_taken_for_the_whole_truth(own_site):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
+        Path(disk, "project").mkdir()
+        Path(disk, "a.csv").write_text("321")
+        agent = own_site.agent("--root", f"{disk}/project")
+        assert "other files do not show" in agent.run("import glob; glob.glob('../*.csv')")
+        assert "cellwright approve" in agent.call("run_code", code="open('../a.csv').read()")
+        (request,) = waiting(own_site, "file")
+        own_site.command("approve", request["id"])
+        assert "321" in agent.finish("run_cells", restart=True)
+        agent.ok("close_workspace")

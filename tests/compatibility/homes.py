@@ -34,6 +34,8 @@ _UNKEPT = (
     "*.port",
     "store.db*",
     "tmp",
+    "environments",
+    "rules.json",
     ".ipython",
     ".cache",
     "__pycache__",
@@ -79,6 +81,12 @@ def _work(site):
         agent.call("ask_human", question=QUESTION, options=["yes", "no"], wait=0)
     agent.call("run_code", code="rows[2]", cell="failed", wait=50)
     agent.leave()
+    if "undo_run" in tools:
+        site.write("notes.txt", NOTES)
+        in_project = site.agent()
+        in_project.ok("open_workspace", workspace="tidying", wait=50)
+        in_project.run("import os; os.remove('notes.txt')", scratch=True)
+        in_project.leave()
     site.command("shutdown")
 
 

@@ -157,7 +157,7 @@ class ProjectGuard:
         is_data = path != "/" and not _NOT_DATA.match(path) and (is_listing or not is_on_the_way)
         if is_data and not (path + "/").startswith(self._ours) and os.path.exists(path):
             self.catch_up()
-            self._note_refusal("outside", path)
+            self._note_refusal("above" if is_on_the_way else "outside", path)
 
     def listing(self, path: str) -> None:
         """A walk from the top finds bundles empty, or it would count each input twice."""

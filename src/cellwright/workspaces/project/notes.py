@@ -100,6 +100,11 @@ def of_refusals(
                 "A walk through the whole project left out the published bundles, which hold "
                 "copies of its files. They show when listed by themselves."
             )
+        elif why == "above":
+            notes.append(
+                f"The code listed {name}, outside the project, where other files do not show. "
+                "Use a file or folder there by its name, and a person is asked for it."
+            )
         elif len(notes) == _MOST_REQUESTS:
             notes.append("More files were refused; use one to have it named.")
         elif len(notes) > _MOST_REQUESTS:
