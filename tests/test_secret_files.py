@@ -153,6 +153,7 @@ def test_secret_files_are_known_by_name_and_place():
         ('{"username":"ann","key":"0123456789abcdef"}', {"0123456789abcdef"}),
         ("[default]\nregion = eu-west-1\naws_secret_access_key = wJal/K7", {"wJal/K7"}),
         ("hf_0123456789abcdefghij\n", {"hf_0123456789abcdefghij"}),
+        ("API_KEY=sk-abc123\rPORT=5432\r\nTOKEN=t0ken\r\n", {"sk-abc123", "t0ken"}),
         ("MODEL=gpt-large-0123456789\nHOST=db.internal.example.com", set()),
     ],
 )

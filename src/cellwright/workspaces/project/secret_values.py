@@ -40,6 +40,7 @@ _COMMON = re.compile(
 
 
 def credentials_in(text: str) -> set[str]:
+    text = re.sub(r"\r\n?", "\n", text)
     found = {value for match in _ELSEWHERE.finditer(text) for value in match.groups() if value}
     found = {value for value in found if not _PAIR.fullmatch(value.rstrip("="))}
     found |= {unquote(value) for value in found} | {re.sub(r"\\(.)", r"\1", v) for v in found}
@@ -71,5 +72,5 @@ class SecretValues:
                 if self._seen.get(path) != (signature := (status.st_ino, status.st_ctime_ns)):
                     self._seen[path] = signature
                     text = (file.read(_LARGEST_BYTES) or b"").decode("utf-8-sig", "replace")
-                    for value in credentials_in(text.replace("\r\n", "\n")):
+                    for value in credentials_in(text):
                         self._hide(value)
