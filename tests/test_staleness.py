@@ -125,6 +125,43 @@ def test_files_modules_settings_and_magics_are_followed(site, agent):
     assert "the setting pd.set_option from option, which was deleted" in refresh(agent)
 
 
+def test_a_change_to_a_file_that_a_cell_wrote_reaches_its_readers(site, agent):
+    clean, report = site.root / "clean.csv", site.root / "report.txt"
+    fill(
+        agent,
+        write="open('clean.csv', 'w').write('3');",
+        total="print('total', open('clean.csv').read())",
+        report="open('report.txt', 'w').write('draft');",
+    )
+    report.write_text("final")
+    assert "up to date" in refresh(agent)
+
+    clean.write_text("50")
+    because = agent.ok("read_notebook").meta["stale_because"]
+    assert because == {"total": "read clean.csv, which has changed since write wrote it"}
+    again = refresh(agent)
+    assert (again.ran, "total 3" in again) == (["write", "total"], True)
+    assert "write wrote over a change to clean.csv that no cell had made. undo_run(" in again
+    agent.finish("undo_run")
+    assert clean.read_text() == "50"
+    assert agent.ok("read_notebook").meta["stale"] == ["total"]
+    refresh(agent)
+
+    for tool, arguments in (
+        ("write_file", {"path": "clean.csv", "content": "7"}),
+        ("run_shell", {"command": "echo 9 > clean.csv"}),
+        ("run_code", {"code": "open('clean.csv', 'w').close()", "scratch": True}),
+    ):
+        assert agent.finish(tool, **arguments).meta["stale"] == ["total"], tool
+        assert "wrote over" in refresh(agent)
+    clean.unlink()
+    assert "wrote over" not in refresh(agent)
+    assert (clean.read_text(), report.read_text()) == ("3", "final")
+    report.unlink()
+    assert "up to date" in refresh(agent)
+    assert "wrote over" not in refresh(agent, restart=True)
+
+
 PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\n"
 DRAWN = "fig.axes[0].lines[0].get_ydata()[0]"
 # Cells in which #N is edited from 1 to 2, and an expression that should then give the new number.

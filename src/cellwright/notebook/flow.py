@@ -19,6 +19,7 @@ from cellwright.notebook.trace import ABSENT, Trace, Version, is_variable
 UNKNOWN = "?"
 # A name's object: the name, and the step that bound it.
 _Object = tuple[str, int]
+_Kind = Literal["edited", "overtaken", "reads", "detached", "beside"]
 
 
 class Provision(NamedTuple):
@@ -37,7 +38,7 @@ class Provision(NamedTuple):
 
 
 class Cause(NamedTuple):
-    kind: Literal["edited", "overtaken", "reads", "detached", "beside"]
+    kind: _Kind
     thing: str = ""
     # What the cell had, and who gives it in a clean run.
     had: Version = ABSENT
@@ -163,7 +164,7 @@ class Flow:
         reached = self.within_reach(trace.changed, at) if trace.changed else set()
         missed = sorted(name for name in reached if not self._was_around(name, trace, is_live))
 
-        def cause(kind: Literal["reads", "detached", "beside"], thing: str) -> Cause:
+        def cause(kind: _Kind, thing: str) -> Cause:
             provider = self.provider(thing, at)
             return Cause(kind, thing, reads.get(thing, ABSENT), provider and provider.cell)
 
@@ -172,7 +173,7 @@ class Flow:
         elif trace.source is not None:
             step.cause = Cause("edited")
         elif trace.overtaken_by:
-            step.cause = Cause("overtaken", trace.overtaken_by)
+            step.cause = cause("overtaken", trace.overtaken_by)
         elif broken:
             step.cause = cause("reads", min(broken, key=lambda thing: (":" in thing, thing)))
         elif detached or missed:

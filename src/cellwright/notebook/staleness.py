@@ -31,6 +31,8 @@ def _described(document: Document, cell: Cell, cause: Cause) -> str:
     match cause.kind:
         case "edited":
             return "was edited"
+        case "overtaken" if cause.provider and cause.provider == cause.had.by:
+            return f"read {thing}, which has changed since {cause.provider} wrote it"
         case "overtaken":
             return f"read {thing}, which has changed"
         case "detached":

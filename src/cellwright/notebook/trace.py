@@ -57,7 +57,7 @@ class Trace(BaseModel):
     seconds: float = 0
     # The source that it ran, if the cell has another now.
     source: str | None = None
-    # Something that it read from outside the notebook, and that has changed since.
+    # Something that it read, and that has since been changed from outside the notebook.
     overtaken_by: str | None = None
     # A later run has begun, and has not reported.
     is_superseded: bool = False

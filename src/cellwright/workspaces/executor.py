@@ -15,7 +15,7 @@ from cellwright.notebook.trace import SCRATCH
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.seams import Launch, Message
 from cellwright.store.records import Execution, RunStatus
-from cellwright.text import encodable
+from cellwright.text import encodable, some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.cell_cache import CellCache, Offer, files_in
 from cellwright.workspaces.failure import read_failure
@@ -220,6 +220,8 @@ class Executor:
         with self.notebook.changing(run.actor, durable=False) as draft:
             cell = self.notebook.document.by_id.get(execution.cell or "")
             cell = cell if cell and cell.outputs_key == execution.key else None
+            if cell and (files := self.tracker.overwritten(report, cell)):
+                run.notes.append(self._overwrite_note(run.id, cell, files))
             trace, warning = self.tracker.absorb(draft, report, cell)
             remarks = (execution.remark, remark, self.listener.cleaned(warning))
             execution.remark = " ".join(filter(None, remarks))
@@ -237,6 +239,13 @@ class Executor:
             number = reply.get("execution_count")
             count = number if type(number) is int else None
             draft.put(replace(cell, state=state, trace=trace, execution_count=count))
+
+    def _overwrite_note(self, run_id: str, cell: Cell, files: list[str]) -> str:
+        manifest, named = self.journal.manifest, self.listener.cleaned(some(files, 4))
+        note = f"{cell.id} wrote over a change to {named} that no cell had made."
+        if manifest.in_place and not manifest.one_shot:
+            note += f' undo_run(run="{run_id}") brings it back.'
+        return note
 
 
 async def last_outcome(client: KernelClient, execution: Execution) -> dict[str, Any]:

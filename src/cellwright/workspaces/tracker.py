@@ -16,7 +16,15 @@ from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
 from cellwright.notebook.planning import Planner
 from cellwright.notebook.staleness import stray_origin
-from cellwright.notebook.trace import ABSENT, Trace, Version, in_words, is_file, is_variable
+from cellwright.notebook.trace import (
+    ABSENT,
+    SCRATCH,
+    Trace,
+    Version,
+    in_words,
+    is_file,
+    is_variable,
+)
 from cellwright.runtimes.kernel_client import GuestFailed, KernelClient, KernelDied, guest_source
 from cellwright.runtimes.seams import Message
 from cellwright.runtimes.watcher_sources import watcher_sources
@@ -153,7 +161,7 @@ class Tracker:
                 _mark(draft, overtaken)
 
     def _take(self, changes: Mapping[str, Version]) -> dict[str, str]:
-        """Gives the cells that had read one of these from outside the notebook, with the thing."""
+        """Gives the cells whose reading of one of these a change has overtaken, with the thing."""
         moved = {}
         for thing, now in changes.items():
             was = self._held.get(thing)
@@ -173,9 +181,32 @@ class Tracker:
                 is_own_doing = (writer and writer.position >= cell.position) or (
                     is_first_sight and not now.by and self._is_written(thing)
                 )
-                if not had.by and had.stamp != now.stamp and not is_own_doing:
+                if had.stamp == now.stamp or is_own_doing:
+                    continue
+                # What cells do to each other's files is for the flow to judge.
+                if not had.by or (_is_from_outside(now) and self._reads_last(cell, thing)):
                     overtaken[cell.id] = thing
         return overtaken
+
+    def _reads_last(self, cell: Cell, thing: str) -> bool:
+        """Whether it reads the version of a file that a clean run leaves behind."""
+        given = self._document.flow_to(None).provisions.get(thing) if is_file(thing) else None
+        return bool(given and given[-1].step < self._document.index_of(cell))
+
+    def overwritten(self, report: Report, cell: Cell) -> list[str]:
+        """Its own files that it has replaced after a change from outside. Ask before `absorb`."""
+        if not (cell.trace and (new := report.account)):
+            return []
+        found = []
+        for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
+            was = report.before.get(thing) or self._held.get(thing, ABSENT)
+            is_built_on = new.reads.get(thing, ABSENT).stamp is not None
+            if was.stamp and _is_from_outside(was) and not is_built_on:
+                # A new kernel takes what an earlier one wrote to be from outside.
+                traces = [new, *(other.trace for other in self._document if other.trace)]
+                if all(t.writes[thing].stamp != was.stamp for t in traces if thing in t.writes):
+                    found.append(in_words(thing))
+        return sorted(found)
 
     def _is_written(self, thing: str) -> bool:
         """As far as a new kernel can tell, which has not seen who changed it."""
@@ -221,6 +252,10 @@ class Tracker:
         around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
         warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
         return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
+
+
+def _is_from_outside(version: Version) -> bool:
+    return version.by in ("", SCRATCH)
 
 
 def _has_content(thing: str, version: Version) -> bool:
