@@ -276,7 +276,7 @@ def test_strict_keeps_nothing_past_expiry(site, agent):
 
 
 def test_a_project_workspace_goes_to_a_remote_runtime_and_back(site, jupyter):
-    files = {"data/a.csv": "1", "data/b.csv": "20", "unread.csv": "", "notes.txt": "start"}
+    files = {"data/a.csv": "1", "data/b.csv": "20", "runs.csv": "1", "notes.txt": "start"}
     files |= {"src/shop/__init__.py": "def rate():\n    from . import late\n    return late.RATE"}
     files |= {"src/shop/late.py": "RATE = 2", "util.py": "N = 3", ".env": "TOKEN=abcdefgh1234"}
     for path, content in files.items():
@@ -305,13 +305,15 @@ def test_a_project_workspace_goes_to_a_remote_runtime_and_back(site, jupyter):
     agent.ok("edit_file", path="util.py", old="3", new="4")
     agent.run("for name in 'notes.txt', 'model.bin', '.mcp.json': open(name, 'w').write('remote')")
     site.write("notes.txt", "the person's")
+    assert "runs.csv did not come along" in agent.run("open('runs.csv', 'a').write('2')")
     assert (site.root / "results/total.txt").read_text() == "21"
 
     back = agent.finish("open_workspace", workspace="work-1", runtime="local")
     assert back.meta["manifest"]["in_place"] is True
     landed = {"model.bin": "created", "results/total.txt": "modified", "util.py": "modified"}
     assert changed(back) == landed
-    assert "left as it is there: notes.txt" in back
+    assert "left as it is in the project: notes.txt, runs.csv" in back
+    assert (site.root / "runs.csv").read_text() == "1"
     assert "Not saved in the project: .mcp.json" in back
     assert agent.value("open('notes.txt').read(), open('results/total.txt').read()") == (
         "the person's 321"

@@ -281,6 +281,7 @@ def test_a_listing_above_the_project_is_not_taken_for_the_whole_truth(own_site):
         Path(disk, "project").mkdir()
         Path(disk, "a.csv").write_text("321")
         agent = own_site.agent("--root", f"{disk}/project")
+        agent.run("import os; os.makedirs('/tmp/own', exist_ok=True)")
         assert "other files do not show" in agent.run("import glob; glob.glob('../*.csv')")
         assert "cellwright approve" in agent.call("run_code", code="open('../a.csv').read()")
         (request,) = waiting(own_site, "file")

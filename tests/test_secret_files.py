@@ -131,11 +131,27 @@ def test_a_policy_adds_and_takes_away_and_a_person_can_refuse(site):
     assert not [r for r in waiting(site, "file") if r["details"]["root"] == str(site.root)]
 
 
+def test_a_link_with_a_secret_name_makes_its_target_secret_for_every_connection(own_site):
+    site, agent = own_site, own_site.agent()
+    site.write("config/dev.conf", "DB_PASS=behind-the-link")
+    (site.root / ".env").symlink_to("config/dev.conf")
+    assert "dev.conf is a secret file" in agent.call("run_code", code="open('.env').read()")
+    assert agent.call("read_file", path=".env").status == "waiting_human"
+    private = site.agent().call("open_workspace", workspace="private", inputs=[".env"])
+    assert private.status == "waiting_human"
+    allow(site, "dev.conf", "--always")
+    agent.run("open('run.log', 'w').write(open('.env').read())", workspace="work-1")
+    assert "DB_PASS=[password]" in site.agent().finish("read_file", path="run.log")
+    site.assert_kept_secret(["behind-the-link"])
+
+
 def test_secret_files_are_known_by_name_and_place():
     secret = """.env .env.local prod.env a/.netrc .pgpass id_ed25519 tls/server.key kaggle.json
     .aws/config api_key.txt token.txt token.json gcp-service-account.json .streamlit/secrets.toml
+    .env~ .env-prod .env_local .netrc.bak .ipynb_checkpoints/credentials-checkpoint.json
     .ssh/deploy client_secret_1.json OPENAI_API_KEY.txt"""
-    plain = """.env.example environment.yml tokenizer.json tokens.txt id_rsa.pub cert.pem keys.csv
+    plain = """.env-sample model-checkpoint.json notes.txt~
+    .env.example environment.yml tokenizer.json tokens.txt id_rsa.pub cert.pem keys.csv
     secrets.py secrets/__init__.py token.py data/credentials_by_year.csv src/token/a.csv"""
     rules = FileRules()
     assert [path for path in secret.split() if not rules.is_secret(path)] == []
@@ -154,6 +170,11 @@ def test_secret_files_are_known_by_name_and_place():
         ("[default]\nregion = eu-west-1\naws_secret_access_key = wJal/K7", {"wJal/K7"}),
         ("hf_0123456789abcdefghij\n", {"hf_0123456789abcdefghij"}),
         ("API_KEY=sk-abc123\rPORT=5432\r\nTOKEN=t0ken\r\n", {"sk-abc123", "t0ken"}),
+        (
+            "SECRET_KEY_PROD=aaaa1\nPASSWORD_DB=bbbb2\nSLACK_WEBHOOK_URL=https://h.example/c3",
+            {"aaaa1", "bbbb2", "https://h.example/c3"},
+        ),
+        ("TOKEN_URL=https://a.example/t\nPASSWORD_FILE=/run/pw\nMAX_TOKEN_LENGTH=1000000", set()),
         ("MODEL=gpt-large-0123456789\nHOST=db.internal.example.com", set()),
     ],
 )

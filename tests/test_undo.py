@@ -92,9 +92,9 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
             assert (reply.status, tree(site.root)) == ("ok", before), (seed, arguments, reply)
             undone += 1
             if chance.random() < 0.3:
-                redone = agent.finish("undo_run")
+                redone = agent.finish("undo_run", run=reply.meta["run"])
                 assert (redone.status, tree(site.root)) == ("ok", after), (seed, arguments, redone)
-                agent.ok("undo_run")
+                agent.ok("undo_run", run=redone.meta["run"])
     assert undone > 12
 
 
@@ -232,3 +232,13 @@ def test_undo_outlasts_a_workspace_that_has_expired(own_site):
     eventually(lambda: "EXPIRED" in agent.ok("list_workspaces"))
     assert "modified notes.txt" in own_site.command("undo").stdout
     assert notes.read_text() == "the person's"
+
+
+def test_each_undo_goes_one_step_further_back(site, agent):
+    files = [site.write(name, "old") for name in ("a.txt", "b.txt")]
+    for file in files:
+        agent.ok("write_file", path=file.name, content="new")
+    agent.ok("undo_run")
+    agent.ok("undo_run")
+    assert [file.read_text() for file in files] == ["old", "old"]
+    assert "left to undo" in agent.refused("not_found", "undo_run")

@@ -153,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     close.add_argument("workspace", nargs="?")
     close.add_argument("--release", metavar="NAME", help="a Colab runtime that we did not start")
     undo = command("undo", "undo.undo", "put back the project files that a run changed")
-    undo.add_argument("run", nargs="?", help="such as r7 (default: the latest that changed any)")
+    undo.add_argument("run", nargs="?", help="such as r7 (default: the latest change not undone)")
     undo.add_argument("--workspace", dest="name", help="default: the last to change the root")
     login = command("login", "login.login", "sign in to Google for Colab")
     login.add_argument("account", nargs="?", help="a name of your choice")

@@ -16,12 +16,11 @@ from cellwright.text import some
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.core import Core
 from cellwright.workspaces.jobs import Job
+from cellwright.workspaces.lookups import PICTURES
 from cellwright.workspaces.project.grants import file_rules
 from cellwright.workspaces.workspace import Workspace
 
-# Libraries look whether these exist before they write them, whatever the answer.
-_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp")
-# And for these in every folder above the working one.
+# Libraries look for these in every folder above the working one.
 _SETTINGS = (".toml", ".cfg", ".ini", ".py", "/node_modules", "/package.json")
 _SYSTEM_FOLDERS = ("/", "/home", "/opt", "/tmp", "/usr", "/var")
 _MOST_NAMED = 12
@@ -98,7 +97,7 @@ def overwritten_files(traces: list[Trace]) -> set[str]:
 
 
 def _is_drawn(path: str, written: Container[str]) -> bool:
-    return path in written and path.lower().endswith(_PICTURES)
+    return path in written and path.lower().endswith(PICTURES)
 
 
 def _folders_to_write_in(workspace: Workspace, job: Job) -> set[str]:

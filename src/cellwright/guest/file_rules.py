@@ -14,13 +14,14 @@ from collections.abc import Iterable
 from typing import Any
 
 SECRET = (
-    *(".env", ".env.*", "*.env", ".envrc", ".flaskenv", ".dev.vars", ".Renviron"),
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".flaskenv", ".dev.vars"),
+    ".Renviron",
     *(".netrc", "_netrc", ".pgpass", "pgpass.conf", ".pg_service.conf", ".my.cnf", ".mylogin.cnf"),
     *(".git-credentials", ".npmrc", ".pypirc", ".htpasswd", ".vault-token", ".databrickscfg"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk", "*.pem", "*.key", "*.p8", "*.ppk"),
     *("*.p12", "*.pfx", "*.jks", "*.keystore", "*.keytab", "*.kdbx"),
     *("kaggle.json", "kubeconfig", "*.kubeconfig", ".s3cfg", ".boto", "rclone.conf"),
-    *("*.tfstate", "*.tfstate.backup", "*.tfvars", ".dvc/config.local", ".dbt/profiles.yml"),
+    *("*.tfstate", "*.tfvars", ".dvc/config.local", ".dbt/profiles.yml"),
     *("*credentials.json", "client_secret*.json", "*service?account*.json", "*accessKeys.csv"),
     *(
         f"{name}{ending}"
@@ -40,6 +41,7 @@ SECRET_FOLDERS = (
 # Templates, public keys, certificates and source code, which those patterns would take too.
 _NOT_SECRET = (
     *("*.example", "*.example.*", "*.sample", "*.template", "*.dist", "example.env", "sample.env"),
+    *(".env?example", ".env?sample", ".env?template"),
     *("*.pub", "*cert.pem", "*certs.pem", "*chain.pem", "ca.pem", "*bundle.pem", "*public*.pem"),
     *("*.py", "*.md", ".gitkeep", ".gitignore"),
 )
@@ -53,6 +55,8 @@ PROTECTED = (
     *(".envrc", ".direnv", "mise.toml", ".mise.toml", ".bashrc", ".bash_profile", ".profile"),
     *(".zshrc", ".zshenv", ".zprofile", ".venv", "pyvenv.cfg", "conda-meta", ".pixi"),
 )
+# What editors and people add to the name of a copy.
+_COPY = re.compile(r"(~|\.(bak|backup|old|orig|save|sw[op]))$|-checkpoint(?=(\.\w+)?$)", re.I)
 _GIT_CONFIGURATION = re.compile(r"(^|/)(\.git/(.*/)?config(\.worktree)?|\.gitconfig|\.gitmodules)$")
 _GIT_PASSWORD = re.compile(
     rb"(?i)(?<=://)[^/@\s]*:[^/@\s]*@|(?:(?<=https://)|(?<=http://))[^/@\s]+@"
@@ -97,8 +101,9 @@ class FileRules:
     def is_secret(self, path: str) -> bool:
         """For a file. A folder's names can always be listed."""
         path = f"/{path}"
-        is_usual = self._secret.search(path) or self._secret_folder.search(path)
-        is_secret = (is_usual and not self._not_secret.search(path)) or self._hidden.search(path)
+        first = _COPY.sub("", path)
+        is_usual = self._secret.search(first) or self._secret_folder.search(first)
+        is_secret = (is_usual and not self._not_secret.search(first)) or self._hidden.search(path)
         return bool(is_secret) and not self._shown.search(path)
 
     def has_protected_name(self, path: str) -> bool:

@@ -35,7 +35,7 @@ _LARGEST_SHOWN_BYTES = 10_000_000
 _NEW_BYTECODE = re.compile(r"(?!.*(-packages|/lib/python[\d.]+)/).*\.pyc\.\d+$")
 # Outside the project, programs look for these by themselves, and do without.
 _NOT_DATA = re.compile(
-    r"/(etc|usr|proc|sys|dev|run|s?bin|lib\w*|snap|nix|var/(lib|cache|run))(/|$)|/(opt|var)$|.*/\."
+    r"/(tmp|etc|usr|proc|sys|dev|run|s?bin|lib\w*|snap|nix|var/(lib|cache|run))(/|$)|/(opt|var)$|.*/\."
     r"|.*(\.(toml|cfg|ini|py|pyc)|/(node_modules|package\.json|HEAD|bin/[^/]+))$"
 )
 _OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8

@@ -137,7 +137,7 @@ async def remove_file(call: Call, given: Remove) -> Reply:
 
 
 class Undo(Changing, Slow):
-    run: str | None = Field(None, description="Default: the latest that changed any")
+    run: str | None = Field(None, description="Default: the latest change not undone")
 
 
 async def undo_run(call: Call, given: Undo) -> Reply:

@@ -87,6 +87,8 @@ class Manifest:
     # When it left, and the folders that its modules were imported from there.
     left_project: float | None = None
     import_folders: list[str] = field(default_factory=list)
+    # The project's files that code looked for there in vain, and then wrote.
+    made_anew: list[str] = field(default_factory=list)
     # The folders and links that its inputs follow, each by its path here and under the root.
     followed: list[tuple[str, str]] = field(default_factory=list)
     # Paths in those that were removed here, or hold the workspace's own work.

@@ -73,7 +73,8 @@ async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Fi
     allowed = core.grants.for_launch(caller, None)
     guarded = GuardedFiles(caller.root, replace(allowed, secrets=frozenset()))
     is_secret = allowed.rules.is_secret(guarded.place_of(path)[1])
-    return None if caller.policy.capabilities is not None or is_secret else guarded
+    is_plain = caller.policy.capabilities is None and not (is_secret or allowed.secrets)
+    return guarded if is_plain else None
 
 
 def project_files(core: Core, caller: Caller, path: str) -> Files:

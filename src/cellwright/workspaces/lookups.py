@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from cellwright.workspaces.workspace import Workspace
 
 _MOST_HINTS = 3
+# Libraries look whether these exist before they write them, whatever the answer.
+PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp")
 # Libraries and programs look for these wherever they start, and do without.
 _SETTINGS = re.compile(
     r"pyproject\.toml|setup\.(cfg|py)|(tox|pytest|mypy)\.ini|matplotlibrc|pyvenv\.cfg|uv\.toml"
@@ -40,6 +42,8 @@ async def explain(workspace: "Workspace", job: Job) -> None:
     hints: list[str] = []
     # A run's own outcome must not be lost to a machine that has gone.
     with suppress(Refusal):
+        if workspace.manifest.returns_to_project:
+            hints += await _made_without_the_original(workspace, caller, job)
         listed = [path for path in sorted(job.listed) if not _is_noise(caller, path)]
         for path in listed:
             if len(hints) < _MOST_HINTS and (
@@ -47,11 +51,26 @@ async def explain(workspace: "Workspace", job: Job) -> None:
             ):
                 hints.append(found)
         for path in sorted(job.missed):
-            if len(hints) == _MOST_HINTS:
+            if len(hints) >= _MOST_HINTS:
                 break
             if not (_is_noise(caller, path) or _quoted(path) in " ".join([said, *hints])):
                 hints += filter(None, [await _about_path(workspace, caller, path)])
     job.run.notes += hints
+
+
+async def _made_without_the_original(workspace: "Workspace", caller: Caller, job: Job) -> list[str]:
+    """As by an append. Such a file must not land over the project's, whose content it lacks."""
+    manifest, hints = workspace.manifest, []
+    for path in sorted(job.missed - workspace.inputs.by_path.keys()):
+        original = None if path.lower().endswith(PICTURES) else _in_project(workspace, caller, path)
+        if original and original.kind == "file" and await workspace.machine.files.find(path):
+            manifest.made_anew = sorted({*manifest.made_anew, path})
+            hints.append(
+                f"The project's {path} did not come along, so the code made a new one, which will "
+                f"not replace it. To work on the project's, call remove_file(path={_quoted(path)}),"
+                f" then {_call(path)}."
+            )
+    return hints[:_MOST_HINTS]
 
 
 async def hint(workspace: "Workspace", caller: Caller | None, paths: Iterable[str]) -> str | None:

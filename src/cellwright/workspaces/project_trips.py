@@ -159,6 +159,7 @@ def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> Non
         inputs.save(replace(record, is_carried=transfer.path not in by_name))
     manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
     manifest.followed, manifest.unfollowed, manifest.left_project = plan.followed, [], time.time()
+    manifest.made_anew = []
     manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
     if paths := [transfer.path for transfer in plan.transfers]:
         total = f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
@@ -210,7 +211,9 @@ async def land(workspace: "Workspace", job: Job) -> None:
             inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
     if contested:
         names = shorten(some([entry.path for entry in contested], 5), 400)
-        job.run.notes.append(f"Changed or in use in the project, and left as it is there: {names}.")
+        job.run.notes.append(
+            f"Changed, in use or never sent, and left as it is in the project: {names}."
+        )
     if kept:
         uri, (stem, ending) = Address(workspace.name, LATEST, kept[0].path), _parts_of(kept[0].path)
         job.run.notes.append(
@@ -239,7 +242,8 @@ async def _is_free(workspace: "Workspace", path: str) -> bool:
         return False
     if known and known.from_root and known.source == present.path:
         return await workspace.originals.is_same(known, present)
-    return present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
+    is_older = present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
+    return is_older and path not in workspace.manifest.made_anew
 
 
 def return_to_project(workspace: "Workspace") -> None:

@@ -14,6 +14,8 @@ from cellwright.workspaces.permissions import Need
 from cellwright.workspaces.project.restoring import Restoration
 from cellwright.workspaces.workspace import Workspace
 
+_MOST_STEPS_BACK = 1000
+
 
 async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     """It also works once the workspace is closed, or has expired."""
@@ -37,6 +39,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
                 "runtime_unavailable",
                 f"{target.id} is not wholly undone: {error.strerror}. Fix that, and undo again.",
             ) from error
+        job.run.facts["undid"] = target.id
         job.run.notes.append(f"Undid {target.id}.")
         if again.left:
             job.run.notes.append(f"Left, as other files are there by now: {some(again.left, 5)}.")
@@ -74,13 +77,27 @@ async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str])
         )
 
 
+def _standing_runs(workspace: Workspace) -> list[int]:
+    """The latest whose changes are not undone, so that each undo goes one step further back."""
+    store, owner = workspace.journal.store, workspace.manifest.id
+    standing, undone = list[int](), set[str]()
+    for number in store.file_changes.latest_runs(owner, _MOST_STEPS_BACK):
+        if (run := store.run(owner, number)) is None or run.id in undone:
+            continue
+        if run.kind == "undo":
+            undone.add(run.facts.get("undid", ""))
+        elif len(standing := [*standing, number]) == 5:
+            break
+    return standing
+
+
 def _run_to_undo(workspace: Workspace, run_id: str | None) -> Run:
     if going := [job.run.id for job in workspace.jobs.active.values() if job.run.kind == "undo"]:
         raise Refusal("invalid_input", f"{going[0]} is undoing a run. Wait for it first.")
-    latest = workspace.journal.store.file_changes.latest_runs(workspace.manifest.id, 5)
+    latest = _standing_runs(workspace)
     busy = [job.run for job in workspace.jobs.active.values() if job.run.executions]
     if run_id is None and not (latest or busy):
-        raise Refusal("not_found", f"No run of {workspace.name} has changed a file in the project.")
+        raise Refusal("not_found", f"No change of {workspace.name} to the project is left to undo.")
     # One that is still going may be the latest to have changed any.
     run = busy[0] if busy and run_id is None else workspace.jobs.find(run_id or f"r{latest[0]}")
     if not run.finished:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
+from cellwright.guest.file_rules import FileRules
 from cellwright.notebook.document import Document
 from cellwright.runtimes.seams import (
     CHANGES_FOLDER,
@@ -41,6 +42,7 @@ from cellwright.workspaces.page_session import PageSession
 from cellwright.workspaces.permissions import Need, NeedsApproval
 from cellwright.workspaces.placement import identity_of, notebook_place, state_folder
 from cellwright.workspaces.project.changes import ProjectChanges
+from cellwright.workspaces.project.secret_links import linked_secrets
 from cellwright.workspaces.project.secret_values import SecretValues
 from cellwright.workspaces.python_choice import python_for, with_python
 from cellwright.workspaces.questions import Questions
@@ -148,6 +150,10 @@ class Workspace:
         """The credentials in the secret files that a person has allowed, as those are now."""
         granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
         allowed = granted.get("secret", set())
+        if outside := granted.get("outside"):
+            allowed = allowed | outside.intersection(
+                linked_secrets(self.manifest.root, FileRules())
+            )
         self.secret_values.mask([*allowed, *secret_files.imported_copies(self, allowed)])
 
     async def take_in_changes_to_files(self) -> None:

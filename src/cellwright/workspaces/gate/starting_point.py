@@ -220,7 +220,8 @@ class StartingPoint:
                 if entry.kind == "folder":
                     return Source(Seen(True, 0, 0, 0), None, path)
                 seen = Seen(False, entry.size, entry.mode & 0o777, entry.modified_ns)
-                return Source(seen, folder, entry.path, self._is_secret(entry.path))
+                is_secret = self._is_secret(entry.path) or self._is_secret(path)
+                return Source(seen, folder, entry.path, is_secret)
         return None
 
     def _is_secret(self, path: str) -> bool:
@@ -228,7 +229,7 @@ class StartingPoint:
 
     def is_withheld(self, path: str, source: Source) -> bool:
         real = os.path.realpath(f"{self.top}/{path}")
-        return source.is_secret and real not in self.access.secrets
+        return source.is_secret and real not in self.access.secrets | self.access.folders
 
     def _names_in(self, folder: str) -> list[str]:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """A person's leave for one file or folder, in one workspace or for all of a root."""
 
+from pathlib import Path
 from typing import Literal
 
 from cellwright.errors import Refusal
@@ -10,6 +11,7 @@ from cellwright.store.store import Store
 from cellwright.workspaces.approvals import Approvals
 from cellwright.workspaces.caller import Caller
 from cellwright.workspaces.permissions import NeedsApproval
+from cellwright.workspaces.project.secret_links import linked_secrets
 
 # To read a secret file; to read a folder outside the root; to run a Python from outside it; and to
 # change a file with no version kept.
@@ -18,7 +20,12 @@ Access = Literal["secret", "outside", "python", "unkept"]
 
 def file_rules(caller: Caller) -> FileRules:
     patterns = caller.policy.files
-    return FileRules(patterns.hide, patterns.show, patterns.protect)
+    rules, root = FileRules(patterns.hide, patterns.show, patterns.protect), caller.settings.root
+    linked = (Path(path) for path in linked_secrets(str(root), rules))
+    inside = [f"/{path.relative_to(root)}" for path in linked if root in path.parents]
+    return (
+        FileRules([*patterns.hide, *inside], patterns.show, patterns.protect) if inside else rules
+    )
 
 
 class FileGrants:

@@ -17,11 +17,14 @@ _PAIR = re.compile(
 )
 _SECRET_KEY = re.compile(
     r"(secret|token|pass(word|wd|phrase)?|pwd|key|credentials?|auth|salt|cookie|pat)"
-    r"([_.-]?(base|data|value|\d+))?$",
+    r"([_.-]?(base|data|value|\d+))?$|webhook"
+    r"|(^|[_.-])(secret|token|passw(or)?d|passphrase|(api|access|private)[_.-]?key)[_.-]",
     re.IGNORECASE,
 )
 _OTHER_KEY = re.compile(
-    r"(sort|primary|foreign|partition|public|cache|join|group|hot|mon)[_.-]?key$|bypass$|format$",
+    r"(sort|primary|foreign|partition|public|cache|join|group|hot|mon)[_.-]?key$|bypass$|format$"
+    r"|(?<!webhook)[_.-](ur[il]|endpoint|file|path|dir|name|id|type|header|region|model)$"
+    r"|[_.-](limit|length|size|count|ttl|seconds|minutes|expir\w*)$",
     re.IGNORECASE,
 )
 _ELSEWHERE = re.compile(
