@@ -162,6 +162,36 @@ def test_a_change_to_a_file_that_a_cell_wrote_reaches_its_readers(site, agent):
     assert "wrote over" not in refresh(agent, restart=True)
 
 
+def test_a_refresh_runs_each_cell_in_the_folder_that_a_clean_run_has(site, agent):
+    site.write("a/b/n.txt", "5")
+    here = f"os.path.relpath('.', {str(site.root)!r})"
+    fill(
+        agent,
+        top=f"import os\ndef enter(name): os.chdir(name)\nprint('top in', {here})",
+        down="%cd a\nK = 1",
+        deeper="enter('b')",
+        total="print('total', K * int(open('n.txt').read()))",
+        up="os.chdir('..')",
+    )
+    rewrite(agent, "down", "%cd a\nK = 2")
+    assert "total 10" in refresh(agent)
+    site.write("a/b/n.txt", "6")
+    again = refresh(agent)
+    assert (again.ran, "total 12" in again, agent.value(here)) == (["total"], True, "a")
+    agent.edit({"op": "update", "cell": "top", "old": "top in", "new": "first in"})
+    assert "first in .\n" in refresh(agent).text
+    assert agent.value(here) == "a"
+
+    twice = agent.finish("run_cells", cells=["up"])
+    assert "the working folder from its own earlier run" in twice
+    assert (refresh(agent).ran, agent.value(here)) == (["up"], "a")
+    agent.run("os.chdir('b')", scratch=True)
+    refresh(agent)
+    assert agent.value(here) == "a"
+    assert "in .\n" in fill(agent, only=f"import os\nprint('in', {here})").text
+    assert agent.value(here) == "."
+
+
 PLOT = "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\n"
 DRAWN = "fig.axes[0].lines[0].get_ydata()[0]"
 # Cells in which #N is edited from 1 to 2, and an expression that should then give the new number.

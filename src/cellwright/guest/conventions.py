@@ -14,6 +14,8 @@ MARK = "cellwright_tracking"
 WATCHER = "/proc/cellwright/"
 # How the names of things begin that are files, as guest/file_stamps.py describes them.
 FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
+# The thing for the working folder. Its stamp is the path, from the workspace's folder if inside it.
+WORKING_FOLDER = "setting:*:%cd:"
 # A larger file is known by its size and time.
 HASHED_BYTES = 1_000_000_000
 

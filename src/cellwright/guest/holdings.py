@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
+import sys
 import time
+import types
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +33,7 @@ IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
 # Looking at very many files before each cell may take up a tenth of the time, and no more.
 _FREE_GLANCE_SECONDS, _GLANCE_PAUSE_FACTOR = 0.1, 10
 _CROWDED = 500
+_STORES_OF_SETTINGS = ("RcParams", "_Environ")
 _NOTHING = fingerprints.Print()
 
 
@@ -57,6 +61,8 @@ _untold: set[str] = set()
 _files: dict[str, None] = {}
 _settings: set[str] = set()
 _next_glance = 0.0
+# Where the kernel was before any code that we watched moved it.
+_start_folder = "."
 
 
 def begin(shell: Any) -> None:
@@ -80,11 +86,12 @@ def put(thing: str, version: Held) -> None:
     _untold.add(thing)
     if thing.startswith(conventions.FILE_KINDS):
         _files[thing] = None
-    elif thing.startswith("setting:"):
-        _settings.add(thing)
     elif version.stamp is None:
         held.pop(thing, None)
+        _settings.discard(thing)
         return
+    elif thing.startswith("setting:"):
+        _settings.add(thing)
     held[thing] = version
 
 
@@ -146,9 +153,43 @@ def notice_variables(names: Iterable[str]) -> None:
             put(name, _from_outside(name))
 
 
+def module_at(name: str) -> str:
+    value = namespace.get(name)
+    return value.__name__ if issubclass(type(value), type(sys)) else ""  # type: ignore[union-attr]
+
+
+def library_set_through(name: str) -> str:
+    """As in `pd.set_option(…)`, or after `from sklearn import set_config`."""
+    value = namespace.get(name)
+    is_its_own = type(value) is types.FunctionType or type(value).__name__ in _STORES_OF_SETTINGS
+    library = module_at(name) or (str(value.__module__) if is_its_own else "")
+    return "" if library == "__main__" else library.partition(".")[0]
+
+
 def settings_for(libraries: Iterable[str]) -> dict[str, Held]:
     prefixes = tuple(f"setting:{library}:" for library in libraries)
     return {thing: held[thing] for thing in _settings if thing.startswith(prefixes)}
+
+
+def working_folder() -> str:
+    """As its stamp has it."""
+    try:
+        path = os.getcwd()
+    except OSError:
+        return "/(removed)"
+    is_inside = (path + "/").startswith(file_stamps.top + "/")
+    return os.path.relpath(path, file_stamps.top) if is_inside else path
+
+
+def notice_working_folder() -> str:
+    """A person or a thread may have moved the kernel."""
+    global _start_folder
+    now, known = working_folder(), held.get(conventions.WORKING_FOLDER)
+    if known is None:
+        _start_folder = now
+    elif known.stamp != now:
+        put(conventions.WORKING_FOLDER, Held(now))
+    return now
 
 
 def file_as_found(thing: str, stamp: str | None) -> Held:
@@ -202,6 +243,10 @@ def put_back(thing: str, wanted: Held) -> None:
     if thing in generators.GENERATORS:
         if state := generators.remembered(str(wanted.stamp)):
             generators.set_state(thing, state)
+            put(thing, wanted)
+    elif thing == conventions.WORKING_FOLDER:
+        with contextlib.suppress(OSError):
+            os.chdir(os.path.join(file_stamps.top, wanted.stamp or _start_folder))
             put(thing, wanted)
     elif thing in shelf and shelf[thing][1][:2] == wanted[:2]:
         value, version = shelf.pop(thing)

@@ -7,11 +7,11 @@ import re
 import sys
 import threading
 import time
-import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellwright.guest import (
+        conventions,
         effects,
         file_stamps,
         fingerprints,
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         traffic,
     )
 else:
+    import _cellwright_conventions as conventions
     import _cellwright_effects as effects
     import _cellwright_file_stamps as file_stamps
     import _cellwright_fingerprints as fingerprints
@@ -39,21 +40,7 @@ _QUICK_SECONDS = 0.02
 _HISTORY = re.compile(r"_+|_\d+|Out")
 _PLOTS = re.compile(r"\.(plot|hist|boxplot)\b|^sns\.", re.M)
 _PYTHON_DRAWS = re.compile(r"rand|choice|shuffle|sample|uniform")
-_STORES_OF_SETTINGS = ("RcParams", "_Environ")
 _SETTINGS_OF = {"seaborn": "matplotlib", "sys": "*", "warnings": "*", "logging": "*"}
-
-
-def _module_at(name: str) -> str:
-    value = holdings.namespace.get(name)
-    return value.__name__ if issubclass(type(value), type(sys)) else ""  # type: ignore[union-attr]
-
-
-def _library_set_through(name: str) -> str:
-    """As in `pd.set_option(…)`, or after `from sklearn import set_config`."""
-    value = holdings.namespace.get(name)
-    is_its_own = type(value) is types.FunctionType or type(value).__name__ in _STORES_OF_SETTINGS
-    library = _module_at(name) or (str(value.__module__) if is_its_own else "")
-    return "" if library == "__main__" else library.partition(".")[0]
 
 
 class Observation:
@@ -92,6 +79,7 @@ class Observation:
 
     def begin(self) -> None:
         self._written_files = holdings.written_files()
+        self._began_in = holdings.notice_working_folder()
         namespace, found = holdings.namespace, self.names
         if self.sees_all:
             found.reads |= set(filter(holdings.is_users, list(namespace))) - found.binds
@@ -138,6 +126,7 @@ class Observation:
         assumed = {name: self._assumed_parts(name, now) for name, now in prints_now.items()}
         self._find_changes(bound, prints_now)
         habits.learn((code for one in prints_now.values() for code in one.codes), self.body)
+        self._note_working_folder()
         self._note_libraries(prints_now)
         for name in bound | prints_now.keys():
             if (now := prints_now.get(name)) is None:
@@ -317,12 +306,22 @@ class Observation:
                     else:
                         self.drags[name] = known.stamp
 
+    def _note_working_folder(self) -> None:
+        """Where a move ends may depend on where it began, so the cell reads that too."""
+        thing, now = conventions.WORKING_FOLDER, holdings.working_folder()
+        has_moved, known = now != self._began_in, holdings.held.get(thing, holdings.ABSENT)
+        if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
+            self.writes[thing] = holdings.Held(now, self.run, self.by)
+            # One that finds itself where it went before has done no harm by running again.
+            if has_moved or known.by != self.by:
+                self.reads[thing] = known
+
     def _note_libraries(self, prints_now: dict[str, fingerprints.Print]) -> None:
         """The cell depends on the settings of those that it uses, and may make some."""
         used = [one.print for one in self.reads.values()]
         used += [one for one in prints_now.values() if one.parts]
         imported = self.names.loaded & self.names.binds
-        used += [holdings.print_now(n) for n in imported if _module_at(n)]
+        used += [holdings.print_now(n) for n in imported if holdings.module_at(n)]
         libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
         libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
         if self._helpers:
@@ -332,9 +331,11 @@ class Observation:
             libraries.add("os")
         self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
         for root, target, statement in self.effects.settings:
-            if not (library := _library_set_through(root) if root else "*"):
+            if target == "%cd" or not (
+                library := holdings.library_set_through(root) if root else "*"
+            ):
                 continue
-            library = "*" if target == "%cd" else _SETTINGS_OF.get(library, library)
+            library = _SETTINGS_OF.get(library, library)
             # What is in brackets may be a secret.
             shown = re.split(r"[(\[]", target)[0][:60]
             thing = f"setting:{library}:{shown}:{holdings.digest(target)[:8]}"

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from cellwright.guest.conventions import WORKING_FOLDER
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
-from cellwright.notebook.flow import Flow, Provision
+from cellwright.notebook.flow import UNKNOWN, Flow, Provision
 from cellwright.notebook.forecast import forecast_of
 from cellwright.notebook.trace import ABSENT, SCRATCH, Version, is_file, is_variable
 
@@ -59,8 +60,11 @@ class Planner:
         return held.stamp == provision.stamp and is_same
 
     def _can_be_put_back(self, thing: str, provision: Provision) -> bool:
+        has_run = self._flow.steps[provision.step].cell.state is State.OK
         if thing in GENERATORS:
-            return self._flow.steps[provision.step].cell.state is State.OK
+            return has_run
+        if thing == WORKING_FOLDER:
+            return has_run and provision.stamp != UNKNOWN
         return self._shelf.get(thing, ABSENT)[:2] == provision.version[:2]
 
     def _is_at_hand(self, thing: str, provision: Provision) -> bool:
@@ -113,12 +117,16 @@ class Planner:
         return owing
 
     def put_back_for(self, things: Iterable[str], step: int) -> dict[str, Version]:
-        providers = ((thing, self._flow.provider(thing, step)) for thing in things)
-        return {
+        """The working folder is always among them. An absent one is where the kernel started."""
+        providers = {t: self._flow.provider(t, step) for t in (*things, WORKING_FOLDER)}
+        versions = {
             thing: p.version
-            for thing, p in providers
+            for thing, p in providers.items()
             if p and not self._is_held(thing, p) and self._can_be_put_back(thing, p)
         }
+        if not providers[WORKING_FOLDER] and self._held.get(WORKING_FOLDER, ABSENT).by:
+            versions[WORKING_FOLDER] = ABSENT
+        return versions
 
     def set_up(self, step: int, needs: set[str], is_to_run: Callable[[str], bool]) -> SetUp:
         flow, things = self._flow, needs | set(GENERATORS)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from cellwright.guest.conventions import WORKING_FOLDER
 from cellwright.text import shorten
 
 # No cell can have this id.
@@ -78,6 +79,8 @@ def is_file(thing: str) -> bool:
 
 
 def in_words(thing: str) -> str:
+    if thing == WORKING_FOLDER:
+        return "the working folder"
     kind, _, rest = thing.partition(":")
     words = {
         "file": rest,

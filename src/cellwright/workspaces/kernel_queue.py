@@ -181,9 +181,19 @@ class KernelQueue:
                 status = "ok"
             elif status != "ok":
                 run.not_run = some([later.id for later in [cell] * (not status) + refresh.ahead])
-        if self.session.client is client and (final := refresh.final_state()) is not None:
-            await self._look(client, _LOOK_SECONDS, final=final)
+        if self.session.client is client:
+            await self._leave_as_a_clean_run(client, refresh)
         return status or "interrupted"
+
+    async def _leave_as_a_clean_run(self, client: KernelClient, refresh: Refresh) -> None:
+        if (final := refresh.final_state()) is not None:
+            await self._look(client, _LOOK_SECONDS, final=final)
+
+    async def end_without_cells(self, refresh: Refresh) -> None:
+        """With nothing to run, scratch code may still have left the kernel in another folder."""
+        if (client := self.session.ready_client) and not (self.queued or self.session.is_shared):
+            async with self._turn:
+                await self._leave_as_a_clean_run(client, refresh)
 
     async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> bool:
         """Whether the answer came in time. One that comes later still counts."""

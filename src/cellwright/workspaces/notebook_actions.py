@@ -141,6 +141,8 @@ async def run_cells(
     if not cells and restart:
         return await restart_kernel(caller, workspace)
     if not cells:
+        assert refresh
+        await workspace.queue.end_without_cells(refresh)
         return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
     caller = workspace.permit(caller, execution_of(cells, timeout, restart))
     order = order_for(caller, workspace, cells, timeout)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from cellwright.guest.conventions import MARK, stamp_of_content
+from cellwright.guest.conventions import MARK, WORKING_FOLDER, stamp_of_content
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
@@ -247,7 +247,9 @@ class Tracker:
                 continue
             if (origin := stray_origin(document, cell, had.by)) and _has_content(thing, had):
                 strays.append(f"{in_words(thing)} from {origin}")
-            if provider is None and not (is_variable(thing) or thing in GENERATORS):
+            if provider is None and not (
+                is_variable(thing) or thing in (*GENERATORS, WORKING_FOLDER)
+            ):
                 reads[thing] = Version(had.stamp)
         around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
         warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
