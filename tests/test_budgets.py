@@ -100,7 +100,7 @@ def test_the_disk_budget_pauses_code_and_refuses_imports(own_site):
     )
     own_site.agent().run(fill, inputs=["big.bin"])
     agent = own_site.agent_under("budget: {max_disk_bytes: 20MB}")
-    agent.run("1")
+    agent.finish("open_workspace", in_place=False)
     assert "That needs 21 MB" in agent.refused(
         "budget_exceeded", "import_artifact", source="big.bin"
     )

@@ -269,7 +269,7 @@ def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
 
     def saved_output():
         cells = read_valid(site.root / "notebooks/work-1.ipynb").cells
-        return "".join(output.text for output in cells[-1].get("outputs", []))
+        return "".join(output.text for cell in cells[-1:] for output in cell.get("outputs", []))
 
     eventually(lambda: saved_output() == "theirs\n")
     (person.folder() / "go").touch()

@@ -182,6 +182,9 @@ def test_a_workspace_survives_code_that_removes_its_folder(site):
     agent = site.agent_under("sandbox: none")
     agent.run("import os, shutil; shutil.rmtree(os.getcwd())", inputs=["data"])
     agent.ok("control_kernel", action="restart")
+    missing = agent.call("run_code", code="open('data/a.csv').read()")
+    assert 'import_artifact(source="data/a.csv")' in missing
+    agent.finish("import_artifact", source="data/a.csv")
     assert agent.value("open('data/a.csv').read()") == "back again"
 
 

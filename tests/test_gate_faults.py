@@ -261,7 +261,7 @@ def test_what_lies_outside_the_folder(site, tmp_path, sandbox):
             (OUTPUTS, "child_escape", "made.txt"),
             (INPUTS, "by_child", "outside.txt"),
             (OUTPUTS, "escape", "made.txt"),
-            (PACKAGES if sandbox == "none" else INPUTS, "path", "borrowed"),
+            (PACKAGES, "path", "borrowed"),
         )
         assert server.asked == ["data.csv"]
     assert not (site.root / "made.txt").exists()

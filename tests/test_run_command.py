@@ -29,7 +29,8 @@ def suggested(pattern, text):
 
 
 def assert_names_no_tool(site):
-    said = "\n".join(site.said)
+    # Paths have the names of tests in them.
+    said = re.sub(r"/\S+", "", "\n".join(site.said))
     assert not [tool.name for tool in site.agent().tools() if tool.name in said], said
 
 
@@ -158,8 +159,8 @@ def test_a_failed_run_loses_no_earlier_result(site):
     brief = site.write("brief.yaml", "workspace_ttl: 1s")
     site.command("run", notebook, "--policy", brief, expect=1)
     assert shown(notebook) == ["ModuleNotFoundError"]
-    eventually(lambda: re.search(f"job +EXPIRED.*{notebook}", site.command("list").stdout))
     assert_names_no_tool(site)
+    eventually(lambda: re.search(f"job +EXPIRED.*{notebook}", site.command("list").stdout))
 
     agent = site.agent()
     agent.ok("open_workspace", notebook="job.ipynb", workspace="later")
