@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from cellwright.guest.conventions import WORKING_FOLDER
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import UNKNOWN, Flow, Provision
 from cellwright.notebook.forecast import forecast_of
-from cellwright.notebook.trace import ABSENT, SCRATCH, Version, is_file, is_variable
+from cellwright.notebook.trace import ABSENT, SCRATCH, WORKING_FOLDER, Version, is_file, is_variable
 
 _CHEAP_SECONDS = 1
 
