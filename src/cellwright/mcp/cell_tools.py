@@ -137,7 +137,7 @@ class Read(InWorkspace):
     run: str | None = Field(None, description="For scratch or shell output")
     offset: Offset = Field(0, description="Lines to skip; in the outline, cells")
     grep: str | None = Field(None, description="Only lines matching this regex")
-    history: bool = Field(False, description="Its earlier code and outputs")
+    history: bool = Field(False, description="Earlier code and outputs")
 
 
 async def read_notebook(call: Call, given: Read) -> Reply:

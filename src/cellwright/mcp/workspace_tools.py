@@ -28,20 +28,16 @@ _OUTLINE_BYTES = 3500
 
 
 class Open(Changing, Slow):
-    notebook: str | None = Field(
-        None, description="Project .ipynb, existing or new; or a Colab URL"
-    )
+    notebook: str | None = Field(None, description="An .ipynb, even new; or a Colab URL")
     runtime: str | None = Field(
         None,
         description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
         "+highmem), colab-tab (the user's own tab), jupyter:NAME, kubernetes. With `workspace`, "
         "moves it",
     )
-    inputs: Annotated[list[str], Listed] = Field([], description="For a private workspace")
-    in_place: bool | None = Field(None, description="false: private, seeing only its inputs")
-    python: str | None = Field(
-        None, description="Environment or `base`; default: the project's .venv"
-    )
+    inputs: Annotated[list[str], Listed] = Field([], description="Makes it private")
+    in_place: bool | None = Field(None, description="false: sees only its inputs")
+    python: str | None = Field(None, description="Default: .venv; a path, or base")
     account: str | None = Field(None, description="For Colab")
     task: str | None = Field(None, max_length=200, description="Your own id")
 
