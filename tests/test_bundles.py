@@ -18,7 +18,7 @@ from package_index import Index
 from publishing import published, rejected, rerun, run
 from rocrate.rocrate import ROCrate
 
-from cellwright.workspaces.bundles.inspection import inspect_bundle
+from cellwright.core.publishing.bundle.verify import inspect_bundle
 
 RECEIPT = "ro-crate-metadata.json"
 MARKUP = "<script>alert(1)</script><img src=https://example.com/a.png onerror=alert(2)>"

@@ -8,9 +8,9 @@ import zipfile
 import pytest
 from PIL import Image, PngImagePlugin
 
+from cellwright.core.publishing.compare.output_masks import Masks
+from cellwright.core.publishing.compare.outputs import compare_files, compare_outputs
 from cellwright.notebook.cell import Cell
-from cellwright.workspaces.gate.comparing import compare_files, compare_outputs
-from cellwright.workspaces.gate.masks import Masks
 
 STOPWATCH = "t = time.time()\nn = f()\n"
 BAR = "100%|██████████| 9/9 [00:0{}<00:00, {}.1it/s{}]\n".format

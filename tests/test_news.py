@@ -6,12 +6,12 @@ import sys
 
 from harness import until_file
 
+from cellwright.core.actions import cells as actions
+from cellwright.core.actions import takeover
+from cellwright.core.workspaces.manager import Core, Wanted
 from cellwright.notebook.edits import Edit
 from cellwright.replies.news import news_lines
 from cellwright.settings import resolve
-from cellwright.workspaces import notebook_actions as actions
-from cellwright.workspaces import takeover
-from cellwright.workspaces.core import Core, Wanted
 
 
 async def _step_in(agent, person, workspace):

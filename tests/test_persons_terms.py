@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import replace
 
+from cellwright.core.access import tokens
+from cellwright.core.workspaces.last_agent import Workers
+from cellwright.core.workspaces.manager import Core, Wanted
 from cellwright.settings import resolve
-from cellwright.workspaces import tokens
-from cellwright.workspaces.core import Core, Wanted
-from cellwright.workspaces.workers import Workers
 
 
 def test_a_persons_cell_gets_its_files_on_the_terms_of_a_token_or_a_member(tmp_path):

@@ -15,7 +15,7 @@ import numpy
 import pytest
 import zstandard
 
-from cellwright.workspaces.artifacts.pickles import warning_for
+from cellwright.core.artifacts.pickle_check import warning_for
 
 
 class Runs:

@@ -17,10 +17,10 @@ import pytest
 from harness import REPOSITORY, code_cell, eventually, is_alive, notebook_json
 
 from cellwright.daemon.link import socket_path
+from cellwright.runtimes.api.machine import Confinement, Launch, MachineRequest
 from cellwright.runtimes.local.cgroups import writable_parents
+from cellwright.runtimes.local.mounts import gpu_devices
 from cellwright.runtimes.local.provider import LocalProvider
-from cellwright.runtimes.local.view import gpu_devices
-from cellwright.runtimes.seams import Confinement, Launch, MachineRequest
 
 WORKS = """
 import os, socket

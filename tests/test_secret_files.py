@@ -5,8 +5,8 @@ from policies import waiting
 from projects import allow, tree
 from sandboxes import UNWATCHED, WATCHED
 
+from cellwright.core.access.secret_values import credentials_in
 from cellwright.guest.file_rules import FileRules
-from cellwright.workspaces.project.secret_values import credentials_in
 
 ENV = "PORT=5432\nDB_USER=postgres\nDB_PASSWORD=postgres\nAPI_KEY='sk-0123456789abcdef'\n"
 REMOTE = '[remote "origin"]\n\turl = https://ann:ghp_0123456789@example.com/shop.git\n'

@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 
-from cellwright.workspaces.gate.secret_scan import HELD, Scanner
+from cellwright.scanning.secrets import HELD, Scanner
 
 
 def made_up(length, alphabet=string.ascii_letters + string.digits):

@@ -50,7 +50,7 @@ def agent_at(site, url, **options):
 
 def servers_of(person):
     children = psutil.Process(person.process.pid).children()
-    return [child for child in children if "cellwright.hosting.server" in child.cmdline()]
+    return [child for child in children if "cellwright.in_notebook.server" in child.cmdline()]
 
 
 def url_in(shown):

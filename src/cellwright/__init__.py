@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cellwright.hosting.lifetime import start, stop
+    from cellwright.in_notebook.lifetime import start, stop
 
 __all__ = ["__version__", "start", "stop"]
 __version__ = "0.1.0"
@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> object:
     # Every relay and keeper imports this package, and only a notebook needs these two.
     if name in __all__:
-        from cellwright.hosting import lifetime
+        from cellwright.in_notebook import lifetime
 
         return getattr(lifetime, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

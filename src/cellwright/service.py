@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from cellwright.control.commands import serve_command
+from cellwright.core.access.caller import Caller
+from cellwright.core.workspaces.manager import Core
 from cellwright.daemon.link import READY, displace_daemon, start_lock
 from cellwright.daemon.listener import Daemon, FrontEnd, take_lock
-from cellwright.daemon.page_port import PagePort
+from cellwright.daemon.ui_port import PagePort
 from cellwright.errors import Refusal
 from cellwright.settings import Settings
 from cellwright.web.options import Options
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
 
 
 def _import_in_background(module: str) -> None:

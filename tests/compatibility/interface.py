@@ -17,16 +17,16 @@ from harness import Site
 import cellwright
 from cellwright import limits, settings
 from cellwright.cli.main import _parser
+from cellwright.core.access import workspace_names
+from cellwright.core.publishing.result import CheckName, Verdict
 from cellwright.errors import ErrorCode
 from cellwright.mcp.server import TOOLSETS
-from cellwright.notebook.scan import Risk
+from cellwright.notebook.heuristics import Risk
 from cellwright.policy.rules import Policy
 from cellwright.runtimes import registry
 from cellwright.store.records import RunStatus, Status
 from cellwright.ui import application
 from cellwright.web.options import parse_options
-from cellwright.workspaces import naming
-from cellwright.workspaces.gate.proof import CheckName, Verdict
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
 _OLDER_VARIABLES = (
@@ -42,7 +42,7 @@ _WORDS = {
     "verdict": get_args(Verdict),
     "page": [route.path for route in application._ROUTES],
     "runtime": list(registry._BUILT_IN),
-    "runtime option": [naming.GATE_OPTION],
+    "runtime option": [workspace_names.GATE_OPTION],
     "named policy": settings.NAMED_POLICIES,
 }
 _STATED_LIMITS = (

@@ -17,7 +17,7 @@ from importlib import import_module
 
 MODULES = (
     *("cli.main", "service", "mcp.server", "web.server"),
-    *("runtimes.local.provider", "workspaces.bundles.report"),
+    *("runtimes.local.provider", "core.publishing.bundle.report"),
 )
 
 

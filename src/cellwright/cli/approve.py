@@ -5,7 +5,7 @@ import textwrap
 from argparse import Namespace
 from typing import Any
 
-from cellwright.cli.asking import items_of
+from cellwright.cli.daemon_client import items_of
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from cellwright.cli.asking import items_of, print_table
+from cellwright.cli.daemon_client import items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 from cellwright.text import count, encodable, size

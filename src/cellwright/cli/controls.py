@@ -8,7 +8,7 @@ from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cellwright.cli.asking import answer, ask, items_of, print_table
+from cellwright.cli.daemon_client import answer, ask, items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.settings import resolve, seconds
 from cellwright.text import count, printable, some

@@ -15,20 +15,20 @@ from pathlib import Path
 from typing import Literal
 
 from cellwright import __version__
-from cellwright.cli.asking import ask
+from cellwright.cli.daemon_client import ask
+from cellwright.core.machines.python_choice import default_python
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Launch, MachineRequest
+from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, PythonTrust
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.local.guarantees import assess
-from cellwright.runtimes.local.levels import find_level
 from cellwright.runtimes.local.provider import LocalProvider
-from cellwright.runtimes.python_trust import BrokenPython, PythonNotAllowed, PythonTrust
+from cellwright.runtimes.local.sandbox_selection import find_level
 from cellwright.runtimes.registry import Providers
-from cellwright.runtimes.seams import Launch, MachineRequest
 from cellwright.settings import Settings, resolve
 from cellwright.text import shorten, size
-from cellwright.workspaces.python_choice import default_python
 
 Finding = tuple[Literal["ok", "note", "problem"], str]
 _LOW_DISK_BYTES = 1_000_000_000
@@ -141,7 +141,7 @@ def _isolation(settings: Settings) -> Finding:
 
 
 def _cluster(runtime: str, settings: Settings) -> Finding:
-    from cellwright.runtimes.kubernetes.checkup import try_profile
+    from cellwright.runtimes.kubernetes.doctor import try_profile
 
     try:
         return "ok", f"{runtime}: {asyncio.run(try_profile(runtime, settings))}"

@@ -5,7 +5,7 @@ import sys
 import webbrowser
 from argparse import Namespace
 
-from cellwright.cli.asking import items_of
+from cellwright.cli.daemon_client import items_of
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 from cellwright.text import count, duration

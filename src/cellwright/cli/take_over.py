@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from cellwright.cli.asking import ask
+from cellwright.cli.daemon_client import ask
 from cellwright.settings import resolve
 
 

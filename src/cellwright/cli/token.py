@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from cellwright.amounts import seconds
-from cellwright.cli.asking import items_of, print_table
+from cellwright.cli.daemon_client import items_of, print_table
 from cellwright.errors import Refusal
 from cellwright.settings import resolve
 

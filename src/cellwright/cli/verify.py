@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from cellwright.cli.asking import answer, ask, settings_for
+from cellwright.cli.daemon_client import answer, ask, settings_for
 from cellwright.errors import Refusal
 from cellwright.settings import resolve, seconds
 from cellwright.text import printable

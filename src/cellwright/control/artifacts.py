@@ -7,15 +7,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.access.caller import Caller
+from cellwright.core.actions import artifact_gc
+from cellwright.core.publishing.bundle.layout import sha256_of
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.policy.rules import DataClass
-from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
-from cellwright.workspaces.artifacts import collecting
-from cellwright.workspaces.bundles.layout import sha256_of
-from cellwright.workspaces.caller import Caller
 
 
 def _as(exchange: Exchange, owner: str | None) -> Caller:
@@ -72,18 +72,18 @@ async def _trace(exchange: Exchange, uri: str, owner: str | None) -> None:
             found = by_uri.get(wanted)
             ancestors[wanted] = found.facts() if found else {"uri": wanted, "removed": True}
             pending += found.lineage.inputs if found and found.lineage else []
-    users = collecting.users_of(exchange.core, everything)[top.owner, top.uri]
+    users = artifact_gc.users_of(exchange.core, everything)[top.owner, top.uri]
     await exchange.send(item={**top.facts(), "made_from": [*ancestors.values()], "used_by": users})
 
 
 async def _remove(exchange: Exchange, uri: str, owner: str | None) -> None:
     artifact = _find(exchange, uri, owner)
-    collecting.remove(exchange.core, exchange.caller, artifact)
+    artifact_gc.remove(exchange.core, exchange.caller, artifact)
     await exchange.send(item=artifact.facts())
 
 
 async def _gc(exchange: Exchange, dry_run: bool, cache: bool = False) -> None:
-    collected = await collecting.collect(exchange.core, exchange.caller, dry_run)
+    collected = await artifact_gc.collect(exchange.core, exchange.caller, dry_run)
     store = exchange.core.store
     entries = store.cache.sizes() if cache else {}
     with store.transaction():

@@ -7,16 +7,17 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.actions import cells as actions
+from cellwright.core.actions import colab, workspaces
+from cellwright.core.actions import files as file_actions
+from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
-from cellwright.runtimes.seams import in_one_piece
+from cellwright.runtimes.api.machine import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import count, duration, shorten
-from cellwright.workspaces import account_actions, file_actions, open_actions
-from cellwright.workspaces import notebook_actions as actions
-from cellwright.workspaces.core import Wanted
-from cellwright.workspaces.workspace import Workspace
 
 _STEP_SECONDS = 600
 _FILE_BYTES = 5_000_000
@@ -48,14 +49,14 @@ class _Check:
     async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
         code, plan = (
             actions.Code(source, scratch=True),
-            await open_actions.plan_inputs(self._core, self._caller, []),
+            await workspaces.plan_inputs(self._core, self._caller, []),
         )
         run = await actions.run_code(self._caller, self._opened, code, plan, timeout, None)
         return await self._finish(run, expected)
 
     async def sign_in(self) -> str:
-        source = account_actions.require_account(self._core, self._caller).source
-        runtimes = await account_actions.list_runtimes(self._core, self._caller)
+        source = colab.require_account(self._core, self._caller).source
+        runtimes = await colab.list_runtimes(self._core, self._caller)
         plane = "the public API" if self._caller.settings.colab_project else "/tun/m"
         return f"through {source}; {plane} lists {count(len(runtimes), 'runtime')}"
 
@@ -63,9 +64,7 @@ class _Check:
         notebook = self._core.home / "checks" / f"colab-check-{os.urandom(3).hex()}.ipynb"
         notebook.parent.mkdir(exist_ok=True)
         wanted = Wanted(notebook=str(notebook), runtime="colab", one_shot=True)
-        self.workspace, run = await open_actions.open_workspace(
-            self._core, self._caller, wanted, []
-        )
+        self.workspace, run = await workspaces.open_workspace(self._core, self._caller, wanted, [])
         await self._finish(run)
         return "a CPU machine, with a kernel"
 

@@ -9,19 +9,19 @@ from typing import Any
 
 from cellwright.control import artifacts, open_command, take_over, token_commands
 from cellwright.control.check_colab import check_colab
-from cellwright.control.exchange import Exchange
-from cellwright.control.following import close_and_wait
+from cellwright.control.connection import Exchange
+from cellwright.control.progress import close_and_wait
 from cellwright.control.project_root import find_project
 from cellwright.control.run_notebook import run_notebook
 from cellwright.control.undo import undo
 from cellwright.control.verify import verify_bundle, verify_notebook
+from cellwright.core.access.caller import OPERATOR, Caller
+from cellwright.core.actions import colab
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.replies.news import log_line
 from cellwright.replies.status import manifest_facts
 from cellwright.text import some, timestamp
-from cellwright.workspaces import account_actions
-from cellwright.workspaces.caller import OPERATOR, Caller
 
 
 async def _list(exchange: Exchange) -> None:
@@ -62,7 +62,7 @@ async def _close(
     core = exchange.core
     found = await core.load(exchange.named(workspace, subject)) if workspace else None
     if release:
-        found = await account_actions.release_runtime(core, exchange.caller, release, found)
+        found = await colab.release_runtime(core, exchange.caller, release, found)
     if found:
         await close_and_wait(exchange, found)
         await exchange.send(item=manifest_facts(found.manifest))

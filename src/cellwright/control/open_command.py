@@ -1,8 +1,8 @@
 """What `cellwright open` asks of the daemon."""
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.access.browser_sessions import LINK_SECONDS
 from cellwright.errors import Refusal
-from cellwright.workspaces.sign_ins import LINK_SECONDS
 
 
 async def link(exchange: Exchange, workspace: str | None, subject: str | None) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 from pathlib import Path
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.access import workspace_names
+from cellwright.core.documents.ipynb_sync import read_notebook_file
+from cellwright.core.machines.locations import start_folder_of
 from cellwright.folder import Folder
-from cellwright.workspaces import naming
-from cellwright.workspaces.notebook_file import read_notebook_file
-from cellwright.workspaces.placement import start_folder_of
 
 _MARKERS = (".git", "pyproject.toml")
 
@@ -34,7 +34,7 @@ async def find_project(exchange: Exchange, notebook: str, is_root_set: bool) -> 
 def _top_by_layout(notebook: Path, working_folder: Path, starts_at_top: bool) -> Path | None:
     # A home directory is no project, even where its dotfiles are in git.
     above = [folder for folder in notebook.parents if not Path.home().is_relative_to(folder)]
-    is_in_usual_place = notebook.match(naming.default_notebook("*")) and len(above) > 1
+    is_in_usual_place = notebook.match(workspace_names.default_notebook("*")) and len(above) > 1
     if starts_at_top and is_in_usual_place and working_folder not in above[1].parents:
         return above[1]
     return next((f for name in _MARKERS for f in above if (f / name).exists()), None)

@@ -8,17 +8,17 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.missing_files import PICTURES
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.guest.conventions import is_by_product
 from cellwright.notebook.trace import Trace, is_file
 from cellwright.text import some
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.lookups import PICTURES
-from cellwright.workspaces.project.grants import file_rules
-from cellwright.workspaces.workspace import Workspace
 
 # Libraries look for these in every folder above the working one.
 _SETTINGS = (".toml", ".cfg", ".ini", ".py", "/node_modules", "/package.json")

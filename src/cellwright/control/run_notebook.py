@@ -8,24 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cellwright.control import run_inputs, run_results
-from cellwright.control.exchange import Exchange
-from cellwright.control.following import CHANGES_NOTE, close_and_wait, follow
+from cellwright.control.connection import Exchange
+from cellwright.control.progress import CHANGES_NOTE, close_and_wait, follow
 from cellwright.control.wording import for_a_person, with_flags
+from cellwright.core.access.permissions import Need
+from cellwright.core.actions import cells as actions
+from cellwright.core.actions import workspaces
+from cellwright.core.documents.ipynb_sync import Reading, check_writable, read_notebook_file
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.locations import notebook_place
+from cellwright.core.project import notes
+from cellwright.core.workspaces import project_transfer
+from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.replies.runs import Bookmark, RunReport
-from cellwright.runtimes.seams import in_one_piece
+from cellwright.runtimes.api.machine import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import shorten, some, timestamp
-from cellwright.workspaces import notebook_actions as actions
-from cellwright.workspaces import open_actions, project_trips
-from cellwright.workspaces.core import Wanted
-from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.notebook_file import Reading, check_writable, read_notebook_file
-from cellwright.workspaces.permissions import Need
-from cellwright.workspaces.placement import notebook_place
-from cellwright.workspaces.project import notes
-from cellwright.workspaces.workspace import Workspace
 
 _NO_MODULE = (
     "To install it, put `%pip install PACKAGE` in a cell above, or name an environment that has it "
@@ -79,11 +80,11 @@ async def run_notebook(
 
 async def _places(exchange: Exchange, notebook: str, output: str | None) -> tuple[str, str, str]:
     caller = exchange.caller
-    source = target = working = open_actions.locate_notebook(caller, notebook)
+    source = target = working = workspaces.locate_notebook(caller, notebook)
     if output and Path(output).is_relative_to(caller.settings.root):
-        target = working = open_actions.locate_notebook(caller, output)
+        target = working = workspaces.locate_notebook(caller, output)
     elif output:
-        target = working = open_actions.require_notebook_name(output)
+        target = working = workspaces.require_notebook_name(output)
     folder, path = notebook_place(caller.root.own, target)
     if target != source and folder.find(path):
         check_writable(folder, path)
@@ -132,11 +133,11 @@ async def _perform(command: _Command, wanted: Wanted) -> None:
     )
     caller.policy.cell_time_limit(command.timeout)
     core.providers.get(caller.settings.runtime)
-    await open_actions.plan_inputs(core, caller, command.inputs)
+    await workspaces.plan_inputs(core, caller, command.inputs)
     if command.working != command.source:
         await asyncio.to_thread(_copy, exchange, command.source, command.working)
     try:
-        workspace, opening = await open_actions.open_workspace(core, caller, wanted, command.inputs)
+        workspace, opening = await workspaces.open_workspace(core, caller, wanted, command.inputs)
     except Refusal:
         if command.working != command.source:
             folder, path = notebook_place(caller.root.own, command.working)
@@ -176,7 +177,7 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
     # A strict policy lets in only what is asked for by name.
     is_strict, project = caller.policy.is_strict, run_inputs.ProjectFiles(caller)
     traces = [] if is_strict else run_inputs.earlier_traces(core, caller, command.source, sources)
-    known = await project_trips.files_read(caller, command.source, traces, [])
+    known = await project_transfer.files_read(caller, command.source, traces, [])
     command.overwritten = run_inputs.overwritten_files(traces)
     named = {caller.root.locate(path) for path in command.inputs}
     command.folders = set(filter(project.is_folder, known.folders | named)) - {"."}
@@ -202,9 +203,9 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
     if not paths:
         return True
     await command.exchange.send(line="Adding the files that the cells read when they last ran.")
-    plan = await open_actions.plan_inputs(core, caller, paths)
+    plan = await workspaces.plan_inputs(core, caller, paths)
     return await _follow(
-        command, workspace, await open_actions.import_inputs(caller, workspace, plan)
+        command, workspace, await workspaces.import_inputs(caller, workspace, plan)
     )
 
 

@@ -6,23 +6,24 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 
-from cellwright.control.exchange import Exchange
-from cellwright.control.following import follow
+from cellwright.control.connection import Exchange
+from cellwright.control.progress import follow
+from cellwright.core.actions import exports
+from cellwright.core.artifacts.consistent_copy import version_of
+from cellwright.core.documents.ipynb_sync import read_notebook_file
+from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.locations import notebook_place
+from cellwright.core.project.delivery import deliver
+from cellwright.core.workspaces import only_copies
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.outputs import Changes, chunked
-from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Input
 from cellwright.text import some
-from cellwright.workspaces import export_actions, only_copies
-from cellwright.workspaces.artifacts.whole_copy import version_of
-from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.notebook_file import read_notebook_file
-from cellwright.workspaces.notebook_writer import FROM_FILE_PREFIX
-from cellwright.workspaces.placement import notebook_place
-from cellwright.workspaces.project.delivery import deliver
-from cellwright.workspaces.workspace import Workspace
 
 _UNMARKED = ("public", "internal")
 
@@ -58,7 +59,7 @@ async def save_files(
 
 async def _export(exchange: Exchange, workspace: Workspace, path: str) -> bool:
     """An export checks what may leave, and the file keeps its data class."""
-    run = await export_actions.export(exchange.core, exchange.caller, workspace, path, path)
+    run = await exports.export(exchange.core, exchange.caller, workspace, path, path)
     return await follow(exchange, workspace, run, to_the_end=True)
 
 

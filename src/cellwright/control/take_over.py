@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.actions import takeover
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.store.records import Manifest
 from cellwright.text import some
-from cellwright.workspaces import takeover
-from cellwright.workspaces.workspace import Workspace
 
 
 async def take_over(exchange: Exchange, workspace: str | None, subject: str | None) -> None:

@@ -1,10 +1,10 @@
 """What `cellwright token` asks of the daemon."""
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.access import tokens
+from cellwright.core.access.caller import OPERATOR
 from cellwright.errors import Refusal
 from cellwright.text import shorten
-from cellwright.workspaces import tokens
-from cellwright.workspaces.caller import OPERATOR
 
 
 async def mint(

@@ -1,10 +1,10 @@
 """`cellwright undo`."""
 
-from cellwright.control.exchange import Exchange
+from cellwright.control.connection import Exchange
+from cellwright.core.actions import undo as undo_actions
 from cellwright.errors import Refusal
 from cellwright.store.records import Manifest
 from cellwright.text import some
-from cellwright.workspaces import undo_actions
 
 
 async def undo(

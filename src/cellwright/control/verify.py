@@ -9,27 +9,27 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
-from cellwright.control.exchange import Exchange
-from cellwright.control.following import close_and_wait, follow
+from cellwright.control.connection import Exchange
+from cellwright.control.progress import close_and_wait, follow
+from cellwright.core.actions import workspaces
+from cellwright.core.actions.cells import execution_of
+from cellwright.core.documents.ipynb_sync import read_notebook_file
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.locations import start_folder_of
+from cellwright.core.publishing.bundle.to_candidate import claim_of_bundle
+from cellwright.core.publishing.bundle.verify import Inspection, inspect_bundle
+from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.gate import prove
+from cellwright.core.publishing.result import CHECKS, Finding, Proof
+from cellwright.core.publishing.result_text import describe
+from cellwright.core.publishing.workspace_candidate import claim_of
+from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.policy.rules import highest
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, some
-from cellwright.workspaces import open_actions
-from cellwright.workspaces.bundles.claiming import claim_of_bundle
-from cellwright.workspaces.bundles.inspection import Inspection, inspect_bundle
-from cellwright.workspaces.core import Wanted
-from cellwright.workspaces.gate.claim import Claim
-from cellwright.workspaces.gate.proof import CHECKS, Finding, Proof
-from cellwright.workspaces.gate.proving import prove
-from cellwright.workspaces.gate.recorded import claim_of
-from cellwright.workspaces.gate.verdicts import describe
-from cellwright.workspaces.jobs import Job
-from cellwright.workspaces.notebook_actions import execution_of
-from cellwright.workspaces.notebook_file import read_notebook_file
-from cellwright.workspaces.placement import start_folder_of
-from cellwright.workspaces.workspace import Workspace
 
 _MOST_FAULTS_SHOWN = 20
 _NOT_RUN = Finding(None, "Not checked, as the bundle was not run. Mend the other findings first.")
@@ -39,15 +39,15 @@ async def verify_notebook(
     exchange: Exchange, notebook: str, inputs: list[str], timeout: float | None
 ) -> None:
     core, caller = exchange.core, exchange.caller
-    source = open_actions.locate_notebook(caller, notebook)
+    source = workspaces.locate_notebook(caller, notebook)
     start_folder = start_folder_of(
         source, await asyncio.to_thread(read_notebook_file, caller.root, source)
     )
     caller.policy.cell_time_limit(timeout)
-    plan = await open_actions.plan_inputs(core, caller, inputs)
+    plan = await workspaces.plan_inputs(core, caller, inputs)
     async with _borrowed_workspace(exchange, source, start_folder, copied=True) as workspace:
         if inputs:
-            run = await open_actions.import_inputs(caller, workspace, plan)
+            run = await workspaces.import_inputs(caller, workspace, plan)
             if not await follow(exchange, workspace, run):
                 raise _no_verdict(run)
 

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, Literal
 
 from cellwright import __version__
 from cellwright.errors import Refusal
-from cellwright.runtimes.sockets import socket_folder
+from cellwright.runtimes.support.sockets import socket_folder
 from cellwright.settings import Settings
 
 READY = b"ready\n"

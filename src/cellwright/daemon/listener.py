@@ -15,12 +15,12 @@ from typing import Any, Protocol
 from packaging.version import Version
 
 from cellwright import __version__, limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.workspaces.manager import Core
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
-from cellwright.runtimes.strays import end_strays
+from cellwright.runtimes.support.orphans import end_strays
 from cellwright.settings import Settings
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
 
 _log = logging.getLogger(__name__)
 _LOCK_SECONDS = 30

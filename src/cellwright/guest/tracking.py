@@ -1,6 +1,6 @@
 """Watches each execution that the daemon asks it to, and reports in that request's reply.
 
-The request's metadata has the terms, as workspaces/tracker.py makes them.
+The request's metadata has the terms, as core/execution/dataflow.py makes them.
 """
 
 from __future__ import annotations

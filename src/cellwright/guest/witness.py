@@ -131,7 +131,7 @@ def unheard() -> Any:
 
 
 def turn_to(next_json: str) -> None:
-    """The cell that is about to run, with what notebook/scan.py finds in its source."""
+    """The cell that is about to run, with what notebook/heuristics.py finds in its source."""
     global cell
     with unheard():
         _close_cell()

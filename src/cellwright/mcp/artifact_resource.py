@@ -7,13 +7,13 @@ from contextlib import suppress
 from mcp.types import BlobResourceContents, ReadResourceResult, TextResourceContents
 
 from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import is_granted
+from cellwright.core.artifacts.uris import Address
+from cellwright.core.workspaces.manager import Core
 from cellwright.errors import Refusal
 from cellwright.replies.links import link_for
 from cellwright.text import size
-from cellwright.workspaces.artifacts.uris import Address
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.permissions import is_granted
 
 Contents = TextResourceContents | BlobResourceContents
 

@@ -17,22 +17,22 @@ from mcp.server import ServerRequestContext
 from pydantic import ValidationError
 
 from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.mcp import turns
 from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, Slow, explain, input_schema
 from cellwright.policy.rules import Capability
 from cellwright.replies.links import add_links
-from cellwright.replies.pages import add_page_if_waiting
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.replies.status import introduction
+from cellwright.replies.ui_link import add_page_if_waiting
 from cellwright.store.records import Approval, Run
 from cellwright.tasks import in_background
 from cellwright.text import encodable
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.permissions import Need, NeedsApproval
-from cellwright.workspaces.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 _REMEMBERED_RUNS = 200

@@ -10,12 +10,12 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.signed_links import Links
+from cellwright.core.workspaces.manager import Core
 from cellwright.mcp.calls import Request, Session
 from cellwright.mcp.server import McpServer, Observer
 from cellwright.settings import Settings
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.links import Links
 
 _PATH = "/mcp"
 _SESSION = "cellwright.session"

@@ -11,17 +11,17 @@ from urllib.parse import unquote
 from mcp import MCPError, types
 
 from cellwright import __version__
+from cellwright.core.access.caller import Caller
+from cellwright.core.actions.cells import permit_reading
+from cellwright.core.artifacts.uris import Address
+from cellwright.core.machines.python_choice import default_python
+from cellwright.core.workspaces.manager import Core
 from cellwright.errors import Refusal
 from cellwright.mcp.artifact_resource import read_artifact
 from cellwright.replies.notebook import snapshot
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.settings import Settings
 from cellwright.text import shorten, timestamp
-from cellwright.workspaces.artifacts.uris import Address
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.notebook_actions import permit_reading
-from cellwright.workspaces.python_choice import default_python
 
 _JSON = "application/json"
 FIXED = [

@@ -14,36 +14,27 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 
 from cellwright import __version__
-from cellwright.mcp import (
-    cell_tools,
-    colab_tools,
-    file_tools,
-    forms,
-    package_tools,
-    publish_tools,
-    question_tools,
-    resources,
-    workspace_tools,
-)
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import is_granted
+from cellwright.core.workspaces.manager import Core
+from cellwright.mcp import elicitation, resources
 from cellwright.mcp.calls import Call, Request, Session, ToolSpec
 from cellwright.mcp.instructions import instructions
+from cellwright.mcp.tools import cells, colab, files, packages, publishing, questions, workspaces
 from cellwright.replies.reply import Answer
 from cellwright.settings import Settings
 from cellwright.text import shorten
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.permissions import is_granted
 
 TOOLSETS = {
     "notebook": [
-        *cell_tools.TOOLS,
-        *workspace_tools.TOOLS,
-        *package_tools.TOOLS,
-        *question_tools.TOOLS,
-        *publish_tools.TOOLS,
+        *cells.TOOLS,
+        *workspaces.TOOLS,
+        *packages.TOOLS,
+        *questions.TOOLS,
+        *publishing.TOOLS,
     ],
-    "files": file_tools.TOOLS,
-    "colab": colab_tools.TOOLS,
+    "files": files.TOOLS,
+    "colab": colab.TOOLS,
 }
 
 # The subject, the tool, the reply's facts and the seconds that it took.
@@ -110,7 +101,7 @@ class _Handlers:
 
         call = Call(session, request, params.input_responses or {})
         answer = await call.perform(self._tools[params.name], params.arguments or {}, note)
-        return forms.as_result(answer) or _as_result(answer)
+        return elicitation.as_result(answer) or _as_result(answer)
 
     async def read_resource(
         self, request: Request, params: types.ReadResourceRequestParams

@@ -4,12 +4,12 @@ import time
 from typing import TYPE_CHECKING
 
 from cellwright import limits
+from cellwright.core.actions import takeover
+from cellwright.core.journal import TakenOver
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.mcp.arguments import Arguments, Slow
 from cellwright.replies.reply import Reply
-from cellwright.workspaces import takeover
-from cellwright.workspaces.journal import TakenOver
-from cellwright.workspaces.workspace import Workspace
 
 if TYPE_CHECKING:
     from cellwright.mcp.calls import Call, ToolSpec

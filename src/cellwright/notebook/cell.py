@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, get_args
 
-from cellwright.notebook.scan import CellType, Risk, infer_risk, infer_type
+from cellwright.notebook.heuristics import CellType, Risk, infer_risk, infer_type
 from cellwright.notebook.trace import Trace
 
 CELL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")

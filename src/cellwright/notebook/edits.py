@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Draft
-from cellwright.notebook.scan import CellType
+from cellwright.notebook.heuristics import CellType
 
 _LONGEST_TAG = 100
 _FIELDS_OF = {

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
-from cellwright.notebook.forecast import forecast_of, slice_of
+from cellwright.notebook.static_analysis import forecast_of, slice_of
 from cellwright.notebook.trace import ABSENT, Trace, Version, is_variable
 
 # The stamp of what a cell will give only once it has run.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import UNKNOWN, Flow, Provision
-from cellwright.notebook.forecast import forecast_of
+from cellwright.notebook.static_analysis import forecast_of
 from cellwright.notebook.trace import ABSENT, SCRATCH, WORKING_FOLDER, Version, is_file, is_variable
 
 _CHEAP_SECONDS = 1

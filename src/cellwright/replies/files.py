@@ -7,13 +7,13 @@ import posixpath
 from collections.abc import Container, Sequence
 from contextlib import aclosing
 
+from cellwright.core.actions.files import read_whole
 from cellwright.folder import Entry
 from cellwright.replies.images import read_picture
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
-from cellwright.runtimes.seams import Files
+from cellwright.runtimes.api.machine import Files
 from cellwright.text import size
-from cellwright.workspaces.file_actions import read_whole
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 

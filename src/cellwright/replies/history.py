@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.actions.cell_history import Version
 from cellwright.replies.news import actor_in_words
 from cellwright.replies.notebook import Reading
 from cellwright.replies.reply import Reply
 from cellwright.store.output_history import ReplacedOutput
 from cellwright.text import count, timestamp
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.history import Version
 
 MOST_VERSIONS = 100
 

@@ -1,12 +1,12 @@
 """Links in a reply over HTTP. They are made for each reply, and so reach no log or notebook."""
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import is_granted
+from cellwright.core.access.signed_links import LinkKind, Ticket
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.reply import Reply
 from cellwright.store.records import Run
 from cellwright.text import count, duration
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.links import LinkKind, Ticket
-from cellwright.workspaces.permissions import is_granted
-from cellwright.workspaces.workspace import Workspace
 
 _LINKS_IN_TEXT = 5
 

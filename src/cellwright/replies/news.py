@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import Any
 
 from cellwright import limits
-from cellwright.replies.cuts import NEWS_BYTES
 from cellwright.replies.digest import digest
+from cellwright.replies.truncation import NEWS_BYTES
 from cellwright.store.records import Event
 from cellwright.text import byte_length, count, shorten, some, timestamp
 

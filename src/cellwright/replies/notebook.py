@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from cellwright import limits
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.staleness import why_stale
-from cellwright.replies.cuts import BODY_BYTES
 from cellwright.replies.images import Picture
 from cellwright.replies.outputs import render, without_inline_data
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
+from cellwright.replies.truncation import BODY_BYTES
 from cellwright.store.outputs import OutputReader, OutputRow
 from cellwright.text import byte_length, count, shorten, size
-from cellwright.workspaces.workspace import Workspace
 
 _STATES = {
     State.NEW: "not run",

@@ -10,8 +10,8 @@ from typing import Any
 from cellwright.notebook.outputs import SUMMARY_KEY, Output
 from cellwright.notebook.terminal import append_to_screen, plain
 from cellwright.replies.charts import describe_chart
+from cellwright.replies.html_text import html_text
 from cellwright.replies.images import FORMATS, Picture, read_picture
-from cellwright.replies.markup import html_text
 from cellwright.text import count, shorten, some
 
 _PICTURE_TYPES = [f"image/{name.lower()}" for name in FORMATS]

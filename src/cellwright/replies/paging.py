@@ -5,7 +5,7 @@ import re
 import regex
 
 from cellwright.errors import Refusal
-from cellwright.replies.cuts import BODY_BYTES
+from cellwright.replies.truncation import BODY_BYTES
 from cellwright.text import byte_length, shorten
 
 # A longer line counts as several, so that every part of it can be reached by an offset.

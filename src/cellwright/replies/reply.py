@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from cellwright import limits
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.notebook.staleness import why_stale
-from cellwright.replies.cuts import Excerpt
 from cellwright.replies.images import Picture, encode_to_fit
 from cellwright.replies.news import news_lines
+from cellwright.replies.truncation import Excerpt
 from cellwright.store.records import Event
 from cellwright.text import byte_length, encodable, shorten, some
-from cellwright.workspaces.workspace import Workspace
 
 _FAILURES = ("error", "timed_out", "kernel_died", "refused")
 _MOST_CAUSES = 100

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from cellwright import limits
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.notebook.terminal import plain
-from cellwright.replies.cuts import BODY_BYTES, Excerpt, fair_share
 from cellwright.replies.images import Picture
 from cellwright.replies.outputs import brief_error, render
 from cellwright.replies.reply import Reply
+from cellwright.replies.truncation import BODY_BYTES, Excerpt, fair_share
 from cellwright.store.outputs import OutputRow
 from cellwright.store.records import UNFINISHED, Execution, Run
 from cellwright.text import byte_length, count, duration, shorten, some
-from cellwright.workspaces.workspace import Workspace
 
 _CELLS_IN_DETAIL = 8
 _MOST_BLOCKS = 24

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from cellwright import __version__
-from cellwright.replies.cuts import BODY_BYTES
+from cellwright.core.access.caller import Caller
+from cellwright.core.machines import python_choice
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.news import log_line
 from cellwright.replies.reply import Reply
-from cellwright.runtimes.seams import ConfiningMachine
+from cellwright.replies.truncation import BODY_BYTES
+from cellwright.runtimes.api.machine import ConfiningMachine
 from cellwright.store.records import Event, Manifest
 from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
-from cellwright.workspaces import python_choice
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.workspace import Workspace
 
 _MOST_LISTED = 40
 

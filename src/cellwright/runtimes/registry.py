@@ -6,9 +6,9 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.attended import PageProvider
-from cellwright.runtimes.bounds import TidyingProvider
-from cellwright.runtimes.seams import Handle, Provider
+from cellwright.runtimes.api.limits import TidyingProvider
+from cellwright.runtimes.api.machine import Handle, Provider
+from cellwright.runtimes.api.tab import PageProvider
 from cellwright.text import shorten
 
 _GROUP = "cellwright.providers"

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from cellwright.runtimes.kernel_client import guest_source
+from cellwright.runtimes.kernel.client import guest_source
 
 # In the order in which they import each other.
 _MODULES = (

@@ -9,6 +9,7 @@ from typing import Any
 from cellwright.store.approvals import ApprovalStore
 from cellwright.store.artifacts import ArtifactStore
 from cellwright.store.blobs import Blobs
+from cellwright.store.browser_sessions import SignInStore
 from cellwright.store.cache import CacheStore
 from cellwright.store.contents import Contents
 from cellwright.store.database import Database
@@ -18,7 +19,6 @@ from cellwright.store.notebooks import NotebookStore
 from cellwright.store.output_history import OutputHistory
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
-from cellwright.store.sign_ins import SignInStore
 from cellwright.store.spending import Ledger
 from cellwright.store.tokens import TokenStore
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from starlette.requests import HTTPConnection
 
+from cellwright.core.access.browser_sessions import Pass
+from cellwright.core.access.caller import OPERATOR, PERSON, Caller, load_policy
+from cellwright.core.access.permissions import Need
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.parsing import named_policy
 from cellwright.settings import Settings
+from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.records import Approval, Manifest
-from cellwright.store.sign_ins import BrowserSignIn
 from cellwright.ui.members import Members
-from cellwright.workspaces.caller import OPERATOR, PERSON, Caller, load_policy
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.permissions import Need
-from cellwright.workspaces.sign_ins import Pass
-from cellwright.workspaces.workspace import Workspace
 
 PREFIX = "/ui"
 SCOPE_KEY = "cellwright.visitor"

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.actions import cell_history, takeover, undo
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.ui import access, rendering
-from cellwright.ui.doorstep import COOKIE
 from cellwright.ui.forms import read_form, whole_number
-from cellwright.workspaces import history, takeover, undo_actions
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.workspace import Workspace
+from cellwright.ui.login import COOKIE
 
 
 def _done(request: Request) -> Response:
@@ -64,7 +64,9 @@ async def _restore(request: Request) -> Response:
     caller, workspace = await access.enter(request, request.path_params["workspace"])
     # Typing that is under way becomes a version first.
     await workspace.file.take_in_changes()
-    await history.restore(caller, workspace, form["cell"], version, whole_number(form, "latest"))
+    await cell_history.restore(
+        caller, workspace, form["cell"], version, whole_number(form, "latest")
+    )
     return _done(request)
 
 
@@ -72,7 +74,7 @@ async def _undo(request: Request) -> Response:
     if not (run_id := (await read_form(request)).get("run")):
         raise Refusal("invalid_input", "Name the run to undo.")
     caller, workspace = await access.enter(request, request.path_params["workspace"])
-    run = await undo_actions.undo(caller, workspace, run_id)
+    run = await undo.undo(caller, workspace, run_id)
     await workspace.jobs.finished(run)
     if run.status != "ok":
         raise Refusal(run.error or "runtime_unavailable", " ".join(run.notes))

@@ -12,15 +12,15 @@ from starlette.routing import Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from cellwright.core.access.browser_sessions import Pass
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
-from cellwright.ui import access, actions, downloads, refreshing, rendering, views
+from cellwright.ui import access, actions, downloads, live_reload, rendering, views
 from cellwright.ui.access import PREFIX, Visitor
-from cellwright.ui.doorstep import COOKIE, Doorstep
 from cellwright.ui.forms import read_body
 from cellwright.ui.lab_mount import LabMount
+from cellwright.ui.login import COOKIE, Doorstep
 from cellwright.ui.members import Members
-from cellwright.workspaces.sign_ins import Pass
 
 _KEYED = re.compile(rf"{PREFIX}/~([\w-]{{16}})(/.*)?", re.ASCII | re.DOTALL)
 # For a response that does not say otherwise.
@@ -41,7 +41,7 @@ _ROUTES: list[Route | WebSocketRoute] = [
     Route(f"{PREFIX}/remember.js", rendering.remembering_script),
     Route(f"{PREFIX}/sign-out", actions.sign_out, methods=["POST"]),
     Route(f"{PREFIX}/requests/{{request}}", actions.settle, methods=["POST"]),
-    WebSocketRoute(f"{PREFIX}/changes", refreshing.changes),
+    WebSocketRoute(f"{PREFIX}/changes", live_reload.changes),
     Route(f"{PREFIX}/w/{{workspace}}/", views.workspace),
     Route(f"{PREFIX}/w/{{workspace}}/history/", views.all_cells),
     Route(f"{PREFIX}/w/{{workspace}}/history/{{cell}}", views.one_cell),

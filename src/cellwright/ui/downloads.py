@@ -11,16 +11,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from cellwright import limits
+from cellwright.core.access.permissions import Need
+from cellwright.core.access.project_root import root_folder
+from cellwright.core.publishing.bundle import layout
+from cellwright.core.publishing.bundle.ro_crate import read_receipt
+from cellwright.core.publishing.bundle.zip_stream import zipped
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.ui import access
 from cellwright.ui.forms import whole_number
-from cellwright.workspaces.bundles import layout
-from cellwright.workspaces.bundles.receipt import read_receipt
-from cellwright.workspaces.bundles.zipping import zipped
-from cellwright.workspaces.permissions import Need
-from cellwright.workspaces.roots import root_folder
 
 PRIVATE = {
     "Cache-Control": "no-store",

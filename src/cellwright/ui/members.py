@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from cellwright.store.sign_ins import BrowserSignIn
-from cellwright.workspaces.caller import Caller
+from cellwright.core.access.caller import Caller
+from cellwright.store.browser_sessions import BrowserSignIn
 
 
 class Provider(Protocol):

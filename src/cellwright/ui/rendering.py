@@ -15,10 +15,10 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from cellwright import __version__
+from cellwright.core.access.caller import OPERATOR
 from cellwright.errors import Refusal
 from cellwright.text import count, duration, shorten, size, timestamp
 from cellwright.ui import access
-from cellwright.workspaces.caller import OPERATOR
 
 _STATUSES = {
     "invalid_input": 400,

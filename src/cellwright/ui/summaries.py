@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
+from cellwright.core.budgets.limits import METERS, Standing
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.store.records import Manifest, Status
 from cellwright.text import count, duration, shorten
 from cellwright.ui.access import Visitor
-from cellwright.workspaces.budgets import METERS, Standing
-from cellwright.workspaces.workspace import Workspace
 
 Tone = Literal["busy", "waiting", "idle", "closed"]
 

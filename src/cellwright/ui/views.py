@@ -8,6 +8,9 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
+from cellwright.core.actions import cell_history
+from cellwright.core.project.notes import describe
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Approval, Event, Manifest, Run
 from cellwright.ui import access
@@ -15,9 +18,6 @@ from cellwright.ui.access import Visitor
 from cellwright.ui.forms import whole_number
 from cellwright.ui.rendering import page
 from cellwright.ui.summaries import summary_of
-from cellwright.workspaces import history
-from cellwright.workspaces.project.notes import describe
-from cellwright.workspaces.workspace import Workspace
 
 _GLANCE = 8
 _ROWS = 100
@@ -150,7 +150,7 @@ async def _notebook(request: Request) -> Workspace:
 
 async def all_cells(request: Request) -> Response:
     found = await _notebook(request)
-    changes, present = history.last_changes(found), found.document.by_id
+    changes, present = cell_history.last_changes(found), found.document.by_id
     gone = sorted(changes.keys() - present.keys(), key=lambda cell: -changes[cell][1].id)
     ids, skip = [*found.document.order, *gone], whole_number(request.query_params, "skip") or 0
     return page(
@@ -165,20 +165,20 @@ async def all_cells(request: Request) -> Response:
 async def one_cell(request: Request) -> Response:
     found, cell_id = await _notebook(request), request.path_params["cell"]
     before = whole_number(request.query_params, "before")
-    versions = history.versions(found, cell_id, _VERSIONS + 1, before)
+    versions = cell_history.versions(found, cell_id, _VERSIONS + 1, before)
     return page(
         request,
         "history",
         manifest=found.manifest,
         cell_id=cell_id,
         cell=found.document.by_id.get(cell_id),
-        latest=history.versions(found, cell_id, 1)[0],
+        latest=cell_history.versions(found, cell_id, 1)[0],
         versions=[(version, _marked_lines(version)) for version in versions[:_VERSIONS]],
         older=len(versions) > _VERSIONS and _onward(request, before=versions[_VERSIONS - 1].id),
     )
 
 
-def _marked_lines(version: history.Version) -> Sequence[tuple[str, str]]:
+def _marked_lines(version: cell_history.Version) -> Sequence[tuple[str, str]]:
     """Its source in pieces, each as same or added, with what the edit removed in between."""
     before, after = (version.previous or "").split("\n"), version.source.split("\n")
     if not version.previous or max(len(before), len(after)) > _MOST_DIFFED_LINES:

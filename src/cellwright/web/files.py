@@ -6,14 +6,14 @@ from collections.abc import AsyncIterable, AsyncIterator
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.signed_links import Ticket
+from cellwright.core.jobs.jobs import AwaitedFile
+from cellwright.core.publishing.bundle.zip_stream import zipped
+from cellwright.core.workspaces.manager import Core
 from cellwright.errors import Refusal
 from cellwright.ui import rendering
 from cellwright.ui.downloads import PRIVATE, attachment
-from cellwright.workspaces.bundles.zipping import zipped
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.jobs import AwaitedFile
-from cellwright.workspaces.links import Ticket
 
 _SILENT_SECONDS = 120
 _STATUSES = {

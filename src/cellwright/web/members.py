@@ -3,13 +3,13 @@
 import hashlib
 from typing import TYPE_CHECKING
 
-from cellwright.store.sign_ins import BrowserSignIn
+from cellwright.core.access.caller import Caller
+from cellwright.core.workspaces.manager import Core
+from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.ui.members import Provider
 from cellwright.web.logs import log_event
 from cellwright.web.options import Options
 from cellwright.web.subjects import Identity, Subjects
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Core
 
 if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn

@@ -11,8 +11,8 @@ from prometheus_client import (
 )
 from starlette.responses import Response
 
+from cellwright.core.workspaces.manager import Core
 from cellwright.store.records import Status
-from cellwright.workspaces.core import Core
 
 _BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10, 30, 60)
 

@@ -16,7 +16,7 @@ from cellwright.errors import Refusal
 from cellwright.mcp.oauth_application import prepare_fastmcp
 from cellwright.settings import Settings
 from cellwright.ui.loopback import HttpServer
-from cellwright.web.front import Front
+from cellwright.web.app import Front
 from cellwright.web.logs import log_event
 from cellwright.web.options import Options, host_of, is_loopback
 from cellwright.web.subjects import Subjects

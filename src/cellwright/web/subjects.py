@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from cellwright.core.access import tokens, workspace_names
+from cellwright.core.access.caller import OPERATOR, Caller, load_policy
+from cellwright.core.access.project_root import member_root
+from cellwright.core.workspaces.manager import Core
 from cellwright.settings import Settings, invalid
 from cellwright.store.records import Token
 from cellwright.web.options import Options, name_of_unnamed
-from cellwright.workspaces import naming, tokens
-from cellwright.workspaces.caller import OPERATOR, Caller, load_policy
-from cellwright.workspaces.core import Core
-from cellwright.workspaces.roots import member_root
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Subjects:
                     f"{who} is not let in. Write it as in allowed-identity, or as a token's name.",
                 )
         if options.only_workspace:
-            naming.check_name(options.only_workspace)
+            workspace_names.check_name(options.only_workspace)
 
     def admits(self, subject: str) -> bool:
         return subject in self._allowed or _domain(subject) in self._allowed

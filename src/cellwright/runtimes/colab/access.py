@@ -11,7 +11,7 @@ from cellwright.runtimes.colab.planes import Plane, Runtime
 from cellwright.runtimes.colab.public_plane import PublicPlane
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.colab.tunnel_plane import TunnelPlane
-from cellwright.runtimes.network import Network
+from cellwright.runtimes.support.http import Network
 from cellwright.settings import Settings
 from cellwright.tasks import pauses
 from cellwright.text import shorten, some

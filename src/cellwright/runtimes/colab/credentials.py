@@ -16,7 +16,7 @@ import httpx2
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Account, sign_in_needed
 from cellwright.runtimes.colab.refusals import Unanswered
-from cellwright.runtimes.network import Network, explain
+from cellwright.runtimes.support.http import Network, explain
 
 SCOPES = ("openid", "email", "https://www.googleapis.com/auth/colaboratory")
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Owner, Progress
 from cellwright.runtimes.colab.access import Access
 from cellwright.runtimes.colab.planes import AGENT, Door, Runtime
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
 from cellwright.runtimes.colab.specs import Spec
-from cellwright.runtimes.seams import Owner, Progress
 
 _ALLOCATION_PAUSES = (1, 3, 9)
 _PING_SECONDS = 60

@@ -12,10 +12,10 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import httpx2
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Progress
 from cellwright.runtimes.colab.credentials import SCOPES
 from cellwright.runtimes.colab.refusals import Unanswered
-from cellwright.runtimes.network import Network, explain
-from cellwright.runtimes.seams import Progress
+from cellwright.runtimes.support.http import Network, explain
 from cellwright.settings import Settings
 
 _CONSENT = "https://accounts.google.com/o/oauth2/auth"

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from cellwright.runtimes.colab.credentials import Credentials
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
 from cellwright.runtimes.colab.specs import Spec
-from cellwright.runtimes.network import explain
+from cellwright.runtimes.support.http import explain
 from cellwright.text import shorten
 
 AGENT = {"X-Colab-Client-Agent": "cellwright"}

@@ -12,15 +12,7 @@ from pydantic import Field, ValidationError
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.colab.access import Access, Terms
-from cellwright.runtimes.colab.accounts import Accounts
-from cellwright.runtimes.colab.front_end import FrontEnd
-from cellwright.runtimes.colab.lease import Claim, Lease
-from cellwright.runtimes.colab.planes import Wire
-from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
-from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
-from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     Channel,
     Enforcement,
     Handle,
@@ -30,6 +22,14 @@ from cellwright.runtimes.seams import (
     Owner,
     Progress,
 )
+from cellwright.runtimes.colab.access import Access, Terms
+from cellwright.runtimes.colab.accounts import Accounts
+from cellwright.runtimes.colab.browser_requests import FrontEnd
+from cellwright.runtimes.colab.lease import Claim, Lease
+from cellwright.runtimes.colab.planes import Wire
+from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
+from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
+from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
 from cellwright.settings import Settings
 from cellwright.text import duration, size
 

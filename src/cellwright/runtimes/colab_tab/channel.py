@@ -20,13 +20,13 @@ from cellwright.guest.pip_commands import MARK
 from cellwright.guest.tab import SCRATCH
 from cellwright.guest.tab_cells import ASKING
 from cellwright.notebook.outputs import Output, stream
-from cellwright.runtimes.attended import plea, same_text
+from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.tab import plea, same_text
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
-from cellwright.runtimes.colab_tab.helpers import Helpers
-from cellwright.runtimes.colab_tab.page import TabPage
-from cellwright.runtimes.colab_tab.shown import Shown
-from cellwright.runtimes.kernel_client import KernelDied
-from cellwright.runtimes.seams import ChannelName, Message
+from cellwright.runtimes.colab_tab.output_delta import Shown
+from cellwright.runtimes.colab_tab.rpc_transport import Helpers
+from cellwright.runtimes.colab_tab.tab import TabPage
+from cellwright.runtimes.kernel.client import KernelDied
 from cellwright.tasks import in_background
 
 _log = logging.getLogger(__name__)

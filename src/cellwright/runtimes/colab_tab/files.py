@@ -11,7 +11,7 @@ from typing import cast
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.errands import Runner
+from cellwright.runtimes.remote.rpc import Runner
 from cellwright.text import size
 
 # A cell's source, and its output, is a third longer than this.

@@ -9,17 +9,7 @@ from typing import Any, TypeVar
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
-from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
-from cellwright.runtimes.colab_tab.channel import TabChannel
-from cellwright.runtimes.colab_tab.files import TabFiles
-from cellwright.runtimes.colab_tab.helpers import Arrival, Helpers, KernelBusy
-from cellwright.runtimes.colab_tab.page import TabPage
-from cellwright.runtimes.jupyter.machine import Hardware, refuse_in_place
-from cellwright.runtimes.jupyter.packages import RemotePackages
-from cellwright.runtimes.jupyter.processes import RemoteCommand
-from cellwright.runtimes.layer import Way
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     Enforcement,
     Handle,
     Kernel,
@@ -31,6 +21,16 @@ from cellwright.runtimes.seams import (
     Progress,
     Usage,
 )
+from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
+from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
+from cellwright.runtimes.colab_tab.channel import TabChannel
+from cellwright.runtimes.colab_tab.files import TabFiles
+from cellwright.runtimes.colab_tab.rpc_transport import Arrival, Helpers, KernelBusy
+from cellwright.runtimes.colab_tab.tab import TabPage
+from cellwright.runtimes.jupyter.machine import Hardware, refuse_in_place
+from cellwright.runtimes.jupyter.processes import RemoteCommand
+from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.settings import Settings
 from cellwright.text import some
 

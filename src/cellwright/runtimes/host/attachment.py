@@ -16,10 +16,10 @@ from typing import Any
 import psutil
 
 from cellwright.guest.visit import BEGUN, INTERRUPT, TICKET_VARIABLE
-from cellwright.runtimes.host.lodging import moving_in
-from cellwright.runtimes.kernel_client import KernelDied, answer_in, evaluation, new_message
-from cellwright.runtimes.seams import ChannelName, Message
-from cellwright.runtimes.zeromq import ZmqChannel
+from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.host.bootstrap import moving_in
+from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
+from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.tasks import in_background
 
 # As in guest/routing.py, which cannot be imported without ipykernel.

@@ -14,14 +14,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.host.attachment import Attachment
-from cellwright.runtimes.kernel_client import GuestFailed, KernelDied
-from cellwright.runtimes.layer import Way
-from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
-from cellwright.runtimes.local.environment import BaseEnvironment
-from cellwright.runtimes.local.packages import LocalPackages
-from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     CleanRoom,
     Enforcement,
     Handle,
@@ -32,6 +25,13 @@ from cellwright.runtimes.seams import (
     Process,
     Progress,
 )
+from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.host.attachment import Attachment
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
+from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
+from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.packages import LocalPackages
+from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
 
 T = TypeVar("T")
 _PythonFor = Callable[[str | None], str]

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import Network
+from cellwright.runtimes.support.http import Network
 from cellwright.tasks import pauses
 
 # People paste what their browser shows. A path that ends in a slash is taken as it is.

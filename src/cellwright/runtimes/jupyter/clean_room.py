@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from types import NoneType
 
-from cellwright.runtimes.files_below import FilesBelow
-from cellwright.runtimes.jupyter.packages import RemotePackages
-from cellwright.runtimes.jupyter.steward import Steward
-from cellwright.runtimes.seams import Files, Kernel, Launch, Progress
+from cellwright.runtimes.api.machine import Files, Kernel, Launch, Progress
+from cellwright.runtimes.jupyter.rpc_transport import Steward
+from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.support.subfolder_files import FilesBelow
 
 # Takes the folder to start in, and further variables.
 StartKernel = Callable[[str, Mapping[str, str]], Awaitable[Kernel]]

@@ -16,10 +16,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from cellwright import limits
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import ChannelName, Message
 from cellwright.runtimes.jupyter.server import Server, Unreachable
-from cellwright.runtimes.kernel_client import KernelDied, answer_in, evaluation, new_message
-from cellwright.runtimes.network import USER_AGENT, explain
-from cellwright.runtimes.seams import ChannelName, Message
+from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
+from cellwright.runtimes.support.http import USER_AGENT, explain
 from cellwright.tasks import pauses
 
 _log = logging.getLogger(__name__)

@@ -13,19 +13,7 @@ from pydantic import BaseModel
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.files_below import FilesBelow
-from cellwright.runtimes.jupyter.channel import MendedChannel
-from cellwright.runtimes.jupyter.clean_room import RemoteCleanRoom
-from cellwright.runtimes.jupyter.connection import KernelConnection
-from cellwright.runtimes.jupyter.files import RemoteFiles
-from cellwright.runtimes.jupyter.packages import RemotePackages
-from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
-from cellwright.runtimes.jupyter.server import Address, Server, Unreachable
-from cellwright.runtimes.jupyter.sessions import Sessions
-from cellwright.runtimes.jupyter.steward import Errands, Steward
-from cellwright.runtimes.jupyter.variables import spec_with
-from cellwright.runtimes.kernel_client import GuestFailed, KernelDied, calling, installing
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     Channel,
     CleanRoom,
     Depot,
@@ -39,6 +27,18 @@ from cellwright.runtimes.seams import (
     Process,
     Progress,
 )
+from cellwright.runtimes.jupyter.channel import MendedChannel
+from cellwright.runtimes.jupyter.clean_room import RemoteCleanRoom
+from cellwright.runtimes.jupyter.connection import KernelConnection
+from cellwright.runtimes.jupyter.files import RemoteFiles
+from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
+from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
+from cellwright.runtimes.jupyter.server import Address, Server, Unreachable
+from cellwright.runtimes.jupyter.sessions import Sessions
+from cellwright.runtimes.jupyter.variables import spec_with
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, installing
+from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.tasks import in_background
 
 CONSENT_SECONDS = 15 * 60

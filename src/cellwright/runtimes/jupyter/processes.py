@@ -9,12 +9,12 @@ from types import NoneType
 from typing import Literal, cast
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.errands import Runner
+from cellwright.runtimes.api.machine import Usage
 from cellwright.runtimes.jupyter.connection import KernelConnection
+from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.jupyter.server import Server
-from cellwright.runtimes.jupyter.steward import Steward
-from cellwright.runtimes.kernel_client import guest_source
-from cellwright.runtimes.seams import Usage
+from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.remote.rpc import Runner
 from cellwright.tasks import in_background
 
 _CAUSE_SECONDS = 2

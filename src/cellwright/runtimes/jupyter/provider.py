@@ -4,10 +4,10 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
+from cellwright.runtimes.api.machine import Handle, Machine, MachineRequest, Owner, Progress
 from cellwright.runtimes.jupyter.address import NamedAddress
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.network import Network
-from cellwright.runtimes.seams import Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.runtimes.support.http import Network
 from cellwright.settings import Settings
 from cellwright.text import shorten
 

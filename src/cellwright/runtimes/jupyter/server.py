@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.network import Network, explain
+from cellwright.runtimes.support.http import Network, explain
 from cellwright.tasks import pauses
 from cellwright.text import shorten
 

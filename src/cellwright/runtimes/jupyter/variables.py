@@ -7,8 +7,8 @@ from types import NoneType
 from urllib.parse import quote
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.jupyter.server import Server
-from cellwright.runtimes.jupyter.steward import Steward
 
 
 @asynccontextmanager

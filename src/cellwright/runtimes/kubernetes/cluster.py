@@ -20,7 +20,7 @@ from cellwright.runtimes.jupyter.connection import Direct
 from cellwright.runtimes.jupyter.server import Unreachable
 from cellwright.runtimes.kubernetes import credentials
 from cellwright.runtimes.kubernetes.credentials import Credentials, Place
-from cellwright.runtimes.network import USER_AGENT, Network, explain
+from cellwright.runtimes.support.http import USER_AGENT, Network, explain
 from cellwright.tasks import pauses
 from cellwright.text import shorten
 

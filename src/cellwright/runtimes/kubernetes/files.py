@@ -10,8 +10,8 @@ from types import NoneType
 from typing import Any, cast
 
 from cellwright.folder import Entry
+from cellwright.runtimes.kubernetes.exec_stream import Link
 from cellwright.runtimes.kubernetes.far_side.frames import BLOCK_BYTES
-from cellwright.runtimes.kubernetes.link import Link
 
 _BLOCKS_IN_FLIGHT = 4
 

@@ -11,7 +11,7 @@ from typing import Any
 from cellwright.folder import Folder
 from cellwright.runtimes.kubernetes.cluster import Cluster
 from cellwright.runtimes.kubernetes.credentials import Place
-from cellwright.runtimes.network import Network
+from cellwright.runtimes.support.http import Network
 
 _RECORD = "installation.json"
 

@@ -8,15 +8,15 @@ from dataclasses import asdict
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Confinement, Handle, Owner, Progress
 from cellwright.runtimes.kubernetes import credentials, specs
 from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place
+from cellwright.runtimes.kubernetes.exec_stream import Link
 from cellwright.runtimes.kubernetes.installation import Installation
-from cellwright.runtimes.kubernetes.link import Link
 from cellwright.runtimes.kubernetes.pod import Claim, Pod
 from cellwright.runtimes.kubernetes.profile import Profile
-from cellwright.runtimes.network import Network
-from cellwright.runtimes.seams import Confinement, Handle, Owner, Progress
+from cellwright.runtimes.support.http import Network
 from cellwright.settings import Settings
 
 # A pod past its disk limit is evicted with its files, so that limit is only a backstop to the

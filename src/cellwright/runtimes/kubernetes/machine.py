@@ -12,18 +12,7 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.files_below import FilesBelow
-from cellwright.runtimes.jupyter.machine import Hardware
-from cellwright.runtimes.kubernetes.conditions import NEEDS
-from cellwright.runtimes.kubernetes.files import PodFiles
-from cellwright.runtimes.kubernetes.installation import Installation
-from cellwright.runtimes.kubernetes.lease import Lease, wishes_of
-from cellwright.runtimes.kubernetes.packages import PodPackages
-from cellwright.runtimes.kubernetes.processes import PodProcess
-from cellwright.runtimes.kubernetes.profile import profile_for
-from cellwright.runtimes.kubernetes.specs import TOP
-from cellwright.runtimes.network import Network
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     CleanRoom,
     Confinement,
     Depot,
@@ -36,6 +25,17 @@ from cellwright.runtimes.seams import (
     Process,
     Progress,
 )
+from cellwright.runtimes.jupyter.machine import Hardware
+from cellwright.runtimes.kubernetes.conditions import NEEDS
+from cellwright.runtimes.kubernetes.files import PodFiles
+from cellwright.runtimes.kubernetes.installation import Installation
+from cellwright.runtimes.kubernetes.lease import Lease, wishes_of
+from cellwright.runtimes.kubernetes.packages import PodPackages
+from cellwright.runtimes.kubernetes.processes import PodProcess
+from cellwright.runtimes.kubernetes.profile import profile_for
+from cellwright.runtimes.kubernetes.specs import TOP
+from cellwright.runtimes.support.http import Network
+from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.settings import Settings
 from cellwright.text import duration, shorten, size, timestamp
 

@@ -13,11 +13,11 @@ from typing import TypeVar, cast
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.installing_here import perform_here
+from cellwright.runtimes.api.packages import Layer, Survey, Way
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.lease import Lease
-from cellwright.runtimes.layer import Layer, Survey, Way
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.runtimes.support.local_install import perform_here
 from cellwright.text import shorten
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Owner, Progress
 from cellwright.runtimes.kubernetes import conditions, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
-from cellwright.runtimes.kubernetes.link import Link
+from cellwright.runtimes.kubernetes.exec_stream import Link
 from cellwright.runtimes.kubernetes.profile import Profile
-from cellwright.runtimes.seams import Owner, Progress
 from cellwright.tasks import in_background, pauses
 from cellwright.text import duration
 

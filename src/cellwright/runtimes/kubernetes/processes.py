@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any, cast
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import ChannelName, Message, Usage
+from cellwright.runtimes.kubernetes.exec_stream import Link
 from cellwright.runtimes.kubernetes.far_side.frames import PART_END
-from cellwright.runtimes.kubernetes.link import Link
-from cellwright.runtimes.seams import ChannelName, Message, Usage
 
 _PARTS = ("header", "parent_header", "metadata", "content")
 _KILL_SECONDS = 10

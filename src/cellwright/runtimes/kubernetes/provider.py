@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Handle, Machine, MachineRequest
 from cellwright.runtimes.jupyter.machine import refuse_in_place
 from cellwright.runtimes.kubernetes import specs
 from cellwright.runtimes.kubernetes.cluster import Cluster
@@ -13,7 +14,6 @@ from cellwright.runtimes.kubernetes.installation import Installation
 from cellwright.runtimes.kubernetes.lease import wishes_of
 from cellwright.runtimes.kubernetes.machine import PodMachine
 from cellwright.runtimes.kubernetes.profile import profile_for
-from cellwright.runtimes.seams import Handle, Machine, MachineRequest
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cellwright.runtimes.local.cgroups import MOST_TASKS
-from cellwright.runtimes.local.plan import Plan
-from cellwright.runtimes.local.view import Access, View, gpu_devices
+from cellwright.runtimes.local.launch_plan import Plan
+from cellwright.runtimes.local.mounts import Access, View, gpu_devices
 
 _TMP = Path("/tmp")
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.layer import layer_of
-from cellwright.runtimes.seams import ConfiningMachine, Kernel, Launch, Progress
+from cellwright.runtimes.api.machine import ConfiningMachine, Kernel, Launch, Progress
+from cellwright.runtimes.api.packages import layer_of
 
 CLEAN_FOLDER = "clean-room"
 _FOLDERS = ("files", "home", "tmp")

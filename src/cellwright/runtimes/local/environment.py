@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.seams import Progress
-from cellwright.runtimes.venvs import StepFailed, make_environment, run_step
+from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.support.venvs import StepFailed, make_environment, run_step
 
 PACKAGES = ("ipykernel>=6.29,<8", "numpy>=2,<3", "pandas>=2.2,<4", "matplotlib>=3.9,<4")
 # A sandboxed kernel cannot write bytecode. uv would also compile the packages' own tests, which

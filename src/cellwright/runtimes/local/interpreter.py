@@ -18,8 +18,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from cellwright.guest.file_rules import is_environment
-from cellwright.runtimes.python_places import is_usual_installation, steps_to
-from cellwright.runtimes.python_trust import BrokenPython, PythonNotAllowed, PythonTrust
+from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, PythonTrust
+from cellwright.runtimes.support.python_locations import is_usual_installation, steps_to
 from cellwright.text import shorten
 
 _QUESTION = (

@@ -24,7 +24,7 @@ from packaging.version import InvalidVersion, Version
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.policy.requirements import Distribution, name_of
-from cellwright.runtimes.layer import InstallerFailed, Layer, Way
+from cellwright.runtimes.api.packages import InstallerFailed, Layer, Way
 from cellwright.runtimes.local.interpreter import Interpreter
 from cellwright.runtimes.local.packages import perform_for
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cellwright.guest.landlock import version
-from cellwright.runtimes.local.plan import Plan
-from cellwright.runtimes.local.view import View, gpu_devices
+from cellwright.runtimes.local.launch_plan import Plan
+from cellwright.runtimes.local.mounts import View, gpu_devices
 
 _READ = ("/proc", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
 # CUDA names its threads under /proc/self.

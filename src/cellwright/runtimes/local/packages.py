@@ -9,12 +9,12 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Launch, Progress
+from cellwright.runtimes.api.packages import Layer, Way
 from cellwright.runtimes.installer import current_generation
-from cellwright.runtimes.installing_here import perform_here
-from cellwright.runtimes.layer import Layer, Way
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
-from cellwright.runtimes.seams import Launch, Progress
+from cellwright.runtimes.support.local_install import perform_here
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+from cellwright.runtimes.api.machine import Doorman, Usage
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
-from cellwright.runtimes.local.meter import Meter
-from cellwright.runtimes.local.plan import LEASE, PROXY, Plan
+from cellwright.runtimes.local.launch_plan import LEASE, PROXY, Plan
 from cellwright.runtimes.local.proxy import Proxy
-from cellwright.runtimes.seams import Doorman, Usage
-from cellwright.runtimes.sockets import socket_folder
+from cellwright.runtimes.local.usage import Meter
+from cellwright.runtimes.support.sockets import socket_folder
 
 _REMOVAL_ATTEMPTS = 40
 

@@ -17,24 +17,7 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.files_below import FilesBelow
-from cellwright.runtimes.folder_files import FolderFiles
-from cellwright.runtimes.hardware import host_hardware
-from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
-from cellwright.runtimes.local.environment import BaseEnvironment
-from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
-from cellwright.runtimes.local.interpreter import inspect, own_interpreter
-from cellwright.runtimes.local.levels import Level, find_level
-from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
-from cellwright.runtimes.local.plan import Plan, new_run_folder
-from cellwright.runtimes.local.process import KeptProcess, sweep
-from cellwright.runtimes.local.project_view import guard_files
-from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
-from cellwright.runtimes.local.quarters import USUAL_LOCALE, Quarters, network_variables
-from cellwright.runtimes.local.view import View
-from cellwright.runtimes.local.wiring import Door, TextPipe
-from cellwright.runtimes.python_trust import PythonReport
-from cellwright.runtimes.seams import (
+from cellwright.runtimes.api.machine import (
     CHANGES_FOLDER,
     CleanRoom,
     Confinement,
@@ -50,7 +33,24 @@ from cellwright.runtimes.seams import (
     Progress,
     ProjectSupport,
 )
-from cellwright.runtimes.zeromq import ZmqChannel
+from cellwright.runtimes.api.python import PythonReport
+from cellwright.runtimes.hardware import host_hardware
+from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
+from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
+from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
+from cellwright.runtimes.local.interpreter import inspect, own_interpreter
+from cellwright.runtimes.local.launch_plan import Plan, new_run_folder
+from cellwright.runtimes.local.layout import USUAL_LOCALE, Quarters, network_variables
+from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
+from cellwright.runtimes.local.process import KeptProcess, sweep
+from cellwright.runtimes.local.project_mounts import guard_files
+from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
+from cellwright.runtimes.local.sandbox_selection import Level, find_level
+from cellwright.runtimes.local.wiring import Door, TextPipe
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.runtimes.support.subfolder_files import FilesBelow
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
 _LOG_TAIL_BYTES = 4096

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from cellwright.runtimes.seams import Doorman
+from cellwright.runtimes.api.machine import Doorman
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HEAD_SECONDS = 30

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cellwright.runtimes.kernel_client import guest_source
-from cellwright.runtimes.layer import Way
+from cellwright.runtimes.api.machine import Launch, Process, Progress
+from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.api.python import PythonTrust
+from cellwright.runtimes.kernel.client import guest_source
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.local.kernel_packages import KernelPackages, installed_in, remove_unused
-from cellwright.runtimes.python_trust import PythonTrust
-from cellwright.runtimes.seams import Launch, Process, Progress
 from cellwright.tasks import in_background
 
 # Code's record of files leaves out whatever lies in a folder of this name.

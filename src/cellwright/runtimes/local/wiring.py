@@ -4,8 +4,8 @@ import asyncio
 import codecs
 from collections.abc import Callable
 
+from cellwright.runtimes.api.machine import Doorman
 from cellwright.runtimes.local.proxy import Adviser
-from cellwright.runtimes.seams import Doorman
 
 
 class Door:

@@ -4,8 +4,13 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.actions import cells as notebook_actions
+from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.folder_files import FolderFiles
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.ui import access
 from cellwright.ui.downloads import attachment
 from cellwright.ui.forms import parse_json
@@ -14,12 +19,7 @@ from cellwright.ui.lab.page import name_in_lab
 from cellwright.ui.lab.rights import require_reading
 from cellwright.ui.lab.room import Room
 from cellwright.ui.lab.shared_cells import shown_source
-from cellwright.ui.lab.standing import prompt_id
-from cellwright.workspaces import notebook_actions
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.core import Wanted
-from cellwright.workspaces.permissions import NeedsApproval
-from cellwright.workspaces.workspace import Workspace
+from cellwright.ui.lab.status_bar import prompt_id
 
 
 class _Run(BaseModel):

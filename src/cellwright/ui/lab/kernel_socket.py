@@ -10,11 +10,11 @@ from typing import Literal
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from cellwright import __version__
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.kernel_client import KernelDied, new_message
-from cellwright.runtimes.seams import Message
-from cellwright.ui.lab.mirror import LANGUAGE
-from cellwright.workspaces.workspace import Workspace
+from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.kernel.client import KernelDied, new_message
+from cellwright.ui.lab.yjs_sync import LANGUAGE
 
 PROTOCOL = "v1.kernel.websocket.jupyter.org"
 _PARTS = ("header", "parent_header", "metadata", "content")

@@ -1,10 +1,10 @@
 """What the policy leaves to a team's member. The operator has the file itself."""
 
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Capability
-from cellwright.workspaces.caller import Caller
-from cellwright.workspaces.permissions import Need
-from cellwright.workspaces.workspace import Workspace
 
 
 def _require(caller: Caller, workspace: Workspace, capability: Capability) -> None:

@@ -18,16 +18,16 @@ from pycrdt import (
 )
 from starlette.websockets import WebSocketDisconnect
 
+from cellwright.core.access.caller import PERSON
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.document import Draft
 from cellwright.store.records import Run
 from cellwright.tasks import in_background
-from cellwright.ui.lab.crossings import Crossing, Past, is_contested, rescue, typed_in
-from cellwright.ui.lab.mirror import Mirror
-from cellwright.ui.lab.standing import mishap_of, running_cells, standing_of, upset_in
-from cellwright.ui.lab.tab import RELOAD, Tab, sync_message
-from cellwright.workspaces.caller import PERSON
-from cellwright.workspaces.workspace import Workspace
+from cellwright.ui.lab.concurrent_edits import Crossing, Past, is_contested, rescue, typed_in
+from cellwright.ui.lab.status_bar import mishap_of, running_cells, standing_of, upset_in
+from cellwright.ui.lab.yjs_socket import RELOAD, Tab, sync_message
+from cellwright.ui.lab.yjs_sync import Mirror
 
 _TICK_SECONDS = 0.2
 # Typing becomes a version after this pause, and at the latest after the longer time.

@@ -21,7 +21,7 @@ from cellwright.ui.lab.page import page
 from cellwright.ui.lab.rights import may, require_reading
 from cellwright.ui.lab.room import Room
 from cellwright.ui.lab.settings import settings
-from cellwright.ui.lab.tab import Tab
+from cellwright.ui.lab.yjs_socket import Tab
 
 _TOP = f"{access.PREFIX}/lab"
 _API = f"{_TOP}/{{workspace}}/api"

@@ -1,0 +1,1 @@
+"""Who may do what: callers, permissions, approvals, tokens and redaction."""

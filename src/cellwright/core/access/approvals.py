@@ -1,0 +1,193 @@
+"""Requests that only a person can settle. No tool leads to `settle`."""
+
+import asyncio
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cellwright import limits
+from cellwright.core.access.caller import PERSON, Caller
+from cellwright.errors import Refusal
+from cellwright.store.records import Approval, ApprovalKind
+from cellwright.store.store import Store
+from cellwright.text import byte_length, encodable, shorten, size
+
+# Or code could bury the one request that matters under thousands.
+_MOST_PENDING = 20
+
+
+def how_to_approve(approval: Approval) -> str:
+    for_good = ", adding --always for the whole project" if approval.kind == "file" else ""
+    return f"A person can allow it with `cellwright approve {approval.id}`{for_good}."
+
+
+class Approvals:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._changed: asyncio.Future[None] | None = None
+        # Called before a decision is stored. A Refusal from it leaves the request as it was.
+        self.on_settling: Callable[[Approval], None] = lambda approval: None
+        # Called once the answer to a question is stored.
+        self.on_answered: Callable[[Approval], None] = lambda question: None
+
+    def find(self, scope: str, kind: ApprovalKind, details: dict[str, Any]) -> Approval | None:
+        return self._store.approvals.unused(_fingerprint(scope, kind, details))
+
+    def request(
+        self,
+        workspace: str | None,
+        actor: str,
+        kind: ApprovalKind,
+        summary: str,
+        details: dict[str, Any],
+        scope: str = "",
+        subject: str | None = None,
+    ) -> Approval:
+        """The record for exactly these details, in whatever state; a new one is pending.
+
+        It holds within one workspace, given by its id, or else within `scope`.
+        """
+        fingerprint = _fingerprint(workspace or scope, kind, details)
+        if known := self._store.approvals.unused(fingerprint):
+            return known
+        beside = (a for a in self.pending() if a.workspace == workspace)
+        is_crowded = sum(bool(workspace) or a.subject == subject for a in beside) >= _MOST_PENDING
+        # A budget has to be able to stop code, whatever that code has asked for.
+        if is_crowded and kind != "budget":
+            raise Refusal(
+                "denied",
+                f"{_MOST_PENDING} requests wait for a person already. `cellwright approve` "
+                "lists them.",
+            )
+        approval = Approval(
+            f"a{secrets.token_hex(4)}",
+            fingerprint,
+            workspace,
+            actor,
+            kind,
+            summary,
+            details,
+            time.time(),
+            subject=subject,
+        )
+        self._save(approval, actor, "approval.requested")
+        return approval
+
+    def pending(self) -> list[Approval]:
+        return self._store.approvals.in_state("pending")
+
+    def granted_to(self, actor: str) -> list[Approval]:
+        """Calls that a person has approved, and that have not been made again."""
+        approved = self._store.approvals.in_state("approved")
+        return [a for a in approved if a.kind == "capability" and a.actor == actor]
+
+    def use(self, approval: Approval) -> bool:
+        """Spend an approval that is good for one time. False if it is spent, or never was given."""
+        current = self._store.approvals.get(approval.id)
+        if current is None or current.state != "approved":
+            return False
+        current.state = "used"
+        self._save(current, approval.actor, "approval.used")
+        return True
+
+    def withdraw(self, approval: Approval) -> None:
+        if (current := self._store.approvals.get(approval.id)) and current.state == "pending":
+            current.state = "used"
+            self._save(current, approval.actor, "approval.withdrawn")
+
+    async def decided(self, approval: Approval) -> Approval:
+        while (current := self._store.approvals.get(approval.id)) and current.state == "pending":
+            self._changed = self._changed or asyncio.Future()
+            await asyncio.shield(self._changed)
+        assert current
+        return current
+
+    def settle(
+        self,
+        caller: Caller,
+        approval_id: str,
+        allow: bool,
+        answer: str | None,
+        always: bool = False,
+    ) -> Approval:
+        """A decision can be changed until it has been acted on. An answer cannot."""
+        assert caller.is_person
+        approval = self._store.approvals.get(approval_id.strip().lower())
+        if approval and always and (approval.kind != "file" or not allow):
+            raise Refusal(
+                "invalid_input", "Only leave for a file can stand for the root. Drop --always."
+            )
+        if approval and approval.kind == "question":
+            return self.answer(approval, answer, declines=not allow)
+        if approval is None or approval.state == "used":
+            raise Refusal(
+                "not_found",
+                f"No request {shorten(approval_id, 40)!r} is open. See `cellwright approve`.",
+            )
+        approval.state, approval.answer = "approved" if allow else "denied", answer
+        approval.is_standing = always
+        event_type = f"approval.{approval.state}"
+        with self._store.transaction():
+            self.on_settling(approval)
+            self._save(approval, caller.actor, event_type)
+        return approval
+
+    def answer(
+        self,
+        question: Approval,
+        text: str | None,
+        declines: bool = False,
+        through_client: bool = False,
+    ) -> Approval:
+        """The first answer counts. It may be one of the options, or the person's own words."""
+        assert question.kind == "question"
+        question = self._store.approvals.get(question.id) or question
+        text = encodable(text or "").replace("\r\n", "\n").strip()
+        _require_answerable(question, text, declines)
+        options = question.details["options"]
+        alike = (option for option in options if option.casefold() == text.casefold())
+        question.answer = text if text in options else next(alike, text or None)
+        question.state, question.settled = "denied" if declines else "approved", time.time()
+        question.is_declined, question.through_client = declines, through_client
+        event_type = "question.declined" if declines else "question.answered"
+        self._save(
+            question, PERSON, event_type, answer=question.answer, through_client=through_client
+        )
+        self.on_answered(question)
+        return question
+
+    def _save(self, approval: Approval, actor: str, event_type: str, **more: object) -> None:
+        data = {"id": approval.id, "kind": approval.kind, "summary": approval.summary, **more}
+        with self._store.transaction():
+            self._store.approvals.save(approval)
+            self._store.events.append(approval.workspace, actor, event_type, data)
+        if changed := self._changed:
+            self._changed = None
+            changed.set_result(None)
+
+
+def _require_answerable(question: Approval, text: str, declines: bool) -> None:
+    if question.state != "pending":
+        fate = f"answered with {shorten(question.answer or '', 80)!r}"
+        fate = "declined" if question.is_declined else fate if question.answer else "withdrawn"
+        raise Refusal(
+            "invalid_input",
+            f"{question.id} was {fate} already, and that stands. To tell the agent more, take "
+            "the workspace over, and hand it back with a note.",
+        )
+    if not (text or declines):
+        options = " or ".join(map(repr, question.details["options"]))
+        hint = f", such as {options}" if options else ""
+        raise Refusal("invalid_input", f"{question.id} is a question. Give an answer{hint}.")
+    if byte_length(text) > limits.REMARK_BYTES:
+        raise Refusal(
+            "too_large",
+            f"An answer may have {size(limits.REMARK_BYTES)}. Put the rest in a markdown cell.",
+        )
+
+
+def _fingerprint(scope: str, kind: str, details: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([scope, kind, details], sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,144 @@
+"""Whether a policy lets code run on a workspace's machine, given what that can guarantee."""
+
+import re
+from fnmatch import fnmatchcase
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Permissions
+from cellwright.policy.rules import Policy
+from cellwright.runtimes.api.machine import (
+    Confinement,
+    ConfiningMachine,
+    FarMachine,
+    Machine,
+    offers,
+)
+from cellwright.store.records import Manifest
+from cellwright.text import some
+
+
+def _wanted(policy: Policy) -> dict[str, tuple[str, bool]]:
+    """Each guarantee that the policy asks for, with its key, and whether it insists."""
+    budget, profile, strict = policy.budget, policy.network_profile, policy.is_strict
+    required, subject = policy.sandbox == "required", budget.per_subject
+    rules = {
+        "file isolation": ("sandbox", policy.sandbox != "none", required or policy.keeps_apart),
+        "network isolation": (
+            "network_profile",
+            profile != "FULL_NETWORK" and policy.sandbox != "none",
+            strict or required,
+        ),
+        "network allowlist": ("network_profile", profile == "ALLOWLIST", strict),
+        "memory limit": ("budget.max_memory_bytes", budget.max_memory_bytes, strict),
+        "disk budget": ("budget.max_disk_bytes", budget.max_disk_bytes, strict),
+        "cpu budget": (
+            "budget.max_cpu_seconds",
+            budget.max_cpu_seconds or subject.max_cpu_seconds,
+            strict,
+        ),
+        "gpu budget": (
+            "budget.max_gpu_seconds",
+            {budget.max_gpu_seconds, subject.max_gpu_seconds} != {None},
+            strict,
+        ),
+    }
+    return {name: (key, insists) for name, (key, asks, insists) in rules.items() if asks}
+
+
+def insists_on_anything(policy: Policy) -> bool:
+    return policy.is_strict or policy.keeps_apart or policy.sandbox == "required"
+
+
+def _lacking(policy: Policy, machine: Machine) -> dict[str, tuple[str, bool]]:
+    given = machine.guarantees
+    return {k: v for k, v in _wanted(policy).items() if given.get(k, "absent") == "absent"}
+
+
+def require_provider(permissions: Permissions, caller: Caller, runtime: str) -> None:
+    """All that can be said of a runtime that is not local before its name is spelled out."""
+    permissions.require_granted(caller, "runtime.allocate")
+    provider = re.split("[:+]", runtime.lower())[0].strip()
+    patterns = caller.policy.runtimes or ()
+    if not any(fnmatchcase(provider, re.split("[:+]", p.lower())[0]) for p in patterns):
+        require_runtime(permissions, caller, None, runtime, in_place=False)
+
+
+def require_runtime(
+    permissions: Permissions,
+    caller: Caller,
+    manifest: Manifest | None,
+    runtime: str,
+    in_place: bool,
+) -> None:
+    policy = caller.policy
+    if in_place and not policy.in_place:
+        reason = (
+            "The policy does not allow work in the root itself. Use inputs, in a new workspace."
+        )
+        raise permissions.denial(caller, manifest, "in_place", "in_place", reason)
+    if policy.runtimes is not None:
+        allowed = list(dict.fromkeys(["local"] * policy.is_strict + [*policy.runtimes]))
+        if not any(fnmatchcase(runtime.lower(), pattern.lower()) for pattern in allowed):
+            reason = f"The policy does not allow {runtime}. It allows: {some(allowed) or 'none'}."
+            raise permissions.denial(caller, manifest, f"the runtime {runtime}", "runtimes", reason)
+
+
+async def require_guarantees(
+    permissions: Permissions,
+    caller: Caller,
+    manifest: Manifest,
+    machine: Machine,
+    is_new: bool = False,
+) -> None:
+    runtime = manifest.runtime
+    if offers(machine, ConfiningMachine):
+        await machine.confine(caller.launch("."), lambda phase: None)
+    lacking = _lacking(caller.policy, machine)
+    if missing := {name: key for name, (key, insists) in lacking.items() if insists}:
+        keys = ", ".join(dict.fromkeys(missing.values()))
+        mend = "Use another runtime"
+        if offers(machine, ConfiningMachine):
+            doctor = "Mend that as `cellwright doctor` says"
+            way = mend if offers(machine, FarMachine) else doctor
+            mend = f"The sandbox is {machine.sandbox}. {way}"
+        reason = (
+            f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
+            f"{mend}, or have a person change {keys}."
+        )
+        logged = None if is_new else manifest
+        raise permissions.denial(caller, logged, f"the runtime {runtime}", keys, reason)
+
+
+def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
+    """What a policy that does not insist would have liked, in words."""
+    lacking = ", ".join(_lacking(policy, machine))
+    if offers(machine, ConfiningMachine):
+        sandbox = f"The sandbox is {machine.sandbox}."
+        if offers(machine, FarMachine):
+            return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
+        is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"
+        if is_best and not lacking:
+            return None
+        absent = f" Not given: {lacking}." * bool(lacking)
+        return f"The sandbox is {machine.sandbox}.{absent} See `cellwright doctor`."
+    return f"Not given on {runtime}: {lacking}." if lacking else None
+
+
+def require_tight_kernel(permissions: Permissions, caller: Caller, manifest: Manifest) -> None:
+    """Another client, under a looser policy, may have started it."""
+    wanted = caller.launch(".").confinement
+    given = Confinement(**manifest.confinement or {"sandbox": False, "open_network": True})
+
+    def is_looser(have: int | None, want: int | None) -> bool:
+        return want is not None and (have is None or have > want)
+
+    if (
+        (wanted.sandbox and not given.sandbox)
+        or (wanted.sandbox and given.open_network and not wanted.open_network)
+        or is_looser(given.memory_bytes, wanted.memory_bytes)
+    ):
+        reason = (
+            "This kernel was started under a looser policy than yours. "
+            'control_kernel(action="restart") starts one under yours; its variables are lost.'
+        )
+        raise permissions.denial(caller, manifest, "running code", "sandbox", reason)

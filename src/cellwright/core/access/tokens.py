@@ -1,0 +1,96 @@
+"""Tokens that a person mints: for one workspace and some capabilities, until they expire."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Sequence
+from typing import get_args
+
+from cellwright.core.access import workspace_names
+from cellwright.core.access.caller import PERSON
+from cellwright.core.access.permissions import is_granted
+from cellwright.errors import Refusal
+from cellwright.policy.rules import Capability, Grant, Policy
+from cellwright.store.records import Token
+from cellwright.store.store import Store
+from cellwright.text import shorten, timestamp
+
+PREFIX = "cwt_"
+_DEFAULT_CAPABILITIES = ("notebook.read", "notebook.edit", "cell.execute")
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def mint(
+    store: Store,
+    workspace: str,
+    subject: str,
+    root: str | None,
+    capabilities: Sequence[str],
+    seconds: float,
+) -> tuple[Token, str]:
+    """The secret is not kept, so this is the only time that it is known."""
+    workspace_names.check_name(workspace)
+    names = [name.lower().removeprefix("colab.") for name in capabilities or _DEFAULT_CAPABILITIES]
+    if unknown := [name for name in names if name not in get_args(Capability)]:
+        raise Refusal(
+            "invalid_input",
+            f"There is no capability {shorten(unknown[0], 60)!r}. "
+            f"Choose among {', '.join(get_args(Capability))}.",
+        )
+    now, secret = time.time(), PREFIX + secrets.token_urlsafe(32)
+    token_id = f"t{secrets.token_hex(4)}"
+    token = Token(token_id, workspace, subject, root, [*dict.fromkeys(names)], now, now + seconds)
+    with store.transaction():
+        store.tokens.add(token, _digest(secret))
+        store.events.append(None, PERSON, "token.minted", facts(token))
+    return token, secret
+
+
+def revoke(store: Store, id_or_secret: str) -> Token:
+    named = id_or_secret.strip()
+    by_id = (token for token in store.tokens.all() if token.id == named.lower())
+    token = store.tokens.with_digest(_digest(named)) or next(by_id, None)
+    if token is None:
+        raise Refusal("not_found", "There is no such token. `cellwright token --list` has the ids.")
+    token.revoked = token.revoked or time.time()
+    with store.transaction():
+        store.tokens.update(token)
+        store.events.append(None, PERSON, "token.revoked", facts(token))
+    return token
+
+
+def valid(store: Store, secret: str) -> Token | None:
+    token = store.tokens.with_digest(_digest(secret))
+    return token if token and _state(token) == "valid" else None
+
+
+def valid_by_id(store: Store, token_id: str) -> Token | None:
+    return next((t for t in store.tokens.all() if t.id == token_id and _state(t) == "valid"), None)
+
+
+def _state(token: Token) -> str:
+    return "revoked" if token.revoked else "expired" if token.expires <= time.time() else "valid"
+
+
+def facts(token: Token) -> dict[str, object]:
+    return {
+        "id": token.id,
+        "workspace": token.workspace,
+        "subject": token.subject,
+        "capabilities": token.capabilities,
+        "state": _state(token),
+        "expires_at": timestamp(token.expires),
+    }
+
+
+def narrowed(policy: Policy, token: Token) -> Policy:
+    """A token takes away from its subject's policy, and never adds to it."""
+    grants = policy.capabilities
+    if grants is None:
+        granted = [name for name in get_args(Capability) if is_granted(policy, name)]
+        grants = tuple(Grant(capability=name) for name in granted)
+    kept = tuple(grant for grant in grants if grant.capability in token.capabilities)
+    return policy.model_copy(update={"capabilities": kept, "in_place": False, "keeps_apart": True})

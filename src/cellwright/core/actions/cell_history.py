@@ -1,0 +1,134 @@
+"""Each cell's earlier versions, which the event log holds, its earlier outputs, and restoring."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cellwright.core.access.caller import FILE, Caller
+from cellwright.core.actions import cells
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.notebook.edits import Edit
+from cellwright.store.output_history import ReplacedOutput
+from cellwright.store.records import Event
+from cellwright.text import shorten
+
+Change = Literal["loaded", "added", "edited", "deleted", "set aside"]
+_CHANGES: dict[str, Change] = {
+    "cell.inserted": "added",
+    "cell.updated": "edited",
+    "cell.deleted": "deleted",
+    "cell.set_aside": "set aside",
+}
+# A cell that the notebook's file brought along has no event for that.
+LOADED = 0
+
+
+@dataclass(frozen=True)
+class Version:
+    cell: str
+    # The id of its event.
+    id: int
+    change: Change
+    actor: str
+    time: float
+    # For a deletion, what the cell read then.
+    source: str
+    # What an edit replaced.
+    previous: str | None = None
+    # Typing that was set aside has none, nor has what an older version logged a kind.
+    number: int | None = None
+    kind: str | None = None
+
+
+def _version(event: Event) -> Version:
+    data, change = event.data, _CHANGES[event.type]
+    return Version(
+        data["cell"],
+        event.id,
+        change,
+        event.actor,
+        event.time,
+        data["previous" if change == "deleted" else "source"],
+        data["previous"] if change == "edited" else None,
+        data.get("version"),
+        data.get("kind"),
+    )
+
+
+def _as_loaded(workspace: Workspace, cell_id: str) -> Version | None:
+    first = workspace.journal.store.events.first_change(workspace.manifest.id, cell_id)
+    if first and first.type != "cell.inserted":
+        source, kind = first.data["previous"], first.data.get("was") or first.data.get("kind")
+    elif not first and (cell := workspace.document.by_id.get(cell_id)):
+        source, kind = cell.source, cell.kind
+    else:
+        return None
+    return Version(
+        cell_id, LOADED, "loaded", FILE, workspace.manifest.created, source, None, 1, kind
+    )
+
+
+def versions(
+    workspace: Workspace, cell_id: str, most: int, before: int | None = None
+) -> list[Version]:
+    """Newest first."""
+    events = workspace.journal.store.events.of_cell(workspace.manifest.id, cell_id, before, most)
+    found = [_version(event) for event in reversed(events)]
+    if len(found) < most and (loaded := _as_loaded(workspace, cell_id)):
+        found.append(loaded)
+    if not found and before is None:
+        raise Refusal(
+            "not_found", f"{workspace.name} has never had a cell {shorten(cell_id, 80)!r}."
+        )
+    return found
+
+
+def replaced_outputs(caller: Caller, workspace: Workspace, cell_id: str) -> list[ReplacedOutput]:
+    """Newest first, from every workspace that has had this notebook."""
+    manifest = workspace.manifest
+    found = workspace.journal.store.output_history.of_cell(manifest, cell_id)
+    return [one for one in found if one.workspace == manifest.id or not caller.only_workspace]
+
+
+def last_changes(workspace: Workspace) -> dict[str, tuple[int, Version]]:
+    """By cell, deleted ones too, and with the number of changes."""
+    found = workspace.journal.store.events.last_of_each_cell(workspace.manifest.id)
+    return {event.data["cell"]: (number, _version(event)) for number, event in found}
+
+
+def find(workspace: Workspace, cell_id: str, version_id: int) -> Version:
+    found = versions(workspace, cell_id, 1, before=version_id + 1)
+    if not (found and found[0].id == version_id):
+        raise Refusal("not_found", f"{shorten(cell_id, 80)} has no such version. See its history.")
+    return found[0]
+
+
+async def restore(
+    caller: Caller, workspace: Workspace, cell_id: str, version_id: int, latest_seen: int | None
+) -> None:
+    """It is an edit like any other, so what it replaces stays in the history."""
+    wanted, (latest,) = find(workspace, cell_id, version_id), versions(workspace, cell_id, 1)
+    if latest_seen not in (None, latest.id):
+        raise Refusal(
+            "stale_revision",
+            f"{cell_id} has changed since you saw its history, so nothing was done. Look again.",
+        )
+    fields: dict[str, str | None] = {"op": "update", "kind": wanted.kind}
+    if cell_id not in workspace.document.by_id:
+        fields = {"op": "insert", **_as_it_stood(workspace, cell_id, wanted.kind)}
+    edit = Edit.model_validate({**fields, "cell": cell_id, "source": wanted.source})
+    await cells.edit_cells(caller, workspace, [edit], None)
+
+
+def _as_it_stood(workspace: Workspace, cell_id: str, kind: str | None) -> dict[str, str | None]:
+    """Below the cell that it followed or, if that is gone too, the one that that followed."""
+    document = workspace.document
+    deletions = workspace.journal.store.events.last(workspace.manifest.id, "cell.deleted", -1)
+    deleted = {event.data["cell"]: event.data for event in deletions}
+    kind = kind or deleted.get(cell_id, {}).get("kind")
+    above: str | None = cell_id
+    while above and above not in document.by_id:
+        above = deleted.pop(above, {}).get("after")
+    if above == "" and document.order:
+        return {"kind": kind, "before": document.order[0]}
+    return {"kind": kind, "after": above or None}

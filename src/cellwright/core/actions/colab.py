@@ -1,0 +1,208 @@
+"""What a caller can do with Colab's accounts, their runtimes, and Drive."""
+
+import asyncio
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need, account_need, is_granted
+from cellwright.core.actions.cells import order_for
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell
+from cellwright.runtimes.colab.access import Access, Terms
+from cellwright.runtimes.colab.accounts import Account, Accounts
+from cellwright.runtimes.colab.provider import ColabMachine
+from cellwright.runtimes.colab.sign_in import SignIn
+from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
+from cellwright.store.records import Run
+from cellwright.text import some
+
+_LISTING_SECONDS = 8
+_MOUNT_SECONDS = 300
+_sign_ins: dict[tuple[str, str], SignIn] = {}
+
+
+@dataclass(frozen=True)
+class ListedRuntime:
+    name: str
+    kind: str
+    # The workspace that holds it.
+    workspace: str | None
+
+
+def _holders(core: Core) -> list[tuple[Workspace, ColabMachine]]:
+    machines = ((w, machine) for w in core.holding_machines() for machine in w.machine.held)
+    return [(w, machine) for w, machine in machines if isinstance(machine, ColabMachine)]
+
+
+def _holder_of(core: Core, endpoint: str) -> tuple[Workspace, ColabMachine] | None:
+    return next(((w, m) for w, m in _holders(core) if m.lease.claim.endpoint == endpoint), None)
+
+
+async def list_runtimes(core: Core, caller: Caller) -> list[ListedRuntime]:
+    """None if the account is not signed in, and then Google is not asked."""
+    accounts = Accounts(caller.settings)
+    account = accounts.find(name := core.account_of(caller))
+    if (
+        account is None
+        or not is_granted(caller.policy, "runtime.allocate")
+        or caller.policy.runtimes == ()
+    ):
+        return []
+    try:
+        async with asyncio.timeout(_LISTING_SECONDS):
+            runtimes = await Access(Terms.of(caller.settings, name)).plane.runtimes()
+    except TimeoutError:
+        raise Refusal("runtime_unavailable", "Google did not answer in time.") from None
+    names = accounts.runtime_names(account)
+    holders = {m.lease.claim.endpoint: w for w, m in _holders(core)}
+    return [
+        ListedRuntime(
+            names.get(runtime.endpoint, runtime.name),
+            str(runtime.spec),
+            holder.name if holder else None,
+        )
+        for runtime in runtimes
+        if (holder := holders.get(runtime.endpoint)) is None or caller.may_know(holder.manifest)
+    ]
+
+
+async def release_runtime(
+    core: Core, caller: Caller, name: str, expected: Workspace | None = None
+) -> Workspace | None:
+    """The workspace that holds it, whose closing now releases it; else it is released here."""
+    name = name.strip().removeprefix("colab:").removeprefix("@")
+    core.permissions.require(caller, None, account_need("releasing the runtime", name))
+    account = (expected and expected.manifest.account) or core.account_of(caller)
+    access = Access(Terms.of(caller.settings, account))
+    runtime = await access.require_listed(
+        Accounts(caller.settings).endpoint_of(access.account, name)
+    )
+    holder = _holder_of(core, runtime.endpoint)
+    if expected and expected is not (holder and holder[0]):
+        raise Refusal(
+            "invalid_input", f"{expected.name} does not use {name}. Leave out one of the two."
+        )
+    if holder is None:
+        await access.release(runtime.name)
+        return None
+    workspace, machine = holder
+    if workspace.manifest not in core.owned(caller, any_root=caller.is_operator):
+        raise Refusal("denied", f"{name} is in use by a workspace of another project. Leave it.")
+    workspace.journal.require_turn(caller.actor)
+    machine.take_over()
+    return workspace
+
+
+def require_account(core: Core, caller: Caller) -> Account:
+    return Accounts(caller.settings).require(core.account_of(caller))
+
+
+def list_accounts(core: Core, caller: Caller) -> list[tuple[Account, list[str]]]:
+    """Each with the workspaces whose machines it pays for."""
+    core.permissions.require_granted(caller, "account.manage")
+    return [
+        (account, [w.name for w in _users_of(core, account) if caller.may_know(w.manifest)])
+        for account in Accounts(caller.settings).all()
+    ]
+
+
+def _users_of(core: Core, account: Account) -> list[Workspace]:
+    holders = _holders(core)
+    return [w for w, m in holders if account.file in m.lease.access.credentials.files]
+
+
+def switch_account(core: Core, caller: Caller, name: str) -> None:
+    core.permissions.require(caller, None, account_need("switching to", name))
+    Accounts(caller.settings).require(name)
+    with core.store.transaction():
+        core.store.choose_account(caller.connection, name)
+
+
+def forget_account(core: Core, caller: Caller, name: str) -> Account | None:
+    """Gives the sign-in that this name stands for from now on, if another was behind it."""
+    core.permissions.require(caller, None, account_need("forgetting", name))
+    accounts = Accounts(caller.settings)
+    account = accounts.find(name)
+    if account is None:
+        raise Refusal("not_found", f"There is no account {name}. list_accounts shows them.")
+    if users := _users_of(core, account):
+        known = [user.name for user in users if caller.may_know(user.manifest)]
+        raise Refusal(
+            "denied",
+            f"{name} has a live machine, which could not be released without it. "
+            f"Close {some(known) or 'its workspace'}, and wait until the release is confirmed.",
+        )
+    accounts.forget(account)
+    return accounts.find(name)
+
+
+async def authorize_account(
+    core: Core, caller: Caller, name: str, code: str | None, seconds: float
+) -> SignIn:
+    """Waits for the link or, given a code, for the outcome. A repeat gets the same link."""
+    core.permissions.require_granted(caller, "account.manage")
+    key = (caller.subject, name)
+    sign_in = _sign_ins.get(key)
+    if sign_in is None and code:
+        raise Refusal(
+            "needs_sign_in",
+            f"No sign-in of {name} is waiting for a code. Call authorize_account without one, "
+            "for a new link.",
+        )
+    if sign_in is None or (not code and _has_failed_unseen(sign_in)):
+        core.permissions.require(caller, None, account_need("signing in", name))
+        sign_in = _sign_ins[key] = SignIn(caller.settings, name)
+        core.stay_up_for(sign_in.outcome)
+    if code:
+        sign_in.give(code)
+        await asyncio.wait([sign_in.outcome], timeout=seconds)
+    else:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(sign_in.wait_for_link(), seconds)
+    if sign_in.outcome.done():
+        _sign_ins.pop(key, None)
+        if failure := sign_in.outcome.result():
+            again = " Call authorize_account without a code, for a new link." * bool(sign_in.link)
+            raise Refusal(failure.code, failure.message + again)
+    return sign_in
+
+
+def _has_failed_unseen(sign_in: SignIn) -> bool:
+    """As when its link has expired: whoever asks now wants a new one."""
+    return bool(sign_in.link and sign_in.outcome.done() and sign_in.outcome.result())
+
+
+async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
+    workspace.permissions.require_granted(caller, "drive.mount")
+    workspace.require_open()
+    if not (isinstance(workspace.machine.far, ColabMachine) or workspace.page.current):
+        raise Refusal(
+            "invalid_input",
+            f"Drive needs a Colab runtime, and {workspace.name} is on "
+            f"{workspace.manifest.runtime}. "
+            f'open_workspace(workspace="{workspace.name}", runtime="colab") moves it.',
+        )
+    place = posixpath.normpath(posixpath.join("/content", path))
+    if " " in place or place in ("/", "/content"):
+        raise Refusal(
+            "invalid_input", "Drive needs a folder of its own, without spaces. Use /content/drive."
+        )
+    await workspace.admit(caller)
+    module = "__import__('importlib').import_module('google.colab.drive')"
+    code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
+    if workspace.page.current:
+        # There the kernel's request goes to the page, and never comes to us for a check.
+        workspace.permit(caller, Need("drive.mount", "all of the account's Drive"))
+    run = workspace.jobs.record("scratch", caller.actor, code=code)
+    if workspace.page.current:
+        run.notes.append("Colab asks the person for their consent, in their tab.")
+    cells = [Cell("drive", "code", code)]
+    order = replace(
+        order_for(caller, workspace, cells), time_limit=CONSENT_SECONDS + _MOUNT_SECONDS
+    )
+    workspace.queue.submit(run, order)
+    return run

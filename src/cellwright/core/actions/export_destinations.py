@@ -1,0 +1,163 @@
+"""Where an export is saved: under the root, or in an object store. Nothing there is ever lost."""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.artifacts import object_stores
+from cellwright.core.artifacts.input_import import with_progress
+from cellwright.core.artifacts.object_stores import Gateway, StoredObject
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.folder import is_hidden
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.store.artifacts import Artifact
+from cellwright.text import shorten
+
+Destination = str | StoredObject
+
+
+def name_of(destination: Destination) -> str:
+    return destination if isinstance(destination, str) else destination.uri
+
+
+class Saver:
+    def __init__(self, core: Core, caller: Caller, workspace: Workspace) -> None:
+        self._core = core
+        self._manifest = workspace.manifest
+        self._changes = workspace.changes
+        self._caller = caller
+        self._artifacts = core.artifacts
+        self._root = caller.root
+        self._gateway = Gateway()
+
+    async def aclose(self) -> None:
+        await self._gateway.aclose()
+
+    def destination(self, save_to: str, inner: str, is_of_a_folder: bool) -> Destination:
+        """`inner` is the file's name, or its path within the folder that is exported."""
+        is_folder = is_of_a_folder or save_to.endswith("/")
+        if place := object_stores.locate(self._caller.settings, save_to):
+            if place.is_read_only:
+                raise Refusal("denied", f"The store {place.store} is read-only. Save elsewhere.")
+            key = posixpath.join(place.key, inner) if is_folder or not place.key else place.key
+            return replace(place, key=key)
+        if save_to.startswith("~/"):
+            raise Refusal(
+                "outside_root",
+                f"{shorten(save_to, 200)} is not under the root. Use a path inside it.",
+            )
+        present = self._root.find(save_to)
+        if is_folder or (present and present.kind == "folder"):
+            save_to = posixpath.join(save_to, inner)
+        return self._checked(save_to)
+
+    def _checked(self, path: str) -> str:
+        located, settings = self._root.locate(path), self._caller.settings
+        target = self._root.top / located
+
+        def is_target(other: str) -> bool:
+            with suppress(OSError):
+                return os.path.samefile(other, target)
+            return other == str(target)
+
+        notebooks = (
+            os.path.join(manifest.root, manifest.notebook)
+            for manifest in self._core.manifests.values()
+            if manifest.status.is_open or manifest.unsaved
+        )
+        present = self._root.find(located)
+        if is_hidden(located) or is_hidden(os.path.relpath(self._root.top / path, self._root.top)):
+            problem = "is hidden, and such files configure other programs"
+        elif os.path.isabs(settings.policy) and is_target(settings.policy):
+            problem = "is the policy"
+        elif self._caller.is_withheld(target):
+            problem = "cannot be used"
+        elif located.lower().endswith(".ipynb") and any(map(is_target, notebooks)):
+            problem = "is the notebook of an open workspace"
+        elif present and present.kind != "file":
+            raise Refusal("invalid_input", f"{located} is not a regular file. Save elsewhere.")
+        elif file := next(filter(os.path.isfile, target.parents), None):
+            raise Refusal("invalid_input", f"{file.name} is a file, and no folder. Save elsewhere.")
+        else:
+            self._changes.require_changeable(self._caller, located)
+            return located
+        raise Refusal("denied", f"{shorten(path, 200)} {problem}. Save under another name.")
+
+    async def save(self, artifact: Artifact, to: Destination, job: Job) -> Artifact | None:
+        """Gives the other file that was there, as it is kept in the registry."""
+        if isinstance(to, str):
+            old = await self._save_under_root(artifact, self._checked(to), job)
+        else:
+            old = await self._save_in_store(artifact, to, job)
+        self._artifacts.mark_saved(self._caller, name_of(to), artifact.data_class)
+        return old
+
+    def hides_the_teams_file(self, to: Destination) -> bool:
+        return isinstance(to, str) and bool(self._root.find(to)) and not self._root.own.find(to)
+
+    async def _save_under_root(self, artifact: Artifact, path: str, job: Job) -> Artifact | None:
+        old, own = None, self._root.own
+        if present := own.find(path):
+            old = await self._keep(FolderFiles(own).read(path), present.size, artifact, path, job)
+            if old is None:
+                return None
+        await self._changes.keep(job, path)
+        with own.staging(path) as staged:
+            async with aclosing(self._artifacts.read(artifact)) as content:
+                async for chunk in with_progress(content, job, f"saving {path}", artifact.size):
+                    await asyncio.to_thread(staged.file.write, chunk)
+            await asyncio.to_thread(staged.seal)
+            if staged.target_signature() != (present.signature if present else None):
+                raise Refusal(
+                    "invalid_input", f"{path} changed meanwhile, and is left as it is. Try again."
+                )
+            staged.publish()
+        return old
+
+    async def _save_in_store(
+        self, artifact: Artifact, to: StoredObject, job: Job
+    ) -> Artifact | None:
+        old = None
+        try:
+            found = await self._gateway.listing(to)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+            found = []
+        if found and found[0].key != to.key:
+            raise Refusal("invalid_input", f"{to.uri} is a folder. End it with a slash.")
+        if found:
+            chunks = self._gateway.read(found[0])
+            old = await self._keep(chunks, found[0].size, artifact, to.uri, job)
+            if old is None:
+                return None
+        job.set_phase(f"uploading {to.uri}")
+        # The worker reads the file itself, so its hash is checked here.
+        async for _ in self._artifacts.read(artifact):
+            pass
+        await self._gateway.write(to, self._artifacts.content(artifact), artifact.size)
+        return old
+
+    async def _keep(
+        self, chunks: AsyncGenerator[bytes, None], size: int, new: Artifact, name: str, job: Job
+    ) -> Artifact | None:
+        """None if it is the same as the new one."""
+        caller, artifacts = self._caller, self._artifacts
+        async with aclosing(chunks):
+            content = await artifacts.take_in(with_progress(chunks, job, f"keeping {name}", size))
+        if content.sha256 == new.sha256:
+            return None
+        stated = artifacts.class_at(caller, name, caller.policy.data.class_of(name))
+        data_class = artifacts.at_least(caller.subject, stated, content.sha256)
+        # In the workspace's own collection, which is all that a token for it may know of.
+        manifest, path = self._manifest, f"replaced/{name.removeprefix(object_stores.SCHEME)}"
+        return artifacts.record(
+            manifest, manifest.name, path, content, "replaced", data_class, name
+        )

@@ -1,0 +1,202 @@
+"""Exporting: a workspace's files are registered with their lineage, and saved where asked."""
+
+import posixpath
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.actions import files as file_actions
+from cellwright.core.actions.export_destinations import Destination, Saver, name_of
+from cellwright.core.artifacts import secret_files
+from cellwright.core.artifacts.input_import import with_progress
+from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.project.guarded_files import GuardedFiles
+from cellwright.core.workspaces.lineage import lineage_of
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.policy.rules import highest
+from cellwright.store.artifacts import Artifact, Lineage
+from cellwright.store.contents import Content
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import count, size, some
+
+_FILES_IN_DETAIL = 8
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    path: str
+    to: Destination | None
+    content: Content
+    lineage: Lineage
+    # The version that the gate has reproduced, if it has these bytes.
+    proved: Artifact | None
+    secret_source: str | None
+
+
+async def export(
+    core: Core, caller: Caller, workspace: Workspace, path: str, save_to: str | None
+) -> Run:
+    files, manifest = file_actions.files_of(workspace), workspace.manifest
+    workspace.require_in_reach(caller)
+    located = await files.locate(path)
+    top = await files.find(located)
+    is_folder = top is not None and top.kind == "folder"
+    need = Need("artifact.export", located, paths=(located + "/" * is_folder,))
+    workspace.permissions.require_in_scope(caller, manifest, need)
+    data_class = workspace.custody.output_class(caller)
+    core.export_rules.require_class_may_leave(caller, manifest, data_class, located)
+    workspace.custody.raise_to(data_class)
+    entries = [entry async for entry in file_actions.walk(files, path)]
+    secret = []
+    if manifest.in_place and is_folder:
+        secret = [entry.path for entry in entries if file_rules(caller).is_secret(entry.path)]
+        entries = [entry for entry in entries if entry.path not in secret]
+    elif manifest.in_place:
+        secret_files.require_allowed(workspace, caller, entries)
+    if not entries:
+        raise Refusal("invalid_input", f"{located} is no file, and holds none. Name a file.")
+    saver = Saver(core, caller, workspace)
+    base = located if is_folder else posixpath.dirname(located) or "."
+    wanted = {
+        entry.path: saver.destination(save_to, posixpath.relpath(entry.path, base), is_folder)
+        if save_to
+        else None
+        for entry in entries
+    }
+
+    async def deliver(job: Job) -> RunStatus:
+        parcels: list[_Parcel] = []
+        if secret:
+            job.run.notes.append(f"{secret_files.ONLY_BY_NAME} {some(secret, 4)}.")
+        try:
+            return await pack_and_send(parcels, job)
+        finally:
+            core.artifacts.discard_unrecorded(parcel.content for parcel in parcels)
+
+    async def pack_and_send(parcels: list[_Parcel], job: Job) -> RunStatus:
+        try:
+            for file, to in wanted.items():
+                parcels.append(parcel := await _pack(caller, workspace, file, to, job))
+                workspace.custody.require_safe(caller, file, parcel.content)
+            contents = [parcel.content for parcel in parcels]
+            core.export_rules.require_room(caller, manifest, contents, f"exporting {located}")
+            await _permit(caller, workspace, parcels, job)
+        except Refusal as refusal:
+            return job.refused(refusal)
+        first_note, replaced = len(job.run.notes), 0
+        try:
+            async with aclosing(saver):
+                for number, parcel in enumerate(parcels):
+                    in_detail = number < _FILES_IN_DETAIL
+                    replaced += await _hand_over(workspace, saver, parcel, job, in_detail)
+        finally:
+            # First, and after a failure too, so that no cut of the reply can lose it.
+            if replaced and len(parcels) > _FILES_IN_DETAIL:
+                job.run.notes.insert(
+                    first_note,
+                    f"It replaced {count(replaced, 'different file')}, kept below "
+                    f"{Address(manifest.name, LATEST, 'replaced')}.",
+                )
+        if len(parcels) > _FILES_IN_DETAIL:
+            job.run.notes.append(
+                f"{count(len(parcels), 'file')} in all; `cellwright artifacts` lists them."
+            )
+        return "ok"
+
+    run = workspace.jobs.record("export", caller.actor, path=located)
+    return workspace.jobs.start(run, lambda job: job.unless_stopped(deliver(job)), caller).run
+
+
+async def _pack(
+    caller: Caller, workspace: Workspace, path: str, to: Destination | None, job: Job
+) -> _Parcel:
+    """What is checked and approved is this copy, whatever the kernel does to the file later."""
+    files, artifacts = file_actions.files_of(workspace), workspace.artifacts
+    manifest, source = workspace.manifest, None
+    entry = await file_actions.require_entry(files, path)
+    if manifest.in_place:
+        files = GuardedFiles(workspace.root.own, workspace.grants.for_launch(caller, manifest))
+        source = path
+    elif known := workspace.inputs.by_path.get(path):
+        original = workspace.inputs.registered(known)
+        source = original.source if original else known.source
+    # A copy of a secret file stays one.
+    source = source if source and file_rules(caller).is_secret(source) else None
+    async with aclosing(files.read(path)) as chunks:
+        content = await artifacts.take_in(with_progress(chunks, job, f"reading {path}", entry.size))
+    if await files.find(path) != entry:
+        artifacts.discard_unrecorded([content])
+        raise Refusal(
+            "invalid_input", f"{path} is still being written. Wait for the run, then try again."
+        )
+    own = (workspace.name, workspace.manifest.root, path)
+    same = artifacts.with_content(caller, content.sha256)
+    proved = [a for a in same if a.proved and (a.collection, a.root, a.path) == own]
+    lineage = await lineage_of(workspace, entry)
+    return _Parcel(path, to, content, lineage, proved[-1] if proved else None, source)
+
+
+async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], job: Job) -> None:
+    paths = [parcel.path for parcel in parcels]
+    targets = [name_of(parcel.to) for parcel in parcels if parcel.to]
+    what = some(paths) + f" to {some(targets)}" * bool(targets)
+    details = {"files": {p.path: p.content.sha256 for p in parcels}, "save_to": targets}
+    is_unproved = not all(parcel.proved for parcel in parcels)
+    hashes = (parcel.content.sha256 for parcel in parcels)
+    known = workspace.artifacts.at_least(caller.subject, "public", *hashes)
+    while True:
+        try:
+            return workspace.custody.require_export(
+                caller, what, details, (*paths, *targets), is_unproved, known
+            )
+        except NeedsApproval as waiting:
+            await workspace.await_approval(job, waiting)
+
+
+async def _hand_over(
+    workspace: Workspace, saver: Saver, parcel: _Parcel, job: Job, in_detail: bool
+) -> bool:
+    """Whether it replaced a different file."""
+    manifest, run = workspace.manifest, job.run
+    artifact = parcel.proved
+    if artifact is None or artifact.data_class != highest(artifact.data_class, manifest.data_class):
+        artifact = workspace.artifacts.add_output(
+            manifest, parcel.path, parcel.content, parcel.lineage, source=parcel.secret_source
+        )
+    facts = artifact.facts()
+    listed = run.facts.setdefault("artifacts", [])
+    listed += [facts] * (len(listed) < limits.REPLY_ARTIFACTS)
+    workspace.journal.record(run.actor, "artifact.exported", uri=artifact.uri, path=parcel.path)
+    if in_detail:
+        lineage = artifact.lineage or parcel.lineage
+        run.notes.append(
+            f"Registered {artifact.uri} ({size(artifact.size)}, {artifact.data_class}), "
+            f"written by {lineage.written_by or lineage.cell}."
+        )
+    if artifact.pickle:
+        run.notes.append(f"Unsafe: {parcel.path}. {artifact.pickle}")
+    if parcel.to is None:
+        return False
+    is_hiding = saver.hides_the_teams_file(parcel.to)
+    old = await saver.save(artifact, parcel.to, job)
+    saved = {"saved_to": name_of(parcel.to), "replaced": old and old.uri}
+    facts.update(saved)
+    workspace.journal.record(run.actor, "artifact.saved", uri=artifact.uri, **saved)
+    if old and in_detail:
+        run.notes.append(
+            f"Saved as {name_of(parcel.to)}. It replaced a different file, kept as {old.uri}."
+        )
+    elif is_hiding and in_detail:
+        run.notes.append(
+            f"Saved as {name_of(parcel.to)}, in your own folder. You now see it in place of the "
+            "team's file, which is unchanged."
+        )
+    elif in_detail:
+        run.notes.append(f"Saved as {name_of(parcel.to)}.")
+    return old is not None

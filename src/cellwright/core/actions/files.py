@@ -1,0 +1,286 @@
+"""What a caller can do in the workspace's folder: files and shell commands."""
+
+import asyncio
+import posixpath
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need
+from cellwright.core.execution.timeouts import out_of_memory
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.jobs.output_recorder import Recorder
+from cellwright.core.machines.lifecycle import drive_around
+from cellwright.core.project.guarded_files import GuardedFiles
+from cellwright.core.workspaces import kind, preparation
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, is_hidden
+from cellwright.notebook.edits import replace_once
+from cellwright.policy.shell_guard import check_command
+from cellwright.runtimes.api.machine import Files, MeteredProcess
+from cellwright.runtimes.kernel.client import describe_exit
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import duration, shorten, size
+
+
+@dataclass(frozen=True)
+class Changed:
+    path: str
+    size: int
+    # In the project, the run by which it can be undone.
+    run: Run | None
+
+
+def files_of(workspace: Workspace) -> Files:
+    workspace.require_files()
+    return workspace.machine.files
+
+
+async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
+    """A grant for certain paths is held to where this one really leads."""
+    files = files_of(workspace)
+    workspace.require_in_reach(caller)
+    if caller.policy.capabilities is not None:
+        workspace.permissions.require_granted(caller, "file.read")
+        located = await files.locate(path)
+        entry = await files.find(located)
+        inside = f"{located}/" if entry and entry.kind == "folder" else located
+        workspace.permit(caller, Need("file.read", located, {"path": located}, (inside,)))
+    if not workspace.manifest.in_place:
+        return files
+    allowed = workspace.grants.for_launch(caller, workspace.manifest)
+    guarded = GuardedFiles(workspace.root.own, allowed)
+    folder, inner = guarded.place_of(path)
+    if (entry := folder.find(inner)) and entry.kind == "file":
+        workspace.grants.require_readable(caller, workspace.manifest, str(folder.top), inner)
+    workspace.mask_secrets()
+    return guarded
+
+
+async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Files | None:
+    """The project's, for a connection that has no workspace and would get one there."""
+    provider = core.providers.get(caller.settings.runtime)
+    if not (await kind.choose(caller, provider, core.store, "", has_inputs=False))[0]:
+        return None
+    # Grants are counted, requests are made and credentials are masked in a workspace.
+    allowed = core.grants.for_launch(caller, None)
+    guarded = GuardedFiles(caller.root, replace(allowed, secrets=frozenset()))
+    is_secret = allowed.rules.is_secret(guarded.place_of(path)[1])
+    is_plain = caller.policy.capabilities is None and not (is_secret or allowed.secrets)
+    return guarded if is_plain else None
+
+
+def project_files(core: Core, caller: Caller, path: str) -> Files:
+    core.permissions.require_granted(caller, "artifact.import")
+    located = caller.root.locate(path)
+    need = Need("artifact.import", f"listing {located}", {"listing": located}, (f"{located}/",))
+    core.permissions.require(caller, None, need)
+    return FolderFiles(caller.root)
+
+
+async def require_entry(
+    files: Files, path: str, workspace: Workspace | None = None, caller: Caller | None = None
+) -> Entry:
+    if entry := await files.find(path):
+        return entry
+    hint = workspace and await workspace.inputs.import_hint(caller, await files.locate(path))
+    advice = hint or "list_files shows what there is."
+    raise Refusal("not_found", f"There is no {shorten(path, 200)} here. {advice}")
+
+
+async def list_files(files: Files, path: str) -> list[Entry]:
+    entry = await require_entry(files, path)
+    return await files.entries(entry.path) if entry.kind == "folder" else [entry]
+
+
+async def walk(files: Files, path: str, glob: str | None = None) -> AsyncIterator[Entry]:
+    """Regular files, leaving out hidden ones below `path`."""
+    pending = [await require_entry(files, path)]
+    while pending:
+        entry = pending.pop()
+        if entry.kind == "folder":
+            with suppress(Refusal):
+                children = reversed(await files.entries(entry.path))
+                pending += [c for c in children if not is_hidden(posixpath.basename(c.path))]
+        elif entry.kind == "file" and (glob is None or _matches(entry.path, glob)):
+            yield entry
+
+
+def _matches(path: str, glob: str) -> bool:
+    return fnmatch(path, glob) or fnmatch(posixpath.basename(path), glob.removeprefix("**/"))
+
+
+async def read_whole(files: Files, entry: Entry) -> bytes:
+    if entry.size > limits.EDITED_FILE_BYTES:
+        raise Refusal(
+            "too_large",
+            f"{entry.path} has {size(entry.size)}, and this takes up to "
+            f"{size(limits.EDITED_FILE_BYTES)}. Handle it with code.",
+        )
+    return b"".join([chunk async for chunk in files.read(entry.path)])
+
+
+async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Changed:
+    async with workspace.machine.changing_files():
+        return await _write(
+            caller, workspace, path, content.encode(), "file.written", content=content
+        )
+
+
+async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Changed:
+    async with workspace.machine.changing_files():
+        files = files_of(workspace)
+        workspace.require_in_reach(caller)
+        need = Need("file.write", path, paths=(await files.locate(path),))
+        workspace.permissions.require_in_scope(caller, workspace.manifest, need)
+        entry = await require_entry(files, path, workspace, caller)
+        _require_changeable(caller, workspace, entry.path)
+        # Bytes that are not UTF-8 pass through unchanged.
+        text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
+        edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
+        return await _write(caller, workspace, path, edited, "file.edited", old=old, new=new)
+
+
+async def _write(
+    caller: Caller,
+    workspace: Workspace,
+    path: str,
+    content: bytes,
+    event_type: str,
+    /,
+    **shown: str,
+) -> Changed:
+    workspace.require_open()
+    workspace.require_in_reach(caller)
+    located = await workspace.machine.files.locate(path)
+    _require_changeable(caller, workspace, located)
+    drive = workspace.machine.far and drive_around(located)
+    if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
+        raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
+    await workspace.meter.require_disk(caller, len(content))
+    workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
+    run = await _change(
+        caller, workspace, located, lambda: workspace.machine.write_file(located, content)
+    )
+    workspace.queue.tracker.note_file(located, content)
+    _record_done(caller, workspace, event_type, path=located, size=len(content))
+    return Changed(located, len(content), run)
+
+
+def _require_changeable(caller: Caller, workspace: Workspace, path: str) -> None:
+    if workspace.manifest.in_place:
+        workspace.changes.require_changeable(caller, path)
+    else:
+        workspace.inputs.require_changeable(path)
+
+
+async def _change(
+    caller: Caller, workspace: Workspace, path: str, act: Callable[[], Awaitable[object]]
+) -> Run | None:
+    if not workspace.manifest.in_place:
+        await act()
+        return None
+
+    async def keep_and_act(job: Job) -> RunStatus:
+        await workspace.changes.keep(job, path)
+        await act()
+        return "ok"
+
+    run = workspace.jobs.record("file", caller.actor)
+    workspace.jobs.start(run, keep_and_act, caller)
+    await workspace.jobs.finished(run)
+    if run.status != "ok":
+        raise Refusal(run.error or "runtime_unavailable", " ".join(run.notes))
+    return run
+
+
+async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Changed:
+    files = files_of(workspace)
+    workspace.require_in_reach(caller)
+    folder, name = posixpath.split(path.rstrip("/"))
+    located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
+    _require_changeable(caller, workspace, located)
+    workspace.permit(
+        caller, Need("file.write", f"removing {located}", {"remove": located}, (located,))
+    )
+    async with workspace.machine.changing_files():
+        run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
+        workspace.machine.after_removal(located)
+    workspace.inputs.forget(located)
+    workspace.queue.tracker.note_file(located, None)
+    _record_done(caller, workspace, "file.removed", path=located)
+    return Changed(located, 0, run)
+
+
+def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
+    """The file has changed, so a store without room must not turn the call into a refusal."""
+    workspace.journal.insist(lambda: workspace.journal.record(caller.actor, event_type, **data))
+
+
+async def run_shell(
+    caller: Caller, workspace: Workspace, command: str, timeout: float | None
+) -> Run:
+    workspace.require_open()
+    workspace.permissions.require_granted(caller, "shell.execute")
+    try:
+        check_command(command)
+    except Refusal as refusal:
+        shown = shorten(command, 1000)
+        workspace.journal.record(caller.actor, "shell.refused", command=shown, why=str(refusal))
+        raise
+    await workspace.admit(caller)
+    workspace.meter.require_running(caller)
+    caller = workspace.permit(
+        caller, Need("shell.execute", command, {"command": command}, seconds=timeout)
+    )
+    time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
+
+    async def perform(job: Job) -> RunStatus:
+        early: list[str] = []
+
+        def on_output(text: str) -> None:
+            cleaned = workspace.queue.listener.cleaned(text)
+            (job.recorder.write if job.recorder else early.append)(cleaned)
+
+        await job.unless_stopped(preparation.furnish(workspace, job))
+        journal_name = await workspace.changes.begin_code(job)
+        launch = replace(workspace.launch_for(caller, "."), journal=journal_name)
+        process = await job.unless_stopped(
+            workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
+        )
+        metered = [process] if isinstance(process, MeteredProcess) else []
+        workspace.meter.shells += metered
+        try:
+            execution = job.begin("shell", time_limit)
+            journal = workspace.journal
+            job.recorder = Recorder(journal, workspace.notebook, execution.key, in_notebook=False)
+            job.recorder.write("".join(early))
+            with journal.store.transaction(durable=False):
+                journal.store.save_execution(journal.id, job.run, execution)
+            ended = asyncio.create_task(process.ended())
+            await job.within_time_limit(ended)
+            in_time = ended.done()
+        finally:
+            process.kill()
+            workspace.meter.shells = [p for p in workspace.meter.shells if p not in metered]
+        code = await ended
+        job.recorder.flush()
+        # On a remote machine, it may have ended in time while the connection was down.
+        if in_time or code == 0:
+            execution.remark = (
+                (out_of_memory(job, process) or describe_exit(code)) if code != 0 else ""
+            )
+            return "ok" if code == 0 else "error"
+        late = f"It passed its time limit of {duration(time_limit)}"
+        reason = job.stop.result() if job.stop.done() else late
+        execution.remark = f"{reason}. It was ended, with every process that it started."
+        return "interrupted" if job.stop.done() else "timed_out"
+
+    run = workspace.jobs.record("shell", caller.actor, command=command)
+    return workspace.jobs.start(run, perform, caller).run

@@ -1,0 +1,199 @@
+"""Publishing: the gate and, if that passes, the outputs' registration and the bundle."""
+
+import asyncio
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.actions.cells import execution_of, require_current
+from cellwright.core.actions.files import files_of
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.publishing.bundle.write import write_bundle
+from cellwright.core.publishing.checks.state_and_outputs import last_of
+from cellwright.core.publishing.gate import prove, require_room
+from cellwright.core.publishing.result import Proof
+from cellwright.core.publishing.result_text import describe
+from cellwright.core.publishing.waivers import waivers_of
+from cellwright.core.publishing.workspace_candidate import claim_of
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.store.artifacts import Lineage
+from cellwright.store.contents import Content
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import count, size, some
+
+_FILES_IN_DETAIL = 8
+_FINDINGS_IN_A_REPLY = 50
+
+
+async def publish(
+    core: Core,
+    caller: Caller,
+    workspace: Workspace,
+    outputs: Sequence[str] | None,
+    timeout: float | None,
+    expected_revision: int | None,
+) -> Run:
+    manifest, document = workspace.manifest, workspace.document
+    workspace.require_open()
+    paths = None if outputs is None else [await _in_the_folder(workspace, path) for path in outputs]
+    workspace.permissions.require_in_scope(caller, manifest, Need("artifact.export", "a bundle"))
+    data_class = workspace.custody.output_class(caller)
+    workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
+    await workspace.admit(caller)
+    workspace.meter.require_running(caller)
+    require_room(workspace)
+    await workspace.notebook.catch_up()
+    require_current(caller, workspace, [cell.id for cell in document], expected_revision)
+    if not (cells := [cell for cell in document if cell.is_runnable]):
+        raise Refusal("invalid_input", "The notebook has no code to prove. Call run_code first.")
+    waivers_of(document)
+    # The gate runs the cells, so it is no way round the grants for that.
+    runner = workspace.permit(caller, execution_of(cells, timeout))
+    revision, ahead = document.header.revision, list(workspace.queue.queued)
+
+    async def work(job: Job) -> RunStatus:
+        for earlier in ahead:
+            job.set_phase(f"waiting for {earlier.run.id}")
+            await job.unless_stopped(asyncio.wait(filter(None, [earlier.task])))
+        if document.header.revision != revision:
+            cause = f"The notebook moved on from revision {revision} before the gate could start"
+            return job.refused(Refusal("stale_revision", f"{cause}. Publish again."))
+        claim = await claim_of(workspace, job, paths, timeout)
+        async with prove(core, workspace, job, claim) as proof:
+            return await _conclude(caller, workspace, job, proof)
+
+    run = workspace.jobs.record("gate", caller.actor, revision=revision)
+    return workspace.jobs.start(run, work, runner).run
+
+
+async def _in_the_folder(workspace: Workspace, path: str) -> str:
+    if not path.strip() or "\0" in path:
+        raise Refusal("invalid_input", "An output has no usable name. Name files or folders.")
+    # A relative one goes by its text, as a cell that has not run yet may be the one to write it.
+    is_absolute = path.startswith("/")
+    relative = await files_of(workspace).locate(path) if is_absolute else posixpath.normpath(path)
+    if relative.partition("/")[0] in ("", ".."):
+        raise Refusal(
+            "outside_root",
+            f"{some([path])} leads outside the workspace's folder. Use a path inside it.",
+        )
+    return relative
+
+
+async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof) -> RunStatus:
+    run, journal = job.run, workspace.journal
+    run.facts["gate"] = proof.meta(_FINDINGS_IN_A_REPLY)
+    failed = [name for name, check in proof.checks.items() if not check.passed]
+    facts = {"run": run.id, "revision": proof.revision, "verdict": proof.verdict}
+    journal.record(run.actor, "gate.finished", **facts, failed=failed)
+    run.notes.append(describe(proof))
+    if failed:
+        return job.refused(Refusal("gate_failed", "Nothing is published."))
+    contents: list[Content] = []
+    try:
+        await job.unless_stopped(_clear_for_export(caller, workspace, job, proof, contents))
+        await _register_inputs(workspace, proof)
+        _register(workspace, run, proof, contents)
+    except Refusal as refusal:
+        return job.refused(Refusal(refusal.code, f"Nothing is published. {refusal}"))
+    finally:
+        workspace.artifacts.discard_unrecorded(contents)
+    run.facts["gate"] = proof.meta()
+    job.set_phase("writing the bundle")
+    bundle = await asyncio.to_thread(write_bundle, proof, caller.root.own)
+    uris = [file.uri for file in (*proof.inputs, *proof.outputs) if file.uri]
+    workspace.artifacts.hold(workspace.manifest, caller.root.top / bundle.path, uris)
+    where = {"path": bundle.path, "report": bundle.report, "digest": bundle.digest}
+    run.facts["bundle"] = where
+    journal.record(run.actor, "notebook.published", revision=proof.revision, **where)
+    run.notes.append(
+        f"Published as {bundle.path}; a person can read {bundle.report}. "
+        f"`cellwright verify {bundle.path}` proves it again."
+    )
+    if workspace.manifest.in_place and proof.inputs:
+        commit = proof.surroundings.commit
+        at = f", with git at {commit[:10]}" if commit else ""
+        run.notes.append(
+            f"Inputs, locked by content{at}: {some([f.path for f in proof.inputs], 5)}."
+        )
+    run.notes += bundle.notes
+    if (now := workspace.document.header.revision) != proof.revision:
+        run.notes.append(f"The notebook has moved on to revision {now}, which is not proved.")
+    return "ok"
+
+
+async def _clear_for_export(
+    caller: Caller, workspace: Workspace, job: Job, proof: Proof, contents: list[Content]
+) -> None:
+    """One approval, if any is needed, covers these very bytes and the waivers."""
+    artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
+    for file in proof.outputs:
+        job.set_phase(f"registering {file.path}")
+        contents.append(await artifacts.take_in(file.content))
+        workspace.custody.require_safe(caller, file.path, contents[-1])
+    rules.require_room(caller, manifest, contents, "a bundle")
+    files = {file.path: file.sha256 for file in proof.outputs}
+    waived = [str(waiver) for waiver in proof.waivers]
+    what = f"publishing revision {proof.revision} of {proof.notebook}"
+    need = Need(
+        "artifact.export",
+        what + f", waiving {some(waived)}" * bool(waived),
+        {"revision": proof.revision, "files": files, "waivers": waived},
+        tuple(files),
+        needs_person=bool(waived) and caller.policy.is_strict,
+    )
+    held = workspace.custody.output_class(caller)
+    data_class = artifacts.at_least(caller.subject, held, *files.values())
+    policy = posixpath.basename(caller.policy.name)
+    allowed_by = "person" if caller.is_operator else f"policy {policy}"
+    while True:
+        try:
+            rules.require_export(caller, manifest, data_class, need, is_unproved=False)
+            break
+        except NeedsApproval as waiting:
+            allowed_by = f"person (approval {waiting.approval.id})"
+            await workspace.await_approval(job, waiting)
+    workspace.custody.raise_to(data_class)
+    proof.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in proof.waivers]
+
+
+async def _register_inputs(workspace: Workspace, proof: Proof) -> None:
+    """Those that the gate has taken from the project."""
+    manifest, store = workspace.manifest, workspace.journal.store
+    if not (locked := [(file, file.locked) for file in proof.inputs if file.locked]):
+        return
+    await asyncio.to_thread(store.contents.sync, {file.sha256 for file, _ in locked})
+    with store.transaction():
+        for file, content in locked:
+            data_class = file.data_class or "internal"
+            file.uri = workspace.artifacts.record(
+                manifest, manifest.name, file.path, content, "input", data_class, file.path
+            ).uri
+
+
+def _register(workspace: Workspace, run: Run, proof: Proof, contents: Sequence[Content]) -> None:
+    used = sorted(file.uri for file in proof.inputs if file.uri)
+    varying = {waiver.cell for waiver in proof.waivers if waiver.kind == "varies"}
+    listed = run.facts["artifacts"] = []
+    for file, content in zip(proof.outputs, contents, strict=True):
+        cell = last_of(file.cells)
+        lineage = Lineage(
+            proof.notebook, proof.revision, cell, used, proof.environment.hash, run.id
+        )
+        artifact = workspace.artifacts.add_output(
+            workspace.manifest, file.path, content, lineage, proved=cell not in varying
+        )
+        file.uri, file.data_class, file.warning = artifact.uri, artifact.data_class, artifact.pickle
+        if len(listed) < limits.REPLY_ARTIFACTS:
+            listed.append(artifact.facts())
+        if len(listed) <= _FILES_IN_DETAIL:
+            run.notes.append(f"Registered {artifact.uri} ({size(artifact.size)}), from {cell}.")
+    if len(proof.outputs) > _FILES_IN_DETAIL:
+        run.notes.append(f"{count(len(proof.outputs), 'output')} in all.")
+    if unsafe := [file for file in proof.outputs if file.warning]:
+        run.notes.append(f"Unsafe: {some([file.path for file in unsafe])}. {unsafe[0].warning}")

@@ -1,0 +1,114 @@
+"""Undoing what a run has done to the project's files. That is a run too."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.project.restore import Restoration
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.guest.file_versions import database_of, has_writer, is_database
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import some
+
+_MOST_STEPS_BACK = 1000
+
+
+async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
+    """It also works once the workspace is closed, or has expired."""
+    workspace.permissions.require_granted(caller, "file.write")
+    workspace.require_in_reach(caller)
+    await workspace.take_in_changes_to_files()
+    target = _run_to_undo(workspace, run_id)
+    restoration = _restoration(workspace, target)
+    paths = tuple(await asyncio.to_thread(restoration.check))
+    if not caller.is_operator:
+        shown = {"undo": target.id, "files": paths}
+        workspace.permit(caller, Need("file.write", f"undoing {target.id}", shown, paths))
+
+    async def put_back(job: Job) -> RunStatus:
+        await _close_databases(workspace, job, paths)
+        again = _restoration(workspace, target)
+        try:
+            await asyncio.to_thread(again.perform, workspace.changes.journal_of(job))
+        except OSError as error:
+            raise Refusal(
+                "runtime_unavailable",
+                f"{target.id} is not wholly undone: {error.strerror}. Fix that, and undo again.",
+            ) from error
+        job.run.facts["undid"] = target.id
+        job.run.notes.append(f"Undid {target.id}.")
+        if again.left:
+            job.run.notes.append(f"Left, as other files are there by now: {some(again.left, 5)}.")
+        return "ok"
+
+    run = workspace.jobs.record("undo", caller.actor, of=target.id)
+    return workspace.jobs.start(run, put_back, caller).run
+
+
+async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
+    """A connection would go on with what it remembers, and spoil the file that is put back."""
+    manifest, session = workspace.manifest, workspace.queue.session
+
+    def writers() -> dict[str, bool | None]:
+        wholes = {path: f"{manifest.root}/{path}" for path in map(database_of, paths)}
+        files = (p for p, whole in wholes.items() if p in manifest.open_files or is_database(whole))
+        return {path: has_writer(wholes[path]) for path in files if os.path.exists(wholes[path])}
+
+    found = await asyncio.to_thread(writers)
+    is_unwatched = workspace.changes.guard_for_hooks is not None
+    in_doubt = (path for path, is_open in found.items() if is_open is not False)
+    ours = [path for path in in_doubt if path in manifest.open_files or is_unwatched]
+    if ours and session.exists and not session.is_shared:
+        await workspace.queue.stop_everything(job.run.actor, "A run is being undone")
+        job.run.notes.append(
+            f"The kernel had {some(ours, 3)} open, so it was stopped. run_cells() brings the "
+            "variables back."
+        )
+        found = await asyncio.to_thread(writers)
+    if others := [path for path, is_open in found.items() if is_open]:
+        raise Refusal(
+            "invalid_input",
+            f"Another program has {some(others, 3)} open, so nothing was undone. Close it there, "
+            "and try again.",
+        )
+
+
+def _standing_runs(workspace: Workspace) -> list[int]:
+    """The latest whose changes are not undone, so that each undo goes one step further back."""
+    store, owner = workspace.journal.store, workspace.manifest.id
+    standing, undone = list[int](), set[str]()
+    for number in store.file_changes.latest_runs(owner, _MOST_STEPS_BACK):
+        if (run := store.run(owner, number)) is None or run.id in undone:
+            continue
+        if run.kind == "undo":
+            undone.add(run.facts.get("undid", ""))
+        elif len(standing := [*standing, number]) == 5:
+            break
+    return standing
+
+
+def _run_to_undo(workspace: Workspace, run_id: str | None) -> Run:
+    if going := [job.run.id for job in workspace.jobs.active.values() if job.run.kind == "undo"]:
+        raise Refusal("invalid_input", f"{going[0]} is undoing a run. Wait for it first.")
+    latest = _standing_runs(workspace)
+    busy = [job.run for job in workspace.jobs.active.values() if job.run.executions]
+    if run_id is None and not (latest or busy):
+        raise Refusal("not_found", f"No change of {workspace.name} to the project is left to undo.")
+    # One that is still going may be the latest to have changed any.
+    run = busy[0] if busy and run_id is None else workspace.jobs.find(run_id or f"r{latest[0]}")
+    if not run.finished:
+        raise Refusal("invalid_input", f"{run.id} is still going. Wait for it, or interrupt it.")
+    if not run.facts.get("changed"):
+        others = f" The latest that did: {some([f'r{n}' for n in latest])}." if latest else ""
+        raise Refusal("not_found", f"{run.id} changed no file in the project.{others}")
+    return run
+
+
+def _restoration(workspace: Workspace, run: Run) -> Restoration:
+    store = workspace.journal.store.file_changes
+    rows = store.of_run(workspace.manifest.id, run.number)
+    return Restoration(workspace.root.own, store.folder, run.id, rows)

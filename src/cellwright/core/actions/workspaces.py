@@ -1,0 +1,168 @@
+"""Opening a workspace, and bringing the project's files into it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cellwright.core.access import workspace_names
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.actions.cells import order_for
+from cellwright.core.artifacts import secret_files
+from cellwright.core.artifacts.input_plan import Plan, plan_import
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines import python_choice
+from cellwright.core.workspaces import only_copies, preparation, project_transfer
+from cellwright.core.workspaces.manager import Core, Wanted
+from cellwright.core.workspaces.move import move_workspace
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.runtimes.registry import runtime_for_url
+from cellwright.store.records import Run, RunStatus, Status
+from cellwright.text import shorten, some
+
+
+def locate_notebook(caller: Caller, path: str) -> str:
+    return require_notebook_name(caller.root.locate(path))
+
+
+def resolve_notebook(caller: Caller, wanted: Wanted) -> Wanted:
+    """As it was given, `notebook` is a path or a URL."""
+    given = wanted.notebook or ""
+    if not given.strip().lower().startswith(("https://", "http://")):
+        return replace(wanted, notebook=locate_notebook(caller, given) if given else None)
+    runtime, gate = workspace_names.split_gate(wanted.runtime or "")
+    option = f"{workspace_names.GATE_OPTION}{gate}" if gate else ""
+    return replace(wanted, notebook=None, runtime=runtime_for_url(given.strip(), runtime) + option)
+
+
+def _resuming(core: Core, caller: Caller, wanted: Wanted) -> Wanted:
+    """A notebook that a runtime names goes back to its workspace, as one in the root does."""
+    runtime = workspace_names.split_gate(wanted.runtime or "")[0]
+    if wanted.name or wanted.notebook or wanted.one_shot or not runtime:
+        return wanted
+    named = core.providers.notebook_in(runtime)
+    earlier = [m for m in reversed(core.owned(caller)) if m.runtime == named and not m.one_shot]
+    latest = max(earlier, key=lambda manifest: manifest.status.is_open, default=None)
+    return replace(wanted, name=latest.name) if latest else wanted
+
+
+def require_notebook_name(path: str) -> str:
+    if not path.lower().endswith(".ipynb"):
+        raise Refusal("invalid_input", f"{shorten(path, 200)} is not a notebook. Name an .ipynb.")
+    return path
+
+
+async def plan_inputs(
+    core: Core, caller: Caller, sources: Sequence[str], path: str | None = None
+) -> Plan:
+    if not sources:
+        return Plan()
+    core.permissions.require_granted(caller, "artifact.import")
+    return await plan_import(caller, core.artifacts, sources, path)
+
+
+async def open_workspace(
+    core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
+) -> tuple[Workspace, Run | None]:
+    """There is no run if the kernel is up and nothing has to be copied."""
+    wanted = _resuming(core, caller, core.held_to_its_own(caller, wanted))
+    wanted = replace(wanted, has_inputs=bool(inputs))
+    plan = await plan_inputs(core, caller, inputs)
+    known = core.existing(caller, wanted)
+    if inputs and known and not (known.in_place and wanted.runtime):
+        await (await core.load(known)).inputs.check(plan)
+    was_open = known is not None and known.status.is_open
+    was_expired = known is not None and known.status is Status.EXPIRED
+    workspace, move = await core.open(caller, wanted)
+    workspace.require_open()
+    try:
+        if wanted.python:
+            await python_choice.take_named(caller, workspace, wanted.python, move)
+        if not move:
+            await workspace.admit(caller)
+        departure, whole = None, plan
+        if move and workspace.manifest.in_place and not move.in_place:
+            departure = await project_transfer.plan_departure(workspace, caller)
+            whole = Plan(departure.plan.transfers + plan.transfers).classify(caller, core.artifacts)
+        await workspace.inputs.admit(caller, whole, move.destination if move else None)
+        workspace.permit(
+            caller, *whole.needs(move.in_place if move else workspace.manifest.in_place)
+        )
+    except Refusal as refusal:
+        if not was_open and not isinstance(refusal, NeedsApproval):
+            workspace.mark_closed(caller.actor)
+        elif isinstance(refusal, NeedsApproval):
+            refusal.workspace = workspace.name
+        raise
+    if not move and workspace.page.is_awaited:
+        if (waiting := workspace.page.invite_again()) and not inputs:
+            return workspace, waiting
+    elif not move and workspace.queue.session.exists:
+        return workspace, _start_import(caller, workspace, plan) if inputs else None
+
+    left_behind = (
+        await only_copies.in_words(workspace) if known and not (was_open or move) else None
+    )
+
+    async def prepare(job: Job) -> RunStatus | None:
+        try:
+            if move:
+                await move_workspace(workspace, move, job, departure)
+            await preparation.bring_up(workspace, job)
+        except Refusal as refusal:
+            # Or a second attempt would leave the caller with two open workspaces.
+            if not was_open and len(workspace.jobs.active) == 1:
+                workspace.mark_closed(caller.actor)
+            return job.refused(refusal)
+        await preparation.restore(workspace, job)
+        await workspace.inputs.carry_out(plan, job)
+        await workspace.originals.follow(job)
+        if was_expired and not inputs:
+            job.run.notes += filter(None, [only_copies.after_expiry(workspace)])
+        elif left_behind:
+            job.run.notes.append(left_behind)
+        return None
+
+    async def move_and_start(job: Job) -> RunStatus:
+        """Outside the kernel's queue, whose cells go on until there is a new machine."""
+        if refused := await job.unless_stopped(prepare(job)):
+            return refused
+        await workspace.queue.await_kernel(job, order_for(caller, workspace))
+        job.run.notes += workspace.queue.cache.outlook(caller, workspace.document)
+        return "ok"
+
+    if move:
+        if other := next(
+            (j.run for j in workspace.jobs.active.values() if j.run.kind == "move"), None
+        ):
+            raise Refusal(
+                "invalid_input",
+                f"{workspace.name} is moving already ({other.id}). Call wait_for_run.",
+            )
+        run = workspace.jobs.record("move", caller.actor, runtime=move.runtime)
+        workspace.jobs.start(run, move_and_start, caller)
+    else:
+        run = workspace.jobs.record("open", caller.actor)
+        workspace.queue.submit(run, replace(order_for(caller, workspace), prepare=prepare))
+    return workspace, run
+
+
+async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
+    workspace.require_open()
+    if plan.secret and not plan.transfers:
+        raise Refusal("not_found", f"{secret_files.ONLY_BY_NAME} {some(plan.secret, 4)}.")
+    if not plan.transfers:
+        raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
+    await workspace.inputs.check(plan)
+    await workspace.inputs.admit(caller, plan)
+    workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
+    return _start_import(caller, workspace, plan)
+
+
+def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
+    async def copy(job: Job) -> RunStatus:
+        await job.unless_stopped(preparation.furnish(workspace, job))
+        await job.unless_stopped(workspace.inputs.carry_out(plan, job))
+        return "ok"
+
+    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run

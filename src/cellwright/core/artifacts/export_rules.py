@@ -1,0 +1,95 @@
+"""The policy's say on what may leave, by an export, a bundle or a download."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.access.permissions import Need, Permissions
+from cellwright.core.artifacts.registry import Artifacts, secret_source
+from cellwright.errors import Refusal
+from cellwright.policy.rules import DataClass
+from cellwright.store.artifacts import Artifact
+from cellwright.store.contents import Content
+from cellwright.store.records import Manifest
+from cellwright.store.store import Store
+from cellwright.text import size
+
+
+class ExportRules:
+    def __init__(self, store: Store, artifacts: Artifacts, permissions: Permissions) -> None:
+        self._rows = store.artifacts
+        self._artifacts = artifacts
+        self._permissions = permissions
+
+    def require_room(
+        self, caller: Caller, manifest: Manifest, contents: Iterable[Content], what: str
+    ) -> None:
+        """Or exporting one file again and again would get round the disk budget."""
+        most = caller.policy.budget.max_disk_bytes
+        if not most:
+            return
+        held = self._rows.exported_sizes(manifest.subject, manifest.root, manifest.name)
+        more = sum({c.sha256: c.size for c in contents if c.sha256 not in held}.values())
+        if more and more + sum(held.values()) > most:
+            rule = "budget.max_disk_bytes"
+            reason = (
+                f"That needs {size(more)} in the registry, where this workspace's exports hold "
+                f"{size(sum(held.values()))} of {size(most)}. Export less, or have a person run "
+                f"`cellwright artifacts remove` or raise {rule}."
+            )
+            raise self._permissions.denial(caller, manifest, what, rule, reason, "budget_exceeded")
+
+    def require_release(self, caller: Caller, artifact: Artifact) -> None:
+        """Before its bytes leave by a way other than a workspace's export."""
+        self._permissions.require_granted(caller, "artifact.export")
+        self.require_safe(caller, None, artifact.uri, artifact.pickle)
+        if (secret := secret_source(artifact, file_rules(caller))) and not caller.is_operator:
+            raise Refusal(
+                "denied",
+                f"It is a copy of the secret file {secret}. import_artifact asks a person for it.",
+            )
+        need = Need("artifact.export", artifact.uri, {"uri": artifact.uri}, (artifact.path,))
+        is_unproved = artifact.kind == "output" and not artifact.proved
+        # Or saving over a file would be a way to read it.
+        source = artifact.source if artifact.kind == "replaced" else None
+        reading = [Need("artifact.import", source, need.details, (source,))] if source else []
+        data_class = self._artifacts.class_now(caller, artifact)
+        self.require_export(caller, None, data_class, need, is_unproved, reading)
+
+    def require_safe(
+        self, caller: Caller, manifest: Manifest | None, what: str, pickle: str | None
+    ) -> None:
+        if pickle and caller.policy.is_strict:
+            reason = f"A strict policy does not let {what} out. {pickle}"
+            raise self._permissions.denial(caller, manifest, f"exporting {what}", "extends", reason)
+
+    def require_class_may_leave(
+        self, caller: Caller, manifest: Manifest | None, data_class: DataClass, what: str
+    ) -> None:
+        if caller.policy.data.rule_for(data_class).export == "denied":
+            rule = f"data.{data_class}.export"
+            reason = (
+                f"That is {data_class} data, which the policy lets nobody export. Report what you "
+                f"found, or have a person change {rule}."
+            )
+            raise self._permissions.denial(caller, manifest, f"exporting {what}", rule, reason)
+
+    def require_export(
+        self,
+        caller: Caller,
+        manifest: Manifest | None,
+        data_class: DataClass,
+        need: Need,
+        is_unproved: bool,
+        other_needs: Iterable[Need] = (),
+    ) -> None:
+        """One approval answers for the grant, the class and the missing proof together."""
+        self.require_class_may_leave(caller, manifest, data_class, need.what)
+        why = [f"{data_class} data"] * (caller.policy.data.rule_for(data_class).export != "allowed")
+        why += ["not proved by publish_notebook"] * (is_unproved and caller.policy.is_strict)
+        if why:
+            details = {**need.details, "data_class": data_class}
+            what = f"{need.what} ({'; '.join(why)})"
+            need = replace(need, what=what, details=details, needs_person=True)
+        self._permissions.require(caller, manifest, need, *other_needs)

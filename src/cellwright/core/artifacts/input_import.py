@@ -1,0 +1,156 @@
+"""Registers and places the inputs of one run. No byte reaches a machine before its class fits."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from cellwright.core.access.caller import OPERATOR
+from cellwright.core.artifacts import shared_copies
+from cellwright.core.artifacts.consistent_copy import copy_whole
+from cellwright.core.artifacts.input_plan import Transfer
+from cellwright.core.artifacts.object_stores import Gateway, StoredObject
+from cellwright.core.artifacts.registry import place_of
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.project.guarded_files import GuardedFiles
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.policy.rules import DataClass
+from cellwright.store.artifacts import Artifact
+from cellwright.store.contents import Content
+from cellwright.text import size
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+READ_ONLY = 0o444
+
+
+async def with_progress(
+    chunks: AsyncIterable[bytes], job: Job, what: str, total: int
+) -> AsyncGenerator[bytes, None]:
+    done = 0
+    async for chunk in chunks:
+        done += len(chunk)
+        job.set_phase(f"{what}: {size(done)} of {size(total)}")
+        yield chunk
+
+
+class Intake:
+    def __init__(self, workspace: "Workspace", job: Job) -> None:
+        assert job.caller
+        self.job = job
+        self.caller = job.caller
+        self._workspace = workspace
+        self._manifest = workspace.manifest
+        self._store = workspace.journal.store
+        self._root = workspace.root
+        self._artifacts = workspace.artifacts
+        allowed = workspace.grants.for_launch(job.caller, workspace.manifest)
+        self._originals = GuardedFiles(workspace.root, allowed)
+        self._gateway = Gateway()
+        self._syncing: list[asyncio.Task[None]] = []
+        self._unsynced: list[str] = []
+
+    async def aclose(self) -> None:
+        self._workspace.mask_secrets()
+        await self._gateway.aclose()
+        self._sync()
+        await asyncio.gather(*self._syncing)
+
+    def _sync(self) -> None:
+        if digests := self._unsynced:
+            self._unsynced = []
+            work = asyncio.to_thread(self._store.contents.sync, digests)
+            self._syncing.append(asyncio.create_task(work))
+
+    async def accept(self, data_class: DataClass) -> None:
+        await self._workspace.custody.require_fit(self.caller, data_class)
+        self._workspace.custody.raise_to(data_class)
+
+    async def bring(
+        self, transfer: Transfer
+    ) -> tuple[Artifact, Entry | Artifact | StoredObject, Entry]:
+        """Gives the version, the source as it was when it was read, and the copy."""
+        path = await self._workspace.machine.files.locate(transfer.path)
+        source, data_class = transfer.source, transfer.data_class(self.caller, self._artifacts)
+        if isinstance(source, Artifact):
+            await self.accept(data_class)
+            content = Content(source.sha256, source.size)
+            return source, source, await self._place(source, content, path, source)
+        await self._workspace.custody.require_fit(self.caller, data_class)
+        content, source = await self._copy(source, transfer.name)
+        artifact = await self._record(transfer, content, path, data_class)
+        return artifact, source, await self._place(artifact, content, path, source)
+
+    async def _copy(
+        self, source: Entry | StoredObject, name: str
+    ) -> tuple[Content, Entry | StoredObject]:
+        async def read() -> AsyncGenerator[bytes, None]:
+            what = f"registering {name}"
+            if isinstance(source, Entry):
+                chunks = self._originals.read(name)
+            else:
+                chunks = self._gateway.read(source)
+            async with aclosing(chunks):
+                async for chunk in with_progress(chunks, self.job, what, source.size):
+                    yield chunk
+
+        if isinstance(source, Entry):
+            return await copy_whole(self._store, self._root, name, read)
+        async with aclosing(read()) as chunks:
+            content = await self._store.contents.put(chunks)
+        if source.sha256 not in (None, content.sha256):
+            raise Refusal(
+                "invalid_input",
+                f"{source.uri} has the SHA-256 {content.sha256}, and not the one given. "
+                "Check the key, or leave the hash out.",
+            )
+        return content, source
+
+    async def _record(
+        self, transfer: Transfer, content: Content, path: str, data_class: DataClass
+    ) -> Artifact:
+        manifest, artifacts, name = self._manifest, self._artifacts, transfer.name
+        self._unsynced.append(content.sha256)
+        if content.size > len(content.head) and all(task.done() for task in self._syncing[-1:]):
+            self._sync()
+        data_class = artifacts.at_least(manifest.subject, data_class, content.sha256)
+        is_file = isinstance(transfer.source, Entry)
+        if is_file and manifest.team_root and not self._root.own.find(name):
+            # The team's files are the operator's, who may know these bytes by another name.
+            data_class = artifacts.at_least(OPERATOR, data_class, content.sha256)
+        await self.accept(data_class)
+        with self._store.transaction(durable=False):
+            artifacts.mark(manifest.subject, place_of(self.caller, name), data_class)
+            return artifacts.record(
+                manifest, manifest.name, path, content, "input", data_class, name
+            )
+
+    async def _place(
+        self, artifact: Artifact, content: Content, path: str, source: object
+    ) -> Entry:
+        workspace, manifest, mode = self._workspace, self._manifest, READ_ONLY
+        if manifest.in_place or manifest.returns_to_project or manifest.one_shot:
+            # It stands for one of the project's files, which code may change.
+            mode = 0o644 | (source.mode & 0o111 if isinstance(source, Entry) else 0)
+        if manifest.in_place:
+            await workspace.changes.keep(self.job, path)
+        if mode == READ_ONLY and (shared := await self._share(artifact, content, path)):
+            return shared
+        async with aclosing(self._store.contents.read_again(content, artifact.uri)) as chunks:
+            shown = with_progress(chunks, self.job, f"copying {path}", artifact.size)
+            return await workspace.machine.files.write(path, shown, mode)
+
+    async def _share(self, artifact: Artifact, content: Content, path: str) -> Entry | None:
+        session = self._workspace.machine
+        is_here = not session.far and session.location == str(session.folder.top)
+        if artifact.size < shared_copies.LEAST_BYTES or not is_here:
+            return None
+        if not content.is_new:
+            self.job.set_phase(f"checking {path}")
+            async for _ in self._artifacts.read(artifact):
+                pass
+        may_link = await self._workspace.is_watched(self.caller)
+        stored = self._artifacts.content(artifact)
+        return await asyncio.to_thread(shared_copies.share, stored, session.folder, path, may_link)

@@ -1,0 +1,163 @@
+"""Works out which files a request for inputs means, before anything is copied."""
+
+import asyncio
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.access.permissions import Need
+from cellwright.core.artifacts import object_stores
+from cellwright.core.artifacts.consistent_copy import LOG, find_original
+from cellwright.core.artifacts.object_stores import StoredObject
+from cellwright.core.artifacts.registry import Artifacts, secret_source
+from cellwright.core.artifacts.uris import Address, is_uri
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, Folder, is_hidden
+from cellwright.guest.conventions import is_by_product
+from cellwright.guest.file_rules import FileRules
+from cellwright.policy.rules import DataClass, highest
+from cellwright.store.artifacts import Artifact
+from cellwright.text import some
+
+
+@dataclass(frozen=True)
+class Transfer:
+    source: Entry | Artifact | StoredObject
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.source.path if isinstance(self.source, Entry) else self.source.uri
+
+    def data_class(self, caller: Caller, artifacts: Artifacts) -> DataClass:
+        """As far as can be told without its bytes."""
+        source, rules = self.source, caller.policy.data
+        if isinstance(source, Artifact):
+            return artifacts.class_now(caller, source)
+        stated = highest(rules.class_of(self.name), rules.listed_class_of(self.path))
+        return artifacts.class_at(caller, self.name, stated)
+
+
+@dataclass
+class Plan:
+    transfers: list[Transfer] = field(default_factory=list)
+    # What a folder holds and does not bring along: hidden files and links, and secret files.
+    skipped: list[str] = field(default_factory=list)
+    secret: list[str] = field(default_factory=list)
+    data_class: DataClass | None = None
+    # For each folder or link under the root that was named: its path in the workspace, and there.
+    followed: list[tuple[str, str]] = field(default_factory=list)
+
+    def classify(self, caller: Caller, artifacts: Artifacts) -> "Plan":
+        if self.transfers:
+            self.data_class = highest(*(t.data_class(caller, artifacts) for t in self.transfers))
+        return self
+
+    def needs(self, in_place: bool) -> list[Need]:
+        sources = tuple(transfer.name for transfer in self.transfers)
+        shown = {"files": sources, "to": [transfer.path for transfer in self.transfers]}
+        needs = [Need("artifact.import", some(sources), shown, sources)] * bool(sources)
+        # In place, a copy under another name is a new file in the project.
+        copies = tuple(t.path for t in self.transfers if in_place and t.path != t.name)
+        return needs + [Need("file.write", some(copies), shown, copies)] * bool(copies)
+
+
+async def plan_import(
+    caller: Caller, artifacts: Artifacts, sources: Sequence[str], path: str | None = None
+) -> Plan:
+    plan = Plan()
+    for source in sources:
+        if is_uri(source):
+            _plan_artifacts(plan, caller, artifacts, source, path)
+        elif place := object_stores.locate(caller.settings, source):
+            await _plan_objects(plan, place, path)
+        else:
+            await asyncio.to_thread(plan_files, plan, caller.root, file_rules(caller), source, path)
+    return plan.classify(caller, artifacts)
+
+
+def file_target(path: str | None, named: str) -> str:
+    if path and posixpath.basename(path) in ("", "."):
+        path = posixpath.join(path, posixpath.basename(named))
+    return posixpath.normpath(path or named)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")
+
+
+def _plan_artifacts(
+    plan: Plan, caller: Caller, artifacts: Artifacts, uri: str, path: str | None
+) -> None:
+    address, rules = Address.parse(uri), file_rules(caller)
+    inside = artifacts.in_folder(caller, address)
+    for artifact in inside:
+        inner = posixpath.relpath(artifact.path, address.path)
+        target = posixpath.normpath(posixpath.join(path or address.path, inner))
+        if secret_source(artifact, rules):
+            plan.secret.append(artifact.uri)
+        else:
+            plan.transfers.append(Transfer(artifact, target))
+    if not inside:
+        artifact = artifacts.find(caller, uri)
+        plan.transfers.append(Transfer(artifact, file_target(path, artifact.path)))
+
+
+async def _plan_objects(plan: Plan, place: StoredObject, path: str | None) -> None:
+    for found in await object_stores.listing(place):
+        inner = posixpath.relpath(found.key, place.key or ".")
+        if found.key == place.key:
+            plan.transfers.append(Transfer(found, file_target(path, found.key)))
+        elif is_hidden(inner):
+            plan.skipped.append(found.uri)
+        else:
+            target = posixpath.normpath(posixpath.join(path or place.key, inner))
+            plan.transfers.append(Transfer(found, target))
+
+
+def plan_files(plan: Plan, root: Folder, rules: FileRules, source: str, path: str | None) -> None:
+    entry = find_original(root, source)
+    if entry is None:
+        raise Refusal(
+            "not_found",
+            f"There is no {source} under the root. list_files(project=true) shows what is.",
+        )
+    if entry.kind == "special":
+        raise Refusal("invalid_input", f"{source} is not a regular file. Name one.")
+    # A link keeps the name that the caller knows it by.
+    named = posixpath.relpath(posixpath.join(root.top, source), root.top)
+    named = entry.path if named.startswith("..") else named
+    target = file_target(path, named) if entry.kind == "file" else posixpath.normpath(path or named)
+    if entry.kind == "folder" or named != entry.path:
+        plan.followed.append((target, named))
+    for file in _files_in(root, entry, plan.skipped):
+        inner = file.path if entry.path == "." else file.path[len(entry.path) + 1 :]
+        if file is not entry and rules.is_secret(file.path):
+            plan.secret.append(file.path)
+        else:
+            plan.transfers.append(Transfer(file, posixpath.normpath(posixpath.join(target, inner))))
+
+
+def _files_in(root: Folder, top: Entry, skipped: list[str]) -> Iterator[Entry]:
+    pending = [top]
+    while pending:
+        entry = pending.pop()
+        if entry.kind == "file":
+            yield entry
+            continue
+        children = {child.path: child for child in root.entries(entry.path)}
+        for database in [path.removesuffix(LOG) for path in children if path.endswith(LOG)]:
+            if (one := children.get(database)) and one.kind == "file":
+                children[database] = find_original(root, database) or one
+                if children[database] != one or not children[database + LOG].size:
+                    del children[database + LOG]
+        for child in reversed(children.values()):
+            name = posixpath.basename(child.path)
+            if is_by_product(name):
+                continue
+            if child.kind in ("link", "special") or name.startswith("."):
+                skipped.append(child.path)
+            else:
+                pending.append(child)

@@ -1,0 +1,326 @@
+"""Keeps a private workspace's inputs in step with their originals under the root.
+
+Any call marks the readers of one that has changed as stale. Before code runs, the change is taken
+in as an import. All of it happens in the daemon, so it is the same on a remote runtime.
+"""
+
+import asyncio
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from cellwright.core.access.caller import SYSTEM, Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.artifacts.consistent_copy import (
+    LOG,
+    TICK_SECONDS,
+    find_original,
+    sha256_of,
+    version_of,
+)
+from cellwright.core.artifacts.input_plan import Plan, Transfer, is_within, plan_files
+from cellwright.core.artifacts.inputs import described
+from cellwright.core.jobs.jobs import Job
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, Folder
+from cellwright.guest.conventions import HASHED_BYTES
+from cellwright.guest.file_rules import FileRules
+from cellwright.store.records import Input
+from cellwright.text import shorten, some
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+_NAMED_IN_NEWS = 20
+
+
+@dataclass
+class _Drift:
+    # By path in the workspace, the original as it is now.
+    changed: dict[str, Entry] = field(default_factory=dict)
+    gained: dict[str, Entry] = field(default_factory=dict)
+    gone: list[str] = field(default_factory=list)
+
+
+class Originals:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace, self._manifest = workspace, workspace.manifest
+        self._inputs = workspace.inputs
+        # By path under the root: the version that was last read, and its hash.
+        self._hashes: dict[str, tuple[str, str]] = {}
+        self._in_step: object = None
+        self._told: set[tuple[str, str]] = set()
+
+    @property
+    def _follows_anything(self) -> bool:
+        has_any = self._manifest.followed or any(k.from_root for k in self._inputs.by_path.values())
+        return bool(has_any) and self._manifest.status.is_open and not self._manifest.in_place
+
+    async def look(self, caller: Caller, is_news: bool = True) -> None:
+        """Marks the cells that read what has changed. It copies nothing, and never fails."""
+        if not self._follows_anything or self._inputs.lock.locked():
+            return
+        with suppress(Refusal):
+            before = dict(self._inputs.by_path)
+            drift = await self._compare(caller)
+            # A run may have taken it in meanwhile, and its cells have read the new version.
+            if self._inputs.by_path == before and not self._inputs.lock.locked():
+                self._mark_readers(drift)
+                if is_news:
+                    self._tell(drift)
+
+    async def outdated(self, caller: Caller) -> set[str]:
+        """The things of a trace that would now be otherwise, if the inputs were taken in again."""
+        if not self._follows_anything:
+            return set()
+        return set(self._things_touched(await self._compare(caller)))
+
+    async def follow(self, job: Job) -> None:
+        """Before a job's code. What cannot be taken in is said, and its readers stay stale."""
+        assert job.caller
+        if not self._follows_anything:
+            return
+        async with self._inputs.lock:
+            drift = await self._compare(job.caller)
+            self._mark_readers(drift)
+            await self._remove(drift.gone, job)
+            if transfers := await self._wanted(drift, job):
+                await self._take_in(Plan(transfers), job)
+
+    async def is_same(self, known: Input, original: Entry) -> bool:
+        """Whether the original has the input's bytes, which it may after `touch` or a checkout."""
+        version = version_of(original)
+        if version == known.source_signature:
+            return True
+        if original.size != known.size or original.size > HASHED_BYTES:
+            return known.source_signature.split(":")[:3] == version.split(":")[:3]
+        if self._hashes.get(original.path, ("", ""))[0] != version:
+            try:
+                found = await asyncio.to_thread(sha256_of, self._workspace.root, original.path)
+            except Refusal:
+                return False
+            self._hashes[original.path] = version, found
+        return self._hashes[original.path][1] == known.sha256
+
+    async def _compare(self, caller: Caller) -> _Drift:
+        """In full only if anything has moved since the last comparison that found nothing."""
+        manifest, known, rules = self._manifest, dict(self._inputs.by_path), file_rules(caller)
+        terms = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
+        tops = [top for top in (manifest.root, manifest.team_root) if top]
+        state = await asyncio.to_thread(_state_of, tops, known.values(), terms[1])
+        if state is not None and (terms, state) == self._in_step:
+            return _Drift()
+        drift = await self._compare_in_full(caller, known)
+        self._in_step = (terms, state) if drift == _Drift() else None
+        return drift
+
+    async def _compare_in_full(self, caller: Caller, known: dict[str, Input]) -> _Drift:
+        now = await asyncio.to_thread(self._as_they_are, caller.root, file_rules(caller), known)
+        drift = _Drift(gone=[path for path, original in now.items() if original is None])
+        for path, original in now.items():
+            if original is None:
+                continue
+            if (record := known.get(path)) is None:
+                drift.gained[path] = original
+            elif not record.sha256 and self._manifest.inputs_missing:
+                continue
+            elif not (record.copy_signature and await self.is_same(record, original)):
+                drift.changed[path] = original
+            elif (version := version_of(original)) != record.source_signature and (
+                self._inputs.by_path.get(path) is record
+            ):
+                self._inputs.save(replace(record, source_signature=version))
+        return drift
+
+    def _as_they_are(
+        self, visible: Folder, rules: FileRules, known: dict[str, Input]
+    ) -> dict[str, Entry | None]:
+        """By path in the workspace. What cannot be looked at just now is left out."""
+        manifest, found = self._manifest, dict[str, Entry | None]()
+        left_out, links = set(manifest.unfollowed), {target for target, _ in manifest.followed}
+        for target, source in list(manifest.followed):
+            with suppress(Refusal):
+                plan_files(plan := Plan(), visible, rules, source, target)
+                found |= {t.path: t.source for t in plan.transfers if isinstance(t.source, Entry)}
+        for path, original in list(found.items()):
+            record = known.get(path)
+            assert original
+            if record is None:
+                # Notebooks are saved, and bundles published, all the time.
+                is_work = path.endswith(".ipynb") or original.path.startswith("bundles/")
+                is_followed = path not in left_out and not is_work
+            else:
+                is_followed = record.from_root and (record.source == original.path or path in links)
+            if not is_followed:
+                del found[path]
+        for path, record in known.items():
+            if record.source == manifest.notebook:
+                found.pop(path, None)
+            elif record.from_root and path not in found:
+                with suppress(Refusal):
+                    original = find_original(self._workspace.root, record.source)
+                    found[path] = original if original and original.kind == "file" else None
+        return found
+
+    def _mark_readers(self, drift: _Drift) -> None:
+        if not (things := set(self._things_touched(drift))):
+            return
+        overtaken = {}
+        for cell in self._workspace.document:
+            if (trace := cell.trace) and not trace.overtaken_by:
+                # A file that a cell wrote is no longer the input.
+                read = (
+                    t for t in things & trace.reads.keys() if not _is_cells(t, trace.reads[t].by)
+                )
+                if thing := min(read, default=None):
+                    overtaken[cell.id] = trace.model_copy(update={"overtaken_by": thing})
+        if overtaken:
+            notebook = self._workspace.notebook
+            with notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
+                for cell_id in filter(draft.__contains__, overtaken):
+                    draft.put(replace(draft.cell(cell_id), trace=overtaken[cell_id]))
+
+    def _things_touched(self, drift: _Drift) -> Iterator[str]:
+        """As guest/file_stamps.py names them."""
+        for path in (*drift.changed, *drift.gained, *drift.gone):
+            yield from (f"file:{path}", f"entry:{path}")
+            yield from (f"tree:{folder}" for folder in _folders_above(path))
+        staying = (
+            self._inputs.by_path.keys() - set(drift.gone) if drift.gained or drift.gone else ()
+        )
+        lasting = {".", *(folder for path in staying for folder in _folders_above(path))}
+        for path in (*drift.gained, *drift.gone):
+            for folder in _folders_above(path):
+                yield f"folder:{folder}"
+                if folder in lasting:
+                    break
+                yield f"file:{folder}"
+
+    def _tell(self, drift: _Drift) -> None:
+        """A new file goes by its folder's name, as whoever hears of it may not list the root."""
+        now = {(path, version_of(original)) for path, original in drift.changed.items()}
+        now |= {(path, "") for path in (*drift.gone, *drift.gained)}
+        new, self._told = now - self._told, now
+        if names := sorted({self._name_of(path) for path, _ in new}):
+            shown = {"paths": names[:_NAMED_IN_NEWS], "count": len(names)}
+            self._workspace.journal.record(SYSTEM, "input.outdated", **shown)
+
+    def _name_of(self, path: str) -> str:
+        targets = (target for target, _ in self._manifest.followed if is_within(path, target))
+        return path if path in self._inputs.by_path else next(targets, path)
+
+    async def _remove(self, paths: list[str], job: Job) -> None:
+        workspace, manifest, last = self._workspace, self._manifest, None
+        for path in paths:
+            known, files = self._inputs.by_path[path], workspace.machine.files
+            if self._inputs.is_our_copy(await files.find(path)):
+                if known.uri is None and not known.is_carried:
+                    # Its bytes are in no registry, so this copy is the only one.
+                    self._inputs.forget(path)
+                    continue
+                await files.remove(path)
+                workspace.machine.after_removal(path)
+            last = self._inputs.registered(known) or last
+            with workspace.journal.transaction(durable=False):
+                # So that it comes back with its original, as after a change of branch.
+                if not any(is_within(path, target) for target, _ in manifest.followed):
+                    manifest.followed.append((path, known.source))
+                self._inputs.drop(path)
+        if paths:
+            way = f' import_artifact(source="{last.uri}") has it as it was.' if last else ""
+            job.run.notes.append(
+                f"No longer under the root, and so no longer an input: {some(paths, 5)}."
+                + (way if len(paths) == 1 else "")
+            )
+
+    async def _wanted(self, drift: _Drift, job: Job) -> list[Transfer]:
+        wanted, own = [], []
+        for path, original in (drift.changed | drift.gained).items():
+            transfer = Transfer(original, path)
+            try:
+                is_own = await self._inputs.would_replace_work(transfer)
+            except Refusal as refusal:
+                if refusal.code not in ("outside_root", "denied", "invalid_input"):
+                    raise
+                is_own = True
+            if is_own:
+                own.append(path)
+            else:
+                wanted.append(transfer)
+        if own:
+            with self._workspace.journal.transaction(durable=False):
+                self._manifest.unfollowed += own
+                for path in own:
+                    self._inputs.drop(path)
+            job.run.notes.append(
+                f"{some(own, 5)}: changed under the root, but code here sees the workspace's own. "
+                "To take the other, call remove_file and then import_artifact."
+            )
+        return wanted
+
+    async def _take_in(self, plan: Plan, job: Job) -> None:
+        workspace, caller, inputs = self._workspace, job.caller, self._inputs
+        assert caller
+        taken, refusals = [], dict[str, Refusal]()
+        try:
+            await inputs.admit(caller, plan.classify(caller, workspace.artifacts))
+            workspace.permit(caller, *plan.needs(in_place=False))
+        except Refusal as refusal:
+            refusals = {transfer.path: refusal for transfer in plan.transfers}
+        async with inputs.intake(job) as intake:
+            for transfer in plan.transfers if not refusals else ():
+                known = inputs.by_path.get(transfer.path)
+                is_carried = known.is_carried if known else self._manifest.returns_to_project
+                try:
+                    taken.append(await inputs.take(transfer, intake, is_carried))
+                except Refusal as refusal:
+                    if refusal.code in ("runtime_lost", "needs_sign_in"):
+                        raise
+                    refusals[transfer.path] = refusal
+        if names := described([artifact for artifact in taken if artifact]):
+            job.run.notes.append(f"Changed under the root, and taken in: {names}.")
+        if refusals:
+            names = some(sorted({self._name_of(path) for path in refusals}), 5)
+            reason = shorten(next(iter(refusals.values())).message, 600)
+            job.run.notes.append(
+                f"Warning: {names} changed under the root, and this run does not see the change. "
+                f"{reason} Each run tries again."
+            )
+
+
+def _state_of(
+    tops: list[str], known: Iterable[Input], followed: list[tuple[str, str]]
+) -> list[object] | None:
+    """The originals' times and the followed folders' names. None if one is too new to trust."""
+    state, settled = list[object](), time.time_ns() - TICK_SECONDS * 1e9
+    sources = [*(one.source for one in known if one.from_root), *(name for _, name in followed)]
+    for top in tops:
+        for path in (f"{top}/{source}{ending}" for source in sources for ending in ("", LOG)):
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                if status.st_ctime_ns > settled:
+                    return None
+                state.append((path, status.st_ino, status.st_ctime_ns, status.st_mtime_ns))
+        for _, source in followed:
+            for folder, folders, names in os.walk(os.path.realpath(f"{top}/{source}")):
+                folders[:] = [name for name in folders if not name.startswith(".")]
+                state.append((folder, names))
+    return state
+
+
+def _is_cells(thing: str, writer: str) -> bool:
+    return bool(writer) and thing.startswith("file:")
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path):
+        yield path
+    yield "."

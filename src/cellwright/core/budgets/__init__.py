@@ -1,0 +1,1 @@
+"""Budgets: their limits, measured usage, and enforcement."""

@@ -1,0 +1,353 @@
+"""Holds one workspace to its budget: charges what it uses, warns, and pauses or ends it."""
+
+import asyncio
+import logging
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from cellwright.core.access.caller import SYSTEM, Caller
+from cellwright.core.budgets.limits import LEVELS, Budgets, Standing, Terms, spent
+from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
+from cellwright.core.jobs.jobs import Job
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import FarMachine, MeteredProcess, offers
+from cellwright.store.records import Approval
+from cellwright.tasks import in_background
+from cellwright.text import duration, size
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+_log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.25
+# Each look at a far machine crosses the network, and most of a server's machines are idle.
+_RESTING_SECONDS = 3
+_BUSY_SHARE = 0.1
+
+
+@dataclass
+class _Pause:
+    over: Standing
+    approval: Approval
+    since: float = field(default_factory=time.time)
+    holds: dict[Job, ExitStack] = field(default_factory=dict)
+    frozen: set[MeteredProcess] = field(default_factory=set)
+    is_out_of_grace: bool = False
+
+
+class Meter:
+    def __init__(self, workspace: "Workspace", budgets: Budgets) -> None:
+        self._workspace = workspace
+        self._manifest = workspace.manifest
+        self._budgets = budgets
+        stored = self._manifest.metering
+        self._terms = Terms.from_json(stored) if stored else None
+        self._clock, self._gauge = CodeClock(), ProcessGauge()
+        self._disk = DiskGauge(workspace.machine, workspace.manifest, workspace.state_folder)
+        self._ticking: asyncio.Task[None] | None = None
+        self._is_resting = False
+        self._pause: _Pause | None = None
+        # The executions that have been charged as expensive runs.
+        self._charged: set[str] = set()
+        self.shells: list[MeteredProcess] = []
+        workspace.jobs.on_finish = self._note_finish
+
+    def require_room(self, caller: Caller) -> None:
+        """Before anything that would spend."""
+        terms = self._terms_of(caller)
+        if self._terms is None or self._terms.payer == terms.payer:
+            self._take(terms)
+        if terms.meters:
+            meters = ["max_runtime", "max_cpu_seconds", *self._charged_for_holding(terms)]
+            if over := self._budgets.first_over(terms, self._manifest.id, meters):
+                raise self._refusal(caller, terms, over)
+
+    def begin_code(self, job: Job) -> None:
+        """Its caller's budget holds from now on, unless another's code is still running."""
+        assert job.caller
+        self.require_running(job.caller)
+        if not any(other.run.executions for other in self._workspace.jobs.active.values()):
+            self._take(self._terms_of(job.caller))
+
+    async def require_disk(self, caller: Caller, more: int) -> None:
+        if more and caller.policy.budget.max_disk_bytes:
+            terms = Terms.of(caller)
+            await self._disk.measure()
+            if (disk := self._standing(terms, "max_disk_bytes", more)).is_over:
+                raise self._refusal(caller, terms, disk, f"That needs {size(more)}. ")
+
+    def require_running(self, caller: Caller) -> None:
+        if self._terms and (pause := self._pause) and self._is_still_over(self._terms, pause):
+            raise self._refusal(caller, self._terms, pause.over)
+
+    def _refusal(self, caller: Caller, terms: Terms, over: Standing, first: str = "") -> Refusal:
+        text = first + spent(over, self._budgets.ask_for_more(terms, self._manifest.id, over))
+        permissions = self._workspace.permissions
+        return permissions.denial(
+            caller, self._manifest, "more work", over.rule, text, "budget_exceeded"
+        )
+
+    def _terms_of(self, caller: Caller) -> Terms:
+        """The same object for the same terms, which keeps what it has worked out."""
+        terms = Terms.of(caller)
+        return self._terms if self._terms == terms and self._terms else terms
+
+    def _take(self, terms: Terms) -> None:
+        if terms is not self._terms:
+            if self._terms is None:
+                self._gauge.cpu_seen = dict.fromkeys(self._processes())
+            self._terms = terms if terms.meters else None
+            self._manifest.metering = terms.to_json() if terms.meters else None
+        self._start()
+
+    def recover(self) -> None:
+        """What a kernel and a paid machine used while no daemon ran is charged too."""
+        stored = self._stored
+        if stored and (processes := self._processes()):
+            self._gauge.cpu_seen = {processes[0]: stored.get("kernel_cpu")}
+        since = None if stored.get("is_paused") else stored.get("until")
+        for job in self._workspace.jobs.active.values():
+            self._clock.start_at(job, since or time.time())
+        # An earlier daemon may have died while it was paused. A budget still spent pauses it anew.
+        for process in self._processes():
+            process.thaw()
+        self._start(since=stored.get("until"))
+
+    def _start(self, since: float | None = None) -> None:
+        if self._terms and (self._ticking is None or self._ticking.done()):
+            self._ticking = asyncio.create_task(self._keep_ticking(since or time.time()))
+
+    def standings(self, caller: Caller) -> list[Standing]:
+        terms = Terms.of(caller)
+        return [self._standing(terms, meter) for meter in terms.meters]
+
+    def longest_hold(self, caller: Caller, machine: FarMachine, runtime: str) -> float | None:
+        """Seconds for which the budgets that pay for holding that machine could do so."""
+        budget = caller.policy.budget
+        per_second = {
+            "max_gpu_seconds": float(machine.has_accelerator),
+            "max_cost": (hourly_rate(budget, runtime, machine) or 0) / 3600,
+        }
+        # A person may extend a budget that pauses, and a deadline cannot be moved.
+        extensions = budget.on_exceeded == "PAUSE"
+        spans = [
+            (standing.left + extensions * standing.limit) / rate + budget.grace
+            for standing in self.standings(caller)
+            if (rate := per_second.get(standing.meter))
+        ]
+        return min(spans, default=None)
+
+    def _standing(self, terms: Terms, meter: str, more: float = 0) -> Standing:
+        levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
+        return self._budgets.standing(terms, self._manifest.id, meter, levels.get(meter, 0) + more)
+
+    def _processes(self) -> list[MeteredProcess]:
+        client = self._workspace.queue.session.client
+        kernel = client.kernel.process if client else None
+        return ([kernel] if offers(kernel, MeteredProcess) else []) + self.shells
+
+    def _charged_for_holding(self, terms: Terms) -> list[str]:
+        machine = self._workspace.machine
+        rate = hourly_rate(terms.budget, self._manifest.runtime, machine.far)
+        has_gpu = bool(machine.far and machine.far.has_accelerator)
+        return ["max_cost"] * (rate != 0) + ["max_gpu_seconds"] * has_gpu
+
+    def _note_finish(self, job: Job) -> None:
+        self._is_resting = False
+        if self._terms:
+            self._clock.finish(job)
+
+    async def _keep_ticking(self, since: float) -> None:
+        workspace, is_needed = self._workspace, True
+        try:
+            while is_needed:
+                await asyncio.sleep(_TICK_SECONDS)
+                if (terms := self._terms) is None:
+                    return
+                is_needed = bool(
+                    self._processes() or workspace.jobs.active or workspace.machine.held
+                )
+                now = time.time()
+                may_rest = is_needed and self._is_resting and not workspace.jobs.active
+                if may_rest and now - since < _RESTING_SECONDS:
+                    continue
+                try:
+                    await self._tick(terms, now - since)
+                except Refusal as refusal:
+                    _log.warning("%s is not charged just now. %s", workspace.name, refusal)
+                since = now
+        finally:
+            self._resume()
+
+    async def _tick(self, terms: Terms, elapsed: float) -> None:
+        amounts = await self._measure(terms, elapsed)
+        too_expensive = self._count_expensive_runs(terms, amounts)
+        self._charge(terms, amounts)
+        if self._pause and not self._is_still_over(terms, self._pause):
+            self._resume()
+        watched = [meter for meter in terms.meters if amounts.get(meter) or meter in LEVELS]
+        if self._workspace.machine.current.guarantees.get("memory limit") == "enforced":
+            watched = [meter for meter in watched if meter != "max_memory_bytes"]
+        standings = [self._standing(terms, meter) for meter in watched]
+        self._warn(standings)
+        over = too_expensive or next((s for s in standings if s.is_over), None)
+        if over and not self._pause and self._manifest.status.is_open:
+            self._trip(terms, over)
+        if self._pause:
+            self._hold(terms, self._pause)
+        is_spending = amounts["max_cpu_seconds"] > _BUSY_SHARE * elapsed or any(
+            amounts[meter] for meter in ("max_runtime", "max_gpu_seconds", "max_cost")
+        )
+        self._is_resting = bool(self._workspace.machine.far) and not (is_spending or self._pause)
+
+    async def _measure(self, terms: Terms, elapsed: float) -> dict[str, float]:
+        workspace, manifest = self._workspace, self._manifest
+        if "max_disk_bytes" in terms.meters:
+            self._disk.refresh()
+        cpu = await self._gauge.read(processes := self._processes())
+        for job in workspace.jobs.active.values():
+            self._clock.advance(job)
+        running, machine = self._clock.claim(), workspace.machine
+        held = elapsed if machine.is_held or processes else 0
+        rents_gpu = machine.far and machine.far.has_accelerator
+        # A thread or a subprocess can go on training between cells.
+        busy = elapsed if cpu > _BUSY_SHARE * elapsed else running
+        rate = hourly_rate(terms.budget, manifest.runtime, machine.far) or 0
+        return {
+            "max_runtime": running,
+            "max_cpu_seconds": cpu,
+            "max_gpu_seconds": held if rents_gpu else busy * self._gauge.uses_gpu,
+            "max_cost": held * rate / 3600,
+        }
+
+    def _count_expensive_runs(self, terms: Terms, amounts: dict[str, float]) -> Standing | None:
+        """Whether a run is one shows only once it has gone on for long enough."""
+        meter, under_way = "max_training_runs", dict(self._clock.seconds.values())
+        self._charged &= under_way.keys()
+        for key, seconds in under_way.items() if meter in terms.meters else ():
+            if seconds >= terms.execution.expensive_after and key not in self._charged:
+                standing = self._standing(terms, meter, amounts.get(meter, 0) + 1)
+                if standing.is_over:
+                    return standing
+                amounts[meter] = amounts.get(meter, 0) + 1
+                self._charged.add(key)
+        return None
+
+    def _charge(self, terms: Terms, amounts: dict[str, float]) -> None:
+        journal = self._workspace.journal
+        if charges := {m: amount for m, amount in amounts.items() if amount and m in terms.meters}:
+            kernel_cpu = next((self._gauge.cpu_seen.get(p) for p in self._processes()), None)
+            self._stored.update(until=time.time(), kernel_cpu=kernel_cpu)
+            with journal.transaction(durable=False):
+                for meter, amount in charges.items():
+                    journal.store.ledger.add(terms.payer, journal.id, meter, amount)
+
+    @property
+    def _stored(self) -> dict[str, Any]:
+        return self._manifest.metering or {}
+
+    def _warn(self, standings: list[Standing]) -> None:
+        warned = self._stored.setdefault("warned", [])
+        for standing in standings:
+            if standing.is_nearly_over and standing.meter not in warned:
+                warned.append(standing.meter)
+                if not standing.is_over or standing.meter == "max_training_runs":
+                    self._record("budget.warning", standing)
+            elif not standing.is_nearly_over and standing.meter in warned:
+                warned.remove(standing.meter)
+
+    def _record(self, event_type: str, standing: Standing, **data: object) -> None:
+        self._workspace.machine.note(event_type, what=str(standing), rule=standing.rule, **data)
+
+    def _is_still_over(self, terms: Terms, pause: _Pause) -> bool:
+        meter = pause.over.meter
+        if meter not in terms.meters:
+            return False
+        if meter != "max_training_runs":
+            return self._standing(terms, meter).is_over
+        is_waiting = any(not job.stop.done() for job in self._expensive_jobs(terms))
+        return is_waiting and self._standing(terms, meter, 1).is_over
+
+    def _expensive_jobs(self, terms: Terms) -> list[Job]:
+        return [
+            job
+            for job, (key, seconds) in self._clock.seconds.items()
+            if seconds >= terms.execution.expensive_after and key not in self._charged
+        ]
+
+    def _trip(self, terms: Terms, over: Standing) -> None:
+        if over.meter == "max_training_runs" and all(
+            job.stop.done() for job in self._expensive_jobs(terms)
+        ):
+            return
+        approval = self._budgets.ask_for_more(terms, self._manifest.id, over)
+        action, text = terms.budget.on_exceeded, spent(over, approval)
+        self._record("budget.exceeded", over, action=action, message=text)
+        if action == "PAUSE":
+            self._pause = _Pause(over, approval)
+            self._stored["is_paused"] = True
+            self._workspace.machine.save()
+        else:
+            self._stop_jobs(text.rstrip("."))
+            in_background(self._close())
+
+    async def _close(self) -> None:
+        with suppress(Refusal):
+            await self._workspace.close(SYSTEM)
+
+    def _stop_jobs(self, reason: str) -> None:
+        for job in self._workspace.jobs.active.values():
+            if job.run.kind != "close":
+                job.run.error = "budget_exceeded"
+                job.ask_to_stop(reason)
+
+    def _hold(self, terms: Terms, pause: _Pause) -> None:
+        workspace = self._workspace
+        pause.approval = workspace.journal.store.approvals.get(pause.approval.id) or pause.approval
+        if pause.approval.state == "used":
+            pause.approval = self._budgets.ask_for_more(terms, self._manifest.id, pause.over)
+        text = spent(pause.over, pause.approval)
+        is_costly = workspace.machine.is_paid_for and self._manifest.status.is_open
+        if pause.approval.state == "denied":
+            self._stop_jobs(text.rstrip("."))
+        if (
+            is_costly
+            and time.time() > pause.since + terms.budget.grace
+            and not pause.is_out_of_grace
+        ):
+            pause.is_out_of_grace = True
+            self._stop_jobs(
+                reason := f"The budget was not extended in {duration(terms.budget.grace)}"
+            )
+            workspace.machine.leave(reason)
+        grace = f" After {duration(terms.budget.grace)} the machine is released." * is_costly
+        running = [job for job in workspace.jobs.active.values() if job.run.executions]
+        for job in running:
+            if job not in pause.holds and job.run.status == "running" and not job.stop.done():
+                reason = f"{job.run.id} is paused, with its variables. {text}{grace}"
+                pause.holds[job] = ExitStack()
+                pause.holds[job].enter_context(workspace.jobs.held(job, reason))
+        for job in [job for job in pause.holds if job.stop.done() or job not in running]:
+            pause.holds.pop(job).close()
+        # A process has to move in order to hear an interrupt, or to flush its files and end.
+        must_move = any(job.stop.done() for job in running) or not self._manifest.status.is_open
+        self._freeze(pause, set() if must_move else set(self._processes()))
+
+    def _freeze(self, pause: _Pause, processes: set[MeteredProcess]) -> None:
+        for process in processes - pause.frozen:
+            process.freeze()
+        for process in pause.frozen - processes:
+            process.thaw()
+        pause.frozen = processes
+
+    def _resume(self) -> None:
+        if (pause := self._pause) is None:
+            return
+        self._pause = self._stored["is_paused"] = None
+        self._freeze(pause, set())
+        for hold in pause.holds.values():
+            hold.close()
+        if pause.over.meter in LEVELS:
+            self._workspace.approvals.withdraw(pause.approval)

@@ -1,0 +1,171 @@
+"""What a budget allows, what has been spent of it, and how a person extends it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from cellwright import amounts
+from cellwright.core.access.approvals import Approvals
+from cellwright.core.access.caller import SYSTEM, Caller
+from cellwright.errors import Refusal
+from cellwright.policy.rules import Budget, Execution
+from cellwright.store.records import Approval
+from cellwright.store.spending import Ledger
+from cellwright.text import duration, size
+
+
+@dataclass(frozen=True)
+class _Kind:
+    words: str
+    show: Callable[[float], str]
+    read: Callable[[str], float]
+
+
+# By their keys in a policy file.
+METERS = {
+    "max_runtime": _Kind("running time", duration, amounts.seconds),
+    "max_cpu_seconds": _Kind("CPU time", duration, amounts.seconds),
+    "max_gpu_seconds": _Kind("GPU time", duration, amounts.seconds),
+    "max_cost": _Kind("cost", "{:.3g}".format, amounts.number),
+    "max_training_runs": _Kind("expensive runs", "{:.0f}".format, amounts.whole_number),
+    "max_memory_bytes": _Kind("memory", size, amounts.byte_count),
+    "max_disk_bytes": _Kind("disk", size, amounts.byte_count),
+}
+_WARN_AT = 0.8
+# These are measured as they stand. The others add up.
+LEVELS = ("max_memory_bytes", "max_disk_bytes")
+
+
+@dataclass(frozen=True)
+class Standing:
+    meter: str
+    limit: float
+    # Less whatever a person has added.
+    used: float
+    # The subject's period, if it is their budget and not the workspace's.
+    period: float | None = None
+
+    @property
+    def is_nearly_over(self) -> bool:
+        return self.used > 0 and self.used >= _WARN_AT * self.limit
+
+    @property
+    def is_over(self) -> bool:
+        return self.used > self.limit
+
+    @property
+    def name(self) -> str:
+        kind = METERS[self.meter]
+        scope = f" in {duration(self.period)}, over all your workspaces" if self.period else ""
+        return f"{kind.words} ({kind.show(self.limit)}{scope})"
+
+    @property
+    def left(self) -> float:
+        return max(self.limit - self.used, 0)
+
+    @property
+    def rule(self) -> str:
+        if self.period:
+            return f"budget.per_subject.{self.meter}"
+        return f"{'execution' if self.meter == 'max_training_runs' else 'budget'}.{self.meter}"
+
+    def __str__(self) -> str:
+        return f"{METERS[self.meter].show(self.left)} left of {self.name}"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A caller's budget, which holds for a workspace until another caller runs code there."""
+
+    payer: str
+    budget: Budget
+    execution: Execution
+
+    @classmethod
+    def of(cls, caller: Caller) -> Self:
+        return cls(caller.payer, caller.policy.budget, caller.policy.execution)
+
+    def to_json(self) -> dict[str, Any]:
+        sections = {"budget": self.budget, "execution": self.execution}
+        return {
+            "payer": self.payer,
+            **{k: v.model_dump(exclude_none=True) for k, v in sections.items()},
+        }
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        budget = Budget.model_validate(fields["budget"])
+        return cls(fields["payer"], budget, Execution.model_validate(fields["execution"]))
+
+    def limits(self, meter: str) -> tuple[float | None, float | None]:
+        """For a workspace, and for the subject."""
+        own = getattr(self.execution if meter == "max_training_runs" else self.budget, meter)
+        if meter in LEVELS:
+            return own, None
+        subject = getattr(self.budget.per_subject, meter)
+        return own, own if subject is None else subject
+
+    @cached_property
+    def meters(self) -> list[str]:
+        return [meter for meter in METERS if self.limits(meter) != (None, None)]
+
+
+class Budgets:
+    def __init__(self, ledger: Ledger, approvals: Approvals) -> None:
+        self._ledger = ledger
+        self._approvals = approvals
+        approvals.on_settling = self._extend
+
+    def standing(
+        self, terms: Terms, workspace: str | None, meter: str, more: float = 0
+    ) -> Standing:
+        """Against the workspace's budget or the subject's, whichever has less left."""
+        (own, subject), period = terms.limits(meter), terms.budget.per_subject.period
+        standings = []
+        if own is not None:
+            used = self._ledger.of_workspace(workspace, meter) if workspace else 0
+            standings.append(Standing(meter, own, used + more))
+        if subject is not None:
+            used = self._ledger.of_payer(terms.payer, meter, period)
+            standings.append(Standing(meter, subject, used + more, period))
+        return min(standings, key=lambda standing: round(standing.limit - standing.used, 6))
+
+    def first_over(
+        self, terms: Terms, workspace: str | None, meters: Iterable[str]
+    ) -> Standing | None:
+        standings = (self.standing(terms, workspace, m) for m in meters if m in terms.meters)
+        return next((standing for standing in standings if standing.is_over), None)
+
+    def ask_for_more(self, terms: Terms, workspace: str | None, over: Standing) -> Approval:
+        details = {"budget": over.meter, "adds": over.limit, "for": terms.payer, "rule": over.rule}
+        summary = f"as much again of {over.name}"
+        return self._approvals.request(workspace, SYSTEM, "budget", summary, details, terms.payer)
+
+    def _extend(self, approval: Approval) -> None:
+        if approval.kind != "budget" or approval.state != "approved":
+            return
+        meter, amount = approval.details["budget"], approval.details["adds"]
+        try:
+            amount = METERS[meter].read(approval.answer) if approval.answer else amount
+        except ValueError as error:
+            raise Refusal("invalid_input", f"--answer says how much to add, and {error}.") from None
+        if not amount:
+            raise Refusal("invalid_input", "That would add nothing. Give an amount with --answer.")
+        # More for a workspace is more for its subject too, but not the other way round.
+        workspace = None if "per_subject" in approval.details["rule"] else approval.workspace
+        self._ledger.add(approval.details["for"], workspace or "", meter, -amount)
+        approval.summary = f"{METERS[meter].show(amount)} more of {METERS[meter].words}"
+        approval.state = "used"
+
+
+def spent(over: Standing, approval: Approval) -> str:
+    remedies = {
+        "max_memory_bytes": " Restarting the kernel frees it.",
+        "max_disk_bytes": " remove_file frees it.",
+        "max_training_runs": " Once it is interrupted, short cells run: report your best result.",
+    }
+    person = f"A person can extend it with `cellwright approve {approval.id}`."
+    if approval.state == "denied":
+        person = f"A person has declined to extend it ({approval.id})."
+    return f"The budget for {over.name} is used up.{remedies.get(over.meter, '')} {person}"

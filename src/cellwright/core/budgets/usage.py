@@ -1,0 +1,130 @@
+"""Measures what one workspace is using."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.lifecycle import MachineSession
+from cellwright.errors import Refusal
+from cellwright.policy.rules import Budget
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, FarMachine, MeteredProcess
+from cellwright.store.records import Manifest
+
+_LEAST_DISK_SECONDS = 0.5
+# So that measuring a large folder takes a tenth of the time at most.
+_DISK_PAUSE_FACTOR = 10
+
+
+class CodeClock:
+    """Seconds for which code has run. Time spent waiting for a person does not count."""
+
+    def __init__(self) -> None:
+        self._counted_until: dict[Job, float] = {}
+        self._unclaimed = 0.0
+        # For each job's latest execution, by its key.
+        self.seconds: dict[Job, tuple[str, float]] = {}
+
+    def start_at(self, job: Job, moment: float) -> None:
+        self._counted_until[job] = moment
+
+    def advance(self, job: Job) -> None:
+        if not job.run.executions:
+            return
+        now, first, latest = time.time(), job.run.executions[0], job.run.executions[-1]
+        since, self._counted_until[job] = self._counted_until.get(job, first.started), now
+        if job.run.status not in ("needs_input", "waiting_human"):
+            self._unclaimed += max(now - since, 0)
+            key, before = self.seconds.get(job, ("", 0))
+            before = before if key == latest.key else 0
+            passed = 0 if latest.is_cached else max(now - max(since, latest.started), 0)
+            self.seconds[job] = latest.key, before + passed
+
+    def finish(self, job: Job) -> None:
+        self.advance(job)
+        self._counted_until.pop(job, None)
+        self.seconds.pop(job, None)
+
+    def claim(self) -> float:
+        seconds, self._unclaimed = self._unclaimed, 0
+        return seconds
+
+
+class ProcessGauge:
+    def __init__(self) -> None:
+        self.cpu_seen: dict[MeteredProcess, float | None] = {}
+        self.memory_bytes = 0
+        self.uses_gpu = False
+
+    async def read(self, processes: list[MeteredProcess]) -> float:
+        """CPU seconds since the last reading. A process that was seen as None starts now."""
+        usages = await asyncio.gather(*(process.usage() for process in processes))
+        before, spent = self.cpu_seen, 0.0
+        self.cpu_seen = {process: before.get(process, 0) for process in processes}
+        for process, usage in zip(processes, usages, strict=True):
+            if usage:
+                seen = self.cpu_seen[process]
+                spent += 0 if seen is None else max(usage.cpu_seconds - seen, 0)
+                self.cpu_seen[process] = usage.cpu_seconds
+        self.memory_bytes = sum(usage.memory_bytes for usage in usages if usage)
+        self.uses_gpu = any(usage.uses_gpu for usage in usages if usage)
+        return spent
+
+
+class DiskGauge:
+    def __init__(self, machine: MachineSession, manifest: Manifest, state_folder: Path) -> None:
+        self._manifest = manifest
+        self._machine = machine
+        self._state_folder = state_folder
+        self._measuring: asyncio.Task[None] | None = None
+        self._due = 0.0
+        self.bytes = 0
+
+    def refresh(self) -> None:
+        """In the background, as it may take far longer than a tick."""
+        if time.monotonic() >= self._due and (not self._measuring or self._measuring.done()):
+            self._measuring = asyncio.create_task(self.measure())
+
+    async def measure(self) -> None:
+        """In place, only what has changed in the root since the workspace began counts."""
+        root, since = (
+            Path(self._manifest.root) if self._manifest.in_place else None,
+            self._manifest.created,
+        )
+        started, far = time.monotonic(), self._machine.far
+        if far and far.guarantees.get("disk budget") == "absent":
+            self.bytes = 0
+        elif far and self._machine.is_up:
+            with suppress(Refusal):
+                self.bytes = sum(entry.size for entry in await far.own_files())
+        else:
+            own = await asyncio.to_thread(_bytes_in, self._state_folder, 0)
+            self.bytes = own + (await asyncio.to_thread(_bytes_in, root, since) if root else 0)
+        now = time.monotonic()
+        self._due = now + max((now - started) * _DISK_PAUSE_FACTOR, _LEAST_DISK_SECONDS)
+
+
+def _bytes_in(top: Path, since: float) -> int:
+    total, linked = 0, set()
+    for parent, folders, names in os.walk(top):
+        # Old versions have a bound of their own, and code could not free them.
+        if parent == str(top) and not since and CHANGES_FOLDER in folders:
+            folders.remove(CHANGES_FOLDER)
+        for name in folders + names:
+            with suppress(OSError):
+                status = os.lstat(os.path.join(parent, name))
+                if status.st_ctime >= since and status.st_ino not in linked:
+                    total += status.st_blocks * 512
+                    linked |= {status.st_ino} if status.st_nlink > 1 else set()
+    return total
+
+
+def hourly_rate(budget: Budget, runtime: str, far: FarMachine | None) -> float | None:
+    """None if the machine costs something, and nobody knows how much."""
+    for pattern, rate in budget.rates.items():
+        if fnmatchcase(runtime.lower(), pattern.lower()):
+            return rate
+    return far.hourly_cost if far else 0

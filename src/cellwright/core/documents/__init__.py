@@ -1,0 +1,1 @@
+"""The stored notebook, and its .ipynb file."""

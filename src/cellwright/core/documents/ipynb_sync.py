@@ -1,0 +1,270 @@
+"""Keeps the .ipynb in step with the store, in both directions."""
+
+import asyncio
+import os
+import posixpath
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from cellwright import limits
+from cellwright.core.access.caller import FILE
+from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX, Layout, NotebookWriter
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.journal import Journal
+from cellwright.errors import Refusal
+from cellwright.folder import STAGED_PREFIX, Entry, Folder
+from cellwright.notebook import ipynb
+from cellwright.notebook.merge import Base, merge
+from cellwright.notebook.outputs import Changes, chunked
+from cellwright.store.notebooks import FileState
+from cellwright.text import size
+
+_WRITE_DELAY_SECONDS = 0.4
+_RETRY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    signature: str
+    notebook: ipynb.FileNotebook
+
+
+def read_notebook_file(folder: Folder, path: str) -> Reading:
+    with folder.open(path) as file:
+        entry = Entry.of(path, os.fstat(file.fileno()))
+        if entry.size > limits.NOTEBOOK_BYTES:
+            raise Refusal(
+                "too_large",
+                f"{path} has {size(entry.size)}, and the limit is {size(limits.NOTEBOOK_BYTES)}. "
+                "Clear its outputs or split it.",
+            )
+        return Reading(entry.signature, ipynb.parse(file.read(), path))
+
+
+def check_writable(folder: Folder, path: str) -> None:
+    target = folder.top / path
+    parent = next(parent for parent in target.parents if parent.exists())
+    if not parent.is_dir():
+        raise Refusal("denied", f"{path} cannot be saved, as {parent} is a file. Use another path.")
+    for place in (target, parent):
+        # The mode bits count even for root, whom the system would let through.
+        if place.exists() and not (place.stat().st_mode & 0o222 and os.access(place, os.W_OK)):
+            raise Refusal(
+                "denied",
+                f"{path} cannot be saved, as {place} is read-only. "
+                "Have it made writable, or open a notebook elsewhere.",
+            )
+
+
+class NotebookFile:
+    def __init__(
+        self, journal: Journal, notebook: StoredNotebook, folder: Folder, path: str
+    ) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._notebook = notebook
+        self._folder = folder
+        self._path = path
+        self._staged_prefix = f"{STAGED_PREFIX}{journal.id[:8]}-"
+        self._lock = asyncio.Lock()
+        self._state = self._recover_state()
+        self._layout: Layout = {}
+        self._changed_keys: set[str] = set()
+        self._changes = 0
+        self._writing: asyncio.Task[None] | None = None
+        self._unreadable: Refusal | None = None
+        self._unreadable_signature: str | None = None
+        self._write_failure: str | None = None
+        # For a machine whose own page is another place where the notebook is edited.
+        self.keep_up_with_page: Callable[[], Awaitable[None]] | None = None
+        notebook.on_unsaved = self.fell_behind
+
+    @property
+    def place(self) -> tuple[Folder, str]:
+        return self._folder, self._path
+
+    @property
+    def problem(self) -> str | None:
+        if self._unreadable and not self._unreadable_signature:
+            return f"{self._path} was changed outside, and is not read in yet. {self._unreadable}"
+        if self._unreadable:
+            return (
+                f"{self._unreadable.message} Saving is paused until it is mended; if it is "
+                "deleted, it is written again from the store."
+            )
+        return self._write_failure
+
+    def _recover_state(self) -> FileState:
+        """Clear up after a write that a crash cut short."""
+        leftovers = {}
+        if self._journal.manifest.unsaved:
+            with suppress(Refusal):
+                beside = self._folder.entries(posixpath.dirname(self._path))
+                names = {posixpath.basename(entry.path): entry.path for entry in beside}
+                leftovers = {n: p for n, p in names.items() if n.startswith(self._staged_prefix)}
+        states = self._store.notebooks.file_states(self._journal.id)
+        if states and states[0].staged_name in leftovers:
+            try:
+                with self._store.transaction():
+                    self._store.notebooks.remove_file_state(self._journal.id, states[0])
+            except Refusal:
+                # The file has to stay for as long as the store counts it as written.
+                del leftovers[states[0].staged_name]
+            del states[0]
+        for path in leftovers.values():
+            with suppress(Refusal):
+                self._folder.remove(path)
+        return states[0] if states else FileState("", Base())
+
+    def require_saveable(self) -> None:
+        if self._unreadable and not self._unreadable_signature:
+            raise Refusal(self._unreadable.code, self._unreadable.message)
+        if self._unreadable:
+            raise Refusal("invalid_input", f"Nothing was changed, as {self._path} is unreadable.")
+        check_writable(self._folder, self._path)
+
+    async def take_in_changes(self) -> None:
+        self._notebook.take_in_typing()
+        await self.look_at_disk()
+        if self.keep_up_with_page:
+            await self.keep_up_with_page()
+
+    async def look_at_disk(self) -> None:
+        """One stat, unless another program has touched the file."""
+        if self._signature() != self._state.signature or self._unreadable:
+            async with self._lock:
+                await self._take_in()
+        if self._journal.manifest.unsaved:
+            self._write_soon()
+
+    def _signature(self) -> str:
+        try:
+            return Entry.of(self._path, os.lstat(self._folder.top / self._path)).signature
+        except OSError:
+            return ""
+
+    async def _take_in(self) -> None:
+        signature = self._signature()
+        if signature == self._unreadable_signature:
+            return
+        self._unreadable = self._unreadable_signature = None
+        if signature == self._state.signature:
+            return
+        self._layout = {}
+        if not signature:
+            manifest = self._journal.manifest
+            if not (manifest.status.is_open or manifest.unsaved):
+                return
+            self._state = FileState("", self._state.base)
+            with suppress(Refusal), self._journal.transaction():
+                self._journal.manifest.unsaved = True
+                self._journal.record(FILE, "notebook.missing", path=self._path)
+            return
+        # The file has changed already, so a browser that is slow cannot have this refused.
+        with suppress(Refusal):
+            await self._notebook.catch_up()
+        try:
+            self.absorb(await asyncio.to_thread(read_notebook_file, self._folder, self._path))
+        except Refusal as refusal:
+            self._unreadable = refusal
+            # If the store is what failed, the same file is worth another try.
+            self._unreadable_signature = (
+                None if refusal.code == "runtime_unavailable" else signature
+            )
+
+    def absorb(self, reading: Reading, loading: bool = False) -> None:
+        workspace = self._journal.id
+        with self._notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
+            merged = merge(
+                draft,
+                self._state.base,
+                reading.notebook,
+                lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
+                self._changed_keys | self._notebook.running_keys,
+            )
+            for key, outputs in merged.outputs.items():
+                written = dict(enumerate(chunked(outputs)))
+                self._store.outputs.apply(workspace, key, Changes(written=written))
+            if merged.replaced_outputs:
+                self._journal.record(
+                    FILE, "notebook.outputs_changed", cells=merged.replaced_outputs
+                )
+            if merged.conflicts:
+                self._journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
+            state = FileState(reading.signature, merged.base)
+            self._store.notebooks.add_file_state(workspace, state)
+        self._state = state
+
+    def fell_behind(self, changed_keys: set[str]) -> None:
+        self._changed_keys |= changed_keys
+        self._changes += 1
+        self._write_soon()
+
+    def _write_soon(self) -> None:
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._keep_writing())
+
+    async def _keep_writing(self) -> None:
+        while self._journal.manifest.unsaved:
+            await asyncio.sleep(_RETRY_SECONDS if self.problem else _WRITE_DELAY_SECONDS)
+            await self.save()
+            if self.problem and not self._journal.manifest.status.is_open:
+                return
+
+    async def save(self) -> None:
+        async with self._lock:
+            await self._take_in()
+            if self._unreadable or not self._journal.manifest.unsaved:
+                return
+            changed_keys, self._changed_keys = self._changed_keys, set()
+            try:
+                await self._write(changed_keys)
+                self._write_failure = None
+            except Refusal as refusal:
+                self._layout = {}
+                self._write_failure = (
+                    f"The notebook's file is behind, though the store has everything. {refusal}"
+                )
+
+    async def rename(self, path: str) -> None:
+        """Within its folder, and over any file that has that name."""
+        async with self._lock:
+            with self._folder.parent_of(self._path) as (folder, name):
+                os.replace(name, posixpath.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
+            self._path = path
+
+    async def _write(self, changed_keys: set[str]) -> None:
+        check_writable(self._folder, self._path)
+        changes, document = self._changes, self._notebook.document
+        cells, fields = list(document), document.header.fields
+        with ExitStack() as stack:
+            previous = stack.enter_context(self._folder.open(self._path)) if self._layout else None
+            staged = stack.enter_context(
+                self._folder.staging(self._path, prefix=self._staged_prefix)
+            )
+            outputs = stack.enter_context(self._store.output_snapshot())
+            writer = NotebookWriter(staged.file, outputs, previous, self._layout)
+            layout = await asyncio.to_thread(writer.write, cells, fields, changed_keys)
+            written = await asyncio.to_thread(staged.seal)
+            prints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
+            state = FileState(written.signature, Base(ipynb.digest(fields), prints), staged.name)
+            with self._store.transaction():
+                self._store.notebooks.add_file_state(self._journal.id, state)
+            published = False
+            try:
+                # Last of all, so that an edit made while we wrote is merged and not replaced.
+                if (staged.target_signature() or "") == self._state.signature:
+                    staged.publish()
+                    published = True
+            finally:
+                if not published:
+                    self._changed_keys |= changed_keys
+                    self._layout = {}
+                    with self._store.transaction():
+                        self._store.notebooks.remove_file_state(self._journal.id, state)
+        if published:
+            self._state, self._layout = state, layout
+            with self._journal.transaction(durable=False):
+                self._journal.manifest.unsaved = self._changes != changes

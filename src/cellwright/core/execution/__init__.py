@@ -1,0 +1,1 @@
+"""Runs code in a kernel: the queue, timeouts, input(), dataflow and the cell cache."""

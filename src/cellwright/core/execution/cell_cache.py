@@ -1,0 +1,266 @@
+"""Carries cache entries between the store and a workspace's machine. It never looks into one."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.execution.dataflow import Kept
+from cellwright.core.journal import Journal
+from cellwright.core.machines.environment_lock import Locked
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.heuristics import installs
+from cellwright.notebook.outputs import Output
+from cellwright.notebook.trace import ABSENT, Version, in_words, is_file
+from cellwright.runtimes.api.machine import CachingMachine, Depot, FarMachine, Machine, offers
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.store.cache import CacheEntry
+from cellwright.text import duration, some
+
+_log = logging.getLogger(__name__)
+_SPARE_DISK_BYTES = 500 * limits.MB
+# A cautious guess, by which an upload is weighed against running the cell.
+_UPLOAD_BYTES_A_SECOND = 5 * limits.MB
+_PATIENCE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Offer:
+    entry: CacheEntry
+    outputs: list[Output]
+    path: str
+
+
+class CellCache:
+    def __init__(self, journal: Journal, machine: Callable[[], Machine]) -> None:
+        self._journal = journal
+        self._manifest = journal.manifest
+        self._entries = journal.store.cache
+        self._machine = machine
+        self._copies: dict[asyncio.Task[None], str] = {}
+        self._environment = "", ""
+        self._outdated_kernel: int | None = None
+
+    def note_outdated_imports(self) -> None:
+        """Until a restart, the kernel is in an environment that has no hash."""
+        self._outdated_kernel = self._manifest.kernels_started
+
+    def _depot_for(self, caller: Caller, cell: Cell) -> Depot | None:
+        machine = self._machine()
+        is_outdated = self._outdated_kernel == self._manifest.kernels_started
+        is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
+        if is_off or cell.has_tag("no-cache") or not offers(machine, CachingMachine):
+            return None
+        return machine.depot()
+
+    def _environment_hash(self) -> str:
+        """Without the runtime's name, so that a result comes along from one machine to its like."""
+        # The time zone, the locale and the like change results, and C libraries read them unseen.
+        variables = (self._manifest.kernel or {}).get("variables")
+        if self._environment[0] != (whole := f"{self._manifest.environment_hash} {variables}"):
+            record = Locked(self._manifest).record() or {}
+            layer = [[pin["name"], pin["version"]] for pin in record.get("layer", ())]
+            parts = [record.get("python"), record.get("base"), layer, *filter(None, [variables])]
+            self._environment = whole, _digest(parts)
+        return self._environment[1]
+
+    def _circle(self, caller: Caller) -> str:
+        """Loading an entry runs whatever its kernel put there, so it must not gain any right."""
+        manifest = self._manifest
+        return _digest(
+            [
+                *(manifest.root, manifest.runtime, manifest.account, manifest.in_place),
+                *(manifest.confinement, manifest.data_class, caller.only_workspace),
+                caller.policy.model_dump(mode="json"),
+            ]
+        )
+
+    def candidates(self, caller: Caller, cell: Cell) -> list[CacheEntry]:
+        entries = self._entries.for_source(self._manifest.subject, cell.source_hash)
+        if not entries or self._depot_for(caller, cell) is None:
+            return []
+        circle = self._circle(caller)
+        return [e for e in entries if e.workspace == self._manifest.id or e.circle == circle]
+
+    def outlook(self, caller: Caller, cells: Iterable[Cell]) -> list[str]:
+        """On a new machine: what it will take to have the variables again."""
+        fates: dict[str, list[str]] = {}
+        for cell in (cell for cell in cells if cell.trace):
+            environments = {entry.environment for entry in self.candidates(caller, cell)}
+            if self._environment_hash() in environments:
+                fate = "takes {} from the cache"
+            elif environments:
+                fate = "runs {} again, as the cached result is from another environment"
+            else:
+                fate = "runs {}, for which nothing is cached"
+            fates.setdefault(fate, []).append(cell.id)
+        told = "; ".join(fate.format(some(ids)) for fate, ids in sorted(fates.items()))
+        return [f"run_cells() brings the variables back: it {told}."] if fates else []
+
+    def choose(
+        self, cell: Cell, entries: list[CacheEntry], held: Mapping[str, Version]
+    ) -> CacheEntry | str:
+        """The entry for this state, or else what is worth saying about the miss."""
+        alike = [entry for entry in entries if entry.environment == self._environment_hash()]
+        if not alike:
+            return "Its cached result is from another environment, so it ran again."
+        for entry in alike:
+            if not _unmet(entry, held):
+                return entry
+        thing = in_words(min((_unmet(entry, held) for entry in alike), key=len)[0])
+        is_recovery = cell.state is State.SAVED and cell.trace and cell.trace.source is None
+        return f"It ran again, as {thing} is not what it was cached with." if is_recovery else ""
+
+    async def offer(self, caller: Caller, cell: Cell, entry: CacheEntry) -> Offer | str:
+        """Puts it where the kernel can read it."""
+        depot = self._depot_for(caller, cell)
+        assert depot
+        try:
+            packed = await asyncio.to_thread(self._entries.outputs_path(entry.id).read_bytes)
+            if hashlib.sha256(packed).hexdigest() != entry.outputs_sha256:
+                return self.discard(entry, "its cache entry is damaged")
+            if not self._entries.values_path(entry.id).exists():
+                raise FileNotFoundError
+        except OSError:
+            return self.discard(entry, "its cache entry is gone")
+        try:
+            if not await depot.files.find(entry.id):
+                if self._is_far and entry.size / _UPLOAD_BYTES_A_SECOND > entry.seconds:
+                    return "It ran again, as that is quicker than uploading its cached result."
+                stored = FolderFiles(Folder(self._entries.folder, "the cache"))
+                await depot.files.write(entry.id, stored.read(entry.id))
+        except Refusal as refusal:
+            return f"It ran again, as its cached result could not be brought. {refusal.message}"
+        return Offer(entry, json.loads(packed), f"{depot.place}/{entry.id}")
+
+    @property
+    def _is_far(self) -> bool:
+        return offers(self._machine(), FarMachine)
+
+    async def withdraw(self, offer: Offer) -> None:
+        if offers(machine := self._machine(), CachingMachine) and not self._is_far:
+            with suppress(Refusal):
+                await machine.depot().files.remove(offer.entry.id)
+
+    def note_hit(self, entry: CacheEntry) -> str:
+        with suppress(Refusal), self._journal.store.transaction(durable=False):
+            self._entries.note_use(entry.id)
+        return f"From the cache, with its variables and files; it took {duration(entry.seconds)}."
+
+    def discard(self, entry: CacheEntry, reason: str) -> str:
+        with suppress(Refusal), self._journal.store.transaction(durable=False):
+            self._entries.remove(entry.id)
+        return f"It ran again, as {reason}."
+
+    def terms(self, caller: Caller, cell: Cell, time_limit: float) -> dict[str, object] | None:
+        """On which the kernel may write an entry."""
+        if (depot := self._depot_for(caller, cell)) is None or installs(cell.source):
+            return None
+        # It passes through the workspace's disk.
+        disk = caller.policy.budget.max_disk_bytes
+        return {
+            "path": f"{depot.place}/{uuid.uuid4().hex}",
+            "room": min(caller.settings.cache_size, disk // 10 if disk else float("inf")),
+            "is_tagged": cell.has_tag("cache"),
+            "time_limit": time_limit,
+        }
+
+    def keep(
+        self, caller: Caller, cell: Cell, path: str, kept: Kept, outputs_key: str, seconds: float
+    ) -> None:
+        """Copies it off the machine in the background."""
+        outputs, depot = self._journal.store.outputs, self._depot_for(caller, cell)
+        if depot is None:
+            return
+        fits = sum(row.bytes for row in outputs.rows(outputs_key)) <= limits.CACHED_OUTPUT_BYTES
+        packed = json.dumps(list(outputs.each(outputs_key))).encode() if fits else b""
+        entry = CacheEntry(
+            path.rpartition("/")[2],
+            self._manifest.subject,
+            cell.source_hash,
+            self._manifest.id,
+            self._circle(caller),
+            self._environment_hash(),
+            kept.conditions,
+            seconds,
+            kept.size,
+            kept.sha256,
+            len(packed),
+            hashlib.sha256(packed).hexdigest(),
+        )
+        task = asyncio.create_task(self._copy(depot, entry, packed, caller.settings.cache_size))
+        self._copies[task] = cell.source_hash
+        task.add_done_callback(self._copies.pop)
+
+    async def _copy(self, depot: Depot, entry: CacheEntry, outputs: bytes, most: int) -> None:
+        entries, is_far, is_stored = self._entries, self._is_far, False
+        try:
+            entries.folder.mkdir(mode=0o700, exist_ok=True)
+            free = shutil.disk_usage(entries.folder).free - _SPARE_DISK_BYTES
+            if outputs and entry.size + len(outputs) <= min(most, free):
+                await self._download(depot, entry)
+                await asyncio.to_thread(entries.outputs_path(entry.id).write_bytes, outputs)
+                with self._journal.store.transaction():
+                    for old in entries.for_source(entry.subject, entry.source_hash):
+                        if _stands_for(old) == _stands_for(entry):
+                            entries.remove(old.id)
+                    entries.add(entry, most)
+                is_stored = True
+        except (Refusal, OSError) as error:
+            _log.warning("A cache entry of %s was not kept: %s", self._manifest.name, error)
+        finally:
+            if not is_stored:
+                entries.values_path(entry.id).unlink(missing_ok=True)
+                entries.outputs_path(entry.id).unlink(missing_ok=True)
+        if not is_far:
+            with suppress(Refusal):
+                await depot.files.remove(entry.id)
+
+    async def _download(self, depot: Depot, entry: CacheEntry) -> None:
+        left = entry.size
+        with self._entries.values_path(entry.id).open("wb") as file:
+            async with aclosing(depot.files.read(entry.id)) as chunks:
+                async for chunk in chunks:
+                    if (left := left - len(chunk)) < 0:
+                        raise OSError("it is larger than the kernel said")
+                    await asyncio.to_thread(file.write, chunk)
+
+    def is_copying(self, cell: Cell) -> bool:
+        return cell.source_hash in self._copies.values()
+
+    async def finish_copies(self, of: Cell | None = None) -> None:
+        tasks = [
+            task for task, source in self._copies.items() if not of or of.source_hash == source
+        ]
+        if tasks:
+            await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
+
+    def give_up_copies(self) -> None:
+        for task in self._copies:
+            task.cancel()
+
+
+def files_in(entries: list[CacheEntry]) -> set[str]:
+    return {thing for entry in entries for thing in entry.conditions if is_file(thing)}
+
+
+def _unmet(entry: CacheEntry, held: Mapping[str, Version]) -> list[str]:
+    wanted = entry.conditions.items()
+    return [thing for thing, stamp in wanted if held.get(thing, ABSENT).stamp != stamp]
+
+
+def _stands_for(entry: CacheEntry) -> object:
+    return entry.workspace, entry.environment, entry.conditions
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,277 @@
+"""Turns the kernel's reports into cells' traces, and keeps a copy of what the kernel holds."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from cellwright.core.access.caller import SYSTEM
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.guest.conventions import MARK, WORKING_FOLDER, stamp_of_content
+from cellwright.guest.generators import GENERATORS
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.document import Document, Draft
+from cellwright.notebook.planning import Planner
+from cellwright.notebook.staleness import stray_origin
+from cellwright.notebook.trace import (
+    ABSENT,
+    SCRATCH,
+    Trace,
+    Version,
+    in_words,
+    is_file,
+    is_variable,
+)
+from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied, guest_source
+from cellwright.runtimes.watcher_sources import watcher_sources
+from cellwright.text import some
+
+_log = logging.getLogger(__name__)
+# In the order in which they import each other.
+GUESTS = (
+    *("conventions", "magics", "names", "effects", "generators", "watcher_link", "file_stamps"),
+    *("path_resolver", "access_record", "file_rules", "unwatched", "traffic", "natures"),
+    *("fingerprints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
+    *("keeping", "tracking"),
+)
+_REPORT_SECONDS = 10
+
+
+class Kept(BaseModel):
+    size: int
+    sha256: str
+    conditions: dict[str, str | None]
+
+
+class HookRefusal(BaseModel):
+    refused: Literal["secret", "protected"]
+    file: str
+
+
+class Report(BaseModel):
+    run: str = ""
+    account: Trace | None = None
+    # What changed in the kernel before the code ran, and from then on.
+    before: dict[str, Version] = {}
+    held: dict[str, Version] = {}
+    shelf: dict[str, Version] = {}
+    fault: str | None = None
+    # Paths in the folder that it looked for in vain, and folders that it listed.
+    missed: list[str] = []
+    listed: list[str] = []
+    # What Python's hooks refused, where there is no watcher to write it down.
+    refusals: list[HookRefusal] = []
+    is_hit: bool = False
+    entry: Kept | None = None
+    # Why no entry was written, and why the one that was offered is no good.
+    unfit: str | None = None
+    unusable: str | None = None
+
+
+class Tracker:
+    def __init__(self, notebook: StoredNotebook) -> None:
+        self._notebook = notebook
+        self._held: dict[str, Version] = {}
+        self._shelf: dict[str, Version] = {}
+
+    @property
+    def _document(self) -> Document:
+        return self._notebook.document
+
+    @property
+    def held(self) -> Mapping[str, Version]:
+        return self._held
+
+    @property
+    def has_shelved(self) -> bool:
+        return bool(self._shelf)
+
+    @property
+    def watches_files(self) -> bool:
+        return any(map(is_file, self._held))
+
+    def planner(self) -> Planner:
+        return Planner(self._document.flow, self._held, self._shelf)
+
+    async def settle_in(self, client: KernelClient, is_adopted: bool) -> None:
+        self.forget()
+        await client.add_guests(*GUESTS)
+        if is_adopted:
+            await self.look(client, is_shared=False)
+
+    async def watch_from_within(self, client: KernelClient) -> str:
+        """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
+        sources = json.dumps(watcher_sources())
+        return str(
+            await client.ask(
+                "watcher_link", "watch_this_kernel", guest_source("watcher_main"), sources
+            )
+        )
+
+    def forget(self) -> None:
+        self._held, self._shelf = {}, {}
+
+    def files_read(self) -> set[str]:
+        traces = (cell.trace for cell in self._document if cell.trace)
+        return {thing for trace in traces for thing in trace.reads if is_file(thing)}
+
+    async def look(
+        self,
+        client: KernelClient,
+        is_shared: bool,
+        files: Iterable[str] = (),
+        final: Mapping[str, Version] | None = None,
+    ) -> None:
+        """Finds out what has changed between executions. `final` ends a refresh."""
+        terms = {"is_shared": is_shared, "files": sorted(files), "put_back": final or {}}
+        terms["ends_refresh"] = final is not None
+        with suppress(KernelDied, GuestFailed, ValidationError):
+            report = Report.model_validate(await client.ask("tracking", "look", json.dumps(terms)))
+            self._shelf = report.shelf
+            self.note_changes({**dict.fromkeys(self._held, ABSENT), **report.held})
+
+    async def report_of(self, client: KernelClient, key: str, reply: Message) -> Report:
+        """An empty one if the kernel has none."""
+        with suppress(KernelDied, GuestFailed, TimeoutError, ValidationError):
+            found = _report_in(reply)
+            if found is None and reply:
+                async with asyncio.timeout(_REPORT_SECONDS):
+                    found = await client.ask("tracking", "last")
+            if (report := Report.model_validate(found)).run == key:
+                if report.fault:
+                    _log.warning("A cell could not be followed: %s", report.fault)
+                return report
+        return Report()
+
+    def note_file(self, path: str, content: bytes | None) -> None:
+        """With the stamp that the kernel will find, so that it need not be idle."""
+        stamp = None if content is None else stamp_of_content([content])
+        self._held.setdefault(f"file:{path}", Version("?"))
+        self.note_changes({f"file:{path}": Version(stamp)})
+
+    def note_changes(self, changes: Mapping[str, Version]) -> None:
+        if overtaken := self._take(changes):
+            with self._notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
+                _mark(draft, overtaken)
+
+    def _take(self, changes: Mapping[str, Version]) -> dict[str, str]:
+        """Gives the cells whose reading of one of these a change has overtaken, with the thing."""
+        moved = {}
+        for thing, now in changes.items():
+            was = self._held.get(thing)
+            if was != now and (is_file(thing) or (was and not was.by)):
+                moved[thing] = now, was is None
+            if now.stamp or is_file(thing):
+                self._held[thing] = now
+            else:
+                self._held.pop(thing, None)
+        overtaken, by_id = {}, self._document.by_id
+        for cell in by_id.values() if moved else ():
+            if (trace := cell.trace) is None or trace.overtaken_by:
+                continue
+            for thing in moved.keys() & trace.reads.keys():
+                (now, is_first_sight), had = moved[thing], trace.reads[thing]
+                writer = by_id.get(now.by)
+                is_own_doing = (writer and writer.position >= cell.position) or (
+                    is_first_sight and not now.by and self._is_written(thing)
+                )
+                if had.stamp == now.stamp or is_own_doing:
+                    continue
+                # What cells do to each other's files is for the flow to judge.
+                if not had.by or (_is_from_outside(now) and self._reads_last(cell, thing)):
+                    overtaken[cell.id] = thing
+        return overtaken
+
+    def _reads_last(self, cell: Cell, thing: str) -> bool:
+        """Whether it reads the version of a file that a clean run leaves behind."""
+        given = self._document.flow_to(None).provisions.get(thing) if is_file(thing) else None
+        return bool(given and given[-1].step < self._document.index_of(cell))
+
+    def overwritten(self, report: Report, cell: Cell) -> list[str]:
+        """Its own files that it has replaced after a change from outside. Ask before `absorb`."""
+        if not (cell.trace and (new := report.account)):
+            return []
+        found = []
+        for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
+            was = report.before.get(thing) or self._held.get(thing, ABSENT)
+            is_built_on = new.reads.get(thing, ABSENT).stamp is not None
+            if was.stamp and _is_from_outside(was) and not is_built_on:
+                # A new kernel takes what an earlier one wrote to be from outside.
+                traces = [new, *(other.trace for other in self._document if other.trace)]
+                if all(t.writes[thing].stamp != was.stamp for t in traces if thing in t.writes):
+                    found.append(in_words(thing))
+        return sorted(found)
+
+    def _is_written(self, thing: str) -> bool:
+        """As far as a new kernel can tell, which has not seen who changed it."""
+        provisions = self._document.flow_to(None).provisions
+        if thing.startswith(("folder:", "tree:")):
+            place = thing.partition(":")[2]
+            return any(
+                one.startswith("file:" + f"{place}/".removeprefix("./")) for one in provisions
+            )
+        return thing in provisions
+
+    def absorb(self, draft: Draft, report: Report, cell: Cell | None) -> tuple[Trace | None, str]:
+        """The cell's trace, and a warning about what it read. Scratch code has neither."""
+        overtaken = self._take(report.before)
+        trace, warning = None, ""
+        if cell and report.account:
+            trace, warning = self._placed(report.account, report.run, cell)
+        overtaken |= self._take(report.held)
+        if report.run:
+            self._shelf = report.shelf
+        _mark(draft, overtaken)
+        if trace:
+            # A module of the workspace is in memory as it was, whatever becomes of its file.
+            for thing, had in trace.reads.items():
+                now = self._held.get(thing, ABSENT)
+                if is_file(thing) and not (had.by or now.by) and had.stamp != now.stamp:
+                    trace = trace.model_copy(update={"overtaken_by": thing})
+        return trace, warning
+
+    def _placed(self, trace: Trace, run: str, cell: Cell) -> tuple[Trace, str]:
+        """A file or a setting cannot be hidden. If no cell above provides it, it is given."""
+        document, step = self._document, self._document.index_of(cell)
+        flow = document.flow_to(step)
+        reads, strays = dict(trace.reads), []
+        for thing, had in trace.reads.items():
+            provider = flow.provider(thing, step)
+            if not had.by or (provider and provider.stamp == had.stamp):
+                continue
+            if (origin := stray_origin(document, cell, had.by)) and _has_content(thing, had):
+                strays.append(f"{in_words(thing)} from {origin}")
+            if provider is None and not (
+                is_variable(thing) or thing in (*GENERATORS, WORKING_FOLDER)
+            ):
+                reads[thing] = Version(had.stamp)
+        around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
+        warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
+        return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
+
+
+def _is_from_outside(version: Version) -> bool:
+    return version.by in ("", SCRATCH)
+
+
+def _has_content(thing: str, version: Version) -> bool:
+    return not (is_file(thing) and (not thing.startswith("file:") or version.stamp == "folder"))
+
+
+def _report_in(reply: Message) -> Any:
+    payloads = reply.get("payload")
+    ours = (p for p in payloads if isinstance(p, dict)) if isinstance(payloads, list) else ()
+    return next((p.get("report") for p in ours if p.get("source") == MARK), None)
+
+
+def _mark(draft: Draft, overtaken: Mapping[str, str]) -> None:
+    for cell in (draft.cell(cell_id) for cell_id in overtaken if cell_id in draft):
+        if cell.trace:
+            trace = cell.trace.model_copy(update={"overtaken_by": overtaken[cell.id]})
+            draft.put(replace(cell, trace=trace))

@@ -1,0 +1,257 @@
+"""One cell or piece of scratch code, from its request to its stored outcome."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.cell_cache import CellCache, Offer, files_in
+from cellwright.core.execution.dataflow import Report, Tracker
+from cellwright.core.execution.failure import read_failure
+from cellwright.core.execution.kernel_manager import KernelSession
+from cellwright.core.execution.message_router import Listener
+from cellwright.core.execution.stale_runs import Refresh
+from cellwright.core.execution.stdin import Prompts
+from cellwright.core.execution.timeouts import supervise
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.jobs.output_recorder import Recorder
+from cellwright.core.journal import Journal
+from cellwright.core.project.changes import ProjectChanges
+from cellwright.guest.conventions import MARK
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.planning import SetUp
+from cellwright.notebook.trace import SCRATCH
+from cellwright.runtimes.api.machine import Launch, Message
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.store.records import Execution, RunStatus
+from cellwright.text import encodable, some
+
+GUEST_SECONDS = 10
+_LEAST_OUTPUT_BYTES = 3 * limits.MB
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a run is to do, fixed when it is queued: no unseen code is run."""
+
+    caller: Caller
+    launch: Launch
+    # Scratch code is a cell that is not in the notebook.
+    cells: Sequence[Cell]
+    time_limit: float
+    # Gives a status if the run ends there.
+    prepare: Callable[[Job], Coroutine[Any, Any, RunStatus | None]]
+    allow_input: bool = True
+    uses_cache: bool = False
+    # With one, `cells` is only its first plan.
+    refresh: Refresh | None = None
+
+
+@dataclass(frozen=True)
+class Executor:
+    journal: Journal
+    notebook: StoredNotebook
+    session: KernelSession
+    listener: Listener
+    prompts: Prompts
+    inputs: Inputs
+    tracker: Tracker
+    cache: CellCache
+    changes: ProjectChanges
+
+    async def execute(
+        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None = None
+    ) -> RunStatus:
+        is_cell = job.run.kind == "cells"
+        terms = {
+            "by": cell.id if is_cell else SCRATCH,
+            "has_trace": is_cell,
+            "guard": self.changes.guard_for_hooks,
+            "is_shared": self.session.is_shared,
+            "refresh": set_up and asdict(set_up),
+        }
+        offer: Offer | str = ""
+        if is_cell and order.uses_cache:
+            offer = await self._find_offer(job, client, cell, order, set_up)
+        if isinstance(offer, Offer):
+            offer = await self._restore(job, client, cell, order, terms, offer)
+            if job.run.executions[-1].ended:
+                return job.run.executions[-1].status
+            job.run.executions.pop()
+        keep = self.cache.terms(order.caller, cell, order.time_limit) if is_cell else None
+        execution = self._begin(job, cell, order)
+        status, reply, report = await self._send(job, client, cell, order, {**terms, "keep": keep})
+        if status == "error" and cell.has_tag("raises-exception"):
+            status, execution.remark = "ok", "It raised, as its tag expects."
+        if reply and reply.get("status") != "ok":
+            await self._explain(job, client, execution)
+        unfit = report.unfit and f"Not cached, as {self.listener.cleaned(report.unfit)}."
+        self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
+        if keep and report.entry and report.account and status == "ok":
+            kept = str(keep["path"]), report.entry, execution.key, report.account.seconds
+            self.cache.keep(order.caller, cell, *kept)
+        return status
+
+    async def _find_offer(
+        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None
+    ) -> Offer | str:
+        if self.cache.is_copying(cell):
+            job.set_phase(f"copying {cell.id}'s cached result")
+            await job.unless_stopped(self.cache.finish_copies(cell))
+        if not (entries := self.cache.candidates(order.caller, cell)):
+            return ""
+        if files := files_in(entries):
+            await job.unless_stopped(self.tracker.look(client, False, files))
+        held = {**self.tracker.held, **(set_up.put_back if set_up else {})}
+        for thing in set_up.hide if set_up else ():
+            held.pop(thing, None)
+        current = self.notebook.document.by_id.get(cell.id, cell)
+        if isinstance(chosen := self.cache.choose(current, entries, held), str):
+            return chosen
+        job.set_phase(f"fetching {cell.id}'s cached result")
+        return await job.unless_stopped(self.cache.offer(order.caller, cell, chosen))
+
+    async def _restore(
+        self,
+        job: Job,
+        client: KernelClient,
+        cell: Cell,
+        order: Order,
+        terms: dict[str, Any],
+        offer: Offer,
+    ) -> str:
+        """If the kernel turns the offer down, the execution is left open, and this says why."""
+        execution = self._begin(job, cell, order)
+        execution.is_cached = True
+        restore = {"path": offer.path, "sha256": offer.entry.sha256}
+        status, reply, report = await self._send(
+            job, client, cell, order, terms | {"restore": restore}
+        )
+        await self.cache.withdraw(offer)
+        if status == "ok" and not report.is_hit:
+            self.tracker.note_changes(report.before | report.held)
+            reason = self.listener.cleaned(report.unusable)
+            return self.cache.discard(offer.entry, reason) if reason else ""
+        execution.is_cached, remark = status == "ok", ""
+        if status == "ok":
+            assert job.recorder
+            for output in offer.outputs:
+                counted = {**output, "execution_count": reply.get("execution_count")}
+                job.recorder.apply(output["output_type"], counted)
+            remark = self.cache.note_hit(offer.entry)
+        elif status == "kernel_died":
+            self.cache.discard(offer.entry, "")
+        self.conclude(job, status, status == "ok", reply, report, cell.source, remark)
+        return ""
+
+    def _begin(self, job: Job, cell: Cell, order: Order) -> Execution:
+        is_cell = job.run.kind == "cells"
+        execution = job.begin(cell.id, order.time_limit, cell.id if is_cell else None, cell.version)
+        execution.revision = self.notebook.document.header.revision
+        execution.environment_hash = self.journal.manifest.environment_hash
+        with self.notebook.changing(job.run.actor, durable=False) as draft:
+            if is_cell and cell.id in draft:
+                draft.begin_run(cell.id, execution.key)
+            self.journal.store.save_execution(self.journal.id, job.run, execution)
+        room = max(job.output_room, _LEAST_OUTPUT_BYTES)
+        self.record(job, execution, limit=room)
+        return execution
+
+    async def _send(
+        self, job: Job, client: KernelClient, cell: Cell, order: Order, terms: dict[str, Any]
+    ) -> tuple[RunStatus, Message, Report]:
+        key = job.run.executions[-1].key
+        request = client.execute(
+            key,
+            encodable(cell.source),
+            cell.id,
+            counted=job.run.kind == "cells",
+            allow_input=order.allow_input,
+            metadata={MARK: terms},
+        )
+        status, reply = await supervise(job, self.session, client, asyncio.create_task(request))
+        return status, reply, await self.tracker.report_of(client, key, reply)
+
+    def record(self, job: Job, execution: Execution, **options: int) -> None:
+        in_notebook = execution.cell is not None
+        job.recorder = Recorder(
+            self.journal, self.notebook, execution.key, in_notebook=in_notebook, **options
+        )
+        self.notebook.running_keys = {execution.key}
+        self.listener.follow(execution.key, job.recorder)
+
+    async def _explain(self, job: Job, client: KernelClient, execution: Execution) -> None:
+        outcome = await last_outcome(client, execution)
+        if failure := read_failure(self.listener.cleaned(outcome.get("failure"))):
+            execution.failure = failure.model_dump(exclude={"missing"})
+            if hint := await self.inputs.import_hint(job.caller, *failure.missing):
+                execution.failure["hints"].append(hint)
+
+    def conclude(
+        self,
+        job: Job,
+        status: RunStatus,
+        succeeded: bool,
+        reply: Message,
+        report: Report,
+        source: str,
+        remark: str | None = None,
+    ) -> None:
+        run, execution = job.run, job.run.executions[-1]
+        assert job.recorder
+        job.recorder.flush()
+        job.output_room -= job.recorder.reducer.kept_bytes
+        self.notebook.running_keys = set()
+        if job.recorder.failure:
+            run.notes.append(job.recorder.failure)
+        self.prompts.end(job)
+        job.missed.update(report.missed)
+        job.listed.update(report.listed)
+        if report.refusals:
+            self.changes.tell_of_refusals(job, (one.model_dump() for one in report.refusals))
+        execution.status, execution.ended = status, time.time()
+        execution.machine_times = reply.get("machine_times")
+        with self.notebook.changing(run.actor, durable=False) as draft:
+            cell = self.notebook.document.by_id.get(execution.cell or "")
+            cell = cell if cell and cell.outputs_key == execution.key else None
+            if cell and (files := self.tracker.overwritten(report, cell)):
+                run.notes.append(self._overwrite_note(run.id, cell, files))
+            trace, warning = self.tracker.absorb(draft, report, cell)
+            remarks = (execution.remark, remark, self.listener.cleaned(warning))
+            execution.remark = " ".join(filter(None, remarks))
+            self.journal.store.save_execution(self.journal.id, run, execution)
+            if cell is None:
+                return
+            state = State.OK if succeeded else State.FAILED
+            is_edited = cell.version != execution.version
+            if trace and is_edited:
+                trace = trace.model_copy(update={"source": source})
+            elif trace is None and is_edited:
+                state = State.STALE
+            elif trace is None and not succeeded:
+                trace = cell.trace
+            number = reply.get("execution_count")
+            count = number if type(number) is int else None
+            draft.put(replace(cell, state=state, trace=trace, execution_count=count))
+
+    def _overwrite_note(self, run_id: str, cell: Cell, files: list[str]) -> str:
+        manifest, named = self.journal.manifest, self.listener.cleaned(some(files, 4))
+        note = f"{cell.id} wrote over a change to {named} that no cell had made."
+        if manifest.in_place and not manifest.one_shot:
+            note += f' undo_run(run="{run_id}") brings it back.'
+        return note
+
+
+async def last_outcome(client: KernelClient, execution: Execution) -> dict[str, Any]:
+    with suppress(KernelDied, GuestFailed, TimeoutError):
+        async with asyncio.timeout(GUEST_SECONDS):
+            outcome = await client.ask("outcome", "last")
+        if isinstance(outcome, dict) and outcome.get("request") == execution.key:
+            return outcome
+    return {}

@@ -1,0 +1,192 @@
+"""The life of a workspace's kernel: start, adoption, death and end."""
+
+import asyncio
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from cellwright.core.access.caller import SYSTEM
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.dataflow import Tracker
+from cellwright.core.execution.spare_kernel import SpareKernel
+from cellwright.core.journal import Journal
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import (
+    FarMachine,
+    Kernel,
+    Launch,
+    Machine,
+    Message,
+    Progress,
+    SharedMachine,
+    offers,
+)
+from cellwright.runtimes.api.packages import Environment, layer_of
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.store.records import Status
+
+_START_SECONDS = 120
+# Raise it when guest code changes so that a running kernel cannot go on with the old.
+_GUEST_VERSION = 1
+
+
+class KernelSession:
+    def __init__(
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        machine: Callable[[], Machine],
+        on_message: Callable[[Message], None],
+        tracker: Tracker,
+    ) -> None:
+        self._journal = journal
+        self._manifest = journal.manifest
+        self._notebook = notebook
+        self._machine = machine
+        self._on_message = on_message
+        self._tracker = tracker
+        self._readiness: asyncio.Task[KernelClient] | None = None
+        self.client: KernelClient | None = None
+        # Whoever's code is running learns of a death from their run, and needs no news of it.
+        self.user = SYSTEM
+        self.on_environment: Callable[[Environment], None] = lambda environment: None
+        # Why a remote kernel's files are not watched. Empty if they are, and None if not known.
+        self.watcher_failure: str | None = None
+        self.spare: SpareKernel | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self._readiness is not None
+
+    @property
+    def is_shared(self) -> bool:
+        return offers(self._machine(), SharedMachine)
+
+    @property
+    def ready_client(self) -> KernelClient | None:
+        return self.client if self._readiness and self._readiness.done() else None
+
+    async def ready(self, launch: Launch, progress: Progress) -> KernelClient:
+        if self._readiness is None:
+            self._readiness = asyncio.create_task(self._start(launch, progress))
+        return await asyncio.shield(self._readiness)
+
+    async def settled(self) -> None:
+        """Wait for a start or an adoption that is under way, and begin none."""
+        if self._readiness:
+            await asyncio.shield(self._readiness)
+
+    async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
+        try:
+            spare = await self._take_spare(launch, progress)
+            kernel = spare.kernel if spare else await self._machine().start_kernel(launch, progress)
+            client = spare or KernelClient(kernel, self._on_message)
+            try:
+                async with asyncio.timeout(_START_SECONDS):
+                    if not spare:
+                        await client.get_ready(launch.start_folder)
+                        await self._tracker.settle_in(client, is_adopted=False)
+                    if isinstance(self._machine(), FarMachine) and not self.is_shared:
+                        self.watcher_failure = await self._tracker.watch_from_within(client)
+                    if folders := self._manifest.import_folders:
+                        await client.ask("outcome", "add_import_folders", *folders)
+                    self.on_environment(await self._show_layer(client))
+                self._manifest.kernel = kernel.handle
+                self._manifest.guest_version, self._manifest.open_files = _GUEST_VERSION, []
+                self._manifest.kernels_started += 1
+                self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
+            except BaseException as error:
+                self._manifest.kernel = None
+                await client.shut_down(politely=False)
+                if isinstance(error, KernelDied | GuestFailed | TimeoutError):
+                    raise _could_not_start(kernel, error) from error
+                raise
+        except Exception:
+            self._readiness = None
+            raise
+        self._attach(client)
+        return client
+
+    async def _take_spare(self, launch: Launch, progress: Progress) -> KernelClient | None:
+        if self._manifest.packages:
+            self.give_up_spare()
+        if self.spare and (client := await self.spare.take(self._machine(), launch, progress)):
+            client.on_message = self._on_message
+            return client
+        return None
+
+    def give_up_spare(self) -> None:
+        if self.spare:
+            self.spare.give_up(self._machine())
+
+    async def _show_layer(self, client: KernelClient) -> Environment:
+        layer = layer_of(self._machine())
+        answer = await client.ask("layer", "settle_in", layer.path if layer else "")
+        try:
+            return Environment.model_validate(answer)
+        except ValidationError:
+            raise GuestFailed("its list of packages cannot be read") from None
+
+    async def adopt(self) -> asyncio.Task[KernelClient] | None:
+        """Take over a kernel from an earlier daemon. The task ends once that kernel is idle."""
+        if self._manifest.kernel is None:
+            return None
+        kernel = await self._machine().adopt_kernel(self._manifest.kernel)
+        if kernel is None:
+            self._forget(SYSTEM, "kernel.died", cause="it ended while no daemon was running")
+            return None
+        client = KernelClient(kernel, self._on_message)
+        self._attach(client)
+        if self._manifest.guest_version != _GUEST_VERSION:
+            await self.stop(SYSTEM, "An earlier Cellwright had started it", politely=True)
+            return None
+
+        async def become_ready() -> KernelClient:
+            await client.get_ready(self._manifest.start_folder)
+            await self._tracker.settle_in(client, is_adopted=True)
+            return client
+
+        self._readiness = asyncio.create_task(become_ready())
+        # The kernel may end first, with nobody waiting. Its death is recorded apart from this.
+        self._readiness.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._readiness
+
+    def _attach(self, client: KernelClient) -> None:
+        def note_death(death: asyncio.Task[str]) -> None:
+            if self.client is client and not death.cancelled():
+                self._forget(self.user, "kernel.died", cause=death.result())
+
+        self.client = client
+        client.death.add_done_callback(note_death)
+
+    async def stop(self, actor: str, reason: str, politely: bool) -> None:
+        self.give_up_spare()
+        client, readiness = self.client, self._readiness
+        if client:
+            self._forget(
+                actor, "kernel.left" if self.is_shared else "kernel.stopped", reason=reason
+            )
+            await client.shut_down(politely)
+        elif readiness:
+            self._readiness = None
+            readiness.cancel()
+            await asyncio.wait([readiness])
+
+    def _forget(self, actor: str, event_type: str, **data: str) -> None:
+        self.client = self._readiness = self._manifest.kernel = None
+        self._tracker.forget()
+
+        def record() -> None:
+            with self._notebook.changing(actor, reaches_file=False) as draft:
+                draft.forget_kernel()
+                self._journal.store.outputs.forget_display_ids(self._journal.id)
+                self._journal.record(actor, event_type, **data)
+
+        self._journal.insist(record)
+
+
+def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:
+    cause = str(error) or f"no answer in {_START_SECONDS} s"
+    return Refusal(
+        "runtime_unavailable", f"The kernel did not start ({cause}). {kernel.start_failure()}"
+    )

@@ -1,0 +1,297 @@
+"""Runs code in the workspace's kernel, one job at a time and in the order of arrival."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from cellwright.core.access.caller import SYSTEM, Caller
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.documents.ipynb_sync import NotebookFile
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.cell_cache import CellCache
+from cellwright.core.execution.dataflow import Tracker
+from cellwright.core.execution.executor import GUEST_SECONDS, Executor, Order, last_outcome
+from cellwright.core.execution.kernel_manager import KernelSession
+from cellwright.core.execution.message_router import Listener
+from cellwright.core.execution.stale_runs import Refresh
+from cellwright.core.execution.stdin import Prompts
+from cellwright.core.execution.timeouts import supervise
+from cellwright.core.jobs.jobs import Job, Jobs, Stopped, Work
+from cellwright.core.journal import Journal
+from cellwright.core.project.changes import ProjectChanges
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.planning import SetUp
+from cellwright.runtimes.api.machine import Machine, Message
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.store.records import Run, RunStatus
+from cellwright.tasks import in_background
+from cellwright.text import count, some
+
+# A look may have to hash large files, or to wait for a connection or a person's cell.
+_LOOK_SECONDS = 15
+_SHARED_SECONDS = 1
+_GAP = "[Output is missing here: Cellwright's daemon stopped while this was running.]\n"
+
+
+class KernelQueue:
+    def __init__(
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        file: NotebookFile,
+        jobs: Jobs,
+        machine: Callable[[], Machine],
+        inputs: Inputs,
+        changes: ProjectChanges,
+    ) -> None:
+        self._changes = changes
+        self._journal = journal
+        self._store = journal.store
+        self._notebook = notebook
+        self._file = file
+        self._jobs = jobs
+        self.listener = Listener(
+            lambda key, request: self.prompts.begin(self.current, key, request),
+            lambda link: self.prompts.await_consent(self.current, link),
+        )
+        self.prompts: Prompts = Prompts(journal, jobs, self.listener)
+        self.tracker, self.cache = Tracker(notebook), CellCache(journal, machine)
+        self.session = KernelSession(
+            journal, notebook, machine, self.listener.receive, self.tracker
+        )
+        helpers = self.session, self.listener, self.prompts, inputs, self.tracker, self.cache
+        self._executor = Executor(journal, notebook, *helpers, changes)
+        self._turn = asyncio.Lock()
+        # Since the last job ended.
+        self._has_looked = False
+        self._looked_at = 0.0
+        self.queued: list[Job] = []
+
+    @property
+    def current(self) -> Job | None:
+        return self.queued[0] if self.queued else None
+
+    def submit(self, run: Run, order: Order) -> None:
+        queued = self._enqueue(run, lambda job: self._perform(job, order), order.caller)
+        if run.kind == "cells":
+            queued.cells = order.cells
+
+    def cells_on_the_way(self) -> set[tuple[str, int]]:
+        """The id and version of each cell that is running or queued."""
+        return {(cell.id, cell.version) for job in self.queued for cell in job.cells}
+
+    def _enqueue(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
+        async def in_turn(job: Job) -> RunStatus:
+            try:
+                await self._take_turn(job)
+                self.session.user = run.actor
+                status = None
+                try:
+                    status = await work(job)
+                    return status
+                finally:
+                    if status != "ok":
+                        self._call_off_what_builds_on(job)
+                    self.session.user, self._has_looked = SYSTEM, False
+                    try:
+                        await self._changes.end(job, has_the_kernel=True)
+                    finally:
+                        self._turn.release()
+            finally:
+                self.queued.remove(job)
+
+        started = self._jobs.start(run, in_turn, caller)
+        self.queued.append(started)
+        return started
+
+    def _call_off_what_builds_on(self, failed: Job) -> None:
+        """As in Jupyter: a person who has queued cell after cell counts on each to succeed."""
+        if not (failed.cells and failed.caller and failed.caller.is_person):
+            return
+        for job in self.queued[self.queued.index(failed) + 1 :]:
+            if job.cells and job.caller and job.caller.connection == failed.caller.connection:
+                job.ask_to_stop(f"It was queued behind {failed.run.id}, which did not succeed")
+
+    async def _take_turn(self, job: Job) -> None:
+        """A job that is called off leaves the queue at once."""
+        taking = asyncio.create_task(self._turn.acquire())
+        await asyncio.wait((taking, job.stop), return_when="FIRST_COMPLETED")
+        if taking.cancel():
+            job.run.not_run = some([cell.id for cell in job.cells])
+            raise Stopped
+
+    async def _perform(self, job: Job, order: Order) -> RunStatus:
+        if job.stop.done():
+            raise Stopped
+        if refused := await job.unless_stopped(order.prepare(job)):
+            return refused
+        await self._changes.begin_code(job)
+        self._looked_at = time.monotonic()
+        client = self.session.ready_client or await self.await_kernel(job, order)
+        if order.refresh:
+            return await self._refresh(job, client, order, order.refresh)
+        for index, cell in enumerate(order.cells):
+            await self._file.take_in_changes()
+            status = await self._try(job, client, cell, order)
+            if status != "ok":
+                job.run.not_run = some([later.id for later in order.cells[index + bool(status) :]])
+                return status or "interrupted"
+        return "ok"
+
+    async def _try(
+        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None = None
+    ) -> RunStatus | None:
+        """None if it was not begun."""
+        run = job.run
+        if job.ends_early:
+            run.notes.append(f"{job.ends_early}, so {run.id} started no further cell.")
+        elif job.cells and not self._is_as_queued(cell):
+            run.error = "stale_revision"
+            run.notes.append(f"{cell.id} was changed or deleted while it was queued.")
+        elif not job.stop.done():
+            with suppress(Stopped):
+                return await self._executor.execute(job, client, cell, order, set_up)
+        return None
+
+    async def _refresh(
+        self, job: Job, client: KernelClient, order: Order, refresh: Refresh
+    ) -> RunStatus:
+        run, foreseen, done = job.run, {cell.id for cell in order.cells}, list[Cell]()
+        unwatched = self.tracker.files_read() - self.tracker.held.keys()
+        if unwatched or not self._has_looked:
+            await job.unless_stopped(self._look(client, None, files=unwatched))
+        status: RunStatus | None = "ok"
+        while status == "ok":
+            await self._file.take_in_changes()
+            if (step := refresh.next()) is None:
+                break
+            cell, set_up = step
+            if cell.id not in foreseen and not refresh.may_add(cell):
+                run.notes.append(f"{cell.id} has to run too. Call run_cells again.")
+                break
+            job.cells = [*done, cell, *refresh.ahead] if refresh.is_new_plan else job.cells
+            run.planned = len(job.cells)
+            status = await self._try(job, client, cell, order, set_up)
+            done.append(cell)
+            if status in ("ok", "error") and refresh.deserves_another_run(cell.id):
+                status = "ok"
+            elif status != "ok":
+                run.not_run = some([later.id for later in [cell] * (not status) + refresh.ahead])
+        if self.session.client is client:
+            await self._leave_as_a_clean_run(client, refresh)
+        return status or "interrupted"
+
+    async def _leave_as_a_clean_run(self, client: KernelClient, refresh: Refresh) -> None:
+        if (final := refresh.final_state()) is not None:
+            await self._look(client, _LOOK_SECONDS, final=final)
+
+    async def end_without_cells(self, refresh: Refresh) -> None:
+        """With nothing to run, scratch code may still have left the kernel in another folder."""
+        if (client := self.session.ready_client) and not (self.queued or self.session.is_shared):
+            async with self._turn:
+                await self._leave_as_a_clean_run(client, refresh)
+
+    async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> bool:
+        """Whether the answer came in time. One that comes later still counts."""
+        looking = in_background(self.tracker.look(client, self.session.is_shared, **terms))
+        await asyncio.wait(
+            [looking], timeout=_SHARED_SECONDS if self.session.is_shared else seconds
+        )
+        return looking.done()
+
+    async def look(self, seconds: float = _LOOK_SECONDS) -> None:
+        """Find out whether something that cells have read has changed, if the kernel is idle."""
+        client = self.session.ready_client
+        may_change = self.session.is_shared or self.tracker.watches_files
+        if client and may_change and not self._turn.locked():
+            async with self._turn:
+                self._has_looked = await self._look(client, seconds)
+                self._looked_at = time.monotonic()
+
+    async def look_unless_since(self, moment: float) -> None:
+        """So that any call tells of a project file that has changed. It must be brief."""
+        is_due = self._journal.manifest.in_place and self._looked_at < moment
+        if is_due and not self.session.is_shared:
+            await self.look(_SHARED_SECONDS)
+
+    def _is_as_queued(self, cell: Cell) -> bool:
+        current = self._notebook.document.by_id.get(cell.id)
+        return current is not None and current.version == cell.version
+
+    async def await_kernel(self, job: Job, order: Order) -> KernelClient:
+        is_replacement = not self.session.exists and self._journal.manifest.kernels_started
+        if not self.session.exists:
+            self._journal.manifest.confinement = asdict(order.launch.confinement)
+        client = await job.unless_stopped(self.session.ready(order.launch, job.set_phase))
+        if is_replacement and self.session.is_shared:
+            job.run.notes.append("The kernel is the person's: earlier variables may have changed.")
+        elif is_replacement:
+            job.run.notes.append("The kernel is new, so it has none of the earlier variables.")
+        return client
+
+    def follow_adopted(self, run: Run, idle: asyncio.Task[KernelClient]) -> None:
+        """Go on listening to a cell that an earlier daemon started. Nothing is run again."""
+        client, execution = self.session.client, run.executions[-1]
+        assert client
+
+        async def outcome() -> Message:
+            await asyncio.shield(idle)
+            last = await last_outcome(client, execution)
+            return {**last, "status": "ok" if last.get("ok") else "error", "machine_times": None}
+
+        async def follow(job: Job) -> RunStatus:
+            status, reply = await supervise(
+                job, self.session, client, asyncio.create_task(outcome())
+            )
+            if status in ("ok", "error"):
+                ending = "ran to its end without error" if status == "ok" else "failed"
+                ending = ending if "request" in reply else "may not have started"
+                execution.remark = f"In the kernel it {ending}; variables are kept."
+            if rest := max(run.planned - len(run.executions), 0):
+                run.not_run = f"the {count(rest, 'cell')} after it"
+            final = "interrupted" if status in ("ok", "error") else status
+            report = await self.tracker.report_of(client, execution.key, reply)
+            # If the cell has been edited, what it ran is not at hand, and is taken for nothing.
+            self._executor.conclude(job, final, status == "ok", reply, report, "")
+            return final
+
+        job = self._enqueue(run, follow)
+        rows = self._store.outputs.rows(execution.key)
+        self._executor.record(job, execution, next_index=rows[-1].position + 1 if rows else 0)
+        assert job.recorder
+        job.recorder.write(_GAP, "stderr")
+
+    async def ask_guest(self, module: str, function: str, argument: str) -> Any:
+        client = self.session.client
+        if self.current:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The kernel is busy with {self.current.run.id}. Call wait_for_run first.",
+            )
+        if client is None:
+            raise Refusal(
+                "not_found", "No kernel is running, so there are no variables. Run cells."
+            )
+        try:
+            async with self._turn, asyncio.timeout(GUEST_SECONDS):
+                await self.session.settled()
+                return self.listener.cleaned(await client.ask(module, function, argument))
+        except (TimeoutError, GuestFailed, KernelDied) as error:
+            if isinstance(error, TimeoutError):
+                client.kernel.process.interrupt()
+            cause = self.listener.cleaned(str(error)) or "it took too long"
+            raise Refusal(
+                "invalid_input", f"That could not be described ({cause}). Use scratch code."
+            ) from error
+
+    async def stop_everything(self, actor: str, reason: str) -> None:
+        busy = bool(self.queued)
+        for job in self.queued:
+            job.ask_to_stop(reason)
+        await self.session.stop(actor, reason, politely=not busy)
+        if not busy:
+            await self._changes.after_kernel_ended()

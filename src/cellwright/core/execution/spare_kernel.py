@@ -1,0 +1,233 @@
+"""One kernel that is started ahead, so that a new workspace has its first result at once.
+
+Its sandbox shows the client's project, or one new folder that becomes a private workspace's own.
+It has run no user's code before, and is never handed on.
+"""
+
+import asyncio
+import logging
+import posixpath
+import re
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import FileGrants
+from cellwright.core.access.project_root import MEMBERS_FOLDER, root_folder
+from cellwright.core.access.workspace_names import default_notebook
+from cellwright.core.execution.dataflow import GUESTS
+from cellwright.core.machines.python_choice import default_python, folder_of
+from cellwright.core.workspaces.kind import policy_against_project
+from cellwright.errors import Refusal
+from cellwright.folder import remove_tree
+from cellwright.runtimes.api.machine import Launch, Machine, MachineRequest, Progress
+from cellwright.runtimes.api.spare import EagerProvider, TiedProcess
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.registry import Providers
+from cellwright.settings import Settings
+from cellwright.store.records import Manifest
+from cellwright.tasks import in_background
+
+_log = logging.getLogger(__name__)
+_NOTEBOOKS = posixpath.dirname(default_notebook("any"))
+_START_SECONDS = 120
+_ANSWER_SECONDS = 5
+# The next one's start would slow the first calls of the workspace that took the last.
+_PAUSE_SECONDS = 1
+# No folder that is named after its workspace looks like this.
+_FOLDER_NAME = re.compile(r"[0-9a-f]{12}")
+_FAILURES = (Refusal, OSError, KernelDied, GuestFailed)
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """All that a kernel is started with, but for its folder."""
+
+    runtime: str
+    launch: Launch
+    members_folder: Path | None
+    # For work in a project: its root and that one's inode, and the policy's name.
+    project: tuple[Path, int, str] | None
+    readiness: object
+    settings: Settings = field(compare=False)
+
+
+@dataclass(eq=False)
+class _Spare:
+    terms: _Terms
+    folder: Path
+    machine: Machine
+    client: KernelClient | None = None
+    # Gives what was installed at its start, or None if it did not start.
+    starting: asyncio.Task[object] | None = None
+    is_reserved: bool = False
+
+
+class SpareKernel:
+    def __init__(self, folders: Path, providers: Providers, grants: FileGrants) -> None:
+        self._grants = grants
+        self._folders = folders
+        self._providers = providers
+        self._spare: _Spare | None = None
+        self._renewal: asyncio.Task[None] | None = None
+
+    def expect(self, caller: Caller) -> None:
+        """For a client that has just connected. One that is there may be another's to use."""
+        in_place = policy_against_project(caller) is None
+        terms = self._terms_of(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
+        if terms and not self._spare and (self._renewal is None or self._renewal.done()):
+            self._renew(terms, after=0)
+
+    def _terms_of(self, caller: Caller, runtime: str, in_place: bool, folder: str) -> _Terms | None:
+        """`folder` is the notebook's."""
+        settings, root = caller.settings, caller.settings.root
+        if not settings.spare_kernel:
+            return None
+        python = default_python(settings, folder if in_place else None)
+        files = self._grants.for_launch(caller, None)
+        launch = replace(caller.launch("."), python=python, files=files)
+        with suppress(Refusal, OSError):
+            if readiness := self._readiness(runtime, launch):
+                members = Path(settings.team_root or settings.root, MEMBERS_FOLDER)
+                project = (root, root.stat().st_ino, settings.policy)
+                shown = members if members.is_dir() else None, project if in_place else None
+                return _Terms(runtime, launch, *shown, readiness, settings)
+        return None
+
+    def _readiness(self, runtime: str, launch: Launch) -> object:
+        with suppress(Refusal, OSError):
+            if isinstance(provider := self._providers.get(runtime), EagerProvider):
+                return provider.readiness(launch)
+        return None
+
+    @contextmanager
+    def reserving(self, caller: Caller, manifest: Manifest) -> Iterator[Machine | None]:
+        """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
+        is_usual = manifest.start_folder == "." and not manifest.one_shot
+        kind = manifest.runtime, manifest.in_place, folder_of(manifest)
+        terms = self._terms_of(caller, *kind) if is_usual else None
+        spare = self._spare
+        if spare is None or spare.is_reserved or spare.terms != terms:
+            yield None
+            if terms:
+                self._renew(terms)
+            return
+        if self._renewal:
+            self._renewal.cancel()
+        spare.is_reserved, manifest.folder = True, spare.folder.name
+        try:
+            yield spare.machine
+        except BaseException:
+            spare.is_reserved = False
+            raise
+
+    async def take(
+        self, machine: Machine, launch: Launch, progress: Progress
+    ) -> KernelClient | None:
+        """None unless it is what a start on that machine would give now."""
+        spare = self._spare
+        if spare is None or spare.machine is not machine:
+            return None
+        self._spare, client, terms = None, None, spare.terms
+        progress("starting the kernel")
+        try:
+            is_same = (
+                launch == terms.launch and self._readiness(terms.runtime, launch) == terms.readiness
+            )
+            is_fit = is_same and await _is_up_to_date(spare)
+            if client := spare.client if is_fit else None:
+                assert isinstance(client.kernel.process, TiedProcess)
+                client.kernel.process.untie()
+            return client
+        finally:
+            if client is None:
+                in_background(_end(spare))
+            self._renew(terms)
+
+    def give_up(self, machine: Machine) -> None:
+        """Its workspace has no use for it, or has changed what a kernel would load at its start."""
+        if (spare := self._spare) and spare.machine is machine:
+            self._spare = None
+            in_background(_end(spare))
+            self._renew(spare.terms)
+
+    def _renew(self, terms: _Terms, after: float = _PAUSE_SECONDS) -> None:
+        async def renew() -> None:
+            await asyncio.sleep(after)
+            if not (readiness := self._readiness(terms.runtime, terms.launch)):
+                return
+            folder = self._folders / uuid.uuid4().hex[:12]
+            root = root_folder(terms.project[0], terms.settings.home) if terms.project else None
+            request = MachineRequest(
+                terms.runtime, folder, root, terms.settings, members_folder=terms.members_folder
+            )
+            # Whoever then starts a kernel of their own is told what is wrong.
+            with suppress(*_FAILURES):
+                machine = await self._providers.get(terms.runtime).acquire(request)
+                if self._spare:
+                    in_background(_end(self._spare))
+                self._spare = _Spare(replace(terms, readiness=readiness), folder, machine)
+                self._spare.starting = asyncio.create_task(_start(self._spare))
+
+        if self._renewal:
+            self._renewal.cancel()
+        self._renewal = in_background(renew())
+
+    async def end(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        spare, self._spare = self._spare, None
+        if spare:
+            await _end(spare)
+
+    def remove_leftovers(self, claimed: Collection[str | None]) -> None:
+        """Of a daemon that was killed. A folder with files is some lost store's, and stays."""
+        for folder in self._folders.glob("*"):
+            is_spare = _FOLDER_NAME.fullmatch(folder.name) and folder.name not in claimed
+            if is_spare and not any(folder.glob("files/*")):
+                with suppress(OSError):
+                    remove_tree(folder)
+
+
+async def _start(spare: _Spare) -> object:
+    machine, launch = spare.machine, spare.terms.launch
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            kernel = await machine.start_kernel(launch, lambda phase: None)
+            assert isinstance(kernel.process, TiedProcess)
+            kernel.process.tie()
+            spare.client = KernelClient(kernel, lambda message: None)
+            await spare.client.get_ready(launch.start_folder)
+            await spare.client.add_guests(*GUESTS)
+            return await _installed(spare.client)
+    except _FAILURES as failure:
+        _log.debug("The spare kernel did not start: %s", failure)
+        return None
+
+
+async def _installed(client: KernelClient) -> object:
+    return await client.ask("inventory", "environment", "")
+
+
+async def _is_up_to_date(spare: _Spare) -> bool:
+    """The person may have upgraded a package that it has loaded since."""
+    assert spare.starting
+    if (at_its_start := await spare.starting) and spare.client:
+        with suppress(*_FAILURES):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return await _installed(spare.client) == at_its_start
+    return False
+
+
+async def _end(spare: _Spare) -> None:
+    assert spare.starting
+    spare.starting.cancel()
+    await asyncio.wait([spare.starting])
+    if spare.client:
+        await spare.client.shut_down(politely=False)
+    if not spare.is_reserved:
+        with suppress(OSError):
+            await asyncio.to_thread(remove_tree, spare.folder)

@@ -1,0 +1,93 @@
+"""One run_cells() with no ids. It plans again as it goes, since each run shows what else holds."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from cellwright.core.execution.dataflow import Tracker
+from cellwright.guest.generators import GENERATORS
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.document import Document
+from cellwright.notebook.planning import SetUp
+from cellwright.notebook.trace import Version
+
+_MOST_RUNS_OF_A_CELL = 3
+# Planning takes time in proportion to the notebook. One that has n times this many cells keeps to a
+# plan for n² steps, so that all of its planning costs the same.
+_SHORT_NOTEBOOK = 100
+
+
+class Refresh:
+    def __init__(self, document: Document, tracker: Tracker) -> None:
+        self._document = document
+        self._tracker = tracker
+        # Whether a cell may run that was not in the first plan.
+        self.may_add: Callable[[Cell], bool] = lambda cell: True
+        # What was there when the run was asked for. No unseen code is run.
+        self._as_queued = dict(document.by_id)
+        self._runs: Counter[str] = Counter()
+        self._needs: set[str] = set()
+        self._steps_on_this_plan = 0
+        # The first plan is made as the run is queued, and much may happen before its turn.
+        self._must_plan = True
+        # The next is the last.
+        self._ahead: dict[str, bool] = {}
+
+    @property
+    def ahead(self) -> list[Cell]:
+        return [self._as_queued[cell_id] for cell_id in reversed(self._ahead)]
+
+    @property
+    def is_new_plan(self) -> bool:
+        return self._steps_on_this_plan == 0
+
+    def plan(self, is_left_out: Callable[[Cell], bool] = lambda cell: False) -> list[Cell]:
+        def may_run(cell: Cell) -> bool:
+            is_known = cell.id in self._as_queued and not is_left_out(cell)
+            return is_known and self._runs[cell.id] < _MOST_RUNS_OF_A_CELL
+
+        steps, planner = self._document.flow_to(None).steps, self._tracker.planner()
+        chosen = reversed(planner.plan(may_run))
+        self._ahead = {steps[step].cell.id: planner.is_settled(step) for step in chosen}
+        self._steps_on_this_plan = 0
+        return self.ahead
+
+    def next(self) -> tuple[Cell, SetUp] | None:
+        document = self._document
+        self._steps_on_this_plan += 1
+        most_steps = len(document) ** 2 // _SHORT_NOTEBOOK**2
+        if not self._must_plan and self._steps_on_this_plan <= most_steps:
+            while self._ahead:
+                cell_id, is_for_others = self._ahead.popitem()
+                if (cell := document.by_id.get(cell_id)) is None:
+                    continue
+                document.flow_to((step := document.index_of(cell)) + 1)
+                planner = self._tracker.planner()
+                if is_for_others or not planner.is_settled(step):
+                    if planner.lacking(step):
+                        break
+                    return self._begin(cell)
+        self._must_plan = False
+        return self._begin(document.by_id[self._ahead.popitem()[0]]) if self.plan() else None
+
+    def _begin(self, cell: Cell) -> tuple[Cell, SetUp]:
+        step, planner = self._document.index_of(cell), self._tracker.planner()
+        self._runs[cell.id] += 1
+        self._needs = planner.needs(step)
+        return self._as_queued[cell.id], planner.set_up(step, self._needs, self._ahead.__contains__)
+
+    def deserves_another_run(self, cell_id: str) -> bool:
+        """After its run: whether that showed a need which was not met."""
+        document, cell = self._document, self._document.by_id.get(cell_id)
+        if cell is None or document.cause_of(cell_id) is None:
+            return False
+        if self._tracker.planner().needs(document.index_of(cell)) <= self._needs:
+            self._runs[cell_id] = _MOST_RUNS_OF_A_CELL
+        self._must_plan = True
+        return self._runs[cell_id] < _MOST_RUNS_OF_A_CELL
+
+    def final_state(self) -> dict[str, Version] | None:
+        """What to put back at the end. None if the kernel has nothing to clear up."""
+        flow = self._document.flow_to(None)
+        things = {*flow.provisions, *GENERATORS}
+        final = self._tracker.planner().put_back_for(things, len(flow.steps))
+        return final if final or self._tracker.has_shelved else None

@@ -1,0 +1,174 @@
+"""Waits for one execution, and stops it by ever harder means when its time is up."""
+
+import asyncio
+import time
+from contextlib import nullcontext
+
+from cellwright.core.execution.kernel_manager import KernelSession
+from cellwright.core.jobs.jobs import Job
+from cellwright.runtimes.api.limits import CappedProcess
+from cellwright.runtimes.api.machine import (
+    LossyChannel,
+    Message,
+    MeteredProcess,
+    Process,
+    SharedChannel,
+)
+from cellwright.runtimes.api.tab import AttendedChannel, plea
+from cellwright.runtimes.kernel.client import KernelClient, KernelDied
+from cellwright.store.records import RunStatus
+from cellwright.text import duration, size
+
+BEHIND_THE_PERSON = "waiting for the person's cell to end"
+_ESCALATION_SECONDS = 2
+_WAKE_SECONDS = 0.2
+# For a kernel that stops a cell by itself, and tells us so through a page.
+_OWN_STOP_SECONDS = 15
+_STOPPED = "It is no longer running, and variables are kept."
+_VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
+
+
+async def supervise(
+    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+) -> tuple[RunStatus, Message]:
+    """How the job's latest execution ended, and the kernel's reply if there was one."""
+    execution = job.run.executions[-1]
+    if isinstance(channel := client.kernel.channel, SharedChannel):
+        if isinstance(channel, AttendedChannel):
+            channel.stop_after(execution.key, execution.time_limit)
+        if not await _gets_its_turn(job, channel, request):
+            return await _give_up_waiting(job, request), {}
+        execution.started, job.held_seconds = time.time(), 0
+    await job.within_time_limit(request)
+    status: RunStatus | None = None
+    if not request.done():
+        await _outlast_any_gap(client, request)
+    if not request.done():
+        status = "interrupted" if job.stop.done() else "timed_out"
+        job.ask_to_stop(_late(job))
+        if isinstance(channel, AttendedChannel):
+            how = await _have_it_stopped(channel, request, status == "timed_out")
+        else:
+            how = await _escalate(job, session, client, request)
+        execution.remark = f"{job.stop.result()}. {how}"
+    try:
+        await asyncio.wait([request])
+        reply = {} if request.cancelled() else request.result()
+    except KernelDied as death:
+        if status is None and job.stop.done() and job.run.error == "runtime_lost":
+            # The kernel went with its machine, before it could be asked to stop.
+            status, execution.remark = "interrupted", f"{job.stop.result()}. {_VARIABLES_LOST}"
+        elif status is None:
+            cause = out_of_memory(job, client.kernel.process) or f"The kernel died ({death})."
+            execution.remark = f"{cause} {_VARIABLES_LOST}"
+        return status or "kernel_died", {}
+    if status is None and reply.get("is_timed_out") and isinstance(channel, AttendedChannel):
+        status, execution.remark = "timed_out", f"{_late(job)}. {_STOPPED}"
+    return status or ("ok" if reply.get("status") == "ok" else "error"), reply
+
+
+def _late(job: Job) -> str:
+    return f"It passed its time limit of {duration(job.run.executions[-1].time_limit)}"
+
+
+async def _have_it_stopped(
+    channel: AttendedChannel, request: asyncio.Task[Message], is_late: bool
+) -> str:
+    """The run goes on until the cell has ended, so that its output and outcome are not lost."""
+    await asyncio.wait([request], timeout=_OWN_STOP_SECONDS if is_late else _WAKE_SECONDS)
+    asking = plea.get()
+    with asking(channel.how_to_interrupt) if asking and not request.done() else nullcontext():
+        await asyncio.wait([request])
+    if request.exception():
+        return "Cellwright has left that kernel, and a cell that was running there may go on."
+    return "It ran to its end first." if request.result().get("status") == "ok" else _STOPPED
+
+
+async def _gets_its_turn(job: Job, channel: SharedChannel, request: asyncio.Task[Message]) -> bool:
+    """It waits for the person's cells for as long as its time limit, which then starts anew."""
+    key = job.run.executions[-1].key
+
+    async def turn_or_end() -> None:
+        turn = asyncio.create_task(channel.turn_of(key))
+        try:
+            await asyncio.wait([turn, request], return_when="FIRST_COMPLETED")
+        finally:
+            turn.cancel()
+
+    job.set_phase(BEHIND_THE_PERSON)
+    waiting = asyncio.create_task(turn_or_end())
+    await job.within_time_limit(waiting)
+    has_come = waiting.done()
+    waiting.cancel()
+    job.set_phase("")
+    return has_come or not channel.call_off(key)
+
+
+async def _give_up_waiting(job: Job, request: asyncio.Task[Message]) -> RunStatus:
+    execution = job.run.executions[-1]
+    request.cancel()
+    await asyncio.gather(request, return_exceptions=True)
+    status: RunStatus = "interrupted" if job.stop.done() else "timed_out"
+    job.ask_to_stop(f"It waited for {duration(execution.time_limit)}, its time limit")
+    execution.remark = (
+        f"{job.stop.result()}. The kernel is busy with another cell, which goes on. This one did "
+        "not run, and will not; run it again later."
+    )
+    return status
+
+
+def out_of_memory(job: Job, process: Process) -> str | None:
+    if not (isinstance(process, MeteredProcess) and process.ran_out_of_memory):
+        return None
+    job.run.error = "budget_exceeded"
+    limit = job.caller and job.caller.policy.budget.max_memory_bytes
+    budget = f"its budget of {size(limit)}" if limit else "its budget"
+    cap = process.memory_cap if isinstance(process, CappedProcess) else budget
+    return f"It ran out of memory, and was killed at {cap}. Work in smaller pieces."
+
+
+async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:
+    """A cell that we cannot hear is not one that will not stop. It may even be over."""
+    channel = client.kernel.channel
+    if isinstance(channel, LossyChannel) and await channel.in_touch():
+        await asyncio.wait([request], timeout=_ESCALATION_SECONDS)
+
+
+async def _escalate(
+    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+) -> str:
+    async def ends_within(seconds: float) -> bool:
+        await asyncio.wait([request], timeout=seconds)
+        return request.done()
+
+    job.set_phase("stopping")
+    await client.send("control", "interrupt_request", {})
+    if not await ends_within(_WAKE_SECONDS):
+        # A cell in `await` notices an interrupt only once something wakes its event loop.
+        await client.send("shell", "kernel_info_request", {})
+    how = "An interrupt stopped it"
+    if not await ends_within(_ESCALATION_SECONDS):
+        # The request needs the kernel's control thread, which C code can starve.
+        client.kernel.process.interrupt()
+        how = "It ignored the interrupt request, and SIGINT stopped it"
+        if not await ends_within(_ESCALATION_SECONDS):
+            await _outlast_any_gap(client, request)
+        if not request.done() and session.is_shared:
+            request.cancel()
+            return (
+                "It ignored interrupts and is still running, as the kernel is a person's and is "
+                "never killed. Other cells wait until it ends, or they restart the kernel."
+            )
+        if not request.done():
+            await session.stop(job.run.actor, "It ignored interrupts", politely=False)
+            return (
+                "It ignored the interrupt request and SIGINT, so the kernel was killed and "
+                f"restarts with the next run. {_VARIABLES_LOST}"
+            )
+    if session.client is not client and session.is_shared:
+        return "It was interrupted. The person's kernel goes on, with its variables."
+    if session.client is not client:
+        return f"It ended with its kernel. {_VARIABLES_LOST}"
+    if not (request.cancelled() or request.exception()) and request.result().get("status") == "ok":
+        how = "It ran to its end first, or caught the interrupt"
+    return f"{how}; it is no longer running, and variables are kept."

@@ -1,0 +1,1 @@
+"""Runs as jobs, their waits for a person, and their output."""

@@ -1,0 +1,317 @@
+"""Runs as jobs: they outlive the request, the connection and the client."""
+
+import asyncio
+import logging
+import re
+import time
+import uuid
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from cellwright import limits
+from cellwright.core.access.caller import PERSON, Caller
+from cellwright.core.jobs.output_recorder import Recorder
+from cellwright.core.jobs.waits import Pleas
+from cellwright.core.journal import Journal
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.notebook.cell import Cell
+from cellwright.runtimes.api.tab import plea
+from cellwright.store.artifacts import Artifact
+from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus, Status
+from cellwright.text import shorten
+
+_log = logging.getLogger(__name__)
+_PROGRESS_SECONDS = 1
+T = TypeVar("T")
+
+
+class Stopped(Exception):
+    """A job was asked to stop before it got to any code."""
+
+
+class AwaitedFile(Protocol):
+    path: str
+
+    async def hand_in(self, chunks: AsyncIterable[bytes], length: int) -> Artifact: ...
+
+
+@dataclass(eq=False)
+class Job:
+    """A run that has not finished."""
+
+    run: Run
+    # Whose policy it runs under. A run that a new daemon follows has none.
+    caller: Caller | None = None
+    cells: Sequence[Cell] = ()
+    phase: str = ""
+    recorder: Recorder | None = None
+    # Set to the reason when someone wants it to end.
+    stop: asyncio.Future[str] = field(default_factory=asyncio.Future)
+    # Set to the reason when its present cell may finish, but no other may start.
+    ends_early: str | None = None
+    task: asyncio.Task[None] | None = None
+    # Once someone has the link for a consent, a wait goes on until it is given.
+    link_shown: bool = False
+    # What it waits for from a person, in words, other than input or a consent.
+    held_for: str | None = None
+    # What that person has to open.
+    link: str | None = None
+    # It has been asked to stop, and only a person can stop it.
+    is_held_to_stop: bool = False
+    # For how long its latest execution has been held.
+    held_seconds: float = 0
+    upload: AwaitedFile | None = None
+    # Paths in the workspace's folder that its code looked for in vain, and folders that it listed.
+    missed: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    output_room: int = limits.RUN_OUTPUT_BYTES
+
+    def set_phase(self, phase: str) -> None:
+        self.phase = phase
+
+    def ask_to_stop(self, reason: str) -> None:
+        if not self.stop.done():
+            self.stop.set_result(reason)
+
+    def refused(self, refusal: Refusal) -> RunStatus:
+        self.run.error = refusal.code
+        self.run.notes.append(refusal.message)
+        return "refused"
+
+    async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        await asyncio.wait((task, self.stop), return_when="FIRST_COMPLETED")
+        if self.stop.done():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            raise Stopped
+        return task.result()
+
+    async def within_time_limit(self, work: asyncio.Future[Any]) -> None:
+        """Until the work ends, a stop is asked for, or the latest execution's time is up."""
+        execution = self.run.executions[-1]
+        while not (work.done() or self.stop.done()):
+            deadline = execution.started + execution.time_limit + self.held_seconds
+            left = 1 if self.held_for else deadline - time.time()
+            if left <= 0:
+                return
+            await asyncio.wait((work, self.stop), timeout=left, return_when="FIRST_COMPLETED")
+
+    def begin(
+        self, label: str, time_limit: float, cell: str | None = None, version: int = 0
+    ) -> Execution:
+        executions = self.run.executions
+        key, now = uuid.uuid4().hex, time.time()
+        executions.append(Execution(key, len(executions), label, cell, version, now, time_limit))
+        self.phase, self.held_seconds = "", 0
+        return executions[-1]
+
+    @property
+    def activity(self) -> str:
+        if self.phase or not self.recorder:
+            return self.phase
+        return f"{self.run.executions[-1].label}: {self.recorder.reducer.last_line or 'running'}"
+
+
+Work = Callable[[Job], Awaitable[RunStatus]]
+
+
+class Jobs:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self.last_number = self._store.last_run_number(journal.id)
+        # Threads that outlive a cell stay under the policy that it ran under.
+        self.latest_caller: Caller | None = None
+        self.on_finish: Callable[[Job], None] = lambda job: None
+        self.after_work: Callable[[Job], Awaitable[None]] = lambda job: asyncio.sleep(0)
+        self.after_changing_files: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.active: dict[int, Job] = {}
+        self._changed: asyncio.Future[None] = asyncio.Future()
+
+    def record(
+        self, kind: RunKind, actor: str, cells: list[str] | None = None, **details: object
+    ) -> Run:
+        """Call within the transaction of the change that the run is for, then `start` it."""
+        self._journal.require_turn(actor)
+        if len(self.active) >= limits.QUEUED_RUNS:
+            raise Refusal(
+                "too_large",
+                f"{limits.QUEUED_RUNS:,} runs are queued already. Wait for them, or restart.",
+            )
+        first_cell = cells[0] if cells else None
+        run = Run(self.last_number + 1, kind, actor, time.time(), first_cell, len(cells or ()))
+        with self._journal.transaction():
+            self._store.save_run(self._journal.id, run)
+            named = {"cells": cells} if cells else {}
+            # A file tool's event is its change, and nobody waits for its run.
+            if kind != "file":
+                self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
+        return run
+
+    def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
+        self.last_number = max(self.last_number, run.number)
+        job = self.active[run.number] = Job(run, caller)
+        if run.kind in ("cells", "scratch", "shell"):
+            self.latest_caller = caller
+        job.task = asyncio.create_task(self._perform(job, work))
+        return job
+
+    async def _perform(self, job: Job, work: Work) -> None:
+        run = job.run
+        status: RunStatus = "error"
+        plea.set(pleas := Pleas(self, job))
+        try:
+            try:
+                status = await work(job)
+            finally:
+                await self.after_work(job)
+            if run.kind in ("shell", "import", "undo"):
+                await self.after_changing_files()
+        except Stopped:
+            status = "interrupted"
+            run.notes.append(f"{run.id} did not run: {job.stop.result()}.")
+        except Refusal as refusal:
+            run.error = refusal.code
+            run.notes.append(refusal.message)
+        except Exception:
+            _log.exception("Run %s failed", run.id)
+            run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
+        self.on_finish(job)
+        try:
+            pleas.end()
+            self.finish(run, status)
+        except Refusal as refusal:
+            _log.error("The end of %s was not stored. %s", run.id, refusal)
+        finally:
+            del self.active[run.number]
+            self.announce()
+
+    def finish(self, run: Run, status: RunStatus, error: ErrorCode | None = None) -> None:
+        run.status, run.error = status, error or run.error
+        self._journal.extend_life()
+        with self._journal.transaction():
+            for execution in run.executions[-1:]:
+                if execution.ended is None:
+                    execution.status, execution.ended = status, time.time()
+                    self._store.save_execution(self._journal.id, run, execution)
+            self._store.save_run(self._journal.id, run)
+            stopped_at = [e.cell for e in run.executions[-1:] if e.cell and e.status != "ok"]
+            where = {"at": stopped_at[0]} if stopped_at else {}
+            if run.kind != "file":
+                self._journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
+
+    @contextmanager
+    def held(self, job: Job, reason: str) -> Iterator[None]:
+        """The run answers `waiting_human` meanwhile, and its time limit does not run."""
+        manifest, since = self._journal.manifest, time.time()
+        job.held_for, job.link_shown, job.run.status = reason, False, "waiting_human"
+        job.is_held_to_stop = job.stop.done()
+        if manifest.status.is_open:
+            self._journal.set_status(
+                Status.WAITING_HUMAN, job.run.actor, "run.held", run=job.run.id
+            )
+        self.announce()
+        try:
+            yield
+        finally:
+            job.held_for, job.link_shown = None, False
+            job.held_seconds += time.time() - since
+            if not job.run.finished:
+                job.run.status = "running"
+            if manifest.status is Status.WAITING_HUMAN and not self.asking:
+                self._journal.set_status(
+                    Status.RUNNING, job.run.actor, "run.resumed", run=job.run.id
+                )
+
+    def announce(self) -> None:
+        self._changed.set_result(None)
+        self._changed = asyncio.Future()
+
+    async def wait_until(
+        self, is_over: Callable[[], bool], seconds: float, progress: Callable[[], Awaitable[None]]
+    ) -> None:
+        """For a person. Whatever makes `is_over` true calls `announce`."""
+        deadline = time.monotonic() + seconds
+        while not is_over() and (left := deadline - time.monotonic()) > 0:
+            done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
+            if not done:
+                await progress()
+
+    def find(self, run_id: str | None) -> Run:
+        if run_id is None:
+            number = self._latest_of_agents()
+        else:
+            match = re.fullmatch(r"r?(\d{1,12})", run_id.strip())
+            number = int(match[1]) if match else 0
+        if number in self.active:
+            return self.active[number].run
+        if run := self._store.run(self._journal.id, number):
+            if not run.finished:
+                run.notes.append(f"How {run.id} ended is lost, as the store could not be written.")
+                self.finish(run, "interrupted", "runtime_unavailable")
+            return run
+        if not self.last_number:
+            raise Refusal("not_found", "Nothing has run in this workspace. Call run_code.")
+        raise Refusal(
+            "not_found",
+            f"There is no run {shorten(str(run_id), 40)!r}. The latest is r{self.last_number}.",
+        )
+
+    def _latest_of_agents(self) -> int:
+        """A person's runs go between an agent's, and are not what it is waiting for."""
+        if going := [n for n, job in self.active.items() if job.run.actor != PERSON]:
+            return max(going)
+        queued = list(self._store.events.matching(self._journal.id, "run.queued", "agent", 0, 1))
+        return int(queued[0].data["run"][1:]) if queued else self.last_number
+
+    @property
+    def asking(self) -> Job | None:
+        return next((job for job in self.active.values() if job.run.status in WAITING), None)
+
+    def holding_up(self, job: Job) -> Job | None:
+        """The job, this one or one ahead of it in the kernel, that waits for a person."""
+        others = (j for j in self.active.values() if j.run.uses_kernel and job.run.uses_kernel)
+        return next((j for j in (job, *others) if j.run.status in WAITING), None)
+
+    async def wait(
+        self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Until the run ends, cannot go on without input, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
+            asking = self.holding_up(job)
+            is_ending = asking and asking.stop.done() and not asking.is_held_to_stop
+            if asking and not (is_ending or asking.link_shown):
+                break
+            done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
+            if not done:
+                await progress(job.activity)
+
+    async def finished(self, run: Run) -> None:
+        if (job := self.active.get(run.number)) and job.task:
+            await asyncio.wait([job.task])
+
+    def secure_output(self, run: Run) -> None:
+        """A reply is about to show the output so far, so it has to be on disk."""
+        if job := self.active.get(run.number):
+            if job.recorder:
+                job.recorder.flush()
+            try:
+                with self._store.transaction():
+                    self._store.save_run(self._journal.id, run)
+            except Refusal as refusal:
+                # The run goes on, so a refusal would invite the caller to start it again.
+                if refusal.message not in run.notes:
+                    run.notes.append(refusal.message)
+
+    async def stop_all(self, reason: str, stop_kernel: Awaitable[None], but: Job | None) -> None:
+        """A close that is under way goes on: it has files to save."""
+        jobs = [job for job in self.active.values() if job.run.kind != "close" and job is not but]
+        for job in jobs:
+            job.ask_to_stop(reason)
+        await stop_kernel
+        if tasks := [job.task for job in jobs if job.task]:
+            await asyncio.wait(tasks, timeout=5)

@@ -1,0 +1,64 @@
+"""Carries one execution's output into the store as it arrives."""
+
+import asyncio
+import logging
+
+from cellwright import limits
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.journal import Journal
+from cellwright.errors import Refusal
+from cellwright.notebook.outputs import Output, OutputReducer
+
+_log = logging.getLogger(__name__)
+_FLUSH_DELAY_SECONDS = 0.25
+_MOST_UNSAVED_BYTES = 2 * limits.MB
+
+
+class Recorder:
+    def __init__(
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        key: str,
+        *,
+        in_notebook: bool,
+        next_index: int = 0,
+        limit: int = limits.RUN_OUTPUT_BYTES,
+    ) -> None:
+        self._journal = journal
+        self._notebook = notebook
+        self._key = key
+        self._in_notebook = in_notebook
+        self._timer: asyncio.TimerHandle | None = None
+        self.reducer = OutputReducer(next_index, limit)
+        self.failure: str | None = None
+
+    def apply(self, message_type: str, content: Output) -> None:
+        self.reducer.apply(message_type, content)
+        if self.reducer.untaken_bytes > _MOST_UNSAVED_BYTES:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_FLUSH_DELAY_SECONDS, self.flush)
+
+    def write(self, text: str, name: str = "stdout") -> None:
+        self.apply("stream", {"name": name, "text": text})
+
+    def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if not (changes := self.reducer.take()):
+            return
+        journal = self._journal
+        try:
+            with journal.transaction(durable=False):
+                keys = journal.store.outputs.apply(journal.id, self._key, changes)
+                # Scratch code can update a display that a cell made.
+                reaches_file = self._in_notebook or len(keys) > 1
+                journal.manifest.unsaved |= reaches_file
+        except Refusal as refusal:
+            self.failure = f"Some output was lost. {refusal}"
+            _log.error("%s", self.failure)
+            return
+        if reaches_file:
+            self._notebook.outputs_changed(keys)

@@ -1,0 +1,117 @@
+"""One workspace's pen: its manifest and events, and who has heard of them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from cellwright.core.access.caller import Caller, is_agent
+from cellwright.errors import Refusal
+from cellwright.store.records import Event, Manifest, Status
+from cellwright.store.store import Store
+
+
+class TakenOver(Refusal):
+    """Nothing has been done, so the call can be made again once the workspace is handed back."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__("denied", f"A person has taken {manifest.name} over. Try again later.")
+        self.manifest = manifest
+
+
+class Journal:
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store = store
+        self.manifest = manifest
+        self.id = manifest.id
+        self._overdue: list[Callable[[], None]] = []
+
+    def insist(self, write: Callable[[], None]) -> None:
+        """For what has happened whether or not the store has room. No change overtakes it."""
+        self._overdue.append(write)
+        with suppress(Refusal):
+            self.write_overdue()
+
+    def write_overdue(self) -> None:
+        # Taken aside, since each of them opens a transaction, which comes here first.
+        writes, self._overdue = self._overdue, []
+        for done, write in enumerate(writes):
+            try:
+                write()
+            except Refusal:
+                self._overdue[:0] = writes[done:]
+                raise
+
+    @contextmanager
+    def transaction(self, durable: bool = True) -> Iterator[None]:
+        self.write_overdue()
+        with self.store.transaction(durable):
+            yield
+            self.store.save_manifest(self.manifest)
+
+    def record(self, actor: str, event_type: str, **data: object) -> None:
+        with self.store.transaction():
+            self.store.events.append(self.id, actor, event_type, data)
+
+    def set_status(self, status: Status, actor: str, event_type: str, **data: object) -> None:
+        before = self.manifest.status
+        try:
+            with self.transaction():
+                is_held = status.is_open and self.is_with_a_person
+                self.manifest.status = Status.WAITING_HUMAN if is_held else status
+                self.record(actor, event_type, **data)
+        except Refusal:
+            self.manifest.status = before
+            raise
+
+    @property
+    def is_with_a_person(self) -> bool:
+        """It is taken over or has an open question, whatever its runs do."""
+        return self.manifest.taken_over or any(
+            (approval.kind, approval.workspace) == ("question", self.id)
+            for approval in self.store.approvals.in_state("pending")
+        )
+
+    def require_turn(self, actor: str) -> None:
+        if self.manifest.taken_over and is_agent(actor):
+            raise TakenOver(self.manifest)
+
+    def extend_life(self) -> None:
+        """Saved with the next change, so that merely looking costs no write."""
+        if self.manifest.status.is_open:
+            self.manifest.expires = time.time() + self.manifest.ttl
+
+    def join(self, caller: Caller) -> None:
+        """A newcomer hears whatever nobody has been told yet, such as a crash overnight."""
+        if self.id not in caller.told:
+            caller.joined[self.id] = self.store.events.latest_id(self.id)
+            self._set_told(caller, self.store.events.told_anyone(self.id))
+        caller.seen.setdefault(self.id, caller.told[self.id])
+
+    def unseen(self, caller: Caller) -> list[Event]:
+        return self._by_others(caller, caller.seen[self.id])
+
+    def _by_others(self, caller: Caller, after: int) -> list[Event]:
+        events = self.store.events.by_others(self.id, after, caller.actor)
+        joined = caller.joined.get(self.id, 0)
+        return [event for event in events if event.id > joined or not _is_agents_work(event)]
+
+    def take_news(self, caller: Caller) -> list[Event]:
+        with suppress(Refusal):
+            self.write_overdue()
+        events = self._by_others(caller, caller.told[self.id])
+        is_newcomer = caller.told[self.id] < caller.joined.get(self.id, 0)
+        latest = self.store.events.latest_id(self.id)
+        if events or is_newcomer:
+            self._set_told(caller, latest)
+        caller.told[self.id] = latest
+        return events
+
+    def _set_told(self, caller: Caller, event_id: int) -> None:
+        caller.told[self.id] = event_id
+        # A call that has acted must not end as a refusal. At worst, news is told twice.
+        with suppress(Refusal), self.store.transaction(durable=False):
+            self.store.events.set_told(caller.connection, self.id, event_id)
+
+
+def _is_agents_work(event: Event) -> bool:
+    return event.actor.startswith("agent") and event.type != "kernel.died"

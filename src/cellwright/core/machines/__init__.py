@@ -1,0 +1,1 @@
+"""A workspace's machine: its lifecycle, file sync and network policy."""

@@ -1,0 +1,63 @@
+"""The lock of a workspace's layer, and the record of its whole environment."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from cellwright.policy.requirements import Pin
+from cellwright.runtimes.api.packages import Environment
+from cellwright.store.records import Manifest
+
+
+class Lock(BaseModel):
+    generation: str
+    platform: str
+    ground: str
+    pins: dict[str, Pin]
+    # Pinned on an earlier machine. This one's base has them, but the next one's may not.
+    in_base: dict[str, Pin] = {}
+    # It could not be put on the present machine.
+    is_missing: bool = False
+
+
+class Locked:
+    """Changes reach the manifest at once, and the store with the caller's transaction."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        stored = manifest.packages or {}
+        self.lock = Lock.model_validate_json(stored["lock"]) if "lock" in stored else None
+        environment = stored.get("environment")
+        self._environment = Environment.model_validate_json(environment) if environment else None
+
+    @property
+    def pins(self) -> list[Pin]:
+        if self.lock is None or self.lock.is_missing:
+            return []
+        return [pin for _, pin in sorted(self.lock.pins.items())]
+
+    def update(self, environment: Environment, lock: Lock | None = None) -> None:
+        self._environment, self.lock = environment, lock or self.lock
+        # As text, since the manifest is copied and saved with every cell.
+        parts = {"environment": environment, "lock": self.lock}
+        self._manifest.packages = {k: part.model_dump_json() for k, part in parts.items() if part}
+        self._manifest.environment_hash = (self.record() or {})["hash"]
+
+    def record(self) -> dict[str, Any] | None:
+        if self._environment is None:
+            return None
+        return record_of(self._environment, self._manifest.runtime, self.pins)
+
+
+def record_of(environment: Environment, runtime: str, pins: Sequence[Pin]) -> dict[str, Any]:
+    record = {
+        "python": environment.python,
+        "runtime": runtime,
+        "base": environment.base,
+        "layer": [pin.model_dump(mode="json") for pin in pins],
+    }
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+    return {**record, "hash": digest}

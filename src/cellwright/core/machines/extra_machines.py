@@ -1,0 +1,65 @@
+"""Far machines that a workspace holds besides its own: the one it moves to, or has left.
+
+A daemon that finds one in a manifest releases it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import FarMachine, Machine
+from cellwright.tasks import in_background, pauses
+
+
+@dataclass(frozen=True)
+class _Owner:
+    save: Callable[[], None]
+    note: Callable[..., None]
+    hide: Callable[[str], None]
+
+    def refusal_of_drive(self) -> str | None:
+        return "No code runs on a spare machine."
+
+    def lost(self, cause: str) -> None:
+        """It has none of the workspace's files."""
+
+
+class Spares:
+    def __init__(
+        self, save: Callable[[], None], note: Callable[..., None], hide: Callable[[str], None]
+    ) -> None:
+        self._owner = _Owner(save, note, hide)
+        self.machines: list[FarMachine] = []
+
+    @property
+    def held(self) -> list[FarMachine]:
+        return [machine for machine in self.machines if machine.is_held]
+
+    def add(self, machine: FarMachine) -> None:
+        self.machines.append(machine)
+        machine.report_to(self._owner)
+
+    def remove(self, machine: Machine) -> None:
+        self.machines = [other for other in self.machines if other is not machine]
+
+    def release(self, machine: FarMachine, reason: str) -> asyncio.Event:
+        """Goes on until it is confirmed. The event is set after the first attempt."""
+        tried = asyncio.Event()
+
+        async def keep_trying() -> None:
+            for pause in pauses(longest=60):
+                with suppress(Refusal):
+                    if machine.is_held:
+                        await machine.release()
+                        ending = "machine.detached" if machine.is_borrowed else "machine.released"
+                        self._owner.note(ending, reason=reason, runtime=machine.runtime)
+                tried.set()
+                if not machine.is_held:
+                    break
+                await asyncio.sleep(1 + pause)
+            self.remove(machine)
+
+        in_background(keep_trying())
+        return tried

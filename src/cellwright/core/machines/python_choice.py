@@ -1,0 +1,256 @@
+"""Chooses the interpreter of a workspace's local kernels, and asks a person where that is due.
+
+The order: open_workspace(python=), the setting, the nearest `.venv`, the base environment.
+"""
+
+import os
+import posixpath
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cellwright.core.access.approvals import how_to_approve
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.access.secret_values import credentials_in
+from cellwright.core.workspaces.kind import policy_against_project
+from cellwright.errors import Refusal
+from cellwright.guest.file_rules import is_environment
+from cellwright.runtimes.api.machine import Launch
+from cellwright.runtimes.api.python import (
+    BrokenPython,
+    PythonMachine,
+    PythonNotAllowed,
+    PythonReport,
+)
+from cellwright.runtimes.support.python_locations import conda_environment
+from cellwright.settings import Settings
+from cellwright.settings.names import BASE_PYTHON
+from cellwright.store.records import Manifest
+from cellwright.text import shorten
+
+if TYPE_CHECKING:
+    from cellwright.core.jobs.jobs import Job
+    from cellwright.core.workspaces.move import Move
+    from cellwright.core.workspaces.workspace import Workspace
+
+_RUNNING_CODE = ("cells", "scratch", "shell", "open", "install", "gate", "move")
+_MOST_REQUESTS = 5
+
+
+def folder_of(manifest: Manifest) -> str:
+    """Where the search for a `.venv` starts. A command may write its notebook anywhere."""
+    is_elsewhere = manifest.one_shot or posixpath.isabs(manifest.notebook)
+    return manifest.start_folder if is_elsewhere else posixpath.dirname(manifest.notebook)
+
+
+def nearest_venv(root: Path, folder: str) -> str | None:
+    """Its interpreter, even if that is broken: another Python could give other numbers."""
+    parts = [part for part in folder.split("/") if part not in ("", ".")]
+    for depth in range(len(parts), -1, -1):
+        venv = os.path.join(root, *parts[:depth], ".venv")
+        if os.path.isdir(venv) or os.path.islink(venv):
+            return f"{venv}/bin/python"
+    return None
+
+
+def default_python(settings: Settings, folder: str | None) -> str | None:
+    """None for the base environment. A private workspace has no `folder`."""
+    if settings.python:
+        return None if settings.python == BASE_PYTHON else settings.python
+    return None if folder is None else nearest_venv(settings.root, folder)
+
+
+def python_for(caller: Caller, workspace: "Workspace", is_for_cells: bool = False) -> str | None:
+    """Commands, installs and clean runs keep to the running kernel's, if a `.venv` came later."""
+    manifest, settings = workspace.manifest, caller.settings
+    if manifest.python:
+        return None if manifest.python == BASE_PYTHON else manifest.python
+    if settings.python or not (manifest.in_place or manifest.returns_to_project):
+        return default_python(settings, None)
+    if workspace.queue.session.is_shared:
+        return None
+    if not is_for_cells and manifest.kernel and "chosen" in manifest.kernel:
+        chosen: str | None = manifest.kernel["chosen"]
+        if chosen is None or chosen.startswith(f"{manifest.root}/"):
+            return chosen
+    return nearest_venv(Path(manifest.root), folder_of(manifest))
+
+
+def with_python(launch: Launch, workspace: "Workspace", python: str | None) -> Launch:
+    manifest = workspace.manifest
+
+    def allowed() -> set[str]:
+        granted = workspace.grants.granted(manifest.subject, manifest.root, manifest.id)
+        return granted.get("python", set())
+
+    trust = replace(launch.trust, root=Path(manifest.root), allowed=allowed)
+    return replace(launch, python=python, trust=trust)
+
+
+def in_words(python: str | None, root: str) -> str:
+    if python is None:
+        return "the base environment"
+    return shorten(python.removeprefix(f"{root}/").removesuffix("/bin/python"), 300)
+
+
+def in_use(caller: Caller, workspace: "Workspace") -> str | None:
+    """For the status. None where the machine brings its own."""
+    if not isinstance(workspace.machine.current, PythonMachine):
+        return None
+    manifest, due = workspace.manifest, python_for(caller, workspace, is_for_cells=True)
+    running = (manifest.kernel or {}).get("chosen", due)
+    later = f"; a restart takes {in_words(due, manifest.root)}" if running != due else ""
+    return in_words(running, manifest.root) + later
+
+
+async def take_named(
+    caller: Caller, workspace: "Workspace", named: str, move: "Move | None"
+) -> None:
+    """For open_workspace(python=). A kernel that runs on another Python is stopped."""
+    manifest, session = workspace.manifest, workspace.queue.session
+    machine, runtime = move.destination if move else (workspace.machine.current, manifest.runtime)
+    if not isinstance(machine, PythonMachine):
+        raise Refusal(
+            "invalid_input",
+            f"`python` is for the runtime local, and {runtime} brings its own. Leave it out.",
+        )
+    python = None if named.strip() == BASE_PYTHON else _locate(caller, named.strip())
+    _require_in_reach(caller, workspace, python)
+    launch = with_python(workspace.launch_for(caller, "."), workspace, python)
+    await _check(caller, workspace, machine, launch)
+    running = (manifest.kernel or {}).get("chosen", "")
+    is_change = session.exists and not move and running != python
+    if is_change:
+        workspace.permissions.require_granted(caller, "cell.execute")
+        workspace.journal.require_turn(caller.actor)
+        if busy := next(iter(workspace.jobs.active.values()), None):
+            raise Refusal(
+                "invalid_input",
+                f"Another Python needs a new kernel, and {busy.run.id} is still going. Call "
+                "wait_for_run, or interrupt it, and then try again.",
+            )
+    with workspace.journal.transaction():
+        manifest.python = python or BASE_PYTHON
+        workspace.journal.record(caller.actor, "python.chosen", python=manifest.python)
+    if is_change:
+        await workspace.queue.stop_everything(caller.actor, "Another Python was chosen")
+
+
+def _locate(caller: Caller, named: str) -> str:
+    settings = caller.settings
+    client, root = settings.environment, settings.root
+    home = client.get("HOME") or str(Path.home())
+    path = os.path.normpath(root / (home + named[1:] if named.startswith("~/") else named))
+    is_outside = not path.startswith(f"{root}/") and path != str(root)
+    # They may not learn what the server has, and could approve it for themselves.
+    is_confined = bool(settings.team_root or caller.token)
+    if is_confined and is_outside:
+        raise Refusal("denied", "Here `python` has to lie in the project, or be `base`.")
+    if "/" not in named and "\0" not in named and not os.path.lexists(path) and not is_confined:
+        program = shutil.which(named, path=client.get("PATH")) if named[:2] == "py" else None
+        path = str(conda_environment(named, client) or program or path)
+    if not os.path.lexists(path):
+        raise Refusal(
+            "not_found",
+            f"There is no Python or environment at {shorten(named, 200)!r}. Give the path of one, "
+            "such as .venv, a conda environment's name, or `base`.",
+        )
+    if Path(os.path.realpath(path)).is_relative_to(settings.home):
+        raise Refusal("denied", "That lies in Cellwright's home. Name another Python, or `base`.")
+    if os.path.isdir(path):
+        return f"{path}/bin/python"
+    # An environment has one name here, whichever of its links was given.
+    usual = os.path.join(os.path.dirname(path), "python")
+    is_alias = os.path.realpath(usual) == os.path.realpath(path)
+    return usual if is_alias and is_environment(str(Path(path).parent.parent)) else path
+
+
+def _require_in_reach(caller: Caller, workspace: "Workspace", python: str | None) -> None:
+    """An editable install shows the project's files, which this caller may have to import."""
+    manifest, root = workspace.manifest, workspace.manifest.root
+    if manifest.in_place or python in (None, caller.settings.python):
+        return
+    marked = workspace.journal.store.artifacts.class_marked_below(manifest.subject, root)
+    if not (marked or policy_against_project(caller)):
+        return
+    place = os.path.realpath(Path(str(python)).parent.parent)
+    if Path(place).is_relative_to(root):
+        summary = f"run the Python in {in_words(place, root)}, and read its editable sources"
+        workspace.grants.require(caller, manifest, "python", place, summary)
+
+
+async def _check(
+    caller: Caller, workspace: "Workspace", machine: PythonMachine, launch: Launch
+) -> PythonReport:
+    manifest = workspace.manifest
+    name = in_words(launch.python, manifest.root)
+    other = f'open_workspace(workspace="{workspace.name}", python="base")'
+    other = "--python base" if manifest.one_shot else other
+    try:
+        return await machine.check_python(launch)
+    except BrokenPython as broken:
+        is_venv = name.endswith(".venv")
+        mend = "Have a person make it anew, as with `uv sync`" if is_venv else "Name another"
+        raise Refusal(
+            broken.code,
+            f"{name} cannot be used: {broken} {mend}, or take the base environment: {other}.",
+        ) from None
+    except PythonNotAllowed as refused:
+        summary = f"run the Python in {refused.place}, outside the project"
+        summary += "" if name.startswith("/") else f", where {name} leads"
+        if caller.settings.team_root or caller.token:
+            raise Refusal("denied", f"{name} leads out of the project. Call {other}.") from None
+        try:
+            workspace.grants.require(caller, manifest, "python", refused.place, summary)
+        except NeedsApproval:
+            raise
+        except Refusal as denial:
+            raise Refusal(denial.code, f"{denial} For the base environment: {other}.") from None
+        return await _check(caller, workspace, machine, launch)
+
+
+async def prepare(workspace: "Workspace", job: "Job") -> None:
+    """Before a job starts a process: checks the interpreter, and says which it is."""
+    caller, manifest = job.caller, workspace.manifest
+    assert caller
+    if job.run.kind not in _RUNNING_CODE:
+        return
+    for name in caller.policy.env:
+        for value in credentials_in(f"{name}={caller.settings.environment.get(name, '')}"):
+            workspace.queue.listener.hide(value)
+    is_for_cells = job.run.kind in ("cells", "scratch", "open", "move")
+    if is_for_cells and workspace.queue.session.exists:
+        return
+    launch, machine = workspace.launch_for(caller, "."), workspace.machine.current
+    if launch.python is None or not isinstance(machine, PythonMachine):
+        return
+    try:
+        report = await _check(caller, workspace, machine, launch)
+    except NeedsApproval as waiting:
+        await workspace.await_approval(job, waiting)
+        report = await _check(caller, workspace, machine, launch)
+    name = in_words(launch.python, manifest.root)
+    if is_for_cells and launch.python != caller.settings.python:
+        job.run.notes.append(f"Python {report.version}, from {name}.")
+    if not workspace.queue.session.exists and not (caller.settings.team_root or caller.token):
+        withheld = report.withheld[:_MOST_REQUESTS]
+        job.run.notes += [_ask_for_source(caller, workspace, name, path) for path in withheld]
+
+
+def _ask_for_source(caller: Caller, workspace: "Workspace", name: str, path: str) -> str:
+    manifest, shown = workspace.manifest, shorten(path, 300)
+    summary = f"read {shown}, where an editable install in {name} leads"
+    lack = f"{name} has an editable install from {shown}, outside the project. Code cannot see it."
+    try:
+        approval = workspace.grants.request(manifest, caller.actor, "outside", path, summary)
+    except Refusal as refusal:
+        return f"{lack} {refusal}"
+    if approval.state == "denied":
+        return f"{lack} A person has denied that."
+    if manifest.one_shot:
+        return (
+            f"{lack} To allow it, run `cellwright approve {approval.id} --always`, and try again."
+        )
+    return f"{lack} {how_to_approve(approval)} Then call run_cells(restart=true)."

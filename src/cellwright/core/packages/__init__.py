@@ -1,0 +1,1 @@
+"""Installs packages into a workspace's own layer."""

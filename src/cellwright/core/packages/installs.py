@@ -1,0 +1,368 @@
+"""A workspace's own layer of packages: installs, and putting it back on a new machine."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from packaging.requirements import Requirement
+from pydantic import TypeAdapter, ValidationError
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.environment_lock import Lock, Locked
+from cellwright.core.machines.python_choice import python_for
+from cellwright.core.packages.pip_magic import CellInstalls, Outdated
+from cellwright.core.packages.resolver import NotAllowed, Plan, Planner, ground_of
+from cellwright.core.workspaces import preparation
+from cellwright.errors import Refusal
+from cellwright.notebook.install_cells import leave_install_cell
+from cellwright.policy import allowlist
+from cellwright.policy.requirements import Pin, applying, conflicts, name_of, reach
+from cellwright.policy.rules import Policy
+from cellwright.runtimes.api.packages import InstallerFailed, Layer, Survey, Way, layer_of
+from cellwright.store.records import Run, RunStatus
+from cellwright.text import duration, shorten, some
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+_LISTED_PINS = 60
+_RESTART = 'control_kernel(action="restart"), then run_cells'
+
+
+@dataclass(frozen=True)
+class _Built:
+    planner: Planner
+    plan: Plan
+    # With none, nothing has to change.
+    generation: str | None
+    after: Survey
+
+
+class Packages:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._manifest = workspace.manifest
+        self._locked = Locked(workspace.manifest)
+        self._turn = asyncio.Lock()
+        # The layer, its stamp and the interpreter, when the lock was last seen to.
+        self._seen_to: tuple[object, object, str | None] | None = None
+        workspace.queue.prompts.installs = CellInstalls(self, workspace.queue.session)
+        workspace.queue.session.on_environment = self._locked.update
+
+    @property
+    def pins(self) -> list[str]:
+        return [str(pin) for pin in self._locked.pins]
+
+    @property
+    def lock(self) -> Lock | None:
+        return self._locked.lock
+
+    def record(self) -> dict[str, Any] | None:
+        """Python, the runtime, the base and the layer, and the hash over them."""
+        return self._locked.record()
+
+    def start(self, caller: Caller, requirements: Sequence[Requirement]) -> Run:
+        workspace = self._workspace
+
+        async def install(job: Job) -> RunStatus:
+            try:
+                await job.unless_stopped(preparation.furnish(workspace, job))
+                replaced = await self.install(job, requirements, False, job)
+            except Refusal as refusal:
+                return job.refused(refusal)
+            await self._ask_what_is_outdated(job, replaced)
+            return "ok"
+
+        workspace.require_open()
+        run = workspace.jobs.record("install", caller.actor, packages=list(map(str, requirements)))
+        return workspace.jobs.start(run, install, caller).run
+
+    async def install(
+        self, job: Job, requirements: Sequence[Requirement], upgrade: bool, stopper: Job
+    ) -> dict[str, str]:
+        """Gives the versions that it replaced. `stopper` can end it, up to the swap."""
+        assert job.caller
+        self._workspace.permissions.require_granted(job.caller, "package.install")
+
+        async def prepare() -> _Built:
+            job.set_phase("waiting for another install")
+            await turn.enter_async_context(self._turn)
+            planner = await self._planner(job)
+            plan = await planner.plan(requirements, upgrade)
+            if not plan.changed:
+                return _Built(planner, plan, None, planner.survey)
+            return await self._build(planner, plan, await self.authorise(job, planner, plan))
+
+        async with AsyncExitStack() as turn:
+            with self.explaining(job.caller):
+                built = await stopper.unless_stopped(prepare())
+            return await self._conclude(job, built, requirements)
+
+    async def _planner(self, job: Job) -> Planner:
+        return await self.planner_for(job, layer_of(self._workspace.machine.current), self.lock)
+
+    async def planner_for(self, job: Job, layer: Layer | None, lock: Lock | None) -> Planner:
+        assert job.caller
+        settings, policy = job.caller.settings, _for_installs(job.caller.policy)
+        if layer is None:
+            raise Refusal(
+                "runtime_unavailable", f"{self._manifest.runtime} cannot install. Use another."
+            )
+        launch = self._workspace.launch_for(job.caller, ".")
+        way = Way(
+            launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
+        )
+        for secret in way.secrets:
+            self._workspace.queue.listener.hide(secret)
+        job.set_phase("looking at what is installed")
+        survey = await layer.survey(way)
+        return Planner(
+            layer, way, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
+        )
+
+    @contextmanager
+    def explaining(self, caller: Caller) -> Iterator[None]:
+        try:
+            yield
+        except NotAllowed as refused:
+            objections = refused.objections
+            what = f"package.install: {', '.join(objection.package for objection in objections)}"
+            rule = ", ".join(dict.fromkeys(objection.rule for objection in objections))
+            reason = (
+                f"The policy does not allow this install: "
+                f"{'; '.join(objection.reason for objection in objections)}. Nothing was "
+                "installed. Do without, or have a person change the policy."
+            )
+            raise self._workspace.permissions.denial(
+                caller, self._manifest, what, rule, reason
+            ) from None
+        except InstallerFailed as failure:
+            advice = (
+                "Check the names and versions; each package needs a wheel for this machine."
+                if failure.code == "invalid_input"
+                else "Check the machine and its connection to the package index, then try again."
+            )
+            raise Refusal(failure.code, f"Nothing was installed. {failure} {advice}") from None
+
+    async def authorise(self, job: Job, planner: Planner, plan: Plan) -> Policy:
+        """Gives the policy within the limits of the grant."""
+        assert job.caller
+        workspace = self._workspace
+        pins = [f"{name}=={_version_after(name, plan, planner)}" for name in plan.changed]
+        need = Need("package.install", some(pins, _LISTED_PINS), {"pins": pins})
+        while True:
+            try:
+                caller = workspace.permissions.require(job.caller, self._manifest, need)
+                break
+            except NeedsApproval as waiting:
+                try:
+                    with workspace.jobs.held(job, waiting.message):
+                        await workspace.approvals.decided(waiting.approval)
+                finally:
+                    workspace.approvals.withdraw(waiting.approval)
+        if objections := allowlist.objections_to(caller.policy, plan.pins.values()):
+            raise NotAllowed(objections)
+        rule = "packages.allow" if caller.policy.installs_listed_only else "packages"
+        workspace.permissions.log(caller, self._manifest, "allowed", str(need), rule)
+        return caller.policy
+
+    async def _build(self, planner: Planner, plan: Plan, policy: Policy) -> _Built:
+        try:
+            async with asyncio.timeout(policy.max_cell_runtime):
+                generation = await planner.build(plan)
+        except TimeoutError:
+            raise Refusal(
+                "budget_exceeded",
+                f"Nothing was installed: it took over {duration(policy.max_cell_runtime)}. Install "
+                "less at a time, or have a person raise execution.max_cell_runtime.",
+            ) from None
+        return _Built(
+            planner, plan, generation, await planner.layer.survey(planner.way, generation)
+        )
+
+    async def _swap(self, built: _Built, in_base: Mapping[str, Pin]) -> Lock:
+        assert built.generation
+        # If this is cut short, the next run finds out how far it came.
+        self._seen_to = None
+        await built.planner.layer.activate(built.planner.way, built.generation)
+        return Lock(
+            generation=built.generation,
+            platform=built.after.platform,
+            ground=ground_of(built.after),
+            pins=dict(built.plan.pins),
+            in_base=dict(in_base),
+        )
+
+    async def _conclude(
+        self, job: Job, built: _Built, requirements: Sequence[Requirement]
+    ) -> dict[str, str]:
+        planner, plan, survey, notes = built.planner, built.plan, built.after, job.run.notes
+        installed = {**survey.base, **{n: d for n, d in survey.layer.items() if n in plan.pins}}
+        wanted = applying(requirements, survey.markers)
+        needed = reach(wanted, installed, survey.markers).names & plan.pins.keys()
+        versions = {n: _version_after(n, plan, planner) for n in sorted({*needed, *plan.changed})}
+        replaced = {
+            name: before.version
+            for name in plan.changed
+            if (before := planner.installed.get(name)) and before.version != versions[name]
+        }
+        if built.generation:
+            await self._commit(job, built, versions, replaced)
+        elif versions:
+            notes.append(f"Already installed: {_listed(versions)}.")
+        in_base = {
+            name: installed[name].version
+            for name in map(name_of, wanted)
+            if name not in versions and name in installed
+        }
+        if in_base:
+            notes.append(f"The base environment already has {_listed(in_base)}.")
+        if not wanted:
+            notes.append("Nothing was installed, as no marker holds on this machine.")
+        if broken := conflicts(replaced, installed, survey.markers):
+            notes.append(f"These may no longer work: {some(broken)}.")
+        facts = _facts_of(job)
+        pins = (f"{name}=={version}" for name, version in {**in_base, **versions}.items())
+        facts["packages"] = sorted({*facts["packages"], *pins})
+        return replaced
+
+    async def _commit(
+        self, job: Job, built: _Built, versions: Mapping[str, str], replaced: Mapping[str, str]
+    ) -> None:
+        workspace, earlier, changed = self._workspace, self._locked.lock, built.plan.changed
+        asker = job.run.executions[-1].cell if job.run.executions else None
+        is_continued = earlier and _is_in(earlier, built.planner.survey)
+        in_base = earlier.in_base if earlier and is_continued else {}
+        await workspace.file.take_in_changes()
+        lock = await self._swap(built, {n: pin for n, pin in in_base.items() if n not in changed})
+        with workspace.notebook.changing(job.run.actor) as draft:
+            self._locked.update(built.after.environment, lock)
+            pins = [f"{name}=={versions[name]}" for name in changed]
+            workspace.journal.record(
+                job.run.actor, "packages.installed", run=job.run.id, pins=pins, replaced=replaced
+            )
+            try:
+                cell = leave_install_cell(draft, versions, asker)
+                remark = f" Cell {cell} has the pins." if cell else ""
+            except Refusal as refusal:
+                remark = f" No cell has the pins. {refusal}"
+        self._seen_to = (built.planner.layer, built.planner.layer.stamp, built.planner.way.python)
+        job.run.notes.append(f"Installed {some(pins, _LISTED_PINS)}.{remark}")
+        if earlier and not is_continued and (lost := earlier.pins.keys() - lock.pins.keys()):
+            job.run.notes.append(f"No longer locked, as this machine lacks them: {some([*lost])}.")
+
+    async def _ask_what_is_outdated(self, job: Job, replaced: Mapping[str, str]) -> None:
+        queue = self._workspace.queue
+        if queue.session.client is None:
+            return
+        try:
+            answer = await queue.ask_guest("layer", "outdated", json.dumps(replaced))
+            self.report_outdated(job, TypeAdapter(Outdated).validate_python(answer))
+        except (Refusal, ValidationError):
+            if replaced:
+                _facts_of(job)["restart_needed"] = True
+                job.run.notes.append(
+                    f"The kernel is busy, and may have {_listed(replaced)} loaded. If so, a "
+                    f"restart is needed: {_RESTART}."
+                )
+
+    def report_outdated(self, job: Job, outdated: Mapping[str, tuple[str, str]]) -> None:
+        if not outdated:
+            return
+        self._workspace.queue.cache.note_outdated_imports()
+        _facts_of(job)["restart_needed"] = True
+        versions = {n: {"loaded": old, "installed": new} for n, (old, new) in outdated.items()}
+        self._workspace.journal.record(job.run.actor, "packages.outdated", versions=versions)
+        cases = [
+            f"{n} {old} is loaded and {new} is installed" for n, (old, new) in outdated.items()
+        ]
+        note = f"A restart is needed, as {some(cases)}. Call {_RESTART}."
+        if note not in job.run.notes:
+            job.run.notes.append(note)
+
+    async def restore(self, job: Job) -> None:
+        """Put the locked packages on a machine that lacks them."""
+        if self._locked.lock is None or job.caller is None or self._is_seen_to(job.caller):
+            return
+        async with self._turn:
+            if self._is_seen_to(job.caller):
+                return
+            try:
+                with self.explaining(job.caller):
+                    await self._restore(job, self._locked.lock)
+            except Refusal as refusal:
+                if refusal.code == "runtime_lost":
+                    raise
+                self._workspace.journal.record(
+                    job.run.actor, "packages.not_restored", cause=shorten(refusal.message, 500)
+                )
+                job.run.notes.append(
+                    f"The workspace's packages could not be put on this machine. {refusal} "
+                    "Running its INSTALL cells tries again."
+                )
+            self._seen_to = self._situation(job.caller)
+
+    def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
+        layer = layer_of(self._workspace.machine.current)
+        return layer, layer and layer.stamp, python_for(caller, self._workspace)
+
+    def _is_seen_to(self, caller: Caller) -> bool:
+        now = self._situation(caller)
+        # Another client's interpreter counts only once it is the one to start a kernel.
+        compared = 2 if self._workspace.queue.session.exists else 3
+        return self._seen_to is not None and self._seen_to[:compared] == now[:compared]
+
+    async def _restore(self, job: Job, lock: Lock) -> None:
+        assert job.caller
+        planner, journal = await self._planner(job), self._workspace.journal
+        if _is_in(lock, planner.survey):
+            return
+        with journal.transaction():
+            missing = lock.model_copy(update={"is_missing": True})
+            self._locked.update(planner.survey.environment, missing)
+        if planner.survey.generation:
+            await planner.layer.activate(planner.way, None)
+        locked, policy = {**lock.in_base, **lock.pins}, job.caller.policy
+        if lock.ground == ground_of(planner.survey):
+            plan = planner.plan_exactly(lock.pins)
+        else:
+            plan = await planner.plan([Requirement(str(pin)) for pin in locked.values()], False)
+            plan = planner.keeping_hashes(plan, locked, lock.platform)
+        if plan.pins.keys() - locked.keys():
+            policy = await self.authorise(job, planner, plan)
+        built = await self._build(planner, plan, policy)
+        restored = await self._swap(built, {n: p for n, p in locked.items() if n not in plan.pins})
+        with journal.transaction():
+            self._locked.update(built.after.environment, restored)
+            journal.record(job.run.actor, "packages.restored", pins=self.pins)
+        if self.pins:
+            job.run.notes.append(f"Installed again on this machine: {some(self.pins)}.")
+
+
+def _facts_of(job: Job) -> dict[str, Any]:
+    """For programs, about a run that has installed."""
+    job.run.facts = {"packages": [], "restart_needed": False, **job.run.facts}
+    return job.run.facts
+
+
+def _is_in(lock: Lock, survey: Survey) -> bool:
+    return (lock.generation, lock.platform) == (survey.generation, survey.platform)
+
+
+def _for_installs(policy: Policy) -> Policy:
+    """A sole grant's limits hold from the start, before any name has reached the index."""
+    grants = [g for g in policy.capabilities or () if g.capability == "package.install"]
+    return policy.narrowed_by(grants[0].limits) if len(grants) == 1 else policy
+
+
+def _version_after(name: str, plan: Plan, planner: Planner) -> str:
+    return (plan.pins.get(name) or planner.survey.base[name]).version
+
+
+def _listed(versions: Mapping[str, str]) -> str:
+    return some([f"{name}=={version}" for name, version in versions.items()], _LISTED_PINS)

@@ -1,0 +1,189 @@
+"""Works out what a request means for a layer, and builds it beside the one that is in use."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from cellwright.errors import Refusal
+from cellwright.policy import allowlist
+from cellwright.policy.allowlist import Objection
+from cellwright.policy.requirements import PROTECTED, Pin, admits, applying, name_of, reach
+from cellwright.policy.rules import Policy
+from cellwright.runtimes.api.packages import InstallerFailed, Layer, Survey, Way
+from cellwright.text import count, some
+
+
+class NotAllowed(Exception):
+    def __init__(self, objections: Sequence[Objection]) -> None:
+        self.objections = objections
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The whole layer as it is to be.
+    pins: Mapping[str, Pin]
+    # The part of it that has to be fetched.
+    fetched: Sequence[Pin]
+    # What leaves the layer, as the base has the version that is wanted.
+    uncovered: Sequence[str] = ()
+
+    @property
+    def changed(self) -> list[str]:
+        return sorted([*(pin.name for pin in self.fetched), *self.uncovered])
+
+
+def ground_of(survey: Survey) -> str:
+    """Pins are complete only on the base and platform that they were resolved for."""
+    ground = f"{survey.platform} {survey.environment.base}"
+    return hashlib.sha256(ground.encode()).hexdigest()[:16]
+
+
+def _with_valid_versions(survey: Survey) -> dict[str, str]:
+    """A resolver refuses the others, which some of Debian's packages have."""
+    versions = {}
+    for name, distribution in survey.base.items():
+        with suppress(InvalidVersion):
+            versions[name] = str(Version(distribution.version))
+    return versions
+
+
+class Planner:
+    def __init__(
+        self, layer: Layer, way: Way, policy: Policy, survey: Survey, present: Mapping[str, Pin]
+    ) -> None:
+        self.layer = layer
+        self.way = way
+        self.survey = survey
+        self._policy = policy
+        self._present = {name: pin for name, pin in present.items() if name in survey.layer}
+        self._kept = _with_valid_versions(survey) if layer.keeps_base else {}
+        self.installed = {**survey.base, **{name: survey.layer[name] for name in self._present}}
+
+    async def plan(self, requirements: Sequence[Requirement], upgrade: bool) -> Plan:
+        wanted = applying(requirements, self.survey.markers)
+        self._protect_the_kernel(wanted)
+        self._protect_the_base(wanted)
+        names = list(dict.fromkeys(map(name_of, wanted)))
+        upgrades = [name for name in names if upgrade and name not in (*PROTECTED, *self._kept)]
+        lacking = [name_of(r) for r in wanted if name_of(r) in upgrades or not self._has(r)]
+        if not lacking:
+            return Plan(self._present, [])
+        _refuse(allowlist.unlisted(self._policy, dict.fromkeys(lacking)))
+        uncovered = [name_of(r) for r in wanted if not upgrade and self._only_base_has(r)]
+        kept = {name: pin for name, pin in self._present.items() if name not in uncovered}
+        self.way.progress(f"resolving {count(len(names), 'package')}")
+        for pin in await self._resolve(wanted, upgrades, kept):
+            if (in_base := self.survey.base.get(pin.name)) and in_base.version == pin.version:
+                kept.pop(pin.name, None)
+            elif pin.name not in kept or kept[pin.name].version != pin.version:
+                kept[pin.name] = pin
+        return self.plan_exactly(kept)
+
+    def plan_exactly(self, pins: Mapping[str, Pin]) -> Plan:
+        _refuse(allowlist.objections_to(self._policy, pins.values()))
+        pins = {name: allowlist.with_operator_hashes(self._policy, pins[name]) for name in pins}
+        fetched = [pin for name, pin in sorted(pins.items()) if pin != self._present.get(name)]
+        if unhashed := [str(pin) for pin in fetched if not pin.sha256]:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The index gives no SHA-256 for {some(unhashed)}, so nothing was installed. Have "
+                "a person give the hash in the policy's packages.allow, or use another index.",
+            )
+        return Plan(pins, fetched, [name for name in self._present if name not in pins])
+
+    def keeping_hashes(self, plan: Plan, locked: Mapping[str, Pin], platform: str | None) -> Plan:
+        """On the platform that they were locked for, the same wheels fit."""
+        if platform != self.survey.platform:
+            return plan
+        return self.plan_exactly({name: locked.get(name, pin) for name, pin in plan.pins.items()})
+
+    def _has(self, requirement: Requirement) -> bool:
+        found = reach([requirement], self.installed, self.survey.markers)
+        versions = {name: self.installed[name].version for name in found.names}
+        return found.is_met and not allowlist.wrong_versions(self._policy, versions)
+
+    def _only_base_has(self, requirement: Requirement) -> bool:
+        name = name_of(requirement)
+        return (
+            name in self._present
+            and name in self.survey.base
+            and admits(requirement.specifier, self.survey.base[name].version)
+            and not admits(requirement.specifier, self._present[name].version)
+        )
+
+    def _protect_the_kernel(self, wanted: Sequence[Requirement]) -> None:
+        for requirement in wanted:
+            name = name_of(requirement)
+            own = self.survey.base.get(name) if name in PROTECTED else None
+            if own and not admits(requirement.specifier, own.version):
+                raise Refusal(
+                    "invalid_input",
+                    f"{name} is part of the kernel, and stays at {own.version}. Leave it out.",
+                )
+
+    def _protect_the_base(self, wanted: Sequence[Requirement]) -> None:
+        for requirement in wanted:
+            version = self._kept.get(name := name_of(requirement))
+            if version and not admits(requirement.specifier, version):
+                raise Refusal(
+                    "invalid_input",
+                    f"{name} is one of the notebook's own packages, and stays at {version}. Use "
+                    "that version, or ask the person to install another.",
+                )
+
+    def _kernel_constraints(self) -> list[str]:
+        """Its own packages stay, and what they depend on stays within what they can use."""
+        base = self.survey.base
+        own = [name for name in PROTECTED if name in base]
+        needs = [need for name in own for need in applying(base[name].needs, self.survey.markers)]
+        return [f"{name}=={base[name].version}" for name in {*own, *self._kept}] + [
+            f"{name}{need.specifier}"
+            for need in needs
+            if (name := name_of(need)) in base and admits(need.specifier, base[name].version)
+        ]
+
+    async def _resolve(
+        self, wanted: Sequence[Requirement], upgrades: Sequence[str], kept: Mapping[str, Pin]
+    ) -> list[Pin]:
+        installed = {**self.survey.base, **{name: self.survey.layer[name] for name in kept}}
+
+        async def resolve(constraints: list[str]) -> list[Pin]:
+            constraints = [*constraints, *self._kernel_constraints()]
+            texts = [str(requirement) for requirement in wanted]
+            return await self.layer.resolve(self.way, texts, constraints, upgrades, installed)
+
+        constraints = allowlist.constraints(self._policy)
+        try:
+            return await resolve(constraints)
+        except InstallerFailed as failure:
+            if constraints and failure.code == "invalid_input":
+                # If it can be done without the policy's versions, then they are the cause.
+                _refuse(allowlist.objections_to(self._policy, await resolve([])))
+            raise
+
+    async def build(self, plan: Plan) -> str:
+        """Gives the new generation."""
+        generation = secrets.token_hex(6)
+        kept = [name for name, pin in plan.pins.items() if pin not in plan.fetched]
+        self.way.progress(f"installing {count(len(plan.fetched), 'package')}")
+        try:
+            await self.layer.build(self.way, generation, plan.fetched, kept)
+        except InstallerFailed as failure:
+            said = failure.message.lower().replace("_", "-")
+            if "hash mismatch" in said or "do not match the hashes" in said:
+                listed = (
+                    p for p in plan.fetched if allowlist.operator_hashes(self._policy, p.name)
+                )
+                _refuse([allowlist.wrong_file(pin) for pin in listed if str(pin) in said])
+            raise
+        return generation
+
+
+def _refuse(objections: Sequence[Objection]) -> None:
+    if objections:
+        raise NotAllowed(objections)

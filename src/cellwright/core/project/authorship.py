@@ -1,0 +1,97 @@
+"""Who wrote a project's file, and what it was before a notebook's own cells changed it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cellwright.core.project.change_journal import state_now
+from cellwright.store.file_changes import FileChange, State
+from cellwright.store.records import Execution, Run
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+# A file's time is that of the system's last tick, so it can lie just before its cell's start.
+TICK_SECONDS = 0.011
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run's change to a path."""
+
+    workspace: str
+    run: Run
+    change: FileChange
+    # Of those in the run, the last that wrote it. None for a file tool, an import and the like.
+    execution: Execution | None
+
+    @property
+    def cell(self) -> str | None:
+        return self.execution.cell if self.execution else None
+
+
+def has_same_content(one: State, other: State) -> bool:
+    """Whatever its mode. An empty file is the same whenever it was made."""
+    if not (one and other):
+        return one == other
+    keys = ("kind", "size", "target", *["modified"] * bool(one.get("size")))
+    return all(one.get(key) == other.get(key) for key in keys)
+
+
+class Authorship:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._store = workspace.journal.store
+        self._top = workspace.manifest.root
+        self._runs: dict[tuple[str, int], Run | None] = {}
+
+    def steps_to(self, path: str) -> Iterator[Step]:
+        """Those that led to its present content, the latest first, back to an outside change."""
+        state, is_restored = state_now(self._top, path), False
+        for workspace, number, change in self._store.file_changes.history_of(self._top, path)[::-1]:
+            if change.is_companion or has_same_content(change.before, change.after):
+                continue
+            if not has_same_content(state, change.after):
+                if is_restored:
+                    continue
+                return
+            if (workspace, number) not in self._runs:
+                self._runs[workspace, number] = self._store.run(workspace, number)
+            if (run := self._runs[workspace, number]) is None:
+                return
+            # What undo puts back is the work of whoever wrote it then.
+            if not (is_restored := run.kind == "undo"):
+                yield Step(workspace, run, change, self._writer(run, change))
+                state = change.before
+
+    def _writer(self, run: Run, change: FileChange) -> Execution | None:
+        if run.kind not in ("cells", "scratch", "shell") or not run.executions:
+            return None
+        moment = (change.after or {}).get("changed", 0) / 1e9 + TICK_SECONDS
+        begun = [one for one in run.executions if one.started <= moment] or run.executions
+        things = f"file:{change.path}", f"folder:{change.path}"
+        for execution in reversed(begun):
+            cell = self._workspace.document.by_id.get(execution.cell or "")
+            trace = cell.trace if cell and cell.trace and cell.trace.run == execution.key else None
+            # One whose trace is still here would have it among its writes.
+            if trace is None or not trace.writes.keys().isdisjoint(things):
+                return execution
+        return begun[-1]
+
+    def bytes_before(self, change: FileChange) -> Path | None:
+        """A file that starts with the old bytes, if there still is one. An append leaves more."""
+        rows = self._store.file_changes
+        while not change.kept and change.source:
+            history = [one for *_, one in rows.history_of(self._top, change.source)]
+            held = next((one for one in history if one.journal == change.journal), None)
+            later = [o for o in history if o.id > change.id and o.journal != change.journal]
+            state = later[0].before if later else state_now(self._top, change.source)
+            if held is None or not has_same_content(held.after, state):
+                return None
+            if not later:
+                return Path(self._top, change.source)
+            change = later[0]
+        kept = rows.folder / change.kept if change.kept else None
+        return kept if kept and os.path.exists(kept) else None

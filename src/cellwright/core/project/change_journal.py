@@ -1,0 +1,106 @@
+"""Reads a run's journal, and compares it with the project, to find what the run has changed."""
+
+import filecmp
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cellwright.core.project import snapshots
+from cellwright.guest import conventions
+from cellwright.guest.file_versions import database_of, read_entries, state_of
+from cellwright.store.file_changes import FileChange, State
+
+# The state of a path behind a folder that nobody may enter.
+UNREADABLE = {"kind": "unreadable"}
+
+
+@dataclass
+class Journalled:
+    changes: list[FileChange] = field(default_factory=list)
+    refusals: list[dict[str, Any]] = field(default_factory=list)
+    # Open for writing when the run ended.
+    left_open: list[str] | None = None
+    # Where a shell command has looked in vain, and what it has listed.
+    missed: list[str] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
+
+
+def state_now(top: str, path: str) -> State:
+    try:
+        return state_of(top, path)
+    except PermissionError:
+        return UNREADABLE
+
+
+def is_same(path: str, one: State, other: State) -> bool:
+    """By what undo restores, so a file that it has put back is the same as it was."""
+
+    def essence(state: State) -> object:
+        is_empty_journal = state and state.get("size") == 0 and database_of(path) != path
+        keys = ("kind", "mode", "size", "modified", "target")
+        return [state.get(key) for key in keys] if state and not is_empty_journal else None
+
+    return essence(one) == essence(other)
+
+
+def read_journal(top: str, folder: Path, versions: Path) -> Journalled:
+    """The bytes that are worth keeping are linked into `versions`."""
+    found = Journalled()
+    before: dict[str, tuple[State, str | None]] = {}
+    for entry in read_entries(str(folder)):
+        if "path" in entry:
+            kept = str(folder / entry["bytes"]) if "bytes" in entry else None
+            before.setdefault(entry["path"], (entry["before"], kept))
+        elif "whole" in entry:
+            but = tuple(entry["but"])
+            new = (path for path in snapshots.walk(top) if not f"{top}/{path}/".startswith(but))
+            before = {**dict.fromkeys(new, (None, None)), **entry["whole"], **before}
+        elif "refused" in entry:
+            found.refusals.append(entry)
+        elif "open" in entry:
+            found.left_open = entry["open"]
+        elif "missed" in entry:
+            found.missed, found.listed = entry["missed"], entry["listed"]
+    after = {path: state_now(top, path) for path in before}
+    changed = {p for p, (was, kept) in before.items() if _differs(top, p, was, after[p], kept)}
+    databases = {database_of(path) for path in changed}
+    if all(map(is_by_product, changed)):
+        return found
+    holders = {state["inode"]: path for path, state in after.items() if state and "inode" in state}
+    for path, (was, kept) in before.items():
+        if path in changed or database_of(path) in databases:
+            change = FileChange(
+                folder.name, path, was, after[path], is_companion=path not in changed
+            )
+            if was and kept and os.path.exists(kept):
+                change.kept = f"{folder.name}-{os.path.basename(kept)}"
+                _link_into(versions, kept, change.kept)
+            elif was and kept and not _is_given_up(kept):
+                change.source = holders.get(was["inode"])
+            found.changes.append(change)
+    return found
+
+
+def is_by_product(path: str) -> bool:
+    return any(map(conventions.is_by_product, path.split("/")))
+
+
+def _is_given_up(kept: str) -> bool:
+    return os.path.exists(f"{kept}.lost")
+
+
+def _differs(top: str, path: str, was: State, now: State, kept: str | None) -> bool:
+    if was == now or not is_same(path, was, now):
+        return was != now
+    # Only the inode or its time of change differs, which a new link does too, and `cp -p`.
+    is_file = was and now and was["kind"] == "file" and kept and os.path.exists(kept)
+    filecmp.clear_cache()
+    return bool(is_file) and not filecmp.cmp(str(kept), f"{top}/{path}", shallow=False)
+
+
+def _link_into(versions: Path, kept: str, name: str) -> None:
+    versions.mkdir(0o700, exist_ok=True)
+    for ending in ("", ".link"):
+        if os.path.exists(kept + ending) and not (versions / (name + ending)).exists():
+            os.link(kept + ending, versions / (name + ending))

@@ -1,0 +1,37 @@
+"""Brings files from a workspace's own folder into the project, so that undo can take them out."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import aclosing
+
+from cellwright.core.access.project_root import Root
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.project.changes import ProjectChanges
+from cellwright.errors import Refusal
+from cellwright.folder import Entry
+from cellwright.runtimes.api.machine import Files
+from cellwright.text import some
+
+
+async def deliver(
+    files: Files, entries: Iterable[Entry], root: Root, changes: ProjectChanges, job: Job
+) -> list[str]:
+    """Each goes to the same path there. Gives those that could not, and the run's notes say why."""
+    left, reasons = [], []
+    for entry in entries:
+        job.set_phase(f"saving {entry.path} in the project")
+        try:
+            path = root.own.locate(entry.path)
+            await changes.keep(job, path)
+            with root.own.staging(path, entry.mode & 0o755 | 0o600) as staged:
+                async with aclosing(files.read(entry.path)) as chunks:
+                    async for chunk in chunks:
+                        await asyncio.to_thread(staged.file.write, chunk)
+                await asyncio.to_thread(staged.seal)
+                staged.publish()
+        except Refusal as refusal:
+            left.append(entry.path)
+            reasons.append(refusal.message)
+    if left:
+        job.run.notes.append(f"Not saved in the project: {some(left, 5)}. {reasons[0]}")
+    return left

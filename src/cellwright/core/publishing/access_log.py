@@ -1,0 +1,53 @@
+"""What guest/witness.py says of a clean run. It comes from the kernel, so it is validated."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from cellwright.core.publishing.project_context import InnerPath, LocalImports, Seen
+
+# A file's time can lag behind the clock by a tick of the system's.
+_TICK_NS = 10_000_000
+
+
+class Testimony(BaseModel):
+    # By kind: the cell and the subject.
+    notes: dict[str, list[tuple[str, str]]] = {}
+    starts: list[tuple[str, int]] = []
+    # When each new or changed file was last written.
+    changed: dict[str, int] = {}
+    imported: dict[str, str] = {}
+    # What it used of the folder as that was at the start: whether it read it, and what it saw.
+    given: dict[InnerPath, tuple[bool, Seen]] = {}
+    # A watcher saw every call.
+    is_complete: bool = False
+    local_imports: LocalImports | None = None
+
+    def of(self, *kinds: str) -> list[tuple[str, str]]:
+        return [note for kind in kinds for note in self.notes.get(kind, ())]
+
+    @cached_property
+    def _cells(self) -> dict[tuple[str, str], list[str]]:
+        cells: dict[tuple[str, str], list[str]] = {}
+        for kind, notes in self.notes.items():
+            for cell, subject in notes:
+                cells.setdefault((kind, subject), []).append(cell)
+        return cells
+
+    def cells_that(self, kind: str, path: str) -> Sequence[str]:
+        return self._cells.get((kind, path), ())
+
+    def writers_of(self, path: str) -> list[str]:
+        """The last is the one that left it as it is. C code and programs are known by the time."""
+        heard = list(self.cells_that("wrote", path))
+        if (moment := self.changed.get(path)) is None:
+            return heard
+        begun = [cell for cell, start in self.starts if start <= moment + _TICK_NS]
+        surely = sum(start <= moment for _, start in self.starts)
+        possible = begun[max(surely - 1, 0) :]
+        naming = [c for kind in ("missed", "read") for c in self.cells_that(kind, path)]
+        likeliest = [c for c in reversed(heard) if c in possible]
+        likeliest += [cell for cell in naming if cell in possible]
+        last = [*likeliest, *heard[-1:], *possible][:1] if likeliest or heard else possible[:1]
+        return [cell for cell in heard if cell not in last] + last

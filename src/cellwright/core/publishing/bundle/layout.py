@@ -1,0 +1,51 @@
+"""What goes where in a bundle."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from cellwright import limits
+from cellwright.core.publishing.result import ProvedFile
+from cellwright.text import size
+
+FORMAT = 2
+FOLDER = "bundles"
+RECEIPT = "ro-crate-metadata.json"
+CHECKSUMS = "SHA256SUMS"
+NOTEBOOK = "notebook.ipynb"
+REPORT = "report.html"
+LOCK = "lock.json"
+REQUIREMENTS = "requirements.txt"
+PROJECT = "project.json"
+INPUTS = "inputs"
+OUTPUTS = "outputs"
+
+
+def reason_to_leave_out(file: ProvedFile) -> str | None:
+    """Why a bundle only refers to this input, if it does."""
+    if file.is_secret:
+        return "it is a secret file"
+    if file.data_class in ("confidential", "restricted"):
+        return f"it is {file.data_class}"
+    if file.size > limits.BUNDLED_INPUT_BYTES:
+        return f"it is over {size(limits.BUNDLED_INPUT_BYTES)}"
+    return "it seems to hold a secret" if file.holds_secret else None
+
+
+def checksum_list(digests: Mapping[str, str]) -> bytes:
+    """As `sha256sum` writes it, so that anyone can check a bundle's bytes without us."""
+    lines = []
+    for path, digest in sorted(digests.items()):
+        name = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+        lines.append("\\" * (name != path) + f"{digest}  {name}\n")
+    return os.fsencode("".join(lines))
+
+
+def sha256_of(source: BinaryIO, copy: BinaryIO | None = None) -> str:
+    digest = hashlib.sha256()
+    while piece := source.read(1024 * 1024):
+        digest.update(piece)
+        if copy:
+            copy.write(piece)
+    return digest.hexdigest()

@@ -1,0 +1,252 @@
+"""The receipt, an RO-Crate 1.3 that needs no terms but those of its standard context."""
+
+import json
+import mimetypes
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, Field
+
+from cellwright import __version__
+from cellwright.core.publishing.bundle import layout
+from cellwright.core.publishing.project_context import InnerPath, downward
+from cellwright.core.publishing.result import CHECKS, Proof, ProvedFile
+from cellwright.errors import Refusal
+from cellwright.policy.rules import DataClass
+from cellwright.text import shorten, timestamp
+
+_SPECIFICATION = "https://w3id.org/ro/crate/1.3"
+_SCHEMA = "cellwright-bundle-"
+_COMPLETED = "http://schema.org/CompletedActionStatus"
+_LICENCE = {
+    "@id": "#licence",
+    "@type": "CreativeWork",
+    "name": "Not stated",
+    "description": "No licence is given here. Ask the publisher before you pass it on.",
+}
+_OWN_FILES = {
+    layout.NOTEBOOK: ("application/x-ipynb+json", "The notebook, with the clean run's outputs"),
+    layout.REPORT: ("text/html", "The checks, results and lineage, for a person"),
+    layout.LOCK: ("application/json", "The environment, with the hashes of what was installed"),
+    layout.REQUIREMENTS: ("text/plain", "The versions that the notebook needs, for pip"),
+    layout.PROJECT: ("application/json", "The commit, local packages, and what the cells saw"),
+}
+Entity = dict[str, Any]
+
+
+def _links(entities: list[Entity]) -> list[Entity]:
+    return [{"@id": entity["@id"]} for entity in entities]
+
+
+def _file(address: str, sha256: str | None, size: int, **properties: Any) -> Entity:
+    return {
+        "@id": address,
+        "@type": "File",
+        **{name: value for name, value in properties.items() if value is not None},
+        **({"contentSize": str(size), "sha256": sha256} if sha256 else {}),
+    }
+
+
+def _proved(folder: str, file: ProvedFile) -> Entity:
+    is_input = folder == layout.INPUTS
+    reason = layout.reason_to_leave_out(file) if is_input else None
+    use = "An input, read" if is_input else "An output, written"
+    sentences = [
+        f"{use} by {', '.join(file.cells)}." if file.cells else f"{use.partition(',')[0]}.",
+        reason and f"It is not in this bundle, as {reason}.",
+        file.warning,
+    ]
+    return _file(
+        # An id that starts with # is the specification's way to describe an absent file.
+        "#" * bool(reason) + quote(os.fsencode(f"{folder}/{file.path}")),
+        # A short password could be guessed from its file's hash.
+        None if file.is_secret else file.sha256,
+        file.size,
+        name=file.path,
+        description=" ".join(filter(None, sentences)),
+        encodingFormat=mimetypes.guess_type(f"./{file.path}")[0] or "application/octet-stream",
+        identifier=file.uri,
+        conditionsOfAccess=file.data_class,
+        localPath=f"{folder}/{file.path}" if reason else None,
+    )
+
+
+def _fact(identifier: str, name: str, value: object, **properties: object) -> Entity:
+    entity = {"@id": f"#{identifier}", "@type": "PropertyValue", "name": name, "value": str(value)}
+    return {**entity, **properties}
+
+
+def _facts(proof: Proof) -> list[Entity]:
+    facts = [
+        _fact("start-folder", "start folder", proof.start_folder),
+        _fact("environment", "environment hash", proof.environment.hash),
+        _fact("runtime", "runtime", proof.environment.runtime),
+        _fact("clean-runs", "clean runs", proof.clean_runs),
+        _fact("isolation", "isolation", "sandboxed" if proof.isolated else "watched"),
+    ]
+    if proof.environment.image:
+        facts.append(_fact("image", "image", proof.environment.image))
+    if commit := proof.surroundings.commit:
+        meaning = "The project's HEAD. The inputs have hashes of their own, and may differ from it"
+        facts.append(_fact("commit", "git commit", commit, description=meaning))
+    for number, waiver in enumerate(proof.waivers, 1):
+        allowed = f"Allowed by {waiver.allowed_by or 'the policy'}"
+        facts.append(_fact(f"waiver-{number}", "waiver", waiver, description=allowed))
+    for number, mask in enumerate(proof.masks, 1):
+        facts.append(_fact(f"mask-{number}", "mask", f"{mask.cell}: {mask.name}"))
+    return facts
+
+
+def write_receipt(proof: Proof, title: str, own: Mapping[str, tuple[str, int]]) -> bytes:
+    """`own` has the hash and size of each file that is neither an input nor an output."""
+    files = {
+        path: _file(path, *own[path], name=path, encodingFormat=media_type, description=purpose)
+        for path, (media_type, purpose) in _OWN_FILES.items()
+        if path in own
+    }
+    language = {
+        "@id": "#python",
+        "@type": "ComputerLanguage",
+        "name": "Python",
+        "version": proof.environment.python,
+        "url": "https://www.python.org/",
+    }
+    files[layout.NOTEBOOK] |= {
+        "@type": ["File", "SoftwareSourceCode"],
+        "name": proof.notebook,
+        "version": str(proof.revision),
+        "programmingLanguage": {"@id": language["@id"]},
+    }
+    inputs = [_proved(layout.INPUTS, file) for file in proof.inputs]
+    outputs = [_proved(layout.OUTPUTS, file) for file in proof.outputs]
+    facts = _facts(proof)
+    gate = {
+        "@id": "#cellwright",
+        "@type": "SoftwareApplication",
+        "name": "Cellwright",
+        "version": __version__,
+        "url": f"pkg:generic/cellwright@{__version__}",
+    }
+    run = {
+        "@id": "#clean-run",
+        "@type": "CreateAction",
+        "name": f"Clean run of revision {proof.revision} in the workspace {proof.workspace}",
+        "instrument": {"@id": layout.NOTEBOOK},
+        "object": _links([*inputs, files[layout.LOCK]]),
+        "result": _links(outputs),
+        "startTime": timestamp(proof.started),
+        "endTime": timestamp(proof.ended),
+        "actionStatus": _COMPLETED,
+    }
+    checks = [
+        {
+            "@id": f"#{name}",
+            "@type": "AssessAction",
+            "name": name,
+            "description": "passed" if proof.checks[name].passed else "failed",
+            "instrument": {"@id": gate["@id"]},
+            "object": {"@id": run["@id"]},
+            "actionStatus": _COMPLETED,
+        }
+        for name in CHECKS
+    ]
+    root = {
+        "@id": "./",
+        "@type": "Dataset",
+        "name": title,
+        "description": f"Revision {proof.revision} of {proof.notebook}, with what it read and "
+        "wrote. `cellwright verify` checks every hash, and runs it again.",
+        "datePublished": timestamp(proof.ended),
+        "license": {"@id": _LICENCE["@id"]},
+        "creditText": f"Published by {proof.subject}",
+        "schemaVersion": f"{_SCHEMA}{layout.FORMAT}",
+        "version": str(proof.revision),
+        "creativeWorkStatus": proof.verdict,
+        "mainEntity": {"@id": layout.NOTEBOOK},
+        "hasPart": _links([*files.values(), *inputs, *outputs]),
+        "mentions": _links([run, *checks, *facts]),
+    }
+    descriptor = {
+        "@id": layout.RECEIPT,
+        "@type": "CreativeWork",
+        "about": {"@id": "./"},
+        "conformsTo": {"@id": _SPECIFICATION},
+    }
+    context = [run, *checks, *facts, gate, language, _LICENCE]
+    graph = [descriptor, root, *files.values(), *inputs, *outputs, *context]
+    crate = {"@context": f"{_SPECIFICATION}/context", "@graph": graph}
+    return json.dumps(crate, indent=1).encode() + b"\n"
+
+
+class Listed(BaseModel):
+    """A file that a receipt names. Anyone can have written a receipt."""
+
+    path: InnerPath
+    is_included: bool
+    # Empty for a secret file, which is known by its name.
+    sha256: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
+    size: Annotated[int, Field(ge=0)]
+    uri: str | None
+    data_class: DataClass | None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    notebook: str
+    start_folder: str
+    revision: int
+    files: dict[str, Listed]
+
+    def under(self, folder: str) -> dict[str, Listed]:
+        """By their paths in the notebook's own folder."""
+        inside = (file for file in self.files.values() if file.path.startswith(f"{folder}/"))
+        return {file.path.removeprefix(f"{folder}/"): file for file in inside}
+
+
+def read_receipt(content: bytes) -> Receipt:
+    """Raises ValueError for anything that `write_receipt` would not have written."""
+    try:
+        graph = json.loads(content)["@graph"]
+        entities = {entity["@id"]: entity for entity in graph}
+        root = entities["./"]
+        if (written_in := int(root["schemaVersion"].removeprefix(_SCHEMA))) > layout.FORMAT:
+            raise Refusal(
+                "invalid_input",
+                f"This bundle has format {written_in}, and this Cellwright reads up to "
+                f"{layout.FORMAT}. Upgrade Cellwright.",
+            )
+        listed = [_listed(entities[part["@id"]]) for part in root["hasPart"]]
+        start = entities["#start-folder"]["value"]
+        receipt = Receipt(
+            downward(entities[layout.NOTEBOOK]["name"]),
+            start if start == "." else downward(start),
+            int(root["version"]),
+            {file.path: file for file in listed},
+        )
+    except (KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise ValueError("it lacks an entry that every receipt has") from error
+    if len(entities) != len(graph) or len(receipt.files) != len(listed):
+        raise ValueError("it names something twice")
+    for file in listed:
+        top, _, below = file.path.partition("/")
+        is_known = top in (layout.INPUTS, layout.OUTPUTS) if below else top in _OWN_FILES
+        if not is_known or not (file.is_included or top == layout.INPUTS):
+            raise ValueError(f"{shorten(file.path, 80)!r} has no place in a bundle")
+    if lacking := set(_OWN_FILES) - {layout.PROJECT, *receipt.files}:
+        raise ValueError(f"it has no hash for {min(lacking)}")
+    return receipt
+
+
+def _listed(entity: Entity) -> Listed:
+    is_secret = entity["@id"].startswith("#") and "sha256" not in entity
+    return Listed(
+        path=unquote(entity["@id"].removeprefix("#"), errors="surrogateescape"),
+        is_included=not entity["@id"].startswith("#"),
+        sha256="" if is_secret else entity["sha256"],
+        size=0 if is_secret else entity["contentSize"],
+        uri=entity.get("identifier"),
+        data_class=entity.get("conditionsOfAccess"),
+    )

@@ -1,0 +1,130 @@
+"""Turns a bundle whose bytes are in order into a claim for the gate."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from cellwright import limits
+from cellwright.core.publishing.bundle import layout
+from cellwright.core.publishing.bundle.ro_crate import Listed
+from cellwright.core.publishing.bundle.verify import Inspection
+from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.result import ProvedFile
+from cellwright.errors import Refusal
+from cellwright.notebook import ipynb
+from cellwright.text import shorten, size
+
+
+def claim_of_bundle(
+    found: Inspection, offered: Sequence[str], registered: Callable[[str], Path | None]
+) -> Claim | None:
+    """None, with faults added to `found`, if something that the claim needs is not to be had.
+
+    An input that the bundle only refers to is known by its hash, among the files and folders that
+    were `offered` and then in the registry. A secret file is known by its name, among the former.
+    """
+    receipt, top = found.receipt, found.folder.top
+    assert receipt
+    listed = receipt.under(layout.INPUTS)
+    given = _by_hash(offered, list(listed.values()))
+    inputs = []
+    for path, file in listed.items():
+        if not file.sha256:
+            if secret := _by_name(offered, path, file):
+                inputs.append(secret)
+            else:
+                message = f"It needs the secret file {shorten(path, 200)}. Pass yours with --input."
+                found.faults.append(("inputs_versioned", message))
+            continue
+        content = top / file.path if file.is_included else given.get(file.sha256)
+        if content := content or registered(file.sha256):
+            inputs.append(_proved(path, file, content))
+        else:
+            message = (
+                f"The bundle only refers to {shorten(path, 200)} ({size(file.size)}, SHA-256 "
+                f"{file.sha256}), and neither --input nor the registry has those bytes. Get "
+                f"{shorten(file.uri or 'it', 300)} from the publisher, and pass it with --input."
+            )
+            found.faults.append(("inputs_versioned", message))
+    if offered and not (given or found.faults or any(file.is_secret for file in inputs)):
+        raise Refusal(
+            "invalid_input",
+            "Nothing in --input is an input of this bundle, which runs only on the bytes that it "
+            "was published with. Leave --input out.",
+        )
+    notebook = _notebook(found, receipt.files[layout.NOTEBOOK])
+    if found.faults or notebook is None:
+        return None
+    outputs = receipt.under(layout.OUTPUTS)
+    return Claim(
+        notebook,
+        receipt.notebook,
+        receipt.start_folder,
+        inputs,
+        surroundings=found.surroundings,
+        is_command=True,
+        lock=found.environment,
+        outputs=list(outputs),
+        expected=[_proved(path, file, top / file.path) for path, file in outputs.items()],
+        revision=receipt.revision,
+    )
+
+
+def _proved(path: str, file: Listed, content: Path) -> ProvedFile:
+    return ProvedFile(
+        path, file.sha256, file.size, content, uri=file.uri, data_class=file.data_class
+    )
+
+
+def _notebook(found: Inspection, listed: Listed) -> ipynb.FileNotebook | None:
+    if listed.size > limits.NOTEBOOK_BYTES:
+        found.fault(listed.path, f"is over {size(limits.NOTEBOOK_BYTES)}")
+        return None
+    with found.folder.open(listed.path) as file:
+        content = file.read(listed.size)
+    if hashlib.sha256(content).hexdigest() != listed.sha256:
+        found.fault(listed.path, "was altered while it was being checked")
+        return None
+    try:
+        notebook = ipynb.parse(content, listed.path)
+    except Refusal:
+        found.fault(listed.path, "is not a sound notebook")
+        return None
+    # Publishing leaves none there, and no run would expose them.
+    for item in notebook.cells:
+        if item.outputs and not item.cell.is_runnable:
+            found.fault(listed.path, f"has outputs in {item.cell.id}, a cell that is never run")
+    return notebook
+
+
+def _by_hash(offered: Sequence[str], wanted: Sequence[Listed]) -> dict[str, Path]:
+    sizes, digests = {file.size for file in wanted}, {file.sha256 for file in wanted}
+    found = {}
+    for path in _files_in(offered):
+        if path.is_file() and path.stat().st_size in sizes:
+            with path.open("rb") as file:
+                found[layout.sha256_of(file)] = path.resolve()
+    return {digest: path for digest, path in found.items() if digest in digests}
+
+
+def _by_name(offered: Sequence[str], path: str, listed: Listed) -> ProvedFile | None:
+    """Never from a folder that was offered, or a bundle could help itself to any file there."""
+    named = [one for one in map(Path, offered) if one.name == Path(path).name]
+    named.sort(key=lambda one: not one.as_posix().endswith(f"/{path}"))
+    for one in filter(Path.is_file, named):
+        with one.open("rb") as file:
+            digest = layout.sha256_of(file)
+        content, length = one.resolve(), one.stat().st_size
+        return ProvedFile(
+            path, digest, length, content, data_class=listed.data_class, is_secret=True
+        )
+    return None
+
+
+def _files_in(offered: Sequence[str]) -> Iterator[Path]:
+    for path in offered:
+        if not os.path.exists(path):
+            raise Refusal("not_found", f"There is no {path}. Give --input a file or a folder.")
+        yield Path(path)
+        yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names)

@@ -1,0 +1,211 @@
+"""Whether the inputs are still what the cells read when their results were recorded.
+
+This looks at the files themselves, so it needs no kernel to have noticed.
+"""
+
+import math
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.publishing.access_log import Testimony
+from cellwright.core.publishing.bundle import layout
+from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.result import Finding
+from cellwright.core.publishing.starting_point import StartingPoint
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.guest import conventions
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.trace import Trace, in_words
+from cellwright.text import some
+
+# Stamps that stand for no content.
+_UNTOLD = ("folder", "special", "unreadable")
+_STAMP_LENGTH = len(conventions.stamp_of_content([]))
+
+
+class _Reads:
+    """The files that each cell took from outside the notebook."""
+
+    def __init__(self, claim: Claim, testimony: Testimony) -> None:
+        self._testimony = testimony
+        cells = [item.cell for item in claim.notebook.cells if item.cell.is_runnable]
+        self._order = {cell.id: number for number, cell in enumerate(cells)}
+        # The trace of a cell that has been edited tells of other code.
+        self.traced = [(c, c.trace) for c in cells if c.trace and c.trace.source is None]
+
+    def is_written_by(self, cell: Cell, path: str, or_itself: bool) -> bool:
+        """By a cell above it, in the clean run."""
+        last = self._order[cell.id] + or_itself
+        writers = self._testimony.cells_that("wrote", path)
+        return any(self._order.get(writer, last) < last for writer in writers)
+
+    def __iter__(self) -> Iterator[tuple[Cell, Trace, str, str, str | None]]:
+        provided: set[str] = set()
+        for cell, trace in self.traced:
+            for thing, had in sorted(trace.reads.items()):
+                kind, _, path = thing.partition(":")
+                is_inside = kind in ("file", "entry", "folder", "tree") and path[:1] != "/"
+                if not is_inside or had.stamp in _UNTOLD:
+                    continue
+                is_provided = f"file:{path}" in provided or self.is_written_by(cell, path, False)
+                if kind in ("folder", "tree") or not is_provided:
+                    yield cell, trace, kind, path, had.stamp
+            provided.update(trace.writes)
+
+
+def _changed(claim: Claim, cell: str, what: str) -> Finding:
+    return Finding(cell, f"{what} since it ran. To bring it up to date, {claim.how_to_run(cell)}.")
+
+
+class ChangesInProject:
+    def __init__(
+        self, workspace: Workspace, claim: Claim, start: StartingPoint, testimony: Testimony
+    ) -> None:
+        self._claim = claim
+        self._start = start
+        self._testimony = testimony
+        self._reads = _Reads(claim, testimony)
+        self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in claim.inputs}
+        self._notebook = workspace.manifest.notebook
+        # As in Claim.
+        self.leftovers: dict[str, str] = {}
+
+    def findings(self) -> list[Finding]:
+        """It reads files, so call it in a thread."""
+        found: dict[tuple[str, str], Finding] = {}
+        for cell, trace, kind, path, stamp in self._reads:
+            since = self._start.start_of(trace)
+            if kind == "folder" and (added := self._added_to(path, trace, since)):
+                place = "the project's top folder" if path == "." else path
+                what = f"It lists {place}, which has gained {some(added)}"
+                found[cell.id, path] = _changed(self._claim, cell.id, what)
+            if kind == "folder":
+                self._note_later_files(cell, path)
+            for inner in self._changed_below(path, cell, since) if kind == "tree" else ():
+                what = f"It reads {inner}, which has been written"
+                found.setdefault((cell.id, inner), _changed(self._claim, cell.id, what))
+            if kind in ("file", "entry") and (finding := self._of_file(cell, path, stamp)):
+                found[cell.id, path] = finding
+        # Each cell that uses a helper has its file among its reads, and the first will do.
+        first = {path: finding for (_, path), finding in reversed(found.items())}
+        return list(reversed(first.values()))
+
+    def _of_file(self, cell: Cell, path: str, stamp: str | None) -> Finding | None:
+        source, real = self._start.find(path), self._start.real_path(path)
+        is_there = os.path.exists(f"{self._start.top}/{path}") and real not in self._start.earlier
+        if (source is None and is_there) or (source and source.seen.is_folder):
+            return None
+        if source is None or (not source.seen.size and path.endswith(("-wal", "-journal"))):
+            is_same = stamp is None
+        elif stamp is None or "@" in stamp:
+            is_same = stamp == f"{source.seen.size}@{source.seen.modified_ns}"
+        else:
+            if path not in self._hashes:
+                self._hashes[path] = source.sha256()
+            is_same = (self._hashes[path] or stamp)[:_STAMP_LENGTH] == stamp
+        if is_same:
+            return None
+        if (writer := self._start.writers.get(real)) is None:
+            fate = "been removed" if source is None else "changed" if stamp else "appeared"
+            verb = "reads" if stamp else "looks for"
+            return _changed(self._claim, cell.id, f"It {verb} {path}, which has {fate}")
+        if self._reads.is_written_by(cell, path, or_itself=True):
+            self.leftovers[cell.id] = (
+                f"{cell.id} read {path} as its own earlier run had left it. Have it write to "
+                "another file or, to start from the file as it is now, "
+                f"{self._claim.how_to_import(path)} and {self._claim.how_to_run(cell.id)}."
+            )
+            return None
+        order = [item.cell.id for item in self._claim.notebook.cells]
+        is_below = writer in order[order.index(cell.id) + 1 :]
+        origin = f"{writer}, which is below it" if is_below else f"an earlier run of {writer}"
+        return self._claim.written_by(cell.id, path, origin, has_to_run=True)
+
+    def _note_later_files(self, cell: Cell, folder: str) -> None:
+        """Those that it saw only because a cell below it had run before."""
+        writes = {path for _, path in self._testimony.of("wrote")}
+        made = (p for p, was in self._start.earlier.items() if was is None and p in writes)
+        inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
+        later = [path for path in inside if not self._reads.is_written_by(cell, path, True)]
+        with suppress(OSError):
+            stamp = conventions.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
+            if later and cell.trace and cell.trace.reads[f"folder:{folder}"].stamp == stamp:
+                self.leftovers[cell.id] = (
+                    f"{cell.id} listed {some(sorted(later))}, which a clean run writes only "
+                    "further down. Have it pass over that, or remove that and "
+                    f"{self._claim.how_to_rerun}."
+                )
+
+    def _is_newer(self, path: str, since: float) -> bool:
+        with suppress(OSError):
+            return os.lstat(f"{self._start.top}/{path}").st_ctime > since
+        return False
+
+    def _changed_below(self, folder: str, cell: Cell, since: float) -> list[str]:
+        """Its trace has only the folder as a whole, so it goes by what the clean run read."""
+        read = (path for reader, path in self._testimony.of("read") if reader == cell.id)
+        inside = (path for path in read if folder == "." or path.startswith(f"{folder}/"))
+        given = (path for path in inside if path in self._hashes)
+        paths = (self._start.real_path(path) for path in given)
+        return [p for p in paths if p not in self._start.earlier and self._is_newer(p, since)]
+
+    def _added_to(self, folder: str, trace: Trace, since: float) -> list[str]:
+        """By anyone but the cells. If a file has gone, the results show whether that matters."""
+        real, names = self._start.real_path(folder), set[str]()
+        with suppress(OSError):
+            names = set(os.listdir(f"{self._start.top}/{folder}"))
+        paths = {
+            n: posixpath.normpath(f"{real}/{n}") for n in names if not conventions.is_by_product(n)
+        }
+        paths = {name: path for name, path in paths.items() if path != layout.FOLDER}
+        newer = {name for name, path in paths.items() if self._is_newer(path, since)}
+        ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == self._notebook}
+        had = {thing.partition(":")[2] for thing, version in trace.reads.items() if version.stamp}
+        added = {posixpath.normpath(f"{folder}/{name}") for name in newer - ours} - had
+        if not added:
+            return []
+        # An edit makes a file new too. The cells' own files may have come before or after.
+        order = {cell.id: number for number, (cell, _) in enumerate(self._reads.traced)}
+        made_by = {n: order.get(self._start.writers.get(paths[n], ""), -1) for n in ours}
+        for last in (*set(made_by.values()), math.inf):
+            later = {name for name, writer in made_by.items() if writer >= last}
+            for absent in (later, later | {posixpath.basename(self._notebook)}):
+                shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
+                if conventions.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].stamp:
+                    return []
+        return sorted(added)
+
+
+async def changes_in_private(
+    workspace: Workspace, caller: Caller, claim: Claim, testimony: Testimony
+) -> list[Finding]:
+    """An input may have been imported anew since, or its original may have moved on."""
+    hashes = {file.path: file.sha256[:_STAMP_LENGTH] for file in claim.inputs}
+    reads, found = _Reads(claim, testimony), dict[str, Finding]()
+    with_inputs = {posixpath.dirname(path) or "." for path in hashes}
+    for cell, trace, kind, path, stamp in reads:
+        if trace.overtaken_by == f"folder:{path}" and path in with_inputs:
+            found.setdefault(path, _changed(claim, cell.id, f"It lists {path}, which has changed"))
+        is_other = stamp and "@" not in stamp and hashes.get(path, stamp) != stamp
+        is_own_work = testimony.cells_that("wrote", path) or path in claim.altered_inputs
+        if kind == "file" and is_other and not is_own_work:
+            what = f"It reads {path}, which has changed"
+            found.setdefault(path, _changed(claim, cell.id, what))
+    outdated = await workspace.originals.outdated(caller)
+    used = [(cell.id, kind, path) for cell, _, kind, path, _ in reads]
+    used += [(cell_id, "file", path) for cell_id, path in testimony.of("read")]
+    for cell_id, kind, path in used:
+        if (thing := f"{kind}:{path}") in outdated:
+            what = f"It reads {in_words(thing)}, whose original has changed"
+            found.setdefault(path, _changed(claim, cell_id, what))
+    # Going along to a remote runtime is no import by name.
+    start = StartingPoint(workspace, caller, claim.name)
+    for cell_id, path in testimony.of("read"):
+        known = workspace.inputs.by_path.get(path)
+        is_given = testimony.given.get(path, [False])[0]
+        if is_given and known and known.is_carried and (by := start.stray_writer(known.source)):
+            found.setdefault(path, claim.written_by(cell_id, path, by))
+    return list(found.values())

@@ -1,0 +1,297 @@
+"""The checks `top_to_bottom` and `inputs_versioned`, and which other check a failure points to."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.clean_run import Outcome, Stop
+from cellwright.core.publishing.compare.outputs import texts_of
+from cellwright.core.publishing.quoting import quoted
+from cellwright.core.publishing.result import Finding, Proof
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, is_hidden
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.heuristics import shell_commands
+from cellwright.notebook.ipynb import FileCell
+from cellwright.notebook.terminal import plain
+from cellwright.runtimes.api.machine import Files
+
+_NOT_THERE = re.compile(
+    r"^(?!rm:|ls:)[\w/.-]+: (?:[^:\n]*[ '])?([^\s:']+)'?: No such file or dir", re.M
+)
+_STARTS_PYTHON = re.compile(r"\bpython[\d.]*\s|sys\.executable")
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.]+)", re.M)
+_QUOTED_PATH = re.compile(r"""['"](/[^'"]+)['"]""")
+
+
+class Strays:
+    """The files that were at hand when the results were recorded, and that a clean run lacks."""
+
+    def __init__(self, places: Sequence[Files], outcome: Outcome) -> None:
+        self._places = places
+        self._outcome = outcome
+        self._listings: dict[str, dict[str, Entry]] = {}
+
+    async def listing(self, folder: str) -> dict[str, Entry]:
+        if folder not in self._listings:
+            found: dict[str, Entry] = {}
+            above = await self.find(folder) if folder != "." else None
+            for files in self._places if folder == "." or (above and above.kind != "file") else ():
+                try:
+                    found |= {entry.path: entry for entry in await files.entries(folder)}
+                except Refusal as refusal:
+                    if refusal.code.startswith("runtime"):
+                        raise
+            self._listings[folder] = found
+        return self._listings.get(folder, {})
+
+    async def find(self, path: str) -> Entry | None:
+        if path.startswith(("/", "..")) or path in ("", "."):
+            return None
+        return (await self.listing(posixpath.dirname(path) or ".")).get(path)
+
+    async def has(self, path: str) -> bool:
+        """One that the notebook makes for itself, as it would a cache, is no stray."""
+        outcome = self._outcome
+        left = outcome.left.get(path)
+        # SQLite leaves an empty file where it finds none.
+        is_made = left is not None and (left.size > 0 or left.kind != "file" or not outcome.stop)
+        if is_made or (left is None and outcome.testimony.cells_that("wrote", path)):
+            return False
+        return await self.find(path) is not None
+
+    async def matching(self, pattern: str) -> list[str]:
+        fixed = re.split(r"[*?\[]", pattern)[0]
+        found, pending = [], [posixpath.dirname(fixed) or "."]
+        while pending:
+            for path, entry in (await self.listing(pending.pop())).items():
+                if is_hidden(posixpath.basename(path)) or path.endswith((".ipynb", "__pycache__")):
+                    continue
+                is_deep = "**" in pattern
+                if entry.kind == "folder" and (is_deep or path.count("/") < pattern.count("/")):
+                    pending.append(path)
+                elif fnmatchcase(path, pattern.replace("**/", "*")) and await self.has(path):
+                    found.append(path)
+        return found
+
+
+def _stray(claim: Claim, cell: str, path: str) -> Finding:
+    what = f"It looks for {path}, which is not an input"
+    if claim.expected is not None:
+        return Finding(cell, f"{what} of the bundle. Have it published again.")
+    if ".git" in path.split("/") and claim.in_project:
+        message = (
+            "It uses git's own files, which no bundle holds. Leave that out of the cell: the "
+            "receipt has the commit."
+        )
+        return Finding(cell, message)
+    if claim.in_project:
+        return Finding(cell, f"{what}. Write it in a cell above, or {claim.how_to_import(path)}.")
+    how = claim.how_to_import(path)
+    return Finding(cell, f"{what}. Write it in a cell above or, if the project has it, {how}.")
+
+
+def _absolute(claim: Claim, cell: str, path: str) -> Finding:
+    where = "the project" if claim.in_project else "the inputs"
+    return Finding(
+        cell,
+        f"It uses {path}, an absolute path that another machine lacks. Read it by a relative "
+        f"path from {where}, or write it in a cell.",
+    )
+
+
+async def check_reads(
+    proof: Proof, outcome: Outcome, strays: Strays, working: str, claim: Claim
+) -> None:
+    """Call after the comparison: weak signs count only if the results are not as recorded."""
+    testimony, findings = outcome.testimony, []
+    cells = [item.cell for item in claim.notebook.cells]
+    for cell, host in testimony.of("network"):
+        where = "of the project, and read that" if claim.in_project else "and make that an input"
+        message = (
+            f"It reaches for {host}, and a clean run has no network. Save the download as a file "
+            f"{where}."
+        )
+        findings.append(Finding(cell, message))
+    findings += [_absolute(claim, cell, path) for cell, path in testimony.of("outside")]
+    for cell, path in testimony.of("working"):
+        if (entry := await strays.find(path)) and entry.kind == "file":
+            findings.append(_absolute(claim, cell, f"{working}/{path}"))
+    troubled = {finding.cell for finding in proof.checks["no_hidden_state"].findings}
+    troubled |= {outcome.stop.cell} if outcome.stop else set()
+    blamed = {finding.cell for finding in proof.checks["inputs_versioned"].findings}
+    for cell, path in testimony.of("missed"):
+        # It may be one that a cell would have written, had the run got that far.
+        is_reached = not outcome.stop or cell == outcome.stop.cell
+        # Libraries try such files as .git, and do without.
+        is_sure = cell in troubled - blamed or not (claim.in_project or is_hidden(path))
+        if is_reached and is_sure and await strays.has(path):
+            findings.append(_stray(claim, cell, path))
+    inputs = {file.path for file in claim.inputs}
+    for cell, path in testimony.of("read"):
+        # Only its name and size were there.
+        is_hole = testimony.given.get(path, [False])[0] and path not in inputs
+        if is_hole and cell not in blamed:
+            findings.append(_stray(claim, cell, path))
+    patterns = testimony.of("pattern")
+    by_pattern = {cell for cell, _ in patterns}
+    patterns += [
+        (cell, posixpath.normpath(f"{path}/*"))
+        for cell, path in testimony.of("listed")
+        if cell in troubled - by_pattern
+    ]
+    # In the project, a listing shows all that it would there.
+    for cell, pattern in [] if claim.in_project else patterns:
+        findings += [_stray(claim, cell, path) for path in (await strays.matching(pattern))[:3]]
+    for source in cells if not testimony.is_complete else ():
+        if shell_commands(source.source):
+            findings += _missed_by_commands(claim, source.id, outcome)
+    order = {cell.id: number for number, cell in enumerate(cells)}
+    proof.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
+
+
+def unseen_read(claim: Claim, cell: str) -> Finding:
+    return Finding(
+        cell,
+        "It goes otherwise with only the files that it was seen to read, and with no file watcher "
+        f"a program's reads can go unseen. For each file that it needs, "
+        f"{claim.how_to_import('FILE')}.",
+    )
+
+
+async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: Claim) -> None:
+    testimony, stop = outcome.testimony, outcome.stop
+    for cell, module in testimony.of("unlocked"):
+        message = f"It imports {module}, which is no part of a locked package. {_to_lock(claim)}"
+        proof.add("packages_locked", Finding(cell, message))
+    for cell, package in testimony.of("copied"):
+        message = (
+            f"It imports a copy of {package}, which no index has. Have it installed as editable "
+            "(`pip install -e`), so that its files become inputs."
+        )
+        proof.add("packages_locked", Finding(cell, message))
+    # A private workspace can import the project's editable package, and a clean run only inputs.
+    if stop and stop.exception == "ModuleNotFoundError" and claim.expected is None:
+        for cell, path in [] if claim.in_project else testimony.of("missed"):
+            if cell == stop.cell and path.endswith(".py") and await project.has(path):
+                module = path.removesuffix("/__init__.py")
+                proof.add("inputs_versioned", _stray(claim, cell, module))
+
+
+def _to_lock(claim: Claim) -> str:
+    install = "a pinned `%pip install` in a cell" if claim.is_command else "install_packages"
+    own = "keep it in the project" if claim.in_project else "make it an input"
+    return (
+        f"Add its package with {install} or, if it is your own file, {own}, and give sys.path "
+        "its folder by a relative path."
+    )
+
+
+def _printed_by(cell: str, outcome: Outcome) -> str:
+    texts = texts_of(outcome.transcript.of(cell))
+    return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
+
+
+def _missed_by_commands(claim: Claim, cell: str, outcome: Outcome) -> list[Finding]:
+    """With no watcher to see it. A `!` line that fails does not fail its cell."""
+    printed = _printed_by(cell, outcome)
+    paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
+    return [(_absolute if path.startswith("/") else _stray)(claim, cell, path) for path in paths]
+
+
+def check_altered_inputs(proof: Proof, outcome: Outcome, claim: Claim) -> None:
+    """Call after the comparison. With results as recorded, the registered version is proved."""
+    testimony = outcome.testimony
+    if proof.checks["no_hidden_state"].passed and not outcome.stop:
+        return
+    for path in sorted(claim.altered_inputs - {entry.path for entry in outcome.written}):
+        message = (
+            f"It reads {path}, which has changed in the folder since it was registered. Register "
+            "the new version with import_artifact, or make the change in a cell."
+        )
+        readers = testimony.cells_that("read", path)[:1]
+        proof.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
+
+
+def check_overheard(proof: Proof, outcomes: Sequence[Outcome], claim: Claim) -> None:
+    """Another program may have opened it just then, so it has to be heard in each run."""
+    first, *others = (outcome.testimony for outcome in outcomes)
+    for cell, path in first.of("overheard"):
+        if all(cell in other.cells_that("overheard", path) for other in others):
+            proof.add("inputs_versioned", _absolute(claim, cell, path))
+
+
+def check_swallowed_errors(proof: Proof, outcome: Outcome, cells: Sequence[Cell]) -> None:
+    """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
+    raised = dict(outcome.testimony.of("raised"))
+    for cell in cells:
+        if cell.id not in outcome.seconds or cell.has_tag("raises-exception"):
+            continue
+        if _STARTS_PYTHON.search("\n".join(shell_commands(cell.source))):
+            for name in _TRACEBACK.findall(plain(_printed_by(cell.id, outcome))):
+                raised[cell.id] = name
+        if cell.id in raised:
+            message = (
+                f"In a clean run, code that it starts raises {quoted(raised[cell.id])}, though "
+                "the cell goes on. Mend that, or tag the cell `raises-exception`."
+            )
+            proof.add("top_to_bottom", Finding(cell.id, message))
+
+
+def check_ending(proof: Proof, stop: Stop, cells: Sequence[FileCell], claim: Claim) -> None:
+    """Call after `check_reads`, which may have found the cause already."""
+    if stop.exception is None:
+        proof.add("top_to_bottom", Finding(stop.cell, stop.cause))
+        return
+    frames = stop.failure.frames if stop.failure else []
+    line = next((f" on line {n}" for place, n, _ in frames if place in ("", stop.cell) and n), "")
+    said = f": {quoted(stop.cause, length=200)}" if stop.cause else ""
+    mend = "Mend it, or what it depends on"
+    if stop.exception == "StdinNotImplementedError":
+        mend = "Nobody answers in a clean run, so put the value in the code or in an input"
+    message = f"In a clean run it raises {stop.exception}{line}{said}. {mend}."
+    proof.add("top_to_bottom", Finding(stop.cell, message))
+    has_cause = any(f.cell == stop.cell for f in proof.checks["inputs_versioned"].findings)
+    lacks_the_lock = any(f.cell is None for f in proof.checks["packages_locked"].findings)
+    if has_cause or lacks_the_lock:
+        return
+    index = next(number for number, item in enumerate(cells) if item.cell.id == stop.cell)
+    failed, name = cells[index], re.search(r"'([\w.]+)'", stop.cause)
+    absolute = _QUOTED_PATH.findall(stop.cause) if "file" in stop.cause.lower() else []
+    absolute = [path for path in absolute if "clean-room/" not in path]
+    if stop.exception == "ModuleNotFoundError":
+        module = name[1] if name else "a module"
+        message = f"It imports {module}, which the lock does not have. {_to_lock(claim)}"
+        proof.add("packages_locked", Finding(stop.cell, message))
+    elif stop.exception == "NameError" and name:
+        proof.add("no_hidden_state", Finding(stop.cell, _undefined(name[1], cells[index + 1 :])))
+    elif absolute:
+        proof.add("inputs_versioned", _absolute(claim, stop.cell, absolute[0]))
+    elif stop.exception == "FileNotFoundError":
+        where = "in the project" if claim.in_project else "an input"
+        message = f"It needs a file that is not {where}{said}. Add it, or write it in a cell above."
+        proof.add("inputs_versioned", Finding(stop.cell, message))
+    elif stop.exception != "StdinNotImplementedError" and _had_passed(failed, claim):
+        message = (
+            "It ran without an error when it was recorded, so it depends on something that the "
+            f"cells above it do not make. Add that, then {claim.how_to_rerun}."
+        )
+        proof.add("no_hidden_state", Finding(stop.cell, message))
+
+
+def _had_passed(item: FileCell, claim: Claim) -> bool:
+    has_run = item.cell.id in claim.ran_here or item.cell.execution_count is not None
+    return has_run and all(output.get("output_type") != "error" for output in item.outputs)
+
+
+def _undefined(name: str, below: Sequence[FileCell]) -> str:
+    word = re.escape(name)
+    defines = re.compile(rf"^\s*{word}\s*=[^=]|\b(?:def|class|import|as) +{word}\b", re.M)
+    if later := next((item.cell.id for item in below if defines.search(item.cell.source)), None):
+        return f"It uses {name}, which only {later} defines, further down. Move {later} above it."
+    return (
+        f"It uses {name}, which no cell above it defines; a deleted cell or scratch code may have. "
+        "Define it in a cell above."
+    )

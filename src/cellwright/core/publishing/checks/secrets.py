@@ -1,0 +1,116 @@
+"""The check `no_secrets`, on everything that a bundle would hand over."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from cellwright.core.publishing.bundle.layout import reason_to_leave_out
+from cellwright.core.publishing.result import Finding, Proof
+from cellwright.scanning.secrets import HELD, Scanner, Sighting
+from cellwright.text import shorten
+
+_BASE64_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
+_REVOKE = "If it is real, revoke it"
+_MENDS = {
+    "source": f"Take it out of the cell. {_REVOKE}; if it is only a sample, write <like-this>.",
+    "output": f"Stop the cell from showing it, and run the cell again. {_REVOKE}.",
+    "metadata": f"Have a person remove it from the notebook's file. {_REVOKE}.",
+    "file": f"Stop writing it there, or leave the file out of `outputs`. {_REVOKE}.",
+    "name": f"Give the file another name. {_REVOKE}.",
+}
+
+
+def check_secrets(
+    proof: Proof, held: Iterable[str], recorded: dict[str, Any] | None = None
+) -> Callable[[str], str]:
+    """Comes last, as it also takes secrets out of the other findings. Returns what does that."""
+    scanner = Scanner(held)
+    found: list[tuple[str | None, str, str, Sighting]] = []
+
+    def report(cell: str | None, place: str, mend: str, sightings: list[Sighting]) -> None:
+        found.extend((cell, place, mend, sighting) for sighting in sightings)
+
+    seen: set[tuple[str | None, str, int]] = set()
+    for notebook in (proof.executed, recorded or {}):
+        for cell, part, text, is_code in _texts(notebook):
+            if (key := (cell, part, hash(text))) not in seen:
+                seen.add(key)
+                place = f"its {part}" if cell else "the notebook's metadata"
+                report(cell, place, part, scanner.text(text, is_code))
+    secret_files = {file.sha256 for file in proof.inputs if file.is_secret}
+    for file in (file for file in proof.outputs if file.is_secret):
+        message = (
+            f"{file.path}, which it writes, is a secret file by its name or place. Leave it out "
+            "of `outputs` or, if it holds no secret, give it another name."
+        )
+        proof.add("no_secrets", Finding(file.cells[-1] if file.cells else None, message))
+    for file in proof.outputs:
+        writer = file.cells[-1] if file.cells else None
+        report(writer, file.path, "file", scanner.file(file.content))
+        if file.size and file.sha256 in secret_files:
+            report(writer, file.path, "file", [Sighting(HELD, 0, "")])
+        report(writer, "the name of a file", "name", scanner.text(file.path))
+    names = {*(file.path for file in proof.inputs), *proof.surroundings.seen}
+    for name in (proof.notebook, "\n".join(sorted(names))):
+        report(None, "the name of the notebook or an input", "name", scanner.text(name))
+    for file in proof.inputs:
+        # An input is not the notebook's doing, so it only stays out of the bundle.
+        file.holds_secret = not reason_to_leave_out(file) and bool(scanner.file(file.content))
+
+    for check in proof.checks.values():
+        check.findings = [replace(f, message=scanner.scrub(f.message)) for f in check.findings]
+    for cell, place, mend, sighting in found:
+        where = shorten(scanner.scrub(place), 200) if mend == "file" else place
+        if sighting.line and mend in ("source", "output", "file"):
+            where = f"line {sighting.line:,} of {where}"
+        what = HELD if sighting.kind == HELD else f"what looks like a secret ({sighting.kind})"
+        proof.add("no_secrets", Finding(cell, f"There is {what} in {where}. {_MENDS[mend]}"))
+    return scanner.scrub
+
+
+def _texts(notebook: dict[str, Any]) -> Iterator[tuple[str | None, str, str, bool]]:
+    yield None, "metadata", _flattened(notebook.get("metadata", {})), False
+    for cell in notebook.get("cells", []):
+        name = cell.get("id")
+        yield name, "source", "".join(cell["source"]), cell["cell_type"] == "code"
+        yield name, "metadata", _flattened(cell.get("metadata", {})), False
+        yield name, "metadata", _flattened(cell.get("attachments", {})), False
+        for output in cell.get("outputs", []):
+            texts = [
+                _joined(output.get("text", "")),
+                _joined(
+                    [output.get("evalue", ""), _joined(output.get("traceback", []), "\n")], "\n"
+                ),
+                _flattened(output.get("metadata", {})),
+                *_shown(output.get("data", {})),
+            ]
+            yield from ((name, "output", text, False) for text in texts if text)
+
+
+def _shown(data: dict[str, Any]) -> Iterator[str]:
+    for media_type, value in data.items():
+        if media_type not in _BASE64_TYPES:
+            yield _flattened(value) if "json" in media_type else _joined(value)
+
+
+def _joined(value: Any, between: str = "") -> str:
+    """A file can have anything where the format has text."""
+    return between.join(map(str, value)) if isinstance(value, list) else _flattened(value)
+
+
+def _flattened(value: Any) -> str:
+    """JSON's strings without its escapes, each beside its name."""
+    if isinstance(value, str):
+        return value
+    lines, pending = [], [("", value)]
+    while pending:
+        name, item = pending.pop()
+        if isinstance(item, dict):
+            lines.append(name)
+            pending += [(key, inner) for key, inner in item.items() if key not in _BASE64_TYPES]
+        elif isinstance(item, list):
+            lines.append(name)
+            pending += [(name, inner) for inner in item if isinstance(inner, str | dict | list)]
+        else:
+            lines.append(f'{name}: "{item}"' if isinstance(item, str) else name)
+    return "\n".join(lines)

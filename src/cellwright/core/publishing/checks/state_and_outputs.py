@@ -1,0 +1,342 @@
+"""The checks `no_hidden_state` and `outputs_registered`: what a clean run showed and wrote."""
+
+import asyncio
+import hashlib
+import posixpath
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, pairwise
+from pathlib import Path
+
+from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.clean_run import Outcome
+from cellwright.core.publishing.compare.date_use import readings, reads_the_clock
+from cellwright.core.publishing.compare.output_masks import Masks
+from cellwright.core.publishing.compare.outputs import (
+    Comparison,
+    compare_ends,
+    compare_files,
+    compare_outputs,
+    is_abridged,
+    texts_of,
+)
+from cellwright.core.publishing.result import Finding, Mask, Proof, ProvedFile
+from cellwright.core.publishing.waivers import tolerance_of
+from cellwright.folder import is_hidden
+from cellwright.guest.conventions import is_by_product
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.install_cells import only_pins
+from cellwright.notebook.ipynb import FileCell
+from cellwright.runtimes.api.machine import Files
+
+_EVERY_RUN = (
+    "Give its randomness a seed and keep the clock out of it, here or in the cells above. If it "
+    "has to vary, tag it `varies`, or `tolerance=1e-6` for the last digits of floats."
+)
+_BY_INPUTS = "See to inputs_versioned first."
+_SEARCHED_BYTES = 1 << 20
+
+
+async def keep(files: Files, path: str, shelf: Path, cells: Sequence[str] = ()) -> ProvedFile:
+    """A copy on this machine, where no kernel can change it."""
+    content, digest, size = shelf / secrets.token_hex(8), hashlib.sha256(), 0
+    with content.open("wb") as copy:
+        async for chunk in files.read(path):
+            await asyncio.to_thread(digest.update, chunk)
+            size += await asyncio.to_thread(copy.write, chunk)
+    return ProvedFile(path, digest.hexdigest(), size, content, list(cells))
+
+
+def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Finding]]:
+    """The files to publish, and what is wrong with that choice."""
+    written = {entry.path: entry for entry in outcome.written}
+    named = [file.path for file in claim.expected] if claim.expected is not None else claim.outputs
+    in_passing = _folded_databases(claim)
+    usual = (path for path in written if not (is_hidden(path) or is_by_product(path)))
+    chosen = [path for path in usual if named is None and path not in in_passing]
+    findings = []
+    for name in named or ():
+        inside = [p for p in written if name in (p, ".") or p.startswith(f"{name}/")]
+        chosen += [p for p in inside if p == name or not is_hidden(posixpath.relpath(p, name))]
+        if not inside and not outcome.stop:
+            is_input = any(f"{file.path}/".startswith(f"{name}/") for file in claim.inputs)
+            what = "is an input, and no cell writes it" if is_input else "is not written"
+            message = (
+                f"{name} {what} in a clean run, so it cannot be published. Write it in a cell of "
+                "the notebook, not by scratch code or a file tool, or leave it out of outputs."
+            )
+            findings.append(Finding(None, message))
+    for path in (path for path in chosen if written[path].kind != "file"):
+        message = f"{path} is a link or a pipe, which cannot be registered. Write a regular file."
+        findings.append(Finding(last_of(outcome.testimony.writers_of(path)), message))
+    for cell, path in outcome.testimony.of("escaped"):
+        message = (
+            f"It writes {path}, outside the workspace's folder, where nothing can be registered. "
+            "Write it by a relative path."
+        )
+        findings.append(Finding(cell, message))
+    return [path for path in dict.fromkeys(chosen) if written[path].kind == "file"], findings
+
+
+def _folded_databases(claim: Claim) -> set[str]:
+    """SQLite's last reader folds the log into the database, and in a clean run each is the last."""
+    logs = (file.path for file in claim.inputs if file.path.endswith("-wal") and file.size)
+    pairs = ({log, log.removesuffix("-wal")} for log in logs)
+    return {path for pair in pairs if pair.isdisjoint(claim.written_here) for path in pair}
+
+
+def last_of(cells: Sequence[str]) -> str | None:
+    return cells[-1] if cells else None
+
+
+@dataclass(frozen=True)
+class _Difference:
+    cell: str | None
+    # None for the cell's own output.
+    path: str | None
+    sides: tuple[str, str]
+
+    @property
+    def subject(self) -> str:
+        return f"{self.path}, which it writes," if self.path else "Its output"
+
+
+class Results:
+    """Compares the first clean run with what was recorded and, if need be, with later ones."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        cells: Sequence[FileCell],
+        masks: Masks,
+        first: Outcome,
+        proof: Proof,
+        place: str,
+    ) -> None:
+        self._place = place
+        self._claim = claim
+        self._cells = {item.cell.id: item.cell for item in cells}
+        self._masks = masks
+        self._first = first
+        self._proof = proof
+        self._ran = [item for item in cells if item.cell.id in first.seconds]
+        # Some tools strip the outputs and keep the counts.
+        is_kept = claim.expected is not None or any(item.outputs for item in cells)
+        self._recorded = {
+            item.cell.id: item.outputs
+            for item in self._ran
+            if item.outputs
+            or item.cell.id in claim.ran_here
+            or (is_kept and item.cell.execution_count is not None)
+        }
+        self._from_record: list[_Difference] = []
+        self._between_runs: list[_Difference] | None = None
+        self._lacks_a_record = False
+        self._days_later = 0
+
+    def _is_waived(self, cell: str | None) -> bool:
+        return cell in self._cells and self._cells[str(cell)].has_tag("varies")
+
+    def _note(self, cell: str | None, path: str | None, found: Comparison) -> list[_Difference]:
+        masks = [Mask(cell or "", name) for name in found.masks if not found.difference]
+        self._proof.masks += [m for m in dict.fromkeys(masks) if m not in self._proof.masks]
+        return [_Difference(cell, path, found.difference)] if found.difference else []
+
+    def _of_outputs(self, cell: Cell, other: list[dict[str, object]]) -> list[_Difference]:
+        ours, tolerance = self._first.transcript.of(cell.id), tolerance_of(cell)
+        return self._note(cell.id, None, compare_outputs(cell, other, ours, self._masks, tolerance))
+
+    def _of_file(self, ours: ProvedFile, other: ProvedFile) -> list[_Difference]:
+        cell = last_of(ours.cells)
+        if ours.sha256 == other.sha256:
+            return []
+        tolerance = tolerance_of(self._cells[cell]) if cell in self._cells else 0
+        return self._note(cell, ours.path, compare_files(other.content, ours.content, tolerance))
+
+    @property
+    def files_to_compare(self) -> list[ProvedFile]:
+        return [file for file in self._proof.outputs if not self._is_waived(last_of(file.cells))]
+
+    @property
+    def _cells_to_compare(self) -> list[Cell]:
+        return [item.cell for item in self._ran if not self._is_waived(item.cell.id)]
+
+    def compare_with_record(self, files: Sequence[ProvedFile]) -> None:
+        for cell in self._cells_to_compare:
+            recorded = self._recorded.get(cell.id)
+            if recorded is None:
+                # An install leaves such a cell without running it, and it has no result.
+                self._lacks_a_record |= not only_pins(cell)
+            elif is_abridged(recorded):
+                self._lacks_a_record = True
+                ends = compare_ends(recorded, self._first.transcript.of(cell.id))
+                self._from_record += self._note(cell.id, None, ends)
+            else:
+                self._from_record += self._of_outputs(cell, recorded)
+        by_path = {file.path: file for file in files}
+        for file in self.files_to_compare:
+            if file.path in by_path:
+                self._from_record += self._of_file(file, by_path[file.path])
+            else:
+                self._lacks_a_record = True
+
+    @property
+    def needs_second_run(self) -> bool:
+        return self._lacks_a_record or bool(self._from_record)
+
+    @property
+    def has_differences(self) -> bool:
+        return bool(self._from_record or self._between_runs)
+
+    def compare_with_later(self, second: Outcome, files: Sequence[ProvedFile]) -> None:
+        self._between_runs, self._days_later = self._from(second, files), second.days_later
+
+    def first_to_differ_in(self, other: Outcome, files: Sequence[ProvedFile]) -> str | None:
+        cells = {difference.cell for difference in self._from(other, files)}
+        return next((cell for cell in self._cells if cell in cells), None)
+
+    @property
+    def varies(self) -> bool:
+        return bool(self._between_runs)
+
+    def _from(self, second: Outcome, files: Sequence[ProvedFile]) -> list[_Difference]:
+        found: list[_Difference] = []
+        for cell in self._cells_to_compare:
+            if cell.id in second.seconds:
+                found += self._of_outputs(cell, second.transcript.of(cell.id))
+        by_path = {file.path: file for file in files}
+        for file in self.files_to_compare if not second.stop else ():
+            if file.path in by_path:
+                found += self._of_file(file, by_path[file.path])
+            else:
+                found.append(_Difference(last_of(file.cells), file.path, ("no such file", "one")))
+        ours = {file.path for file in self._proof.outputs}
+        blamed = {difference.cell for difference in found}
+        for file in files:
+            writer = last_of(file.cells)
+            if file.path not in ours and writer not in blamed and not self._is_waived(writer):
+                found.append(_Difference(writer, file.path, ("one", "no such file")))
+        return found
+
+    def findings(self, is_explained: bool) -> list[Finding]:
+        """If it `is_explained` by the inputs, a difference needs no advice of its own."""
+        varying = {(d.cell, d.path): d for d in self._between_runs or ()}
+        when = f", with the date put {self._days_later} days on," * bool(self._days_later)
+        findings = [
+            Finding(
+                d.cell,
+                f"{d.subject} differs on every run: one{when} gives {d.sides[0]}, and another "
+                f"{d.sides[1]}. {_EVERY_RUN}",
+            )
+            for d in varying.values()
+        ]
+        placed = self._holding_the_folder()
+        findings += placed.values()
+        findings += [
+            Finding(
+                d.cell,
+                f"{d.subject} differs from what was recorded: that has {d.sides[0]}, and a clean "
+                f"run gives {d.sides[1]}. "
+                + (_BY_INPUTS if is_explained else self._explanation(d.cell, bool(d.path))),
+            )
+            for d in self._from_record
+            if (d.cell, d.path) not in varying and d.path not in placed
+        ]
+        blamed = {finding.cell for finding in findings}
+        findings += [finding for finding in self._dated() if finding.cell not in blamed]
+        findings += self._no_longer_written()
+        if cell := self._first.transcript.flooded:
+            findings.append(Finding(cell, "It shows too much to be compared. Write it to a file."))
+        order = {cell: number for number, cell in enumerate(self._cells)}
+        return sorted(findings, key=lambda finding: order.get(finding.cell or "", len(order)))
+
+    def _holding_the_folder(self) -> dict[str, Finding]:
+        """Every clean run here has the same folder, and another machine's has another."""
+        found = {}
+        for file in self.files_to_compare:
+            with file.content.open("rb") as content:
+                if self._place.encode() in content.read(_SEARCHED_BYTES):
+                    found[file.path] = Finding(
+                        last_of(file.cells),
+                        f"{file.path}, which it writes, holds its folder's absolute path, so it "
+                        "differs on every machine. Write relative paths into it.",
+                    )
+        return found
+
+    def _no_longer_written(self) -> list[Finding]:
+        first, named = self._first, self._claim.outputs
+        return [
+            Finding(
+                cell,
+                f"It wrote {path} when it was recorded, and does not in a clean run. "
+                f"{self._explanation(cell)}",
+            )
+            for path, cell in self._claim.written_here.items()
+            if cell in first.seconds and not self._is_waived(cell)
+            if named is None or any(name == "." or path.startswith(f"{name}/") for name in named)
+            if path not in first.left and not first.testimony.cells_that("wrote", path)
+        ]
+
+    def _explanation(self, cell: str | None, is_of_a_file: bool = False) -> str:
+        if self._claim.expected is not None:
+            return (
+                "It depends on the machine or the day. Have it published again with that mended, "
+                "or with a tag such as `tolerance=1e-6`."
+            )
+        order, claim = list(self._cells), self._claim
+        for reader in order[order.index(cell) :: -1] if cell in order else ():
+            if advice := claim.leftovers.get(reader):
+                return advice
+        cause = self._claim.doubts.get(cell or "") or self._oddity(cell)
+        if not cause:
+            others = "scratch code" + ", a file tool, or a file left open" * is_of_a_file
+            cause = f"Something that is not in the notebook had a part in it, such as {others}"
+        return f"{cause}. Put what it needs in a cell above it, then {self._claim.how_to_rerun}."
+
+    def _oddity(self, culprit: str | None) -> str | None:
+        """What the recorded execution counts give away."""
+        cells = [item.cell for item in self._ran]
+        counts = [(c.id, c.execution_count) for c in cells if c.execution_count is not None]
+        for (above, earlier), (below, later) in pairwise(counts):
+            if later < earlier:
+                return f"The cells ran out of order: {above} after {below}"
+        for (_, earlier), (below, later) in pairwise([("", 0), *counts]):
+            if later > earlier + 1:
+                return f"A cell ran twice or has been deleted, at or just above {below}"
+            if below == culprit:
+                break
+        return None
+
+    def _dated(self) -> list[Finding]:
+        cells = [item.cell for item in self._ran]
+        now = readings(cells, self._proof.started, time.time())
+        message = (
+            "Its result has today's date or the time, so it differs on every run on another day. "
+            "Write the date out in the code, or tag the cell `varies`."
+        )
+        return [
+            Finding(cell.id, message)
+            for cell in dropwhile(lambda cell: not reads_the_clock(cell), cells)
+            if not self._is_waived(cell.id)
+            and any(
+                found not in cell.source
+                for text in self._texts_of(cell)
+                for found in now.findall(text)
+            )
+        ]
+
+    def _texts_of(self, cell: Cell) -> list[str]:
+        texts = []
+        for (_, channel), text in texts_of(self._first.transcript.of(cell.id)).items():
+            for _, mask in self._masks.of(cell, channel):
+                text = mask(text)
+            texts += [text] * (not channel.startswith("image/"))
+        for file in self._proof.outputs:
+            if last_of(file.cells) == cell.id:
+                with file.content.open("rb") as content:
+                    head = content.read(_SEARCHED_BYTES)
+                is_plain = b"\0" not in head and b"<svg" not in head[:1024]
+                texts += [file.path, head.decode(errors="replace") * is_plain]
+        return texts

@@ -1,0 +1,1 @@
+"""Compares a clean run's outputs and files with the recorded ones."""

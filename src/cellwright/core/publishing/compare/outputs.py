@@ -1,0 +1,175 @@
+"""Whether two sets of a cell's outputs, or two files, are the same result."""
+
+import base64
+import binascii
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+
+from cellwright import limits
+from cellwright.core.publishing.compare.file_masks import essence
+from cellwright.core.publishing.compare.output_masks import Masks, own_warnings_in, warnings_in
+from cellwright.core.publishing.quoting import quoted
+from cellwright.notebook.cell import Cell
+from cellwright.notebook.outputs import Output
+from cellwright.notebook.terminal import append_to_screen, plain
+
+_FLOAT = re.compile(r"(?<![\w.])([-+]?(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?)(?![\w.])")
+_GAP = re.compile(r"\n\[[^\n]{1,20} of text left out of this file; read_notebook")
+_PICTURES = ("image/png", "image/jpeg", "image/svg+xml", "application/pdf")
+_COLAB_HINTS = "application/vnd.google.colaboratory.intrinsic+json"
+_STAMPS = "time stamps and ids inside a file"
+_LONGEST_LINE = 16 * limits.MB
+
+
+@dataclass
+class Comparison:
+    # The two sides in a few words each, where they first differ.
+    difference: tuple[str, str] | None = None
+    masks: list[str] = field(default_factory=list)
+
+
+def compare_outputs(
+    cell: Cell, one: Sequence[Output], other: Sequence[Output], masks: Masks, tolerance: float
+) -> Comparison:
+    """`other` is from a clean run."""
+    comparison, ones, others = Comparison(), texts_of(one), texts_of(other)
+    for key in dict.fromkeys([*ones, *others]):
+        channel, left, right = key[1], ones.get(key, ""), others.get(key, "")
+        if left == right and (key[0] == 0 or (key in ones) == (key in others)):
+            continue
+        if channel.startswith("image/") or channel in _PICTURES:
+            if (same := _picture(channel, left)) and same == _picture(channel, right):
+                comparison.masks.append(_STAMPS)
+                continue
+            return Comparison(("a picture" if left else "none", "another" if right else "none"))
+        if channel == "stderr" and (changed := _changed_warning(left, right, masks)):
+            return Comparison(_excerpts(*changed))
+        # A clean run is the first in its kernel, so it holds back no warning.
+        has_none = channel == "stderr" and not own_warnings_in(right, cell.source)
+        if has_none and (lost := own_warnings_in(left, cell.source)):
+            return Comparison((quoted(min(lost)), "no warning"))
+        for name, mask in masks.of(cell, channel):
+            if left != right and (masked := (mask(left), mask(right))) != (left, right):
+                left, right = masked
+                comparison.masks.append(name)
+        if unequal := _first_unequal(left.split("\n"), right.split("\n"), tolerance):
+            return Comparison(_excerpts(*unequal))
+    return comparison
+
+
+def is_abridged(outputs: Sequence[Output]) -> bool:
+    return any(map(_is_gap, outputs))
+
+
+def _is_gap(output: Output) -> bool:
+    return output.get("name") == "stderr" and bool(_GAP.search(str(output.get("text"))))
+
+
+def compare_ends(abridged: Sequence[Output], whole: Sequence[Output]) -> Comparison:
+    """For a flood, of which a notebook's file has only the two ends."""
+    gap = next(number for number, output in enumerate(abridged) if _is_gap(output))
+    head, tail, ours = map(texts_of, (abridged[:gap], abridged[gap:], whole))
+    start, end, text = (texts.get((0, "stdout"), "") for texts in (head, tail, ours))
+    for left, right in ((start, text[: len(start)]), (end, text[max(len(text) - len(end), 0) :])):
+        if left != right:
+            return Comparison(_excerpts(left, right))
+    return Comparison()
+
+
+def texts_of(outputs: Sequence[Output]) -> dict[tuple[int, str], str]:
+    """By number and channel. Each stream is one text, as how they interleave is chance."""
+    streams: dict[str, list[str]] = {}
+    texts, number = {}, 0
+    for output in outputs:
+        if output.get("output_type") == "stream":
+            streams.setdefault(str(output.get("name")), []).append(str(output.get("text", "")))
+            continue
+        number += 1
+        data = output.get("data")
+        if not isinstance(data, dict):
+            data = {"error": f"{output.get('ename')}: {output.get('evalue')}"}
+        for channel in sorted(data.keys() - {_COLAB_HINTS}, key=lambda c: (c != "text/plain", c)):
+            value = data[channel]
+            is_text = isinstance(value, str)
+            texts[number, channel] = value if is_text else json.dumps(value, sort_keys=True)
+    for name, pieces in streams.items():
+        # Other programs save every redraw of a line, and we keep the last.
+        texts[0, name] = append_to_screen("", "".join(pieces)).replace("\r", "")
+    return dict(sorted(texts.items(), key=lambda item: item[0][0]))
+
+
+def _picture(channel: str, text: str) -> str | None:
+    with suppress(binascii.Error, ValueError):
+        content = text.encode() if "svg" in channel else base64.b64decode(text)
+        return essence(io.BytesIO(content)) or content.hex()
+    return None
+
+
+def _changed_warning(left: str, right: str, masks: Masks) -> tuple[str, str] | None:
+    """A warning may be missing on one side. One that says something else is a result."""
+    said: list[dict[str, set[str]]] = [{}, {}]
+    for by_mark, text in zip(said, (left, right), strict=True):
+        for place, warning in warnings_in(masks.without_places(text)):
+            for mark in (place, re.sub(r"\d+", "0", warning)):
+                by_mark.setdefault(mark, set()).add(warning)
+    for mark in sorted(said[0].keys() & said[1].keys()):
+        if not said[0][mark] & said[1][mark]:
+            return min(said[0][mark]), min(said[1][mark])
+    return None
+
+
+def compare_files(one: Path, other: Path, tolerance: float) -> Comparison:
+    """For two files whose hashes differ."""
+    with one.open("rb") as left, other.open("rb") as right:
+        if (same := essence(left)) and same == essence(right):
+            return Comparison(masks=[_STAMPS])
+    with suppress(UnicodeDecodeError):
+        unequal = _first_unequal(_lines(one), _lines(other), tolerance)
+        if unequal is None and tolerance:
+            return Comparison()
+        if unequal and "\0" not in "".join(unequal):
+            return Comparison(_excerpts(*unequal))
+    return Comparison(("some bytes", "others"))
+
+
+def _lines(path: Path) -> Iterable[str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        yield from iter(lambda: file.readline(_LONGEST_LINE), "")
+
+
+def _first_unequal(
+    ones: Iterable[str], others: Iterable[str], tolerance: float
+) -> tuple[str, str] | None:
+    for left, right in zip_longest(ones, others):
+        if left is None or right is None:
+            return left or "", right or ""
+        if left != right and not (tolerance and _is_close(left, right, tolerance)):
+            return left, right
+    return None
+
+
+def _is_close(left: str, right: str, tolerance: float) -> bool:
+    ones, others = _FLOAT.split(left), _FLOAT.split(right)
+    # A number's width decides the padding around it.
+    if [text.split() for text in ones[::2]] != [text.split() for text in others[::2]]:
+        return False
+    return all(
+        math.isclose(float(a), float(b), rel_tol=tolerance, abs_tol=tolerance**2)
+        for a, b in zip(ones[1::2], others[1::2], strict=True)
+    )
+
+
+def _excerpts(left: str, right: str) -> tuple[str, str]:
+    left, right = plain(left), plain(right)
+    if left.split() == right.split():
+        return "some spacing", "other spacing"
+    around = len(os.path.commonprefix([left, right]))  # noqa: RUF071
+    return quoted(left, around), quoted(right, around)

@@ -1,0 +1,64 @@
+"""The machine on which the gate runs: the workspace's own, or one that the caller has named."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from cellwright.core.access import runtime_policy
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.locations import identity_of
+from cellwright.core.workspaces import allocation, preparation
+from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import FarMachine, ProvingMachine
+
+
+def no_room(workspace: Workspace, runtime: str) -> Refusal:
+    return Refusal(
+        "runtime_unavailable",
+        f"{runtime} has no place for a clean run. Name another runtime for the gate, as in "
+        f'open_workspace(workspace="{workspace.name}", runtime="+gate=local"), and publish again. '
+        "The work stays where it is.",
+    )
+
+
+@asynccontextmanager
+async def machine_for_gate(
+    core: Core, workspace: Workspace, job: Job
+) -> AsyncIterator[tuple[ProvingMachine, str]]:
+    """With its runtime's name. A far one is held for this run alone."""
+    caller, manifest, spares = job.caller, workspace.manifest, workspace.machine.spares
+    assert caller
+    runtime, machine = manifest.gate_runtime or manifest.runtime, workspace.machine.current
+    if runtime != manifest.runtime:
+        wanted = replace(manifest, runtime=runtime, in_place=False, account=None)
+        machine = await allocation.acquire(core, caller, wanted, None)
+        runtime = identity_of(machine, runtime)[0]
+        await workspace.custody.require_fit(caller, moving_to=(machine, runtime))
+    if not isinstance(machine, ProvingMachine):
+        raise no_room(workspace, runtime)
+    if machine is workspace.machine.current or not isinstance(machine, FarMachine):
+        yield machine, runtime
+        return
+    metered = {"max_cost", "max_gpu_seconds"} & {s.meter for s in workspace.meter.standings(caller)}
+    if metered and (machine.hourly_cost != 0 or machine.has_accelerator):
+        raise Refusal(
+            "denied",
+            f"A second machine is not charged to {' or '.join(sorted(metered))}, so the gate does "
+            f"not get {runtime}. Move the workspace there, and publish.",
+        )
+    await job.unless_stopped(
+        preparation.permit_allocation(workspace, job, runtime, machine.account)
+    )
+    await preparation.set_terms(workspace, machine, runtime, job)
+    spares.add(machine)
+    try:
+        await job.unless_stopped(machine.bring_up(job.set_phase))
+        # What a far machine's sandbox can give shows only once it is there.
+        there = replace(manifest, runtime=runtime)
+        await runtime_policy.require_guarantees(workspace.permissions, caller, there, machine)
+        yield machine, runtime
+    finally:
+        machine.abandon_folder()
+        await spares.release(machine, "The gate is over").wait()

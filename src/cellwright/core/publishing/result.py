@@ -1,0 +1,157 @@
+"""What the gate has found out about one revision of a notebook."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from cellwright.core.publishing.project_context import Surroundings
+from cellwright.policy.requirements import Pin
+from cellwright.policy.rules import DataClass
+from cellwright.store.contents import Content
+
+CheckName = Literal[
+    "top_to_bottom",
+    "no_hidden_state",
+    "inputs_versioned",
+    "packages_locked",
+    "outputs_registered",
+    "no_secrets",
+]
+CHECKS: tuple[CheckName, ...] = get_args(CheckName)
+Verdict = Literal["REPRODUCIBLE", "REJECTED"]
+WaiverKind = Literal["varies", "tolerance", "skip-execution", "raises-exception"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    # None if no cell is to blame, as for a file that none writes.
+    cell: str | None
+    # The cause, then the mend.
+    message: str
+
+
+@dataclass
+class Check:
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings
+
+
+@dataclass(frozen=True)
+class Waiver:
+    cell: str
+    kind: WaiverKind
+    tolerance: float | None = None
+    # `person`, `person (approval ID)`, or `policy NAME` where the policy asks for nobody.
+    allowed_by: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cell}: {self.kind}" + (f" {self.tolerance:g}" if self.tolerance else "")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Noise that was left out of a comparison which would otherwise have failed."""
+
+    cell: str
+    name: str
+
+
+@dataclass
+class ProvedFile:
+    # From the top of the workspace's folder.
+    path: str
+    sha256: str
+    size: int
+    # Its bytes on this machine. For an output they are there only while the proof is held.
+    content: Path
+    # Those that read an input, or wrote an output.
+    cells: list[str] = field(default_factory=list)
+    # An output has these once it is registered.
+    uri: str | None = None
+    data_class: DataClass | None = None
+    # An input that seems to is kept out of the bundle.
+    holds_secret: bool = False
+    # By its name or place, whatever it holds. No bundle has its bytes.
+    is_secret: bool = False
+    # For an input from the project, which is registered only if the notebook is published.
+    locked: Content | None = None
+    # For whoever receives it, as that it is a pickle.
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class ProvedEnvironment:
+    """The lock. pydantic's TypeAdapter carries it to JSON and back."""
+
+    python: str
+    runtime: str
+    # `name==version` for all that the machine came with.
+    base: list[str]
+    # What was installed over that, with the hashes of its wheels.
+    layer: list[Pin]
+    # Over the four fields above, as in a workspace's snapshot.
+    hash: str
+    # `name==version` for what the cells imported. Another machine has to have these.
+    imported: list[str] = field(default_factory=list)
+    # What the layer's wheels were chosen for.
+    platform: str | None = None
+    image: str | None = None
+
+
+@dataclass
+class Proof:
+    workspace: str
+    # Relative to the root.
+    notebook: str
+    revision: int
+    subject: str
+    # Where the kernel starts, from the top of the folder.
+    start_folder: str
+    # The notebook with the outputs of the clean run, as nbformat's JSON.
+    executed: dict[str, Any]
+    environment: ProvedEnvironment
+    started: float
+    ended: float
+    checks: dict[CheckName, Check] = field(default_factory=lambda: {n: Check() for n in CHECKS})
+    waivers: list[Waiver] = field(default_factory=list)
+    masks: list[Mask] = field(default_factory=list)
+    inputs: list[ProvedFile] = field(default_factory=list)
+    outputs: list[ProvedFile] = field(default_factory=list)
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    clean_runs: int = 1
+    # The first cell that draws random numbers with no seed.
+    unseeded: str | None = None
+    # The first cell that takes a folder's files in the order that the file system gives.
+    unsorted: str | None = None
+    # By cell, for the first clean run.
+    seconds: dict[str, float] = field(default_factory=dict)
+    # Whether a sandbox kept the clean run from other files and the network, or it was only watched.
+    isolated: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        return "REPRODUCIBLE" if all(self.checks[name].passed for name in CHECKS) else "REJECTED"
+
+    def add(self, check: CheckName, *findings: Finding) -> None:
+        known = self.checks[check].findings
+        known[:] = dict.fromkeys([*known, *findings])
+
+    def meta(self, most_findings: int | None = None) -> dict[str, Any]:
+        """For `_meta.cellwright.gate`, and for `verify --json`."""
+        checks = {
+            name: {
+                "passed": check.passed,
+                "findings": [asdict(finding) for finding in check.findings[:most_findings]],
+            }
+            for name, check in self.checks.items()
+        }
+        waivers = [asdict(waiver) for waiver in self.waivers]
+        return {
+            "verdict": self.verdict,
+            "checks": checks,
+            "revision": self.revision,
+            "waivers": waivers,
+        }

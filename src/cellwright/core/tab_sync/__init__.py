@@ -1,0 +1,1 @@
+"""Keeps the notebook in step with a person's Colab tab."""

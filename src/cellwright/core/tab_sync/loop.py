@@ -1,0 +1,136 @@
+"""A workspace's dealings with its machine's own notebook page, if that has one."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from contextvars import Context
+from typing import TYPE_CHECKING
+
+from cellwright.core.tab_sync.merge import PageSync
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.tab import Chore, Page, page_of
+from cellwright.store.records import Run
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+_log = logging.getLogger(__name__)
+# A page tells us of no edit, and may be shut at any moment.
+_LOOK_SECONDS = 2
+_LOOK_PAUSE_FACTOR = 20
+# A browser can freeze a tab. The call then goes on, and the merge comes later.
+_CALL_SECONDS = 10
+_BEHIND = (
+    "The person's page is slow to answer, so it may differ from the notebook for now. If that "
+    "lasts, have them bring it to the front, or reload it."
+)
+
+
+class PageSession:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self.current: Page | None = None
+        self._problem: str | None = None
+        self._rounds: asyncio.Task[None] | None = None
+        self._wanted = asyncio.Event()
+        # Done after a round that has not begun yet, with what kept that from its end.
+        self._next: asyncio.Future[Refusal | None] = asyncio.Future()
+
+    def follow(self, machine: Machine) -> None:
+        self._stop()
+        self.current = page = page_of(machine)
+        self._workspace.file.keep_up_with_page = self._keep_up if page else None
+        if page:
+            self._sync = PageSync(self._workspace, page)
+            page.place = self._place
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.current is not None and not self.current.is_open
+
+    @property
+    def problem(self) -> str | None:
+        return None if self.is_awaited else self._problem
+
+    def by_hand(self, chore: Chore) -> str:
+        return self.current.by_hand[chore] if self.current else ""
+
+    def invite_again(self) -> Run | None:
+        """Gives the run that is waiting for the page already, and has it tell of that anew."""
+        jobs = (job for job in self._workspace.jobs.active.values() if job.held_for and job.link)
+        if waiting := next(jobs, None):
+            waiting.link_shown = False
+        # Otherwise the machine opens the browser by itself, as it comes up.
+        if self.current and (waiting or self._workspace.machine.is_up):
+            self.current.show()
+        return waiting.run if waiting else None
+
+    async def attend(self) -> None:
+        """For a job that needs the machine."""
+        if self.current:
+            self._start()
+            await self.current.attend()
+            if not self._sync.has_read_this_opening:
+                await self._round()
+
+    def leave(self) -> None:
+        """A machine that is still held hangs up by itself, when it is released."""
+        self._stop()
+        if self.current and not self._workspace.machine.is_held:
+            self.current.hang_up()
+
+    def _stop(self) -> None:
+        if self._rounds:
+            self._rounds.cancel()
+        self._rounds, self._problem = None, None
+
+    async def _keep_up(self) -> None:
+        if self._workspace.manifest.status.is_open:
+            self._start()
+            if self._problem == _BEHIND:
+                self._wanted.set()
+            elif not self.is_awaited:
+                try:
+                    await asyncio.wait_for(self._round(), _CALL_SECONDS)
+                except TimeoutError:
+                    self._problem = _BEHIND
+
+    async def _place(self, cell_id: str) -> str | None:
+        if refusal := await self._round():
+            raise refusal
+        return self._sync.id_in_page(cell_id)
+
+    def _start(self) -> None:
+        if self._rounds is None:
+            # Apart from the job that happens to ask first.
+            self._rounds = asyncio.create_task(self._keep_going(), context=Context())
+
+    async def _round(self) -> Refusal | None:
+        self._start()
+        self._wanted.set()
+        return await asyncio.shield(self._next)
+
+    async def _keep_going(self) -> None:
+        pause = float(_LOOK_SECONDS)
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), pause)
+            self._wanted.clear()
+            this, self._next, started = self._next, asyncio.Future(), time.monotonic()
+            failure = None
+            try:
+                await self._sync.go_round()
+            except Refusal as refusal:
+                failure = refusal
+            except Exception:
+                _log.exception("The page of %s could not be followed", self._workspace.name)
+                failure = Refusal("runtime_unavailable", "daemon.log has the cause.")
+            finally:
+                this.set_result(failure)
+            is_news = failure and not self.is_awaited
+            problem = f"The notebook and the person's page may differ. {failure}"
+            self._problem = problem if is_news else None
+            took = time.monotonic() - started
+            pause = min(max(took * _LOOK_PAUSE_FACTOR, _LOOK_SECONDS), _CALL_SECONDS)

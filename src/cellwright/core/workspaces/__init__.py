@@ -1,0 +1,1 @@
+"""Workspaces: finding, creating, moving and expiring them."""

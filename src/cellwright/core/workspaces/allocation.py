@@ -1,0 +1,100 @@
+"""Whether a caller may have another workspace, and the machine that it gets."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cellwright.core.access import runtime_policy
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import account_need
+from cellwright.core.machines.locations import identity_of, machine_request
+from cellwright.core.workspaces import kind, project_transfer
+from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.runtimes.api.machine import FarMachine, Machine, ProjectProvider
+from cellwright.store.records import Manifest
+from cellwright.text import count
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.manager import Core, Wanted
+
+
+def require_room(core: "Core", caller: Caller) -> None:
+    each, total = caller.settings.max_workspaces, caller.settings.max_workspaces_total
+    live = [m for m in core.manifests.values() if m.status.is_open]
+    if each and sum(m.subject == caller.subject for m in live) >= each:
+        raise Refusal(
+            "budget_exceeded",
+            f"This server lets you have {count(each, 'workspace')} open. Close one with "
+            "close_workspace, or have its operator raise max-workspaces.",
+        )
+    if total and len(live) >= total:
+        raise Refusal(
+            "runtime_unavailable",
+            "This server has as many open workspaces as it may. Close one of yours, try "
+            "later, or have its operator raise max-workspaces-total.",
+        )
+
+
+async def move_for(
+    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, is_settled: bool
+) -> Move | None:
+    """A closed workspace always gets a new machine, on this caller's settings."""
+    manifest = workspace.manifest
+    present = manifest.runtime, manifest.account
+    runtime = wanted.runtime or manifest.runtime
+    if (runtime, wanted.account or manifest.account) == present and not is_settled:
+        return None
+    in_place = await _kind_on(core, caller, wanted, workspace, runtime)
+    moved = replace(manifest, runtime=runtime, in_place=in_place)
+    machine = await acquire(core, caller, moved, wanted.account)
+    is_same = identity_of(machine, runtime) == present
+    return None if is_same and not is_settled else Move(machine, runtime, in_place)
+
+
+async def _kind_on(
+    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, runtime: str
+) -> bool:
+    """Whether it would work in the project there."""
+    manifest, provider = workspace.manifest, core.providers.get(runtime)
+    if not isinstance(provider, ProjectProvider):
+        stays = manifest.in_place and runtime == "host"
+        return stays if wanted.in_place is None else wanted.in_place
+    if not manifest.returns_to_project or wanted.in_place is False:
+        return manifest.in_place if wanted.in_place is None else wanted.in_place
+    reason = project_transfer.reason_against_landing(workspace, caller)
+    if reason and wanted.in_place:
+        raise Refusal(
+            "denied",
+            f"{manifest.name} cannot work in the project, as {reason}. Leave out in_place.",
+        )
+    if not (reason or wanted.in_place):
+        reason = await kind.reason_against_project(caller, provider, core.store)
+    manifest.why_private = reason
+    return reason is None
+
+
+async def acquire(
+    core: "Core",
+    caller: Caller,
+    manifest: Manifest,
+    account: str | None,
+    ready: Machine | None = None,
+) -> Machine:
+    provider = core.providers.get(manifest.runtime)
+    if manifest.runtime != "local":
+        # Before the provider can ask for a sign-in that would be of no use.
+        runtime_policy.require_provider(core.permissions, caller, manifest.runtime)
+    charged = replace(manifest, account=account or manifest.account or core.account_of(caller))
+    request = machine_request(core.home, charged, caller.settings)
+    machine = ready or await provider.acquire(request)
+    if account and not (isinstance(machine, FarMachine) and machine.account):
+        raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
+    stored, permissions = core.manifests.get(manifest.id), core.permissions
+    asked = replace(manifest, runtime=identity_of(machine, manifest.runtime)[0])
+    runtime_policy.require_runtime(permissions, caller, stored, asked.runtime, asked.in_place)
+    if account not in (None, manifest.account, core.account_of(caller)):
+        permissions.require(caller, stored, account_need("using", str(account)))
+    if runtime_policy.insists_on_anything(caller.policy):
+        await runtime_policy.require_guarantees(permissions, caller, asked, machine, not stored)
+    return machine

@@ -1,0 +1,153 @@
+"""Creates a workspace, or opens one again, on the terms that a caller asks for."""
+
+import asyncio
+import posixpath
+import time
+import uuid
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cellwright.core.access import workspace_names
+from cellwright.core.access.caller import Caller
+from cellwright.core.documents.ipynb_sync import check_writable, read_notebook_file
+from cellwright.core.machines.locations import identity_of, notebook_place, start_folder_of
+from cellwright.core.workspaces import allocation, kind
+from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.notebook import ipynb
+from cellwright.notebook.document import Header
+from cellwright.runtimes.api.machine import ProjectProvider
+from cellwright.store.records import Manifest, Status
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.manager import Core, Wanted
+
+
+async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
+    name = wanted.name
+    if name is None:
+        name = workspace_names.name_for(
+            wanted.notebook, {m.name for m in core.owned(caller)}, caller.root
+        )
+    workspace_names.check_name(name)
+    notebook = wanted.notebook or caller.root.locate(workspace_names.default_notebook(name))
+    _require_free(core, caller, notebook, name)
+    asked, gate_runtime = _runtimes_in(core, wanted.runtime or "")
+    usual, usual_gate = _runtimes_in(core, "" if asked else caller.settings.runtime)
+    runtime = asked or usual or "local"
+    provider = core.providers.get(runtime)
+    allocation.require_room(core, caller)
+    in_place, why_private = wanted.in_place, None
+    if in_place is None:
+        choice = kind.choose(caller, provider, core.store, runtime, wanted.has_inputs)
+        in_place, why_private = await choice
+    if not posixpath.isabs(notebook):
+        if caller.is_withheld(caller.settings.root / notebook):
+            raise Refusal("denied", f"{notebook} cannot be used. Choose another name.")
+        await asyncio.to_thread(caller.root.make_own, notebook)
+    folder, path = notebook_place(caller.root.own, notebook)
+    reading = None
+    if folder.find(path):
+        reading = await asyncio.to_thread(read_notebook_file, folder, path)
+    else:
+        check_writable(folder, path)
+    now, ttl = time.time(), caller.policy.workspace_ttl
+    manifest = Manifest(
+        id=uuid.uuid4().hex,
+        name=name,
+        subject=caller.subject,
+        tenant=caller.tenant,
+        task=wanted.task,
+        root=str(caller.settings.root),
+        notebook_id=uuid.uuid4().hex,
+        notebook=notebook,
+        runtime=runtime,
+        in_place=in_place,
+        why_private=why_private,
+        start_folder=wanted.start_folder or start_folder_of(notebook, reading),
+        status=Status.CREATED,
+        created=now,
+        expires=now + ttl,
+        ttl=ttl,
+        unsaved=reading is None,
+        one_shot=wanted.one_shot,
+        is_strict=caller.policy.is_strict,
+        team_root=caller.settings.team_root,
+        gate_runtime=gate_runtime or usual_gate,
+    )
+    with core.spare_kernel.reserving(caller, manifest) as ready:
+        machine = await allocation.acquire(core, caller, manifest, wanted.account, ready)
+        manifest.runtime, manifest.account = identity_of(machine, runtime)
+        manifest.machine = machine.handle
+        with core.store.transaction():
+            core.store.save_manifest(manifest)
+            core.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
+            workspace = Workspace(core, manifest, machine)
+            workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
+            if reading:
+                workspace.file.absorb(reading, loading=True)
+    return workspace
+
+
+async def resume(
+    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace
+) -> Move | None:
+    """It may be open already. A move is only worked out here."""
+    manifest = workspace.manifest
+    workspace.journal.require_turn(caller.actor)
+    runtime, gate_runtime = _runtimes_in(core, wanted.runtime or "")
+    wanted = replace(wanted, runtime=runtime)
+    is_settled = not manifest.status.is_open and not workspace.machine.is_held
+    is_moving = runtime not in (None, manifest.runtime)
+    # A move takes a workspace out of the project, and back into it.
+    is_leaving = manifest.in_place and not isinstance(
+        core.providers.get(runtime or manifest.runtime), ProjectProvider
+    )
+    is_a_trip = is_moving and (is_leaving or manifest.returns_to_project)
+    for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):
+        value, current = getattr(wanted, setting), getattr(manifest, setting)
+        if value not in (None, current):
+            raise Refusal(
+                "invalid_input",
+                f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
+                f"Leave {setting} out, or open another workspace.",
+            )
+    _require_free(core, caller, manifest.notebook, manifest.name)
+    if not manifest.status.is_open:
+        allocation.require_room(core, caller)
+    move = await allocation.move_for(core, caller, wanted, workspace, is_settled)
+    await core.enter(caller, manifest)
+    workspace.journal.require_turn(caller.actor)
+    manifest.ttl, manifest.is_strict = caller.policy.workspace_ttl, caller.policy.is_strict
+    workspace.journal.extend_life()
+    manifest.task = wanted.task or manifest.task
+    manifest.gate_runtime = gate_runtime or manifest.gate_runtime
+    if wanted.in_place not in (None, manifest.in_place) and not is_a_trip:
+        manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
+    await workspace.reopen(caller.actor)
+    present = manifest.runtime, manifest.account
+    stays = move and identity_of(move.machine, move.runtime) == present
+    if move and stays and not workspace.machine.is_held:
+        workspace.change_machine(move.machine, move.runtime, caller.actor)
+        return None
+    if workspace.machine.far:
+        workspace.machine.far.update(caller.settings)
+        workspace.machine.save()
+    return move
+
+
+def _runtimes_in(core: "Core", given: str) -> tuple[str | None, str | None]:
+    """The workspace's and its gate's. The policy is asked about the second when it runs."""
+    runtime, gate_runtime = workspace_names.split_gate(given)
+    if gate_runtime:
+        core.providers.get(gate_runtime)
+    return runtime, gate_runtime
+
+
+def _require_free(core: "Core", caller: Caller, notebook: str, name: str) -> None:
+    if (holder := core.holder_of(caller, notebook)) and holder.name != name:
+        raise Refusal(
+            "invalid_input",
+            f"{notebook} is open in the workspace {holder.name}. Use that one, or close it.",
+        )

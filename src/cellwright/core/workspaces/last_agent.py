@@ -1,0 +1,78 @@
+"""Which agent works in each workspace, so that a person's runs there get the same terms."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from cellwright.core.access import tokens
+from cellwright.core.access.caller import Caller, load_policy
+from cellwright.core.access.permissions import is_granted
+from cellwright.core.access.project_root import IsWithheld
+from cellwright.core.workspaces.services import Commons
+from cellwright.settings import Settings
+from cellwright.settings.variables import without_secrets
+from cellwright.store.records import Manifest
+
+
+def storable(settings: Settings) -> dict[str, Any]:
+    """Without the ways into servers and object stores, and variables that could be secrets."""
+    plain = without_secrets(settings.environment)
+    return replace(settings, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
+
+
+class Workers:
+    def __init__(self, commons: Commons) -> None:
+        self._commons = commons
+        self._store = commons.store
+        self._known: dict[str, Caller] = {}
+
+    def note(self, manifest: Manifest, caller: Caller) -> None:
+        """The latest agent that may run code counts. Until there is one, anyone does."""
+        known = self._known.get(manifest.id)
+        if known and known.settings is caller.settings and known.policy is caller.policy:
+            return
+        is_worker = not caller.is_person and is_granted(caller.policy, "cell.execute")
+        if not is_worker and self._store.worker(manifest.id):
+            return
+        body = {
+            "settings": storable(caller.settings),
+            "keeps_apart": caller.policy.keeps_apart,
+            "token": caller.token,
+        }
+        # Clients that take turns with the same terms need no write, and so can read on a full disk.
+        if self._store.worker(manifest.id) != json.loads(json.dumps(body)):
+            with self._store.transaction(durable=False):
+                self._store.save_worker(manifest.id, body)
+        self._known[manifest.id] = caller
+
+    def of(self, manifest: Manifest) -> Caller | None:
+        """After a restart its policy is read again, as it would be for the agent."""
+        if known := self._known.get(manifest.id):
+            return known
+        if (body := self._store.worker(manifest.id)) is None:
+            return None
+        settings = Settings.from_json(body["settings"])
+        policy = load_policy(settings.policy)
+        policy = policy.model_copy(update={"keeps_apart": body["keeps_apart"]})
+        caller = Caller("", "", settings, policy, manifest.subject, manifest.tenant)
+        if settings.team_root:
+            caller.is_withheld = self._withheld_from(manifest.subject, None)
+        self._known[manifest.id] = self.under_its_token(manifest, caller)
+        return self._known[manifest.id]
+
+    def under_its_token(self, manifest: Manifest, caller: Caller) -> Caller:
+        """Held to the minted token that the workspace's agent came with, if it did."""
+        token_id = (self._store.worker(manifest.id) or {}).get("token")
+        minted = token_id and next((t for t in self._store.tokens.all() if t.id == token_id), None)
+        if not minted:
+            return caller
+        return replace(
+            caller,
+            policy=tokens.narrowed(caller.policy, minted),
+            token=minted.id,
+            only_workspace=minted.workspace,
+            is_withheld=self._withheld_from(manifest.subject, minted.workspace),
+        )
+
+    def _withheld_from(self, subject: str, only_workspace: str | None) -> IsWithheld:
+        return lambda path: self._commons.is_anothers_work(subject, only_workspace, True, path)

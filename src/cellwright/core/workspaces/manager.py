@@ -1,0 +1,327 @@
+"""The workspaces of one home folder: which one a call means, and which are in memory."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from cellwright.core.access import workspace_names
+from cellwright.core.access.browser_sessions import SignIns
+from cellwright.core.access.caller import PERSON, Caller, load_policy
+from cellwright.core.access.idempotency import Requests
+from cellwright.core.artifacts.object_stores import secrets_of
+from cellwright.core.machines.locations import machine_request, state_folder
+from cellwright.core.project.changes import journals_in
+from cellwright.core.workspaces import creation
+from cellwright.core.workspaces.expiry import Expiry
+from cellwright.core.workspaces.last_agent import Workers
+from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.services import Commons
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.policy.rules import Policy
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, FarMachine, Handle
+from cellwright.settings import Settings
+from cellwright.store.records import Approval, Manifest, Run
+from cellwright.tasks import in_background
+from cellwright.text import shorten, some
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The workspace that a caller asks for. `notebook` is checked already."""
+
+    name: str | None = None
+    notebook: str | None = None
+    runtime: str | None = None
+    in_place: bool | None = None
+    task: str | None = None
+    start_folder: str | None = None
+    one_shot: bool = False
+    account: str | None = None
+    # It is created with inputs, and so is private unless `in_place` says otherwise.
+    has_inputs: bool = False
+    python: str | None = None
+
+
+class Core(Commons):
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
+        self.requests = Requests(self.store)
+        self.sign_ins = SignIns(self.store)
+        self.workers = Workers(self)
+        # Where the pages are, or None. Whatever serves them sets it.
+        self.pages_url: Callable[[], str | None] = lambda: None
+        # A closed workspace stays in memory only while something is using it.
+        self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
+        self._open: dict[str, Workspace] = {}
+        self._creating = asyncio.Lock()
+        self._expiry = Expiry(self)
+        self._awaited: set[asyncio.Task[Any]] = set()
+        self.approvals.on_answered = self._record_decision
+
+    async def start(self) -> None:
+        self.store.outputs.remove_unused_blobs()
+        self.store.contents.remove_unfinished()
+        self.store.cache.remove_unfinished()
+        self.spare_kernel.remove_leftovers({m.folder for m in self.manifests.values()})
+        unsettled = (
+            m
+            for m in self.manifests.values()
+            if m.kernel or m.unsaved or m.holds_machine or m.status.is_open or self.has_journals(m)
+        )
+        # Together, as each may wait a little for a remote machine.
+        await asyncio.gather(*map(self._recover, unsettled))
+        in_background(self._expiry.keep_watch())
+        in_background(self.providers.remove_orphans(self._machine_handles))
+
+    def has_journals(self, manifest: Manifest) -> bool:
+        """Of changes to the project, which a crash or a full disk has kept out of the store."""
+        return bool(journals_in(state_folder(self.home, manifest) / CHANGES_FOLDER))
+
+    def _machine_handles(self) -> list[Handle]:
+        manifests = self.manifests.values()
+        spares = [handle for m in manifests for _, handle in m.spare_machines]
+        return [m.machine for m in manifests if m.machine] + spares
+
+    async def _recover(self, manifest: Manifest) -> None:
+        try:
+            workspace, request = await self.load(manifest), machine_request(self.home, manifest)
+            for runtime, handle in manifest.spare_machines:
+                spare = await self.providers.get(runtime).adopt(request, handle)
+                assert isinstance(spare, FarMachine)
+                workspace.machine.spares.add(spare)
+                workspace.machine.spares.release(spare, "The daemon stopped during a move")
+            await workspace.recover()
+        except Exception:
+            _log.exception("Workspace %s could not be recovered", manifest.name)
+
+    def connect(
+        self,
+        connection: str,
+        settings: Settings,
+        is_person: bool = False,
+        policy: Policy | None = None,
+    ) -> Caller:
+        actor = PERSON if is_person else f"agent-{connection[:8]}"
+        self.held_secrets |= secrets_of(settings)
+        told = self.store.events.told_by_workspace(connection)
+        policy = policy or load_policy(settings.policy)
+        return Caller(connection, actor, settings, policy, is_operator=is_person, told=told)
+
+    def account_of(self, caller: Caller) -> str:
+        return self.store.chosen_account(caller.connection) or caller.settings.colab_account
+
+    @property
+    def is_needed(self) -> bool:
+        """Something would be lost, or go on costing, if the daemon left."""
+        return (
+            self.is_busy
+            or any(workspace.queue.session.exists for workspace in self._open.values())
+            or any(workspace.machine.is_paid_for for workspace in self.holding_machines())
+        )
+
+    def stay_up_for(self, task: asyncio.Task[Any]) -> None:
+        self._awaited.add(task)
+        task.add_done_callback(self._awaited.discard)
+
+    def holding_machines(self) -> list[Workspace]:
+        return [workspace for workspace in self._loaded.values() if workspace.machine.held]
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._awaited) or any(w.is_busy for w in self._loaded.values())
+
+    def owned(self, caller: Caller, any_root: bool = False) -> list[Manifest]:
+        root = str(caller.settings.root)
+        known = filter(caller.may_know, self.manifests.values())
+        return [m for m in known if any_root or (m.root, m.subject) == (root, caller.subject)]
+
+    async def load(self, manifest: Manifest) -> Workspace:
+        workspace = self._loaded.get(manifest.id)
+        if workspace is None:
+            machine = await self.providers.get(manifest.runtime).adopt(
+                machine_request(self.home, manifest), manifest.machine or {}
+            )
+            workspace = self._loaded.get(manifest.id)
+            if workspace is None:
+                workspace = self._loaded[manifest.id] = Workspace(self, manifest, machine)
+                workspace.questions.record_decisions()
+        if manifest.status.is_open:
+            self._open[manifest.id] = workspace
+        return workspace
+
+    def _record_decision(self, question: Approval) -> None:
+        manifest = self.manifests[str(question.workspace)]
+
+        async def load_and_save() -> None:
+            await (await self.load(manifest)).save()
+
+        if workspace := self._loaded.get(manifest.id):
+            workspace.questions.record_decisions()
+        self.stay_up_for(in_background(load_and_save()))
+
+    def identify(self, caller: Caller, name: str | None) -> Manifest | None:
+        """The workspace that a call means, or None if it names none and has used none."""
+        if name is not None:
+            if found := self.existing(caller, Wanted(name)):
+                return found
+            owned = self.owned(caller)
+            known = f"There are: {some([m.name for m in owned][::-1])}. " if owned else ""
+            raise Refusal(
+                "not_found",
+                f"There is no workspace {shorten(name, 80)!r}. {known}open_workspace creates one.",
+            )
+        if caller.only_workspace:
+            return self.existing(caller, Wanted(caller.only_workspace))
+        if caller.has_many_chats:
+            if owned := sorted(
+                self.owned(caller), key=lambda m: (not m.status.is_open, -m.expires)
+            ):
+                raise Refusal(
+                    "invalid_input",
+                    "This server cannot tell your chats apart, so pass `workspace`. For a new "
+                    f"task, call open_workspace. You have: {some([m.name for m in owned])}.",
+                )
+            return None
+        used = [self.manifests[workspace_id] for workspace_id in caller.told]
+        still_open = [manifest for manifest in used if manifest.status.is_open]
+        if len(still_open) > 1:
+            raise Refusal(
+                "invalid_input",
+                f"This connection uses several workspaces: {some([m.name for m in still_open])}."
+                " Pass the one that you mean as `workspace`.",
+            )
+        return next(iter(still_open or used[-1:]), None)
+
+    async def use(
+        self, caller: Caller, name: str | None, create: bool = False, has_inputs: bool = False
+    ) -> Workspace:
+        if caller.only_workspace and name in (None, caller.only_workspace):
+            manifest = self.identify(caller, None)
+            if manifest is None or (create and not manifest.status.is_open):
+                return (await self.open(caller, Wanted(caller.only_workspace)))[0]
+        manifest = self.identify(caller, name)
+        if create and name is None and (manifest is None or self._closed_by(caller, manifest)):
+            # Calls that arrive together must all end up in the same new workspace.
+            async with self._creating:
+                if self.identify(caller, None) is manifest:
+                    return await self._create(caller, Wanted(has_inputs=has_inputs))
+            manifest = self.identify(caller, None)
+        if manifest is None:
+            open_names = [m.name for m in self.owned(caller) if m.status.is_open][::-1]
+            others = f", or pass one of these as `workspace`: {some(open_names)}" * bool(open_names)
+            raise Refusal(
+                "not_found",
+                f"This connection has no workspace yet. Call open_workspace or run_code{others}.",
+            )
+        return await self.enter(caller, manifest)
+
+    async def look_at(self, caller: Caller, name: str) -> Workspace:
+        """Without making it the workspace that this connection's later calls imply."""
+        manifest = self.identify(caller, name)
+        assert manifest
+        workspace = await self.load(manifest)
+        await workspace.file.take_in_changes()
+        return workspace
+
+    async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
+        workspace = await self.load(manifest)
+        workspace.machine.try_the_way_of(caller.settings)
+        workspace.journal.join(caller)
+        self.workers.note(manifest, caller)
+        workspace.journal.extend_life()
+        await workspace.file.take_in_changes()
+        return workspace
+
+    def _closed_by(self, caller: Caller, manifest: Manifest) -> bool:
+        if manifest.status.is_open:
+            return False
+        closings = self.store.events.last(manifest.id, "workspace.closed", 1)
+        return any(event.actor == caller.actor for event in closings)
+
+    async def open(self, caller: Caller, wanted: Wanted) -> tuple[Workspace, Move | None]:
+        wanted = self.held_to_its_own(caller, wanted)
+        async with self._creating:
+            manifest = self.existing(caller, wanted)
+            if manifest is None:
+                return await self._create(caller, wanted), None
+        workspace = await self.load(manifest)
+        move = await creation.resume(self, caller, wanted, workspace)
+        self._open[manifest.id] = workspace
+        self._expiry.deadlines_changed.set()
+        await workspace.file.take_in_changes()
+        return workspace, move
+
+    def held_to_its_own(self, caller: Caller, wanted: Wanted) -> Wanted:
+        only = caller.only_workspace
+        if only is None:
+            return wanted
+        known = self.existing(caller, Wanted(only))
+        notebook = known.notebook if known else workspace_names.default_notebook(only)
+        if wanted.name not in (None, only) or (
+            caller.token and wanted.notebook not in (None, notebook)
+        ):
+            raise Refusal(
+                "denied",
+                f"This connection is for the workspace {only} alone. "
+                "Leave out `workspace` and `notebook`.",
+            )
+        if caller.settings.runtime == "host" and wanted.runtime not in (None, "host"):
+            raise Refusal(
+                "denied",
+                "This connection is for the kernel of a person's notebook. Leave out `runtime`; "
+                "only they can change its hardware.",
+            )
+        return replace(wanted, name=only)
+
+    def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
+        owned = self.owned(caller)
+        if wanted.name is not None:
+            return next((m for m in owned if m.name == wanted.name), None)
+        if wanted.notebook is None or wanted.one_shot:
+            return None
+        earlier = (m for m in reversed(owned) if m.notebook == wanted.notebook and not m.one_shot)
+        holder = self.holder_of(caller, wanted.notebook)
+        return holder if holder and not holder.one_shot else next(earlier, None)
+
+    def holder_of(self, caller: Caller, notebook: str) -> Manifest | None:
+        owned = self.owned(caller)
+        return next((m for m in owned if m.notebook == notebook and m.status.is_open), None)
+
+    async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
+        workspace = await creation.create(self, caller, wanted)
+        self.add_manifest(manifest := workspace.manifest)
+        self._loaded[manifest.id] = workspace
+        self._expiry.deadlines_changed.set()
+        await self.enter(caller, manifest)
+        if manifest.in_place:
+            # Or its arrival would change a listing that the first cell has just read.
+            await workspace.save()
+        return workspace
+
+    async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
+        workspace.machine.try_the_way_of(caller.settings)
+        run = await workspace.close(caller.actor, caller)
+        self.drop_if_closed(workspace.manifest)
+        return run
+
+    def drop_if_closed(self, manifest: Manifest) -> None:
+        if not manifest.status.is_open:
+            self._open.pop(manifest.id, None)
+
+    def unsettled(self) -> list[Workspace]:
+        """Those that are open, or whose machine is not released yet."""
+        still_open = [w for w in self._open.values() if w.manifest.status.is_open]
+        return list(dict.fromkeys([*still_open, *self.holding_machines()]))
+
+    async def save_all(self) -> None:
+        for workspace in list(self._loaded.values()):
+            await workspace.save()
+            with self.store.transaction():
+                self.store.save_manifest(workspace.manifest)

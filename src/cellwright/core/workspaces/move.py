@@ -1,0 +1,84 @@
+"""Moves a workspace to another runtime. Nothing is given up until the new machine is there."""
+
+import asyncio
+from dataclasses import dataclass
+
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.locations import identity_of
+from cellwright.core.workspaces import preparation, project_transfer
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.folder import remove_tree
+from cellwright.runtimes.api.machine import FarMachine, Machine
+
+
+@dataclass(frozen=True)
+class Move:
+    machine: Machine
+    runtime: str
+    # Whether it works in the project once it is there.
+    in_place: bool = False
+
+    @property
+    def destination(self) -> tuple[Machine, str]:
+        return self.machine, identity_of(self.machine, self.runtime)[0]
+
+
+async def move_workspace(
+    workspace: Workspace, move: Move, job: Job, departure: project_transfer.Departure | None
+) -> None:
+    """There is a `departure` if it leaves the project."""
+    session, manifest = workspace.machine, workspace.manifest
+    before, returns = manifest.runtime, move.in_place and not manifest.in_place
+    reason = f"The workspace moves to {move.runtime}"
+    try:
+        if isinstance(move.machine, FarMachine):
+            await preparation.permit_allocation(
+                workspace, job, move.machine.runtime, move.machine.account
+            )
+            await preparation.set_terms(workspace, *move.destination, job)
+            session.spares.add(move.machine)
+            await _get(move.machine, workspace, job)
+        async with session.changing_over():
+            await workspace.stop_all(job.run.actor, reason, but=job)
+            assert job.caller
+            # Again, as an import may have finished while the machine was on its way.
+            await workspace.custody.require_fit(job.caller, moving_to=move.destination)
+            await workspace.queue.cache.finish_copies()
+            await session.fetch_files(job)
+            if departure:
+                await workspace.changes.clear_away()
+                await project_transfer.prepare_folder(workspace, departure)
+            elif returns:
+                await project_transfer.land(workspace, job)
+            left = session.far
+            with workspace.journal.transaction():
+                if departure:
+                    project_transfer.leave_project(workspace, departure, job)
+                elif returns:
+                    project_transfer.return_to_project(workspace)
+                if not isinstance(move.machine, FarMachine):
+                    manifest.returns_to_project, manifest.import_folders = False, []
+                session.spares.remove(move.machine)
+                if left:
+                    session.spares.add(left)
+                workspace.change_machine(move.machine, move.runtime, job.run.actor)
+            if returns:
+                await asyncio.to_thread(remove_tree, session.folder.top)
+            if left:
+                job.set_phase(f"releasing {before}")
+                await session.spares.release(left, reason).wait()
+    finally:
+        if isinstance(move.machine, FarMachine) and session.current is not move.machine:
+            session.spares.release(move.machine, "The move did not happen")
+    job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
+
+
+async def _get(machine: FarMachine, workspace: Workspace, job: Job) -> None:
+    try:
+        await machine.bring_up(job.set_phase)
+    except Refusal as refusal:
+        text = f"{refusal.message}\n{workspace.name} stays on {workspace.manifest.runtime}."
+        if workspace.machine.is_paid_for:
+            text += " If the account cannot have two machines, close it, then open it there."
+        raise Refusal(refusal.code, text) from refusal

@@ -1,0 +1,82 @@
+"""Gets a workspace's machine ready for a job, on the terms of that job's policy."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cellwright.core.access import runtime_policy
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines import python_choice
+from cellwright.runtimes.api.limits import ExpiringMachine
+from cellwright.runtimes.api.machine import ConfiningMachine, FarMachine, Machine, offers
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+
+async def permit_allocation(
+    workspace: "Workspace", job: Job, runtime: str, account: str | None
+) -> None:
+    """Waits for a person, if the grant says so."""
+    assert job.caller
+    need = Need("runtime.allocate", runtime, {"runtime": runtime, "account": account})
+    try:
+        workspace.permit(job.caller, need)
+    except NeedsApproval as waiting:
+        await workspace.await_approval(job, waiting)
+        await permit_allocation(workspace, job, runtime, account)
+
+
+async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job: Job) -> None:
+    """What the job's policy asks of a machine, before that is brought up."""
+    assert job.caller
+    if offers(machine, ConfiningMachine):
+        await machine.confine(workspace.launch_for(job.caller, "."), job.set_phase)
+    is_in_use = machine is workspace.machine.current and workspace.machine.is_up
+    if not is_in_use and isinstance(machine, ExpiringMachine):
+        assert isinstance(machine, FarMachine)
+        machine.hold_at_most(workspace.meter.longest_hold(job.caller, machine, runtime))
+
+
+async def _admit_arrival(workspace: "Workspace", caller: Caller) -> None:
+    """What a far machine's sandbox can give shows only once it is there."""
+    if isinstance(workspace.machine.current, ConfiningMachine):
+        await workspace.admit(caller)
+
+
+async def bring_up(workspace: "Workspace", job: Job) -> None:
+    caller, manifest, session = job.caller, workspace.manifest, workspace.machine
+    assert caller
+    if not session.is_up or job.run.kind in ("import", "install"):
+        await workspace.admit(caller)
+    if not session.is_up and not session.is_held and job.run.kind != "move":
+        await permit_allocation(workspace, job, manifest.runtime, manifest.account)
+    if job.run.kind in ("cells", "scratch", "shell"):
+        workspace.meter.begin_code(job)
+        workspace.mask_secrets()
+    if job.run.kind == "shell":
+        # It may write what a kernel reads only at its start, such as IPython's profile.
+        workspace.queue.session.give_up_spare()
+    await python_choice.prepare(workspace, job)
+    await set_terms(workspace, session.current, manifest.runtime, job)
+    await session.bring_up(job, partial(_admit_arrival, workspace, caller))
+    await workspace.page.attend()
+    shortfall = runtime_policy.shortfall(caller.policy, manifest.runtime, session.current)
+    if shortfall and shortfall not in manifest.shortfalls:
+        manifest.shortfalls.append(shortfall)
+        job.run.notes.append(shortfall)
+        workspace.permissions.log(caller, manifest, "unenforced", shortfall, "sandbox")
+
+
+async def furnish(workspace: "Workspace", job: Job) -> None:
+    """See that there is a machine, with the workspace's files and inputs on it."""
+    await bring_up(workspace, job)
+    await restore(workspace, job)
+    if job.run.kind == "shell":
+        await workspace.originals.follow(job)
+
+
+async def restore(workspace: "Workspace", job: Job) -> None:
+    await workspace.inputs.restore(job)
+    await workspace.packages.restore(job)

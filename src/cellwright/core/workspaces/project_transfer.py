@@ -1,0 +1,264 @@
+"""A project workspace's time on a remote runtime: what goes along, and what lands in the project.
+
+It is private while it is away. The files that its cells read are its inputs there, and stay
+writable, since they are the project's own.
+"""
+
+import asyncio
+import posixpath
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.artifacts.consistent_copy import (
+    LOG,
+    find_original,
+    is_open_for_writing,
+    log_of,
+    sha256_of,
+    version_of,
+)
+from cellwright.core.artifacts.input_plan import Plan, Transfer, plan_files
+from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.project.delivery import deliver
+from cellwright.core.workspaces import only_copies
+from cellwright.core.workspaces.kind import policy_against_project
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, Folder, remove_tree
+from cellwright.guest.file_rules import FileRules
+from cellwright.guest.file_versions import database_of
+from cellwright.notebook.trace import Trace, is_file
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.store.records import Input
+from cellwright.text import count, shorten, size, some
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+
+@dataclass
+class Departure:
+    plan: Plan = field(default_factory=Plan)
+    # Those that cells write into, or expect to be there.
+    folders: set[str] = field(default_factory=set)
+    # Where its modules were imported from, which an editable install may have put on the path.
+    import_folders: set[str] = field(default_factory=set)
+
+
+async def plan_departure(workspace: "Workspace", caller: Caller) -> Departure:
+    traces = [cell.trace for cell in workspace.document if cell.trace]
+    departure = await files_read(
+        caller, workspace.manifest.notebook, traces, [*workspace.inputs.by_path]
+    )
+    departure.plan.classify(caller, workspace.artifacts)
+    return departure
+
+
+async def files_read(
+    caller: Caller, notebook: str, traces: list[Trace], imported: list[str]
+) -> Departure:
+    gathering = _Gathering(caller.root, file_rules(caller), notebook)
+    return await asyncio.to_thread(gathering.run, traces, imported)
+
+
+def _files_read(trace: Trace) -> Iterator[str]:
+    """Not those whose size and time it only saw in a listing, as `ls -l` does."""
+    for thing in filter(is_file, trace.reads):
+        kind, _, path = thing.partition(":")
+        if kind != "entry" or f"folder:{posixpath.dirname(path) or '.'}" not in trace.reads:
+            yield thing
+
+
+class _Gathering:
+    def __init__(self, root: Folder, rules: FileRules, notebook: str) -> None:
+        self._root, self._rules, self._notebook = root, rules, notebook
+        self._departure = Departure()
+        self._files: dict[str, Entry] = {}
+        self._packages: set[str] = set()
+
+    def run(self, traces: list[Trace], imported: list[str]) -> Departure:
+        departure = self._departure
+        read = {thing for trace in traces for thing in _files_read(trace)}
+        places = [thing.split(":", 1) for thing in sorted(read | {f"file:{p}" for p in imported})]
+        # With no watcher, most cells depend on all of the project, which they have not all read.
+        places = [[kind, path] for kind, path in places if path[0] != "/" and path != "."]
+        for kind, path in places:
+            if kind == "tree":
+                self._add_all(path, "")
+            elif entry := _find(self._root, path):
+                self._add(path, entry)
+        for path in (path for kind, path in places if kind == "folder"):
+            # A folder that was read in full goes as one, and brings what it gains later.
+            if (inside := list(self._below(path))) and all(t.path in self._files for t in inside):
+                departure.plan.followed.append((path, path))
+        written = (thing.partition(":") for trace in traces for thing in trace.writes)
+        paths = (path for kind, _, path in written if kind == "file" and path[0] != "/")
+        departure.folders.update(filter(None, map(posixpath.dirname, paths)))
+        for path in [path for path in self._files if path + LOG in self._files]:
+            # Its commits go along within the database.
+            del self._files[path + LOG]
+        departure.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
+        return departure
+
+    def _below(self, folder: str) -> Iterator[Transfer]:
+        with suppress(Refusal):
+            plan_files(plan := Plan(), self._root, self._rules, folder, None)
+            yield from plan.transfers
+
+    def _add_all(self, folder: str, ending: str) -> None:
+        for transfer in self._below(folder):
+            if transfer.path.endswith(ending) and isinstance(transfer.source, Entry):
+                self._add(transfer.path, transfer.source)
+
+    def _add(self, path: str, entry: Entry) -> None:
+        if ".git" in entry.path.split("/") or entry.path == self._notebook:
+            return
+        if entry.kind == "folder":
+            self._departure.folders.add(path)
+        elif self._rules.is_secret(entry.path):
+            self._departure.plan.secret += [path] * (path not in self._departure.plan.secret)
+        elif entry.kind == "file":
+            self._files[path] = entry
+            if path.endswith(".py"):
+                self._add_package_of(path)
+
+    def _add_package_of(self, module: str) -> None:
+        """All of its modules, as a function may import one that no cell has reached yet."""
+        top, above = module, posixpath.dirname(module)
+        while above and _find(self._root, f"{above}/__init__.py"):
+            top, above = above, posixpath.dirname(above)
+        self._departure.import_folders.add(above or ".")
+        if top != module and top not in self._packages:
+            self._packages.add(top)
+            self._add_all(top, ".py")
+
+
+async def prepare_folder(workspace: "Workspace", departure: Departure) -> None:
+    """It may hold files from a time when the workspace was private."""
+    entries = await only_copies.own_files(workspace)
+    await only_copies.register(workspace, entries, "the workspace, while it was private")
+    await asyncio.to_thread(remove_tree, workspace.machine.folder.top)
+    workspace.machine.make_room()
+    for folder in departure.folders:
+        workspace.machine.folder.make_folder(folder)
+
+
+def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> None:
+    """Within the move's transaction. The next step that needs the inputs copies them."""
+    manifest, inputs, plan = workspace.manifest, workspace.inputs, departure.plan
+    by_name = set(inputs.by_path)
+    for path in by_name:
+        inputs.drop(path)
+    for transfer in plan.transfers:
+        record = Input(transfer.path, transfer.name, "", "", transfer.source.size, "")
+        inputs.save(replace(record, is_carried=transfer.path not in by_name))
+    manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
+    manifest.followed, manifest.unfollowed, manifest.left_project = plan.followed, [], time.time()
+    manifest.made_anew = []
+    manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
+    if paths := [transfer.path for transfer in plan.transfers]:
+        total = f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
+        job.run.notes.append(
+            f"What the cells read goes along as inputs ({total}): {shorten(some(paths, 12), 900)}."
+        )
+    else:
+        job.run.notes.append("No cell has read a project file, so none goes along.")
+    if plan.secret:
+        job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
+    job.run.notes.append(
+        "What it writes there lands in the project when it moves back to local, or is closed."
+    )
+
+
+def reason_against_landing(workspace: "Workspace", caller: Caller) -> str | None:
+    data_class = workspace.custody.output_class(caller)
+    if caller.policy.data.rule_for(data_class).export != "allowed":
+        return f"it holds {data_class} data"
+    return policy_against_project(caller)
+
+
+async def land(workspace: "Workspace", job: Job) -> None:
+    """Saves the files of its remote runs in the project. Any that cannot go there is registered."""
+    folder, root, inputs = workspace.machine.folder, workspace.root, workspace.inputs
+    entries = await only_copies.own_files(workspace)
+    landing, contested = list[Entry](), list[Entry]()
+    hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
+    for entry in entries:
+        ours = Input(entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature)
+        if entry.path.endswith(LOG) and not entry.size:
+            continue
+        if (present := _find(root, entry.path)) and await workspace.originals.is_same(
+            ours, present
+        ):
+            continue
+        # A database and its journal land together, or not at all.
+        is_free = await _is_free(workspace, database_of(entry.path))
+        is_free = is_free and await _is_free(workspace, entry.path)
+        (landing if is_free else contested).append(entry)
+    left = await deliver(FolderFiles(folder), landing, root, workspace.changes, job)
+    unsaved = {*left, *(entry.path for entry in contested)}
+    kept = [entry for entry in entries if entry.path in unsaved]
+    await only_copies.register(workspace, kept, "a remote run, and not saved in the project")
+    for entry in entries:
+        # From now on it follows the project's file, and does not land a second time.
+        if entry.path not in unsaved and (landed := _find(root, entry.path)):
+            facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
+            inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
+    if contested:
+        names = shorten(some([entry.path for entry in contested], 5), 400)
+        job.run.notes.append(
+            f"Changed, in use or never sent, and left as it is in the project: {names}."
+        )
+    if kept:
+        uri, (stem, ending) = Address(workspace.name, LATEST, kept[0].path), _parts_of(kept[0].path)
+        job.run.notes.append(
+            f"The remote version{' of each' * (len(kept) > 1)} is registered: "
+            f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
+        )
+
+
+def _parts_of(path: str) -> tuple[str, str]:
+    return posixpath.splitext(posixpath.basename(path).lstrip("."))
+
+
+def _find(root: Folder, path: str) -> Entry | None:
+    with suppress(Refusal):
+        return find_original(root, path)
+    return None
+
+
+async def _is_free(workspace: "Workspace", path: str) -> bool:
+    """Whether the project's file is as the remote runs had it, or as it was before they began."""
+    root, known = workspace.root, workspace.inputs.by_path.get(path)
+    if (present := _find(root, path)) is None:
+        return True
+    # A program that has it open would go on with the replaced file, and lose its writes.
+    if present.kind != "file" or log_of(root, present) or is_open_for_writing(root, path):
+        return False
+    if known and known.from_root and known.source == present.path:
+        return await workspace.originals.is_same(known, present)
+    is_older = present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
+    return is_older and path not in workspace.manifest.made_anew
+
+
+def return_to_project(workspace: "Workspace") -> None:
+    """Within the move's transaction. Inputs from elsewhere are then saved in the project too."""
+    manifest, inputs = workspace.manifest, workspace.inputs
+    for known in list(inputs.by_path.values()):
+        if known.is_carried:
+            inputs.drop(known.path)
+    manifest.in_place, manifest.inputs_missing, manifest.why_private = True, True, None
+    manifest.followed, manifest.unfollowed = [], []
+
+
+async def land_on_closing(workspace: "Workspace", job: Job) -> None:
+    """Without a caller, or against the policy, the files wait in its folder as any others do."""
+    manifest, caller = workspace.manifest, job.caller
+    is_home = manifest.returns_to_project and not (manifest.files_away or manifest.status.is_open)
+    if is_home and caller and not reason_against_landing(workspace, caller):
+        await land(workspace, job)

@@ -1,0 +1,142 @@
+"""An agent's questions to a person, and the cells that record the decisions.
+
+A question is an approval: pending, then approved (answered) or denied (declined), and used once
+a reply has carried that to the agent. It is no job, so it keeps no machine and needs no daemon.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from cellwright.core.access.caller import PERSON, Caller
+from cellwright.errors import Refusal
+from cellwright.notebook.cell import Cell
+from cellwright.store.records import Approval, Status
+from cellwright.text import encodable, timestamp
+
+if TYPE_CHECKING:
+    from cellwright.core.workspaces.workspace import Workspace
+
+# Control characters, and those that reorder the text around them.
+_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Questions:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._journal = workspace.journal
+        self._records = workspace.journal.store.approvals
+
+    def ask(
+        self, caller: Caller, text: str, options: Sequence[str], request_id: str | None
+    ) -> Approval:
+        """A repeat gets the question that was asked before, in whatever state."""
+        workspace, cleaned = self._workspace, self._workspace.queue.listener.cleaned
+        text = cleaned(encodable(text))
+        options = list(dict.fromkeys(cleaned(encodable(option)) for option in options))
+        details = {"question": text, "options": options}
+        for earlier in self._records.questions(self._journal.id) if request_id else ():
+            if request_id in earlier.request_ids and earlier.details == details:
+                return earlier
+            if request_id in earlier.request_ids:
+                raise Refusal(
+                    "invalid_input",
+                    f"The request_id {request_id!r} was used for a different call. Use a new one.",
+                )
+        known = workspace.approvals.find(self._journal.id, "question", details)
+        if known and known.settled and self._has_run_since(known.settled):
+            # The agent has gone on since that answer, so "Continue?" is a new question.
+            self.note_told(known)
+            known = None
+        if known is None:
+            workspace.require_open()
+        with self._journal.transaction():
+            question = known or workspace.approvals.request(
+                self._journal.id, caller.actor, "question", text, details
+            )
+            if request_id:
+                question.request_ids.append(request_id)
+                self._records.save(question)
+            self._update_status()
+        return question
+
+    def awaited(self, run_id: str | None) -> Approval | None:
+        """The question that a wait for this run means; with none, for whatever is latest."""
+        if run_id is not None:
+            return self.find(run_id.strip().lower())
+        questions = self._records.questions(self._journal.id)
+        untold = [question for question in questions if question.state != "used"]
+        jobs = self._workspace.jobs.active.values()
+        for question in sorted(untold, key=lambda q: (q.state == "pending", -q.created)):
+            is_overtaken = any(
+                job.run.actor != PERSON and job.run.created > question.created for job in jobs
+            )
+            if question.state == "pending" and not is_overtaken:
+                return question
+            if question.settled and not self._has_run_since(question.settled):
+                return question
+        is_latest = questions and not self._has_run_since(questions[-1].created)
+        return questions[-1] if is_latest and not jobs else None
+
+    def find(self, question_id: str) -> Approval | None:
+        found = self._records.get(encodable(question_id))
+        is_ours = found and (found.kind, found.workspace) == ("question", self._journal.id)
+        return found if is_ours else None
+
+    def _has_run_since(self, moment: float) -> bool:
+        events = self._journal.store.events
+        return bool(list(events.matching(self._journal.id, "run.queued", "agent", moment, 1)))
+
+    def note_told(self, question: Approval) -> None:
+        if (current := self.find(question.id)) and current.state in ("approved", "denied"):
+            current.state = "used"
+            with self._journal.store.transaction():
+                self._records.save(current)
+
+    def withdraw_all(self) -> None:
+        for question in self._records.questions(self._journal.id):
+            self._workspace.approvals.withdraw(question)
+
+    def record_decisions(self) -> None:
+        """After an answer, and after a crash that came between an answer and its cell."""
+        for question in self._records.questions(self._journal.id):
+            if question.answer and not question.is_declined and question.cell is None:
+                # The answer counts even if the notebook, or the disk, has no room for its cell.
+                with suppress(Refusal):
+                    self._add_cell(question)
+        self._update_status()
+        self._workspace.jobs.announce()
+
+    def _add_cell(self, question: Approval) -> None:
+        with self._workspace.notebook.changing(PERSON) as draft:
+            wanted = f"decision-{question.id}"
+            question.cell = draft.new_id() if wanted in draft else wanted
+            source = self._workspace.queue.listener.cleaned(_decision(question))
+            draft.insert(Cell(question.cell, "markdown", source), len(draft.order))
+            self._records.save(question)
+
+    def _update_status(self) -> None:
+        manifest = self._journal.manifest
+        status = self._workspace.due_status
+        if status is not manifest.status and Status.WAITING_HUMAN in (status, manifest.status):
+            self._journal.extend_life()
+            with self._journal.transaction():
+                manifest.status = status
+
+
+def _decision(question: Approval) -> str:
+    asked = "\n".join([question.summary, *(f"- {o}" for o in question.details["options"])])
+    where = ", in the MCP client's form" * question.through_client
+    return (
+        f"**The agent asked**\n\n{_as_text(asked)}\n\n"
+        f"**A person decided** ({timestamp(question.settled or 0)}{where})\n\n"
+        f"{_as_text(question.answer or '')}"
+    )
+
+
+def _as_text(text: str) -> str:
+    """Only in a code block do all renderers leave HTML, links and dollar signs alone."""
+    visible = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", visible))])
+    return f"{fence}text\n{visible}\n{fence}"

@@ -1,0 +1,383 @@
+"""One task's notebook, kernel and folder, and its passage through the six states."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cellwright.core.access import runtime_policy
+from cellwright.core.access.caller import SYSTEM, Caller, is_agent
+from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.project_root import Root
+from cellwright.core.access.secret_links import linked_secrets
+from cellwright.core.access.secret_values import SecretValues
+from cellwright.core.artifacts import secret_files
+from cellwright.core.artifacts.data_classes import Custody
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.artifacts.originals import Originals
+from cellwright.core.budgets.enforcer import Meter
+from cellwright.core.documents.ipynb_sync import NotebookFile
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.queue import KernelQueue
+from cellwright.core.jobs.jobs import Job, Jobs
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineSession
+from cellwright.core.machines.locations import identity_of, notebook_place, state_folder
+from cellwright.core.machines.network_policy import NetworkGuard
+from cellwright.core.machines.python_choice import python_for, with_python
+from cellwright.core.packages.installs import Packages
+from cellwright.core.project.changes import ProjectChanges
+from cellwright.core.tab_sync.loop import PageSession
+from cellwright.core.workspaces import missing_files, only_copies, project_transfer
+from cellwright.core.workspaces.questions import Questions
+from cellwright.core.workspaces.services import Commons
+from cellwright.errors import Refusal
+from cellwright.folder import Folder, remove_tree
+from cellwright.guest.file_rules import FileRules
+from cellwright.notebook.document import Document
+from cellwright.runtimes.api.machine import (
+    CHANGES_FOLDER,
+    ConfiningMachine,
+    Launch,
+    Machine,
+    ProjectProvider,
+    ProvingMachine,
+    offers,
+)
+from cellwright.store.records import Manifest, Run, RunStatus, Status
+from cellwright.tasks import in_background
+from cellwright.text import timestamp
+
+_RELEASE_SECONDS = 10
+# What these allow takes effect at once. The rest becomes a run, and is checked as that.
+_IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
+
+
+class Workspace:
+    def __init__(self, commons: Commons, manifest: Manifest, machine: Machine) -> None:
+        store, home = commons.store, commons.home
+        self.approvals = commons.approvals
+        self.permissions = commons.permissions
+        self.held_secrets = commons.held_secrets
+        self.artifacts = commons.artifacts
+        self.export_rules = commons.export_rules
+        self.grants = commons.grants
+        self._providers = commons.providers
+        self.manifest = manifest
+        self.state_folder = state_folder(home, manifest)
+        self.plots_folder = self.state_folder / "plots"
+        self.proof_folder = self.state_folder / "proof"
+        is_apart = manifest.team_root is not None
+        is_withheld = partial(commons.is_anothers_work, manifest.subject, None, is_apart)
+        root = self.root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
+        self.journal = Journal(store, manifest)
+        self.notebook = StoredNotebook(self.journal)
+        self.file = NotebookFile(
+            self.journal, self.notebook, *notebook_place(root.own, manifest.notebook)
+        )
+        self.custody = Custody(self)
+        self.inputs: Inputs = Inputs(self)
+        self.originals: Originals = Originals(self)
+        self.jobs = Jobs(self.journal)
+        self.changes = ProjectChanges(
+            self.journal,
+            self.state_folder / CHANGES_FOLDER,
+            self.grants,
+            partial(commons.protected_paths, manifest.root),
+            self.is_watched,
+        )
+        self.queue: KernelQueue = KernelQueue(
+            self.journal,
+            self.notebook,
+            self.file,
+            self.jobs,
+            lambda: self.machine.current,
+            self.inputs,
+            self.changes,
+        )
+        self.secret_values = SecretValues(self.queue.listener.hide)
+        self.mask_secrets()
+        self.machine: MachineSession = MachineSession(
+            self.journal,
+            Folder(self.state_folder / "files", "the workspace's folder"),
+            self.inputs,
+            self.jobs,
+            self._leave_machine,
+            self.queue.listener.hide,
+            lambda: self.is_busy,
+        )
+        for secret in commons.held_secrets:
+            self.queue.listener.hide(secret)
+        self.queue.session.spare = commons.spare_kernel
+        self.jobs.after_work = self._after_work
+        self.jobs.after_changing_files = self.queue.look
+        self.network = NetworkGuard(self)
+        self.page = PageSession(self)
+        self._take(machine)
+        self.packages = Packages(self)
+        self.machine.drive_guard = self._refusal_of_drive
+        self.meter = Meter(self, commons.budgets)
+        self.questions = Questions(self)
+        self._transition = asyncio.Lock()
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def document(self) -> Document:
+        return self.notebook.document
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs.active) or self._transition.locked() or self.machine.is_in_transit
+
+    @property
+    def due_status(self) -> Status:
+        if not self.manifest.status.is_open:
+            return self.manifest.status
+        if self.jobs.asking or self.journal.is_with_a_person:
+            return Status.WAITING_HUMAN
+        return Status.RUNNING if self.manifest.kernels_started else Status.CREATED
+
+    def launch_for(self, caller: Caller, start_folder: str, is_for_cells: bool = False) -> Launch:
+        files = self.grants.for_launch(caller, self.manifest)
+        launch = replace(caller.launch(start_folder), files=files)
+        return with_python(launch, self, python_for(caller, self, is_for_cells))
+
+    def mask_secrets(self) -> None:
+        """The credentials in the secret files that a person has allowed, as those are now."""
+        granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
+        allowed = granted.get("secret", set())
+        if outside := granted.get("outside"):
+            allowed = allowed | outside.intersection(
+                linked_secrets(self.manifest.root, FileRules())
+            )
+        self.secret_values.mask([*allowed, *secret_files.imported_copies(self, allowed)])
+
+    async def take_in_changes_to_files(self) -> None:
+        await self.changes.settle(spares_kernel=bool(self.queue.current))
+
+    async def _after_work(self, job: Job) -> None:
+        await self.changes.end(job)
+        if not self.manifest.in_place and (job.missed or job.listed):
+            await missing_files.explain(self, job)
+
+    async def is_watched(self, caller: Caller) -> bool:
+        provider = self._providers.get(self.manifest.runtime)
+        if not offers(provider, ProjectProvider):
+            return False
+        return (await provider.project_support(caller.launch(".").confinement)).is_watched
+
+    def require_open(self) -> None:
+        if not self.manifest.status.is_open:
+            state = "is closed" if self.manifest.status is Status.COMPLETED else "has expired"
+            raise Refusal(
+                "invalid_input",
+                f'{self.name} {state}. open_workspace(workspace="{self.name}") resumes it.',
+            )
+
+    def require_files(self) -> None:
+        if self.manifest.status is not Status.COMPLETED:
+            self.require_open()
+
+    async def recover(self) -> None:
+        """Pick up where an earlier daemon stopped. No run is started again."""
+        idle = await self.queue.session.adopt()
+        runs = self.journal.store.unfinished_runs(self.manifest.id)
+        for run in runs:
+            run.error = "runtime_lost"
+            under_way = run.executions and run.executions[-1].ended is None
+            if run.kind == "close":
+                run.notes.append(f"The daemon stopped during {run.id}; the release goes on.")
+            elif under_way:
+                run.notes.append(f"The daemon stopped during {run.id}: its output is incomplete.")
+            else:
+                run.notes.append(f"The daemon stopped before {run.id} was done; it is not rerun.")
+            if under_way and idle and run.kind not in ("shell", "gate"):
+                self.queue.follow_adopted(run, idle)
+            else:
+                # On a full disk, the run is settled when someone asks about it.
+                with suppress(Refusal):
+                    self.jobs.finish(run, "interrupted")
+        await self.take_in_changes_to_files()
+        if any(run.kind == "gate" for run in runs):
+            await self._clear_after_gate()
+        if self.manifest.status is Status.WAITING_HUMAN:
+            self.manifest.status = self.due_status
+        if idle or runs:
+            broken = [run.id for run in runs]
+            self.machine.note("daemon.restarted", kernel_alive=bool(idle), runs=broken)
+        self.machine.mind()
+        self.meter.recover()
+        if self.manifest.one_shot and self.manifest.status.is_open:
+            in_background(self._close_when_done())
+        await self.file.take_in_changes()
+
+    async def _clear_after_gate(self) -> None:
+        """A far machine clears its own clean room, when its steward next starts."""
+        await asyncio.to_thread(remove_tree, self.proof_folder)
+        machine = self.machine.current
+        if isinstance(machine, ProvingMachine) and not self.machine.far:
+            with suppress(OSError):
+                await machine.clean_room().remove()
+
+    async def _close_when_done(self) -> None:
+        """The command that would have closed it went with the last daemon."""
+        if tasks := [job.task for job in self.jobs.active.values() if job.task]:
+            await asyncio.wait(tasks)
+        await self.close(SYSTEM)
+
+    async def reopen(self, actor: str) -> None:
+        async with self._transition:
+            if self.manifest.status.is_open:
+                return
+            self.manifest.inputs_missing |= self.manifest.status is not Status.COMPLETED
+            self.manifest.expires = time.time() + self.manifest.ttl
+            self.machine.make_room()
+            self.journal.set_status(Status.CREATED, actor, "workspace.resumed")
+
+    def _take(self, machine: Machine) -> None:
+        self.machine.take(machine)
+        self.network.watch(machine)
+        self.page.follow(machine)
+
+    def change_machine(self, machine: Machine, runtime: str, actor: str) -> None:
+        manifest, before = self.manifest, self.manifest.runtime
+        with self.journal.transaction():
+            manifest.runtime, manifest.account = identity_of(machine, runtime)
+            self._take(machine)
+            self.machine.save()
+            if manifest.runtime != before:
+                self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
+
+    def permit(self, caller: Caller, *needs: Need) -> Caller:
+        if any(need.capability in _IMMEDIATE for need in needs):
+            self.journal.require_turn(caller.actor)
+        return self.permissions.require(caller, self.manifest, *needs)
+
+    def require_in_reach(self, caller: Caller) -> None:
+        """Another client may have opened it where this one's policy does not go."""
+        manifest = self.manifest
+        runtime_policy.require_runtime(
+            self.permissions, caller, manifest, manifest.runtime, manifest.in_place
+        )
+
+    def _refusal_of_drive(self) -> str | None:
+        """Checked when the kernel asks, which it does for mount_drive and for any cell."""
+        job = self.queue.current
+        try:
+            if job is None or job.caller is None:
+                return "Drive can be mounted only by a running cell. Call mount_drive."
+            self.permit(job.caller, Need("drive.mount", "all of the account's Drive"))
+        except Refusal as refusal:
+            return refusal.message
+        return None
+
+    async def admit(self, caller: Caller, uses_kernel: bool = False) -> None:
+        """Refuse, before anything is changed, work that this caller may not do on this machine."""
+        manifest, machine = self.manifest, self.machine.current
+        self.require_in_reach(caller)
+        if runtime_policy.insists_on_anything(caller.policy):
+            await runtime_policy.require_guarantees(self.permissions, caller, manifest, machine)
+        if uses_kernel and manifest.kernel and offers(machine, ConfiningMachine):
+            runtime_policy.require_tight_kernel(self.permissions, caller, manifest)
+        await self.custody.admit(caller)
+        self.meter.require_room(caller)
+
+    async def await_approval(self, job: Job, waiting: NeedsApproval) -> None:
+        """One that is still open when the job ends is withdrawn."""
+        job.run.facts["approval"] = waiting.approval.id
+        try:
+            with self.jobs.held(job, waiting.message):
+                await self.approvals.decided(waiting.approval)
+        finally:
+            del job.run.facts["approval"]
+            self.approvals.withdraw(waiting.approval)
+
+    async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
+        """There is a run if a far machine has to be put away, which can take long."""
+        reason = "The workspace was closed"
+
+        async def put_away(job: Job) -> RunStatus:
+            await self.machine.put_away(reason, job)
+            if self.machine.is_held:
+                fate = "The workspace has been opened again, and keeps its machine."
+            elif self.machine.far and self.machine.far.is_borrowed:
+                how = self.page.by_hand("release")
+                fate = f"The machine is not ours, and is left running. {how}".strip()
+            else:
+                fate = "The machine is released."
+            job.run.notes.append(fate)
+            await project_transfer.land_on_closing(self, job)
+            return "ok"
+
+        async with self._transition:
+            self.journal.require_turn(actor)
+            if is_agent(actor):
+                self.questions.withdraw_all()
+            if self.manifest.status.is_open:
+                self.mark_closed(actor)
+                await self._let_go(actor, reason)
+            closing = (job.run for job in self.jobs.active.values() if job.run.kind == "close")
+            is_away = self.machine.is_held or self.manifest.returns_to_project
+            if (run := next(closing, None)) or not is_away:
+                return run
+            return self.jobs.start(self.jobs.record("close", actor), put_away, caller).run
+
+    def mark_closed(self, actor: str) -> None:
+        self.journal.extend_life()
+        self.journal.set_status(Status.COMPLETED, actor, "workspace.closed")
+
+    async def expire(self) -> None:
+        async with self._transition:
+            if self.manifest.expires > time.time():
+                return
+            self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
+            await self._let_go(SYSTEM, "The workspace expired")
+            await self.machine.give_up("The workspace expired", not self.manifest.is_strict)
+            await only_copies.keep_before_expiry(self)
+            self.changes.require_settled()
+            await asyncio.to_thread(remove_tree, self.state_folder)
+            store = self.journal.store
+            with store.transaction():
+                store.outputs.keep_only(self.manifest.id, {c.outputs_key for c in self.document})
+                store.remove_requests_of(self.manifest)
+                self.questions.withdraw_all()
+                self.manifest.taken_over = False
+                at, kept = timestamp(self.manifest.expires), self.manifest.kept_at_expiry
+                self.journal.set_status(
+                    Status.EXPIRED, SYSTEM, "workspace.expired", at=at, kept=kept
+                )
+
+    async def _let_go(self, actor: str, reason: str) -> None:
+        await self.stop_all(actor, reason)
+        await self.changes.clear_away()
+        self.page.leave()
+        await self.save()
+        if self.machine.far:
+            return
+        await self._settle_cache()
+        release = asyncio.create_task(self.machine.current.release())
+        if not (await asyncio.wait([release], timeout=_RELEASE_SECONDS))[0]:
+            self.journal.record(SYSTEM, "machine.release_unconfirmed")
+
+    async def _leave_machine(self, reason: str) -> None:
+        await self.queue.session.stop(SYSTEM, reason, politely=True)
+        await self._settle_cache()
+
+    async def _settle_cache(self) -> None:
+        if self.machine.is_up:
+            await self.queue.cache.finish_copies()
+        else:
+            self.queue.cache.give_up_copies()
+
+    async def stop_all(self, actor: str, reason: str, but: Job | None = None) -> None:
+        await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason), but)
+
+    async def save(self) -> None:
+        self.notebook.take_in_typing()
+        self.queue.listener.flush()
+        await self.file.save()

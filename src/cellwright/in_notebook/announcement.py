@@ -1,0 +1,41 @@
+"""What `start()` shows, and what it returns."""
+
+from typing import Self
+
+from cellwright.in_notebook.credentials import is_on_colab
+from cellwright.in_notebook.process import Server
+from cellwright.web.tunnel import COLAB_TERMS
+
+
+class ConnectorUrl(str):
+    """The whole URL. With show_token=False, a notebook displays it without the token."""
+
+    _shown: str
+
+    @classmethod
+    def of(cls, server: Server) -> Self:
+        url = cls(f"{server.endpoint}/{server.plan.token}")
+        url._shown = str(url) if server.plan.show_token else f"{server.endpoint}/<token>"
+        return url
+
+    def __repr__(self) -> str:
+        return repr(self._shown)
+
+
+def announcement(server: Server) -> str:
+    plan = server.plan
+    hidden = "The URL that start() returns has the token. " * (not plan.show_token)
+    lines = [
+        f"Connector URL: {ConnectorUrl.of(server)._shown}",
+        f"{hidden}Whoever has it can run code here, until cellwright.stop().",
+        f"The agent shares this kernel's variables, and works in {plan.root}.",
+    ]
+    if not (plan.has_tunnel or plan.base_url):
+        lines.append(
+            "This URL is local to the kernel's machine. For one that claude.ai can reach, pass "
+            'tunnel="ngrok", or the base_url of a tunnel of your own.'
+        )
+    else:
+        lines += [f"Point your tunnel at http://127.0.0.1:{plan.port}."] * (not plan.has_tunnel)
+        lines += [COLAB_TERMS] * is_on_colab()
+    return "\n".join(lines)

@@ -1,0 +1,126 @@
+"""Starts and stops the server of the notebook in whose kernel this runs."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cellwright.errors import Refusal
+from cellwright.in_notebook.announcement import ConnectorUrl, announcement
+from cellwright.in_notebook.options import Plan, make_plan
+from cellwright.in_notebook.process import Server
+from cellwright.runtimes.host.bootstrap import moving_in
+
+_server: Server | None = None
+_changing = threading.Lock()
+
+
+class StartError(Refusal):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this. A traceback would quote the call, and any token in it."""
+        return [f"Cellwright did not start. {self.message}"]
+
+
+def start(
+    root: str | os.PathLike[str] | None = None,
+    token: str | None = None,
+    tunnel: str | None = None,
+    base_url: str | None = None,
+    port: int | None = None,
+    show_token: bool | None = None,
+    *,
+    ngrok_authtoken: str | None = None,
+    workspace: str | None = None,
+) -> ConnectorUrl:
+    """Let an agent work in this notebook's kernel, and return the URL for its MCP client.
+
+    While a server runs, an argument that is left out keeps its value, and one that differs
+    replaces the server.
+
+    root: the folder of the agent's files and notebook (default: the working folder).
+    token: the secret in the URL (default: the variable or Colab secret MCP_AUTH_TOKEN, or a new
+        one).
+    tunnel: "ngrok" for a public URL, or "none".
+    base_url: the address of a tunnel of your own, or your static domain at ngrok.
+    port: on 127.0.0.1 (default: any that is free).
+    show_token: False keeps the token out of all that is displayed (default: True).
+    ngrok_authtoken: default: the variable or Colab secret NGROK_AUTHTOKEN.
+    workspace: names the agent's notebook, notebooks/<workspace>.ipynb (default: "shared").
+    """
+    with _changing:
+        try:
+            kernel = _own_kernel()
+            plan = make_plan(
+                _server.plan if _server else None,
+                root=root,
+                token=token,
+                tunnel=tunnel,
+                base_url=base_url,
+                port=port,
+                show_token=show_token,
+                ngrok_authtoken=ngrok_authtoken,
+                workspace=workspace,
+            )
+            server = _serve(plan)
+        except Refusal as refusal:
+            raise StartError(refusal.code, refusal.message) from None
+    # After this cell: IPython and %%capture each put the streams back as they were before it.
+    kernel.io_loop.add_callback(eval, moving_in(), {})
+    print(announcement(server))
+    return ConnectorUrl.of(server)
+
+
+def stop() -> None:
+    """Save the agent's notebook, and end the server and its tunnel. The kernel goes on."""
+    global _server
+    with _changing:
+        server, _server = _server, None
+        was_running = server is not None and server.is_running
+        if server:
+            server.stop()
+    print("Cellwright has stopped." if was_running else "Cellwright is not running.")
+
+
+def _own_kernel() -> Any:
+    ipython = sys.modules.get("IPython")
+    kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)
+    if getattr(kernel, "io_loop", None) is None:
+        raise Refusal(
+            "runtime_unavailable",
+            "cellwright.start() needs a notebook's kernel. Call it in a Colab or Jupyter cell, "
+            "or run `cellwright serve`.",
+        )
+    return kernel
+
+
+def _serve(plan: Plan) -> Server:
+    global _server
+    earlier = _server
+    if earlier and earlier.is_running and earlier.plan == plan:
+        earlier.plan = replace(earlier.plan, show_token=plan.show_token)
+        return earlier
+    if earlier:
+        _server = None
+        earlier.stop()
+    try:
+        _server = Server(plan)
+    except Refusal as refusal:
+        if earlier and earlier.plan != plan:
+            with suppress(Refusal):
+                _server = Server(earlier.plan)
+                refusal.message += " The earlier server is back, with its settings."
+        raise
+    return _server
+
+
+def _let_go() -> None:
+    """A forked worker that held the server's input open would make it outlive the kernel."""
+    global _server
+    if _server:
+        _server.let_go()
+    _server = None
+
+
+os.register_at_fork(after_in_child=_let_go)

@@ -1,0 +1,106 @@
+"""What `start()` is to serve, from its arguments and from what it serves already."""
+
+import importlib.util
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.in_notebook import credentials
+from cellwright.settings import DESCRIPTIONS, given_values, resolve
+
+_DRIVE = Path("/content/drive")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Two are equal if the same server fulfils both."""
+
+    # The user's settings, but none of those of `serve`: only an argument opens a tunnel.
+    settings: dict[str, str] = field(repr=False)
+    home: Path
+    root: Path
+    token: str = field(repr=False)
+    has_tunnel: bool = False
+    base_url: str | None = None
+    ngrok_authtoken: str | None = field(default=None, repr=False)
+    port: int = 0
+    workspace: str | None = None
+    show_token: bool = field(default=True, compare=False)
+
+
+def make_plan(
+    earlier: Plan | None,
+    *,
+    root: str | os.PathLike[str] | None,
+    token: str | None,
+    tunnel: str | None,
+    base_url: str | None,
+    port: int | None,
+    show_token: bool | None,
+    ngrok_authtoken: str | None,
+    workspace: str | None,
+) -> Plan:
+    texts = {"token": token, "ngrok_authtoken": ngrok_authtoken, "base_url": base_url}
+    for name, value in {**texts, "workspace": workspace}.items():
+        if not isinstance(value, str | None):
+            raise Refusal("invalid_input", f"{name} is a {type(value).__name__}. Give a string.")
+    if not isinstance(show_token, bool | None):
+        raise Refusal("invalid_input", "show_token is neither True nor False. Give one of them.")
+    # Colab's forms give "" for a field that is left empty.
+    token, ngrok_authtoken, base_url = ((value or "").strip() or None for value in texts.values())
+    has_tunnel, number = _wants_tunnel(tunnel), _port(port)
+
+    given = {name: value for name, value in given_values({}).items() if name in DESCRIPTIONS}
+    values = earlier.settings if earlier else given
+    settings = resolve({**values, "root": _folder(root)} if root else values)
+    plan = earlier or Plan(values, settings.home, settings.root, credentials.token(token))
+    plan = replace(
+        plan,
+        root=settings.root if root else plan.root,
+        token=credentials.token(token) if token else plan.token,
+        ngrok_authtoken=ngrok_authtoken or plan.ngrok_authtoken,
+        port=number or plan.port,
+        workspace=workspace or plan.workspace,
+        show_token=plan.show_token if show_token is None else show_token,
+    )
+    # Together, or another tunnel's address would be taken for a domain at ngrok.
+    if base_url or tunnel not in (None, ""):
+        plan = replace(plan, has_tunnel=has_tunnel, base_url=base_url)
+    if plan.has_tunnel and not plan.ngrok_authtoken:
+        plan = replace(plan, ngrok_authtoken=credentials.ngrok_authtoken())
+    return plan
+
+
+def _wants_tunnel(tunnel: object) -> bool:
+    choice = str(tunnel or "none").strip().lower()
+    if choice not in ("ngrok", "none"):
+        raise Refusal(
+            "invalid_input",
+            'tunnel is "ngrok" or "none". For any other tunnel, give its address as base_url.',
+        )
+    if choice == "ngrok" and not importlib.util.find_spec("ngrok"):
+        raise Refusal(
+            "runtime_unavailable", "A tunnel needs ngrok's SDK. Add it with `%pip install ngrok`."
+        )
+    return choice == "ngrok"
+
+
+def _port(port: object) -> int:
+    text = str(port or 0).strip()
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise Refusal("invalid_input", "port is a number up to 65535. Leave it out for any.")
+    return int(text)
+
+
+def _folder(root: object) -> str:
+    if not isinstance(root, str | os.PathLike):
+        raise Refusal("invalid_input", f"root is a {type(root).__name__}. Give a folder's path.")
+    folder = Path(os.path.abspath(os.path.expanduser(root)))
+    if folder.is_relative_to(_DRIVE) and not (_DRIVE / "MyDrive").is_dir():
+        raise Refusal(
+            "invalid_input",
+            f"Drive is not mounted. First run: from google.colab import drive; "
+            f'drive.mount("{_DRIVE}")',
+        )
+    return str(folder)

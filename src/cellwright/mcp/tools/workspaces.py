@@ -1,0 +1,186 @@
+"""The tools of the `notebook` toolset that concern a workspace as a whole."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from cellwright.core.actions import cells as actions
+from cellwright.core.actions import colab, exports, uploads, workspaces
+from cellwright.core.workspaces import only_copies
+from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, Slow
+from cellwright.mcp.calls import Call, ToolSpec
+from cellwright.notebook.ipynb import metadata_value
+from cellwright.replies import status
+from cellwright.replies.notebook import outline
+from cellwright.replies.reply import Reply
+from cellwright.replies.ui_link import page_url
+from cellwright.text import shorten, timestamp
+
+_OUTLINE_BYTES = 3500
+
+
+class Open(Changing, Slow):
+    notebook: str | None = Field(None, description="An .ipynb, even new; or a Colab URL")
+    runtime: str | None = Field(
+        None,
+        description="local (default), colab, colab:T4 (or L4, G4, A100, H100, v5e1, v6e1; "
+        "+highmem), colab-tab (the user's own tab), jupyter:NAME, kubernetes. With `workspace`, "
+        "moves it",
+    )
+    inputs: Annotated[list[str], Listed] = Field([], description="Makes it private")
+    in_place: bool | None = Field(None, description="false: sees only its inputs")
+    python: str | None = Field(None, description="Default: .venv; a path, or base")
+    account: str | None = Field(None, description="For Colab")
+    task: str | None = Field(None, max_length=200, description="Your own id")
+
+
+async def open_workspace(call: Call, given: Open) -> Reply:
+    """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
+    creates one."""
+    runtime = given.runtime and given.runtime.strip()
+    wanted = Wanted(
+        given.workspace,
+        given.notebook,
+        runtime or None,
+        given.in_place,
+        given.task,
+        account=given.account or None,
+        python=given.python or None,
+    )
+    wanted = workspaces.resolve_notebook(call.caller, wanted)
+    workspace, run = await workspaces.open_workspace(call.core, call.caller, wanted, given.inputs)
+    call.workspace = workspace
+    reply = await call.report(run, given.wait) if run else Reply("")
+    if reply.status == "refused":
+        return reply
+    cells = outline(workspace, budget=_OUTLINE_BYTES) if call.may_read(workspace) else ""
+    lines = [cells, reply.text, *_remarks(workspace, bool(run))]
+    reply.text = "\n".join(filter(None, lines))
+    reply.facts["manifest"] = status.manifest_facts(workspace.manifest)
+    return reply
+
+
+def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
+    remarks = []
+    language = metadata_value(workspace.document.header.fields, "kernelspec", "language")
+    if language and language.lower() != "python":
+        remarks.append(f"The notebook is written in {shorten(language, 30)}; the kernel is Python.")
+    remarks.append(status.kind_in_words(workspace.manifest))
+    if not opened_now:
+        job = workspace.queue.current
+        remarks.append(
+            f"{job.run.id} is still going; wait_for_run shows its output."
+            if job
+            else "The kernel is running, with its variables."
+        )
+    return remarks
+
+
+async def list_workspaces(call: Call, given: Arguments) -> Reply:
+    """List your workspaces and Colab runtimes."""
+    runtimes, lines = [], [f"Server: jupyter:{name}" for name in call.caller.settings.jupyter]
+    lines += [f"Cluster: {runtime}" for runtime in call.caller.settings.kubernetes_profiles]
+    lines += [f"Object store: store://{name}/" for name in call.caller.settings.stores]
+    if "colab" in call.caller.settings.toolsets:
+        try:
+            runtimes = await colab.list_runtimes(call.core, call.caller)
+        except Refusal as refusal:
+            lines.append(f"Colab's runtimes are not listed. {refusal}")
+    for runtime in runtimes:
+        attach = f'not ours; open_workspace(runtime="colab:@{runtime.name}") attaches to it'
+        use = f"used by {runtime.workspace}" if runtime.workspace else attach
+        lines.append(f"Colab runtime {runtime.name} ({runtime.kind}): {use}")
+    reply = status.workspace_list(call.core.owned(call.caller), lines)
+    reply.facts["runtimes"] = [vars(runtime) for runtime in runtimes]
+    return reply
+
+
+class Status(InWorkspace):
+    log: int = Field(0, ge=0, description="How many events to show")
+    event_type: str | None = Field(None, description="Like cell or kernel.died")
+
+
+async def workspace_status(call: Call, given: Status) -> Reply:
+    """State, kernel, hardware, folder, and what is enforced."""
+    workspace = await call.use(given.workspace)
+    most = min(given.log, 1000) or (20 if given.event_type else 0)
+    if most:
+        # The log holds the cells' sources.
+        actions.permit_reading(call.caller, workspace, "the log")
+    hardware = await workspace.machine.current.hardware() if workspace.machine.is_up else {}
+    events = list(call.core.store.events.last(workspace.manifest.id, given.event_type, most))
+    page = page_url(call.core, call.caller, workspace)
+    return status.workspace_status(workspace, call.caller, hardware, events, page)
+
+
+class Close(Changing, Slow):
+    release: str | None = Field(None, description="A Colab runtime that we did not start")
+
+
+async def close_workspace(call: Call, given: Close) -> Reply:
+    """When the task is done: stop the kernel and release the machine. Files stay until expiry."""
+    if given.release:
+        named = given.workspace and await call.core.look_at(call.caller, given.workspace)
+        holder = await colab.release_runtime(call.core, call.caller, given.release, named or None)
+        if holder is None:
+            return Reply(f"Released {given.release}.")
+        workspace = await call.use(holder.name)
+    else:
+        workspace = await call.use(given.workspace)
+    run = await call.core.close(call.caller, workspace)
+    reply = await call.report(run, given.wait) if run else Reply("")
+    manifest = workspace.manifest
+    text = f"Closed. The notebook is {manifest.notebook}."
+    if not manifest.in_place and workspace.state_folder.exists() and reply.status == "ok":
+        text += f" Files stay in {workspace.machine.location} until {timestamp(manifest.expires)}."
+        if only_here := await only_copies.in_words(workspace):
+            text += f" {only_here}"
+    reply.text = f"{text}\n{reply.text}".strip()
+    return reply
+
+
+class Import(Changing, Slow):
+    source: str = Field(
+        description="Project path, artifact://…, store://NAME/…, or "
+        "upload://FILE to ask the person for it"
+    )
+    path: str | None = Field(None, description="Default: the same relative path")
+
+
+async def import_artifact(call: Call, given: Import) -> Reply:
+    """Copy files into a private workspace, as read-only inputs that follow their originals."""
+    if given.source.startswith(uploads.SCHEME):
+        uploads.require_links(call.caller)
+        workspace = await call.use(given.workspace)
+        run = await uploads.ask_for_upload(call.caller, workspace, given.source, given.path)
+        return await call.report(run, given.wait)
+    plan = await workspaces.plan_inputs(call.core, call.caller, [given.source], given.path)
+    workspace = await call.use(given.workspace)
+    return await call.report(
+        await workspaces.import_inputs(call.caller, workspace, plan), given.wait
+    )
+
+
+class Export(Changing, Slow):
+    path: str
+    save_to: str | None = Field(None, description="Also copy to the project, or store://NAME/…")
+
+
+async def export_artifact(call: Call, given: Export) -> Reply:
+    """Keep a file or folder past the workspace's expiry. Gives a URI to import elsewhere."""
+    workspace = await call.use(given.workspace)
+    run = await exports.export(call.core, call.caller, workspace, given.path, given.save_to)
+    return await call.report(run, given.wait)
+
+
+TOOLS = [
+    ToolSpec(open_workspace, "adds", implies_workspace=False),
+    ToolSpec(list_workspaces, "reads"),
+    ToolSpec(workspace_status, "reads"),
+    ToolSpec(close_workspace, "changes"),
+    ToolSpec(import_artifact, "adds", needs=("artifact.import",)),
+    ToolSpec(export_artifact, "changes", needs=("artifact.export",)),
+]

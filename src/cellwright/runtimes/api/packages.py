@@ -1,0 +1,132 @@
+"""The seam for a workspace's own packages. A machine that can install has one as `packages`."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
+
+from packaging.version import InvalidVersion, Version
+from pydantic import BaseModel
+
+from cellwright.errors import Refusal
+from cellwright.policy.requirements import Distribution, Pin, without_passwords
+from cellwright.runtimes.api.machine import CleanRoom, Launch, Machine, Progress
+from cellwright.runtimes.kernel.client import guest_source
+from cellwright.text import shorten
+
+T = TypeVar("T")
+_LONGEST_COMPLAINT = 1200
+
+
+@dataclass(frozen=True)
+class Way:
+    """How one caller's installs are done."""
+
+    python: str | None
+    progress: Progress
+    variables: Mapping[str, str] = field(repr=False)
+    index_url: str | None = field(repr=False)
+    # For running the interpreter in the sandbox.
+    launch: Launch | None = field(default=None, repr=False)
+
+    @property
+    def secrets(self) -> set[str]:
+        url = urlsplit(self.index_url or "")
+        # A token can stand in the place of the name.
+        secret = url.password or url.username
+        return {secret, unquote(secret)} if secret else set()
+
+
+class Environment(BaseModel):
+    python: str
+    base: list[str]
+
+
+class Survey(BaseModel):
+    environment: Environment
+    # What decides which wheel fits.
+    platform: str
+    markers: dict[str, str]
+    base: dict[str, Distribution]
+    layer: dict[str, Distribution]
+    generation: str | None
+
+
+class InstallerFailed(Refusal):
+    """Its text is what uv or pip said."""
+
+
+class Layer(ABC):
+    # Where a kernel finds the packages.
+    path: str
+    # No package of the base may be covered by another version, as a person works with them too.
+    keeps_base = False
+
+    @property
+    @abstractmethod
+    def stamp(self) -> object:
+        """It costs next to nothing, and changes whenever the layer may have been lost."""
+
+    @abstractmethod
+    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+        """Call a method of Installer on the machine, and stop it if this is cancelled."""
+
+    async def survey(self, way: Way, generation: str = "current") -> Survey:
+        return await self._step(way, Survey, "survey", guest_source("inventory"), generation)
+
+    async def resolve(
+        self,
+        way: Way,
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        upgrades: Sequence[str],
+        installed: Mapping[str, Distribution],
+    ) -> list[Pin]:
+        arguments = requirements, constraints, upgrades, _stand_ins(installed)
+        return await self._step(way, list[Pin], "resolve", *arguments)
+
+    async def build(
+        self, way: Way, generation: str, pins: Sequence[Pin], kept: Sequence[str]
+    ) -> None:
+        lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
+        await self._step(way, NoneType, "build", generation, lines, kept)
+
+    async def activate(self, way: Way, generation: str | None) -> None:
+        await self._step(way, NoneType, "activate", generation)
+
+    async def _step(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+        try:
+            return await self._perform(way, shape, step, *arguments)
+        except Refusal as refusal:
+            text = without_passwords(refusal.message)
+            for secret in way.secrets:
+                text = text.replace(secret, "[password]")
+            text = shorten(text, _LONGEST_COMPLAINT).rstrip(".")
+            raise InstallerFailed(refusal.code, f"{text}.") from None
+
+
+def layer_of(machine: Machine | CleanRoom) -> Layer | None:
+    layer = getattr(machine, "packages", None)
+    return layer if isinstance(layer, Layer) else None
+
+
+def _stand_ins(installed: Mapping[str, Distribution]) -> dict[str, str]:
+    """Metadata in our own spelling, so that one odd distribution cannot stop a resolver."""
+    stand_ins = {}
+    for name, distribution in installed.items():
+        try:
+            version = Version(distribution.version)
+        except InvalidVersion:
+            continue
+        if re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", name):
+            extras = [extra for extra in distribution.extras if re.fullmatch(r"[\w.-]+", extra)]
+            lines = [
+                *("Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"),
+                *(f"Provides-Extra: {extra}" for extra in extras),
+                *(f"Requires-Dist: {need}" for need in distribution.needs),
+            ]
+            stand_ins[f"{name.replace('-', '_')}-{version}.dist-info"] = "\n".join(lines) + "\n"
+    return stand_ins

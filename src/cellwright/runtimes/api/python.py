@@ -1,0 +1,59 @@
+"""What decides whether an interpreter may be used, and the seam for asking a machine about one."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from cellwright.errors import Refusal
+
+if TYPE_CHECKING:
+    from cellwright.runtimes.api.machine import Launch
+
+
+@dataclass(frozen=True)
+class PythonTrust:
+    # Code can write here, so nothing in it is run or believed outside the sandbox.
+    root: Path | None = None
+    # The setting `python`, which is a person's own choice.
+    configured: str | None = None
+    # The client's variables, which say where its user keeps Pythons.
+    client: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # Gives the environments and installations outside the root that a person has allowed by now.
+    allowed: Callable[[], Collection[str]] = field(default=tuple, repr=False, compare=False)
+
+    def for_thread(self) -> "PythonTrust":
+        """Only the daemon's own thread can ask the store."""
+        allowed = self.allowed()
+        return replace(self, allowed=lambda: allowed)
+
+
+class PythonNotAllowed(Refusal):
+    def __init__(self, place: Path) -> None:
+        super().__init__(
+            "denied", f"The Python in {place} lies outside the project, and no person allowed it."
+        )
+        self.place = str(place)
+
+
+class BrokenPython(Refusal):
+    """Its text is the cause alone, as the next step depends on who chose the interpreter."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("runtime_unavailable", cause)
+
+
+@dataclass(frozen=True)
+class PythonReport:
+    # Such as 3.12, if it can be told.
+    version: str | None
+    # Folders outside the root that its `.pth` files lead to, and that code is not shown.
+    withheld: tuple[str, ...]
+
+
+@runtime_checkable
+class PythonMachine(Protocol):
+    """Its kernels and shell commands run on the interpreter that a launch names."""
+
+    async def check_python(self, launch: "Launch") -> PythonReport:
+        """Raises PythonNotAllowed or BrokenPython."""

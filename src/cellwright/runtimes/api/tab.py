@@ -1,0 +1,109 @@
+"""The seams of a machine that is reached through a person's own notebook page."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, runtime_checkable
+
+from cellwright.notebook.outputs import Output
+from cellwright.runtimes.api.machine import Machine, SharedChannel
+
+Chore = Literal["restart", "release"]
+
+
+class Plea(Protocol):
+    """How the work that a job has set off makes that job wait for a person."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def __call__(self, reason: str, link: str | None = None) -> AbstractContextManager[None]: ...
+
+
+# Tasks inherit it. Outside a job nobody waits for a person, and a call is refused instead.
+plea: ContextVar[Plea | None] = ContextVar("plea", default=None)
+
+
+@dataclass(frozen=True)
+class PageCell:
+    # The page chooses it.
+    id: str
+    kind: str
+    source: str
+    execution_count: int | None = None
+    outputs: list[Output] = field(default_factory=list)
+    # The runtime's own, and no part of the notebook. It still has an index.
+    is_helper: bool = False
+
+
+class Page(Protocol):
+    """A notebook that a person edits. A cell of the workspace can run only once it is in there.
+
+    While it is not open, reading and changing it are refused at once.
+    """
+
+    # Held from a reading until the last change that relies on its indexes.
+    editing: asyncio.Lock
+    # Set by the workspace: puts one of its cells in the page, and gives the id that it has there.
+    place: Callable[[str], Awaitable[str | None]]
+    # What the person clicks for the things that we cannot do.
+    by_hand: Mapping[Chore, str]
+    # The most bytes and files that are worth copying back unasked.
+    most_carried: tuple[int, int]
+
+    @property
+    def is_open(self) -> bool: ...
+
+    @property
+    def openings(self) -> int:
+        """After each, it may have lost its latest changes, or be another notebook."""
+
+    async def attend(self) -> None:
+        """Waits until it is open, and pleads for that."""
+
+    def show(self) -> None:
+        """Tries to open it in the person's browser."""
+
+    def hang_up(self) -> None: ...
+
+    async def cells(self) -> list[PageCell]:
+        """Without their outputs."""
+
+    async def cell_at(self, index: int, with_outputs: bool = False) -> PageCell | None: ...
+
+    async def add(self, index: int, kind: str, source: str) -> str: ...
+
+    async def update(self, cell_id: str, source: str) -> None: ...
+
+    async def move(self, cell_id: str, index: int) -> None:
+        """`index` is where it ends up."""
+
+    async def delete(self, cell_id: str) -> None: ...
+
+
+def page_of(machine: Machine) -> Page | None:
+    page: Page | None = getattr(machine, "notebook_page", None)
+    return page
+
+
+@runtime_checkable
+class PageProvider(Protocol):
+    def notebook_in(self, runtime: str) -> str | None:
+        """The runtime's name as its machine spells it, if that says which notebook to open."""
+
+
+@runtime_checkable
+class AttendedChannel(SharedChannel, Protocol):
+    """It carries no interrupt. A reply has `is_timed_out` if the kernel stopped the cell itself."""
+
+    how_to_interrupt: str
+
+    def stop_after(self, message_id: str, seconds: float) -> None:
+        """Before that request is sent."""
+
+
+def same_text(one: str, other: str) -> bool:
+    """A page's editor has its own idea of line endings."""
+    return one == other or one.replace("\r\n", "\n") == other.replace("\r\n", "\n")

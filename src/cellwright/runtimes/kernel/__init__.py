@@ -1,0 +1,1 @@
+"""Talks to a Jupyter kernel, and ships our code to it."""

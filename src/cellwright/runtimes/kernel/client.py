@@ -1,0 +1,247 @@
+"""The Jupyter protocol over any channel: requests, their replies, and the kernel's end."""
+
+import ast
+import asyncio
+import json
+import signal
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from importlib import resources
+from typing import Any, Literal
+
+from cellwright.guest.keeper import WATCHER_DIED
+from cellwright.runtimes.api.machine import ChannelName, Kernel, Message, SharedChannel, offers
+
+GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
+_LAST_WORDS_SECONDS = 0.1
+_SHUTDOWN_SECONDS = 2
+
+# Evaluated as an expression, in a namespace of its own, to leave the user's untouched.
+_INSTALL_GUEST = """
+import sys, types, IPython
+for name, source in sources.items():
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
+        if hasattr(module, "install") and name in active:
+            module.install(IPython.get_ipython())
+"""
+
+
+class KernelDied(Exception):
+    """Its text says how."""
+
+
+class GuestFailed(Exception):
+    """Guest code raised, or its answer was not what it sends."""
+
+
+def guest_source(module: str) -> str:
+    return (resources.files("cellwright.guest") / f"{module}.py").read_text(encoding="utf-8")
+
+
+def installing(*modules: str, dormant: Sequence[str] = ()) -> str:
+    """An expression that puts guest modules in place, unless they are there.
+
+    Those that are `dormant` are loaded, but change nothing yet.
+    """
+    sources = {f"_cellwright_{name}": guest_source(name) for name in (*dormant, *modules)}
+    return running(_INSTALL_GUEST, sources=sources, active=list(sources)[len(dormant) :])
+
+
+def running(statements: str, **names: object) -> str:
+    return f"__import__('builtins').exec({statements!r}, {names!r})"
+
+
+def calling(module: str, function: str, *arguments: object) -> str:
+    """An expression that calls a guest function. `answer_in` reads its result."""
+    call = f"__import__('_cellwright_{module}').{function}(*{arguments!r})"
+    return f"__import__('json').dumps({call})"
+
+
+def evaluation(expression: str) -> Message:
+    """The content of a request that leaves no trace in the kernel's history."""
+    return {"code": "", "silent": True, "user_expressions": {"answer": expression}}
+
+
+def answer_in(reply: Message) -> Any:
+    answer: Message = reply.get("user_expressions", {}).get("answer", reply)
+    if answer.get("status") != "ok":
+        raise GuestFailed(f"{answer.get('ename')}: {answer.get('evalue')}")
+    try:
+        return json.loads(ast.literal_eval(answer["data"]["text/plain"]) or "null")
+    except (KeyError, TypeError, ValueError, SyntaxError) as error:
+        raise GuestFailed("the kernel's answer cannot be read") from error
+
+
+def new_message(
+    session: str,
+    message_type: str,
+    content: dict[str, Any],
+    message_id: str | None = None,
+    metadata: dict[str, Any] | None = None,
+) -> Message:
+    header = {
+        "msg_id": message_id or uuid.uuid4().hex,
+        "msg_type": message_type,
+        "session": session,
+        "username": "cellwright",
+        "date": datetime.now(UTC).isoformat(),
+        "version": "5.3",
+    }
+    return {"header": header, "parent_header": {}, "metadata": metadata or {}, "content": content}
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "cause unknown"
+    if code == WATCHER_DIED:
+        return "its file watcher ended, so it was stopped before any file could change unseen"
+    if code >= 0:
+        return f"exit code {code}"
+    if code == -signal.SIGKILL:
+        return "SIGKILL, often the sign of too little memory"
+    return next((sign.name for sign in signal.Signals if sign == -code), f"signal {-code}")
+
+
+def _times_of(reply: Message) -> list[float] | None:
+    """When the kernel began and finished a request, by its own machine's clock."""
+    try:
+        moments = reply["metadata"]["started"], reply["header"]["date"]
+        return [datetime.fromisoformat(str(moment)).timestamp() for moment in moments]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+class KernelClient:
+    def __init__(self, kernel: Kernel, on_message: Callable[[Message], None]) -> None:
+        self.kernel = kernel
+        self.on_message = on_message
+        self._session = uuid.uuid4().hex
+        self._replies: dict[str, asyncio.Future[Message]] = {}
+        self._idles: dict[str, asyncio.Future[None]] = {}
+        self._hears_output = asyncio.Event()
+        kernel.channel.listen(self._receive)
+        self.death = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> str:
+        try:
+            code = await self.kernel.process.ended()
+            # Its last output may still be on the way.
+            await asyncio.sleep(_LAST_WORDS_SECONDS)
+            return describe_exit(code)
+        finally:
+            self.kernel.channel.close()
+
+    def _receive(self, message: Message) -> None:
+        if "consent" in message:
+            self.on_message(message)
+            return
+        message_type, parent = message["msg_type"], message["parent_header"].get("msg_id")
+        if message_type.endswith("_reply"):
+            if (reply := self._replies.get(parent)) and not reply.done():
+                reply.set_result({**message["content"], "machine_times": _times_of(message)})
+        elif message_type == "status":
+            self._hears_output.set()
+            idle = self._idles.get(parent)
+            if idle and not idle.done() and message["content"]["execution_state"] == "idle":
+                idle.set_result(None)
+        else:
+            self.on_message(message)
+
+    async def send(
+        self,
+        channel: ChannelName,
+        message_type: str,
+        content: dict[str, Any],
+        message_id: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        message = new_message(self._session, message_type, content, message_id, metadata)
+        await self.kernel.channel.send(channel, message)
+
+    async def _while_alive(self, future: asyncio.Future[Any], timeout: float | None = None) -> None:
+        await asyncio.wait((future, self.death), timeout=timeout, return_when="FIRST_COMPLETED")
+        if self.death.done() and not future.done():
+            raise KernelDied(self.death.result())
+
+    async def _request(self, message_type: str, content: dict[str, Any]) -> Message:
+        message_id = uuid.uuid4().hex
+        reply: asyncio.Future[Message] = asyncio.Future()
+        self._replies[message_id] = reply
+        try:
+            await self.send("shell", message_type, content, message_id)
+            await self._while_alive(reply)
+            return reply.result()
+        finally:
+            if offers(self.kernel.channel, SharedChannel):
+                self.kernel.channel.call_off(message_id)
+            del self._replies[message_id]
+
+    async def get_ready(self, start_folder: str) -> None:
+        """Returns once the kernel is idle, we hear its output, and the guest is in place."""
+        # Output that is published before our subscription arrives is lost, so ask until heard.
+        while not self._hears_output.is_set():
+            await self._request("kernel_info_request", {})
+        await self._evaluate(installing(*GUEST_MODULES))
+        await self.ask("outcome", "set_top", start_folder)
+
+    async def add_guests(self, *modules: str) -> None:
+        """In a person's kernel, guest/visit.py installs them for each request."""
+        is_shared = offers(self.kernel.channel, SharedChannel)
+        await self._evaluate(installing(dormant=modules) if is_shared else installing(*modules))
+
+    async def ask(self, module: str, function: str, *arguments: str) -> Any:
+        """Call a guest function. Waits for any cell that is running."""
+        return await self._evaluate(calling(module, function, *arguments))
+
+    async def enquire(self, about: Literal["complete", "inspect"], content: Message) -> Message:
+        return await self._request(f"{about}_request", content)
+
+    async def _evaluate(self, expression: str) -> Any:
+        return answer_in(await self._request("execute_request", evaluation(expression)))
+
+    async def execute(
+        self,
+        message_id: str,
+        code: str,
+        label: str,
+        *,
+        counted: bool,
+        allow_input: bool,
+        metadata: Message | None = None,
+    ) -> Message:
+        """The content of the reply, once all of the output has come too."""
+        loop = asyncio.get_running_loop()
+        reply = self._replies[message_id] = loop.create_future()
+        idle = self._idles[message_id] = loop.create_future()
+        request = {
+            "code": code,
+            "silent": False,
+            "store_history": counted,
+            "allow_stdin": allow_input,
+            # The queue is ours. This would make the kernel drop the request that follows.
+            "stop_on_error": False,
+        }
+        try:
+            metadata = {**(metadata or {}), "cellId": label}
+            await self.send("shell", "execute_request", request, message_id, metadata)
+            await self._while_alive(idle)
+            # An interrupt that lands in the kernel's own code leaves no reply at all.
+            if not reply.done():
+                await self._while_alive(reply, timeout=2)
+            return reply.result() if reply.done() else {"status": "error"}
+        finally:
+            del self._replies[message_id], self._idles[message_id]
+
+    async def shut_down(self, politely: bool) -> None:
+        """A polite end lets open files be flushed, but is not waited for for long."""
+        if politely and not self.death.done():
+            await self.send("control", "shutdown_request", {"restart": False})
+            await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
+        self.kernel.process.kill()
+        await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
+        # If even its keeper is stuck, let go: the lost lease ends it once it moves again.
+        self.kernel.process.detach()
+        await asyncio.wait([self.death])

@@ -1,0 +1,111 @@
+"""A channel to a kernel's own ZeroMQ sockets.
+
+It frames and signs messages itself. jupyter_client's session and pyzmq's futures would add a sixth
+to the daemon's work for a cell, mostly for parsing dates that nothing reads.
+"""
+
+import asyncio
+import hmac
+import json
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+
+from cellwright.runtimes.api.machine import ChannelName, Message
+
+_log = logging.getLogger(__name__)
+_DELIMITER = b"<IDS|MSG>"
+_PARTS = ("header", "parent_header", "metadata", "content")
+# Then other work gets its turn, however many are waiting.
+_MESSAGES_AT_A_TIME = 4
+
+
+class ZmqChannel:
+    def __init__(self, connection: dict[str, Any], identity: str, queued: int = 4) -> None:
+        self._key: bytes = connection["key"].encode()
+        self._digest: str = connection["signature_scheme"].removeprefix("hmac-")
+        self._loop = asyncio.get_running_loop()
+        self._on_message: Callable[[Message], None] | None = None
+        self._sockets: dict[str, zmq.Socket[bytes]] = {}
+        self._due: set[str] = set()
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        place = "tcp://{}:{}" if connection["transport"] == "tcp" else "ipc://{}-{}"
+        for name in ("stdin", "control", "shell", "iopub"):
+            socket = context.socket(zmq.SUB if name == "iopub" else zmq.DEALER)
+            socket.linger = 0
+            # We connect before the kernel has bound, and the default would wait 100 ms.
+            socket.reconnect_ivl = 10
+            if name == "iopub":
+                # A short queue makes a flood wait in the kernel instead of in our memory.
+                socket.rcvhwm = queued
+                socket.subscribe(b"")
+            else:
+                # The kernel addresses input requests by this, so an adopter keeps it.
+                socket.identity = identity.encode()
+                # No limit, so that sending never waits.
+                socket.sndhwm = 0
+            socket.connect(place.format(connection["ip"], connection[f"{name}_port"]))
+            self._sockets[name] = socket
+
+    def listen(self, on_message: Callable[[Message], None]) -> None:
+        self._on_message = on_message
+        for name, socket in self._sockets.items():
+            self._loop.add_reader(socket.fileno(), self._read, name)
+            self._read_soon(name)
+
+    def _read_soon(self, name: str) -> None:
+        """A socket's descriptor signals only a change, and any use of the socket takes that in."""
+
+        def read() -> None:
+            self._due.remove(name)
+            self._read(name)
+
+        if name not in self._due:
+            self._due.add(name)
+            self._loop.call_soon(read)
+
+    def _read(self, name: str) -> None:
+        socket = self._sockets[name]
+        for _ in range(_MESSAGES_AT_A_TIME):
+            if socket.closed or self._on_message is None or not _has_message(socket):
+                return
+            frames = socket.recv_multipart(zmq.NOBLOCK)
+            try:
+                self._on_message(self._opened(frames))
+            except Exception as error:
+                # The kernel is untrusted: nothing that it sends may stop its reader.
+                _log.warning("Dropped a kernel message: %s", type(error).__name__)
+        self._read_soon(name)
+
+    def _opened(self, frames: list[bytes]) -> Message:
+        start = frames.index(_DELIMITER) + 1
+        signature, *parts = frames[start : start + 1 + len(_PARTS)]
+        if not hmac.compare_digest(signature, self._signature(parts)):
+            raise ValueError("The signature is wrong")
+        texts = (part.decode(errors="replace") for part in parts)
+        message: Message = dict(zip(_PARTS, map(json.loads, texts), strict=True))
+        header = message["header"]
+        return {**message, "msg_id": header["msg_id"], "msg_type": header["msg_type"]}
+
+    def _signature(self, parts: Sequence[bytes]) -> bytes:
+        if not self._key:
+            return b""
+        return hmac.digest(self._key, b"".join(parts), self._digest).hex().encode()
+
+    async def send(self, channel: ChannelName, message: Message) -> None:
+        if not self._sockets[channel].closed:
+            parts = [json.dumps(message[part]).encode() for part in _PARTS]
+            self._sockets[channel].send_multipart([_DELIMITER, self._signature(parts), *parts])
+            self._read_soon(channel)
+
+    def close(self) -> None:
+        for socket in self._sockets.values():
+            if not socket.closed:
+                self._loop.remove_reader(socket.fileno())
+                socket.close()
+
+
+def _has_message(socket: zmq.Socket[bytes]) -> bool:
+    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLIN.value)

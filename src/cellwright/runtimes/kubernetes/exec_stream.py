@@ -1,0 +1,269 @@
+"""The daemon's end of the exec stream. It lasts as long as the steward, through any gap."""
+
+import asyncio
+import json
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
+
+from cellwright.errors import ErrorCode, Refusal
+from cellwright.runtimes.jupyter.server import Unreachable
+from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.kubernetes.cluster import Rejected
+from cellwright.runtimes.kubernetes.conditions import NEEDS
+from cellwright.runtimes.kubernetes.far_side.frames import Frame, Frames
+from cellwright.runtimes.kubernetes.specs import source_of
+from cellwright.tasks import pauses
+from cellwright.text import shorten
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+# In the order of their imports.
+_MODULES = (
+    *("errors", "text", "folder", "runtimes.hardware", "runtimes.installer"),
+    *(f"runtimes.jupyter.far_side.{name}" for name in ("disk", "processes", "clean_room")),
+    *(
+        f"runtimes.kubernetes.far_side.{name}"
+        for name in ("frames", "quarters", "kept", "transfers", "layers", "steward")
+    ),
+)
+_SCRIPTS = ("entry", "keeper", "landlock", "launch")
+_INPUT, _OUTPUT = b"\0", b"\1"
+_PIECE_BYTES = 256 << 10
+_LONGEST_WELCOME_BYTES = 10_000
+_PING_SECONDS = 10
+_RECEIPT_SECONDS = 0.1
+_RECEIPT_BYTES = 512 << 10
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class Welcome(BaseModel):
+    life: str
+    received: int
+    # The keys of those that have outlived a daemon.
+    kernels: list[str]
+    # Why Landlock cannot be used, if it cannot.
+    flaw: str | None
+
+
+@cache
+def _code() -> dict[str, dict[str, str]]:
+    modules: dict[str, str] = {}
+    for name in _MODULES:
+        steps = f"cellwright.{name}".split(".")
+        modules |= {".".join(steps[:depth]): "" for depth in range(1, len(steps))}
+        modules[".".join(steps)] = source_of(name)
+    return {"modules": modules, "scripts": {name: guest_source(name) for name in _SCRIPTS}}
+
+
+class Link:
+    def __init__(self, dial: Callable[[], Awaitable[ClientConnection]], patience: float) -> None:
+        self._dial = dial
+        self._patience = patience
+        self._name = secrets.token_hex(8)
+        self._frames = Frames()
+        self._answers: dict[str, asyncio.Future[Frame]] = {}
+        self._has_mail = asyncio.Event()
+        self._is_up = asyncio.Event()
+        self._heard = self._up_since = self._down_since = time.monotonic()
+        self._receipt: asyncio.TimerHandle | None = None
+        self._task: asyncio.Task[None] | None = None
+        self.failure: Refusal = Unreachable("The pod", "no answer in time")
+        self.welcome: Welcome | None = None
+        # By the key of a process. Each is told of the link's end as of its own.
+        self.listeners: dict[str, Callable[[list[Any], bytes], None]] = {}
+        self.ended: asyncio.Future[Refusal] = asyncio.Future()
+        self.on_drop: Callable[[], None] = lambda: None
+        self.on_return: Callable[[], None] = lambda: None
+
+    def open(self) -> None:
+        if self._task is None and not self.ended.done():
+            self._down_since = time.monotonic()
+            self._task = asyncio.create_task(self._stay_connected())
+
+    def end(self, why: Refusal, for_memory: bool = False) -> None:
+        if not self.ended.done():
+            self.ended.set_result(why)
+            if self._task:
+                self._task.cancel()
+            for key, listener in list(self.listeners.items()):
+                listener(["ended", key, -9 if for_memory else None, for_memory], b"")
+
+    @property
+    def outage(self) -> Refusal | None:
+        """Why we have been cut off for longer than a blink, if we have."""
+        is_down = self._task and not self._is_up.is_set() and not self.ended.done()
+        return self.failure if is_down and time.monotonic() - self._down_since > 3 else None
+
+    def send(self, head: list[Any], body: bytes = b"") -> None:
+        """Never waits: in a gap, it goes out after the gap."""
+        if not self.ended.done():
+            self._frames.send(head, body)
+            self._has_mail.set()
+
+    async def ready(self, seconds: float | None = None) -> Welcome:
+        if not self._is_up.is_set() or self.ended.done():
+            rising = asyncio.create_task(self._is_up.wait())
+            try:
+                await self._await(rising, seconds or self._patience)
+            finally:
+                rising.cancel()
+        assert self.welcome
+        return self.welcome
+
+    async def _await(self, future: asyncio.Future[Any], patience: float) -> None:
+        """For as long as it takes, unless the link ends or is down for too long."""
+        asked = time.monotonic()
+        while True:
+            await asyncio.wait([future, self.ended], timeout=1, return_when="FIRST_COMPLETED")
+            if self.ended.done():
+                raise Refusal(self.ended.result().code, self.ended.result().message)
+            if future.done():
+                return
+            waited = time.monotonic() - max(self._down_since, asked)
+            if not self._is_up.is_set() and waited > patience:
+                raise Refusal(self.failure.code, self.failure.message)
+
+    async def _ask(self, kind: str, details: list[Any], body: bytes, patience: float) -> Frame:
+        ticket = secrets.token_hex(6)
+        answer = self._answers[ticket] = asyncio.Future()
+        try:
+            self.send([kind, ticket, *details], body)
+            await self._await(answer, patience)
+            return answer.result()
+        finally:
+            del self._answers[ticket]
+
+    async def in_touch(self) -> bool:
+        """A stream can look open for long after it has died, so this asks for an answer."""
+        was_up, last_drop = self._is_up.is_set(), self._down_since
+        with suppress(Refusal):
+            await self._ask("ping", [], b"", float("inf"))
+        return not was_up or self._down_since != last_drop
+
+    async def do(self, shape: type[T], errand: str, *arguments: object, body: bytes = b"") -> T:
+        """Unconfined code can tamper with the steward, so the answer is held to `shape`."""
+        # What the caller is told has failed should not happen once the stream is back.
+        await self.ready()
+        head, content = await self._ask("errand", [errand, arguments], body, self._patience)
+        try:
+            if "refusal" in (answer := head[2]):
+                raise Refusal(*_adapter(tuple[ErrorCode, str]).validate_python(answer["refusal"]))
+            result: T = _adapter(shape).validate_python(
+                content if shape is bytes else answer["result"]
+            )
+            return result
+        except (ValueError, LookupError, TypeError):
+            raise Refusal(
+                "runtime_unavailable", "The pod's answer cannot be read. Try again."
+            ) from None
+
+    async def _stay_connected(self) -> None:
+        waits = pauses()
+        while True:
+            try:
+                websocket = await self._dial()
+                try:
+                    await self._exchange(websocket)
+                finally:
+                    websocket.transport.abort()
+            except Refusal as refusal:
+                self.failure = refusal
+                if isinstance(refusal, Rejected) and not self.welcome:
+                    self.end(refusal)
+            except (ConnectionClosed, ValueError, TimeoutError) as error:
+                cause = "no answer in time" if isinstance(error, TimeoutError) else None
+                self.failure = Unreachable("The pod", cause or "the connection broke")
+            if self._is_up.is_set():
+                self._is_up.clear()
+                self._frames.suspend()
+                if time.monotonic() - self._up_since > 1:
+                    waits = pauses()
+                self._down_since = time.monotonic()
+                self.on_drop()
+            await asyncio.sleep(next(waits))
+
+    async def _exchange(self, websocket: ClientConnection) -> None:
+        async with asyncio.timeout(self._patience):
+            welcome, rest = await self._greet(websocket)
+        if self.welcome and welcome.life != self.welcome.life:
+            # Another steward. The pod's status says why, and whoever watches that ends this link.
+            raise Unreachable("The pod", "it has started again")
+        if self.welcome:
+            self.on_return()
+        self.welcome = welcome
+        self._heard = self._up_since = time.monotonic()
+        self._frames.resume(welcome.received)
+        self._is_up.set()
+        self._has_mail.set()
+        helpers = [asyncio.create_task(work(websocket)) for work in (self._write, self._ping)]
+        try:
+            self._receive(rest)
+            while True:
+                if (piece := await websocket.recv(decode=False)).startswith(_OUTPUT):
+                    self._receive(piece[1:])
+                    # Receiving does not yield while messages are waiting.
+                    await asyncio.sleep(0)
+        finally:
+            for helper in helpers:
+                helper.cancel()
+
+    async def _greet(self, websocket: ClientConnection) -> tuple[Welcome, bytes]:
+        greeting = {"daemon": self._name, "received": self._frames.received, **_code()}
+        await websocket.send(_INPUT + json.dumps(greeting).encode() + b"\n")
+        heard = b""
+        while b"\n" not in heard and len(heard) < _LONGEST_WELCOME_BYTES:
+            if (piece := await websocket.recv(decode=False)).startswith(_OUTPUT):
+                heard += piece[1:]
+        line, _, rest = heard.partition(b"\n")
+        fields = _adapter(dict[str, Any]).validate_json(line)
+        if "failure" in fields:
+            cause = shorten(str(fields["failure"]), 200)
+            raise Rejected("runtime_unavailable", f"The image cannot be used ({cause}). {NEEDS}")
+        return Welcome.model_validate(fields), rest
+
+    async def _write(self, websocket: ClientConnection) -> None:
+        outgoing = self._frames.outgoing
+        with suppress(ConnectionClosed):
+            while await self._has_mail.wait():
+                self._has_mail.clear()
+                while piece := outgoing[:_PIECE_BYTES]:
+                    del outgoing[:_PIECE_BYTES]
+                    await websocket.send(_INPUT + piece)
+
+    async def _ping(self, websocket: ClientConnection) -> None:
+        pause = min(_PING_SECONDS, self._patience / 2)
+        while time.monotonic() - self._heard < pause + self._patience:
+            self.send(["ping", ""])
+            await asyncio.sleep(pause)
+        websocket.transport.abort()
+
+    def _receive(self, data: bytes) -> None:
+        self._heard = time.monotonic()
+        for head, body in self._frames.receive(data):
+            try:
+                if head[0] != "answer":
+                    if listener := self.listeners.get(head[1]):
+                        listener(head, body)
+                elif (answer := self._answers.get(head[1])) and not answer.done():
+                    answer.set_result((head, body))
+            except Exception as error:
+                # The kernel is untrusted: nothing that it sends may stop its reader.
+                _log.warning("Dropped a message from a pod: %s", type(error).__name__)
+        if self._frames.untold_bytes > _RECEIPT_BYTES:
+            self._confirm()
+        elif self._receipt is None:
+            self._receipt = asyncio.get_running_loop().call_later(_RECEIPT_SECONDS, self._confirm)
+
+    def _confirm(self) -> None:
+        self._receipt = None
+        self._frames.send_receipt()
+        self._has_mail.set()

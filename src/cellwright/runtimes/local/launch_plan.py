@@ -1,0 +1,96 @@
+"""What one local process is started with, and the folder that holds it for as long as it runs.
+
+run folder/   lease, record, k-1 to k-4   for the daemon alone
+    in/       scripts, proxy              read-only in a sandbox
+"""
+
+import json
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.support.sockets import socket_folder
+from cellwright.runtimes.watcher_sources import watcher_sources
+
+LEASE = "lease"
+SCRIPTS = "in"
+PROXY = f"{SCRIPTS}/proxy"
+# On the sandbox's own loopback, below the ports that are handed out at random.
+RELAY_PORT = 31280
+
+
+def new_run_folder(home: Path) -> Path:
+    run_folder = socket_folder(home).resolve() / secrets.token_hex(6)
+    run_folder.mkdir(mode=0o700)
+    (run_folder / SCRIPTS).mkdir()
+    return run_folder
+
+
+@dataclass
+class Plan:
+    run_folder: Path
+    # For the keeper, so never one that code could have changed.
+    python: str
+    working_folder: Path
+    environment: dict[str, str]
+    grace: float = 0
+    memory_bytes: int | None = None
+    file_bytes: int | None = None
+    has_proxy: bool = False
+    # What the process inherits. `close` closes our own copies.
+    descriptors: list[int] = field(default_factory=list)
+
+    @property
+    def scripts(self) -> Path:
+        return self.run_folder / SCRIPTS
+
+    def hand_over(self, descriptor: int) -> int:
+        self.descriptors.append(descriptor)
+        return descriptor
+
+    def listen(self, name: str) -> int:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(os.fspath(self.run_folder / name))
+            listener.listen()
+            return self.hand_over(listener.detach())
+
+    def write_guest(self, module: str) -> str:
+        path = self.scripts / f"{module}.py"
+        path.write_text(guest_source(module), encoding="utf-8")
+        return str(path)
+
+    def script(self, module: str) -> list[str]:
+        """A command for guest code that nothing in the environment can influence."""
+        return [self.python, "-I", "-S", "-B", self.write_guest(module)]
+
+    def with_loader_variables(self, command: Sequence[str]) -> list[str]:
+        """Gives them to the command alone, or the watcher could load a library of the project's."""
+        names = [name for name in self.environment if name.startswith(("LD_", "DYLD_", "GCONV_"))]
+        pairs = [f"{name}={self.environment.pop(name)}" for name in names]
+        exporting = ["/bin/sh", "-c", 'export "$0" && exec "$@"']
+        return [*(word for pair in pairs for word in (*exporting, pair)), *command]
+
+    def kept(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
+        """The command under a keeper, with its limits and its relay."""
+        self.write_guest("keeper")
+        self.write_guest("relay")
+        self.write_guest("syscalls")
+        limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
+        arguments = (*limits, self.listen(LEASE), self.grace)
+        return [*self.script("entry"), *map(str, arguments), *command]
+
+    def watched(self, command: Sequence[str], terms: Mapping[str, object]) -> list[str]:
+        """The whole command line under a watcher, which stays outside any sandbox."""
+        terms_file = self.run_folder / "watcher.json"
+        terms_file.write_text(json.dumps({**terms, "sources": watcher_sources()}))
+        ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
+        return [*ours, self.write_guest("watcher_main"), str(terms_file), *command]
+
+    def close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())

@@ -1,0 +1,147 @@
+"""A workspace's own folders, and the variables and view of the host that its code is given."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cellwright.errors import Refusal
+from cellwright.folder import Folder
+from cellwright.runtimes.api.machine import Launch, MachineRequest
+from cellwright.runtimes.api.python import PythonTrust
+from cellwright.runtimes.local.clean_room import CLEAN_FOLDER
+from cellwright.runtimes.local.environment import BaseEnvironment
+from cellwright.runtimes.local.interpreter import inspect, own_interpreter
+from cellwright.runtimes.local.launch_plan import RELAY_PORT
+from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.local.pythons import BYTECODE, Python
+from cellwright.runtimes.support.sockets import socket_folder
+from cellwright.settings import configuration_file
+
+USUAL_LOCALE = "C.UTF-8"
+
+
+class Quarters:
+    def __init__(
+        self,
+        folder: Folder,
+        request: MachineRequest,
+        our_home: Path,
+        base: BaseEnvironment,
+        policy: str | None,
+    ) -> None:
+        state = request.state_folder
+        self._members = request.members_folder
+        self._policy_files = [Path(policy)] if policy else []
+        self._folder = folder
+        self._our_home = our_home
+        self._base = base
+        self._files = state / "files"
+        self._home = state / "home"
+        self._temporary = state / "tmp"
+        self._packages = state / "packages"
+        # A clean run leaves nothing for the next.
+        self._bytecode = None if state.name == CLEAN_FOLDER else state / BYTECODE
+
+    def furnish(self, python: Python) -> None:
+        is_new = not os.path.lexists(self._home)
+        folders = self._files, self._home, self._temporary, self._packages
+        for folder in (*folders, *self._own_bytecode(python)):
+            # Code that ran with no sandbox may have removed one, or left a link in its place.
+            if folder.is_symlink():
+                folder.unlink()
+            folder.mkdir(parents=True, exist_ok=True)
+        # Without it, matplotlib scans the fonts again in every workspace.
+        if is_new and python.interpreter.executable == self._base.python:
+            shutil.copytree(self._base.font_cache, self._home / ".cache" / "matplotlib")
+
+    def _own_bytecode(self, python: Python) -> list[Path]:
+        return [self._bytecode] if self._bytecode and python.shared_bytecode else []
+
+    def variables(self, python: Python, launch: Launch, view: View | None) -> dict[str, str]:
+        """Of the client's, only those of the launch. With no sandbox, there is no `view`."""
+        layer, given = self._packages / "current", launch.environment
+        programs = [layer / "bin", os.path.dirname(python.interpreter.executable)]
+        programs += [*_shown(given.get("PATH", ""), view), "/usr/local/bin", "/usr/bin", "/bin"]
+        modules = python.startup, layer, given.get("PYTHONPATH"), python.kernel_packages
+        variables = {
+            # Or the order of a set of strings would differ from kernel to kernel.
+            "PYTHONHASHSEED": "0",
+            "LANG": USUAL_LOCALE,
+            # git then looks without trying to refresh its index, which is protected.
+            "GIT_OPTIONAL_LOCKS": "0",
+            "PYDEVD_DISABLE_FILE_VALIDATION": "1",
+            **given,
+            "PATH": os.pathsep.join(dict.fromkeys(map(str, programs))),
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, modules))),
+            "HOME": str(self._home),
+            "TMPDIR": str(self._temporary),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        if launch.python and (environment := python.interpreter.environment):
+            is_virtual = (environment / "pyvenv.cfg").exists()
+            variables["VIRTUAL_ENV" if is_virtual else "CONDA_PREFIX"] = str(environment)
+        if python.kernel_packages:
+            variables["CELLWRIGHT_KERNEL_PACKAGES"] = str(python.kernel_packages)
+        if python.shared_bytecode:
+            folders = python.shared_bytecode, *self._own_bytecode(python)
+            variables["CELLWRIGHT_BYTECODE"] = "\n".join(map(str, folders))
+        return variables
+
+    def view(self, python: Python, launch: Launch) -> View:
+        interpreter, root = python.interpreter, launch.trust.root
+        view = View(interpreter, launch.confinement.open_network)
+        # The keeper of an interpreter that code could have changed runs on ours.
+        added = [*python.additions, *own_interpreter().installation * interpreter.is_in_project]
+        view.show_if_absent(added)
+        view.show([self._folder.top, self._home, self._temporary], "write")
+        view.show(self._own_bytecode(python), "write")
+        view.show([self._packages])
+        # The project's own code stays writable for work in place.
+        outside = [*interpreter.sources, *map(Path, sorted(launch.files.folders))]
+        for path in (Path(os.path.realpath(path)) for path in outside):
+            # The rules for secret files are written from the root.
+            is_rooted = root and path.is_relative_to(root) and not self._home.is_relative_to(root)
+            guarded = root if root and is_rooted else path
+            if view.access(path) is None and guarded not in view.guarded:
+                view.guarded.append(guarded)
+        view.show_if_absent(outside)
+        view.quiet += [self._packages, *added]
+        if interpreter.is_in_project:
+            view.protect(filter(None, [interpreter.environment]))
+            # Where they lead is checked at each start, so code gains nothing by replacing one.
+            for link in view.replaceable_links():
+                del view.links[link]
+        ours = (self._our_home, socket_folder(self._our_home), configuration_file().parent)
+        view.hide(sorted(folder.resolve() for folder in (*ours, Path.home())))
+        if self._members and self._members.is_dir():
+            view.hide([self._members])
+        if self._folder.top != self._files:
+            view.guard_project(self._folder)
+            view.protect(self._policy_files)
+        return view
+
+    def preview(self, launch: Launch, trust: PythonTrust) -> View:
+        """The view, without waiting for the base environment to be built."""
+        interpreter = own_interpreter()
+        # One that cannot be used is refused when code is to run, and no earlier.
+        with suppress(Refusal):
+            interpreter = inspect(launch.python, trust) if launch.python else interpreter
+        return self.view(Python(interpreter), launch)
+
+
+def _shown(search_path: str, view: View | None) -> Iterator[str]:
+    for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
+        if view is None:
+            yield folder
+        elif view.access(real := Path(os.path.realpath(folder))) in ("read", "write"):
+            yield folder if view.access(Path(folder)) in ("read", "write") else str(real)
+
+
+def network_variables(has_proxy: bool) -> dict[str, str]:
+    """For a closed network. guest/outcome.py chooses its advice by CELLWRIGHT_NETWORK."""
+    if not has_proxy:
+        return {"CELLWRIGHT_NETWORK": "closed"}
+    names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+    return {"CELLWRIGHT_NETWORK": "proxy", **dict.fromkeys(names, f"http://127.0.0.1:{RELAY_PORT}")}

@@ -1,0 +1,136 @@
+"""Finds the best sandbox that works here by trying to get out of each, and proves the watcher."""
+
+import errno
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from cellwright.errors import Refusal
+from cellwright.guest.conventions import WATCHER
+from cellwright.runtimes.local.bubblewrap import Bubblewrap
+from cellwright.runtimes.local.interpreter import inspect
+from cellwright.runtimes.local.landlock import Landlock
+from cellwright.runtimes.local.launch_plan import LEASE, Plan, new_run_folder
+from cellwright.runtimes.local.mounts import View
+from cellwright.text import shorten
+
+_CHECK_SECONDS = 60
+# These pass, and say nothing about a sandbox. Code would run without one until the daemon ends.
+_SHORTAGES = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),
+)
+
+
+class Sandbox(Protocol):
+    description: str
+    has_proxy: bool
+    is_best: bool
+    # It can put a mount over a single file.
+    can_mask: bool
+
+    def exposed(self, view: View) -> list[Path]:
+        """What the view would keep from code, and this sandbox cannot."""
+
+    def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
+        """The whole command line, keeper included."""
+
+
+@dataclass(frozen=True)
+class Level:
+    sandbox: Sandbox | None
+    # Why there is no better one.
+    failures: tuple[str, ...] = ()
+    # Why code cannot be watched at this level, if it cannot.
+    watcher_failure: str | None = None
+
+    def __str__(self) -> str:
+        name = self.sandbox.description if self.sandbox else "none (code runs with your rights)"
+        return "; ".join([name, *self.failures])
+
+
+def find_level(home: Path, wants_sandbox: bool = True) -> Level:
+    if sys.platform != "linux":
+        return Level(None, ("only Linux has a sandbox",), "only Linux has one")
+    failures = [] if wants_sandbox else ["the policy says `sandbox: none`"]
+    for kind in (Bubblewrap, Landlock) if wants_sandbox else ():
+        try:
+            sandbox = kind()
+        except OSError as error:
+            failures.append(f"no {kind.__name__}, as {_cause_of(error, home)}")
+            continue
+        watcher_failure = _failure_of(sandbox, home, is_watched=True)
+        if failure := watcher_failure and _failure_of(sandbox, home, is_watched=False):
+            failures.append(f"no {kind.__name__}, as {failure}")
+        else:
+            return Level(sandbox, tuple(failures), watcher_failure)
+    return Level(None, tuple(failures), _failure_of(None, home, is_watched=True))
+
+
+def _failure_of(sandbox: Sandbox | None, home: Path, is_watched: bool) -> str | None:
+    try:
+        _prove(sandbox, home, is_watched)
+    except OSError as error:
+        return _cause_of(error, home)
+    except subprocess.TimeoutExpired:
+        return "its check did not end"
+    return None
+
+
+def _cause_of(error: OSError, home: Path) -> str:
+    if error.errno in _SHORTAGES:
+        raise Refusal(
+            "runtime_unavailable",
+            f"The sandbox cannot be set up in {home}: {error.strerror}. Mend that, then try again.",
+        ) from error
+    return shorten(str(error), 200)
+
+
+def _prove(sandbox: Sandbox | None, home: Path, is_watched: bool) -> None:
+    interpreter = inspect(os.path.realpath(sys.executable))
+    with ExitStack() as stack:
+        run_folder = new_run_folder(home)
+        stack.callback(shutil.rmtree, run_folder, ignore_errors=True)
+        own, canary = run_folder / "own", run_folder / "canary"
+        own.mkdir()
+        canary.touch()
+        port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        environment = {"HOME": str(own), "TMPDIR": str(own)}
+        plan = Plan(run_folder, interpreter.executable, own, environment, _CHECK_SECONDS)
+        plan.has_proxy = bool(sandbox and sandbox.has_proxy)
+        stack.callback(plan.close)
+        view = View(interpreter, open_network=False)
+        view.show([plan.scripts])
+        view.show([own], "write")
+        targets = map(str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER}end"))
+        check = [*plan.script("self_check"), *targets]
+        command = sandbox.command(plan, view, check) if sandbox else plan.kept(check)
+        if is_watched:
+            quiet = list(map(str, view.quiet))
+            command = plan.watched(command, {"top": str(own), "quiet": quiet, "may_mount": False})
+        done = subprocess.run(
+            command,
+            cwd=own,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            pass_fds=plan.descriptors,
+            timeout=_CHECK_SECONDS,
+            check=False,
+        )
+    reached = done.stdout.splitlines()
+    if complaint := done.stderr.strip().rpartition("\n")[2]:
+        raise OSError(complaint)
+    if is_watched and "the watcher" not in reached:
+        raise OSError("it did not see a file being written")
+    if sandbox and [one for one in reached if one != "the watcher"] != ["its own folder"]:
+        raise OSError(f"code in it reached {', '.join(reached) or 'nothing at all'}")

@@ -1,0 +1,1 @@
+"""What providers share on this machine: files, sockets, virtual environments and HTTP."""

@@ -1,0 +1,64 @@
+"""Makes the virtual environments that we keep in the home."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from cellwright.folder import remove_tree
+from cellwright.runtimes.api.machine import Progress
+from cellwright.text import shorten
+
+_CLIENTS_OWN = (
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    "PYTHONPATH",
+)
+
+
+class StepFailed(Exception):
+    """Its text is the last that the program said."""
+
+
+def environment_of(clients: Mapping[str, str]) -> dict[str, str]:
+    """The daemon has the proxy of whichever client started it, which need not be this one."""
+    ours = {name: value for name, value in os.environ.items() if name.upper() not in _CLIENTS_OWN}
+    return {**ours, **clients}
+
+
+async def make_environment(
+    folder: Path,
+    python: str,
+    to_install: Sequence[str],
+    variables: Mapping[str, str],
+    on_line: Progress = lambda line: None,
+) -> None:
+    """In place of whatever an earlier attempt has left."""
+    await asyncio.to_thread(remove_tree, folder)
+    for arguments in (
+        ("venv", "--no-project", "--python", python, str(folder)),
+        ("pip", "install", "--python", str(folder / "bin/python"), *to_install),
+    ):
+        await run_step([find_uv_bin(), *arguments], variables, on_line)
+
+
+async def run_step(
+    command: Sequence[str], variables: Mapping[str, str], on_line: Progress = lambda line: None
+) -> None:
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        # uv obeys a uv.toml in its working folder or above. Only the user's own may count.
+        cwd="/",
+        env={"UV_SYSTEM_CERTS": "1", **environment_of(variables)},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    assert process.stderr
+    lines = []
+    async for raw in process.stderr:
+        lines.append(raw.decode(errors="replace").strip())
+        on_line(lines[-1])
+    if await process.wait():
+        raise StepFailed(shorten(" ".join(lines[-6:]), 700))

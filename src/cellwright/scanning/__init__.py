@@ -1,0 +1,1 @@
+"""Finds secrets and unsafe pickles in files, archives included."""

@@ -1,0 +1,146 @@
+"""Finds secrets in text and files of any size, a piece at a time."""
+
+import base64
+import codecs
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from cellwright.scanning.archives import contents_of
+from cellwright.scanning.secret_rules import RULES, looks_random
+
+HELD = "a password or token that Cellwright holds"
+_PIECE = 256 * 1024
+# Some patterns take quadratic time, so none ever sees more than this much around a cue.
+_BEFORE, _AFTER = 200, 1200
+_OVERLAP = 4096
+_MOST_SIGHTINGS = 20
+# Any shorter run of characters occurs by chance.
+_TELLING_LENGTH = 8
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/_-]{16,}")
+_CUES = {cue: cue.encode() for rule in RULES for cue in rule.cues}
+
+
+@dataclass(frozen=True)
+class Sighting:
+    kind: str
+    line: int
+    value: str = field(repr=False)
+
+
+def _spellings(secret: str) -> set[str]:
+    encoded = base64.b64encode(secret.encode(errors="replace")).decode()
+    # Its last characters depend on what follows the secret.
+    encodings = {encoded.rstrip("=")[:-1]} if len(secret) >= _TELLING_LENGTH else set()
+    escaped = {repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, "", errors="replace")}
+    return {secret, *escaped, *encodings}
+
+
+def _lines_near(text: str, lowered: bytes, cue: bytes) -> Iterator[tuple[int, int]]:
+    at = lowered.find(cue)
+    while at >= 0:
+        earliest = max(at - _BEFORE, 0)
+        start = max(text.rfind("\n", earliest, at) + 1, earliest)
+        end = text.find("\n", at, at + _AFTER)
+        yield start, end if end >= 0 else at + _AFTER
+        at = lowered.find(cue, end if end >= 0 else at + _AFTER // 2)
+
+
+class Scanner:
+    """Remembers what it has found, so that `scrub` can keep that out of other text."""
+
+    def __init__(self, held: Iterable[str]) -> None:
+        self._held = {spelling for secret in held if secret for spelling in _spellings(secret)}
+        self._overlap = max(_OVERLAP, 2 * max(map(len, self._held), default=0))
+        self._found: set[str] = set()
+
+    def text(self, text: str, is_code: bool = False) -> list[Sighting]:
+        return self._scan((text[at : at + _PIECE] for at in range(0, len(text), _PIECE)), is_code)
+
+    def file(self, path: Path) -> list[Sighting]:
+        with path.open("rb") as file:
+            for pieces in contents_of(file, _PIECE):
+                if sightings := self._content(pieces):
+                    return sightings
+        return []
+
+    def _content(self, pieces: Iterator[bytes]) -> list[Sighting]:
+        head = next(pieces, b"")
+        whole = itertools.chain([head], pieces)
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return self._scan(codecs.iterdecode(whole, "utf-16", "replace"))
+        if b"\0" in head[:8192]:
+            return self._held_in_binary(whole)
+        return self._scan(codecs.iterdecode(whole, "utf-8-sig", "replace"))
+
+    def _held_in_binary(self, pieces: Iterable[bytes]) -> list[Sighting]:
+        wanted = [s.encode(errors="replace") for s in self._held if len(s) >= _TELLING_LENGTH]
+        data = b""
+        for piece in pieces if wanted else ():
+            data = data[-self._overlap :] + piece
+            if found := next((secret for secret in wanted if secret in data), None):
+                return [Sighting(HELD, 0, found.decode())]
+        return []
+
+    def _scan(self, pieces: Iterable[str], is_code: bool = False) -> list[Sighting]:
+        by_line: dict[int, Sighting] = {}
+        text, first_line, start = "", 1, 0
+        remaining = iter(pieces)
+        piece = next(remaining, None)
+        while piece is not None and len(by_line) < _MOST_SIGHTINGS:
+            text, piece = _COLOUR.sub("", text + piece), next(remaining, None)
+            # What begins near the end is judged with the next piece, where it is whole.
+            stop = len(text) if piece is None else max(len(text) - self._overlap, start)
+            for number, (kind, at, value) in enumerate(self._matches(text, is_code, start, stop)):
+                if number == _MOST_SIGHTINGS:
+                    break
+                line = first_line + text.count("\n", 0, at)
+                by_line.setdefault(line, Sighting(kind, line, value))
+                self._found.add(value)
+            kept = max(stop - _BEFORE, 0)
+            first_line += text.count("\n", 0, kept)
+            text, start = text[kept:], stop - kept
+        return [by_line[line] for line in sorted(by_line)]
+
+    def _matches(
+        self, text: str, is_code: bool, start: int, stop: int
+    ) -> Iterator[tuple[str, int, str]]:
+        for secret in self._held:
+            if secret in text:
+                pattern = re.escape(secret)
+                if len(secret) < _TELLING_LENGTH:
+                    pattern = rf"(?<![\w.]){pattern}(?!\.?\w)"
+                places = (match.start() for match in re.finditer(pattern, text))
+                yield from ((HELD, at, secret) for at in places if start <= at < stop)
+        # One byte for each character, so that positions agree.
+        lowered = text.encode("ascii", "replace").lower()
+        present = {name: cue for name, cue in _CUES.items() if cue in lowered}
+        for rule in RULES:
+            cues = (present[name] for name in rule.cues if name in present)
+            for span in {span for cue in cues for span in _lines_near(text, lowered, cue)}:
+                for match in (m for p in rule.patterns for m in p.finditer(text, *span)):
+                    if start <= match.start() < stop and (value := rule.judge(match, is_code)):
+                        yield rule.kind, match.start(), value
+
+    def scrub(self, text: str) -> str:
+        """Without any secret, or any telling part of one that was cut short or wrapped."""
+        self.text(text)
+        text = _COLOUR.sub("", text)
+        if self._found:
+            # The body of a private key, say, of which only the first line was matched.
+            text = _TOKEN_LIKE.sub(lambda m: "[secret]" if looks_random(m[0]) else m[0], text)
+        hidden = bytearray(len(text))
+        for secret in self._found | self._held:
+            length = min(len(secret), _TELLING_LENGTH)
+            for part in {secret[at : at + length] for at in range(len(secret) - length + 1)}:
+                at = text.find(part)
+                while at >= 0:
+                    hidden[at : at + length] = b"\1" * length
+                    at = text.find(part, at + 1)
+        runs = re.finditer(rb"\0+|\x01+", hidden)
+        return "".join("[secret]" if run[0][0] else text[run.start() : run.end()] for run in runs)

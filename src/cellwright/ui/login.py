@@ -1,0 +1,137 @@
+"""What a browser meets before it is signed in, and the ways to sign in."""
+
+import hmac
+import re
+import secrets
+
+from itsdangerous import BadData, URLSafeTimedSerializer
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import RedirectResponse, Response
+
+from cellwright.core.access.browser_sessions import SIGN_IN_SECONDS, Pass
+from cellwright.core.workspaces.manager import Core
+from cellwright.errors import Refusal
+from cellwright.text import shorten
+from cellwright.ui import rendering
+from cellwright.ui.access import PREFIX, base_of
+from cellwright.ui.forms import read_form
+from cellwright.ui.members import Members
+
+COOKIE = "cellwright-"
+# The provider is asked only at the start, so what it withdraws ends after this.
+_PROVIDERS_WORD_SECONDS = 12 * 3600
+_ERRAND_SECONDS = 900
+_ERRAND_COOKIE = "cellwright.errand"
+# Tells a browser's return from an MCP client's, as the provider knows one callback only.
+_STATE = "pages."
+_PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
+_OF_A_WORKSPACE = re.compile(rf"{PREFIX}/(?:w|lab)/(\w+)(/.*)?")
+
+
+class Doorstep:
+    def __init__(self, core: Core, members: Members | None) -> None:
+        self._core = core
+        self._members = members
+        self._errands = URLSafeTimedSerializer(secrets.token_bytes(32))
+
+    def answers(self, connection: HTTPConnection, path: str) -> bool:
+        """A hidden server shows itself only to one who has a workspace's id, or a link."""
+        if not (self._members and self._members.is_hidden):
+            return True
+        named = _OF_A_WORKSPACE.fullmatch(path)
+        if named and named[1] in self._core.manifests:
+            return True
+        return self._core.sign_ins.is_link(connection.query_params.get("code", ""))
+
+    def is_callback(self, connection: HTTPConnection) -> bool:
+        is_there = self._members and connection.scope["path"] == self._members.callback_path
+        return bool(is_there) and connection.query_params.get("state", "").startswith(_STATE)
+
+    async def answer(self, request: Request) -> Response:
+        path = request.scope["path"]
+        page = path if _PLAIN_PAGE.fullmatch(path) else f"{PREFIX}/"
+        if self.is_callback(request):
+            return await self._come_back(request)
+        if request.method == "GET" and (code := request.query_params.get("code")):
+            if held := self._core.sign_ins.spend(code):
+                return self._let_in(request, held, page)
+            return self._page(request, page, "This link has been used, or is too old.")
+        if request.method in ("GET", "HEAD"):
+            return self._page(request, page)
+        form, members = await read_form(request), self._members
+        if members and members.takes_tokens and "token" in form:
+            if not (holder := members.holder_of(form["token"].strip())):
+                problem = (
+                    "That is not one of this server's tokens. "
+                    "One from `cellwright token` is for an agent, and opens no page."
+                )
+                return self._page(request, page, problem)
+            subject, seal = holder
+            held = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
+            return self._let_in(request, held, page)
+        if members and members.provider and "provider" in form:
+            return self._send_to_provider(request, page)
+        raise Refusal("needs_sign_in", "You are not signed in, so nothing was done. Sign in again.")
+
+    def _page(self, request: Request, page: str, problem: str | None = None) -> Response:
+        # Not 401, which promises a challenge and would send an MCP client looking for OAuth.
+        facts: dict[str, object] = {"members": self._members, "page": page, "problem": problem}
+        facts["hops"] = request.method == "GET" and not self.is_callback(request)
+        return rendering.page(request, "doorstep", 403, **facts)
+
+    def _let_in(self, request: Request, held: Pass, page: str) -> Response:
+        base = base_of(held)
+        response = RedirectResponse(base + (page.removeprefix(PREFIX) or "/"), 303)
+        self._set_cookie(request, response, COOKIE + held.key, held.secret, base, SIGN_IN_SECONDS)
+        return response
+
+    def _set_cookie(
+        self, request: Request, response: Response, name: str, value: str, path: str, seconds: int
+    ) -> None:
+        ours = self._members.base_url if self._members else ""
+        is_secure = f"https://{request.headers.get('host')}" in (
+            ours,
+            request.headers.get("origin"),
+        )
+        # Lax, as Strict would be left out on the way back from a provider, or from a chat's link.
+        response.set_cookie(
+            name, value, seconds, path=path, secure=is_secure, httponly=True, samesite="lax"
+        )
+
+    def _send_to_provider(self, request: Request, page: str) -> Response:
+        members = self._members
+        assert members
+        assert members.provider
+        state, verifier = _STATE + secrets.token_urlsafe(24), secrets.token_urlsafe(48)
+        response = RedirectResponse(members.provider.browser_url(state, verifier), 303)
+        errand = self._errands.dumps([state, verifier, page])
+        callback = str(members.callback_path)
+        self._set_cookie(request, response, _ERRAND_COOKIE, errand, callback, _ERRAND_SECONDS)
+        return response
+
+    async def _come_back(self, request: Request) -> Response:
+        members, given = self._members, request.query_params
+        assert members
+        assert members.provider
+        try:
+            errand = request.cookies.get(_ERRAND_COOKIE, "")
+            state, verifier, page = self._errands.loads(errand, _ERRAND_SECONDS)
+        except BadData:
+            state, verifier, page = "", "", f"{PREFIX}/"
+        if not hmac.compare_digest(state.encode(), given["state"].encode(errors="replace")):
+            return self._page(request, page, "That sign-in began elsewhere, or too long ago.")
+        names = (
+            await members.provider.names_behind(given["code"], verifier)
+            if "code" in given
+            else None
+        )
+        if names is None:
+            return self._page(request, page, "The provider did not sign you in. Try again.")
+        if (subject := members.subject_among(names)) is None:
+            who = shorten(names[0], 100) if names else "An account with no verified address"
+            problem = f"{who} is not let in. The operator can add it to allowed-identity."
+            return self._page(request, page, problem)
+        held = self._core.sign_ins.admit(subject, _PROVIDERS_WORD_SECONDS)
+        response = self._let_in(request, held, page)
+        response.delete_cookie(_ERRAND_COOKIE, str(members.callback_path))
+        return response

@@ -1,0 +1,241 @@
+"""The ASGI application: every request's way to the endpoint, and its line in the log."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from itsdangerous import BadData, SignatureExpired
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cellwright import limits
+from cellwright.core.access.signed_links import ROUTE, Links
+from cellwright.daemon.listener import Daemon
+from cellwright.errors import Refusal
+from cellwright.mcp.http import Endpoint
+from cellwright.mcp.oauth_application import ProviderUnavailable
+from cellwright.text import size
+from cellwright.ui.access import PREFIX
+from cellwright.ui.application import Pages
+from cellwright.web import files
+from cellwright.web.authentication import Door, NotAllowed
+from cellwright.web.guards import Addresses, RateLimit
+from cellwright.web.logs import log_event
+from cellwright.web.members import ServerMembers
+from cellwright.web.metrics import Metrics
+from cellwright.web.options import Options
+from cellwright.web.subjects import Subjects
+
+if TYPE_CHECKING:
+    from cellwright.mcp.oauth import SignIn
+
+_NOT_FOUND = PlainTextResponse("Not Found", 404)
+
+
+@dataclass
+class _Visit:
+    """What is logged. Never the path, which may hold a token."""
+
+    route: str = "other"
+    subject: str | None = None
+    status: int = 0
+
+
+def _refusal(status: int, error: str, message: str, **headers: str) -> Response:
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return JSONResponse({"error": error, "error_description": message}, status, named)
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+    return credential.strip() if scheme.lower() == "bearer" else ""
+
+
+class Front:
+    def __init__(
+        self,
+        daemon: Daemon,
+        options: Options,
+        subjects: Subjects,
+        base_url: str,
+        sign_in: "SignIn | None",
+    ) -> None:
+        self._core = core = daemon.core
+        self._options = options
+        self._subjects = subjects
+        self._sign_in = sign_in
+        self._addresses = Addresses(options, base_url)
+        self._door = Door(options, subjects, core.store, sign_in)
+        self._rate = RateLimit(options.rate_limit)
+        self._metrics = Metrics(core)
+        self._links = Links(base_url, options.link_seconds)
+        self._pages = Pages(daemon, ServerMembers(core, options, subjects, base_url, sign_in))
+        core.pages_url = lambda: base_url
+        self.endpoint = Endpoint(
+            core, subjects.settings, options.only_workspace is None, self._note_call
+        )
+
+    def application(self) -> ASGIApp:
+        if not self._options.origins:
+            return self._handle
+        return CORSMiddleware(
+            self._handle, self._options.origins, ["*"], ["*"], expose_headers=["WWW-Authenticate"]
+        )
+
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit, started = _Visit(), time.monotonic()
+
+        async def noting_status(message: Message) -> None:
+            visit.status = message.get("status", visit.status)
+            await send(message)
+
+        try:
+            answering = self._page(HTTPConnection(scope), visit)
+            if answering is None and scope["type"] == "websocket":
+                answering = _NOT_FOUND
+            answering = answering or await self._route(Request(scope, receive), visit)
+            await answering(scope, receive, noting_status)
+        except asyncio.CancelledError:
+            # uvicorn has waited long enough to stop, and would log this as a failure of ours.
+            if not visit.status:
+                advice = "The server is stopping. Once it is back, have your agent ask again."
+                await _refusal(503, "stopping", advice)(scope, receive, noting_status)
+        except Refusal as refusal:
+            # A download whose head is sent already. The reply stays short, which clients notice.
+            log_event("download_cut_short", logging.WARNING, message=refusal.message)
+        finally:
+            self._metrics.requests.labels(visit.route, visit.status).inc()
+            if visit.route != "health":
+                log_event(
+                    "request",
+                    method=scope.get("method", "WEBSOCKET")[:10],
+                    **vars(visit),
+                    peer=(scope.get("client") or [None])[0],
+                    ms=round((time.monotonic() - started) * 1000, 1),
+                )
+
+    def _page(self, connection: HTTPConnection, visit: _Visit) -> ASGIApp | None:
+        """None if it is not for the pages, or if they are hidden from its sender."""
+        pages, is_under = self._pages, f"{connection.scope['path']}/".startswith(f"{PREFIX}/")
+        is_for_pages = is_under or pages.doorstep.is_callback(connection)
+        if not (is_for_pages and self._addresses.is_our_host(connection)):
+            return None
+        if visitor := pages.visitor_of(connection):
+            visit.route, visit.subject = "pages", visitor.sign_in.subject
+            # An allowance of its own, so that an agent cannot use up the way to its Stop button.
+            return self._too_many(f"{visit.subject} in a browser") or pages
+        if not pages.is_for_strangers(connection):
+            return None
+        visit.route = "pages"
+        is_an_attempt = connection.scope.get("method") == "POST" or not is_under
+        return (self._too_many("") if is_an_attempt else None) or pages
+
+    async def _route(self, request: Request, visit: _Visit) -> ASGIApp:
+        path = request.scope["path"].removesuffix("/")
+        endpoint = self._options.path.removesuffix("/")
+        if path == "/health":
+            # Before the Host, as a cluster's probe names the pod's address.
+            visit.route = "health"
+            return PlainTextResponse("ok")
+        if not self._addresses.is_our_host(request):
+            advice = "This server does not go by that name. Its operator can set base-url."
+            return _refusal(421, "misdirected_request", advice)
+        if path.startswith(f"{ROUTE}/"):
+            return await self._follow_link(request, visit, path.split("/")[2])
+        try:
+            if path == "/metrics":
+                visit.route = "metrics"
+                is_open = await self._door.opens_metrics(_bearer(request))
+                return self._metrics.response() if is_open else self._turn_away(request)
+            if self._options.auth == "path":
+                if path.startswith(f"{endpoint}/"):
+                    return await self._call(request, visit, path.removeprefix(f"{endpoint}/"))
+            elif path == endpoint:
+                return await self._call(request, visit, _bearer(request))
+        except NotAllowed:
+            advice = "This account is not let in. The operator can add it to allowed-identity."
+            return _refusal(403, "access_denied", advice)
+        except ProviderUnavailable:
+            advice = "The sign-in provider does not answer. Try again shortly."
+            return _refusal(503, "temporarily_unavailable", advice, retry_after="5")
+        if self._sign_in:
+            visit.route = "sign-in"
+            # All strangers share one allowance: behind a proxy, they all have its address.
+            return self._too_many("") or self._sign_in.application
+        return _NOT_FOUND
+
+    async def _call(self, request: Request, visit: _Visit, credential: str) -> ASGIApp:
+        visit.route = "mcp"
+        identity = await self._door.identify(credential)
+        if identity is None and self._options.auth == "path":
+            return _NOT_FOUND
+        if not self._addresses.is_our_origin(request):
+            advice = "Pages of that origin may not call this server. See allowed-origin."
+            return _refusal(403, "forbidden_origin", advice)
+        if identity is None:
+            return self._turn_away(request)
+        visit.subject = identity.subject
+        if refusal := self._too_many(identity.subject):
+            return refusal
+        if int(request.headers.get("content-length", 0)) > limits.REQUEST_BYTES:
+            advice = f"A request may have {size(limits.REQUEST_BYTES)}. Send large data as a file."
+            return _refusal(413, "too_large", advice)
+        return self.endpoint.serving(
+            identity.connection,
+            lambda: self._subjects.caller(self._core, identity),
+            self._links_for(request),
+        )
+
+    def _links_for(self, request: Request) -> Links:
+        """Without a base-url, the name that led this client here is the one known to work."""
+        if self._options.base_url or self._options.has_tunnel:
+            return self._links
+        is_secure = request.headers.get("x-forwarded-proto") == "https"
+        return self._links.at(f"http{'s' * is_secure}://{request.headers['host']}")
+
+    async def _follow_link(self, request: Request, visit: _Visit, signed: str) -> Response:
+        visit.route = "files"
+        ended = files.said(410, "This link has ended. Ask your agent for a new one.")
+        try:
+            ticket = self._links.ticket(signed)
+        except SignatureExpired:
+            return ended
+        except BadData:
+            advice = (
+                "This link is incomplete, or from before a restart. Ask your agent for another."
+            )
+            return _NOT_FOUND if self._options.auth == "path" else files.said(404, advice)
+        if (identity := self._door.behind(ticket)) is None:
+            return ended
+        visit.subject = identity.subject
+        return self._too_many(identity.subject) or await files.answer(
+            self._core, self._subjects.caller(self._core, identity), ticket, request
+        )
+
+    def _turn_away(self, request: Request) -> Response:
+        if self._options.auth == "path":
+            # A 401 would send claude.ai looking for OAuth.
+            return _NOT_FOUND
+        details = ['error="invalid_token"'] * bool(_bearer(request))
+        details += [f'resource_metadata="{self._sign_in.metadata_url}"'] if self._sign_in else []
+        advice = (
+            "Sign in again." if self._sign_in else "Send a valid token as `Authorization: Bearer`."
+        )
+        challenge = f"Bearer {', '.join(details)}".strip()
+        return _refusal(401, "invalid_token", advice, www_authenticate=challenge)
+
+    def _too_many(self, sender: str) -> Response | None:
+        if not (seconds := self._rate.seconds_to_wait(sender)):
+            return None
+        advice = f"Over {self._rate.per_minute} requests a minute. Try again in {seconds} s."
+        return _refusal(429, "rate_limited", advice, retry_after=str(seconds))
+
+    def _note_call(self, subject: str, tool: str, meta: dict[str, object], seconds: float) -> None:
+        self._metrics.calls.labels(tool, meta["status"]).inc()
+        self._metrics.call_seconds.labels(tool).observe(seconds)
+        outcome = {key: meta.get(key) for key in ("workspace", "run", "status", "error")}
+        log_event("call", subject=subject, tool=tool, **outcome, ms=round(seconds * 1000, 1))

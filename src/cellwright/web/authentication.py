@@ -1,0 +1,65 @@
+"""Turns the credential that a request carries into an identity."""
+
+import hashlib
+import hmac
+from typing import TYPE_CHECKING
+
+from cellwright.core.access import tokens
+from cellwright.core.access.caller import OPERATOR
+from cellwright.core.access.signed_links import Ticket
+from cellwright.store.store import Store
+from cellwright.web.options import Options
+from cellwright.web.subjects import Identity, Subjects
+
+if TYPE_CHECKING:
+    from cellwright.mcp.oauth import SignIn
+
+
+class NotAllowed(Exception):
+    """The credential is good, and its owner is not on the list."""
+
+
+def _matches(offered: str, secret: str) -> bool:
+    # By hashes, so that not even the length shows in the time taken.
+    digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in (offered, secret))
+    return hmac.compare_digest(*digests)
+
+
+class Door:
+    def __init__(
+        self, options: Options, subjects: Subjects, store: Store, sign_in: "SignIn | None"
+    ) -> None:
+        self._options = options
+        self._subjects = subjects
+        self._store = store
+        self._sign_in = sign_in
+
+    async def identify(self, offered: str) -> Identity | None:
+        subjects = self._subjects
+        if known := [name for key, name in subjects.by_secret.items() if _matches(offered, key)]:
+            return Identity(known[0])
+        if offered.startswith(tokens.PREFIX):
+            minted = tokens.valid(self._store, offered)
+            if minted and (minted.subject == OPERATOR or subjects.admits(minted.subject)):
+                return Identity(minted.subject, minted.id, minted)
+            return None
+        if self._options.auth == "none":
+            return Identity(OPERATOR)
+        if self._sign_in and offered and (signed_in := await self._sign_in.verify(offered)):
+            # On every request, as the list may have changed since they signed in.
+            if subject := subjects.subject_among(signed_in.names):
+                return Identity(subject, signed_in.client)
+            raise NotAllowed
+        return None
+
+    def behind(self, ticket: Ticket) -> Identity | None:
+        if ticket.token is None:
+            return Identity(ticket.subject)
+        minted = tokens.valid_by_id(self._store, ticket.token)
+        return Identity(minted.subject, minted.id, minted) if minted else None
+
+    async def opens_metrics(self, offered: str) -> bool:
+        if self._options.metrics_token and _matches(offered, self._options.metrics_token):
+            return True
+        identity = await self.identify(offered)
+        return identity is not None and identity.minted is None
