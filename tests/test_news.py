@@ -8,7 +8,7 @@ from harness import until_file
 
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import takeover
-from cellwright.core.workspaces.manager import Core, Wanted
+from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 from cellwright.notebook.edits import Edit
 from cellwright.replies.news import news_lines
 from cellwright.settings import resolve
@@ -87,9 +87,9 @@ def test_a_persons_runs_go_first_and_all_they_did_is_told_in_short(tmp_path):
     settings.home.mkdir(exist_ok=True)
 
     async def scenario():
-        core = Core(settings.home)
+        core = WorkspaceManager(settings.home)
         agent, person = core.connect("agent", settings), core.connect("page", settings, True)
-        workspace, _ = await core.open(agent, Wanted())
+        workspace, _ = await core.open(agent, OpenRequest())
         await core.enter(person, workspace.manifest)
         try:
             await _step_in(agent, person, workspace)

@@ -17,10 +17,10 @@ from typing import NoReturn
 
 from cellwright.control.commands import serve_command
 from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import READY, displace_daemon, start_lock
 from cellwright.daemon.listener import Daemon, FrontEnd, take_lock
-from cellwright.daemon.ui_port import PagePort
+from cellwright.daemon.ui_port import UiPort
 from cellwright.errors import Refusal
 from cellwright.settings import Settings
 from cellwright.web.options import Options
@@ -64,7 +64,7 @@ def _tune_interpreter() -> None:
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
-def _leave(core: Core) -> NoReturn:
+def _leave(core: WorkspaceManager) -> NoReturn:
     core.store.close()
     # Cancelling the remaining tasks would end runs that the next daemon can still follow.
     os._exit(0)
@@ -81,7 +81,7 @@ def run_server(settings: Settings, options: Options) -> NoReturn:
         with start_lock(settings.home) as starting:
             displace_daemon(settings)
             take_lock(settings.home)
-            core = Core(settings.home)
+            core = WorkspaceManager(settings.home)
             core.held_secrets |= options.secrets
             daemon = Daemon(core, settings.idle_exit, _FRONT_ENDS, server)
             server.attach(daemon)
@@ -99,12 +99,12 @@ async def _run(home: Path, idle_exit: float) -> None:
 
     try:
         take_lock(home)
-        core = Core(home)
+        core = WorkspaceManager(home)
     except Refusal as refusal:
         print(refusal.message, flush=True)
         return
     daemon = Daemon(core, idle_exit, _FRONT_ENDS)
-    PagePort(core, partial(_serve_pages, daemon)).start()
+    UiPort(core, partial(_serve_pages, daemon)).start()
     await daemon.run(announce)
     _leave(core)
 

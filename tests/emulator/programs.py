@@ -11,7 +11,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-CACHE = Path(__file__).resolve().parents[2] / ".bench"
+CACHE = (Path(__file__).parents[2] / ".bench").resolve()
 THIS_PYTHON = Path(sys.executable).resolve()
 COLAB_VERSIONS = [
     "jupyter_server==2.20.0",

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions import artifact_gc
 from cellwright.core.publishing.bundle.layout import sha256_of
@@ -18,29 +18,35 @@ from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
 
 
-def _as(exchange: Exchange, owner: str | None) -> Caller:
+def _as(exchange: CommandConnection, owner: str | None) -> Caller:
     return replace(exchange.caller, subject=owner or exchange.caller.subject)
 
 
-def _find(exchange: Exchange, uri: str, owner: str | None) -> Artifact:
+def _find(exchange: CommandConnection, uri: str, owner: str | None) -> Artifact:
     return exchange.core.artifacts.find(_as(exchange, owner), uri)
 
 
-async def _list(exchange: Exchange, collection: str | None, owner: str | None) -> None:
+async def _list(exchange: CommandConnection, collection: str | None, owner: str | None) -> None:
     for artifact in exchange.core.store.artifacts.everything():
         if collection in (None, artifact.collection) and owner in (None, artifact.owner):
             await exchange.send(item=artifact.facts())
 
 
 async def _add(
-    exchange: Exchange, file: str, name: str, data_class: DataClass | None, owner: str | None
+    exchange: CommandConnection,
+    file: str,
+    name: str,
+    data_class: DataClass | None,
+    owner: str | None,
 ) -> None:
     caller, path = _as(exchange, owner), Path(file)
     artifact = await exchange.core.artifacts.add(caller, name, path, data_class, origin=path)
     await exchange.send(item=artifact.facts())
 
 
-async def _get(exchange: Exchange, uri: str, to: str, force: bool, owner: str | None) -> None:
+async def _get(
+    exchange: CommandConnection, uri: str, to: str, force: bool, owner: str | None
+) -> None:
     artifacts, artifact = exchange.core.artifacts, _find(exchange, uri, owner)
     target = Path(to, posixpath.basename(artifact.path)) if to.endswith("/") else Path(to)
     folder = Folder(Path(target.anchor), "this machine")
@@ -61,7 +67,7 @@ def _holds_other_bytes(folder: Folder, path: Path, sha256: str) -> bool:
         return sha256_of(file) != sha256
 
 
-async def _trace(exchange: Exchange, uri: str, owner: str | None) -> None:
+async def _trace(exchange: CommandConnection, uri: str, owner: str | None) -> None:
     top, everything = _find(exchange, uri, owner), exchange.core.store.artifacts.everything()
     by_uri = {artifact.uri: artifact for artifact in everything if artifact.owner == top.owner}
     # Flat, and each once: a tree would double with every stage that shares an input.
@@ -76,13 +82,13 @@ async def _trace(exchange: Exchange, uri: str, owner: str | None) -> None:
     await exchange.send(item={**top.facts(), "made_from": [*ancestors.values()], "used_by": users})
 
 
-async def _remove(exchange: Exchange, uri: str, owner: str | None) -> None:
+async def _remove(exchange: CommandConnection, uri: str, owner: str | None) -> None:
     artifact = _find(exchange, uri, owner)
     artifact_gc.remove(exchange.core, exchange.caller, artifact)
     await exchange.send(item=artifact.facts())
 
 
-async def _gc(exchange: Exchange, dry_run: bool, cache: bool = False) -> None:
+async def _gc(exchange: CommandConnection, dry_run: bool, cache: bool = False) -> None:
     collected = await artifact_gc.collect(exchange.core, exchange.caller, dry_run)
     store = exchange.core.store
     entries = store.cache.sizes() if cache else {}

@@ -7,11 +7,11 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import colab, workspaces
 from cellwright.core.actions import files as file_actions
-from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
@@ -29,7 +29,7 @@ _VERSIONS = (
 
 
 class _Check:
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: CommandConnection) -> None:
         self._core, self._caller = exchange.core, exchange.caller
         self.workspace: Workspace | None = None
 
@@ -63,7 +63,7 @@ class _Check:
     async def machine(self) -> str:
         notebook = self._core.home / "checks" / f"colab-check-{os.urandom(3).hex()}.ipynb"
         notebook.parent.mkdir(exist_ok=True)
-        wanted = Wanted(notebook=str(notebook), runtime="colab", one_shot=True)
+        wanted = OpenRequest(notebook=str(notebook), runtime="colab", one_shot=True)
         self.workspace, run = await workspaces.open_workspace(self._core, self._caller, wanted, [])
         await self._finish(run)
         return "a CPU machine, with a kernel"
@@ -102,7 +102,7 @@ class _Check:
         return "Colab's list confirms that no machine of this check is left"
 
 
-async def check_colab(exchange: Exchange) -> None:
+async def check_colab(exchange: CommandConnection) -> None:
     check, hang_up = _Check(exchange), asyncio.create_task(exchange.hung_up())
 
     async def passes(step: Callable[[], Awaitable[str]]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cellwright.control import artifacts, open_command, take_over, token_commands
 from cellwright.control.check_colab import check_colab
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import close_and_wait
 from cellwright.control.project_root import find_project
 from cellwright.control.run_notebook import run_notebook
@@ -24,13 +24,13 @@ from cellwright.replies.status import manifest_facts
 from cellwright.text import some, timestamp
 
 
-async def _list(exchange: Exchange) -> None:
+async def _list(exchange: CommandConnection) -> None:
     for manifest in exchange.core.owned(exchange.caller, any_root=True):
         await exchange.send(item=manifest_facts(manifest))
 
 
 async def _log(
-    exchange: Exchange,
+    exchange: CommandConnection,
     workspace: str | None,
     event_type: str | None,
     last: int,
@@ -54,7 +54,7 @@ async def _log(
 
 
 async def _close(
-    exchange: Exchange,
+    exchange: CommandConnection,
     workspace: str | None,
     release: str | None = None,
     subject: str | None = None,
@@ -71,7 +71,11 @@ async def _close(
 
 
 async def _approve(
-    exchange: Exchange, approval: str | None, deny: bool, answer: str | None, always: bool = False
+    exchange: CommandConnection,
+    approval: str | None,
+    deny: bool,
+    answer: str | None,
+    always: bool = False,
 ) -> None:
     core = exchange.core
     settled = approval and core.approvals.settle(
@@ -94,7 +98,7 @@ async def _approve(
         await exchange.send(item=facts)
 
 
-async def _shutdown(exchange: Exchange) -> None:
+async def _shutdown(exchange: CommandConnection) -> None:
     workspaces = exchange.core.unsettled()
     await asyncio.gather(*(close_and_wait(exchange, workspace) for workspace in workspaces))
     if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:
@@ -108,7 +112,7 @@ async def _shutdown(exchange: Exchange) -> None:
     await _stop(exchange)
 
 
-async def _make_way(exchange: Exchange) -> None:
+async def _make_way(exchange: CommandConnection) -> None:
     """For `serve`, which adopts the kernels."""
     if exchange.daemon.server or exchange.core.is_busy:
         problem = "is served already" if exchange.daemon.server else "has runs under way"
@@ -121,7 +125,7 @@ async def _make_way(exchange: Exchange) -> None:
     await _stop(exchange)
 
 
-async def _stop(exchange: Exchange) -> None:
+async def _stop(exchange: CommandConnection) -> None:
     exchange.daemon.stop()
     # The connection stays open until the process is gone, which is what the command waits for.
     await asyncio.Future()
@@ -156,6 +160,6 @@ async def serve_command(
 ) -> None:
     if line := await reader.readline():
         request = json.loads(line)
-        exchange = Exchange(daemon, caller, reader, writer)
+        exchange = CommandConnection(daemon, caller, reader, writer)
         await _COMMANDS[request["command"]](exchange, **request["arguments"])
         await exchange.send(done=True)

@@ -11,7 +11,7 @@ from cellwright.store.records import Manifest
 from cellwright.text import shorten, some
 
 
-class Exchange:
+class CommandConnection:
     def __init__(
         self,
         daemon: Daemon,

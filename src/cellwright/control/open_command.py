@@ -1,11 +1,11 @@
 """What `cellwright open` asks of the daemon."""
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.access.browser_sessions import LINK_SECONDS
 from cellwright.errors import Refusal
 
 
-async def link(exchange: Exchange, workspace: str | None, subject: str | None) -> None:
+async def link(exchange: CommandConnection, workspace: str | None, subject: str | None) -> None:
     """To the notebook that is named, or the root's only open one, or else to the home page."""
     core, caller = exchange.core, exchange.caller
     if workspace:
@@ -22,5 +22,5 @@ async def link(exchange: Exchange, workspace: str | None, subject: str | None) -
     await exchange.send(item={"url": f"{url}/ui/{page}?code={code}", "seconds": LINK_SECONDS})
 
 
-async def sign_out(exchange: Exchange) -> None:
+async def sign_out(exchange: CommandConnection) -> None:
     await exchange.send(item=exchange.core.sign_ins.end_all())

@@ -1,6 +1,6 @@
 """Tells the command line how a run is going."""
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.control.wording import for_a_person
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.store.records import Run
@@ -12,7 +12,7 @@ CHANGES_NOTE = "In the project: "
 
 
 async def follow(
-    exchange: Exchange, workspace: Workspace, run: Run, to_the_end: bool = False
+    exchange: CommandConnection, workspace: Workspace, run: Run, to_the_end: bool = False
 ) -> bool:
     """Whether it ended well. Unless `to_the_end`, it stops looking once the person has left."""
 
@@ -49,6 +49,6 @@ async def follow(
     return run.status == "ok"
 
 
-async def close_and_wait(exchange: Exchange, workspace: Workspace) -> None:
+async def close_and_wait(exchange: CommandConnection, workspace: Workspace) -> None:
     if run := await exchange.core.close(exchange.caller, workspace):
         await follow(exchange, workspace, run, to_the_end=True)

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.access import workspace_names
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.machines.locations import start_folder_of
@@ -12,7 +12,7 @@ from cellwright.folder import Folder
 _MARKERS = (".git", "pyproject.toml")
 
 
-async def find_project(exchange: Exchange, notebook: str, is_root_set: bool) -> None:
+async def find_project(exchange: CommandConnection, notebook: str, is_root_set: bool) -> None:
     """Answers with the root for its run, and with the folder where its cells start."""
     path, usual = Path(notebook), exchange.caller.settings.root
     folder = Folder(path.parent, str(path.parent))

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.missing_files import PICTURES
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -68,7 +68,9 @@ class ProjectFiles:
                 yield path
 
 
-def earlier_traces(core: Core, caller: Caller, notebook: str, sources: set[str]) -> list[Trace]:
+def earlier_traces(
+    core: WorkspaceManager, caller: Caller, notebook: str, sources: set[str]
+) -> list[Trace]:
     """Of the cells with these sources, each from the latest workspace in which it ran."""
     found: dict[str, Trace] = {}
     had_it = (m for m in core.owned(caller) if notebook in (m.notebook, m.source_notebook))

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cellwright.control import run_inputs, run_results
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import CHANGES_NOTE, close_and_wait, follow
 from cellwright.control.wording import for_a_person, with_flags
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import workspaces
-from cellwright.core.documents.ipynb_sync import Reading, check_writable, read_notebook_file
+from cellwright.core.documents.ipynb_sync import FileReading, check_writable, read_notebook_file
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project import notes
 from cellwright.core.workspaces import project_transfer
-from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
@@ -36,7 +36,7 @@ _NO_MODULE = (
 
 @dataclass
 class _Command:
-    exchange: Exchange
+    exchange: CommandConnection
     # Each is relative to the root, or absolute if it lies outside.
     source: str
     target: str
@@ -54,7 +54,7 @@ class _Command:
 
 
 async def run_notebook(
-    exchange: Exchange,
+    exchange: CommandConnection,
     notebook: str,
     inputs: list[str],
     output: str | None,
@@ -70,7 +70,7 @@ async def run_notebook(
         runtime = exchange.caller.settings.runtime
         await _perform(
             command,
-            Wanted(
+            OpenRequest(
                 None, working, runtime, in_place or None, start_folder=start_folder, one_shot=True
             ),
         )
@@ -78,7 +78,9 @@ async def run_notebook(
         raise Refusal(refusal.code, for_a_person(refusal.message) or refusal.message) from refusal
 
 
-async def _places(exchange: Exchange, notebook: str, output: str | None) -> tuple[str, str, str]:
+async def _places(
+    exchange: CommandConnection, notebook: str, output: str | None
+) -> tuple[str, str, str]:
     caller = exchange.caller
     source = target = working = workspaces.locate_notebook(caller, notebook)
     if output and Path(output).is_relative_to(caller.settings.root):
@@ -112,7 +114,7 @@ async def _places(exchange: Exchange, notebook: str, output: str | None) -> tupl
     return source, target, working
 
 
-def _require_python(reading: Reading, source: str) -> None:
+def _require_python(reading: FileReading, source: str) -> None:
     fields = reading.notebook.fields
     language = ipynb.metadata_value(fields, "kernelspec", "language") or ipynb.metadata_value(
         fields, "language_info", "name"
@@ -125,7 +127,7 @@ def _require_python(reading: Reading, source: str) -> None:
         )
 
 
-async def _perform(command: _Command, wanted: Wanted) -> None:
+async def _perform(command: _Command, wanted: OpenRequest) -> None:
     exchange = command.exchange
     core, caller = exchange.core, exchange.caller
     _require_python(
@@ -155,7 +157,7 @@ async def _perform(command: _Command, wanted: Wanted) -> None:
     await exchange.send(item=await _conclude(command, workspace))
 
 
-def _copy(exchange: Exchange, source: str, target: str) -> None:
+def _copy(exchange: CommandConnection, source: str, target: str) -> None:
     root = exchange.caller.root
     folder, path = notebook_place(root, target)
     folder.top.mkdir(parents=True, exist_ok=True)
@@ -197,7 +199,7 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
             {one.path for one in known.plan.transfers} - workspace.inputs.by_path.keys()
         )
         if workspace.permissions.allows_unasked(
-            caller, workspace.manifest, Need("artifact.import", path, paths=(path,))
+            caller, workspace.manifest, PermissionRequest("artifact.import", path, paths=(path,))
         )
     ]
     if not paths:

@@ -6,7 +6,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import follow
 from cellwright.core.actions import exports
 from cellwright.core.artifacts.consistent_copy import version_of
@@ -35,14 +35,14 @@ async def written_files(workspace: Workspace) -> list[Entry]:
 
 
 async def save_files(
-    exchange: Exchange, workspace: Workspace, job: Job, entries: list[Entry]
+    exchange: CommandConnection, workspace: Workspace, job: Job, entries: list[Entry]
 ) -> list[str]:
     """As a change of the job's run, so that one undo takes back all. Gives those that stay."""
     caller, paths = exchange.caller, [entry.path for entry in entries]
     try:
-        if caller.policy.is_strict or workspace.custody.output_class(caller) not in _UNMARKED:
+        if caller.policy.is_strict or workspace.data_classes.output_class(caller) not in _UNMARKED:
             return [path for path in paths if not await _export(exchange, workspace, path)]
-        workspace.custody.require_export(caller, some(paths), {}, tuple(paths))
+        workspace.data_classes.require_export(caller, some(paths), {}, tuple(paths))
     except Refusal as refusal:
         job.run.notes.append(f"Not saved in the project. {refusal.message}")
         return paths
@@ -57,7 +57,7 @@ async def save_files(
     return left
 
 
-async def _export(exchange: Exchange, workspace: Workspace, path: str) -> bool:
+async def _export(exchange: CommandConnection, workspace: Workspace, path: str) -> bool:
     """An export checks what may leave, and the file keeps its data class."""
     run = await exports.export(exchange.core, exchange.caller, workspace, path, path)
     return await follow(exchange, workspace, run, to_the_end=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.actions import takeover
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -10,7 +10,9 @@ from cellwright.store.records import Manifest
 from cellwright.text import some
 
 
-async def take_over(exchange: Exchange, workspace: str | None, subject: str | None) -> None:
+async def take_over(
+    exchange: CommandConnection, workspace: str | None, subject: str | None
+) -> None:
     found = await _meant(exchange, workspace, subject, "open", lambda m: m.status.is_open)
     takeover.take_over(exchange.caller, found)
     await exchange.send(
@@ -22,7 +24,7 @@ async def take_over(exchange: Exchange, workspace: str | None, subject: str | No
 
 
 async def hand_back(
-    exchange: Exchange, workspace: str | None, subject: str | None, note: str | None
+    exchange: CommandConnection, workspace: str | None, subject: str | None, note: str | None
 ) -> None:
     found = await _meant(exchange, workspace, subject, "taken over", lambda m: m.taken_over)
     was_taken = found.manifest.taken_over
@@ -32,7 +34,7 @@ async def hand_back(
 
 
 async def _meant(
-    exchange: Exchange,
+    exchange: CommandConnection,
     name: str | None,
     subject: str | None,
     state: str,

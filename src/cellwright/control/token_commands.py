@@ -1,6 +1,6 @@
 """What `cellwright token` asks of the daemon."""
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import OPERATOR
 from cellwright.errors import Refusal
@@ -8,7 +8,11 @@ from cellwright.text import shorten
 
 
 async def mint(
-    exchange: Exchange, workspace: str, subject: str | None, capabilities: list[str], seconds: float
+    exchange: CommandConnection,
+    workspace: str,
+    subject: str | None,
+    capabilities: list[str],
+    seconds: float,
 ) -> None:
     manifest, server = exchange.find(workspace, subject), exchange.daemon.server
     default = server.default_subject if server else OPERATOR
@@ -32,10 +36,10 @@ async def mint(
     await exchange.send(item={**tokens.facts(token), "token": secret})
 
 
-async def list_all(exchange: Exchange) -> None:
+async def list_all(exchange: CommandConnection) -> None:
     for token in exchange.core.store.tokens.all():
         await exchange.send(item=tokens.facts(token))
 
 
-async def revoke(exchange: Exchange, token: str) -> None:
+async def revoke(exchange: CommandConnection, token: str) -> None:
     await exchange.send(item=tokens.facts(tokens.revoke(exchange.core.store, token)))

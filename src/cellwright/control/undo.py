@@ -1,6 +1,6 @@
 """`cellwright undo`."""
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.core.actions import undo as undo_actions
 from cellwright.errors import Refusal
 from cellwright.store.records import Manifest
@@ -8,7 +8,7 @@ from cellwright.text import some
 
 
 async def undo(
-    exchange: Exchange, run: str | None, workspace: str | None, subject: str | None
+    exchange: CommandConnection, run: str | None, workspace: str | None, subject: str | None
 ) -> None:
     core = exchange.core
     for behind in filter(core.has_journals, core.owned(exchange.caller)):
@@ -25,7 +25,7 @@ async def undo(
     await exchange.send(line=f"`{again}` takes this back.")
 
 
-def _implied(exchange: Exchange, run: str | None) -> Manifest:
+def _implied(exchange: CommandConnection, run: str | None) -> Manifest:
     core, root = exchange.core, exchange.caller.settings.root
     changes = core.store.file_changes
     changers = [core.manifests[one] for one in changes.latest_workspaces(str(root))]

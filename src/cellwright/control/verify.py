@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
-from cellwright.control.connection import Exchange
+from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import close_and_wait, follow
 from cellwright.core.actions import workspaces
 from cellwright.core.actions.cells import execution_of
@@ -18,12 +18,12 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import start_folder_of
 from cellwright.core.publishing.bundle.to_candidate import claim_of_bundle
 from cellwright.core.publishing.bundle.verify import Inspection, inspect_bundle
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.gate import prove
-from cellwright.core.publishing.result import CHECKS, Finding, Proof
+from cellwright.core.publishing.result import CHECKS, Finding, GateResult
 from cellwright.core.publishing.result_text import describe
 from cellwright.core.publishing.workspace_candidate import claim_of
-from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
@@ -36,7 +36,7 @@ _NOT_RUN = Finding(None, "Not checked, as the bundle was not run. Mend the other
 
 
 async def verify_notebook(
-    exchange: Exchange, notebook: str, inputs: list[str], timeout: float | None
+    exchange: CommandConnection, notebook: str, inputs: list[str], timeout: float | None
 ) -> None:
     core, caller = exchange.core, exchange.caller
     source = workspaces.locate_notebook(caller, notebook)
@@ -51,7 +51,7 @@ async def verify_notebook(
             if not await follow(exchange, workspace, run):
                 raise _no_verdict(run)
 
-        async def claim(job: Job) -> Claim:
+        async def claim(job: Job) -> Candidate:
             return replace(await claim_of(workspace, job, time_limit=timeout), name=source)
 
         proof = await _prove(exchange, workspace, list(workspace.document), timeout, claim)
@@ -59,7 +59,11 @@ async def verify_notebook(
 
 
 async def verify_bundle(
-    exchange: Exchange, bundle: str, inputs: list[str], timeout: float | None, digest: str | None
+    exchange: CommandConnection,
+    bundle: str,
+    inputs: list[str],
+    timeout: float | None,
+    digest: str | None,
 ) -> None:
     artifacts, caller = exchange.core.artifacts, exchange.caller
     caller.policy.cell_time_limit(timeout)
@@ -82,7 +86,7 @@ async def verify_bundle(
     included = count(sum(file.is_included for file in files), "file")
     await exchange.send(line=f"{included} match the receipt, whose digest is {found.digest}")
 
-    async def claim(job: Job) -> Claim:
+    async def claim(job: Job) -> Candidate:
         return replace(made, time_limit=timeout)
 
     async with _borrowed_workspace(exchange, made.name, made.start_folder) as workspace:
@@ -91,7 +95,7 @@ async def verify_bundle(
             usual = caller.policy.data.default_class
             stated = highest(*(file.data_class or usual for file in made.inputs))
             known = (file.sha256 for file in made.inputs)
-            workspace.custody.raise_to(artifacts.at_least(caller.subject, stated, *known))
+            workspace.data_classes.raise_to(artifacts.at_least(caller.subject, stated, *known))
         await workspace.meter.require_disk(caller, sum(file.size for file in made.inputs))
         cells = [item.cell for item in made.notebook.cells]
         proof = await _prove(exchange, workspace, cells, timeout, claim)
@@ -99,7 +103,7 @@ async def verify_bundle(
     await exchange.send(item={"gate": proof.meta(), "report": "\n".join(report)})
 
 
-def _likeness(claim: Claim, proof: Proof) -> Iterator[str]:
+def _likeness(claim: Candidate, proof: GateResult) -> Iterator[str]:
     """A pass allows for masks and waivers, so it does not say by itself that the bytes agree."""
     if proof.verdict == "REPRODUCIBLE":
         published = {file.path: file.sha256 for file in claim.expected or ()}
@@ -111,7 +115,7 @@ def _likeness(claim: Claim, proof: Proof) -> Iterator[str]:
 
 @asynccontextmanager
 async def _borrowed_workspace(
-    exchange: Exchange, notebook: str, start_folder: str, copied: bool = False
+    exchange: CommandConnection, notebook: str, start_folder: str, copied: bool = False
 ) -> AsyncIterator[Workspace]:
     """For a machine, a budget and a log. Its notebook is a stand-in, and it expires at once."""
     core, caller = exchange.core, exchange.caller
@@ -122,7 +126,7 @@ async def _borrowed_workspace(
             await asyncio.to_thread(shutil.copyfile, caller.settings.root / notebook, stand_in)
         # A bundle is a stranger's code, and has all that it needs.
         in_place = None if copied else False
-        wanted = Wanted(
+        wanted = OpenRequest(
             notebook=str(stand_in), in_place=in_place, start_folder=start_folder, one_shot=True
         )
         workspace, _ = await core.open(caller, wanted)
@@ -136,14 +140,14 @@ async def _borrowed_workspace(
 
 
 async def _prove(
-    exchange: Exchange,
+    exchange: CommandConnection,
     workspace: Workspace,
     cells: Sequence[Cell],
     timeout: float | None,
-    claim: Callable[[Job], Awaitable[Claim]],
-) -> Proof:
+    claim: Callable[[Job], Awaitable[Candidate]],
+) -> GateResult:
     caller = exchange.caller
-    proofs: list[Proof] = []
+    proofs: list[GateResult] = []
 
     async def work(job: Job) -> RunStatus:
         async with prove(exchange.core, workspace, job, await claim(job)) as proof:
@@ -167,7 +171,7 @@ def _no_verdict(run: Run) -> Refusal:
     return Refusal(run.error or "runtime_unavailable", "There is no verdict, for the reason above.")
 
 
-async def _reject_unrun(exchange: Exchange, found: Inspection) -> None:
+async def _reject_unrun(exchange: CommandConnection, found: Inspection) -> None:
     checks = {}
     for name in CHECKS:
         findings = [Finding(None, message) for check, message in found.faults if check == name]

@@ -25,7 +25,7 @@ class Journal:
         self.id = manifest.id
         self._overdue: list[Callable[[], None]] = []
 
-    def insist(self, write: Callable[[], None]) -> None:
+    def write_or_defer(self, write: Callable[[], None]) -> None:
         """For what has happened whether or not the store has room. No change overtakes it."""
         self._overdue.append(write)
         with suppress(Refusal):

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from cellwright import __version__, limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
 from cellwright.runtimes.support.orphans import end_strays
@@ -68,7 +68,7 @@ class Server(Protocol):
 class Daemon:
     def __init__(
         self,
-        core: Core,
+        core: WorkspaceManager,
         idle_exit: float,
         front_ends: Mapping[str, FrontEnd],
         server: Server | None = None,

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.tasks import in_background
 
@@ -16,8 +16,8 @@ _HOST = "127.0.0.1"
 Serve = Callable[[socket.socket], Coroutine[None, None, None]]
 
 
-class PagePort:
-    def __init__(self, core: Core, serve: Serve) -> None:
+class UiPort:
+    def __init__(self, core: WorkspaceManager, serve: Serve) -> None:
         self._core = core
         self._serve = serve
         self._record = core.home / "pages.port"

@@ -3,7 +3,7 @@
 from typing import Self
 
 from cellwright.in_notebook.credentials import is_on_colab
-from cellwright.in_notebook.process import Server
+from cellwright.in_notebook.process import ServerProcess
 from cellwright.web.tunnel import COLAB_TERMS
 
 
@@ -13,7 +13,7 @@ class ConnectorUrl(str):
     _shown: str
 
     @classmethod
-    def of(cls, server: Server) -> Self:
+    def of(cls, server: ServerProcess) -> Self:
         url = cls(f"{server.endpoint}/{server.plan.token}")
         url._shown = str(url) if server.plan.show_token else f"{server.endpoint}/<token>"
         return url
@@ -22,7 +22,7 @@ class ConnectorUrl(str):
         return repr(self._shown)
 
 
-def announcement(server: Server) -> str:
+def announcement(server: ServerProcess) -> str:
     plan = server.plan
     hidden = "The URL that start() returns has the token. " * (not plan.show_token)
     lines = [

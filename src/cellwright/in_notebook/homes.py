@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cellwright.errors import Refusal
-from cellwright.in_notebook.options import Plan
+from cellwright.in_notebook.options import StartOptions
 
 _LEAVING_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Claim:
+class HomeLock:
     workspace: str
     home: Path
     # It lasts as long as any process has this open.
     lock: BinaryIO
 
 
-def claim_home(plan: Plan) -> Claim:
+def claim_home(plan: StartOptions) -> HomeLock:
     numbered = (f"shared-{number}" for number in itertools.count(2))
     names = [plan.workspace] if plan.workspace else itertools.chain(["shared"], numbered)
     try:
@@ -34,7 +34,7 @@ def claim_home(plan: Plan) -> Claim:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (home / "kernel.lock").open("a+b", buffering=0)
             if _take(lock):
-                return Claim(name, home, lock)
+                return HomeLock(name, home, lock)
             lock.close()
     except OSError as error:
         raise Refusal(

@@ -9,11 +9,11 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.in_notebook.announcement import ConnectorUrl, announcement
-from cellwright.in_notebook.options import Plan, make_plan
-from cellwright.in_notebook.process import Server
+from cellwright.in_notebook.options import StartOptions, make_plan
+from cellwright.in_notebook.process import ServerProcess
 from cellwright.runtimes.host.bootstrap import moving_in
 
-_server: Server | None = None
+_server: ServerProcess | None = None
 _changing = threading.Lock()
 
 
@@ -95,7 +95,7 @@ def _own_kernel() -> Any:
     return kernel
 
 
-def _serve(plan: Plan) -> Server:
+def _serve(plan: StartOptions) -> ServerProcess:
     global _server
     earlier = _server
     if earlier and earlier.is_running and earlier.plan == plan:
@@ -105,11 +105,11 @@ def _serve(plan: Plan) -> Server:
         _server = None
         earlier.stop()
     try:
-        _server = Server(plan)
+        _server = ServerProcess(plan)
     except Refusal as refusal:
         if earlier and earlier.plan != plan:
             with suppress(Refusal):
-                _server = Server(earlier.plan)
+                _server = ServerProcess(earlier.plan)
                 refusal.message += " The earlier server is back, with its settings."
         raise
     return _server

@@ -13,7 +13,7 @@ _DRIVE = Path("/content/drive")
 
 
 @dataclass(frozen=True)
-class Plan:
+class StartOptions:
     """Two are equal if the same server fulfils both."""
 
     # The user's settings, but none of those of `serve`: only an argument opens a tunnel.
@@ -30,7 +30,7 @@ class Plan:
 
 
 def make_plan(
-    earlier: Plan | None,
+    earlier: StartOptions | None,
     *,
     root: str | os.PathLike[str] | None,
     token: str | None,
@@ -40,7 +40,7 @@ def make_plan(
     show_token: bool | None,
     ngrok_authtoken: str | None,
     workspace: str | None,
-) -> Plan:
+) -> StartOptions:
     texts = {"token": token, "ngrok_authtoken": ngrok_authtoken, "base_url": base_url}
     for name, value in {**texts, "workspace": workspace}.items():
         if not isinstance(value, str | None):
@@ -54,7 +54,7 @@ def make_plan(
     given = {name: value for name, value in given_values({}).items() if name in DESCRIPTIONS}
     values = earlier.settings if earlier else given
     settings = resolve({**values, "root": _folder(root)} if root else values)
-    plan = earlier or Plan(values, settings.home, settings.root, credentials.token(token))
+    plan = earlier or StartOptions(values, settings.home, settings.root, credentials.token(token))
     plan = replace(
         plan,
         root=settings.root if root else plan.root,

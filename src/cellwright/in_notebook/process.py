@@ -12,18 +12,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cellwright.errors import Refusal
-from cellwright.in_notebook.homes import Claim, claim_home
-from cellwright.in_notebook.options import Plan
+from cellwright.in_notebook.homes import HomeLock, claim_home
+from cellwright.in_notebook.options import StartOptions
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
 _HOME_VARIABLE = "CELLWRIGHT_HOME"
 
 
-class Server:
+class ServerProcess:
     """It is listening once it exists. It stops when its input closes, so also with the kernel."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: StartOptions) -> None:
         claim = claim_home(plan)
         log = claim.home / "server.log"
         self._persons_home = os.environ.get(_HOME_VARIABLE)
@@ -93,7 +93,7 @@ class Server:
             pipe.close()
 
 
-def _orders(plan: Plan, claim: Claim) -> dict[str, object]:
+def _orders(plan: StartOptions, claim: HomeLock) -> dict[str, object]:
     values = {
         "toolsets": "notebook,files",
         **plan.settings,

@@ -9,8 +9,8 @@ from mcp.types import BlobResourceContents, ReadResourceResult, TextResourceCont
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import is_granted
-from cellwright.core.artifacts.uris import Address
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.artifacts.uris import ArtifactUri
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.replies.links import link_for
 from cellwright.text import size
@@ -19,7 +19,7 @@ Contents = TextResourceContents | BlobResourceContents
 
 
 async def read_artifact(
-    core: Core, caller: Caller, uri: str, address: Address
+    core: WorkspaceManager, caller: Caller, uri: str, address: ArtifactUri
 ) -> ReadResourceResult:
     """Its bytes if they fit and may leave, and then always its record."""
     if not is_granted(caller.policy, "artifact.export"):

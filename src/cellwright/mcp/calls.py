@@ -18,8 +18,8 @@ from pydantic import ValidationError
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need, NeedsApproval
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.mcp import turns
@@ -84,7 +84,7 @@ class _Parked:
 
 @dataclass
 class Session:
-    core: Core
+    core: WorkspaceManager
     caller: Caller
     bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
     # By workspace, where one connection stands for many chats.
@@ -269,7 +269,7 @@ class Call:
         return undone
 
     def may_read(self, workspace: Workspace) -> bool:
-        need = Need("notebook.read", "")
+        need = PermissionRequest("notebook.read", "")
         return self.core.permissions.allows_unasked(self.caller, workspace.manifest, need)
 
     async def _act(self, tool: ToolSpec, given: Arguments) -> Answer:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.signed_links import Links
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp.calls import Request, Session
 from cellwright.mcp.server import McpServer, Observer
 from cellwright.settings import Settings
@@ -26,7 +26,7 @@ _CANCELLATION_BYTES = 10 * limits.KB
 
 class Endpoint:
     def __init__(
-        self, core: Core, settings: Settings, has_many_chats: bool, observer: Observer
+        self, core: WorkspaceManager, settings: Settings, has_many_chats: bool, observer: Observer
     ) -> None:
         self._core = core
         self._sessions: dict[str, Session] = {}

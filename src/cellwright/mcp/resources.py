@@ -13,9 +13,9 @@ from mcp import MCPError, types
 from cellwright import __version__
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.cells import permit_reading
-from cellwright.core.artifacts.uris import Address
+from cellwright.core.artifacts.uris import ArtifactUri
 from cellwright.core.machines.python_choice import default_python
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.mcp.artifact_resource import read_artifact
 from cellwright.replies.notebook import snapshot
@@ -51,10 +51,12 @@ _NOTEBOOK = re.compile(r"notebook://([^/]+)")
 _ARTIFACT = re.compile(r"artifact://([^/]+)/([^/]+)/(.+)")
 
 
-async def read(core: Core, caller: Caller, uri: str) -> types.ReadResourceResult:
+async def read(core: WorkspaceManager, caller: Caller, uri: str) -> types.ReadResourceResult:
     try:
         if match := _ARTIFACT.fullmatch(uri):
-            return await read_artifact(core, caller, uri, Address(*map(unquote, match.groups())))
+            return await read_artifact(
+                core, caller, uri, ArtifactUri(*map(unquote, match.groups()))
+            )
         if match := _NOTEBOOK.fullmatch(uri):
             facts = await _notebook(core, caller, unquote(match[1]))
         elif any(uri == resource.uri for resource in FIXED):
@@ -78,7 +80,7 @@ async def _environment(settings: Settings) -> dict[str, Any]:
     }
 
 
-async def _notebook(core: Core, caller: Caller, name: str) -> dict[str, Any]:
+async def _notebook(core: WorkspaceManager, caller: Caller, name: str) -> dict[str, Any]:
     workspace = await core.look_at(caller, name)
     permit_reading(caller, workspace)
     return {

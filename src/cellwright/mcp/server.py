@@ -16,7 +16,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from cellwright import __version__
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import is_granted
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp import elicitation, resources
 from cellwright.mcp.calls import Call, Request, Session, ToolSpec
 from cellwright.mcp.instructions import instructions
@@ -174,7 +174,10 @@ class _SocketFile:
 
 
 async def serve(
-    core: Core, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    core: WorkspaceManager,
+    caller: Caller,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
     session = Session(core, caller)
     server = McpServer(caller.settings, lambda _: session)

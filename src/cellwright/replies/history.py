@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.actions.cell_history import Version
+from cellwright.core.actions.cell_history import CellVersion
 from cellwright.replies.news import actor_in_words
 from cellwright.replies.notebook import Reading
 from cellwright.replies.reply import Reply
@@ -14,7 +14,7 @@ MOST_VERSIONS = 100
 
 
 def cell_history(
-    versions: Sequence[Version],
+    versions: Sequence[CellVersion],
     replaced: Sequence[ReplacedOutput],
     caller: Caller,
     reading: Reading,
@@ -42,7 +42,7 @@ def cell_history(
     return reading.sections(f"{cell}'s {scope}versions{then}, newest first:", cell, sections())
 
 
-def _title(version: Version, who: str) -> str:
+def _title(version: CellVersion, who: str) -> str:
     if version.change == "loaded":
         return "v1 as the file had it"
     if version.change == "set aside":

@@ -2,7 +2,7 @@
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import is_granted
-from cellwright.core.access.signed_links import LinkKind, Ticket
+from cellwright.core.access.signed_links import LinkKind, LinkPayload
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.reply import Reply
 from cellwright.store.records import Run
@@ -13,7 +13,7 @@ _LINKS_IN_TEXT = 5
 
 def link_for(caller: Caller, kind: LinkKind, what: str, path: str) -> str:
     assert caller.links
-    return caller.links.url(Ticket(kind, what, caller.subject, caller.token), path)
+    return caller.links.url(LinkPayload(kind, what, caller.subject, caller.token), path)
 
 
 def add_links(reply: Reply, caller: Caller, workspace: Workspace, run: Run) -> None:

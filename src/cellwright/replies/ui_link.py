@@ -1,19 +1,19 @@
 """Points the person to a page. The link signs nobody in, so the agent may have it."""
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.reply import Reply
 
 
-def page_url(core: Core, caller: Caller, workspace: Workspace | None) -> str | None:
+def page_url(core: WorkspaceManager, caller: Caller, workspace: Workspace | None) -> str | None:
     if (url := caller.links.base_url if caller.links else core.pages_url()) is None:
         return None
     return f"{url}/ui/w/{workspace.manifest.id}/" if workspace else f"{url}/ui/"
 
 
 def add_page_if_waiting(
-    reply: Reply, core: Core, caller: Caller, workspace: Workspace | None
+    reply: Reply, core: WorkspaceManager, caller: Caller, workspace: Workspace | None
 ) -> None:
     """Not for what waits on an upload or a consent, which have links of their own."""
     if reply.status != "waiting_human":

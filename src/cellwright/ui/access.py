@@ -8,10 +8,10 @@ from pathlib import Path
 
 from starlette.requests import HTTPConnection
 
-from cellwright.core.access.browser_sessions import Pass
+from cellwright.core.access.browser_sessions import SessionCookie
 from cellwright.core.access.caller import OPERATOR, PERSON, Caller, load_policy
-from cellwright.core.access.permissions import Need
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.parsing import named_policy
@@ -26,7 +26,7 @@ _CONNECTION = "browser"
 _CHECK_SECONDS = 1
 
 
-def base_of(held: Pass) -> str:
+def base_of(held: SessionCookie) -> str:
     """A browser sends a cookie to every port of a host, and a cell may listen on one.
 
     So the cookie is for a path that only this browser knows.
@@ -35,9 +35,9 @@ def base_of(held: Pass) -> str:
 
 
 @dataclass
-class Visitor:
-    core: Core
-    held: Pass
+class BrowserUser:
+    core: WorkspaceManager
+    held: SessionCookie
     sign_in: BrowserSignIn
     members: Members | None
 
@@ -110,7 +110,7 @@ class Visitor:
 
     def may_read(self, manifest: Manifest) -> bool:
         """Its cells and their output, which the history, the log and reports hold too."""
-        need = Need("notebook.read", "the pages")
+        need = PermissionRequest("notebook.read", "the pages")
         return self.is_operator or self.core.permissions.is_in_scope(self.caller, manifest, need)
 
     def readable(self, workspace_id: str) -> Manifest:
@@ -136,8 +136,8 @@ class Visitor:
         return self.is_operator or not lifts_a_limit
 
 
-def visitor(connection: HTTPConnection) -> Visitor:
-    found: Visitor = connection.scope[SCOPE_KEY]
+def visitor(connection: HTTPConnection) -> BrowserUser:
+    found: BrowserUser = connection.scope[SCOPE_KEY]
     return found
 
 

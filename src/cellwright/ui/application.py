@@ -12,14 +12,14 @@ from starlette.routing import Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from cellwright.core.access.browser_sessions import Pass
+from cellwright.core.access.browser_sessions import SessionCookie
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.ui import access, actions, downloads, live_reload, rendering, views
-from cellwright.ui.access import PREFIX, Visitor
+from cellwright.ui.access import PREFIX, BrowserUser
 from cellwright.ui.forms import read_body
 from cellwright.ui.lab_mount import LabMount
-from cellwright.ui.login import COOKIE, Doorstep
+from cellwright.ui.login import COOKIE, LoginPages
 from cellwright.ui.members import Members
 
 _KEYED = re.compile(rf"{PREFIX}/~([\w-]{{16}})(/.*)?", re.ASCII | re.DOTALL)
@@ -64,16 +64,16 @@ class Pages:
     def __init__(self, daemon: Daemon, members: Members | None = None) -> None:
         self._daemon = daemon
         self._members = members
-        self.doorstep = Doorstep(daemon.core, members)
+        self.doorstep = LoginPages(daemon.core, members)
         self._lab = LabMount()
         self._router = Router(_ROUTES, redirect_slashes=False, default=self._unknown)
 
-    def visitor_of(self, connection: HTTPConnection) -> Visitor | None:
+    def visitor_of(self, connection: HTTPConnection) -> BrowserUser | None:
         if not (keyed := _KEYED.fullmatch(connection.scope["path"])):
             return None
-        held = Pass(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
+        held = SessionCookie(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
         sign_in = self._daemon.core.sign_ins.find(held)
-        visitor = sign_in and Visitor(self._daemon.core, held, sign_in, self._members)
+        visitor = sign_in and BrowserUser(self._daemon.core, held, sign_in, self._members)
         return visitor if visitor and visitor.is_signed_in else None
 
     def is_for_strangers(self, connection: HTTPConnection) -> bool:
@@ -108,7 +108,7 @@ class Pages:
             await turn_away(scope, response)(inner, receive, with_headers)
 
     async def _answer(
-        self, scope: Scope, visitor: Visitor | None, receive: Receive, send: Send
+        self, scope: Scope, visitor: BrowserUser | None, receive: Receive, send: Send
     ) -> None:
         connection, is_socket = HTTPConnection(scope), scope["type"] == "websocket"
         is_safe = scope.get("method") in ("GET", "HEAD")
@@ -148,7 +148,7 @@ def _without_key(scope: Scope) -> Scope:
     return {**scope, "path": PREFIX + (keyed[2] or ""), "raw_path": raw_path}
 
 
-async def _past_csrf_check(request: Request, visitor: Visitor) -> Receive:
+async def _past_csrf_check(request: Request, visitor: BrowserUser) -> Receive:
     """Gives a way to receive the body, which the check may have had to read."""
     scheme, _, offered = request.headers.get("authorization", "").partition(" ")
     receive = request.receive

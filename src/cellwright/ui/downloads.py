@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from cellwright import limits
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.access.project_root import root_folder
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import read_receipt
@@ -79,7 +79,7 @@ def _published(request: Request) -> tuple[Folder, str, str]:
     visitor = access.visitor(request)
     manifest = visitor.manifest(request.path_params["workspace"])
     if not visitor.is_operator:
-        need = Need("artifact.export", "a bundle")
+        need = PermissionRequest("artifact.export", "a bundle")
         visitor.core.permissions.require_in_scope(visitor.caller, manifest, need)
     visitor.readable(manifest.id)
     event_id = whole_number(request.path_params, "event") or 0

@@ -8,8 +8,8 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 
-from cellwright.core.access.browser_sessions import SIGN_IN_SECONDS, Pass
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.access.browser_sessions import SIGN_IN_SECONDS, SessionCookie
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.text import shorten
 from cellwright.ui import rendering
@@ -28,8 +28,8 @@ _PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
 _OF_A_WORKSPACE = re.compile(rf"{PREFIX}/(?:w|lab)/(\w+)(/.*)?")
 
 
-class Doorstep:
-    def __init__(self, core: Core, members: Members | None) -> None:
+class LoginPages:
+    def __init__(self, core: WorkspaceManager, members: Members | None) -> None:
         self._core = core
         self._members = members
         self._errands = URLSafeTimedSerializer(secrets.token_bytes(32))
@@ -79,7 +79,7 @@ class Doorstep:
         facts["hops"] = request.method == "GET" and not self.is_callback(request)
         return rendering.page(request, "doorstep", 403, **facts)
 
-    def _let_in(self, request: Request, held: Pass, page: str) -> Response:
+    def _let_in(self, request: Request, held: SessionCookie, page: str) -> Response:
         base = base_of(held)
         response = RedirectResponse(base + (page.removeprefix(PREFIX) or "/"), 303)
         self._set_cookie(request, response, COOKIE + held.key, held.secret, base, SIGN_IN_SECONDS)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from cellwright.core.budgets.limits import METERS, Standing
+from cellwright.core.budgets.limits import METERS, BudgetUsage
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.store.records import Manifest, Status
 from cellwright.text import count, duration, shorten
-from cellwright.ui.access import Visitor
+from cellwright.ui.access import BrowserUser
 
 Tone = Literal["busy", "waiting", "idle", "closed"]
 
@@ -44,7 +44,7 @@ class Summary:
     problem: str | None = None
 
 
-def _gauge(standing: Standing) -> Gauge:
+def _gauge(standing: BudgetUsage) -> Gauge:
     kind = METERS[standing.meter]
     # An extension is booked as less use.
     used, limit = max(standing.used, 0), standing.limit - min(standing.used, 0)
@@ -77,7 +77,7 @@ def _prompt(workspace: Workspace) -> Prompt | None:
     return Prompt(cell, asked.get("text"), link, parts.hostname)
 
 
-async def summary_of(visitor: Visitor, manifest: Manifest, is_asked: bool) -> Summary:
+async def summary_of(visitor: BrowserUser, manifest: Manifest, is_asked: bool) -> Summary:
     if not manifest.status.is_open:
         fate = "Closed" if manifest.status is Status.COMPLETED else "Expired"
         return Summary(

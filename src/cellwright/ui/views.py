@@ -14,7 +14,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Approval, Event, Manifest, Run
 from cellwright.ui import access
-from cellwright.ui.access import Visitor
+from cellwright.ui.access import BrowserUser
 from cellwright.ui.forms import whole_number
 from cellwright.ui.rendering import page
 from cellwright.ui.summaries import summary_of
@@ -25,12 +25,12 @@ _VERSIONS = 30
 _MOST_DIFFED_LINES = 1000
 
 
-def _waiting(visitor: Visitor) -> list[Approval]:
+def _waiting(visitor: BrowserUser) -> list[Approval]:
     return [*filter(visitor.sees_request, visitor.core.approvals.pending())]
 
 
 def _events(
-    visitor: Visitor,
+    visitor: BrowserUser,
     manifest: Manifest | None,
     most: int,
     event_type: str | None = None,
@@ -43,7 +43,9 @@ def _events(
     return visitor.core.store.events.page(ids, event_type, before, most)[::-1]
 
 
-def _artifacts(visitor: Visitor, manifest: Manifest | None, skip: int, most: int) -> list[Artifact]:
+def _artifacts(
+    visitor: BrowserUser, manifest: Manifest | None, skip: int, most: int
+) -> list[Artifact]:
     rows = visitor.core.store.artifacts
     if manifest:
         return rows.newest(manifest.subject, manifest.name, manifest.root, skip, most)
@@ -51,7 +53,7 @@ def _artifacts(visitor: Visitor, manifest: Manifest | None, skip: int, most: int
     return rows.newest(subject, None, None, skip, most)
 
 
-def _lately(visitor: Visitor, manifest: Manifest | None) -> dict[str, Any]:
+def _lately(visitor: BrowserUser, manifest: Manifest | None) -> dict[str, Any]:
     return {
         "reports": _events(visitor, manifest, _GLANCE, "notebook.published"),
         "artifacts": _artifacts(visitor, manifest, 0, _GLANCE),
@@ -59,7 +61,7 @@ def _lately(visitor: Visitor, manifest: Manifest | None) -> dict[str, Any]:
     }
 
 
-def _changes(visitor: Visitor, manifest: Manifest) -> list[tuple[Run, str]]:
+def _changes(visitor: BrowserUser, manifest: Manifest) -> list[tuple[Run, str]]:
     """The latest runs that changed the project's files, each with what it did."""
     store = visitor.core.store
     runs = (store.run(manifest.id, n) for n in store.file_changes.latest_runs(manifest.id, _GLANCE))
@@ -178,7 +180,7 @@ async def one_cell(request: Request) -> Response:
     )
 
 
-def _marked_lines(version: cell_history.Version) -> Sequence[tuple[str, str]]:
+def _marked_lines(version: cell_history.CellVersion) -> Sequence[tuple[str, str]]:
     """Its source in pieces, each as same or added, with what the edit removed in between."""
     before, after = (version.previous or "").split("\n"), version.source.split("\n")
     if not version.previous or max(len(before), len(after)) > _MOST_DIFFED_LINES:

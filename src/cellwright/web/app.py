@@ -22,7 +22,7 @@ from cellwright.text import size
 from cellwright.ui.access import PREFIX
 from cellwright.ui.application import Pages
 from cellwright.web import files
-from cellwright.web.authentication import Door, NotAllowed
+from cellwright.web.authentication import Authenticator, NotAllowed
 from cellwright.web.guards import Addresses, RateLimit
 from cellwright.web.logs import log_event
 from cellwright.web.members import ServerMembers
@@ -55,7 +55,7 @@ def _bearer(request: Request) -> str:
     return credential.strip() if scheme.lower() == "bearer" else ""
 
 
-class Front:
+class App:
     def __init__(
         self,
         daemon: Daemon,
@@ -69,7 +69,7 @@ class Front:
         self._subjects = subjects
         self._sign_in = sign_in
         self._addresses = Addresses(options, base_url)
-        self._door = Door(options, subjects, core.store, sign_in)
+        self._door = Authenticator(options, subjects, core.store, sign_in)
         self._rate = RateLimit(options.rate_limit)
         self._metrics = Metrics(core)
         self._links = Links(base_url, options.link_seconds)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import OPERATOR
-from cellwright.core.access.signed_links import Ticket
+from cellwright.core.access.signed_links import LinkPayload
 from cellwright.store.store import Store
 from cellwright.web.options import Options
 from cellwright.web.subjects import Identity, Subjects
@@ -25,7 +25,7 @@ def _matches(offered: str, secret: str) -> bool:
     return hmac.compare_digest(*digests)
 
 
-class Door:
+class Authenticator:
     def __init__(
         self, options: Options, subjects: Subjects, store: Store, sign_in: "SignIn | None"
     ) -> None:
@@ -52,7 +52,7 @@ class Door:
             raise NotAllowed
         return None
 
-    def behind(self, ticket: Ticket) -> Identity | None:
+    def behind(self, ticket: LinkPayload) -> Identity | None:
         if ticket.token is None:
             return Identity(ticket.subject)
         minted = tokens.valid_by_id(self._store, ticket.token)

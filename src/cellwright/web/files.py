@@ -7,10 +7,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.signed_links import Ticket
+from cellwright.core.access.signed_links import LinkPayload
 from cellwright.core.jobs.jobs import AwaitedFile
 from cellwright.core.publishing.bundle.zip_stream import zipped
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.ui import rendering
 from cellwright.ui.downloads import PRIVATE, attachment
@@ -30,7 +30,9 @@ def said(status: int, text: str) -> Response:
     return PlainTextResponse(f"{text}\n", status, PRIVATE)
 
 
-async def answer(core: Core, caller: Caller, ticket: Ticket, request: Request) -> Response:
+async def answer(
+    core: WorkspaceManager, caller: Caller, ticket: LinkPayload, request: Request
+) -> Response:
     methods = ("GET", "HEAD", *["PUT"] * (ticket.kind == "upload"))
     if request.method not in methods:
         return Response(status_code=405, headers={"Allow": ", ".join(methods)})

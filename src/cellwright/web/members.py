@@ -4,7 +4,7 @@ import hashlib
 from typing import TYPE_CHECKING
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.ui.members import Provider
 from cellwright.web.logs import log_event
@@ -22,7 +22,7 @@ def _seal_of(token: str) -> str:
 class ServerMembers:
     def __init__(
         self,
-        core: Core,
+        core: WorkspaceManager,
         options: Options,
         subjects: Subjects,
         base_url: str,

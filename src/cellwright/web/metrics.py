@@ -11,14 +11,14 @@ from prometheus_client import (
 )
 from starlette.responses import Response
 
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.store.records import Status
 
 _BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10, 30, 60)
 
 
 class Metrics:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: WorkspaceManager) -> None:
         self._core = core
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

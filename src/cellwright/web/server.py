@@ -16,7 +16,7 @@ from cellwright.errors import Refusal
 from cellwright.mcp.oauth_application import prepare_fastmcp
 from cellwright.settings import Settings
 from cellwright.ui.loopback import HttpServer
-from cellwright.web.app import Front
+from cellwright.web.app import App
 from cellwright.web.logs import log_event
 from cellwright.web.options import Options, host_of, is_loopback
 from cellwright.web.subjects import Subjects
@@ -90,7 +90,7 @@ class WebServer:
 
     def attach(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._front = Front(daemon, self._options, self._subjects, self._base_url, self._sign_in)
+        self._front = App(daemon, self._options, self._subjects, self._base_url, self._sign_in)
 
     async def start(self) -> None:
         await self._running.enter_async_context(self._front.endpoint.running())

@@ -10,7 +10,7 @@ from pathlib import Path
 from cellwright.core.access import tokens, workspace_names
 from cellwright.core.access.caller import OPERATOR, Caller, load_policy
 from cellwright.core.access.project_root import member_root
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.settings import Settings, invalid
 from cellwright.store.records import Token
 from cellwright.web.options import Options, name_of_unnamed
@@ -72,7 +72,7 @@ class Subjects:
         listed = (name for name in names if name in self._allowed)
         return next(listed, None) or next(filter(self.admits, names), None)
 
-    def caller(self, core: Core, identity: Identity) -> Caller:
+    def caller(self, core: WorkspaceManager, identity: Identity) -> Caller:
         subject, minted, settings = identity.subject, identity.minted, self.settings
         policies = self._options.policies
         name = policies.get(subject) or policies.get(_domain(subject)) or settings.policy

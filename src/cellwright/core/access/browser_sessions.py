@@ -17,7 +17,7 @@ _MOST_PER_SUBJECT = 100
 
 
 @dataclass(frozen=True)
-class Pass:
+class SessionCookie:
     """What a browser holds. Neither half is of use without the other."""
 
     # In the path of its pages, and of its cookie.
@@ -34,7 +34,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-class SignIns:
+class BrowserSessions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rows = store.sign_ins
@@ -63,20 +63,20 @@ class SignIns:
     def is_link(self, code: str) -> bool:
         return self._link(code) is not None
 
-    def spend(self, code: str) -> Pass | None:
+    def spend(self, code: str) -> SessionCookie | None:
         if (link := self._link(code)) is None:
             return None
         with self._store.transaction():
             self._rows.remove(link.digest)
             return self._issue(link, SIGN_IN_SECONDS)
 
-    def admit(self, subject: str, seconds: float, seal: str | None = None) -> Pass:
+    def admit(self, subject: str, seconds: float, seal: str | None = None) -> SessionCookie:
         """For someone whom the server's own sign-in has vouched for."""
         with self._store.transaction():
             return self._issue(BrowserSignIn("", False, 0, subject, seal=seal), seconds)
 
-    def _issue(self, like: BrowserSignIn, seconds: float) -> Pass:
-        issued = Pass(secrets.token_urlsafe(12), secrets.token_urlsafe(32))
+    def _issue(self, like: BrowserSignIn, seconds: float) -> SessionCookie:
+        issued = SessionCookie(secrets.token_urlsafe(12), secrets.token_urlsafe(32))
         record = replace(like, digest=issued.digest, is_link=False, expires=time.time() + seconds)
         self._rows.add(record)
         alike = (record.subject, record.is_operator)
@@ -86,7 +86,7 @@ class SignIns:
         self._log("browser.signed_in", record)
         return issued
 
-    def find(self, offered: Pass) -> BrowserSignIn | None:
+    def find(self, offered: SessionCookie) -> BrowserSignIn | None:
         found = self._rows.get(offered.digest)
         return None if found and found.is_link else found
 

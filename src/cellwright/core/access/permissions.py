@@ -32,7 +32,7 @@ class NeedsApproval(Refusal):
 
 
 @dataclass(frozen=True)
-class Need:
+class PermissionRequest:
     capability: Capability
     # In words, for a person and the log.
     what: str
@@ -49,8 +49,10 @@ class Need:
         return f"{self.capability}: {shorten(self.what, 200)}"
 
 
-def account_need(verb: str, account: str) -> Need:
-    return Need("account.manage", f"{verb} {account}", {"action": verb, "account": account})
+def account_need(verb: str, account: str) -> PermissionRequest:
+    return PermissionRequest(
+        "account.manage", f"{verb} {account}", {"action": verb, "account": account}
+    )
 
 
 def is_granted(policy: Policy, capability: Capability) -> bool:
@@ -73,7 +75,9 @@ class Permissions:
                     caller, None, capability, "capabilities", _not_granted(capability)
                 )
 
-    def require(self, caller: Caller, manifest: Manifest | None, *needs: Need) -> Caller:
+    def require(
+        self, caller: Caller, manifest: Manifest | None, *needs: PermissionRequest
+    ) -> Caller:
         """All or nothing. Gives the caller with their policy narrowed by the grants' limits."""
         policy = caller.policy
         if policy.capabilities is None:
@@ -118,20 +122,20 @@ class Permissions:
             what, rule = f"a time limit of {asked:g} s", "execution.max_cell_runtime"
             raise self.denial(caller, manifest, what, rule, refusal.message) from None
 
-    def require_in_scope(self, caller: Caller, manifest: Manifest, need: Need) -> None:
+    def require_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> None:
         """For what is never rationed, and before a refusal could give anything away."""
         self.require_granted(caller, need.capability)
         grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
         if grants and not any(_covers(grant, manifest, need) for grant in grants):
             self._choose(caller, manifest, need)
 
-    def is_in_scope(self, caller: Caller, manifest: Manifest, need: Need) -> bool:
+    def is_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
         """Logs no denial, for a page that asks again at every event."""
         grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
         is_covered = not grants or any(_covers(grant, manifest, need) for grant in grants)
         return is_granted(caller.policy, need.capability) and is_covered
 
-    def allows_unasked(self, caller: Caller, manifest: Manifest, need: Need) -> bool:
+    def allows_unasked(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
         """For a convenience, which must not use up calls or trouble a person."""
         grants = caller.policy.capabilities
         return grants is None or any(
@@ -142,7 +146,7 @@ class Permissions:
             for grant in grants
         )
 
-    def _choose(self, caller: Caller, manifest: Manifest | None, need: Need) -> int:
+    def _choose(self, caller: Caller, manifest: Manifest | None, need: PermissionRequest) -> int:
         """The first grant that covers it and has calls left."""
         code: ErrorCode = "denied"
         rule, reason = "capabilities", _not_granted(need.capability)
@@ -174,7 +178,7 @@ class Permissions:
 
     def _cell_limits_for_a_shell(self, caller: Caller, manifest: Manifest | None) -> set[int]:
         """Or a shell would be the way round them."""
-        need = Need("cell.execute", "a shell command")
+        need = PermissionRequest("cell.execute", "a shell command")
         grants = caller.policy.capabilities or ()
         applies = any(g.capability == need.capability and g.limits.model_fields_set for g in grants)
         return {self._choose(caller, manifest, need)} if applies else set()
@@ -187,7 +191,9 @@ class Permissions:
         here = ledger.of_workspace(manifest.id, meter) if manifest else 0
         return max(recent, here) >= grant.limits.max_calls
 
-    def _approval(self, caller: Caller, manifest: Manifest | None, need: Need) -> Approval:
+    def _approval(
+        self, caller: Caller, manifest: Manifest | None, need: PermissionRequest
+    ) -> Approval:
         details = {"capability": need.capability, **need.details}
         summary = str(need)
         approval = self._approvals.request(
@@ -248,7 +254,7 @@ def _meter(grant: Grant) -> str:
     return f"calls:{grant.model_dump_json(include={'capability', 'risk', 'resource', 'approval'})}"
 
 
-def _covers(grant: Grant, manifest: Manifest | None, need: Need) -> bool:
+def _covers(grant: Grant, manifest: Manifest | None, need: PermissionRequest) -> bool:
     resource = grant.resource
     if resource.path and not all(fnmatchcase(path, resource.path) for path in need.paths):
         return False

@@ -9,8 +9,8 @@ from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.machine import (
     Confinement,
     ConfiningMachine,
-    FarMachine,
     Machine,
+    RemoteMachine,
     offers,
 )
 from cellwright.store.records import Manifest
@@ -99,7 +99,7 @@ async def require_guarantees(
         mend = "Use another runtime"
         if offers(machine, ConfiningMachine):
             doctor = "Mend that as `cellwright doctor` says"
-            way = mend if offers(machine, FarMachine) else doctor
+            way = mend if offers(machine, RemoteMachine) else doctor
             mend = f"The sandbox is {machine.sandbox}. {way}"
         reason = (
             f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
@@ -114,7 +114,7 @@ def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     lacking = ", ".join(_lacking(policy, machine))
     if offers(machine, ConfiningMachine):
         sandbox = f"The sandbox is {machine.sandbox}."
-        if offers(machine, FarMachine):
+        if offers(machine, RemoteMachine):
             return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
         is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"
         if is_best and not lacking:

@@ -15,7 +15,7 @@ LinkKind = Literal["artifact", "bundle", "upload"]
 
 
 @dataclass(frozen=True)
-class Ticket:
+class LinkPayload:
     kind: LinkKind
     # An artifact's URI, or a run as WORKSPACE_ID/RUN.
     what: str
@@ -39,11 +39,11 @@ class Links:
         links.base_url = base_url
         return links
 
-    def url(self, ticket: Ticket, path: str) -> str:
+    def url(self, ticket: LinkPayload, path: str) -> str:
         """The file's name comes last only so that `curl -O` and people can see it."""
         name = quote(path.rpartition("/")[2][-60:], safe="", errors="replace")
         return f"{self.base_url}{ROUTE}/{self._signer.dumps(astuple(ticket))}/{name}"
 
-    def ticket(self, signed: str) -> Ticket:
+    def ticket(self, signed: str) -> LinkPayload:
         """Raises itsdangerous's SignatureExpired, or BadData."""
-        return Ticket(*self._signer.loads(signed, max_age=self.seconds))
+        return LinkPayload(*self._signer.loads(signed, max_age=self.seconds))

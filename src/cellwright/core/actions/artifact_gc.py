@@ -6,7 +6,7 @@ import secrets
 from dataclasses import dataclass
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX
 from cellwright.store.artifacts import Artifact
@@ -20,7 +20,7 @@ class Collected:
     freed_bytes: int
 
 
-def users_of(core: Core, artifacts: list[Artifact]) -> dict[tuple[str, str], list[str]]:
+def users_of(core: WorkspaceManager, artifacts: list[Artifact]) -> dict[tuple[str, str], list[str]]:
     """By owner and URI: the workspaces, outputs and bundles that need it, in words."""
     users: dict[tuple[str, str], list[str]] = {(a.owner, a.uri): [] for a in artifacts}
     for manifest in core.manifests.values():
@@ -37,7 +37,7 @@ def users_of(core: Core, artifacts: list[Artifact]) -> dict[tuple[str, str], lis
     return users
 
 
-def remove(core: Core, caller: Caller, artifact: Artifact) -> None:
+def remove(core: WorkspaceManager, caller: Caller, artifact: Artifact) -> None:
     users = users_of(core, core.store.artifacts.everything())[artifact.owner, artifact.uri]
     if users:
         raise Refusal(
@@ -48,7 +48,7 @@ def remove(core: Core, caller: Caller, artifact: Artifact) -> None:
         core.store.events.append(None, caller.actor, "artifact.removed", {"uri": artifact.uri})
 
 
-async def collect(core: Core, caller: Caller, dry_run: bool) -> Collected:
+async def collect(core: WorkspaceManager, caller: Caller, dry_run: bool) -> Collected:
     """Only inputs go by themselves: somebody asked for each of the others to be kept."""
     store = core.store
     artifacts = store.artifacts.everything()

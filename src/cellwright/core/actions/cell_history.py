@@ -24,7 +24,7 @@ LOADED = 0
 
 
 @dataclass(frozen=True)
-class Version:
+class CellVersion:
     cell: str
     # The id of its event.
     id: int
@@ -40,9 +40,9 @@ class Version:
     kind: str | None = None
 
 
-def _version(event: Event) -> Version:
+def _version(event: Event) -> CellVersion:
     data, change = event.data, _CHANGES[event.type]
-    return Version(
+    return CellVersion(
         data["cell"],
         event.id,
         change,
@@ -55,7 +55,7 @@ def _version(event: Event) -> Version:
     )
 
 
-def _as_loaded(workspace: Workspace, cell_id: str) -> Version | None:
+def _as_loaded(workspace: Workspace, cell_id: str) -> CellVersion | None:
     first = workspace.journal.store.events.first_change(workspace.manifest.id, cell_id)
     if first and first.type != "cell.inserted":
         source, kind = first.data["previous"], first.data.get("was") or first.data.get("kind")
@@ -63,14 +63,14 @@ def _as_loaded(workspace: Workspace, cell_id: str) -> Version | None:
         source, kind = cell.source, cell.kind
     else:
         return None
-    return Version(
+    return CellVersion(
         cell_id, LOADED, "loaded", FILE, workspace.manifest.created, source, None, 1, kind
     )
 
 
 def versions(
     workspace: Workspace, cell_id: str, most: int, before: int | None = None
-) -> list[Version]:
+) -> list[CellVersion]:
     """Newest first."""
     events = workspace.journal.store.events.of_cell(workspace.manifest.id, cell_id, before, most)
     found = [_version(event) for event in reversed(events)]
@@ -90,13 +90,13 @@ def replaced_outputs(caller: Caller, workspace: Workspace, cell_id: str) -> list
     return [one for one in found if one.workspace == manifest.id or not caller.only_workspace]
 
 
-def last_changes(workspace: Workspace) -> dict[str, tuple[int, Version]]:
+def last_changes(workspace: Workspace) -> dict[str, tuple[int, CellVersion]]:
     """By cell, deleted ones too, and with the number of changes."""
     found = workspace.journal.store.events.last_of_each_cell(workspace.manifest.id)
     return {event.data["cell"]: (number, _version(event)) for number, event in found}
 
 
-def find(workspace: Workspace, cell_id: str, version_id: int) -> Version:
+def find(workspace: Workspace, cell_id: str, version_id: int) -> CellVersion:
     found = versions(workspace, cell_id, 1, before=version_id + 1)
     if not (found and found[0].id == version_id):
         raise Refusal("not_found", f"{shorten(cell_id, 80)} has no such version. See its history.")

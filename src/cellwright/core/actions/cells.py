@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need
-from cellwright.core.artifacts.input_plan import Plan
-from cellwright.core.execution.executor import Order
-from cellwright.core.execution.stale_runs import Refresh
+from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.artifacts.input_plan import ImportPlan
+from cellwright.core.execution.executor import RunSpec
+from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
@@ -31,7 +31,7 @@ class Code:
     scratch: bool = False
 
 
-def check_code(core: Core, caller: Caller, code: Code, timeout: float | None) -> None:
+def check_code(core: WorkspaceManager, caller: Caller, code: Code, timeout: float | None) -> None:
     """What can be refused before a workspace is created for it."""
     core.permissions.require_granted(caller, "cell.execute")
     if not code.scratch:
@@ -50,7 +50,7 @@ async def run_code(
     caller: Caller,
     workspace: Workspace,
     code: Code,
-    plan: Plan,
+    plan: ImportPlan,
     timeout: float | None,
     expected_revision: int | None,
 ) -> Run:
@@ -67,7 +67,7 @@ async def run_code(
     ]
     if not code.scratch:
         needs.append(
-            Need(
+            PermissionRequest(
                 "notebook.edit", code.cell or "a new cell", {"cell": code.cell, "code": code.source}
             )
         )
@@ -119,7 +119,7 @@ async def run_cells(
         await workspace.queue.look()
     workspace.notebook.take_in_typing()
     document = workspace.document
-    refresh = None if ids else Refresh(document, workspace.queue.tracker)
+    refresh = None if ids else StaleRun(document, workspace.queue.tracker)
     if refresh is None:
         assert ids
         require_current(caller, workspace, ids, expected_revision)
@@ -172,7 +172,9 @@ async def edit_cells(
     workspace.file.require_saveable()
     if caller.policy.capabilities is not None:
         shown = [edit.model_dump(exclude_none=True) for edit in edits]
-        workspace.permit(caller, Need("notebook.edit", count(len(edits), "edit"), {"edits": shown}))
+        workspace.permit(
+            caller, PermissionRequest("notebook.edit", count(len(edits), "edit"), {"edits": shown})
+        )
     with workspace.notebook.changing(caller.actor) as draft:
         return apply_edits(draft, edits)
 
@@ -181,7 +183,7 @@ async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
     workspace.require_open()
     _require_own_kernel(workspace)
     await workspace.admit(caller)
-    workspace.permit(caller, Need("cell.execute", "a restart", {"action": "restart"}))
+    workspace.permit(caller, PermissionRequest("cell.execute", "a restart", {"action": "restart"}))
     await _stop_kernel(caller, workspace)
     run = workspace.jobs.record("open", caller.actor)
     workspace.queue.submit(run, order_for(caller, workspace))
@@ -222,7 +224,7 @@ async def answer_input(caller: Caller, workspace: Workspace, text: str) -> Run:
 
 
 def permit_reading(caller: Caller, workspace: Workspace, part: str = "the notebook") -> None:
-    workspace.permit(caller, Need("notebook.read", part, {"part": part}))
+    workspace.permit(caller, PermissionRequest("notebook.read", part, {"part": part}))
 
 
 async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> str:
@@ -234,7 +236,7 @@ async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> 
         )
     if "." in name:
         # An attribute may be a property, which is code.
-        workspace.permit(caller, Need("cell.execute", name, {"code": name}))
+        workspace.permit(caller, PermissionRequest("cell.execute", name, {"code": name}))
     answer = await workspace.queue.ask_guest("describe", "variable", name)
     if "summary" not in answer:
         names = some([str(known) for known in answer["names"]], 40) or "none"
@@ -243,7 +245,9 @@ async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> 
 
 
 def _require_in_scope(caller: Caller, workspace: Workspace, capability: Capability) -> None:
-    workspace.permissions.require_in_scope(caller, workspace.manifest, Need(capability, "a call"))
+    workspace.permissions.require_in_scope(
+        caller, workspace.manifest, PermissionRequest(capability, "a call")
+    )
     workspace.journal.require_turn(caller.actor)
 
 
@@ -253,14 +257,16 @@ async def _admit_code(caller: Caller, workspace: Workspace) -> None:
     workspace.meter.require_running(caller)
 
 
-def execution_of(cells: Sequence[Cell], timeout: float | None, restart: bool = False) -> Need:
+def execution_of(
+    cells: Sequence[Cell], timeout: float | None, restart: bool = False
+) -> PermissionRequest:
     what = some([cell.id for cell in cells if cell.id]) or shorten(cells[0].source, 200)
     risks = {cell.risk for cell in cells}
     risk: Risk = "high" if "high" in risks else "medium" if "medium" in risks else "low"
     code = "\n\n# ---- next cell ----\n".join(cell.source for cell in cells)
     options = {"timeout": timeout, "restart": restart}
     details = {"code": code, **{name: value for name, value in options.items() if value}}
-    return Need("cell.execute", what, details, risk=risk, seconds=timeout)
+    return PermissionRequest("cell.execute", what, details, risk=risk, seconds=timeout)
 
 
 def order_for(
@@ -268,8 +274,8 @@ def order_for(
     workspace: Workspace,
     cells: Sequence[Cell] = (),
     timeout: float | None = None,
-    plan: Plan | None = None,
-) -> Order:
+    plan: ImportPlan | None = None,
+) -> RunSpec:
     async def prepare(job: Job) -> None:
         await preparation.furnish(workspace, job)
         if plan:
@@ -277,7 +283,7 @@ def order_for(
         await workspace.originals.follow(job)
 
     launch = workspace.launch_for(caller, workspace.manifest.start_folder, is_for_cells=True)
-    return Order(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
+    return RunSpec(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
 
 
 def require_current(
@@ -309,7 +315,7 @@ def require_current(
         return
     present = [document.by_id[i] for i in typing or unseen or cell_ids if i and i in document.by_id]
     if not workspace.permissions.allows_unasked(
-        caller, workspace.manifest, Need("notebook.read", "")
+        caller, workspace.manifest, PermissionRequest("notebook.read", "")
     ):
         present = []
     sources = [

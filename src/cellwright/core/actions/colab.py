@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need, account_need, is_granted
+from cellwright.core.access.permissions import PermissionRequest, account_need, is_granted
 from cellwright.core.actions.cells import order_for
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.runtimes.colab.access import Access, Terms
+from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Account, Accounts
 from cellwright.runtimes.colab.provider import ColabMachine
 from cellwright.runtimes.colab.sign_in import SignIn
@@ -33,16 +33,16 @@ class ListedRuntime:
     workspace: str | None
 
 
-def _holders(core: Core) -> list[tuple[Workspace, ColabMachine]]:
+def _holders(core: WorkspaceManager) -> list[tuple[Workspace, ColabMachine]]:
     machines = ((w, machine) for w in core.holding_machines() for machine in w.machine.held)
     return [(w, machine) for w, machine in machines if isinstance(machine, ColabMachine)]
 
 
-def _holder_of(core: Core, endpoint: str) -> tuple[Workspace, ColabMachine] | None:
+def _holder_of(core: WorkspaceManager, endpoint: str) -> tuple[Workspace, ColabMachine] | None:
     return next(((w, m) for w, m in _holders(core) if m.lease.claim.endpoint == endpoint), None)
 
 
-async def list_runtimes(core: Core, caller: Caller) -> list[ListedRuntime]:
+async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
     """None if the account is not signed in, and then Google is not asked."""
     accounts = Accounts(caller.settings)
     account = accounts.find(name := core.account_of(caller))
@@ -54,7 +54,7 @@ async def list_runtimes(core: Core, caller: Caller) -> list[ListedRuntime]:
         return []
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
-            runtimes = await Access(Terms.of(caller.settings, name)).plane.runtimes()
+            runtimes = await Access(AccountSettings.of(caller.settings, name)).plane.runtimes()
     except TimeoutError:
         raise Refusal("runtime_unavailable", "Google did not answer in time.") from None
     names = accounts.runtime_names(account)
@@ -71,13 +71,13 @@ async def list_runtimes(core: Core, caller: Caller) -> list[ListedRuntime]:
 
 
 async def release_runtime(
-    core: Core, caller: Caller, name: str, expected: Workspace | None = None
+    core: WorkspaceManager, caller: Caller, name: str, expected: Workspace | None = None
 ) -> Workspace | None:
     """The workspace that holds it, whose closing now releases it; else it is released here."""
     name = name.strip().removeprefix("colab:").removeprefix("@")
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.account_of(caller)
-    access = Access(Terms.of(caller.settings, account))
+    access = Access(AccountSettings.of(caller.settings, account))
     runtime = await access.require_listed(
         Accounts(caller.settings).endpoint_of(access.account, name)
     )
@@ -97,11 +97,11 @@ async def release_runtime(
     return workspace
 
 
-def require_account(core: Core, caller: Caller) -> Account:
+def require_account(core: WorkspaceManager, caller: Caller) -> Account:
     return Accounts(caller.settings).require(core.account_of(caller))
 
 
-def list_accounts(core: Core, caller: Caller) -> list[tuple[Account, list[str]]]:
+def list_accounts(core: WorkspaceManager, caller: Caller) -> list[tuple[Account, list[str]]]:
     """Each with the workspaces whose machines it pays for."""
     core.permissions.require_granted(caller, "account.manage")
     return [
@@ -110,19 +110,19 @@ def list_accounts(core: Core, caller: Caller) -> list[tuple[Account, list[str]]]
     ]
 
 
-def _users_of(core: Core, account: Account) -> list[Workspace]:
+def _users_of(core: WorkspaceManager, account: Account) -> list[Workspace]:
     holders = _holders(core)
     return [w for w, m in holders if account.file in m.lease.access.credentials.files]
 
 
-def switch_account(core: Core, caller: Caller, name: str) -> None:
+def switch_account(core: WorkspaceManager, caller: Caller, name: str) -> None:
     core.permissions.require(caller, None, account_need("switching to", name))
     Accounts(caller.settings).require(name)
     with core.store.transaction():
         core.store.choose_account(caller.connection, name)
 
 
-def forget_account(core: Core, caller: Caller, name: str) -> Account | None:
+def forget_account(core: WorkspaceManager, caller: Caller, name: str) -> Account | None:
     """Gives the sign-in that this name stands for from now on, if another was behind it."""
     core.permissions.require(caller, None, account_need("forgetting", name))
     accounts = Accounts(caller.settings)
@@ -141,7 +141,7 @@ def forget_account(core: Core, caller: Caller, name: str) -> Account | None:
 
 
 async def authorize_account(
-    core: Core, caller: Caller, name: str, code: str | None, seconds: float
+    core: WorkspaceManager, caller: Caller, name: str, code: str | None, seconds: float
 ) -> SignIn:
     """Waits for the link or, given a code, for the outcome. A repeat gets the same link."""
     core.permissions.require_granted(caller, "account.manage")
@@ -196,7 +196,7 @@ async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_rem
     code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
     if workspace.page.current:
         # There the kernel's request goes to the page, and never comes to us for a check.
-        workspace.permit(caller, Need("drive.mount", "all of the account's Drive"))
+        workspace.permit(caller, PermissionRequest("drive.mount", "all of the account's Drive"))
     run = workspace.jobs.record("scratch", caller.actor, code=code)
     if workspace.page.current:
         run.notes.append("Colab asks the person for their consent, in their tab.")

@@ -12,7 +12,7 @@ from cellwright.core.artifacts import object_stores
 from cellwright.core.artifacts.input_import import with_progress
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import is_hidden
@@ -28,7 +28,7 @@ def name_of(destination: Destination) -> str:
 
 
 class Saver:
-    def __init__(self, core: Core, caller: Caller, workspace: Workspace) -> None:
+    def __init__(self, core: WorkspaceManager, caller: Caller, workspace: Workspace) -> None:
         self._core = core
         self._manifest = workspace.manifest
         self._changes = workspace.changes

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
-from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.actions import files as file_actions
 from cellwright.core.actions.export_destinations import Destination, Saver, name_of
 from cellwright.core.artifacts import secret_files
 from cellwright.core.artifacts.input_import import with_progress
-from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces.lineage import lineage_of
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import highest
@@ -40,18 +40,18 @@ class _Parcel:
 
 
 async def export(
-    core: Core, caller: Caller, workspace: Workspace, path: str, save_to: str | None
+    core: WorkspaceManager, caller: Caller, workspace: Workspace, path: str, save_to: str | None
 ) -> Run:
     files, manifest = file_actions.files_of(workspace), workspace.manifest
     workspace.require_in_reach(caller)
     located = await files.locate(path)
     top = await files.find(located)
     is_folder = top is not None and top.kind == "folder"
-    need = Need("artifact.export", located, paths=(located + "/" * is_folder,))
+    need = PermissionRequest("artifact.export", located, paths=(located + "/" * is_folder,))
     workspace.permissions.require_in_scope(caller, manifest, need)
-    data_class = workspace.custody.output_class(caller)
+    data_class = workspace.data_classes.output_class(caller)
     core.export_rules.require_class_may_leave(caller, manifest, data_class, located)
-    workspace.custody.raise_to(data_class)
+    workspace.data_classes.raise_to(data_class)
     entries = [entry async for entry in file_actions.walk(files, path)]
     secret = []
     if manifest.in_place and is_folder:
@@ -83,7 +83,7 @@ async def export(
         try:
             for file, to in wanted.items():
                 parcels.append(parcel := await _pack(caller, workspace, file, to, job))
-                workspace.custody.require_safe(caller, file, parcel.content)
+                workspace.data_classes.require_safe(caller, file, parcel.content)
             contents = [parcel.content for parcel in parcels]
             core.export_rules.require_room(caller, manifest, contents, f"exporting {located}")
             await _permit(caller, workspace, parcels, job)
@@ -101,7 +101,7 @@ async def export(
                 job.run.notes.insert(
                     first_note,
                     f"It replaced {count(replaced, 'different file')}, kept below "
-                    f"{Address(manifest.name, LATEST, 'replaced')}.",
+                    f"{ArtifactUri(manifest.name, LATEST, 'replaced')}.",
                 )
         if len(parcels) > _FILES_IN_DETAIL:
             job.run.notes.append(
@@ -152,7 +152,7 @@ async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], 
     known = workspace.artifacts.at_least(caller.subject, "public", *hashes)
     while True:
         try:
-            return workspace.custody.require_export(
+            return workspace.data_classes.require_export(
                 caller, what, details, (*paths, *targets), is_unproved, known
             )
         except NeedsApproval as waiting:

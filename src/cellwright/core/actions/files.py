@@ -9,14 +9,14 @@ from fnmatch import fnmatch
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
 from cellwright.core.machines.lifecycle import drive_around
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces import kind, preparation
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
@@ -51,7 +51,9 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
         located = await files.locate(path)
         entry = await files.find(located)
         inside = f"{located}/" if entry and entry.kind == "folder" else located
-        workspace.permit(caller, Need("file.read", located, {"path": located}, (inside,)))
+        workspace.permit(
+            caller, PermissionRequest("file.read", located, {"path": located}, (inside,))
+        )
     if not workspace.manifest.in_place:
         return files
     allowed = workspace.grants.for_launch(caller, workspace.manifest)
@@ -63,7 +65,9 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
     return guarded
 
 
-async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Files | None:
+async def files_without_a_workspace(
+    core: WorkspaceManager, caller: Caller, path: str
+) -> Files | None:
     """The project's, for a connection that has no workspace and would get one there."""
     provider = core.providers.get(caller.settings.runtime)
     if not (await kind.choose(caller, provider, core.store, "", has_inputs=False))[0]:
@@ -76,10 +80,12 @@ async def files_without_a_workspace(core: Core, caller: Caller, path: str) -> Fi
     return guarded if is_plain else None
 
 
-def project_files(core: Core, caller: Caller, path: str) -> Files:
+def project_files(core: WorkspaceManager, caller: Caller, path: str) -> Files:
     core.permissions.require_granted(caller, "artifact.import")
     located = caller.root.locate(path)
-    need = Need("artifact.import", f"listing {located}", {"listing": located}, (f"{located}/",))
+    need = PermissionRequest(
+        "artifact.import", f"listing {located}", {"listing": located}, (f"{located}/",)
+    )
     core.permissions.require(caller, None, need)
     return FolderFiles(caller.root)
 
@@ -137,7 +143,7 @@ async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, n
     async with workspace.machine.changing_files():
         files = files_of(workspace)
         workspace.require_in_reach(caller)
-        need = Need("file.write", path, paths=(await files.locate(path),))
+        need = PermissionRequest("file.write", path, paths=(await files.locate(path),))
         workspace.permissions.require_in_scope(caller, workspace.manifest, need)
         entry = await require_entry(files, path, workspace, caller)
         _require_changeable(caller, workspace, entry.path)
@@ -164,7 +170,9 @@ async def _write(
     if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.meter.require_disk(caller, len(content))
-    workspace.permit(caller, Need("file.write", located, {"path": located, **shown}, (located,)))
+    workspace.permit(
+        caller, PermissionRequest("file.write", located, {"path": located, **shown}, (located,))
+    )
     run = await _change(
         caller, workspace, located, lambda: workspace.machine.write_file(located, content)
     )
@@ -207,7 +215,8 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Change
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     _require_changeable(caller, workspace, located)
     workspace.permit(
-        caller, Need("file.write", f"removing {located}", {"remove": located}, (located,))
+        caller,
+        PermissionRequest("file.write", f"removing {located}", {"remove": located}, (located,)),
     )
     async with workspace.machine.changing_files():
         run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
@@ -220,7 +229,9 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Change
 
 def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
     """The file has changed, so a store without room must not turn the call into a refusal."""
-    workspace.journal.insist(lambda: workspace.journal.record(caller.actor, event_type, **data))
+    workspace.journal.write_or_defer(
+        lambda: workspace.journal.record(caller.actor, event_type, **data)
+    )
 
 
 async def run_shell(
@@ -237,7 +248,7 @@ async def run_shell(
     await workspace.admit(caller)
     workspace.meter.require_running(caller)
     caller = workspace.permit(
-        caller, Need("shell.execute", command, {"command": command}, seconds=timeout)
+        caller, PermissionRequest("shell.execute", command, {"command": command}, seconds=timeout)
     )
     time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.actions.cells import execution_of, require_current
 from cellwright.core.actions.files import files_of
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.bundle.write import write_bundle
 from cellwright.core.publishing.checks.state_and_outputs import last_of
 from cellwright.core.publishing.gate import prove, require_room
-from cellwright.core.publishing.result import Proof
+from cellwright.core.publishing.result import GateResult
 from cellwright.core.publishing.result_text import describe
 from cellwright.core.publishing.waivers import waivers_of
 from cellwright.core.publishing.workspace_candidate import claim_of
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.store.artifacts import Lineage
@@ -31,7 +31,7 @@ _FINDINGS_IN_A_REPLY = 50
 
 
 async def publish(
-    core: Core,
+    core: WorkspaceManager,
     caller: Caller,
     workspace: Workspace,
     outputs: Sequence[str] | None,
@@ -41,8 +41,10 @@ async def publish(
     manifest, document = workspace.manifest, workspace.document
     workspace.require_open()
     paths = None if outputs is None else [await _in_the_folder(workspace, path) for path in outputs]
-    workspace.permissions.require_in_scope(caller, manifest, Need("artifact.export", "a bundle"))
-    data_class = workspace.custody.output_class(caller)
+    workspace.permissions.require_in_scope(
+        caller, manifest, PermissionRequest("artifact.export", "a bundle")
+    )
+    data_class = workspace.data_classes.output_class(caller)
     workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
     await workspace.admit(caller)
     workspace.meter.require_running(caller)
@@ -85,7 +87,7 @@ async def _in_the_folder(workspace: Workspace, path: str) -> str:
     return relative
 
 
-async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof) -> RunStatus:
+async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: GateResult) -> RunStatus:
     run, journal = job.run, workspace.journal
     run.facts["gate"] = proof.meta(_FINDINGS_IN_A_REPLY)
     failed = [name for name, check in proof.checks.items() if not check.passed]
@@ -128,26 +130,26 @@ async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: Proof
 
 
 async def _clear_for_export(
-    caller: Caller, workspace: Workspace, job: Job, proof: Proof, contents: list[Content]
+    caller: Caller, workspace: Workspace, job: Job, proof: GateResult, contents: list[Content]
 ) -> None:
     """One approval, if any is needed, covers these very bytes and the waivers."""
     artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
     for file in proof.outputs:
         job.set_phase(f"registering {file.path}")
         contents.append(await artifacts.take_in(file.content))
-        workspace.custody.require_safe(caller, file.path, contents[-1])
+        workspace.data_classes.require_safe(caller, file.path, contents[-1])
     rules.require_room(caller, manifest, contents, "a bundle")
     files = {file.path: file.sha256 for file in proof.outputs}
     waived = [str(waiver) for waiver in proof.waivers]
     what = f"publishing revision {proof.revision} of {proof.notebook}"
-    need = Need(
+    need = PermissionRequest(
         "artifact.export",
         what + f", waiving {some(waived)}" * bool(waived),
         {"revision": proof.revision, "files": files, "waivers": waived},
         tuple(files),
         needs_person=bool(waived) and caller.policy.is_strict,
     )
-    held = workspace.custody.output_class(caller)
+    held = workspace.data_classes.output_class(caller)
     data_class = artifacts.at_least(caller.subject, held, *files.values())
     policy = posixpath.basename(caller.policy.name)
     allowed_by = "person" if caller.is_operator else f"policy {policy}"
@@ -158,11 +160,11 @@ async def _clear_for_export(
         except NeedsApproval as waiting:
             allowed_by = f"person (approval {waiting.approval.id})"
             await workspace.await_approval(job, waiting)
-    workspace.custody.raise_to(data_class)
+    workspace.data_classes.raise_to(data_class)
     proof.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in proof.waivers]
 
 
-async def _register_inputs(workspace: Workspace, proof: Proof) -> None:
+async def _register_inputs(workspace: Workspace, proof: GateResult) -> None:
     """Those that the gate has taken from the project."""
     manifest, store = workspace.manifest, workspace.journal.store
     if not (locked := [(file, file.locked) for file in proof.inputs if file.locked]):
@@ -176,7 +178,9 @@ async def _register_inputs(workspace: Workspace, proof: Proof) -> None:
             ).uri
 
 
-def _register(workspace: Workspace, run: Run, proof: Proof, contents: Sequence[Content]) -> None:
+def _register(
+    workspace: Workspace, run: Run, proof: GateResult, contents: Sequence[Content]
+) -> None:
     used = sorted(file.uri for file in proof.inputs if file.uri)
     varying = {waiver.cell for waiver in proof.waivers if waiver.kind == "varies"}
     listed = run.facts["artifacts"] = []

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.restore import Restoration
 from cellwright.core.workspaces.workspace import Workspace
@@ -27,7 +27,9 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     paths = tuple(await asyncio.to_thread(restoration.check))
     if not caller.is_operator:
         shown = {"undo": target.id, "files": paths}
-        workspace.permit(caller, Need("file.write", f"undoing {target.id}", shown, paths))
+        workspace.permit(
+            caller, PermissionRequest("file.write", f"undoing {target.id}", shown, paths)
+        )
 
     async def put_back(job: Job) -> RunStatus:
         await _close_databases(workspace, job, paths)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.artifacts.input_import import with_progress
-from cellwright.core.artifacts.input_plan import Plan, Transfer, file_target
+from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, file_target
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.workspace import Workspace
@@ -22,7 +22,7 @@ SCHEME = "upload://"
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _UploadOffer:
     chunks: AsyncIterable[bytes]
     size: int
     outcome: asyncio.Future[Artifact] = field(default_factory=asyncio.Future)
@@ -35,7 +35,7 @@ class Upload:
         self.path = path
         self.workspace = workspace
         self._caller = caller
-        self._next: asyncio.Future[_Offer] = asyncio.Future()
+        self._next: asyncio.Future[_UploadOffer] = asyncio.Future()
 
     async def hand_in(self, chunks: AsyncIterable[bytes], length: int) -> Artifact:
         if self._next.done():
@@ -45,7 +45,7 @@ class Upload:
                 "too_large",
                 f"An upload may have {size(limits.UPLOAD_BYTES)}. Use an object store for more.",
             )
-        self._next.set_result(offer := _Offer(chunks, length))
+        self._next.set_result(offer := _UploadOffer(chunks, length))
         return await asyncio.shield(offer.outcome)
 
     async def arrival(self, job: Job, seconds: float) -> Artifact:
@@ -68,7 +68,7 @@ class Upload:
                 offer.outcome.set_exception(refusal)
                 self._next = asyncio.Future()
 
-    async def _register(self, offer: _Offer, job: Job) -> Artifact:
+    async def _register(self, offer: _UploadOffer, job: Job) -> Artifact:
         caller, workspace = self._caller, self.workspace
         await workspace.meter.require_disk(caller, offer.size)
         chunks = with_progress(offer.chunks, job, f"receiving {self.path}", offer.size)
@@ -100,8 +100,10 @@ async def ask_for_upload(
     target = await workspace.machine.files.locate(file_target(path, name))
     workspace.artifacts.check_name(caller, f"{workspace.name}/{target}")
     shown = {"files": [source], "to": [target]}
-    needs = [Need("artifact.import", source, shown, (source,))]
-    needs += [Need("file.write", target, shown, (target,))] * workspace.manifest.in_place
+    needs = [PermissionRequest("artifact.import", source, shown, (source,))]
+    needs += [
+        PermissionRequest("file.write", target, shown, (target,))
+    ] * workspace.manifest.in_place
     if workspace.manifest.in_place:
         workspace.changes.require_changeable(caller, target)
     workspace.permit(caller, *needs)
@@ -115,7 +117,7 @@ async def ask_for_upload(
             upload.end()
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
         await job.unless_stopped(preparation.furnish(workspace, job))
-        plan = Plan([Transfer(artifact, target)])
+        plan = ImportPlan([Transfer(artifact, target)])
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))
         return "ok"
 

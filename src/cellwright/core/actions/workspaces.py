@@ -8,11 +8,11 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions.cells import order_for
 from cellwright.core.artifacts import secret_files
-from cellwright.core.artifacts.input_plan import Plan, plan_import
+from cellwright.core.artifacts.input_plan import ImportPlan, plan_import
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines import python_choice
 from cellwright.core.workspaces import only_copies, preparation, project_transfer
-from cellwright.core.workspaces.manager import Core, Wanted
+from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 from cellwright.core.workspaces.move import move_workspace
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -25,7 +25,7 @@ def locate_notebook(caller: Caller, path: str) -> str:
     return require_notebook_name(caller.root.locate(path))
 
 
-def resolve_notebook(caller: Caller, wanted: Wanted) -> Wanted:
+def resolve_notebook(caller: Caller, wanted: OpenRequest) -> OpenRequest:
     """As it was given, `notebook` is a path or a URL."""
     given = wanted.notebook or ""
     if not given.strip().lower().startswith(("https://", "http://")):
@@ -35,7 +35,7 @@ def resolve_notebook(caller: Caller, wanted: Wanted) -> Wanted:
     return replace(wanted, notebook=None, runtime=runtime_for_url(given.strip(), runtime) + option)
 
 
-def _resuming(core: Core, caller: Caller, wanted: Wanted) -> Wanted:
+def _resuming(core: WorkspaceManager, caller: Caller, wanted: OpenRequest) -> OpenRequest:
     """A notebook that a runtime names goes back to its workspace, as one in the root does."""
     runtime = workspace_names.split_gate(wanted.runtime or "")[0]
     if wanted.name or wanted.notebook or wanted.one_shot or not runtime:
@@ -53,16 +53,16 @@ def require_notebook_name(path: str) -> str:
 
 
 async def plan_inputs(
-    core: Core, caller: Caller, sources: Sequence[str], path: str | None = None
-) -> Plan:
+    core: WorkspaceManager, caller: Caller, sources: Sequence[str], path: str | None = None
+) -> ImportPlan:
     if not sources:
-        return Plan()
+        return ImportPlan()
     core.permissions.require_granted(caller, "artifact.import")
     return await plan_import(caller, core.artifacts, sources, path)
 
 
 async def open_workspace(
-    core: Core, caller: Caller, wanted: Wanted, inputs: Sequence[str]
+    core: WorkspaceManager, caller: Caller, wanted: OpenRequest, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
     wanted = _resuming(core, caller, core.held_to_its_own(caller, wanted))
@@ -83,7 +83,9 @@ async def open_workspace(
         departure, whole = None, plan
         if move and workspace.manifest.in_place and not move.in_place:
             departure = await project_transfer.plan_departure(workspace, caller)
-            whole = Plan(departure.plan.transfers + plan.transfers).classify(caller, core.artifacts)
+            whole = ImportPlan(departure.plan.transfers + plan.transfers).classify(
+                caller, core.artifacts
+            )
         await workspace.inputs.admit(caller, whole, move.destination if move else None)
         workspace.permit(
             caller, *whole.needs(move.in_place if move else workspace.manifest.in_place)
@@ -147,7 +149,7 @@ async def open_workspace(
     return workspace, run
 
 
-async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
+async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
     workspace.require_open()
     if plan.secret and not plan.transfers:
         raise Refusal("not_found", f"{secret_files.ONLY_BY_NAME} {some(plan.secret, 4)}.")
@@ -159,7 +161,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: Plan) -> Run
     return _start_import(caller, workspace, plan)
 
 
-def _start_import(caller: Caller, workspace: Workspace, plan: Plan) -> Run:
+def _start_import(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
     async def copy(job: Job) -> RunStatus:
         await job.unless_stopped(preparation.furnish(workspace, job))
         await job.unless_stopped(workspace.inputs.carry_out(plan, job))

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.policy.rules import DataClass, DataRules, NetworkProfile, highest, tightness
 from cellwright.runtimes.api.machine import ConfiningMachine, Machine
 from cellwright.store.contents import Content
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cellwright.core.workspaces.workspace import Workspace
 
 
-class Custody:
+class DataClassGuard:
     def __init__(self, workspace: "Workspace") -> None:
         self._workspace = workspace
         self._manifest = workspace.manifest
@@ -123,7 +123,7 @@ class Custody:
     ) -> None:
         """The capability and the class together. It may raise NeedsApproval."""
         data_class = highest(self.output_class(caller), at_least)
-        need = Need("artifact.export", what, details, paths)
+        need = PermissionRequest("artifact.export", what, details, paths)
         self._workspace.export_rules.require_export(
             caller, self._manifest, data_class, need, is_unproved
         )

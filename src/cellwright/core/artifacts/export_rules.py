@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
-from cellwright.core.access.permissions import Need, Permissions
+from cellwright.core.access.permissions import PermissionRequest, Permissions
 from cellwright.core.artifacts.registry import Artifacts, secret_source
 from cellwright.errors import Refusal
 from cellwright.policy.rules import DataClass
@@ -49,11 +49,17 @@ class ExportRules:
                 "denied",
                 f"It is a copy of the secret file {secret}. import_artifact asks a person for it.",
             )
-        need = Need("artifact.export", artifact.uri, {"uri": artifact.uri}, (artifact.path,))
+        need = PermissionRequest(
+            "artifact.export", artifact.uri, {"uri": artifact.uri}, (artifact.path,)
+        )
         is_unproved = artifact.kind == "output" and not artifact.proved
         # Or saving over a file would be a way to read it.
         source = artifact.source if artifact.kind == "replaced" else None
-        reading = [Need("artifact.import", source, need.details, (source,))] if source else []
+        reading = (
+            [PermissionRequest("artifact.import", source, need.details, (source,))]
+            if source
+            else []
+        )
         data_class = self._artifacts.class_now(caller, artifact)
         self.require_export(caller, None, data_class, need, is_unproved, reading)
 
@@ -80,9 +86,9 @@ class ExportRules:
         caller: Caller,
         manifest: Manifest | None,
         data_class: DataClass,
-        need: Need,
+        need: PermissionRequest,
         is_unproved: bool,
-        other_needs: Iterable[Need] = (),
+        other_needs: Iterable[PermissionRequest] = (),
     ) -> None:
         """One approval answers for the grant, the class and the missing proof together."""
         self.require_class_may_leave(caller, manifest, data_class, need.what)

@@ -36,7 +36,7 @@ async def with_progress(
         yield chunk
 
 
-class Intake:
+class InputImporter:
     def __init__(self, workspace: "Workspace", job: Job) -> None:
         assert job.caller
         self.job = job
@@ -65,8 +65,8 @@ class Intake:
             self._syncing.append(asyncio.create_task(work))
 
     async def accept(self, data_class: DataClass) -> None:
-        await self._workspace.custody.require_fit(self.caller, data_class)
-        self._workspace.custody.raise_to(data_class)
+        await self._workspace.data_classes.require_fit(self.caller, data_class)
+        self._workspace.data_classes.raise_to(data_class)
 
     async def bring(
         self, transfer: Transfer
@@ -78,7 +78,7 @@ class Intake:
             await self.accept(data_class)
             content = Content(source.sha256, source.size)
             return source, source, await self._place(source, content, path, source)
-        await self._workspace.custody.require_fit(self.caller, data_class)
+        await self._workspace.data_classes.require_fit(self.caller, data_class)
         content, source = await self._copy(source, transfer.name)
         artifact = await self._record(transfer, content, path, data_class)
         return artifact, source, await self._place(artifact, content, path, source)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.artifacts import object_stores
 from cellwright.core.artifacts.consistent_copy import LOG, find_original
 from cellwright.core.artifacts.object_stores import StoredObject
 from cellwright.core.artifacts.registry import Artifacts, secret_source
-from cellwright.core.artifacts.uris import Address, is_uri
+from cellwright.core.artifacts.uris import ArtifactUri, is_uri
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, is_hidden
 from cellwright.guest.conventions import is_by_product
@@ -41,7 +41,7 @@ class Transfer:
 
 
 @dataclass
-class Plan:
+class ImportPlan:
     transfers: list[Transfer] = field(default_factory=list)
     # What a folder holds and does not bring along: hidden files and links, and secret files.
     skipped: list[str] = field(default_factory=list)
@@ -50,24 +50,26 @@ class Plan:
     # For each folder or link under the root that was named: its path in the workspace, and there.
     followed: list[tuple[str, str]] = field(default_factory=list)
 
-    def classify(self, caller: Caller, artifacts: Artifacts) -> "Plan":
+    def classify(self, caller: Caller, artifacts: Artifacts) -> "ImportPlan":
         if self.transfers:
             self.data_class = highest(*(t.data_class(caller, artifacts) for t in self.transfers))
         return self
 
-    def needs(self, in_place: bool) -> list[Need]:
+    def needs(self, in_place: bool) -> list[PermissionRequest]:
         sources = tuple(transfer.name for transfer in self.transfers)
         shown = {"files": sources, "to": [transfer.path for transfer in self.transfers]}
-        needs = [Need("artifact.import", some(sources), shown, sources)] * bool(sources)
+        needs = [PermissionRequest("artifact.import", some(sources), shown, sources)] * bool(
+            sources
+        )
         # In place, a copy under another name is a new file in the project.
         copies = tuple(t.path for t in self.transfers if in_place and t.path != t.name)
-        return needs + [Need("file.write", some(copies), shown, copies)] * bool(copies)
+        return needs + [PermissionRequest("file.write", some(copies), shown, copies)] * bool(copies)
 
 
 async def plan_import(
     caller: Caller, artifacts: Artifacts, sources: Sequence[str], path: str | None = None
-) -> Plan:
-    plan = Plan()
+) -> ImportPlan:
+    plan = ImportPlan()
     for source in sources:
         if is_uri(source):
             _plan_artifacts(plan, caller, artifacts, source, path)
@@ -89,9 +91,9 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def _plan_artifacts(
-    plan: Plan, caller: Caller, artifacts: Artifacts, uri: str, path: str | None
+    plan: ImportPlan, caller: Caller, artifacts: Artifacts, uri: str, path: str | None
 ) -> None:
-    address, rules = Address.parse(uri), file_rules(caller)
+    address, rules = ArtifactUri.parse(uri), file_rules(caller)
     inside = artifacts.in_folder(caller, address)
     for artifact in inside:
         inner = posixpath.relpath(artifact.path, address.path)
@@ -105,7 +107,7 @@ def _plan_artifacts(
         plan.transfers.append(Transfer(artifact, file_target(path, artifact.path)))
 
 
-async def _plan_objects(plan: Plan, place: StoredObject, path: str | None) -> None:
+async def _plan_objects(plan: ImportPlan, place: StoredObject, path: str | None) -> None:
     for found in await object_stores.listing(place):
         inner = posixpath.relpath(found.key, place.key or ".")
         if found.key == place.key:
@@ -117,7 +119,9 @@ async def _plan_objects(plan: Plan, place: StoredObject, path: str | None) -> No
             plan.transfers.append(Transfer(found, target))
 
 
-def plan_files(plan: Plan, root: Folder, rules: FileRules, source: str, path: str | None) -> None:
+def plan_files(
+    plan: ImportPlan, root: Folder, rules: FileRules, source: str, path: str | None
+) -> None:
     entry = find_original(root, source)
     if entry is None:
         raise Refusal(

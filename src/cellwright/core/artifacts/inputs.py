@@ -18,8 +18,8 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_import import READ_ONLY, Intake
-from cellwright.core.artifacts.input_plan import Plan, Transfer, is_within
+from cellwright.core.artifacts.input_import import READ_ONLY, InputImporter
+from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, is_within
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces import missing_files
@@ -119,14 +119,14 @@ class Inputs:
         self.by_path[record.path] = record
 
     async def admit(
-        self, caller: Caller, plan: Plan, moving_to: tuple[Machine, str] | None = None
+        self, caller: Caller, plan: ImportPlan, moving_to: tuple[Machine, str] | None = None
     ) -> None:
         """All checks but the grant's own, which is counted together with the call's other needs."""
         workspace = self._workspace
         in_place = self._manifest.in_place and not moving_to
         copies = [t for t in plan.transfers if not (in_place and self._is_in_place(t))]
         if plan.data_class or moving_to:
-            await workspace.custody.require_fit(caller, plan.data_class, moving_to)
+            await workspace.data_classes.require_fit(caller, plan.data_class, moving_to)
         await workspace.meter.require_disk(caller, sum(t.source.size for t in copies))
         for need in plan.needs(in_place):
             workspace.permissions.require_in_scope(caller, self._manifest, need)
@@ -134,7 +134,7 @@ class Inputs:
             workspace.changes.require_changeable(caller, self._root.locate(transfer.path))
         secret_files.require_allowed(workspace, caller, (t.source for t in plan.transfers))
 
-    async def check(self, plan: Plan) -> None:
+    async def check(self, plan: ImportPlan) -> None:
         """Refuse a plan that would leave the folder or replace the workspace's own work.
 
         An artifact whose bytes the project has at that path becomes that file, and is only marked.
@@ -172,10 +172,10 @@ class Inputs:
         present = self._manifest.in_place and self._root.own.find(transfer.path)
         return bool(present and present.path == transfer.name)
 
-    def intake(self, job: Job) -> "aclosing[Intake]":
-        return aclosing(Intake(self._workspace, job))
+    def intake(self, job: Job) -> "aclosing[InputImporter]":
+        return aclosing(InputImporter(self._workspace, job))
 
-    async def carry_out(self, plan: Plan, job: Job) -> None:
+    async def carry_out(self, plan: ImportPlan, job: Job) -> None:
         if not (plan.transfers or plan.followed):
             return
         # Again, as the folder may have changed while the job was queued.
@@ -196,7 +196,7 @@ class Inputs:
         notes[secret_files.ONLY_BY_NAME] = some(plan.secret, 4)
         job.run.notes += [f"{words} {names}." for words, names in notes.items() if names]
 
-    def _follow(self, plan: Plan) -> None:
+    def _follow(self, plan: ImportPlan) -> None:
         manifest, paths = self._manifest, {transfer.path for transfer in plan.transfers}
         earlier = [(target, source) for target, source in manifest.followed if target not in paths]
         with self._journal.transaction(durable=False):
@@ -213,7 +213,7 @@ class Inputs:
                 self._manifest.inputs_missing = False
             await self._stop_sharing_unless_watched(job)
 
-    async def _restore(self, known: Input, intake: Intake) -> None:
+    async def _restore(self, known: Input, intake: InputImporter) -> None:
         notes, in_place = intake.job.run.notes, self._manifest.in_place
         present = await self._files.find(known.path)
         if self.is_our_copy(present) or (in_place and known.source == known.path):
@@ -271,7 +271,7 @@ class Inputs:
         return None
 
     async def take(
-        self, transfer: Transfer, intake: Intake, is_carried: bool = False
+        self, transfer: Transfer, intake: InputImporter, is_carried: bool = False
     ) -> Artifact | None:
         """None for a file of the project that is only marked."""
         source, run = transfer.source, intake.job.run

@@ -23,7 +23,7 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_plan import Plan, Transfer, is_within, plan_files
+from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, is_within, plan_files
 from cellwright.core.artifacts.inputs import described
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
@@ -90,7 +90,7 @@ class Originals:
             self._mark_readers(drift)
             await self._remove(drift.gone, job)
             if transfers := await self._wanted(drift, job):
-                await self._take_in(Plan(transfers), job)
+                await self._take_in(ImportPlan(transfers), job)
 
     async def is_same(self, known: Input, original: Entry) -> bool:
         """Whether the original has the input's bytes, which it may after `touch` or a checkout."""
@@ -145,7 +145,7 @@ class Originals:
         left_out, links = set(manifest.unfollowed), {target for target, _ in manifest.followed}
         for target, source in list(manifest.followed):
             with suppress(Refusal):
-                plan_files(plan := Plan(), visible, rules, source, target)
+                plan_files(plan := ImportPlan(), visible, rules, source, target)
                 found |= {t.path: t.source for t in plan.transfers if isinstance(t.source, Entry)}
         for path, original in list(found.items()):
             record = known.get(path)
@@ -263,7 +263,7 @@ class Originals:
             )
         return wanted
 
-    async def _take_in(self, plan: Plan, job: Job) -> None:
+    async def _take_in(self, plan: ImportPlan, job: Job) -> None:
         workspace, caller, inputs = self._workspace, job.caller, self._inputs
         assert caller
         taken, refusals = [], dict[str, Refusal]()

@@ -11,7 +11,7 @@ from pathlib import Path
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import OPERATOR, Caller
 from cellwright.core.artifacts import object_stores, pickle_check
-from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.guest.file_rules import FileRules
@@ -59,7 +59,7 @@ class Artifacts:
         self._bundles = {Path(bundle.folder): bundle for bundle in self._rows.bundles()}
 
     def find(self, caller: Caller, uri: str) -> Artifact:
-        address = Address.parse(uri)
+        address = ArtifactUri.parse(uri)
         latest = self._latest(caller, address.name)
         is_latest = address.version == LATEST
         found = latest if is_latest else self._rows.get(caller.subject, str(address))
@@ -70,7 +70,7 @@ class Artifacts:
             advice = f"The latest version is {latest.uri}."
         raise Refusal("not_found", f"There is no artifact {shorten(uri, 300)}. {advice}")
 
-    def in_folder(self, caller: Caller, address: Address) -> list[Artifact]:
+    def in_folder(self, caller: Caller, address: ArtifactUri) -> list[Artifact]:
         """Nothing unless it is a folder, and `latest`: its files have versions of their own."""
         if address.version != LATEST or self._latest(caller, address.name):
             return []
@@ -121,7 +121,7 @@ class Artifacts:
     ) -> Artifact:
         """A new version, unless the latest says all the same."""
         now = time.time()
-        address = Address(collection, timestamp(now)[:10], path)
+        address = ArtifactUri(collection, timestamp(now)[:10], path)
         media_type = _TYPES.get(posixpath.splitext(path)[1].lower(), "application/octet-stream")
         pickle = content.pickle
         if pickle_scan.is_pickle(content.head):

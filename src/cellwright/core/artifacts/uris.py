@@ -19,13 +19,13 @@ def _quoted(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Address:
+class ArtifactUri:
     collection: str
     version: str
     path: str
 
     @classmethod
-    def parse(cls, uri: str) -> "Address":
+    def parse(cls, uri: str) -> "ArtifactUri":
         rest = unquote(uri.strip()[len(SCHEME) :], errors="surrogateescape")
         parts = rest.split("/", 2)
         is_text = uri.isprintable()

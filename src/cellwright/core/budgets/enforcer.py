@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cellwright.core.access.caller import SYSTEM, Caller
-from cellwright.core.budgets.limits import LEVELS, Budgets, Standing, Terms, spent
+from cellwright.core.budgets.limits import LEVELS, BudgetLimits, Budgets, BudgetUsage, spent
 from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import FarMachine, MeteredProcess, offers
+from cellwright.runtimes.api.machine import MeteredProcess, RemoteMachine, offers
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
@@ -29,7 +29,7 @@ _BUSY_SHARE = 0.1
 
 @dataclass
 class _Pause:
-    over: Standing
+    over: BudgetUsage
     approval: Approval
     since: float = field(default_factory=time.time)
     holds: dict[Job, ExitStack] = field(default_factory=dict)
@@ -37,13 +37,13 @@ class _Pause:
     is_out_of_grace: bool = False
 
 
-class Meter:
+class BudgetEnforcer:
     def __init__(self, workspace: "Workspace", budgets: Budgets) -> None:
         self._workspace = workspace
         self._manifest = workspace.manifest
         self._budgets = budgets
         stored = self._manifest.metering
-        self._terms = Terms.from_json(stored) if stored else None
+        self._terms = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()
         self._disk = DiskGauge(workspace.machine, workspace.manifest, workspace.state_folder)
         self._ticking: asyncio.Task[None] | None = None
@@ -73,7 +73,7 @@ class Meter:
 
     async def require_disk(self, caller: Caller, more: int) -> None:
         if more and caller.policy.budget.max_disk_bytes:
-            terms = Terms.of(caller)
+            terms = BudgetLimits.of(caller)
             await self._disk.measure()
             if (disk := self._standing(terms, "max_disk_bytes", more)).is_over:
                 raise self._refusal(caller, terms, disk, f"That needs {size(more)}. ")
@@ -82,19 +82,21 @@ class Meter:
         if self._terms and (pause := self._pause) and self._is_still_over(self._terms, pause):
             raise self._refusal(caller, self._terms, pause.over)
 
-    def _refusal(self, caller: Caller, terms: Terms, over: Standing, first: str = "") -> Refusal:
+    def _refusal(
+        self, caller: Caller, terms: BudgetLimits, over: BudgetUsage, first: str = ""
+    ) -> Refusal:
         text = first + spent(over, self._budgets.ask_for_more(terms, self._manifest.id, over))
         permissions = self._workspace.permissions
         return permissions.denial(
             caller, self._manifest, "more work", over.rule, text, "budget_exceeded"
         )
 
-    def _terms_of(self, caller: Caller) -> Terms:
+    def _terms_of(self, caller: Caller) -> BudgetLimits:
         """The same object for the same terms, which keeps what it has worked out."""
-        terms = Terms.of(caller)
+        terms = BudgetLimits.of(caller)
         return self._terms if self._terms == terms and self._terms else terms
 
-    def _take(self, terms: Terms) -> None:
+    def _take(self, terms: BudgetLimits) -> None:
         if terms is not self._terms:
             if self._terms is None:
                 self._gauge.cpu_seen = dict.fromkeys(self._processes())
@@ -119,11 +121,11 @@ class Meter:
         if self._terms and (self._ticking is None or self._ticking.done()):
             self._ticking = asyncio.create_task(self._keep_ticking(since or time.time()))
 
-    def standings(self, caller: Caller) -> list[Standing]:
-        terms = Terms.of(caller)
+    def standings(self, caller: Caller) -> list[BudgetUsage]:
+        terms = BudgetLimits.of(caller)
         return [self._standing(terms, meter) for meter in terms.meters]
 
-    def longest_hold(self, caller: Caller, machine: FarMachine, runtime: str) -> float | None:
+    def longest_hold(self, caller: Caller, machine: RemoteMachine, runtime: str) -> float | None:
         """Seconds for which the budgets that pay for holding that machine could do so."""
         budget = caller.policy.budget
         per_second = {
@@ -139,7 +141,7 @@ class Meter:
         ]
         return min(spans, default=None)
 
-    def _standing(self, terms: Terms, meter: str, more: float = 0) -> Standing:
+    def _standing(self, terms: BudgetLimits, meter: str, more: float = 0) -> BudgetUsage:
         levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
         return self._budgets.standing(terms, self._manifest.id, meter, levels.get(meter, 0) + more)
 
@@ -148,7 +150,7 @@ class Meter:
         kernel = client.kernel.process if client else None
         return ([kernel] if offers(kernel, MeteredProcess) else []) + self.shells
 
-    def _charged_for_holding(self, terms: Terms) -> list[str]:
+    def _charged_for_holding(self, terms: BudgetLimits) -> list[str]:
         machine = self._workspace.machine
         rate = hourly_rate(terms.budget, self._manifest.runtime, machine.far)
         has_gpu = bool(machine.far and machine.far.has_accelerator)
@@ -181,7 +183,7 @@ class Meter:
         finally:
             self._resume()
 
-    async def _tick(self, terms: Terms, elapsed: float) -> None:
+    async def _tick(self, terms: BudgetLimits, elapsed: float) -> None:
         amounts = await self._measure(terms, elapsed)
         too_expensive = self._count_expensive_runs(terms, amounts)
         self._charge(terms, amounts)
@@ -202,7 +204,7 @@ class Meter:
         )
         self._is_resting = bool(self._workspace.machine.far) and not (is_spending or self._pause)
 
-    async def _measure(self, terms: Terms, elapsed: float) -> dict[str, float]:
+    async def _measure(self, terms: BudgetLimits, elapsed: float) -> dict[str, float]:
         workspace, manifest = self._workspace, self._manifest
         if "max_disk_bytes" in terms.meters:
             self._disk.refresh()
@@ -222,7 +224,9 @@ class Meter:
             "max_cost": held * rate / 3600,
         }
 
-    def _count_expensive_runs(self, terms: Terms, amounts: dict[str, float]) -> Standing | None:
+    def _count_expensive_runs(
+        self, terms: BudgetLimits, amounts: dict[str, float]
+    ) -> BudgetUsage | None:
         """Whether a run is one shows only once it has gone on for long enough."""
         meter, under_way = "max_training_runs", dict(self._clock.seconds.values())
         self._charged &= under_way.keys()
@@ -235,7 +239,7 @@ class Meter:
                 self._charged.add(key)
         return None
 
-    def _charge(self, terms: Terms, amounts: dict[str, float]) -> None:
+    def _charge(self, terms: BudgetLimits, amounts: dict[str, float]) -> None:
         journal = self._workspace.journal
         if charges := {m: amount for m, amount in amounts.items() if amount and m in terms.meters}:
             kernel_cpu = next((self._gauge.cpu_seen.get(p) for p in self._processes()), None)
@@ -248,7 +252,7 @@ class Meter:
     def _stored(self) -> dict[str, Any]:
         return self._manifest.metering or {}
 
-    def _warn(self, standings: list[Standing]) -> None:
+    def _warn(self, standings: list[BudgetUsage]) -> None:
         warned = self._stored.setdefault("warned", [])
         for standing in standings:
             if standing.is_nearly_over and standing.meter not in warned:
@@ -258,10 +262,10 @@ class Meter:
             elif not standing.is_nearly_over and standing.meter in warned:
                 warned.remove(standing.meter)
 
-    def _record(self, event_type: str, standing: Standing, **data: object) -> None:
+    def _record(self, event_type: str, standing: BudgetUsage, **data: object) -> None:
         self._workspace.machine.note(event_type, what=str(standing), rule=standing.rule, **data)
 
-    def _is_still_over(self, terms: Terms, pause: _Pause) -> bool:
+    def _is_still_over(self, terms: BudgetLimits, pause: _Pause) -> bool:
         meter = pause.over.meter
         if meter not in terms.meters:
             return False
@@ -270,14 +274,14 @@ class Meter:
         is_waiting = any(not job.stop.done() for job in self._expensive_jobs(terms))
         return is_waiting and self._standing(terms, meter, 1).is_over
 
-    def _expensive_jobs(self, terms: Terms) -> list[Job]:
+    def _expensive_jobs(self, terms: BudgetLimits) -> list[Job]:
         return [
             job
             for job, (key, seconds) in self._clock.seconds.items()
             if seconds >= terms.execution.expensive_after and key not in self._charged
         ]
 
-    def _trip(self, terms: Terms, over: Standing) -> None:
+    def _trip(self, terms: BudgetLimits, over: BudgetUsage) -> None:
         if over.meter == "max_training_runs" and all(
             job.stop.done() for job in self._expensive_jobs(terms)
         ):
@@ -303,7 +307,7 @@ class Meter:
                 job.run.error = "budget_exceeded"
                 job.ask_to_stop(reason)
 
-    def _hold(self, terms: Terms, pause: _Pause) -> None:
+    def _hold(self, terms: BudgetLimits, pause: _Pause) -> None:
         workspace = self._workspace
         pause.approval = workspace.journal.store.approvals.get(pause.approval.id) or pause.approval
         if pause.approval.state == "used":

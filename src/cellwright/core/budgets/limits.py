@@ -38,7 +38,7 @@ LEVELS = ("max_memory_bytes", "max_disk_bytes")
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetUsage:
     meter: str
     limit: float
     # Less whatever a person has added.
@@ -75,7 +75,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Terms:
+class BudgetLimits:
     """A caller's budget, which holds for a workspace until another caller runs code there."""
 
     payer: str
@@ -118,26 +118,28 @@ class Budgets:
         approvals.on_settling = self._extend
 
     def standing(
-        self, terms: Terms, workspace: str | None, meter: str, more: float = 0
-    ) -> Standing:
+        self, terms: BudgetLimits, workspace: str | None, meter: str, more: float = 0
+    ) -> BudgetUsage:
         """Against the workspace's budget or the subject's, whichever has less left."""
         (own, subject), period = terms.limits(meter), terms.budget.per_subject.period
         standings = []
         if own is not None:
             used = self._ledger.of_workspace(workspace, meter) if workspace else 0
-            standings.append(Standing(meter, own, used + more))
+            standings.append(BudgetUsage(meter, own, used + more))
         if subject is not None:
             used = self._ledger.of_payer(terms.payer, meter, period)
-            standings.append(Standing(meter, subject, used + more, period))
+            standings.append(BudgetUsage(meter, subject, used + more, period))
         return min(standings, key=lambda standing: round(standing.limit - standing.used, 6))
 
     def first_over(
-        self, terms: Terms, workspace: str | None, meters: Iterable[str]
-    ) -> Standing | None:
+        self, terms: BudgetLimits, workspace: str | None, meters: Iterable[str]
+    ) -> BudgetUsage | None:
         standings = (self.standing(terms, workspace, m) for m in meters if m in terms.meters)
         return next((standing for standing in standings if standing.is_over), None)
 
-    def ask_for_more(self, terms: Terms, workspace: str | None, over: Standing) -> Approval:
+    def ask_for_more(
+        self, terms: BudgetLimits, workspace: str | None, over: BudgetUsage
+    ) -> Approval:
         details = {"budget": over.meter, "adds": over.limit, "for": terms.payer, "rule": over.rule}
         summary = f"as much again of {over.name}"
         return self._approvals.request(workspace, SYSTEM, "budget", summary, details, terms.payer)
@@ -159,7 +161,7 @@ class Budgets:
         approval.state = "used"
 
 
-def spent(over: Standing, approval: Approval) -> str:
+def spent(over: BudgetUsage, approval: Approval) -> str:
     remedies = {
         "max_memory_bytes": " Restarting the kernel frees it.",
         "max_disk_bytes": " remove_file frees it.",

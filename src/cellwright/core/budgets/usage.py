@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.machines.lifecycle import MachineSession
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Budget
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, FarMachine, MeteredProcess
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, MeteredProcess, RemoteMachine
 from cellwright.store.records import Manifest
 
 _LEAST_DISK_SECONDS = 0.5
@@ -75,7 +75,7 @@ class ProcessGauge:
 
 
 class DiskGauge:
-    def __init__(self, machine: MachineSession, manifest: Manifest, state_folder: Path) -> None:
+    def __init__(self, machine: MachineLifecycle, manifest: Manifest, state_folder: Path) -> None:
         self._manifest = manifest
         self._machine = machine
         self._state_folder = state_folder
@@ -122,7 +122,7 @@ def _bytes_in(top: Path, since: float) -> int:
     return total
 
 
-def hourly_rate(budget: Budget, runtime: str, far: FarMachine | None) -> float | None:
+def hourly_rate(budget: Budget, runtime: str, far: RemoteMachine | None) -> float | None:
     """None if the machine costs something, and nobody knows how much."""
     for pattern, rate in budget.rates.items():
         if fnmatchcase(runtime.lower(), pattern.lower()):

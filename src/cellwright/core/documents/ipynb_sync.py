@@ -26,12 +26,12 @@ _RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReading:
     signature: str
     notebook: ipynb.FileNotebook
 
 
-def read_notebook_file(folder: Folder, path: str) -> Reading:
+def read_notebook_file(folder: Folder, path: str) -> FileReading:
     with folder.open(path) as file:
         entry = Entry.of(path, os.fstat(file.fileno()))
         if entry.size > limits.NOTEBOOK_BYTES:
@@ -40,7 +40,7 @@ def read_notebook_file(folder: Folder, path: str) -> Reading:
                 f"{path} has {size(entry.size)}, and the limit is {size(limits.NOTEBOOK_BYTES)}. "
                 "Clear its outputs or split it.",
             )
-        return Reading(entry.signature, ipynb.parse(file.read(), path))
+        return FileReading(entry.signature, ipynb.parse(file.read(), path))
 
 
 def check_writable(folder: Folder, path: str) -> None:
@@ -174,7 +174,7 @@ class NotebookFile:
                 None if refusal.code == "runtime_unavailable" else signature
             )
 
-    def absorb(self, reading: Reading, loading: bool = False) -> None:
+    def absorb(self, reading: FileReading, loading: bool = False) -> None:
         workspace = self._journal.id
         with self._notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
             merged = merge(

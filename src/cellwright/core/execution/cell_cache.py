@@ -21,7 +21,13 @@ from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.trace import ABSENT, Version, in_words, is_file
-from cellwright.runtimes.api.machine import CachingMachine, Depot, FarMachine, Machine, offers
+from cellwright.runtimes.api.machine import (
+    CacheStaging,
+    CachingMachine,
+    Machine,
+    RemoteMachine,
+    offers,
+)
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
@@ -34,7 +40,7 @@ _PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Offer:
+class CacheOffer:
     entry: CacheEntry
     outputs: list[Output]
     path: str
@@ -54,7 +60,7 @@ class CellCache:
         """Until a restart, the kernel is in an environment that has no hash."""
         self._outdated_kernel = self._manifest.kernels_started
 
-    def _depot_for(self, caller: Caller, cell: Cell) -> Depot | None:
+    def _depot_for(self, caller: Caller, cell: Cell) -> CacheStaging | None:
         machine = self._machine()
         is_outdated = self._outdated_kernel == self._manifest.kernels_started
         is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
@@ -120,7 +126,7 @@ class CellCache:
         is_recovery = cell.state is State.SAVED and cell.trace and cell.trace.source is None
         return f"It ran again, as {thing} is not what it was cached with." if is_recovery else ""
 
-    async def offer(self, caller: Caller, cell: Cell, entry: CacheEntry) -> Offer | str:
+    async def offer(self, caller: Caller, cell: Cell, entry: CacheEntry) -> CacheOffer | str:
         """Puts it where the kernel can read it."""
         depot = self._depot_for(caller, cell)
         assert depot
@@ -140,13 +146,13 @@ class CellCache:
                 await depot.files.write(entry.id, stored.read(entry.id))
         except Refusal as refusal:
             return f"It ran again, as its cached result could not be brought. {refusal.message}"
-        return Offer(entry, json.loads(packed), f"{depot.place}/{entry.id}")
+        return CacheOffer(entry, json.loads(packed), f"{depot.place}/{entry.id}")
 
     @property
     def _is_far(self) -> bool:
-        return offers(self._machine(), FarMachine)
+        return offers(self._machine(), RemoteMachine)
 
-    async def withdraw(self, offer: Offer) -> None:
+    async def withdraw(self, offer: CacheOffer) -> None:
         if offers(machine := self._machine(), CachingMachine) and not self._is_far:
             with suppress(Refusal):
                 await machine.depot().files.remove(offer.entry.id)
@@ -201,7 +207,9 @@ class CellCache:
         self._copies[task] = cell.source_hash
         task.add_done_callback(self._copies.pop)
 
-    async def _copy(self, depot: Depot, entry: CacheEntry, outputs: bytes, most: int) -> None:
+    async def _copy(
+        self, depot: CacheStaging, entry: CacheEntry, outputs: bytes, most: int
+    ) -> None:
         entries, is_far, is_stored = self._entries, self._is_far, False
         try:
             entries.folder.mkdir(mode=0o700, exist_ok=True)
@@ -225,7 +233,7 @@ class CellCache:
             with suppress(Refusal):
                 await depot.files.remove(entry.id)
 
-    async def _download(self, depot: Depot, entry: CacheEntry) -> None:
+    async def _download(self, depot: CacheStaging, entry: CacheEntry) -> None:
         left = entry.size
         with self._entries.values_path(entry.id).open("wb") as file:
             async with aclosing(depot.files.read(entry.id)) as chunks:

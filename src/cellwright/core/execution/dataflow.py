@@ -74,7 +74,7 @@ class Report(BaseModel):
     unusable: str | None = None
 
 
-class Tracker:
+class Dataflow:
     def __init__(self, notebook: StoredNotebook) -> None:
         self._notebook = notebook
         self._held: dict[str, Version] = {}

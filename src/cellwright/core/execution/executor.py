@@ -11,13 +11,13 @@ from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.documents.stored_notebook import StoredNotebook
-from cellwright.core.execution.cell_cache import CellCache, Offer, files_in
-from cellwright.core.execution.dataflow import Report, Tracker
+from cellwright.core.execution.cell_cache import CacheOffer, CellCache, files_in
+from cellwright.core.execution.dataflow import Dataflow, Report
 from cellwright.core.execution.failure import read_failure
-from cellwright.core.execution.kernel_manager import KernelSession
-from cellwright.core.execution.message_router import Listener
-from cellwright.core.execution.stale_runs import Refresh
-from cellwright.core.execution.stdin import Prompts
+from cellwright.core.execution.kernel_manager import KernelManager
+from cellwright.core.execution.message_router import MessageRouter
+from cellwright.core.execution.stale_runs import StaleRun
+from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.execution.timeouts import supervise
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
@@ -37,7 +37,7 @@ _LEAST_OUTPUT_BYTES = 3 * limits.MB
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     """What a run is to do, fixed when it is queued: no unseen code is run."""
 
     caller: Caller
@@ -50,23 +50,28 @@ class Order:
     allow_input: bool = True
     uses_cache: bool = False
     # With one, `cells` is only its first plan.
-    refresh: Refresh | None = None
+    refresh: StaleRun | None = None
 
 
 @dataclass(frozen=True)
 class Executor:
     journal: Journal
     notebook: StoredNotebook
-    session: KernelSession
-    listener: Listener
-    prompts: Prompts
+    session: KernelManager
+    listener: MessageRouter
+    prompts: StdinRouter
     inputs: Inputs
-    tracker: Tracker
+    tracker: Dataflow
     cache: CellCache
     changes: ProjectChanges
 
     async def execute(
-        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None = None
+        self,
+        job: Job,
+        client: KernelClient,
+        cell: Cell,
+        order: RunSpec,
+        set_up: SetUp | None = None,
     ) -> RunStatus:
         is_cell = job.run.kind == "cells"
         terms = {
@@ -76,10 +81,10 @@ class Executor:
             "is_shared": self.session.is_shared,
             "refresh": set_up and asdict(set_up),
         }
-        offer: Offer | str = ""
+        offer: CacheOffer | str = ""
         if is_cell and order.uses_cache:
             offer = await self._find_offer(job, client, cell, order, set_up)
-        if isinstance(offer, Offer):
+        if isinstance(offer, CacheOffer):
             offer = await self._restore(job, client, cell, order, terms, offer)
             if job.run.executions[-1].ended:
                 return job.run.executions[-1].status
@@ -99,8 +104,8 @@ class Executor:
         return status
 
     async def _find_offer(
-        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None
-    ) -> Offer | str:
+        self, job: Job, client: KernelClient, cell: Cell, order: RunSpec, set_up: SetUp | None
+    ) -> CacheOffer | str:
         if self.cache.is_copying(cell):
             job.set_phase(f"copying {cell.id}'s cached result")
             await job.unless_stopped(self.cache.finish_copies(cell))
@@ -122,9 +127,9 @@ class Executor:
         job: Job,
         client: KernelClient,
         cell: Cell,
-        order: Order,
+        order: RunSpec,
         terms: dict[str, Any],
-        offer: Offer,
+        offer: CacheOffer,
     ) -> str:
         """If the kernel turns the offer down, the execution is left open, and this says why."""
         execution = self._begin(job, cell, order)
@@ -150,7 +155,7 @@ class Executor:
         self.conclude(job, status, status == "ok", reply, report, cell.source, remark)
         return ""
 
-    def _begin(self, job: Job, cell: Cell, order: Order) -> Execution:
+    def _begin(self, job: Job, cell: Cell, order: RunSpec) -> Execution:
         is_cell = job.run.kind == "cells"
         execution = job.begin(cell.id, order.time_limit, cell.id if is_cell else None, cell.version)
         execution.revision = self.notebook.document.header.revision
@@ -164,7 +169,7 @@ class Executor:
         return execution
 
     async def _send(
-        self, job: Job, client: KernelClient, cell: Cell, order: Order, terms: dict[str, Any]
+        self, job: Job, client: KernelClient, cell: Cell, order: RunSpec, terms: dict[str, Any]
     ) -> tuple[RunStatus, Message, Report]:
         key = job.run.executions[-1].key
         request = client.execute(

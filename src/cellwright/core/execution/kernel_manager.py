@@ -7,17 +7,17 @@ from pydantic import ValidationError
 
 from cellwright.core.access.caller import SYSTEM
 from cellwright.core.documents.stored_notebook import StoredNotebook
-from cellwright.core.execution.dataflow import Tracker
+from cellwright.core.execution.dataflow import Dataflow
 from cellwright.core.execution.spare_kernel import SpareKernel
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import (
-    FarMachine,
     Kernel,
     Launch,
     Machine,
     Message,
     Progress,
+    RemoteMachine,
     SharedMachine,
     offers,
 )
@@ -30,14 +30,14 @@ _START_SECONDS = 120
 _GUEST_VERSION = 1
 
 
-class KernelSession:
+class KernelManager:
     def __init__(
         self,
         journal: Journal,
         notebook: StoredNotebook,
         machine: Callable[[], Machine],
         on_message: Callable[[Message], None],
-        tracker: Tracker,
+        tracker: Dataflow,
     ) -> None:
         self._journal = journal
         self._manifest = journal.manifest
@@ -86,7 +86,7 @@ class KernelSession:
                     if not spare:
                         await client.get_ready(launch.start_folder)
                         await self._tracker.settle_in(client, is_adopted=False)
-                    if isinstance(self._machine(), FarMachine) and not self.is_shared:
+                    if isinstance(self._machine(), RemoteMachine) and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("outcome", "add_import_folders", *folders)
@@ -182,7 +182,7 @@ class KernelSession:
                 self._journal.store.outputs.forget_display_ids(self._journal.id)
                 self._journal.record(actor, event_type, **data)
 
-        self._journal.insist(record)
+        self._journal.write_or_defer(record)
 
 
 def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:

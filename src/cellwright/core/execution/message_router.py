@@ -14,7 +14,7 @@ _REMEMBERED_EXECUTIONS = 32
 _SHORTEST_HIDDEN_PASSWORD = 4
 
 
-class Listener:
+class MessageRouter:
     def __init__(
         self, on_prompt: Callable[[str, Message], None], on_consent: Callable[[str | None], None]
     ) -> None:

@@ -12,12 +12,12 @@ from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.documents.ipynb_sync import NotebookFile
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.execution.cell_cache import CellCache
-from cellwright.core.execution.dataflow import Tracker
-from cellwright.core.execution.executor import GUEST_SECONDS, Executor, Order, last_outcome
-from cellwright.core.execution.kernel_manager import KernelSession
-from cellwright.core.execution.message_router import Listener
-from cellwright.core.execution.stale_runs import Refresh
-from cellwright.core.execution.stdin import Prompts
+from cellwright.core.execution.dataflow import Dataflow
+from cellwright.core.execution.executor import GUEST_SECONDS, Executor, RunSpec, last_outcome
+from cellwright.core.execution.kernel_manager import KernelManager
+from cellwright.core.execution.message_router import MessageRouter
+from cellwright.core.execution.stale_runs import StaleRun
+from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.execution.timeouts import supervise
 from cellwright.core.jobs.jobs import Job, Jobs, Stopped, Work
 from cellwright.core.journal import Journal
@@ -54,13 +54,13 @@ class KernelQueue:
         self._notebook = notebook
         self._file = file
         self._jobs = jobs
-        self.listener = Listener(
+        self.listener = MessageRouter(
             lambda key, request: self.prompts.begin(self.current, key, request),
             lambda link: self.prompts.await_consent(self.current, link),
         )
-        self.prompts: Prompts = Prompts(journal, jobs, self.listener)
-        self.tracker, self.cache = Tracker(notebook), CellCache(journal, machine)
-        self.session = KernelSession(
+        self.prompts: StdinRouter = StdinRouter(journal, jobs, self.listener)
+        self.tracker, self.cache = Dataflow(notebook), CellCache(journal, machine)
+        self.session = KernelManager(
             journal, notebook, machine, self.listener.receive, self.tracker
         )
         helpers = self.session, self.listener, self.prompts, inputs, self.tracker, self.cache
@@ -75,7 +75,7 @@ class KernelQueue:
     def current(self) -> Job | None:
         return self.queued[0] if self.queued else None
 
-    def submit(self, run: Run, order: Order) -> None:
+    def submit(self, run: Run, order: RunSpec) -> None:
         queued = self._enqueue(run, lambda job: self._perform(job, order), order.caller)
         if run.kind == "cells":
             queued.cells = order.cells
@@ -124,7 +124,7 @@ class KernelQueue:
             job.run.not_run = some([cell.id for cell in job.cells])
             raise Stopped
 
-    async def _perform(self, job: Job, order: Order) -> RunStatus:
+    async def _perform(self, job: Job, order: RunSpec) -> RunStatus:
         if job.stop.done():
             raise Stopped
         if refused := await job.unless_stopped(order.prepare(job)):
@@ -143,7 +143,12 @@ class KernelQueue:
         return "ok"
 
     async def _try(
-        self, job: Job, client: KernelClient, cell: Cell, order: Order, set_up: SetUp | None = None
+        self,
+        job: Job,
+        client: KernelClient,
+        cell: Cell,
+        order: RunSpec,
+        set_up: SetUp | None = None,
     ) -> RunStatus | None:
         """None if it was not begun."""
         run = job.run
@@ -158,7 +163,7 @@ class KernelQueue:
         return None
 
     async def _refresh(
-        self, job: Job, client: KernelClient, order: Order, refresh: Refresh
+        self, job: Job, client: KernelClient, order: RunSpec, refresh: StaleRun
     ) -> RunStatus:
         run, foreseen, done = job.run, {cell.id for cell in order.cells}, list[Cell]()
         unwatched = self.tracker.files_read() - self.tracker.held.keys()
@@ -185,11 +190,11 @@ class KernelQueue:
             await self._leave_as_a_clean_run(client, refresh)
         return status or "interrupted"
 
-    async def _leave_as_a_clean_run(self, client: KernelClient, refresh: Refresh) -> None:
+    async def _leave_as_a_clean_run(self, client: KernelClient, refresh: StaleRun) -> None:
         if (final := refresh.final_state()) is not None:
             await self._look(client, _LOOK_SECONDS, final=final)
 
-    async def end_without_cells(self, refresh: Refresh) -> None:
+    async def end_without_cells(self, refresh: StaleRun) -> None:
         """With nothing to run, scratch code may still have left the kernel in another folder."""
         if (client := self.session.ready_client) and not (self.queued or self.session.is_shared):
             async with self._turn:
@@ -222,7 +227,7 @@ class KernelQueue:
         current = self._notebook.document.by_id.get(cell.id)
         return current is not None and current.version == cell.version
 
-    async def await_kernel(self, job: Job, order: Order) -> KernelClient:
+    async def await_kernel(self, job: Job, order: RunSpec) -> KernelClient:
         is_replacement = not self.session.exists and self._journal.manifest.kernels_started
         if not self.session.exists:
             self._journal.manifest.confinement = asdict(order.launch.confinement)

@@ -43,7 +43,7 @@ _FAILURES = (Refusal, OSError, KernelDied, GuestFailed)
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _SpareOptions:
     """All that a kernel is started with, but for its folder."""
 
     runtime: str
@@ -57,7 +57,7 @@ class _Terms:
 
 @dataclass(eq=False)
 class _Spare:
-    terms: _Terms
+    terms: _SpareOptions
     folder: Path
     machine: Machine
     client: KernelClient | None = None
@@ -81,7 +81,9 @@ class SpareKernel:
         if terms and not self._spare and (self._renewal is None or self._renewal.done()):
             self._renew(terms, after=0)
 
-    def _terms_of(self, caller: Caller, runtime: str, in_place: bool, folder: str) -> _Terms | None:
+    def _terms_of(
+        self, caller: Caller, runtime: str, in_place: bool, folder: str
+    ) -> _SpareOptions | None:
         """`folder` is the notebook's."""
         settings, root = caller.settings, caller.settings.root
         if not settings.spare_kernel:
@@ -94,7 +96,7 @@ class SpareKernel:
                 members = Path(settings.team_root or settings.root, MEMBERS_FOLDER)
                 project = (root, root.stat().st_ino, settings.policy)
                 shown = members if members.is_dir() else None, project if in_place else None
-                return _Terms(runtime, launch, *shown, readiness, settings)
+                return _SpareOptions(runtime, launch, *shown, readiness, settings)
         return None
 
     def _readiness(self, runtime: str, launch: Launch) -> object:
@@ -154,7 +156,7 @@ class SpareKernel:
             in_background(_end(spare))
             self._renew(spare.terms)
 
-    def _renew(self, terms: _Terms, after: float = _PAUSE_SECONDS) -> None:
+    def _renew(self, terms: _SpareOptions, after: float = _PAUSE_SECONDS) -> None:
         async def renew() -> None:
             await asyncio.sleep(after)
             if not (readiness := self._readiness(terms.runtime, terms.launch)):

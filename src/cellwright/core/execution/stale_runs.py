@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from cellwright.core.execution.dataflow import Tracker
+from cellwright.core.execution.dataflow import Dataflow
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
@@ -16,8 +16,8 @@ _MOST_RUNS_OF_A_CELL = 3
 _SHORT_NOTEBOOK = 100
 
 
-class Refresh:
-    def __init__(self, document: Document, tracker: Tracker) -> None:
+class StaleRun:
+    def __init__(self, document: Document, tracker: Dataflow) -> None:
         self._document = document
         self._tracker = tracker
         # Whether a cell may run that was not in the first plan.

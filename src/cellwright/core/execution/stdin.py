@@ -3,7 +3,7 @@
 A cell asks for an install by the same channel, and such a prompt is passed on.
 """
 
-from cellwright.core.execution.message_router import Listener
+from cellwright.core.execution.message_router import MessageRouter
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
 from cellwright.core.packages.pip_magic import CellInstalls
@@ -14,10 +14,10 @@ from cellwright.runtimes.kernel.client import KernelClient
 from cellwright.store.records import WAITING, Run, RunStatus, Status
 
 
-class Prompts:
+class StdinRouter:
     installs: CellInstalls
 
-    def __init__(self, journal: Journal, jobs: Jobs, listener: Listener) -> None:
+    def __init__(self, journal: Journal, jobs: Jobs, listener: MessageRouter) -> None:
         self._journal = journal
         self._jobs = jobs
         self._listener = listener

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import nullcontext
 
-from cellwright.core.execution.kernel_manager import KernelSession
+from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job
 from cellwright.runtimes.api.limits import CappedProcess
 from cellwright.runtimes.api.machine import (
@@ -29,7 +29,7 @@ _VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
 
 
 async def supervise(
-    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+    job: Job, session: KernelManager, client: KernelClient, request: asyncio.Task[Message]
 ) -> tuple[RunStatus, Message]:
     """How the job's latest execution ended, and the kernel's reply if there was one."""
     execution = job.run.executions[-1]
@@ -135,7 +135,7 @@ async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message])
 
 
 async def _escalate(
-    job: Job, session: KernelSession, client: KernelClient, request: asyncio.Task[Message]
+    job: Job, session: KernelManager, client: KernelClient, request: asyncio.Task[Message]
 ) -> str:
     async def ends_within(seconds: float) -> bool:
         await asyncio.wait([request], timeout=seconds)

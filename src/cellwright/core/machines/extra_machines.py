@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import FarMachine, Machine
+from cellwright.runtimes.api.machine import Machine, RemoteMachine
 from cellwright.tasks import in_background, pauses
 
 
 @dataclass(frozen=True)
-class _Owner:
+class _ExtraMachineEvents:
     save: Callable[[], None]
     note: Callable[..., None]
     hide: Callable[[str], None]
@@ -26,25 +26,25 @@ class _Owner:
         """It has none of the workspace's files."""
 
 
-class Spares:
+class ExtraMachines:
     def __init__(
         self, save: Callable[[], None], note: Callable[..., None], hide: Callable[[str], None]
     ) -> None:
-        self._owner = _Owner(save, note, hide)
-        self.machines: list[FarMachine] = []
+        self._owner = _ExtraMachineEvents(save, note, hide)
+        self.machines: list[RemoteMachine] = []
 
     @property
-    def held(self) -> list[FarMachine]:
+    def held(self) -> list[RemoteMachine]:
         return [machine for machine in self.machines if machine.is_held]
 
-    def add(self, machine: FarMachine) -> None:
+    def add(self, machine: RemoteMachine) -> None:
         self.machines.append(machine)
         machine.report_to(self._owner)
 
     def remove(self, machine: Machine) -> None:
         self.machines = [other for other in self.machines if other is not machine]
 
-    def release(self, machine: FarMachine, reason: str) -> asyncio.Event:
+    def release(self, machine: RemoteMachine, reason: str) -> asyncio.Event:
         """Goes on until it is confirmed. The event is set after the first attempt."""
         tried = asyncio.Event()
 

@@ -14,7 +14,7 @@ from cellwright import limits
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
-from cellwright.runtimes.api.machine import FarMachine, Files, Progress, in_one_piece
+from cellwright.runtimes.api.machine import Files, Progress, RemoteMachine, in_one_piece
 from cellwright.runtimes.api.tab import page_of
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Manifest
@@ -29,14 +29,14 @@ _ABOUT_THE_PATH = ("outside_root", "denied", "invalid_input", "not_found")
 
 
 @dataclass
-class Haul:
+class SyncResult:
     fetched: list[str] = field(default_factory=list)
     # Each with its reason.
     left: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
 
 
-class Luggage:
+class FileSync:
     def __init__(self, kept: Folder, inputs: Inputs, manifest: Manifest) -> None:
         self._manifest = manifest
         self._kept = kept
@@ -56,7 +56,7 @@ class Luggage:
         with suppress(OSError):
             self._record.write_text(json.dumps([self._in_step, list(self._inputs_away)]))
 
-    async def send(self, far: FarMachine, progress: Progress) -> list[str]:
+    async def send(self, far: RemoteMachine, progress: Progress) -> list[str]:
         """Our copies stay, in case the machine is lost. Gives notes for the reply."""
         at_home = await asyncio.to_thread(self._at_home)
         sent: list[tuple[Entry, Entry]] = []
@@ -110,7 +110,7 @@ class Luggage:
                 self._inputs_away |= {copy.path} if is_outbound else set()
         self._remember()
 
-    def come_home(self) -> None:
+    def mark_local(self) -> None:
         """Our copy of an input counts again, unless a newer one was imported there."""
         for path in self._inputs_away & self._inputs.by_path.keys() & self._in_step.keys():
             here, there = self._in_step[path]
@@ -146,7 +146,7 @@ class Luggage:
         finally:
             waiting.unlink(missing_ok=True)
 
-    async def fetch(self, far: FarMachine, progress: Progress, haul: Haul) -> None:
+    async def fetch(self, far: RemoteMachine, progress: Progress, haul: SyncResult) -> None:
         """After a Refusal, `haul` has what did come home, and another call goes on from there."""
         await asyncio.to_thread(self._kept.top.mkdir, parents=True, exist_ok=True)
         there = {entry.path: entry for entry in await far.own_files()}
@@ -190,7 +190,7 @@ class Luggage:
             # A later workspace would take it for the owner's, however old.
             await far.files.remove(path)
 
-    async def _drop_what_is_gone(self, far: FarMachine, there: dict[str, Entry]) -> None:
+    async def _drop_what_is_gone(self, far: RemoteMachine, there: dict[str, Entry]) -> None:
         for entry in await asyncio.to_thread(self._at_home):
             if entry.path not in there and entry.kind in ("file", "folder"):
                 present = await _look(far.files, entry.path)
@@ -208,7 +208,7 @@ class Luggage:
             self._kept.make_folder(entry.path)
 
     def _within_limits(
-        self, far: FarMachine, entries: list[Entry]
+        self, far: RemoteMachine, entries: list[Entry]
     ) -> tuple[list[Entry], list[Entry]]:
         """A trained model is newer than its data, and does not come in thousands."""
         free = shutil.disk_usage(self._kept.top).free

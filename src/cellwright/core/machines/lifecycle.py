@@ -17,12 +17,12 @@ from cellwright.core.access.caller import SYSTEM
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
-from cellwright.core.machines.extra_machines import Spares
-from cellwright.core.machines.file_sync import Haul, Luggage
+from cellwright.core.machines.extra_machines import ExtraMachines
+from cellwright.core.machines.file_sync import FileSync, SyncResult
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.runtimes.api.limits import ExpiringMachine
-from cellwright.runtimes.api.machine import FarMachine, Files, Machine, Progress, in_one_piece
+from cellwright.runtimes.api.machine import Files, Machine, Progress, RemoteMachine, in_one_piece
 from cellwright.settings import Settings
 from cellwright.text import duration, some
 
@@ -40,16 +40,16 @@ def drive_around(path: str) -> str | None:
 
 
 @dataclass
-class _Departure:
+class _PendingRelease:
     reason: str
     attempts: int = 0
     due: float = 0
     since: float = field(default_factory=time.time)
     # None unless the workspace's files were on the machine.
-    haul: Haul | None = None
+    haul: SyncResult | None = None
 
 
-class MachineSession:
+class MachineLifecycle:
     """Also the Owner of its far machine."""
 
     def __init__(
@@ -66,7 +66,7 @@ class MachineSession:
         self._manifest = journal.manifest
         # The workspace's own folder on this machine.
         self.folder = kept
-        self._luggage = Luggage(kept, inputs, journal.manifest)
+        self._luggage = FileSync(kept, inputs, journal.manifest)
         self.first_written_ns = self._luggage.first_written_ns
         self._jobs = jobs
         self._stop_kernel = stop_kernel
@@ -75,18 +75,18 @@ class MachineSession:
         self._file_lock = asyncio.Lock()
         self._is_carrying = False
         self._transit = asyncio.Lock()
-        self._departure: _Departure | None = None
+        self._departure: _PendingRelease | None = None
         self._release_problem: str | None = None
         self._minding: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
-        self.spares = Spares(self.save, self.note, hide)
+        self.spares = ExtraMachines(self.save, self.note, hide)
         self.has_lost_files = False
         self.drive_guard: Callable[[], str | None] = lambda: None
 
     def take(self, machine: Machine) -> None:
         self.current = machine
-        self.far = machine if isinstance(machine, FarMachine) else None
+        self.far = machine if isinstance(machine, RemoteMachine) else None
         self._manifest.machine = machine.handle
         self._departure = self._release_problem = None
         self._is_adopted = self.far is not None and self._manifest.files_away
@@ -107,7 +107,7 @@ class MachineSession:
         return self.far is not None and self.far.is_held
 
     @property
-    def held(self) -> list[FarMachine]:
+    def held(self) -> list[RemoteMachine]:
         return ([self.far] if self.far and self.far.is_held else []) + self.spares.held
 
     @property
@@ -161,7 +161,7 @@ class MachineSession:
             with suppress(Refusal):
                 self.folder.remove(path)
 
-    def try_the_way_of(self, settings: Settings) -> None:
+    def refresh_credentials(self, settings: Settings) -> None:
         """If our proxy or token has stopped working, a caller may have a better one."""
         if self.warning or not self._manifest.status.is_open:
             for machine in self.held:
@@ -197,7 +197,7 @@ class MachineSession:
         self._stopping = asyncio.create_task(self._stop_kernel("Its machine is gone"))
 
     def _come_home(self) -> None:
-        self._luggage.come_home()
+        self._luggage.mark_local()
         self._manifest.files_away, self._manifest.inputs_missing = False, True
         self.save()
 
@@ -218,10 +218,10 @@ class MachineSession:
                 if self.far and not self._manifest.files_away:
                     await self._bring_up(self.far, job, admit)
         finally:
-            self.mind()
+            self.schedule_release()
 
     async def _bring_up(
-        self, far: FarMachine, job: Job, admit: Callable[[], Awaitable[None]]
+        self, far: RemoteMachine, job: Job, admit: Callable[[], Awaitable[None]]
     ) -> None:
         await far.bring_up(job.set_phase)
         await admit()
@@ -230,7 +230,7 @@ class MachineSession:
             self._manifest.files_away, self._manifest.files_left = True, []
             self.save()
 
-    def mind(self) -> None:
+    def schedule_release(self) -> None:
         """See to it that a machine which we hold is put away in time."""
         self._woken.set()
         if self.is_held and (self._minding is None or self._minding.done()):
@@ -249,7 +249,7 @@ class MachineSession:
             for job in self._jobs.active.values() if reason == _AT_DEADLINE else ():
                 job.ask_to_stop(reason)
             try:
-                await self.put_away(reason)
+                await self.sync_and_release(reason)
             except Refusal as refusal:
                 _log.warning("%s: %s", self._manifest.name, refusal)
             except Exception:
@@ -274,9 +274,9 @@ class MachineSession:
             return _AT_DEADLINE, deadline
         return f"The machine was not used for {duration(limit)}", last_use + limit
 
-    async def put_away(self, reason: str, job: Job | None = None) -> None:
+    async def sync_and_release(self, reason: str, job: Job | None = None) -> None:
         """After a Refusal, it goes on trying in the background."""
-        departure = self._departure = self._departure or _Departure(reason)
+        departure = self._departure = self._departure or _PendingRelease(reason)
         try:
             async with self._transit:
                 if self.far and self.is_held and self._departure is departure:
@@ -287,13 +287,13 @@ class MachineSession:
                 raise self._unconfirmed(departure, refusal) from refusal
         finally:
             departure.due = time.time() + min(2**departure.attempts, _LONGEST_SLEEP)
-            self.mind()
+            self.schedule_release()
         if self._departure is departure:
             self._departure = self._release_problem = None
         if job and departure.haul:
             job.run.notes += _described(departure.haul)
 
-    def _unconfirmed(self, departure: _Departure, refusal: Refusal) -> Refusal:
+    def _unconfirmed(self, departure: _PendingRelease, refusal: Refusal) -> Refusal:
         text = f"The machine's release is not confirmed yet, and Cellwright keeps trying. {refusal}"
         if self._departure is departure:
             if not self._release_problem:
@@ -301,12 +301,14 @@ class MachineSession:
             self._release_problem = text
         return Refusal(refusal.code, text)
 
-    async def _put_away(self, far: FarMachine, departure: _Departure, job: Job | None) -> None:
+    async def _put_away(
+        self, far: RemoteMachine, departure: _PendingRelease, job: Job | None
+    ) -> None:
         progress = job.set_phase if job else lambda phase: None
         await self._stop_kernel(departure.reason)
         give_up: Exception | None = None
         if self._manifest.files_away:
-            departure.haul = departure.haul or Haul()
+            departure.haul = departure.haul or SyncResult()
             try:
                 await self._fetch(
                     far, departure.haul, progress, lambda: self._departure is departure
@@ -324,7 +326,7 @@ class MachineSession:
         progress("releasing the machine")
         await far.release()
         if departure.haul is None and self._manifest.files_left:
-            departure.haul = Haul(left=self._manifest.files_left)
+            departure.haul = SyncResult(left=self._manifest.files_left)
         haul, self._manifest.files_left = departure.haul, []
         if give_up and haul:
             haul.left.append(f"all that was not copied yet ({str(give_up).rstrip('.')})")
@@ -339,7 +341,11 @@ class MachineSession:
         )
 
     async def _fetch(
-        self, far: FarMachine, haul: Haul, progress: Progress, is_leaving: Callable[[], bool]
+        self,
+        far: RemoteMachine,
+        haul: SyncResult,
+        progress: Progress,
+        is_leaving: Callable[[], bool],
     ) -> None:
         async with self._carrying():
             self._manifest.inputs_missing = True
@@ -358,22 +364,22 @@ class MachineSession:
             async with self._transit:
                 yield
         finally:
-            self.mind()
+            self.schedule_release()
 
     async def fetch_files(self, job: Job) -> None:
         if self.far and self._manifest.files_away:
-            await self._fetch(self.far, haul := Haul(), job.set_phase, lambda: True)
+            await self._fetch(self.far, haul := SyncResult(), job.set_phase, lambda: True)
             job.run.notes += _described(haul)
 
     def leave(self, reason: str) -> None:
-        self._departure = _Departure(reason)
-        self.mind()
+        self._departure = _PendingRelease(reason)
+        self.schedule_release()
 
     async def give_up(self, reason: str, wants_files: bool) -> None:
         """At expiry. A machine that does not hand its files over is released without them."""
         if self.far and self.is_held and wants_files and self._manifest.files_away:
             with suppress(Refusal):
-                await self.put_away(reason)
+                await self.sync_and_release(reason)
         if self.far and self.is_held:
             if not wants_files:
                 self.far.abandon_folder()
@@ -381,7 +387,7 @@ class MachineSession:
             self.leave(reason)
 
 
-def _described(haul: Haul) -> list[str]:
+def _described(haul: SyncResult) -> list[str]:
     left = haul.left + [f"{path} (no regular file)" for path in haul.links]
     lists = {"Copied back": some(haul.fetched), "Not copied back": some(left, 20)}
     return [f"{words}: {names}." for words, names in lists.items() if names]

@@ -4,14 +4,14 @@ import posixpath
 from pathlib import Path
 
 from cellwright.core.access.project_root import MEMBERS_FOLDER, root_folder
-from cellwright.core.documents.ipynb_sync import Reading
+from cellwright.core.documents.ipynb_sync import FileReading
 from cellwright.folder import Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import METADATA_KEY
 from cellwright.runtimes.api.machine import (
-    FarMachine,
     Machine,
     MachineRequest,
+    RemoteMachine,
 )
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest
@@ -36,7 +36,9 @@ def machine_request(
 def identity_of(machine: Machine, runtime: str) -> tuple[str, str | None]:
     """The runtime and account to record for a machine that was asked for as `runtime`."""
     return (
-        (machine.runtime, machine.account) if isinstance(machine, FarMachine) else (runtime, None)
+        (machine.runtime, machine.account)
+        if isinstance(machine, RemoteMachine)
+        else (runtime, None)
     )
 
 
@@ -49,7 +51,7 @@ def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
     )
 
 
-def start_folder_of(notebook: str, reading: Reading | None) -> str:
+def start_folder_of(notebook: str, reading: FileReading | None) -> str:
     if reading is None:
         return "."
     recorded = ipynb.metadata_value(reading.notebook.fields, METADATA_KEY, "start_folder")

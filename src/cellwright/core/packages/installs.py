@@ -11,19 +11,30 @@ from packaging.requirements import Requirement
 from pydantic import TypeAdapter, ValidationError
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.environment_lock import Lock, Locked
 from cellwright.core.machines.python_choice import python_for
 from cellwright.core.packages.pip_magic import CellInstalls, Outdated
-from cellwright.core.packages.resolver import NotAllowed, Plan, Planner, ground_of
+from cellwright.core.packages.resolver import (
+    InstallPlan,
+    InstallPlanner,
+    PackageNotAllowed,
+    ground_of,
+)
 from cellwright.core.workspaces import preparation
 from cellwright.errors import Refusal
 from cellwright.notebook.install_cells import leave_install_cell
 from cellwright.policy import allowlist
 from cellwright.policy.requirements import Pin, applying, conflicts, name_of, reach
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.packages import InstallerFailed, Layer, Survey, Way, layer_of
+from cellwright.runtimes.api.packages import (
+    InstalledPackages,
+    InstallerFailed,
+    InstallOptions,
+    Layer,
+    layer_of,
+)
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, some
 
@@ -36,11 +47,11 @@ _RESTART = 'control_kernel(action="restart"), then run_cells'
 
 @dataclass(frozen=True)
 class _Built:
-    planner: Planner
-    plan: Plan
+    planner: InstallPlanner
+    plan: InstallPlan
     # With none, nothing has to change.
     generation: str | None
-    after: Survey
+    after: InstalledPackages
 
 
 class Packages:
@@ -103,10 +114,10 @@ class Packages:
                 built = await stopper.unless_stopped(prepare())
             return await self._conclude(job, built, requirements)
 
-    async def _planner(self, job: Job) -> Planner:
+    async def _planner(self, job: Job) -> InstallPlanner:
         return await self.planner_for(job, layer_of(self._workspace.machine.current), self.lock)
 
-    async def planner_for(self, job: Job, layer: Layer | None, lock: Lock | None) -> Planner:
+    async def planner_for(self, job: Job, layer: Layer | None, lock: Lock | None) -> InstallPlanner:
         assert job.caller
         settings, policy = job.caller.settings, _for_installs(job.caller.policy)
         if layer is None:
@@ -114,14 +125,14 @@ class Packages:
                 "runtime_unavailable", f"{self._manifest.runtime} cannot install. Use another."
             )
         launch = self._workspace.launch_for(job.caller, ".")
-        way = Way(
+        way = InstallOptions(
             launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
         )
         for secret in way.secrets:
             self._workspace.queue.listener.hide(secret)
         job.set_phase("looking at what is installed")
         survey = await layer.survey(way)
-        return Planner(
+        return InstallPlanner(
             layer, way, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
         )
 
@@ -129,7 +140,7 @@ class Packages:
     def explaining(self, caller: Caller) -> Iterator[None]:
         try:
             yield
-        except NotAllowed as refused:
+        except PackageNotAllowed as refused:
             objections = refused.objections
             what = f"package.install: {', '.join(objection.package for objection in objections)}"
             rule = ", ".join(dict.fromkeys(objection.rule for objection in objections))
@@ -149,12 +160,12 @@ class Packages:
             )
             raise Refusal(failure.code, f"Nothing was installed. {failure} {advice}") from None
 
-    async def authorise(self, job: Job, planner: Planner, plan: Plan) -> Policy:
+    async def authorise(self, job: Job, planner: InstallPlanner, plan: InstallPlan) -> Policy:
         """Gives the policy within the limits of the grant."""
         assert job.caller
         workspace = self._workspace
         pins = [f"{name}=={_version_after(name, plan, planner)}" for name in plan.changed]
-        need = Need("package.install", some(pins, _LISTED_PINS), {"pins": pins})
+        need = PermissionRequest("package.install", some(pins, _LISTED_PINS), {"pins": pins})
         while True:
             try:
                 caller = workspace.permissions.require(job.caller, self._manifest, need)
@@ -166,12 +177,12 @@ class Packages:
                 finally:
                     workspace.approvals.withdraw(waiting.approval)
         if objections := allowlist.objections_to(caller.policy, plan.pins.values()):
-            raise NotAllowed(objections)
+            raise PackageNotAllowed(objections)
         rule = "packages.allow" if caller.policy.installs_listed_only else "packages"
         workspace.permissions.log(caller, self._manifest, "allowed", str(need), rule)
         return caller.policy
 
-    async def _build(self, planner: Planner, plan: Plan, policy: Policy) -> _Built:
+    async def _build(self, planner: InstallPlanner, plan: InstallPlan, policy: Policy) -> _Built:
         try:
             async with asyncio.timeout(policy.max_cell_runtime):
                 generation = await planner.build(plan)
@@ -350,7 +361,7 @@ def _facts_of(job: Job) -> dict[str, Any]:
     return job.run.facts
 
 
-def _is_in(lock: Lock, survey: Survey) -> bool:
+def _is_in(lock: Lock, survey: InstalledPackages) -> bool:
     return (lock.generation, lock.platform) == (survey.generation, survey.platform)
 
 
@@ -360,7 +371,7 @@ def _for_installs(policy: Policy) -> Policy:
     return policy.narrowed_by(grants[0].limits) if len(grants) == 1 else policy
 
 
-def _version_after(name: str, plan: Plan, planner: Planner) -> str:
+def _version_after(name: str, plan: InstallPlan, planner: InstallPlanner) -> str:
     return (plan.pins.get(name) or planner.survey.base[name]).version
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cellwright.core.execution.kernel_manager import KernelSession
+from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job, Stopped
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import parse_requirements
@@ -28,7 +28,7 @@ class InstallRequest(BaseModel):
 
 
 class CellInstalls:
-    def __init__(self, packages: "Packages", session: KernelSession) -> None:
+    def __init__(self, packages: "Packages", session: KernelManager) -> None:
         self._packages = packages
         self._session = session
         self._answering: set[asyncio.Task[None]] = set()

@@ -14,17 +14,22 @@ from cellwright.policy import allowlist
 from cellwright.policy.allowlist import Objection
 from cellwright.policy.requirements import PROTECTED, Pin, admits, applying, name_of, reach
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.packages import InstallerFailed, Layer, Survey, Way
+from cellwright.runtimes.api.packages import (
+    InstalledPackages,
+    InstallerFailed,
+    InstallOptions,
+    Layer,
+)
 from cellwright.text import count, some
 
 
-class NotAllowed(Exception):
+class PackageNotAllowed(Exception):
     def __init__(self, objections: Sequence[Objection]) -> None:
         self.objections = objections
 
 
 @dataclass(frozen=True)
-class Plan:
+class InstallPlan:
     # The whole layer as it is to be.
     pins: Mapping[str, Pin]
     # The part of it that has to be fetched.
@@ -37,13 +42,13 @@ class Plan:
         return sorted([*(pin.name for pin in self.fetched), *self.uncovered])
 
 
-def ground_of(survey: Survey) -> str:
+def ground_of(survey: InstalledPackages) -> str:
     """Pins are complete only on the base and platform that they were resolved for."""
     ground = f"{survey.platform} {survey.environment.base}"
     return hashlib.sha256(ground.encode()).hexdigest()[:16]
 
 
-def _with_valid_versions(survey: Survey) -> dict[str, str]:
+def _with_valid_versions(survey: InstalledPackages) -> dict[str, str]:
     """A resolver refuses the others, which some of Debian's packages have."""
     versions = {}
     for name, distribution in survey.base.items():
@@ -52,9 +57,14 @@ def _with_valid_versions(survey: Survey) -> dict[str, str]:
     return versions
 
 
-class Planner:
+class InstallPlanner:
     def __init__(
-        self, layer: Layer, way: Way, policy: Policy, survey: Survey, present: Mapping[str, Pin]
+        self,
+        layer: Layer,
+        way: InstallOptions,
+        policy: Policy,
+        survey: InstalledPackages,
+        present: Mapping[str, Pin],
     ) -> None:
         self.layer = layer
         self.way = way
@@ -64,7 +74,7 @@ class Planner:
         self._kept = _with_valid_versions(survey) if layer.keeps_base else {}
         self.installed = {**survey.base, **{name: survey.layer[name] for name in self._present}}
 
-    async def plan(self, requirements: Sequence[Requirement], upgrade: bool) -> Plan:
+    async def plan(self, requirements: Sequence[Requirement], upgrade: bool) -> InstallPlan:
         wanted = applying(requirements, self.survey.markers)
         self._protect_the_kernel(wanted)
         self._protect_the_base(wanted)
@@ -72,7 +82,7 @@ class Planner:
         upgrades = [name for name in names if upgrade and name not in (*PROTECTED, *self._kept)]
         lacking = [name_of(r) for r in wanted if name_of(r) in upgrades or not self._has(r)]
         if not lacking:
-            return Plan(self._present, [])
+            return InstallPlan(self._present, [])
         _refuse(allowlist.unlisted(self._policy, dict.fromkeys(lacking)))
         uncovered = [name_of(r) for r in wanted if not upgrade and self._only_base_has(r)]
         kept = {name: pin for name, pin in self._present.items() if name not in uncovered}
@@ -84,7 +94,7 @@ class Planner:
                 kept[pin.name] = pin
         return self.plan_exactly(kept)
 
-    def plan_exactly(self, pins: Mapping[str, Pin]) -> Plan:
+    def plan_exactly(self, pins: Mapping[str, Pin]) -> InstallPlan:
         _refuse(allowlist.objections_to(self._policy, pins.values()))
         pins = {name: allowlist.with_operator_hashes(self._policy, pins[name]) for name in pins}
         fetched = [pin for name, pin in sorted(pins.items()) if pin != self._present.get(name)]
@@ -94,9 +104,11 @@ class Planner:
                 f"The index gives no SHA-256 for {some(unhashed)}, so nothing was installed. Have "
                 "a person give the hash in the policy's packages.allow, or use another index.",
             )
-        return Plan(pins, fetched, [name for name in self._present if name not in pins])
+        return InstallPlan(pins, fetched, [name for name in self._present if name not in pins])
 
-    def keeping_hashes(self, plan: Plan, locked: Mapping[str, Pin], platform: str | None) -> Plan:
+    def keeping_hashes(
+        self, plan: InstallPlan, locked: Mapping[str, Pin], platform: str | None
+    ) -> InstallPlan:
         """On the platform that they were locked for, the same wheels fit."""
         if platform != self.survey.platform:
             return plan
@@ -166,7 +178,7 @@ class Planner:
                 _refuse(allowlist.objections_to(self._policy, await resolve([])))
             raise
 
-    async def build(self, plan: Plan) -> str:
+    async def build(self, plan: InstallPlan) -> str:
         """Gives the new generation."""
         generation = secrets.token_hex(6)
         kept = [name for name, pin in plan.pins.items() if pin not in plan.fetched]
@@ -186,4 +198,4 @@ class Planner:
 
 def _refuse(objections: Sequence[Objection]) -> None:
     if objections:
-        raise NotAllowed(objections)
+        raise PackageNotAllowed(objections)

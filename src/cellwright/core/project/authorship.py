@@ -18,7 +18,7 @@ TICK_SECONDS = 0.011
 
 
 @dataclass(frozen=True)
-class Step:
+class PathChange:
     """One run's change to a path."""
 
     workspace: str
@@ -47,7 +47,7 @@ class Authorship:
         self._top = workspace.manifest.root
         self._runs: dict[tuple[str, int], Run | None] = {}
 
-    def steps_to(self, path: str) -> Iterator[Step]:
+    def steps_to(self, path: str) -> Iterator[PathChange]:
         """Those that led to its present content, the latest first, back to an outside change."""
         state, is_restored = state_now(self._top, path), False
         for workspace, number, change in self._store.file_changes.history_of(self._top, path)[::-1]:
@@ -63,7 +63,7 @@ class Authorship:
                 return
             # What undo puts back is the work of whoever wrote it then.
             if not (is_restored := run.kind == "undo"):
-                yield Step(workspace, run, change, self._writer(run, change))
+                yield PathChange(workspace, run, change, self._writer(run, change))
                 state = change.before
 
     def _writer(self, run: Run, change: FileChange) -> Execution | None:

@@ -117,7 +117,7 @@ class ProjectChanges:
                 await asyncio.to_thread(
                     self._snapshots.take, journal, rules["limit"], but, is_alone
                 )
-        except snapshots.TooLarge as measure:
+        except snapshots.ProjectTooLarge as measure:
             if not self._has_said_too_large:
                 self._has_said_too_large = True
                 job.run.notes.append(

@@ -11,7 +11,7 @@ from cellwright.guest.file_versions import State
 from cellwright.text import size
 
 
-class TooLarge(Exception):
+class ProjectTooLarge(Exception):
     """Its text says by what measure."""
 
 
@@ -38,9 +38,9 @@ def states_in(top: str, undo_size: int, but: tuple[str, ...]) -> dict[str, State
         if not f"{top}/{path}/".startswith(but) and (state := file_versions.state_of(top, path)):
             states[path], room = state, room - state.get("size", 0)
             if len(states) > limits.SNAPSHOT_FILES:
-                raise TooLarge(f"it has over {limits.SNAPSHOT_FILES:,} files")
+                raise ProjectTooLarge(f"it has over {limits.SNAPSHOT_FILES:,} files")
             if room < 0:
-                raise TooLarge(f"it holds over {size(most)}")
+                raise ProjectTooLarge(f"it holds over {size(most)}")
     return states
 
 

@@ -11,7 +11,7 @@ from cellwright.core.publishing.project_context import InnerPath, LocalImports, 
 _TICK_NS = 10_000_000
 
 
-class Testimony(BaseModel):
+class AccessLog(BaseModel):
     # By kind: the cell and the subject.
     notes: dict[str, list[tuple[str, str]]] = {}
     starts: list[tuple[str, int]] = []

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cellwright.core.publishing.project_context import Surroundings
+from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.core.publishing.result import Finding, ProvedEnvironment, ProvedFile
 from cellwright.notebook.ipynb import FileNotebook
 
 
 @dataclass(frozen=True)
-class Claim:
+class Candidate:
     # Its outputs are the recorded results.
     notebook: FileNotebook
     name: str
@@ -20,7 +20,7 @@ class Claim:
     inputs: Sequence[ProvedFile] = ()
     # Its inputs are the project's files that the cells read, which the gate has to find first.
     in_project: bool = False
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    surroundings: ProjectContext = field(default_factory=ProjectContext)
     # A bundle's. With none, the workspace's lock holds, and cells may add pinned packages to it.
     lock: ProvedEnvironment | None = None
     # With none, all the files that cells write.

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.environment_lock import Lock, record_of
 from cellwright.core.packages.pip_magic import InstallRequest
-from cellwright.core.packages.resolver import Plan, Planner
+from cellwright.core.packages.resolver import InstallPlan, InstallPlanner
 from cellwright.core.publishing.result import Finding, ProvedEnvironment
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -68,7 +68,7 @@ class CleanLayer:
                 raise
             self.findings.append(Finding(None, f"The lock cannot be installed. {refusal}"))
 
-    async def _plan_for(self, planner: Planner, lock: Lock) -> Plan:
+    async def _plan_for(self, planner: InstallPlanner, lock: Lock) -> InstallPlan:
         if not self._is_elsewhere:
             return planner.plan_exactly(lock.pins)
         # Another base may lack what these packages need, and another platform takes other wheels.
@@ -78,7 +78,7 @@ class CleanLayer:
             await self._packages.authorise(self._job, planner, plan)
         return plan
 
-    async def _planner(self) -> Planner:
+    async def _planner(self) -> InstallPlanner:
         return await self._packages.planner_for(self._job, self._layer, self._lock)
 
     async def _build_given(self, given: ProvedEnvironment) -> None:
@@ -98,7 +98,7 @@ class CleanLayer:
     def _to_match(self, given: ProvedEnvironment) -> list[str]:
         return [pin for pin in given.imported if _name_in(pin) not in self._kernels_own]
 
-    async def _carry_out(self, planner: Planner, plan: Plan) -> None:
+    async def _carry_out(self, planner: InstallPlanner, plan: InstallPlan) -> None:
         generation = await planner.build(plan)
         await planner.layer.activate(planner.way, generation)
         platform = planner.survey.platform

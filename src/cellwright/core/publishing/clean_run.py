@@ -15,8 +15,8 @@ from pydantic import ValidationError
 from cellwright.core.execution.failure import Failure, read_failure
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.publishing.access_log import Testimony
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.access_log import AccessLog
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.clean_outputs import Transcript
 from cellwright.core.publishing.clean_packages import CleanLayer
 from cellwright.core.publishing.project_context import LocalImports, Seen
@@ -64,7 +64,7 @@ class Outcome:
     # For the cells that ran to their end.
     seconds: dict[str, float] = field(default_factory=dict)
     stop: Stop | None = None
-    testimony: Testimony = field(default_factory=Testimony)
+    testimony: AccessLog = field(default_factory=AccessLog)
     # All that was in the folder at the end, and the part of it that cells wrote.
     left: dict[str, Entry] = field(default_factory=dict)
     written: list[Entry] = field(default_factory=list)
@@ -75,7 +75,7 @@ class CleanRun:
         self,
         workspace: Workspace,
         job: Job,
-        claim: Claim,
+        claim: Candidate,
         room: CleanRoom,
         layer: CleanLayer,
         is_remote: bool,
@@ -264,7 +264,7 @@ class CleanRun:
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
                 said = await self._client.ask("witness", "finish")
-            outcome.testimony = Testimony.model_validate(said)
+            outcome.testimony = AccessLog.model_validate(said)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):
             cause = "The kernel failed after it. Look for code that ends or changes the kernel."
             outcome.stop = outcome.stop or Stop(cells[-1].id, cause)

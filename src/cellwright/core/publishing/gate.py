@@ -16,8 +16,8 @@ from typing import Any
 
 from cellwright.core.access.file_grants import file_rules
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.publishing.access_log import Testimony
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.access_log import AccessLog
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.checks.changed_inputs import ChangesInProject, changes_in_private
 from cellwright.core.publishing.checks.known_secrets import held_secrets
 from cellwright.core.publishing.checks.order_and_inputs import (
@@ -43,17 +43,17 @@ from cellwright.core.publishing.compare.output_masks import Masks
 from cellwright.core.publishing.machine import machine_for_gate, no_room
 from cellwright.core.publishing.project_context import LocalImports
 from cellwright.core.publishing.project_inputs import ProjectInputs
-from cellwright.core.publishing.result import Finding, Proof, ProvedFile
+from cellwright.core.publishing.result import Finding, GateResult, ProvedFile
 from cellwright.core.publishing.waivers import waivers_of
 from cellwright.core.workspaces import preparation
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.notebook.cell import METADATA_KEY, Cell
 from cellwright.notebook.ipynb import FileCell, FileNotebook
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.machine import CleanRoom, FarMachine, ProvingMachine
+from cellwright.runtimes.api.machine import CleanRoom, ProvingMachine, RemoteMachine
 from cellwright.runtimes.support.files import FolderFiles
 
 _log = logging.getLogger(__name__)
@@ -74,7 +74,9 @@ def require_room(workspace: Workspace, job: Job | None = None) -> None:
 
 
 @asynccontextmanager
-async def prove(core: Core, workspace: Workspace, job: Job, claim: Claim) -> AsyncIterator[Proof]:
+async def prove(
+    core: WorkspaceManager, workspace: Workspace, job: Job, claim: Candidate
+) -> AsyncIterator[GateResult]:
     """The workspace lends its machine and its budget. Its kernel and folder stay as they are."""
     require_room(workspace, job)
     await job.unless_stopped(preparation.furnish(workspace, job))
@@ -87,7 +89,7 @@ async def prove(core: Core, workspace: Workspace, job: Job, claim: Claim) -> Asy
         room = machine.clean_room()
         try:
             await job.unless_stopped(room.remove())
-            is_remote = isinstance(machine, FarMachine)
+            is_remote = isinstance(machine, RemoteMachine)
             yield _Proving(workspace, job, claim, room, runtime, is_remote, project)
         finally:
             await _remove(room, workspace)
@@ -129,7 +131,7 @@ class _Proving:
         self,
         workspace: Workspace,
         job: Job,
-        claim: Claim,
+        claim: Candidate,
         room: CleanRoom,
         runtime: str,
         is_remote: bool,
@@ -148,7 +150,7 @@ class _Proving:
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
         self._layer = CleanLayer(workspace, job, room, claim.lock, runtime)
 
-    async def find_inputs(self, shelf: Path) -> Claim:
+    async def find_inputs(self, shelf: Path) -> Candidate:
         """For a gate on another machine. With whole traces, no cell has to run for it."""
         assert self._project
         await self._layer.build()
@@ -171,7 +173,7 @@ class _Proving:
             return await self._run("clean run with only the files that it read")
         return await self._run("clean run")
 
-    async def perform(self, shelf: Path) -> Proof:
+    async def perform(self, shelf: Path) -> GateResult:
         claim, room, started = self._claim, self._room, time.time()
         waivers = waivers_of((item.cell for item in self._items), claim.waivers_allowed_by)
         if not self._cells:
@@ -182,7 +184,7 @@ class _Proving:
         first = await self._first_run(shelf)
         claim, imports = self._claim, first.testimony.local_imports or LocalImports()
         imports = imports.only_for([file.path for file in claim.inputs])
-        proof = Proof(
+        proof = GateResult(
             self._workspace.name,
             claim.name,
             claim.revision,
@@ -225,7 +227,7 @@ class _Proving:
         run = CleanRun(self._workspace, self._job, self._claim, *place, project)
         return await run.perform(self._cells if cells is None else cells, title, days_later)
 
-    async def _check_changes(self, testimony: Testimony, proof: Proof) -> None:
+    async def _check_changes(self, testimony: AccessLog, proof: GateResult) -> None:
         claim, workspace = self._claim, self._workspace
         if self._project:
             changes = ChangesInProject(workspace, claim, self._project.start, testimony)
@@ -243,7 +245,7 @@ class _Proving:
         writers_of = outcome.testimony.writers_of
         return [await keep(self._room.files, path, shelf, writers_of(path)) for path in paths]
 
-    async def _compare(self, first: Outcome, proof: Proof, shelf: Path) -> list[Outcome]:
+    async def _compare(self, first: Outcome, proof: GateResult, shelf: Path) -> list[Outcome]:
         """Gives the runs that it took."""
         proof.outputs = await self._keep_outputs(first, shelf)
         assert self._job.caller
@@ -297,7 +299,7 @@ class _Proving:
                     recorded[-1].content.unlink()
         return recorded
 
-    async def _check(self, outcome: Outcome, proof: Proof) -> None:
+    async def _check(self, outcome: Outcome, proof: GateResult) -> None:
         claim, workspace, testimony = self._claim, self._workspace, outcome.testimony
         assert self._job.caller
         root = FolderFiles(self._job.caller.root)

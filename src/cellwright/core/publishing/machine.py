@@ -8,10 +8,10 @@ from cellwright.core.access import runtime_policy
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import identity_of
 from cellwright.core.workspaces import allocation, preparation
-from cellwright.core.workspaces.manager import Core
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import FarMachine, ProvingMachine
+from cellwright.runtimes.api.machine import ProvingMachine, RemoteMachine
 
 
 def no_room(workspace: Workspace, runtime: str) -> Refusal:
@@ -25,7 +25,7 @@ def no_room(workspace: Workspace, runtime: str) -> Refusal:
 
 @asynccontextmanager
 async def machine_for_gate(
-    core: Core, workspace: Workspace, job: Job
+    core: WorkspaceManager, workspace: Workspace, job: Job
 ) -> AsyncIterator[tuple[ProvingMachine, str]]:
     """With its runtime's name. A far one is held for this run alone."""
     caller, manifest, spares = job.caller, workspace.manifest, workspace.machine.spares
@@ -35,10 +35,10 @@ async def machine_for_gate(
         wanted = replace(manifest, runtime=runtime, in_place=False, account=None)
         machine = await allocation.acquire(core, caller, wanted, None)
         runtime = identity_of(machine, runtime)[0]
-        await workspace.custody.require_fit(caller, moving_to=(machine, runtime))
+        await workspace.data_classes.require_fit(caller, moving_to=(machine, runtime))
     if not isinstance(machine, ProvingMachine):
         raise no_room(workspace, runtime)
-    if machine is workspace.machine.current or not isinstance(machine, FarMachine):
+    if machine is workspace.machine.current or not isinstance(machine, RemoteMachine):
         yield machine, runtime
         return
     metered = {"max_cost", "max_gpu_seconds"} & {s.meter for s in workspace.meter.standings(caller)}

@@ -46,7 +46,7 @@ class LocalImports(BaseModel):
         return LocalImports(folders=folders, renamed=renamed, versions=versions)
 
 
-class Surroundings(BaseModel):
+class ProjectContext(BaseModel):
     # git's HEAD at the time. The inputs need not be as they are in it.
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     imports: LocalImports = LocalImports()

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from cellwright import limits
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.publishing.access_log import Testimony
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.access_log import AccessLog
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.git_commit import commit_of
-from cellwright.core.publishing.project_context import LocalImports, Seen, Surroundings
+from cellwright.core.publishing.project_context import LocalImports, ProjectContext, Seen
 from cellwright.core.publishing.result import Finding, ProvedFile
 from cellwright.core.publishing.starting_point import Source, StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
@@ -30,7 +30,7 @@ Given = Mapping[str, tuple[bool, Seen]]
 
 
 class ProjectInputs:
-    def __init__(self, workspace: Workspace, job: Job, claim: Claim) -> None:
+    def __init__(self, workspace: Workspace, job: Job, claim: Candidate) -> None:
         assert job.caller
         self._workspace = workspace
         self._job = job
@@ -123,13 +123,13 @@ class ProjectInputs:
             self._unplaced.add(path)
         return {path: source.seen for path, source in sources.items()}
 
-    def is_proved_by(self, testimony: Testimony) -> bool:
+    def is_proved_by(self, testimony: AccessLog) -> bool:
         """Whether a run with only the inputs that it has found would have been the same."""
         read = {path for path, (is_read, _) in testimony.given.items() if is_read}
         is_known = testimony.is_complete or self._traced is not None
         return is_known and read.isdisjoint(self._unplaced)
 
-    async def lock(self, testimony: Testimony, has_ended: bool, shelf: Path) -> Claim:
+    async def lock(self, testimony: AccessLog, has_ended: bool, shelf: Path) -> Candidate:
         """The claim, with the inputs that this run has found."""
         given: Given = testimony.given if self._traced is None else self._traced
         if not has_ended:
@@ -146,7 +146,7 @@ class ProjectInputs:
                 inputs.append(file)
         commit = await asyncio.to_thread(commit_of, Path(self.start.top))
         imports = testimony.local_imports or LocalImports()
-        surroundings = Surroundings(commit=commit, imports=imports, seen=seen)
+        surroundings = ProjectContext(commit=commit, imports=imports, seen=seen)
         return replace(self._claim, inputs=inputs, surroundings=surroundings)
 
     async def _lock(
@@ -193,8 +193,8 @@ class ProjectInputs:
         for name in names:
             data_class = artifacts.class_at(caller, name, data_class)
         data_class = artifacts.at_least(caller.subject, data_class, content.sha256)
-        await workspace.custody.require_fit(caller, data_class)
-        workspace.custody.raise_to(data_class)
+        await workspace.data_classes.require_fit(caller, data_class)
+        workspace.data_classes.raise_to(data_class)
         stored = contents.path(content.sha256)
         return ProvedFile(
             path, content.sha256, content.size, stored, data_class=data_class, locked=content

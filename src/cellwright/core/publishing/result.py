@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from cellwright.core.publishing.project_context import Surroundings
+from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.policy.requirements import Pin
 from cellwright.policy.rules import DataClass
 from cellwright.store.contents import Content
@@ -102,7 +102,7 @@ class ProvedEnvironment:
 
 
 @dataclass
-class Proof:
+class GateResult:
     workspace: str
     # Relative to the root.
     notebook: str
@@ -120,7 +120,7 @@ class Proof:
     masks: list[Mask] = field(default_factory=list)
     inputs: list[ProvedFile] = field(default_factory=list)
     outputs: list[ProvedFile] = field(default_factory=list)
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    surroundings: ProjectContext = field(default_factory=ProjectContext)
     clean_runs: int = 1
     # The first cell that draws random numbers with no seed.
     unseeded: str | None = None

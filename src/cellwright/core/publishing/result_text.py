@@ -1,10 +1,10 @@
 """A proof in words."""
 
-from cellwright.core.publishing.result import Proof
+from cellwright.core.publishing.result import GateResult
 from cellwright.text import count, some
 
 
-def describe(proof: Proof, most_findings: int = 3) -> str:
+def describe(proof: GateResult, most_findings: int = 3) -> str:
     failed = {name: check.findings for name, check in proof.checks.items() if not check.passed}
     runs = count(proof.clean_runs, "clean run")
     outcome = f"fails {', '.join(failed)}" if failed else "passes all six checks"

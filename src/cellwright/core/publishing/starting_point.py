@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.project.authorship import TICK_SECONDS, Authorship, Step
+from cellwright.core.project.authorship import TICK_SECONDS, Authorship, PathChange
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.project_context import Seen
 from cellwright.core.workspaces.workspace import Workspace
@@ -86,7 +86,7 @@ class StartingPoint:
         # For each of those, the cell that changed it last.
         self.writers: dict[str, str] = {}
         # And the step before the cells' own, if a run made what they found.
-        self._before: dict[str, Step | None] = {}
+        self._before: dict[str, PathChange | None] = {}
         executions = workspace.journal.store.executions_during(manifest.id, 0, math.inf)
         self._started = {one.key: one.started - TICK_SECONDS for _, one in executions}
 
@@ -139,11 +139,11 @@ class StartingPoint:
             self.earlier[path], self._before[path] = found, None
             self.writers.setdefault(path, str(step.cell))
 
-    def _is_own(self, step: Step) -> bool:
+    def _is_own(self, step: PathChange) -> bool:
         cell = self._workspace.document.by_id.get(step.cell or "")
         return step.workspace in self._own and cell is not None and cell.is_runnable
 
-    def _kept(self, path: str, step: Step) -> Source | None:
+    def _kept(self, path: str, step: PathChange) -> Source | None:
         before = step.change.before
         if not before or before["kind"] not in ("file", "folder"):
             return None
@@ -181,7 +181,7 @@ class StartingPoint:
         fate = "is skipped" if step.cell in self._workspace.document.by_id else "was deleted"
         return f"{shorten(step.cell, 64)}, which {fate}"
 
-    def _latest(self, path: str) -> Step | None:
+    def _latest(self, path: str) -> PathChange | None:
         return next(self._authorship.steps_to(path), None)
 
     def _has_history(self, path: str) -> bool:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from cellwright.core.access.file_grants import file_rules
 from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.publishing.candidate import Claim
-from cellwright.core.publishing.project_context import LocalImports, Surroundings
+from cellwright.core.publishing.candidate import Candidate
+from cellwright.core.publishing.project_context import LocalImports, ProjectContext
 from cellwright.core.publishing.result import ProvedFile
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -29,7 +29,7 @@ async def claim_of(
     job: Job,
     outputs: Sequence[str] | None = None,
     time_limit: float | None = None,
-) -> Claim:
+) -> Candidate:
     assert job.caller
     manifest, document = workspace.manifest, workspace.document
     stored = workspace.journal.store.outputs
@@ -51,16 +51,16 @@ async def claim_of(
         for path, version in sorted(versions.items())
     ]
     is_shared = isinstance(workspace.machine.current, SharedMachine)
-    how_to_rerun = _WITHOUT_A_RESTART if is_shared else Claim.how_to_rerun
+    how_to_rerun = _WITHOUT_A_RESTART if is_shared else Candidate.how_to_rerun
     if manifest.one_shot:
         how_to_rerun = "save new results with `cellwright run`"
-    return Claim(
+    return Candidate(
         FileNotebook(header.fields, items),
         manifest.notebook,
         manifest.start_folder,
         inputs,
         in_project=manifest.in_place,
-        surroundings=Surroundings(imports=LocalImports(folders=manifest.import_folders)),
+        surroundings=ProjectContext(imports=LocalImports(folders=manifest.import_folders)),
         outputs=outputs,
         revision=header.revision,
         time_limit=time_limit,

@@ -7,10 +7,10 @@ from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING
 
-from cellwright.core.tab_sync.merge import PageSync
+from cellwright.core.tab_sync.merge import TabMerge
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Machine
-from cellwright.runtimes.api.tab import Chore, Page, page_of
+from cellwright.runtimes.api.tab import BrowserTab, ManualAction, page_of
 from cellwright.store.records import Run
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ _BEHIND = (
 )
 
 
-class PageSession:
+class TabSync:
     def __init__(self, workspace: "Workspace") -> None:
         self._workspace = workspace
-        self.current: Page | None = None
+        self.current: BrowserTab | None = None
         self._problem: str | None = None
         self._rounds: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
@@ -43,7 +43,7 @@ class PageSession:
         self.current = page = page_of(machine)
         self._workspace.file.keep_up_with_page = self._keep_up if page else None
         if page:
-            self._sync = PageSync(self._workspace, page)
+            self._sync = TabMerge(self._workspace, page)
             page.place = self._place
 
     @property
@@ -54,7 +54,7 @@ class PageSession:
     def problem(self) -> str | None:
         return None if self.is_awaited else self._problem
 
-    def by_hand(self, chore: Chore) -> str:
+    def by_hand(self, chore: ManualAction) -> str:
         return self.current.by_hand[chore] if self.current else ""
 
     def invite_again(self) -> Run | None:

@@ -20,7 +20,7 @@ from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
 from cellwright.notebook.merge import Base, longest_rising, merge
 from cellwright.notebook.outputs import Changes, chunked
-from cellwright.runtimes.api.tab import Page, PageCell, same_text
+from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _UNSAVED_SECONDS = 120
 _ATTEMPTS = 10
 
 
-class _Link(NamedTuple):
+class _LinkedCell(NamedTuple):
     """One of the page's cells, as it was last seen there."""
 
     cell: str
@@ -40,30 +40,30 @@ class _Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Write:
+class _TabWrite:
     time: float
     page_id: str
     # None for a cell that was added.
-    before: _Link | None
+    before: _LinkedCell | None
 
 
 class _Overtaken(Exception):
     """The person has changed the page since this round read it."""
 
 
-class PageSync:
-    def __init__(self, workspace: "Workspace", page: Page) -> None:
+class TabMerge:
+    def __init__(self, workspace: "Workspace", page: BrowserTab) -> None:
         self._workspace = workspace
         self._manifest = workspace.manifest
         self._page = page
         # By the page's ids, and in its order.
-        self._links = {row[0]: _Link(*row[1:]) for row in self._manifest.page_cells}
+        self._links = {row[0]: _LinkedCell(*row[1:]) for row in self._manifest.page_cells}
         # The ids of all that the page has, helper cells and blank ones too.
         self._row = list(self._links)
-        self._writes: deque[_Write] = deque()
+        self._writes: deque[_TabWrite] = deque()
         self._opening = 0
         # The cell that the person ran last, as we last saw it. It may still be running.
-        self._latest: PageCell | None = None
+        self._latest: TabCell | None = None
 
     def id_in_page(self, cell_id: str) -> str | None:
         return next((key for key, link in self._links.items() if link.cell == cell_id), None)
@@ -115,14 +115,14 @@ class PageSync:
         while self._writes and self._writes[0].time < time.monotonic() - _UNSAVED_SECONDS:
             self._writes.popleft()
 
-    def _note_typing(self, before: dict[str, _Link]) -> None:
+    def _note_typing(self, before: dict[str, _LinkedCell]) -> None:
         """The person's own text is as easily lost. What they have deleted may come back."""
         for key, link in self._links.items():
             if key not in before or before[key].digest != link.digest:
-                self._writes.append(_Write(time.monotonic(), key, before.get(key)))
+                self._writes.append(_TabWrite(time.monotonic(), key, before.get(key)))
 
     def _note_latest(
-        self, cells: list[PageCell], before: dict[str, _Link], results: dict[str, PageCell]
+        self, cells: list[TabCell], before: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
         """A page does not say when a cell has ended, but that is so once another has begun."""
         if begun := [cell for cell in cells if _has_run_since(cell, before.get(cell.id))]:
@@ -130,12 +130,12 @@ class PageSync:
         elif self._latest:
             self._latest = results.get(self._latest.id, self._latest)
 
-    def _may_have_more(self, cell: PageCell) -> bool:
+    def _may_have_more(self, cell: TabCell) -> bool:
         latest, link = self._latest, self._links.get(cell.id)
         is_latest = latest is not None and latest.id == cell.id and not _has_run_since(cell, link)
         return bool(is_latest and link and self._at_rest(link))
 
-    def _as_reopened(self, cells: list[PageCell]) -> dict[str, _Link]:
+    def _as_reopened(self, cells: list[TabCell]) -> dict[str, _LinkedCell]:
         """Links by which what the page has lost counts as not written yet, and not as undone."""
         shown = {cell.id: cell for cell in cells}
         links = dict(self._links)
@@ -148,7 +148,7 @@ class PageSync:
         is_same_notebook = any(cell.id in links and cell.source.strip() for cell in cells)
         return links if is_same_notebook else {}
 
-    def _has_new_result(self, cell: PageCell, link: _Link | None, is_reopened: bool) -> bool:
+    def _has_new_result(self, cell: TabCell, link: _LinkedCell | None, is_reopened: bool) -> bool:
         if link is None or cell.kind != "code":
             return cell.kind == "code"
         if not (_has_run_since(cell, link) and (ours := self._at_rest(link))):
@@ -158,12 +158,12 @@ class PageSync:
             return (cell.execution_count or 0) > (ours.execution_count or 0)
         return cell.execution_count != ours.execution_count
 
-    def _at_rest(self, link: _Link) -> Cell | None:
+    def _at_rest(self, link: _LinkedCell) -> Cell | None:
         """Our cell, unless we are running it."""
         ours = self._workspace.document.by_id.get(link.cell)
         return None if ours and ours.outputs_key in self._workspace.notebook.running_keys else ours
 
-    def _as_ours(self, cell: PageCell, link: _Link) -> Cell:
+    def _as_ours(self, cell: TabCell, link: _LinkedCell) -> Cell:
         """Without the differences that are the page's own doing. It has no raw cells."""
         ours = self._workspace.document.by_id.get(link.cell)
         kind = ours.kind if ours and ours.is_code == (cell.kind == "code") else cell.kind
@@ -171,7 +171,7 @@ class PageSync:
         return Cell(link.cell, kind, ours.source if ours and is_same else cell.source)
 
     def _take_in(
-        self, cells: list[PageCell], links: dict[str, _Link], results: dict[str, PageCell]
+        self, cells: list[TabCell], links: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
         workspace = self._workspace
         workspace.notebook.take_in_typing()
@@ -185,7 +185,7 @@ class PageSync:
             ran = {key: known[key].cell for key in results if key in links}
             taken, theirs, seen = {link.cell for link in known.values()}, [], {}
             for cell in cells:
-                link = known.get(cell.id) or _Link(_free_id(draft, cell.id, taken), "")
+                link = known.get(cell.id) or _LinkedCell(_free_id(draft, cell.id, taken), "")
                 seen[cell.id] = _seen(cell, link)
                 read, outputs = self._as_ours(cell, link), []
                 if (result := results.get(cell.id)) and (cell.id in ran or cell.id not in known):
@@ -223,7 +223,7 @@ class PageSync:
             if cell and _digest(cell) == link.digest:
                 continue
             shown = await self._unchanged(key, link)
-            self._writes.append(_Write(time.monotonic(), key, link))
+            self._writes.append(_TabWrite(time.monotonic(), key, link))
             if cell and cell.is_code == (shown.kind == "code"):
                 await page.update(key, cell.source)
                 self._links[key] = link._replace(digest=_digest(cell))
@@ -244,12 +244,12 @@ class PageSync:
                     await page.move(key, index)
                 else:
                     key = await page.add(index, cell.kind, cell.source)
-                    self._links[key] = _Link(cell.id, _digest(cell))
-                    self._writes.append(_Write(time.monotonic(), key, None))
+                    self._links[key] = _LinkedCell(cell.id, _digest(cell))
+                    self._writes.append(_TabWrite(time.monotonic(), key, None))
                 self._row = [*row[:index], key, *row[index:]]
             above = key
 
-    async def _unchanged(self, key: str, link: _Link) -> PageCell:
+    async def _unchanged(self, key: str, link: _LinkedCell) -> TabCell:
         """A last look, since the page has no way to make a change depend on what it holds."""
         cell = await self._page.cell_at(self._row.index(key))
         if cell is None or cell.id != key or _digest(cell) != link.digest:
@@ -257,25 +257,25 @@ class PageSync:
         return cell
 
 
-def _has_run_since(cell: PageCell, link: _Link | None) -> bool:
+def _has_run_since(cell: TabCell, link: _LinkedCell | None) -> bool:
     return cell.execution_count not in (None, link and link.execution_count)
 
 
-def _listed(links: dict[str, _Link]) -> list[tuple[str, str, str, int | None]]:
+def _listed(links: dict[str, _LinkedCell]) -> list[tuple[str, str, str, int | None]]:
     return [(key, *link) for key, link in links.items()]
 
 
-def _digest(cell: Cell | PageCell) -> str:
+def _digest(cell: Cell | TabCell) -> str:
     """Of as much as a page can tell apart."""
     return ipynb.digest([cell.kind == "code", encodable(cell.source).replace("\r\n", "\n")])
 
 
-def _seen(cell: PageCell, link: _Link) -> _Link:
-    return _Link(link.cell, _digest(cell), cell.execution_count)
+def _seen(cell: TabCell, link: _LinkedCell) -> _LinkedCell:
+    return _LinkedCell(link.cell, _digest(cell), cell.execution_count)
 
 
 def _base_of(
-    draft: Draft, links: dict[str, _Link], theirs: list[ipynb.FileCell], ran: Container[str]
+    draft: Draft, links: dict[str, _LinkedCell], theirs: list[ipynb.FileCell], ran: Container[str]
 ) -> Base:
     """Only sources and order are compared, and the outputs of the cells that the person ran."""
     base, blank = Base(ipynb.digest(draft.header.fields)), ipynb.fingerprint(Cell("", "", ""), [])
@@ -289,7 +289,9 @@ def _base_of(
     return base
 
 
-def _twins(draft: Draft, cells: list[PageCell], links: dict[str, _Link]) -> dict[str, _Link]:
+def _twins(
+    draft: Draft, cells: list[TabCell], links: dict[str, _LinkedCell]
+) -> dict[str, _LinkedCell]:
     """Pairs new cells of the page with ours that are not in it, if they are the same cells."""
     placed = {link.cell for link in links.values()}
     loose = {cell_id: draft.cell(cell_id) for cell_id in draft.order if cell_id not in placed}
@@ -301,7 +303,7 @@ def _twins(draft: Draft, cells: list[PageCell], links: dict[str, _Link]) -> dict
     for cell in new:
         if cell.id not in pairs and (alike := by_text[cell.kind == "code", cell.source]):
             pairs[cell.id] = alike.popleft()
-    return {key: _Link(ours.id, _digest(ours)) for key, ours in pairs.items()}
+    return {key: _LinkedCell(ours.id, _digest(ours)) for key, ours in pairs.items()}
 
 
 def _free_id(draft: Draft, page_id: str, taken: set[str]) -> str:

@@ -11,15 +11,15 @@ from cellwright.core.workspaces import kind, project_transfer
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import FarMachine, Machine, ProjectProvider
+from cellwright.runtimes.api.machine import Machine, ProjectProvider, RemoteMachine
 from cellwright.store.records import Manifest
 from cellwright.text import count
 
 if TYPE_CHECKING:
-    from cellwright.core.workspaces.manager import Core, Wanted
+    from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 
 
-def require_room(core: "Core", caller: Caller) -> None:
+def require_room(core: "WorkspaceManager", caller: Caller) -> None:
     each, total = caller.settings.max_workspaces, caller.settings.max_workspaces_total
     live = [m for m in core.manifests.values() if m.status.is_open]
     if each and sum(m.subject == caller.subject for m in live) >= each:
@@ -37,7 +37,11 @@ def require_room(core: "Core", caller: Caller) -> None:
 
 
 async def move_for(
-    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, is_settled: bool
+    core: "WorkspaceManager",
+    caller: Caller,
+    wanted: "OpenRequest",
+    workspace: Workspace,
+    is_settled: bool,
 ) -> Move | None:
     """A closed workspace always gets a new machine, on this caller's settings."""
     manifest = workspace.manifest
@@ -53,7 +57,11 @@ async def move_for(
 
 
 async def _kind_on(
-    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace, runtime: str
+    core: "WorkspaceManager",
+    caller: Caller,
+    wanted: "OpenRequest",
+    workspace: Workspace,
+    runtime: str,
 ) -> bool:
     """Whether it would work in the project there."""
     manifest, provider = workspace.manifest, core.providers.get(runtime)
@@ -75,7 +83,7 @@ async def _kind_on(
 
 
 async def acquire(
-    core: "Core",
+    core: "WorkspaceManager",
     caller: Caller,
     manifest: Manifest,
     account: str | None,
@@ -88,7 +96,7 @@ async def acquire(
     charged = replace(manifest, account=account or manifest.account or core.account_of(caller))
     request = machine_request(core.home, charged, caller.settings)
     machine = ready or await provider.acquire(request)
-    if account and not (isinstance(machine, FarMachine) and machine.account):
+    if account and not (isinstance(machine, RemoteMachine) and machine.account):
         raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
     stored, permissions = core.manifests.get(manifest.id), core.permissions
     asked = replace(manifest, runtime=identity_of(machine, manifest.runtime)[0])

@@ -21,10 +21,10 @@ from cellwright.runtimes.api.machine import ProjectProvider
 from cellwright.store.records import Manifest, Status
 
 if TYPE_CHECKING:
-    from cellwright.core.workspaces.manager import Core, Wanted
+    from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 
 
-async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
+async def create(core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest") -> Workspace:
     name = wanted.name
     if name is None:
         name = workspace_names.name_for(
@@ -91,7 +91,7 @@ async def create(core: "Core", caller: Caller, wanted: "Wanted") -> Workspace:
 
 
 async def resume(
-    core: "Core", caller: Caller, wanted: "Wanted", workspace: Workspace
+    core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest", workspace: Workspace
 ) -> Move | None:
     """It may be open already. A move is only worked out here."""
     manifest = workspace.manifest
@@ -137,7 +137,7 @@ async def resume(
     return move
 
 
-def _runtimes_in(core: "Core", given: str) -> tuple[str | None, str | None]:
+def _runtimes_in(core: "WorkspaceManager", given: str) -> tuple[str | None, str | None]:
     """The workspace's and its gate's. The policy is asked about the second when it runs."""
     runtime, gate_runtime = workspace_names.split_gate(given)
     if gate_runtime:
@@ -145,7 +145,7 @@ def _runtimes_in(core: "Core", given: str) -> tuple[str | None, str | None]:
     return runtime, gate_runtime
 
 
-def _require_free(core: "Core", caller: Caller, notebook: str, name: str) -> None:
+def _require_free(core: "WorkspaceManager", caller: Caller, notebook: str, name: str) -> None:
     if (holder := core.holder_of(caller, notebook)) and holder.name != name:
         raise Refusal(
             "invalid_input",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cellwright.store.records import Manifest, Status
 
 if TYPE_CHECKING:
-    from cellwright.core.workspaces.manager import Core
+    from cellwright.core.workspaces.manager import WorkspaceManager
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _LONGEST_SLEEP = 60
 
 
 class Expiry:
-    def __init__(self, core: "Core") -> None:
+    def __init__(self, core: "WorkspaceManager") -> None:
         self._core = core
         self.deadlines_changed = asyncio.Event()
 

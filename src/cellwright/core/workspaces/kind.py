@@ -48,7 +48,7 @@ async def reason_against_project(
     try:
         but = (os.path.join(caller.settings.home, ""),)
         await asyncio.to_thread(snapshots.states_in, root, caller.settings.undo_size, but)
-    except snapshots.TooLarge as measure:
+    except snapshots.ProjectTooLarge as measure:
         return f"with no file watcher, the project has to be copied for undo, and {measure}"
     return None
 

@@ -8,7 +8,7 @@ from cellwright.core.access import tokens
 from cellwright.core.access.caller import Caller, load_policy
 from cellwright.core.access.permissions import is_granted
 from cellwright.core.access.project_root import IsWithheld
-from cellwright.core.workspaces.services import Commons
+from cellwright.core.workspaces.services import Services
 from cellwright.settings import Settings
 from cellwright.settings.variables import without_secrets
 from cellwright.store.records import Manifest
@@ -20,10 +20,10 @@ def storable(settings: Settings) -> dict[str, Any]:
     return replace(settings, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
 
-class Workers:
-    def __init__(self, commons: Commons) -> None:
-        self._commons = commons
-        self._store = commons.store
+class LastAgents:
+    def __init__(self, services: Services) -> None:
+        self._commons = services
+        self._store = services.store
         self._known: dict[str, Caller] = {}
 
     def note(self, manifest: Manifest, caller: Caller) -> None:

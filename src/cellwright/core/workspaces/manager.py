@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from cellwright.core.access import workspace_names
-from cellwright.core.access.browser_sessions import SignIns
+from cellwright.core.access.browser_sessions import BrowserSessions
 from cellwright.core.access.caller import PERSON, Caller, load_policy
 from cellwright.core.access.idempotency import Requests
 from cellwright.core.artifacts.object_stores import secrets_of
@@ -17,13 +17,13 @@ from cellwright.core.machines.locations import machine_request, state_folder
 from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
 from cellwright.core.workspaces.expiry import Expiry
-from cellwright.core.workspaces.last_agent import Workers
+from cellwright.core.workspaces.last_agent import LastAgents
 from cellwright.core.workspaces.move import Move
-from cellwright.core.workspaces.services import Commons
+from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, FarMachine, Handle
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, Handle, RemoteMachine
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run
 from cellwright.tasks import in_background
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OpenRequest:
     """The workspace that a caller asks for. `notebook` is checked already."""
 
     name: str | None = None
@@ -49,12 +49,12 @@ class Wanted:
     python: str | None = None
 
 
-class Core(Commons):
+class WorkspaceManager(Services):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.requests = Requests(self.store)
-        self.sign_ins = SignIns(self.store)
-        self.workers = Workers(self)
+        self.sign_ins = BrowserSessions(self.store)
+        self.workers = LastAgents(self)
         # Where the pages are, or None. Whatever serves them sets it.
         self.pages_url: Callable[[], str | None] = lambda: None
         # A closed workspace stays in memory only while something is using it.
@@ -94,7 +94,7 @@ class Core(Commons):
             workspace, request = await self.load(manifest), machine_request(self.home, manifest)
             for runtime, handle in manifest.spare_machines:
                 spare = await self.providers.get(runtime).adopt(request, handle)
-                assert isinstance(spare, FarMachine)
+                assert isinstance(spare, RemoteMachine)
                 workspace.machine.spares.add(spare)
                 workspace.machine.spares.release(spare, "The daemon stopped during a move")
             await workspace.recover()
@@ -169,7 +169,7 @@ class Core(Commons):
     def identify(self, caller: Caller, name: str | None) -> Manifest | None:
         """The workspace that a call means, or None if it names none and has used none."""
         if name is not None:
-            if found := self.existing(caller, Wanted(name)):
+            if found := self.existing(caller, OpenRequest(name)):
                 return found
             owned = self.owned(caller)
             known = f"There are: {some([m.name for m in owned][::-1])}. " if owned else ""
@@ -178,7 +178,7 @@ class Core(Commons):
                 f"There is no workspace {shorten(name, 80)!r}. {known}open_workspace creates one.",
             )
         if caller.only_workspace:
-            return self.existing(caller, Wanted(caller.only_workspace))
+            return self.existing(caller, OpenRequest(caller.only_workspace))
         if caller.has_many_chats:
             if owned := sorted(
                 self.owned(caller), key=lambda m: (not m.status.is_open, -m.expires)
@@ -205,13 +205,13 @@ class Core(Commons):
         if caller.only_workspace and name in (None, caller.only_workspace):
             manifest = self.identify(caller, None)
             if manifest is None or (create and not manifest.status.is_open):
-                return (await self.open(caller, Wanted(caller.only_workspace)))[0]
+                return (await self.open(caller, OpenRequest(caller.only_workspace)))[0]
         manifest = self.identify(caller, name)
         if create and name is None and (manifest is None or self._closed_by(caller, manifest)):
             # Calls that arrive together must all end up in the same new workspace.
             async with self._creating:
                 if self.identify(caller, None) is manifest:
-                    return await self._create(caller, Wanted(has_inputs=has_inputs))
+                    return await self._create(caller, OpenRequest(has_inputs=has_inputs))
             manifest = self.identify(caller, None)
         if manifest is None:
             open_names = [m.name for m in self.owned(caller) if m.status.is_open][::-1]
@@ -232,7 +232,7 @@ class Core(Commons):
 
     async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
         workspace = await self.load(manifest)
-        workspace.machine.try_the_way_of(caller.settings)
+        workspace.machine.refresh_credentials(caller.settings)
         workspace.journal.join(caller)
         self.workers.note(manifest, caller)
         workspace.journal.extend_life()
@@ -245,7 +245,7 @@ class Core(Commons):
         closings = self.store.events.last(manifest.id, "workspace.closed", 1)
         return any(event.actor == caller.actor for event in closings)
 
-    async def open(self, caller: Caller, wanted: Wanted) -> tuple[Workspace, Move | None]:
+    async def open(self, caller: Caller, wanted: OpenRequest) -> tuple[Workspace, Move | None]:
         wanted = self.held_to_its_own(caller, wanted)
         async with self._creating:
             manifest = self.existing(caller, wanted)
@@ -258,11 +258,11 @@ class Core(Commons):
         await workspace.file.take_in_changes()
         return workspace, move
 
-    def held_to_its_own(self, caller: Caller, wanted: Wanted) -> Wanted:
+    def held_to_its_own(self, caller: Caller, wanted: OpenRequest) -> OpenRequest:
         only = caller.only_workspace
         if only is None:
             return wanted
-        known = self.existing(caller, Wanted(only))
+        known = self.existing(caller, OpenRequest(only))
         notebook = known.notebook if known else workspace_names.default_notebook(only)
         if wanted.name not in (None, only) or (
             caller.token and wanted.notebook not in (None, notebook)
@@ -280,7 +280,7 @@ class Core(Commons):
             )
         return replace(wanted, name=only)
 
-    def existing(self, caller: Caller, wanted: Wanted) -> Manifest | None:
+    def existing(self, caller: Caller, wanted: OpenRequest) -> Manifest | None:
         owned = self.owned(caller)
         if wanted.name is not None:
             return next((m for m in owned if m.name == wanted.name), None)
@@ -294,7 +294,7 @@ class Core(Commons):
         owned = self.owned(caller)
         return next((m for m in owned if m.notebook == notebook and m.status.is_open), None)
 
-    async def _create(self, caller: Caller, wanted: Wanted) -> Workspace:
+    async def _create(self, caller: Caller, wanted: OpenRequest) -> Workspace:
         workspace = await creation.create(self, caller, wanted)
         self.add_manifest(manifest := workspace.manifest)
         self._loaded[manifest.id] = workspace
@@ -306,7 +306,7 @@ class Core(Commons):
         return workspace
 
     async def close(self, caller: Caller, workspace: Workspace) -> Run | None:
-        workspace.machine.try_the_way_of(caller.settings)
+        workspace.machine.refresh_credentials(caller.settings)
         run = await workspace.close(caller.actor, caller)
         self.drop_if_closed(workspace.manifest)
         return run

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
-from cellwright.core.access.permissions import Need
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.artifacts.consistent_copy import LOG
-from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
@@ -103,7 +103,7 @@ def _in_project(workspace: "Workspace", caller: Caller, path: str) -> Entry | No
         return None
     with suppress(Refusal):
         if entry := caller.root.find(path):
-            need = Need(
+            need = PermissionRequest(
                 "artifact.import", path, paths=(entry.path + "/" * (entry.kind == "folder"),)
             )
             return (
@@ -143,7 +143,7 @@ def _kept_at_expiry(workspace: "Workspace", caller: Caller, path: str) -> str | 
     manifest = workspace.manifest
     if not any(path == top or path.startswith(f"{top}/") for top in manifest.kept_at_expiry):
         return None
-    uri = str(Address(manifest.name, LATEST, path))
+    uri = str(ArtifactUri(manifest.name, LATEST, path))
     with suppress(Refusal):
         workspace.artifacts.find(caller, uri)
         return uri
@@ -152,7 +152,7 @@ def _kept_at_expiry(workspace: "Workspace", caller: Caller, path: str) -> str | 
 
 async def _about_listing(workspace: "Workspace", caller: Caller, folder: str) -> str | None:
     manifest, files = workspace.manifest, workspace.machine.files
-    need = Need("artifact.import", folder, paths=(f"{folder}/",))
+    need = PermissionRequest("artifact.import", folder, paths=(f"{folder}/",))
     permissions = workspace.permissions
     if not (
         permissions.is_in_scope(caller, manifest, need)

@@ -9,7 +9,7 @@ from cellwright.core.workspaces import preparation, project_transfer
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
-from cellwright.runtimes.api.machine import FarMachine, Machine
+from cellwright.runtimes.api.machine import Machine, RemoteMachine
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ async def move_workspace(
     before, returns = manifest.runtime, move.in_place and not manifest.in_place
     reason = f"The workspace moves to {move.runtime}"
     try:
-        if isinstance(move.machine, FarMachine):
+        if isinstance(move.machine, RemoteMachine):
             await preparation.permit_allocation(
                 workspace, job, move.machine.runtime, move.machine.account
             )
@@ -43,7 +43,7 @@ async def move_workspace(
             await workspace.stop_all(job.run.actor, reason, but=job)
             assert job.caller
             # Again, as an import may have finished while the machine was on its way.
-            await workspace.custody.require_fit(job.caller, moving_to=move.destination)
+            await workspace.data_classes.require_fit(job.caller, moving_to=move.destination)
             await workspace.queue.cache.finish_copies()
             await session.fetch_files(job)
             if departure:
@@ -57,7 +57,7 @@ async def move_workspace(
                     project_transfer.leave_project(workspace, departure, job)
                 elif returns:
                     project_transfer.return_to_project(workspace)
-                if not isinstance(move.machine, FarMachine):
+                if not isinstance(move.machine, RemoteMachine):
                     manifest.returns_to_project, manifest.import_folders = False, []
                 session.spares.remove(move.machine)
                 if left:
@@ -69,12 +69,12 @@ async def move_workspace(
                 job.set_phase(f"releasing {before}")
                 await session.spares.release(left, reason).wait()
     finally:
-        if isinstance(move.machine, FarMachine) and session.current is not move.machine:
+        if isinstance(move.machine, RemoteMachine) and session.current is not move.machine:
             session.spares.release(move.machine, "The move did not happen")
     job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
 
 
-async def _get(machine: FarMachine, workspace: Workspace, job: Job) -> None:
+async def _get(machine: RemoteMachine, workspace: Workspace, job: Job) -> None:
     try:
         await machine.bring_up(job.set_phase)
     except Refusal as refusal:

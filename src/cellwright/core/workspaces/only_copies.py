@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
 from cellwright.core.artifacts.consistent_copy import sha256_of
-from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.conventions import is_by_product
@@ -74,7 +74,7 @@ async def _not_in_project(workspace: "Workspace") -> list[Entry]:
 
 
 def _exported(workspace: "Workspace", entry: Entry) -> Artifact | None:
-    manifest, name = workspace.manifest, Address(workspace.name, LATEST, entry.path).name
+    manifest, name = workspace.manifest, ArtifactUri(workspace.name, LATEST, entry.path).name
     last = workspace.journal.store.artifacts.latest(manifest.subject, name, manifest.root)
     return last if last and last.kind != "input" and last.size == entry.size else None
 
@@ -111,7 +111,7 @@ def after_expiry(workspace: "Workspace") -> str | None:
     """For the reply that resumes it."""
     if not (tops := workspace.manifest.kept_at_expiry):
         return None
-    uris = json.dumps([str(Address(workspace.name, LATEST, top)) for top in tops[:_NAMED]])
+    uris = json.dumps([str(ArtifactUri(workspace.name, LATEST, top)) for top in tops[:_NAMED]])
     more = f" `cellwright artifacts list {workspace.name}` has the rest." * (len(tops) > _NAMED)
     return (
         f"Kept when it expired: {shorten(some(tops, _NAMED), 400)}. To have them back, call "
@@ -139,7 +139,7 @@ async def in_words(workspace: "Workspace") -> str | None:
     if manifest.is_strict:
         fate = f"The policy has them removed {at}; export_artifact keeps one."
     else:
-        uri = Address(workspace.name, LATEST, paths[0])
+        uri = ArtifactUri(workspace.name, LATEST, paths[0])
         fate = (
             f"export_artifact(path=, save_to=) puts one in the project. They are registered {at}, "
             f'and import_artifact(source="{uri}") then brings one back.'

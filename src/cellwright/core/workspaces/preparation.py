@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines import python_choice
 from cellwright.runtimes.api.limits import ExpiringMachine
-from cellwright.runtimes.api.machine import ConfiningMachine, FarMachine, Machine, offers
+from cellwright.runtimes.api.machine import ConfiningMachine, Machine, RemoteMachine, offers
 
 if TYPE_CHECKING:
     from cellwright.core.workspaces.workspace import Workspace
@@ -20,7 +20,7 @@ async def permit_allocation(
 ) -> None:
     """Waits for a person, if the grant says so."""
     assert job.caller
-    need = Need("runtime.allocate", runtime, {"runtime": runtime, "account": account})
+    need = PermissionRequest("runtime.allocate", runtime, {"runtime": runtime, "account": account})
     try:
         workspace.permit(job.caller, need)
     except NeedsApproval as waiting:
@@ -35,7 +35,7 @@ async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job:
         await machine.confine(workspace.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and isinstance(machine, ExpiringMachine):
-        assert isinstance(machine, FarMachine)
+        assert isinstance(machine, RemoteMachine)
         machine.hold_at_most(workspace.meter.longest_hold(job.caller, machine, runtime))
 
 

@@ -22,8 +22,8 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_plan import Plan, Transfer, plan_files
-from cellwright.core.artifacts.uris import LATEST, Address
+from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, plan_files
+from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.delivery import deliver
 from cellwright.core.workspaces import only_copies
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Departure:
-    plan: Plan = field(default_factory=Plan)
+    plan: ImportPlan = field(default_factory=ImportPlan)
     # Those that cells write into, or expect to be there.
     folders: set[str] = field(default_factory=set)
     # Where its modules were imported from, which an editable install may have put on the path.
@@ -107,7 +107,7 @@ class _Gathering:
 
     def _below(self, folder: str) -> Iterator[Transfer]:
         with suppress(Refusal):
-            plan_files(plan := Plan(), self._root, self._rules, folder, None)
+            plan_files(plan := ImportPlan(), self._root, self._rules, folder, None)
             yield from plan.transfers
 
     def _add_all(self, folder: str, ending: str) -> None:
@@ -176,7 +176,7 @@ def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> Non
 
 
 def reason_against_landing(workspace: "Workspace", caller: Caller) -> str | None:
-    data_class = workspace.custody.output_class(caller)
+    data_class = workspace.data_classes.output_class(caller)
     if caller.policy.data.rule_for(data_class).export != "allowed":
         return f"it holds {data_class} data"
     return policy_against_project(caller)
@@ -215,7 +215,10 @@ async def land(workspace: "Workspace", job: Job) -> None:
             f"Changed, in use or never sent, and left as it is in the project: {names}."
         )
     if kept:
-        uri, (stem, ending) = Address(workspace.name, LATEST, kept[0].path), _parts_of(kept[0].path)
+        uri, (stem, ending) = (
+            ArtifactUri(workspace.name, LATEST, kept[0].path),
+            _parts_of(kept[0].path),
+        )
         job.run.notes.append(
             f"The remote version{' of each' * (len(kept) > 1)} is registered: "
             f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'

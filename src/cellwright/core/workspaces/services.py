@@ -17,7 +17,7 @@ from cellwright.store.records import Manifest
 from cellwright.store.store import Store
 
 
-class Commons:
+class Services:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.store = Store(home)

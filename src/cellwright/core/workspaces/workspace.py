@@ -9,30 +9,30 @@ from pathlib import Path
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import SYSTEM, Caller, is_agent
-from cellwright.core.access.permissions import Need, NeedsApproval
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.access.project_root import Root
 from cellwright.core.access.secret_links import linked_secrets
 from cellwright.core.access.secret_values import SecretValues
 from cellwright.core.artifacts import secret_files
-from cellwright.core.artifacts.data_classes import Custody
+from cellwright.core.artifacts.data_classes import DataClassGuard
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.artifacts.originals import Originals
-from cellwright.core.budgets.enforcer import Meter
+from cellwright.core.budgets.enforcer import BudgetEnforcer
 from cellwright.core.documents.ipynb_sync import NotebookFile
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.execution.queue import KernelQueue
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
-from cellwright.core.machines.lifecycle import MachineSession
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.machines.locations import identity_of, notebook_place, state_folder
 from cellwright.core.machines.network_policy import NetworkGuard
 from cellwright.core.machines.python_choice import python_for, with_python
 from cellwright.core.packages.installs import Packages
 from cellwright.core.project.changes import ProjectChanges
-from cellwright.core.tab_sync.loop import PageSession
+from cellwright.core.tab_sync.loop import TabSync
 from cellwright.core.workspaces import missing_files, only_copies, project_transfer
 from cellwright.core.workspaces.questions import Questions
-from cellwright.core.workspaces.services import Commons
+from cellwright.core.workspaces.services import Services
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
@@ -56,28 +56,28 @@ _IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
 
 
 class Workspace:
-    def __init__(self, commons: Commons, manifest: Manifest, machine: Machine) -> None:
-        store, home = commons.store, commons.home
-        self.approvals = commons.approvals
-        self.permissions = commons.permissions
-        self.held_secrets = commons.held_secrets
-        self.artifacts = commons.artifacts
-        self.export_rules = commons.export_rules
-        self.grants = commons.grants
-        self._providers = commons.providers
+    def __init__(self, services: Services, manifest: Manifest, machine: Machine) -> None:
+        store, home = services.store, services.home
+        self.approvals = services.approvals
+        self.permissions = services.permissions
+        self.held_secrets = services.held_secrets
+        self.artifacts = services.artifacts
+        self.export_rules = services.export_rules
+        self.grants = services.grants
+        self._providers = services.providers
         self.manifest = manifest
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"
         self.proof_folder = self.state_folder / "proof"
         is_apart = manifest.team_root is not None
-        is_withheld = partial(commons.is_anothers_work, manifest.subject, None, is_apart)
+        is_withheld = partial(services.is_anothers_work, manifest.subject, None, is_apart)
         root = self.root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
         self.journal = Journal(store, manifest)
         self.notebook = StoredNotebook(self.journal)
         self.file = NotebookFile(
             self.journal, self.notebook, *notebook_place(root.own, manifest.notebook)
         )
-        self.custody = Custody(self)
+        self.data_classes = DataClassGuard(self)
         self.inputs: Inputs = Inputs(self)
         self.originals: Originals = Originals(self)
         self.jobs = Jobs(self.journal)
@@ -85,7 +85,7 @@ class Workspace:
             self.journal,
             self.state_folder / CHANGES_FOLDER,
             self.grants,
-            partial(commons.protected_paths, manifest.root),
+            partial(services.protected_paths, manifest.root),
             self.is_watched,
         )
         self.queue: KernelQueue = KernelQueue(
@@ -99,7 +99,7 @@ class Workspace:
         )
         self.secret_values = SecretValues(self.queue.listener.hide)
         self.mask_secrets()
-        self.machine: MachineSession = MachineSession(
+        self.machine: MachineLifecycle = MachineLifecycle(
             self.journal,
             Folder(self.state_folder / "files", "the workspace's folder"),
             self.inputs,
@@ -108,17 +108,17 @@ class Workspace:
             self.queue.listener.hide,
             lambda: self.is_busy,
         )
-        for secret in commons.held_secrets:
+        for secret in services.held_secrets:
             self.queue.listener.hide(secret)
-        self.queue.session.spare = commons.spare_kernel
+        self.queue.session.spare = services.spare_kernel
         self.jobs.after_work = self._after_work
         self.jobs.after_changing_files = self.queue.look
         self.network = NetworkGuard(self)
-        self.page = PageSession(self)
+        self.page = TabSync(self)
         self._take(machine)
         self.packages = Packages(self)
         self.machine.drive_guard = self._refusal_of_drive
-        self.meter = Meter(self, commons.budgets)
+        self.meter = BudgetEnforcer(self, services.budgets)
         self.questions = Questions(self)
         self._transition = asyncio.Lock()
 
@@ -210,7 +210,7 @@ class Workspace:
         if idle or runs:
             broken = [run.id for run in runs]
             self.machine.note("daemon.restarted", kernel_alive=bool(idle), runs=broken)
-        self.machine.mind()
+        self.machine.schedule_release()
         self.meter.recover()
         if self.manifest.one_shot and self.manifest.status.is_open:
             in_background(self._close_when_done())
@@ -253,7 +253,7 @@ class Workspace:
             if manifest.runtime != before:
                 self.journal.record(actor, "workspace.moved", runtime=manifest.runtime, was=before)
 
-    def permit(self, caller: Caller, *needs: Need) -> Caller:
+    def permit(self, caller: Caller, *needs: PermissionRequest) -> Caller:
         if any(need.capability in _IMMEDIATE for need in needs):
             self.journal.require_turn(caller.actor)
         return self.permissions.require(caller, self.manifest, *needs)
@@ -271,7 +271,7 @@ class Workspace:
         try:
             if job is None or job.caller is None:
                 return "Drive can be mounted only by a running cell. Call mount_drive."
-            self.permit(job.caller, Need("drive.mount", "all of the account's Drive"))
+            self.permit(job.caller, PermissionRequest("drive.mount", "all of the account's Drive"))
         except Refusal as refusal:
             return refusal.message
         return None
@@ -284,7 +284,7 @@ class Workspace:
             await runtime_policy.require_guarantees(self.permissions, caller, manifest, machine)
         if uses_kernel and manifest.kernel and offers(machine, ConfiningMachine):
             runtime_policy.require_tight_kernel(self.permissions, caller, manifest)
-        await self.custody.admit(caller)
+        await self.data_classes.admit(caller)
         self.meter.require_room(caller)
 
     async def await_approval(self, job: Job, waiting: NeedsApproval) -> None:
@@ -301,8 +301,8 @@ class Workspace:
         """There is a run if a far machine has to be put away, which can take long."""
         reason = "The workspace was closed"
 
-        async def put_away(job: Job) -> RunStatus:
-            await self.machine.put_away(reason, job)
+        async def sync_and_release(job: Job) -> RunStatus:
+            await self.machine.sync_and_release(reason, job)
             if self.machine.is_held:
                 fate = "The workspace has been opened again, and keeps its machine."
             elif self.machine.far and self.machine.far.is_borrowed:
@@ -325,7 +325,7 @@ class Workspace:
             is_away = self.machine.is_held or self.manifest.returns_to_project
             if (run := next(closing, None)) or not is_away:
                 return run
-            return self.jobs.start(self.jobs.record("close", actor), put_away, caller).run
+            return self.jobs.start(self.jobs.record("close", actor), sync_and_release, caller).run
 
     def mark_closed(self, actor: str) -> None:
         self.journal.extend_life()

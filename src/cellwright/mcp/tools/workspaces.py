@@ -7,7 +7,7 @@ from pydantic import Field
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import colab, exports, uploads, workspaces
 from cellwright.core.workspaces import only_copies
-from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, Slow
@@ -41,7 +41,7 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one."""
     runtime = given.runtime and given.runtime.strip()
-    wanted = Wanted(
+    wanted = OpenRequest(
         given.workspace,
         given.notebook,
         runtime or None,

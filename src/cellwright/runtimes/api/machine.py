@@ -261,7 +261,7 @@ class ProvingMachine(Machine, Protocol):
 
 
 @dataclass(frozen=True)
-class Depot:
+class CacheStaging:
     """A folder beside the workspace's, through which a kernel and the cache pass entries."""
 
     # Its absolute path, as the kernel sees it. It need not exist yet.
@@ -271,10 +271,10 @@ class Depot:
 
 @runtime_checkable
 class CachingMachine(Machine, Protocol):
-    def depot(self) -> Depot: ...
+    def depot(self) -> CacheStaging: ...
 
 
-class Doorman(Protocol):
+class EgressPolicy(Protocol):
     """Asked about each connection that confined code wants to make."""
 
     def refusal_of(self, host: str, port: int) -> str | None:
@@ -288,7 +288,7 @@ class Doorman(Protocol):
 class ConfiningMachine(Machine, Protocol):
     """A machine whose guarantees depend on what is asked of it."""
 
-    def guard_with(self, doorman: Doorman) -> None: ...
+    def guard_with(self, egress_policy: EgressPolicy) -> None: ...
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
         """Find out what can be given. `guarantees` and `sandbox` then describe such a launch."""
@@ -298,7 +298,7 @@ class ConfiningMachine(Machine, Protocol):
         """Its level in a few words, with what it lacks."""
 
 
-class Owner(Protocol):
+class MachineEvents(Protocol):
     """The workspace, as a far machine sees it."""
 
     def save(self) -> None:
@@ -316,7 +316,7 @@ class Owner(Protocol):
 
 
 @runtime_checkable
-class FarMachine(Machine, Protocol):
+class RemoteMachine(Machine, Protocol):
     """A machine that has to be asked for, and whose folder goes when it is released.
 
     It can be brought up again after a release or a loss. `release` raises a Refusal for as long
@@ -353,7 +353,7 @@ class FarMachine(Machine, Protocol):
     @property
     def warning(self) -> str | None: ...
 
-    def report_to(self, owner: Owner) -> None: ...
+    def report_to(self, owner: MachineEvents) -> None: ...
 
     def update(self, settings: Settings) -> None:
         """Take a newer token or proxy for the same machine."""

@@ -22,7 +22,7 @@ _LONGEST_COMPLAINT = 1200
 
 
 @dataclass(frozen=True)
-class Way:
+class InstallOptions:
     """How one caller's installs are done."""
 
     python: str | None
@@ -45,7 +45,7 @@ class Environment(BaseModel):
     base: list[str]
 
 
-class Survey(BaseModel):
+class InstalledPackages(BaseModel):
     environment: Environment
     # What decides which wheel fits.
     platform: str
@@ -71,15 +71,19 @@ class Layer(ABC):
         """It costs next to nothing, and changes whenever the layer may have been lost."""
 
     @abstractmethod
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         """Call a method of Installer on the machine, and stop it if this is cancelled."""
 
-    async def survey(self, way: Way, generation: str = "current") -> Survey:
-        return await self._step(way, Survey, "survey", guest_source("inventory"), generation)
+    async def survey(self, way: InstallOptions, generation: str = "current") -> InstalledPackages:
+        return await self._step(
+            way, InstalledPackages, "survey", guest_source("inventory"), generation
+        )
 
     async def resolve(
         self,
-        way: Way,
+        way: InstallOptions,
         requirements: Sequence[str],
         constraints: Sequence[str],
         upgrades: Sequence[str],
@@ -89,15 +93,15 @@ class Layer(ABC):
         return await self._step(way, list[Pin], "resolve", *arguments)
 
     async def build(
-        self, way: Way, generation: str, pins: Sequence[Pin], kept: Sequence[str]
+        self, way: InstallOptions, generation: str, pins: Sequence[Pin], kept: Sequence[str]
     ) -> None:
         lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
         await self._step(way, NoneType, "build", generation, lines, kept)
 
-    async def activate(self, way: Way, generation: str | None) -> None:
+    async def activate(self, way: InstallOptions, generation: str | None) -> None:
         await self._step(way, NoneType, "activate", generation)
 
-    async def _step(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _step(self, way: InstallOptions, shape: type[T], step: str, *arguments: object) -> T:
         try:
             return await self._perform(way, shape, step, *arguments)
         except Refusal as refusal:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, runtime_checkable
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.machine import Machine, SharedChannel
 
-Chore = Literal["restart", "release"]
+ManualAction = Literal["restart", "release"]
 
 
 class Plea(Protocol):
@@ -27,7 +27,7 @@ plea: ContextVar[Plea | None] = ContextVar("plea", default=None)
 
 
 @dataclass(frozen=True)
-class PageCell:
+class TabCell:
     # The page chooses it.
     id: str
     kind: str
@@ -38,7 +38,7 @@ class PageCell:
     is_helper: bool = False
 
 
-class Page(Protocol):
+class BrowserTab(Protocol):
     """A notebook that a person edits. A cell of the workspace can run only once it is in there.
 
     While it is not open, reading and changing it are refused at once.
@@ -49,7 +49,7 @@ class Page(Protocol):
     # Set by the workspace: puts one of its cells in the page, and gives the id that it has there.
     place: Callable[[str], Awaitable[str | None]]
     # What the person clicks for the things that we cannot do.
-    by_hand: Mapping[Chore, str]
+    by_hand: Mapping[ManualAction, str]
     # The most bytes and files that are worth copying back unasked.
     most_carried: tuple[int, int]
 
@@ -68,10 +68,10 @@ class Page(Protocol):
 
     def hang_up(self) -> None: ...
 
-    async def cells(self) -> list[PageCell]:
+    async def cells(self) -> list[TabCell]:
         """Without their outputs."""
 
-    async def cell_at(self, index: int, with_outputs: bool = False) -> PageCell | None: ...
+    async def cell_at(self, index: int, with_outputs: bool = False) -> TabCell | None: ...
 
     async def add(self, index: int, kind: str, source: str) -> str: ...
 
@@ -83,8 +83,8 @@ class Page(Protocol):
     async def delete(self, cell_id: str) -> None: ...
 
 
-def page_of(machine: Machine) -> Page | None:
-    page: Page | None = getattr(machine, "notebook_page", None)
+def page_of(machine: Machine) -> BrowserTab | None:
+    page: BrowserTab | None = getattr(machine, "notebook_page", None)
     return page
 
 

@@ -20,7 +20,7 @@ _RELEASE_ATTEMPTS = 4
 
 
 @dataclass
-class Terms:
+class AccountSettings:
     """Kept in the machine's handle, since a new daemon has to do without any client."""
 
     account: Account
@@ -39,7 +39,7 @@ class Terms:
 
 
 class Access:
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: AccountSettings) -> None:
         self._terms = terms
         self.account = terms.account
         self.network = Network(terms.variables, terms.timeout)
@@ -53,7 +53,7 @@ class Access:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(Terms(**{**fields, "account": Account(**fields["account"])}))
+        return cls(AccountSettings(**{**fields, "account": Account(**fields["account"])}))
 
     def to_json(self) -> dict[str, Any]:
         return {

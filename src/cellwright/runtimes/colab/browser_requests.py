@@ -29,7 +29,7 @@ _NO_PAGE = (
 )
 
 
-class FrontEnd:
+class BrowserRequests:
     """A LossyChannel."""
 
     def __init__(self, channel: LossyChannel, lease: Lease) -> None:

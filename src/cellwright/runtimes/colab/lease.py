@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Owner, Progress
+from cellwright.runtimes.api.machine import MachineEvents, Progress
 from cellwright.runtimes.colab.access import Access
-from cellwright.runtimes.colab.planes import AGENT, Door, Runtime
+from cellwright.runtimes.colab.planes import AGENT, Runtime, ServerAccess
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
 from cellwright.runtimes.colab.specs import Spec
 
@@ -23,7 +23,7 @@ _GONE = "Colab no longer lists the machine: it was reclaimed, or stopped elsewhe
 
 
 @dataclass
-class Claim:
+class LeaseRecord:
     """What we have, or may have. It is on disk before each step that could cost money."""
 
     key: str | None = None
@@ -39,10 +39,10 @@ class Claim:
 class Lease:
     """Also the Address of the machine's Jupyter server."""
 
-    owner: Owner
+    owner: MachineEvents
 
     def __init__(
-        self, access: Access, spec: Spec, claim: Claim, on_loss: Callable[[], None]
+        self, access: Access, spec: Spec, claim: LeaseRecord, on_loss: Callable[[], None]
     ) -> None:
         self.access = access
         self.network = access.network
@@ -50,7 +50,7 @@ class Lease:
         self.claim = claim
         self.warning: str | None = None
         self._on_loss = on_loss
-        self._door: Door | None = None
+        self._door: ServerAccess | None = None
         self._renew_at = self._expires = 0.0
         self._renewing = asyncio.Lock()
         self._tending: asyncio.Task[None] | None = None
@@ -149,7 +149,7 @@ class Lease:
             raise Refusal("runtime_lost", f"{_GONE}. The next run gets a new one.")
 
     def _forget(self) -> None:
-        self.claim, self._door, self.warning = Claim(), None, None
+        self.claim, self._door, self.warning = LeaseRecord(), None, None
         self.owner.save()
 
     async def current(self) -> tuple[str, dict[str, str]]:

@@ -20,7 +20,7 @@ _XSSI_GUARD = b")]}'"
 
 
 @dataclass(frozen=True)
-class Door:
+class ServerAccess:
     """The way to a machine's Jupyter server."""
 
     url: str
@@ -33,7 +33,7 @@ class Runtime:
     name: str
     endpoint: str
     spec: Spec
-    door: Door | None
+    door: ServerAccess | None
 
 
 class Plane(Protocol):

@@ -18,14 +18,14 @@ from cellwright.runtimes.api.machine import (
     Handle,
     LossyChannel,
     Machine,
+    MachineEvents,
     MachineRequest,
-    Owner,
     Progress,
 )
-from cellwright.runtimes.colab.access import Access, Terms
+from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Accounts
-from cellwright.runtimes.colab.browser_requests import FrontEnd
-from cellwright.runtimes.colab.lease import Claim, Lease
+from cellwright.runtimes.colab.browser_requests import BrowserRequests
+from cellwright.runtimes.colab.lease import Lease, LeaseRecord
 from cellwright.runtimes.colab.planes import Wire
 from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
 from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
@@ -46,14 +46,14 @@ class ColabProvider:
         attach_to = attachment_in(request.runtime)
         spec = Spec() if attach_to else parse_spec(request.runtime)
         refuse_in_place(request)
-        terms = Terms.of(settings, request.account or settings.colab_account)
+        terms = AccountSettings.of(settings, request.account or settings.colab_account)
         handle = {
             "runtime": f"colab:@{attach_to}" if attach_to else spec.runtime,
             "attach_to": attach_to and Accounts(settings).endpoint_of(terms.account, attach_to),
             "is_ours": not attach_to,
             "idle": settings.colab_idle,
             "spec": asdict(spec),
-            "claim": asdict(Claim()),
+            "claim": asdict(LeaseRecord()),
             "terms": Access(terms).to_json(),
         }
         return await self.adopt(request, handle)
@@ -92,7 +92,9 @@ class ColabMachine(ServerMachine):
         self._is_ours: bool = handle["is_ours"]
         access = Access.from_json(handle["terms"])
         self.account = access.account.name
-        self.lease = Lease(access, Spec(**handle["spec"]), Claim(**handle["claim"]), self._hang_up)
+        self.lease = Lease(
+            access, Spec(**handle["spec"]), LeaseRecord(**handle["claim"]), self._hang_up
+        )
         self._leases = leases
         leases.add(self.lease)
         # Notebooks that were written for Colab expect to work in /content.
@@ -128,7 +130,7 @@ class ColabMachine(ServerMachine):
     def warning(self) -> str | None:
         return super().warning or self.lease.warning
 
-    def report_to(self, owner: Owner) -> None:
+    def report_to(self, owner: MachineEvents) -> None:
         self.owner = self.lease.owner = owner
         self.lease.keep_alive()
 
@@ -164,7 +166,7 @@ class ColabMachine(ServerMachine):
             self.owner.save()
 
     def front_end(self, channel: LossyChannel) -> Channel:
-        return FrontEnd(channel, self.lease)
+        return BrowserRequests(channel, self.lease)
 
     async def own_files(self) -> list[Entry]:
         return await self.files_since(self.lease.claim.since_ns or 0)

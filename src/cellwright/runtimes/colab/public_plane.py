@@ -12,7 +12,14 @@ from pydantic import Field
 
 from cellwright.runtimes.colab import refusals
 from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.planes import Door, Runtime, Wire, ask_google, read, require_success
+from cellwright.runtimes.colab.planes import (
+    Runtime,
+    ServerAccess,
+    Wire,
+    ask_google,
+    read,
+    require_success,
+)
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
 from cellwright.runtimes.colab.specs import Spec
 from cellwright.tasks import pauses
@@ -51,7 +58,7 @@ class _Runtime(Wire):
         )
         door = None
         if info:
-            door = Door(info.url, info.token, info.expire_time.timestamp() - time.time())
+            door = ServerAccess(info.url, info.token, info.expire_time.timestamp() - time.time())
         spec = Spec(key.accelerator, key.shape == _HIGH_MEMORY)
         return Runtime(name, (info and info.endpoint) or name, spec, door)
 

@@ -9,7 +9,14 @@ from pydantic import Field
 
 from cellwright.runtimes.colab import refusals
 from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.planes import Door, Runtime, Wire, ask_google, read, require_success
+from cellwright.runtimes.colab.planes import (
+    Runtime,
+    ServerAccess,
+    Wire,
+    ask_google,
+    read,
+    require_success,
+)
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.colab.specs import Spec
 
@@ -36,7 +43,7 @@ class _Assignment(Wire):
     def runtime(self) -> Runtime:
         proxy, door = self.runtime_proxy_info, None
         if proxy and proxy.url:
-            door = Door(proxy.url, proxy.token, proxy.token_expires_in_seconds)
+            door = ServerAccess(proxy.url, proxy.token, proxy.token_expires_in_seconds)
         spec = Spec(self.accelerator, self.machine_shape == 1)
         return Runtime(self.endpoint, self.endpoint, spec, door)
 

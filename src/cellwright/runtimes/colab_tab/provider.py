@@ -15,13 +15,13 @@ from cellwright.runtimes.api.machine import (
     Kernel,
     Launch,
     Machine,
+    MachineEvents,
     MachineRequest,
-    Owner,
     Process,
     Progress,
     Usage,
 )
-from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
 from cellwright.runtimes.colab_tab.channel import TabChannel
@@ -117,7 +117,7 @@ class TabMachine:
     def python_for(self, configured: str | None) -> str:
         return str(self.handle.get("python", "python3"))
 
-    def report_to(self, owner: Owner) -> None:
+    def report_to(self, owner: MachineEvents) -> None:
         self._owner = owner
         owner.hide(self._bridge.token)
         if self.is_held:
@@ -225,7 +225,9 @@ class _Packages(RemotePackages):
         self.path = path
         self._changes_of_steward += 1
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         if way.secrets:
             raise Refusal(
                 "denied",

@@ -12,7 +12,7 @@ from cellwright.errors import Refusal
 from cellwright.guest.tab import HELPER, SCRATCH
 from cellwright.notebook import ipynb
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.tab import Chore, PageCell, plea
+from cellwright.runtimes.api.tab import ManualAction, TabCell, plea
 from cellwright.runtimes.colab_tab.address import open_in_browser
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway, TabFailed
 from cellwright.tasks import in_background
@@ -22,7 +22,7 @@ _TIDYING_SECONDS = 10
 
 
 class TabPage:
-    by_hand: Mapping[Chore, str] = {
+    by_hand: Mapping[ManualAction, str] = {
         "restart": "In the Colab tab, that is Runtime > Restart session.",
         "release": "The person releases it with Runtime > Disconnect and delete runtime.",
     }
@@ -77,7 +77,7 @@ class TabPage:
             await asyncio.wait_for(self.remove_helpers(), _TIDYING_SECONDS)
         self.hang_up()
 
-    async def cells(self) -> list[PageCell]:
+    async def cells(self) -> list[TabCell]:
         """Helper cells that an earlier connection or daemon has left behind go first."""
         cells = []
         for cell in await self._read(includeOutputs=False):
@@ -88,14 +88,14 @@ class TabPage:
             cells.append(cell)
         return cells
 
-    async def cell_at(self, index: int, with_outputs: bool = False) -> PageCell | None:
+    async def cell_at(self, index: int, with_outputs: bool = False) -> TabCell | None:
         # The person may have made the notebook shorter than that.
         with suppress(TabFailed):
             where = {"cellIndexStart": index, "cellIndexEnd": index}
             return next(iter(await self._read(**where, includeOutputs=with_outputs)), None)
         return None
 
-    async def _read(self, **arguments: object) -> list[PageCell]:
+    async def _read(self, **arguments: object) -> list[TabCell]:
         answer = await self.bridge.call("get_cells", **arguments)
         try:
             return _parsed(answer["cells"])
@@ -165,11 +165,11 @@ class TabPage:
         return []
 
 
-def _parsed(cells: list[Any]) -> list[PageCell]:
+def _parsed(cells: list[Any]) -> list[TabCell]:
     """The page gives cells as an .ipynb has them."""
     read = ipynb.parse(json.dumps({"cells": cells}).encode(), "The tab's notebook").cells
     return [
-        PageCell(
+        TabCell(
             str(given["id"]),
             "code" if item.cell.is_code else "markdown",
             item.cell.source,

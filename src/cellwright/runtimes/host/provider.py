@@ -25,7 +25,7 @@ from cellwright.runtimes.api.machine import (
     Process,
     Progress,
 )
-from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.host.attachment import Attachment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
@@ -206,7 +206,9 @@ class _Packages(LocalPackages):
         super().__init__(layers, base)
         self._python_for = python_for
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **way.variables}
         way = replace(way, python=self._python_for(way.python), variables=variables)
         return await super()._perform(way, shape, step, *arguments)

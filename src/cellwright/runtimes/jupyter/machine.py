@@ -14,16 +14,16 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.machine import (
+    CacheStaging,
     Channel,
     CleanRoom,
-    Depot,
     Enforcement,
     Handle,
     Kernel,
     Launch,
     LossyChannel,
+    MachineEvents,
     MachineRequest,
-    Owner,
     Process,
     Progress,
 )
@@ -98,7 +98,7 @@ class ServerMachine:
         "gpu budget": "sampled",
         "disk budget": "sampled",
     }
-    owner: Owner
+    owner: MachineEvents
 
     def __init__(self, address: Address, name: str, layout: Layout, kernel_name: str) -> None:
         self.server = Server(address)
@@ -158,9 +158,9 @@ class ServerMachine:
         places = self.arrival.clean_room, self.arrival.top
         return RemoteCleanRoom(self.steward, self.files, self._start_in, *places)
 
-    def depot(self) -> Depot:
+    def depot(self) -> CacheStaging:
         assert self.arrival
-        return Depot(self.arrival.depot, FilesBelow(self.files, self.arrival.depot))
+        return CacheStaging(self.arrival.depot, FilesBelow(self.files, self.arrival.depot))
 
     async def _start_in(self, folder: str, variables: Mapping[str, str]) -> Kernel:
         # The last kernel has to give up its memory first.

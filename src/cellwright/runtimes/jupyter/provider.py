@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import Handle, Machine, MachineRequest, Owner, Progress
+from cellwright.runtimes.api.machine import Handle, Machine, MachineEvents, MachineRequest, Progress
 from cellwright.runtimes.jupyter.address import NamedAddress
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
 from cellwright.runtimes.support.http import Network
@@ -68,7 +68,7 @@ class JupyterMachine(ServerMachine):
     def is_held(self) -> bool:
         return bool(self.handle["held"])
 
-    def report_to(self, owner: Owner) -> None:
+    def report_to(self, owner: MachineEvents) -> None:
         self.owner = owner
         # Servers pass their token on to kernels, where `!env` would show it.
         owner.hide(self._address.token)

@@ -22,7 +22,7 @@ _NO_SUCH_IMAGE = re.compile("not found|does not exist|denied|unauthorized|manife
 
 
 @dataclass(frozen=True)
-class Wait:
+class PendingReason:
     """Why a pod is not running yet."""
 
     phase: str
@@ -97,7 +97,7 @@ def loss_of(pod: Resource) -> str | None:
     return None
 
 
-def wait_of(pod: Resource, image: str) -> Wait:
+def wait_of(pod: Resource, image: str) -> PendingReason:
     waiting = _container(pod)["state"].get("waiting", {})
     reason = waiting.get("reason", "")
     if unscheduled := _condition(pod, "PodScheduled", "False"):
@@ -107,23 +107,29 @@ def wait_of(pod: Resource, image: str) -> Wait:
             f"No node can take the pod ({why}). Try later, use another profile, or have a person "
             "add a node."
         )
-        return Wait(f"waiting for a node ({why})", complaint)
+        return PendingReason(f"waiting for a node ({why})", complaint)
     if ending := _last_ending(pod):
         cause = f"{_said(ending)[-200:]}; exit code {ending['exitCode']}"
         if ran_out_of_memory(pod):
-            return Wait("", "The pod ran out of memory as it started. It needs about 200 MB.", True)
-        return Wait("", f"{image} could not run Python ({cause}). {NEEDS}", True)
+            return PendingReason(
+                "", "The pod ran out of memory as it started. It needs about 200 MB.", True
+            )
+        return PendingReason("", f"{image} could not run Python ({cause}). {NEEDS}", True)
     mend = "Have a person check the profile's image and image_pull_secrets."
     if reason in ("ErrImageNeverPull", "InvalidImageName") or (
         reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(_said(waiting))
     ):
-        return Wait("", f"The image {image} was not found ({_said(waiting)}). {mend}", True)
+        return PendingReason(
+            "", f"The image {image} was not found ({_said(waiting)}). {mend}", True
+        )
     if reason in _PULL_FAILURES:
         complaint = f"The image {image} could not be pulled ({_said(waiting)}). {mend}"
-        return Wait(f"trying again to pull {image}", complaint)
+        return PendingReason(f"trying again to pull {image}", complaint)
     complaint = (
         f"The pod did not start ({_said(waiting)}). Try again, or have a person look at its "
         "namespace's events."
     )
     is_hopeless = reason == "CreateContainerConfigError"
-    return Wait(f"starting the pod, and pulling {image} if need be", complaint, is_hopeless)
+    return PendingReason(
+        f"starting the pod, and pulling {image} if need be", complaint, is_hopeless
+    )

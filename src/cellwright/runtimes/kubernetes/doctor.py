@@ -17,7 +17,7 @@ async def try_profile(runtime: str, settings: Settings) -> str:
     _, profile = profile_for(runtime, settings)
     place = credentials.settle(profile.kubeconfig, profile.context, profile.namespace)
     name = specs.new_pod_name("doctor")
-    terms = specs.Terms(False, profile.memory, profile.disk, profile.lifetime, 0)
+    terms = specs.PodLimits(False, profile.memory, profile.disk, profile.lifetime, 0)
     wanted = {
         "networkpolicies": specs.network_policy(is_open=False),
         "pods": specs.pod(name, "none", profile, terms),

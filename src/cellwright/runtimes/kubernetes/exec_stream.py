@@ -64,7 +64,7 @@ def _code() -> dict[str, dict[str, str]]:
     return {"modules": modules, "scripts": {name: guest_source(name) for name in _SCRIPTS}}
 
 
-class Link:
+class ExecStream:
     def __init__(self, dial: Callable[[], Awaitable[ClientConnection]], patience: float) -> None:
         self._dial = dial
         self._patience = patience

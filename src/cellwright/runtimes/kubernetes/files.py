@@ -10,14 +10,14 @@ from types import NoneType
 from typing import Any, cast
 
 from cellwright.folder import Entry
-from cellwright.runtimes.kubernetes.exec_stream import Link
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.far_side.frames import BLOCK_BYTES
 
 _BLOCKS_IN_FLIGHT = 4
 
 
 class PodFiles:
-    def __init__(self, link: Callable[[], Link]) -> None:
+    def __init__(self, link: Callable[[], ExecStream]) -> None:
         self._link = link
 
     async def locate(self, path: str) -> str:
@@ -63,7 +63,7 @@ class PodFiles:
 
 
 async def _upload(
-    link: Link, key: str, beginning: tuple[Any, ...], first: bytes, rest: AsyncIterator[bytes]
+    link: ExecStream, key: str, beginning: tuple[Any, ...], first: bytes, rest: AsyncIterator[bytes]
 ) -> Entry:
     with _transfer(link, key) as in_flight:
         await link.do(NoneType, *beginning)
@@ -81,7 +81,7 @@ async def _upload(
 
 
 @contextmanager
-def _transfer(link: Link, key: str) -> Iterator[deque[asyncio.Task[Any]]]:
+def _transfer(link: ExecStream, key: str) -> Iterator[deque[asyncio.Task[Any]]]:
     in_flight: deque[asyncio.Task[Any]] = deque()
     try:
         yield in_flight

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Confinement, Handle, Owner, Progress
+from cellwright.runtimes.api.machine import Confinement, Handle, MachineEvents, Progress
 from cellwright.runtimes.kubernetes import credentials, specs
 from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place
-from cellwright.runtimes.kubernetes.exec_stream import Link
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.installation import Installation
-from cellwright.runtimes.kubernetes.pod import Claim, Pod
+from cellwright.runtimes.kubernetes.pod import Pod, PodRecord
 from cellwright.runtimes.kubernetes.profile import Profile
 from cellwright.runtimes.support.http import Network
 from cellwright.settings import Settings
@@ -22,7 +22,7 @@ from cellwright.settings import Settings
 # A pod past its disk limit is evicted with its files, so that limit is only a backstop to the
 # budget. It leaves room for packages, a clean run and the cache.
 _DISK_FACTOR, _SPARE_DISK_BYTES = 3, 10**9
-_CLAIM = TypeAdapter(Claim)
+_CLAIM = TypeAdapter(PodRecord)
 
 
 def wishes_of(profile: Profile, settings: Settings) -> Handle:
@@ -34,7 +34,7 @@ def wishes_of(profile: Profile, settings: Settings) -> Handle:
 
 
 class Lease:
-    owner: Owner
+    owner: MachineEvents
 
     def __init__(self, workspace: str, handle: Handle, installation: Installation) -> None:
         self._workspace = workspace
@@ -54,7 +54,7 @@ class Lease:
         held = pod and {**asdict(pod.claim), "place": asdict(pod.cluster.place)}
         return {**self._wishes, "pod": held}
 
-    def link(self) -> Link:
+    def link(self) -> ExecStream:
         if self.pod is None:
             raise Refusal("runtime_lost", "The pod is gone. The next run gets a new one.")
         return self.pod.link
@@ -62,7 +62,7 @@ class Lease:
     def _cluster(self, place: Place) -> Cluster:
         return self._installation.cluster(place, Network(**self._wishes["network"]))
 
-    def _hold(self, cluster: Cluster, claim: Claim) -> Pod:
+    def _hold(self, cluster: Cluster, claim: PodRecord) -> Pod:
         self.pod = Pod(cluster, claim, self.profile, lambda: self.owner, self._lose)
         return self.pod
 
@@ -76,10 +76,10 @@ class Lease:
         self._forget()
         self.owner.lost(cause)
 
-    def terms_for(self, asked: Confinement, seconds: float | None) -> specs.Terms:
+    def terms_for(self, asked: Confinement, seconds: float | None) -> specs.PodLimits:
         profile = self.profile
         budgeted = asked.file_bytes and _DISK_FACTOR * asked.file_bytes + _SPARE_DISK_BYTES
-        return specs.Terms(
+        return specs.PodLimits(
             open_network=asked.open_network or not asked.sandbox,
             memory_bytes=min(profile.memory, asked.memory_bytes or profile.memory),
             disk_bytes=min(filter(None, (profile.disk, budgeted)), default=None),
@@ -87,7 +87,7 @@ class Lease:
             orphan_timeout=self._wishes["orphan_timeout"],
         )
 
-    async def obtain(self, terms: specs.Terms, progress: Progress) -> Pod:
+    async def obtain(self, terms: specs.PodLimits, progress: Progress) -> Pod:
         pod = self.pod or await self._ask_for(terms, progress)
         try:
             await pod.await_start(progress)
@@ -104,7 +104,7 @@ class Lease:
             self.owner.note("machine.acquired", name=pod.claim.name, **where)
         return pod
 
-    async def _ask_for(self, terms: specs.Terms, progress: Progress) -> Pod:
+    async def _ask_for(self, terms: specs.PodLimits, progress: Progress) -> Pod:
         progress("asking the cluster for a pod")
         profile = self.profile
         named = profile.kubeconfig, profile.context, profile.namespace
@@ -116,7 +116,7 @@ class Lease:
         )
         self._installation.remember(cluster)
         name = specs.new_pod_name(self._workspace)
-        pod = self._hold(cluster, Claim(name, time.time(), terms))
+        pod = self._hold(cluster, PodRecord(name, time.time(), terms))
         self.owner.save()
         self.owner.note("machine.requested", name=name, image=profile.image)
         try:

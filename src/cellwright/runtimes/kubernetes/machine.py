@@ -13,15 +13,15 @@ from typing import Any
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.machine import (
+    CacheStaging,
     CleanRoom,
     Confinement,
-    Depot,
-    Doorman,
+    EgressPolicy,
     Enforcement,
     Handle,
     Kernel,
     Launch,
-    Owner,
+    MachineEvents,
     Process,
     Progress,
 )
@@ -129,7 +129,7 @@ class PodMachine:
             text += ", until the workspace is closed and opened again" * asked.open_network
         return text
 
-    def guard_with(self, doorman: Doorman) -> None:
+    def guard_with(self, egress_policy: EgressPolicy) -> None:
         """A pod has no way out that could ask."""
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
@@ -138,7 +138,7 @@ class PodMachine:
     def hold_at_most(self, seconds: float | None) -> None:
         self._longest_hold = seconds
 
-    def report_to(self, owner: Owner) -> None:
+    def report_to(self, owner: MachineEvents) -> None:
         self.lease.owner = owner
         if self.lease.pod:
             self.lease.pod.watch()
@@ -182,8 +182,8 @@ class PodMachine:
     def clean_room(self) -> CleanRoom:
         return _PodCleanRoom(self)
 
-    def depot(self) -> Depot:
-        return Depot(_DEPOT, FilesBelow(self.files, _DEPOT))
+    def depot(self) -> CacheStaging:
+        return CacheStaging(_DEPOT, FilesBelow(self.files, _DEPOT))
 
     async def start_kernel(
         self, launch: Launch, progress: Progress, is_clean: bool = False

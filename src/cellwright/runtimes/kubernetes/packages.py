@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.runtimes.api.packages import Layer, Survey, Way
+from cellwright.runtimes.api.packages import InstalledPackages, InstallOptions, Layer
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.lease import Lease
 from cellwright.runtimes.support.files import FolderFiles
@@ -28,7 +28,7 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 
 class PodPackages(Layer):
     # The latest. Every install begins with one.
-    _survey: Survey
+    _survey: InstalledPackages
 
     def __init__(self, lease: Lease, scratch: Path, place: str, is_clean: bool) -> None:
         self._lease = lease
@@ -41,7 +41,9 @@ class PodPackages(Layer):
     def stamp(self) -> object:
         return self._lease.pod and self._lease.pod.claim.name
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         if step == "resolve":
             async with self._new_folder() as folder:
                 return await self._here(folder, way, shape, step, arguments)
@@ -49,17 +51,24 @@ class PodPackages(Layer):
             await self._build(way, *cast(tuple[str, list[str], list[str]], arguments))
             return cast(T, None)
         result = await self._link().do(shape, "layers.perform", self._is_clean, step, arguments)
-        if isinstance(result, Survey):
+        if isinstance(result, InstalledPackages):
             self._survey = result
         return result
 
     async def _here(
-        self, folder: Path, way: Way, shape: type[T], step: str, arguments: Sequence[object]
+        self,
+        folder: Path,
+        way: InstallOptions,
+        shape: type[T],
+        step: str,
+        arguments: Sequence[object],
     ) -> T:
         foreign = _options_for(self._survey)
         return await perform_here(folder, [sys.executable], way, shape, step, arguments, foreign)
 
-    async def _build(self, way: Way, generation: str, lines: list[str], kept: list[str]) -> None:
+    async def _build(
+        self, way: InstallOptions, generation: str, lines: list[str], kept: list[str]
+    ) -> None:
         async with self._new_folder() as folder:
             await self._here(folder, way, NoneType, "build", (generation, lines, []))
             await asyncio.to_thread(_pack, folder / generation, folder / "layer.zip")
@@ -79,7 +88,7 @@ class PodPackages(Layer):
             await asyncio.to_thread(remove_tree, folder)
 
 
-def _options_for(survey: Survey) -> list[str]:
+def _options_for(survey: InstalledPackages) -> list[str]:
     """The survey is the pod's word, so only what matches reaches a command line."""
     version = re.match(r"3\.\d+\.\d+", survey.environment.python)
     platform = _PLATFORM.fullmatch(survey.platform)

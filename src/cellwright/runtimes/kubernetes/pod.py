@@ -7,10 +7,10 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Owner, Progress
+from cellwright.runtimes.api.machine import MachineEvents, Progress
 from cellwright.runtimes.kubernetes import conditions, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
-from cellwright.runtimes.kubernetes.exec_stream import Link
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.profile import Profile
 from cellwright.tasks import in_background, pauses
 from cellwright.text import duration
@@ -21,12 +21,12 @@ _REMOVAL_ATTEMPTS = 20
 
 
 @dataclass
-class Claim:
+class PodRecord:
     """A pod that we have, or may have. It is on disk before the pod is asked for."""
 
     name: str
     since: float
-    terms: specs.Terms
+    terms: specs.PodLimits
     has_started: bool = False
     # Why Landlock cannot be used there, if it cannot.
     flaw: str | None = None
@@ -36,9 +36,9 @@ class Pod:
     def __init__(
         self,
         cluster: Cluster,
-        claim: Claim,
+        claim: PodRecord,
         profile: Profile,
-        owner: Callable[[], Owner],
+        owner: Callable[[], MachineEvents],
         on_loss: Callable[[str], None],
     ) -> None:
         self.cluster = cluster
@@ -70,10 +70,10 @@ class Pod:
             )
         return f"{outage.message} Code that was running goes on, and Cellwright reconnects."
 
-    def _new_link(self) -> Link:
+    def _new_link(self) -> ExecStream:
         door = specs.source_of("runtimes.kubernetes.far_side.door")
         command = [self._profile.python, "-I", "-S", "-c", door]
-        link = Link(
+        link = ExecStream(
             lambda: self.cluster.execute(self.claim.name, specs.CONTAINER, command),
             self.cluster.patience,
         )

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import ChannelName, Message, Usage
-from cellwright.runtimes.kubernetes.exec_stream import Link
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.far_side.frames import PART_END
 
 _PARTS = ("header", "parent_header", "metadata", "content")
@@ -21,7 +21,7 @@ class PodProcess:
     """For a kernel, it is the Channel too."""
 
     def __init__(
-        self, link: Link, key: str, memory_cap: str, on_output: Callable[[str], None]
+        self, link: ExecStream, key: str, memory_cap: str, on_output: Callable[[str], None]
     ) -> None:
         self._link = link
         self._key = key

@@ -21,7 +21,7 @@ _METADATA_RANGES = {"0.0.0.0/0": "169.254.0.0/16", "::/0": "fd00:ec2::254/128"}
 
 
 @dataclass(frozen=True)
-class Terms:
+class PodLimits:
     """What a profile and a policy come to, for one pod."""
 
     open_network: bool
@@ -61,7 +61,7 @@ def network_policy(is_open: bool) -> Resource:
     }
 
 
-def pod(name: str, installation: str, profile: Profile, terms: Terms) -> Resource:
+def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Resource:
     """It meets the restricted Pod Security Standard."""
     network = "open" if terms.open_network else "closed"
     shared_memory = {"medium": "Memory", "sizeLimit": str(terms.memory_bytes // 2)}
@@ -117,7 +117,7 @@ def pod(name: str, installation: str, profile: Profile, terms: Terms) -> Resourc
     }
 
 
-def _resources(profile: Profile, terms: Terms) -> Resource:
+def _resources(profile: Profile, terms: PodLimits) -> Resource:
     """A limit with no request is its own request."""
     limits = {"cpu": f"{profile.cpu * 1000:.0f}m", "memory": str(terms.memory_bytes)}
     requests = {"cpu": f"{min(profile.cpu_request or profile.cpu, profile.cpu) * 1000:.0f}m"}

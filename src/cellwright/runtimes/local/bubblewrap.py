@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cellwright.runtimes.local.cgroups import MOST_TASKS
-from cellwright.runtimes.local.launch_plan import Plan
+from cellwright.runtimes.local.launch_plan import LaunchPlan
 from cellwright.runtimes.local.mounts import Access, View, gpu_devices
 
 _TMP = Path("/tmp")
@@ -31,7 +31,7 @@ class Bubblewrap:
     def exposed(self, view: View) -> list[Path]:
         return view.replaceable_links()
 
-    def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
         # No --die-with-parent, as a kernel outlives its daemon. As process 1, the keeper cannot be
         # stopped from inside, and its end is the end of everything there.
         options = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
@@ -42,7 +42,7 @@ class Bubblewrap:
         keeper = plan.kept(command, MOST_TASKS if _counts_tasks_by_namespace() else 0)
         return [self._program, *options, *map(str, mounts), "--", *keeper]
 
-    def _mounts(self, plan: Plan, view: View) -> Iterator[Sequence[object]]:
+    def _mounts(self, plan: LaunchPlan, view: View) -> Iterator[Sequence[object]]:
         can_size = plan.memory_bytes and "--size" in self._options
         sized = ("--size", plan.memory_bytes) if can_size else ()
         yield "--proc", "/proc"
@@ -77,7 +77,9 @@ class Bubblewrap:
         for folder in (*hidden, "/dev", "/"):
             yield "--remount-ro", folder
 
-    def _bind(self, plan: Plan, path: Path, access: str, around: Access | None) -> Sequence[object]:
+    def _bind(
+        self, plan: LaunchPlan, path: Path, access: str, around: Access | None
+    ) -> Sequence[object]:
         option = "--bind" if access == "write" else "--ro-bind"
         if around != "write" or f"{option}-fd" not in self._options:
             return option, path, path
@@ -110,7 +112,7 @@ def _kernel_controls() -> Iterator[Path]:
                 yield path
 
 
-def _identity(plan: Plan, view: View) -> dict[str, str]:
+def _identity(plan: LaunchPlan, view: View) -> dict[str, str]:
     """Without these, getpass.getuser() and `localhost` fail."""
     user, group = os.getuid(), os.getgid()
     files = {

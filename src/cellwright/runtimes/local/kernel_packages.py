@@ -24,7 +24,7 @@ from packaging.version import InvalidVersion, Version
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.policy.requirements import Distribution, name_of
-from cellwright.runtimes.api.packages import InstallerFailed, Layer, Way
+from cellwright.runtimes.api.packages import InstallerFailed, InstallOptions, Layer
 from cellwright.runtimes.local.interpreter import Interpreter
 from cellwright.runtimes.local.packages import perform_for
 
@@ -74,7 +74,7 @@ class KernelPackages:
         return None
 
     async def supply(
-        self, interpreter: Interpreter, installed: Mapping[str, str], way: Way
+        self, interpreter: Interpreter, installed: Mapping[str, str], way: InstallOptions
     ) -> Path:
         way.progress("supplying ipykernel, which the environment lacks (once)")
         async with self._turn:
@@ -107,14 +107,16 @@ class _Supply(Layer):
         self._folder = folder
         self._interpreter = interpreter
 
-    async def make(self, way: Way, installed: Mapping[str, str]) -> None:
+    async def make(self, way: InstallOptions, installed: Mapping[str, str]) -> None:
         has = {n: Distribution(version=v, requires=[], extras=[]) for n, v in installed.items()}
         staying = [f"{name}=={version}" for name, version in installed.items()]
         pins = await self.resolve(way, [_WANTED], staying, [], has)
         lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
         await self._step(way, NoneType, "build", _PACKAGES, lines, [], None, True)
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         return await perform_for(self._interpreter, self._folder, way, shape, step, arguments)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cellwright.guest.landlock import version
-from cellwright.runtimes.local.launch_plan import Plan
+from cellwright.runtimes.local.launch_plan import LaunchPlan
 from cellwright.runtimes.local.mounts import View, gpu_devices
 
 _READ = ("/proc", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
@@ -33,7 +33,7 @@ class Landlock:
             *(link for link in view.replaceable_links() if not view.is_environment(link)),
         ]
 
-    def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
         grants = [f"{access}:{path}" for path, access in view.rules.items() if access != "hidden"]
         grants += [f"read:{path}" for path in _READ]
         grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]

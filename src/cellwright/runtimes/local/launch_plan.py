@@ -32,7 +32,7 @@ def new_run_folder(home: Path) -> Path:
 
 
 @dataclass
-class Plan:
+class LaunchPlan:
     run_folder: Path
     # For the keeper, so never one that code could have changed.
     python: str

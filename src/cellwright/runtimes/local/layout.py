@@ -22,7 +22,7 @@ from cellwright.settings import configuration_file
 USUAL_LOCALE = "C.UTF-8"
 
 
-class Quarters:
+class SandboxLayout:
     def __init__(
         self,
         folder: Folder,

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Launch, Progress
-from cellwright.runtimes.api.packages import Layer, Way
+from cellwright.runtimes.api.packages import InstallOptions, Layer
 from cellwright.runtimes.installer import current_generation
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
@@ -33,7 +33,9 @@ class LocalPackages(Layer):
     def stamp(self) -> object:
         return current_generation(self._layers)
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         interpreter = way.python or await self._base.ensure(way.progress, way.variables)
         python = [interpreter, *self.python_options]
         return await perform_here(self._layers, python, way, shape, step, arguments)
@@ -52,7 +54,9 @@ class SandboxedPackages(LocalPackages):
         super().__init__(layers, base)
         self._ask = ask
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         launch = way.launch
         if launch is None or launch.python is None:
             return await super()._perform(way, shape, step, *arguments)
@@ -75,7 +79,7 @@ class SandboxedPackages(LocalPackages):
 async def perform_for(
     interpreter: Interpreter,
     layers: Path,
-    way: Way,
+    way: InstallOptions,
     shape: type[T],
     step: str,
     arguments: Sequence[object],

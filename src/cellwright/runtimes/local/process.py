@@ -9,24 +9,24 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from cellwright.runtimes.api.machine import Doorman, Usage
+from cellwright.runtimes.api.machine import EgressPolicy, Usage
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
-from cellwright.runtimes.local.launch_plan import LEASE, PROXY, Plan
+from cellwright.runtimes.local.launch_plan import LEASE, PROXY, LaunchPlan
 from cellwright.runtimes.local.proxy import Proxy
-from cellwright.runtimes.local.usage import Meter
+from cellwright.runtimes.local.usage import UsageMeter
 from cellwright.runtimes.support.sockets import socket_folder
 
 _REMOVAL_ATTEMPTS = 40
 
 
-class KeptProcess:
+class SupervisedProcess:
     """It has ended only once its output is read, and its run folder and cgroup are gone."""
 
     def __init__(
         self,
         run_folder: Path,
         lease: socket.socket,
-        meter: Meter | None,
+        meter: UsageMeter | None,
         proxy: Proxy | None,
         launcher: subprocess.Popen[bytes] | None = None,
     ) -> None:
@@ -44,7 +44,12 @@ class KeptProcess:
 
     @classmethod
     def start(
-        cls, plan: Plan, command: Sequence[str], doorman: Doorman, stdout: int, stderr: int
+        cls,
+        plan: LaunchPlan,
+        command: Sequence[str],
+        egress_policy: EgressPolicy,
+        stdout: int,
+        stderr: int,
     ) -> Self:
         """Every local process starts here. It never waits, so it cannot be cancelled half way."""
         with ExitStack() as undo:
@@ -52,7 +57,7 @@ class KeptProcess:
             lease = undo.enter_context(_take_lease(plan.run_folder))
             proxy = cgroup = None
             if plan.has_proxy:
-                proxy = Proxy(plan.run_folder / PROXY, doorman)
+                proxy = Proxy(plan.run_folder / PROXY, egress_policy)
                 undo.callback(proxy.close)
             if plan.memory_bytes and writable_parents():
                 cgroup = Cgroup.create(plan.run_folder.name, plan.memory_bytes)
@@ -70,20 +75,20 @@ class KeptProcess:
                 start_new_session=True,
             )
             undo.callback(lease.send, b"K")
-            meter = Meter.of(launcher.pid, plan.memory_bytes, cgroup)
+            meter = UsageMeter.of(launcher.pid, plan.memory_bytes, cgroup)
             meter.save(plan.run_folder)
             undo.pop_all()
         return cls(plan.run_folder, lease, meter, proxy, launcher)
 
     @classmethod
-    def adopt(cls, run_folder: Path, doorman: Doorman) -> Self | None:
+    def adopt(cls, run_folder: Path, egress_policy: EgressPolicy) -> Self | None:
         try:
             lease = _take_lease(run_folder)
         except OSError:
             _remove_remains(run_folder)
             return None
-        proxy = Proxy(run_folder / PROXY, doorman) if (run_folder / PROXY).exists() else None
-        return cls(run_folder, lease, Meter.load(run_folder), proxy)
+        proxy = Proxy(run_folder / PROXY, egress_policy) if (run_folder / PROXY).exists() else None
+        return cls(run_folder, lease, UsageMeter.load(run_folder), proxy)
 
     async def _await_end(self) -> int | None:
         code = None
@@ -149,12 +154,12 @@ class KeptProcess:
 def sweep(home: Path) -> None:
     """Remove what is left of processes that ended while no daemon was running."""
     for run_folder in socket_folder(home).iterdir():
-        if (meter := Meter.load(run_folder)) and meter.top() is None:
+        if (meter := UsageMeter.load(run_folder)) and meter.top() is None:
             _remove_remains(run_folder)
 
 
 def _remove_remains(run_folder: Path) -> bool:
-    meter = Meter.load(run_folder)
+    meter = UsageMeter.load(run_folder)
     if meter and meter.cgroup and not meter.cgroup.remove():
         return False
     shutil.rmtree(run_folder, ignore_errors=True)

@@ -19,10 +19,10 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.runtimes.api.machine import (
     CHANGES_FOLDER,
+    CacheStaging,
     CleanRoom,
     Confinement,
-    Depot,
-    Doorman,
+    EgressPolicy,
     Enforcement,
     Handle,
     Kernel,
@@ -40,15 +40,15 @@ from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
-from cellwright.runtimes.local.launch_plan import Plan, new_run_folder
-from cellwright.runtimes.local.layout import USUAL_LOCALE, Quarters, network_variables
+from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
+from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
 from cellwright.runtimes.local.mounts import View
 from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
-from cellwright.runtimes.local.process import KeptProcess, sweep
+from cellwright.runtimes.local.process import SupervisedProcess, sweep
 from cellwright.runtimes.local.project_mounts import guard_files
 from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
 from cellwright.runtimes.local.sandbox_selection import Level, find_level
-from cellwright.runtimes.local.wiring import Door, TextPipe
+from cellwright.runtimes.local.wiring import EgressSlot, TextPipe
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 
@@ -115,10 +115,10 @@ class LocalMachine:
         self._in_project = request.in_place is not None
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
         policy = handle.get("policy")
-        self._quarters = Quarters(self._folder, request, provider.home, base, policy)
+        self._quarters = SandboxLayout(self._folder, request, provider.home, base, policy)
         self._variables = variables
         self._bytecode = BytecodeSharing(self._state / BYTECODE)
-        self._doorman = Door()
+        self._doorman = EgressSlot()
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         self._assessment = not_checked()
         self.handle = handle
@@ -135,8 +135,8 @@ class LocalMachine:
     def sandbox(self) -> str:
         return self._assessment.sandbox
 
-    def guard_with(self, doorman: Doorman) -> None:
-        self._doorman.doorman = doorman
+    def guard_with(self, egress_policy: EgressPolicy) -> None:
+        self._doorman.egress_policy = egress_policy
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
         self._bytecode.catch_up()
@@ -193,7 +193,7 @@ class LocalMachine:
         return self._kernel({**handle, "variables": _digest_of_variables(launch)}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
-        process = KeptProcess.adopt(_run_folder_of(handle), self._doorman)
+        process = SupervisedProcess.adopt(_run_folder_of(handle), self._doorman)
         return self._kernel(handle, process) if process else None
 
     async def start_shell(
@@ -206,7 +206,7 @@ class LocalMachine:
 
     async def _start_shell(
         self, command: str, python: Python, launch: Launch, on_output: Callable[[str], None]
-    ) -> KeptProcess:
+    ) -> SupervisedProcess:
         level, view = await self._prepare(python, launch)
         # No grace: nobody could read its output once this daemon is gone.
         at_top = replace(launch, start_folder=".", orphan_timeout=0)
@@ -230,9 +230,9 @@ class LocalMachine:
         request = MachineRequest("local", self._state / CLEAN_FOLDER, None)
         return LocalCleanRoom(LocalMachine(request, {}, self._provider), self._state, self.location)
 
-    def depot(self) -> Depot:
+    def depot(self) -> CacheStaging:
         temporary = FolderFiles(Folder(self._state / "tmp", "the workspace's temporary folder"))
-        return Depot(str(self._state / "tmp" / _DEPOT), FilesBelow(temporary, _DEPOT))
+        return CacheStaging(str(self._state / "tmp" / _DEPOT), FilesBelow(temporary, _DEPOT))
 
     async def release(self) -> None:
         """A local machine costs nothing once its processes have ended."""
@@ -241,7 +241,7 @@ class LocalMachine:
     def _start_log(self) -> Path:
         return self._state / "kernel-start.log"
 
-    def _kernel(self, handle: Handle, process: KeptProcess) -> Kernel:
+    def _kernel(self, handle: Handle, process: SupervisedProcess) -> Kernel:
         def start_failure() -> str:
             with self._start_log.open("rb") as log:
                 log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
@@ -307,14 +307,16 @@ class LocalMachine:
         return level, view
 
     @contextmanager
-    def _planning(self, python: Python, launch: Launch, level: Level, view: View) -> Iterator[Plan]:
+    def _planning(
+        self, python: Python, launch: Launch, level: Level, view: View
+    ) -> Iterator[LaunchPlan]:
         interpreter = python.interpreter
         if self._variables:
             variables = {**launch.environment, **self._variables(interpreter.executable)}
         else:
             variables = self._quarters.variables(python, launch, view if level.sandbox else None)
         working_folder = self._folder.top / self._folder.locate(launch.start_folder)
-        plan = Plan(
+        plan = LaunchPlan(
             new_run_folder(self._provider.home),
             (own_interpreter() if interpreter.is_in_project else interpreter).executable,
             working_folder,
@@ -336,14 +338,14 @@ class LocalMachine:
 
     def _start(
         self,
-        plan: Plan,
+        plan: LaunchPlan,
         level: Level,
         view: View,
         launch: Launch,
         command: Sequence[str],
         stdout: int,
         stderr: int,
-    ) -> KeptProcess:
+    ) -> SupervisedProcess:
         command = plan.with_loader_variables(command)
         # Also with no sandbox, as the watcher hides our home where that lies under the root.
         view.show([plan.scripts])
@@ -372,7 +374,7 @@ class LocalMachine:
                     "folders": sorted(launch.files.folders),
                 }
             command = plan.watched(command, terms)
-        return KeptProcess.start(plan, command, self._doorman, stdout, stderr)
+        return SupervisedProcess.start(plan, command, self._doorman, stdout, stderr)
 
 
 def _run_folder_of(handle: Handle) -> Path:

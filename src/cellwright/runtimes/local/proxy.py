@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from cellwright.runtimes.api.machine import Doorman
+from cellwright.runtimes.api.machine import EgressPolicy
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HEAD_SECONDS = 30
@@ -45,8 +45,8 @@ class _Refused(Exception):
 
 
 class Proxy:
-    def __init__(self, path: Path, doorman: Doorman) -> None:
-        self._doorman = doorman
+    def __init__(self, path: Path, egress_policy: EgressPolicy) -> None:
+        self._doorman = egress_policy
         self._connections: set[asyncio.Task[None]] = set()
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
         path.unlink(missing_ok=True)

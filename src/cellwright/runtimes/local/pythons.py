@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cellwright.runtimes.api.machine import Launch, Process, Progress
-from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.python import PythonTrust
 from cellwright.runtimes.kernel.client import guest_source
 from cellwright.runtimes.local.environment import BaseEnvironment
@@ -77,7 +77,7 @@ class Pythons:
         # It may get its packages in a way that no file shows.
         if "ipykernel" in installed or await ask(python, _HAS_KERNEL) == "found":
             return python
-        way = Way(launch.python, progress, launch.variables, launch.index_url)
+        way = InstallOptions(launch.python, progress, launch.variables, launch.index_url)
         supplied = await self._kernel_packages.supply(python.interpreter, installed, way)
         return self._with_additions(python.interpreter, supplied)
 

@@ -17,7 +17,7 @@ from cellwright.guest.conventions import WATCHER
 from cellwright.runtimes.local.bubblewrap import Bubblewrap
 from cellwright.runtimes.local.interpreter import inspect
 from cellwright.runtimes.local.landlock import Landlock
-from cellwright.runtimes.local.launch_plan import LEASE, Plan, new_run_folder
+from cellwright.runtimes.local.launch_plan import LEASE, LaunchPlan, new_run_folder
 from cellwright.runtimes.local.mounts import View
 from cellwright.text import shorten
 
@@ -39,7 +39,7 @@ class Sandbox(Protocol):
     def exposed(self, view: View) -> list[Path]:
         """What the view would keep from code, and this sandbox cannot."""
 
-    def command(self, plan: Plan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
         """The whole command line, keeper included."""
 
 
@@ -103,7 +103,7 @@ def _prove(sandbox: Sandbox | None, home: Path, is_watched: bool) -> None:
         canary.touch()
         port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
         environment = {"HOME": str(own), "TMPDIR": str(own)}
-        plan = Plan(run_folder, interpreter.executable, own, environment, _CHECK_SECONDS)
+        plan = LaunchPlan(run_folder, interpreter.executable, own, environment, _CHECK_SECONDS)
         plan.has_proxy = bool(sandbox and sandbox.has_proxy)
         stack.callback(plan.close)
         view = View(interpreter, open_network=False)

@@ -17,7 +17,7 @@ _RECORD = "record"
 
 
 @dataclass
-class Meter:
+class UsageMeter:
     pid: int
     # Seconds after boot. With it, a later process that gets the same id is not taken for this one.
     started: float

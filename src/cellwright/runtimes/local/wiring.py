@@ -4,28 +4,28 @@ import asyncio
 import codecs
 from collections.abc import Callable
 
-from cellwright.runtimes.api.machine import Doorman
+from cellwright.runtimes.api.machine import EgressPolicy
 from cellwright.runtimes.local.proxy import Adviser
 
 
-class Door:
+class EgressSlot:
     """Shut until it has a doorman, which a spare kernel gets only with its workspace."""
 
-    doorman: Doorman | None = None
+    egress_policy: EgressPolicy | None = None
 
     def refusal_of(self, host: str, port: int) -> str | None:
-        if self.doorman:
-            return self.doorman.refusal_of(host, port)
+        if self.egress_policy:
+            return self.egress_policy.refusal_of(host, port)
         return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
 
     def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
-        if self.doorman:
-            return self.doorman.refusal_of_address(host, port, address)
+        if self.egress_policy:
+            return self.egress_policy.refusal_of_address(host, port, address)
         return self.refusal_of(host, port)
 
     def note_refused_index(self) -> None:
-        if isinstance(self.doorman, Adviser):
-            self.doorman.note_refused_index()
+        if isinstance(self.egress_policy, Adviser):
+            self.egress_policy.note_refused_index()
 
 
 class TextPipe(asyncio.Protocol):

@@ -7,7 +7,7 @@ from types import NoneType
 from typing import TypeVar
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.packages import Layer, Way
+from cellwright.runtimes.api.packages import InstallOptions, Layer
 from cellwright.runtimes.remote.rpc import Runner, Runners
 from cellwright.tasks import in_background
 
@@ -33,7 +33,9 @@ class RemotePackages(Layer):
         self._changes_of_steward += 1
         await self._steward.do(NoneType, "packages.clear_away")
 
-    async def _perform(self, way: Way, shape: type[T], step: str, *arguments: object) -> T:
+    async def _perform(
+        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         errands, key = await self._steward.ready(), secrets.token_hex(8)
         try:
             order = key, self.path, way.index_url, step, arguments

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from uv import find_uv_bin
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.packages import Way
+from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.installer import Installer
 from cellwright.runtimes.support.venvs import environment_of
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 async def perform_here(
     layers: Path,
     python: list[str],
-    way: Way,
+    way: InstallOptions,
     shape: type[T],
     step: str,
     arguments: Sequence[object],

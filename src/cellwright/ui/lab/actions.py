@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions import cells as notebook_actions
-from cellwright.core.workspaces.manager import Wanted
+from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.support.files import FolderFiles
@@ -45,7 +45,7 @@ async def _resume(request: Request, caller: Caller, workspace: Workspace) -> Non
             "This workspace is closed, and a new machine may cost money. Ask your agent to "
             "resume it.",
         )
-    await access.visitor(request).core.open(caller, Wanted(workspace.name))
+    await access.visitor(request).core.open(caller, OpenRequest(workspace.name))
 
 
 async def run(request: Request) -> Response:

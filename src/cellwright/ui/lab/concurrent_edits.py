@@ -73,7 +73,7 @@ class Past:
         return list(self._updates)
 
 
-class Crossing:
+class ConcurrentEdit:
     """The document as browsers have it until a change reaches them, and what they do to it."""
 
     def __init__(self, before: list[bytes], sources: dict[str, str]) -> None:

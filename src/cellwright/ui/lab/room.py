@@ -24,10 +24,10 @@ from cellwright.errors import Refusal
 from cellwright.notebook.document import Draft
 from cellwright.store.records import Run
 from cellwright.tasks import in_background
-from cellwright.ui.lab.concurrent_edits import Crossing, Past, is_contested, rescue, typed_in
+from cellwright.ui.lab.concurrent_edits import ConcurrentEdit, Past, is_contested, rescue, typed_in
 from cellwright.ui.lab.status_bar import mishap_of, running_cells, standing_of, upset_in
-from cellwright.ui.lab.yjs_socket import RELOAD, Tab, sync_message
-from cellwright.ui.lab.yjs_sync import Mirror
+from cellwright.ui.lab.yjs_socket import RELOAD, YjsSocket, sync_message
+from cellwright.ui.lab.yjs_sync import YjsSync
 
 _TICK_SECONDS = 0.2
 # Typing becomes a version after this pause, and at the latest after the longer time.
@@ -57,11 +57,11 @@ class Room:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._mirror = Mirror(workspace)
+        self._mirror = YjsSync(workspace)
         self._mirror.on_replacing = self._open_crossing
         self._doc = self._mirror.doc
         self._past = Past(self._doc)
-        self._tabs: list[Tab] = []
+        self._tabs: list[YjsSocket] = []
         self._visitors = 0
         self._empty_since = self._last_typed = self._burst_began = time.monotonic()
         self._notices: list[tuple[float, str]] = []
@@ -111,7 +111,7 @@ class Room:
         for tab in self._tabs:
             tab.send(message)
 
-    async def _fence(self, tabs: list[Tab], ends: Crossing | None = None) -> bool:
+    async def _fence(self, tabs: list[YjsSocket], ends: ConcurrentEdit | None = None) -> bool:
         """A tab that stays silent is dropped, or a sleeping laptop would hold everyone up."""
         state = self._doc.get_state()
         asked = {tab.fence(state, ends): tab for tab in tabs}
@@ -125,7 +125,10 @@ class Room:
     def _open_crossing(self, sources: dict[str, str]) -> None:
         if not (tabs := list(self._tabs)):
             return
-        crossing, by_id = Crossing(self._past.until_now(), sources), self._workspace.document.by_id
+        crossing, by_id = (
+            ConcurrentEdit(self._past.until_now(), sources),
+            self._workspace.document.by_id,
+        )
         theirs = {cell_id: by_id[cell_id] for cell_id in sources if cell_id in by_id}
         for tab in tabs:
             tab.crossings.append(crossing)
@@ -143,7 +146,7 @@ class Room:
     def _notify_next_tab(self, text: str) -> None:
         _held_notices.setdefault(self._workspace.manifest.id, []).append(text)
 
-    async def serve(self, tab: Tab) -> None:
+    async def serve(self, tab: YjsSocket) -> None:
         self._visitors += 1
         steps = [asyncio.create_task(step) for step in (tab.keep_sending(), self._hear(tab))]
         try:
@@ -160,7 +163,7 @@ class Room:
                 step.cancel()
             await asyncio.gather(*steps, return_exceptions=True)
 
-    async def _hear(self, tab: Tab) -> None:
+    async def _hear(self, tab: YjsSocket) -> None:
         # It is told nothing until it has shown all that it has, which may be from long ago.
         tab.fence(_NOTHING_KNOWN)
         async for message in tab.messages():
@@ -180,7 +183,7 @@ class Room:
                     self._admit(tab, read_message(message[2:]))
                 tab.note_answer()
 
-    def _receive(self, tab: Tab, update: bytes) -> None:
+    def _receive(self, tab: YjsSocket, update: bytes) -> None:
         if not tab.may_edit:
             return
         had_typing = self._mirror.has_typing
@@ -190,7 +193,7 @@ class Room:
         self._last_typed = time.monotonic()
         self._burst_began = self._burst_began if had_typing else self._last_typed
 
-    def _admit(self, tab: Tab, everything: bytes) -> None:
+    def _admit(self, tab: YjsSocket, everything: bytes) -> None:
         view: Doc[Any] = Doc()
         view.apply_update(everything)
         self.take_in_typing()
@@ -213,7 +216,7 @@ class Room:
         tab.send(sync_message(YSyncMessageType.SYNC_STEP2, missing))
         self._tabs.append(tab)
 
-    async def _save(self, tab: Tab, request: bytes) -> None:
+    async def _save(self, tab: YjsSocket, request: bytes) -> None:
         asked = Decoder(request[1:])
         asked.read_var_string()
         await self._workspace.save()

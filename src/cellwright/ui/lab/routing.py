@@ -21,7 +21,7 @@ from cellwright.ui.lab.page import page
 from cellwright.ui.lab.rights import may, require_reading
 from cellwright.ui.lab.room import Room
 from cellwright.ui.lab.settings import settings
-from cellwright.ui.lab.yjs_socket import Tab
+from cellwright.ui.lab.yjs_socket import YjsSocket
 
 _TOP = f"{access.PREFIX}/lab"
 _API = f"{_TOP}/{{workspace}}/api"
@@ -65,7 +65,7 @@ async def _while_signed_in(socket: WebSocket, serving: Coroutine[Any, Any, objec
 async def _document(socket: WebSocket) -> None:
     caller, workspace = await access.enter(socket, socket.path_params["workspace"])
     require_reading(caller, workspace)
-    tab = Tab(socket, may_edit=may(caller, workspace, "notebook.edit"))
+    tab = YjsSocket(socket, may_edit=may(caller, workspace, "notebook.edit"))
     await socket.accept()
     await _while_signed_in(socket, Room.of(workspace).serve(tab))
 

@@ -8,7 +8,7 @@ from pycrdt import YMessageType, YSyncMessageType, write_message
 from starlette.websockets import WebSocket
 
 from cellwright import limits
-from cellwright.ui.lab.concurrent_edits import Crossing
+from cellwright.ui.lab.concurrent_edits import ConcurrentEdit
 
 # The page loads itself again on this code.
 RELOAD = 4001
@@ -19,16 +19,16 @@ def sync_message(kind: YSyncMessageType, content: bytes) -> bytes:
     return bytes([YMessageType.SYNC, kind]) + write_message(content)
 
 
-class Tab:
+class YjsSocket:
     def __init__(self, socket: WebSocket, may_edit: bool) -> None:
         self._socket = socket
         self.may_edit = may_edit
         self._outbox: asyncio.Queue[bytes | int] = asyncio.Queue()
         self._unsent_bytes = 0
-        self._asked: deque[tuple[asyncio.Future[bool], Crossing | None]] = deque()
+        self._asked: deque[tuple[asyncio.Future[bool], ConcurrentEdit | None]] = deque()
         self.is_gone = False
         # Changes that it has not confirmed, so that what it sends may not know of them.
-        self.crossings: list[Crossing] = []
+        self.crossings: list[ConcurrentEdit] = []
 
     def messages(self) -> AsyncIterator[bytes]:
         return self._socket.iter_bytes()
@@ -40,7 +40,7 @@ class Tab:
             self._unsent_bytes += len(message)
             self._outbox.put_nowait(message)
 
-    def fence(self, state: bytes, ends: Crossing | None = None) -> asyncio.Future[bool]:
+    def fence(self, state: bytes, ends: ConcurrentEdit | None = None) -> asyncio.Future[bool]:
         """The answer comes behind all that was typed before. False if the tab goes instead."""
         answered: asyncio.Future[bool] = asyncio.Future()
         if self.is_gone:

@@ -31,7 +31,7 @@ _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 LANGUAGE = {"name": "python", "mimetype": "text/x-python", "file_extension": ".py"}
 
 
-class Mirror:
+class YjsSync:
     def __init__(self, workspace: Workspace) -> None:
         self.doc: Doc[Any] = Doc()
         # When a browser last changed each cell's text, by the monotonic clock.

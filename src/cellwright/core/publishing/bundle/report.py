@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cellwright import __version__
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.report_cells import Renderer
-from cellwright.core.publishing.result import CheckName, Proof, WaiverKind
+from cellwright.core.publishing.result import CheckName, GateResult, WaiverKind
 from cellwright.policy.rules import highest
 from cellwright.text import count, duration, shorten, size, timestamp
 
@@ -33,7 +33,7 @@ _WAIVED: dict[WaiverKind, str] = {
 }
 
 
-def title_of(proof: Proof) -> str:
+def title_of(proof: GateResult) -> str:
     """The heading that the notebook opens with, or else its name."""
     # An install puts a cell of its own at the top.
     opening = proof.executed["cells"][:2]
@@ -44,7 +44,7 @@ def title_of(proof: Proof) -> str:
     return PurePosixPath(proof.notebook).stem
 
 
-def render_report(proof: Proof) -> str:
+def render_report(proof: GateResult) -> str:
     pages = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,

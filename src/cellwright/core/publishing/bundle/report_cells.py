@@ -48,7 +48,7 @@ _ELSEWHERE = "The rest is in notebook.ipynb."
 
 
 @dataclass(frozen=True)
-class Part:
+class ReportPart:
     """The page escapes `content`, unless it is `markup`."""
 
     kind: Literal["text", "stderr", "note", "image", "markup", "rows"]
@@ -104,36 +104,36 @@ class Renderer:
             ["table", "strikethrough"]
         )
 
-    def _within_room(self, parts: Iterator[Part]) -> list[Part]:
-        kept: list[Part] = []
+    def _within_room(self, parts: Iterator[ReportPart]) -> list[ReportPart]:
+        kept: list[ReportPart] = []
         for part in parts:
             if self._room <= 0:
-                return [*kept, Part("note", f"This report is full. {_ELSEWHERE}")]
+                return [*kept, ReportPart("note", f"This report is full. {_ELSEWHERE}")]
             self._room -= len(str(part.content)) + 100
             kept.append(part)
         return kept
 
-    def source(self, cell: Mapping[str, Any]) -> list[Part]:
+    def source(self, cell: Mapping[str, Any]) -> list[ReportPart]:
         return self._within_room(self._source(cell))
 
-    def outputs(self, cell: Mapping[str, Any]) -> list[Part]:
+    def outputs(self, cell: Mapping[str, Any]) -> list[ReportPart]:
         return self._within_room(p for o in cell.get("outputs", []) for p in self._output(o))
 
-    def preview(self, file: ProvedFile) -> list[Part]:
+    def preview(self, file: ProvedFile) -> list[ReportPart]:
         return self._within_room(_preview(file))
 
-    def _source(self, cell: Mapping[str, Any]) -> Iterator[Part]:
+    def _source(self, cell: Mapping[str, Any]) -> Iterator[ReportPart]:
         source = _clipped("".join(cell["source"]))
         if cell["cell_type"] == "markdown":
             yield self._prose(source, cell.get("attachments", {}))
         elif cell["cell_type"] == "code" and self._highlighting > 0:
             self._highlighting -= len(source)
             coloured = highlight(source, PythonLexer(), HtmlFormatter(nowrap=True))
-            yield Part("markup", f"<pre>{coloured}</pre>")
+            yield ReportPart("markup", f"<pre>{coloured}</pre>")
         else:
-            yield Part("text", source)
+            yield ReportPart("text", source)
 
-    def _prose(self, source: str, attachments: object) -> Part:
+    def _prose(self, source: str, attachments: object) -> ReportPart:
         named = attachments.items() if isinstance(attachments, dict) else ()
         unused = {name: data for name, data in named if isinstance(data, dict)}
 
@@ -141,40 +141,40 @@ class Renderer:
             return f'src="{_image(unused.pop(html.unescape(match[1]), {})) or ""}"'
 
         markup = re.sub(r'src="attachment:([^"]*)"', attached, self._markdown.render(source))
-        return Part("markup", _formatting_of(markup))
+        return ReportPart("markup", _formatting_of(markup))
 
-    def _output(self, output: Mapping[str, Any]) -> Iterator[Part]:
+    def _output(self, output: Mapping[str, Any]) -> Iterator[ReportPart]:
         if output["output_type"] == "stream":
             text = plain(_clipped("".join(output["text"]))).rstrip()
-            yield Part("stderr" if output["name"] == "stderr" else "text", text)
+            yield ReportPart("stderr" if output["name"] == "stderr" else "text", text)
         elif output["output_type"] == "error":
-            yield Part("stderr", plain(_clipped(f"{output['ename']}: {output['evalue']}")))
+            yield ReportPart("stderr", plain(_clipped(f"{output['ename']}: {output['evalue']}")))
         else:
             yield from self._display(output["data"])
 
-    def _display(self, data: Mapping[str, Any]) -> Iterator[Part]:
+    def _display(self, data: Mapping[str, Any]) -> Iterator[ReportPart]:
         markup = "".join(data.get("text/html", ""))
         # What a script draws, or styles lay out, says more as plain text.
         is_static = len(markup) <= _MARKUP_CHARACTERS and "sk-estimator" not in markup
         formatted = _formatting_of(markup) if is_static else ""
         if address := _image(data):
-            yield Part("image", address)
+            yield ReportPart("image", address)
         elif "<img" in formatted or nh3.clean(formatted, tags=set()).strip():
-            yield Part("markup", formatted)
+            yield ReportPart("markup", formatted)
         elif "text/markdown" in data:
             yield self._prose(_clipped("".join(data["text/markdown"])), {})
         else:
             if text := "".join(data.get("text/latex") or data.get("text/plain", "")):
-                yield Part("text", plain(_clipped(text)))
+                yield ReportPart("text", plain(_clipped(text)))
             if data.keys() - {"text/plain", "text/latex"}:
-                yield Part("note", "Open notebook.ipynb to see this output in full.")
+                yield ReportPart("note", "Open notebook.ipynb to see this output in full.")
 
 
-def _preview(file: ProvedFile) -> Iterator[Part]:
+def _preview(file: ProvedFile) -> Iterator[ReportPart]:
     suffix = PurePosixPath(file.path).suffix.lower()
     if suffix in _IMAGE_TYPES and file.size <= _IMAGE_BYTES:
         encoded = base64.b64encode(file.content.read_bytes()).decode()
-        yield Part("image", _address(_IMAGE_TYPES[suffix], encoded))
+        yield ReportPart("image", _address(_IMAGE_TYPES[suffix], encoded))
     elif suffix in (".csv", ".tsv", ".json", ".txt", ".md", ".yaml", ".yml"):
         with file.content.open(encoding="utf-8-sig", errors="replace") as opened:
             head = opened.read(_TEXT_CHARACTERS)
@@ -182,10 +182,12 @@ def _preview(file: ProvedFile) -> Iterator[Part]:
             reader = csv.reader(io.StringIO(head), delimiter="," if suffix == ".csv" else "\t")
             rows = list(itertools.islice(reader, _ROWS + 2))
             is_cut = len(rows) > _ROWS + 1 or any(len(row) > _COLUMNS for row in rows)
-            yield Part("rows", [[shorten(v, 60) for v in r[:_COLUMNS]] for r in rows[: _ROWS + 1]])
+            yield ReportPart(
+                "rows", [[shorten(v, 60) for v in r[:_COLUMNS]] for r in rows[: _ROWS + 1]]
+            )
         else:
             shown = "\n".join(head.splitlines()[: 2 * _ROWS])[: 2 * KB]
             is_cut = len(shown) < len(head.rstrip())
-            yield Part("text", plain(shown))
+            yield ReportPart("text", plain(shown))
         if is_cut or len(head) == _TEXT_CHARACTERS:
-            yield Part("note", "This is the start of the file.")
+            yield ReportPart("note", "This is the start of the file.")

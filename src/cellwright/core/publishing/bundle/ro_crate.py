@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from cellwright import __version__
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.project_context import InnerPath, downward
-from cellwright.core.publishing.result import CHECKS, Proof, ProvedFile
+from cellwright.core.publishing.result import CHECKS, GateResult, ProvedFile
 from cellwright.errors import Refusal
 from cellwright.policy.rules import DataClass
 from cellwright.text import shorten, timestamp
@@ -79,7 +79,7 @@ def _fact(identifier: str, name: str, value: object, **properties: object) -> En
     return {**entity, **properties}
 
 
-def _facts(proof: Proof) -> list[Entity]:
+def _facts(proof: GateResult) -> list[Entity]:
     facts = [
         _fact("start-folder", "start folder", proof.start_folder),
         _fact("environment", "environment hash", proof.environment.hash),
@@ -100,7 +100,7 @@ def _facts(proof: Proof) -> list[Entity]:
     return facts
 
 
-def write_receipt(proof: Proof, title: str, own: Mapping[str, tuple[str, int]]) -> bytes:
+def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, int]]) -> bytes:
     """`own` has the hash and size of each file that is neither an input nor an output."""
     files = {
         path: _file(path, *own[path], name=path, encodingFormat=media_type, description=purpose)

@@ -9,7 +9,7 @@ from cellwright import limits
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import Listed
 from cellwright.core.publishing.bundle.verify import Inspection
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.result import ProvedFile
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
@@ -18,7 +18,7 @@ from cellwright.text import shorten, size
 
 def claim_of_bundle(
     found: Inspection, offered: Sequence[str], registered: Callable[[str], Path | None]
-) -> Claim | None:
+) -> Candidate | None:
     """None, with faults added to `found`, if something that the claim needs is not to be had.
 
     An input that the bundle only refers to is known by its hash, among the files and folders that
@@ -57,7 +57,7 @@ def claim_of_bundle(
     if found.faults or notebook is None:
         return None
     outputs = receipt.under(layout.OUTPUTS)
-    return Claim(
+    return Candidate(
         notebook,
         receipt.notebook,
         receipt.start_folder,

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from cellwright import limits
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import Receipt, read_receipt
-from cellwright.core.publishing.project_context import Surroundings
+from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.core.publishing.result import CheckName, ProvedEnvironment
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
@@ -35,7 +35,7 @@ class Inspection:
     digest: str | None = None
     receipt: Receipt | None = None
     environment: ProvedEnvironment | None = None
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    surroundings: ProjectContext = field(default_factory=ProjectContext)
     faults: list[tuple[CheckName, str]] = field(default_factory=list)
 
     def fault(self, path: str, what: str) -> None:
@@ -91,7 +91,7 @@ def inspect_bundle(top: Path, pinned: str | None = None) -> Inspection:
     if not found.faults and layout.PROJECT in included:
         try:
             content = _read_small(found, entries, layout.PROJECT) or b"{}"
-            found.surroundings = Surroundings.model_validate(json.loads(content))
+            found.surroundings = ProjectContext.model_validate(json.loads(content))
         except (ValueError, RecursionError) as error:
             found.fault(layout.PROJECT, f"is not sound: {_reason(error)}")
     return found

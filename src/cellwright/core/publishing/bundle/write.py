@@ -16,8 +16,8 @@ from pydantic import TypeAdapter
 
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import write_receipt
-from cellwright.core.publishing.project_context import Surroundings
-from cellwright.core.publishing.result import Proof, ProvedEnvironment, ProvedFile
+from cellwright.core.publishing.project_context import ProjectContext
+from cellwright.core.publishing.result import GateResult, ProvedEnvironment, ProvedFile
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.text import encodable, some
@@ -35,7 +35,7 @@ class Bundle:
     notes: list[str]
 
 
-def write_bundle(proof: Proof, root: Folder) -> Bundle:
+def write_bundle(proof: GateResult, root: Folder) -> Bundle:
     assert proof.verdict == "REPRODUCIBLE"
     staged = f"{layout.FOLDER}/{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
     with root.parent_of(staged, create=True) as (bundles, staged_name):
@@ -54,7 +54,7 @@ def write_bundle(proof: Proof, root: Folder) -> Bundle:
     return Bundle(path, f"{path}/{layout.REPORT}", f"sha256:{digest}", [note] * bool(left_out))
 
 
-def _fill(proof: Proof, root: Folder, staged: str) -> str:
+def _fill(proof: GateResult, root: Folder, staged: str) -> str:
     # Its templates, Markdown and highlighting would add a tenth to the daemon's start.
     from cellwright.core.publishing.bundle.report import render_report, title_of
 
@@ -86,7 +86,7 @@ def _fill(proof: Proof, root: Folder, staged: str) -> str:
         layout.REQUIREMENTS: "\n".join([f"# Python {environment.python}", *needed]),
         layout.REPORT: render_report(proof),
     }
-    if proof.surroundings != Surroundings():
+    if proof.surroundings != ProjectContext():
         texts[layout.PROJECT] = json.dumps(proof.surroundings.model_dump())
     own = {path: write(path, f"{encodable(text)}\n".encode()) for path, text in texts.items()}
     digest, _ = write(layout.RECEIPT, write_receipt(proof, title_of(proof), own))
@@ -94,7 +94,7 @@ def _fill(proof: Proof, root: Folder, staged: str) -> str:
     return digest
 
 
-def _move_into_place(proof: Proof, bundles: int, staged: str) -> str:
+def _move_into_place(proof: GateResult, bundles: int, staged: str) -> str:
     stem = re.sub(r"[^\w.-]+", "-", PurePosixPath(proof.notebook).stem)[:50].strip(".-")
     first = f"{stem or 'notebook'}-r{proof.revision}"
     names = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.publishing.access_log import Testimony
+from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.bundle import layout
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.result import Finding
 from cellwright.core.publishing.starting_point import StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
@@ -29,7 +29,7 @@ _STAMP_LENGTH = len(conventions.stamp_of_content([]))
 class _Reads:
     """The files that each cell took from outside the notebook."""
 
-    def __init__(self, claim: Claim, testimony: Testimony) -> None:
+    def __init__(self, claim: Candidate, testimony: AccessLog) -> None:
         self._testimony = testimony
         cells = [item.cell for item in claim.notebook.cells if item.cell.is_runnable]
         self._order = {cell.id: number for number, cell in enumerate(cells)}
@@ -56,13 +56,13 @@ class _Reads:
             provided.update(trace.writes)
 
 
-def _changed(claim: Claim, cell: str, what: str) -> Finding:
+def _changed(claim: Candidate, cell: str, what: str) -> Finding:
     return Finding(cell, f"{what} since it ran. To bring it up to date, {claim.how_to_run(cell)}.")
 
 
 class ChangesInProject:
     def __init__(
-        self, workspace: Workspace, claim: Claim, start: StartingPoint, testimony: Testimony
+        self, workspace: Workspace, claim: Candidate, start: StartingPoint, testimony: AccessLog
     ) -> None:
         self._claim = claim
         self._start = start
@@ -180,7 +180,7 @@ class ChangesInProject:
 
 
 async def changes_in_private(
-    workspace: Workspace, caller: Caller, claim: Claim, testimony: Testimony
+    workspace: Workspace, caller: Caller, claim: Candidate, testimony: AccessLog
 ) -> list[Finding]:
     """An input may have been imported anew since, or its original may have moved on."""
     hashes = {file.path: file.sha256[:_STAMP_LENGTH] for file in claim.inputs}

@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.clean_run import Outcome, Stop
 from cellwright.core.publishing.compare.outputs import texts_of
 from cellwright.core.publishing.quoting import quoted
-from cellwright.core.publishing.result import Finding, Proof
+from cellwright.core.publishing.result import Finding, GateResult
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.cell import Cell
@@ -77,7 +77,7 @@ class Strays:
         return found
 
 
-def _stray(claim: Claim, cell: str, path: str) -> Finding:
+def _stray(claim: Candidate, cell: str, path: str) -> Finding:
     what = f"It looks for {path}, which is not an input"
     if claim.expected is not None:
         return Finding(cell, f"{what} of the bundle. Have it published again.")
@@ -93,7 +93,7 @@ def _stray(claim: Claim, cell: str, path: str) -> Finding:
     return Finding(cell, f"{what}. Write it in a cell above or, if the project has it, {how}.")
 
 
-def _absolute(claim: Claim, cell: str, path: str) -> Finding:
+def _absolute(claim: Candidate, cell: str, path: str) -> Finding:
     where = "the project" if claim.in_project else "the inputs"
     return Finding(
         cell,
@@ -103,7 +103,7 @@ def _absolute(claim: Claim, cell: str, path: str) -> Finding:
 
 
 async def check_reads(
-    proof: Proof, outcome: Outcome, strays: Strays, working: str, claim: Claim
+    proof: GateResult, outcome: Outcome, strays: Strays, working: str, claim: Candidate
 ) -> None:
     """Call after the comparison: weak signs count only if the results are not as recorded."""
     testimony, findings = outcome.testimony, []
@@ -152,7 +152,7 @@ async def check_reads(
     proof.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
 
 
-def unseen_read(claim: Claim, cell: str) -> Finding:
+def unseen_read(claim: Candidate, cell: str) -> Finding:
     return Finding(
         cell,
         "It goes otherwise with only the files that it was seen to read, and with no file watcher "
@@ -161,7 +161,9 @@ def unseen_read(claim: Claim, cell: str) -> Finding:
     )
 
 
-async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: Claim) -> None:
+async def check_modules(
+    proof: GateResult, outcome: Outcome, project: Strays, claim: Candidate
+) -> None:
     testimony, stop = outcome.testimony, outcome.stop
     for cell, module in testimony.of("unlocked"):
         message = f"It imports {module}, which is no part of a locked package. {_to_lock(claim)}"
@@ -180,7 +182,7 @@ async def check_modules(proof: Proof, outcome: Outcome, project: Strays, claim: 
                 proof.add("inputs_versioned", _stray(claim, cell, module))
 
 
-def _to_lock(claim: Claim) -> str:
+def _to_lock(claim: Candidate) -> str:
     install = "a pinned `%pip install` in a cell" if claim.is_command else "install_packages"
     own = "keep it in the project" if claim.in_project else "make it an input"
     return (
@@ -194,14 +196,14 @@ def _printed_by(cell: str, outcome: Outcome) -> str:
     return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
 
 
-def _missed_by_commands(claim: Claim, cell: str, outcome: Outcome) -> list[Finding]:
+def _missed_by_commands(claim: Candidate, cell: str, outcome: Outcome) -> list[Finding]:
     """With no watcher to see it. A `!` line that fails does not fail its cell."""
     printed = _printed_by(cell, outcome)
     paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
     return [(_absolute if path.startswith("/") else _stray)(claim, cell, path) for path in paths]
 
 
-def check_altered_inputs(proof: Proof, outcome: Outcome, claim: Claim) -> None:
+def check_altered_inputs(proof: GateResult, outcome: Outcome, claim: Candidate) -> None:
     """Call after the comparison. With results as recorded, the registered version is proved."""
     testimony = outcome.testimony
     if proof.checks["no_hidden_state"].passed and not outcome.stop:
@@ -215,7 +217,7 @@ def check_altered_inputs(proof: Proof, outcome: Outcome, claim: Claim) -> None:
         proof.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
 
 
-def check_overheard(proof: Proof, outcomes: Sequence[Outcome], claim: Claim) -> None:
+def check_overheard(proof: GateResult, outcomes: Sequence[Outcome], claim: Candidate) -> None:
     """Another program may have opened it just then, so it has to be heard in each run."""
     first, *others = (outcome.testimony for outcome in outcomes)
     for cell, path in first.of("overheard"):
@@ -223,7 +225,7 @@ def check_overheard(proof: Proof, outcomes: Sequence[Outcome], claim: Claim) -> 
             proof.add("inputs_versioned", _absolute(claim, cell, path))
 
 
-def check_swallowed_errors(proof: Proof, outcome: Outcome, cells: Sequence[Cell]) -> None:
+def check_swallowed_errors(proof: GateResult, outcome: Outcome, cells: Sequence[Cell]) -> None:
     """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
     raised = dict(outcome.testimony.of("raised"))
     for cell in cells:
@@ -240,7 +242,9 @@ def check_swallowed_errors(proof: Proof, outcome: Outcome, cells: Sequence[Cell]
             proof.add("top_to_bottom", Finding(cell.id, message))
 
 
-def check_ending(proof: Proof, stop: Stop, cells: Sequence[FileCell], claim: Claim) -> None:
+def check_ending(
+    proof: GateResult, stop: Stop, cells: Sequence[FileCell], claim: Candidate
+) -> None:
     """Call after `check_reads`, which may have found the cause already."""
     if stop.exception is None:
         proof.add("top_to_bottom", Finding(stop.cell, stop.cause))
@@ -281,7 +285,7 @@ def check_ending(proof: Proof, stop: Stop, cells: Sequence[FileCell], claim: Cla
         proof.add("no_hidden_state", Finding(stop.cell, message))
 
 
-def _had_passed(item: FileCell, claim: Claim) -> bool:
+def _had_passed(item: FileCell, claim: Candidate) -> bool:
     has_run = item.cell.id in claim.ran_here or item.cell.execution_count is not None
     return has_run and all(output.get("output_type") != "error" for output in item.outputs)
 

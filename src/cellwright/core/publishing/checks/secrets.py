@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cellwright.core.publishing.bundle.layout import reason_to_leave_out
-from cellwright.core.publishing.result import Finding, Proof
+from cellwright.core.publishing.result import Finding, GateResult
 from cellwright.scanning.secrets import HELD, Scanner, Sighting
 from cellwright.text import shorten
 
@@ -21,7 +21,7 @@ _MENDS = {
 
 
 def check_secrets(
-    proof: Proof, held: Iterable[str], recorded: dict[str, Any] | None = None
+    proof: GateResult, held: Iterable[str], recorded: dict[str, Any] | None = None
 ) -> Callable[[str], str]:
     """Comes last, as it also takes secrets out of the other findings. Returns what does that."""
     scanner = Scanner(held)

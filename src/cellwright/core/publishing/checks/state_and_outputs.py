@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 from pathlib import Path
 
-from cellwright.core.publishing.candidate import Claim
+from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.clean_run import Outcome
 from cellwright.core.publishing.compare.date_use import readings, reads_the_clock
 from cellwright.core.publishing.compare.output_masks import Masks
@@ -22,7 +22,7 @@ from cellwright.core.publishing.compare.outputs import (
     is_abridged,
     texts_of,
 )
-from cellwright.core.publishing.result import Finding, Mask, Proof, ProvedFile
+from cellwright.core.publishing.result import Finding, GateResult, Mask, ProvedFile
 from cellwright.core.publishing.waivers import tolerance_of
 from cellwright.folder import is_hidden
 from cellwright.guest.conventions import is_by_product
@@ -49,7 +49,7 @@ async def keep(files: Files, path: str, shelf: Path, cells: Sequence[str] = ()) 
     return ProvedFile(path, digest.hexdigest(), size, content, list(cells))
 
 
-def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Finding]]:
+def choose_outputs(claim: Candidate, outcome: Outcome) -> tuple[list[str], list[Finding]]:
     """The files to publish, and what is wrong with that choice."""
     written = {entry.path: entry for entry in outcome.written}
     named = [file.path for file in claim.expected] if claim.expected is not None else claim.outputs
@@ -80,7 +80,7 @@ def choose_outputs(claim: Claim, outcome: Outcome) -> tuple[list[str], list[Find
     return [path for path in dict.fromkeys(chosen) if written[path].kind == "file"], findings
 
 
-def _folded_databases(claim: Claim) -> set[str]:
+def _folded_databases(claim: Candidate) -> set[str]:
     """SQLite's last reader folds the log into the database, and in a clean run each is the last."""
     logs = (file.path for file in claim.inputs if file.path.endswith("-wal") and file.size)
     pairs = ({log, log.removesuffix("-wal")} for log in logs)
@@ -108,11 +108,11 @@ class Results:
 
     def __init__(
         self,
-        claim: Claim,
+        claim: Candidate,
         cells: Sequence[FileCell],
         masks: Masks,
         first: Outcome,
-        proof: Proof,
+        proof: GateResult,
         place: str,
     ) -> None:
         self._place = place
