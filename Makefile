@@ -24,7 +24,7 @@ test: $(READY)
 
 # Other people's programs that tests run. A test installs what it lacks, while other workers wait.
 peers: $(READY)
-	cd tests && ../$(BIN)/python -m peers
+	cd tests && ../$(BIN)/python -m support.peers
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ lint: $(READY)
 	$(BIN)/check-jsonschema --builtin-schema vendor.github-workflows .github/workflows/*.yml
 
 histories: $(READY)
-	HISTORIES=5000 $(BIN)/pytest --numprocesses 2 tests/test_histories.py
+	HISTORIES=5000 $(BIN)/pytest --numprocesses 2 tests/core/dataflow/test_histories.py
 
 faults: $(READY)
 	cd tests && ../$(BIN)/python -m campaign --faults 420 $(ARGS)

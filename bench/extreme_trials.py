@@ -12,9 +12,9 @@ from collections import Counter
 from functools import partial
 from urllib.parse import urlsplit
 
-from emulator.servers import JupyterServer
-from harness import code_cell, notebook_json, until_file
-from serving import TOKEN, Server
+from support.emulator.servers import JupyterServer
+from support.harness import code_cell, notebook_json, until_file
+from support.serving import TOKEN, Server
 
 KB, MB = 1000, 1_000_000
 

@@ -16,8 +16,8 @@ from measuring import peak_memory
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import extreme_trials
-from harness import BareClient, Reply, Site
 from mcp.types import CallToolResult
+from support.harness import BareClient, Reply, Site
 
 CAP_BYTES = 1_000_000_000
 

@@ -12,9 +12,9 @@ from measuring import interleaved, timed, verdict
 from subjects import CODE, RESULT, Cellwright
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from cluster import Cluster
-from harness import Site, close, eventually
-from serving import TOKEN, Server
+from support.cluster import Cluster
+from support.harness import Site, close, eventually
+from support.serving import TOKEN, Server
 
 WORKSPACES = 20
 CELLS_EACH = 10

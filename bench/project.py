@@ -14,7 +14,7 @@ from subjects import Cellwright
 
 REPOSITORY = Path(__file__).parent.parent
 sys.path.append(str(REPOSITORY / "tests"))
-from sandboxes import WITHOUT_WATCHER  # noqa: E402
+from support.sandboxes import WITHOUT_WATCHER  # noqa: E402
 
 # The last commit with no file watcher.
 RELEASE = "8e8a9da"

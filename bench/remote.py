@@ -13,8 +13,8 @@ from measuring import interleaved, peak_memory, timed, verdict
 from subjects import CODE, RESULT, Cellwright
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from emulator import Colab
-from emulator.programs import official_cli
+from support.emulator import Colab
+from support.emulator.programs import official_cli
 
 FILE_BYTES = 500_000_000
 

@@ -18,8 +18,8 @@ import psutil
 from measuring import verdict
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from harness import Site, read_valid
-from serving import TOKEN, Server
+from support.harness import Site, read_valid
+from support.serving import TOKEN, Server
 
 CLIENTS = 5
 # Of the run. Bounded caches fill in this time, such as each workspace's 32 latest executions.

@@ -9,7 +9,7 @@ from measuring import interleaved, timed, verdict
 from subjects import Cellwright
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from emulator import Colab
+from support.emulator import Colab
 
 # There is no setting for this. The kernel sends empty reports, which leaves the daemon idle too.
 UNTRACKED = """

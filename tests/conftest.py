@@ -8,13 +8,15 @@ from hypothesis import settings
 
 # With this optional format checker, importing jsonschema takes over a second.
 sys.modules["rfc3987_syntax"] = None
-pytest.register_assert_rewrite("harness")
-import sandboxes  # noqa: E402
-import warm_start  # noqa: E402
-from cluster import Cluster  # noqa: E402
-from emulator import Colab  # noqa: E402
-from emulator.servers import JupyterServer  # noqa: E402
-from harness import Site, eventually  # noqa: E402
+pytest.register_assert_rewrite("support.harness")
+from support import (  # noqa: E402
+    sandboxes,
+    warm_start,
+)
+from support.cluster import Cluster  # noqa: E402
+from support.emulator import Colab  # noqa: E402
+from support.emulator.servers import JupyterServer  # noqa: E402
+from support.harness import Site, eventually  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -190,7 +192,7 @@ def plane(request, colab):
 @pytest.fixture(scope="module")
 def chromium():
     """Not for the session: while Playwright runs, no other test could call asyncio.run."""
-    from browser import running_chromium
+    from support.browser import running_chromium
 
     with running_chromium() as running:
         yield running
@@ -198,7 +200,7 @@ def chromium():
 
 @pytest.fixture
 def browsers(chromium):
-    from browser import Browsers
+    from support.browser import Browsers
 
     with closing(Browsers(chromium)) as opened:
         yield opened

@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import REPOSITORY
+from support.harness import REPOSITORY
 
 from .conductor import Campaign
 from .faults import FAULTS

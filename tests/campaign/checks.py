@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import psutil
-from harness import read_valid
+from support.harness import read_valid
 
 from .fleets import marks_under
 

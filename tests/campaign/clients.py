@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from harness import BareClient
+from support.harness import BareClient
 
 from .ledger import ABSENT, Content, Outcome, note
 

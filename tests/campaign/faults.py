@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psutil
-from harness import code_cell, eventually, is_alive
+from support.harness import code_cell, eventually, is_alive
 
 from .ledger import ABSENT, Content
 

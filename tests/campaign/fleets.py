@@ -3,8 +3,8 @@
 import os
 from contextlib import contextmanager
 
-from cluster import Cluster
-from emulator import Colab
+from support.cluster import Cluster
+from support.emulator import Colab
 
 
 def marks_under(top):

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
-import warm_start
-from harness import Site
+from support import warm_start
+from support.harness import Site
 
 _FOLDER = "CAMPAIGN_FOLDER"
 _UNSHARE = ("unshare", "--mount", "--pid", "--mount-proc", "--kill-child")

@@ -13,7 +13,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from harness import Site
+from support.harness import Site
 
 KEPT = Path(__file__).with_name("kept")
 SALES = "month,sales\nJänner,3\n二月,4\n"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import get_args
 from unittest.mock import patch
 
-from harness import Site
+from support.harness import Site
 
 import cellwright
 from cellwright import limits, settings

@@ -1,0 +1,220 @@
+"""What a person sees and does on the pages, in Chromium."""
+
+import json
+import re
+import zipfile
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import PlainClient, base_of, id_of, one_time_link
+from support.harness import code_cell, eventually, notebook_json
+from support.publishing import published
+
+SLEEP = "import time\nprint('step 7 of 9', flush=True)\ntime.sleep(600)"
+MARKUP = "<img src=x onerror=\"document.title='ran'\">"
+
+
+def click(place, name):
+    place.get_by_role("button", name=name, exact=True).click()
+
+
+@pytest.mark.parametrize("runtime", ["local", "colab"])
+def test_a_person_watches_stops_takes_over_and_closes(request, runtime, browsers):
+    site = request.getfixturevalue("site" if runtime == "local" else "colab_site")
+    page = browsers.at_home(site)
+    agent = site.agent_under("budget: {max_runtime: 1h}", "--runtime", runtime)
+    assert agent.finish("run_code", code="kept = 1").status == "ok"
+    card = page.locator(f"#workspace-{id_of(agent)}")
+    expect(card).to_contain_text(re.compile(rf"Idle.*Runtime {runtime}.*of 60 min", re.S))
+    expect(card.get_by_role("button", name="Stop")).to_be_disabled()
+
+    running = agent.call("run_code", code=SLEEP, wait=0)
+    agent.call("run_code", code="kept = 2", wait=0)
+    expect(card).to_contain_text(re.compile(r"Running.*step 7 of 9 \(and 1 more run\)", re.S))
+    click(card, "Stop")
+    stopped = agent.finish("wait_for_run", run=running.meta["run"])
+    assert stopped.status == "interrupted"
+    assert "a person pressed Stop" in stopped
+    assert agent.value("kept") == "1"
+
+    click(card, "Take over")
+    note = card.get_by_role("textbox")
+    note.press_sequentially("use the")
+    held = agent.call("run_code", code="kept = 3", wait=0)
+    assert held.status == "waiting_human"
+    assert f"/ui/w/{id_of(agent)}/" in held
+    site.command("artifacts", "add", site.write(f"{runtime}.txt", "one more row on the page"))
+    expect(page.locator("#artifacts")).to_contain_text(f"uploads/{runtime}.txt")
+    # The page has changed around the field, which still has its text and the focus.
+    page.keyboard.type(" median")
+    expect(note).to_have_value("use the median")
+    click(card, "Hand back")
+    expect(card).to_contain_text("Idle")
+    assert "use the median" in agent.ok("read_notebook")
+
+    card.get_by_role("link", name="work-1").click()
+    request = page.locator(".request")
+    agent.call("ask_human", question="Winsorize or drop?", options=["winsorize", "drop"], wait=0)
+    expect(card).to_contain_text("Waiting for a person")
+    click(request, "drop")
+    decision = agent.finish("wait_for_run", wait=50).meta["decision"]
+    assert "drop" in agent.ok("read_notebook", cell=decision)
+
+    if runtime == "local":
+        assert agent.finish("run_code", code=f"input({MARKUP!r})").status == "needs_input"
+        expect(request.get_by_role("heading")).to_have_text(MARKUP)
+    else:
+        link = agent.finish("mount_drive").meta["link"]
+        consent = request.get_by_role("link", name="Continue at accounts.google.com")
+        expect(consent).to_have_attribute("href", link)
+    expect(page).to_have_title("(1) work-1 · Cellwright")
+    click(card, "Stop")
+    expect(request).to_have_count(0)
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    click(page, "Close workspace")
+    expect(card).to_contain_text("Closed")
+    eventually(lambda: not agent.ok("list_workspaces").meta["workspaces"][0]["holds_machine"])
+
+
+def test_requests_show_exactly_what_was_asked_and_are_settled_there(site, browsers):
+    agent = site.agent_under(
+        "capabilities: [notebook.read, notebook.edit, {capability: shell.execute, approval: true}]"
+    )
+    agent.ok("open_workspace", wait=50)
+    page = browsers.at_home(site)
+    page.goto(f"{base_of(page)}/w/{id_of(agent)}/")
+    card = page.locator(".request")
+
+    command = f"echo allowed # \u202e\u200b\x1b\U000e0041\u3164\n# {MARKUP}"
+    assert agent.call("run_shell", command=command).status == "waiting_human"
+    shown = f"echo allowed # ⟨U+202E⟩⟨U+200B⟩⟨U+001B⟩⟨U+E0041⟩⟨U+3164⟩\n# {MARKUP}"
+    assert card.locator("pre").text_content() == shown
+    expect(page).to_have_title("(1) work-1 · Cellwright")
+    click(card, "Allow")
+    assert "allowed" in agent.finish("wait_for_run", wait=50)
+
+    denied = agent.call("run_shell", command="echo other").meta["approval"]
+    page.locator(f"#request-{denied}").get_by_role("textbox").fill("not that one")
+    click(card, "Deny")
+    assert "not that one" in agent.refused("denied", "wait_for_run", wait=50)
+    with PlainClient(one_time_link(site)) as behind:
+        assert behind.act(f"/requests/{denied}", decision="allow").status_code == 409
+
+    options = ["winsor\u200dize", MARKUP]
+    agent.call("ask_human", question=f"Which? {MARKUP}", options=options, wait=0)
+    expect(card.get_by_role("heading")).to_have_text(f"Which? {MARKUP}")
+    card.get_by_role("textbox").fill("x" * 3000)
+    click(card, "Answer")
+    expect(page.locator("#notices")).to_contain_text("An answer may have 2")
+    expect(card.get_by_role("textbox")).to_have_value("x" * 3000)
+    card.get_by_role("textbox").fill("")
+    click(card, "winsor⟨U+200D⟩ize")
+    assert options[0] in agent.finish("wait_for_run", wait=50)
+
+    asked = agent.call("ask_human", question="And the threshold?", wait=0).meta["question"]
+    page.locator(f"#request-{asked}").get_by_role("textbox").fill("half typed")
+    site.command("approve", asked, "--answer", "0.9")
+    expect(page.locator("#notices")).to_contain_text("You had typed: half typed")
+    assert page.locator("main img").count() == 0
+
+
+def test_a_person_undoes_a_run_and_allows_a_secret_file_for_good(own_site, browsers):
+    site, agent = own_site, own_site.agent()
+    notes = site.write("notes.txt", "the person's")
+    site.write(".env", "API_KEY=not-for-the-page-1234")
+    agent.run(f"open('notes.txt', 'w').close(); open({MARKUP!r}, 'w').close()")
+    page = browsers.at_home(site)
+    page.goto(f"{base_of(page)}/w/{id_of(agent)}/")
+    expect(page.locator("main")).to_contain_text(MARKUP)
+    click(page, "Undo r1")
+    expect(page.locator("main")).to_contain_text("undoing a run")
+    assert notes.read_text() == "the person's"
+    assert not (site.root / MARKUP).exists()
+
+    agent.call("run_code", code="open('.env').read()", wait=50)
+    expect(page.locator(".request")).to_contain_text(".env")
+    click(page.locator(".request"), "Always, in this project")
+    expect(page.locator(".request")).to_have_count(0)
+    agent.finish("open_workspace", workspace="another")
+    assert agent.value("len(open('.env').read())", workspace="another") == "29"
+    assert page.locator("main img").count() == 0
+
+
+def test_history_says_who_changed_a_cell_and_restores_any_version(site, agent, browsers):
+    title = {"cell_type": "markdown", "id": "title", "metadata": {}, "source": f"# A {MARKUP}"}
+    cells = [code_cell("import os", "top"), title, code_cell("lr = 0.1", "fit")]
+    path = site.write("model.ipynb", notebook_json(cells))
+    agent.ok("open_workspace", notebook="model.ipynb", wait=50)
+    agent.edit({"op": "update", "cell": "fit", "source": "lr = 0.2"})
+    agent.edit({"op": "delete", "cell": "title"})
+    eventually(lambda: "title" not in path.read_text())
+    path.write_text(path.read_text().replace("0.2", "0.3"))
+
+    page = browsers.at_home(site)
+    place = f"/w/{id_of(agent)}"
+    page.goto(f"{base_of(page)}{place}/history")
+    expect(page.locator("#cell-title")).to_contain_text(re.compile("Deleted.*Agent", re.S))
+    page.get_by_role("link", name="fit").click()
+    versions = page.locator(".version")
+    expect(versions).to_contain_text(["The file, edited", "Agent", "As the file had it"])
+    expect(versions.first.locator("del")).to_have_text("lr = 0.2")
+    click(versions.last, "Restore")
+    expect(versions.first).to_contain_text(re.compile("Version 4.*A person.*Current", re.S))
+    assert "-lr = 0.3  +lr = 0.1" in agent.ok("read_notebook")
+    told = agent.ok("read_notebook", cell="fit", history=True).text
+    assert re.search("v4 .*a person.*0.1.*v3 .*0.3.*v2 .*0.2.*v1 .*0.1", told, re.S), told
+    agent.refused("not_found", "read_notebook", cell="never", history=True)
+    agent.refused("invalid_input", "read_notebook", history=True)
+
+    page.goto(f"{base_of(page)}{place}/history/title")
+    click(versions.first, "Restore")
+    expect(versions).to_have_count(3)
+    with PlainClient(one_time_link(site)) as plain:
+        for status, form in [
+            (409, {"cell": "fit", "version": 0, "latest": 1}),
+            (404, {"cell": "fit", "version": 10**14}),
+            (404, {"cell": "never", "version": 0}),
+            (400, {"cell": "fit", "version": 10**30}),
+            (400, {"version": 0}),
+        ]:
+            assert plain.act(f"{place}/restore", **form).status_code == status
+    saved = [(cell.id, cell.cell_type, cell.source) for cell in agent.saved().cells]
+    assert saved == [(cell["id"], cell["cell_type"], cell["source"]) for cell in cells]
+
+
+def test_artifacts_are_downloads_and_a_report_is_sandboxed(site, agent, browsers):
+    content = "<script>document.title = 'ran'</script>"
+    agent.run(f"_ = open('a&b.html', 'w').write({content!r})")
+    bundle = published(agent).meta["bundle"]
+    page = browsers.at_home(site)
+    page.goto(workspace_page := f"{base_of(page)}/w/{id_of(agent)}/")
+
+    def download(name):
+        with page.expect_download() as started:
+            page.get_by_role("link", name=name, exact=True).first.click()
+        return started.value.path()
+
+    assert download("work-1/a&b.html").read_text() == content
+    assert any(
+        n.endswith("/report.html") for n in zipfile.ZipFile(download("Download zip")).namelist()
+    )
+    page.get_by_role("link", name=bundle["path"]).click()
+    expect(page.locator("body")).to_contain_text("REPRODUCIBLE")
+    assert page.evaluate("origin") == "null"
+    assert download("a&b.html").read_text() == content
+    assert json.loads(download("Receipt").read_text())["@graph"]
+
+    with open(site.root / bundle["report"], "a") as report:
+        report.write(content)
+    assert page.reload().status == 404
+    expect(page.locator("main")).to_contain_text("has been changed or removed")
+    assert page.goto(page.url.replace("report.html", "..%2F..%2Fwork-1.ipynb")).status == 404
+
+    page.goto(workspace_page)
+    page.locator("#log").get_by_role("link", name="See all").click()
+    page.get_by_role("textbox").fill("notebook.published")
+    click(page, "Filter")
+    expect(page.locator(".log tr[id]")).to_have_count(1)
+    page.locator(".log summary", has_text=bundle["path"]).click()
+    expect(page.locator(".log dd", has_text=bundle["digest"])).to_be_visible()

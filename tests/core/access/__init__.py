@@ -1,0 +1,1 @@
+"""What a policy allows, and on whose behalf a cell runs."""

@@ -1,0 +1,1 @@
+"""Staleness and the cache."""

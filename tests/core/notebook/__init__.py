@@ -1,0 +1,1 @@
+"""Workspaces, cells, runs, files and packages."""

@@ -1,0 +1,193 @@
+import base64
+import io
+import re
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support.harness import BareClient, read_valid
+
+
+def opened(block):
+    return Image.open(io.BytesIO(base64.b64decode(block.data)))
+
+
+def test_a_frame_is_a_compact_table_with_shape_and_dtypes(agent):
+    agent.run("import numpy as np, pandas as pd")
+    small = agent.run("pd.DataFrame({'day': pd.to_datetime(['2026-01-31']), 'x': [1234567.891]})")
+    assert re.search(r"DataFrame 1 × 2; day datetime64\[\w+\], x float64", small.text)
+    assert "0 | 2026-01-31 | 1234567.89" in small
+    wide = agent.run("pd.DataFrame(np.random.rand(1000, 80))")
+    assert "DataFrame 1,000 × 80; 80 float64" in wide
+    assert "990 more rows" in wide
+    assert "72 more columns" in wide
+    assert len(wide.text) < 1500
+    assert "b | 2" in agent.run("pd.Series([1, 2], index=['a', 'b'])")
+
+
+def test_a_plot_is_an_image_with_a_line_of_description(agent):
+    code = (
+        "import matplotlib.pyplot as plt\nprint('drawing')\nfigure, axes = plt.subplots()\n"
+        "axes.set(title='Growth', xlabel='year', ylabel='euros'); axes.plot([1, 2], [3, 4])"
+    )
+    reply = agent.run(code)
+    assert "drawing" in reply
+    assert re.search(r'"Growth", 1 × line, x: year .*, y: euros .*saved at /', reply.text)
+    (image,) = reply.images
+    assert Path(reply.meta["images"][0]).read_bytes() == base64.b64decode(image.data)
+    assert len(agent.ok("read_notebook", cell="c1").images) == 1
+    assert "image/png" in agent.saved().cells[0].outputs[-1].data
+
+
+def test_an_image_crosses_the_wire_once(site):
+    site.agent()
+    with BareClient(site) as client:
+        client.call(1, "run_code", code="import matplotlib.pyplot as p; p.plot([1]);", wait=50)
+        assert client.receive_line().count(b"iVBORw0KGgo") == 1
+
+
+def test_a_huge_image_is_reduced_and_its_original_saved(agent):
+    reply = agent.run("from PIL import Image\nImage.new('RGB', (9000, 300), 'red')")
+    assert opened(reply.images[0]).size == (1568, 52)
+    assert Image.open(reply.meta["images"][0]).size == (9000, 300)
+
+
+def test_many_heavy_images_fit_a_reply_and_the_rest_can_be_paged(agent):
+    code = (
+        "import os\nfrom PIL import Image\n"
+        "for _ in range(8): display(Image.frombytes('RGB', (600, 600), os.urandom(1080000)))"
+    )
+    reply = agent.run(code)
+    assert len(reply.images) == 6
+    assert "Not shown here" in reply
+    offset = re.search(r"offset=(\d+)", agent.ok("read_notebook", cell="c1").text)[1]
+    assert len(agent.ok("read_notebook", cell="c1", offset=offset).images) == 2
+
+
+def test_plotly_and_vega_come_in_words(agent):
+    agent.run("import altair as alt, pandas as pd, plotly.express as px")
+    agent.run("df = pd.DataFrame({'day': range(5000), 'euros': [n / 2 for n in range(5000)]})")
+    plotly = agent.run("px.line(df, x='day', y='euros', title='Takings')")
+    assert 'plotly figure "Takings", 1 trace' in plotly
+    assert '5,000 points; x "day": 0 to 4999; y "euros": 0 to 2499.5' in plotly
+    chart = "alt.Chart(df, title='Takings').mark_bar().encode(x='day', y='euros')"
+    for renderer in ("html", "mimetype"):
+        vega = agent.run(f"alt.renderers.enable('{renderer}')\n{chart}")
+        assert 'Vega chart "Takings"' in vega
+        assert 'bar, 5,000 rows; x "day": 0 to 4999' in vega
+    beyond_floats = "{'application/vnd.plotly.v1+json': {'data': [{'y': [1, 10**400]}]}}"
+    assert "cannot be read" in agent.run(f"display({beyond_floats}, raw=True)")
+
+
+def test_html_markdown_and_help_come_as_text(agent):
+    agent.run("from IPython.display import HTML, Markdown")
+    html = "<style>b{}</style><table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2</td></table>"
+    assert "ok\na | b\n1 | 2" in agent.run(f"HTML({html!r})")
+    assert "**bold**" in agent.run("Markdown('**bold**')")
+    assert "Return the number of items" in agent.run("len?")
+
+
+def test_a_traceback_is_cut_to_the_users_frames(agent):
+    agent.run(
+        "import pandas as pd\ndef total(df):\n    return df.groupby('Region').sum()", cell="defs"
+    )
+    reply = agent.call("run_code", code="total(pd.DataFrame({'region': [], 'sales': []}))")
+    assert reply.status == "error"
+    assert "KeyError: 'Region'\n  line 1: total(" in reply
+    assert "defs line 3: return df.groupby('Region').sum()" in reply
+    assert "df has: region, sales" in reply
+    assert re.search(r"\(\d+ library frames hidden\)", reply.text)
+    assert len(reply.text) < 400
+    assert "groupby.py" in agent.ok("read_notebook", cell="c1", grep="groupby")
+    assert "line 5: {}['k']" in agent.call("run_code", code="\n%%time\n\n1\n{}['k']")
+    assert "\nline 1: UserWarning: careful" in agent.run(
+        "import warnings; warnings.warn('careful')"
+    )
+    assert "line 2: x = (" in agent.call("run_code", code="1\nx = (")
+
+
+@pytest.mark.parametrize(("odd", "shown"), [(r"\ud800", r"\ud800"), (r"\x00", r"\0")])
+def test_odd_characters_do_not_disguise_an_error_or_spoil_the_notebook(agent, odd, shown):
+    assert f"a{shown}b" in agent.run(f"print('a{odd}b')")
+    reply = agent.call("run_code", code=f"raise ValueError('a{odd}b')")
+    assert reply.status == "error"
+    assert f"ValueError: a{shown}b" in reply
+    assert agent.saved().cells[1].outputs[0].ename == "ValueError"
+
+
+@pytest.mark.parametrize("body", ["pass", "n % 300 or print('step', n, flush=True)"])
+def test_a_progress_bar_keeps_only_its_last_state(agent, body):
+    reply = agent.run(
+        f"from tqdm import tqdm\nfor n in tqdm(range(900), mininterval=0, miniters=1): {body}"
+    )
+    in_file = "".join(output.text for output in agent.saved().cells[0].outputs)
+    for text in (reply.text, in_file):
+        assert re.findall(r"\d+/900", text) == ["900/900"]
+
+
+def test_a_flood_gives_its_head_and_tail_and_the_rest_by_paging_or_grep(agent):
+    rows = "''.join(f'row {n}\\n' for n in range(start, start + 100))"
+    reply = agent.run(f"for start in range(0, 300_000, 100): print({rows}, end='')")
+    head, left_out, tail = re.split(r"\[… ([\d,]+) lines.*\]", reply.text)
+    assert "row 0\n" in head
+    assert "row 299999\n" in tail
+    assert head.count("row ") + int(left_out.replace(",", "")) + tail.count("row ") == 300_000
+    assert "150003: row 150000" in agent.ok("read_notebook", cell="c1", grep="^row 150000$")
+    first = agent.ok("read_notebook", cell="c1", offset=150_002)
+    offset = re.search(r"offset=(\d+)", first.text)[1]
+    second = agent.ok("read_notebook", cell="c1", offset=offset)
+    rows = [int(n) for n in re.findall(r"row (\d+)", first.text + second.text)]
+    assert rows == list(range(150_000, 150_000 + len(rows)))
+
+
+def test_output_past_the_limit_keeps_both_ends_and_the_file_stays_usable(own_site):
+    agent = own_site.agent()
+    reply = agent.call("run_code", code="print('start' + 'x' * 230_000_000 + 'finish')", wait=50)
+    while reply.status == "running":
+        reply = agent.call("wait_for_run")
+    assert "xfinish" in reply
+    assert "were not kept here" in agent.ok("read_notebook", cell="c1", grep="not kept")
+    text = "".join(output.text for output in agent.saved().cells[0].outputs)
+    assert text.startswith("startx")
+    assert text.endswith("xfinish\n")
+    assert "left out of this file" in text
+    assert len(text) < 1_500_000
+
+
+def test_one_giant_value_is_cut_in_the_kernel(agent):
+    reply = agent.run("'a' * 40_000_000 + 'z'")
+    assert "aaz'" in reply
+    assert "over the limit of 32 MB" in agent.ok("read_notebook", cell="c1", grep="limit")
+
+
+def test_hundreds_of_displays_and_cells_still_fit(agent):
+    reply = agent.run("for n in range(500): display('é' * 300 + str(n))")
+    assert "outputs left out" in reply
+    assert "499'" in reply
+    agent.edit(*[{"op": "insert", "source": f"print('{n} ' * 4000)"} for n in range(60)])
+    assert len(agent.ok("run_cells", wait=50).ran) == 60
+
+
+def test_scratch_output_is_paged_by_its_run(agent):
+    reply = agent.run("for n in range(9000): print(n)", scratch=True)
+    assert 'read_notebook(run="r1")' in reply
+    assert "4501: 4500" in agent.ok("read_notebook", run="r1", grep="^4500$")
+
+
+def test_a_bad_or_runaway_pattern_is_refused(agent):
+    agent.run("print('a' * 900 + '!')")
+    agent.refused("invalid_input", "read_notebook", cell="c1", grep="df[")
+    assert "too slow" in agent.refused("invalid_input", "read_notebook", grep="(a|aa)+$")
+
+
+def test_a_variable_is_summarised_without_leaving_a_trace(site, agent):
+    agent.run(
+        "import numpy as np, pandas as pd\ndf = pd.DataFrame({'a': [1, None]}); m = np.eye(3)"
+    )
+    assert "missing: a 1" in agent.ok("read_notebook", variable="df")
+    assert "ndarray (3, 3) float64" in agent.ok("read_notebook", variable="m")
+    assert "np, pd, df, m." in agent.refused("not_found", "read_notebook", variable="dff")
+    agent.refused("invalid_input", "read_notebook", variable="print(1)")
+    agent.run("1")
+    agent.ok("close_workspace")
+    assert read_valid(site.root / "notebooks/work-1.ipynb").cells[1].execution_count == 2

@@ -1,0 +1,1 @@
+"""Work in the user's project, and in private workspaces."""

@@ -1,0 +1,1 @@
+"""Fresh installs from the package index."""

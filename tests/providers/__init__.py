@@ -1,0 +1,1 @@
+"""Each runtime: Colab, its tab, Jupyter servers, Kubernetes, the host and plugins."""

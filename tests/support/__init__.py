@@ -1,0 +1,1 @@
+"""Helpers and stand-ins for the tests and the benchmarks."""

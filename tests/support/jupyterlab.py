@@ -1,0 +1,72 @@
+"""A person at the live notebook, in real JupyterLab."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from support.browser import one_time_link
+
+_HELPERS = """
+window.notebook = () => jupyterapp.shell.currentWidget.content;
+window.shared = (id) => notebook().model.sharedModel.cells.find((cell) => cell.id === id);
+"""
+
+
+class Lab:
+    def __init__(self, browsers, site, workspace, lag=0, sign_in=None):
+        self.page = page = browsers.stranger(viewport={"width": 800, "height": 1600})
+        self.errors = []
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.add_init_script(path=Path(__file__).with_name("lag.js"))
+        page.add_init_script(_HELPERS)
+        sign_in(page) if sign_in else page.goto(one_time_link(site, workspace))
+        self.bar = page.locator(".cw-bar")
+        self.wait_until_ready()
+        page.evaluate("ms => lag.ms = ms", lag)
+
+    def wait_until_ready(self):
+        expect(self.page.locator("body[data-cellwright=ready]")).to_be_attached()
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        self.page.wait_for_function("jupyterapp.shell.currentWidget !== null")
+
+    def cells(self):
+        script = "notebook().model.sharedModel.cells.map(cell => [cell.id, cell.getSource()])"
+        return [tuple(cell) for cell in self.page.evaluate(script)]
+
+    def source(self, cell_id):
+        return dict(self.cells()).get(cell_id)
+
+    def cell(self, cell_id):
+        self.page.wait_for_function("id => shared(id)", arg=cell_id)
+        index = [known for known, _ in self.cells()].index(cell_id)
+        return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
+
+    def output(self, cell_id):
+        return self.cell(cell_id).locator(".jp-OutputArea")
+
+    def type(self, cell_id, text, replacing=False):
+        self.cell(cell_id).locator(".cm-content").click()
+        self.press("Control+a" if replacing else "Control+End")
+        self.page.keyboard.type(text)
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def select(self, cell_id):
+        self.cell(cell_id).locator(".jp-InputPrompt").click()
+        expect(self.page.locator(".jp-Notebook.jp-mod-commandMode")).to_be_attached()
+
+    def menu(self, name, item):
+        self.page.get_by_role("menuitem", name=name, exact=True).click()
+        self.page.locator(".lm-Menu-itemLabel").get_by_text(item).first.click()
+
+    def save(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+
+    def button(self, name):
+        return self.bar.get_by_role("button", name=name, exact=True)
+
+    def wait_for_source(self, cell_id, source):
+        check = "([id, source]) => (shared(id)?.getSource() ?? null) === source"
+        self.page.wait_for_function(check, arg=[cell_id, source])

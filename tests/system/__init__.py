@@ -1,0 +1,1 @@
+"""The installed `cellwright` command, as separate processes."""

@@ -1,0 +1,1 @@
+"""A person's commands, and the manual's examples."""

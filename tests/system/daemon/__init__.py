@@ -1,0 +1,1 @@
+"""The relay and the daemon: crashes, upgrades, budgets and the sandbox."""

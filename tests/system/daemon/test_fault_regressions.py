@@ -1,0 +1,76 @@
+"""Moments at which the campaign's faults once broke a promise, each made to happen for certain."""
+
+import json
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.harness import Reply, code_cell, eventually, is_alive, read_valid, until_file
+
+
+@pytest.fixture
+def agent(own_site):
+    agent = own_site.agent()
+    agent.run("x = 1")
+    return agent
+
+
+def test_a_call_that_has_acted_is_not_answered_as_refused(own_site):
+    agent = own_site.agent()
+    # In the project, a write is refused unless it can be noted for undo.
+    agent.finish("open_workspace", in_place=False)
+    agent.run("x = 1")
+    folder, other = agent.folder(), own_site.agent()
+    code = f"x += 1; open('begun', 'w').close()\n{until_file('go')}"
+    in_flight = agent.start("run_code", code=code, request_id="once", wait=50)
+    eventually((folder / "begun").exists)
+    with own_site.without_room():
+        going = other.call("wait_for_run", workspace="work-1", wait=0)
+        assert going.status == "running"
+        assert "cannot be written" in going
+        other.ok("write_file", path="empty.txt", content="")
+        (folder / "go").touch()
+        first = Reply(in_flight.result())
+        assert first.status != "refused"
+    assert agent.call("run_code", code=code, request_id="once").text == first.text
+    assert agent.value("x") == "2"
+    assert "empty.txt" in agent.log("file.written")
+
+
+def test_what_happens_while_there_is_no_room_is_made_good_afterwards(own_site, agent):
+    kernel, path = agent.host_pid(), own_site.root / "notebooks/work-1.ipynb"
+    eventually(lambda: path.exists() and read_valid(path).cells[0].execution_count)
+    with own_site.without_room():
+        agent.refused("runtime_unavailable", "close_workspace")
+        assert agent.ok("workspace_status").meta["manifest"]["status"] == "RUNNING"
+        os.kill(kernel, signal.SIGKILL)
+        eventually(lambda: "Kernel: none" in agent.ok("workspace_status"))
+        notebook = json.loads(path.read_text())
+        notebook["cells"].append(code_cell("y = 2", "outside"))
+        path.write_text(json.dumps(notebook))
+        assert "not read in yet" in agent.ok("read_notebook")
+    outline = agent.ok("read_notebook")
+    assert "! The kernel died" in outline
+    assert "not run in this kernel: x = 1" in outline
+    assert "y = 2" in outline
+    assert agent.ok("run_cells", wait=50).ran == ["c1", "outside"]
+
+
+def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_disk(own_site, agent):
+    stray = agent.host_pid()
+    own_site.kill_daemon()
+    # As if the daemon had been killed between starting the kernel and recording it.
+    with closing(sqlite3.connect(own_site.home / "store.db", isolation_level=None)) as store:
+        forget = "UPDATE workspaces SET body = json_set(body, '$.kernel', NULL) WHERE name = ?"
+        store.execute(forget, ["work-1"])
+    agent.ok("list_workspaces")
+    eventually(lambda: not is_alive(stray))
+
+    # This daemon has not looked for a sandbox yet.
+    careful = own_site.agent_under("sandbox: required")
+    with own_site.without_room():
+        refusal = careful.refused("runtime_unavailable", "open_workspace")
+    assert "The sandbox cannot be set up" in refusal
+    careful.ok("run_shell", workspace="work-1", command=":")

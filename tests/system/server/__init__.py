@@ -1,0 +1,1 @@
+"""`cellwright serve` over HTTP."""

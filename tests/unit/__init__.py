@@ -1,0 +1,1 @@
+"""Single modules, with no server and no kernel."""
