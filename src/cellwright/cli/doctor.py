@@ -19,7 +19,8 @@ from cellwright.cli.daemon_client import ask
 from cellwright.core.machines.python_choice import default_python
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Launch, MachineRequest
+from cellwright.runtimes.api.launch import Launch
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, PythonTrust
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.hardware import host_hardware

@@ -24,7 +24,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.replies.runs import Bookmark, RunReport
-from cellwright.runtimes.api.machine import in_one_piece
+from cellwright.runtimes.api.files import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import shorten, some, timestamp
 

@@ -12,7 +12,7 @@ from cellwright.folder import Entry
 from cellwright.replies.images import read_picture
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 from cellwright.text import size
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")

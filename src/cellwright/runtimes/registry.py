@@ -6,8 +6,9 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.api.limits import TidyingProvider
-from cellwright.runtimes.api.machine import Handle, Provider
+from cellwright.runtimes.api.provider import Provider
 from cellwright.runtimes.api.tab import PageProvider
 from cellwright.text import shorten
 

@@ -17,7 +17,8 @@ import pytest
 from support.harness import REPOSITORY, code_cell, eventually, is_alive, notebook_json
 
 from cellwright.daemon.link import socket_path
-from cellwright.runtimes.api.machine import Confinement, Launch, MachineRequest
+from cellwright.runtimes.api.launch import Confinement, Launch
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.local.cgroups import writable_parents
 from cellwright.runtimes.local.mounts import gpu_devices
 from cellwright.runtimes.local.provider import LocalProvider

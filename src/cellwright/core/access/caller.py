@@ -8,7 +8,7 @@ from cellwright.core.access.signed_links import Links
 from cellwright.errors import Refusal
 from cellwright.policy.parsing import named_policy, parse_policy
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.machine import Confinement, Launch
+from cellwright.runtimes.api.launch import Confinement, Launch
 from cellwright.runtimes.api.python import PythonTrust
 from cellwright.settings import NAMED_POLICIES, Settings
 from cellwright.settings.names import BASE_PYTHON

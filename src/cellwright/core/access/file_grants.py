@@ -9,7 +9,7 @@ from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.access.secret_links import linked_secrets
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import FileRules
-from cellwright.runtimes.api.machine import FileAccess
+from cellwright.runtimes.api.launch import FileAccess
 from cellwright.store.records import Approval, Manifest
 from cellwright.store.store import Store
 

@@ -6,13 +6,8 @@ from fnmatch import fnmatchcase
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import Permissions
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.machine import (
-    Confinement,
-    ConfiningMachine,
-    Machine,
-    RemoteMachine,
-    offers,
-)
+from cellwright.runtimes.api.launch import Confinement
+from cellwright.runtimes.api.machine import ConfiningMachine, Machine, RemoteMachine, offers
 from cellwright.store.records import Manifest
 from cellwright.text import some
 

@@ -22,7 +22,8 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
-from cellwright.runtimes.api.machine import Files, MeteredProcess
+from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.kernel import MeteredProcess
 from cellwright.runtimes.kernel.client import describe_exit
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Run, RunStatus

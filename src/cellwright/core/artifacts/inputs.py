@@ -26,7 +26,9 @@ from cellwright.core.workspaces import missing_files
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.guest.conventions import SHARED_MODE
-from cellwright.runtimes.api.machine import FileAccess, Files, Machine
+from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.launch import FileAccess
+from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Input

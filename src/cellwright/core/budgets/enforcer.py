@@ -12,7 +12,8 @@ from cellwright.core.budgets.limits import LEVELS, BudgetLimits, Budgets, Budget
 from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import MeteredProcess, RemoteMachine, offers
+from cellwright.runtimes.api.kernel import MeteredProcess
+from cellwright.runtimes.api.machine import RemoteMachine, offers
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size

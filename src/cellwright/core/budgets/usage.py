@@ -11,7 +11,8 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Budget
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, MeteredProcess, RemoteMachine
+from cellwright.runtimes.api.kernel import MeteredProcess
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, RemoteMachine
 from cellwright.store.records import Manifest
 
 _LEAST_DISK_SECONDS = 0.5

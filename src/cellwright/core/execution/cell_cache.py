@@ -21,13 +21,8 @@ from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.trace import ABSENT, Version, in_words, is_file
-from cellwright.runtimes.api.machine import (
-    CacheStaging,
-    CachingMachine,
-    Machine,
-    RemoteMachine,
-    offers,
-)
+from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.api.machine import CachingMachine, Machine, RemoteMachine, offers
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some

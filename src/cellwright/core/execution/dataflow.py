@@ -27,7 +27,7 @@ from cellwright.notebook.trace import (
     is_file,
     is_variable,
 )
-from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied, guest_source
 from cellwright.runtimes.watcher_sources import watcher_sources
 from cellwright.text import some

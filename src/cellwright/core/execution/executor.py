@@ -27,7 +27,8 @@ from cellwright.guest.conventions import MARK
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.planning import SetUp
 from cellwright.notebook.trace import SCRATCH
-from cellwright.runtimes.api.machine import Launch, Message
+from cellwright.runtimes.api.kernel import Message
+from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Execution, RunStatus
 from cellwright.text import encodable, some

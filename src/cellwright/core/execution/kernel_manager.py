@@ -11,16 +11,9 @@ from cellwright.core.execution.dataflow import Dataflow
 from cellwright.core.execution.spare_kernel import SpareKernel
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import (
-    Kernel,
-    Launch,
-    Machine,
-    Message,
-    Progress,
-    RemoteMachine,
-    SharedMachine,
-    offers,
-)
+from cellwright.runtimes.api.kernel import Kernel, Message
+from cellwright.runtimes.api.launch import Launch, Progress
+from cellwright.runtimes.api.machine import Machine, RemoteMachine, SharedMachine, offers
 from cellwright.runtimes.api.packages import Environment, layer_of
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Status

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cellwright.core.jobs.output_recorder import Recorder
-from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.api.kernel import Message
 from cellwright.text import encodable
 
 # A thread can go on printing for a cell that has ended.

@@ -25,7 +25,8 @@ from cellwright.core.project.changes import ProjectChanges
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.planning import SetUp
-from cellwright.runtimes.api.machine import Machine, Message
+from cellwright.runtimes.api.kernel import Message
+from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Run, RunStatus
 from cellwright.tasks import in_background

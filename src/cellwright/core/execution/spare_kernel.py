@@ -23,7 +23,9 @@ from cellwright.core.machines.python_choice import default_python, folder_of
 from cellwright.core.workspaces.kind import policy_against_project
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
-from cellwright.runtimes.api.machine import Launch, Machine, MachineRequest, Progress
+from cellwright.runtimes.api.launch import Launch, Progress
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.spare import EagerProvider, TiedProcess
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.registry import Providers

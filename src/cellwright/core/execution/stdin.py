@@ -9,7 +9,7 @@ from cellwright.core.journal import Journal
 from cellwright.core.packages.pip_magic import CellInstalls
 from cellwright.errors import Refusal
 from cellwright.guest.pip_commands import MARK
-from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.kernel.client import KernelClient
 from cellwright.store.records import WAITING, Run, RunStatus, Status
 

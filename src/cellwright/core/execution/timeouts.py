@@ -6,14 +6,14 @@ from contextlib import nullcontext
 
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job
-from cellwright.runtimes.api.limits import CappedProcess
-from cellwright.runtimes.api.machine import (
+from cellwright.runtimes.api.kernel import (
     LossyChannel,
     Message,
     MeteredProcess,
     Process,
     SharedChannel,
 )
+from cellwright.runtimes.api.limits import CappedProcess
 from cellwright.runtimes.api.tab import AttendedChannel, plea
 from cellwright.runtimes.kernel.client import KernelClient, KernelDied
 from cellwright.store.records import RunStatus

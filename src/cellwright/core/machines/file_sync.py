@@ -14,7 +14,9 @@ from cellwright import limits
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
-from cellwright.runtimes.api.machine import Files, Progress, RemoteMachine, in_one_piece
+from cellwright.runtimes.api.files import Files, in_one_piece
+from cellwright.runtimes.api.launch import Progress
+from cellwright.runtimes.api.machine import RemoteMachine
 from cellwright.runtimes.api.tab import page_of
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Manifest

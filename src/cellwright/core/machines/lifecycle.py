@@ -21,8 +21,10 @@ from cellwright.core.machines.extra_machines import ExtraMachines
 from cellwright.core.machines.file_sync import FileSync, SyncResult
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
+from cellwright.runtimes.api.files import Files, in_one_piece
+from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.limits import ExpiringMachine
-from cellwright.runtimes.api.machine import Files, Machine, Progress, RemoteMachine, in_one_piece
+from cellwright.runtimes.api.machine import Machine, RemoteMachine
 from cellwright.settings import Settings
 from cellwright.text import duration, some
 

@@ -8,11 +8,8 @@ from cellwright.core.documents.ipynb_sync import FileReading
 from cellwright.folder import Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import METADATA_KEY
-from cellwright.runtimes.api.machine import (
-    Machine,
-    MachineRequest,
-    RemoteMachine,
-)
+from cellwright.runtimes.api.machine import Machine, RemoteMachine
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest
 

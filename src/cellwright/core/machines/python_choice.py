@@ -17,7 +17,7 @@ from cellwright.core.access.secret_values import credentials_in
 from cellwright.core.workspaces.kind import policy_against_project
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import is_environment
-from cellwright.runtimes.api.machine import Launch
+from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.python import (
     BrokenPython,
     PythonMachine,

@@ -9,7 +9,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.changes import ProjectChanges
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 from cellwright.text import some
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import is_git_configuration, without_passwords
-from cellwright.runtimes.api.machine import FileAccess
+from cellwright.runtimes.api.launch import FileAccess
 from cellwright.runtimes.support.files import FolderFiles
 
 

@@ -28,7 +28,8 @@ from cellwright.folder import Entry, Folder
 from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, names_a_draw, shell_commands
-from cellwright.runtimes.api.machine import CleanRoom, Message, MeteredProcess
+from cellwright.runtimes.api.kernel import Message, MeteredProcess
+from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.support.files import FolderFiles

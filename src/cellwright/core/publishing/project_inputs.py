@@ -22,7 +22,7 @@ from cellwright.core.publishing.starting_point import Source, StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.conventions import is_by_product
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 from cellwright.store.contents import Content
 
 # By path: whether it is read, and how it is seen.

@@ -21,7 +21,7 @@ from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment, is_git_configuration
 from cellwright.notebook.trace import SCRATCH, Trace
-from cellwright.runtimes.api.machine import FileAccess
+from cellwright.runtimes.api.launch import FileAccess
 from cellwright.runtimes.support.sockets import socket_folder
 from cellwright.settings import configuration_file
 from cellwright.text import shorten

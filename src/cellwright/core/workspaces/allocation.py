@@ -11,7 +11,8 @@ from cellwright.core.workspaces import kind, project_transfer
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Machine, ProjectProvider, RemoteMachine
+from cellwright.runtimes.api.machine import Machine, RemoteMachine
+from cellwright.runtimes.api.provider import ProjectProvider
 from cellwright.store.records import Manifest
 from cellwright.text import count
 

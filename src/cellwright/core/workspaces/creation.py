@@ -17,7 +17,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Header
-from cellwright.runtimes.api.machine import ProjectProvider
+from cellwright.runtimes.api.provider import ProjectProvider
 from cellwright.store.records import Manifest, Status
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from cellwright.core.access.caller import Caller
 from cellwright.core.project import snapshots
 from cellwright.policy.rules import tightness
-from cellwright.runtimes.api.machine import ProjectProvider, Provider
+from cellwright.runtimes.api.provider import ProjectProvider, Provider
 from cellwright.store.store import Store
 
 

@@ -23,7 +23,8 @@ from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, Handle, RemoteMachine
+from cellwright.runtimes.api.launch import Handle
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, RemoteMachine
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run
 from cellwright.tasks import in_background

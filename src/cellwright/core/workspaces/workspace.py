@@ -37,15 +37,15 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
 from cellwright.notebook.document import Document
+from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.machine import (
     CHANGES_FOLDER,
     ConfiningMachine,
-    Launch,
     Machine,
-    ProjectProvider,
     ProvingMachine,
     offers,
 )
+from cellwright.runtimes.api.provider import ProjectProvider
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
 from cellwright.text import timestamp

@@ -13,7 +13,7 @@ from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.replies.files import feed_file, file_page, listing
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 from cellwright.text import size
 
 

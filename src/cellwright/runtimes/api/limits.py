@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Protocol, runtime_checkable
 
-from cellwright.runtimes.api.machine import Handle
+from cellwright.runtimes.api.launch import Handle
 
 
 @runtime_checkable

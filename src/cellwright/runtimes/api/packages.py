@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import Distribution, Pin, without_passwords
-from cellwright.runtimes.api.machine import CleanRoom, Launch, Machine, Progress
+from cellwright.runtimes.api.launch import Launch, Progress
+from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.kernel.client import guest_source
 from cellwright.text import shorten
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from cellwright.errors import Refusal
 
 if TYPE_CHECKING:
-    from cellwright.runtimes.api.machine import Launch
+    from cellwright.runtimes.api.launch import Launch
 
 
 @dataclass(frozen=True)

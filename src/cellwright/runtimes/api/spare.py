@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from cellwright.runtimes.api.machine import Launch
+from cellwright.runtimes.api.launch import Launch
 
 
 @runtime_checkable

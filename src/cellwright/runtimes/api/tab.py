@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.machine import Machine, SharedChannel
+from cellwright.runtimes.api.kernel import SharedChannel
+from cellwright.runtimes.api.machine import Machine
 
 ManualAction = Literal["restart", "release"]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import ChannelName, LossyChannel, Message
+from cellwright.runtimes.api.kernel import ChannelName, LossyChannel, Message
 from cellwright.runtimes.colab.lease import Lease
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import MachineEvents, Progress
+from cellwright.runtimes.api.launch import Progress
+from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.colab.access import Access
 from cellwright.runtimes.colab.planes import AGENT, Runtime, ServerAccess
 from cellwright.runtimes.colab.refusals import Declined, Unanswered

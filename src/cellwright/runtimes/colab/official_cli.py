@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
-from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.colab.accounts import TOKEN_FILE
 from cellwright.runtimes.support.venvs import StepFailed, make_environment
 from cellwright.settings import Settings

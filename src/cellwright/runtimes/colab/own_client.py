@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.colab.credentials import SCOPES
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.support.http import Network, explain

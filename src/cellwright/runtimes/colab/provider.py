@@ -12,16 +12,11 @@ from pydantic import Field, ValidationError
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import (
-    Channel,
-    Enforcement,
-    Handle,
-    LossyChannel,
-    Machine,
-    MachineEvents,
-    MachineRequest,
-    Progress,
-)
+from cellwright.runtimes.api.kernel import Channel, LossyChannel
+from cellwright.runtimes.api.launch import Handle, Progress
+from cellwright.runtimes.api.machine import Machine, MachineEvents
+from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.colab.browser_requests import BrowserRequests

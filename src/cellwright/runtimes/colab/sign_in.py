@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.colab.accounts import Accounts, check_name, sign_in_needed
 from cellwright.runtimes.colab.official_cli import CliSignIn
 from cellwright.runtimes.colab.own_client import OwnClientSignIn

@@ -20,7 +20,7 @@ from cellwright.guest.pip_commands import MARK
 from cellwright.guest.tab import SCRATCH
 from cellwright.guest.tab_cells import ASKING
 from cellwright.notebook.outputs import Output, stream
-from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.kernel import ChannelName, Message
 from cellwright.runtimes.api.tab import plea, same_text
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
 from cellwright.runtimes.colab_tab.output_delta import Shown

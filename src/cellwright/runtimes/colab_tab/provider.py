@@ -9,19 +9,12 @@ from typing import Any, TypeVar
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import (
-    Enforcement,
-    Handle,
-    Kernel,
-    Launch,
-    Machine,
-    MachineEvents,
-    MachineRequest,
-    Process,
-    Progress,
-    Usage,
-)
+from cellwright.runtimes.api.kernel import Kernel, Process, Usage
+from cellwright.runtimes.api.launch import Handle, Launch, Progress
+from cellwright.runtimes.api.machine import Machine, MachineEvents
 from cellwright.runtimes.api.packages import InstallOptions
+from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
 from cellwright.runtimes.colab_tab.channel import TabChannel

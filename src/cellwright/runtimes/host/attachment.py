@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from cellwright.guest.visit import BEGUN, INTERRUPT, TICKET_VARIABLE
-from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.kernel import ChannelName, Message
 from cellwright.runtimes.host.bootstrap import moving_in
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel

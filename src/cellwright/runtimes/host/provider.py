@@ -14,18 +14,12 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import (
-    CleanRoom,
-    Enforcement,
-    Handle,
-    Kernel,
-    Launch,
-    Machine,
-    MachineRequest,
-    Process,
-    Progress,
-)
+from cellwright.runtimes.api.kernel import Kernel, Process
+from cellwright.runtimes.api.launch import Handle, Launch, Progress
+from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.api.packages import InstallOptions
+from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.host.attachment import Attachment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom

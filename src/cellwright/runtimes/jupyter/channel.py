@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cellwright import limits
-from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.kernel import ChannelName, Message
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling
 from cellwright.text import count, size

@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 from types import NoneType
 
-from cellwright.runtimes.api.machine import Files, Kernel, Launch, Progress
+from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.kernel import Kernel
+from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.support.subfolder_files import FilesBelow

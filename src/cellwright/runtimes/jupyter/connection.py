@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.kernel import ChannelName, Message
 from cellwright.runtimes.jupyter.server import Server, Unreachable
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
 from cellwright.runtimes.support.http import USER_AGENT, explain

@@ -13,20 +13,12 @@ from pydantic import BaseModel
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import (
-    CacheStaging,
-    Channel,
-    CleanRoom,
-    Enforcement,
-    Handle,
-    Kernel,
-    Launch,
-    LossyChannel,
-    MachineEvents,
-    MachineRequest,
-    Process,
-    Progress,
-)
+from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.api.kernel import Channel, Kernel, LossyChannel, Process
+from cellwright.runtimes.api.launch import Handle, Launch, Progress
+from cellwright.runtimes.api.machine import CleanRoom, MachineEvents
+from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.jupyter.channel import MendedChannel
 from cellwright.runtimes.jupyter.clean_room import RemoteCleanRoom
 from cellwright.runtimes.jupyter.connection import KernelConnection

@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Literal, cast
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Usage
+from cellwright.runtimes.api.kernel import Usage
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.jupyter.server import Server

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import Handle, Machine, MachineEvents, MachineRequest, Progress
+from cellwright.runtimes.api.launch import Handle, Progress
+from cellwright.runtimes.api.machine import Machine, MachineEvents
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.jupyter.address import NamedAddress
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
 from cellwright.runtimes.support.http import Network

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from cellwright.errors import ErrorCode, Refusal
-from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, running

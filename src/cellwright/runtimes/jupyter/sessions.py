@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Handle
+from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.server import Server
 from cellwright.tasks import in_background

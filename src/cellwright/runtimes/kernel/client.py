@@ -11,7 +11,8 @@ from importlib import resources
 from typing import Any, Literal
 
 from cellwright.guest.keeper import WATCHER_DIED
-from cellwright.runtimes.api.machine import ChannelName, Kernel, Message, SharedChannel, offers
+from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message, SharedChannel
+from cellwright.runtimes.api.machine import offers
 
 GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
 _LAST_WORDS_SECONDS = 0.1

@@ -13,7 +13,7 @@ from typing import Any
 
 import zmq
 
-from cellwright.runtimes.api.machine import ChannelName, Message
+from cellwright.runtimes.api.kernel import ChannelName, Message
 
 _log = logging.getLogger(__name__)
 _DELIMITER = b"<IDS|MSG>"

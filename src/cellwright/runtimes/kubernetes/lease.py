@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Confinement, Handle, MachineEvents, Progress
+from cellwright.runtimes.api.launch import Confinement, Handle, Progress
+from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.kubernetes import credentials, specs
 from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place

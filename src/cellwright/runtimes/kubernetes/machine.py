@@ -12,19 +12,11 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import (
-    CacheStaging,
-    CleanRoom,
-    Confinement,
-    EgressPolicy,
-    Enforcement,
-    Handle,
-    Kernel,
-    Launch,
-    MachineEvents,
-    Process,
-    Progress,
-)
+from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.api.kernel import Kernel, Process
+from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
+from cellwright.runtimes.api.machine import CleanRoom, MachineEvents
+from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
 from cellwright.runtimes.jupyter.machine import Hardware
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.kubernetes.files import PodFiles

@@ -7,7 +7,8 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import MachineEvents, Progress
+from cellwright.runtimes.api.launch import Progress
+from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.kubernetes import conditions, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream

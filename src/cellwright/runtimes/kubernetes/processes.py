@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import ChannelName, Message, Usage
+from cellwright.runtimes.api.kernel import ChannelName, Message, Usage
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.far_side.frames import PART_END
 

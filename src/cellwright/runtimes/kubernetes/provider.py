@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Handle, Machine, MachineRequest
+from cellwright.runtimes.api.launch import Handle
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.jupyter.machine import refuse_in_place
 from cellwright.runtimes.kubernetes import specs
 from cellwright.runtimes.kubernetes.cluster import Cluster

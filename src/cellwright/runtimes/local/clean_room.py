@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.api.machine import ConfiningMachine, Kernel, Launch, Progress
+from cellwright.runtimes.api.kernel import Kernel
+from cellwright.runtimes.api.launch import Launch, Progress
+from cellwright.runtimes.api.machine import ConfiningMachine
 from cellwright.runtimes.api.packages import layer_of
 
 CLEAN_FOLDER = "clean-room"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.support.venvs import StepFailed, make_environment, run_step
 
 PACKAGES = ("ipykernel>=6.29,<8", "numpy>=2,<3", "pandas>=2.2,<4", "matplotlib>=3.9,<4")

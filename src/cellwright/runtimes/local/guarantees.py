@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cellwright.runtimes.api.machine import Enforcement
+from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.local.cgroups import writable_parents
 from cellwright.runtimes.local.sandbox_selection import Level
 from cellwright.text import some

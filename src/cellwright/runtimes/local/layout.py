@@ -8,7 +8,8 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.api.machine import Launch, MachineRequest
+from cellwright.runtimes.api.launch import Launch
+from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.python import PythonTrust
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER
 from cellwright.runtimes.local.environment import BaseEnvironment

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Launch, Progress
+from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import InstallOptions, Layer
 from cellwright.runtimes.installer import current_generation
 from cellwright.runtimes.local.environment import BaseEnvironment

@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from cellwright.runtimes.api.machine import EgressPolicy, Usage
+from cellwright.runtimes.api.kernel import Usage
+from cellwright.runtimes.api.sandbox import EgressPolicy
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
 from cellwright.runtimes.local.launch_plan import LEASE, PROXY, LaunchPlan
 from cellwright.runtimes.local.proxy import Proxy

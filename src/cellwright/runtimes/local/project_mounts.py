@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cellwright.guest import file_rules
-from cellwright.runtimes.api.machine import FileAccess
+from cellwright.runtimes.api.launch import FileAccess
 from cellwright.runtimes.local.mounts import View
 
 # A start must not take longer in a large project.

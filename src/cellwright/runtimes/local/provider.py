@@ -17,23 +17,13 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.api.machine import (
-    CHANGES_FOLDER,
-    CacheStaging,
-    CleanRoom,
-    Confinement,
-    EgressPolicy,
-    Enforcement,
-    Handle,
-    Kernel,
-    Launch,
-    Machine,
-    MachineRequest,
-    Process,
-    Progress,
-    ProjectSupport,
-)
+from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.api.kernel import Kernel, Process
+from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
+from cellwright.runtimes.api.machine import CHANGES_FOLDER, CleanRoom, Machine
+from cellwright.runtimes.api.provider import MachineRequest, ProjectSupport
 from cellwright.runtimes.api.python import PythonReport
+from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
 from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom

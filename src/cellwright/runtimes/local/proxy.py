@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from cellwright.runtimes.api.machine import EgressPolicy
+from cellwright.runtimes.api.sandbox import EgressPolicy
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HEAD_SECONDS = 30

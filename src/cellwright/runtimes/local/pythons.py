@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cellwright.runtimes.api.machine import Launch, Process, Progress
+from cellwright.runtimes.api.kernel import Process
+from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.python import PythonTrust
 from cellwright.runtimes.kernel.client import guest_source

@@ -9,7 +9,7 @@ from typing import Self
 
 import psutil
 
-from cellwright.runtimes.api.machine import Usage
+from cellwright.runtimes.api.kernel import Usage
 from cellwright.runtimes.local.cgroups import Cgroup
 from cellwright.runtimes.local.mounts import gpu_devices
 

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 from collections.abc import Callable
 
-from cellwright.runtimes.api.machine import EgressPolicy
+from cellwright.runtimes.api.sandbox import EgressPolicy
 from cellwright.runtimes.local.proxy import Adviser
 
 

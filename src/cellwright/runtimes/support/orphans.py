@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cellwright.runtimes.api.machine import Handle
+from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.support.sockets import socket_folder
 
 

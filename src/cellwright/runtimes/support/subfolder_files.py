@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from dataclasses import replace
 
 from cellwright.folder import Entry
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 
 
 class FilesBelow:

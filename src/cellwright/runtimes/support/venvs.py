@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.api.machine import Progress
+from cellwright.runtimes.api.launch import Progress
 from cellwright.text import shorten
 
 _CLIENTS_OWN = (

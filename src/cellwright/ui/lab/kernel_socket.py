@@ -12,7 +12,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from cellwright import __version__
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Message
+from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.kernel.client import KernelDied, new_message
 from cellwright.ui.lab.yjs_sync import LANGUAGE
 

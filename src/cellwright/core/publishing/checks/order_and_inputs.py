@@ -16,7 +16,7 @@ from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import shell_commands
 from cellwright.notebook.ipynb import FileCell
 from cellwright.notebook.terminal import plain
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 
 _NOT_THERE = re.compile(
     r"^(?!rm:|ls:)[\w/.-]+: (?:[^:\n]*[ '])?([^\s:']+)'?: No such file or dir", re.M

@@ -29,7 +29,7 @@ from cellwright.guest.conventions import is_by_product
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.install_cells import only_pins
 from cellwright.notebook.ipynb import FileCell
-from cellwright.runtimes.api.machine import Files
+from cellwright.runtimes.api.files import Files
 
 _EVERY_RUN = (
     "Give its randomness a seed and keep the clock out of it, here or in the cells above. If it "

@@ -1,0 +1,56 @@
+"""What a kernel or a shell command is started with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cellwright.guest.file_rules import FileRules
+from cellwright.runtimes.api.python import PythonTrust
+
+# Plain JSON, kept in the store, with which a later daemon finds a machine or kernel again.
+Handle = dict[str, Any]
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What the policy asks for. A machine gives what it can, and its guarantees say how much."""
+
+    sandbox: bool = True
+    open_network: bool = False
+    memory_bytes: int | None = None
+    # The largest single file.
+    file_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class FileAccess:
+    """The rules for secret and protected files, and the absolute paths that are allowed."""
+
+    rules: FileRules = field(default_factory=FileRules)
+    secrets: frozenset[str] = frozenset()
+    # Outside the root, and read-only.
+    folders: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Launch:
+    python: str | None
+    start_folder: str
+    orphan_timeout: float
+    confinement: Confinement = Confinement()
+    # The connection file of a person's kernel, for a SharedMachine.
+    host_kernel: str | None = None
+    # The client's, for building the base environment. None reaches the kernel.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # Those of the client's variables that code gets. Some may be secrets.
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    trust: PythonTrust = field(default_factory=PythonTrust)
+    # The policy's, for an interpreter that lacks ipykernel.
+    index_url: str | None = field(default=None, repr=False)
+    files: FileAccess = field(default_factory=FileAccess)
+    # For a shell command: the name of the journal for its changes, in the folder `changes`.
+    journal: str | None = None
+    # For a watched clean room: a project whose files are copied in as code asks for them, and the
+    # absolute paths in it that never are.
+    on_demand: tuple[str, tuple[str, ...]] | None = None
