@@ -19,7 +19,7 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.mcp.artifact_resource import read_artifact
 from cellwright.replies.notebook import snapshot
-from cellwright.runtimes.hardware import host_hardware
+from cellwright.runtimes.worker.hardware import host_hardware
 from cellwright.settings import Settings
 from cellwright.text import shorten, timestamp
 

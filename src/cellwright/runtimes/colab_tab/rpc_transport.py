@@ -27,9 +27,9 @@ from cellwright.runtimes.kernel.client import GUEST_MODULES, KernelDied, install
 T = TypeVar("T")
 _TAB_GUESTS = ("borrowing", "tab_cells", "tab_secrets")
 _STEWARD = (
-    *("errors", "text", "folder", "runtimes/hardware", "runtimes/installer"),
-    *(f"runtimes/jupyter/far_side/{name}" for name in ("disk", "processes", "packages", "tickets")),
-    "runtimes/jupyter/far_side/pieces",
+    *("errors", "text", "folder", "runtimes/worker/hardware", "runtimes/worker/installer"),
+    *(f"runtimes/worker/{name}" for name in ("disk", "processes", "packages", "kernel_main")),
+    "runtimes/worker/pieces",
 )
 # A failing cell makes the kernel drop those behind it, and a person may stop one of ours.
 _ATTEMPTS = 4
@@ -214,8 +214,10 @@ def _steward() -> str:
     """A zip that Python can run. It is a process of its own, so that the kernel stays as it was."""
     package, content = resources.files("cellwright"), io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", package.joinpath("guest/tab_steward.py").read_bytes())
-        for folder in ("", "runtimes/", "runtimes/jupyter/", "runtimes/jupyter/far_side/"):
+        archive.writestr(
+            "__main__.py", package.joinpath("runtimes/worker/tab_main.py").read_bytes()
+        )
+        for folder in ("", "runtimes/", "runtimes/worker/"):
             archive.writestr(f"cellwright/{folder}__init__.py", "")
         for name in _STEWARD:
             archive.writestr(f"cellwright/{name}.py", package.joinpath(f"{name}.py").read_bytes())

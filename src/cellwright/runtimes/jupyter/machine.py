@@ -20,15 +20,15 @@ from cellwright.runtimes.api.machine import CleanRoom, MachineEvents
 from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.sandbox import Enforcement
 from cellwright.runtimes.jupyter.channel import MendedChannel
-from cellwright.runtimes.jupyter.clean_room import RemoteCleanRoom
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import RemoteFiles
+from cellwright.runtimes.jupyter.kernel_spec import spec_with
 from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
 from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
 from cellwright.runtimes.jupyter.server import Address, Server, Unreachable
 from cellwright.runtimes.jupyter.sessions import Sessions
-from cellwright.runtimes.jupyter.variables import spec_with
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, installing
+from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.tasks import in_background

@@ -18,10 +18,13 @@ from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, running
 
 T = TypeVar("T")
-_FAR_SIDE = "runtimes.jupyter.far_side"
+_FAR_SIDE = "runtimes.worker"
 _MODULES = (
-    *("errors", "text", "folder", "runtimes.hardware", "runtimes.installer"),
-    *(f"{_FAR_SIDE}.{name}" for name in ("disk", "processes", "packages", "clean_room", "tickets")),
+    *("errors", "text", "folder", "runtimes.worker.hardware", "runtimes.worker.installer"),
+    *(
+        f"{_FAR_SIDE}.{name}"
+        for name in ("disk", "processes", "packages", "clean_room", "kernel_main")
+    ),
 )
 _INSTALL = """
 import sys, types

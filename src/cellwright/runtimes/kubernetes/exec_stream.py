@@ -19,8 +19,8 @@ from cellwright.runtimes.jupyter.server import Unreachable
 from cellwright.runtimes.kernel.client import guest_source
 from cellwright.runtimes.kubernetes.cluster import Rejected
 from cellwright.runtimes.kubernetes.conditions import NEEDS
-from cellwright.runtimes.kubernetes.far_side.frames import Frame, Frames
 from cellwright.runtimes.kubernetes.specs import source_of
+from cellwright.runtimes.worker.pod.frames import Frame, Frames
 from cellwright.tasks import pauses
 from cellwright.text import shorten
 
@@ -28,11 +28,11 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 # In the order of their imports.
 _MODULES = (
-    *("errors", "text", "folder", "runtimes.hardware", "runtimes.installer"),
-    *(f"runtimes.jupyter.far_side.{name}" for name in ("disk", "processes", "clean_room")),
+    *("errors", "text", "folder", "runtimes.worker.hardware", "runtimes.worker.installer"),
+    *(f"runtimes.worker.{name}" for name in ("disk", "processes", "clean_room")),
     *(
-        f"runtimes.kubernetes.far_side.{name}"
-        for name in ("frames", "quarters", "kept", "transfers", "layers", "steward")
+        f"runtimes.worker.pod.{name}"
+        for name in ("frames", "layout", "processes", "transfers", "wheels", "main")
     ),
 )
 _SCRIPTS = ("entry", "keeper", "landlock", "launch")

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from cellwright.folder import Entry
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
-from cellwright.runtimes.kubernetes.far_side.frames import BLOCK_BYTES
+from cellwright.runtimes.worker.pod.frames import BLOCK_BYTES
 
 _BLOCKS_IN_FLIGHT = 4
 

@@ -256,7 +256,7 @@ class _PodCleanRoom:
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)
-        shares_files = await self._link().do(bool, "quarters.has_shared_files")
+        shares_files = await self._link().do(bool, "layout.has_shared_files")
         self.is_isolated = closed.sandbox and not self._machine.flaw and not shares_files
         return await self._machine.start_kernel(replace(launch, confinement=closed), progress, True)
 

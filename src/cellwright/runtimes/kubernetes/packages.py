@@ -50,7 +50,7 @@ class PodPackages(Layer):
         if step == "build":
             await self._build(way, *cast(tuple[str, list[str], list[str]], arguments))
             return cast(T, None)
-        result = await self._link().do(shape, "layers.perform", self._is_clean, step, arguments)
+        result = await self._link().do(shape, "wheels.perform", self._is_clean, step, arguments)
         if isinstance(result, InstalledPackages):
             self._survey = result
         return result
@@ -76,7 +76,7 @@ class PodPackages(Layer):
             async with aclosing(FolderFiles(Folder(folder, "it")).read("layer.zip")) as content:
                 delivery = await PodFiles(self._link).deliver(content)
         order = self._is_clean, delivery, generation, kept
-        await self._link().do(NoneType, "layers.take_in", *order)
+        await self._link().do(NoneType, "wheels.take_in", *order)
 
     @asynccontextmanager
     async def _new_folder(self) -> AsyncIterator[Path]:

@@ -72,7 +72,7 @@ class Pod:
         return f"{outage.message} Code that was running goes on, and Cellwright reconnects."
 
     def _new_link(self) -> ExecStream:
-        door = specs.source_of("runtimes.kubernetes.far_side.door")
+        door = specs.source_of("runtimes.worker.pod.exec_entry")
         command = [self._profile.python, "-I", "-S", "-c", door]
         link = ExecStream(
             lambda: self.cluster.execute(self.claim.name, specs.CONTAINER, command),

@@ -10,7 +10,7 @@ from typing import Any, cast
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import ChannelName, Message, Usage
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
-from cellwright.runtimes.kubernetes.far_side.frames import PART_END
+from cellwright.runtimes.worker.pod.frames import PART_END
 
 _PARTS = ("header", "parent_header", "metadata", "content")
 _KILL_SECONDS = 10
@@ -66,7 +66,7 @@ class PodProcess:
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_USAGE_SECONDS):
                 shape = cast(type[Usage], Usage | None)
-                return await self._link.do(shape, "kept.usage", self._key)
+                return await self._link.do(shape, "processes.usage", self._key)
         return None
 
     def interrupt(self) -> None:

@@ -66,7 +66,7 @@ def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Res
     network = "open" if terms.open_network else "closed"
     shared_memory = {"medium": "Memory", "sizeLimit": str(terms.memory_bytes // 2)}
     volumes = {"workspace": (TOP, {}), "tmp": ("/tmp", {}), "shm": ("/dev/shm", shared_memory)}
-    boot = source_of("runtimes.kubernetes.far_side.boot")
+    boot = source_of("runtimes.worker.pod.boot")
     container = {
         "name": CONTAINER,
         "image": profile.image,

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import InstallOptions, Layer
-from cellwright.runtimes.installer import current_generation
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.support.local_install import perform_here
+from cellwright.runtimes.worker.installer import current_generation
 
 T = TypeVar("T")
 

@@ -24,7 +24,6 @@ from cellwright.runtimes.api.machine import CHANGES_FOLDER, CleanRoom, Machine
 from cellwright.runtimes.api.provider import MachineRequest, ProjectSupport
 from cellwright.runtimes.api.python import PythonReport
 from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
-from cellwright.runtimes.hardware import host_hardware
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.environment import BaseEnvironment
@@ -41,6 +40,7 @@ from cellwright.runtimes.local.sandbox_selection import Level, find_level
 from cellwright.runtimes.local.wiring import EgressSlot, TextPipe
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.subfolder_files import FilesBelow
+from cellwright.runtimes.worker.hardware import host_hardware
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
 _LOG_TAIL_BYTES = 4096

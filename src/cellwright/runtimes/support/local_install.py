@@ -10,8 +10,8 @@ from uv import find_uv_bin
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.packages import InstallOptions
-from cellwright.runtimes.installer import Installer
 from cellwright.runtimes.support.venvs import environment_of
+from cellwright.runtimes.worker.installer import Installer
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.jupyter.far_side import disk
+from cellwright.runtimes.worker import disk
 
 
 def empty() -> None:

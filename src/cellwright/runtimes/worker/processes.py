@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cellwright.runtimes.jupyter.far_side import disk
+from cellwright.runtimes.worker import disk
 
 _PIECE_BYTES = 256_000
 _GATHER_SECONDS = 0.02

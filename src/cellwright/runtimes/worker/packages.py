@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.installer import Installer
-from cellwright.runtimes.jupyter.far_side import disk
+from cellwright.runtimes.worker import disk
+from cellwright.runtimes.worker.installer import Installer
 
 # As the server gave them, without the layer.
 _variables = dict(os.environ)

@@ -6,8 +6,8 @@ from types import NoneType
 from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.kernel import Kernel
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.remote.rpc import Runners
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 
 # Takes the folder to start in, and further variables.
@@ -18,7 +18,7 @@ class RemoteCleanRoom:
     is_isolated = False
 
     def __init__(
-        self, steward: Steward, files: Files, start: StartKernel, place: str, working_folder: str
+        self, steward: Runners, files: Files, start: StartKernel, place: str, working_folder: str
     ) -> None:
         self._steward = steward
         self._start = start

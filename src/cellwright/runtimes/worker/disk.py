@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder, remove_tree
-from cellwright.runtimes.hardware import host_hardware
+from cellwright.runtimes.worker.hardware import host_hardware
 
 _BLOCK_BYTES = 1 << 20
 # Of a file on another disk, such as Drive, only so much is copied for one download.

@@ -19,13 +19,13 @@ from typing import Any
 import zmq
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.jupyter.far_side import clean_room, disk
-from cellwright.runtimes.kubernetes.far_side import kept, layers, quarters, transfers
-from cellwright.runtimes.kubernetes.far_side.frames import Frame, Frames
+from cellwright.runtimes.worker import clean_room, disk
+from cellwright.runtimes.worker.pod import layout, processes, transfers, wheels
+from cellwright.runtimes.worker.pod.frames import Frame, Frames
 
 _ERRANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (clean_room, disk, kept, layers, quarters, transfers)
+    for module in (clean_room, disk, layout, processes, transfers, wheels)
 }
 # Past this much unconfirmed output, code that prints has to wait.
 _AHEAD_BYTES = 4 << 20
@@ -38,7 +38,7 @@ Caller = tuple[socket.socket, list[int], dict[str, Any]]
 
 class Steward:
     def __init__(self, orphan_seconds: float, scripts: dict[str, str]) -> None:
-        quarters.furnish(scripts)
+        layout.furnish(scripts)
         self._orphan_seconds = orphan_seconds
         self._life = secrets.token_hex(8)
         self._frames = Frames()
@@ -68,7 +68,7 @@ class Steward:
         frames, caller = self._frames, self._caller
         readers: dict[Any, Callable[[], None]] = {}
         has_room = frames.unconfirmed_bytes < (_AHEAD_BYTES if caller else _GAP_BYTES)
-        for process in kept.running.values():
+        for process in processes.running.values():
             for source in process.sources if has_room and process.backlog is None else ():
                 readers[source] = partial(self._pass_on, process.hear(source))
             readers[process.lease.fileno()] = partial(self._finish, process)
@@ -95,8 +95,8 @@ class Steward:
         for frame in frames:
             self._frames.send(*frame)
 
-    def _finish(self, process: kept.Kept) -> None:
-        del kept.running[process.key]
+    def _finish(self, process: processes.Kept) -> None:
+        del processes.running[process.key]
         self._pass_on(process.finish())
 
     def _greet(self, caller: Caller) -> None:
@@ -107,9 +107,9 @@ class Steward:
         if greeting["daemon"] != self._daemon:
             self._daemon = greeting["daemon"]
             self._start_over()
-        lasting = [key for key, process in kept.running.items() if process.lasts]
+        lasting = [key for key, process in processes.running.items() if process.lasts]
         welcome = {"life": self._life, "received": self._frames.received, "kernels": lasting}
-        self._frames.outgoing += json.dumps({**welcome, **quarters.arrival()}).encode() + b"\n"
+        self._frames.outgoing += json.dumps({**welcome, **layout.arrival()}).encode() + b"\n"
         self._frames.resume(greeting["received"])
         greeting.clear()
         for stream in streams:
@@ -119,7 +119,7 @@ class Steward:
         """For a new daemon, which knows of nothing but the workspace's kernel."""
         unconfirmed, self._frames = self._frames.unconfirmed(), Frames()
         transfers.drop_all()
-        for key, process in kept.running.items():
+        for key, process in processes.running.items():
             if not process.lasts:
                 process.order("K")
             elif process.backlog is None:
@@ -158,12 +158,12 @@ class Steward:
                 self._frames.send(["answer", key, {"result": None}])
             elif kind == "start":
                 self._start(key, *rest)
-            elif process := kept.running.get(key):
+            elif process := processes.running.get(key):
                 self._direct(process, kind, rest, body)
             elif kind == "listen":
                 self._frames.send(["ended", key, None, False])
 
-    def _direct(self, process: kept.Kept, kind: str, details: list[Any], body: bytes) -> None:
+    def _direct(self, process: processes.Kept, kind: str, details: list[Any], body: bytes) -> None:
         if kind == "message":
             process.tell(details[0], body)
         elif kind == "order":
@@ -174,11 +174,11 @@ class Steward:
 
     def _start(self, key: str, terms: dict[str, Any]) -> None:
         # One whose start a daemon did not live to record.
-        for earlier in kept.running.values():
+        for earlier in processes.running.values():
             if earlier.lasts and terms["lasts"]:
                 earlier.order("K")
         try:
-            kept.running[key] = kept.Kept(key, terms)
+            processes.running[key] = processes.Kept(key, terms)
         except (OSError, ValueError) as error:
             self._frames.send(["printed", key], f"{error}\n".encode())
             self._frames.send(["ended", key, 127, False])

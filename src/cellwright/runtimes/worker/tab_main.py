@@ -13,7 +13,7 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from importlib import import_module
 
-_FAR_SIDE = "cellwright.runtimes.jupyter.far_side"
+_FAR_SIDE = "cellwright.runtimes.worker"
 # The kernel is kept waiting meanwhile.
 _WAIT_SECONDS = 2
 _FORGOTTEN = {"refusal": ["runtime_lost", "The tab's kernel was restarted meanwhile. Try again."]}
@@ -23,7 +23,7 @@ def main() -> None:
     top, transfers = sys.argv[1:]
     import_module(f"{_FAR_SIDE}.disk").settle_in(top, ".", transfers)
     print("layer", json.dumps(import_module(f"{_FAR_SIDE}.packages").settle_in()), flush=True)
-    answer_to = import_module(f"{_FAR_SIDE}.tickets").answer_to
+    answer_to = import_module(f"{_FAR_SIDE}.kernel_main").answer_to
     pool, latest = ThreadPoolExecutor(64), ""
     errands: dict[str, Future[str]] = {}
     for line in sys.stdin:

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, StagedFile
-from cellwright.runtimes.jupyter.far_side import disk
-from cellwright.runtimes.kubernetes.far_side import quarters
-from cellwright.runtimes.kubernetes.far_side.frames import BLOCK_BYTES
+from cellwright.runtimes.worker import disk
+from cellwright.runtimes.worker.pod import layout
+from cellwright.runtimes.worker.pod.frames import BLOCK_BYTES
 
 _reading: dict[str, BinaryIO] = {}
 _writing: dict[str, tuple[ExitStack, Folder, StagedFile]] = {}
@@ -36,7 +36,7 @@ def begin_writing(key: str, path: str, mode: int | None) -> None:
 
 def begin_delivery(key: str) -> None:
     """Of a file named `key`, which is for the steward and out of code's reach."""
-    _stage(key, Folder(quarters.SOCKETS, "the pod"), key, None)
+    _stage(key, Folder(layout.SOCKETS, "the pod"), key, None)
 
 
 def _stage(key: str, place: Folder, path: str, mode: int | None) -> None:

@@ -16,9 +16,9 @@ from typing import Any
 
 import zmq
 
-from cellwright.runtimes.jupyter.far_side.processes import usage_below
-from cellwright.runtimes.kubernetes.far_side import quarters
-from cellwright.runtimes.kubernetes.far_side.frames import LARGEST_BYTES, PART_END, Frame
+from cellwright.runtimes.worker.pod import layout
+from cellwright.runtimes.worker.pod.frames import LARGEST_BYTES, PART_END, Frame
+from cellwright.runtimes.worker.processes import usage_below
 
 _CHANNELS = ("shell", "iopub", "stdin", "control")
 _DELIMITER = b"<IDS|MSG>"
@@ -40,26 +40,26 @@ class Kept:
         self.backlog: list[Frame] | None = None
         self.sockets: dict[str, zmq.Socket[bytes]] = {}
         self._kills_before = _kills_for_memory()
-        self._script = quarters.SCRIPTS / key
+        self._script = layout.SCRIPTS / key
         self._listeners: list[socket.socket] = []
         is_clean, is_kernel = terms["is_clean"], terms["command"] is None
-        quarters.make_room(is_clean)
-        folder = quarters.place(is_clean) / "files" / terms["folder"]
+        layout.make_room(is_clean)
+        folder = layout.place(is_clean) / "files" / terms["folder"]
         folder.mkdir(parents=True, exist_ok=True)
         command = self._kernel() if is_kernel else self._shell(terms["command"])
-        variables = quarters.variables(is_clean)
-        if terms["sandbox"] and quarters.can_confine():
-            command = quarters.confined(command, is_clean, terms["open_network"])
+        variables = layout.variables(is_clean)
+        if terms["sandbox"] and layout.can_confine():
+            command = layout.confined(command, is_clean, terms["open_network"])
             variables.update({} if terms["open_network"] else {"CELLWRIGHT_NETWORK": "closed"})
         limits = terms["file_bytes"] or 0, 0, 0, self._listen("lease"), 0
         self.lease = socket.socket(socket.AF_UNIX)
-        self.lease.connect(str(quarters.SOCKETS / f"{key}-lease"))
+        self.lease.connect(str(layout.SOCKETS / f"{key}-lease"))
         self._pipe, writing_end = os.pipe()
         os.set_blocking(self._pipe, False)
         self._has_output = True
         try:
             self.keeper = subprocess.Popen(
-                [*quarters.script("entry"), *map(str, limits), *command],
+                [*layout.script("entry"), *map(str, limits), *command],
                 cwd=folder,
                 env=variables,
                 stdin=subprocess.DEVNULL,
@@ -75,7 +75,7 @@ class Kept:
                 listener.close()
 
     def _listen(self, name: str) -> int:
-        path = str(quarters.SOCKETS / f"{self.key}-{name}")
+        path = str(layout.SOCKETS / f"{self.key}-{name}")
         self._listeners.append(socket.create_server(path, family=socket.AF_UNIX))
         return self._listeners[-1].fileno()
 
@@ -85,7 +85,7 @@ class Kept:
 
     def _kernel(self) -> list[str]:
         """Its messages are unsigned, as only the steward can reach its sockets."""
-        place, descriptors = quarters.SOCKETS / self.key, []
+        place, descriptors = layout.SOCKETS / self.key, []
         connection: dict[str, object] = {"transport": "ipc", "ip": str(place), "key": ""}
         for port, name in enumerate(_CHANNELS, 1):
             connection[f"{name}_port"] = port
@@ -103,7 +103,7 @@ class Kept:
             end.connect(f"ipc://{place}-{port}")
             self.sockets[name] = end
         self._script.write_text(json.dumps(connection))
-        launch = [sys.executable, str(quarters.SCRIPTS / "launch.py")]
+        launch = [sys.executable, str(layout.SCRIPTS / "launch.py")]
         options = ["-f", str(self._script), "--HistoryManager.enabled=False"]
         return [*launch, ",".join(map(str, descriptors)), *options]
 
@@ -147,7 +147,7 @@ class Kept:
         os.close(self._pipe)
         for end in self.sockets.values():
             end.close()
-        for path in (self._script, *quarters.SOCKETS.glob(f"{self.key}-*")):
+        for path in (self._script, *layout.SOCKETS.glob(f"{self.key}-*")):
             path.unlink(missing_ok=True)
         was_killed = code in (-9, 137, None) and _kills_for_memory() > self._kills_before
         yield ["ended", self.key, code, was_killed], b""

@@ -6,7 +6,7 @@ import base64
 import os
 
 from cellwright.folder import Entry
-from cellwright.runtimes.jupyter.far_side import disk
+from cellwright.runtimes.worker import disk
 
 
 def read(path: str, start: int, most_bytes: int) -> tuple[str, Entry]:

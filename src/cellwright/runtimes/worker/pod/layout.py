@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.folder import remove_tree
-from cellwright.runtimes.jupyter.far_side import disk
+from cellwright.runtimes.worker import disk
 
 TOP = Path("/workspace")
 # Code may read `scripts`, and nothing else of `_OURS`.

@@ -9,25 +9,25 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from cellwright.runtimes.installer import Installer, carry_over
-from cellwright.runtimes.kubernetes.far_side import quarters
+from cellwright.runtimes.worker.installer import Installer, carry_over
+from cellwright.runtimes.worker.pod import layout
 
 
 def perform(is_clean: bool, step: str, arguments: list[Any]) -> Any:
     """A step that needs no index."""
-    installer = Installer(quarters.layers(is_clean), [sys.executable], None, os.environ, None)
+    installer = Installer(layout.layers(is_clean), [sys.executable], None, os.environ, None)
     return getattr(installer, step)(*arguments)
 
 
 def take_in(is_clean: bool, delivery: str, generation: str, kept: list[str]) -> None:
-    target = quarters.layers(is_clean) / generation
+    target = layout.layers(is_clean) / generation
     target.mkdir(parents=True)
     try:
-        with zipfile.ZipFile(quarters.SOCKETS / delivery) as archive:
+        with zipfile.ZipFile(layout.SOCKETS / delivery) as archive:
             for member in archive.infolist():
                 os.chmod(archive.extract(member, target), member.external_attr >> 16 & 0o755)
     finally:
-        (quarters.SOCKETS / delivery).unlink()
+        (layout.SOCKETS / delivery).unlink()
     for script in target.glob("bin/*"):
         _point_here(script)
     # Code cannot write to the layer. A file that does not compile is no reason to fail.
