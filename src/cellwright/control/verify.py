@@ -18,11 +18,9 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import start_folder_of
 from cellwright.core.publishing.bundle.to_candidate import claim_of_bundle
 from cellwright.core.publishing.bundle.verify import Inspection, inspect_bundle
-from cellwright.core.publishing.candidate import Candidate
+from cellwright.core.publishing.candidate import Candidate, claim_of
 from cellwright.core.publishing.gate import prove
-from cellwright.core.publishing.result import CHECKS, Finding, GateResult
-from cellwright.core.publishing.result_text import describe
-from cellwright.core.publishing.workspace_candidate import claim_of
+from cellwright.core.publishing.result import CHECKS, Finding, GateResult, describe
 from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

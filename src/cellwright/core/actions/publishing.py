@@ -12,12 +12,11 @@ from cellwright.core.actions.cells import execution_of, require_current
 from cellwright.core.actions.files import files_of
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.bundle.write import write_bundle
+from cellwright.core.publishing.candidate import claim_of
 from cellwright.core.publishing.checks.state_and_outputs import last_of
 from cellwright.core.publishing.gate import prove, require_room
-from cellwright.core.publishing.result import GateResult
-from cellwright.core.publishing.result_text import describe
+from cellwright.core.publishing.result import GateResult, describe
 from cellwright.core.publishing.waivers import waivers_of
-from cellwright.core.publishing.workspace_candidate import claim_of
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

@@ -1,13 +1,29 @@
 """What the gate is asked to prove."""
 
 import json
+import posixpath
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from cellwright.core.publishing.project_context import ProjectContext
+from cellwright.core.access.file_grants import file_rules
+from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.publishing.project_context import LocalImports, ProjectContext
 from cellwright.core.publishing.result import Finding, ProvedEnvironment, ProvedFile
-from cellwright.notebook.ipynb import FileNotebook
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, is_hidden
+from cellwright.notebook.cell import Cell, State
+from cellwright.notebook.document import Document
+from cellwright.notebook.ipynb import FileCell, FileNotebook, for_file
+from cellwright.notebook.staleness import why_stale
+from cellwright.notebook.trace import ABSENT
+from cellwright.runtimes.api.machine import SharedMachine
+from cellwright.text import some
+
+_WITHOUT_A_RESTART = "run the cells again from the first"
 
 
 @dataclass(frozen=True)
@@ -66,3 +82,106 @@ class Candidate:
             f"It reads {path}, which was last written by {writer}. Write it in a cell above or, to "
             f"publish it as an input, {self.how_to_import(path)}{then}.",
         )
+
+
+async def claim_of(
+    workspace: Workspace,
+    job: Job,
+    outputs: Sequence[str] | None = None,
+    time_limit: float | None = None,
+) -> Candidate:
+    assert job.caller
+    manifest, document = workspace.manifest, workspace.document
+    stored = workspace.journal.store.outputs
+    cells, header = list(document), document.header
+    items = [FileCell(cell, for_file(stored.each(cell.outputs_key))) for cell in cells]
+    ran_here = frozenset(cell.id for cell in cells if _has_run_here(cell))
+    versions = {} if manifest.in_place else await workspace.inputs.versions()
+    is_secret = file_rules(job.caller).is_secret
+    inputs = [
+        ProvedFile(
+            path,
+            version.sha256,
+            version.size,
+            workspace.artifacts.content(version),
+            uri=version.uri,
+            data_class=version.data_class,
+            is_secret=is_secret(path) or is_secret(version.source or version.path),
+        )
+        for path, version in sorted(versions.items())
+    ]
+    is_shared = isinstance(workspace.machine.current, SharedMachine)
+    how_to_rerun = _WITHOUT_A_RESTART if is_shared else Candidate.how_to_rerun
+    if manifest.one_shot:
+        how_to_rerun = "save new results with `cellwright run`"
+    return Candidate(
+        FileNotebook(header.fields, items),
+        manifest.notebook,
+        manifest.start_folder,
+        inputs,
+        in_project=manifest.in_place,
+        surroundings=ProjectContext(imports=LocalImports(folders=manifest.import_folders)),
+        outputs=outputs,
+        revision=header.revision,
+        time_limit=time_limit,
+        ran_here=ran_here,
+        doubts=_doubts(document),
+        written_here=await _written_here(workspace, [c for c in cells if c.id in ran_here]),
+        altered_inputs=await _altered_inputs(workspace, versions),
+        how_to_rerun=how_to_rerun,
+        is_command=manifest.one_shot,
+    )
+
+
+async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str, str]:
+    writes = (
+        (cell.id, thing, write)
+        for cell in cells
+        if cell.trace
+        for thing, write in cell.trace.writes.items()
+        if write.stamp != cell.trace.reads.get(thing, ABSENT).stamp
+    )
+    last = {
+        thing.removeprefix("file:"): write.stamp and cell
+        for cell, thing, write in writes
+        if thing.startswith("file:") and not thing.startswith("file:/")
+    }
+    edited = {cell.id for cell in cells if cell.trace and cell.trace.source is not None}
+    written = {
+        p: cell for p, cell in last.items() if cell and cell not in edited and not is_hidden(p)
+    }
+    present = await _files_among(workspace, written)
+    return {path: cell for path, cell in written.items() if path in present}
+
+
+async def _altered_inputs(workspace: Workspace, paths: Collection[str]) -> frozenset[str]:
+    present = (await _files_among(workspace, paths)).values()
+    return frozenset(entry.path for entry in present if not workspace.inputs.is_our_copy(entry))
+
+
+async def _files_among(workspace: Workspace, paths: Collection[str]) -> dict[str, Entry]:
+    """Folder by folder, as each question to a remote machine takes a round trip."""
+    found: dict[str, Entry] = {}
+    for folder in {posixpath.dirname(path) or "." for path in paths}:
+        with suppress(Refusal):
+            entries = await workspace.machine.files.entries(folder)
+            found |= {e.path: e for e in entries if e.kind == "file" and e.path in paths}
+    return found
+
+
+def _has_run_here(cell: Cell) -> bool:
+    return bool(cell.outputs_key and not cell.outputs_key.startswith(FROM_FILE_PREFIX))
+
+
+def _doubts(document: Document) -> dict[str, str]:
+    doubts: dict[str, str] = {}
+    failed: list[str] = []
+    for cell in document:
+        if document.state_of(cell) is State.STALE:
+            doubts[cell.id] = f"It is stale: it {why_stale(document, cell.id)}"
+        elif cell.state is State.FAILED:
+            doubts[cell.id] = "Its last run here failed or was cut short"
+            failed.append(cell.id)
+        elif failed:
+            doubts[cell.id] = f"It ran after {some(failed)} had failed"
+    return doubts

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from cellwright import limits
 from cellwright.core.execution.failure import Failure, read_failure
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.candidate import Candidate
-from cellwright.core.publishing.clean_outputs import Transcript
 from cellwright.core.publishing.clean_packages import CleanLayer
 from cellwright.core.publishing.project_context import LocalImports, Seen
 from cellwright.core.publishing.project_inputs import ProjectInputs
@@ -28,6 +28,8 @@ from cellwright.folder import Entry, Folder
 from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, names_a_draw, shell_commands
+from cellwright.notebook.ipynb import for_file
+from cellwright.notebook.outputs import Output, OutputReducer
 from cellwright.runtimes.api.kernel import Message, MeteredProcess
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
@@ -293,3 +295,36 @@ class CleanRun:
         answer = await self._layer.answer(cell, request)
         self._install = None
         await self._client.send("stdin", "input_reply", {"value": answer})
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._reducers: dict[str, OutputReducer] = {}
+        self._outputs: dict[str, dict[int, Output]] = {}
+        self._displays: dict[str, list[tuple[str, int]]] = {}
+        self._room = limits.RUN_OUTPUT_BYTES
+        # The first cell whose output was over the limit, and so cannot be compared.
+        self.flooded: str | None = None
+
+    def begin(self, cell: str) -> None:
+        if self._reducers:
+            self._room -= next(reversed(self._reducers.values())).kept_bytes
+        self._reducers[cell], self._outputs[cell] = OutputReducer(limit=self._room), {}
+
+    def apply(self, cell: str, message_type: str, content: Output) -> None:
+        reducer, outputs = self._reducers[cell], self._outputs[cell]
+        reducer.apply(message_type, content)
+        if reducer.is_cut:
+            self.flooded = self.flooded or cell
+        changes = reducer.take()
+        for index in list(outputs) if changes.cleared else changes.dropped:
+            outputs.pop(index, None)
+        outputs.update(changes.written)
+        for index, display_id in changes.display_ids.items():
+            self._displays.setdefault(display_id, []).append((cell, index))
+        for display_id, shown in changes.display_updates.items():
+            for other, index in self._displays.get(display_id, ()):
+                self._outputs[other].get(index, {}).update(shown)
+
+    def of(self, cell: str) -> list[Output]:
+        return for_file(output for _, output in sorted(self._outputs.get(cell, {}).items()))

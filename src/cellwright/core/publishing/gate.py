@@ -19,7 +19,6 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.checks.changed_inputs import ChangesInProject, changes_in_private
-from cellwright.core.publishing.checks.known_secrets import held_secrets
 from cellwright.core.publishing.checks.order_and_inputs import (
     Strays,
     check_altered_inputs,
@@ -210,8 +209,9 @@ class _Proving:
             await self._check(outcome, proof)
         assert self._job.caller
         self._job.set_phase("looking for secrets")
-        held = held_secrets(self._workspace, self._job.caller)
-        await asyncio.to_thread((await scanner).check_secrets, proof, held, self._recorded())
+        secrets = await scanner
+        held = secrets.held_secrets(self._workspace, self._job.caller)
+        await asyncio.to_thread(secrets.check_secrets, proof, held, self._recorded())
         proof.ended = time.time()
         return proof
 

@@ -1,5 +1,6 @@
 """What the gate has found out about one revision of a notebook."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -8,6 +9,7 @@ from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.policy.requirements import Pin
 from cellwright.policy.rules import DataClass
 from cellwright.store.contents import Content
+from cellwright.text import count, some
 
 CheckName = Literal[
     "top_to_bottom",
@@ -20,6 +22,9 @@ CheckName = Literal[
 CHECKS: tuple[CheckName, ...] = get_args(CheckName)
 Verdict = Literal["REPRODUCIBLE", "REJECTED"]
 WaiverKind = Literal["varies", "tolerance", "skip-execution", "raises-exception"]
+# What could be a key or a token. A number alone is none, however long.
+_TOKEN = re.compile(r"(?<![\w+/=-])(?=[\w+/=-]{0,200}\d)(?=[\w+/=-]{0,200}[A-Za-z])[\w+/=-]{20,}")
+_BEFORE, _AFTER = 30, 50
 
 
 @dataclass(frozen=True)
@@ -155,3 +160,44 @@ class GateResult:
             "revision": self.revision,
             "waivers": waivers,
         }
+
+
+def describe(proof: GateResult, most_findings: int = 3) -> str:
+    failed = {name: check.findings for name, check in proof.checks.items() if not check.passed}
+    runs = count(proof.clean_runs, "clean run")
+    outcome = f"fails {', '.join(failed)}" if failed else "passes all six checks"
+    lines = [f"{proof.verdict}: revision {proof.revision} of {proof.notebook} {outcome} ({runs})."]
+    for name, findings in failed.items():
+        for finding in findings[:most_findings]:
+            lines.append(f"{name}{f', {finding.cell}' if finding.cell else ''}: {finding.message}")
+        if rest := findings[most_findings:]:
+            cells = some(list(dict.fromkeys(finding.cell for finding in rest if finding.cell)))
+            lines.append(f"{name}: {len(rest):,} more{f', in {cells}' if cells else ''}.")
+    if "top_to_bottom" in failed:
+        lines.append("The cells below that one did not run, so they are not checked yet.")
+    if proof.unseeded and not failed and not proof.waivers:
+        lines.append(
+            f"{proof.unseeded} draws random numbers with no seed. The runs agreed, and a seed "
+            "would make sure that every run does."
+        )
+    if proof.unsorted and not failed:
+        lines.append(
+            f"{proof.unsorted} lists a folder, and another machine may do so in another order. "
+            "If the order matters, put sorted() around it."
+        )
+    if proof.waivers:
+        lines.append(f"Waived: {some([str(waiver) for waiver in proof.waivers])}.")
+    if not failed and not proof.isolated:
+        lines.append("No sandbox was there, so the clean run's reads were watched, not confined.")
+    return "\n".join(lines)
+
+
+def quoted(text: str, around: int = 0, length: int = _AFTER) -> str:
+    if not text.strip():
+        return "nothing"
+    start, end = max(around - _BEFORE, 0), around + length
+    # Blanked in place before it is cut, so that no piece of one is left.
+    offset = max(start - 200, 0)
+    nearby = _TOKEN.sub(lambda token: "\0" * len(token[0]), text[offset : end + 200])
+    excerpt = re.sub("\0+", "…", nearby[start - offset : end - offset])
+    return f"`{'…' * (start > 0)}{' '.join(excerpt.split())}{'…' * (end < len(text))}`"

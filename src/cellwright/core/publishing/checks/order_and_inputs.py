@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.clean_run import Outcome, Stop
 from cellwright.core.publishing.compare.outputs import texts_of
-from cellwright.core.publishing.quoting import quoted
-from cellwright.core.publishing.result import Finding, GateResult
+from cellwright.core.publishing.result import Finding, GateResult, quoted
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.cell import Cell

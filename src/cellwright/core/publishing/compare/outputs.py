@@ -16,7 +16,7 @@ from pathlib import Path
 from cellwright import limits
 from cellwright.core.publishing.compare.file_masks import essence
 from cellwright.core.publishing.compare.output_masks import Masks, own_warnings_in, warnings_in
-from cellwright.core.publishing.quoting import quoted
+from cellwright.core.publishing.result import quoted
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.terminal import append_to_screen, plain
