@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from PIL import Image, PngImagePlugin
 
-from cellwright.core.publishing.compare.output_masks import Masks
+from cellwright.core.publishing.compare.output_masks import OutputMasks
 from cellwright.core.publishing.compare.outputs import compare_files, compare_outputs
 from cellwright.notebook.cell import Cell
 
@@ -104,7 +104,9 @@ def test_in_an_output(source, channel, text, same, other):
             else {"output_type": "stream", "name": channel, "text": value}
             for value in (text, later)
         )
-        return compare_outputs(cell, [one], [two], Masks([cell], {"/work": "files"}), 0).difference
+        return compare_outputs(
+            cell, [one], [two], OutputMasks([cell], {"/work": "files"}), 0
+        ).difference
 
     assert differs(other)
     assert same is None or not differs(same)

@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 
-from cellwright.scanning.secrets import HELD, Scanner
+from cellwright.scanning.secrets import HELD, SecretScanner
 
 
 def made_up(length, alphabet=string.ascii_letters + string.digits):
@@ -83,19 +83,19 @@ LOOK_ALIKES = [
 
 @pytest.mark.parametrize(("line", "secret"), SECRETS, ids=[line for line, _ in SECRETS])
 def test_a_secret_is_found_on_its_line_and_scrubbed(line, secret):
-    scanner, text = Scanner([]), f"import os\n{line.format(secret)}\nprint(1)"
+    scanner, text = SecretScanner([]), f"import os\n{line.format(secret)}\nprint(1)"
     assert [sighting.line for sighting in scanner.text(text, is_code=True)] == [2]
     assert secret[:9] not in scanner.scrub(f"was {secret[:9]}… and is {secret[:200]}")
 
 
 @pytest.mark.parametrize("line", LOOK_ALIKES, ids=range(len(LOOK_ALIKES)))
 def test_a_look_alike_is_no_secret(line):
-    assert Scanner([]).text(line, is_code=True) == []
+    assert SecretScanner([]).text(line, is_code=True) == []
 
 
 def test_a_value_that_we_hold_is_found_in_any_spelling(tmp_path):
     held = "plain words & more"
-    scanner = Scanner([held, "4711"])
+    scanner = SecretScanner([held, "4711"])
     spellings = [held, "plain%20words%20%26%20more", base64.b64encode(held.encode()).decode()]
     for text in [*spellings, "pin 4711."]:
         assert [sighting.kind for sighting in scanner.text(text)] == [HELD]
@@ -112,8 +112,10 @@ def test_no_place_in_a_large_file_hides_a_secret(tmp_path):
         for at in (edge - 41, edge - 20, edge - 1, edge, edge + 1):
             before = ("1,2\n" * (at // 4)).ljust(at, ",")
             file.write_text(f"{before}{GITHUB},{'5,' * piece}")
-            assert [(s.line, s.value) for s in Scanner([]).file(file)] == [(at // 4 + 1, GITHUB)]
-    assert Scanner([]).text("key " * 5000 + "password = 'hunter2' " + "key " * 5000)
+            assert [(s.line, s.value) for s in SecretScanner([]).file(file)] == [
+                (at // 4 + 1, GITHUB)
+            ]
+    assert SecretScanner([]).text("key " * 5000 + "password = 'hunter2' " + "key " * 5000)
 
 
 def zipped(content):
@@ -127,7 +129,7 @@ def zipped(content):
 def test_compressed_text_is_text(pack, tmp_path):
     file, rows = tmp_path / "packed", "1,2\n" * 1000
     file.write_bytes(packed := pack(f"{rows}{GITHUB}\n".encode()))
-    assert [(s.line, s.value) for s in Scanner([]).file(file)] == [(1001, GITHUB)]
+    assert [(s.line, s.value) for s in SecretScanner([]).file(file)] == [(1001, GITHUB)]
     for harmless in (pack(rows.encode()), packed[:30], packed[:12] + b"\xff" * 50):
         file.write_bytes(harmless)
-        assert Scanner([]).file(file) == []
+        assert SecretScanner([]).file(file) == []

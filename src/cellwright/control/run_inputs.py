@@ -116,7 +116,7 @@ class Lookups:
 
     def __init__(self, workspace: Workspace, job: Job) -> None:
         traces = [cell.trace for cell in workspace.document if cell.trace]
-        reads = [(thing, had.stamp) for trace in traces for thing, had in trace.reads.items()]
+        reads = [(thing, had.hash) for trace in traces for thing, had in trace.reads.items()]
         self._absent = [thing for thing, stamp in reads if stamp in (None, "unreadable")]
         self._workspace = workspace
         self._written = {path for trace in traces for path in _places(trace.writes, "file:")}

@@ -16,10 +16,10 @@ from cellwright.core.actions.cells import execution_of
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import start_folder_of
-from cellwright.core.publishing.bundle.to_candidate import claim_of_bundle
+from cellwright.core.publishing.bundle.to_candidate import candidate_of_bundle
 from cellwright.core.publishing.bundle.verify import Inspection, inspect_bundle
-from cellwright.core.publishing.candidate import Candidate, claim_of
-from cellwright.core.publishing.gate import prove
+from cellwright.core.publishing.candidate import Candidate, candidate_of
+from cellwright.core.publishing.gate import run_gate
 from cellwright.core.publishing.result import CHECKS, Finding, GateResult, describe
 from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
@@ -50,7 +50,7 @@ async def verify_notebook(
                 raise _no_verdict(run)
 
         async def claim(job: Job) -> Candidate:
-            return replace(await claim_of(workspace, job, time_limit=timeout), name=source)
+            return replace(await candidate_of(workspace, job, time_limit=timeout), name=source)
 
         proof = await _prove(exchange, workspace, list(workspace.document), timeout, claim)
     await exchange.send(item={"gate": proof.meta(), "report": describe(proof)})
@@ -77,7 +77,7 @@ async def verify_bundle(
         if not file.is_included
         for artifact in artifacts.with_content(caller, file.sha256)
     }
-    made = await asyncio.to_thread(claim_of_bundle, found, inputs, registered.get)
+    made = await asyncio.to_thread(candidate_of_bundle, found, inputs, registered.get)
     if made is None:
         await _reject_unrun(exchange, found)
         return
@@ -148,7 +148,7 @@ async def _prove(
     proofs: list[GateResult] = []
 
     async def work(job: Job) -> RunStatus:
-        async with prove(exchange.core, workspace, job, await claim(job)) as proof:
+        async with run_gate(exchange.core, workspace, job, await claim(job)) as proof:
             proofs.append(proof)
         return "ok" if proof.verdict == "REPRODUCIBLE" else "error"
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
-from cellwright.notebook.static_analysis import forecast_of, slice_of
-from cellwright.notebook.trace import ABSENT, Trace, Version, is_variable
+from cellwright.notebook.static_analysis import predict, slice_of
+from cellwright.notebook.trace import ABSENT, ResourceVersion, Trace, is_variable
 
 # The stamp of what a cell will give only once it has run.
 UNKNOWN = "?"
@@ -22,10 +22,10 @@ _Object = tuple[str, int]
 _Kind = Literal["edited", "overtaken", "reads", "detached", "beside"]
 
 
-class Provision(NamedTuple):
+class Definition(NamedTuple):
     step: int
     cell: str
-    stamp: str | None
+    hash: str | None
     # Empty if the cell has no trace.
     run: str
     is_mutable: bool
@@ -33,15 +33,15 @@ class Provision(NamedTuple):
     bound_at: int
 
     @property
-    def version(self) -> Version:
-        return Version(self.stamp, self.run, self.cell)
+    def version(self) -> ResourceVersion:
+        return ResourceVersion(self.hash, self.run, self.cell)
 
 
 class Cause(NamedTuple):
     kind: _Kind
-    thing: str = ""
+    resource: str = ""
     # What the cell had, and who gives it in a clean run.
-    had: Version = ABSENT
+    had: ResourceVersion = ABSENT
     provider: str | None = None
 
 
@@ -59,7 +59,7 @@ class Flow:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.stale: dict[str, Cause] = {}
-        self.provisions: dict[str, list[Provision]] = {}
+        self.definitions: dict[str, list[Definition]] = {}
         self._settings: set[str] = set()
         # For each object, those that a change to it can reach, and from which step on.
         self._reaches: dict[_Object, list[tuple[_Object, int]]] = {}
@@ -68,18 +68,18 @@ class Flow:
         while self.steps and self.steps[-1].cell.position >= position:
             step = self.steps.pop()
             self.stale.pop(step.cell.id, None)
-            for thing in step.gives:
-                _pop(self.provisions, thing)
+            for resource in step.gives:
+                _pop(self.definitions, resource)
             for source in step.links:
                 _pop(self._reaches, source)
 
-    def provider(self, thing: str, step: int) -> Provision | None:
+    def provider(self, resource: str, step: int) -> Definition | None:
         """The last one above that step."""
-        if not (given := self.provisions.get(thing)):
+        if not (given := self.definitions.get(resource)):
             return None
         if given[-1].step < step:
             return given[-1]
-        index = bisect.bisect_left(given, step, key=lambda provision: provision.step)
+        index = bisect.bisect_left(given, step, key=lambda definition: definition.step)
         return given[index - 1] if index else None
 
     def within_reach(self, names: Iterable[str], step: int) -> set[str]:
@@ -91,14 +91,14 @@ class Flow:
             pending += (new := {other for other, since in links if since < step} - found)
             found |= new
         present = ((name, at, self.provider(name, step)) for name, at in found - start)
-        return {name for name, at, now in present if now and now.bound_at == at and now.stamp}
+        return {name for name, at, now in present if now and now.bound_at == at and now.hash}
 
     def implied_reads(self, trace: Trace, step: int) -> Iterator[str]:
         """What a cell depends on without naming it."""
         prefixes = tuple(f"setting:{library}:" for library in trace.libraries)
-        things = [thing for thing in self._settings if thing.startswith(prefixes)]
-        things += filter(is_variable, self.provisions) if trace.sees_all else ()
-        return (t for t in things if t not in trace.writes and self.provider(t, step))
+        resources = [resource for resource in self._settings if resource.startswith(prefixes)]
+        resources += filter(is_variable, self.definitions) if trace.sees_all else ()
+        return (t for t in resources if t not in trace.writes and self.provider(t, step))
 
     def take(self, cell: Cell) -> None:
         step = Step(cell)
@@ -111,62 +111,57 @@ class Flow:
             self.stale[cell.id] = step.cause
 
     def _give(
-        self,
-        step: Step,
-        thing: str,
-        stamp: str | None = UNKNOWN,
-        *,
-        in_place: bool = False,
+        self, step: Step, resource: str, new_hash: str | None = UNKNOWN, *, in_place: bool = False
     ) -> None:
         at, trace = len(self.steps), step.cell.trace
-        write, earlier = trace and trace.writes.get(thing), self.provider(thing, at)
+        write, earlier = trace and trace.writes.get(resource), self.provider(resource, at)
         known = write or (earlier if in_place else None)
-        provision = Provision(
+        definition = Definition(
             at,
             step.cell.id,
-            stamp,
+            new_hash,
             trace.run if trace else "",
             known.is_mutable if known else True,
             known.uses if known else [],
             earlier.bound_at if in_place and earlier else at,
         )
-        given = self.provisions.setdefault(thing, [])
+        given = self.definitions.setdefault(resource, [])
         if given and given[-1].step == at:
-            given[-1] = provision
+            given[-1] = definition
         else:
-            given.append(provision)
-            step.gives.append(thing)
-        if thing.startswith("setting:"):
-            self._settings.add(thing)
+            given.append(definition)
+            step.gives.append(resource)
+        if resource.startswith("setting:"):
+            self._settings.add(resource)
 
     def _guess(self, step: Step, unaffected: set[str]) -> None:
-        at, forecast = len(self.steps), forecast_of(step.cell.source)
-        edits = {n for n in forecast.edits if (p := self.provider(n, at)) and p.is_mutable}
+        at, prediction = len(self.steps), predict(step.cell.source)
+        edits = {n for n in prediction.edits if (p := self.provider(n, at)) and p.is_mutable}
         edits -= unaffected
         for name in edits | self.within_reach(edits, at):
             self._give(step, name, in_place=True)
-        for name in forecast.binds - unaffected:
+        for name in prediction.binds - unaffected:
             self._give(step, name)
-        if forecast.seeds and step.cell.trace is None:
-            for thing in GENERATORS:
-                self._give(step, thing)
+        if prediction.seeds and step.cell.trace is None:
+            for resource in GENERATORS:
+                self._give(step, resource)
 
     def _replay(self, step: Step, trace: Trace) -> None:
         at, cell = len(self.steps), step.cell
         reads = {**dict.fromkeys(self.implied_reads(trace, at), ABSENT), **trace.reads}
-        broken = [thing for thing, had in reads.items() if not self._holds(thing, had, at)]
+        broken = [resource for resource, had in reads.items() if not self._holds(resource, had, at)]
         broken += [trace.overtaken_by] if trace.overtaken_by else []
         # Objects are told apart only within one kernel.
         is_live = cell.state is not State.SAVED
         ties = {name: p for name in trace.ties if (p := self.provider(name, at))}
-        step.tied_to = {provision.step for provision in ties.values()}
+        step.tied_to = {definition.step for definition in ties.values()}
         detached = [n for n, p in ties.items() if is_live and p.run not in ("", reads[n].run)]
         reached = self.within_reach(trace.changed, at) if trace.changed else set()
         missed = sorted(name for name in reached if not self._was_around(name, trace, is_live))
 
-        def cause(kind: _Kind, thing: str) -> Cause:
-            provider = self.provider(thing, at)
-            return Cause(kind, thing, reads.get(thing, ABSENT), provider and provider.cell)
+        def cause(kind: _Kind, resource: str) -> Cause:
+            provider = self.provider(resource, at)
+            return Cause(kind, resource, reads.get(resource, ABSENT), provider and provider.cell)
 
         if trace.is_superseded:
             step.cause = None
@@ -175,7 +170,9 @@ class Flow:
         elif trace.overtaken_by:
             step.cause = cause("overtaken", trace.overtaken_by)
         elif broken:
-            step.cause = cause("reads", min(broken, key=lambda thing: (":" in thing, thing)))
+            step.cause = cause(
+                "reads", min(broken, key=lambda resource: (":" in resource, resource))
+            )
         elif detached or missed:
             step.cause = (
                 cause("detached", min(detached)) if detached else cause("beside", missed[0])
@@ -183,51 +180,55 @@ class Flow:
         is_sure = not (broken or trace.is_superseded) and trace.source is None
         kept = set(trace.writes) if is_sure else self._unaffected(cell, trace, set(broken))
         given_up = _no_longer_bound(trace.source, cell.source)
-        for thing, write in trace.writes.items():
-            if thing in given_up:
+        for resource, write in trace.writes.items():
+            if resource in given_up:
                 continue
-            earlier = self.provider(thing, at)
-            if thing in trace.drags and (earlier and earlier.stamp) != trace.drags[thing]:
+            earlier = self.provider(resource, at)
+            if resource in trace.drags and (earlier and earlier.hash) != trace.drags[resource]:
                 # A clean run has another object under that name.
                 continue
-            in_place = thing in trace.drags or (thing in trace.changed and thing in write.shares)
-            self._give(step, thing, write.stamp if thing in kept else UNKNOWN, in_place=in_place)
+            in_place = resource in trace.drags or (
+                resource in trace.changed and resource in write.shares
+            )
+            self._give(
+                step, resource, write.hash if resource in kept else UNKNOWN, in_place=in_place
+            )
         for name in (set(missed) if kept.issuperset(trace.writes) else reached) - kept:
             self._give(step, name, in_place=True)
         if trace.source is not None:
             self._guess(step, kept)
         self._link(step, trace)
 
-    def _holds(self, thing: str, had: Version, step: int) -> bool:
-        provider = self.provider(thing, step)
+    def _holds(self, resource: str, had: ResourceVersion, step: int) -> bool:
+        provider = self.provider(resource, step)
         if provider is None:
-            return had.stamp is None or not had.by
+            return had.hash is None or not had.by
         if not provider.run and self.steps[provider.step].cell.state is State.OK:
             # It ran without being watched.
             return not had.by
-        return had.stamp == provider.stamp
+        return had.hash == provider.hash
 
     def _was_around(self, name: str, trace: Trace, is_live: bool) -> bool:
         had, provider = trace.around.get(name, ABSENT), self.provider(name, len(self.steps))
         assert provider
-        return had.stamp == provider.stamp and (had.run == provider.run or not is_live)
+        return had.hash == provider.hash and (had.run == provider.run or not is_live)
 
     def _unaffected(self, cell: Cell, trace: Trace, broken: set[str]) -> set[str]:
         """What the cell is expected to write as before. Running it shows whether that is so."""
         if trace.is_superseded or trace.sees_all or cell.state is State.FAILED:
             return set()
         old = cell.source if trace.source is None else trace.source
-        unnamed = broken - forecast_of(old).reads
-        is_entangled = not all(map(is_variable, trace.writes))
+        unnamed = broken - predict(old).reads
+        has_side_effects = not all(map(is_variable, trace.writes))
         kept = set()
-        for thing in trace.writes:
-            name = thing if is_variable(thing) and thing not in trace.drags else None
-            before, now = (slice_of(text, name, is_entangled) for text in (old, cell.source))
+        for resource in trace.writes:
+            name = resource if is_variable(resource) and resource not in trace.drags else None
+            before, now = (slice_of(text, name, has_side_effects) for text in (old, cell.source))
             if before is None or before != now or not before.loads.isdisjoint(broken):
                 continue
             behind = self.behind(before.loads, len(self.steps))
             if not (before.has_calls and (unnamed or not behind.isdisjoint(broken))):
-                kept.add(thing)
+                kept.add(resource)
         return kept
 
     def behind(self, names: Iterable[str], step: int) -> set[str]:
@@ -259,7 +260,7 @@ class Flow:
 
 
 def _no_longer_bound(old: str | None, new: str) -> frozenset[str]:
-    return frozenset() if old is None else forecast_of(old).binds - forecast_of(new).binds
+    return frozenset() if old is None else predict(old).binds - predict(new).binds
 
 
 def _pop(lists: dict[Any, list[Any]], key: object) -> None:

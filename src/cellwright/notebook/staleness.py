@@ -7,7 +7,7 @@ from cellwright.notebook.trace import SCRATCH, in_words
 from cellwright.text import shorten
 
 
-def stray_origin(document: Document, cell: Cell, by: str) -> str | None:
+def unreachable_origin(document: Document, cell: Cell, by: str) -> str | None:
     """Where something came from, if a clean run could not get it from there."""
     if by in ("", SCRATCH):
         return by or None
@@ -27,20 +27,20 @@ _UNWATCHED = "or code above it has changed since its result was saved"
 
 
 def _described(document: Document, cell: Cell, cause: Cause) -> str:
-    thing = in_words(cause.thing)
+    resource = in_words(cause.resource)
     match cause.kind:
         case "edited":
             return "was edited"
         case "overtaken" if cause.provider and cause.provider == cause.had.by:
-            return f"read {thing}, which has changed since {cause.provider} wrote it"
+            return f"read {resource}, which has changed since {cause.provider} wrote it"
         case "overtaken":
-            return f"read {thing}, which has changed"
+            return f"read {resource}, which has changed"
         case "detached":
-            return f"changes or holds {thing}, which {cause.provider} has made anew"
+            return f"changes or holds {resource}, which {cause.provider} has made anew"
         case "beside":
-            return f"changes an object that {thing} from {cause.provider} has too"
-    if origin := stray_origin(document, cell, cause.had.by):
-        return f"reads {thing} from {origin}"
+            return f"changes an object that {resource} from {cause.provider} has too"
+    if origin := unreachable_origin(document, cell, cause.had.by):
+        return f"reads {resource} from {origin}"
     if cause.provider:
-        return f"reads {thing} from {cause.provider}"
-    return f"reads {thing} from {cause.had.by}, which does not set it"
+        return f"reads {resource} from {cause.provider}"
+    return f"reads {resource} from {cause.had.by}, which does not set it"

@@ -13,7 +13,7 @@ _CACHED = 512
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Prediction:
     reads: frozenset[str] = frozenset()
     binds: frozenset[str] = frozenset()
     edits: frozenset[str] = frozenset()
@@ -43,18 +43,18 @@ def _parsed(source: str) -> list[ast.stmt]:
     return magics.parse(source, magics.without_ipython) or []
 
 
-def forecast_of(source: str) -> Forecast:
-    return _forecast_of(source) if len(source) <= magics.MOST_CHARACTERS else Forecast()
+def predict(source: str) -> Prediction:
+    return _predict(source) if len(source) <= magics.MOST_CHARACTERS else Prediction()
 
 
 @lru_cache(limits.CELLS)
-def _forecast_of(source: str) -> Forecast:
+def _predict(source: str) -> Prediction:
     body = _parsed(source)
     try:
         names, effects = Names(body), Effects(body)
     except RecursionError:
-        return Forecast()
-    return Forecast(
+        return Prediction()
+    return Prediction(
         frozenset(names.reads | names.late_reads | (names.may_bind - names.binds)),
         frozenset(names.may_bind),
         frozenset(effects.with_sources(effects.edits) - names.may_bind),
@@ -86,8 +86,8 @@ def slice_of(source: str, name: str | None, with_all_calls: bool) -> Slice | Non
         return None
     wanted, loads, code, has_calls = {name}, set[str](), [], False
     for one in reversed(statements):
-        is_entangled = with_all_calls and has_calls and one.has_calls
-        if name is None or is_entangled or not wanted.isdisjoint(one.touches):
+        has_side_effects = with_all_calls and has_calls and one.has_calls
+        if name is None or has_side_effects or not wanted.isdisjoint(one.touches):
             code.append(one.code)
             wanted |= one.loads
             loads |= one.loads

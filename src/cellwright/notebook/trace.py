@@ -16,19 +16,19 @@ SCRATCH = "scratch code"
 WORKING_FOLDER = "setting:*:%cd:"
 
 
-class Version(NamedTuple):
+class ResourceVersion(NamedTuple):
     # Equal stamps mean equal content. What is absent has none.
-    stamp: str | None
+    hash: str | None
     # The execution that wrote it, and that one's cell. Both are empty for what came from outside.
     run: str = ""
     by: str = ""
 
 
-ABSENT = Version(None)
+ABSENT = ResourceVersion(None)
 
 
-class Write(NamedTuple):
-    stamp: str | None
+class ResourceWrite(NamedTuple):
+    hash: str | None
     is_mutable: bool
     # The names with which it has objects in common.
     shares: list[str]
@@ -42,8 +42,8 @@ class Trace(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     run: str = ""
-    reads: dict[str, Version] = {}
-    writes: dict[str, Write] = {}
+    reads: dict[str, ResourceVersion] = {}
+    writes: dict[str, ResourceWrite] = {}
     # Read, and changed in place.
     changed: list[str] = []
     # Classes that it read beside instances, which an equal class would not count as its own.
@@ -51,7 +51,7 @@ class Trace(BaseModel):
     # Changed through an object that they share with one of those: their earlier stamps.
     drags: dict[str, str | None] = {}
     # What the kernel had of the names that would share objects with those in a clean run.
-    around: dict[str, Version] = {}
+    around: dict[str, ResourceVersion] = {}
     # Whose settings it depends on.
     libraries: list[str] = []
     # It looks variables up as it runs, so it may have read any.
@@ -71,18 +71,18 @@ class Trace(BaseModel):
         return {*linked, *self.changed, *self.compared} & self.reads.keys()
 
 
-def is_variable(thing: str) -> bool:
-    return ":" not in thing
+def is_variable(resource: str) -> bool:
+    return ":" not in resource
 
 
-def is_file(thing: str) -> bool:
-    return thing.startswith(("file:", "entry:", "folder:", "tree:"))
+def is_file(resource: str) -> bool:
+    return resource.startswith(("file:", "entry:", "folder:", "tree:"))
 
 
-def in_words(thing: str) -> str:
-    if thing == WORKING_FOLDER:
+def in_words(resource: str) -> str:
+    if resource == WORKING_FOLDER:
         return "the working folder"
-    kind, _, rest = thing.partition(":")
+    kind, _, rest = resource.partition(":")
     words = {
         "file": rest,
         "entry": rest,
@@ -91,4 +91,4 @@ def in_words(thing: str) -> str:
         "random": f"{rest}'s random state",
         "setting": f"the setting {rest.partition(':')[2].rpartition(':')[0]}",
     }
-    return shorten(words[kind] if rest and kind in words else thing, 80)
+    return shorten(words[kind] if rest and kind in words else resource, 80)

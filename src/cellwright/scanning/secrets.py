@@ -27,7 +27,7 @@ _CUES = {cue: cue.encode() for rule in RULES for cue in rule.cues}
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SecretMatch:
     kind: str
     line: int
     value: str = field(repr=False)
@@ -51,7 +51,7 @@ def _lines_near(text: str, lowered: bytes, cue: bytes) -> Iterator[tuple[int, in
         at = lowered.find(cue, end if end >= 0 else at + _AFTER // 2)
 
 
-class Scanner:
+class SecretScanner:
     """Remembers what it has found, so that `scrub` can keep that out of other text."""
 
     def __init__(self, held: Iterable[str]) -> None:
@@ -59,17 +59,17 @@ class Scanner:
         self._overlap = max(_OVERLAP, 2 * max(map(len, self._held), default=0))
         self._found: set[str] = set()
 
-    def text(self, text: str, is_code: bool = False) -> list[Sighting]:
+    def text(self, text: str, is_code: bool = False) -> list[SecretMatch]:
         return self._scan((text[at : at + _PIECE] for at in range(0, len(text), _PIECE)), is_code)
 
-    def file(self, path: Path) -> list[Sighting]:
+    def file(self, path: Path) -> list[SecretMatch]:
         with path.open("rb") as file:
             for pieces in contents_of(file, _PIECE):
                 if sightings := self._content(pieces):
                     return sightings
         return []
 
-    def _content(self, pieces: Iterator[bytes]) -> list[Sighting]:
+    def _content(self, pieces: Iterator[bytes]) -> list[SecretMatch]:
         head = next(pieces, b"")
         whole = itertools.chain([head], pieces)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -78,17 +78,17 @@ class Scanner:
             return self._held_in_binary(whole)
         return self._scan(codecs.iterdecode(whole, "utf-8-sig", "replace"))
 
-    def _held_in_binary(self, pieces: Iterable[bytes]) -> list[Sighting]:
+    def _held_in_binary(self, pieces: Iterable[bytes]) -> list[SecretMatch]:
         wanted = [s.encode(errors="replace") for s in self._held if len(s) >= _TELLING_LENGTH]
         data = b""
         for piece in pieces if wanted else ():
             data = data[-self._overlap :] + piece
             if found := next((secret for secret in wanted if secret in data), None):
-                return [Sighting(HELD, 0, found.decode())]
+                return [SecretMatch(HELD, 0, found.decode())]
         return []
 
-    def _scan(self, pieces: Iterable[str], is_code: bool = False) -> list[Sighting]:
-        by_line: dict[int, Sighting] = {}
+    def _scan(self, pieces: Iterable[str], is_code: bool = False) -> list[SecretMatch]:
+        by_line: dict[int, SecretMatch] = {}
         text, first_line, start = "", 1, 0
         remaining = iter(pieces)
         piece = next(remaining, None)
@@ -100,7 +100,7 @@ class Scanner:
                 if number == _MOST_SIGHTINGS:
                     break
                 line = first_line + text.count("\n", 0, at)
-                by_line.setdefault(line, Sighting(kind, line, value))
+                by_line.setdefault(line, SecretMatch(kind, line, value))
                 self._found.add(value)
             kept = max(stop - _BEFORE, 0)
             first_line += text.count("\n", 0, kept)

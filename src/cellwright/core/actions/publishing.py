@@ -12,9 +12,9 @@ from cellwright.core.actions.cells import execution_of, require_current
 from cellwright.core.actions.files import files_of
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.bundle.write import write_bundle
-from cellwright.core.publishing.candidate import claim_of
+from cellwright.core.publishing.candidate import candidate_of
 from cellwright.core.publishing.checks.state_and_outputs import last_of
-from cellwright.core.publishing.gate import prove, require_room
+from cellwright.core.publishing.gate import require_can_run, run_gate
 from cellwright.core.publishing.result import GateResult, describe
 from cellwright.core.publishing.waivers import waivers_of
 from cellwright.core.workspaces.manager import WorkspaceManager
@@ -47,7 +47,7 @@ async def publish(
     workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
     await workspace.admit(caller)
     workspace.meter.require_running(caller)
-    require_room(workspace)
+    require_can_run(workspace)
     await workspace.notebook.catch_up()
     require_current(caller, workspace, [cell.id for cell in document], expected_revision)
     if not (cells := [cell for cell in document if cell.is_runnable]):
@@ -64,8 +64,8 @@ async def publish(
         if document.header.revision != revision:
             cause = f"The notebook moved on from revision {revision} before the gate could start"
             return job.refused(Refusal("stale_revision", f"{cause}. Publish again."))
-        claim = await claim_of(workspace, job, paths, timeout)
-        async with prove(core, workspace, job, claim) as proof:
+        claim = await candidate_of(workspace, job, paths, timeout)
+        async with run_gate(core, workspace, job, claim) as proof:
             return await _conclude(caller, workspace, job, proof)
 
     run = workspace.jobs.record("gate", caller.actor, revision=revision)
@@ -117,7 +117,7 @@ async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: GateR
         f"`cellwright verify {bundle.path}` proves it again."
     )
     if workspace.manifest.in_place and proof.inputs:
-        commit = proof.surroundings.commit
+        commit = proof.context.commit
         at = f", with git at {commit[:10]}" if commit else ""
         run.notes.append(
             f"Inputs, locked by content{at}: {some([f.path for f in proof.inputs], 5)}."

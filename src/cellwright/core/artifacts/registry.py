@@ -17,7 +17,7 @@ from cellwright.folder import Folder
 from cellwright.guest.file_rules import FileRules
 from cellwright.policy.rules import DataClass, highest
 from cellwright.runtimes.support.files import FolderFiles
-from cellwright.scanning import pickles as pickle_scan
+from cellwright.scanning import pickles
 from cellwright.store.artifacts import Artifact, ArtifactKind, Lineage, Published
 from cellwright.store.contents import Content
 from cellwright.store.records import Manifest
@@ -124,7 +124,7 @@ class Artifacts:
         address = ArtifactUri(collection, timestamp(now)[:10], path)
         media_type = _TYPES.get(posixpath.splitext(path)[1].lower(), "application/octet-stream")
         pickle = content.pickle
-        if pickle_scan.is_pickle(content.head):
+        if pickles.is_pickle(content.head):
             media_type, pickle = "application/x-pickle", pickle or pickle_check.UNSCANNED
         artifact = Artifact(
             uri=str(address),

@@ -20,7 +20,7 @@ from cellwright.folder import Folder
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
-from cellwright.notebook.trace import ABSENT, Version, in_words, is_file
+from cellwright.notebook.trace import ABSENT, ResourceVersion, in_words, is_file
 from cellwright.runtimes.api.files import CacheStaging
 from cellwright.runtimes.api.machine import CachingMachine, Machine, RemoteMachine, offers
 from cellwright.runtimes.support.files import FolderFiles
@@ -108,7 +108,7 @@ class CellCache:
         return [f"run_cells() brings the variables back: it {told}."] if fates else []
 
     def choose(
-        self, cell: Cell, entries: list[CacheEntry], held: Mapping[str, Version]
+        self, cell: Cell, entries: list[CacheEntry], held: Mapping[str, ResourceVersion]
     ) -> CacheEntry | str:
         """The entry for this state, or else what is worth saying about the miss."""
         alike = [entry for entry in entries if entry.environment == self._environment_hash()]
@@ -256,9 +256,9 @@ def files_in(entries: list[CacheEntry]) -> set[str]:
     return {thing for entry in entries for thing in entry.conditions if is_file(thing)}
 
 
-def _unmet(entry: CacheEntry, held: Mapping[str, Version]) -> list[str]:
+def _unmet(entry: CacheEntry, held: Mapping[str, ResourceVersion]) -> list[str]:
     wanted = entry.conditions.items()
-    return [thing for thing, stamp in wanted if held.get(thing, ABSENT).stamp != stamp]
+    return [thing for thing, stamp in wanted if held.get(thing, ABSENT).hash != stamp]
 
 
 def _stands_for(entry: CacheEntry) -> object:

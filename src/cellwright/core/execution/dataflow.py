@@ -16,13 +16,13 @@ from cellwright.guest.conventions import MARK, WORKING_FOLDER, stamp_of_content
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
-from cellwright.notebook.planning import Planner
-from cellwright.notebook.staleness import stray_origin
+from cellwright.notebook.planning import RunPlanner
+from cellwright.notebook.staleness import unreachable_origin
 from cellwright.notebook.trace import (
     ABSENT,
     SCRATCH,
+    ResourceVersion,
     Trace,
-    Version,
     in_words,
     is_file,
     is_variable,
@@ -58,9 +58,9 @@ class Report(BaseModel):
     run: str = ""
     account: Trace | None = None
     # What changed in the kernel before the code ran, and from then on.
-    before: dict[str, Version] = {}
-    held: dict[str, Version] = {}
-    shelf: dict[str, Version] = {}
+    before: dict[str, ResourceVersion] = {}
+    held: dict[str, ResourceVersion] = {}
+    shelf: dict[str, ResourceVersion] = {}
     fault: str | None = None
     # Paths in the folder that it looked for in vain, and folders that it listed.
     missed: list[str] = []
@@ -77,15 +77,15 @@ class Report(BaseModel):
 class Dataflow:
     def __init__(self, notebook: StoredNotebook) -> None:
         self._notebook = notebook
-        self._held: dict[str, Version] = {}
-        self._shelf: dict[str, Version] = {}
+        self._held: dict[str, ResourceVersion] = {}
+        self._shelf: dict[str, ResourceVersion] = {}
 
     @property
     def _document(self) -> Document:
         return self._notebook.document
 
     @property
-    def held(self) -> Mapping[str, Version]:
+    def held(self) -> Mapping[str, ResourceVersion]:
         return self._held
 
     @property
@@ -96,8 +96,8 @@ class Dataflow:
     def watches_files(self) -> bool:
         return any(map(is_file, self._held))
 
-    def planner(self) -> Planner:
-        return Planner(self._document.flow, self._held, self._shelf)
+    def planner(self) -> RunPlanner:
+        return RunPlanner(self._document.flow, self._held, self._shelf)
 
     async def settle_in(self, client: KernelClient, is_adopted: bool) -> None:
         self.forget()
@@ -126,7 +126,7 @@ class Dataflow:
         client: KernelClient,
         is_shared: bool,
         files: Iterable[str] = (),
-        final: Mapping[str, Version] | None = None,
+        final: Mapping[str, ResourceVersion] | None = None,
     ) -> None:
         """Finds out what has changed between executions. `final` ends a refresh."""
         terms = {"is_shared": is_shared, "files": sorted(files), "put_back": final or {}}
@@ -152,22 +152,22 @@ class Dataflow:
     def note_file(self, path: str, content: bytes | None) -> None:
         """With the stamp that the kernel will find, so that it need not be idle."""
         stamp = None if content is None else stamp_of_content([content])
-        self._held.setdefault(f"file:{path}", Version("?"))
-        self.note_changes({f"file:{path}": Version(stamp)})
+        self._held.setdefault(f"file:{path}", ResourceVersion("?"))
+        self.note_changes({f"file:{path}": ResourceVersion(stamp)})
 
-    def note_changes(self, changes: Mapping[str, Version]) -> None:
+    def note_changes(self, changes: Mapping[str, ResourceVersion]) -> None:
         if overtaken := self._take(changes):
             with self._notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
                 _mark(draft, overtaken)
 
-    def _take(self, changes: Mapping[str, Version]) -> dict[str, str]:
+    def _take(self, changes: Mapping[str, ResourceVersion]) -> dict[str, str]:
         """Gives the cells whose reading of one of these a change has overtaken, with the thing."""
         moved = {}
         for thing, now in changes.items():
             was = self._held.get(thing)
             if was != now and (is_file(thing) or (was and not was.by)):
                 moved[thing] = now, was is None
-            if now.stamp or is_file(thing):
+            if now.hash or is_file(thing):
                 self._held[thing] = now
             else:
                 self._held.pop(thing, None)
@@ -181,7 +181,7 @@ class Dataflow:
                 is_own_doing = (writer and writer.position >= cell.position) or (
                     is_first_sight and not now.by and self._is_written(thing)
                 )
-                if had.stamp == now.stamp or is_own_doing:
+                if had.hash == now.hash or is_own_doing:
                     continue
                 # What cells do to each other's files is for the flow to judge.
                 if not had.by or (_is_from_outside(now) and self._reads_last(cell, thing)):
@@ -190,7 +190,7 @@ class Dataflow:
 
     def _reads_last(self, cell: Cell, thing: str) -> bool:
         """Whether it reads the version of a file that a clean run leaves behind."""
-        given = self._document.flow_to(None).provisions.get(thing) if is_file(thing) else None
+        given = self._document.flow_to(None).definitions.get(thing) if is_file(thing) else None
         return bool(given and given[-1].step < self._document.index_of(cell))
 
     def overwritten(self, report: Report, cell: Cell) -> list[str]:
@@ -200,23 +200,23 @@ class Dataflow:
         found = []
         for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
             was = report.before.get(thing) or self._held.get(thing, ABSENT)
-            is_built_on = new.reads.get(thing, ABSENT).stamp is not None
-            if was.stamp and _is_from_outside(was) and not is_built_on:
+            is_built_on = new.reads.get(thing, ABSENT).hash is not None
+            if was.hash and _is_from_outside(was) and not is_built_on:
                 # A new kernel takes what an earlier one wrote to be from outside.
                 traces = [new, *(other.trace for other in self._document if other.trace)]
-                if all(t.writes[thing].stamp != was.stamp for t in traces if thing in t.writes):
+                if all(t.writes[thing].hash != was.hash for t in traces if thing in t.writes):
                     found.append(in_words(thing))
         return sorted(found)
 
     def _is_written(self, thing: str) -> bool:
         """As far as a new kernel can tell, which has not seen who changed it."""
-        provisions = self._document.flow_to(None).provisions
+        definitions = self._document.flow_to(None).definitions
         if thing.startswith(("folder:", "tree:")):
             place = thing.partition(":")[2]
             return any(
-                one.startswith("file:" + f"{place}/".removeprefix("./")) for one in provisions
+                one.startswith("file:" + f"{place}/".removeprefix("./")) for one in definitions
             )
-        return thing in provisions
+        return thing in definitions
 
     def absorb(self, draft: Draft, report: Report, cell: Cell | None) -> tuple[Trace | None, str]:
         """The cell's trace, and a warning about what it read. Scratch code has neither."""
@@ -232,7 +232,7 @@ class Dataflow:
             # A module of the workspace is in memory as it was, whatever becomes of its file.
             for thing, had in trace.reads.items():
                 now = self._held.get(thing, ABSENT)
-                if is_file(thing) and not (had.by or now.by) and had.stamp != now.stamp:
+                if is_file(thing) and not (had.by or now.by) and had.hash != now.hash:
                     trace = trace.model_copy(update={"overtaken_by": thing})
         return trace, warning
 
@@ -243,25 +243,25 @@ class Dataflow:
         reads, strays = dict(trace.reads), []
         for thing, had in trace.reads.items():
             provider = flow.provider(thing, step)
-            if not had.by or (provider and provider.stamp == had.stamp):
+            if not had.by or (provider and provider.hash == had.hash):
                 continue
-            if (origin := stray_origin(document, cell, had.by)) and _has_content(thing, had):
+            if (origin := unreachable_origin(document, cell, had.by)) and _has_content(thing, had):
                 strays.append(f"{in_words(thing)} from {origin}")
             if provider is None and not (
                 is_variable(thing) or thing in (*GENERATORS, WORKING_FOLDER)
             ):
-                reads[thing] = Version(had.stamp)
+                reads[thing] = ResourceVersion(had.hash)
         around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
         warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
         return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
 
 
-def _is_from_outside(version: Version) -> bool:
+def _is_from_outside(version: ResourceVersion) -> bool:
     return version.by in ("", SCRATCH)
 
 
-def _has_content(thing: str, version: Version) -> bool:
-    return not (is_file(thing) and (not thing.startswith("file:") or version.stamp == "folder"))
+def _has_content(thing: str, version: ResourceVersion) -> bool:
+    return not (is_file(thing) and (not thing.startswith("file:") or version.hash == "folder"))
 
 
 def _report_in(reply: Message) -> Any:

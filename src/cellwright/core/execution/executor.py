@@ -25,7 +25,7 @@ from cellwright.core.journal import Journal
 from cellwright.core.project.changes import ProjectChanges
 from cellwright.guest.conventions import MARK
 from cellwright.notebook.cell import Cell, State
-from cellwright.notebook.planning import SetUp
+from cellwright.notebook.planning import NamespaceSetup
 from cellwright.notebook.trace import SCRATCH
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.launch import Launch
@@ -72,7 +72,7 @@ class Executor:
         client: KernelClient,
         cell: Cell,
         order: RunSpec,
-        set_up: SetUp | None = None,
+        set_up: NamespaceSetup | None = None,
     ) -> RunStatus:
         is_cell = job.run.kind == "cells"
         terms = {
@@ -105,7 +105,12 @@ class Executor:
         return status
 
     async def _find_offer(
-        self, job: Job, client: KernelClient, cell: Cell, order: RunSpec, set_up: SetUp | None
+        self,
+        job: Job,
+        client: KernelClient,
+        cell: Cell,
+        order: RunSpec,
+        set_up: NamespaceSetup | None,
     ) -> CacheOffer | str:
         if self.cache.is_copying(cell):
             job.set_phase(f"copying {cell.id}'s cached result")

@@ -24,7 +24,7 @@ from cellwright.core.journal import Journal
 from cellwright.core.project.changes import ProjectChanges
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.planning import SetUp
+from cellwright.notebook.planning import NamespaceSetup
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
@@ -149,7 +149,7 @@ class KernelQueue:
         client: KernelClient,
         cell: Cell,
         order: RunSpec,
-        set_up: SetUp | None = None,
+        set_up: NamespaceSetup | None = None,
     ) -> RunStatus | None:
         """None if it was not begun."""
         run = job.run

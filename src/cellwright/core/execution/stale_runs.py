@@ -7,8 +7,8 @@ from cellwright.core.execution.dataflow import Dataflow
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
-from cellwright.notebook.planning import SetUp
-from cellwright.notebook.trace import Version
+from cellwright.notebook.planning import NamespaceSetup
+from cellwright.notebook.trace import ResourceVersion
 
 _MOST_RUNS_OF_A_CELL = 3
 # Planning takes time in proportion to the notebook. One that has n times this many cells keeps to a
@@ -51,7 +51,7 @@ class StaleRun:
         self._steps_on_this_plan = 0
         return self.ahead
 
-    def next(self) -> tuple[Cell, SetUp] | None:
+    def next(self) -> tuple[Cell, NamespaceSetup] | None:
         document = self._document
         self._steps_on_this_plan += 1
         most_steps = len(document) ** 2 // _SHORT_NOTEBOOK**2
@@ -69,7 +69,7 @@ class StaleRun:
         self._must_plan = False
         return self._begin(document.by_id[self._ahead.popitem()[0]]) if self.plan() else None
 
-    def _begin(self, cell: Cell) -> tuple[Cell, SetUp]:
+    def _begin(self, cell: Cell) -> tuple[Cell, NamespaceSetup]:
         step, planner = self._document.index_of(cell), self._tracker.planner()
         self._runs[cell.id] += 1
         self._needs = planner.needs(step)
@@ -85,9 +85,9 @@ class StaleRun:
         self._must_plan = True
         return self._runs[cell_id] < _MOST_RUNS_OF_A_CELL
 
-    def final_state(self) -> dict[str, Version] | None:
+    def final_state(self) -> dict[str, ResourceVersion] | None:
         """What to put back at the end. None if the kernel has nothing to clear up."""
         flow = self._document.flow_to(None)
-        things = {*flow.provisions, *GENERATORS}
+        things = {*flow.definitions, *GENERATORS}
         final = self._tracker.planner().put_back_for(things, len(flow.steps))
         return final if final or self._tracker.has_shelved else None

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from cellwright.core.publishing.project_context import InnerPath, LocalImports, Seen
+from cellwright.core.publishing.project_context import InnerPath, LocalImports, SeenFile
 
 # A file's time can lag behind the clock by a tick of the system's.
 _TICK_NS = 10_000_000
@@ -19,7 +19,7 @@ class AccessLog(BaseModel):
     changed: dict[str, int] = {}
     imported: dict[str, str] = {}
     # What it used of the folder as that was at the start: whether it read it, and what it saw.
-    given: dict[InnerPath, tuple[bool, Seen]] = {}
+    given: dict[InnerPath, tuple[bool, SeenFile]] = {}
     # A watcher saw every call.
     is_complete: bool = False
     local_imports: LocalImports | None = None
@@ -40,14 +40,18 @@ class AccessLog(BaseModel):
 
     def writers_of(self, path: str) -> list[str]:
         """The last is the one that left it as it is. C code and programs are known by the time."""
-        heard = list(self.cells_that("wrote", path))
+        cells_seen = list(self.cells_that("wrote", path))
         if (moment := self.changed.get(path)) is None:
-            return heard
+            return cells_seen
         begun = [cell for cell, start in self.starts if start <= moment + _TICK_NS]
         surely = sum(start <= moment for _, start in self.starts)
         possible = begun[max(surely - 1, 0) :]
         naming = [c for kind in ("missed", "read") for c in self.cells_that(kind, path)]
-        likeliest = [c for c in reversed(heard) if c in possible]
+        likeliest = [c for c in reversed(cells_seen) if c in possible]
         likeliest += [cell for cell in naming if cell in possible]
-        last = [*likeliest, *heard[-1:], *possible][:1] if likeliest or heard else possible[:1]
-        return [cell for cell in heard if cell not in last] + last
+        last = (
+            [*likeliest, *cells_seen[-1:], *possible][:1]
+            if likeliest or cells_seen
+            else possible[:1]
+        )
+        return [cell for cell in cells_seen if cell not in last] + last

@@ -11,7 +11,7 @@ from cellwright.core.access.file_grants import file_rules
 from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.project_context import LocalImports, ProjectContext
-from cellwright.core.publishing.result import Finding, ProvedEnvironment, ProvedFile
+from cellwright.core.publishing.result import Finding, GateFile, LockedEnvironment
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
@@ -33,16 +33,16 @@ class Candidate:
     name: str
     start_folder: str = "."
     # Their hashes are checked as they are placed.
-    inputs: Sequence[ProvedFile] = ()
+    inputs: Sequence[GateFile] = ()
     # Its inputs are the project's files that the cells read, which the gate has to find first.
     in_project: bool = False
-    surroundings: ProjectContext = field(default_factory=ProjectContext)
+    context: ProjectContext = field(default_factory=ProjectContext)
     # A bundle's. With none, the workspace's lock holds, and cells may add pinned packages to it.
-    lock: ProvedEnvironment | None = None
+    lock: LockedEnvironment | None = None
     # With none, all the files that cells write.
     outputs: Sequence[str] | None = None
     # A bundle's outputs, each of which has to be written again.
-    expected: Sequence[ProvedFile] | None = None
+    expected: Sequence[GateFile] | None = None
     revision: int = 0
     # For each cell.
     time_limit: float | None = None
@@ -84,7 +84,7 @@ class Candidate:
         )
 
 
-async def claim_of(
+async def candidate_of(
     workspace: Workspace,
     job: Job,
     outputs: Sequence[str] | None = None,
@@ -99,7 +99,7 @@ async def claim_of(
     versions = {} if manifest.in_place else await workspace.inputs.versions()
     is_secret = file_rules(job.caller).is_secret
     inputs = [
-        ProvedFile(
+        GateFile(
             path,
             version.sha256,
             version.size,
@@ -120,7 +120,7 @@ async def claim_of(
         manifest.start_folder,
         inputs,
         in_project=manifest.in_place,
-        surroundings=ProjectContext(imports=LocalImports(folders=manifest.import_folders)),
+        context=ProjectContext(imports=LocalImports(folders=manifest.import_folders)),
         outputs=outputs,
         revision=header.revision,
         time_limit=time_limit,
@@ -135,16 +135,16 @@ async def claim_of(
 
 async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str, str]:
     writes = (
-        (cell.id, thing, write)
+        (cell.id, resource, write)
         for cell in cells
         if cell.trace
-        for thing, write in cell.trace.writes.items()
-        if write.stamp != cell.trace.reads.get(thing, ABSENT).stamp
+        for resource, write in cell.trace.writes.items()
+        if write.hash != cell.trace.reads.get(resource, ABSENT).hash
     )
     last = {
-        thing.removeprefix("file:"): write.stamp and cell
-        for cell, thing, write in writes
-        if thing.startswith("file:") and not thing.startswith("file:/")
+        resource.removeprefix("file:"): write.hash and cell
+        for cell, resource, write in writes
+        if resource.startswith("file:") and not resource.startswith("file:/")
     }
     edited = {cell.id for cell in cells if cell.trace and cell.trace.source is not None}
     written = {

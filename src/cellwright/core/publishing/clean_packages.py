@@ -11,7 +11,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.environment_lock import Lock, record_of
 from cellwright.core.packages.pip_magic import InstallRequest
 from cellwright.core.packages.resolver import InstallPlan, InstallPlanner
-from cellwright.core.publishing.result import Finding, ProvedEnvironment
+from cellwright.core.publishing.result import Finding, LockedEnvironment
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import PROTECTED, Pin, applying, parse_requirements, reach
@@ -20,13 +20,13 @@ from cellwright.runtimes.api.packages import Environment, layer_of
 from cellwright.text import some
 
 
-class CleanLayer:
+class CleanPackages:
     def __init__(
         self,
         workspace: Workspace,
         job: Job,
         room: CleanRoom,
-        given: ProvedEnvironment | None,
+        given: LockedEnvironment | None,
         runtime: str,
     ) -> None:
         self._workspace = workspace
@@ -38,7 +38,7 @@ class CleanLayer:
         self._layer = layer_of(room)
         self._lock: Lock | None = None
         # The distributions that the kernel itself runs on, which stay as each machine has them.
-        self._kernels_own: set[str] = set()
+        self._kernel_packages: set[str] = set()
         # What the machine had when the working kernel started.
         record = (
             self._packages.record()
@@ -81,10 +81,12 @@ class CleanLayer:
     async def _planner(self) -> InstallPlanner:
         return await self._packages.planner_for(self._job, self._layer, self._lock)
 
-    async def _build_given(self, given: ProvedEnvironment) -> None:
+    async def _build_given(self, given: LockedEnvironment) -> None:
         planner = await self._planner()
         survey, locked = planner.survey, {pin.name: pin for pin in given.layer}
-        self._kernels_own = reach(map(Requirement, PROTECTED), survey.base, survey.markers).names
+        self._kernel_packages = reach(
+            map(Requirement, PROTECTED), survey.base, survey.markers
+        ).names
         if set(given.base) <= set(survey.environment.base):
             plan = planner.plan_exactly(locked)
         else:
@@ -95,8 +97,8 @@ class CleanLayer:
             await self._packages.authorise(self._job, planner, plan)
             await self._carry_out(planner, plan)
 
-    def _to_match(self, given: ProvedEnvironment) -> list[str]:
-        return [pin for pin in given.imported if _name_in(pin) not in self._kernels_own]
+    def _to_match(self, given: LockedEnvironment) -> list[str]:
+        return [pin for pin in given.imported if _name_in(pin) not in self._kernel_packages]
 
     async def _carry_out(self, planner: InstallPlanner, plan: InstallPlan) -> None:
         generation = await planner.build(plan)
@@ -165,9 +167,9 @@ class CleanLayer:
 
     def environment(
         self, found: Environment, imported: Mapping[str, str], image: str | None
-    ) -> ProvedEnvironment:
+    ) -> LockedEnvironment:
         record = record_of(found, self._runtime, self._pins)
-        lock = ProvedEnvironment(**{**record, "layer": self._pins}, imported=sorted(imported))
+        lock = LockedEnvironment(**{**record, "layer": self._pins}, imported=sorted(imported))
         return replace(lock, platform=self._lock.platform if self._lock else None, image=image)
 
 

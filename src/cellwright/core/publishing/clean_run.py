@@ -18,10 +18,10 @@ from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.candidate import Candidate
-from cellwright.core.publishing.clean_packages import CleanLayer
-from cellwright.core.publishing.project_context import LocalImports, Seen
+from cellwright.core.publishing.clean_packages import CleanPackages
+from cellwright.core.publishing.project_context import LocalImports, SeenFile
 from cellwright.core.publishing.project_inputs import ProjectInputs
-from cellwright.core.publishing.result import ProvedFile
+from cellwright.core.publishing.result import GateFile
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
@@ -47,7 +47,7 @@ _GUESTS = (
 
 
 @dataclass(frozen=True)
-class Stop:
+class EarlyStop:
     """Why a run did not reach the notebook's end."""
 
     cell: str
@@ -57,247 +57,7 @@ class Stop:
     failure: Failure | None = None
 
 
-@dataclass
-class Outcome:
-    environment: Environment
-    image: str | None = None
-    # How far ahead the date was that its cells read.
-    days_later: int = 0
-    transcript: Transcript = field(default_factory=Transcript)
-    # For the cells that ran to their end.
-    seconds: dict[str, float] = field(default_factory=dict)
-    stop: Stop | None = None
-    testimony: AccessLog = field(default_factory=AccessLog)
-    # All that was in the folder at the end, and the part of it that cells wrote.
-    left: dict[str, Entry] = field(default_factory=dict)
-    written: list[Entry] = field(default_factory=list)
-
-
-class CleanRun:
-    def __init__(
-        self,
-        workspace: Workspace,
-        job: Job,
-        claim: Candidate,
-        room: CleanRoom,
-        layer: CleanLayer,
-        is_remote: bool,
-        project: ProjectInputs | None = None,
-    ) -> None:
-        """With `project`, the run finds its inputs there."""
-        assert job.caller
-        self._workspace = workspace
-        self._job = job
-        self._caller = job.caller
-        self._claim = claim
-        self._room = room
-        self._layer = layer
-        self._is_remote = is_remote
-        self._project = project
-        self._root = "" if is_remote else workspace.manifest.root
-        self._home = "" if is_remote else os.path.realpath(job.caller.settings.home)
-        # The signatures of the files that were there before the first cell.
-        self._placed: dict[str, str] = {}
-        self._imports = LocalImports()
-        self._transcript = Transcript()
-        self._cell_of_request: dict[str, str] = {}
-        self._install: asyncio.Task[None] | None = None
-
-    async def perform(self, cells: list[Cell], title: str, days_later: int) -> Outcome:
-        job, meter = self._job, self._workspace.meter
-        await self._room.empty()
-        self._placed = {file.path: await self._place(file) for file in self._claim.inputs}
-        seen = self._claim.surroundings.seen
-        launch = self._workspace.launch_for(self._caller, self._claim.start_folder)
-        if project := self._project:
-            seen = await project.place_earlier(self._room.files)
-        if self._root:
-            # With all of it left out, the watcher only keeps the project from being changed.
-            left_out = project.start.left_out if project else (self._root, *launch.files.folders)
-            launch = replace(launch, on_demand=(self._root, left_out))
-        kernel = await self._room.start_kernel(launch, job.set_phase)
-        self._client = KernelClient(kernel, self._receive)
-        metered = [kernel.process] if isinstance(kernel.process, MeteredProcess) else []
-        meter.shells += metered
-        is_idle = False
-        try:
-            outcome = await self._prepare(seen, days_later)
-            for number, cell in enumerate(cells, 1):
-                phase = f"{title}: {cell.id}, cell {number} of {len(cells)}"
-                if stop := await self._execute(cell, outcome, phase):
-                    outcome.stop = stop
-                    break
-            if is_idle := not outcome.stop or bool(outcome.stop.exception):
-                await self._hear_witness(outcome, cells)
-        finally:
-            if self._install:
-                self._install.cancel()
-                await asyncio.wait([self._install])
-            await self._client.shut_down(politely=is_idle)
-            meter.shells = [process for process in meter.shells if process not in metered]
-        outcome.left = await self._look_around()
-        outcome.testimony.local_imports = self._imports
-        outcome.written = await asyncio.to_thread(self._written, outcome)
-        return outcome
-
-    def _written(self, outcome: Outcome) -> list[Entry]:
-        def is_as_given(path: str, entry: Entry) -> bool:
-            if path in self._placed or not self._project:
-                return entry.signature == self._placed.get(path)
-            # The room has taken it from the project in the meantime.
-            source = self._project.start.find(path)
-            is_alike = source and source.seen[1::2] == (entry.size, entry.modified_ns)
-            is_new = entry.modified_ns >= min((t for _, t in outcome.testimony.starts), default=0)
-            is_written = outcome.testimony.cells_that("wrote", path)
-            return not is_written and bool(is_alike or (source and not is_new))
-
-        left = sorted(outcome.left.items())
-        return [e for path, e in left if e.kind != "folder" and not is_as_given(path, e)]
-
-    async def _place(self, file: ProvedFile) -> str:
-        """Gives the copy's signature. It is writable, as a cell may replace what it has read."""
-        digest, source = hashlib.sha256(), file.content.resolve()
-
-        async def content() -> AsyncIterator[bytes]:
-            async for chunk in FolderFiles(Folder(source.parent, "its folder")).read(source.name):
-                await asyncio.to_thread(digest.update, chunk)
-                yield chunk
-
-        self._job.set_phase(f"placing {file.path}")
-        copy = await self._room.files.write(file.path, content(), 0o644)
-        if digest.hexdigest() != file.sha256:
-            raise Refusal(
-                "invalid_input", f"The input {file.path} does not have its hash. Import it again."
-            )
-        return copy.signature
-
-    async def _prepare(self, seen: Mapping[str, Seen], days_later: int) -> Outcome:
-        client, room = self._client, self._room
-        terms = {
-            "is_isolated": room.is_isolated,
-            "working": room.working_places["files"],
-            "project": self._root,
-            "home": self._home,
-            "layer": self._layer.path,
-        }
-        try:
-            async with asyncio.timeout(_GUEST_SECONDS):
-                await client.get_ready(self._claim.start_folder)
-                found = await client.ask("layer", "settle_in", self._layer.path)
-                await client.add_guests(*_GUESTS)
-                if self._is_remote:
-                    await self._workspace.queue.tracker.watch_from_within(client)
-                is_watched = await client.ask("watcher_link", "is_watched")
-            if self._project and not is_watched:
-                seen = {**seen, **await self._project.place_ahead(room.files)}
-            async with asyncio.timeout(_GUEST_SECONDS):
-                if seen:
-                    await client.ask("clean_setup", "arrange", json.dumps(seen))
-                    present = await self._look_around()
-                    self._placed = {path: entry.signature for path, entry in present.items()}
-                given = self._claim.surroundings.imports.model_dump_json()
-                imports = await client.ask("clean_setup", "redirect_imports", self._root, given)
-                self._imports = LocalImports.model_validate(imports)
-                image = await client.ask("witness", "begin", json.dumps(terms))
-                if days_later:
-                    await client.ask("another_day", "begin", str(days_later))
-            environment = Environment.model_validate(found)
-            return Outcome(environment, image and str(image), days_later, self._transcript)
-        except (KernelDied, GuestFailed, TimeoutError, ValidationError) as error:
-            raise Refusal(
-                "runtime_unavailable",
-                f"The clean run's kernel did not start ({error or 'no answer'}). "
-                f"{client.kernel.start_failure()}",
-            ) from error
-
-    async def _execute(self, cell: Cell, outcome: Outcome, phase: str) -> Stop | None:
-        job, client = self._job, self._client
-        execution = job.begin(cell.id, self._caller.policy.cell_time_limit(self._claim.time_limit))
-        job.set_phase(phase)
-        self._cell_of_request[execution.key] = cell.id
-        self._transcript.begin(cell.id)
-
-        async def run() -> Message:
-            scans = shell_commands, imported_packages, names_a_draw
-            named = cell.id, *(scan(cell.source) for scan in scans)
-            await client.ask("witness", "turn_to", json.dumps(named))
-            code = encodable(cell.source)
-            return await client.execute(
-                execution.key, code, cell.id, counted=True, allow_input=False
-            )
-
-        request = asyncio.create_task(run())
-        status: RunStatus = "interrupted"
-        try:
-            await job.within_time_limit(request)
-            if not request.done():
-                status = "timed_out"
-                return Stop(
-                    cell.id,
-                    f"It passed its time limit of {duration(execution.time_limit)}. Make it "
-                    "quicker, or give a longer timeout.",
-                )
-            reply = self._workspace.queue.listener.cleaned(request.result())
-            status = "ok" if reply.get("status") == "ok" else "error"
-        except (KernelDied, GuestFailed) as error:
-            status = "kernel_died"
-            cause = f"The kernel failed in it ({error}). Make it run in a new kernel."
-            return Stop(cell.id, out_of_memory(job, client.kernel.process) or cause)
-        finally:
-            request.cancel()
-            execution.status, execution.ended = status, time.time()
-        if status == "error" and not cell.has_tag("raises-exception"):
-            # For an error in showing a result, only the output has its name.
-            shown = [output for output in self._transcript.of(cell.id) if "ename" in output]
-            raised = shown[-1] if shown and reply.get("ename") == "NoneType" else reply
-            name, message = str(raised.get("ename", "An error")), str(raised.get("evalue", ""))
-            return Stop(cell.id, message, name, await self._last_failure())
-        outcome.seconds[cell.id] = execution.ended - execution.started
-        return None
-
-    async def _last_failure(self) -> Failure | None:
-        with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
-            async with asyncio.timeout(_GUEST_SECONDS):
-                last = await self._client.ask("outcome", "last")
-            return read_failure(self._workspace.queue.listener.cleaned(last.get("failure")))
-        return None
-
-    async def _hear_witness(self, outcome: Outcome, cells: list[Cell]) -> None:
-        """A run that nobody can account for proves nothing."""
-        try:
-            async with asyncio.timeout(_GUEST_SECONDS):
-                said = await self._client.ask("witness", "finish")
-            outcome.testimony = AccessLog.model_validate(said)
-        except (KernelDied, GuestFailed, TimeoutError, ValidationError):
-            cause = "The kernel failed after it. Look for code that ends or changes the kernel."
-            outcome.stop = outcome.stop or Stop(cells[-1].id, cause)
-
-    async def _look_around(self) -> dict[str, Entry]:
-        found, pending = {}, ["."]
-        while pending:
-            for entry in await self._room.files.entries(pending.pop()):
-                if Path(entry.path).name != "__pycache__":
-                    found[entry.path] = entry
-                    pending += [entry.path] * (entry.kind == "folder")
-        return found
-
-    def _receive(self, message: Message) -> None:
-        cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
-        if cell is None or message["msg_type"] == "execute_input":
-            return
-        content = self._workspace.queue.listener.cleaned(message["content"])
-        if message["msg_type"] != "input_request":
-            self._transcript.apply(cell, message["msg_type"], content)
-        elif self._install is None and (prompt := str(content.get("prompt"))).startswith(MARK):
-            self._install = asyncio.create_task(self._answer(cell, prompt.removeprefix(MARK)))
-
-    async def _answer(self, cell: str, request: str) -> None:
-        answer = await self._layer.answer(cell, request)
-        self._install = None
-        await self._client.send("stdin", "input_reply", {"value": answer})
-
-
-class Transcript:
+class CleanOutputs:
     def __init__(self) -> None:
         self._reducers: dict[str, OutputReducer] = {}
         self._outputs: dict[str, dict[int, Output]] = {}
@@ -328,3 +88,245 @@ class Transcript:
 
     def of(self, cell: str) -> list[Output]:
         return for_file(output for _, output in sorted(self._outputs.get(cell, {}).items()))
+
+
+@dataclass
+class RunOutcome:
+    environment: Environment
+    image: str | None = None
+    # How far ahead the date was that its cells read.
+    days_later: int = 0
+    outputs: CleanOutputs = field(default_factory=CleanOutputs)
+    # For the cells that ran to their end.
+    seconds: dict[str, float] = field(default_factory=dict)
+    stop: EarlyStop | None = None
+    access_log: AccessLog = field(default_factory=AccessLog)
+    # All that was in the folder at the end, and the part of it that cells wrote.
+    left: dict[str, Entry] = field(default_factory=dict)
+    written: list[Entry] = field(default_factory=list)
+
+
+class CleanRun:
+    def __init__(
+        self,
+        workspace: Workspace,
+        job: Job,
+        candidate: Candidate,
+        room: CleanRoom,
+        layer: CleanPackages,
+        is_remote: bool,
+        project: ProjectInputs | None = None,
+    ) -> None:
+        """With `project`, the run finds its inputs there."""
+        assert job.caller
+        self._workspace = workspace
+        self._job = job
+        self._caller = job.caller
+        self._candidate = candidate
+        self._room = room
+        self._layer = layer
+        self._is_remote = is_remote
+        self._project = project
+        self._root = "" if is_remote else workspace.manifest.root
+        self._home = "" if is_remote else os.path.realpath(job.caller.settings.home)
+        # The signatures of the files that were there before the first cell.
+        self._placed: dict[str, str] = {}
+        self._imports = LocalImports()
+        self._outputs = CleanOutputs()
+        self._cell_of_request: dict[str, str] = {}
+        self._install: asyncio.Task[None] | None = None
+
+    async def perform(self, cells: list[Cell], title: str, days_later: int) -> RunOutcome:
+        job, meter = self._job, self._workspace.meter
+        await self._room.empty()
+        self._placed = {file.path: await self._place(file) for file in self._candidate.inputs}
+        seen = self._candidate.context.seen
+        launch = self._workspace.launch_for(self._caller, self._candidate.start_folder)
+        if project := self._project:
+            seen = await project.place_earlier(self._room.files)
+        if self._root:
+            # With all of it left out, the watcher only keeps the project from being changed.
+            left_out = project.start.left_out if project else (self._root, *launch.files.folders)
+            launch = replace(launch, on_demand=(self._root, left_out))
+        kernel = await self._room.start_kernel(launch, job.set_phase)
+        self._client = KernelClient(kernel, self._receive)
+        metered = [kernel.process] if isinstance(kernel.process, MeteredProcess) else []
+        meter.shells += metered
+        is_idle = False
+        try:
+            outcome = await self._prepare(seen, days_later)
+            for number, cell in enumerate(cells, 1):
+                phase = f"{title}: {cell.id}, cell {number} of {len(cells)}"
+                if stop := await self._execute(cell, outcome, phase):
+                    outcome.stop = stop
+                    break
+            if is_idle := not outcome.stop or bool(outcome.stop.exception):
+                await self._read_access_log(outcome, cells)
+        finally:
+            if self._install:
+                self._install.cancel()
+                await asyncio.wait([self._install])
+            await self._client.shut_down(politely=is_idle)
+            meter.shells = [process for process in meter.shells if process not in metered]
+        outcome.left = await self._list_room()
+        outcome.access_log.local_imports = self._imports
+        outcome.written = await asyncio.to_thread(self._written, outcome)
+        return outcome
+
+    def _written(self, outcome: RunOutcome) -> list[Entry]:
+        def is_as_given(path: str, entry: Entry) -> bool:
+            if path in self._placed or not self._project:
+                return entry.signature == self._placed.get(path)
+            # The room has taken it from the project in the meantime.
+            source = self._project.start.find(path)
+            is_alike = source and source.seen[1::2] == (entry.size, entry.modified_ns)
+            is_new = entry.modified_ns >= min((t for _, t in outcome.access_log.starts), default=0)
+            is_written = outcome.access_log.cells_that("wrote", path)
+            return not is_written and bool(is_alike or (source and not is_new))
+
+        left = sorted(outcome.left.items())
+        return [e for path, e in left if e.kind != "folder" and not is_as_given(path, e)]
+
+    async def _place(self, file: GateFile) -> str:
+        """Gives the copy's signature. It is writable, as a cell may replace what it has read."""
+        digest, source = hashlib.sha256(), file.content.resolve()
+
+        async def content() -> AsyncIterator[bytes]:
+            async for chunk in FolderFiles(Folder(source.parent, "its folder")).read(source.name):
+                await asyncio.to_thread(digest.update, chunk)
+                yield chunk
+
+        self._job.set_phase(f"placing {file.path}")
+        copy = await self._room.files.write(file.path, content(), 0o644)
+        if digest.hexdigest() != file.sha256:
+            raise Refusal(
+                "invalid_input", f"The input {file.path} does not have its hash. Import it again."
+            )
+        return copy.signature
+
+    async def _prepare(self, seen: Mapping[str, SeenFile], days_later: int) -> RunOutcome:
+        client, room = self._client, self._room
+        options = {
+            "is_isolated": room.is_isolated,
+            "working": room.working_places["files"],
+            "project": self._root,
+            "home": self._home,
+            "layer": self._layer.path,
+        }
+        try:
+            async with asyncio.timeout(_GUEST_SECONDS):
+                await client.get_ready(self._candidate.start_folder)
+                found = await client.ask("layer", "settle_in", self._layer.path)
+                await client.add_guests(*_GUESTS)
+                if self._is_remote:
+                    await self._workspace.queue.tracker.watch_from_within(client)
+                is_watched = await client.ask("watcher_link", "is_watched")
+            if self._project and not is_watched:
+                seen = {**seen, **await self._project.place_up_front(room.files)}
+            async with asyncio.timeout(_GUEST_SECONDS):
+                if seen:
+                    await client.ask("clean_setup", "arrange", json.dumps(seen))
+                    present = await self._list_room()
+                    self._placed = {path: entry.signature for path, entry in present.items()}
+                given = self._candidate.context.imports.model_dump_json()
+                imports = await client.ask("clean_setup", "redirect_imports", self._root, given)
+                self._imports = LocalImports.model_validate(imports)
+                image = await client.ask("witness", "begin", json.dumps(options))
+                if days_later:
+                    await client.ask("another_day", "begin", str(days_later))
+            environment = Environment.model_validate(found)
+            return RunOutcome(environment, image and str(image), days_later, self._outputs)
+        except (KernelDied, GuestFailed, TimeoutError, ValidationError) as error:
+            raise Refusal(
+                "runtime_unavailable",
+                f"The clean run's kernel did not start ({error or 'no answer'}). "
+                f"{client.kernel.start_failure()}",
+            ) from error
+
+    async def _execute(self, cell: Cell, outcome: RunOutcome, phase: str) -> EarlyStop | None:
+        job, client = self._job, self._client
+        execution = job.begin(
+            cell.id, self._caller.policy.cell_time_limit(self._candidate.time_limit)
+        )
+        job.set_phase(phase)
+        self._cell_of_request[execution.key] = cell.id
+        self._outputs.begin(cell.id)
+
+        async def run() -> Message:
+            scans = shell_commands, imported_packages, names_a_draw
+            named = cell.id, *(scan(cell.source) for scan in scans)
+            await client.ask("witness", "turn_to", json.dumps(named))
+            code = encodable(cell.source)
+            return await client.execute(
+                execution.key, code, cell.id, counted=True, allow_input=False
+            )
+
+        request = asyncio.create_task(run())
+        status: RunStatus = "interrupted"
+        try:
+            await job.within_time_limit(request)
+            if not request.done():
+                status = "timed_out"
+                return EarlyStop(
+                    cell.id,
+                    f"It passed its time limit of {duration(execution.time_limit)}. Make it "
+                    "quicker, or give a longer timeout.",
+                )
+            reply = self._workspace.queue.listener.cleaned(request.result())
+            status = "ok" if reply.get("status") == "ok" else "error"
+        except (KernelDied, GuestFailed) as error:
+            status = "kernel_died"
+            cause = f"The kernel failed in it ({error}). Make it run in a new kernel."
+            return EarlyStop(cell.id, out_of_memory(job, client.kernel.process) or cause)
+        finally:
+            request.cancel()
+            execution.status, execution.ended = status, time.time()
+        if status == "error" and not cell.has_tag("raises-exception"):
+            # For an error in showing a result, only the output has its name.
+            shown = [output for output in self._outputs.of(cell.id) if "ename" in output]
+            raised = shown[-1] if shown and reply.get("ename") == "NoneType" else reply
+            name, message = str(raised.get("ename", "An error")), str(raised.get("evalue", ""))
+            return EarlyStop(cell.id, message, name, await self._last_failure())
+        outcome.seconds[cell.id] = execution.ended - execution.started
+        return None
+
+    async def _last_failure(self) -> Failure | None:
+        with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
+            async with asyncio.timeout(_GUEST_SECONDS):
+                last = await self._client.ask("outcome", "last")
+            return read_failure(self._workspace.queue.listener.cleaned(last.get("failure")))
+        return None
+
+    async def _read_access_log(self, outcome: RunOutcome, cells: list[Cell]) -> None:
+        """A run that nobody can account for proves nothing."""
+        try:
+            async with asyncio.timeout(_GUEST_SECONDS):
+                said = await self._client.ask("witness", "finish")
+            outcome.access_log = AccessLog.model_validate(said)
+        except (KernelDied, GuestFailed, TimeoutError, ValidationError):
+            cause = "The kernel failed after it. Look for code that ends or changes the kernel."
+            outcome.stop = outcome.stop or EarlyStop(cells[-1].id, cause)
+
+    async def _list_room(self) -> dict[str, Entry]:
+        found, pending = {}, ["."]
+        while pending:
+            for entry in await self._room.files.entries(pending.pop()):
+                if Path(entry.path).name != "__pycache__":
+                    found[entry.path] = entry
+                    pending += [entry.path] * (entry.kind == "folder")
+        return found
+
+    def _receive(self, message: Message) -> None:
+        cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
+        if cell is None or message["msg_type"] == "execute_input":
+            return
+        content = self._workspace.queue.listener.cleaned(message["content"])
+        if message["msg_type"] != "input_request":
+            self._outputs.apply(cell, message["msg_type"], content)
+        elif self._install is None and (prompt := str(content.get("prompt"))).startswith(MARK):
+            self._install = asyncio.create_task(self._answer(cell, prompt.removeprefix(MARK)))
+
+    async def _answer(self, cell: str, request: str) -> None:
+        answer = await self._layer.answer(cell, request)
+        self._install = None
+        await self._client.send("stdin", "input_reply", {"value": answer})

@@ -14,7 +14,7 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import ProvingMachine, RemoteMachine
 
 
-def no_room(workspace: Workspace, runtime: str) -> Refusal:
+def no_clean_room(workspace: Workspace, runtime: str) -> Refusal:
     return Refusal(
         "runtime_unavailable",
         f"{runtime} has no place for a clean run. Name another runtime for the gate, as in "
@@ -37,7 +37,7 @@ async def machine_for_gate(
         runtime = identity_of(machine, runtime)[0]
         await workspace.data_classes.require_fit(caller, moving_to=(machine, runtime))
     if not isinstance(machine, ProvingMachine):
-        raise no_room(workspace, runtime)
+        raise no_clean_room(workspace, runtime)
     if machine is workspace.machine.current or not isinstance(machine, RemoteMachine):
         yield machine, runtime
         return

@@ -7,19 +7,21 @@ from pydantic import AfterValidator, BaseModel, Field
 from cellwright.text import shorten
 
 
-def downward(path: str) -> str:
+def inner_path(path: str) -> str:
     if "\0" in path or {"", ".", ".."} & set(path.split("/")):
         raise ValueError(f"the path {shorten(path, 80)!r} does not stay inside the bundle")
     return path
 
 
-InnerPath = Annotated[str, AfterValidator(downward)]
-_InnerFolder = Annotated[str, AfterValidator(lambda path: path if path == "." else downward(path))]
+InnerPath = Annotated[str, AfterValidator(inner_path)]
+_InnerFolder = Annotated[
+    str, AfterValidator(lambda path: path if path == "." else inner_path(path))
+]
 _Name = Annotated[str, Field(pattern=r"^\w[\w.!+]*$")]
 _Number = Annotated[int, Field(ge=0)]
 
 
-class Seen(NamedTuple):
+class SeenFile(NamedTuple):
     """A file or folder as the cells found it. The numbers are 0 if they saw only its name."""
 
     is_folder: bool
@@ -51,4 +53,4 @@ class ProjectContext(BaseModel):
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     imports: LocalImports = LocalImports()
     # The inputs, and what the cells listed or looked at without reading it.
-    seen: dict[InnerPath, Seen] = {}
+    seen: dict[InnerPath, SeenFile] = {}

@@ -16,9 +16,9 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.git_commit import commit_of
-from cellwright.core.publishing.project_context import LocalImports, ProjectContext, Seen
-from cellwright.core.publishing.result import Finding, ProvedFile
-from cellwright.core.publishing.starting_point import Source, StartingPoint
+from cellwright.core.publishing.project_context import LocalImports, ProjectContext, SeenFile
+from cellwright.core.publishing.result import Finding, GateFile
+from cellwright.core.publishing.starting_point import FileSource, StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.conventions import is_by_product
@@ -26,17 +26,17 @@ from cellwright.runtimes.api.files import Files
 from cellwright.store.contents import Content
 
 # By path: whether it is read, and how it is seen.
-Given = Mapping[str, tuple[bool, Seen]]
+Given = Mapping[str, tuple[bool, SeenFile]]
 
 
 class ProjectInputs:
-    def __init__(self, workspace: Workspace, job: Job, claim: Candidate) -> None:
+    def __init__(self, workspace: Workspace, job: Job, candidate: Candidate) -> None:
         assert job.caller
         self._workspace = workspace
         self._job = job
         self._caller = job.caller
-        self._claim = claim
-        self.start = StartingPoint(workspace, job.caller, claim.name)
+        self._candidate = candidate
+        self.start = StartingPoint(workspace, job.caller, candidate.name)
         self.findings: list[Finding] = []
         # What the room was given ahead. None if that was more than the traces name.
         self._traced: Given | None = None
@@ -45,22 +45,22 @@ class ProjectInputs:
         self._unplaced: set[str] = set()
         self.is_locked = False
 
-    def by_traces(self) -> tuple[dict[str, tuple[bool, Seen]], bool]:
+    def by_traces(self) -> tuple[dict[str, tuple[bool, SeenFile]], bool]:
         """What the cells used when they ran, and whether that is sure to be all."""
-        given: dict[str, tuple[bool, Seen]] = {}
+        given: dict[str, tuple[bool, SeenFile]] = {}
         is_whole, provided = True, set[str]()
-        for cell in (item.cell for item in self._claim.notebook.cells if item.cell.is_runnable):
+        for cell in (item.cell for item in self._candidate.notebook.cells if item.cell.is_runnable):
             trace = cell.trace
             is_whole &= bool(trace and trace.source is None and not trace.is_superseded)
-            for thing in (*trace.reads, *trace.writes) if trace else ():
-                kind, _, path = thing.partition(":")
+            for resource in (*trace.reads, *trace.writes) if trace else ():
+                kind, _, path = resource.partition(":")
                 is_whole &= kind != "tree"
                 if kind not in ("file", "entry", "folder") or path.startswith("/"):
                     continue
-                is_read = bool(trace and kind == "file" and thing in trace.reads)
-                is_read &= thing not in provided
+                is_read = bool(trace and kind == "file" and resource in trace.reads)
+                is_read &= resource not in provided
                 for inner, source in self.start.inside(path) if kind == "folder" else ():
-                    given.setdefault(inner, (False, Seen(source.seen.is_folder, 0, 0, 0)))
+                    given.setdefault(inner, (False, SeenFile(source.seen.is_folder, 0, 0, 0)))
                 while path not in ("", "."):
                     if (found := self.start.find(path)) and not given.get(path, [False])[0]:
                         given[path] = is_read and not found.seen.is_folder, found.seen
@@ -68,20 +68,20 @@ class ProjectInputs:
             provided.update(trace.writes if trace else ())
         return given, is_whole
 
-    async def goes_by_traces(self) -> bool:
+    async def use_traces(self) -> bool:
         """It does from now on, if they are whole."""
         given, is_whole = await asyncio.to_thread(self.by_traces)
         self._traced = given if is_whole else None
         return is_whole
 
-    async def place_earlier(self, files: Files) -> dict[str, Seen]:
+    async def place_earlier(self, files: Files) -> dict[str, SeenFile]:
         """The old versions of what the cells have changed. One that none read is a mere hole."""
         traced, is_whole = await asyncio.to_thread(self.by_traces)
         earlier = {path: was for path, was in self.start.earlier.items() if was}
         wanted = {p for p in earlier if not is_whole or traced.get(p, [False])[0]}
         return await self._place(files, earlier, wanted)
 
-    async def place_ahead(self, files: Files) -> dict[str, Seen]:
+    async def place_up_front(self, files: Files) -> dict[str, SeenFile]:
         """For a room with no watcher."""
         given, is_whole = await asyncio.to_thread(self.by_traces)
         self._traced = given if is_whole else None
@@ -93,7 +93,7 @@ class ProjectInputs:
         seen = await self._place(files, sources, {path for path in given if given[path][0]})
         return {path: given[path][1] for path in seen}
 
-    def _everything(self) -> dict[str, Source] | None:
+    def _everything(self) -> dict[str, FileSource] | None:
         """None if that is too much to copy."""
         sources, room = {}, limits.SNAPSHOT_BYTES
         for path, source in self.start.everything():
@@ -102,15 +102,15 @@ class ProjectInputs:
                 return None
         return sources
 
-    def _with_imports(self, given: Given) -> dict[str, tuple[bool, Seen]]:
+    def _with_imports(self, given: Given) -> dict[str, tuple[bool, SeenFile]]:
         """Where a read may go unseen, importing a file is the way to make it an input."""
         named = (one.path for one in self._workspace.inputs.by_path.values() if not one.is_carried)
         found = {path: self.start.find(path) for path in named}
         return {**given, **{path: (True, one.seen) for path, one in found.items() if one}}
 
     async def _place(
-        self, files: Files, sources: Mapping[str, Source], wanted: set[str]
-    ) -> dict[str, Seen]:
+        self, files: Files, sources: Mapping[str, FileSource], wanted: set[str]
+    ) -> dict[str, SeenFile]:
         for path, source in sources.items():
             if path in wanted and source.folder and not self.start.is_withheld(path, source):
                 self._job.set_phase(f"placing {path}")
@@ -123,36 +123,36 @@ class ProjectInputs:
             self._unplaced.add(path)
         return {path: source.seen for path, source in sources.items()}
 
-    def is_proved_by(self, testimony: AccessLog) -> bool:
+    def found_all_inputs(self, access_log: AccessLog) -> bool:
         """Whether a run with only the inputs that it has found would have been the same."""
-        read = {path for path, (is_read, _) in testimony.given.items() if is_read}
-        is_known = testimony.is_complete or self._traced is not None
+        read = {path for path, (is_read, _) in access_log.given.items() if is_read}
+        is_known = access_log.is_complete or self._traced is not None
         return is_known and read.isdisjoint(self._unplaced)
 
-    async def lock(self, testimony: AccessLog, has_ended: bool, shelf: Path) -> Candidate:
+    async def lock(self, access_log: AccessLog, has_ended: bool, staging: Path) -> Candidate:
         """The claim, with the inputs that this run has found."""
-        given: Given = testimony.given if self._traced is None else self._traced
+        given: Given = access_log.given if self._traced is None else self._traced
         if not has_ended:
             traced = (await asyncio.to_thread(self.by_traces))[0]
             given = {**traced, **given}
-        if not testimony.is_complete:
+        if not access_log.is_complete:
             given = self._with_imports(given)
         inputs, seen, self.is_locked = [], {}, True
         for path, (is_read, how) in sorted(given.items()):
             seen[path] = how
-            reader = next(iter(testimony.cells_that("read", path)), None)
+            reader = next(iter(access_log.cells_that("read", path)), None)
             is_read &= not is_by_product(posixpath.basename(path))
-            if is_read and (file := await self._lock(path, how, reader, shelf)):
+            if is_read and (file := await self._lock(path, how, reader, staging)):
                 inputs.append(file)
         commit = await asyncio.to_thread(commit_of, Path(self.start.top))
-        imports = testimony.local_imports or LocalImports()
-        surroundings = ProjectContext(commit=commit, imports=imports, seen=seen)
-        return replace(self._claim, inputs=inputs, surroundings=surroundings)
+        imports = access_log.local_imports or LocalImports()
+        context = ProjectContext(commit=commit, imports=imports, seen=seen)
+        return replace(self._candidate, inputs=inputs, context=context)
 
     async def _lock(
-        self, path: str, seen: Seen, reader: str | None, shelf: Path
-    ) -> ProvedFile | None:
-        claim, source = self._claim, self.start.find(path)
+        self, path: str, seen: SeenFile, reader: str | None, staging: Path
+    ) -> GateFile | None:
+        candidate, source = self._candidate, self.start.find(path)
         file, problem = None, "changed while the gate ran. Try again once it is at rest"
         if source and self.start.is_withheld(path, source):
             problem = (
@@ -162,29 +162,29 @@ class ProjectInputs:
         elif source and source.folder is None:
             problem = (
                 f"{self.start.writers.get(path, 'a cell')} has changed, and whose old version is "
-                f"no longer kept. To start from it as it is now, {claim.how_to_import(path)} and "
-                f"{claim.how_to_run(reader)}"
+                f"no longer kept. To start from it as it is now, {candidate.how_to_import(path)} "
+                f"and {candidate.how_to_run(reader)}"
             )
         elif source:
             self._job.set_phase(f"locking {path}")
-            file = await self._copy(path, source, shelf)
+            file = await self._copy(path, source, staging)
             after = self.start.find(path)
             if not (after and _is_as_seen(after.seen, seen) and file.size == seen.size):
                 file = None
         if file is None:
             self.findings.append(Finding(reader, f"It reads {path}, which {problem}."))
-        elif (writer := self.start.stray_writer(path)) and not await self.start.is_imported(
+        elif (writer := self.start.foreign_writer(path)) and not await self.start.is_imported(
             path, source
         ):
-            self.findings.append(claim.written_by(reader, path, writer))
+            self.findings.append(candidate.written_by(reader, path, writer))
         return file
 
-    async def _copy(self, path: str, source: Source, shelf: Path) -> ProvedFile:
+    async def _copy(self, path: str, source: FileSource, staging: Path) -> GateFile:
         if source.is_secret:
             # Not into the registry, where other workspaces could read it with no approval.
-            copy = shelf / f"secret-{hashlib.sha256(path.encode(errors='replace')).hexdigest()}"
+            copy = staging / f"secret-{hashlib.sha256(path.encode(errors='replace')).hexdigest()}"
             sha256, size = await asyncio.to_thread(_write_privately, source, copy)
-            return ProvedFile(path, sha256, size, copy, is_secret=True)
+            return GateFile(path, sha256, size, copy, is_secret=True)
         workspace, caller = self._workspace, self._caller
         contents, artifacts = workspace.journal.store.contents, workspace.artifacts
         self._contents.append(content := await contents.put(_chunks_of(source)))
@@ -196,26 +196,26 @@ class ProjectInputs:
         await workspace.data_classes.require_fit(caller, data_class)
         workspace.data_classes.raise_to(data_class)
         stored = contents.path(content.sha256)
-        return ProvedFile(
+        return GateFile(
             path, content.sha256, content.size, stored, data_class=data_class, locked=content
         )
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         """Of the copies that publishing has not registered."""
         self._workspace.artifacts.discard_unrecorded(self._contents)
 
 
-def _is_as_seen(now: Seen, seen: Seen) -> bool:
+def _is_as_seen(now: SeenFile, seen: SeenFile) -> bool:
     return (now.size, now.modified_ns) == (seen.size, seen.modified_ns)
 
 
-async def _chunks_of(source: Source) -> AsyncIterator[bytes]:
+async def _chunks_of(source: FileSource) -> AsyncIterator[bytes]:
     chunks = source.chunks()
     while chunk := await asyncio.to_thread(next, chunks, b""):
         yield chunk
 
 
-def _write_privately(source: Source, copy: Path) -> tuple[str, int]:
+def _write_privately(source: FileSource, copy: Path) -> tuple[str, int]:
     digest = hashlib.sha256()
     copy.touch(0o600)
     with copy.open("wb") as file:

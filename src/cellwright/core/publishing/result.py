@@ -57,7 +57,7 @@ class Waiver:
 
 
 @dataclass(frozen=True)
-class Mask:
+class AppliedMask:
     """Noise that was left out of a comparison which would otherwise have failed."""
 
     cell: str
@@ -65,7 +65,7 @@ class Mask:
 
 
 @dataclass
-class ProvedFile:
+class GateFile:
     # From the top of the workspace's folder.
     path: str
     sha256: str
@@ -88,7 +88,7 @@ class ProvedFile:
 
 
 @dataclass(frozen=True)
-class ProvedEnvironment:
+class LockedEnvironment:
     """The lock. pydantic's TypeAdapter carries it to JSON and back."""
 
     python: str
@@ -117,15 +117,15 @@ class GateResult:
     start_folder: str
     # The notebook with the outputs of the clean run, as nbformat's JSON.
     executed: dict[str, Any]
-    environment: ProvedEnvironment
+    environment: LockedEnvironment
     started: float
     ended: float
     checks: dict[CheckName, Check] = field(default_factory=lambda: {n: Check() for n in CHECKS})
     waivers: list[Waiver] = field(default_factory=list)
-    masks: list[Mask] = field(default_factory=list)
-    inputs: list[ProvedFile] = field(default_factory=list)
-    outputs: list[ProvedFile] = field(default_factory=list)
-    surroundings: ProjectContext = field(default_factory=ProjectContext)
+    masks: list[AppliedMask] = field(default_factory=list)
+    inputs: list[GateFile] = field(default_factory=list)
+    outputs: list[GateFile] = field(default_factory=list)
+    context: ProjectContext = field(default_factory=ProjectContext)
     clean_runs: int = 1
     # The first cell that draws random numbers with no seed.
     unseeded: str | None = None
@@ -162,11 +162,13 @@ class GateResult:
         }
 
 
-def describe(proof: GateResult, most_findings: int = 3) -> str:
-    failed = {name: check.findings for name, check in proof.checks.items() if not check.passed}
-    runs = count(proof.clean_runs, "clean run")
+def describe(result: GateResult, most_findings: int = 3) -> str:
+    failed = {name: check.findings for name, check in result.checks.items() if not check.passed}
+    runs = count(result.clean_runs, "clean run")
     outcome = f"fails {', '.join(failed)}" if failed else "passes all six checks"
-    lines = [f"{proof.verdict}: revision {proof.revision} of {proof.notebook} {outcome} ({runs})."]
+    lines = [
+        f"{result.verdict}: revision {result.revision} of {result.notebook} {outcome} ({runs})."
+    ]
     for name, findings in failed.items():
         for finding in findings[:most_findings]:
             lines.append(f"{name}{f', {finding.cell}' if finding.cell else ''}: {finding.message}")
@@ -175,19 +177,19 @@ def describe(proof: GateResult, most_findings: int = 3) -> str:
             lines.append(f"{name}: {len(rest):,} more{f', in {cells}' if cells else ''}.")
     if "top_to_bottom" in failed:
         lines.append("The cells below that one did not run, so they are not checked yet.")
-    if proof.unseeded and not failed and not proof.waivers:
+    if result.unseeded and not failed and not result.waivers:
         lines.append(
-            f"{proof.unseeded} draws random numbers with no seed. The runs agreed, and a seed "
+            f"{result.unseeded} draws random numbers with no seed. The runs agreed, and a seed "
             "would make sure that every run does."
         )
-    if proof.unsorted and not failed:
+    if result.unsorted and not failed:
         lines.append(
-            f"{proof.unsorted} lists a folder, and another machine may do so in another order. "
+            f"{result.unsorted} lists a folder, and another machine may do so in another order. "
             "If the order matters, put sorted() around it."
         )
-    if proof.waivers:
-        lines.append(f"Waived: {some([str(waiver) for waiver in proof.waivers])}.")
-    if not failed and not proof.isolated:
+    if result.waivers:
+        lines.append(f"Waived: {some([str(waiver) for waiver in result.waivers])}.")
+    if not failed and not result.isolated:
         lines.append("No sandbox was there, so the clean run's reads were watched, not confined.")
     return "\n".join(lines)
 

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from cellwright.core.access.caller import Caller
 from cellwright.core.project.authorship import TICK_SECONDS, Authorship, PathChange
 from cellwright.core.publishing.bundle import layout
-from cellwright.core.publishing.project_context import Seen
+from cellwright.core.publishing.project_context import SeenFile
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
@@ -30,10 +30,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class FileSource:
     """Where a file's bytes are. A kept version may have more than `seen.size` of them."""
 
-    seen: Seen
+    seen: SeenFile
     folder: Folder | None
     path: str
     is_secret: bool = False
@@ -78,11 +78,11 @@ class StartingPoint:
         ours = (home, socket_folder(home), configuration_file().parent)
         self._hidden = {os.path.realpath(folder) for folder in ours}
         # Or a search of all folders would find the copies that the last publishing has made.
-        read = (thing.partition(":")[2] for thing in workspace.queue.tracker.files_read())
+        read = (resource.partition(":")[2] for resource in workspace.queue.tracker.files_read())
         if not any(path.startswith(f"{layout.FOLDER}/") for path in read):
             self._hidden.add(f"{self.top}/{layout.FOLDER}")
         # What the cells have changed: as it was before, or None if it was absent.
-        self.earlier: dict[str, Source | None] = {}
+        self.earlier: dict[str, FileSource | None] = {}
         # For each of those, the cell that changed it last.
         self.writers: dict[str, str] = {}
         # And the step before the cells' own, if a run made what they found.
@@ -102,29 +102,29 @@ class StartingPoint:
             return min(entry.modified_ns for entry in bundles) / 1e9 < min(listing)
         return False
 
-    async def look_back(self) -> None:
+    async def load(self) -> None:
         workspace = self._workspace
         await workspace.changes.settle(spares_kernel=bool(workspace.queue.current))
         rows = workspace.journal.store.file_changes
         changed = {path for one in self._own for path in rows.paths_changed_by(one)}
         # The deepest first, since a folder stays if anything in it does.
         for path in sorted(changed, reverse=True):
-            await self._take_back(path)
+            await self._rewind(path)
             await asyncio.sleep(0)
         if self._was_bundles_listed():
-            self.earlier[layout.FOLDER] = Source(Seen(True, 0, 0, 0), None, layout.FOLDER)
+            self.earlier[layout.FOLDER] = FileSource(SeenFile(True, 0, 0, 0), None, layout.FOLDER)
         # Where no changes are kept, as in a large project with no watcher, there are the traces.
         found: set[str] = set()
         for cell in workspace.document:
             if trace := cell.trace:
-                found |= {thing for thing, had in trace.reads.items() if had.stamp}
-                for thing in trace.writes.keys() - found:
-                    path = thing.removeprefix("file:")
+                found |= {resource for resource, had in trace.reads.items() if had.hash}
+                for resource in trace.writes.keys() - found:
+                    path = resource.removeprefix("file:")
                     is_known = path in changed or path in workspace.inputs.by_path
-                    if path != thing and path[0] != "/" and not is_known:
+                    if path != resource and path[0] != "/" and not is_known:
                         self.earlier[path], self.writers[path] = None, cell.id
 
-    async def _take_back(self, path: str) -> None:
+    async def _rewind(self, path: str) -> None:
         found = self._present(path)
         for step in self._authorship.steps_to(path):
             self._before[path] = step
@@ -143,29 +143,29 @@ class StartingPoint:
         cell = self._workspace.document.by_id.get(step.cell or "")
         return step.workspace in self._own and cell is not None and cell.is_runnable
 
-    def _kept(self, path: str, step: PathChange) -> Source | None:
+    def _kept(self, path: str, step: PathChange) -> FileSource | None:
         before = step.change.before
         if not before or before["kind"] not in ("file", "folder"):
             return None
         if before["kind"] == "folder":
-            return Source(Seen(True, 0, 0, 0), None, path)
-        seen = Seen(False, before["size"], before["mode"], before["modified"])
+            return FileSource(SeenFile(True, 0, 0, 0), None, path)
+        seen = SeenFile(False, before["size"], before["mode"], before["modified"])
         kept, folder = self._authorship.bytes_before(step.change), None
         if kept:
             versions = self._workspace.journal.store.file_changes.folder
             folder = Folder(versions, "the kept versions") if kept.parent == versions else None
             folder = folder or self._workspace.root.own
         inner = str(kept.relative_to(folder.top)) if kept and folder else path
-        return Source(seen, folder, inner, self._is_secret(path))
+        return FileSource(seen, folder, inner, self._is_secret(path))
 
-    async def is_imported(self, path: str, source: Source | None) -> bool:
+    async def is_imported(self, path: str, source: FileSource | None) -> bool:
         """With these very bytes."""
         known = self._workspace.inputs.by_path.get(path)
         if not (known and not known.is_carried and source and known.size == source.seen.size):
             return False
         return await asyncio.to_thread(source.sha256) == known.sha256
 
-    def stray_writer(self, path: str) -> str | None:
+    def foreign_writer(self, path: str) -> str | None:
         """In words, if what the notebook finds there is the work of code that it does not have."""
         if path not in self.earlier:
             path = self.real_path(path)
@@ -197,13 +197,13 @@ class StartingPoint:
         files = (p for p, was in self.earlier.items() if not (was and was.seen.is_folder))
         return (*self._hidden, *(f"{self.top}/{path}" for path in files))
 
-    def find(self, path: str) -> Source | None:
+    def find(self, path: str) -> FileSource | None:
         if path in self.earlier:
             return self.earlier[path]
         real = self.real_path(path)
         return self.earlier[real] if real in self.earlier else self._present(path)
 
-    def _present(self, path: str) -> Source | None:
+    def _present(self, path: str) -> FileSource | None:
         """By the same rules as guest/on_demand.py."""
         real = Path(os.path.realpath(f"{self.top}/{path}"))
         folder = next((one for one in self._folders if real.is_relative_to(one.top)), None)
@@ -213,21 +213,21 @@ class StartingPoint:
         above = [folder.top / parent for parent in inner.parents[:-1]]
         if not self._hidden.isdisjoint(map(str, (real, *above))):
             return None
-        if inner.name.startswith(STAGED_PREFIX) or any(map(_is_shut, above)):
+        if inner.name.startswith(STAGED_PREFIX) or any(map(_is_excluded, above)):
             return None
         with suppress(Refusal):
             if (entry := folder.find(str(inner))) and entry.kind in ("file", "folder"):
                 if entry.kind == "folder":
-                    return Source(Seen(True, 0, 0, 0), None, path)
-                seen = Seen(False, entry.size, entry.mode & 0o777, entry.modified_ns)
+                    return FileSource(SeenFile(True, 0, 0, 0), None, path)
+                seen = SeenFile(False, entry.size, entry.mode & 0o777, entry.modified_ns)
                 is_secret = self._is_secret(entry.path) or self._is_secret(path)
-                return Source(seen, folder, entry.path, is_secret)
+                return FileSource(seen, folder, entry.path, is_secret)
         return None
 
     def _is_secret(self, path: str) -> bool:
         return self.access.rules.is_secret(path) or is_git_configuration(path)
 
-    def is_withheld(self, path: str, source: Source) -> bool:
+    def is_withheld(self, path: str, source: FileSource) -> bool:
         real = os.path.realpath(f"{self.top}/{path}")
         return source.is_secret and real not in self.access.secrets | self.access.folders
 
@@ -236,14 +236,14 @@ class StartingPoint:
             return sorted(os.listdir(f"{self.top}/{folder}"))
         return []
 
-    def inside(self, folder: str) -> Iterator[tuple[str, Source]]:
+    def inside(self, folder: str) -> Iterator[tuple[str, FileSource]]:
         """What it has of that folder's present names."""
-        is_shut = folder != "." and _is_shut(Path(self.top, folder))
-        for name in [] if is_shut else self._names_in(folder):
+        is_excluded = folder != "." and _is_excluded(Path(self.top, folder))
+        for name in [] if is_excluded else self._names_in(folder):
             if source := self.find(path := posixpath.normpath(f"{folder}/{name}")):
                 yield path, source
 
-    def everything(self) -> Iterator[tuple[str, Source]]:
+    def everything(self) -> Iterator[tuple[str, FileSource]]:
         pending, visited = ["."], {self.top}
         for folder in pending:
             for path, source in self.inside(folder):
@@ -254,6 +254,6 @@ class StartingPoint:
                     pending.append(path)
 
 
-def _is_shut(folder: Path) -> bool:
+def _is_excluded(folder: Path) -> bool:
     """No bundle holds a repository's history, a cache or an environment."""
     return folder.name == ".git" or is_by_product(folder.name) or is_environment(str(folder))

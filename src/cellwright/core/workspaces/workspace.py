@@ -68,7 +68,7 @@ class Workspace:
         self.manifest = manifest
         self.state_folder = state_folder(home, manifest)
         self.plots_folder = self.state_folder / "plots"
-        self.proof_folder = self.state_folder / "proof"
+        self.staging_folder = self.state_folder / "proof"
         is_apart = manifest.team_root is not None
         is_withheld = partial(services.is_anothers_work, manifest.subject, None, is_apart)
         root = self.root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
@@ -218,7 +218,7 @@ class Workspace:
 
     async def _clear_after_gate(self) -> None:
         """A far machine clears its own clean room, when its steward next starts."""
-        await asyncio.to_thread(remove_tree, self.proof_folder)
+        await asyncio.to_thread(remove_tree, self.staging_folder)
         machine = self.machine.current
         if isinstance(machine, ProvingMachine) and not self.machine.far:
             with suppress(OSError):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from cellwright import limits
-from cellwright.core.publishing.result import ProvedFile
+from cellwright.core.publishing.result import GateFile
 from cellwright.text import size
 
 FORMAT = 2
@@ -22,7 +22,7 @@ INPUTS = "inputs"
 OUTPUTS = "outputs"
 
 
-def reason_to_leave_out(file: ProvedFile) -> str | None:
+def reason_to_leave_out(file: GateFile) -> str | None:
     """Why a bundle only refers to this input, if it does."""
     if file.is_secret:
         return "it is a secret file"

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cellwright import __version__
 from cellwright.core.publishing.bundle import layout
-from cellwright.core.publishing.bundle.report_cells import Renderer
+from cellwright.core.publishing.bundle.report_cells import CellRenderer
 from cellwright.core.publishing.result import CheckName, GateResult, WaiverKind
 from cellwright.policy.rules import highest
 from cellwright.text import count, duration, shorten, size, timestamp
@@ -33,18 +33,18 @@ _WAIVED: dict[WaiverKind, str] = {
 }
 
 
-def title_of(proof: GateResult) -> str:
+def title_of(result: GateResult) -> str:
     """The heading that the notebook opens with, or else its name."""
     # An install puts a cell of its own at the top.
-    opening = proof.executed["cells"][:2]
+    opening = result.executed["cells"][:2]
     if first := next((cell for cell in opening if cell["cell_type"] == "markdown"), None):
         line = "".join(first["source"]).lstrip().partition("\n")[0]
         if heading := re.match(r"#{1,2} +(\S.*)", line):
             return shorten(heading[1].strip(), 120)
-    return PurePosixPath(proof.notebook).stem
+    return PurePosixPath(result.notebook).stem
 
 
-def render_report(proof: GateResult) -> str:
+def render_report(result: GateResult) -> str:
     pages = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -56,16 +56,16 @@ def render_report(proof: GateResult) -> str:
     pages.filters["address"] = lambda path: quote(os.fsencode(path))
     style = files(__package__).joinpath("report.css").read_text("utf-8")
     return pages.get_template("report.html.jinja").render(
-        proof=proof,
-        title=title_of(proof),
-        published=timestamp(proof.ended).replace("T", " ")[:16] + " UTC",
-        data_class=highest("public", *(f.data_class for f in (*proof.inputs, *proof.outputs))),
+        result=result,
+        title=title_of(result),
+        published=timestamp(result.ended).replace("T", " ")[:16] + " UTC",
+        data_class=highest("public", *(f.data_class for f in (*result.inputs, *result.outputs))),
         meanings=_MEANINGS,
-        waivers=[(w, _WAIVED[w.kind].format(tolerance=w.tolerance or 0)) for w in proof.waivers],
-        waived={waiver.cell for waiver in proof.waivers},
+        waivers=[(w, _WAIVED[w.kind].format(tolerance=w.tolerance or 0)) for w in result.waivers],
+        waived={waiver.cell for waiver in result.waivers},
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         layout=layout,
-        render=Renderer(),
+        render=CellRenderer(),
         version=__version__,
     )

@@ -17,7 +17,7 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from cellwright.core.publishing.result import ProvedFile
+from cellwright.core.publishing.result import GateFile
 from cellwright.limits import KB, MB
 from cellwright.notebook.terminal import plain
 from cellwright.text import shorten
@@ -94,7 +94,7 @@ def _image(data: Mapping[str, Any]) -> str | None:
     return None
 
 
-class Renderer:
+class CellRenderer:
     """For one page, which it keeps small enough for a browser."""
 
     def __init__(self) -> None:
@@ -119,7 +119,7 @@ class Renderer:
     def outputs(self, cell: Mapping[str, Any]) -> list[ReportPart]:
         return self._within_room(p for o in cell.get("outputs", []) for p in self._output(o))
 
-    def preview(self, file: ProvedFile) -> list[ReportPart]:
+    def preview(self, file: GateFile) -> list[ReportPart]:
         return self._within_room(_preview(file))
 
     def _source(self, cell: Mapping[str, Any]) -> Iterator[ReportPart]:
@@ -170,7 +170,7 @@ class Renderer:
                 yield ReportPart("note", "Open notebook.ipynb to see this output in full.")
 
 
-def _preview(file: ProvedFile) -> Iterator[ReportPart]:
+def _preview(file: GateFile) -> Iterator[ReportPart]:
     suffix = PurePosixPath(file.path).suffix.lower()
     if suffix in _IMAGE_TYPES and file.size <= _IMAGE_BYTES:
         encoded = base64.b64encode(file.content.read_bytes()).decode()

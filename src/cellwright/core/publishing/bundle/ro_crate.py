@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from cellwright import __version__
 from cellwright.core.publishing.bundle import layout
-from cellwright.core.publishing.project_context import InnerPath, downward
-from cellwright.core.publishing.result import CHECKS, GateResult, ProvedFile
+from cellwright.core.publishing.project_context import InnerPath, inner_path
+from cellwright.core.publishing.result import CHECKS, GateFile, GateResult
 from cellwright.errors import Refusal
 from cellwright.policy.rules import DataClass
 from cellwright.text import shorten, timestamp
@@ -50,7 +50,7 @@ def _file(address: str, sha256: str | None, size: int, **properties: Any) -> Ent
     }
 
 
-def _proved(folder: str, file: ProvedFile) -> Entity:
+def _data_file(folder: str, file: GateFile) -> Entity:
     is_input = folder == layout.INPUTS
     reason = layout.reason_to_leave_out(file) if is_input else None
     use = "An input, read" if is_input else "An output, written"
@@ -79,28 +79,28 @@ def _fact(identifier: str, name: str, value: object, **properties: object) -> En
     return {**entity, **properties}
 
 
-def _facts(proof: GateResult) -> list[Entity]:
+def _facts(result: GateResult) -> list[Entity]:
     facts = [
-        _fact("start-folder", "start folder", proof.start_folder),
-        _fact("environment", "environment hash", proof.environment.hash),
-        _fact("runtime", "runtime", proof.environment.runtime),
-        _fact("clean-runs", "clean runs", proof.clean_runs),
-        _fact("isolation", "isolation", "sandboxed" if proof.isolated else "watched"),
+        _fact("start-folder", "start folder", result.start_folder),
+        _fact("environment", "environment hash", result.environment.hash),
+        _fact("runtime", "runtime", result.environment.runtime),
+        _fact("clean-runs", "clean runs", result.clean_runs),
+        _fact("isolation", "isolation", "sandboxed" if result.isolated else "watched"),
     ]
-    if proof.environment.image:
-        facts.append(_fact("image", "image", proof.environment.image))
-    if commit := proof.surroundings.commit:
+    if result.environment.image:
+        facts.append(_fact("image", "image", result.environment.image))
+    if commit := result.context.commit:
         meaning = "The project's HEAD. The inputs have hashes of their own, and may differ from it"
         facts.append(_fact("commit", "git commit", commit, description=meaning))
-    for number, waiver in enumerate(proof.waivers, 1):
+    for number, waiver in enumerate(result.waivers, 1):
         allowed = f"Allowed by {waiver.allowed_by or 'the policy'}"
         facts.append(_fact(f"waiver-{number}", "waiver", waiver, description=allowed))
-    for number, mask in enumerate(proof.masks, 1):
+    for number, mask in enumerate(result.masks, 1):
         facts.append(_fact(f"mask-{number}", "mask", f"{mask.cell}: {mask.name}"))
     return facts
 
 
-def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, int]]) -> bytes:
+def write_receipt(result: GateResult, title: str, own: Mapping[str, tuple[str, int]]) -> bytes:
     """`own` has the hash and size of each file that is neither an input nor an output."""
     files = {
         path: _file(path, *own[path], name=path, encodingFormat=media_type, description=purpose)
@@ -111,18 +111,18 @@ def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, in
         "@id": "#python",
         "@type": "ComputerLanguage",
         "name": "Python",
-        "version": proof.environment.python,
+        "version": result.environment.python,
         "url": "https://www.python.org/",
     }
     files[layout.NOTEBOOK] |= {
         "@type": ["File", "SoftwareSourceCode"],
-        "name": proof.notebook,
-        "version": str(proof.revision),
+        "name": result.notebook,
+        "version": str(result.revision),
         "programmingLanguage": {"@id": language["@id"]},
     }
-    inputs = [_proved(layout.INPUTS, file) for file in proof.inputs]
-    outputs = [_proved(layout.OUTPUTS, file) for file in proof.outputs]
-    facts = _facts(proof)
+    inputs = [_data_file(layout.INPUTS, file) for file in result.inputs]
+    outputs = [_data_file(layout.OUTPUTS, file) for file in result.outputs]
+    facts = _facts(result)
     gate = {
         "@id": "#cellwright",
         "@type": "SoftwareApplication",
@@ -133,12 +133,12 @@ def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, in
     run = {
         "@id": "#clean-run",
         "@type": "CreateAction",
-        "name": f"Clean run of revision {proof.revision} in the workspace {proof.workspace}",
+        "name": f"Clean run of revision {result.revision} in the workspace {result.workspace}",
         "instrument": {"@id": layout.NOTEBOOK},
         "object": _links([*inputs, files[layout.LOCK]]),
         "result": _links(outputs),
-        "startTime": timestamp(proof.started),
-        "endTime": timestamp(proof.ended),
+        "startTime": timestamp(result.started),
+        "endTime": timestamp(result.ended),
         "actionStatus": _COMPLETED,
     }
     checks = [
@@ -146,7 +146,7 @@ def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, in
             "@id": f"#{name}",
             "@type": "AssessAction",
             "name": name,
-            "description": "passed" if proof.checks[name].passed else "failed",
+            "description": "passed" if result.checks[name].passed else "failed",
             "instrument": {"@id": gate["@id"]},
             "object": {"@id": run["@id"]},
             "actionStatus": _COMPLETED,
@@ -157,14 +157,14 @@ def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, in
         "@id": "./",
         "@type": "Dataset",
         "name": title,
-        "description": f"Revision {proof.revision} of {proof.notebook}, with what it read and "
+        "description": f"Revision {result.revision} of {result.notebook}, with what it read and "
         "wrote. `cellwright verify` checks every hash, and runs it again.",
-        "datePublished": timestamp(proof.ended),
+        "datePublished": timestamp(result.ended),
         "license": {"@id": _LICENCE["@id"]},
-        "creditText": f"Published by {proof.subject}",
+        "creditText": f"Published by {result.subject}",
         "schemaVersion": f"{_SCHEMA}{layout.FORMAT}",
-        "version": str(proof.revision),
-        "creativeWorkStatus": proof.verdict,
+        "version": str(result.revision),
+        "creativeWorkStatus": result.verdict,
         "mainEntity": {"@id": layout.NOTEBOOK},
         "hasPart": _links([*files.values(), *inputs, *outputs]),
         "mentions": _links([run, *checks, *facts]),
@@ -181,7 +181,7 @@ def write_receipt(proof: GateResult, title: str, own: Mapping[str, tuple[str, in
     return json.dumps(crate, indent=1).encode() + b"\n"
 
 
-class Listed(BaseModel):
+class ListedFile(BaseModel):
     """A file that a receipt names. Anyone can have written a receipt."""
 
     path: InnerPath
@@ -198,9 +198,9 @@ class Receipt:
     notebook: str
     start_folder: str
     revision: int
-    files: dict[str, Listed]
+    files: dict[str, ListedFile]
 
-    def under(self, folder: str) -> dict[str, Listed]:
+    def under(self, folder: str) -> dict[str, ListedFile]:
         """By their paths in the notebook's own folder."""
         inside = (file for file in self.files.values() if file.path.startswith(f"{folder}/"))
         return {file.path.removeprefix(f"{folder}/"): file for file in inside}
@@ -221,8 +221,8 @@ def read_receipt(content: bytes) -> Receipt:
         listed = [_listed(entities[part["@id"]]) for part in root["hasPart"]]
         start = entities["#start-folder"]["value"]
         receipt = Receipt(
-            downward(entities[layout.NOTEBOOK]["name"]),
-            start if start == "." else downward(start),
+            inner_path(entities[layout.NOTEBOOK]["name"]),
+            start if start == "." else inner_path(start),
             int(root["version"]),
             {file.path: file for file in listed},
         )
@@ -240,9 +240,9 @@ def read_receipt(content: bytes) -> Receipt:
     return receipt
 
 
-def _listed(entity: Entity) -> Listed:
+def _listed(entity: Entity) -> ListedFile:
     is_secret = entity["@id"].startswith("#") and "sha256" not in entity
-    return Listed(
+    return ListedFile(
         path=unquote(entity["@id"].removeprefix("#"), errors="surrogateescape"),
         is_included=not entity["@id"].startswith("#"),
         sha256="" if is_secret else entity["sha256"],

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from cellwright import limits
 from cellwright.core.publishing.bundle import layout
-from cellwright.core.publishing.bundle.ro_crate import Listed
+from cellwright.core.publishing.bundle.ro_crate import ListedFile
 from cellwright.core.publishing.bundle.verify import Inspection
 from cellwright.core.publishing.candidate import Candidate
-from cellwright.core.publishing.result import ProvedFile
+from cellwright.core.publishing.result import GateFile
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.text import shorten, size
 
 
-def claim_of_bundle(
+def candidate_of_bundle(
     found: Inspection, offered: Sequence[str], registered: Callable[[str], Path | None]
 ) -> Candidate | None:
     """None, with faults added to `found`, if something that the claim needs is not to be had.
@@ -39,7 +39,7 @@ def claim_of_bundle(
             continue
         content = top / file.path if file.is_included else given.get(file.sha256)
         if content := content or registered(file.sha256):
-            inputs.append(_proved(path, file, content))
+            inputs.append(_gate_file(path, file, content))
         else:
             message = (
                 f"The bundle only refers to {shorten(path, 200)} ({size(file.size)}, SHA-256 "
@@ -62,22 +62,20 @@ def claim_of_bundle(
         receipt.notebook,
         receipt.start_folder,
         inputs,
-        surroundings=found.surroundings,
+        context=found.context,
         is_command=True,
         lock=found.environment,
         outputs=list(outputs),
-        expected=[_proved(path, file, top / file.path) for path, file in outputs.items()],
+        expected=[_gate_file(path, file, top / file.path) for path, file in outputs.items()],
         revision=receipt.revision,
     )
 
 
-def _proved(path: str, file: Listed, content: Path) -> ProvedFile:
-    return ProvedFile(
-        path, file.sha256, file.size, content, uri=file.uri, data_class=file.data_class
-    )
+def _gate_file(path: str, file: ListedFile, content: Path) -> GateFile:
+    return GateFile(path, file.sha256, file.size, content, uri=file.uri, data_class=file.data_class)
 
 
-def _notebook(found: Inspection, listed: Listed) -> ipynb.FileNotebook | None:
+def _notebook(found: Inspection, listed: ListedFile) -> ipynb.FileNotebook | None:
     if listed.size > limits.NOTEBOOK_BYTES:
         found.fault(listed.path, f"is over {size(limits.NOTEBOOK_BYTES)}")
         return None
@@ -98,7 +96,7 @@ def _notebook(found: Inspection, listed: Listed) -> ipynb.FileNotebook | None:
     return notebook
 
 
-def _by_hash(offered: Sequence[str], wanted: Sequence[Listed]) -> dict[str, Path]:
+def _by_hash(offered: Sequence[str], wanted: Sequence[ListedFile]) -> dict[str, Path]:
     sizes, digests = {file.size for file in wanted}, {file.sha256 for file in wanted}
     found = {}
     for path in _files_in(offered):
@@ -108,7 +106,7 @@ def _by_hash(offered: Sequence[str], wanted: Sequence[Listed]) -> dict[str, Path
     return {digest: path for digest, path in found.items() if digest in digests}
 
 
-def _by_name(offered: Sequence[str], path: str, listed: Listed) -> ProvedFile | None:
+def _by_name(offered: Sequence[str], path: str, listed: ListedFile) -> GateFile | None:
     """Never from a folder that was offered, or a bundle could help itself to any file there."""
     named = [one for one in map(Path, offered) if one.name == Path(path).name]
     named.sort(key=lambda one: not one.as_posix().endswith(f"/{path}"))
@@ -116,9 +114,7 @@ def _by_name(offered: Sequence[str], path: str, listed: Listed) -> ProvedFile | 
         with one.open("rb") as file:
             digest = layout.sha256_of(file)
         content, length = one.resolve(), one.stat().st_size
-        return ProvedFile(
-            path, digest, length, content, data_class=listed.data_class, is_secret=True
-        )
+        return GateFile(path, digest, length, content, data_class=listed.data_class, is_secret=True)
     return None
 
 

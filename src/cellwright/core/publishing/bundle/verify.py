@@ -13,12 +13,12 @@ from cellwright import limits
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import Receipt, read_receipt
 from cellwright.core.publishing.project_context import ProjectContext
-from cellwright.core.publishing.result import CheckName, ProvedEnvironment
+from cellwright.core.publishing.result import CheckName, LockedEnvironment
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.text import shorten, size
 
-_MEND = "Get an untouched copy of the bundle, or publish again."
+_FIX = "Get an untouched copy of the bundle, or publish again."
 _PIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*==[0-9A-Za-z][0-9A-Za-z.!+_-]*")
 _CHECK_OF: dict[str, CheckName] = {
     layout.NOTEBOOK: "no_hidden_state",
@@ -34,14 +34,14 @@ class Inspection:
     folder: Folder
     digest: str | None = None
     receipt: Receipt | None = None
-    environment: ProvedEnvironment | None = None
-    surroundings: ProjectContext = field(default_factory=ProjectContext)
+    environment: LockedEnvironment | None = None
+    context: ProjectContext = field(default_factory=ProjectContext)
     faults: list[tuple[CheckName, str]] = field(default_factory=list)
 
     def fault(self, path: str, what: str) -> None:
         check = _CHECK_OF.get(path.partition("/")[0], "outputs_registered")
         shown = shorten(path if path.isprintable() else repr(path), 200)
-        self.faults.append((check, f"{shown} {what}. {_MEND}"))
+        self.faults.append((check, f"{shown} {what}. {_FIX}"))
 
 
 def inspect_bundle(top: Path, pinned: str | None = None) -> Inspection:
@@ -91,7 +91,7 @@ def inspect_bundle(top: Path, pinned: str | None = None) -> Inspection:
     if not found.faults and layout.PROJECT in included:
         try:
             content = _read_small(found, entries, layout.PROJECT) or b"{}"
-            found.surroundings = ProjectContext.model_validate(json.loads(content))
+            found.context = ProjectContext.model_validate(json.loads(content))
         except (ValueError, RecursionError) as error:
             found.fault(layout.PROJECT, f"is not sound: {_reason(error)}")
     return found
@@ -125,9 +125,9 @@ def _read_small(found: Inspection, entries: dict[str, Entry], path: str) -> byte
         return file.read(entry.size)
 
 
-def _environment(content: bytes) -> ProvedEnvironment:
+def _environment(content: bytes) -> LockedEnvironment:
     """What is in it reaches an installer, so it can only be names, versions and hashes."""
-    environment = TypeAdapter(ProvedEnvironment).validate_json(content)
+    environment = TypeAdapter(LockedEnvironment).validate_json(content)
     if unhashed := [pin for pin in environment.layer if not pin.sha256]:
         raise ValueError(f"{unhashed[0]} has no hash")
     if not all(map(_PIN.fullmatch, environment.imported)):

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import write_receipt
 from cellwright.core.publishing.project_context import ProjectContext
-from cellwright.core.publishing.result import GateResult, ProvedEnvironment, ProvedFile
+from cellwright.core.publishing.result import GateFile, GateResult, LockedEnvironment
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.text import encodable, some
@@ -35,26 +35,26 @@ class Bundle:
     notes: list[str]
 
 
-def write_bundle(proof: GateResult, root: Folder) -> Bundle:
-    assert proof.verdict == "REPRODUCIBLE"
+def write_bundle(result: GateResult, root: Folder) -> Bundle:
+    assert result.verdict == "REPRODUCIBLE"
     staged = f"{layout.FOLDER}/{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
     with root.parent_of(staged, create=True) as (bundles, staged_name):
         _remove_abandoned(root, bundles)
         try:
-            digest = _fill(proof, root, staged)
-            path = f"{layout.FOLDER}/{_move_into_place(proof, bundles, staged_name)}"
+            digest = _fill(result, root, staged)
+            path = f"{layout.FOLDER}/{_move_into_place(result, bundles, staged_name)}"
         finally:
             shutil.rmtree(staged_name, ignore_errors=True, dir_fd=bundles)
     left_out = [
         f"{file.path} ({reason})"
-        for file in proof.inputs
+        for file in result.inputs
         if (reason := layout.reason_to_leave_out(file))
     ]
     note = f"The bundle only refers to {some(left_out)}. To verify it elsewhere, pass --input."
     return Bundle(path, f"{path}/{layout.REPORT}", f"sha256:{digest}", [note] * bool(left_out))
 
 
-def _fill(proof: GateResult, root: Folder, staged: str) -> str:
+def _fill(result: GateResult, root: Folder, staged: str) -> str:
     # Its templates, Markdown and highlighting would add a tenth to the daemon's start.
     from cellwright.core.publishing.bundle.report import render_report, title_of
 
@@ -66,37 +66,37 @@ def _fill(proof: GateResult, root: Folder, staged: str) -> str:
         digests[path] = hashlib.sha256(content).hexdigest()
         return digests[path], len(content)
 
-    def copy(folder: str, file: ProvedFile) -> None:
+    def copy(folder: str, file: GateFile) -> None:
         path = f"{folder}/{file.path}"
         with file.content.open("rb") as source, root.replacing(f"{staged}/{path}") as target:
             digests[path] = layout.sha256_of(source, copy=target)
         if digests[path] != file.sha256:
             raise Refusal("gate_failed", f"{file.path} changed after it was proved. Publish again.")
 
-    for file in proof.inputs:
+    for file in result.inputs:
         if not layout.reason_to_leave_out(file):
             copy(layout.INPUTS, file)
-    for file in proof.outputs:
+    for file in result.outputs:
         copy(layout.OUTPUTS, file)
-    environment = proof.environment
+    environment = result.environment
     needed = sorted({*environment.imported, *map(str, environment.layer)})
     texts = {
-        layout.NOTEBOOK: json.dumps(proof.executed, indent=1, ensure_ascii=False, sort_keys=True),
-        layout.LOCK: TypeAdapter(ProvedEnvironment).dump_json(environment, indent=1).decode(),
+        layout.NOTEBOOK: json.dumps(result.executed, indent=1, ensure_ascii=False, sort_keys=True),
+        layout.LOCK: TypeAdapter(LockedEnvironment).dump_json(environment, indent=1).decode(),
         layout.REQUIREMENTS: "\n".join([f"# Python {environment.python}", *needed]),
-        layout.REPORT: render_report(proof),
+        layout.REPORT: render_report(result),
     }
-    if proof.surroundings != ProjectContext():
-        texts[layout.PROJECT] = json.dumps(proof.surroundings.model_dump())
+    if result.context != ProjectContext():
+        texts[layout.PROJECT] = json.dumps(result.context.model_dump())
     own = {path: write(path, f"{encodable(text)}\n".encode()) for path, text in texts.items()}
-    digest, _ = write(layout.RECEIPT, write_receipt(proof, title_of(proof), own))
+    digest, _ = write(layout.RECEIPT, write_receipt(result, title_of(result), own))
     write(layout.CHECKSUMS, layout.checksum_list(digests))
     return digest
 
 
-def _move_into_place(proof: GateResult, bundles: int, staged: str) -> str:
-    stem = re.sub(r"[^\w.-]+", "-", PurePosixPath(proof.notebook).stem)[:50].strip(".-")
-    first = f"{stem or 'notebook'}-r{proof.revision}"
+def _move_into_place(result: GateResult, bundles: int, staged: str) -> str:
+    stem = re.sub(r"[^\w.-]+", "-", PurePosixPath(result.notebook).stem)[:50].strip(".-")
+    first = f"{stem or 'notebook'}-r{result.revision}"
     names = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
     while True:
         name = next(names)

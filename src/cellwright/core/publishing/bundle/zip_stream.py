@@ -13,7 +13,7 @@ from cellwright.folder import Folder
 _CHUNK_BYTES = 1 << 20
 
 
-class _Outbox(io.RawIOBase):
+class _Buffer(io.RawIOBase):
     """As it cannot seek, zipfile never goes back to what has been sent."""
 
     def __init__(self) -> None:
@@ -40,8 +40,8 @@ def _pieces(root: Folder, path: str, digest: str) -> Iterator[bytes]:
     if not (found and found.receipt) or found.faults:
         raise Refusal("not_found", f"{path} has been changed or removed. Publish again.")
     names = [name for name, file in found.receipt.files.items() if file.is_included]
-    outbox, top = _Outbox(), path.rpartition("/")[2]
-    with zipfile.ZipFile(outbox, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    buffer, top = _Buffer(), path.rpartition("/")[2]
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name in (layout.RECEIPT, layout.CHECKSUMS, *names):
             with (
                 root.open(f"{path}/{name}") as source,
@@ -49,5 +49,5 @@ def _pieces(root: Folder, path: str, digest: str) -> Iterator[bytes]:
             ):
                 while chunk := source.read(_CHUNK_BYTES):
                     target.write(chunk)
-                    yield outbox.take()
-    yield outbox.take()
+                    yield buffer.take()
+    yield buffer.take()

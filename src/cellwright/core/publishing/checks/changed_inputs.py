@@ -22,16 +22,16 @@ from cellwright.notebook.trace import Trace, in_words
 from cellwright.text import some
 
 # Stamps that stand for no content.
-_UNTOLD = ("folder", "special", "unreadable")
-_STAMP_LENGTH = len(conventions.stamp_of_content([]))
+_NOT_CONTENT = ("folder", "special", "unreadable")
+_HASH_LENGTH = len(conventions.stamp_of_content([]))
 
 
 class _Reads:
     """The files that each cell took from outside the notebook."""
 
-    def __init__(self, claim: Candidate, testimony: AccessLog) -> None:
-        self._testimony = testimony
-        cells = [item.cell for item in claim.notebook.cells if item.cell.is_runnable]
+    def __init__(self, candidate: Candidate, access_log: AccessLog) -> None:
+        self._access_log = access_log
+        cells = [item.cell for item in candidate.notebook.cells if item.cell.is_runnable]
         self._order = {cell.id: number for number, cell in enumerate(cells)}
         # The trace of a cell that has been edited tells of other code.
         self.traced = [(c, c.trace) for c in cells if c.trace and c.trace.source is None]
@@ -39,36 +39,42 @@ class _Reads:
     def is_written_by(self, cell: Cell, path: str, or_itself: bool) -> bool:
         """By a cell above it, in the clean run."""
         last = self._order[cell.id] + or_itself
-        writers = self._testimony.cells_that("wrote", path)
+        writers = self._access_log.cells_that("wrote", path)
         return any(self._order.get(writer, last) < last for writer in writers)
 
     def __iter__(self) -> Iterator[tuple[Cell, Trace, str, str, str | None]]:
         provided: set[str] = set()
         for cell, trace in self.traced:
-            for thing, had in sorted(trace.reads.items()):
-                kind, _, path = thing.partition(":")
+            for resource, had in sorted(trace.reads.items()):
+                kind, _, path = resource.partition(":")
                 is_inside = kind in ("file", "entry", "folder", "tree") and path[:1] != "/"
-                if not is_inside or had.stamp in _UNTOLD:
+                if not is_inside or had.hash in _NOT_CONTENT:
                     continue
                 is_provided = f"file:{path}" in provided or self.is_written_by(cell, path, False)
                 if kind in ("folder", "tree") or not is_provided:
-                    yield cell, trace, kind, path, had.stamp
+                    yield cell, trace, kind, path, had.hash
             provided.update(trace.writes)
 
 
-def _changed(claim: Candidate, cell: str, what: str) -> Finding:
-    return Finding(cell, f"{what} since it ran. To bring it up to date, {claim.how_to_run(cell)}.")
+def _changed(candidate: Candidate, cell: str, what: str) -> Finding:
+    return Finding(
+        cell, f"{what} since it ran. To bring it up to date, {candidate.how_to_run(cell)}."
+    )
 
 
 class ChangesInProject:
     def __init__(
-        self, workspace: Workspace, claim: Candidate, start: StartingPoint, testimony: AccessLog
+        self,
+        workspace: Workspace,
+        candidate: Candidate,
+        start: StartingPoint,
+        access_log: AccessLog,
     ) -> None:
-        self._claim = claim
+        self._candidate = candidate
         self._start = start
-        self._testimony = testimony
-        self._reads = _Reads(claim, testimony)
-        self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in claim.inputs}
+        self._access_log = access_log
+        self._reads = _Reads(candidate, access_log)
+        self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in candidate.inputs}
         self._notebook = workspace.manifest.notebook
         # As in Claim.
         self.leftovers: dict[str, str] = {}
@@ -76,67 +82,67 @@ class ChangesInProject:
     def findings(self) -> list[Finding]:
         """It reads files, so call it in a thread."""
         found: dict[tuple[str, str], Finding] = {}
-        for cell, trace, kind, path, stamp in self._reads:
+        for cell, trace, kind, path, digest in self._reads:
             since = self._start.start_of(trace)
             if kind == "folder" and (added := self._added_to(path, trace, since)):
                 place = "the project's top folder" if path == "." else path
                 what = f"It lists {place}, which has gained {some(added)}"
-                found[cell.id, path] = _changed(self._claim, cell.id, what)
+                found[cell.id, path] = _changed(self._candidate, cell.id, what)
             if kind == "folder":
                 self._note_later_files(cell, path)
             for inner in self._changed_below(path, cell, since) if kind == "tree" else ():
                 what = f"It reads {inner}, which has been written"
-                found.setdefault((cell.id, inner), _changed(self._claim, cell.id, what))
-            if kind in ("file", "entry") and (finding := self._of_file(cell, path, stamp)):
+                found.setdefault((cell.id, inner), _changed(self._candidate, cell.id, what))
+            if kind in ("file", "entry") and (finding := self._of_file(cell, path, digest)):
                 found[cell.id, path] = finding
         # Each cell that uses a helper has its file among its reads, and the first will do.
         first = {path: finding for (_, path), finding in reversed(found.items())}
         return list(reversed(first.values()))
 
-    def _of_file(self, cell: Cell, path: str, stamp: str | None) -> Finding | None:
+    def _of_file(self, cell: Cell, path: str, digest: str | None) -> Finding | None:
         source, real = self._start.find(path), self._start.real_path(path)
         is_there = os.path.exists(f"{self._start.top}/{path}") and real not in self._start.earlier
         if (source is None and is_there) or (source and source.seen.is_folder):
             return None
         if source is None or (not source.seen.size and path.endswith(("-wal", "-journal"))):
-            is_same = stamp is None
-        elif stamp is None or "@" in stamp:
-            is_same = stamp == f"{source.seen.size}@{source.seen.modified_ns}"
+            is_same = digest is None
+        elif digest is None or "@" in digest:
+            is_same = digest == f"{source.seen.size}@{source.seen.modified_ns}"
         else:
             if path not in self._hashes:
                 self._hashes[path] = source.sha256()
-            is_same = (self._hashes[path] or stamp)[:_STAMP_LENGTH] == stamp
+            is_same = (self._hashes[path] or digest)[:_HASH_LENGTH] == digest
         if is_same:
             return None
         if (writer := self._start.writers.get(real)) is None:
-            fate = "been removed" if source is None else "changed" if stamp else "appeared"
-            verb = "reads" if stamp else "looks for"
-            return _changed(self._claim, cell.id, f"It {verb} {path}, which has {fate}")
+            fate = "been removed" if source is None else "changed" if digest else "appeared"
+            verb = "reads" if digest else "looks for"
+            return _changed(self._candidate, cell.id, f"It {verb} {path}, which has {fate}")
         if self._reads.is_written_by(cell, path, or_itself=True):
             self.leftovers[cell.id] = (
                 f"{cell.id} read {path} as its own earlier run had left it. Have it write to "
                 "another file or, to start from the file as it is now, "
-                f"{self._claim.how_to_import(path)} and {self._claim.how_to_run(cell.id)}."
+                f"{self._candidate.how_to_import(path)} and {self._candidate.how_to_run(cell.id)}."
             )
             return None
-        order = [item.cell.id for item in self._claim.notebook.cells]
+        order = [item.cell.id for item in self._candidate.notebook.cells]
         is_below = writer in order[order.index(cell.id) + 1 :]
         origin = f"{writer}, which is below it" if is_below else f"an earlier run of {writer}"
-        return self._claim.written_by(cell.id, path, origin, has_to_run=True)
+        return self._candidate.written_by(cell.id, path, origin, has_to_run=True)
 
     def _note_later_files(self, cell: Cell, folder: str) -> None:
         """Those that it saw only because a cell below it had run before."""
-        writes = {path for _, path in self._testimony.of("wrote")}
+        writes = {path for _, path in self._access_log.of("wrote")}
         made = (p for p, was in self._start.earlier.items() if was is None and p in writes)
         inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
         later = [path for path in inside if not self._reads.is_written_by(cell, path, True)]
         with suppress(OSError):
-            stamp = conventions.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
-            if later and cell.trace and cell.trace.reads[f"folder:{folder}"].stamp == stamp:
+            digest = conventions.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
+            if later and cell.trace and cell.trace.reads[f"folder:{folder}"].hash == digest:
                 self.leftovers[cell.id] = (
                     f"{cell.id} listed {some(sorted(later))}, which a clean run writes only "
                     "further down. Have it pass over that, or remove that and "
-                    f"{self._claim.how_to_rerun}."
+                    f"{self._candidate.how_to_rerun}."
                 )
 
     def _is_newer(self, path: str, since: float) -> bool:
@@ -146,7 +152,7 @@ class ChangesInProject:
 
     def _changed_below(self, folder: str, cell: Cell, since: float) -> list[str]:
         """Its trace has only the folder as a whole, so it goes by what the clean run read."""
-        read = (path for reader, path in self._testimony.of("read") if reader == cell.id)
+        read = (path for reader, path in self._access_log.of("read") if reader == cell.id)
         inside = (path for path in read if folder == "." or path.startswith(f"{folder}/"))
         given = (path for path in inside if path in self._hashes)
         paths = (self._start.real_path(path) for path in given)
@@ -163,7 +169,9 @@ class ChangesInProject:
         paths = {name: path for name, path in paths.items() if path != layout.FOLDER}
         newer = {name for name, path in paths.items() if self._is_newer(path, since)}
         ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == self._notebook}
-        had = {thing.partition(":")[2] for thing, version in trace.reads.items() if version.stamp}
+        had = {
+            resource.partition(":")[2] for resource, version in trace.reads.items() if version.hash
+        }
         added = {posixpath.normpath(f"{folder}/{name}") for name in newer - ours} - had
         if not added:
             return []
@@ -174,38 +182,40 @@ class ChangesInProject:
             later = {name for name, writer in made_by.items() if writer >= last}
             for absent in (later, later | {posixpath.basename(self._notebook)}):
                 shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
-                if conventions.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].stamp:
+                if conventions.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
                     return []
         return sorted(added)
 
 
 async def changes_in_private(
-    workspace: Workspace, caller: Caller, claim: Candidate, testimony: AccessLog
+    workspace: Workspace, caller: Caller, candidate: Candidate, access_log: AccessLog
 ) -> list[Finding]:
     """An input may have been imported anew since, or its original may have moved on."""
-    hashes = {file.path: file.sha256[:_STAMP_LENGTH] for file in claim.inputs}
-    reads, found = _Reads(claim, testimony), dict[str, Finding]()
+    hashes = {file.path: file.sha256[:_HASH_LENGTH] for file in candidate.inputs}
+    reads, found = _Reads(candidate, access_log), dict[str, Finding]()
     with_inputs = {posixpath.dirname(path) or "." for path in hashes}
-    for cell, trace, kind, path, stamp in reads:
+    for cell, trace, kind, path, digest in reads:
         if trace.overtaken_by == f"folder:{path}" and path in with_inputs:
-            found.setdefault(path, _changed(claim, cell.id, f"It lists {path}, which has changed"))
-        is_other = stamp and "@" not in stamp and hashes.get(path, stamp) != stamp
-        is_own_work = testimony.cells_that("wrote", path) or path in claim.altered_inputs
+            found.setdefault(
+                path, _changed(candidate, cell.id, f"It lists {path}, which has changed")
+            )
+        is_other = digest and "@" not in digest and hashes.get(path, digest) != digest
+        is_own_work = access_log.cells_that("wrote", path) or path in candidate.altered_inputs
         if kind == "file" and is_other and not is_own_work:
             what = f"It reads {path}, which has changed"
-            found.setdefault(path, _changed(claim, cell.id, what))
+            found.setdefault(path, _changed(candidate, cell.id, what))
     outdated = await workspace.originals.outdated(caller)
     used = [(cell.id, kind, path) for cell, _, kind, path, _ in reads]
-    used += [(cell_id, "file", path) for cell_id, path in testimony.of("read")]
+    used += [(cell_id, "file", path) for cell_id, path in access_log.of("read")]
     for cell_id, kind, path in used:
-        if (thing := f"{kind}:{path}") in outdated:
-            what = f"It reads {in_words(thing)}, whose original has changed"
-            found.setdefault(path, _changed(claim, cell_id, what))
+        if (resource := f"{kind}:{path}") in outdated:
+            what = f"It reads {in_words(resource)}, whose original has changed"
+            found.setdefault(path, _changed(candidate, cell_id, what))
     # Going along to a remote runtime is no import by name.
-    start = StartingPoint(workspace, caller, claim.name)
-    for cell_id, path in testimony.of("read"):
+    start = StartingPoint(workspace, caller, candidate.name)
+    for cell_id, path in access_log.of("read"):
         known = workspace.inputs.by_path.get(path)
-        is_given = testimony.given.get(path, [False])[0]
-        if is_given and known and known.is_carried and (by := start.stray_writer(known.source)):
-            found.setdefault(path, claim.written_by(cell_id, path, by))
+        is_given = access_log.given.get(path, [False])[0]
+        if is_given and known and known.is_carried and (by := start.foreign_writer(known.source)):
+            found.setdefault(path, candidate.written_by(cell_id, path, by))
     return list(found.values())

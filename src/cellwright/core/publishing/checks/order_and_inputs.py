@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from cellwright.core.publishing.candidate import Candidate
-from cellwright.core.publishing.clean_run import Outcome, Stop
+from cellwright.core.publishing.clean_run import EarlyStop, RunOutcome
 from cellwright.core.publishing.compare.outputs import texts_of
 from cellwright.core.publishing.result import Finding, GateResult, quoted
 from cellwright.errors import Refusal
@@ -25,10 +25,10 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.
 _QUOTED_PATH = re.compile(r"""['"](/[^'"]+)['"]""")
 
 
-class Strays:
+class UndeclaredFiles:
     """The files that were at hand when the results were recorded, and that a clean run lacks."""
 
-    def __init__(self, places: Sequence[Files], outcome: Outcome) -> None:
+    def __init__(self, places: Sequence[Files], outcome: RunOutcome) -> None:
         self._places = places
         self._outcome = outcome
         self._listings: dict[str, dict[str, Entry]] = {}
@@ -57,7 +57,7 @@ class Strays:
         left = outcome.left.get(path)
         # SQLite leaves an empty file where it finds none.
         is_made = left is not None and (left.size > 0 or left.kind != "file" or not outcome.stop)
-        if is_made or (left is None and outcome.testimony.cells_that("wrote", path)):
+        if is_made or (left is None and outcome.access_log.cells_that("wrote", path)):
             return False
         return await self.find(path) is not None
 
@@ -76,24 +76,26 @@ class Strays:
         return found
 
 
-def _stray(claim: Candidate, cell: str, path: str) -> Finding:
+def _undeclared(candidate: Candidate, cell: str, path: str) -> Finding:
     what = f"It looks for {path}, which is not an input"
-    if claim.expected is not None:
+    if candidate.expected is not None:
         return Finding(cell, f"{what} of the bundle. Have it published again.")
-    if ".git" in path.split("/") and claim.in_project:
+    if ".git" in path.split("/") and candidate.in_project:
         message = (
             "It uses git's own files, which no bundle holds. Leave that out of the cell: the "
             "receipt has the commit."
         )
         return Finding(cell, message)
-    if claim.in_project:
-        return Finding(cell, f"{what}. Write it in a cell above, or {claim.how_to_import(path)}.")
-    how = claim.how_to_import(path)
+    if candidate.in_project:
+        return Finding(
+            cell, f"{what}. Write it in a cell above, or {candidate.how_to_import(path)}."
+        )
+    how = candidate.how_to_import(path)
     return Finding(cell, f"{what}. Write it in a cell above or, if the project has it, {how}.")
 
 
-def _absolute(claim: Candidate, cell: str, path: str) -> Finding:
-    where = "the project" if claim.in_project else "the inputs"
+def _absolute(candidate: Candidate, cell: str, path: str) -> Finding:
+    where = "the project" if candidate.in_project else "the inputs"
     return Finding(
         cell,
         f"It uses {path}, an absolute path that another machine lacks. Read it by a relative "
@@ -102,131 +104,146 @@ def _absolute(claim: Candidate, cell: str, path: str) -> Finding:
 
 
 async def check_reads(
-    proof: GateResult, outcome: Outcome, strays: Strays, working: str, claim: Candidate
+    result: GateResult,
+    outcome: RunOutcome,
+    undeclared: UndeclaredFiles,
+    working: str,
+    candidate: Candidate,
 ) -> None:
     """Call after the comparison: weak signs count only if the results are not as recorded."""
-    testimony, findings = outcome.testimony, []
-    cells = [item.cell for item in claim.notebook.cells]
-    for cell, host in testimony.of("network"):
-        where = "of the project, and read that" if claim.in_project else "and make that an input"
+    access_log, findings = outcome.access_log, []
+    cells = [item.cell for item in candidate.notebook.cells]
+    for cell, host in access_log.of("network"):
+        where = (
+            "of the project, and read that" if candidate.in_project else "and make that an input"
+        )
         message = (
             f"It reaches for {host}, and a clean run has no network. Save the download as a file "
             f"{where}."
         )
         findings.append(Finding(cell, message))
-    findings += [_absolute(claim, cell, path) for cell, path in testimony.of("outside")]
-    for cell, path in testimony.of("working"):
-        if (entry := await strays.find(path)) and entry.kind == "file":
-            findings.append(_absolute(claim, cell, f"{working}/{path}"))
-    troubled = {finding.cell for finding in proof.checks["no_hidden_state"].findings}
+    findings += [_absolute(candidate, cell, path) for cell, path in access_log.of("outside")]
+    for cell, path in access_log.of("working"):
+        if (entry := await undeclared.find(path)) and entry.kind == "file":
+            findings.append(_absolute(candidate, cell, f"{working}/{path}"))
+    troubled = {finding.cell for finding in result.checks["no_hidden_state"].findings}
     troubled |= {outcome.stop.cell} if outcome.stop else set()
-    blamed = {finding.cell for finding in proof.checks["inputs_versioned"].findings}
-    for cell, path in testimony.of("missed"):
+    blamed = {finding.cell for finding in result.checks["inputs_versioned"].findings}
+    for cell, path in access_log.of("missed"):
         # It may be one that a cell would have written, had the run got that far.
         is_reached = not outcome.stop or cell == outcome.stop.cell
         # Libraries try such files as .git, and do without.
-        is_sure = cell in troubled - blamed or not (claim.in_project or is_hidden(path))
-        if is_reached and is_sure and await strays.has(path):
-            findings.append(_stray(claim, cell, path))
-    inputs = {file.path for file in claim.inputs}
-    for cell, path in testimony.of("read"):
+        is_sure = cell in troubled - blamed or not (candidate.in_project or is_hidden(path))
+        if is_reached and is_sure and await undeclared.has(path):
+            findings.append(_undeclared(candidate, cell, path))
+    inputs = {file.path for file in candidate.inputs}
+    for cell, path in access_log.of("read"):
         # Only its name and size were there.
-        is_hole = testimony.given.get(path, [False])[0] and path not in inputs
+        is_hole = access_log.given.get(path, [False])[0] and path not in inputs
         if is_hole and cell not in blamed:
-            findings.append(_stray(claim, cell, path))
-    patterns = testimony.of("pattern")
+            findings.append(_undeclared(candidate, cell, path))
+    patterns = access_log.of("pattern")
     by_pattern = {cell for cell, _ in patterns}
     patterns += [
         (cell, posixpath.normpath(f"{path}/*"))
-        for cell, path in testimony.of("listed")
+        for cell, path in access_log.of("listed")
         if cell in troubled - by_pattern
     ]
     # In the project, a listing shows all that it would there.
-    for cell, pattern in [] if claim.in_project else patterns:
-        findings += [_stray(claim, cell, path) for path in (await strays.matching(pattern))[:3]]
-    for source in cells if not testimony.is_complete else ():
+    for cell, pattern in [] if candidate.in_project else patterns:
+        findings += [
+            _undeclared(candidate, cell, path) for path in (await undeclared.matching(pattern))[:3]
+        ]
+    for source in cells if not access_log.is_complete else ():
         if shell_commands(source.source):
-            findings += _missed_by_commands(claim, source.id, outcome)
+            findings += _missed_by_commands(candidate, source.id, outcome)
     order = {cell.id: number for number, cell in enumerate(cells)}
-    proof.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
+    result.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
 
 
-def unseen_read(claim: Candidate, cell: str) -> Finding:
+def unseen_read(candidate: Candidate, cell: str) -> Finding:
     return Finding(
         cell,
         "It goes otherwise with only the files that it was seen to read, and with no file watcher "
         f"a program's reads can go unseen. For each file that it needs, "
-        f"{claim.how_to_import('FILE')}.",
+        f"{candidate.how_to_import('FILE')}.",
     )
 
 
 async def check_modules(
-    proof: GateResult, outcome: Outcome, project: Strays, claim: Candidate
+    result: GateResult, outcome: RunOutcome, project: UndeclaredFiles, candidate: Candidate
 ) -> None:
-    testimony, stop = outcome.testimony, outcome.stop
-    for cell, module in testimony.of("unlocked"):
-        message = f"It imports {module}, which is no part of a locked package. {_to_lock(claim)}"
-        proof.add("packages_locked", Finding(cell, message))
-    for cell, package in testimony.of("copied"):
+    access_log, stop = outcome.access_log, outcome.stop
+    for cell, module in access_log.of("unlocked"):
+        message = (
+            f"It imports {module}, which is no part of a locked package. {_to_lock(candidate)}"
+        )
+        result.add("packages_locked", Finding(cell, message))
+    for cell, package in access_log.of("copied"):
         message = (
             f"It imports a copy of {package}, which no index has. Have it installed as editable "
             "(`pip install -e`), so that its files become inputs."
         )
-        proof.add("packages_locked", Finding(cell, message))
+        result.add("packages_locked", Finding(cell, message))
     # A private workspace can import the project's editable package, and a clean run only inputs.
-    if stop and stop.exception == "ModuleNotFoundError" and claim.expected is None:
-        for cell, path in [] if claim.in_project else testimony.of("missed"):
+    if stop and stop.exception == "ModuleNotFoundError" and candidate.expected is None:
+        for cell, path in [] if candidate.in_project else access_log.of("missed"):
             if cell == stop.cell and path.endswith(".py") and await project.has(path):
                 module = path.removesuffix("/__init__.py")
-                proof.add("inputs_versioned", _stray(claim, cell, module))
+                result.add("inputs_versioned", _undeclared(candidate, cell, module))
 
 
-def _to_lock(claim: Candidate) -> str:
-    install = "a pinned `%pip install` in a cell" if claim.is_command else "install_packages"
-    own = "keep it in the project" if claim.in_project else "make it an input"
+def _to_lock(candidate: Candidate) -> str:
+    install = "a pinned `%pip install` in a cell" if candidate.is_command else "install_packages"
+    own = "keep it in the project" if candidate.in_project else "make it an input"
     return (
         f"Add its package with {install} or, if it is your own file, {own}, and give sys.path "
         "its folder by a relative path."
     )
 
 
-def _printed_by(cell: str, outcome: Outcome) -> str:
-    texts = texts_of(outcome.transcript.of(cell))
+def _printed_by(cell: str, outcome: RunOutcome) -> str:
+    texts = texts_of(outcome.outputs.of(cell))
     return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
 
 
-def _missed_by_commands(claim: Candidate, cell: str, outcome: Outcome) -> list[Finding]:
+def _missed_by_commands(candidate: Candidate, cell: str, outcome: RunOutcome) -> list[Finding]:
     """With no watcher to see it. A `!` line that fails does not fail its cell."""
     printed = _printed_by(cell, outcome)
     paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
-    return [(_absolute if path.startswith("/") else _stray)(claim, cell, path) for path in paths]
+    return [
+        (_absolute if path.startswith("/") else _undeclared)(candidate, cell, path)
+        for path in paths
+    ]
 
 
-def check_altered_inputs(proof: GateResult, outcome: Outcome, claim: Candidate) -> None:
+def check_altered_inputs(result: GateResult, outcome: RunOutcome, candidate: Candidate) -> None:
     """Call after the comparison. With results as recorded, the registered version is proved."""
-    testimony = outcome.testimony
-    if proof.checks["no_hidden_state"].passed and not outcome.stop:
+    access_log = outcome.access_log
+    if result.checks["no_hidden_state"].passed and not outcome.stop:
         return
-    for path in sorted(claim.altered_inputs - {entry.path for entry in outcome.written}):
+    for path in sorted(candidate.altered_inputs - {entry.path for entry in outcome.written}):
         message = (
             f"It reads {path}, which has changed in the folder since it was registered. Register "
             "the new version with import_artifact, or make the change in a cell."
         )
-        readers = testimony.cells_that("read", path)[:1]
-        proof.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
+        readers = access_log.cells_that("read", path)[:1]
+        result.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
 
 
-def check_overheard(proof: GateResult, outcomes: Sequence[Outcome], claim: Candidate) -> None:
+def check_inotify_reads(
+    result: GateResult, outcomes: Sequence[RunOutcome], candidate: Candidate
+) -> None:
     """Another program may have opened it just then, so it has to be heard in each run."""
-    first, *others = (outcome.testimony for outcome in outcomes)
+    first, *others = (outcome.access_log for outcome in outcomes)
     for cell, path in first.of("overheard"):
         if all(cell in other.cells_that("overheard", path) for other in others):
-            proof.add("inputs_versioned", _absolute(claim, cell, path))
+            result.add("inputs_versioned", _absolute(candidate, cell, path))
 
 
-def check_swallowed_errors(proof: GateResult, outcome: Outcome, cells: Sequence[Cell]) -> None:
+def check_swallowed_errors(result: GateResult, outcome: RunOutcome, cells: Sequence[Cell]) -> None:
     """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
-    raised = dict(outcome.testimony.of("raised"))
+    raised = dict(outcome.access_log.of("raised"))
     for cell in cells:
         if cell.id not in outcome.seconds or cell.has_tag("raises-exception"):
             continue
@@ -238,26 +255,26 @@ def check_swallowed_errors(proof: GateResult, outcome: Outcome, cells: Sequence[
                 f"In a clean run, code that it starts raises {quoted(raised[cell.id])}, though "
                 "the cell goes on. Mend that, or tag the cell `raises-exception`."
             )
-            proof.add("top_to_bottom", Finding(cell.id, message))
+            result.add("top_to_bottom", Finding(cell.id, message))
 
 
 def check_ending(
-    proof: GateResult, stop: Stop, cells: Sequence[FileCell], claim: Candidate
+    result: GateResult, stop: EarlyStop, cells: Sequence[FileCell], candidate: Candidate
 ) -> None:
     """Call after `check_reads`, which may have found the cause already."""
     if stop.exception is None:
-        proof.add("top_to_bottom", Finding(stop.cell, stop.cause))
+        result.add("top_to_bottom", Finding(stop.cell, stop.cause))
         return
     frames = stop.failure.frames if stop.failure else []
     line = next((f" on line {n}" for place, n, _ in frames if place in ("", stop.cell) and n), "")
     said = f": {quoted(stop.cause, length=200)}" if stop.cause else ""
-    mend = "Mend it, or what it depends on"
+    fix = "Mend it, or what it depends on"
     if stop.exception == "StdinNotImplementedError":
-        mend = "Nobody answers in a clean run, so put the value in the code or in an input"
-    message = f"In a clean run it raises {stop.exception}{line}{said}. {mend}."
-    proof.add("top_to_bottom", Finding(stop.cell, message))
-    has_cause = any(f.cell == stop.cell for f in proof.checks["inputs_versioned"].findings)
-    lacks_the_lock = any(f.cell is None for f in proof.checks["packages_locked"].findings)
+        fix = "Nobody answers in a clean run, so put the value in the code or in an input"
+    message = f"In a clean run it raises {stop.exception}{line}{said}. {fix}."
+    result.add("top_to_bottom", Finding(stop.cell, message))
+    has_cause = any(f.cell == stop.cell for f in result.checks["inputs_versioned"].findings)
+    lacks_the_lock = any(f.cell is None for f in result.checks["packages_locked"].findings)
     if has_cause or lacks_the_lock:
         return
     index = next(number for number, item in enumerate(cells) if item.cell.id == stop.cell)
@@ -266,26 +283,26 @@ def check_ending(
     absolute = [path for path in absolute if "clean-room/" not in path]
     if stop.exception == "ModuleNotFoundError":
         module = name[1] if name else "a module"
-        message = f"It imports {module}, which the lock does not have. {_to_lock(claim)}"
-        proof.add("packages_locked", Finding(stop.cell, message))
+        message = f"It imports {module}, which the lock does not have. {_to_lock(candidate)}"
+        result.add("packages_locked", Finding(stop.cell, message))
     elif stop.exception == "NameError" and name:
-        proof.add("no_hidden_state", Finding(stop.cell, _undefined(name[1], cells[index + 1 :])))
+        result.add("no_hidden_state", Finding(stop.cell, _undefined(name[1], cells[index + 1 :])))
     elif absolute:
-        proof.add("inputs_versioned", _absolute(claim, stop.cell, absolute[0]))
+        result.add("inputs_versioned", _absolute(candidate, stop.cell, absolute[0]))
     elif stop.exception == "FileNotFoundError":
-        where = "in the project" if claim.in_project else "an input"
+        where = "in the project" if candidate.in_project else "an input"
         message = f"It needs a file that is not {where}{said}. Add it, or write it in a cell above."
-        proof.add("inputs_versioned", Finding(stop.cell, message))
-    elif stop.exception != "StdinNotImplementedError" and _had_passed(failed, claim):
+        result.add("inputs_versioned", Finding(stop.cell, message))
+    elif stop.exception != "StdinNotImplementedError" and _had_passed(failed, candidate):
         message = (
             "It ran without an error when it was recorded, so it depends on something that the "
-            f"cells above it do not make. Add that, then {claim.how_to_rerun}."
+            f"cells above it do not make. Add that, then {candidate.how_to_rerun}."
         )
-        proof.add("no_hidden_state", Finding(stop.cell, message))
+        result.add("no_hidden_state", Finding(stop.cell, message))
 
 
-def _had_passed(item: FileCell, claim: Candidate) -> bool:
-    has_run = item.cell.id in claim.ran_here or item.cell.execution_count is not None
+def _had_passed(item: FileCell, candidate: Candidate) -> bool:
+    has_run = item.cell.id in candidate.ran_here or item.cell.execution_count is not None
     return has_run and all(output.get("output_type") != "error" for output in item.outputs)
 
 

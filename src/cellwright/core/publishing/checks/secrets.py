@@ -13,12 +13,12 @@ from cellwright.core.publishing.bundle.layout import reason_to_leave_out
 from cellwright.core.publishing.result import Finding, GateResult
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.runtimes.colab.accounts import Accounts
-from cellwright.scanning.secrets import HELD, Scanner, Sighting
+from cellwright.scanning.secrets import HELD, SecretMatch, SecretScanner
 from cellwright.text import shorten
 
 _BASE64_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
 _REVOKE = "If it is real, revoke it"
-_MENDS = {
+_FIXES = {
     "source": f"Take it out of the cell. {_REVOKE}; if it is only a sample, write <like-this>.",
     "output": f"Stop the cell from showing it, and run the cell again. {_REVOKE}.",
     "metadata": f"Have a person remove it from the notebook's file. {_REVOKE}.",
@@ -30,50 +30,50 @@ _SHORTEST = 4
 
 
 def check_secrets(
-    proof: GateResult, held: Iterable[str], recorded: dict[str, Any] | None = None
+    result: GateResult, held: Iterable[str], recorded: dict[str, Any] | None = None
 ) -> Callable[[str], str]:
     """Comes last, as it also takes secrets out of the other findings. Returns what does that."""
-    scanner = Scanner(held)
-    found: list[tuple[str | None, str, str, Sighting]] = []
+    scanner = SecretScanner(held)
+    found: list[tuple[str | None, str, str, SecretMatch]] = []
 
-    def report(cell: str | None, place: str, mend: str, sightings: list[Sighting]) -> None:
-        found.extend((cell, place, mend, sighting) for sighting in sightings)
+    def report(cell: str | None, place: str, fix: str, matches: list[SecretMatch]) -> None:
+        found.extend((cell, place, fix, match) for match in matches)
 
     seen: set[tuple[str | None, str, int]] = set()
-    for notebook in (proof.executed, recorded or {}):
+    for notebook in (result.executed, recorded or {}):
         for cell, part, text, is_code in _texts(notebook):
             if (key := (cell, part, hash(text))) not in seen:
                 seen.add(key)
                 place = f"its {part}" if cell else "the notebook's metadata"
                 report(cell, place, part, scanner.text(text, is_code))
-    secret_files = {file.sha256 for file in proof.inputs if file.is_secret}
-    for file in (file for file in proof.outputs if file.is_secret):
+    secret_files = {file.sha256 for file in result.inputs if file.is_secret}
+    for file in (file for file in result.outputs if file.is_secret):
         message = (
             f"{file.path}, which it writes, is a secret file by its name or place. Leave it out "
             "of `outputs` or, if it holds no secret, give it another name."
         )
-        proof.add("no_secrets", Finding(file.cells[-1] if file.cells else None, message))
-    for file in proof.outputs:
+        result.add("no_secrets", Finding(file.cells[-1] if file.cells else None, message))
+    for file in result.outputs:
         writer = file.cells[-1] if file.cells else None
         report(writer, file.path, "file", scanner.file(file.content))
         if file.size and file.sha256 in secret_files:
-            report(writer, file.path, "file", [Sighting(HELD, 0, "")])
+            report(writer, file.path, "file", [SecretMatch(HELD, 0, "")])
         report(writer, "the name of a file", "name", scanner.text(file.path))
-    names = {*(file.path for file in proof.inputs), *proof.surroundings.seen}
-    for name in (proof.notebook, "\n".join(sorted(names))):
+    names = {*(file.path for file in result.inputs), *result.context.seen}
+    for name in (result.notebook, "\n".join(sorted(names))):
         report(None, "the name of the notebook or an input", "name", scanner.text(name))
-    for file in proof.inputs:
+    for file in result.inputs:
         # An input is not the notebook's doing, so it only stays out of the bundle.
         file.holds_secret = not reason_to_leave_out(file) and bool(scanner.file(file.content))
 
-    for check in proof.checks.values():
+    for check in result.checks.values():
         check.findings = [replace(f, message=scanner.scrub(f.message)) for f in check.findings]
-    for cell, place, mend, sighting in found:
-        where = shorten(scanner.scrub(place), 200) if mend == "file" else place
-        if sighting.line and mend in ("source", "output", "file"):
-            where = f"line {sighting.line:,} of {where}"
-        what = HELD if sighting.kind == HELD else f"what looks like a secret ({sighting.kind})"
-        proof.add("no_secrets", Finding(cell, f"There is {what} in {where}. {_MENDS[mend]}"))
+    for cell, place, fix, match in found:
+        where = shorten(scanner.scrub(place), 200) if fix == "file" else place
+        if match.line and fix in ("source", "output", "file"):
+            where = f"line {match.line:,} of {where}"
+        what = HELD if match.kind == HELD else f"what looks like a secret ({match.kind})"
+        result.add("no_secrets", Finding(cell, f"There is {what} in {where}. {_FIXES[fix]}"))
     return scanner.scrub
 
 

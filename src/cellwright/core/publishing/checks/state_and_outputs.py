@@ -11,9 +11,9 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from cellwright.core.publishing.candidate import Candidate
-from cellwright.core.publishing.clean_run import Outcome
+from cellwright.core.publishing.clean_run import RunOutcome
 from cellwright.core.publishing.compare.date_use import readings, reads_the_clock
-from cellwright.core.publishing.compare.output_masks import Masks
+from cellwright.core.publishing.compare.output_masks import OutputMasks
 from cellwright.core.publishing.compare.outputs import (
     Comparison,
     compare_ends,
@@ -22,7 +22,7 @@ from cellwright.core.publishing.compare.outputs import (
     is_abridged,
     texts_of,
 )
-from cellwright.core.publishing.result import Finding, GateResult, Mask, ProvedFile
+from cellwright.core.publishing.result import AppliedMask, Finding, GateFile, GateResult
 from cellwright.core.publishing.waivers import tolerance_of
 from cellwright.folder import is_hidden
 from cellwright.guest.conventions import is_by_product
@@ -39,29 +39,33 @@ _BY_INPUTS = "See to inputs_versioned first."
 _SEARCHED_BYTES = 1 << 20
 
 
-async def keep(files: Files, path: str, shelf: Path, cells: Sequence[str] = ()) -> ProvedFile:
+async def stage_file(files: Files, path: str, staging: Path, cells: Sequence[str] = ()) -> GateFile:
     """A copy on this machine, where no kernel can change it."""
-    content, digest, size = shelf / secrets.token_hex(8), hashlib.sha256(), 0
+    content, digest, size = staging / secrets.token_hex(8), hashlib.sha256(), 0
     with content.open("wb") as copy:
         async for chunk in files.read(path):
             await asyncio.to_thread(digest.update, chunk)
             size += await asyncio.to_thread(copy.write, chunk)
-    return ProvedFile(path, digest.hexdigest(), size, content, list(cells))
+    return GateFile(path, digest.hexdigest(), size, content, list(cells))
 
 
-def choose_outputs(claim: Candidate, outcome: Outcome) -> tuple[list[str], list[Finding]]:
+def choose_outputs(candidate: Candidate, outcome: RunOutcome) -> tuple[list[str], list[Finding]]:
     """The files to publish, and what is wrong with that choice."""
     written = {entry.path: entry for entry in outcome.written}
-    named = [file.path for file in claim.expected] if claim.expected is not None else claim.outputs
-    in_passing = _folded_databases(claim)
+    named = (
+        [file.path for file in candidate.expected]
+        if candidate.expected is not None
+        else candidate.outputs
+    )
+    side_effects = _folded_databases(candidate)
     usual = (path for path in written if not (is_hidden(path) or is_by_product(path)))
-    chosen = [path for path in usual if named is None and path not in in_passing]
+    chosen = [path for path in usual if named is None and path not in side_effects]
     findings = []
     for name in named or ():
         inside = [p for p in written if name in (p, ".") or p.startswith(f"{name}/")]
         chosen += [p for p in inside if p == name or not is_hidden(posixpath.relpath(p, name))]
         if not inside and not outcome.stop:
-            is_input = any(f"{file.path}/".startswith(f"{name}/") for file in claim.inputs)
+            is_input = any(f"{file.path}/".startswith(f"{name}/") for file in candidate.inputs)
             what = "is an input, and no cell writes it" if is_input else "is not written"
             message = (
                 f"{name} {what} in a clean run, so it cannot be published. Write it in a cell of "
@@ -70,8 +74,8 @@ def choose_outputs(claim: Candidate, outcome: Outcome) -> tuple[list[str], list[
             findings.append(Finding(None, message))
     for path in (path for path in chosen if written[path].kind != "file"):
         message = f"{path} is a link or a pipe, which cannot be registered. Write a regular file."
-        findings.append(Finding(last_of(outcome.testimony.writers_of(path)), message))
-    for cell, path in outcome.testimony.of("escaped"):
+        findings.append(Finding(last_of(outcome.access_log.writers_of(path)), message))
+    for cell, path in outcome.access_log.of("escaped"):
         message = (
             f"It writes {path}, outside the workspace's folder, where nothing can be registered. "
             "Write it by a relative path."
@@ -80,11 +84,11 @@ def choose_outputs(claim: Candidate, outcome: Outcome) -> tuple[list[str], list[
     return [path for path in dict.fromkeys(chosen) if written[path].kind == "file"], findings
 
 
-def _folded_databases(claim: Candidate) -> set[str]:
+def _folded_databases(candidate: Candidate) -> set[str]:
     """SQLite's last reader folds the log into the database, and in a clean run each is the last."""
-    logs = (file.path for file in claim.inputs if file.path.endswith("-wal") and file.size)
+    logs = (file.path for file in candidate.inputs if file.path.endswith("-wal") and file.size)
     pairs = ({log, log.removesuffix("-wal")} for log in logs)
-    return {path for pair in pairs if pair.isdisjoint(claim.written_here) for path in pair}
+    return {path for pair in pairs if pair.isdisjoint(candidate.written_here) for path in pair}
 
 
 def last_of(cells: Sequence[str]) -> str | None:
@@ -103,32 +107,32 @@ class _Difference:
         return f"{self.path}, which it writes," if self.path else "Its output"
 
 
-class Results:
+class ResultComparison:
     """Compares the first clean run with what was recorded and, if need be, with later ones."""
 
     def __init__(
         self,
-        claim: Candidate,
+        candidate: Candidate,
         cells: Sequence[FileCell],
-        masks: Masks,
-        first: Outcome,
-        proof: GateResult,
+        masks: OutputMasks,
+        first: RunOutcome,
+        result: GateResult,
         place: str,
     ) -> None:
         self._place = place
-        self._claim = claim
+        self._candidate = candidate
         self._cells = {item.cell.id: item.cell for item in cells}
         self._masks = masks
         self._first = first
-        self._proof = proof
+        self._result = result
         self._ran = [item for item in cells if item.cell.id in first.seconds]
         # Some tools strip the outputs and keep the counts.
-        is_kept = claim.expected is not None or any(item.outputs for item in cells)
+        is_kept = candidate.expected is not None or any(item.outputs for item in cells)
         self._recorded = {
             item.cell.id: item.outputs
             for item in self._ran
             if item.outputs
-            or item.cell.id in claim.ran_here
+            or item.cell.id in candidate.ran_here
             or (is_kept and item.cell.execution_count is not None)
         }
         self._from_record: list[_Difference] = []
@@ -140,15 +144,15 @@ class Results:
         return cell in self._cells and self._cells[str(cell)].has_tag("varies")
 
     def _note(self, cell: str | None, path: str | None, found: Comparison) -> list[_Difference]:
-        masks = [Mask(cell or "", name) for name in found.masks if not found.difference]
-        self._proof.masks += [m for m in dict.fromkeys(masks) if m not in self._proof.masks]
+        masks = [AppliedMask(cell or "", name) for name in found.masks if not found.difference]
+        self._result.masks += [m for m in dict.fromkeys(masks) if m not in self._result.masks]
         return [_Difference(cell, path, found.difference)] if found.difference else []
 
     def _of_outputs(self, cell: Cell, other: list[dict[str, object]]) -> list[_Difference]:
-        ours, tolerance = self._first.transcript.of(cell.id), tolerance_of(cell)
+        ours, tolerance = self._first.outputs.of(cell.id), tolerance_of(cell)
         return self._note(cell.id, None, compare_outputs(cell, other, ours, self._masks, tolerance))
 
-    def _of_file(self, ours: ProvedFile, other: ProvedFile) -> list[_Difference]:
+    def _of_file(self, ours: GateFile, other: GateFile) -> list[_Difference]:
         cell = last_of(ours.cells)
         if ours.sha256 == other.sha256:
             return []
@@ -156,14 +160,14 @@ class Results:
         return self._note(cell, ours.path, compare_files(other.content, ours.content, tolerance))
 
     @property
-    def files_to_compare(self) -> list[ProvedFile]:
-        return [file for file in self._proof.outputs if not self._is_waived(last_of(file.cells))]
+    def files_to_compare(self) -> list[GateFile]:
+        return [file for file in self._result.outputs if not self._is_waived(last_of(file.cells))]
 
     @property
     def _cells_to_compare(self) -> list[Cell]:
         return [item.cell for item in self._ran if not self._is_waived(item.cell.id)]
 
-    def compare_with_record(self, files: Sequence[ProvedFile]) -> None:
+    def compare_with_record(self, files: Sequence[GateFile]) -> None:
         for cell in self._cells_to_compare:
             recorded = self._recorded.get(cell.id)
             if recorded is None:
@@ -171,7 +175,7 @@ class Results:
                 self._lacks_a_record |= not only_pins(cell)
             elif is_abridged(recorded):
                 self._lacks_a_record = True
-                ends = compare_ends(recorded, self._first.transcript.of(cell.id))
+                ends = compare_ends(recorded, self._first.outputs.of(cell.id))
                 self._from_record += self._note(cell.id, None, ends)
             else:
                 self._from_record += self._of_outputs(cell, recorded)
@@ -190,10 +194,10 @@ class Results:
     def has_differences(self) -> bool:
         return bool(self._from_record or self._between_runs)
 
-    def compare_with_later(self, second: Outcome, files: Sequence[ProvedFile]) -> None:
+    def compare_with_later(self, second: RunOutcome, files: Sequence[GateFile]) -> None:
         self._between_runs, self._days_later = self._from(second, files), second.days_later
 
-    def first_to_differ_in(self, other: Outcome, files: Sequence[ProvedFile]) -> str | None:
+    def first_to_differ_in(self, other: RunOutcome, files: Sequence[GateFile]) -> str | None:
         cells = {difference.cell for difference in self._from(other, files)}
         return next((cell for cell in self._cells if cell in cells), None)
 
@@ -201,18 +205,18 @@ class Results:
     def varies(self) -> bool:
         return bool(self._between_runs)
 
-    def _from(self, second: Outcome, files: Sequence[ProvedFile]) -> list[_Difference]:
+    def _from(self, second: RunOutcome, files: Sequence[GateFile]) -> list[_Difference]:
         found: list[_Difference] = []
         for cell in self._cells_to_compare:
             if cell.id in second.seconds:
-                found += self._of_outputs(cell, second.transcript.of(cell.id))
+                found += self._of_outputs(cell, second.outputs.of(cell.id))
         by_path = {file.path: file for file in files}
         for file in self.files_to_compare if not second.stop else ():
             if file.path in by_path:
                 found += self._of_file(file, by_path[file.path])
             else:
                 found.append(_Difference(last_of(file.cells), file.path, ("no such file", "one")))
-        ours = {file.path for file in self._proof.outputs}
+        ours = {file.path for file in self._result.outputs}
         blamed = {difference.cell for difference in found}
         for file in files:
             writer = last_of(file.cells)
@@ -232,7 +236,7 @@ class Results:
             )
             for d in varying.values()
         ]
-        placed = self._holding_the_folder()
+        placed = self._with_absolute_paths()
         findings += placed.values()
         findings += [
             Finding(
@@ -247,12 +251,12 @@ class Results:
         blamed = {finding.cell for finding in findings}
         findings += [finding for finding in self._dated() if finding.cell not in blamed]
         findings += self._no_longer_written()
-        if cell := self._first.transcript.flooded:
+        if cell := self._first.outputs.flooded:
             findings.append(Finding(cell, "It shows too much to be compared. Write it to a file."))
         order = {cell: number for number, cell in enumerate(self._cells)}
         return sorted(findings, key=lambda finding: order.get(finding.cell or "", len(order)))
 
-    def _holding_the_folder(self) -> dict[str, Finding]:
+    def _with_absolute_paths(self) -> dict[str, Finding]:
         """Every clean run here has the same folder, and another machine's has another."""
         found = {}
         for file in self.files_to_compare:
@@ -266,36 +270,38 @@ class Results:
         return found
 
     def _no_longer_written(self) -> list[Finding]:
-        first, named = self._first, self._claim.outputs
+        first, named = self._first, self._candidate.outputs
         return [
             Finding(
                 cell,
                 f"It wrote {path} when it was recorded, and does not in a clean run. "
                 f"{self._explanation(cell)}",
             )
-            for path, cell in self._claim.written_here.items()
+            for path, cell in self._candidate.written_here.items()
             if cell in first.seconds and not self._is_waived(cell)
             if named is None or any(name == "." or path.startswith(f"{name}/") for name in named)
-            if path not in first.left and not first.testimony.cells_that("wrote", path)
+            if path not in first.left and not first.access_log.cells_that("wrote", path)
         ]
 
     def _explanation(self, cell: str | None, is_of_a_file: bool = False) -> str:
-        if self._claim.expected is not None:
+        if self._candidate.expected is not None:
             return (
                 "It depends on the machine or the day. Have it published again with that mended, "
                 "or with a tag such as `tolerance=1e-6`."
             )
-        order, claim = list(self._cells), self._claim
+        order, candidate = list(self._cells), self._candidate
         for reader in order[order.index(cell) :: -1] if cell in order else ():
-            if advice := claim.leftovers.get(reader):
+            if advice := candidate.leftovers.get(reader):
                 return advice
-        cause = self._claim.doubts.get(cell or "") or self._oddity(cell)
+        cause = self._candidate.doubts.get(cell or "") or self._execution_count_clue(cell)
         if not cause:
             others = "scratch code" + ", a file tool, or a file left open" * is_of_a_file
             cause = f"Something that is not in the notebook had a part in it, such as {others}"
-        return f"{cause}. Put what it needs in a cell above it, then {self._claim.how_to_rerun}."
+        return (
+            f"{cause}. Put what it needs in a cell above it, then {self._candidate.how_to_rerun}."
+        )
 
-    def _oddity(self, culprit: str | None) -> str | None:
+    def _execution_count_clue(self, culprit: str | None) -> str | None:
         """What the recorded execution counts give away."""
         cells = [item.cell for item in self._ran]
         counts = [(c.id, c.execution_count) for c in cells if c.execution_count is not None]
@@ -311,7 +317,7 @@ class Results:
 
     def _dated(self) -> list[Finding]:
         cells = [item.cell for item in self._ran]
-        now = readings(cells, self._proof.started, time.time())
+        now = readings(cells, self._result.started, time.time())
         message = (
             "Its result has today's date or the time, so it differs on every run on another day. "
             "Write the date out in the code, or tag the cell `varies`."
@@ -329,11 +335,11 @@ class Results:
 
     def _texts_of(self, cell: Cell) -> list[str]:
         texts = []
-        for (_, channel), text in texts_of(self._first.transcript.of(cell.id)).items():
+        for (_, channel), text in texts_of(self._first.outputs.of(cell.id)).items():
             for _, mask in self._masks.of(cell, channel):
                 text = mask(text)
             texts += [text] * (not channel.startswith("image/"))
-        for file in self._proof.outputs:
+        for file in self._result.outputs:
             if last_of(file.cells) == cell.id:
                 with file.content.open("rb") as content:
                     head = content.read(_SEARCHED_BYTES)

@@ -45,7 +45,7 @@ _STAMPED_HEAD = re.compile(
 _OFFICE_STAMP = re.compile(rb"(<dcterms:(?:created|modified)[^>]*>)[^<]*")
 
 
-def essence(file: IO[bytes]) -> str | None:
+def masked_hash(file: IO[bytes]) -> str | None:
     """A hash of all but that noise. None for a format that has none, or a damaged file."""
     head = file.read(1024)
     file.seek(0)

@@ -65,7 +65,7 @@ _COLAB_FRAME = re.compile(
     r"(<div>\n<style scoped>.*</table>\n(?:<p>[^<]*</p>\n)?</div>).*colab-df-convert.*\Z",
     re.S,
 )
-_MAGIC_NEWS = re.compile(
+_MAGIC_NOTICE = re.compile(
     r"\AOverwriting(?= .*\n\Z)|^The (\S+) extension is already loaded\. To reload it, use:\n"
     r"  %reload_ext \1\n",
     re.M,
@@ -82,7 +82,7 @@ _SVG_ID = re.compile(r'\bid="((?:[a-zA-Z]|image|C\d+_\d+_)[\da-f]{10})"')
 _SVG_DATE = re.compile(r"<dc:date>[^<]*</dc:date>")
 
 
-class Masks:
+class OutputMasks:
     """Those of one notebook. `places` gives a name, such as `files`, to each folder's path."""
 
     def __init__(self, cells: Sequence[Cell], places: Mapping[str, str]) -> None:
@@ -105,7 +105,7 @@ class Masks:
             if "%timeit" in cell.source:
                 yield "timings", partial(_TIMEIT.sub, "")
             if re.search(r"%(?:writefile|load_ext) ", cell.source):
-                yield "news of a magic", partial(_MAGIC_NEWS.sub, _as_the_first_time)
+                yield "news of a magic", partial(_MAGIC_NOTICE.sub, _as_the_first_time)
             if _LISTS_FILES.search(cell.source):
                 yield "owners and times of files", partial(_LISTED_FILE.sub, r"\1")
             if self._logs_times:
@@ -156,8 +156,8 @@ def _without_addresses(text: str) -> str:
     return text
 
 
-def _as_the_first_time(news: re.Match[str]) -> str:
-    return "" if news[1] else "Writing"
+def _as_the_first_time(notice: re.Match[str]) -> str:
+    return "" if notice[1] else "Writing"
 
 
 def _in_order(words: re.Match[str]) -> str:

@@ -14,8 +14,12 @@ from itertools import zip_longest
 from pathlib import Path
 
 from cellwright import limits
-from cellwright.core.publishing.compare.file_masks import essence
-from cellwright.core.publishing.compare.output_masks import Masks, own_warnings_in, warnings_in
+from cellwright.core.publishing.compare.file_masks import masked_hash
+from cellwright.core.publishing.compare.output_masks import (
+    OutputMasks,
+    own_warnings_in,
+    warnings_in,
+)
 from cellwright.core.publishing.result import quoted
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.outputs import Output
@@ -37,7 +41,7 @@ class Comparison:
 
 
 def compare_outputs(
-    cell: Cell, one: Sequence[Output], other: Sequence[Output], masks: Masks, tolerance: float
+    cell: Cell, one: Sequence[Output], other: Sequence[Output], masks: OutputMasks, tolerance: float
 ) -> Comparison:
     """`other` is from a clean run."""
     comparison, ones, others = Comparison(), texts_of(one), texts_of(other)
@@ -109,11 +113,11 @@ def texts_of(outputs: Sequence[Output]) -> dict[tuple[int, str], str]:
 def _picture(channel: str, text: str) -> str | None:
     with suppress(binascii.Error, ValueError):
         content = text.encode() if "svg" in channel else base64.b64decode(text)
-        return essence(io.BytesIO(content)) or content.hex()
+        return masked_hash(io.BytesIO(content)) or content.hex()
     return None
 
 
-def _changed_warning(left: str, right: str, masks: Masks) -> tuple[str, str] | None:
+def _changed_warning(left: str, right: str, masks: OutputMasks) -> tuple[str, str] | None:
     """A warning may be missing on one side. One that says something else is a result."""
     said: list[dict[str, set[str]]] = [{}, {}]
     for by_mark, text in zip(said, (left, right), strict=True):
@@ -129,7 +133,7 @@ def _changed_warning(left: str, right: str, masks: Masks) -> tuple[str, str] | N
 def compare_files(one: Path, other: Path, tolerance: float) -> Comparison:
     """For two files whose hashes differ."""
     with one.open("rb") as left, other.open("rb") as right:
-        if (same := essence(left)) and same == essence(right):
+        if (same := masked_hash(left)) and same == masked_hash(right):
             return Comparison(masks=[_STAMPS])
     with suppress(UnicodeDecodeError):
         unequal = _first_unequal(_lines(one), _lines(other), tolerance)
