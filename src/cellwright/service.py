@@ -82,7 +82,7 @@ def run_server(settings: Settings, options: Options) -> NoReturn:
             displace_daemon(settings)
             take_lock(settings.home)
             core = WorkspaceManager(settings.home)
-            core.held_secrets |= options.secrets
+            core.redactor.add(*options.secrets)
             daemon = Daemon(core, settings.idle_exit, _FRONT_ENDS, server)
             server.attach(daemon)
             await daemon.run(starting.close)

@@ -1,8 +1,8 @@
-"""Work that goes on by itself, and tries again."""
+"""Background tasks, pauses between retries, and subscriptions."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -23,3 +23,17 @@ def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _background.add(task)
     task.add_done_callback(_background.discard)
     return task
+
+
+class Subscribers(Generic[T]):
+    """Lets a part tell of an event, without knowing the parts above it that listen."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[T], None]] = []
+
+    def add(self, listener: Callable[[T], None]) -> None:
+        self._listeners.append(listener)
+
+    def notify(self, event: T) -> None:
+        for listener in self._listeners:
+            listener(event)

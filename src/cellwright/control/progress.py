@@ -35,13 +35,11 @@ async def follow(
         if workspace.manifest.one_shot and run.kind != "gate":
             told = [for_a_person(note) for note in told if not note.startswith(CHANGES_NOTE)]
         lines = [*filter(None, told), *lines]
-        if (asking := workspace.jobs.asking) and asking.run is run and not asking.link_shown:
-            asking.link_shown = True
-            if asking.held_for:
-                lines.append(asking.held_for)
-            else:
-                link = (run.executions[-1].prompt or {}).get("link")
-                lines.append(f"To let this machine use your Drive, open:\n{link}")
+        asking = workspace.jobs.asking
+        if asking and asking.run is run and (wait := asking.waits.current) and not wait.is_shown:
+            wait.is_shown = True
+            consent = f"To let this machine use your Drive, open:\n{wait.link}"
+            lines.append(asking.waits.action or consent)
         for line in lines:
             await exchange.send(line=line)
         if finished:

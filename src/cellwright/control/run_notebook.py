@@ -15,7 +15,6 @@ from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import workspaces
 from cellwright.core.documents.ipynb_sync import FileReading, check_writable, read_notebook_file
-from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project import notes
 from cellwright.core.workspaces import project_transfer
@@ -185,7 +184,7 @@ async def _add_known(command: _Command, workspace: Workspace) -> bool:
     command.folders = set(filter(project.is_folder, known.folders | named)) - {"."}
     # An editable install may have put them on the path.
     import_folders = sorted(known.import_folders - {workspace.manifest.start_folder})
-    if import_folders and (client := workspace.queue.session.client):
+    if import_folders and (client := workspace.kernel.client):
         await client.ask("outcome", "add_import_folders", *import_folders)
     files = workspace.machine.files
     for folder in sorted(command.folders):
@@ -255,7 +254,7 @@ async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object
     written = [] if manifest.in_place else await run_results.written_files(workspace)
     left = [entry.path for entry in written]
     if run and run.finished:
-        job, told = Job(run, exchange.caller), len(run.notes)
+        job, told = workspace.jobs.job_for(run, exchange.caller), len(run.notes)
         try:
             if written and not command.doubts:
                 left = await run_results.save_files(exchange, workspace, job, written)

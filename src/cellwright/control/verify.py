@@ -94,7 +94,7 @@ async def verify_bundle(
             stated = highest(*(file.data_class or usual for file in made.inputs))
             known = (file.sha256 for file in made.inputs)
             workspace.data_classes.raise_to(artifacts.at_least(caller.subject, stated, *known))
-        await workspace.meter.require_disk(caller, sum(file.size for file in made.inputs))
+        await workspace.budget.require_disk(caller, sum(file.size for file in made.inputs))
         cells = [item.cell for item in made.notebook.cells]
         proof = await _prove(exchange, workspace, cells, timeout, claim)
     report = [describe(proof), *_likeness(made, proof)]

@@ -1,4 +1,4 @@
-"""One workspace's pen: its manifest and events, and who has heard of them."""
+"""Writes a workspace's manifest and event log, and tracks each client's read position."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +24,8 @@ class Journal:
         self.manifest = manifest
         self.id = manifest.id
         self._overdue: list[Callable[[], None]] = []
+        # The numbers of the runs that wait for a person.
+        self.waiting_runs: set[int] = set()
 
     def write_or_defer(self, write: Callable[[], None]) -> None:
         """For what has happened whether or not the store has room. No change overtakes it."""
@@ -56,20 +58,24 @@ class Journal:
         before = self.manifest.status
         try:
             with self.transaction():
-                is_held = status.is_open and self.is_with_a_person
-                self.manifest.status = Status.WAITING_HUMAN if is_held else status
+                self.manifest.status = self._unless_waiting(status)
                 self.record(actor, event_type, **data)
         except Refusal:
             self.manifest.status = before
             raise
 
     @property
-    def is_with_a_person(self) -> bool:
-        """It is taken over or has an open question, whatever its runs do."""
-        return self.manifest.taken_over or any(
-            (approval.kind, approval.workspace) == ("question", self.id)
-            for approval in self.store.approvals.in_state("pending")
-        )
+    def due_status(self) -> Status:
+        """The status that the workspace should have, after a wait has begun or ended."""
+        working = Status.RUNNING if self.manifest.kernels_started else Status.CREATED
+        status = self.manifest.status
+        return self._unless_waiting(working if status.is_open else status)
+
+    def _unless_waiting(self, status: Status) -> Status:
+        pending = self.store.approvals.in_state("pending")
+        has_question = any((one.kind, one.workspace) == ("question", self.id) for one in pending)
+        is_waiting = self.waiting_runs or self.manifest.taken_over or has_question
+        return Status.WAITING_HUMAN if status.is_open and is_waiting else status
 
     def require_turn(self, actor: str) -> None:
         if self.manifest.taken_over and is_agent(actor):

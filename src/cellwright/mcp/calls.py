@@ -147,7 +147,7 @@ class Call:
         await self._wait(
             workspace.jobs.wait(run, min(wait, limits.MAX_WAIT_SECONDS), self._tell_progress)
         )
-        workspace.queue.listener.flush()
+        workspace.router.flush()
         workspace.jobs.secure_output(run)
         key = (workspace.manifest.id, run.number)
         report = RunReport(workspace, run, self._bookmarks.get(key, Bookmark()))

@@ -20,7 +20,7 @@ def add_links(reply: Reply, caller: Caller, workspace: Workspace, run: Run) -> N
     if caller.links is None:
         return
     job, this_run = workspace.jobs.active.get(run.number), f"{workspace.manifest.id}/{run.number}"
-    if job and job.upload and job.held_for and is_granted(caller.policy, "artifact.import"):
+    if job and job.upload and job.waits.action and is_granted(caller.policy, "artifact.import"):
         link = reply.facts["link"] = link_for(caller, "upload", this_run, job.upload.path)
         reply.text += f"\nThey open this in a browser, or use it with `curl -T FILE`:\n{link}"
     is_handed_over = run.status == "ok" and (run.kind == "export" or "bundle" in run.facts)

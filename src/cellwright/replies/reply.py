@@ -73,7 +73,7 @@ async def frame(reply: Reply, workspace: Workspace | None, news: list[Event]) ->
                 "! A person has taken over. You can only read until they hand back, on the page "
                 f"or with `cellwright hand-back {workspace.name}`.",
             )
-        for problem in filter(None, (workspace.page.problem, workspace.file.problem)):
+        for problem in filter(None, (workspace.tab.problem, workspace.file.problem)):
             above.insert(0, f"! {shorten(problem, 500)}")
         if (warning := workspace.machine.warning) and warning not in reply.text:
             above.insert(0, f"! {shorten(warning, 500)}")

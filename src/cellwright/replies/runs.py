@@ -155,28 +155,27 @@ class RunReport:
     def _advice(self) -> str:
         run, workspace = self._run, self._workspace
         job = workspace.jobs.active[run.number]
-        if asking := workspace.jobs.holding_up(job):
+        if (asking := workspace.jobs.holding_up(job)) and (wait := asking.waits.current):
             queued = "" if asking is job else f"{run.id} is queued. "
-            if asking.held_for:
-                self._link, asking.link_shown = {"link": asking.link} if asking.link else {}, True
-                return f"{queued}{asking.held_for} Tell the person, then call wait_for_run."
+            self._link = {"link": wait.link} if wait.link else {}
+            wait.is_shown = wait.kind in ("action", "consent")
+            if wait.kind == "action":
+                return f"{queued}{wait.text} Tell the person, then call wait_for_run."
             execution = asking.run.executions[-1]
-            prompt = execution.prompt or {}
-            if "link" in prompt:
-                self._link, asking.link_shown = {"link": prompt["link"]}, True
+            if wait.kind == "consent":
                 return (
                     f"{queued}{execution.label} waits for a person to grant this machine access to "
-                    f"all of their Drive, at:\n{prompt['link']}\nShow them the link, then call "
+                    f"all of their Drive, at:\n{wait.link}\nShow them the link, then call "
                     "wait_for_run; it goes on by itself once they have."
                 )
-            wanted = "a password, which is never recorded" if prompt.get("password") else "input"
+            wanted = "a password, which is never recorded" if wait.kind == "password" else "input"
             return (
-                f"{queued}{execution.label} asks for {wanted}: {shorten(prompt['text'], 300)!r}. "
+                f"{queued}{execution.label} asks for {wanted}: {shorten(wait.text, 300)!r}. "
                 'Get the answer from a person, then call control_kernel(action="input", text=...).'
             )
         if run.kind != "gate" and run.executions and run.executions[-1].status in UNFINISHED:
             of = f" (cell {len(run.executions)} of {run.planned})" if run.planned > 1 else ""
-            if job.phase and workspace.queue.session.is_shared:
+            if job.phase and workspace.kernel.is_shared:
                 return f"{run.id}: {job.phase}{of}. Call wait_for_run; it keeps its place."
             return f"{run.id} keeps going{of}. Call wait_for_run for new output and the outcome."
         current = workspace.queue.current

@@ -72,7 +72,7 @@ def workspace_status(
     page: str | None,
 ) -> Reply:
     manifest, machine = workspace.manifest, workspace.machine
-    policy, standings = caller.policy, workspace.meter.standings(caller)
+    policy, standings = caller.policy, workspace.budget.standings(caller)
     waiting = [a for a in workspace.approvals.pending() if a.workspace == manifest.id]
     task = f", task {manifest.task}" if manifest.task else ""
     levels: dict[str, list[str]] = {}
@@ -120,7 +120,7 @@ def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
     if machine.guarantees.get("network isolation", "absent") == "absent":
         network = "open"
     sandbox = [f"Sandbox: {machine.sandbox}"] if isinstance(machine, ConfiningMachine) else []
-    if (failure := workspace.queue.session.watcher_failure) is not None and workspace.machine.far:
+    if (failure := workspace.kernel.watcher_failure) is not None and workspace.machine.far:
         watcher = f"none, as {shorten(failure, 200)}; the folder is compared" if failure else "on"
         sandbox.append(f"File watcher: {watcher}")
     return [*sandbox, f"Network: {network}"]
@@ -141,4 +141,4 @@ def _kernel_state(workspace: Workspace) -> str:
         waiting = len(workspace.queue.queued) - 1
         queued = f"; {waiting:,} more queued" if waiting else ""
         return f"busy with {job.run.id} ({shorten(job.activity, 120)}){queued}"
-    return "idle" if workspace.queue.session.exists else "none; the next run starts one"
+    return "idle" if workspace.kernel.exists else "none; the next run starts one"

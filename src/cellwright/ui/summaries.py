@@ -64,7 +64,7 @@ def _doing(workspace: Workspace, shows_output: bool) -> str:
     if job.run.status == "needs_input":
         doing = "waits for input"
     more = f" (and {count(len(jobs.active) - 1, 'more run')})" * (len(jobs.active) > 1)
-    doing = (job.held_for or doing).removeprefix(f"{job.run.id} ")
+    doing = (job.waits.action or doing).removeprefix(f"{job.run.id} ")
     return f"{job.run.id} {shorten(doing, 300)}{more}"
 
 
@@ -94,7 +94,7 @@ async def summary_of(visitor: BrowserUser, manifest: Manifest, is_asked: bool) -
     doing = _doing(workspace, visitor.may_read(manifest))
     summary = Summary(manifest, *state, doing, is_busy, _prompt(workspace))
     try:
-        summary.gauges = [*map(_gauge, workspace.meter.standings(visitor.caller_in(manifest)))]
+        summary.gauges = [*map(_gauge, workspace.budget.standings(visitor.caller_in(manifest)))]
     except Refusal as refusal:
         summary.problem = refusal.message
     return summary

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Set
 from datetime import UTC, datetime
 
+from cellwright.redaction import Redactor
+
 _events = logging.getLogger("cellwright.serve")
 
 
@@ -15,7 +17,7 @@ def log_event(event: str, level: int = logging.INFO, /, **facts: object) -> None
 class _JsonLines(logging.Formatter):
     def __init__(self, secrets: Set[str]) -> None:
         super().__init__()
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._redactor = Redactor(secrets, "[secret]")
 
     def format(self, record: logging.LogRecord) -> str:
         said = {"event": "message", "logger": record.name, "message": record.getMessage()}
@@ -26,13 +28,7 @@ class _JsonLines(logging.Formatter):
         }
         if record.exc_info:
             facts["exception"] = self.formatException(record.exc_info)
-        return json.dumps({name: self._hidden(value) for name, value in facts.items()})
-
-    def _hidden(self, value: object) -> object:
-        if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, "[secret]")
-        return value
+        return json.dumps(self._redactor.redact(facts))
 
 
 def log_as_json(secrets: Set[str]) -> None:

@@ -5,7 +5,6 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable
 from typing import Any
 
 from cellwright import limits
@@ -13,6 +12,7 @@ from cellwright.core.access.caller import PERSON, Caller
 from cellwright.errors import Refusal
 from cellwright.store.records import Approval, ApprovalKind
 from cellwright.store.store import Store
+from cellwright.tasks import Subscribers
 from cellwright.text import byte_length, encodable, shorten, size
 
 # Or code could bury the one request that matters under thousands.
@@ -29,9 +29,9 @@ class Approvals:
         self._store = store
         self._changed: asyncio.Future[None] | None = None
         # Called before a decision is stored. A Refusal from it leaves the request as it was.
-        self.on_settling: Callable[[Approval], None] = lambda approval: None
+        self.on_settling = Subscribers[Approval]()
         # Called once the answer to a question is stored.
-        self.on_answered: Callable[[Approval], None] = lambda question: None
+        self.on_answered = Subscribers[Approval]()
 
     def find(self, scope: str, kind: ApprovalKind, details: dict[str, Any]) -> Approval | None:
         return self._store.approvals.unused(_fingerprint(scope, kind, details))
@@ -131,7 +131,7 @@ class Approvals:
         approval.is_standing = always
         event_type = f"approval.{approval.state}"
         with self._store.transaction():
-            self.on_settling(approval)
+            self.on_settling.notify(approval)
             self._save(approval, caller.actor, event_type)
         return approval
 
@@ -156,7 +156,7 @@ class Approvals:
         self._save(
             question, PERSON, event_type, answer=question.answer, through_client=through_client
         )
-        self.on_answered(question)
+        self.on_answered.notify(question)
         return question
 
     def _save(self, approval: Approval, actor: str, event_type: str, **more: object) -> None:

@@ -119,7 +119,7 @@ async def run_cells(
         await workspace.queue.look()
     workspace.notebook.take_in_typing()
     document = workspace.document
-    refresh = None if ids else StaleRun(document, workspace.queue.tracker)
+    refresh = None if ids else StaleRun(document, workspace.dataflow)
     if refresh is None:
         assert ids
         require_current(caller, workspace, ids, expected_revision)
@@ -191,11 +191,11 @@ async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
 
 
 def _require_own_kernel(workspace: Workspace) -> None:
-    if workspace.queue.session.is_shared:
+    if workspace.kernel.is_shared:
         raise Refusal(
             "denied",
             "This kernel belongs to a person's notebook, and only they restart it. Run the cells "
-            f"again by their ids, or ask the person. {workspace.page.by_hand('restart')}".strip(),
+            f"again by their ids, or ask the person. {workspace.tab.by_hand('restart')}".strip(),
         )
 
 
@@ -220,7 +220,7 @@ def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
 
 async def answer_input(caller: Caller, workspace: Workspace, text: str) -> Run:
     _require_in_scope(caller, workspace, "cell.execute")
-    return await workspace.queue.prompts.answer(workspace.queue.session.client, text)
+    return await workspace.stdin.answer(workspace.kernel.client, text)
 
 
 def permit_reading(caller: Caller, workspace: Workspace, part: str = "the notebook") -> None:
@@ -228,7 +228,7 @@ def permit_reading(caller: Caller, workspace: Workspace, part: str = "the notebo
 
 
 async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> str:
-    workspace.meter.require_running(caller)
+    workspace.budget.require_running(caller)
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
         raise Refusal(
             "invalid_input",
@@ -254,7 +254,7 @@ def _require_in_scope(caller: Caller, workspace: Workspace, capability: Capabili
 async def _admit_code(caller: Caller, workspace: Workspace) -> None:
     workspace.require_open()
     await workspace.admit(caller, uses_kernel=True)
-    workspace.meter.require_running(caller)
+    workspace.budget.require_running(caller)
 
 
 def execution_of(

@@ -179,7 +179,7 @@ def _has_failed_unseen(sign_in: SignIn) -> bool:
 async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
     workspace.permissions.require_granted(caller, "drive.mount")
     workspace.require_open()
-    if not (isinstance(workspace.machine.far, ColabMachine) or workspace.page.current):
+    if not (isinstance(workspace.machine.far, ColabMachine) or workspace.tab.current):
         raise Refusal(
             "invalid_input",
             f"Drive needs a Colab runtime, and {workspace.name} is on "
@@ -194,11 +194,11 @@ async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_rem
     await workspace.admit(caller)
     module = "__import__('importlib').import_module('google.colab.drive')"
     code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
-    if workspace.page.current:
+    if workspace.tab.current:
         # There the kernel's request goes to the page, and never comes to us for a check.
         workspace.permit(caller, PermissionRequest("drive.mount", "all of the account's Drive"))
     run = workspace.jobs.record("scratch", caller.actor, code=code)
-    if workspace.page.current:
+    if workspace.tab.current:
         run.notes.append("Colab asks the person for their consent, in their tab.")
     cells = [Cell("drive", "code", code)]
     order = replace(

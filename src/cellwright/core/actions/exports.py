@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import files as file_actions
 from cellwright.core.actions.export_destinations import Destination, Saver, name_of
 from cellwright.core.artifacts import secret_files
@@ -150,13 +150,11 @@ async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], 
     is_unproved = not all(parcel.proved for parcel in parcels)
     hashes = (parcel.content.sha256 for parcel in parcels)
     known = workspace.artifacts.at_least(caller.subject, "public", *hashes)
-    while True:
-        try:
-            return workspace.data_classes.require_export(
-                caller, what, details, (*paths, *targets), is_unproved, known
-            )
-        except NeedsApproval as waiting:
-            await workspace.await_approval(job, waiting)
+    await job.waits.until_approved(
+        lambda: workspace.data_classes.require_export(
+            caller, what, details, (*paths, *targets), is_unproved, known
+        )
+    )
 
 
 async def _hand_over(

@@ -170,14 +170,14 @@ async def _write(
     drive = workspace.machine.far and drive_around(located)
     if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
-    await workspace.meter.require_disk(caller, len(content))
+    await workspace.budget.require_disk(caller, len(content))
     workspace.permit(
         caller, PermissionRequest("file.write", located, {"path": located, **shown}, (located,))
     )
     run = await _change(
         caller, workspace, located, lambda: workspace.machine.write_file(located, content)
     )
-    workspace.queue.tracker.note_file(located, content)
+    workspace.dataflow.note_file(located, content)
     _record_done(caller, workspace, event_type, path=located, size=len(content))
     return Changed(located, len(content), run)
 
@@ -223,7 +223,7 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Change
         run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
         workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
-    workspace.queue.tracker.note_file(located, None)
+    workspace.dataflow.note_file(located, None)
     _record_done(caller, workspace, "file.removed", path=located)
     return Changed(located, 0, run)
 
@@ -247,7 +247,7 @@ async def run_shell(
         workspace.journal.record(caller.actor, "shell.refused", command=shown, why=str(refusal))
         raise
     await workspace.admit(caller)
-    workspace.meter.require_running(caller)
+    workspace.budget.require_running(caller)
     caller = workspace.permit(
         caller, PermissionRequest("shell.execute", command, {"command": command}, seconds=timeout)
     )
@@ -257,7 +257,7 @@ async def run_shell(
         early: list[str] = []
 
         def on_output(text: str) -> None:
-            cleaned = workspace.queue.listener.cleaned(text)
+            cleaned = workspace.redactor.redact(text)
             (job.recorder.write if job.recorder else early.append)(cleaned)
 
         await job.unless_stopped(preparation.furnish(workspace, job))
@@ -267,7 +267,7 @@ async def run_shell(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )
         metered = [process] if isinstance(process, MeteredProcess) else []
-        workspace.meter.shells += metered
+        workspace.budget.shells += metered
         try:
             execution = job.begin("shell", time_limit)
             journal = workspace.journal
@@ -280,7 +280,7 @@ async def run_shell(
             in_time = ended.done()
         finally:
             process.kill()
-            workspace.meter.shells = [p for p in workspace.meter.shells if p not in metered]
+            workspace.budget.shells = [p for p in workspace.budget.shells if p not in metered]
         code = await ended
         job.recorder.flush()
         # On a remote machine, it may have ended in time while the connection was down.

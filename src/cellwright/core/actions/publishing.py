@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.cells import execution_of, require_current
 from cellwright.core.actions.files import files_of
 from cellwright.core.jobs.jobs import Job
@@ -46,7 +46,7 @@ async def publish(
     data_class = workspace.data_classes.output_class(caller)
     workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
     await workspace.admit(caller)
-    workspace.meter.require_running(caller)
+    workspace.budget.require_running(caller)
     require_can_run(workspace)
     await workspace.notebook.catch_up()
     require_current(caller, workspace, [cell.id for cell in document], expected_revision)
@@ -152,13 +152,12 @@ async def _clear_for_export(
     data_class = artifacts.at_least(caller.subject, held, *files.values())
     policy = posixpath.basename(caller.policy.name)
     allowed_by = "person" if caller.is_operator else f"policy {policy}"
-    while True:
-        try:
-            rules.require_export(caller, manifest, data_class, need, is_unproved=False)
-            break
-        except NeedsApproval as waiting:
-            allowed_by = f"person (approval {waiting.approval.id})"
-            await workspace.await_approval(job, waiting)
+    approvals: list[str] = []
+    await job.waits.until_approved(
+        lambda: rules.require_export(caller, manifest, data_class, need, is_unproved=False),
+        on_request=approvals.append,
+    )
+    allowed_by = f"person (approval {approvals[-1]})" if approvals else allowed_by
     workspace.data_classes.raise_to(data_class)
     proof.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in proof.waivers]
 

@@ -48,7 +48,7 @@ def hand_back(caller: Caller, workspace: Workspace, note: str | None = None) -> 
             f"A note may have {size(limits.REMARK_BYTES)}. Put the rest in a markdown cell.",
         )
     if workspace.manifest.taken_over:
-        note = workspace.queue.listener.cleaned(note)
+        note = workspace.redactor.redact(note)
         _set_taken_over(caller, workspace, False, "workspace.handed_back", note=note)
     elif note:
         raise Refusal(
@@ -104,7 +104,7 @@ def _set_taken_over(
     manifest.taken_over = taken_over
     try:
         workspace.journal.extend_life()
-        workspace.journal.set_status(workspace.due_status, caller.actor, event_type, **data)
+        workspace.journal.set_status(workspace.journal.due_status, caller.actor, event_type, **data)
     except Refusal:
         manifest.taken_over, manifest.status = before
         raise

@@ -53,7 +53,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
 
 async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
     """A connection would go on with what it remembers, and spoil the file that is put back."""
-    manifest, session = workspace.manifest, workspace.queue.session
+    manifest, session = workspace.manifest, workspace.kernel
 
     def writers() -> dict[str, bool | None]:
         wholes = {path: f"{manifest.root}/{path}" for path in map(database_of, paths)}

@@ -14,6 +14,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
+from cellwright.runtimes.api.waits import Wait
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import size
@@ -51,7 +52,7 @@ class Upload:
     async def arrival(self, job: Job, seconds: float) -> Artifact:
         deadline = asyncio.get_running_loop().time() + seconds
         while True:
-            with self.workspace.jobs.held(job, f"{self.path} has to be uploaded by a person."):
+            with job.waits.waiting(Wait(f"{self.path} has to be uploaded by a person.")):
                 left = deadline - asyncio.get_running_loop().time()
                 await asyncio.wait([self._next], timeout=max(left, 0))
             if not self._next.done():
@@ -70,7 +71,7 @@ class Upload:
 
     async def _register(self, offer: _UploadOffer, job: Job) -> Artifact:
         caller, workspace = self._caller, self.workspace
-        await workspace.meter.require_disk(caller, offer.size)
+        await workspace.budget.require_disk(caller, offer.size)
         chunks = with_progress(offer.chunks, job, f"receiving {self.path}", offer.size)
         return await workspace.artifacts.add(caller, f"{workspace.name}/{self.path}", chunks)
 

@@ -96,10 +96,10 @@ async def open_workspace(
         elif isinstance(refusal, NeedsApproval):
             refusal.workspace = workspace.name
         raise
-    if not move and workspace.page.is_awaited:
-        if (waiting := workspace.page.invite_again()) and not inputs:
+    if not move and workspace.tab.is_awaited:
+        if (waiting := workspace.tab.invite_again()) and not inputs:
             return workspace, waiting
-    elif not move and workspace.queue.session.exists:
+    elif not move and workspace.kernel.exists:
         return workspace, _start_import(caller, workspace, plan) if inputs else None
 
     left_behind = (
@@ -130,7 +130,7 @@ async def open_workspace(
         if refused := await job.unless_stopped(prepare(job)):
             return refused
         await workspace.queue.await_kernel(job, order_for(caller, workspace))
-        job.run.notes += workspace.queue.cache.outlook(caller, workspace.document)
+        job.run.notes += workspace.cache.outlook(caller, workspace.document)
         return "ok"
 
     if move:

@@ -129,7 +129,7 @@ class Inputs:
         copies = [t for t in plan.transfers if not (in_place and self._is_in_place(t))]
         if plan.data_class or moving_to:
             await workspace.data_classes.require_fit(caller, plan.data_class, moving_to)
-        await workspace.meter.require_disk(caller, sum(t.source.size for t in copies))
+        await workspace.budget.require_disk(caller, sum(t.source.size for t in copies))
         for need in plan.needs(in_place):
             workspace.permissions.require_in_scope(caller, self._manifest, need)
         for transfer in copies if in_place else ():

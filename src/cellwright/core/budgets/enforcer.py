@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import MeteredProcess
 from cellwright.runtimes.api.machine import RemoteMachine, offers
+from cellwright.runtimes.api.waits import Wait
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
@@ -33,7 +34,7 @@ class _Pause:
     over: BudgetUsage
     approval: Approval
     since: float = field(default_factory=time.time)
-    holds: dict[Job, ExitStack] = field(default_factory=dict)
+    waits: dict[Job, Wait] = field(default_factory=dict)
     frozen: set[MeteredProcess] = field(default_factory=set)
     is_out_of_grace: bool = False
 
@@ -53,7 +54,7 @@ class BudgetEnforcer:
         # The executions that have been charged as expensive runs.
         self._charged: set[str] = set()
         self.shells: list[MeteredProcess] = []
-        workspace.jobs.on_finish = self._note_finish
+        workspace.jobs.on_finish.add(self._note_finish)
 
     def require_room(self, caller: Caller) -> None:
         """Before anything that would spend."""
@@ -147,7 +148,7 @@ class BudgetEnforcer:
         return self._budgets.standing(terms, self._manifest.id, meter, levels.get(meter, 0) + more)
 
     def _processes(self) -> list[MeteredProcess]:
-        client = self._workspace.queue.session.client
+        client = self._workspace.kernel.client
         kernel = client.kernel.process if client else None
         return ([kernel] if offers(kernel, MeteredProcess) else []) + self.shells
 
@@ -330,12 +331,12 @@ class BudgetEnforcer:
         grace = f" After {duration(terms.budget.grace)} the machine is released." * is_costly
         running = [job for job in workspace.jobs.active.values() if job.run.executions]
         for job in running:
-            if job not in pause.holds and job.run.status == "running" and not job.stop.done():
+            if job not in pause.waits and job.run.status == "running" and not job.stop.done():
                 reason = f"{job.run.id} is paused, with its variables. {text}{grace}"
-                pause.holds[job] = ExitStack()
-                pause.holds[job].enter_context(workspace.jobs.held(job, reason))
-        for job in [job for job in pause.holds if job.stop.done() or job not in running]:
-            pause.holds.pop(job).close()
+                pause.waits[job] = Wait(reason)
+                job.waits.begin(pause.waits[job])
+        for job in [job for job in pause.waits if job.stop.done() or job not in running]:
+            job.waits.end(pause.waits.pop(job))
         # A process has to move in order to hear an interrupt, or to flush its files and end.
         must_move = any(job.stop.done() for job in running) or not self._manifest.status.is_open
         self._freeze(pause, set() if must_move else set(self._processes()))
@@ -352,7 +353,7 @@ class BudgetEnforcer:
             return
         self._pause = self._stored["is_paused"] = None
         self._freeze(pause, set())
-        for hold in pause.holds.values():
-            hold.close()
+        for job, wait in pause.waits.items():
+            job.waits.end(wait)
         if pause.over.meter in LEVELS:
             self._workspace.approvals.withdraw(pause.approval)

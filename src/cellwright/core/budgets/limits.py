@@ -115,7 +115,7 @@ class Budgets:
     def __init__(self, ledger: Ledger, approvals: Approvals) -> None:
         self._ledger = ledger
         self._approvals = approvals
-        approvals.on_settling = self._extend
+        approvals.on_settling.add(self._extend)
 
     def standing(
         self, terms: BudgetLimits, workspace: str | None, meter: str, more: float = 0

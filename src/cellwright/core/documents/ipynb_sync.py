@@ -79,7 +79,7 @@ class NotebookFile:
         self._write_failure: str | None = None
         # For a machine whose own page is another place where the notebook is edited.
         self.keep_up_with_page: Callable[[], Awaitable[None]] | None = None
-        notebook.on_unsaved = self.fell_behind
+        notebook.on_unsaved.add(self.fell_behind)
 
     @property
     def place(self) -> tuple[Folder, str]:

@@ -1,12 +1,13 @@
 """The document in memory and its rows in the store, changed together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 from cellwright.core.access.caller import FILE
 from cellwright.core.journal import Journal
 from cellwright.notebook.document import Draft
+from cellwright.tasks import Subscribers
 
 
 class Audience(Protocol):
@@ -31,7 +32,7 @@ class StoredNotebook:
         self.document = journal.store.notebooks.load(journal.id)
         self.running_keys: set[str] = set()
         # Called with the keys of changed outputs, whenever the file has fallen behind.
-        self.on_unsaved: Callable[[set[str]], None] = lambda keys: None
+        self.on_unsaved = Subscribers[set[str]]()
         self.audience: Audience | None = None
 
     def take_in_typing(self) -> None:
@@ -43,7 +44,7 @@ class StoredNotebook:
             await self.audience.catch_up()
 
     def outputs_changed(self, keys: set[str]) -> None:
-        self.on_unsaved(keys)
+        self.on_unsaved.notify(keys)
         if self.audience:
             self.audience.show_outputs(keys)
 
@@ -71,6 +72,6 @@ class StoredNotebook:
             journal.manifest.unsaved |= reaches_file
         self.document.apply(draft)
         if reaches_file:
-            self.on_unsaved(set())
+            self.on_unsaved.notify(set())
         if self.audience:
             self.audience.show(draft)

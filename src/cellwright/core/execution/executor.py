@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.execution.cell_cache import CacheOffer, CellCache, files_in
 from cellwright.core.execution.dataflow import Dataflow, Report
@@ -27,6 +26,7 @@ from cellwright.guest.conventions import MARK
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.planning import NamespaceSetup
 from cellwright.notebook.trace import SCRATCH
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
@@ -58,13 +58,15 @@ class RunSpec:
 class Executor:
     journal: Journal
     notebook: StoredNotebook
-    session: KernelManager
-    listener: MessageRouter
-    prompts: StdinRouter
-    inputs: Inputs
-    tracker: Dataflow
+    kernel: KernelManager
+    router: MessageRouter
+    stdin: StdinRouter
+    redactor: Redactor
+    dataflow: Dataflow
     cache: CellCache
     changes: ProjectChanges
+    # How to get the first of these files that the workspace lacks, and could have.
+    import_hint: Callable[[Caller | None, list[str]], Awaitable[str | None]]
 
     async def execute(
         self,
@@ -79,7 +81,7 @@ class Executor:
             "by": cell.id if is_cell else SCRATCH,
             "has_trace": is_cell,
             "guard": self.changes.guard_for_hooks,
-            "is_shared": self.session.is_shared,
+            "is_shared": self.kernel.is_shared,
             "refresh": set_up and asdict(set_up),
         }
         offer: CacheOffer | str = ""
@@ -97,7 +99,7 @@ class Executor:
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
             await self._explain(job, client, execution)
-        unfit = report.unfit and f"Not cached, as {self.listener.cleaned(report.unfit)}."
+        unfit = report.unfit and f"Not cached, as {self.redactor.redact(report.unfit)}."
         self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
         if keep and report.entry and report.account and status == "ok":
             kept = str(keep["path"]), report.entry, execution.key, report.account.seconds
@@ -118,8 +120,8 @@ class Executor:
         if not (entries := self.cache.candidates(order.caller, cell)):
             return ""
         if files := files_in(entries):
-            await job.unless_stopped(self.tracker.look(client, False, files))
-        held = {**self.tracker.held, **(set_up.put_back if set_up else {})}
+            await job.unless_stopped(self.dataflow.look(client, False, files))
+        held = {**self.dataflow.held, **(set_up.put_back if set_up else {})}
         for thing in set_up.hide if set_up else ():
             held.pop(thing, None)
         current = self.notebook.document.by_id.get(cell.id, cell)
@@ -146,8 +148,8 @@ class Executor:
         )
         await self.cache.withdraw(offer)
         if status == "ok" and not report.is_hit:
-            self.tracker.note_changes(report.before | report.held)
-            reason = self.listener.cleaned(report.unusable)
+            self.dataflow.note_changes(report.before | report.held)
+            reason = self.redactor.redact(report.unusable)
             return self.cache.discard(offer.entry, reason) if reason else ""
         execution.is_cached, remark = status == "ok", ""
         if status == "ok":
@@ -186,8 +188,8 @@ class Executor:
             allow_input=order.allow_input,
             metadata={MARK: terms},
         )
-        status, reply = await supervise(job, self.session, client, asyncio.create_task(request))
-        return status, reply, await self.tracker.report_of(client, key, reply)
+        status, reply = await supervise(job, self.kernel, client, asyncio.create_task(request))
+        return status, reply, await self.dataflow.report_of(client, key, reply)
 
     def record(self, job: Job, execution: Execution, **options: int) -> None:
         in_notebook = execution.cell is not None
@@ -195,13 +197,13 @@ class Executor:
             self.journal, self.notebook, execution.key, in_notebook=in_notebook, **options
         )
         self.notebook.running_keys = {execution.key}
-        self.listener.follow(execution.key, job.recorder)
+        self.router.follow(execution.key, job.recorder)
 
     async def _explain(self, job: Job, client: KernelClient, execution: Execution) -> None:
         outcome = await last_outcome(client, execution)
-        if failure := read_failure(self.listener.cleaned(outcome.get("failure"))):
+        if failure := read_failure(self.redactor.redact(outcome.get("failure"))):
             execution.failure = failure.model_dump(exclude={"missing"})
-            if hint := await self.inputs.import_hint(job.caller, *failure.missing):
+            if hint := await self.import_hint(job.caller, failure.missing):
                 execution.failure["hints"].append(hint)
 
     def conclude(
@@ -221,7 +223,7 @@ class Executor:
         self.notebook.running_keys = set()
         if job.recorder.failure:
             run.notes.append(job.recorder.failure)
-        self.prompts.end(job)
+        self.stdin.end(job)
         job.missed.update(report.missed)
         job.listed.update(report.listed)
         if report.refusals:
@@ -231,10 +233,10 @@ class Executor:
         with self.notebook.changing(run.actor, durable=False) as draft:
             cell = self.notebook.document.by_id.get(execution.cell or "")
             cell = cell if cell and cell.outputs_key == execution.key else None
-            if cell and (files := self.tracker.overwritten(report, cell)):
+            if cell and (files := self.dataflow.overwritten(report, cell)):
                 run.notes.append(self._overwrite_note(run.id, cell, files))
-            trace, warning = self.tracker.absorb(draft, report, cell)
-            remarks = (execution.remark, remark, self.listener.cleaned(warning))
+            trace, warning = self.dataflow.absorb(draft, report, cell)
+            remarks = (execution.remark, remark, self.redactor.redact(warning))
             execution.remark = " ".join(filter(None, remarks))
             self.journal.store.save_execution(self.journal.id, run, execution)
             if cell is None:
@@ -252,7 +254,7 @@ class Executor:
             draft.put(replace(cell, state=state, trace=trace, execution_count=count))
 
     def _overwrite_note(self, run_id: str, cell: Cell, files: list[str]) -> str:
-        manifest, named = self.journal.manifest, self.listener.cleaned(some(files, 4))
+        manifest, named = self.journal.manifest, self.redactor.redact(some(files, 4))
         note = f"{cell.id} wrote over a change to {named} that no cell had made."
         if manifest.in_place and not manifest.one_shot:
             note += f' undo_run(run="{run_id}") brings it back.'

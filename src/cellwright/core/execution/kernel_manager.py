@@ -17,6 +17,7 @@ from cellwright.runtimes.api.machine import Machine, RemoteMachine, SharedMachin
 from cellwright.runtimes.api.packages import Environment, layer_of
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Status
+from cellwright.tasks import Subscribers
 
 _START_SECONDS = 120
 # Raise it when guest code changes so that a running kernel cannot go on with the old.
@@ -31,6 +32,7 @@ class KernelManager:
         machine: Callable[[], Machine],
         on_message: Callable[[Message], None],
         tracker: Dataflow,
+        spare: SpareKernel,
     ) -> None:
         self._journal = journal
         self._manifest = journal.manifest
@@ -42,10 +44,10 @@ class KernelManager:
         self.client: KernelClient | None = None
         # Whoever's code is running learns of a death from their run, and needs no news of it.
         self.user = SYSTEM
-        self.on_environment: Callable[[Environment], None] = lambda environment: None
+        self.on_environment = Subscribers[Environment]()
         # Why a remote kernel's files are not watched. Empty if they are, and None if not known.
         self.watcher_failure: str | None = None
-        self.spare: SpareKernel | None = None
+        self._spare = spare
 
     @property
     def exists(self) -> bool:
@@ -83,7 +85,7 @@ class KernelManager:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("outcome", "add_import_folders", *folders)
-                    self.on_environment(await self._show_layer(client))
+                    self.on_environment.notify(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.guest_version, self._manifest.open_files = _GUEST_VERSION, []
                 self._manifest.kernels_started += 1
@@ -103,14 +105,13 @@ class KernelManager:
     async def _take_spare(self, launch: Launch, progress: Progress) -> KernelClient | None:
         if self._manifest.packages:
             self.give_up_spare()
-        if self.spare and (client := await self.spare.take(self._machine(), launch, progress)):
+        if client := await self._spare.take(self._machine(), launch, progress):
             client.on_message = self._on_message
             return client
         return None
 
     def give_up_spare(self) -> None:
-        if self.spare:
-            self.spare.give_up(self._machine())
+        self._spare.give_up(self._machine())
 
     async def _show_layer(self, client: KernelClient) -> Environment:
         layer = layer_of(self._machine())

@@ -2,31 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from cellwright.core.access.caller import SYSTEM, Caller
-from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.documents.ipynb_sync import NotebookFile
-from cellwright.core.documents.stored_notebook import StoredNotebook
-from cellwright.core.execution.cell_cache import CellCache
-from cellwright.core.execution.dataflow import Dataflow
 from cellwright.core.execution.executor import GUEST_SECONDS, Executor, RunSpec, last_outcome
-from cellwright.core.execution.kernel_manager import KernelManager
-from cellwright.core.execution.message_router import MessageRouter
 from cellwright.core.execution.stale_runs import StaleRun
-from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.execution.timeouts import supervise
 from cellwright.core.jobs.jobs import Job, Jobs, Stopped, Work
-from cellwright.core.journal import Journal
-from cellwright.core.project.changes import ProjectChanges
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.planning import NamespaceSetup
 from cellwright.runtimes.api.kernel import Message
-from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Run, RunStatus
 from cellwright.tasks import in_background
@@ -39,33 +28,13 @@ _GAP = "[Output is missing here: Cellwright's daemon stopped while this was runn
 
 
 class KernelQueue:
-    def __init__(
-        self,
-        journal: Journal,
-        notebook: StoredNotebook,
-        file: NotebookFile,
-        jobs: Jobs,
-        machine: Callable[[], Machine],
-        inputs: Inputs,
-        changes: ProjectChanges,
-    ) -> None:
-        self._changes = changes
-        self._journal = journal
-        self._store = journal.store
-        self._notebook = notebook
-        self._file = file
-        self._jobs = jobs
-        self.listener = MessageRouter(
-            lambda key, request: self.prompts.begin(self.current, key, request),
-            lambda link: self.prompts.await_consent(self.current, link),
-        )
-        self.prompts: StdinRouter = StdinRouter(journal, jobs, self.listener)
-        self.tracker, self.cache = Dataflow(notebook), CellCache(journal, machine)
-        self.session = KernelManager(
-            journal, notebook, machine, self.listener.receive, self.tracker
-        )
-        helpers = self.session, self.listener, self.prompts, inputs, self.tracker, self.cache
-        self._executor = Executor(journal, notebook, *helpers, changes)
+    """Gives each job its turn in the kernel, and steps through the job's cells."""
+
+    def __init__(self, jobs: Jobs, file: NotebookFile, executor: Executor) -> None:
+        self._jobs, self._file, self._executor = jobs, file, executor
+        self._journal, self._notebook = executor.journal, executor.notebook
+        self._kernel, self._dataflow = executor.kernel, executor.dataflow
+        self._changes, self._redact = executor.changes, executor.redactor.redact
         self._turn = asyncio.Lock()
         # Since the last job ended.
         self._has_looked = False
@@ -89,7 +58,7 @@ class KernelQueue:
         async def in_turn(job: Job) -> RunStatus:
             try:
                 await self._take_turn(job)
-                self.session.user = run.actor
+                self._kernel.user = run.actor
                 status = None
                 try:
                     status = await work(job)
@@ -97,7 +66,7 @@ class KernelQueue:
                 finally:
                     if status != "ok":
                         self._call_off_what_builds_on(job)
-                    self.session.user, self._has_looked = SYSTEM, False
+                    self._kernel.user, self._has_looked = SYSTEM, False
                     try:
                         await self._changes.end(job, has_the_kernel=True)
                     finally:
@@ -132,7 +101,7 @@ class KernelQueue:
             return refused
         await self._changes.begin_code(job)
         self._looked_at = time.monotonic()
-        client = self.session.ready_client or await self.await_kernel(job, order)
+        client = self._kernel.ready_client or await self.await_kernel(job, order)
         if order.refresh:
             return await self._refresh(job, client, order, order.refresh)
         for index, cell in enumerate(order.cells):
@@ -167,7 +136,7 @@ class KernelQueue:
         self, job: Job, client: KernelClient, order: RunSpec, refresh: StaleRun
     ) -> RunStatus:
         run, foreseen, done = job.run, {cell.id for cell in order.cells}, list[Cell]()
-        unwatched = self.tracker.files_read() - self.tracker.held.keys()
+        unwatched = self._dataflow.files_read() - self._dataflow.held.keys()
         if unwatched or not self._has_looked:
             await job.unless_stopped(self._look(client, None, files=unwatched))
         status: RunStatus | None = "ok"
@@ -187,7 +156,7 @@ class KernelQueue:
                 status = "ok"
             elif status != "ok":
                 run.not_run = some([later.id for later in [cell] * (not status) + refresh.ahead])
-        if self.session.client is client:
+        if self._kernel.client is client:
             await self._leave_as_a_clean_run(client, refresh)
         return status or "interrupted"
 
@@ -197,22 +166,22 @@ class KernelQueue:
 
     async def end_without_cells(self, refresh: StaleRun) -> None:
         """With nothing to run, scratch code may still have left the kernel in another folder."""
-        if (client := self.session.ready_client) and not (self.queued or self.session.is_shared):
+        if (client := self._kernel.ready_client) and not (self.queued or self._kernel.is_shared):
             async with self._turn:
                 await self._leave_as_a_clean_run(client, refresh)
 
     async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> bool:
         """Whether the answer came in time. One that comes later still counts."""
-        looking = in_background(self.tracker.look(client, self.session.is_shared, **terms))
+        looking = in_background(self._dataflow.look(client, self._kernel.is_shared, **terms))
         await asyncio.wait(
-            [looking], timeout=_SHARED_SECONDS if self.session.is_shared else seconds
+            [looking], timeout=_SHARED_SECONDS if self._kernel.is_shared else seconds
         )
         return looking.done()
 
     async def look(self, seconds: float = _LOOK_SECONDS) -> None:
         """Find out whether something that cells have read has changed, if the kernel is idle."""
-        client = self.session.ready_client
-        may_change = self.session.is_shared or self.tracker.watches_files
+        client = self._kernel.ready_client
+        may_change = self._kernel.is_shared or self._dataflow.watches_files
         if client and may_change and not self._turn.locked():
             async with self._turn:
                 self._has_looked = await self._look(client, seconds)
@@ -221,7 +190,7 @@ class KernelQueue:
     async def look_unless_since(self, moment: float) -> None:
         """So that any call tells of a project file that has changed. It must be brief."""
         is_due = self._journal.manifest.in_place and self._looked_at < moment
-        if is_due and not self.session.is_shared:
+        if is_due and not self._kernel.is_shared:
             await self.look(_SHARED_SECONDS)
 
     def _is_as_queued(self, cell: Cell) -> bool:
@@ -229,11 +198,11 @@ class KernelQueue:
         return current is not None and current.version == cell.version
 
     async def await_kernel(self, job: Job, order: RunSpec) -> KernelClient:
-        is_replacement = not self.session.exists and self._journal.manifest.kernels_started
-        if not self.session.exists:
+        is_replacement = not self._kernel.exists and self._journal.manifest.kernels_started
+        if not self._kernel.exists:
             self._journal.manifest.confinement = asdict(order.launch.confinement)
-        client = await job.unless_stopped(self.session.ready(order.launch, job.set_phase))
-        if is_replacement and self.session.is_shared:
+        client = await job.unless_stopped(self._kernel.ready(order.launch, job.set_phase))
+        if is_replacement and self._kernel.is_shared:
             job.run.notes.append("The kernel is the person's: earlier variables may have changed.")
         elif is_replacement:
             job.run.notes.append("The kernel is new, so it has none of the earlier variables.")
@@ -241,7 +210,7 @@ class KernelQueue:
 
     def follow_adopted(self, run: Run, idle: asyncio.Task[KernelClient]) -> None:
         """Go on listening to a cell that an earlier daemon started. Nothing is run again."""
-        client, execution = self.session.client, run.executions[-1]
+        client, execution = self._kernel.client, run.executions[-1]
         assert client
 
         async def outcome() -> Message:
@@ -251,7 +220,7 @@ class KernelQueue:
 
         async def follow(job: Job) -> RunStatus:
             status, reply = await supervise(
-                job, self.session, client, asyncio.create_task(outcome())
+                job, self._kernel, client, asyncio.create_task(outcome())
             )
             if status in ("ok", "error"):
                 ending = "ran to its end without error" if status == "ok" else "failed"
@@ -260,19 +229,20 @@ class KernelQueue:
             if rest := max(run.planned - len(run.executions), 0):
                 run.not_run = f"the {count(rest, 'cell')} after it"
             final = "interrupted" if status in ("ok", "error") else status
-            report = await self.tracker.report_of(client, execution.key, reply)
+            report = await self._dataflow.report_of(client, execution.key, reply)
             # If the cell has been edited, what it ran is not at hand, and is taken for nothing.
             self._executor.conclude(job, final, status == "ok", reply, report, "")
             return final
 
         job = self._enqueue(run, follow)
-        rows = self._store.outputs.rows(execution.key)
+        job.waits.recover()
+        rows = self._journal.store.outputs.rows(execution.key)
         self._executor.record(job, execution, next_index=rows[-1].position + 1 if rows else 0)
         assert job.recorder
         job.recorder.write(_GAP, "stderr")
 
     async def ask_guest(self, module: str, function: str, argument: str) -> Any:
-        client = self.session.client
+        client = self._kernel.client
         if self.current:
             raise Refusal(
                 "runtime_unavailable",
@@ -284,12 +254,12 @@ class KernelQueue:
             )
         try:
             async with self._turn, asyncio.timeout(GUEST_SECONDS):
-                await self.session.settled()
-                return self.listener.cleaned(await client.ask(module, function, argument))
+                await self._kernel.settled()
+                return self._redact(await client.ask(module, function, argument))
         except (TimeoutError, GuestFailed, KernelDied) as error:
             if isinstance(error, TimeoutError):
                 client.kernel.process.interrupt()
-            cause = self.listener.cleaned(str(error)) or "it took too long"
+            cause = self._redact(str(error)) or "it took too long"
             raise Refusal(
                 "invalid_input", f"That could not be described ({cause}). Use scratch code."
             ) from error
@@ -298,6 +268,6 @@ class KernelQueue:
         busy = bool(self.queued)
         for job in self.queued:
             job.ask_to_stop(reason)
-        await self.session.stop(actor, reason, politely=not busy)
+        await self._kernel.stop(actor, reason, politely=not busy)
         if not busy:
             await self._changes.after_kernel_ended()

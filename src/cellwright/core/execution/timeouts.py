@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import nullcontext
 
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job
@@ -14,7 +13,8 @@ from cellwright.runtimes.api.kernel import (
     SharedChannel,
 )
 from cellwright.runtimes.api.limits import CappedProcess
-from cellwright.runtimes.api.tab import AttendedChannel, plea
+from cellwright.runtimes.api.tab import AttendedChannel
+from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.kernel.client import KernelClient, KernelDied
 from cellwright.store.records import RunStatus
 from cellwright.text import duration, size
@@ -38,7 +38,7 @@ async def supervise(
             channel.stop_after(execution.key, execution.time_limit)
         if not await _gets_its_turn(job, channel, request):
             return await _give_up_waiting(job, request), {}
-        execution.started, job.held_seconds = time.time(), 0
+        execution.started, job.waits.paused_seconds = time.time(), 0
     await job.within_time_limit(request)
     status: RunStatus | None = None
     if not request.done():
@@ -76,9 +76,9 @@ async def _have_it_stopped(
 ) -> str:
     """The run goes on until the cell has ended, so that its output and outcome are not lost."""
     await asyncio.wait([request], timeout=_OWN_STOP_SECONDS if is_late else _WAKE_SECONDS)
-    asking = plea.get()
-    with asking(channel.how_to_interrupt) if asking and not request.done() else nullcontext():
-        await asyncio.wait([request])
+    if not request.done():
+        with waiting_for_person(channel.how_to_interrupt):
+            await asyncio.wait([request])
     if request.exception():
         return "Cellwright has left that kernel, and a cell that was running there may go on."
     return "It ran to its end first." if request.result().get("status") == "ok" else _STOPPED

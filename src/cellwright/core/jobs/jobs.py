@@ -5,21 +5,22 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from cellwright import limits
+from cellwright.core.access.approvals import Approvals
 from cellwright.core.access.caller import PERSON, Caller
 from cellwright.core.jobs.output_recorder import Recorder
-from cellwright.core.jobs.waits import Pleas
+from cellwright.core.jobs.waits import Waits
 from cellwright.core.journal import Journal
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.runtimes.api.tab import plea
+from cellwright.runtimes.api.waits import current_waits
 from cellwright.store.artifacts import Artifact
-from cellwright.store.records import WAITING, Execution, Run, RunKind, RunStatus, Status
+from cellwright.store.records import Execution, Run, RunKind, RunStatus
+from cellwright.tasks import Subscribers
 from cellwright.text import shorten
 
 _log = logging.getLogger(__name__)
@@ -29,6 +30,16 @@ T = TypeVar("T")
 
 class Stopped(Exception):
     """A job was asked to stop before it got to any code."""
+
+
+async def unless_stopped(stop: asyncio.Future[str], work: Coroutine[Any, Any, T]) -> T:
+    task = asyncio.create_task(work)
+    await asyncio.wait((task, stop), return_when="FIRST_COMPLETED")
+    if stop.done():
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        raise Stopped
+    return task.result()
 
 
 class AwaitedFile(Protocol):
@@ -42,26 +53,17 @@ class Job:
     """A run that has not finished."""
 
     run: Run
+    # Set to the reason when someone wants it to end.
+    stop: asyncio.Future[str]
+    waits: Waits
     # Whose policy it runs under. A run that a new daemon follows has none.
     caller: Caller | None = None
     cells: Sequence[Cell] = ()
     phase: str = ""
     recorder: Recorder | None = None
-    # Set to the reason when someone wants it to end.
-    stop: asyncio.Future[str] = field(default_factory=asyncio.Future)
     # Set to the reason when its present cell may finish, but no other may start.
     ends_early: str | None = None
     task: asyncio.Task[None] | None = None
-    # Once someone has the link for a consent, a wait goes on until it is given.
-    link_shown: bool = False
-    # What it waits for from a person, in words, other than input or a consent.
-    held_for: str | None = None
-    # What that person has to open.
-    link: str | None = None
-    # It has been asked to stop, and only a person can stop it.
-    is_held_to_stop: bool = False
-    # For how long its latest execution has been held.
-    held_seconds: float = 0
     upload: AwaitedFile | None = None
     # Paths in the workspace's folder that its code looked for in vain, and folders that it listed.
     missed: set[str] = field(default_factory=set)
@@ -81,20 +83,14 @@ class Job:
         return "refused"
 
     async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
-        task = asyncio.create_task(work)
-        await asyncio.wait((task, self.stop), return_when="FIRST_COMPLETED")
-        if self.stop.done():
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-            raise Stopped
-        return task.result()
+        return await unless_stopped(self.stop, work)
 
     async def within_time_limit(self, work: asyncio.Future[Any]) -> None:
         """Until the work ends, a stop is asked for, or the latest execution's time is up."""
         execution = self.run.executions[-1]
         while not (work.done() or self.stop.done()):
-            deadline = execution.started + execution.time_limit + self.held_seconds
-            left = 1 if self.held_for else deadline - time.time()
+            deadline = execution.started + execution.time_limit + self.waits.paused_seconds
+            left = 1 if self.waits.action else deadline - time.time()
             if left <= 0:
                 return
             await asyncio.wait((work, self.stop), timeout=left, return_when="FIRST_COMPLETED")
@@ -105,7 +101,7 @@ class Job:
         executions = self.run.executions
         key, now = uuid.uuid4().hex, time.time()
         executions.append(Execution(key, len(executions), label, cell, version, now, time_limit))
-        self.phase, self.held_seconds = "", 0
+        self.phase, self.waits.paused_seconds = "", 0
         return executions[-1]
 
     @property
@@ -119,15 +115,22 @@ Work = Callable[[Job], Awaitable[RunStatus]]
 
 
 class Jobs:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    """A workspace's runs: records them, performs them, and lets callers wait for them."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        approvals: Approvals,
+        after_work: Callable[[Job], Awaitable[None]],
+        after_changing_files: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._journal, self._approvals = journal, approvals
+        self._after_work, self._after_changing_files = after_work, after_changing_files
         self._store = journal.store
         self.last_number = self._store.last_run_number(journal.id)
         # Threads that outlive a cell stay under the policy that it ran under.
         self.latest_caller: Caller | None = None
-        self.on_finish: Callable[[Job], None] = lambda job: None
-        self.after_work: Callable[[Job], Awaitable[None]] = lambda job: asyncio.sleep(0)
-        self.after_changing_files: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        self.on_finish = Subscribers[Job]()
         self.active: dict[int, Job] = {}
         self._changed: asyncio.Future[None] = asyncio.Future()
 
@@ -151,9 +154,14 @@ class Jobs:
                 self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
         return run
 
+    def job_for(self, run: Run, caller: Caller | None) -> Job:
+        stop = asyncio.Future[str]()
+        waits = Waits(run, stop, self._journal, self._approvals, self.announce)
+        return Job(run, stop, waits, caller)
+
     def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
         self.last_number = max(self.last_number, run.number)
-        job = self.active[run.number] = Job(run, caller)
+        job = self.active[run.number] = self.job_for(run, caller)
         if run.kind in ("cells", "scratch", "shell"):
             self.latest_caller = caller
         job.task = asyncio.create_task(self._perform(job, work))
@@ -162,14 +170,14 @@ class Jobs:
     async def _perform(self, job: Job, work: Work) -> None:
         run = job.run
         status: RunStatus = "error"
-        plea.set(pleas := Pleas(self, job))
+        current_waits.set(job.waits)
         try:
             try:
                 status = await work(job)
             finally:
-                await self.after_work(job)
+                await self._after_work(job)
             if run.kind in ("shell", "import", "undo"):
-                await self.after_changing_files()
+                await self._after_changing_files()
         except Stopped:
             status = "interrupted"
             run.notes.append(f"{run.id} did not run: {job.stop.result()}.")
@@ -179,9 +187,9 @@ class Jobs:
         except Exception:
             _log.exception("Run %s failed", run.id)
             run.notes.append("Cellwright itself failed here; daemon.log in its home has the cause.")
-        self.on_finish(job)
+        self.on_finish.notify(job)
         try:
-            pleas.end()
+            job.waits.end_all()
             self.finish(run, status)
         except Refusal as refusal:
             _log.error("The end of %s was not stored. %s", run.id, refusal)
@@ -202,29 +210,6 @@ class Jobs:
             where = {"at": stopped_at[0]} if stopped_at else {}
             if run.kind != "file":
                 self._journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
-
-    @contextmanager
-    def held(self, job: Job, reason: str) -> Iterator[None]:
-        """The run answers `waiting_human` meanwhile, and its time limit does not run."""
-        manifest, since = self._journal.manifest, time.time()
-        job.held_for, job.link_shown, job.run.status = reason, False, "waiting_human"
-        job.is_held_to_stop = job.stop.done()
-        if manifest.status.is_open:
-            self._journal.set_status(
-                Status.WAITING_HUMAN, job.run.actor, "run.held", run=job.run.id
-            )
-        self.announce()
-        try:
-            yield
-        finally:
-            job.held_for, job.link_shown = None, False
-            job.held_seconds += time.time() - since
-            if not job.run.finished:
-                job.run.status = "running"
-            if manifest.status is Status.WAITING_HUMAN and not self.asking:
-                self._journal.set_status(
-                    Status.RUNNING, job.run.actor, "run.resumed", run=job.run.id
-                )
 
     def announce(self) -> None:
         self._changed.set_result(None)
@@ -269,12 +254,12 @@ class Jobs:
 
     @property
     def asking(self) -> Job | None:
-        return next((job for job in self.active.values() if job.run.status in WAITING), None)
+        return next((job for job in self.active.values() if job.waits.current), None)
 
     def holding_up(self, job: Job) -> Job | None:
         """The job, this one or one ahead of it in the kernel, that waits for a person."""
         others = (j for j in self.active.values() if j.run.uses_kernel and job.run.uses_kernel)
-        return next((j for j in (job, *others) if j.run.status in WAITING), None)
+        return next((j for j in (job, *others) if j.waits.current), None)
 
     async def wait(
         self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
@@ -283,9 +268,10 @@ class Jobs:
         deadline = time.monotonic() + seconds
         while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
             asking = self.holding_up(job)
-            is_ending = asking and asking.stop.done() and not asking.is_held_to_stop
-            if asking and not (is_ending or asking.link_shown):
-                break
+            if asking and (wait := asking.waits.current) and not wait.is_shown:
+                is_ending = asking.stop.done() and not asking.waits.is_for_stop
+                if not is_ending:
+                    break
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
             if not done:
                 await progress(job.activity)

@@ -1,44 +1,143 @@
-"""Holds a job for as long as any part of its work waits for a person."""
+"""The one way for a run to wait for a person: for an approval, an upload, input() or a tab."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from cellwright.core.jobs.jobs import Job, Jobs
+from cellwright.core.access.approvals import Approvals
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.journal import Journal
+from cellwright.runtimes.api.waits import Wait
+from cellwright.store.records import Run
+
+T = TypeVar("T")
+# The events that begin and end each kind of wait.
+_EVENTS = {
+    "action": ("run.held", "run.resumed"),
+    "input": ("input.requested", "input.ended"),
+    "password": ("input.requested", "input.ended"),
+    "consent": ("consent.requested", "consent.ended"),
+}
 
 
-class Pleas:
-    """The Plea of one job. The latest reason is the one that is told."""
+class Waits:
+    """What one run waits for. Several of its tasks may wait, and the latest is the one shown."""
 
-    def __init__(self, jobs: "Jobs", job: "Job") -> None:
-        self._jobs = jobs
-        self._job = job
-        self._open: list[tuple[str, str | None]] = []
-        self._hold = ExitStack()
+    def __init__(
+        self,
+        run: Run,
+        stop: asyncio.Future[str],
+        journal: Journal,
+        approvals: Approvals,
+        announce: Callable[[], None],
+    ) -> None:
+        self._run, self._stop = run, stop
+        self._journal, self._approvals, self._announce = journal, approvals, announce
+        self._open: list[Wait] = []
+        self._since = 0.0
+        self.current: Wait | None = None
+        # The run has been asked to stop, and only a person can stop it.
+        self.is_for_stop = False
+        # For how long the latest execution has waited for an action.
+        self.paused_seconds = 0.0
 
     @property
     def is_over(self) -> bool:
-        return self._job.run.finished
+        return self._run.finished
+
+    @property
+    def action(self) -> str | None:
+        """What a person has to do, unless it is to answer the cell's own prompt."""
+        return self.current.text if self.current and self.current.kind == "action" else None
+
+    def recover(self) -> None:
+        """For a cell that an earlier daemon left running, perhaps at a prompt."""
+        if prompt := self._run.executions[-1].prompt:
+            kind: Any = "password" if prompt.get("password") else "input"
+            link = prompt.get("link")
+            self.current = Wait(prompt.get("text", ""), link, "consent" if link else kind)
+            self._open.append(self.current)
+            self._journal.waiting_runs.add(self._run.number)
+        else:
+            self._run.status = "running"
+
+    def begin(self, wait: Wait) -> None:
+        self._open.append(wait)
+        self._show_latest()
+
+    def end(self, *waits: Wait, **facts: str) -> None:
+        for wait in waits:
+            if wait in self._open:
+                self._open.remove(wait)
+        self._show_latest(**facts)
+
+    def end_prompts(self, **facts: str) -> None:
+        self.end(*(wait for wait in self._open if wait.kind != "action"), **facts)
+
+    def end_all(self) -> None:
+        self.end(*self._open)
 
     @contextmanager
-    def __call__(self, reason: str, link: str | None = None) -> Iterator[None]:
-        self._open.append((reason, link))
+    def waiting(self, wait: Wait) -> Iterator[None]:
         try:
-            self._follow()
+            self.begin(wait)
             yield
         finally:
-            self._open.remove((reason, link))
-            self._follow()
+            self.end(wait)
 
-    def end(self) -> None:
-        """A task that the job has started may go on waiting after it."""
-        self._hold.close()
+    async def until_approved(
+        self,
+        check: Callable[[], T | Awaitable[T]],
+        on_request: Callable[[str], None] = lambda approval: None,
+    ) -> T:
+        """Repeats a check until it needs no approval. One that is left open is withdrawn."""
+        while True:
+            try:
+                result = check()
+                return await result if isinstance(result, Awaitable) else result
+            except NeedsApproval as needed:
+                on_request(needed.approval.id)
+                self._run.facts["approval"] = needed.approval.id
+                try:
+                    with self.waiting(Wait(needed.message)):
+                        await self._approvals.decided(needed.approval)
+                finally:
+                    del self._run.facts["approval"]
+                    self._approvals.withdraw(needed.approval)
 
-    def _follow(self) -> None:
-        job = self._job
-        reason, job.link = self._open[-1] if self._open and not self.is_over else (None, None)
-        if reason != job.held_for:
-            self._hold.close()
-            if reason:
-                self._hold.enter_context(self._jobs.held(job, reason))
+    def _show_latest(self, **facts: str) -> None:
+        # A task that the run has started may go on waiting after it.
+        latest = self._open[-1] if self._open and not self.is_over else None
+        if latest == self.current:
+            return
+        if ended := self.current:
+            self.paused_seconds += time.time() - self._since if self.action else 0
+            self.current = None
+            self._record(ended, **facts)
+        if latest:
+            self.current, self._since, latest.is_shown = latest, time.time(), False
+            self.is_for_stop = bool(self.action) and self._stop.done()
+            self._record(latest)
+            self._announce()
+
+    def _record(self, wait: Wait, **facts: object) -> None:
+        """Stores the beginning of the current wait, or the end of another."""
+        run, journal, begins = self._run, self._journal, wait is self.current
+        is_input = wait.kind in ("input", "password")
+        (journal.waiting_runs.add if begins else journal.waiting_runs.discard)(run.number)
+        run.status = ("needs_input" if is_input else "waiting_human") if begins else "running"
+        status, event_type = journal.due_status, _EVENTS[wait.kind][not begins]
+        if wait.kind == "action":
+            if status.is_open and (begins or not journal.waiting_runs):
+                journal.set_status(status, run.actor, event_type, run=run.id)
+            return
+        execution, asked = run.executions[-1], {"text": wait.text, "password": wait.kind != "input"}
+        execution.status = run.status
+        execution.prompt = (asked if is_input else {"link": wait.link}) if begins else None
+        with journal.store.transaction():
+            journal.store.save_run(journal.id, run)
+            journal.store.save_execution(journal.id, run, execution)
+            facts = {**asked} if begins and is_input else facts
+            journal.set_status(status, run.actor, event_type, run=run.id, **facts)

@@ -63,6 +63,7 @@ class MachineLifecycle:
         stop_kernel: Callable[[str], Coroutine[Any, Any, None]],
         hide: Callable[[str], None],
         is_closing: Callable[[], bool],
+        refusal_of_drive: Callable[[], str | None],
     ) -> None:
         self._journal = journal
         self._manifest = journal.manifest
@@ -84,7 +85,7 @@ class MachineLifecycle:
         self._woken = asyncio.Event()
         self.spares = ExtraMachines(self.save, self.note, hide)
         self.has_lost_files = False
-        self.drive_guard: Callable[[], str | None] = lambda: None
+        self._refusal_of_drive = refusal_of_drive
 
     def take(self, machine: Machine) -> None:
         self.current = machine
@@ -182,7 +183,7 @@ class MachineLifecycle:
             self._journal.record(SYSTEM, event_type, **data)
 
     def refusal_of_drive(self) -> str | None:
-        return self.drive_guard()
+        return self._refusal_of_drive()
 
     def lost(self, cause: str) -> None:
         if not self._manifest.files_away:

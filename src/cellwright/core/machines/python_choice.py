@@ -7,6 +7,7 @@ import os
 import posixpath
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,7 +70,7 @@ def python_for(caller: Caller, workspace: "Workspace", is_for_cells: bool = Fals
         return None if manifest.python == BASE_PYTHON else manifest.python
     if settings.python or not (manifest.in_place or manifest.returns_to_project):
         return default_python(settings, None)
-    if workspace.queue.session.is_shared:
+    if workspace.kernel.is_shared:
         return None
     if not is_for_cells and manifest.kernel and "chosen" in manifest.kernel:
         chosen: str | None = manifest.kernel["chosen"]
@@ -109,7 +110,7 @@ async def take_named(
     caller: Caller, workspace: "Workspace", named: str, move: "Move | None"
 ) -> None:
     """For open_workspace(python=). A kernel that runs on another Python is stopped."""
-    manifest, session = workspace.manifest, workspace.queue.session
+    manifest, session = workspace.manifest, workspace.kernel
     machine, runtime = move.destination if move else (workspace.machine.current, manifest.runtime)
     if not isinstance(machine, PythonMachine):
         raise Refusal(
@@ -219,22 +220,19 @@ async def prepare(workspace: "Workspace", job: "Job") -> None:
         return
     for name in caller.policy.env:
         for value in credentials_in(f"{name}={caller.settings.environment.get(name, '')}"):
-            workspace.queue.listener.hide(value)
+            workspace.redactor.add(value)
     is_for_cells = job.run.kind in ("cells", "scratch", "open", "move")
-    if is_for_cells and workspace.queue.session.exists:
+    if is_for_cells and workspace.kernel.exists:
         return
     launch, machine = workspace.launch_for(caller, "."), workspace.machine.current
     if launch.python is None or not isinstance(machine, PythonMachine):
         return
-    try:
-        report = await _check(caller, workspace, machine, launch)
-    except NeedsApproval as waiting:
-        await workspace.await_approval(job, waiting)
-        report = await _check(caller, workspace, machine, launch)
+    check = partial(_check, caller, workspace, machine, launch)
+    report: PythonReport = await job.waits.until_approved(check)
     name = in_words(launch.python, manifest.root)
     if is_for_cells and launch.python != caller.settings.python:
         job.run.notes.append(f"Python {report.version}, from {name}.")
-    if not workspace.queue.session.exists and not (caller.settings.team_root or caller.token):
+    if not workspace.kernel.exists and not (caller.settings.team_root or caller.token):
         withheld = report.withheld[:_MOST_REQUESTS]
         job.run.notes += [_ask_for_source(caller, workspace, name, path) for path in withheld]
 

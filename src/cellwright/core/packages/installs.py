@@ -5,14 +5,15 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 from pydantic import TypeAdapter, ValidationError
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
-from cellwright.core.jobs.jobs import Job
+from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.jobs.jobs import Job, unless_stopped
 from cellwright.core.machines.environment_lock import Lock, Locked
 from cellwright.core.machines.python_choice import python_for
 from cellwright.core.packages.pip_magic import CellInstalls, Outdated
@@ -24,6 +25,7 @@ from cellwright.core.packages.resolver import (
 )
 from cellwright.core.workspaces import preparation
 from cellwright.errors import Refusal
+from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.install_cells import leave_install_cell
 from cellwright.policy import allowlist
 from cellwright.policy.requirements import Pin, applying, conflicts, name_of, reach
@@ -62,8 +64,8 @@ class Packages:
         self._turn = asyncio.Lock()
         # The layer, its stamp and the interpreter, when the lock was last seen to.
         self._seen_to: tuple[object, object, str | None] | None = None
-        workspace.queue.prompts.installs = CellInstalls(self, workspace.queue.session)
-        workspace.queue.session.on_environment = self._locked.update
+        workspace.stdin.route(MARK, CellInstalls(self, workspace.kernel))
+        workspace.kernel.on_environment.add(self._locked.update)
 
     @property
     def pins(self) -> list[str]:
@@ -83,7 +85,7 @@ class Packages:
         async def install(job: Job) -> RunStatus:
             try:
                 await job.unless_stopped(preparation.furnish(workspace, job))
-                replaced = await self.install(job, requirements, False, job)
+                replaced = await self.install(job, requirements, False, job.stop)
             except Refusal as refusal:
                 return job.refused(refusal)
             await self._ask_what_is_outdated(job, replaced)
@@ -94,9 +96,13 @@ class Packages:
         return workspace.jobs.start(run, install, caller).run
 
     async def install(
-        self, job: Job, requirements: Sequence[Requirement], upgrade: bool, stopper: Job
+        self,
+        job: Job,
+        requirements: Sequence[Requirement],
+        upgrade: bool,
+        stop: asyncio.Future[str],
     ) -> dict[str, str]:
-        """Gives the versions that it replaced. `stopper` can end it, up to the swap."""
+        """Gives the versions that it replaced. `stop` can end it, up to the swap."""
         assert job.caller
         self._workspace.permissions.require_granted(job.caller, "package.install")
 
@@ -111,7 +117,7 @@ class Packages:
 
         async with AsyncExitStack() as turn:
             with self.explaining(job.caller):
-                built = await stopper.unless_stopped(prepare())
+                built = await unless_stopped(stop, prepare())
             return await self._conclude(job, built, requirements)
 
     async def _planner(self, job: Job) -> InstallPlanner:
@@ -129,7 +135,7 @@ class Packages:
             launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
         )
         for secret in way.secrets:
-            self._workspace.queue.listener.hide(secret)
+            self._workspace.redactor.add(secret)
         job.set_phase("looking at what is installed")
         survey = await layer.survey(way)
         return InstallPlanner(
@@ -166,16 +172,8 @@ class Packages:
         workspace = self._workspace
         pins = [f"{name}=={_version_after(name, plan, planner)}" for name in plan.changed]
         need = PermissionRequest("package.install", some(pins, _LISTED_PINS), {"pins": pins})
-        while True:
-            try:
-                caller = workspace.permissions.require(job.caller, self._manifest, need)
-                break
-            except NeedsApproval as waiting:
-                try:
-                    with workspace.jobs.held(job, waiting.message):
-                        await workspace.approvals.decided(waiting.approval)
-                finally:
-                    workspace.approvals.withdraw(waiting.approval)
+        check = partial(workspace.permissions.require, job.caller, self._manifest, need)
+        caller = await job.waits.until_approved(check)
         if objections := allowlist.objections_to(caller.policy, plan.pins.values()):
             raise PackageNotAllowed(objections)
         rule = "packages.allow" if caller.policy.installs_listed_only else "packages"
@@ -269,7 +267,7 @@ class Packages:
 
     async def _ask_what_is_outdated(self, job: Job, replaced: Mapping[str, str]) -> None:
         queue = self._workspace.queue
-        if queue.session.client is None:
+        if self._workspace.kernel.client is None:
             return
         try:
             answer = await queue.ask_guest("layer", "outdated", json.dumps(replaced))
@@ -285,7 +283,7 @@ class Packages:
     def report_outdated(self, job: Job, outdated: Mapping[str, tuple[str, str]]) -> None:
         if not outdated:
             return
-        self._workspace.queue.cache.note_outdated_imports()
+        self._workspace.cache.note_outdated_imports()
         _facts_of(job)["restart_needed"] = True
         versions = {n: {"loaded": old, "installed": new} for n, (old, new) in outdated.items()}
         self._workspace.journal.record(job.run.actor, "packages.outdated", versions=versions)
@@ -325,7 +323,7 @@ class Packages:
     def _is_seen_to(self, caller: Caller) -> bool:
         now = self._situation(caller)
         # Another client's interpreter counts only once it is the one to start a kernel.
-        compared = 2 if self._workspace.queue.session.exists else 3
+        compared = 2 if self._workspace.kernel.exists else 3
         return self._seen_to is not None and self._seen_to[:compared] == now[:compared]
 
     async def _restore(self, job: Job, lock: Lock) -> None:

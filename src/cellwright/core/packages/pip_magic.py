@@ -11,6 +11,7 @@ from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job, Stopped
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import parse_requirements
+from cellwright.tasks import in_background
 
 if TYPE_CHECKING:
     from cellwright.core.packages.installs import Packages
@@ -31,34 +32,30 @@ class CellInstalls:
     def __init__(self, packages: "Packages", session: KernelManager) -> None:
         self._packages = packages
         self._session = session
-        self._answering: set[asyncio.Task[None]] = set()
-        # Stands for the install under way, which ends with its cell while the run may go on.
-        self._install: Job | None = None
+        # Ends the install under way, which stops with its cell while the run may go on.
+        self._stop: asyncio.Future[str] | None = None
         self._refusal: Refusal | None = None
 
     def ask(self, job: Job | None, text: str) -> None:
         # A kernel waits for each answer, so a second request is a forged one.
-        if self._install is None or self._install.stop.done():
-            self._install = job and Job(job.run)
-            task = asyncio.create_task(self._answer(job, self._install, text))
-            self._answering.add(task)
-            task.add_done_callback(self._answering.discard)
+        if self._stop is None or self._stop.done():
+            self._stop = asyncio.Future() if job else None
+            in_background(self._answer(job, self._stop, text))
 
     def end(self, job: Job) -> None:
         """The job's present cell is over."""
-        if self._install:
-            self._install.ask_to_stop("Its cell has ended")
+        _end(self._stop)
         if self._refusal and job.run.executions[-1].failure:
             job.run.error = job.run.error or self._refusal.code
         self._refusal = None
 
-    async def _answer(self, job: Job | None, install: Job | None, text: str) -> None:
+    async def _answer(self, job: Job | None, stop: asyncio.Future[str] | None, text: str) -> None:
         client = self._session.client
         try:
-            if not (job and job.caller and install):
+            if not (job and job.caller and stop):
                 raise Refusal("denied", "No run is there to install for. Use install_packages.")
-            job.stop.add_done_callback(lambda stop: install.ask_to_stop(stop.result()))
-            answer = await self._perform(job, install, text)
+            job.stop.add_done_callback(lambda _: _end(stop))
+            answer = await self._perform(job, stop, text)
         except Stopped:
             return
         except Refusal as refusal:
@@ -68,12 +65,12 @@ class CellInstalls:
             _log.exception("An install failed")
             answer = {"error": "Cellwright itself failed; daemon.log in its home has the cause."}
         finally:
-            if self._install is install:
-                self._install = None
-        if client and client is self._session.client and not (install and install.stop.done()):
+            if self._stop is stop:
+                self._stop = None
+        if client and client is self._session.client and not (stop and stop.done()):
             await client.send("stdin", "input_reply", {"value": json.dumps(answer)})
 
-    async def _perform(self, job: Job, install: Job, text: str) -> dict[str, Any]:
+    async def _perform(self, job: Job, stop: asyncio.Future[str], text: str) -> dict[str, Any]:
         try:
             request = InstallRequest.model_validate_json(text)
         except ValidationError:
@@ -84,8 +81,13 @@ class CellInstalls:
         self._refusal = None
         try:
             replaced = await self._packages.install(
-                job, parse_requirements(request.requirements), request.upgrade, install
+                job, parse_requirements(request.requirements), request.upgrade, stop
             )
         finally:
             job.set_phase("")
         return {"replaced": replaced}
+
+
+def _end(stop: asyncio.Future[str] | None) -> None:
+    if stop and not stop.done():
+        stop.set_result("Its cell has ended")

@@ -41,9 +41,7 @@ class CleanPackages:
         self._kernel_packages: set[str] = set()
         # What the machine had when the working kernel started.
         record = (
-            self._packages.record()
-            if workspace.queue.session.exists and not self._is_elsewhere
-            else None
+            self._packages.record() if workspace.kernel.exists and not self._is_elsewhere else None
         )
         self._working_base: list[str] | None = record["base"] if record else None
         self.path = self._layer.path if self._layer else ""

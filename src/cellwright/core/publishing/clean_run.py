@@ -137,7 +137,7 @@ class CleanRun:
         self._install: asyncio.Task[None] | None = None
 
     async def perform(self, cells: list[Cell], title: str, days_later: int) -> RunOutcome:
-        job, meter = self._job, self._workspace.meter
+        job, meter = self._job, self._workspace.budget
         await self._room.empty()
         self._placed = {file.path: await self._place(file) for file in self._candidate.inputs}
         seen = self._candidate.context.seen
@@ -219,7 +219,7 @@ class CleanRun:
                 found = await client.ask("layer", "settle_in", self._layer.path)
                 await client.add_guests(*_GUESTS)
                 if self._is_remote:
-                    await self._workspace.queue.tracker.watch_from_within(client)
+                    await self._workspace.dataflow.watch_from_within(client)
                 is_watched = await client.ask("watcher_link", "is_watched")
             if self._project and not is_watched:
                 seen = {**seen, **await self._project.place_up_front(room.files)}
@@ -272,7 +272,7 @@ class CleanRun:
                     f"It passed its time limit of {duration(execution.time_limit)}. Make it "
                     "quicker, or give a longer timeout.",
                 )
-            reply = self._workspace.queue.listener.cleaned(request.result())
+            reply = self._workspace.redactor.redact(request.result())
             status = "ok" if reply.get("status") == "ok" else "error"
         except (KernelDied, GuestFailed) as error:
             status = "kernel_died"
@@ -294,7 +294,7 @@ class CleanRun:
         with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
             async with asyncio.timeout(_GUEST_SECONDS):
                 last = await self._client.ask("outcome", "last")
-            return read_failure(self._workspace.queue.listener.cleaned(last.get("failure")))
+            return read_failure(self._workspace.redactor.redact(last.get("failure")))
         return None
 
     async def _read_access_log(self, outcome: RunOutcome, cells: list[Cell]) -> None:
@@ -320,7 +320,7 @@ class CleanRun:
         cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
         if cell is None or message["msg_type"] == "execute_input":
             return
-        content = self._workspace.queue.listener.cleaned(message["content"])
+        content = self._workspace.redactor.redact(message["content"])
         if message["msg_type"] != "input_request":
             self._outputs.apply(cell, message["msg_type"], content)
         elif self._install is None and (prompt := str(content.get("prompt"))).startswith(MARK):

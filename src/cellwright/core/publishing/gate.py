@@ -79,7 +79,7 @@ async def run_gate(
     """The workspace lends its machine and its budget. Its kernel and folder stay as they are."""
     require_can_run(workspace, job)
     await job.unless_stopped(preparation.furnish(workspace, job))
-    workspace.meter.begin_code(job)
+    workspace.budget.begin_code(job)
     staging = workspace.staging_folder
     project = ProjectInputs(workspace, job, candidate) if candidate.in_project else None
 

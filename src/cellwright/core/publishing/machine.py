@@ -41,7 +41,9 @@ async def machine_for_gate(
     if machine is workspace.machine.current or not isinstance(machine, RemoteMachine):
         yield machine, runtime
         return
-    metered = {"max_cost", "max_gpu_seconds"} & {s.meter for s in workspace.meter.standings(caller)}
+    metered = {"max_cost", "max_gpu_seconds"} & {
+        s.meter for s in workspace.budget.standings(caller)
+    }
     if metered and (machine.hourly_cost != 0 or machine.has_accelerator):
         raise Refusal(
             "denied",

@@ -78,7 +78,7 @@ class StartingPoint:
         ours = (home, socket_folder(home), configuration_file().parent)
         self._hidden = {os.path.realpath(folder) for folder in ours}
         # Or a search of all folders would find the copies that the last publishing has made.
-        read = (resource.partition(":")[2] for resource in workspace.queue.tracker.files_read())
+        read = (resource.partition(":")[2] for resource in workspace.dataflow.files_read())
         if not any(path.startswith(f"{layout.FOLDER}/") for path in read):
             self._hidden.add(f"{self.top}/{layout.FOLDER}")
         # What the cells have changed: as it was before, or None if it was absent.
@@ -171,7 +171,7 @@ class StartingPoint:
             path = self.real_path(path)
         step = self._before[path] if path in self._before else self._latest(path)
         if step is None:
-            held = self._workspace.queue.tracker.held.get(f"file:{path}")
+            held = self._workspace.dataflow.held.get(f"file:{path}")
             is_scratch = held and held.by == SCRATCH and path not in self.earlier
             return SCRATCH if is_scratch and not self._has_history(path) else None
         if step.run.kind in ("scratch", "shell"):

@@ -59,9 +59,10 @@ class TabSync:
 
     def invite_again(self) -> Run | None:
         """Gives the run that is waiting for the page already, and has it tell of that anew."""
-        jobs = (job for job in self._workspace.jobs.active.values() if job.held_for and job.link)
-        if waiting := next(jobs, None):
-            waiting.link_shown = False
+        waiting = None
+        for job in self._workspace.jobs.active.values():
+            if not waiting and job.waits.action and (wait := job.waits.current) and wait.link:
+                waiting, wait.is_shown = job, False
         # Otherwise the machine opens the browser by itself, as it comes up.
         if self.current and (waiting or self._workspace.machine.is_up):
             self.current.show()

@@ -190,7 +190,7 @@ class TabMerge:
                 read, outputs = self._as_ours(cell, link), []
                 if (result := results.get(cell.id)) and (cell.id in ran or cell.id not in known):
                     read = replace(read, execution_count=result.execution_count)
-                    outputs = workspace.queue.listener.cleaned(result.outputs)
+                    outputs = workspace.redactor.redact(result.outputs)
                 theirs.append(ipynb.FileCell(read, outputs))
             self._merge(draft, _base_of(draft, known, theirs, ran), theirs)
             if begun := [ran[key] for key in ran if _has_run_since(results[key], links[key])]:

@@ -64,7 +64,7 @@ class WorkspaceManager(Services):
         self._creating = asyncio.Lock()
         self._expiry = Expiry(self)
         self._awaited: set[asyncio.Task[Any]] = set()
-        self.approvals.on_answered = self._record_decision
+        self.approvals.on_answered.add(self._record_decision)
 
     async def start(self) -> None:
         self.store.outputs.remove_unused_blobs()
@@ -110,7 +110,7 @@ class WorkspaceManager(Services):
         policy: Policy | None = None,
     ) -> Caller:
         actor = PERSON if is_person else f"agent-{connection[:8]}"
-        self.held_secrets |= secrets_of(settings)
+        self.redactor.add(*secrets_of(settings))
         told = self.store.events.told_by_workspace(connection)
         policy = policy or load_policy(settings.policy)
         return Caller(connection, actor, settings, policy, is_operator=is_person, told=told)
@@ -123,7 +123,7 @@ class WorkspaceManager(Services):
         """Something would be lost, or go on costing, if the daemon left."""
         return (
             self.is_busy
-            or any(workspace.queue.session.exists for workspace in self._open.values())
+            or any(workspace.kernel.exists for workspace in self._open.values())
             or any(workspace.machine.is_paid_for for workspace in self.holding_machines())
         )
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines import python_choice
 from cellwright.runtimes.api.limits import ExpiringMachine
@@ -21,11 +21,7 @@ async def permit_allocation(
     """Waits for a person, if the grant says so."""
     assert job.caller
     need = PermissionRequest("runtime.allocate", runtime, {"runtime": runtime, "account": account})
-    try:
-        workspace.permit(job.caller, need)
-    except NeedsApproval as waiting:
-        await workspace.await_approval(job, waiting)
-        await permit_allocation(workspace, job, runtime, account)
+    await job.waits.until_approved(partial(workspace.permit, job.caller, need))
 
 
 async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job: Job) -> None:
@@ -36,7 +32,7 @@ async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job:
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and isinstance(machine, ExpiringMachine):
         assert isinstance(machine, RemoteMachine)
-        machine.hold_at_most(workspace.meter.longest_hold(job.caller, machine, runtime))
+        machine.hold_at_most(workspace.budget.longest_hold(job.caller, machine, runtime))
 
 
 async def _admit_arrival(workspace: "Workspace", caller: Caller) -> None:
@@ -53,15 +49,15 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
     if not session.is_up and not session.is_held and job.run.kind != "move":
         await permit_allocation(workspace, job, manifest.runtime, manifest.account)
     if job.run.kind in ("cells", "scratch", "shell"):
-        workspace.meter.begin_code(job)
+        workspace.budget.begin_code(job)
         workspace.mask_secrets()
     if job.run.kind == "shell":
         # It may write what a kernel reads only at its start, such as IPython's profile.
-        workspace.queue.session.give_up_spare()
+        workspace.kernel.give_up_spare()
     await python_choice.prepare(workspace, job)
     await set_terms(workspace, session.current, manifest.runtime, job)
     await session.bring_up(job, partial(_admit_arrival, workspace, caller))
-    await workspace.page.attend()
+    await workspace.tab.attend()
     shortfall = runtime_policy.shortfall(caller.policy, manifest.runtime, session.current)
     if shortfall and shortfall not in manifest.shortfalls:
         manifest.shortfalls.append(shortfall)

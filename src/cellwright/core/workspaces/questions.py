@@ -32,7 +32,7 @@ class Questions:
         self, caller: Caller, text: str, options: Sequence[str], request_id: str | None
     ) -> Approval:
         """A repeat gets the question that was asked before, in whatever state."""
-        workspace, cleaned = self._workspace, self._workspace.queue.listener.cleaned
+        workspace, cleaned = self._workspace, self._workspace.redactor.redact
         text = cleaned(encodable(text))
         options = list(dict.fromkeys(cleaned(encodable(option)) for option in options))
         details = {"question": text, "options": options}
@@ -112,13 +112,13 @@ class Questions:
         with self._workspace.notebook.changing(PERSON) as draft:
             wanted = f"decision-{question.id}"
             question.cell = draft.new_id() if wanted in draft else wanted
-            source = self._workspace.queue.listener.cleaned(_decision(question))
+            source = self._workspace.redactor.redact(_decision(question))
             draft.insert(Cell(question.cell, "markdown", source), len(draft.order))
             self._records.save(question)
 
     def _update_status(self) -> None:
         manifest = self._journal.manifest
-        status = self._workspace.due_status
+        status = self._journal.due_status
         if status is not manifest.status and Status.WAITING_HUMAN in (status, manifest.status):
             self._journal.extend_life()
             with self._journal.transaction():

@@ -12,6 +12,7 @@ from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.budgets.limits import Budgets
 from cellwright.core.execution.spare_kernel import SpareKernel
 from cellwright.core.machines.locations import FOLDERS
+from cellwright.redaction import Redactor
 from cellwright.runtimes.registry import Providers
 from cellwright.store.records import Manifest
 from cellwright.store.store import Store
@@ -29,8 +30,8 @@ class Services:
         self.artifacts = Artifacts(self.store)
         self.export_rules = ExportRules(self.store, self.artifacts, self.permissions)
         self.budgets = Budgets(self.store.ledger, self.approvals)
-        # The server's own, which are kept out of what a kernel prints.
-        self.held_secrets: set[str] = set()
+        # The server's own secrets, which are kept out of what a kernel prints.
+        self.redactor = Redactor()
         self.manifests: dict[str, Manifest] = {}
         self._by_root: dict[str, list[Manifest]] = {}
         self._by_notebook: dict[Path, list[Manifest]] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import SYSTEM, Caller, is_agent
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.access.project_root import Root
 from cellwright.core.access.secret_links import linked_secrets
 from cellwright.core.access.secret_values import SecretValues
@@ -20,7 +20,13 @@ from cellwright.core.artifacts.originals import Originals
 from cellwright.core.budgets.enforcer import BudgetEnforcer
 from cellwright.core.documents.ipynb_sync import NotebookFile
 from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.cell_cache import CellCache
+from cellwright.core.execution.dataflow import Dataflow
+from cellwright.core.execution.executor import Executor
+from cellwright.core.execution.kernel_manager import KernelManager
+from cellwright.core.execution.message_router import MessageRouter
 from cellwright.core.execution.queue import KernelQueue
+from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
 from cellwright.core.machines.lifecycle import MachineLifecycle
@@ -37,6 +43,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
 from cellwright.notebook.document import Document
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.machine import (
     CHANGES_FOLDER,
@@ -60,7 +67,7 @@ class Workspace:
         store, home = services.store, services.home
         self.approvals = services.approvals
         self.permissions = services.permissions
-        self.held_secrets = services.held_secrets
+        self.redactor = Redactor(parent=services.redactor)
         self.artifacts = services.artifacts
         self.export_rules = services.export_rules
         self.grants = services.grants
@@ -80,7 +87,9 @@ class Workspace:
         self.data_classes = DataClassGuard(self)
         self.inputs: Inputs = Inputs(self)
         self.originals: Originals = Originals(self)
-        self.jobs = Jobs(self.journal)
+        self.jobs: Jobs = Jobs(
+            self.journal, self.approvals, self._after_work, lambda: self.queue.look()
+        )
         self.changes = ProjectChanges(
             self.journal,
             self.state_folder / CHANGES_FOLDER,
@@ -88,16 +97,32 @@ class Workspace:
             partial(services.protected_paths, manifest.root),
             self.is_watched,
         )
-        self.queue: KernelQueue = KernelQueue(
+        self.stdin = StdinRouter(lambda: self.queue.current, self.redactor)
+        self.router = MessageRouter(self.stdin, self.redactor)
+        self.dataflow = Dataflow(self.notebook)
+        self.cache = CellCache(self.journal, lambda: self.machine.current)
+        self.kernel = KernelManager(
             self.journal,
             self.notebook,
-            self.file,
-            self.jobs,
             lambda: self.machine.current,
-            self.inputs,
-            self.changes,
+            self.router.receive,
+            self.dataflow,
+            services.spare_kernel,
         )
-        self.secret_values = SecretValues(self.queue.listener.hide)
+        executor = Executor(
+            self.journal,
+            self.notebook,
+            self.kernel,
+            self.router,
+            self.stdin,
+            self.redactor,
+            self.dataflow,
+            self.cache,
+            self.changes,
+            partial(missing_files.hint, self),
+        )
+        self.queue: KernelQueue = KernelQueue(self.jobs, self.file, executor)
+        self.secret_values = SecretValues(self.redactor.add)
         self.mask_secrets()
         self.machine: MachineLifecycle = MachineLifecycle(
             self.journal,
@@ -105,20 +130,15 @@ class Workspace:
             self.inputs,
             self.jobs,
             self._leave_machine,
-            self.queue.listener.hide,
+            self.redactor.add,
             lambda: self.is_busy,
+            self._refusal_of_drive,
         )
-        for secret in services.held_secrets:
-            self.queue.listener.hide(secret)
-        self.queue.session.spare = services.spare_kernel
-        self.jobs.after_work = self._after_work
-        self.jobs.after_changing_files = self.queue.look
         self.network = NetworkGuard(self)
-        self.page = TabSync(self)
+        self.tab = TabSync(self)
         self._take(machine)
         self.packages = Packages(self)
-        self.machine.drive_guard = self._refusal_of_drive
-        self.meter = BudgetEnforcer(self, services.budgets)
+        self.budget = BudgetEnforcer(self, services.budgets)
         self.questions = Questions(self)
         self._transition = asyncio.Lock()
 
@@ -133,14 +153,6 @@ class Workspace:
     @property
     def is_busy(self) -> bool:
         return bool(self.jobs.active) or self._transition.locked() or self.machine.is_in_transit
-
-    @property
-    def due_status(self) -> Status:
-        if not self.manifest.status.is_open:
-            return self.manifest.status
-        if self.jobs.asking or self.journal.is_with_a_person:
-            return Status.WAITING_HUMAN
-        return Status.RUNNING if self.manifest.kernels_started else Status.CREATED
 
     def launch_for(self, caller: Caller, start_folder: str, is_for_cells: bool = False) -> Launch:
         files = self.grants.for_launch(caller, self.manifest)
@@ -185,7 +197,7 @@ class Workspace:
 
     async def recover(self) -> None:
         """Pick up where an earlier daemon stopped. No run is started again."""
-        idle = await self.queue.session.adopt()
+        idle = await self.kernel.adopt()
         runs = self.journal.store.unfinished_runs(self.manifest.id)
         for run in runs:
             run.error = "runtime_lost"
@@ -206,12 +218,12 @@ class Workspace:
         if any(run.kind == "gate" for run in runs):
             await self._clear_after_gate()
         if self.manifest.status is Status.WAITING_HUMAN:
-            self.manifest.status = self.due_status
+            self.manifest.status = self.journal.due_status
         if idle or runs:
             broken = [run.id for run in runs]
             self.machine.note("daemon.restarted", kernel_alive=bool(idle), runs=broken)
         self.machine.schedule_release()
-        self.meter.recover()
+        self.budget.recover()
         if self.manifest.one_shot and self.manifest.status.is_open:
             in_background(self._close_when_done())
         await self.file.take_in_changes()
@@ -242,7 +254,7 @@ class Workspace:
     def _take(self, machine: Machine) -> None:
         self.machine.take(machine)
         self.network.watch(machine)
-        self.page.follow(machine)
+        self.tab.follow(machine)
 
     def change_machine(self, machine: Machine, runtime: str, actor: str) -> None:
         manifest, before = self.manifest, self.manifest.runtime
@@ -285,17 +297,7 @@ class Workspace:
         if uses_kernel and manifest.kernel and offers(machine, ConfiningMachine):
             runtime_policy.require_tight_kernel(self.permissions, caller, manifest)
         await self.data_classes.admit(caller)
-        self.meter.require_room(caller)
-
-    async def await_approval(self, job: Job, waiting: NeedsApproval) -> None:
-        """One that is still open when the job ends is withdrawn."""
-        job.run.facts["approval"] = waiting.approval.id
-        try:
-            with self.jobs.held(job, waiting.message):
-                await self.approvals.decided(waiting.approval)
-        finally:
-            del job.run.facts["approval"]
-            self.approvals.withdraw(waiting.approval)
+        self.budget.require_room(caller)
 
     async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
         """There is a run if a far machine has to be put away, which can take long."""
@@ -306,7 +308,7 @@ class Workspace:
             if self.machine.is_held:
                 fate = "The workspace has been opened again, and keeps its machine."
             elif self.machine.far and self.machine.far.is_borrowed:
-                how = self.page.by_hand("release")
+                how = self.tab.by_hand("release")
                 fate = f"The machine is not ours, and is left running. {how}".strip()
             else:
                 fate = "The machine is released."
@@ -355,7 +357,7 @@ class Workspace:
     async def _let_go(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)
         await self.changes.clear_away()
-        self.page.leave()
+        self.tab.leave()
         await self.save()
         if self.machine.far:
             return
@@ -365,19 +367,19 @@ class Workspace:
             self.journal.record(SYSTEM, "machine.release_unconfirmed")
 
     async def _leave_machine(self, reason: str) -> None:
-        await self.queue.session.stop(SYSTEM, reason, politely=True)
+        await self.kernel.stop(SYSTEM, reason, politely=True)
         await self._settle_cache()
 
     async def _settle_cache(self) -> None:
         if self.machine.is_up:
-            await self.queue.cache.finish_copies()
+            await self.cache.finish_copies()
         else:
-            self.queue.cache.give_up_copies()
+            self.cache.give_up_copies()
 
     async def stop_all(self, actor: str, reason: str, but: Job | None = None) -> None:
         await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason), but)
 
     async def save(self) -> None:
         self.notebook.take_in_typing()
-        self.queue.listener.flush()
+        self.router.flush()
         await self.file.save()

@@ -176,7 +176,7 @@ async def read_notebook(call: Call, given: Read) -> Reply:
 
 
 async def _read(workspace: Workspace, pager: Pager, read: Callable[[Reading], Reply]) -> Reply:
-    workspace.queue.listener.flush()
+    workspace.router.flush()
     for job in workspace.jobs.active.values():
         if job.recorder:
             workspace.jobs.secure_output(job.run)

@@ -30,7 +30,7 @@ async def _readable(call: Call, name: str | None, path: str) -> Files:
 
 
 def _masked(call: Call, text: str) -> str:
-    return str(call.workspace.queue.listener.cleaned(text)) if call.workspace else text
+    return str(call.workspace.redactor.redact(text)) if call.workspace else text
 
 
 def _changed(text: str, changed: actions.Changed) -> Reply:

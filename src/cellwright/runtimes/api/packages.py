@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import Distribution, Pin, without_passwords
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.kernel.client import guest_source
@@ -106,9 +107,7 @@ class Layer(ABC):
         try:
             return await self._perform(way, shape, step, *arguments)
         except Refusal as refusal:
-            text = without_passwords(refusal.message)
-            for secret in way.secrets:
-                text = text.replace(secret, "[password]")
+            text = Redactor(way.secrets).redact(without_passwords(refusal.message))
             text = shorten(text, _LONGEST_COMPLAINT).rstrip(".")
             raise InstallerFailed(refusal.code, f"{text}.") from None
 

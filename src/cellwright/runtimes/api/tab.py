@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
@@ -12,19 +10,6 @@ from cellwright.runtimes.api.kernel import SharedChannel
 from cellwright.runtimes.api.machine import Machine
 
 ManualAction = Literal["restart", "release"]
-
-
-class Plea(Protocol):
-    """How the work that a job has set off makes that job wait for a person."""
-
-    @property
-    def is_over(self) -> bool: ...
-
-    def __call__(self, reason: str, link: str | None = None) -> AbstractContextManager[None]: ...
-
-
-# Tasks inherit it. Outside a job nobody waits for a person, and a call is refused instead.
-plea: ContextVar[Plea | None] = ContextVar("plea", default=None)
 
 
 @dataclass(frozen=True)
@@ -62,7 +47,7 @@ class BrowserTab(Protocol):
         """After each, it may have lost its latest changes, or be another notebook."""
 
     async def attend(self) -> None:
-        """Waits until it is open, and pleads for that."""
+        """Marks the run `waiting_human` until the tab is open."""
 
     def show(self) -> None:
         """Tries to open it in the person's browser."""

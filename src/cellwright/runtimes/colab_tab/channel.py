@@ -21,7 +21,8 @@ from cellwright.guest.tab import SCRATCH
 from cellwright.guest.tab_cells import ASKING
 from cellwright.notebook.outputs import Output, stream
 from cellwright.runtimes.api.kernel import ChannelName, Message
-from cellwright.runtimes.api.tab import plea, same_text
+from cellwright.runtimes.api.tab import same_text
+from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
 from cellwright.runtimes.colab_tab.output_delta import Shown
 from cellwright.runtimes.colab_tab.rpc_transport import Helpers
@@ -224,8 +225,8 @@ class TabChannel:
                 if real := [o for o in outputs if o not in signs and "output_type" in o]:
                     shown.become(real)
                 was_asking, is_asking = is_asking, bool(signs) and signs[-1]["data"] == ASKING
-                if is_asking and not was_asking and (asking := plea.get()):
-                    waiting.enter_context(asking(_ANSWER_THERE))
+                if is_asking and not was_asking:
+                    waiting.enter_context(waiting_for_person(_ANSWER_THERE))
                 elif not is_asking:
                     await waiting.aclose()
 

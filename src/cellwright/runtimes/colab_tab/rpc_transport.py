@@ -19,7 +19,7 @@ from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.guest.tab import HELPER, MISSING, packed, unpacked
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.tab import plea
+from cellwright.runtimes.api.waits import current_waits
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
 from cellwright.runtimes.colab_tab.tab import TabPage
 from cellwright.runtimes.kernel.client import GUEST_MODULES, KernelDied, installing
@@ -96,7 +96,7 @@ class Helpers:
     ) -> T:
         """By default a job waits for the tab and the kernel, and anything else is refused."""
         if patient is None:
-            patient = (asking := plea.get()) is not None and not asking.is_over
+            patient = (waits := current_waits.get()) is not None and not waits.is_over
         if not patient and not self._page.is_open:
             raise TabAway
         if not patient and (self._is_cells_turn or (self.running and not self.running.done())):

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from cellwright import limits
@@ -12,7 +12,8 @@ from cellwright.errors import Refusal
 from cellwright.guest.tab import HELPER, SCRATCH
 from cellwright.notebook import ipynb
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.tab import ManualAction, TabCell, plea
+from cellwright.runtimes.api.tab import ManualAction, TabCell
+from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.address import open_in_browser
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway, TabFailed
 from cellwright.tasks import in_background
@@ -61,8 +62,7 @@ class TabPage:
 
     async def attend(self) -> None:
         if not self.is_open:
-            asking = plea.get()
-            with asking(self.invitation, self.link) if asking else nullcontext():
+            with waiting_for_person(self.invitation, self.link):
                 await self.bridge.opened()
 
     def show(self) -> None:

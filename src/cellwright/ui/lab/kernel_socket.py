@@ -101,13 +101,17 @@ class KernelSocket:
             await self._send("iopub", "status", {"execution_state": "busy"}, {})
 
     async def _enquire(self, about: Literal["complete", "inspect"], asked: Message) -> Message:
-        queue, cursor = self._workspace.queue, asked.get("cursor_pos")
-        if self._may_enquire and (client := queue.session.ready_client) and not queue.current:
+        workspace, cursor = self._workspace, asked.get("cursor_pos")
+        if (
+            self._may_enquire
+            and (client := workspace.kernel.ready_client)
+            and not workspace.queue.current
+        ):
             with suppress(KernelDied, Refusal, TimeoutError):
                 answer = await asyncio.wait_for(client.enquire(about, asked), _ANSWER_SECONDS)
                 if about == "inspect" and isinstance(shown := answer.get("data"), dict):
                     answer["data"] = {"text/plain": shown.get("text/plain", "")}
-                return dict(queue.listener.cleaned(answer))
+                return dict(workspace.redactor.redact(answer))
         nothing: Message = {
             "matches": [],
             "cursor_start": cursor,

@@ -82,4 +82,4 @@ def _activity(workspace: Workspace) -> str | None:
         return None
     who = "You" if job.run.actor == PERSON else "The agent"
     doing = {"cells": "running cells", "scratch": "running scratch code", "shell": "in a shell"}
-    return f"{who}: {job.held_for or job.phase or doing.get(job.run.kind, job.run.kind)}"
+    return f"{who}: {job.waits.action or job.phase or doing.get(job.run.kind, job.run.kind)}"

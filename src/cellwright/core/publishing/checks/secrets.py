@@ -127,7 +127,7 @@ def _flattened(value: Any) -> str:
 
 def held_secrets(workspace: Workspace, caller: Caller) -> set[str]:
     settings = caller.settings
-    held = {*workspace.held_secrets, *workspace.queue.listener.hidden}
+    held = workspace.redactor.secrets
     proxies = [url for name, url in settings.variables.items() if name.upper().endswith("_PROXY")]
     for url in (*settings.jupyter.values(), *proxies, caller.policy.packages.index_url or ""):
         with suppress(ValueError):
