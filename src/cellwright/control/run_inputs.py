@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
+from cellwright.core.inputs.missing_files import PICTURES
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces.manager import WorkspaceManager
-from cellwright.core.workspaces.missing_files import PICTURES
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden

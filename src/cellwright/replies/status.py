@@ -5,7 +5,7 @@ from typing import Any
 
 from cellwright import __version__
 from cellwright.core.access.caller import Caller
-from cellwright.core.machines import python_choice
+from cellwright.core.workspaces import python_choice
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.news import log_line
 from cellwright.replies.reply import Reply

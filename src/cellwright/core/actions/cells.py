@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.artifacts.input_plan import ImportPlan
 from cellwright.core.execution.executor import RunSpec
 from cellwright.core.execution.stale_runs import StaleRun
+from cellwright.core.inputs.import_plan import ImportPlan
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.artifacts import object_stores
-from cellwright.core.artifacts.input_import import with_progress
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
+from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace

@@ -10,9 +10,9 @@ from cellwright.core.access.file_grants import file_rules
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import files as file_actions
 from cellwright.core.actions.export_destinations import Destination, Saver, name_of
-from cellwright.core.artifacts import secret_files
-from cellwright.core.artifacts.input_import import with_progress
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
+from cellwright.core.inputs import secret_files
+from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces.lineage import lineage_of

@@ -14,8 +14,9 @@ from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
 from cellwright.core.machines.lifecycle import drive_around
+from cellwright.core.project import kind
 from cellwright.core.project.guarded_files import GuardedFiles
-from cellwright.core.workspaces import kind, preparation
+from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.artifacts.input_import import with_progress
-from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, file_target
+from cellwright.core.inputs.import_batch import with_progress
+from cellwright.core.inputs.import_plan import ImportPlan, Transfer, file_target
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.workspace import Workspace

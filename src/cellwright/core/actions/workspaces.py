@@ -7,11 +7,10 @@ from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions.cells import order_for
-from cellwright.core.artifacts import secret_files
-from cellwright.core.artifacts.input_plan import ImportPlan, plan_import
+from cellwright.core.inputs import secret_files
+from cellwright.core.inputs.import_plan import ImportPlan, plan_import
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.machines import python_choice
-from cellwright.core.workspaces import only_copies, preparation, project_transfer
+from cellwright.core.workspaces import only_copies, preparation, project_transfer, python_choice
 from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 from cellwright.core.workspaces.move import move_workspace
 from cellwright.core.workspaces.workspace import Workspace

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.artifacts import secret_files
 from cellwright.core.artifacts.consistent_copy import (
     copy_whole,
     find_original,
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_import import READ_ONLY, InputImporter
-from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, is_within
+from cellwright.core.inputs import missing_files, secret_files
+from cellwright.core.inputs.import_batch import READ_ONLY, ImportBatch
+from cellwright.core.inputs.import_plan import ImportPlan, Transfer, is_within
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
-from cellwright.core.workspaces import missing_files
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.guest.conventions import SHARED_MODE
@@ -174,8 +173,8 @@ class Inputs:
         present = self._manifest.in_place and self._root.own.find(transfer.path)
         return bool(present and present.path == transfer.name)
 
-    def intake(self, job: Job) -> "aclosing[InputImporter]":
-        return aclosing(InputImporter(self._workspace, job))
+    def intake(self, job: Job) -> "aclosing[ImportBatch]":
+        return aclosing(ImportBatch(self._workspace, job))
 
     async def carry_out(self, plan: ImportPlan, job: Job) -> None:
         if not (plan.transfers or plan.followed):
@@ -215,7 +214,7 @@ class Inputs:
                 self._manifest.inputs_missing = False
             await self._stop_sharing_unless_watched(job)
 
-    async def _restore(self, known: Input, intake: InputImporter) -> None:
+    async def _restore(self, known: Input, intake: ImportBatch) -> None:
         notes, in_place = intake.job.run.notes, self._manifest.in_place
         present = await self._files.find(known.path)
         if self.is_our_copy(present) or (in_place and known.source == known.path):
@@ -273,7 +272,7 @@ class Inputs:
         return None
 
     async def take(
-        self, transfer: Transfer, intake: InputImporter, is_carried: bool = False
+        self, transfer: Transfer, intake: ImportBatch, is_carried: bool = False
     ) -> Artifact | None:
         """None for a file of the project that is only marked."""
         source, run = transfer.source, intake.job.run

@@ -15,7 +15,6 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job, unless_stopped
 from cellwright.core.machines.environment_lock import Lock, Locked
-from cellwright.core.machines.python_choice import python_for
 from cellwright.core.packages.pip_magic import CellInstalls, Outdated
 from cellwright.core.packages.resolver import (
     InstallPlan,
@@ -24,6 +23,7 @@ from cellwright.core.packages.resolver import (
     ground_of,
 )
 from cellwright.core.workspaces import preparation
+from cellwright.core.workspaces.python_choice import python_for
 from cellwright.errors import Refusal
 from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.install_cells import leave_install_cell

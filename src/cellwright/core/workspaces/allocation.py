@@ -7,7 +7,8 @@ from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import account_need
 from cellwright.core.machines.locations import identity_of, machine_request
-from cellwright.core.workspaces import kind, project_transfer
+from cellwright.core.project import kind
+from cellwright.core.workspaces import project_transfer
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

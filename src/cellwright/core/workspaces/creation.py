@@ -11,7 +11,8 @@ from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
 from cellwright.core.documents.ipynb_sync import check_writable, read_notebook_file
 from cellwright.core.machines.locations import identity_of, notebook_place, start_folder_of
-from cellwright.core.workspaces import allocation, kind
+from cellwright.core.project import kind
+from cellwright.core.workspaces import allocation
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

@@ -7,7 +7,7 @@ from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.machines import python_choice
+from cellwright.core.workspaces import python_choice
 from cellwright.runtimes.api.limits import ExpiringMachine
 from cellwright.runtimes.api.machine import ConfiningMachine, Machine, RemoteMachine, offers
 

@@ -22,12 +22,12 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, plan_files
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
+from cellwright.core.inputs.import_plan import ImportPlan, Transfer, plan_files
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.delivery import deliver
+from cellwright.core.project.kind import policy_against_project
 from cellwright.core.workspaces import only_copies
-from cellwright.core.workspaces.kind import policy_against_project
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.guest.file_rules import FileRules

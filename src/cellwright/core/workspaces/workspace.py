@@ -13,10 +13,7 @@ from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.access.project_root import Root
 from cellwright.core.access.secret_links import linked_secrets
 from cellwright.core.access.secret_values import SecretValues
-from cellwright.core.artifacts import secret_files
-from cellwright.core.artifacts.data_classes import DataClassGuard
 from cellwright.core.artifacts.inputs import Inputs
-from cellwright.core.artifacts.originals import Originals
 from cellwright.core.budgets.enforcer import BudgetEnforcer
 from cellwright.core.documents.ipynb_sync import NotebookFile
 from cellwright.core.documents.stored_notebook import StoredNotebook
@@ -27,16 +24,19 @@ from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.execution.message_router import MessageRouter
 from cellwright.core.execution.queue import KernelQueue
 from cellwright.core.execution.stdin import StdinRouter
+from cellwright.core.inputs import missing_files, secret_files
+from cellwright.core.inputs.data_classes import DataClassGuard
+from cellwright.core.inputs.originals import Originals
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.machines.locations import identity_of, notebook_place, state_folder
 from cellwright.core.machines.network_policy import NetworkGuard
-from cellwright.core.machines.python_choice import python_for, with_python
 from cellwright.core.packages.installs import Packages
 from cellwright.core.project.changes import ProjectChanges
 from cellwright.core.tab_sync.loop import TabSync
-from cellwright.core.workspaces import missing_files, only_copies, project_transfer
+from cellwright.core.workspaces import only_copies, project_transfer
+from cellwright.core.workspaces.python_choice import python_for, with_python
 from cellwright.core.workspaces.questions import Questions
 from cellwright.core.workspaces.services import Services
 from cellwright.errors import Refusal

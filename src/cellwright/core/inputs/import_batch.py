@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from cellwright.core.access.caller import OPERATOR
 from cellwright.core.artifacts import shared_copies
 from cellwright.core.artifacts.consistent_copy import copy_whole
-from cellwright.core.artifacts.input_plan import Transfer
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
 from cellwright.core.artifacts.registry import place_of
+from cellwright.core.inputs.import_plan import Transfer
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.errors import Refusal
@@ -36,7 +36,7 @@ async def with_progress(
         yield chunk
 
 
-class InputImporter:
+class ImportBatch:
     def __init__(self, workspace: "Workspace", job: Job) -> None:
         assert job.caller
         self.job = job

@@ -15,7 +15,7 @@ from cellwright.core.access.approvals import how_to_approve
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.access.secret_values import credentials_in
-from cellwright.core.workspaces.kind import policy_against_project
+from cellwright.core.project.kind import policy_against_project
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.api.launch import Launch

@@ -23,8 +23,8 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.input_plan import ImportPlan, Transfer, is_within, plan_files
 from cellwright.core.artifacts.inputs import described
+from cellwright.core.inputs.import_plan import ImportPlan, Transfer, is_within, plan_files
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
