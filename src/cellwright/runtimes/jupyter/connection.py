@@ -11,30 +11,21 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import ChannelName, Message
-from cellwright.runtimes.jupyter.server import Server, Unreachable
+from cellwright.runtimes.jupyter.server import Server
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
-from cellwright.runtimes.support.http import USER_AGENT, explain
+from cellwright.runtimes.support.http import Unreachable, Websocket, explain
 from cellwright.tasks import pauses
 
 _log = logging.getLogger(__name__)
-_QUIET = logging.getLogger(f"{__name__}.frames")
-# Its debug lines hold the headers, and its errors are ours to explain.
-_QUIET.disabled = True
 _PING_SECONDS = 20
 # A server writes other scripts as \uXXXX, which can triple a message.
 _LARGEST_FRAME_BYTES = 4 * limits.REMOTE_MESSAGE_BYTES
-
-
-class Direct(connect):
-    def process_redirect(self, exc: Exception) -> Exception:
-        """A redirect leads to a login page, which has no business with our token."""
-        return exc
 
 
 class KernelConnection:
@@ -156,19 +147,15 @@ class KernelConnection:
             secure = {"ssl": url, "proxy_ssl": proxy or ""}
             tls: Any = {k: address.network.tls for k, v in secure.items() if v.startswith("https")}
             try:
-                return await Direct(
-                    f"ws{url.removeprefix('http')}/{path}",
-                    additional_headers=headers,
-                    user_agent_header=USER_AGENT,
+                return await Websocket(
+                    f"{url}/{path}",
+                    headers,
                     proxy=proxy,
-                    compression=None,
                     open_timeout=self._server.patience,
                     ping_interval=ping_seconds,
                     ping_timeout=ping_seconds,
-                    close_timeout=1,
                     max_size=_LARGEST_FRAME_BYTES,
                     max_queue=4,
-                    logger=_QUIET,
                     **tls,
                 )
             except (OSError, EOFError, WebSocketException) as error:

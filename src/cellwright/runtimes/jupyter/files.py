@@ -20,8 +20,8 @@ import httpx2
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
-from cellwright.runtimes.jupyter.server import Server, Unreachable
-from cellwright.runtimes.support.http import explain
+from cellwright.runtimes.jupyter.server import Server
+from cellwright.runtimes.support.http import Unreachable, explain
 from cellwright.tasks import in_background
 
 # Up to this much travels with the steward's own messages, which saves two round trips.

@@ -25,11 +25,12 @@ from cellwright.runtimes.jupyter.files import RemoteFiles
 from cellwright.runtimes.jupyter.kernel_spec import spec_with
 from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
 from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
-from cellwright.runtimes.jupyter.server import Address, Server, Unreachable
+from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, installing
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.support.http import Unreachable
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.tasks import in_background
 

@@ -1,31 +1,20 @@
 """Requests to one Jupyter server, tried again through short outages."""
 
-import asyncio
-import time
 from collections.abc import Container
 from typing import Any, Protocol
 
 import httpx2
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.support.http import Network, explain
-from cellwright.tasks import pauses
+from cellwright.runtimes.support.http import Network, Retry, explain
 from cellwright.text import shorten
 
-# A file tool has to answer before its client gives up, at 60 s.
-_LONGEST_OUTAGE_SECONDS = 40
 # Colab's proxy answers an expired token and a dead machine alike, with 401 or 404.
 _TURNED_AWAY = (302, 401, 403, 404, 424, 429, 502, 503, 504)
 
 
-class Unreachable(Refusal):
-    def __init__(self, name: str, cause: str) -> None:
-        text = f"{name} cannot be reached ({cause}). Check the connection, then try again."
-        super().__init__("runtime_unavailable", text)
-
-
 class Address(Protocol):
-    """Where a server is now, and what lets us in."""
+    """Where a server is now, and the credentials for it."""
 
     @property
     def name(self) -> str: ...
@@ -37,16 +26,18 @@ class Address(Protocol):
         """The base URL, without a last slash, and the headers."""
 
     async def turned_away(self, status: int | None) -> None:
-        """Mend what can be mended before the next attempt, or refuse if none can succeed."""
+        """Fix what can be fixed before the next attempt, or refuse if none can succeed."""
 
 
 class Server:
+    """The REST API of one Jupyter server."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
 
     @property
     def patience(self) -> float:
-        return min(self.address.network.timeout, _LONGEST_OUTAGE_SECONDS)
+        return self.address.network.patience
 
     async def request(
         self,
@@ -59,8 +50,8 @@ class Server:
         **options: Any,
     ) -> httpx2.Response:
         """Only for requests that are safe to repeat."""
-        deadline = None
-        for pause in pauses():
+        retry = None
+        while True:
             status = None
             url, credentials = await self.address.current()
             try:
@@ -78,11 +69,8 @@ class Server:
                     raise self._rejected(response, credentials)
             await self.address.turned_away(status)
             # From the first failure on, as a Hub may take long to start the server in between.
-            deadline = deadline or time.monotonic() + (patience or self.patience)
-            if time.monotonic() + pause > deadline:
-                break
-            await asyncio.sleep(pause)
-        raise Unreachable(self.address.name, cause)
+            retry = retry or Retry(self.address.name, patience or self.patience)
+            await retry.after(cause)
 
     def _rejected(self, response: httpx2.Response, credentials: dict[str, str]) -> Refusal:
         try:
@@ -95,7 +83,7 @@ class Server:
         return Refusal(
             "runtime_unavailable",
             f"{self.address.name} answered HTTP {response.status_code} ({shorten(reason, 300)}). "
-            "Mend that there, then try again.",
+            "Fix that there, then try again.",
         )
 
     async def json(self, method: str, path: str, **options: Any) -> Any:

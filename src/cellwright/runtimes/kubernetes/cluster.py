@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import logging
-import time
 from collections.abc import AsyncGenerator, Container, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -16,21 +14,18 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.typing import Subprotocol
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.jupyter.connection import Direct
-from cellwright.runtimes.jupyter.server import Unreachable
 from cellwright.runtimes.kubernetes import credentials
 from cellwright.runtimes.kubernetes.credentials import Credentials, Place
-from cellwright.runtimes.support.http import USER_AGENT, Network, explain
-from cellwright.tasks import pauses
+from cellwright.runtimes.support.http import (
+    USER_AGENT,
+    Network,
+    Retry,
+    Unreachable,
+    Websocket,
+    explain,
+)
 from cellwright.text import shorten
 
-_QUIET = logging.getLogger(f"{__name__}.frames")
-# Its debug lines hold the headers, and its errors are ours to explain.
-_QUIET.disabled = True
-# A file tool has to answer before its client gives up, at 60 s.
-_LONGEST_OUTAGE_SECONDS = 40
-# A wrong address should fail at once, where a known one is given time to come back.
-FIRST_CONTACT_SECONDS = 3
 _WATCH_SECONDS = 240
 # The API server passes this version straight on, where it would translate the next.
 _EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")
@@ -53,7 +48,7 @@ class Cluster:
 
     @property
     def patience(self) -> float:
-        return min(self.network.timeout, _LONGEST_OUTAGE_SECONDS)
+        return self.network.patience
 
     def use(self, network: Network) -> None:
         if network.variables != self.network.variables:
@@ -106,8 +101,8 @@ class Cluster:
         **options: Any,
     ) -> Resource | None:
         """Only for requests that are safe to repeat. None for a reason that is in `accept`."""
-        deadline, was_unknown = time.monotonic() + (patience or self.patience), False
-        for pause in pauses():
+        retry, was_unknown = Retry("The cluster", patience or self.patience), False
+        while True:
             try:
                 response = await self._send(method, resource, timeout=self.patience, **options)
                 answer: Resource = response.json()
@@ -127,10 +122,7 @@ class Cluster:
                 if not may_pass and (status != 401 or was_unknown):
                     raise _rejection(status, cause)
                 was_unknown = status == 401
-            if time.monotonic() + pause > deadline:
-                break
-            await asyncio.sleep(pause)
-        raise Unreachable("The cluster", cause)
+            await retry.after(cause)
 
     async def follow_pod(self, name: str) -> AsyncGenerator[Resource | None, None]:
         """The pod as it is, and after each change, with None once it is gone.
@@ -167,18 +159,14 @@ class Cluster:
         secure: Any = {"ssl": found.tls} if found.url.startswith("https") else {}
         secure |= {"server_hostname": found.server_name} if secure and found.server_name else {}
         try:
-            return await Direct(
-                f"ws{found.url.removeprefix('http')}/{path}",
+            return await Websocket(
+                f"{found.url}/{path}",
+                found.headers,
                 subprotocols=[_EXEC_PROTOCOL],
-                additional_headers=found.headers,
-                user_agent_header=USER_AGENT,
                 proxy=self._proxy(found),
-                compression=None,
                 open_timeout=self.patience,
-                # The link asks the steward itself.
+                # ExecStream pings the worker itself.
                 ping_interval=None,
-                close_timeout=1,
-                logger=_QUIET,
                 **secure,
             )
         except InvalidStatus as error:

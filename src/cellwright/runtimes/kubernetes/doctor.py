@@ -4,11 +4,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from cellwright.runtimes.jupyter.server import Unreachable
 from cellwright.runtimes.kubernetes import credentials, specs
-from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster
+from cellwright.runtimes.kubernetes.cluster import Cluster
 from cellwright.runtimes.kubernetes.profile import profile_for
-from cellwright.runtimes.support.http import Network
+from cellwright.runtimes.support.http import FIRST_CONTACT_SECONDS, Network, Unreachable
 from cellwright.settings import Settings
 
 

@@ -15,11 +15,11 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from cellwright.errors import ErrorCode, Refusal
-from cellwright.runtimes.jupyter.server import Unreachable
 from cellwright.runtimes.kernel.client import guest_source
 from cellwright.runtimes.kubernetes.cluster import Rejected
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.kubernetes.specs import source_of
+from cellwright.runtimes.support.http import Unreachable
 from cellwright.runtimes.worker.pod.frames import Frame, Frames
 from cellwright.tasks import pauses
 from cellwright.text import shorten

@@ -11,13 +11,13 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Confinement, Handle, Progress
 from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.kubernetes import credentials, specs
-from cellwright.runtimes.kubernetes.cluster import FIRST_CONTACT_SECONDS, Cluster, Rejected
+from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.kubernetes.installation import Installation
 from cellwright.runtimes.kubernetes.pod import Pod, PodRecord
 from cellwright.runtimes.kubernetes.profile import Profile
-from cellwright.runtimes.support.http import Network
+from cellwright.runtimes.support.http import FIRST_CONTACT_SECONDS, Network
 from cellwright.settings import Settings
 
 # A pod past its disk limit is evicted with its files, so that limit is only a backstop to the

@@ -1,6 +1,9 @@
-"""The way out to other hosts, through one client's proxy and with its certificates."""
+"""HTTP and websockets, through one client's proxy and with its certificates."""
 
+import asyncio
+import logging
 import ssl
+import time
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -8,19 +11,76 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx2
+from websockets.asyncio.client import connect
 
 from cellwright import __version__
 from cellwright.errors import Refusal
+from cellwright.tasks import pauses
 from cellwright.text import shorten
 
 USER_AGENT = f"cellwright/{__version__}"
 _clients: dict[tuple[str | None, ssl.SSLContext], httpx2.AsyncClient] = {}
+# A file tool has to answer before its client gives up, at 60 s.
+_LONGEST_OUTAGE_SECONDS = 40
+# A wrong address should fail at once, where a known one is given time to come back.
+FIRST_CONTACT_SECONDS = 3
+# The websocket library's debug lines hold the headers, and its errors are ours to explain.
+_QUIET = logging.Logger(__name__, logging.CRITICAL + 1)
+
+
+class Unreachable(Refusal):
+    """A host did not answer, or kept failing in a way that may pass."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        text = f"{name} cannot be reached ({cause}). Check the connection, then try again."
+        super().__init__("runtime_unavailable", text)
+
+
+class Retry:
+    """The pauses between the attempts at one request, for `seconds` from now."""
+
+    def __init__(self, name: str, seconds: float) -> None:
+        self._name = name
+        self._deadline = time.monotonic() + seconds
+        self._pauses = pauses()
+
+    async def after(self, cause: str) -> None:
+        """Waits until the next attempt is due, or raises Unreachable if there is no time left."""
+        if time.monotonic() + (pause := next(self._pauses)) > self._deadline:
+            raise Unreachable(self._name, cause)
+        await asyncio.sleep(pause)
+
+
+class Websocket(connect):
+    """Opens a websocket when awaited."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], **options: Any) -> None:
+        super().__init__(
+            f"ws{url.removeprefix('http')}",
+            additional_headers=headers,
+            user_agent_header=USER_AGENT,
+            compression=None,
+            close_timeout=1,
+            logger=_QUIET,
+            **options,
+        )
+
+    def process_redirect(self, exc: Exception) -> Exception:
+        """A redirect leads to a login page, which has no business with our token."""
+        return exc
 
 
 class Network:
+    """One client's proxy, certificates and timeout."""
+
     def __init__(self, variables: Mapping[str, str], timeout: float) -> None:
         self.variables = variables
         self.timeout = timeout
+
+    @property
+    def patience(self) -> float:
+        """The seconds for which an outage is waited out."""
+        return min(self.timeout, _LONGEST_OUTAGE_SECONDS)
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -78,5 +138,5 @@ def explain(error: Exception) -> str:
         return "no answer in time"
     if isinstance(error, httpx2.LocalProtocolError):
         return "the token holds characters that no header may"
-    by_proxy = "the proxy said: " * isinstance(error, httpx2.ProxyError)
+    by_proxy = "the proxy said: " if isinstance(error, httpx2.ProxyError) else ""
     return by_proxy + shorten(str(error) or "the connection broke", 200)
