@@ -10,7 +10,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.news import log_line
 from cellwright.replies.reply import Reply
 from cellwright.replies.truncation import BODY_BYTES
-from cellwright.runtimes.api.machine import ConfiningMachine
+from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.records import Event, Manifest
 from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
 
@@ -117,9 +117,9 @@ def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
     machine, policy = workspace.machine.current, caller.policy
     hosts = [f"{host}:{port}" for entry in policy.network_allow for host, port in entry]
     network = policy.network_profile + f" ({some(hosts)})" * bool(hosts)
-    if machine.guarantees.get("network isolation", "absent") == "absent":
+    if not machine.gives(Guarantee.NETWORK_ISOLATION):
         network = "open"
-    sandbox = [f"Sandbox: {machine.sandbox}"] if isinstance(machine, ConfiningMachine) else []
+    sandbox = [f"Sandbox: {machine.sandbox.description}"] if machine.sandbox else []
     if (failure := workspace.kernel.watcher_failure) is not None and workspace.machine.far:
         watcher = f"none, as {shorten(failure, 200)}; the folder is compared" if failure else "on"
         sandbox.append(f"File watcher: {watcher}")

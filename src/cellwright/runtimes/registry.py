@@ -7,9 +7,7 @@ from pathlib import Path
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Handle
-from cellwright.runtimes.api.limits import TidyingProvider
 from cellwright.runtimes.api.provider import Provider
-from cellwright.runtimes.api.tab import PageProvider
 from cellwright.text import shorten
 
 _GROUP = "cellwright.providers"
@@ -45,19 +43,23 @@ class Providers:
         name = runtime.partition(":")[0].partition("+")[0].strip()
         name = name.lower() if name.lower() in _BUILT_IN else name
         if name not in self._built:
-            factory: Callable[[Path], Provider] = _entry_point(name).load()
-            self._built[name] = factory(self._home)
+            provider = _entry_point(name).load()(self._home)
+            if not isinstance(provider, Provider):
+                raise Refusal(
+                    "runtime_unavailable",
+                    f"The plugin for {name} does not derive from {Provider.__module__}.Provider. "
+                    "Have a person update it, or use another runtime.",
+                )
+            self._built[name] = provider
         return self._built[name]
 
     def notebook_in(self, runtime: str) -> str | None:
-        provider = self.get(runtime)
-        return provider.notebook_in(runtime) if isinstance(provider, PageProvider) else None
+        return self.get(runtime).notebook_in(runtime)
 
     async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
         for folder in sorted(self._home.glob("runtimes/*")):
             with suppress(Refusal):
-                if isinstance(provider := self.get(folder.name), TidyingProvider):
-                    await provider.remove_orphans(claimed)
+                await self.get(folder.name).remove_orphans(claimed)
 
 
 def _entry_point(name: str) -> EntryPoint:

@@ -7,31 +7,36 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import Permissions
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.launch import Confinement
-from cellwright.runtimes.api.machine import ConfiningMachine, Machine, RemoteMachine, offers
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.records import Manifest
 from cellwright.text import some
 
 
-def _wanted(policy: Policy) -> dict[str, tuple[str, bool]]:
+def _wanted(policy: Policy) -> dict[Guarantee, tuple[str, bool]]:
     """Each guarantee that the policy asks for, with its key, and whether it insists."""
     budget, profile, strict = policy.budget, policy.network_profile, policy.is_strict
     required, subject = policy.sandbox == "required", budget.per_subject
     rules = {
-        "file isolation": ("sandbox", policy.sandbox != "none", required or policy.keeps_apart),
-        "network isolation": (
+        Guarantee.FILE_ISOLATION: (
+            "sandbox",
+            policy.sandbox != "none",
+            required or policy.keeps_apart,
+        ),
+        Guarantee.NETWORK_ISOLATION: (
             "network_profile",
             profile != "FULL_NETWORK" and policy.sandbox != "none",
             strict or required,
         ),
-        "network allowlist": ("network_profile", profile == "ALLOWLIST", strict),
-        "memory limit": ("budget.max_memory_bytes", budget.max_memory_bytes, strict),
-        "disk budget": ("budget.max_disk_bytes", budget.max_disk_bytes, strict),
-        "cpu budget": (
+        Guarantee.NETWORK_ALLOWLIST: ("network_profile", profile == "ALLOWLIST", strict),
+        Guarantee.MEMORY_LIMIT: ("budget.max_memory_bytes", budget.max_memory_bytes, strict),
+        Guarantee.DISK_BUDGET: ("budget.max_disk_bytes", budget.max_disk_bytes, strict),
+        Guarantee.CPU_BUDGET: (
             "budget.max_cpu_seconds",
             budget.max_cpu_seconds or subject.max_cpu_seconds,
             strict,
         ),
-        "gpu budget": (
+        Guarantee.GPU_BUDGET: (
             "budget.max_gpu_seconds",
             {budget.max_gpu_seconds, subject.max_gpu_seconds} != {None},
             strict,
@@ -44,9 +49,8 @@ def insists_on_anything(policy: Policy) -> bool:
     return policy.is_strict or policy.keeps_apart or policy.sandbox == "required"
 
 
-def _lacking(policy: Policy, machine: Machine) -> dict[str, tuple[str, bool]]:
-    given = machine.guarantees
-    return {k: v for k, v in _wanted(policy).items() if given.get(k, "absent") == "absent"}
+def _lacking(policy: Policy, machine: Machine) -> dict[Guarantee, tuple[str, bool]]:
+    return {k: v for k, v in _wanted(policy).items() if not machine.gives(k)}
 
 
 def require_provider(permissions: Permissions, caller: Caller, runtime: str) -> None:
@@ -86,16 +90,16 @@ async def require_guarantees(
     is_new: bool = False,
 ) -> None:
     runtime = manifest.runtime
-    if offers(machine, ConfiningMachine):
-        await machine.confine(caller.launch("."), lambda phase: None)
+    if machine.sandbox:
+        await machine.sandbox.confine(caller.launch("."), lambda phase: None)
     lacking = _lacking(caller.policy, machine)
     if missing := {name: key for name, (key, insists) in lacking.items() if insists}:
         keys = ", ".join(dict.fromkeys(missing.values()))
         mend = "Use another runtime"
-        if offers(machine, ConfiningMachine):
+        if machine.sandbox:
             doctor = "Mend that as `cellwright doctor` says"
-            way = mend if offers(machine, RemoteMachine) else doctor
-            mend = f"The sandbox is {machine.sandbox}. {way}"
+            way = mend if machine.remote else doctor
+            mend = f"The sandbox is {machine.sandbox.description}. {way}"
         reason = (
             f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
             f"{mend}, or have a person change {keys}."
@@ -107,15 +111,15 @@ async def require_guarantees(
 def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     """What a policy that does not insist would have liked, in words."""
     lacking = ", ".join(_lacking(policy, machine))
-    if offers(machine, ConfiningMachine):
-        sandbox = f"The sandbox is {machine.sandbox}."
-        if offers(machine, RemoteMachine):
+    if machine.sandbox:
+        sandbox = f"The sandbox is {machine.sandbox.description}."
+        if machine.remote:
             return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
-        is_best = machine.sandbox.startswith("bubblewrap") or policy.sandbox == "none"
+        is_best = not machine.sandbox.is_fallback or policy.sandbox == "none"
         if is_best and not lacking:
             return None
         absent = f" Not given: {lacking}." * bool(lacking)
-        return f"The sandbox is {machine.sandbox}.{absent} See `cellwright doctor`."
+        return f"The sandbox is {machine.sandbox.description}.{absent} See `cellwright doctor`."
     return f"Not given on {runtime}: {lacking}." if lacking else None
 
 

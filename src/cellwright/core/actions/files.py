@@ -24,7 +24,6 @@ from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.api.kernel import MeteredProcess
 from cellwright.runtimes.kernel.client import describe_exit
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Run, RunStatus
@@ -267,7 +266,7 @@ async def run_shell(
         process = await job.unless_stopped(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )
-        metered = [process] if isinstance(process, MeteredProcess) else []
+        metered = [process] if process.is_metered else []
         workspace.budget.shells += metered
         try:
             execution = job.begin("shell", time_limit)

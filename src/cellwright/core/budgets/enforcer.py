@@ -12,8 +12,9 @@ from cellwright.core.budgets.limits import LEVELS, BudgetLimits, Budgets, Budget
 from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
 from cellwright.core.jobs.jobs import Job
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.kernel import MeteredProcess
-from cellwright.runtimes.api.machine import RemoteMachine, offers
+from cellwright.runtimes.api.kernel import Process
+from cellwright.runtimes.api.machine import RemoteMachine
+from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.runtimes.api.waits import Wait
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
@@ -35,7 +36,7 @@ class _Pause:
     approval: Approval
     since: float = field(default_factory=time.time)
     waits: dict[Job, Wait] = field(default_factory=dict)
-    frozen: set[MeteredProcess] = field(default_factory=set)
+    frozen: set[Process] = field(default_factory=set)
     is_out_of_grace: bool = False
 
 
@@ -53,7 +54,7 @@ class BudgetEnforcer:
         self._pause: _Pause | None = None
         # The executions that have been charged as expensive runs.
         self._charged: set[str] = set()
-        self.shells: list[MeteredProcess] = []
+        self.shells: list[Process] = []
         workspace.jobs.on_finish.add(self._note_finish)
 
     def require_room(self, caller: Caller) -> None:
@@ -147,10 +148,10 @@ class BudgetEnforcer:
         levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
         return self._budgets.standing(terms, self._manifest.id, meter, levels.get(meter, 0) + more)
 
-    def _processes(self) -> list[MeteredProcess]:
+    def _processes(self) -> list[Process]:
         client = self._workspace.kernel.client
         kernel = client.kernel.process if client else None
-        return ([kernel] if offers(kernel, MeteredProcess) else []) + self.shells
+        return ([kernel] if kernel and kernel.is_metered else []) + self.shells
 
     def _charged_for_holding(self, terms: BudgetLimits) -> list[str]:
         machine = self._workspace.machine
@@ -192,7 +193,7 @@ class BudgetEnforcer:
         if self._pause and not self._is_still_over(terms, self._pause):
             self._resume()
         watched = [meter for meter in terms.meters if amounts.get(meter) or meter in LEVELS]
-        if self._workspace.machine.current.guarantees.get("memory limit") == "enforced":
+        if self._workspace.machine.current.guarantees.get(Guarantee.MEMORY_LIMIT) == "enforced":
             watched = [meter for meter in watched if meter != "max_memory_bytes"]
         standings = [self._standing(terms, meter) for meter in watched]
         self._warn(standings)
@@ -341,7 +342,7 @@ class BudgetEnforcer:
         must_move = any(job.stop.done() for job in running) or not self._manifest.status.is_open
         self._freeze(pause, set() if must_move else set(self._processes()))
 
-    def _freeze(self, pause: _Pause, processes: set[MeteredProcess]) -> None:
+    def _freeze(self, pause: _Pause, processes: set[Process]) -> None:
         for process in processes - pause.frozen:
             process.freeze()
         for process in pause.frozen - processes:

@@ -11,8 +11,10 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Budget
-from cellwright.runtimes.api.kernel import MeteredProcess
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, RemoteMachine
+from cellwright.runtimes.api.files import CHANGES_FOLDER
+from cellwright.runtimes.api.kernel import Process
+from cellwright.runtimes.api.machine import RemoteMachine
+from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.records import Manifest
 
 _LEAST_DISK_SECONDS = 0.5
@@ -56,11 +58,11 @@ class CodeClock:
 
 class ProcessGauge:
     def __init__(self) -> None:
-        self.cpu_seen: dict[MeteredProcess, float | None] = {}
+        self.cpu_seen: dict[Process, float | None] = {}
         self.memory_bytes = 0
         self.uses_gpu = False
 
-    async def read(self, processes: list[MeteredProcess]) -> float:
+    async def read(self, processes: list[Process]) -> float:
         """CPU seconds since the last reading. A process that was seen as None starts now."""
         usages = await asyncio.gather(*(process.usage() for process in processes))
         before, spent = self.cpu_seen, 0.0
@@ -96,7 +98,7 @@ class DiskGauge:
             self._manifest.created,
         )
         started, far = time.monotonic(), self._machine.far
-        if far and far.guarantees.get("disk budget") == "absent":
+        if far and far.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
             self.bytes = 0
         elif far and self._machine.is_up:
             with suppress(Refusal):

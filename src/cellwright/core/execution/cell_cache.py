@@ -22,7 +22,7 @@ from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.trace import ABSENT, ResourceVersion, in_words, is_file
 from cellwright.runtimes.api.files import CacheStaging
-from cellwright.runtimes.api.machine import CachingMachine, Machine, RemoteMachine, offers
+from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
@@ -59,9 +59,9 @@ class CellCache:
         machine = self._machine()
         is_outdated = self._outdated_kernel == self._manifest.kernels_started
         is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
-        if is_off or cell.has_tag("no-cache") or not offers(machine, CachingMachine):
+        if is_off or cell.has_tag("no-cache") or not machine.cache:
             return None
-        return machine.depot()
+        return machine.cache()
 
     def _environment_hash(self) -> str:
         """Without the runtime's name, so that a result comes along from one machine to its like."""
@@ -145,12 +145,12 @@ class CellCache:
 
     @property
     def _is_far(self) -> bool:
-        return offers(self._machine(), RemoteMachine)
+        return self._machine().remote is not None
 
     async def withdraw(self, offer: CacheOffer) -> None:
-        if offers(machine := self._machine(), CachingMachine) and not self._is_far:
+        if (machine := self._machine()).cache and not self._is_far:
             with suppress(Refusal):
-                await machine.depot().files.remove(offer.entry.id)
+                await machine.cache().files.remove(offer.entry.id)
 
     def note_hit(self, entry: CacheEntry) -> str:
         with suppress(Refusal), self._journal.store.transaction(durable=False):

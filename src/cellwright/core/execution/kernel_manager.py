@@ -13,8 +13,8 @@ from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Kernel, Message
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.api.machine import Machine, RemoteMachine, SharedMachine, offers
-from cellwright.runtimes.api.packages import Environment, layer_of
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Status
 from cellwright.tasks import Subscribers
@@ -55,7 +55,7 @@ class KernelManager:
 
     @property
     def is_shared(self) -> bool:
-        return offers(self._machine(), SharedMachine)
+        return self._machine().is_shared
 
     @property
     def ready_client(self) -> KernelClient | None:
@@ -81,7 +81,7 @@ class KernelManager:
                     if not spare:
                         await client.get_ready(launch.start_folder)
                         await self._tracker.settle_in(client, is_adopted=False)
-                    if isinstance(self._machine(), RemoteMachine) and not self.is_shared:
+                    if self._machine().remote and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("outcome", "add_import_folders", *folders)
@@ -114,7 +114,7 @@ class KernelManager:
         self._spare.give_up(self._machine())
 
     async def _show_layer(self, client: KernelClient) -> Environment:
-        layer = layer_of(self._machine())
+        layer = self._machine().packages
         answer = await client.ask("layer", "settle_in", layer.path if layer else "")
         try:
             return Environment.model_validate(answer)

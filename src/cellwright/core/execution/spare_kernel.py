@@ -26,7 +26,6 @@ from cellwright.folder import remove_tree
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.provider import MachineRequest
-from cellwright.runtimes.api.spare import EagerProvider, TiedProcess
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.runtimes.registry import Providers
 from cellwright.settings import Settings
@@ -103,8 +102,7 @@ class SpareKernel:
 
     def _readiness(self, runtime: str, launch: Launch) -> object:
         with suppress(Refusal, OSError):
-            if isinstance(provider := self._providers.get(runtime), EagerProvider):
-                return provider.readiness(launch)
+            return self._providers.get(runtime).spare_kernel_key(launch)
         return None
 
     @contextmanager
@@ -143,8 +141,7 @@ class SpareKernel:
             )
             is_fit = is_same and await _is_up_to_date(spare)
             if client := spare.client if is_fit else None:
-                assert isinstance(client.kernel.process, TiedProcess)
-                client.kernel.process.untie()
+                client.kernel.process.end_with_daemon(False)
             return client
         finally:
             if client is None:
@@ -201,8 +198,7 @@ async def _start(spare: _Spare) -> object:
     try:
         async with asyncio.timeout(_START_SECONDS):
             kernel = await machine.start_kernel(launch, lambda phase: None)
-            assert isinstance(kernel.process, TiedProcess)
-            kernel.process.tie()
+            kernel.process.end_with_daemon(True)
             spare.client = KernelClient(kernel, lambda message: None)
             await spare.client.get_ready(launch.start_folder)
             await spare.client.add_guests(*GUESTS)

@@ -6,15 +6,10 @@ import time
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job
 from cellwright.runtimes.api.kernel import (
-    LossyChannel,
+    Channel,
     Message,
-    MeteredProcess,
     Process,
-    SharedChannel,
 )
-from cellwright.runtimes.api.limits import CappedProcess
-from cellwright.runtimes.api.tab import AttendedChannel
-from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.kernel.client import KernelClient, KernelDied
 from cellwright.store.records import RunStatus
 from cellwright.text import duration, size
@@ -22,8 +17,6 @@ from cellwright.text import duration, size
 BEHIND_THE_PERSON = "waiting for the person's cell to end"
 _ESCALATION_SECONDS = 2
 _WAKE_SECONDS = 0.2
-# For a kernel that stops a cell by itself, and tells us so through a page.
-_OWN_STOP_SECONDS = 15
 _STOPPED = "It is no longer running, and variables are kept."
 _VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
 
@@ -33,9 +26,9 @@ async def supervise(
 ) -> tuple[RunStatus, Message]:
     """How the job's latest execution ended, and the kernel's reply if there was one."""
     execution = job.run.executions[-1]
-    if isinstance(channel := client.kernel.channel, SharedChannel):
-        if isinstance(channel, AttendedChannel):
-            channel.stop_after(execution.key, execution.time_limit)
+    channel, strategy = client.kernel.channel, client.kernel.stop_strategy
+    strategy.set_time_limit(execution.key, execution.time_limit)
+    if channel.is_shared:
         if not await _gets_its_turn(job, channel, request):
             return await _give_up_waiting(job, request), {}
         execution.started, job.waits.paused_seconds = time.time(), 0
@@ -46,10 +39,8 @@ async def supervise(
     if not request.done():
         status = "interrupted" if job.stop.done() else "timed_out"
         job.ask_to_stop(_late(job))
-        if isinstance(channel, AttendedChannel):
-            how = await _have_it_stopped(channel, request, status == "timed_out")
-        else:
-            how = await _escalate(job, session, client, request)
+        how = await strategy.stop(request, is_late=status == "timed_out")
+        how = how or await _escalate(job, session, client, request)
         execution.remark = f"{job.stop.result()}. {how}"
     try:
         await asyncio.wait([request])
@@ -62,7 +53,7 @@ async def supervise(
             cause = out_of_memory(job, client.kernel.process) or f"The kernel died ({death})."
             execution.remark = f"{cause} {_VARIABLES_LOST}"
         return status or "kernel_died", {}
-    if status is None and reply.get("is_timed_out") and isinstance(channel, AttendedChannel):
+    if status is None and strategy.has_timed_out(reply):
         status, execution.remark = "timed_out", f"{_late(job)}. {_STOPPED}"
     return status or ("ok" if reply.get("status") == "ok" else "error"), reply
 
@@ -71,20 +62,7 @@ def _late(job: Job) -> str:
     return f"It passed its time limit of {duration(job.run.executions[-1].time_limit)}"
 
 
-async def _have_it_stopped(
-    channel: AttendedChannel, request: asyncio.Task[Message], is_late: bool
-) -> str:
-    """The run goes on until the cell has ended, so that its output and outcome are not lost."""
-    await asyncio.wait([request], timeout=_OWN_STOP_SECONDS if is_late else _WAKE_SECONDS)
-    if not request.done():
-        with waiting_for_person(channel.how_to_interrupt):
-            await asyncio.wait([request])
-    if request.exception():
-        return "Cellwright has left that kernel, and a cell that was running there may go on."
-    return "It ran to its end first." if request.result().get("status") == "ok" else _STOPPED
-
-
-async def _gets_its_turn(job: Job, channel: SharedChannel, request: asyncio.Task[Message]) -> bool:
+async def _gets_its_turn(job: Job, channel: Channel, request: asyncio.Task[Message]) -> bool:
     """It waits for the person's cells for as long as its time limit, which then starts anew."""
     key = job.run.executions[-1].key
 
@@ -118,19 +96,18 @@ async def _give_up_waiting(job: Job, request: asyncio.Task[Message]) -> RunStatu
 
 
 def out_of_memory(job: Job, process: Process) -> str | None:
-    if not (isinstance(process, MeteredProcess) and process.ran_out_of_memory):
+    if not process.ran_out_of_memory:
         return None
     job.run.error = "budget_exceeded"
     limit = job.caller and job.caller.policy.budget.max_memory_bytes
     budget = f"its budget of {size(limit)}" if limit else "its budget"
-    cap = process.memory_cap if isinstance(process, CappedProcess) else budget
+    cap = process.memory_cap or budget
     return f"It ran out of memory, and was killed at {cap}. Work in smaller pieces."
 
 
 async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:
     """A cell that we cannot hear is not one that will not stop. It may even be over."""
-    channel = client.kernel.channel
-    if isinstance(channel, LossyChannel) and await channel.in_touch():
+    if await client.kernel.channel.in_touch():
         await asyncio.wait([request], timeout=_ESCALATION_SECONDS)
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.policy.rules import DataClass, DataRules, NetworkProfile, highest, tightness
-from cellwright.runtimes.api.machine import ConfiningMachine, Machine
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.contents import Content
 from cellwright.text import some
 
@@ -99,9 +100,9 @@ class DataClassGuard:
         """What counts is what code could reach, whatever the policy would like."""
         if tightness(caller.policy.network_profile) < tightness(widest):
             return f"the policy's network_profile is {caller.policy.network_profile}"
-        if isinstance(machine, ConfiningMachine):
-            await machine.confine(caller.launch("."), lambda phase: None)
-        if machine.guarantees.get("network isolation", "absent") == "absent":
+        if machine.sandbox:
+            await machine.sandbox.confine(caller.launch("."), lambda phase: None)
+        if not machine.gives(Guarantee.NETWORK_ISOLATION):
             return "this runtime cannot isolate the network"
         if keeps_kernel and self._manifest.kernel:
             given = self._manifest.confinement or {"open_network": True}

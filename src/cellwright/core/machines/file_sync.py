@@ -17,7 +17,6 @@ from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.runtimes.api.files import Files, in_one_piece
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import RemoteMachine
-from cellwright.runtimes.api.tab import page_of
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Manifest
 from cellwright.text import count, size, some
@@ -221,7 +220,7 @@ class FileSync:
         free -= min(_SPARE_DISK_BYTES, free // 2)
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
-        page = page_of(far)
+        page = far.tab
         most_bytes, most_files = page.most_carried if page else (room, limits.COPY_BACK_FILES)
         room = min(room, most_bytes)
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):

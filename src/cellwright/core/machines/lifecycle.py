@@ -23,7 +23,6 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.runtimes.api.files import Files, in_one_piece
 from cellwright.runtimes.api.launch import Progress
-from cellwright.runtimes.api.limits import ExpiringMachine
 from cellwright.runtimes.api.machine import Machine, RemoteMachine
 from cellwright.settings import Settings
 from cellwright.text import duration, some
@@ -89,7 +88,7 @@ class MachineLifecycle:
 
     def take(self, machine: Machine) -> None:
         self.current = machine
-        self.far = machine if isinstance(machine, RemoteMachine) else None
+        self.far = machine.remote
         self._manifest.machine = machine.handle
         self._departure = self._release_problem = None
         self._is_adopted = self.far is not None and self._manifest.files_away
@@ -272,7 +271,7 @@ class MachineLifecycle:
         if not limit:
             return "", float("inf")
         last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
-        deadline = self.far.leave_by if isinstance(self.far, ExpiringMachine) else None
+        deadline = self.far and self.far.leave_by
         if deadline and deadline < last_use + limit:
             return _AT_DEADLINE, deadline
         return f"The machine was not used for {duration(limit)}", last_use + limit

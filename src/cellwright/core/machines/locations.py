@@ -8,7 +8,7 @@ from cellwright.core.documents.ipynb_sync import FileReading
 from cellwright.folder import Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import METADATA_KEY
-from cellwright.runtimes.api.machine import Machine, RemoteMachine
+from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest
@@ -32,11 +32,8 @@ def machine_request(
 
 def identity_of(machine: Machine, runtime: str) -> tuple[str, str | None]:
     """The runtime and account to record for a machine that was asked for as `runtime`."""
-    return (
-        (machine.runtime, machine.account)
-        if isinstance(machine, RemoteMachine)
-        else (runtime, None)
-    )
+    remote = machine.remote
+    return (remote.runtime, remote.account) if remote else (runtime, None)
 
 
 def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:

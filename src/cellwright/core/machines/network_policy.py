@@ -9,7 +9,8 @@ from cellwright.core.access.approvals import how_to_approve
 from cellwright.core.access.caller import Caller
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
-from cellwright.runtimes.api.machine import ConfiningMachine, Machine
+from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.sandbox import EgressPolicy
 
 if TYPE_CHECKING:
     from cellwright.core.workspaces.workspace import Workspace
@@ -45,7 +46,7 @@ class _Decision:
     advice: str | None = None
 
 
-class NetworkGuard:
+class NetworkGuard(EgressPolicy):
     def __init__(self, workspace: "Workspace") -> None:
         self._workspace = workspace
         self._logged_in_run = 0
@@ -53,8 +54,8 @@ class NetworkGuard:
 
     def watch(self, machine: Machine) -> None:
         """Called for each machine that the workspace takes, before anything runs on it."""
-        if isinstance(machine, ConfiningMachine):
-            machine.guard_with(self)
+        if machine.sandbox:
+            machine.sandbox.set_egress_policy(self)
 
     def refusal_of(self, host: str, port: int) -> str | None:
         return self._refusal(_Destination(host, port))

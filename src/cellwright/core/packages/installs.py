@@ -35,7 +35,6 @@ from cellwright.runtimes.api.packages import (
     InstallerFailed,
     InstallOptions,
     Layer,
-    layer_of,
 )
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, some
@@ -121,7 +120,7 @@ class Packages:
             return await self._conclude(job, built, requirements)
 
     async def _planner(self, job: Job) -> InstallPlanner:
-        return await self.planner_for(job, layer_of(self._workspace.machine.current), self.lock)
+        return await self.planner_for(job, self._workspace.machine.current.packages, self.lock)
 
     async def planner_for(self, job: Job, layer: Layer | None, lock: Lock | None) -> InstallPlanner:
         assert job.caller
@@ -317,7 +316,7 @@ class Packages:
             self._seen_to = self._situation(job.caller)
 
     def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
-        layer = layer_of(self._workspace.machine.current)
+        layer = self._workspace.machine.current.packages
         return layer, layer and layer.stamp, python_for(caller, self._workspace)
 
     def _is_seen_to(self, caller: Caller) -> bool:

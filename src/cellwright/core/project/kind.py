@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from cellwright.core.access.caller import Caller
 from cellwright.core.project import snapshots
 from cellwright.policy.rules import tightness
-from cellwright.runtimes.api.provider import ProjectProvider, Provider
+from cellwright.runtimes.api.provider import Provider
 from cellwright.store.store import Store
 
 
@@ -30,14 +30,13 @@ def policy_against_project(caller: Caller) -> str | None:
     return None
 
 
-async def reason_against_project(
-    caller: Caller, provider: ProjectProvider, store: Store
-) -> str | None:
+async def reason_against_project(caller: Caller, provider: Provider, store: Store) -> str | None:
     if reason := policy_against_project(caller):
         return reason
     root, data = str(caller.settings.root), caller.policy.data
     if marked := store.artifacts.class_marked_below(caller.subject, root):
         return f"the project holds {marked} data"
+    assert provider.project_support
     support = await provider.project_support(caller.launch(".").confinement)
     if data.rule_for(data.class_of_root).network != "FULL_NETWORK" and not support.has_sandbox:
         return f"the project holds {data.class_of_root} data"
@@ -57,7 +56,7 @@ async def choose(
     caller: Caller, provider: Provider, store: Store, runtime: str, has_inputs: bool
 ) -> tuple[bool, str | None]:
     """Whether to work in the project and, if the caller may have expected that, why not."""
-    if has_inputs or not isinstance(provider, ProjectProvider):
+    if has_inputs or not provider.project_support:
         return runtime == "host", None
     reason = await reason_against_project(caller, provider, store)
     return reason is None, reason

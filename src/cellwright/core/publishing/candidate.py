@@ -20,7 +20,6 @@ from cellwright.notebook.document import Document
 from cellwright.notebook.ipynb import FileCell, FileNotebook, for_file
 from cellwright.notebook.staleness import why_stale
 from cellwright.notebook.trace import ABSENT
-from cellwright.runtimes.api.machine import SharedMachine
 from cellwright.text import some
 
 _WITHOUT_A_RESTART = "run the cells again from the first"
@@ -110,7 +109,7 @@ async def candidate_of(
         )
         for path, version in sorted(versions.items())
     ]
-    is_shared = isinstance(workspace.machine.current, SharedMachine)
+    is_shared = workspace.machine.current.is_shared
     how_to_rerun = _WITHOUT_A_RESTART if is_shared else Candidate.how_to_rerun
     if manifest.one_shot:
         how_to_rerun = "save new results with `cellwright run`"

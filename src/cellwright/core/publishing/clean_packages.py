@@ -16,7 +16,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import PROTECTED, Pin, applying, parse_requirements, reach
 from cellwright.runtimes.api.machine import CleanRoom
-from cellwright.runtimes.api.packages import Environment, layer_of
+from cellwright.runtimes.api.packages import Environment
 from cellwright.text import some
 
 
@@ -35,7 +35,7 @@ class CleanPackages:
         self._given = given
         self._runtime = runtime
         self._is_elsewhere = runtime != workspace.manifest.runtime
-        self._layer = layer_of(room)
+        self._layer = room.packages
         self._lock: Lock | None = None
         # The distributions that the kernel itself runs on, which stay as each machine has them.
         self._kernel_packages: set[str] = set()

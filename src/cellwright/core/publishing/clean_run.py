@@ -30,7 +30,7 @@ from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, names_a_draw, shell_commands
 from cellwright.notebook.ipynb import for_file
 from cellwright.notebook.outputs import Output, OutputReducer
-from cellwright.runtimes.api.kernel import Message, MeteredProcess
+from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
@@ -150,7 +150,7 @@ class CleanRun:
             launch = replace(launch, on_demand=(self._root, left_out))
         kernel = await self._room.start_kernel(launch, job.set_phase)
         self._client = KernelClient(kernel, self._receive)
-        metered = [kernel.process] if isinstance(kernel.process, MeteredProcess) else []
+        metered = [kernel.process] if kernel.process.is_metered else []
         meter.shells += metered
         is_idle = False
         try:

@@ -52,7 +52,7 @@ from cellwright.folder import remove_tree
 from cellwright.notebook.cell import METADATA_KEY, Cell
 from cellwright.notebook.ipynb import FileCell, FileNotebook
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.machine import CleanRoom, ProvingMachine, RemoteMachine
+from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.support.files import FolderFiles
 
 _log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ _OWN_ENTROPY = re.compile(r"\b(?:default_rng|RandomState|Random|SystemRandom)\((
 
 def require_can_run(workspace: Workspace, job: Job | None = None) -> None:
     manifest = workspace.manifest
-    if not (manifest.gate_runtime or isinstance(workspace.machine.current, ProvingMachine)):
+    if not (manifest.gate_runtime or workspace.machine.current.clean_room):
         raise no_clean_room(workspace, manifest.runtime)
     gates = (other for other in workspace.jobs.active.values() if other.run.kind == "gate")
     if (first := next(gates, job)) and first is not job:
@@ -84,11 +84,12 @@ async def run_gate(
     project = ProjectInputs(workspace, job, candidate) if candidate.in_project else None
 
     @asynccontextmanager
-    async def gate_on(machine: ProvingMachine, runtime: str) -> AsyncIterator["_Gate"]:
+    async def gate_on(machine: Machine, runtime: str) -> AsyncIterator["_Gate"]:
+        assert machine.clean_room
         room = machine.clean_room()
         try:
             await job.unless_stopped(room.remove())
-            is_remote = isinstance(machine, RemoteMachine)
+            is_remote = machine.remote is not None
             yield _Gate(workspace, job, candidate, room, runtime, is_remote, project)
         finally:
             await _remove(room, workspace)
@@ -101,7 +102,6 @@ async def run_gate(
         own, runtime = workspace.machine.current, workspace.manifest.runtime
         if project and workspace.manifest.gate_runtime not in (None, runtime):
             # Found here, so that no other file of the project goes to that machine.
-            assert isinstance(own, ProvingMachine)
             async with gate_on(own, runtime) as finding:
                 candidate = await job.unless_stopped(finding.find_inputs(staging))
         async with (

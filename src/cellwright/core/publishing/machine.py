@@ -11,7 +11,7 @@ from cellwright.core.workspaces import allocation, preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import ProvingMachine, RemoteMachine
+from cellwright.runtimes.api.machine import Machine
 
 
 def no_clean_room(workspace: Workspace, runtime: str) -> Refusal:
@@ -26,7 +26,7 @@ def no_clean_room(workspace: Workspace, runtime: str) -> Refusal:
 @asynccontextmanager
 async def machine_for_gate(
     core: WorkspaceManager, workspace: Workspace, job: Job
-) -> AsyncIterator[tuple[ProvingMachine, str]]:
+) -> AsyncIterator[tuple[Machine, str]]:
     """With its runtime's name. A far one is held for this run alone."""
     caller, manifest, spares = job.caller, workspace.manifest, workspace.machine.spares
     assert caller
@@ -36,31 +36,29 @@ async def machine_for_gate(
         machine = await allocation.acquire(core, caller, wanted, None)
         runtime = identity_of(machine, runtime)[0]
         await workspace.data_classes.require_fit(caller, moving_to=(machine, runtime))
-    if not isinstance(machine, ProvingMachine):
+    if not machine.clean_room:
         raise no_clean_room(workspace, runtime)
-    if machine is workspace.machine.current or not isinstance(machine, RemoteMachine):
+    if machine is workspace.machine.current or not (remote := machine.remote):
         yield machine, runtime
         return
     metered = {"max_cost", "max_gpu_seconds"} & {
         s.meter for s in workspace.budget.standings(caller)
     }
-    if metered and (machine.hourly_cost != 0 or machine.has_accelerator):
+    if metered and (remote.hourly_cost != 0 or remote.has_accelerator):
         raise Refusal(
             "denied",
             f"A second machine is not charged to {' or '.join(sorted(metered))}, so the gate does "
             f"not get {runtime}. Move the workspace there, and publish.",
         )
-    await job.unless_stopped(
-        preparation.permit_allocation(workspace, job, runtime, machine.account)
-    )
+    await job.unless_stopped(preparation.permit_allocation(workspace, job, runtime, remote.account))
     await preparation.set_terms(workspace, machine, runtime, job)
-    spares.add(machine)
+    spares.add(remote)
     try:
-        await job.unless_stopped(machine.bring_up(job.set_phase))
+        await job.unless_stopped(remote.bring_up(job.set_phase))
         # What a far machine's sandbox can give shows only once it is there.
         there = replace(manifest, runtime=runtime)
         await runtime_policy.require_guarantees(workspace.permissions, caller, there, machine)
         yield machine, runtime
     finally:
-        machine.abandon_folder()
-        await spares.release(machine, "The gate is over").wait()
+        remote.abandon_folder()
+        await spares.release(remote, "The gate is over").wait()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cellwright.core.tab_sync.merge import TabMerge
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Machine
-from cellwright.runtimes.api.tab import BrowserTab, ManualAction, page_of
+from cellwright.runtimes.api.tab import BrowserTab, ManualAction
 from cellwright.store.records import Run
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class TabSync:
 
     def follow(self, machine: Machine) -> None:
         self._stop()
-        self.current = page = page_of(machine)
+        self.current = page = machine.tab
         self._workspace.file.keep_up_with_page = self._keep_up if page else None
         if page:
             self._sync = TabMerge(self._workspace, page)

@@ -12,8 +12,7 @@ from cellwright.core.workspaces import project_transfer
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.machine import Machine, RemoteMachine
-from cellwright.runtimes.api.provider import ProjectProvider
+from cellwright.runtimes.api.machine import Machine
 from cellwright.store.records import Manifest
 from cellwright.text import count
 
@@ -67,7 +66,7 @@ async def _kind_on(
 ) -> bool:
     """Whether it would work in the project there."""
     manifest, provider = workspace.manifest, core.providers.get(runtime)
-    if not isinstance(provider, ProjectProvider):
+    if not provider.project_support:
         stays = manifest.in_place and runtime == "host"
         return stays if wanted.in_place is None else wanted.in_place
     if not manifest.returns_to_project or wanted.in_place is False:
@@ -98,7 +97,7 @@ async def acquire(
     charged = replace(manifest, account=account or manifest.account or core.account_of(caller))
     request = machine_request(core.home, charged, caller.settings)
     machine = ready or await provider.acquire(request)
-    if account and not (isinstance(machine, RemoteMachine) and machine.account):
+    if account and not (machine.remote and machine.remote.account):
         raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
     stored, permissions = core.manifests.get(manifest.id), core.permissions
     asked = replace(manifest, runtime=identity_of(machine, manifest.runtime)[0])

@@ -18,7 +18,6 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Header
-from cellwright.runtimes.api.provider import ProjectProvider
 from cellwright.store.records import Manifest, Status
 
 if TYPE_CHECKING:
@@ -102,8 +101,8 @@ async def resume(
     is_settled = not manifest.status.is_open and not workspace.machine.is_held
     is_moving = runtime not in (None, manifest.runtime)
     # A move takes a workspace out of the project, and back into it.
-    is_leaving = manifest.in_place and not isinstance(
-        core.providers.get(runtime or manifest.runtime), ProjectProvider
+    is_leaving = (
+        manifest.in_place and not core.providers.get(runtime or manifest.runtime).project_support
     )
     is_a_trip = is_moving and (is_leaving or manifest.returns_to_project)
     for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):

@@ -23,8 +23,8 @@ from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
+from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Handle
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, RemoteMachine
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run
 from cellwright.tasks import in_background
@@ -94,8 +94,8 @@ class WorkspaceManager(Services):
         try:
             workspace, request = await self.load(manifest), machine_request(self.home, manifest)
             for runtime, handle in manifest.spare_machines:
-                spare = await self.providers.get(runtime).adopt(request, handle)
-                assert isinstance(spare, RemoteMachine)
+                spare = (await self.providers.get(runtime).adopt(request, handle)).remote
+                assert spare
                 workspace.machine.spares.add(spare)
                 workspace.machine.spares.release(spare, "The daemon stopped during a move")
             await workspace.recover()

@@ -30,15 +30,13 @@ async def move_workspace(
     """There is a `departure` if it leaves the project."""
     session, manifest = workspace.machine, workspace.manifest
     before, returns = manifest.runtime, move.in_place and not manifest.in_place
-    reason = f"The workspace moves to {move.runtime}"
+    reason, remote = f"The workspace moves to {move.runtime}", move.machine.remote
     try:
-        if isinstance(move.machine, RemoteMachine):
-            await preparation.permit_allocation(
-                workspace, job, move.machine.runtime, move.machine.account
-            )
+        if remote:
+            await preparation.permit_allocation(workspace, job, remote.runtime, remote.account)
             await preparation.set_terms(workspace, *move.destination, job)
-            session.spares.add(move.machine)
-            await _get(move.machine, workspace, job)
+            session.spares.add(remote)
+            await _get(remote, workspace, job)
         async with session.changing_over():
             await workspace.stop_all(job.run.actor, reason, but=job)
             assert job.caller
@@ -57,7 +55,7 @@ async def move_workspace(
                     project_transfer.leave_project(workspace, departure, job)
                 elif returns:
                     project_transfer.return_to_project(workspace)
-                if not isinstance(move.machine, RemoteMachine):
+                if not remote:
                     manifest.returns_to_project, manifest.import_folders = False, []
                 session.spares.remove(move.machine)
                 if left:
@@ -69,8 +67,8 @@ async def move_workspace(
                 job.set_phase(f"releasing {before}")
                 await session.spares.release(left, reason).wait()
     finally:
-        if isinstance(move.machine, RemoteMachine) and session.current is not move.machine:
-            session.spares.release(move.machine, "The move did not happen")
+        if remote and session.current is not remote:
+            session.spares.release(remote, "The move did not happen")
     job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
 
 

@@ -8,8 +8,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import python_choice
-from cellwright.runtimes.api.limits import ExpiringMachine
-from cellwright.runtimes.api.machine import ConfiningMachine, Machine, RemoteMachine, offers
+from cellwright.runtimes.api.machine import Machine
 
 if TYPE_CHECKING:
     from cellwright.core.workspaces.workspace import Workspace
@@ -27,17 +26,16 @@ async def permit_allocation(
 async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job: Job) -> None:
     """What the job's policy asks of a machine, before that is brought up."""
     assert job.caller
-    if offers(machine, ConfiningMachine):
-        await machine.confine(workspace.launch_for(job.caller, "."), job.set_phase)
+    if machine.sandbox:
+        await machine.sandbox.confine(workspace.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
-    if not is_in_use and isinstance(machine, ExpiringMachine):
-        assert isinstance(machine, RemoteMachine)
-        machine.hold_at_most(workspace.budget.longest_hold(job.caller, machine, runtime))
+    if not is_in_use and (remote := machine.remote):
+        remote.hold_at_most(workspace.budget.longest_hold(job.caller, remote, runtime))
 
 
 async def _admit_arrival(workspace: "Workspace", caller: Caller) -> None:
     """What a far machine's sandbox can give shows only once it is there."""
-    if isinstance(workspace.machine.current, ConfiningMachine):
+    if workspace.machine.current.sandbox:
         await workspace.admit(caller)
 
 

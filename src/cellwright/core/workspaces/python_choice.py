@@ -19,9 +19,9 @@ from cellwright.core.project.kind import policy_against_project
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.api.launch import Launch
+from cellwright.runtimes.api.machine import CheckPython
 from cellwright.runtimes.api.python import (
     BrokenPython,
-    PythonMachine,
     PythonNotAllowed,
     PythonReport,
 )
@@ -98,7 +98,7 @@ def in_words(python: str | None, root: str) -> str:
 
 def in_use(caller: Caller, workspace: "Workspace") -> str | None:
     """For the status. None where the machine brings its own."""
-    if not isinstance(workspace.machine.current, PythonMachine):
+    if not workspace.machine.current.check_python:
         return None
     manifest, due = workspace.manifest, python_for(caller, workspace, is_for_cells=True)
     running = (manifest.kernel or {}).get("chosen", due)
@@ -112,7 +112,7 @@ async def take_named(
     """For open_workspace(python=). A kernel that runs on another Python is stopped."""
     manifest, session = workspace.manifest, workspace.kernel
     machine, runtime = move.destination if move else (workspace.machine.current, manifest.runtime)
-    if not isinstance(machine, PythonMachine):
+    if not machine.check_python:
         raise Refusal(
             "invalid_input",
             f"`python` is for the runtime local, and {runtime} brings its own. Leave it out.",
@@ -120,7 +120,7 @@ async def take_named(
     python = None if named.strip() == BASE_PYTHON else _locate(caller, named.strip())
     _require_in_reach(caller, workspace, python)
     launch = with_python(workspace.launch_for(caller, "."), workspace, python)
-    await _check(caller, workspace, machine, launch)
+    await _check(caller, workspace, machine.check_python, launch)
     running = (manifest.kernel or {}).get("chosen", "")
     is_change = session.exists and not move and running != python
     if is_change:
@@ -183,14 +183,14 @@ def _require_in_reach(caller: Caller, workspace: "Workspace", python: str | None
 
 
 async def _check(
-    caller: Caller, workspace: "Workspace", machine: PythonMachine, launch: Launch
+    caller: Caller, workspace: "Workspace", check_python: CheckPython, launch: Launch
 ) -> PythonReport:
     manifest = workspace.manifest
     name = in_words(launch.python, manifest.root)
     other = f'open_workspace(workspace="{workspace.name}", python="base")'
     other = "--python base" if manifest.one_shot else other
     try:
-        return await machine.check_python(launch)
+        return await check_python(launch)
     except BrokenPython as broken:
         is_venv = name.endswith(".venv")
         mend = "Have a person make it anew, as with `uv sync`" if is_venv else "Name another"
@@ -209,7 +209,7 @@ async def _check(
             raise
         except Refusal as denial:
             raise Refusal(denial.code, f"{denial} For the base environment: {other}.") from None
-        return await _check(caller, workspace, machine, launch)
+        return await _check(caller, workspace, check_python, launch)
 
 
 async def prepare(workspace: "Workspace", job: "Job") -> None:
@@ -225,9 +225,9 @@ async def prepare(workspace: "Workspace", job: "Job") -> None:
     if is_for_cells and workspace.kernel.exists:
         return
     launch, machine = workspace.launch_for(caller, "."), workspace.machine.current
-    if launch.python is None or not isinstance(machine, PythonMachine):
+    if launch.python is None or not machine.check_python:
         return
-    check = partial(_check, caller, workspace, machine, launch)
+    check = partial(_check, caller, workspace, machine.check_python, launch)
     report: PythonReport = await job.waits.until_approved(check)
     name = in_words(launch.python, manifest.root)
     if is_for_cells and launch.python != caller.settings.python:

@@ -44,15 +44,9 @@ from cellwright.folder import Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
 from cellwright.notebook.document import Document
 from cellwright.redaction import Redactor
+from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Launch
-from cellwright.runtimes.api.machine import (
-    CHANGES_FOLDER,
-    ConfiningMachine,
-    Machine,
-    ProvingMachine,
-    offers,
-)
-from cellwright.runtimes.api.provider import ProjectProvider
+from cellwright.runtimes.api.machine import Machine
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
 from cellwright.text import timestamp
@@ -179,7 +173,7 @@ class Workspace:
 
     async def is_watched(self, caller: Caller) -> bool:
         provider = self._providers.get(self.manifest.runtime)
-        if not offers(provider, ProjectProvider):
+        if not provider.project_support:
             return False
         return (await provider.project_support(caller.launch(".").confinement)).is_watched
 
@@ -232,7 +226,7 @@ class Workspace:
         """A far machine clears its own clean room, when its steward next starts."""
         await asyncio.to_thread(remove_tree, self.staging_folder)
         machine = self.machine.current
-        if isinstance(machine, ProvingMachine) and not self.machine.far:
+        if machine.clean_room and not machine.remote:
             with suppress(OSError):
                 await machine.clean_room().remove()
 
@@ -294,7 +288,7 @@ class Workspace:
         self.require_in_reach(caller)
         if runtime_policy.insists_on_anything(caller.policy):
             await runtime_policy.require_guarantees(self.permissions, caller, manifest, machine)
-        if uses_kernel and manifest.kernel and offers(machine, ConfiningMachine):
+        if uses_kernel and manifest.kernel and machine.sandbox:
             runtime_policy.require_tight_kernel(self.permissions, caller, manifest)
         await self.data_classes.admit(caller)
         self.budget.require_room(caller)

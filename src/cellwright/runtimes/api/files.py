@@ -1,38 +1,49 @@
 """File access to a workspace's folder, wherever that is."""
 
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from dataclasses import dataclass
-from typing import Protocol
 
 from cellwright.folder import Entry
+from cellwright.runtimes.api.interface import Interface
+
+# In the state folder: the file watcher's rules, and the old versions that it keeps.
+CHANGES_FOLDER = "changes"
 
 
-class Files(Protocol):
-    """Moves bytes in and out of the workspace's folder, and never leaves that folder."""
+class Files(Interface):
+    """Reads and writes in one folder, and refuses any path that leads out of it."""
 
-    async def locate(self, path: str) -> str: ...
+    @abstractmethod
+    async def locate(self, path: str) -> str:
+        """The path in its normal spelling, relative to the folder."""
 
+    @abstractmethod
     async def find(self, path: str) -> Entry | None: ...
 
+    @abstractmethod
     async def entries(self, path: str) -> list[Entry]: ...
 
+    @abstractmethod
     def read(self, path: str) -> AsyncGenerator[bytes, None]: ...
 
+    @abstractmethod
     async def write(
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None
     ) -> Entry: ...
 
+    @abstractmethod
     async def remove(self, path: str) -> None: ...
 
 
 async def in_one_piece(content: bytes) -> AsyncIterator[bytes]:
-    """For `Files.write`, when all of it is at hand."""
+    """For `Files.write`, when all of the content is at hand."""
     yield content
 
 
 @dataclass(frozen=True)
 class CacheStaging:
-    """A folder beside the workspace's, through which a kernel and the cache pass entries."""
+    """A folder beside the workspace's, through which a kernel and the cell cache pass entries."""
 
     # Its absolute path, as the kernel sees it. It need not exist yet.
     place: str

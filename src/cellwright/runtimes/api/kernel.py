@@ -1,87 +1,122 @@
-"""A kernel: a channel for Jupyter messages, and the process behind it."""
+"""A kernel: a channel for Jupyter messages, the process behind it, and how its cells stop."""
 
+import asyncio
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from cellwright.runtimes.api.interface import Interface
 from cellwright.runtimes.api.launch import Handle
 
 Message = dict[str, Any]
 ChannelName = Literal["shell", "control", "stdin"]
 
 
+class Channel(Interface):
+    """Carries Jupyter messages to and from one kernel.
+
+    It may add `{"consent": link}` when the running cell waits for a person to open that link, and
+    `{"consent": None}` when that is over. No kernel can set a key at this level.
+    """
+
+    # The kernel is a person's. Their cells queue with ours, and nothing of ours ends it.
+    is_shared = False
+
+    @abstractmethod
+    def listen(self, on_message: Callable[[Message], None]) -> None: ...
+
+    @abstractmethod
+    async def send(self, channel: ChannelName, message: Message) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    async def in_touch(self) -> bool:
+        """Waits until the connection is up. True if it was down."""
+        return False
+
+    async def turn_of(self, message_id: str) -> None:
+        """Waits until a shared kernel begins that request."""
+
+    def call_off(self, message_id: str) -> bool:
+        """True if a shared kernel has not begun that request, and now never will."""
+        return False
+
+
 @dataclass(frozen=True)
 class Usage:
-    """Of a process and everything that it started."""
+    """What a process and all of its children use. `cpu_seconds` counts from its start."""
 
     cpu_seconds: float
     memory_bytes: int
     uses_gpu: bool
 
 
-class Channel(Protocol):
-    """Carries Jupyter messages.
+class Process(Interface):
+    """A kernel's or a shell command's process, with everything that it started."""
 
-    It may add `{"consent": link}` when the running cell waits for a person to open that link, and
-    `{"consent": None}` when that is over. No kernel can set a key at this level.
-    """
+    # Budgets apply to it, through `usage`, `freeze` and `thaw`.
+    is_metered = False
+    # The limit at which it is killed, if not the budget's: "its pod's limit of 2 GB".
+    memory_cap: str | None = None
 
-    def listen(self, on_message: Callable[[Message], None]) -> None: ...
-
-    async def send(self, channel: ChannelName, message: Message) -> None: ...
-
-    def close(self) -> None: ...
-
-
-@runtime_checkable
-class LossyChannel(Channel, Protocol):
-    async def in_touch(self) -> bool:
-        """Waits until the other end is heard. True if there was a gap to wait out."""
-
-
-@runtime_checkable
-class SharedChannel(Channel, Protocol):
-    """To a kernel that is a person's. Their cells queue with ours, and nothing of ours ends it."""
-
-    async def turn_of(self, message_id: str) -> None:
-        """Waits until the kernel begins that cell."""
-
-    def call_off(self, message_id: str) -> bool:
-        """True if the kernel has not begun that request, and now never will."""
-
-
-class Process(Protocol):
-    """A process and everything that it started."""
-
+    @abstractmethod
     async def ended(self) -> int | None:
-        """Wait for the end. Gives the exit code, negative for a signal, if that is known."""
+        """Waits for the end. Gives the exit code, negative for a signal, if that is known."""
 
+    @abstractmethod
     def interrupt(self) -> None: ...
 
+    @abstractmethod
     def kill(self) -> None: ...
 
+    @abstractmethod
     def detach(self) -> None:
-        """Let go, and leave the process for another daemon to adopt."""
+        """Leaves the process running, for another daemon to adopt."""
 
-
-@runtime_checkable
-class MeteredProcess(Process, Protocol):
     async def usage(self) -> Usage | None:
-        """None if it cannot be told just now. `cpu_seconds` counts from the process's start."""
+        """None if it cannot be told just now."""
+        return None
 
-    def freeze(self) -> None: ...
+    def freeze(self) -> None:
+        """Suspends it until `thaw`."""
 
-    def thaw(self) -> None: ...
+    def thaw(self) -> None:
+        """Lets it go on."""
 
     @property
     def ran_out_of_memory(self) -> bool:
         """Whether something in it has been killed for that, as far as is known."""
+        return False
+
+    def end_with_daemon(self, ends: bool) -> None:
+        """Whether it ends with this daemon, as a spare kernel must, or waits for the next."""
+        raise NotImplementedError
+
+
+class StopStrategy(Interface):
+    """How a cell is stopped. By default: an interrupt request, then SIGINT, then a kill."""
+
+    def set_time_limit(self, message_id: str, seconds: float) -> None:
+        """Called before that request is sent, for a kernel that keeps the time itself."""
+
+    def has_timed_out(self, reply: Message) -> bool:
+        """Whether the kernel itself stopped that cell at its time limit."""
+        return False
+
+    async def stop(self, request: asyncio.Task[Message], is_late: bool) -> str | None:
+        """Has the cell stopped, and says how that went. None leaves it to the default."""
+        return None
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A running kernel, as `Machine.start_kernel` gives it."""
+
     handle: Handle
     channel: Channel
     process: Process
     # Why it ended before it was ready, as far as the runtime knows.
     start_failure: Callable[[], str]
+    stop_strategy: StopStrategy = field(default_factory=StopStrategy)

@@ -1,184 +1,210 @@
-"""What a runtime has to offer. Nothing above this package knows which one it has."""
+"""A machine: where one workspace's kernel runs and its files are.
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
+Each machine declares what it can do here, and nothing above `runtimes/` asks which one it has.
+"""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
 
 from cellwright.folder import Entry
 from cellwright.runtimes.api.files import CacheStaging, Files
+from cellwright.runtimes.api.interface import Interface
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
-from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
+from cellwright.runtimes.api.packages import Layer
+from cellwright.runtimes.api.python import PythonReport
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee, Sandbox
+from cellwright.runtimes.api.tab import BrowserTab
 from cellwright.settings import Settings
 
-_Seam = TypeVar("_Seam")
-_offered: dict[tuple[type, object], bool] = {}
+
+class CleanRoom(Interface):
+    """An empty place on a machine for a clean run, whose kernel shares nothing with the workspace.
+
+    It has the folders `files`, `home` and `tmp`, side by side. A workspace has one at a time, and
+    its kernel ends with the daemon.
+    """
+
+    files: Files
+    # The absolute path of the folder that holds the three.
+    place: str
+    # The workspace's counterparts of the three by their names, as far as they are known.
+    working_places: Mapping[str, str]
+    # Whether its latest kernel is kept from all other files, and from the network.
+    is_isolated = False
+    # A layer of its own, if it can install.
+    packages: Layer | None = None
+
+    @abstractmethod
+    async def empty(self) -> None:
+        """Makes the three folders anew. The layer stays."""
+
+    @abstractmethod
+    async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel: ...
+
+    @abstractmethod
+    async def remove(self) -> None: ...
 
 
-def offers(runtime: object, seam: Callable[..., _Seam]) -> TypeGuard[_Seam]:
-    """`isinstance` for what every cell asks: with a protocol, that takes 0.1 ms each time."""
-    if (key := (type(runtime), seam)) not in _offered:
-        _offered[key] = isinstance(runtime, seam)  # type: ignore[arg-type]
-    return _offered[key]
+CheckPython = Callable[[Launch], Awaitable[PythonReport]]
 
 
-CHANGES_FOLDER = "changes"
+class Machine(Interface):
+    """A machine that is there at once and keeps its files. Any other is a `RemoteMachine`."""
 
+    # The optional parts. What needs one that is None is refused or left out.
+    sandbox: Sandbox | None = None
+    # For installing packages.
+    packages: Layer | None = None
+    # A person's own view of the notebook, in which cells have to run.
+    tab: BrowserTab | None = None
+    # For publishing. A room costs nothing until it is emptied for the first time.
+    clean_room: Callable[[], CleanRoom] | None = None
+    # For the cell cache.
+    cache: Callable[[], CacheStaging] | None = None
+    # Set if code runs on the interpreter that a launch names. Raises PythonNotAllowed or
+    # BrokenPython.
+    check_python: CheckPython | None = None
+    # `start_kernel` gives a person's running kernel, with a shared channel, and never a new one.
+    is_shared = False
 
-class Machine(Protocol):
+    def __init__(self, handle: Handle, files: Files) -> None:
+        self._handle = handle
+        self.files = files
+
     @property
-    def handle(self) -> Handle: ...
+    def handle(self) -> Handle:
+        return self._handle
 
     @property
-    def files(self) -> Files: ...
+    def remote(self) -> "RemoteMachine | None":
+        """Itself, if it is remote."""
+        return None
 
     @property
+    @abstractmethod
     def location(self) -> str:
         """Where a person finds the workspace's folder."""
 
     @property
-    def guarantees(self) -> Mapping[str, Enforcement]: ...
+    def guarantees(self) -> Mapping[Guarantee, Enforcement]:
+        """A policy takes one that is left out as absent."""
+        return {}
 
-    async def hardware(self) -> dict[str, Any]: ...
+    def gives(self, guarantee: Guarantee) -> bool:
+        return self.guarantees.get(guarantee, "absent") != "absent"
 
+    async def hardware(self) -> dict[str, Any]:
+        """For the status: system, cpus, memory_bytes, gpus and disk; and any further `details`."""
+        return {}
+
+    @abstractmethod
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel: ...
 
-    async def adopt_kernel(self, handle: Handle) -> Kernel | None: ...
+    async def adopt_kernel(self, handle: Handle) -> Kernel | None:
+        """The kernel that an earlier daemon left, if it still runs."""
+        return None
 
+    @abstractmethod
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process: ...
 
     async def release(self) -> None:
-        """Give back what the machine costs. Its files stay readable until expiry."""
-
-
-@runtime_checkable
-class SharedMachine(Machine, Protocol):
-    """`start_kernel` gives a person's running kernel, with a SharedChannel, and never a new one."""
-
-    def python_for(self, configured: str | None) -> str:
-        """That kernel's interpreter, or the best guess until it has been asked."""
-
-
-class CleanRoom(Protocol):
-    """An empty place on a workspace's machine, for a kernel that shares nothing with its own.
-
-    It has the folders `files`, `home` and `tmp`, side by side. A workspace has one at a time, and
-    its kernel ends with the daemon. If it can install, it has a layer of its own as `packages`.
-    """
-
-    @property
-    def files(self) -> Files: ...
-
-    @property
-    def place(self) -> str:
-        """The absolute path of the folder that holds the three."""
-
-    @property
-    def working_places(self) -> Mapping[str, str]:
-        """The workspace's counterparts of the three by their names, as far as they are known."""
-
-    @property
-    def is_isolated(self) -> bool:
-        """Whether its latest kernel is kept from all other files, and from the network."""
-
-    async def empty(self) -> None:
-        """Make the three folders anew. The layer stays."""
-
-    async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel: ...
-
-    async def remove(self) -> None: ...
-
-
-@runtime_checkable
-class ProvingMachine(Machine, Protocol):
-    def clean_room(self) -> CleanRoom:
-        """It costs nothing until it is emptied for the first time."""
-
-
-@runtime_checkable
-class CachingMachine(Machine, Protocol):
-    def depot(self) -> CacheStaging: ...
-
-
-@runtime_checkable
-class ConfiningMachine(Machine, Protocol):
-    """A machine whose guarantees depend on what is asked of it."""
-
-    def guard_with(self, egress_policy: EgressPolicy) -> None: ...
-
-    async def confine(self, launch: Launch, progress: Progress) -> None:
-        """Find out what can be given. `guarantees` and `sandbox` then describe such a launch."""
-
-    @property
-    def sandbox(self) -> str:
-        """Its level in a few words, with what it lacks."""
+        """Gives back what the machine costs. Its files stay readable until expiry."""
 
 
 class MachineEvents(Protocol):
-    """The workspace, as a far machine sees it."""
+    """What a remote machine tells and asks its workspace. The core implements it."""
 
     def save(self) -> None:
-        """Commit the machine's handle to disk, before the step that it describes is taken."""
+        """Commits the machine's handle to disk, before the step that it describes is taken."""
 
-    def note(self, event_type: str, **data: object) -> None: ...
+    def note(self, event_type: str, **data: object) -> None:
+        """Adds to the workspace's event log."""
 
-    def hide(self, secret: str) -> None: ...
+    def hide(self, secret: str) -> None:
+        """Keeps this value out of all output."""
 
     def refusal_of_drive(self) -> str | None:
-        """Why the code that is running may not mount Drive, if it may not."""
+        """Why the code that is running may not mount the account's drive, if it may not."""
 
     def lost(self, cause: str) -> None:
         """The machine is gone for certain, with its files."""
 
 
-@runtime_checkable
-class RemoteMachine(Machine, Protocol):
+class RemoteMachine(Machine):
     """A machine that has to be asked for, and whose folder goes when it is released.
 
-    It can be brought up again after a release or a loss. `release` raises a Refusal for as long
-    as it is unconfirmed.
+    The core copies the workspace's files to it and back. It can be brought up again after a
+    release or a loss.
     """
 
-    @property
-    def runtime(self) -> str:
-        """Its name, in the one spelling that we store."""
+    account: str | None = None
+    # In the provider's own units; None if it costs something that is not known.
+    hourly_cost: float | None = None
+    # Set by `report_to`, before the machine is used.
+    events: MachineEvents
+
+    def __init__(self, runtime: str, handle: Handle, files: Files) -> None:
+        super().__init__(handle, files)
+        # Its name, in the one spelling that we store.
+        self.runtime = runtime
 
     @property
-    def account(self) -> str | None: ...
+    def remote(self) -> "RemoteMachine":
+        return self
 
     @property
+    @abstractmethod
     def is_held(self) -> bool:
         """There is something to release, or there may be."""
 
     @property
-    def is_borrowed(self) -> bool:
-        """Someone else started it, so its files are theirs and a release leaves it running."""
-
-    @property
+    @abstractmethod
     def idle_limit(self) -> float | None:
         """Seconds for which it may be held unused; None if holding it costs nothing."""
 
+    @abstractmethod
+    async def bring_up(self, progress: Progress) -> None: ...
+
+    @abstractmethod
+    async def own_files(self) -> list[Entry]:
+        """What has been put in the folder since we came, mounted drives aside."""
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Raises a Refusal for as long as the release is unconfirmed."""
+
     @property
-    def hourly_cost(self) -> float | None:
-        """In the provider's own units; None if it costs something that is not known."""
+    def is_borrowed(self) -> bool:
+        """Someone else started it, so its files are theirs and a release leaves it running."""
+        return False
 
     @property
     def has_accelerator(self) -> bool:
         """One that is paid for whether or not code uses it."""
+        return False
 
     @property
-    def warning(self) -> str | None: ...
+    def warning(self) -> str | None:
+        """What is wrong just now, for every reply to say."""
+        return None
 
-    def report_to(self, owner: MachineEvents) -> None: ...
+    @property
+    def leave_by(self) -> float | None:
+        """When its files have to be copied back, if its provider ends it at a set time."""
+        return None
+
+    def hold_at_most(self, seconds: float | None) -> None:
+        """For the next `bring_up`: the longest that the budget could pay for."""
+
+    def report_to(self, events: MachineEvents) -> None:
+        self.events = events
 
     def update(self, settings: Settings) -> None:
-        """Take a newer token or proxy for the same machine."""
-
-    async def bring_up(self, progress: Progress) -> None: ...
-
-    async def own_files(self) -> list[Entry]:
-        """What has been put in the folder since we came, mounted drives aside."""
+        """Takes a newer token or proxy for the same machine."""
 
     def abandon_folder(self) -> None:
-        """Let the release remove the folder, where it would otherwise outlast it."""
+        """Lets the release remove the folder, where it would otherwise outlast it."""

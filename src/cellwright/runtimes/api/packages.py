@@ -1,7 +1,7 @@
 """The seam for a workspace's own packages. A machine that can install has one as `packages`."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import Distribution, Pin, without_passwords
 from cellwright.redaction import Redactor
+from cellwright.runtimes.api.interface import Interface
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.kernel.client import guest_source
 from cellwright.text import shorten
 
@@ -61,7 +61,7 @@ class InstallerFailed(Refusal):
     """Its text is what uv or pip said."""
 
 
-class Layer(ABC):
+class Layer(Interface):
     # Where a kernel finds the packages.
     path: str
     # No package of the base may be covered by another version, as a person works with them too.
@@ -110,11 +110,6 @@ class Layer(ABC):
             text = Redactor(way.secrets).redact(without_passwords(refusal.message))
             text = shorten(text, _LONGEST_COMPLAINT).rstrip(".")
             raise InstallerFailed(refusal.code, f"{text}.") from None
-
-
-def layer_of(machine: Machine | CleanRoom) -> Layer | None:
-    layer = getattr(machine, "packages", None)
-    return layer if isinstance(layer, Layer) else None
 
 
 def _stand_ins(installed: Mapping[str, Distribution]) -> dict[str, str]:

@@ -1,17 +1,22 @@
 """A provider: the entry point of a runtime, which makes its machines."""
 
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from cellwright.folder import Folder
-from cellwright.runtimes.api.launch import Confinement, Handle
+from cellwright.runtimes.api.interface import Interface
+from cellwright.runtimes.api.launch import Confinement, Handle, Launch
 from cellwright.runtimes.api.machine import Machine
 from cellwright.settings import Settings
 
 
 @dataclass(frozen=True)
 class MachineRequest:
+    """The workspace that a machine is wanted for."""
+
+    # As the caller wrote it, with any options: `colab:T4`.
     runtime: str
     # A folder under our home that belongs to this workspace alone.
     state_folder: Path
@@ -24,19 +29,10 @@ class MachineRequest:
     members_folder: Path | None = None
 
 
-class Provider(Protocol):
-    """Built with our home folder. Third parties register one under `cellwright.providers`.
-
-    Neither method may wait for a network or cost anything: a FarMachine does so in `bring_up`.
-    """
-
-    async def acquire(self, request: MachineRequest) -> Machine: ...
-
-    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine: ...
-
-
 @dataclass(frozen=True)
 class ProjectSupport:
+    """How well a provider can guard the project while code works in it."""
+
     # A watcher takes its rules from the state folder's `changes`, and keeps versions there.
     is_watched: bool
     has_sandbox: bool
@@ -44,8 +40,41 @@ class ProjectSupport:
     can_mask: bool
 
 
-@runtime_checkable
-class ProjectProvider(Provider, Protocol):
-    """Its machines can work in the root itself."""
+class Provider(Interface):
+    """Makes the machines of one runtime. A plugin registers one under `cellwright.providers`.
 
-    async def project_support(self, confinement: Confinement) -> ProjectSupport: ...
+    Neither `acquire` nor `adopt` may wait for a network or cost anything: that is for
+    `RemoteMachine.bring_up`.
+    """
+
+    # Set if its machines can work in the project, guarded and with undo.
+    project_support: Callable[[Confinement], Awaitable[ProjectSupport]] | None = None
+
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    @abstractmethod
+    async def acquire(self, request: MachineRequest) -> Machine:
+        """A machine for a workspace that has none."""
+
+    @abstractmethod
+    async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
+        """The machine that had this handle under an earlier daemon."""
+
+    def spare_kernel_key(self, launch: Launch) -> object:
+        """None, unless a kernel may be started before any workspace asks for it.
+
+        That has to cost nothing and need no settings, and its process needs `end_with_daemon`.
+        The spare is used only while the key stays equal.
+        """
+        return None
+
+    def notebook_in(self, runtime: str) -> str | None:
+        """The runtime's name as its machine spells it, if that says which notebook to open."""
+        return None
+
+    async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
+        """Called when a daemon starts, if the provider has a folder `runtimes/NAME` in the home.
+
+        `claimed` gives the handles of all workspaces' machines, as they are just then.
+        """

@@ -1,14 +1,10 @@
-"""What decides whether an interpreter may be used, and the seam for asking a machine about one."""
+"""What decides whether an interpreter may be used, and what a machine reports about one."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from cellwright.errors import Refusal
-
-if TYPE_CHECKING:
-    from cellwright.runtimes.api.launch import Launch
 
 
 @dataclass(frozen=True)
@@ -49,11 +45,3 @@ class PythonReport:
     version: str | None
     # Folders outside the root that its `.pth` files lead to, and that code is not shown.
     withheld: tuple[str, ...]
-
-
-@runtime_checkable
-class PythonMachine(Protocol):
-    """Its kernels and shell commands run on the interpreter that a launch names."""
-
-    async def check_python(self, launch: "Launch") -> PythonReport:
-        """Raises PythonNotAllowed or BrokenPython."""

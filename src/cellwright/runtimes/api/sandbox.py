@@ -1,15 +1,75 @@
 """What a machine guarantees, and the sandbox with which it does so."""
 
-from typing import Literal, Protocol
+from abc import ABC, abstractmethod
+from enum import StrEnum
+from typing import Literal
+
+from cellwright.runtimes.api.interface import Interface
+from cellwright.runtimes.api.launch import Launch, Progress
 
 Enforcement = Literal["enforced", "watched", "sampled", "absent"]
 
 
-class EgressPolicy(Protocol):
-    """Asked about each connection that confined code wants to make."""
+class Guarantee(StrEnum):
+    """Something that a machine may guarantee. The value is what a status shows."""
 
+    TIME_LIMITS = "time limits"
+    CLEAN_ENVIRONMENT = "clean environment"
+    FILE_ISOLATION = "file isolation"
+    NETWORK_ISOLATION = "network isolation"
+    NETWORK_ALLOWLIST = "network allowlist"
+    MEMORY_LIMIT = "memory limit"
+    CPU_BUDGET = "cpu budget"
+    GPU_BUDGET = "gpu budget"
+    DISK_BUDGET = "disk budget"
+    # For work in the project.
+    GUARDED_FILES = "secret and protected files"
+    # The rest go without saying, unless the kernel is a person's.
+    INTERRUPT_AT_TIME_LIMIT = "interrupt at the time limit"
+    INTERRUPT_ON_REQUEST = "interrupt on request"
+    CHOICE_OF_HARDWARE = "choice of hardware"
+    RESTART = "restart"
+    RELEASE = "release of the machine"
+    DRIVE_GUARD = "guard on Drive"
+    INPUT_ANSWERS = "answers to input()"
+    FILES_DURING_A_CELL = "files during a cell"
+
+
+BUDGETS = Guarantee.CPU_BUDGET, Guarantee.GPU_BUDGET, Guarantee.DISK_BUDGET
+
+
+class EgressPolicy(ABC):
+    """Decides on each connection that sandboxed code wants to make. The core implements it."""
+
+    @abstractmethod
     def refusal_of(self, host: str, port: int) -> str | None:
         """Why not, in words for that code's user; None to let it through."""
 
+    @abstractmethod
     def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
         """The same, when a host that was let through turns out to have a private address."""
+
+    @abstractmethod
+    def note_refused_index(self) -> None:
+        """What was just refused looks like a request to a package index."""
+
+
+class Sandbox(Interface):
+    """The part of a machine whose guarantees depend on what the policy asks for."""
+
+    @abstractmethod
+    async def confine(self, launch: Launch, progress: Progress) -> None:
+        """Finds out what can be given. `description` and `guarantees` then fit such a launch."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """Its level in a few words, with what it lacks."""
+
+    @property
+    def is_fallback(self) -> bool:
+        """Whether a stronger one could be had on this machine, which the user is then told."""
+        return False
+
+    def set_egress_policy(self, egress_policy: EgressPolicy) -> None:
+        """For a sandbox that can ask about single connections."""

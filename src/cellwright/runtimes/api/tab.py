@@ -1,13 +1,13 @@
 """The seams of a machine that is reached through a person's own notebook page."""
 
 import asyncio
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal
 
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.kernel import SharedChannel
-from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.api.interface import Interface
 
 ManualAction = Literal["restart", "release"]
 
@@ -24,7 +24,7 @@ class TabCell:
     is_helper: bool = False
 
 
-class BrowserTab(Protocol):
+class BrowserTab(Interface):
     """A notebook that a person edits. A cell of the workspace can run only once it is in there.
 
     While it is not open, reading and changing it are refused at once.
@@ -40,54 +40,44 @@ class BrowserTab(Protocol):
     most_carried: tuple[int, int]
 
     @property
+    @abstractmethod
     def is_open(self) -> bool: ...
 
     @property
+    @abstractmethod
     def openings(self) -> int:
         """After each, it may have lost its latest changes, or be another notebook."""
 
+    @abstractmethod
     async def attend(self) -> None:
         """Marks the run `waiting_human` until the tab is open."""
 
+    @abstractmethod
     def show(self) -> None:
         """Tries to open it in the person's browser."""
 
+    @abstractmethod
     def hang_up(self) -> None: ...
 
+    @abstractmethod
     async def cells(self) -> list[TabCell]:
         """Without their outputs."""
 
+    @abstractmethod
     async def cell_at(self, index: int, with_outputs: bool = False) -> TabCell | None: ...
 
+    @abstractmethod
     async def add(self, index: int, kind: str, source: str) -> str: ...
 
+    @abstractmethod
     async def update(self, cell_id: str, source: str) -> None: ...
 
+    @abstractmethod
     async def move(self, cell_id: str, index: int) -> None:
         """`index` is where it ends up."""
 
+    @abstractmethod
     async def delete(self, cell_id: str) -> None: ...
-
-
-def page_of(machine: Machine) -> BrowserTab | None:
-    page: BrowserTab | None = getattr(machine, "notebook_page", None)
-    return page
-
-
-@runtime_checkable
-class PageProvider(Protocol):
-    def notebook_in(self, runtime: str) -> str | None:
-        """The runtime's name as its machine spells it, if that says which notebook to open."""
-
-
-@runtime_checkable
-class AttendedChannel(SharedChannel, Protocol):
-    """It carries no interrupt. A reply has `is_timed_out` if the kernel stopped the cell itself."""
-
-    how_to_interrupt: str
-
-    def stop_after(self, message_id: str, seconds: float) -> None:
-        """Before that request is sent."""
 
 
 def same_text(one: str, other: str) -> bool:

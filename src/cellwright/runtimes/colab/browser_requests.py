@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.kernel import ChannelName, LossyChannel, Message
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
 from cellwright.runtimes.colab.lease import Lease
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
@@ -29,10 +29,10 @@ _NO_PAGE = (
 )
 
 
-class BrowserRequests:
-    """A LossyChannel."""
+class BrowserRequests(Channel):
+    """A kernel's channel, with Colab's requests taken out and answered."""
 
-    def __init__(self, channel: LossyChannel, lease: Lease) -> None:
+    def __init__(self, channel: Channel, lease: Lease) -> None:
         self._channel = channel
         self._lease = lease
         self._deliver: Callable[[Message], None] = lambda message: None

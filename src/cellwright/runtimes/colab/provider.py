@@ -12,11 +12,11 @@ from pydantic import Field, ValidationError
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.kernel import Channel, LossyChannel
+from cellwright.runtimes.api.kernel import Channel
 from cellwright.runtimes.api.launch import Handle, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents
-from cellwright.runtimes.api.provider import MachineRequest
-from cellwright.runtimes.api.sandbox import Enforcement
+from cellwright.runtimes.api.provider import MachineRequest, Provider
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.colab.browser_requests import BrowserRequests
@@ -31,8 +31,9 @@ from cellwright.text import duration, size
 _STATUS_SECONDS = 8
 
 
-class ColabProvider:
+class ColabProvider(Provider):
     def __init__(self, home: Path) -> None:
+        super().__init__(home)
         self._leases: WeakSet[Lease] = WeakSet()
 
     async def acquire(self, request: MachineRequest) -> Machine:
@@ -73,17 +74,16 @@ class _Resources(Wire):
 
 class ColabMachine(ServerMachine):
     # The VM has nothing of the user's. Its network is open.
-    guarantees: Mapping[str, Enforcement] = {
+    guarantees: Mapping[Guarantee, Enforcement] = {
         **ServerMachine.guarantees,
-        "file isolation": "enforced",
-        "clean environment": "enforced",
+        Guarantee.FILE_ISOLATION: "enforced",
+        Guarantee.CLEAN_ENVIRONMENT: "enforced",
     }
 
     def __init__(self, workspace: str, handle: Handle, leases: WeakSet[Lease]) -> None:
-        self.runtime: str = handle["runtime"]
-        self.idle_limit: float = handle["idle"]
+        self._idle_limit: float = handle["idle"]
         self.attach_to: str | None = handle["attach_to"]
-        self.hourly_cost: float | None = handle.get("hourly_cost")
+        self.hourly_cost = handle.get("hourly_cost")
         self._is_ours: bool = handle["is_ours"]
         access = Access.from_json(handle["terms"])
         self.account = access.account.name
@@ -94,7 +94,7 @@ class ColabMachine(ServerMachine):
         leases.add(self.lease)
         # Notebooks that were written for Colab expect to work in /content.
         layout = Layout("/", "content", f"tmp/cellwright-{workspace}")
-        super().__init__(self.lease, workspace, layout, "python3")
+        super().__init__(handle["runtime"], handle, self.lease, workspace, layout, "python3")
 
     @property
     def handle(self) -> Handle:
@@ -114,6 +114,10 @@ class ColabMachine(ServerMachine):
         return self.lease.is_held
 
     @property
+    def idle_limit(self) -> float:
+        return self._idle_limit
+
+    @property
     def is_borrowed(self) -> bool:
         return not self._is_ours
 
@@ -125,22 +129,20 @@ class ColabMachine(ServerMachine):
     def warning(self) -> str | None:
         return super().warning or self.lease.warning
 
-    def report_to(self, owner: MachineEvents) -> None:
-        self.owner = self.lease.owner = owner
+    def report_to(self, events: MachineEvents) -> None:
+        self.events = self.lease.owner = events
         self.lease.keep_alive()
 
     def update(self, settings: Settings) -> None:
         self.lease.network.variables = settings.variables
         if not self.is_held:
-            self.idle_limit, self.lease.network.timeout = (
-                settings.colab_idle,
-                settings.remote_timeout,
-            )
+            self._idle_limit = settings.colab_idle
+            self.lease.network.timeout = settings.remote_timeout
 
     def take_over(self) -> None:
         """Its release has been asked for by name."""
         self._is_ours = True
-        self.owner.save()
+        self.events.save()
 
     def _hang_up(self) -> None:
         self.sessions.hang_up()
@@ -158,16 +160,13 @@ class ColabMachine(ServerMachine):
         assert self.arrival
         if self.lease.claim.since_ns is None:
             self.lease.claim.since_ns = self.arrival.now_ns
-            self.owner.save()
+            self.events.save()
 
-    def front_end(self, channel: LossyChannel) -> Channel:
+    def front_end(self, channel: Channel) -> Channel:
         return BrowserRequests(channel, self.lease)
 
     async def own_files(self) -> list[Entry]:
         return await self.files_since(self.lease.claim.since_ns or 0)
-
-    def abandon_folder(self) -> None:
-        """Ours goes with the machine, and another's is left alone."""
 
     async def release(self) -> None:
         if self.is_borrowed and self.lease.claim.name:

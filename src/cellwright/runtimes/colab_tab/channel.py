@@ -20,12 +20,13 @@ from cellwright.guest.pip_commands import MARK
 from cellwright.guest.tab import SCRATCH
 from cellwright.guest.tab_cells import ASKING
 from cellwright.notebook.outputs import Output, stream
-from cellwright.runtimes.api.kernel import ChannelName, Message
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.api.tab import same_text
 from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
 from cellwright.runtimes.colab_tab.output_delta import Shown
 from cellwright.runtimes.colab_tab.rpc_transport import Helpers
+from cellwright.runtimes.colab_tab.stopping import ManualStop
 from cellwright.runtimes.colab_tab.tab import TabPage
 from cellwright.runtimes.kernel.client import KernelDied
 from cellwright.tasks import in_background
@@ -56,13 +57,10 @@ class _Request:
     task: asyncio.Task[None] | None = None
 
 
-class TabChannel:
-    """Both the AttendedChannel and the Process of a Kernel. Ending it leaves the kernel running."""
+class TabChannel(Channel, Process):
+    """Both the channel and the process of the tab's kernel. Ending it leaves that running."""
 
-    how_to_interrupt = (
-        "Nothing but a click can interrupt a cell in a Colab tab, so it is still running. The "
-        "person has to click its stop button, or Runtime > Interrupt execution."
-    )
+    is_shared = True
 
     def __init__(self, page: TabPage, helpers: Helpers, kernel: str) -> None:
         self.kernel = kernel
@@ -70,16 +68,13 @@ class TabChannel:
         self._helpers = helpers
         self._deliver: Callable[[Message], None] = lambda message: None
         self._requests: dict[str, _Request] = {}
-        self._time_limits: dict[str, float] = {}
+        self.stop_strategy = ManualStop()
         self._evaluations: dict[str, asyncio.Task[str]] = {}
         self._input: asyncio.Future[str] = asyncio.Future()
         self._has_left = asyncio.Event()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._deliver = on_message
-
-    def stop_after(self, message_id: str, seconds: float) -> None:
-        self._time_limits = {message_id: seconds}
 
     async def send(self, channel: ChannelName, message: Message) -> None:
         key, kind = message["header"]["msg_id"], message["header"]["msg_type"]
@@ -141,7 +136,7 @@ class TabChannel:
             "key": request.key,
             "content": request.content,
             "metadata": request.metadata,
-            "seconds": self._time_limits.get(request.key),
+            "seconds": self.stop_strategy.time_limits.get(request.key),
             "most_bytes": limits.TAB_OUTPUT_BYTES,
             "installs": await self._install_for(request),
         }

@@ -11,6 +11,7 @@ from typing import cast
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
+from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.remote.rpc import Runner
 from cellwright.text import size
 
@@ -18,7 +19,7 @@ from cellwright.text import size
 _PIECE_BYTES = 256 << 10
 
 
-class TabFiles:
+class TabFiles(Files):
     def __init__(self, runner: Runner) -> None:
         self._do = runner.do
 

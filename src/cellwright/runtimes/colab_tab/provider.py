@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar
 
@@ -11,10 +10,10 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.kernel import Kernel, Process, Usage
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
-from cellwright.runtimes.api.machine import Machine, MachineEvents
+from cellwright.runtimes.api.machine import Machine, MachineEvents, RemoteMachine
 from cellwright.runtimes.api.packages import InstallOptions
-from cellwright.runtimes.api.provider import MachineRequest
-from cellwright.runtimes.api.sandbox import Enforcement
+from cellwright.runtimes.api.provider import MachineRequest, Provider
+from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee
 from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
 from cellwright.runtimes.colab_tab.channel import TabChannel
@@ -35,10 +34,7 @@ _BY_HAND = (
 )
 
 
-class TabProvider:
-    def __init__(self, home: Path) -> None:
-        """It keeps no credential, and so has no use for the home."""
-
+class TabProvider(Provider):
     def notebook_in(self, runtime: str) -> str | None:
         return None if (name := spelled_out(runtime)) == NAME else name
 
@@ -63,35 +59,37 @@ class TabProvider:
         return TabMachine(request.state_folder.name, dict(handle))
 
 
-class TabMachine:
-    """A FarMachine and a SharedMachine, with a Page."""
+class TabMachine(RemoteMachine):
+    """The VM behind a person's Colab tab, and their kernel on it."""
 
-    guarantees: Mapping[str, Enforcement] = {
+    guarantees: Mapping[Guarantee, Enforcement] = {
         # The VM has nothing of this machine's.
-        "file isolation": "enforced",
-        "clean environment": "enforced",
-        "interrupt at the time limit": "enforced",
-        **dict.fromkeys(("time limits", "interrupt on request", "choice of hardware"), "absent"),
-        **dict.fromkeys(("restart", "release of the machine", "guard on Drive"), "absent"),
-        **dict.fromkeys(("answers to input()", "files during a cell"), "absent"),
-        **dict.fromkeys(("network isolation", "network allowlist", "memory limit"), "absent"),
-        **dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "absent"),
+        Guarantee.FILE_ISOLATION: "enforced",
+        Guarantee.CLEAN_ENVIRONMENT: "enforced",
+        Guarantee.INTERRUPT_AT_TIME_LIMIT: "enforced",
+        **dict.fromkeys(
+            (Guarantee.TIME_LIMITS, Guarantee.INTERRUPT_ON_REQUEST, Guarantee.CHOICE_OF_HARDWARE),
+            "absent",
+        ),
+        **dict.fromkeys((Guarantee.RESTART, Guarantee.RELEASE, Guarantee.DRIVE_GUARD), "absent"),
+        **dict.fromkeys((Guarantee.INPUT_ANSWERS, Guarantee.FILES_DURING_A_CELL), "absent"),
+        **dict.fromkeys(
+            (Guarantee.NETWORK_ISOLATION, Guarantee.NETWORK_ALLOWLIST, Guarantee.MEMORY_LIMIT),
+            "absent",
+        ),
+        **dict.fromkeys(BUDGETS, "absent"),
     }
-    account = None
+    is_shared = True
     is_borrowed = True
     # A close must not wait for a tab that the person has shut.
     idle_limit = 0.0
-    hourly_cost = None
-    has_accelerator = False
 
     def __init__(self, workspace: str, handle: Handle) -> None:
-        self.handle = handle
-        self.runtime: str = handle["runtime"]
         self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
-        self.notebook_page = self._page = TabPage(self._bridge, handle["url"])
+        self.tab = self._page = TabPage(self._bridge, handle["url"])
         self._helpers = Helpers(self._page, workspace, self._note_arrival)
-        self.files = TabFiles(self._helpers)
-        self.packages = _Packages(self._helpers, handle.get("layer", ""))
+        super().__init__(handle["runtime"], handle, TabFiles(self._helpers))
+        self.packages: _Packages = _Packages(self._helpers, handle.get("layer", ""))
         self._channel: TabChannel | None = None
 
     @property
@@ -107,12 +105,9 @@ class TabMachine:
         is_missed = self.is_held and not self._page.is_open
         return self._bridge.unfit or (self._page.invitation if is_missed else None)
 
-    def python_for(self, configured: str | None) -> str:
-        return str(self.handle.get("python", "python3"))
-
-    def report_to(self, owner: MachineEvents) -> None:
-        self._owner = owner
-        owner.hide(self._bridge.token)
+    def report_to(self, events: MachineEvents) -> None:
+        super().report_to(events)
+        events.hide(self._bridge.token)
         if self.is_held:
             self._listen()
 
@@ -125,8 +120,8 @@ class TabMachine:
 
     def _note_connection(self, is_open: bool) -> None:
         if is_open and (others := self._bridge.other_tools):
-            self._owner.note("machine.other_tools", tools=others[:20])
-        self._owner.note("machine.tab_connected" if is_open else "machine.tab_disconnected")
+            self.events.note("machine.other_tools", tools=others[:20])
+        self.events.note("machine.tab_connected" if is_open else "machine.tab_disconnected")
 
     def _note_arrival(self, arrival: Arrival) -> None:
         was_elsewhere = self.handle.get("since_ns") not in (None, arrival.since_ns)
@@ -134,23 +129,23 @@ class TabMachine:
         self.packages.move_to(arrival.layer)
         if was_elsewhere and self.handle.get("is_settled"):
             self.handle["held"] = False
-            self._owner.lost(_NEW_MACHINE)
+            self.events.lost(_NEW_MACHINE)
             raise Refusal("runtime_lost", f"{_NEW_MACHINE}. Try again.")
-        self._owner.save()
+        self.events.save()
         if self._channel and self._channel.kernel != arrival.kernel:
             self._channel.kill()
 
     async def bring_up(self, progress: Progress) -> None:
         self._listen()
         self.handle.update(held=True, is_settled=False)
-        self._owner.save()
+        self.events.save()
         if not self._page.is_open:
             self._page.show()
         await self._page.attend()
         progress("waiting for the tab's kernel to be connected and free")
         hardware = await self._helpers.do(Hardware, "disk.hardware", patient=True)
         self.handle.update(hardware=hardware.model_dump(), is_settled=True)
-        self._owner.save()
+        self.events.save()
 
     async def hardware(self) -> dict[str, Any]:
         """As it was when we came: a status must not wait for the kernel."""
@@ -174,7 +169,7 @@ class TabMachine:
     def _kernel(self, handle: Handle) -> Kernel:
         channel = self._channel = TabChannel(self._page, self._helpers, handle["id"])
         advice = "It is the person's: have them look at the tab, then try again."
-        return Kernel(handle, channel, channel, lambda: advice)
+        return Kernel(handle, channel, channel, lambda: advice, channel.stop_strategy)
 
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
@@ -197,9 +192,6 @@ class TabMachine:
                 "fetches them while the workspace is open and its tab is connected and idle.",
             ) from None
 
-    def abandon_folder(self) -> None:
-        """It is the person's."""
-
     async def release(self) -> None:
         # Not at an expiry: if the person has given up their VM, Colab starts another for any cell.
         if self._helpers.has_just_answered:
@@ -208,7 +200,7 @@ class TabMachine:
         await self._page.sign_off()
         self._helpers.arrival = None
         self.handle.update(held=False, is_settled=False)
-        self._owner.save()
+        self.events.save()
 
 
 class _Packages(RemotePackages):

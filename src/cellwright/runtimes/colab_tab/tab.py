@@ -12,7 +12,7 @@ from cellwright.errors import Refusal
 from cellwright.guest.tab import HELPER, SCRATCH
 from cellwright.notebook import ipynb
 from cellwright.notebook.outputs import Output
-from cellwright.runtimes.api.tab import ManualAction, TabCell
+from cellwright.runtimes.api.tab import BrowserTab, ManualAction, TabCell
 from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.address import open_in_browser
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway, TabFailed
@@ -22,7 +22,7 @@ from cellwright.text import encodable
 _TIDYING_SECONDS = 10
 
 
-class TabPage:
+class TabPage(BrowserTab):
     by_hand: Mapping[ManualAction, str] = {
         "restart": "In the Colab tab, that is Runtime > Restart session.",
         "release": "The person releases it with Runtime > Disconnect and delete runtime.",

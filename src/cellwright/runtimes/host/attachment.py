@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from cellwright.guest.visit import BEGUN, INTERRUPT, TICKET_VARIABLE
-from cellwright.runtimes.api.kernel import ChannelName, Message
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.host.bootstrap import moving_in
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
@@ -42,8 +42,10 @@ class _Request:
         return not self.message["content"].get("silent")
 
 
-class Attachment:
-    """Both the SharedChannel and the Process of a Kernel. Ending it leaves the kernel running."""
+class Attachment(Channel, Process):
+    """Both the channel and the process of that kernel. Ending it leaves the kernel running."""
+
+    is_shared = True
 
     def __init__(
         self, connection: dict[str, Any], identity: str, tickets: Path, folder: Path, layer: str

@@ -17,9 +17,9 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
-from cellwright.runtimes.api.packages import InstallOptions
-from cellwright.runtimes.api.provider import MachineRequest
-from cellwright.runtimes.api.sandbox import Enforcement
+from cellwright.runtimes.api.packages import InstallOptions, Layer
+from cellwright.runtimes.api.provider import MachineRequest, Provider
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.host.attachment import Attachment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
@@ -29,13 +29,24 @@ from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
 
 T = TypeVar("T")
 _PythonFor = Callable[[str | None], str]
-_GUARANTEES: Mapping[str, Enforcement] = {
-    "interrupt at the time limit": "enforced",
-    "disk budget": "sampled",
+_GUARANTEES: Mapping[Guarantee, Enforcement] = {
+    Guarantee.INTERRUPT_AT_TIME_LIMIT: "enforced",
+    Guarantee.DISK_BUDGET: "sampled",
     # A cell that ignores interrupts could be stopped only with the person's kernel.
-    "time limits": "absent",
-    **dict.fromkeys(("clean environment", "file isolation", "network isolation"), "absent"),
-    **dict.fromkeys(("network allowlist", "memory limit", "cpu budget", "gpu budget"), "absent"),
+    Guarantee.TIME_LIMITS: "absent",
+    **dict.fromkeys(
+        (Guarantee.CLEAN_ENVIRONMENT, Guarantee.FILE_ISOLATION, Guarantee.NETWORK_ISOLATION),
+        "absent",
+    ),
+    **dict.fromkeys(
+        (
+            Guarantee.NETWORK_ALLOWLIST,
+            Guarantee.MEMORY_LIMIT,
+            Guarantee.CPU_BUDGET,
+            Guarantee.GPU_BUDGET,
+        ),
+        "absent",
+    ),
 }
 _SERVERS_OWN = ("CELLWRIGHT_", "COLAB_CLI_MCP_", "MCP_AUTH_TOKEN", "NGROK_")
 _FOR_A_CLEAN_RUN = (
@@ -60,8 +71,9 @@ class _Connection(BaseModel):
     control_port: int
 
 
-class HostProvider:
+class HostProvider(Provider):
     def __init__(self, home: Path) -> None:
+        super().__init__(home)
         self._local = LocalProvider(home)
 
     async def acquire(self, request: MachineRequest) -> Machine:
@@ -80,19 +92,22 @@ class HostProvider:
         return HostMachine(request, handle, self._local)
 
 
-class HostMachine:
-    """A SharedMachine. Its files and shell commands are a local machine's, with no sandbox."""
+class HostMachine(Machine):
+    """The person's kernel. Its files and shell commands are a local machine's, with no sandbox."""
 
     guarantees = _GUARANTEES
+    is_shared = True
 
     def __init__(self, request: MachineRequest, handle: Handle, provider: LocalProvider) -> None:
-        self.handle = handle
         self._state = request.state_folder
         self._provider = provider
         self._local = LocalMachine(request, {}, provider, self._shell_variables, is_watched=False)
-        self.files = self._local.files
-        self.location = self._local.location
-        self.packages = _Packages(self._state / "packages", provider.base, self.python_for)
+        super().__init__(handle, self._local.files)
+        self.packages: Layer = _Packages(self._state / "packages", provider.base, self.python_for)
+
+    @property
+    def location(self) -> str:
+        return self._local.location
 
     def python_for(self, configured: str | None) -> str:
         return str(self.handle.get("python") or configured or sys.executable)
@@ -172,9 +187,6 @@ class HostMachine:
             "HOME": str(room / "home"),
             "TMPDIR": str(room / "tmp"),
         }
-
-    async def release(self) -> None:
-        """The kernel is the person's, and goes on."""
 
 
 class _CleanRoom(LocalCleanRoom):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cellwright import limits
-from cellwright.runtimes.api.kernel import ChannelName, Message
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling
 from cellwright.text import count, size
@@ -25,7 +25,7 @@ class _Request:
         return bool(self.message["content"].get("code"))
 
 
-class MendedChannel:
+class MendedChannel(Channel):
     """Every request gets its end, none runs twice, and missing output is marked in its place."""
 
     def __init__(self, connection: KernelConnection) -> None:
@@ -37,8 +37,10 @@ class MendedChannel:
         self._question: object = None
         self._answer: Message | None = None
         self._answer_in_doubt = False
-        self.in_touch = connection.in_touch
         connection.on_message = self._receive
+
+    async def in_touch(self) -> bool:
+        return await self._connection.in_touch()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._deliver = on_message

@@ -19,6 +19,7 @@ import httpx2
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
+from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
 from cellwright.runtimes.jupyter.server import Server
 from cellwright.runtimes.support.http import Unreachable, explain
@@ -33,7 +34,7 @@ _BLOCK_BYTES = 1 << 20
 _ATTEMPTS = 3
 
 
-class RemoteFiles:
+class RemoteFiles(Files):
     def __init__(self, server: Server, steward: Steward, transfer_folder: str) -> None:
         self._server = server
         self._steward = steward

@@ -14,11 +14,11 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.files import CacheStaging
-from cellwright.runtimes.api.kernel import Channel, Kernel, LossyChannel, Process
+from cellwright.runtimes.api.kernel import Channel, Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
-from cellwright.runtimes.api.machine import CleanRoom, MachineEvents
+from cellwright.runtimes.api.machine import CleanRoom, RemoteMachine
 from cellwright.runtimes.api.provider import MachineRequest
-from cellwright.runtimes.api.sandbox import Enforcement
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.jupyter.channel import MendedChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import RemoteFiles
@@ -78,27 +78,34 @@ def refuse_in_place(request: MachineRequest) -> None:
         )
 
 
-class ServerMachine:
+class ServerMachine(RemoteMachine):
     # Budgets are sampled by the steward, which code on that machine could tamper with.
-    guarantees: Mapping[str, Enforcement] = {
-        "time limits": "enforced",
-        "clean environment": "absent",
-        "file isolation": "absent",
-        "network isolation": "absent",
-        "network allowlist": "absent",
-        "memory limit": "sampled",
-        "cpu budget": "sampled",
-        "gpu budget": "sampled",
-        "disk budget": "sampled",
+    guarantees: Mapping[Guarantee, Enforcement] = {
+        Guarantee.TIME_LIMITS: "enforced",
+        Guarantee.CLEAN_ENVIRONMENT: "absent",
+        Guarantee.FILE_ISOLATION: "absent",
+        Guarantee.NETWORK_ISOLATION: "absent",
+        Guarantee.NETWORK_ALLOWLIST: "absent",
+        Guarantee.MEMORY_LIMIT: "sampled",
+        Guarantee.CPU_BUDGET: "sampled",
+        Guarantee.GPU_BUDGET: "sampled",
+        Guarantee.DISK_BUDGET: "sampled",
     }
-    owner: MachineEvents
 
-    def __init__(self, address: Address, name: str, layout: Layout, kernel_name: str) -> None:
+    def __init__(
+        self,
+        runtime: str,
+        handle: Handle,
+        address: Address,
+        name: str,
+        layout: Layout,
+        kernel_name: str,
+    ) -> None:
         self.server = Server(address)
         self.sessions = Sessions(self.server, f"cellwright-{name}", kernel_name)
         self.steward = Steward(self.sessions, self._settle_in)
-        self.files = RemoteFiles(self.server, self.steward, layout.transfers)
-        self.packages = RemotePackages(self.steward)
+        super().__init__(runtime, handle, RemoteFiles(self.server, self.steward, layout.transfers))
+        self.packages: RemotePackages = RemotePackages(self.steward)
         self.arrival: Arrival | None = None
         self._layout = layout
         self._kernel_name = kernel_name
@@ -151,7 +158,7 @@ class ServerMachine:
         places = self.arrival.clean_room, self.arrival.top
         return RemoteCleanRoom(self.steward, self.files, self._start_in, *places)
 
-    def depot(self) -> CacheStaging:
+    def cache(self) -> CacheStaging:
         assert self.arrival
         return CacheStaging(self.arrival.depot, FilesBelow(self.files, self.arrival.depot))
 
@@ -206,14 +213,14 @@ class ServerMachine:
     ) -> Kernel:
         def carry_on() -> None:
             channel.mend()
-            self.owner.note("machine.reconnected")
+            self.events.note("machine.reconnected")
 
-        connection.on_drop = lambda: self.owner.note("machine.disconnected")
+        connection.on_drop = lambda: self.events.note("machine.disconnected")
         connection.on_return = carry_on
         process = RemoteKernelProcess(self.server, self.steward, connection, handle["id"])
         return Kernel(handle, self.front_end(channel), process, lambda: "Try again.")
 
-    def front_end(self, channel: LossyChannel) -> Channel:
+    def front_end(self, channel: Channel) -> Channel:
         return channel
 
     async def start_shell(

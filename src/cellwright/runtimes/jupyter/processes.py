@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Literal, cast
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.kernel import Usage
+from cellwright.runtimes.api.kernel import Process, Usage
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.jupyter.server import Server
@@ -33,8 +33,8 @@ class _Output:
     code: int | Literal["running"] | None = "running"
 
 
-class _Metered:
-    ran_out_of_memory = False
+class _Metered(Process):
+    is_metered = True
 
     def __init__(self, errands: Callable[[], Awaitable[Runner]], key: str) -> None:
         self._ready = errands

@@ -1,12 +1,10 @@
 """The runtimes `jupyter:NAME`: a folder and two kernels on a server that others may use too."""
 
-from pathlib import Path
-
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.launch import Handle, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents
-from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.jupyter.address import NamedAddress
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
 from cellwright.runtimes.support.http import Network
@@ -17,10 +15,7 @@ from cellwright.text import shorten
 _FIRST_CONTACT_SECONDS = 3
 
 
-class JupyterProvider:
-    def __init__(self, home: Path) -> None:
-        """Everything that it needs comes with the request."""
-
+class JupyterProvider(Provider):
     async def acquire(self, request: MachineRequest) -> Machine:
         assert request.settings
         refuse_in_place(request)
@@ -52,28 +47,23 @@ def _address(handle: Handle) -> NamedAddress:
 
 
 class JupyterMachine(ServerMachine):
-    account = None
     idle_limit = None
-    is_borrowed = False
     hourly_cost = 0.0
-    has_accelerator = False
 
     def __init__(self, workspace: str, handle: Handle) -> None:
-        self.handle = handle
-        self._address = _address(handle)
-        self.runtime = self._address.name
+        address = self._address = _address(handle)
         place = f"cellwright/{workspace}"
         layout = Layout(None, f"{place}/files", f"{place}/transfers")
-        super().__init__(self._address, workspace, layout, self._address.kernel_name)
+        super().__init__(address.name, handle, address, workspace, layout, address.kernel_name)
 
     @property
     def is_held(self) -> bool:
         return bool(self.handle["held"])
 
-    def report_to(self, owner: MachineEvents) -> None:
-        self.owner = owner
+    def report_to(self, events: MachineEvents) -> None:
+        super().report_to(events)
         # Servers pass their token on to kernels, where `!env` would show it.
-        owner.hide(self._address.token)
+        events.hide(self._address.token)
 
     def update(self, settings: Settings) -> None:
         if self.handle["name"] in settings.jupyter:
@@ -82,7 +72,7 @@ class JupyterMachine(ServerMachine):
             if address.url == self._address.url or not self.is_held:
                 self.handle.update(way_in)
                 self.server.address = self._address = address
-                self.owner.hide(address.token)
+                self.events.hide(address.token)
 
     async def bring_up(self, progress: Progress) -> None:
         progress(f"connecting to {self.runtime}")
@@ -94,7 +84,7 @@ class JupyterMachine(ServerMachine):
                 f"kernel=NAME to its URL, with one of: {', '.join(names)}.",
             )
         self.handle.update(held=True, abandoned=False)
-        self.owner.save()
+        self.events.save()
         await self.steward.ready()
 
     async def own_files(self) -> list[Entry]:
@@ -106,4 +96,4 @@ class JupyterMachine(ServerMachine):
     async def release(self) -> None:
         await self.clear_away(with_folder=self.handle["abandoned"])
         self.handle["held"] = False
-        self.owner.save()
+        self.events.save()

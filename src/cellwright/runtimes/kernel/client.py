@@ -11,8 +11,7 @@ from importlib import resources
 from typing import Any, Literal
 
 from cellwright.guest.keeper import WATCHER_DIED
-from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message, SharedChannel
-from cellwright.runtimes.api.machine import offers
+from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
 
 GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
 _LAST_WORDS_SECONDS = 0.1
@@ -176,8 +175,7 @@ class KernelClient:
             await self._while_alive(reply)
             return reply.result()
         finally:
-            if offers(self.kernel.channel, SharedChannel):
-                self.kernel.channel.call_off(message_id)
+            self.kernel.channel.call_off(message_id)
             del self._replies[message_id]
 
     async def get_ready(self, start_folder: str) -> None:
@@ -190,7 +188,7 @@ class KernelClient:
 
     async def add_guests(self, *modules: str) -> None:
         """In a person's kernel, guest/visit.py installs them for each request."""
-        is_shared = offers(self.kernel.channel, SharedChannel)
+        is_shared = self.kernel.channel.is_shared
         await self._evaluate(installing(dormant=modules) if is_shared else installing(*modules))
 
     async def ask(self, module: str, function: str, *arguments: str) -> Any:

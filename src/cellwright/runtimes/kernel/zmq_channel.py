@@ -13,7 +13,7 @@ from typing import Any
 
 import zmq
 
-from cellwright.runtimes.api.kernel import ChannelName, Message
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
 
 _log = logging.getLogger(__name__)
 _DELIMITER = b"<IDS|MSG>"
@@ -22,7 +22,7 @@ _PARTS = ("header", "parent_header", "metadata", "content")
 _MESSAGES_AT_A_TIME = 4
 
 
-class ZmqChannel:
+class ZmqChannel(Channel):
     def __init__(self, connection: dict[str, Any], identity: str, queued: int = 4) -> None:
         self._key: bytes = connection["key"].encode()
         self._digest: str = connection["signature_scheme"].removeprefix("hmac-")

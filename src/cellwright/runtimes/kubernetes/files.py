@@ -10,13 +10,14 @@ from types import NoneType
 from typing import Any, cast
 
 from cellwright.folder import Entry
+from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.worker.pod.frames import BLOCK_BYTES
 
 _BLOCKS_IN_FLIGHT = 4
 
 
-class PodFiles:
+class PodFiles(Files):
     def __init__(self, link: Callable[[], ExecStream]) -> None:
         self._link = link
 

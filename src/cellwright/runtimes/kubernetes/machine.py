@@ -15,8 +15,8 @@ from cellwright.folder import Entry
 from cellwright.runtimes.api.files import CacheStaging
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
-from cellwright.runtimes.api.machine import CleanRoom, MachineEvents
-from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
+from cellwright.runtimes.api.machine import CleanRoom, MachineEvents, RemoteMachine
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.jupyter.machine import Hardware
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.kubernetes.files import PodFiles
@@ -25,11 +25,12 @@ from cellwright.runtimes.kubernetes.lease import Lease, wishes_of
 from cellwright.runtimes.kubernetes.packages import PodPackages
 from cellwright.runtimes.kubernetes.processes import PodProcess
 from cellwright.runtimes.kubernetes.profile import profile_for
+from cellwright.runtimes.kubernetes.sandbox import PodSandbox
 from cellwright.runtimes.kubernetes.specs import TOP
 from cellwright.runtimes.support.http import Network
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.settings import Settings
-from cellwright.text import duration, shorten, size, timestamp
+from cellwright.text import duration, size, timestamp
 
 # Where the steward has them.
 _CLEAN_ROOM, _DEPOT = f"{TOP}/cellwright-clean-room", f"{TOP}/cellwright-cache"
@@ -37,18 +38,16 @@ _ADOPTION_SECONDS = 10
 _STATUS_SECONDS = 8
 
 
-class PodMachine:
-    account = None
-    is_borrowed = False
+class PodMachine(RemoteMachine):
+    files: PodFiles
     hourly_cost = 0.0
 
     def __init__(self, state_folder: Path, handle: Handle, installation: Installation) -> None:
-        self.runtime: str = handle["runtime"]
         self.lease = Lease(state_folder.name.rpartition("-")[0], handle, installation)
-        self.files = PodFiles(self.lease.link)
+        super().__init__(handle["runtime"], handle, PodFiles(self.lease.link))
         self.scratch = state_folder / "packages-for-pod"
         self.packages = PodPackages(self.lease, self.scratch, TOP, is_clean=False)
-        self._asked: Confinement | None = None
+        self.sandbox: PodSandbox = PodSandbox(self.lease)
         self._longest_hold: float | None = None
 
     @property
@@ -81,57 +80,14 @@ class PodMachine:
         return pod.claim.since + pod.claim.terms.seconds if pod else None
 
     @property
-    def flaw(self) -> str | None:
-        """Until a pod says otherwise, its node is taken to have Landlock. No code runs before."""
-        return self.lease.pod.claim.flaw if self.lease.pod else None
-
-    @property
-    def guarantees(self) -> Mapping[str, Enforcement]:
-        asked = self._asked or Confinement(open_network=True)
-        pod = self.lease.pod
-        terms = pod.claim.terms if pod else self.lease.terms_for(asked, None)
-        is_confined = asked.sandbox and not asked.open_network and not self.flaw
-        is_fenced = not terms.open_network and self.lease.profile.enforces_network_policy
-        # Another client may have had the pod made, under a looser policy.
-        is_capped = terms.memory_bytes <= (asked.memory_bytes or math.inf)
-        return {
-            **dict.fromkeys(("time limits", "clean environment", "file isolation"), "enforced"),
-            "network isolation": "enforced" if is_confined or is_fenced else "absent",
-            "network allowlist": "absent",
-            "memory limit": "enforced" if is_capped else "sampled",
-            **dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "sampled"),
-        }
-
-    @property
-    def sandbox(self) -> str:
-        pod, asked = self.lease.pod, self._asked or Confinement()
-        if not asked.sandbox:
-            inside = "with nothing more, as the policy says `sandbox: none`"
-        elif pod is None or not pod.claim.has_started:
-            inside = "with Landlock and seccomp if its node has them, which its start will show"
-        elif self.flaw:
-            inside = f"without Landlock ({shorten(self.flaw, 200)})"
-        else:
-            inside = "with Landlock and seccomp (no single host can be allowed)"
-        text = f"a pod of its own, {inside}"
-        if pod and not pod.claim.terms.open_network:
-            is_known = self.lease.profile.enforces_network_policy
-            text += "; its NetworkPolicy denies all traffic"
-            text += ", if the cluster enforces that" * (not is_known)
-            text += ", until the workspace is closed and opened again" * asked.open_network
-        return text
-
-    def guard_with(self, egress_policy: EgressPolicy) -> None:
-        """A pod has no way out that could ask."""
-
-    async def confine(self, launch: Launch, progress: Progress) -> None:
-        self._asked = launch.confinement
+    def guarantees(self) -> Mapping[Guarantee, Enforcement]:
+        return self.sandbox.guarantees
 
     def hold_at_most(self, seconds: float | None) -> None:
         self._longest_hold = seconds
 
-    def report_to(self, owner: MachineEvents) -> None:
-        self.lease.owner = owner
+    def report_to(self, events: MachineEvents) -> None:
+        self.events = self.lease.owner = events
         if self.lease.pod:
             self.lease.pod.watch()
 
@@ -142,14 +98,11 @@ class PodMachine:
             self.lease.wish(wishes_of(profile_for(self.runtime, settings)[1], settings))
 
     async def bring_up(self, progress: Progress) -> None:
-        terms = self.lease.terms_for(self._asked or Confinement(), self._longest_hold)
+        terms = self.lease.terms_for(self.sandbox.asked or Confinement(), self._longest_hold)
         await self.lease.obtain(terms, progress)
 
     async def own_files(self) -> list[Entry]:
         return await self.lease.link().do(list[Entry], "disk.own_files", 0)
-
-    def abandon_folder(self) -> None:
-        """It goes with the pod."""
 
     async def release(self) -> None:
         await self.lease.give_back()
@@ -174,7 +127,7 @@ class PodMachine:
     def clean_room(self) -> CleanRoom:
         return _PodCleanRoom(self)
 
-    def depot(self) -> CacheStaging:
+    def cache(self) -> CacheStaging:
         return CacheStaging(_DEPOT, FilesBelow(self.files, _DEPOT))
 
     async def start_kernel(
@@ -240,10 +193,9 @@ class PodMachine:
         return PodProcess(self.lease.link(), key, cap, on_output)
 
 
-class _PodCleanRoom:
+class _PodCleanRoom(CleanRoom):
     place = _CLEAN_ROOM
     working_places: Mapping[str, str] = {name: f"{TOP}/{name}" for name in ("files", "home", "tmp")}
-    is_isolated = False
 
     def __init__(self, machine: PodMachine) -> None:
         self._machine = machine
@@ -257,7 +209,7 @@ class _PodCleanRoom:
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)
         shares_files = await self._link().do(bool, "layout.has_shared_files")
-        self.is_isolated = closed.sandbox and not self._machine.flaw and not shares_files
+        self.is_isolated = closed.sandbox and not self._machine.sandbox.flaw and not shares_files
         return await self._machine.start_kernel(replace(launch, confinement=closed), progress, True)
 
     async def remove(self) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.kernel import ChannelName, Message, Usage
+from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process, Usage
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
 from cellwright.runtimes.worker.pod.frames import PART_END
 
@@ -17,8 +17,11 @@ _KILL_SECONDS = 10
 _USAGE_SECONDS = 2
 
 
-class PodProcess:
+class PodProcess(Process, Channel):
     """For a kernel, it is the Channel too."""
+
+    is_metered = True
+    ran_out_of_memory = False
 
     def __init__(
         self, link: ExecStream, key: str, memory_cap: str, on_output: Callable[[str], None]
@@ -30,8 +33,6 @@ class PodProcess:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._end: asyncio.Future[int | None] = asyncio.Future()
         self.memory_cap = memory_cap
-        self.ran_out_of_memory = False
-        self.in_touch = link.in_touch
         link.listeners[key] = self._hear
 
     def _hear(self, head: list[Any], body: bytes) -> None:
@@ -47,6 +48,9 @@ class PodProcess:
     def _finish(self, code: int | None) -> None:
         if self._link.listeners.pop(self._key, None):
             self._end.set_result(code)
+
+    async def in_touch(self) -> bool:
+        return await self._link.in_touch()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._on_message = on_message

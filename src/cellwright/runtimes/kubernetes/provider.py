@@ -8,7 +8,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.api.machine import Machine
-from cellwright.runtimes.api.provider import MachineRequest
+from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.jupyter.machine import refuse_in_place
 from cellwright.runtimes.kubernetes import specs
 from cellwright.runtimes.kubernetes.cluster import Cluster
@@ -20,8 +20,9 @@ from cellwright.runtimes.kubernetes.profile import profile_for
 _log = logging.getLogger(__name__)
 
 
-class KubernetesProvider:
+class KubernetesProvider(Provider):
     def __init__(self, home: Path) -> None:
+        super().__init__(home)
         self._installation = Installation(home)
 
     async def acquire(self, request: MachineRequest) -> Machine:

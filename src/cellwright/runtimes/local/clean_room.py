@@ -1,36 +1,30 @@
 """A local clean room: a second machine, whose state lies in a folder of the workspace's."""
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from cellwright.folder import remove_tree
 from cellwright.runtimes.api.kernel import Kernel
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.api.machine import ConfiningMachine
-from cellwright.runtimes.api.packages import layer_of
+from cellwright.runtimes.api.machine import CleanRoom, Machine
+from cellwright.runtimes.api.sandbox import Guarantee
 
 CLEAN_FOLDER = "clean-room"
 _FOLDERS = ("files", "home", "tmp")
 
 
-class LocalCleanRoom:
-    def __init__(self, machine: ConfiningMachine, state: Path, working_folder: str) -> None:
+class LocalCleanRoom(CleanRoom):
+    def __init__(self, machine: Machine, state: Path, working_folder: str) -> None:
         self._machine = machine
         self._folder = state / CLEAN_FOLDER
         self.files = machine.files
-        self.packages = layer_of(machine)
+        self.packages = machine.packages
         self.place = str(self._folder)
-        self.working_places: Mapping[str, str] = {
+        self.working_places = {
             **{name: str(state / name) for name in _FOLDERS},
             "files": working_folder,
         }
-
-    @property
-    def is_isolated(self) -> bool:
-        given = self._machine.guarantees
-        return given["file isolation"] == given["network isolation"] == "enforced"
 
     async def empty(self) -> None:
         for name in _FOLDERS:
@@ -40,7 +34,12 @@ class LocalCleanRoom:
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)
         launch = replace(launch, orphan_timeout=0, confinement=closed)
-        await self._machine.confine(launch, progress)
+        assert self._machine.sandbox
+        await self._machine.sandbox.confine(launch, progress)
+        given = self._machine.guarantees
+        self.is_isolated = (
+            given[Guarantee.FILE_ISOLATION] == given[Guarantee.NETWORK_ISOLATION] == "enforced"
+        )
         return await self._machine.start_kernel(launch, progress)
 
     async def remove(self) -> None:

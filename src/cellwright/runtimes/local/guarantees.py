@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cellwright.runtimes.api.sandbox import Enforcement
+from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee
 from cellwright.runtimes.local.cgroups import writable_parents
 from cellwright.runtimes.local.sandbox_selection import Level
 from cellwright.text import some
@@ -13,7 +13,8 @@ from cellwright.text import some
 @dataclass(frozen=True)
 class Assessment:
     sandbox: str
-    guarantees: Mapping[str, Enforcement]
+    guarantees: Mapping[Guarantee, Enforcement]
+    is_fallback: bool = True
 
 
 def assess(
@@ -22,28 +23,28 @@ def assess(
     sandbox, has_cgroups = level.sandbox, bool(writable_parents())
     is_closed = bool(sandbox) and not open_network
     given = {
-        "time limits": True,
-        "clean environment": True,
-        "file isolation": bool(sandbox) and not exposed,
-        "network isolation": is_closed,
-        "network allowlist": is_closed and bool(sandbox and sandbox.has_proxy),
+        Guarantee.TIME_LIMITS: True,
+        Guarantee.CLEAN_ENVIRONMENT: True,
+        Guarantee.FILE_ISOLATION: bool(sandbox) and not exposed,
+        Guarantee.NETWORK_ISOLATION: is_closed,
+        Guarantee.NETWORK_ALLOWLIST: is_closed and bool(sandbox and sandbox.has_proxy),
     }
-    guarantees: dict[str, Enforcement] = {
+    guarantees: dict[Guarantee, Enforcement] = {
         name: "enforced" if is_given else "absent" for name, is_given in given.items()
     }
-    guarantees["memory limit"] = "enforced" if has_cgroups else "sampled"
-    guarantees |= dict.fromkeys(("cpu budget", "gpu budget", "disk budget"), "sampled")
+    guarantees[Guarantee.MEMORY_LIMIT] = "enforced" if has_cgroups else "sampled"
+    guarantees |= dict.fromkeys(BUDGETS, "sampled")
     if in_project:
         is_masked = bool(sandbox and sandbox.can_mask)
         is_guarded = is_masked or not level.watcher_failure
-        guarantees["secret and protected files"] = "watched" if is_guarded else "absent"
+        guarantees[Guarantee.GUARDED_FILES] = "watched" if is_guarded else "absent"
     parts = [str(level)]
     if level.watcher_failure:
         parts.append(f"no file watcher, as {level.watcher_failure}")
     if exposed:
         parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
     parts.append("a memory limit uses cgroups" if has_cgroups else "no cgroups, so psutil samples")
-    return Assessment("; ".join(parts), guarantees)
+    return Assessment("; ".join(parts), guarantees, not (sandbox and sandbox.is_best))
 
 
 def not_checked() -> Assessment:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from cellwright.runtimes.api.kernel import Usage
+from cellwright.runtimes.api.kernel import Process, Usage
 from cellwright.runtimes.api.sandbox import EgressPolicy
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
 from cellwright.runtimes.local.launch_plan import LEASE, PROXY, LaunchPlan
@@ -20,8 +20,10 @@ from cellwright.runtimes.support.sockets import socket_folder
 _REMOVAL_ATTEMPTS = 40
 
 
-class SupervisedProcess:
+class SupervisedProcess(Process):
     """It has ended only once its output is read, and its run folder and cgroup are gone."""
+
+    is_metered = True
 
     def __init__(
         self,
@@ -136,11 +138,8 @@ class SupervisedProcess:
         if self._meter:
             self._order(b"T")
 
-    def tie(self) -> None:
-        self._order(b"D")
-
-    def untie(self) -> None:
-        self._order(b"W")
+    def end_with_daemon(self, ends: bool) -> None:
+        self._order(b"D" if ends else b"W")
 
     def detach(self) -> None:
         self._detached = True

@@ -17,17 +17,16 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.api.files import CHANGES_FOLDER, CacheStaging
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
-from cellwright.runtimes.api.machine import CHANGES_FOLDER, CleanRoom, Machine
-from cellwright.runtimes.api.provider import MachineRequest, ProjectSupport
+from cellwright.runtimes.api.machine import CleanRoom, Machine
+from cellwright.runtimes.api.provider import MachineRequest, ProjectSupport, Provider
 from cellwright.runtimes.api.python import PythonReport
-from cellwright.runtimes.api.sandbox import EgressPolicy, Enforcement
+from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.environment import BaseEnvironment
-from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
@@ -36,8 +35,9 @@ from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
 from cellwright.runtimes.local.process import SupervisedProcess, sweep
 from cellwright.runtimes.local.project_mounts import guard_files
 from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
+from cellwright.runtimes.local.sandbox import LocalSandbox
 from cellwright.runtimes.local.sandbox_selection import Level, find_level
-from cellwright.runtimes.local.wiring import EgressSlot, TextPipe
+from cellwright.runtimes.local.wiring import TextPipe
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.runtimes.worker.hardware import host_hardware
@@ -49,9 +49,9 @@ _ANSWER_SECONDS = 60
 _LONGEST_ANSWER = 20_000_000
 
 
-class LocalProvider:
+class LocalProvider(Provider):
     def __init__(self, home: Path) -> None:
-        self.home = home
+        super().__init__(home)
         self.base = BaseEnvironment(home)
         self.pythons = Pythons(home, self.base)
         self._is_swept = False
@@ -72,7 +72,7 @@ class LocalProvider:
             sweep(self.home)
         return LocalMachine(request, handle, self)
 
-    def readiness(self, launch: Launch) -> object:
+    def spare_kernel_key(self, launch: Launch) -> object:
         return self.pythons.readiness(launch)
 
     async def project_support(self, confinement: Confinement) -> ProjectSupport:
@@ -88,7 +88,7 @@ class LocalProvider:
         return await asyncio.shield(check)
 
 
-class LocalMachine:
+class LocalMachine(Machine):
     def __init__(
         self,
         request: MachineRequest,
@@ -108,39 +108,20 @@ class LocalMachine:
         self._quarters = SandboxLayout(self._folder, request, provider.home, base, policy)
         self._variables = variables
         self._bytecode = BytecodeSharing(self._state / BYTECODE)
-        self._doorman = EgressSlot()
-        self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
-        self._assessment = not_checked()
-        self.handle = handle
-        self.files = FolderFiles(self._folder)
+        super().__init__(handle, FolderFiles(self._folder))
+        self.sandbox: LocalSandbox = LocalSandbox(
+            self._quarters, provider.level, self._bytecode, self._in_project
+        )
         layers = self._state / "packages"
         self.packages: LocalPackages = SandboxedPackages(layers, base, self._ask_as_kernel)
-        self.location = str(self._folder.top)
 
     @property
-    def guarantees(self) -> Mapping[str, Enforcement]:
-        return self._assessment.guarantees
+    def location(self) -> str:
+        return str(self._folder.top)
 
     @property
-    def sandbox(self) -> str:
-        return self._assessment.sandbox
-
-    def guard_with(self, egress_policy: EgressPolicy) -> None:
-        self._doorman.egress_policy = egress_policy
-
-    async def confine(self, launch: Launch, progress: Progress) -> None:
-        self._bytecode.catch_up()
-        asked = launch.python, launch.confinement
-        if asked not in self._assessments:
-            level = await self._provider.level(launch.confinement)
-            open_network, exposed = launch.confinement.open_network, []
-            if level.sandbox:
-                view = await asyncio.to_thread(
-                    self._quarters.preview, launch, launch.trust.for_thread()
-                )
-                exposed = level.sandbox.exposed(view)
-            self._assessments[asked] = assess(level, open_network, exposed, self._in_project)
-        self._assessment = self._assessments[asked]
+    def guarantees(self) -> Mapping[Guarantee, Enforcement]:
+        return self.sandbox.assessment.guarantees
 
     async def check_python(self, launch: Launch) -> PythonReport:
         if launch.python is None:
@@ -183,7 +164,7 @@ class LocalMachine:
         return self._kernel({**handle, "variables": _digest_of_variables(launch)}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
-        process = SupervisedProcess.adopt(_run_folder_of(handle), self._doorman)
+        process = SupervisedProcess.adopt(_run_folder_of(handle), self.sandbox.egress)
         return self._kernel(handle, process) if process else None
 
     async def start_shell(
@@ -220,12 +201,9 @@ class LocalMachine:
         request = MachineRequest("local", self._state / CLEAN_FOLDER, None)
         return LocalCleanRoom(LocalMachine(request, {}, self._provider), self._state, self.location)
 
-    def depot(self) -> CacheStaging:
+    def cache(self) -> CacheStaging:
         temporary = FolderFiles(Folder(self._state / "tmp", "the workspace's temporary folder"))
         return CacheStaging(str(self._state / "tmp" / _DEPOT), FilesBelow(temporary, _DEPOT))
-
-    async def release(self) -> None:
-        """A local machine costs nothing once its processes have ended."""
 
     @property
     def _start_log(self) -> Path:
@@ -291,9 +269,7 @@ class LocalMachine:
                 await asyncio.to_thread(guard_files, view, folder, launch.files, is_whole)
             # A private workspace may see a part of the root, and no name from the rest.
             view.masks = {path: mask for path, mask in view.masks.items() if view.access(path)}
-        self._assessments[launch.python, launch.confinement] = assess(
-            level, view.open_network, level.sandbox.exposed(view), self._in_project
-        )
+        self.sandbox.record(launch, level, view)
         return level, view
 
     @contextmanager
@@ -364,7 +340,7 @@ class LocalMachine:
                     "folders": sorted(launch.files.folders),
                 }
             command = plan.watched(command, terms)
-        return SupervisedProcess.start(plan, command, self._doorman, stdout, stderr)
+        return SupervisedProcess.start(plan, command, self.sandbox.egress, stdout, stderr)
 
 
 def _run_folder_of(handle: Handle) -> Path:

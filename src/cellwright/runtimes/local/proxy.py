@@ -6,7 +6,6 @@ import re
 import socket
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 from urllib.parse import urlsplit
 
 import h11
@@ -30,12 +29,6 @@ _NOT_PASSED_ON = (
 _CARRYING_IPV4 = [
     ipaddress.IPv6Network(f"{start}/96") for start in ("::ffff:0:0", "::", "64:ff9b::")
 ]
-
-
-@runtime_checkable
-class Adviser(Protocol):
-    def note_refused_index(self) -> None:
-        """What was just refused looks like a request to a package index."""
 
 
 class _Refused(Exception):
@@ -99,7 +92,7 @@ class Proxy:
         except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError):
             raise _Refused(400, "Send CONNECT host:port, or a whole http:// URL.") from None
         if reason := self._doorman.refusal_of(host, port):
-            if isinstance(self._doorman, Adviser) and _is_for_an_index(request):
+            if _is_for_an_index(request):
                 self._doorman.note_refused_index()
             raise _Refused(403, reason)
         far_reader, far_writer = await self._connect(host, port)

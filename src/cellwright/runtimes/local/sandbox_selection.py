@@ -29,7 +29,7 @@ _SHORTAGES = (
 )
 
 
-class Sandbox(Protocol):
+class SandboxBackend(Protocol):
     description: str
     has_proxy: bool
     is_best: bool
@@ -45,7 +45,7 @@ class Sandbox(Protocol):
 
 @dataclass(frozen=True)
 class Level:
-    sandbox: Sandbox | None
+    sandbox: SandboxBackend | None
     # Why there is no better one.
     failures: tuple[str, ...] = ()
     # Why code cannot be watched at this level, if it cannot.
@@ -74,7 +74,7 @@ def find_level(home: Path, wants_sandbox: bool = True) -> Level:
     return Level(None, tuple(failures), _failure_of(None, home, is_watched=True))
 
 
-def _failure_of(sandbox: Sandbox | None, home: Path, is_watched: bool) -> str | None:
+def _failure_of(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> str | None:
     try:
         _prove(sandbox, home, is_watched)
     except OSError as error:
@@ -93,7 +93,7 @@ def _cause_of(error: OSError, home: Path) -> str:
     return shorten(str(error), 200)
 
 
-def _prove(sandbox: Sandbox | None, home: Path, is_watched: bool) -> None:
+def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None:
     interpreter = inspect(os.path.realpath(sys.executable))
     with ExitStack() as stack:
         run_folder = new_run_folder(home)

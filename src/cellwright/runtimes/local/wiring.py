@@ -5,10 +5,9 @@ import codecs
 from collections.abc import Callable
 
 from cellwright.runtimes.api.sandbox import EgressPolicy
-from cellwright.runtimes.local.proxy import Adviser
 
 
-class EgressSlot:
+class EgressSlot(EgressPolicy):
     """Shut until it has a doorman, which a spare kernel gets only with its workspace."""
 
     egress_policy: EgressPolicy | None = None
@@ -24,7 +23,7 @@ class EgressSlot:
         return self.refusal_of(host, port)
 
     def note_refused_index(self) -> None:
-        if isinstance(self.egress_policy, Adviser):
+        if self.egress_policy:
             self.egress_policy.note_refused_index()
 
 

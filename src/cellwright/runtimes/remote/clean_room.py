@@ -6,6 +6,7 @@ from types import NoneType
 from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.kernel import Kernel
 from cellwright.runtimes.api.launch import Launch, Progress
+from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.remote.rpc import Runners
 from cellwright.runtimes.support.subfolder_files import FilesBelow
@@ -14,16 +15,14 @@ from cellwright.runtimes.support.subfolder_files import FilesBelow
 StartKernel = Callable[[str, Mapping[str, str]], Awaitable[Kernel]]
 
 
-class RemoteCleanRoom:
-    is_isolated = False
-
+class RemoteCleanRoom(CleanRoom):
     def __init__(
         self, steward: Runners, files: Files, start: StartKernel, place: str, working_folder: str
     ) -> None:
         self._steward = steward
         self._start = start
         self.place = place
-        self.working_places: Mapping[str, str] = {"files": working_folder, "tmp": "/tmp"}
+        self.working_places = {"files": working_folder, "tmp": "/tmp"}
         self.files = FilesBelow(files, f"{place}/files")
         self.packages = RemotePackages(steward, f"{place}/packages/current")
 

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable
 
 from cellwright.folder import Entry, Folder
+from cellwright.runtimes.api.files import Files
 
 _CHUNK_BYTES = 1 << 20
 
 
-class FolderFiles:
+class FolderFiles(Files):
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 

@@ -8,7 +8,7 @@ from cellwright.folder import Entry
 from cellwright.runtimes.api.files import Files
 
 
-class FilesBelow:
+class FilesBelow(Files):
     def __init__(self, files: Files, top: str) -> None:
         self._files = files
         self._top = top
