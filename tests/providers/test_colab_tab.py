@@ -84,7 +84,7 @@ def site_on(site, person, opened_links, monkeypatch):
     """Its person clicks Connect in any tab that opens, and types the agent's answer to input()."""
     is_over, call = threading.Event(), Agent.call
 
-    def attend():
+    def wait_until_open():
         while not (opened_links() or is_over.wait(0.05)):
             pass
         for link in opened_links():
@@ -103,7 +103,7 @@ def site_on(site, person, opened_links, monkeypatch):
 
     monkeypatch.setattr(Agent, "call", call_with_help)
     site.flags += ["--runtime", "colab-tab+gate=local"]
-    attending = threading.Thread(target=attend)
+    attending = threading.Thread(target=wait_until_open)
     attending.start()
     yield site
     is_over.set()

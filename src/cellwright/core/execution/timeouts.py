@@ -67,7 +67,7 @@ async def _gets_its_turn(job: Job, channel: Channel, request: asyncio.Task[Messa
     key = job.run.executions[-1].key
 
     async def turn_or_end() -> None:
-        turn = asyncio.create_task(channel.turn_of(key))
+        turn = asyncio.create_task(channel.wait_for_turn(key))
         try:
             await asyncio.wait([turn, request], return_when="FIRST_COMPLETED")
         finally:
@@ -79,7 +79,7 @@ async def _gets_its_turn(job: Job, channel: Channel, request: asyncio.Task[Messa
     has_come = waiting.done()
     waiting.cancel()
     job.set_phase("")
-    return has_come or not channel.call_off(key)
+    return has_come or not channel.cancel_request(key)
 
 
 async def _give_up_waiting(job: Job, request: asyncio.Task[Message]) -> RunStatus:
@@ -107,7 +107,7 @@ def out_of_memory(job: Job, process: Process) -> str | None:
 
 async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:
     """A cell that we cannot hear is not one that will not stop. It may even be over."""
-    if await client.kernel.channel.in_touch():
+    if await client.kernel.channel.wait_for_connection():
         await asyncio.wait([request], timeout=_ESCALATION_SECONDS)
 
 

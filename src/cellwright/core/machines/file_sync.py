@@ -221,7 +221,7 @@ class FileSync:
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
         page = far.tab
-        most_bytes, most_files = page.most_carried if page else (room, limits.COPY_BACK_FILES)
+        most_bytes, most_files = page.copy_back_limit if page else (room, limits.COPY_BACK_FILES)
         room = min(room, most_bytes)
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):
             if entry.size <= room:

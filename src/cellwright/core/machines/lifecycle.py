@@ -271,7 +271,7 @@ class MachineLifecycle:
         if not limit:
             return "", float("inf")
         last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
-        deadline = self.far and self.far.leave_by
+        deadline = self.far and self.far.release_by
         if deadline and deadline < last_use + limit:
             return _AT_DEADLINE, deadline
         return f"The machine was not used for {duration(limit)}", last_use + limit

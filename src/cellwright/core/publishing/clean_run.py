@@ -208,7 +208,7 @@ class CleanRun:
         client, room = self._client, self._room
         options = {
             "is_isolated": room.is_isolated,
-            "working": room.working_places["files"],
+            "working": room.workspace_paths["files"],
             "project": self._root,
             "home": self._home,
             "layer": self._layer.path,

@@ -257,7 +257,7 @@ class _Gate:
         assert self._job.caller
         for file in result.outputs if self._candidate.expected is None else ():
             file.is_secret = file_rules(self._job.caller).is_secret(file.path)
-        places = {path: name for name, path in self._room.working_places.items()}
+        places = {path: name for name, path in self._room.workspace_paths.items()}
         places |= {f"{self._room.place}/{name}": name for name in ("files", "home", "tmp")}
         masks = await asyncio.to_thread(OutputMasks, self._cells, places)
         results = ResultComparison(
@@ -314,7 +314,7 @@ class _Gate:
         places = [root, workspace.machine.files]
         if candidate.expected is not None or candidate.ran_here:
             places = places[1:] if candidate.ran_here else []
-        working = self._room.working_places["files"]
+        working = self._room.workspace_paths["files"]
         await check_reads(result, outcome, UndeclaredFiles(places, outcome), working, candidate)
         check_altered_inputs(result, outcome, candidate)
         result.add("packages_locked", *self._layer.findings)

@@ -68,11 +68,11 @@ class TabSync:
             self.current.show()
         return waiting.run if waiting else None
 
-    async def attend(self) -> None:
+    async def wait_until_open(self) -> None:
         """For a job that needs the machine."""
         if self.current:
             self._start()
-            await self.current.attend()
+            await self.current.wait_until_open()
             if not self._sync.has_read_this_opening:
                 await self._round()
 

@@ -30,7 +30,7 @@ async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job:
         await machine.sandbox.confine(workspace.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and (remote := machine.remote):
-        remote.hold_at_most(workspace.budget.longest_hold(job.caller, remote, runtime))
+        remote.limit_lifetime(workspace.budget.longest_hold(job.caller, remote, runtime))
 
 
 async def _admit_arrival(workspace: "Workspace", caller: Caller) -> None:
@@ -55,7 +55,7 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
     await python_choice.prepare(workspace, job)
     await set_terms(workspace, session.current, manifest.runtime, job)
     await session.bring_up(job, partial(_admit_arrival, workspace, caller))
-    await workspace.tab.attend()
+    await workspace.tab.wait_until_open()
     shortfall = runtime_policy.shortfall(caller.policy, manifest.runtime, session.current)
     if shortfall and shortfall not in manifest.shortfalls:
         manifest.shortfalls.append(shortfall)

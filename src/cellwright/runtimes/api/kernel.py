@@ -32,14 +32,14 @@ class Channel(Interface):
     @abstractmethod
     def close(self) -> None: ...
 
-    async def in_touch(self) -> bool:
+    async def wait_for_connection(self) -> bool:
         """Waits until the connection is up. True if it was down."""
         return False
 
-    async def turn_of(self, message_id: str) -> None:
+    async def wait_for_turn(self, message_id: str) -> None:
         """Waits until a shared kernel begins that request."""
 
-    def call_off(self, message_id: str) -> bool:
+    def cancel_request(self, message_id: str) -> bool:
         """True if a shared kernel has not begun that request, and now never will."""
         return False
 

@@ -30,7 +30,7 @@ class CleanRoom(Interface):
     # The absolute path of the folder that holds the three.
     place: str
     # The workspace's counterparts of the three by their names, as far as they are known.
-    working_places: Mapping[str, str]
+    workspace_paths: Mapping[str, str]
     # Whether its latest kernel is kept from all other files, and from the network.
     is_isolated = False
     # A layer of its own, if it can install.
@@ -193,11 +193,11 @@ class RemoteMachine(Machine):
         return None
 
     @property
-    def leave_by(self) -> float | None:
+    def release_by(self) -> float | None:
         """When its files have to be copied back, if its provider ends it at a set time."""
         return None
 
-    def hold_at_most(self, seconds: float | None) -> None:
+    def limit_lifetime(self, seconds: float | None) -> None:
         """For the next `bring_up`: the longest that the budget could pay for."""
 
     def report_to(self, events: MachineEvents) -> None:

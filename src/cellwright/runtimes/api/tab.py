@@ -37,7 +37,7 @@ class BrowserTab(Interface):
     # What the person clicks for the things that we cannot do.
     by_hand: Mapping[ManualAction, str]
     # The most bytes and files that are worth copying back unasked.
-    most_carried: tuple[int, int]
+    copy_back_limit: tuple[int, int]
 
     @property
     @abstractmethod
@@ -49,7 +49,7 @@ class BrowserTab(Interface):
         """After each, it may have lost its latest changes, or be another notebook."""
 
     @abstractmethod
-    async def attend(self) -> None:
+    async def wait_until_open(self) -> None:
         """Marks the run `waiting_human` until the tab is open."""
 
     @abstractmethod

@@ -45,8 +45,8 @@ class BrowserRequests(Channel):
     async def send(self, channel: ChannelName, message: Message) -> None:
         await self._channel.send(channel, message)
 
-    async def in_touch(self) -> bool:
-        return await self._channel.in_touch()
+    async def wait_for_connection(self) -> bool:
+        return await self._channel.wait_for_connection()
 
     def close(self) -> None:
         self._stop_mounting()

@@ -225,11 +225,11 @@ class TabChannel(Channel, Process):
                 elif not is_asking:
                     await waiting.aclose()
 
-    async def turn_of(self, message_id: str) -> None:
+    async def wait_for_turn(self, message_id: str) -> None:
         if request := self._requests.get(message_id):
             await request.begun.wait()
 
-    def call_off(self, message_id: str) -> bool:
+    def cancel_request(self, message_id: str) -> bool:
         request = self._requests.get(message_id)
         return bool(
             request and request.task and not request.begun.is_set() and request.task.cancel()

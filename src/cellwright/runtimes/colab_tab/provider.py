@@ -141,7 +141,7 @@ class TabMachine(RemoteMachine):
         self.events.save()
         if not self._page.is_open:
             self._page.show()
-        await self._page.attend()
+        await self._page.wait_until_open()
         progress("waiting for the tab's kernel to be connected and free")
         hardware = await self._helpers.do(Hardware, "disk.hardware", patient=True)
         self.handle.update(hardware=hardware.model_dump(), is_settled=True)

@@ -165,7 +165,7 @@ class Helpers:
         attempts, cause = 0, ""
         while attempts < _ATTEMPTS:
             if patient:
-                await self._page.attend()
+                await self._page.wait_until_open()
             try:
                 async with self._page.helper(source) as cell_id:
                     outputs = await self._page.run(cell_id)

@@ -27,7 +27,7 @@ class TabPage(BrowserTab):
         "restart": "In the Colab tab, that is Runtime > Restart session.",
         "release": "The person releases it with Runtime > Disconnect and delete runtime.",
     }
-    most_carried = limits.TAB_FILE_BYTES, limits.TAB_COPY_BACK_FILES
+    copy_back_limit = limits.TAB_FILE_BYTES, limits.TAB_COPY_BACK_FILES
 
     def __init__(self, bridge: Bridge, url: str) -> None:
         self.bridge = bridge
@@ -60,7 +60,7 @@ class TabPage(BrowserTab):
             f"{self.bridge.token}&{self.bridge.port} there."
         )
 
-    async def attend(self) -> None:
+    async def wait_until_open(self) -> None:
         if not self.is_open:
             with waiting_for_person(self.invitation, self.link):
                 await self.bridge.opened()

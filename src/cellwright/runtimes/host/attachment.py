@@ -162,11 +162,11 @@ class Attachment(Channel, Process):
             session = request["parent_header"]["session"]
             await self.send("stdin", new_message(session, "input_reply", {"value": value}))
 
-    async def turn_of(self, message_id: str) -> None:
+    async def wait_for_turn(self, message_id: str) -> None:
         if request := self._requests.get(message_id):
             await request.begun.wait()
 
-    def call_off(self, message_id: str) -> bool:
+    def cancel_request(self, message_id: str) -> bool:
         try:
             (self._tickets / message_id).unlink()
         except FileNotFoundError:
@@ -200,7 +200,7 @@ class Attachment(Channel, Process):
     def kill(self) -> None:
         if not self._has_left.is_set():
             for key in list(self._requests):
-                self.call_off(key)
+                self.cancel_request(key)
             self.interrupt()
             self.detach()
 

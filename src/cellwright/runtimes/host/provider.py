@@ -197,7 +197,7 @@ class _CleanRoom(LocalCleanRoom):
     ) -> None:
         super().__init__(machine, state, root)
         self._python_for = python_for
-        self.working_places = {"files": root, "home": str(Path.home()), "tmp": gettempdir()}
+        self.workspace_paths = {"files": root, "home": str(Path.home()), "tmp": gettempdir()}
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         return await super().start_kernel(_unconfined(launch, self._python_for), progress)

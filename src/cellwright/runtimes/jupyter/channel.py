@@ -39,8 +39,8 @@ class MendedChannel(Channel):
         self._answer_in_doubt = False
         connection.on_message = self._receive
 
-    async def in_touch(self) -> bool:
-        return await self._connection.in_touch()
+    async def wait_for_connection(self) -> bool:
+        return await self._connection.wait_for_connection()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._deliver = on_message

@@ -69,7 +69,7 @@ class KernelConnection:
         is_down = self._down_since is not None and time.monotonic() - self._down_since > 3
         return self._failure if is_down and not self.ended.done() else None
 
-    async def in_touch(self) -> bool:
+    async def wait_for_connection(self) -> bool:
         """A socket can look open for long after it has died, so this asks for an answer."""
         had_gap = False
         while not self.ended.done():

@@ -175,7 +175,7 @@ class KernelClient:
             await self._while_alive(reply)
             return reply.result()
         finally:
-            self.kernel.channel.call_off(message_id)
+            self.kernel.channel.cancel_request(message_id)
             del self._replies[message_id]
 
     async def get_ready(self, start_folder: str) -> None:

@@ -142,7 +142,7 @@ class ExecStream:
         finally:
             del self._answers[ticket]
 
-    async def in_touch(self) -> bool:
+    async def wait_for_connection(self) -> bool:
         """A stream can look open for long after it has died, so this asks for an answer."""
         was_up, last_drop = self._is_up.is_set(), self._down_since
         with suppress(Refusal):

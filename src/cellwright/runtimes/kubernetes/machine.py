@@ -75,7 +75,7 @@ class PodMachine(RemoteMachine):
         return self.lease.pod.warning if self.lease.pod else None
 
     @property
-    def leave_by(self) -> float | None:
+    def release_by(self) -> float | None:
         pod = self.lease.pod
         return pod.claim.since + pod.claim.terms.seconds if pod else None
 
@@ -83,7 +83,7 @@ class PodMachine(RemoteMachine):
     def guarantees(self) -> Mapping[Guarantee, Enforcement]:
         return self.sandbox.guarantees
 
-    def hold_at_most(self, seconds: float | None) -> None:
+    def limit_lifetime(self, seconds: float | None) -> None:
         self._longest_hold = seconds
 
     def report_to(self, events: MachineEvents) -> None:
@@ -110,12 +110,12 @@ class PodMachine(RemoteMachine):
     async def hardware(self) -> dict[str, Any]:
         """Only the details if the pod does not answer: a status is wanted most just then."""
         pod, profile = self.lease.pod, self.lease.profile
-        if pod is None or self.leave_by is None:
+        if pod is None or self.release_by is None:
             return {}
         details = {
             "Pod": f"{pod.claim.name} in {pod.cluster.place.namespace}, on {pod.node}, with "
             f"{profile.image}; released on close, after {duration(profile.idle)} unused, or at "
-            f"{timestamp(self.leave_by)}"
+            f"{timestamp(self.release_by)}"
         }
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_STATUS_SECONDS):
@@ -195,7 +195,9 @@ class PodMachine(RemoteMachine):
 
 class _PodCleanRoom(CleanRoom):
     place = _CLEAN_ROOM
-    working_places: Mapping[str, str] = {name: f"{TOP}/{name}" for name in ("files", "home", "tmp")}
+    workspace_paths: Mapping[str, str] = {
+        name: f"{TOP}/{name}" for name in ("files", "home", "tmp")
+    }
 
     def __init__(self, machine: PodMachine) -> None:
         self._machine = machine

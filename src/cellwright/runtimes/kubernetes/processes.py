@@ -49,8 +49,8 @@ class PodProcess(Process, Channel):
         if self._link.listeners.pop(self._key, None):
             self._end.set_result(code)
 
-    async def in_touch(self) -> bool:
-        return await self._link.in_touch()
+    async def wait_for_connection(self) -> bool:
+        return await self._link.wait_for_connection()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._on_message = on_message

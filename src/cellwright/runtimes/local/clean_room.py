@@ -21,7 +21,7 @@ class LocalCleanRoom(CleanRoom):
         self.files = machine.files
         self.packages = machine.packages
         self.place = str(self._folder)
-        self.working_places = {
+        self.workspace_paths = {
             **{name: str(state / name) for name in _FOLDERS},
             "files": working_folder,
         }

@@ -22,7 +22,7 @@ class RemoteCleanRoom(CleanRoom):
         self._steward = steward
         self._start = start
         self.place = place
-        self.working_places = {"files": working_folder, "tmp": "/tmp"}
+        self.workspace_paths = {"files": working_folder, "tmp": "/tmp"}
         self.files = FilesBelow(files, f"{place}/files")
         self.packages = RemotePackages(steward, f"{place}/packages/current")
 
