@@ -9,7 +9,7 @@ from typing import Any
 
 from cellwright.control.connection import CommandConnection
 from cellwright.core.access.caller import Caller
-from cellwright.core.actions import artifact_gc
+from cellwright.core.actions import artifacts as artifact_gc
 from cellwright.core.publishing.bundle.layout import sha256_of
 from cellwright.errors import Refusal
 from cellwright.folder import Folder

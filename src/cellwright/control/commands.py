@@ -7,16 +7,16 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from cellwright.control import artifacts, open_command, take_over, token_commands
+from cellwright.control import artifacts, open_command, take_over
 from cellwright.control.check_colab import check_colab
 from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import close_and_wait
-from cellwright.control.project_root import find_project
-from cellwright.control.run_notebook import run_notebook
 from cellwright.control.undo import undo
-from cellwright.control.verify import verify_bundle, verify_notebook
 from cellwright.core.access.caller import OPERATOR, Caller
-from cellwright.core.actions import colab
+from cellwright.core.actions import colab, tokens
+from cellwright.core.actions.run_notebook.project_root import find_project
+from cellwright.core.actions.run_notebook.run import run_notebook
+from cellwright.core.actions.verify import verify_bundle, verify_notebook
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.replies.news import log_line
@@ -146,9 +146,9 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "verify_notebook": verify_notebook,
     "verify_bundle": verify_bundle,
     "check_colab": check_colab,
-    "mint_token": token_commands.mint,
-    "list_tokens": token_commands.list_all,
-    "revoke_token": token_commands.revoke,
+    "mint_token": tokens.mint,
+    "list_tokens": tokens.list_all,
+    "revoke_token": tokens.revoke,
     "shutdown": _shutdown,
     **artifacts.COMMANDS,
     "make_way": _make_way,

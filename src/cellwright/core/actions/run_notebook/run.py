@@ -7,13 +7,14 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cellwright.control import run_inputs, run_results
 from cellwright.control.connection import CommandConnection
 from cellwright.control.progress import CHANGES_NOTE, close_and_wait, follow
 from cellwright.control.wording import for_a_person, with_flags
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import workspaces
+from cellwright.core.actions.run_notebook import inputs as run_inputs
+from cellwright.core.actions.run_notebook import results
 from cellwright.core.documents.ipynb_sync import FileReading, check_writable, read_notebook_file
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project import notes
@@ -236,9 +237,9 @@ async def _run_cells(command: _Command, workspace: Workspace) -> None:
     if outside := await asyncio.to_thread(lookups.out_of_reach):
         command.doubts.append(run_inputs.advice_on_reach(outside, root))
     if command.doubts and command.working == command.source:
-        run_results.restore_outputs(workspace, caller.actor, saved)
+        results.restore_outputs(workspace, caller.actor, saved)
     if command.doubts:
-        run_results.forget_traces(workspace, caller.actor)
+        results.forget_traces(workspace, caller.actor)
 
 
 async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object]:
@@ -251,15 +252,15 @@ async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object
         kept = "keeps its earlier outputs" if command.working == command.source else "is not right"
         report.append(f"This run could not see all that it needs, so the notebook {kept}.")
         report += command.doubts
-    written = [] if manifest.in_place else await run_results.written_files(workspace)
+    written = [] if manifest.in_place else await results.written_files(workspace)
     left = [entry.path for entry in written]
     if run and run.finished:
         job, told = workspace.jobs.job_for(run, exchange.caller), len(run.notes)
         try:
             if written and not command.doubts:
-                left = await run_results.save_files(exchange, workspace, job, written)
+                left = await results.save_files(exchange, workspace, job, written)
             if status == "ok" and command.working != command.target:
-                await run_results.replace_output(workspace, job, command.target)
+                await results.replace_output(workspace, job, command.target)
         finally:
             await workspace.changes.end(job)
         report += [for_a_person(n) for n in run.notes[told:] if not n.startswith(CHANGES_NOTE)]
