@@ -1,21 +1,20 @@
 """`cellwright doctor --colab`: a short job on a CPU machine, through the same core as any other."""
 
 import asyncio
-import hashlib
 import os
 import re
 import time
 from collections.abc import Awaitable, Callable
 
 from cellwright.control.connection import CommandConnection
-from cellwright.core.actions import cells as actions
-from cellwright.core.actions import colab, workspaces
-from cellwright.core.actions import files as file_actions
+from cellwright.core.actions import cells, colab, workspaces
+from cellwright.core.actions.files import check_transfer, run_shell
+from cellwright.core.actions.runs import wait_for
+from cellwright.core.inputs.import_plan import ImportPlan
 from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport
-from cellwright.runtimes.api.files import in_one_piece
 from cellwright.store.records import Run
 from cellwright.text import count, duration, shorten
 
@@ -29,8 +28,8 @@ _VERSIONS = (
 
 
 class _Check:
-    def __init__(self, exchange: CommandConnection) -> None:
-        self._core, self._caller = exchange.core, exchange.caller
+    def __init__(self, command: CommandConnection) -> None:
+        self._core, self._caller = command.core, command.caller
         self.workspace: Workspace | None = None
 
     @property
@@ -40,18 +39,15 @@ class _Check:
 
     async def _finish(self, run: Run | None, expected: str = "ok") -> str:
         assert run
-        await self._opened.jobs.wait(run, _STEP_SECONDS, lambda _: asyncio.sleep(0))
+        await wait_for(self._opened, run, _STEP_SECONDS, lambda _: asyncio.sleep(0))
         text = RunReport(self._opened, run, Bookmark()).reply().text
         if run.status != expected:
             raise Refusal("runtime_unavailable", shorten(text, 600))
         return text
 
     async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
-        code, plan = (
-            actions.Code(source, scratch=True),
-            await workspaces.plan_inputs(self._core, self._caller, []),
-        )
-        run = await actions.run_code(self._caller, self._opened, code, plan, timeout, None)
+        code, plan = cells.Code(source, scratch=True), ImportPlan()
+        run = await cells.run_code(self._caller, self._opened, code, plan, timeout, None)
         return await self._finish(run, expected)
 
     async def sign_in(self) -> str:
@@ -78,23 +74,15 @@ class _Check:
         return "stops a cell and keeps the kernel"
 
     async def files(self) -> str:
-        content, files, path = os.urandom(_FILE_BYTES), self._opened.machine.files, "new/.check"
-
-        back = await file_actions.read_whole(files, await files.write(path, in_one_piece(content)))
-        await files.remove(path)
-        if hashlib.sha256(back).digest() != hashlib.sha256(content).digest():
-            raise Refusal("runtime_unavailable", "A file came back changed.")
+        await check_transfer(self._opened, "new/.check", os.urandom(_FILE_BYTES))
         return "a hidden file of 5 MB went into a new folder and came back whole"
 
     async def shell(self) -> str:
-        run = await file_actions.run_shell(self._caller, self._opened, "pwd", None)
+        run = await run_shell(self._caller, self._opened, "pwd", None)
         return f"runs in {(await self._finish(run)).splitlines()[-1]}"
 
     async def keep_alive(self) -> str:
-        details = (await self._opened.machine.current.hardware()).get("details", {})
-        if warning := self._opened.machine.warning:
-            raise Refusal("runtime_unavailable", warning)
-        return f"accepted. Compute units: {details.get('Compute units')}"
+        return f"accepted. Compute units: {await colab.check_keep_alive(self._opened)}"
 
     async def release(self) -> str:
         if run := await self._core.close(self._caller, self._opened):
@@ -102,8 +90,8 @@ class _Check:
         return "Colab's list confirms that no machine of this check is left"
 
 
-async def check_colab(exchange: CommandConnection) -> None:
-    check, hang_up = _Check(exchange), asyncio.create_task(exchange.hung_up())
+async def check_colab(command: CommandConnection) -> None:
+    check, hang_up = _Check(command), asyncio.create_task(command.hung_up())
 
     async def passes(step: Callable[[], Awaitable[str]]) -> bool:
         started = time.monotonic()
@@ -114,7 +102,7 @@ async def check_colab(exchange: CommandConnection) -> None:
         # People paste this report in public.
         message = re.sub(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]+", "[address]", message)
         name = step.__name__.replace("_", "-")
-        await exchange.send(item={"check": name, "level": level, "message": message})
+        await command.send(item={"check": name, "level": level, "message": message})
         return level == "ok"
 
     async def try_everything() -> None:

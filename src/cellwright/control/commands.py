@@ -3,20 +3,22 @@
 import asyncio
 import json
 import os
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from cellwright.control import artifacts, open_command, take_over
+from cellwright.control import artifacts, notebooks
 from cellwright.control.check_colab import check_colab
 from cellwright.control.connection import CommandConnection
-from cellwright.control.progress import close_and_wait
-from cellwright.control.undo import undo
+from cellwright.core.access import tokens
+from cellwright.core.access.browser_sessions import LINK_SECONDS
 from cellwright.core.access.caller import OPERATOR, Caller
-from cellwright.core.actions import colab, tokens
-from cellwright.core.actions.run_notebook.project_root import find_project
-from cellwright.core.actions.run_notebook.run import run_notebook
-from cellwright.core.actions.verify import verify_bundle, verify_notebook
+from cellwright.core.actions import browser, colab, takeover
+from cellwright.core.actions.approvals import pending_requests, settle
+from cellwright.core.actions.events import operator_log
+from cellwright.core.actions.runs import Activity
+from cellwright.core.actions.tokens import all_tokens, mint_token, revoke_token
+from cellwright.core.actions.undo import undo_for_command
+from cellwright.core.actions.workspaces import close_all
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.replies.news import log_line
@@ -24,13 +26,13 @@ from cellwright.replies.status import manifest_facts
 from cellwright.text import some, timestamp
 
 
-async def _list(exchange: CommandConnection) -> None:
-    for manifest in exchange.core.owned(exchange.caller, any_root=True):
-        await exchange.send(item=manifest_facts(manifest))
+async def _list(command: CommandConnection) -> None:
+    for manifest in command.core.owned(command.caller, any_root=True):
+        await command.send(item=manifest_facts(manifest))
 
 
 async def _log(
-    exchange: CommandConnection,
+    command: CommandConnection,
     workspace: str | None,
     event_type: str | None,
     last: int,
@@ -38,50 +40,50 @@ async def _log(
     since: float = 0,
     subject: str | None = None,
 ) -> None:
-    core = exchange.core
-    workspace_id = exchange.named(workspace, subject).id if workspace else None
-    most = -1 if subject else last
-    chosen = []
-    for event in core.store.events.matching(workspace_id, event_type, actor, since, most):
-        manifest = core.manifests.get(event.workspace or "")
-        whose = manifest.subject if manifest else event.data.get("subject") or OPERATOR
-        if not subject or whose == subject.lower():
-            chosen.append((event, manifest and manifest.name, whose))
-    for event, name, whose in deque(chosen, last if last >= 0 else None):
+    chosen = operator_log(command, workspace, event_type, last, actor, since, subject)
+    for event, name, whose in chosen:
         facts = {**vars(event), "workspace": name, "subject": whose, "time": timestamp(event.time)}
         place = f"{whose}/" * (whose != OPERATOR) + (name or "-")
-        await exchange.send(item=facts, line=f"{place} {log_line(event, width=80)}")
+        await command.send(item=facts, line=f"{place} {log_line(event, width=80)}")
 
 
 async def _close(
-    exchange: CommandConnection,
+    command: CommandConnection,
     workspace: str | None,
     release: str | None = None,
     subject: str | None = None,
 ) -> None:
-    core = exchange.core
-    found = await core.load(exchange.named(workspace, subject)) if workspace else None
+    core = command.core
+    found = await core.load(command.named(workspace, subject)) if workspace else None
     if release:
-        found = await colab.release_runtime(core, exchange.caller, release, found)
+        found = await colab.release_runtime(core, command.caller, release, found)
     if found:
-        await close_and_wait(exchange, found)
-        await exchange.send(item=manifest_facts(found.manifest))
+        await command.close(found)
+        await command.send(item=manifest_facts(found.manifest))
     else:
-        await exchange.send(line=f"Released {release}.")
+        await command.say(f"Released {release}.")
+
+
+async def _undo(
+    command: CommandConnection, run: str | None, workspace: str | None, subject: str | None
+) -> None:
+    manifest, undoing = await undo_for_command(command, run, workspace, subject)
+    for line in undoing.notes:
+        await command.say(line)
+    again = f"cellwright undo {undoing.id} --workspace {manifest.name}"
+    await command.say(f"`{again}` takes this back.")
 
 
 async def _approve(
-    exchange: CommandConnection,
+    command: CommandConnection,
     approval: str | None,
     deny: bool,
     answer: str | None,
     always: bool = False,
 ) -> None:
-    core = exchange.core
-    settled = approval and core.approvals.settle(
-        exchange.caller, approval, not deny, answer, always
-    )
-    for item in [settled] if settled else core.approvals.pending():
+    core, caller = command.core, command.caller
+    settled = approval and settle(core, caller, approval, not deny, answer, always)
+    for item in [settled] if settled else pending_requests(core, caller):
         manifest = core.manifests.get(item.workspace or "")
         facts = {
             "id": item.id,
@@ -95,38 +97,74 @@ async def _approve(
             "details": item.details,
             "answer": item.answer,
         }
-        await exchange.send(item=facts)
+        await command.send(item=facts)
 
 
-async def _shutdown(exchange: CommandConnection) -> None:
-    workspaces = exchange.core.unsettled()
-    await asyncio.gather(*(close_and_wait(exchange, workspace) for workspace in workspaces))
-    if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:
-        raise Refusal(
-            "runtime_unavailable",
-            f"The daemon stays up until the machine of {some(costly)} is released. To stop it "
-            f"all the same, end process {os.getpid()}; the next daemon goes on trying.",
-        )
-    await exchange.send(item=[workspace.name for workspace in workspaces])
-    await exchange.send(done=True)
-    await _stop(exchange)
+async def _open(command: CommandConnection, workspace: str | None, subject: str | None) -> None:
+    url = browser.login_link(command, workspace, subject)
+    await command.send(item={"url": url, "seconds": LINK_SECONDS})
 
 
-async def _make_way(exchange: CommandConnection) -> None:
+async def _sign_out(command: CommandConnection) -> None:
+    await command.send(item=command.core.sign_ins.end_all())
+
+
+async def _take_over(
+    command: CommandConnection, workspace: str | None, subject: str | None
+) -> None:
+    found = await command.named_or_only(workspace, subject, "open", lambda m: m.status.is_open)
+    takeover.take_over(command.caller, found)
+    name = found.name
+    await command.say(f"{name} is yours. The agent waits until `cellwright hand-back {name}`.")
+    if going := [job.run.id for job in Activity.of(found).jobs if not job.stop.done()]:
+        await command.say(f"What is running goes on: {some(going)}.")
+
+
+async def _hand_back(
+    command: CommandConnection, workspace: str | None, subject: str | None, note: str | None
+) -> None:
+    found = await command.named_or_only(workspace, subject, "taken over", lambda m: m.taken_over)
+    done = "is handed back" if found.manifest.taken_over else "was not taken over"
+    takeover.hand_back(command.caller, found, note)
+    await command.say(f"{found.name} {done}.")
+
+
+async def _mint_token(command: CommandConnection, **given: Any) -> None:
+    if server := command.daemon.server:
+        given |= {"default_subject": server.default_subject, "is_admitted": server.admits}
+    token, secret = mint_token(command, **given)
+    await command.send(item={**tokens.facts(token), "token": secret})
+
+
+async def _list_tokens(command: CommandConnection) -> None:
+    for token in all_tokens(command.core):
+        await command.send(item=tokens.facts(token))
+
+
+async def _revoke_token(command: CommandConnection, token: str) -> None:
+    await command.send(item=tokens.facts(revoke_token(command.core, token)))
+
+
+async def _shutdown(command: CommandConnection) -> None:
+    await command.send(item=await close_all(command))
+    await _stop_daemon(command)
+
+
+async def _make_way(command: CommandConnection) -> None:
     """For `serve`, which adopts the kernels."""
-    if exchange.daemon.server or exchange.core.is_busy:
-        problem = "is served already" if exchange.daemon.server else "has runs under way"
+    if command.daemon.server or command.core.is_busy:
+        problem = "is served already" if command.daemon.server else "has runs under way"
         raise Refusal(
             "runtime_unavailable",
-            f"{exchange.core.home} {problem}, in process {os.getpid()}. Give this server another "
+            f"{command.core.home} {problem}, in process {os.getpid()}. Give this server another "
             "--home, or stop that one with `cellwright shutdown`.",
         )
-    await exchange.send(done=True)
-    await _stop(exchange)
+    await _stop_daemon(command)
 
 
-async def _stop(exchange: CommandConnection) -> None:
-    exchange.daemon.stop()
+async def _stop_daemon(command: CommandConnection) -> None:
+    await command.send(done=True)
+    command.daemon.stop()
     # The connection stays open until the process is gone, which is what the command waits for.
     await asyncio.Future()
 
@@ -135,23 +173,20 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "list": _list,
     "log": _log,
     "close": _close,
-    "undo": undo,
+    "undo": _undo,
     "approve": _approve,
-    "open": open_command.link,
-    "sign_out": open_command.sign_out,
-    "take_over": take_over.take_over,
-    "hand_back": take_over.hand_back,
-    "find_project": find_project,
-    "run": run_notebook,
-    "verify_notebook": verify_notebook,
-    "verify_bundle": verify_bundle,
+    "open": _open,
+    "sign_out": _sign_out,
+    "take_over": _take_over,
+    "hand_back": _hand_back,
     "check_colab": check_colab,
-    "mint_token": tokens.mint,
-    "list_tokens": tokens.list_all,
-    "revoke_token": tokens.revoke,
+    "mint_token": _mint_token,
+    "list_tokens": _list_tokens,
+    "revoke_token": _revoke_token,
     "shutdown": _shutdown,
-    **artifacts.COMMANDS,
     "make_way": _make_way,
+    **notebooks.COMMANDS,
+    **artifacts.COMMANDS,
 }
 
 
@@ -160,6 +195,6 @@ async def serve_command(
 ) -> None:
     if line := await reader.readline():
         request = json.loads(line)
-        exchange = CommandConnection(daemon, caller, reader, writer)
-        await _COMMANDS[request["command"]](exchange, **request["arguments"])
-        await exchange.send(done=True)
+        command = CommandConnection(daemon, caller, reader, writer)
+        await _COMMANDS[request["command"]](command, **request["arguments"])
+        await command.send(done=True)

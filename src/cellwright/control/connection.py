@@ -1,17 +1,23 @@
-"""One command's conversation with the command line."""
+"""One command's connection to the command line: it sends items, lines and progress."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 
+from cellwright.control.wording import notes_for_a_person
 from cellwright.core.access.caller import Caller
+from cellwright.core.actions.command import Command
+from cellwright.core.actions.runs import take_wait_notice, wait_for
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.daemon.listener import Daemon, send
-from cellwright.errors import Refusal
-from cellwright.store.records import Manifest
-from cellwright.text import shorten, some
+from cellwright.store.records import Run
+from cellwright.text import duration
+
+_REPORT_SECONDS = 1.1
 
 
-class CommandConnection:
+class CommandConnection(Command):
+    """A command whose display is the command line at the other end of a socket."""
+
     def __init__(
         self,
         daemon: Daemon,
@@ -19,9 +25,8 @@ class CommandConnection:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
+        super().__init__(daemon.core, caller)
         self.daemon = daemon
-        self.core = daemon.core
-        self.caller = caller
         self._reader = reader
         self._writer = writer
 
@@ -32,33 +37,29 @@ class CommandConnection:
             with suppress(ConnectionError):
                 await self._writer.drain()
 
-    def nearest(self, fits: Callable[[Manifest], bool], subject: str | None) -> list[Manifest]:
-        """A person may mean a workspace of any root and subject. Their own root comes first."""
-        known = filter(fits, self.core.owned(self.caller, any_root=True))
-        found = [m for m in known if (subject or m.subject).lower() == m.subject]
-        return [m for m in found if m.root == str(self.caller.settings.root)] or found
+    async def say(self, line: str) -> None:
+        await self.send(line=line)
 
-    def find(self, name: str, subject: str | None = None) -> Manifest | None:
-        found = self.nearest(lambda manifest: manifest.name == name, subject)
-        if len(subjects := sorted({manifest.subject for manifest in found})) > 1:
-            raise Refusal(
-                "invalid_input", f"{some(subjects)} each have a {name}. Choose one with --subject."
-            )
-        if len(found) > 1:
-            roots = some([manifest.root for manifest in found])
-            raise Refusal("invalid_input", f"{name} exists under {roots}. Choose one with --root.")
-        return next(iter(found), None)
-
-    def named(self, name: str, subject: str | None = None) -> Manifest:
-        if manifest := self.find(name, subject):
-            return manifest
-        raise Refusal(
-            "not_found", f"There is no workspace {shorten(name, 80)!r}. See `cellwright list`."
-        )
-
-    @property
-    def has_hung_up(self) -> bool:
-        return self._reader.at_eof() or self._reader.exception() is not None
+    async def follow(self, workspace: Workspace, run: Run, to_the_end: bool = False) -> bool:
+        notes = cells = 0
+        while to_the_end or not (self._reader.at_eof() or self._reader.exception()):
+            await wait_for(workspace, run, _REPORT_SECONDS, lambda now: self.send(progress=now))
+            finished, lines = run.finished, run.notes[notes:]
+            notes += len(lines)
+            if workspace.manifest.one_shot and run.kind != "gate":
+                lines = notes_for_a_person(lines)
+            for execution in run.executions[cells:]:
+                if execution.ended:
+                    cells += 1
+                    took = duration(execution.ended - execution.started)
+                    # The gate may go through the cells twice.
+                    place = f"{(cells - 1) % max(run.planned, 1) + 1}/{run.planned}"
+                    lines.append(f"[{place}] {execution.label} {execution.status} {took}")
+            for line in filter(None, [*lines, take_wait_notice(workspace, run)]):
+                await self.say(line)
+            if finished:
+                break
+        return run.status == "ok"
 
     async def hung_up(self) -> None:
         with suppress(ConnectionError):

@@ -2,6 +2,8 @@
 
 import re
 
+# `cellwright run` names the changed files at its end, once it has saved them all.
+_CHANGES_NOTE = "In the project: "
 _TOOLS = (
     "run_code|run_cells|wait_for_run|control_kernel|edit_cells|read_notebook|open_workspace|"
     "list_workspaces|workspace_status|close_workspace|import_artifact|export_artifact|"
@@ -38,3 +40,7 @@ def for_a_person(message: str) -> str:
     """A sentence that still names a tool is advice that a person cannot take, and is left out."""
     sentences = _SENTENCE_END.split(with_flags(message))
     return "".join(one for one in sentences if not _NAMES_A_TOOL.search(one)).strip()
+
+
+def notes_for_a_person(notes: list[str]) -> list[str]:
+    return [for_a_person(note) for note in notes if not note.startswith(_CHANGES_NOTE)]

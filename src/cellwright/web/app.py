@@ -69,7 +69,7 @@ class App:
         self._subjects = subjects
         self._sign_in = sign_in
         self._addresses = Addresses(options, base_url)
-        self._door = Authenticator(options, subjects, core.store, sign_in)
+        self._door = Authenticator(options, subjects, core, sign_in)
         self._rate = RateLimit(options.rate_limit)
         self._metrics = Metrics(core)
         self._links = Links(base_url, options.link_seconds)

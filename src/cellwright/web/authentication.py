@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import OPERATOR
 from cellwright.core.access.signed_links import LinkPayload
-from cellwright.store.store import Store
+from cellwright.core.actions.tokens import valid_token, valid_token_by_id
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.web.options import Options
 from cellwright.web.subjects import Identity, Subjects
 
@@ -27,11 +28,11 @@ def _matches(offered: str, secret: str) -> bool:
 
 class Authenticator:
     def __init__(
-        self, options: Options, subjects: Subjects, store: Store, sign_in: "SignIn | None"
+        self, options: Options, subjects: Subjects, core: WorkspaceManager, sign_in: "SignIn | None"
     ) -> None:
         self._options = options
         self._subjects = subjects
-        self._store = store
+        self._core = core
         self._sign_in = sign_in
 
     async def identify(self, offered: str) -> Identity | None:
@@ -39,7 +40,7 @@ class Authenticator:
         if known := [name for key, name in subjects.by_secret.items() if _matches(offered, key)]:
             return Identity(known[0])
         if offered.startswith(tokens.PREFIX):
-            minted = tokens.valid(self._store, offered)
+            minted = valid_token(self._core, offered)
             if minted and (minted.subject == OPERATOR or subjects.admits(minted.subject)):
                 return Identity(minted.subject, minted.id, minted)
             return None
@@ -55,7 +56,7 @@ class Authenticator:
     def behind(self, ticket: LinkPayload) -> Identity | None:
         if ticket.token is None:
             return Identity(ticket.subject)
-        minted = tokens.valid_by_id(self._store, ticket.token)
+        minted = valid_token_by_id(self._core, ticket.token)
         return Identity(minted.subject, minted.id, minted) if minted else None
 
     async def opens_metrics(self, offered: str) -> bool:

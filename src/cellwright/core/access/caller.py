@@ -72,6 +72,11 @@ class Caller:
         is_own = manifest.subject == self.subject and self.only_workspace in (None, manifest.name)
         return is_own or self.is_operator
 
+    def may_see(self, manifest: Manifest) -> bool:
+        """On the pages, where a member has one root and the operator has all."""
+        is_in_root = manifest.root == str(self.settings.root)
+        return self.is_operator or (is_in_root and self.may_know(manifest))
+
     def launch(self, start_folder: str) -> Launch:
         policy, settings = self.policy, self.settings
         confinement = Confinement(

@@ -19,7 +19,7 @@ PREFIX = "cwt_"
 _DEFAULT_CAPABILITIES = ("notebook.read", "notebook.edit", "cell.execute")
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -44,34 +44,12 @@ def mint(
     token_id = f"t{secrets.token_hex(4)}"
     token = Token(token_id, workspace, subject, root, [*dict.fromkeys(names)], now, now + seconds)
     with store.transaction():
-        store.tokens.add(token, _digest(secret))
+        store.tokens.add(token, digest(secret))
         store.events.append(None, PERSON, "token.minted", facts(token))
     return token, secret
 
 
-def revoke(store: Store, id_or_secret: str) -> Token:
-    named = id_or_secret.strip()
-    by_id = (token for token in store.tokens.all() if token.id == named.lower())
-    token = store.tokens.with_digest(_digest(named)) or next(by_id, None)
-    if token is None:
-        raise Refusal("not_found", "There is no such token. `cellwright token --list` has the ids.")
-    token.revoked = token.revoked or time.time()
-    with store.transaction():
-        store.tokens.update(token)
-        store.events.append(None, PERSON, "token.revoked", facts(token))
-    return token
-
-
-def valid(store: Store, secret: str) -> Token | None:
-    token = store.tokens.with_digest(_digest(secret))
-    return token if token and _state(token) == "valid" else None
-
-
-def valid_by_id(store: Store, token_id: str) -> Token | None:
-    return next((t for t in store.tokens.all() if t.id == token_id and _state(t) == "valid"), None)
-
-
-def _state(token: Token) -> str:
+def state(token: Token) -> str:
     return "revoked" if token.revoked else "expired" if token.expires <= time.time() else "valid"
 
 
@@ -81,7 +59,7 @@ def facts(token: Token) -> dict[str, object]:
         "workspace": token.workspace,
         "subject": token.subject,
         "capabilities": token.capabilities,
-        "state": _state(token),
+        "state": state(token),
         "expires_at": timestamp(token.expires),
     }
 

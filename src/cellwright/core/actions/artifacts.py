@@ -1,81 +1,141 @@
-"""Removes what nothing refers to, and says what refers to the rest."""
+"""The operator's commands on the artifact registry: add, save, trace, remove, collect garbage."""
 
 import asyncio
 import os
+import posixpath
 import secrets
-from dataclasses import dataclass
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from cellwright.core.access.caller import Caller
-from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.actions.command import Command
+from cellwright.core.publishing.bundle.layout import sha256_of
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX
+from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.policy.rules import DataClass
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Status
 from cellwright.text import some
 
 
-@dataclass(frozen=True)
-class Collected:
-    versions: list[str]
-    freed_bytes: int
+class OperatorArtifacts:
+    """The registry for whoever has the home folder, and so may act as any `owner`."""
 
+    def __init__(self, command: Command, owner: str | None) -> None:
+        self._owner = owner
+        self._caller = replace(command.caller, subject=owner or command.caller.subject)
+        self._manifests = command.core.manifests.values()
+        self._registry = command.core.artifacts
+        self._store = command.core.store
 
-def users_of(core: WorkspaceManager, artifacts: list[Artifact]) -> dict[tuple[str, str], list[str]]:
-    """By owner and URI: the workspaces, outputs and bundles that need it, in words."""
-    users: dict[tuple[str, str], list[str]] = {(a.owner, a.uri): [] for a in artifacts}
-    for manifest in core.manifests.values():
-        for known in core.store.inputs(manifest.id):
-            # After expiry, a workspace takes its files from the root afresh.
-            if known.uri and not (manifest.status is Status.EXPIRED and known.from_root):
-                users.get((manifest.subject, known.uri), []).append(f"workspace {manifest.name}")
-    for artifact in artifacts:
-        for uri in artifact.lineage.inputs if artifact.lineage else ():
-            users.get((artifact.owner, uri), []).append(artifact.uri)
-    for bundle in core.store.artifacts.bundles():
-        for uri in bundle.uris if os.path.exists(bundle.folder) else ():
-            users.get((bundle.subject, uri), []).append(f"bundle {bundle.folder}")
-    return users
+    def listed(self, collection: str | None) -> list[Artifact]:
+        return [
+            artifact
+            for artifact in self._store.artifacts.everything()
+            if collection in (None, artifact.collection) and self._owner in (None, artifact.owner)
+        ]
 
+    async def add(self, file: Path, name: str, data_class: DataClass | None) -> Artifact:
+        return await self._registry.add(self._caller, name, file, data_class, origin=file)
 
-def remove(core: WorkspaceManager, caller: Caller, artifact: Artifact) -> None:
-    users = users_of(core, core.store.artifacts.everything())[artifact.owner, artifact.uri]
-    if users:
-        raise Refusal(
-            "invalid_input", f"{artifact.uri} is needed by {some(users, 5)}. Remove those first."
-        )
-    with core.store.transaction():
-        core.store.artifacts.remove(artifact)
-        core.store.events.append(None, caller.actor, "artifact.removed", {"uri": artifact.uri})
+    async def save(self, uri: str, to: str, force: bool) -> tuple[Artifact, Path]:
+        artifact = self._registry.find(self._caller, uri)
+        target = Path(to, posixpath.basename(artifact.path)) if to.endswith("/") else Path(to)
+        folder = Folder(Path(target.anchor), "this machine")
+        if not force and await asyncio.to_thread(_differs, folder, target, artifact.sha256):
+            raise Refusal(
+                "invalid_input", f"{target} is a different file. Name another, or add --force."
+            )
+        async with aclosing(self._registry.read(artifact)) as content:
+            await FolderFiles(folder).write(str(target), content)
+        self._registry.mark(artifact.owner, str(target), artifact.data_class)
+        return artifact, target
 
+    def trace(self, uri: str) -> dict[str, Any]:
+        """Its record, with its lineage: all that it was made from, and what uses it."""
+        top, everything = self._registry.find(self._caller, uri), self._store.artifacts.everything()
+        by_uri = {artifact.uri: artifact for artifact in everything if artifact.owner == top.owner}
+        # Flat, and each once: a tree would double with every stage that shares an input.
+        ancestors: dict[str, dict[str, Any]] = {}
+        pending = list(top.lineage.inputs) if top.lineage else []
+        while pending:
+            if (wanted := pending.pop()) not in ancestors:
+                found = by_uri.get(wanted)
+                ancestors[wanted] = found.facts() if found else {"uri": wanted, "removed": True}
+                pending += found.lineage.inputs if found and found.lineage else []
+        users = self._users_of(everything)[top.owner, top.uri]
+        return {**top.facts(), "made_from": [*ancestors.values()], "used_by": users}
 
-async def collect(core: WorkspaceManager, caller: Caller, dry_run: bool) -> Collected:
-    """Only inputs go by themselves: somebody asked for each of the others to be kept."""
-    store = core.store
-    artifacts = store.artifacts.everything()
-    users = users_of(core, artifacts)
-    # A file that such a workspace has yet to export may come from an earlier version of an input.
-    alive = {
-        (m.subject, m.root, m.name)
-        for m in core.manifests.values()
-        if m.status is not Status.EXPIRED
-    }
-
-    def is_kept(a: Artifact) -> bool:
-        is_recent = (a.owner, a.root, a.collection) in alive
-        return a.kind != "input" or is_recent or bool(users[a.owner, a.uri])
-
-    unused = [artifact for artifact in artifacts if not is_kept(artifact)]
-    files = store.contents.unused({artifact.sha256 for artifact in artifacts if is_kept(artifact)})
-    collected = Collected([a.uri for a in unused], sum(file.stat().st_size for file in files))
-    if dry_run or not (unused or files):
-        return collected
-    with store.transaction():
-        for artifact in unused:
+    def remove(self, uri: str) -> Artifact:
+        store, artifact = self._store, self._registry.find(self._caller, uri)
+        if users := self._users_of(store.artifacts.everything())[artifact.owner, artifact.uri]:
+            advice = f"{artifact.uri} is needed by {some(users, 5)}. Remove those first."
+            raise Refusal("invalid_input", advice)
+        with store.transaction():
             store.artifacts.remove(artifact)
-        data = {"versions": len(unused), "freed_bytes": collected.freed_bytes}
-        store.events.append(None, caller.actor, "artifact.collected", data)
-    # Out of the way before anything else can run, as the same bytes may be on their way in.
-    doomed = [file.rename(file.with_name(STAGED_PREFIX + secrets.token_hex(8))) for file in files]
-    for file in doomed:
-        await asyncio.to_thread(file.unlink)
-    return collected
+            store.events.append(None, self._caller.actor, "artifact.removed", {"uri": artifact.uri})
+        return artifact
+
+    async def collect_garbage(self, dry_run: bool) -> tuple[list[str], int]:
+        """Removes the inputs that nothing refers to, and gives their URIs and the bytes freed.
+
+        Somebody asked for each artifact of another kind to be kept.
+        """
+        store = self._store
+        artifacts = store.artifacts.everything()
+        users = self._users_of(artifacts)
+        # A file that such a workspace has yet to export may come from an input's earlier version.
+        alive = {(m.subject, m.root, m.name) for m in self._manifests if m.status != Status.EXPIRED}
+
+        def is_kept(a: Artifact) -> bool:
+            is_recent = (a.owner, a.root, a.collection) in alive
+            return a.kind != "input" or is_recent or bool(users[a.owner, a.uri])
+
+        unused = [artifact for artifact in artifacts if not is_kept(artifact)]
+        files = store.contents.unused({a.sha256 for a in artifacts if is_kept(a)})
+        freed = sum(file.stat().st_size for file in files)
+        if (unused or files) and not dry_run:
+            with store.transaction():
+                for artifact in unused:
+                    store.artifacts.remove(artifact)
+                data = {"versions": len(unused), "freed_bytes": freed}
+                store.events.append(None, self._caller.actor, "artifact.collected", data)
+            # Renamed before anything else can run, as the same bytes may be on their way in.
+            renamed = [f.rename(f.with_name(STAGED_PREFIX + secrets.token_hex(8))) for f in files]
+            for file in renamed:
+                await asyncio.to_thread(file.unlink)
+        return [artifact.uri for artifact in unused], freed
+
+    def clear_cache(self, dry_run: bool) -> int:
+        """Removes every entry of the cell cache, and gives their bytes."""
+        entries = self._store.cache.sizes()
+        with self._store.transaction():
+            for entry_id in () if dry_run else entries:
+                self._store.cache.remove(entry_id)
+        return sum(entries.values())
+
+    def _users_of(self, artifacts: list[Artifact]) -> dict[tuple[str, str], list[str]]:
+        """By owner and URI: the workspaces, outputs and bundles that need it, in words."""
+        users: dict[tuple[str, str], list[str]] = {(a.owner, a.uri): [] for a in artifacts}
+        for manifest in self._manifests:
+            for known in self._store.inputs(manifest.id):
+                # After expiry, a workspace takes its files from the root afresh.
+                if known.uri and not (manifest.status is Status.EXPIRED and known.from_root):
+                    user = f"workspace {manifest.name}"
+                    users.get((manifest.subject, known.uri), []).append(user)
+        for artifact in artifacts:
+            for uri in artifact.lineage.inputs if artifact.lineage else ():
+                users.get((artifact.owner, uri), []).append(artifact.uri)
+        for bundle in self._store.artifacts.bundles():
+            for uri in bundle.uris if os.path.exists(bundle.folder) else ():
+                users.get((bundle.subject, uri), []).append(f"bundle {bundle.folder}")
+        return users
+
+
+def _differs(folder: Folder, path: Path, sha256: str) -> bool:
+    if not folder.find(str(path)):
+        return False
+    with folder.open(str(path)) as file:
+        return sha256_of(file) != sha256

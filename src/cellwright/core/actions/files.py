@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.runs import require_success
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
@@ -23,7 +24,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
-from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.files import Files, in_one_piece
 from cellwright.runtimes.kernel.client import describe_exit
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Run, RunStatus
@@ -75,7 +76,7 @@ async def files_without_a_workspace(
         return None
     # Grants are counted, requests are made and credentials are masked in a workspace.
     allowed = core.grants.for_launch(caller, None)
-    guarded = GuardedFiles(caller.root, replace(allowed, secrets=frozenset()))
+    guarded = GuardedFiles(caller.root, allowed)
     is_secret = allowed.rules.is_secret(guarded.place_of(path)[1])
     is_plain = caller.policy.capabilities is None and not (is_secret or allowed.secrets)
     return guarded if is_plain else None
@@ -131,6 +132,15 @@ async def read_whole(files: Files, entry: Entry) -> bytes:
             f"{size(limits.EDITED_FILE_BYTES)}. Handle it with code.",
         )
     return b"".join([chunk async for chunk in files.read(entry.path)])
+
+
+async def check_transfer(workspace: Workspace, path: str, content: bytes) -> None:
+    """For `cellwright doctor`: writes a file to the machine, reads it back and removes it."""
+    files = workspace.machine.files
+    back = await read_whole(files, await files.write(path, in_one_piece(content)))
+    await files.remove(path)
+    if back != content:
+        raise Refusal("runtime_unavailable", "A file came back changed.")
 
 
 async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Changed:
@@ -203,10 +213,7 @@ async def _change(
 
     run = workspace.jobs.record("file", caller.actor)
     workspace.jobs.start(run, keep_and_act, caller)
-    await workspace.jobs.finished(run)
-    if run.status != "ok":
-        raise Refusal(run.error or "runtime_unavailable", " ".join(run.notes))
-    return run
+    return await require_success(workspace, run)
 
 
 async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Changed:

@@ -1,23 +1,30 @@
-"""What `cellwright token` asks of the daemon."""
+"""Minting, listing, revoking and looking up the tokens of `cellwright token`."""
 
-from cellwright.control.connection import CommandConnection
+import time
+from collections.abc import Callable
+
 from cellwright.core.access import tokens
-from cellwright.core.access.caller import OPERATOR
+from cellwright.core.access.caller import OPERATOR, PERSON
+from cellwright.core.actions.command import Command
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
+from cellwright.store.records import Token
 from cellwright.text import shorten
 
 
-async def mint(
-    exchange: CommandConnection,
+def mint_token(
+    command: Command,
     workspace: str,
     subject: str | None,
     capabilities: list[str],
     seconds: float,
-) -> None:
-    manifest, server = exchange.find(workspace, subject), exchange.daemon.server
-    default = server.default_subject if server else OPERATOR
-    subject = manifest.subject if manifest else (subject or default).lower()
-    if server and subject != OPERATOR and not server.admits(subject):
+    default_subject: str = OPERATOR,
+    is_admitted: Callable[[str], bool] = lambda subject: True,
+) -> tuple[Token, str]:
+    """Gives the token and its secret. The last two arguments are those of a running server."""
+    manifest = command.find(workspace, subject)
+    subject = manifest.subject if manifest else (subject or default_subject).lower()
+    if subject != OPERATOR and not is_admitted(subject):
         raise Refusal(
             "denied",
             f"The server does not let {shorten(subject, 80)} in, so the token would not work. "
@@ -31,15 +38,31 @@ async def mint(
         )
     # The operator's own workspaces may lie under any root.
     root = manifest.root if manifest and subject == OPERATOR else None
-    store = exchange.core.store
-    token, secret = tokens.mint(store, workspace, subject, root, capabilities, seconds)
-    await exchange.send(item={**tokens.facts(token), "token": secret})
+    return tokens.mint(command.core.store, workspace, subject, root, capabilities, seconds)
 
 
-async def list_all(exchange: CommandConnection) -> None:
-    for token in exchange.core.store.tokens.all():
-        await exchange.send(item=tokens.facts(token))
+def all_tokens(core: WorkspaceManager) -> list[Token]:
+    return core.store.tokens.all()
 
 
-async def revoke(exchange: CommandConnection, token: str) -> None:
-    await exchange.send(item=tokens.facts(tokens.revoke(exchange.core.store, token)))
+def revoke_token(core: WorkspaceManager, id_or_secret: str) -> Token:
+    store, named = core.store, id_or_secret.strip()
+    by_id = (token for token in store.tokens.all() if token.id == named.lower())
+    token = store.tokens.with_digest(tokens.digest(named)) or next(by_id, None)
+    if token is None:
+        raise Refusal("not_found", "There is no such token. `cellwright token --list` has the ids.")
+    token.revoked = token.revoked or time.time()
+    with store.transaction():
+        store.tokens.update(token)
+        store.events.append(None, PERSON, "token.revoked", tokens.facts(token))
+    return token
+
+
+def valid_token(core: WorkspaceManager, secret: str) -> Token | None:
+    token = core.store.tokens.with_digest(tokens.digest(secret))
+    return token if token and tokens.state(token) == "valid" else None
+
+
+def valid_token_by_id(core: WorkspaceManager, token_id: str) -> Token | None:
+    found = (token for token in all_tokens(core) if token.id == token_id)
+    return next((token for token in found if tokens.state(token) == "valid"), None)

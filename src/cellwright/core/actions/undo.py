@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.command import Command
+from cellwright.core.actions.runs import require_success
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.restore import Restoration
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.file_versions import database_of, has_writer, is_database
-from cellwright.store.records import Run, RunStatus
+from cellwright.store.records import Manifest, Run, RunStatus
 from cellwright.text import some
 
 _MOST_STEPS_BACK = 1000
@@ -51,6 +53,37 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     return workspace.jobs.start(run, put_back, caller).run
 
 
+async def undo_for_command(
+    command: Command, run_id: str | None, name: str | None, subject: str | None
+) -> tuple[Manifest, Run]:
+    """`cellwright undo`, which need not name the workspace. It waits for the outcome."""
+    core = command.core
+    for behind in filter(core.has_journals, core.owned(command.caller)):
+        await (await core.load(behind)).take_in_changes_to_files()
+    manifest = command.named(name, subject) if name else _implied_workspace(command, run_id)
+    workspace = await core.load(manifest)
+    return manifest, await require_success(workspace, await undo(command.caller, workspace, run_id))
+
+
+def _implied_workspace(command: Command, run_id: str | None) -> Manifest:
+    """The one that has such a run, or else the latest to have changed the project."""
+    core, root = command.core, command.caller.settings.root
+    changes = core.store.file_changes
+    changers = [core.manifests[one] for one in changes.latest_workspaces(str(root))]
+    if not changers:
+        raise Refusal(
+            "not_found", f"No run has changed a file in {root}. Name another project with --root."
+        )
+    number = (run_id or "").strip().removeprefix("r")[:12]
+    having = [m for m in changers if number.isdecimal() and changes.of_run(m.id, int(number))]
+    if len(having) > 1:
+        names = some([manifest.name for manifest in having])
+        raise Refusal(
+            "invalid_input", f"{names} each have a run {run_id}. Choose one with --workspace."
+        )
+    return (having or changers)[0]
+
+
 async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
     """A connection would go on with what it remembers, and spoil the file that is put back."""
     manifest, session = workspace.manifest, workspace.kernel
@@ -79,24 +112,24 @@ async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str])
         )
 
 
-def _standing_runs(workspace: Workspace) -> list[int]:
+def _undoable_runs(workspace: Workspace) -> list[int]:
     """The latest whose changes are not undone, so that each undo goes one step further back."""
     store, owner = workspace.journal.store, workspace.manifest.id
-    standing, undone = list[int](), set[str]()
+    found, undone = list[int](), set[str]()
     for number in store.file_changes.latest_runs(owner, _MOST_STEPS_BACK):
         if (run := store.run(owner, number)) is None or run.id in undone:
             continue
         if run.kind == "undo":
             undone.add(run.facts.get("undid", ""))
-        elif len(standing := [*standing, number]) == 5:
+        elif len(found := [*found, number]) == 5:
             break
-    return standing
+    return found
 
 
 def _run_to_undo(workspace: Workspace, run_id: str | None) -> Run:
     if going := [job.run.id for job in workspace.jobs.active.values() if job.run.kind == "undo"]:
         raise Refusal("invalid_input", f"{going[0]} is undoing a run. Wait for it first.")
-    latest = _standing_runs(workspace)
+    latest = _undoable_runs(workspace)
     busy = [job.run for job in workspace.jobs.active.values() if job.run.executions]
     if run_id is None and not (latest or busy):
         raise Refusal("not_found", f"No change of {workspace.name} to the project is left to undo.")

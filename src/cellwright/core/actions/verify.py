@@ -9,10 +9,9 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
-from cellwright.control.connection import CommandConnection
-from cellwright.control.progress import close_and_wait, follow
 from cellwright.core.actions import workspaces
 from cellwright.core.actions.cells import execution_of
+from cellwright.core.actions.command import Command
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import start_folder_of
@@ -30,46 +29,43 @@ from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, some
 
 _MOST_FAULTS_SHOWN = 20
-_NOT_RUN = Finding(None, "Not checked, as the bundle was not run. Mend the other findings first.")
+_NOT_RUN = Finding(None, "Not checked, as the bundle was not run. Fix the other findings first.")
+
+# The gate's result for programs, under "gate", and in words, under "report".
+Verdict = dict[str, object]
 
 
 async def verify_notebook(
-    exchange: CommandConnection, notebook: str, inputs: list[str], timeout: float | None
-) -> None:
-    core, caller = exchange.core, exchange.caller
+    command: Command, notebook: str, inputs: list[str], timeout: float | None
+) -> Verdict:
+    core, caller = command.core, command.caller
     source = workspaces.locate_notebook(caller, notebook)
     start_folder = start_folder_of(
         source, await asyncio.to_thread(read_notebook_file, caller.root, source)
     )
     caller.policy.cell_time_limit(timeout)
     plan = await workspaces.plan_inputs(core, caller, inputs)
-    async with _borrowed_workspace(exchange, source, start_folder, copied=True) as workspace:
+    async with _temporary_workspace(command, source, start_folder, copied=True) as workspace:
         if inputs:
             run = await workspaces.import_inputs(caller, workspace, plan)
-            if not await follow(exchange, workspace, run):
+            if not await command.follow(workspace, run):
                 raise _no_verdict(run)
 
         async def claim(job: Job) -> Candidate:
             return replace(await candidate_of(workspace, job, time_limit=timeout), name=source)
 
-        proof = await _prove(exchange, workspace, list(workspace.document), timeout, claim)
-    await exchange.send(item={"gate": proof.meta(), "report": describe(proof)})
+        proof = await _prove(command, workspace, list(workspace.document), timeout, claim)
+    return {"gate": proof.meta(), "report": describe(proof)}
 
 
 async def verify_bundle(
-    exchange: CommandConnection,
-    bundle: str,
-    inputs: list[str],
-    timeout: float | None,
-    digest: str | None,
-) -> None:
-    artifacts, caller = exchange.core.artifacts, exchange.caller
+    command: Command, bundle: str, inputs: list[str], timeout: float | None, digest: str | None
+) -> Verdict:
+    artifacts, caller = command.core.artifacts, command.caller
     caller.policy.cell_time_limit(timeout)
-    await exchange.send(progress="checking every byte")
     found = await asyncio.to_thread(inspect_bundle, Path(bundle), digest)
     if found.faults or found.receipt is None:
-        await _reject_unrun(exchange, found)
-        return
+        return _rejected_unrun(found)
     files = found.receipt.files.values()
     registered = {
         file.sha256: artifacts.content(artifact)
@@ -79,15 +75,14 @@ async def verify_bundle(
     }
     made = await asyncio.to_thread(candidate_of_bundle, found, inputs, registered.get)
     if made is None:
-        await _reject_unrun(exchange, found)
-        return
+        return _rejected_unrun(found)
     included = count(sum(file.is_included for file in files), "file")
-    await exchange.send(line=f"{included} match the receipt, whose digest is {found.digest}")
+    await command.say(f"{included} match the receipt, whose digest is {found.digest}")
 
     async def claim(job: Job) -> Candidate:
         return replace(made, time_limit=timeout)
 
-    async with _borrowed_workspace(exchange, made.name, made.start_folder) as workspace:
+    async with _temporary_workspace(command, made.name, made.start_folder) as workspace:
         if made.inputs:
             # A receipt can raise the class that we know these bytes to have, and never lower it.
             usual = caller.policy.data.default_class
@@ -96,12 +91,12 @@ async def verify_bundle(
             workspace.data_classes.raise_to(artifacts.at_least(caller.subject, stated, *known))
         await workspace.budget.require_disk(caller, sum(file.size for file in made.inputs))
         cells = [item.cell for item in made.notebook.cells]
-        proof = await _prove(exchange, workspace, cells, timeout, claim)
-    report = [describe(proof), *_likeness(made, proof)]
-    await exchange.send(item={"gate": proof.meta(), "report": "\n".join(report)})
+        proof = await _prove(command, workspace, cells, timeout, claim)
+    report = [describe(proof), *_byte_comparison(made, proof)]
+    return {"gate": proof.meta(), "report": "\n".join(report)}
 
 
-def _likeness(claim: Candidate, proof: GateResult) -> Iterator[str]:
+def _byte_comparison(claim: Candidate, proof: GateResult) -> Iterator[str]:
     """A pass allows for masks and waivers, so it does not say by itself that the bytes agree."""
     if proof.verdict == "REPRODUCIBLE":
         published = {file.path: file.sha256 for file in claim.expected or ()}
@@ -112,43 +107,43 @@ def _likeness(claim: Candidate, proof: GateResult) -> Iterator[str]:
 
 
 @asynccontextmanager
-async def _borrowed_workspace(
-    exchange: CommandConnection, notebook: str, start_folder: str, copied: bool = False
+async def _temporary_workspace(
+    command: Command, notebook: str, start_folder: str, copied: bool = False
 ) -> AsyncIterator[Workspace]:
-    """For a machine, a budget and a log. Its notebook is a stand-in, and it expires at once."""
-    core, caller = exchange.core, exchange.caller
+    """For a machine, a budget and a log. Its notebook is a placeholder, and it expires at once."""
+    core, caller = command.core, command.caller
     with tempfile.TemporaryDirectory(prefix="cellwright-verify-") as folder:
         top = await asyncio.to_thread(Path(folder).resolve)
-        stand_in = top / f"verify-{PurePosixPath(notebook).stem[:40]}.ipynb"
+        placeholder = top / f"verify-{PurePosixPath(notebook).stem[:40]}.ipynb"
         if copied:
-            await asyncio.to_thread(shutil.copyfile, caller.settings.root / notebook, stand_in)
+            await asyncio.to_thread(shutil.copyfile, caller.settings.root / notebook, placeholder)
         # A bundle is a stranger's code, and has all that it needs.
         in_place = None if copied else False
         wanted = OpenRequest(
-            notebook=str(stand_in), in_place=in_place, start_folder=start_folder, one_shot=True
+            notebook=str(placeholder), in_place=in_place, start_folder=start_folder, one_shot=True
         )
         workspace, _ = await core.open(caller, wanted)
         try:
             yield workspace
         finally:
-            await close_and_wait(exchange, workspace)
+            await command.close(workspace)
             if not workspace.machine.is_held:
                 workspace.manifest.expires = time.time()
                 await workspace.expire()
 
 
 async def _prove(
-    exchange: CommandConnection,
+    command: Command,
     workspace: Workspace,
     cells: Sequence[Cell],
     timeout: float | None,
     claim: Callable[[Job], Awaitable[Candidate]],
 ) -> GateResult:
-    caller = exchange.caller
+    caller = command.caller
     proofs: list[GateResult] = []
 
     async def work(job: Job) -> RunStatus:
-        async with run_gate(exchange.core, workspace, job, await claim(job)) as proof:
+        async with run_gate(command.core, workspace, job, await claim(job)) as proof:
             proofs.append(proof)
         return "ok" if proof.verdict == "REPRODUCIBLE" else "error"
 
@@ -159,7 +154,7 @@ async def _prove(
     run = workspace.jobs.record("gate", caller.actor)
     run.planned = len(runnable)
     workspace.jobs.start(run, work, runner)
-    await follow(exchange, workspace, run)
+    await command.follow(workspace, run)
     if not proofs:
         raise _no_verdict(run)
     return proofs[0]
@@ -169,7 +164,7 @@ def _no_verdict(run: Run) -> Refusal:
     return Refusal(run.error or "runtime_unavailable", "There is no verdict, for the reason above.")
 
 
-async def _reject_unrun(exchange: CommandConnection, found: Inspection) -> None:
+def _rejected_unrun(found: Inspection) -> Verdict:
     checks = {}
     for name in CHECKS:
         findings = [Finding(None, message) for check, message in found.faults if check == name]
@@ -179,4 +174,4 @@ async def _reject_unrun(exchange: CommandConnection, found: Inspection) -> None:
     if len(found.faults) > _MOST_FAULTS_SHOWN:
         lines.append(f"  --json lists all {len(found.faults):,}.")
     gate = {"verdict": "REJECTED", "checks": checks, "revision": revision, "waivers": ()}
-    await exchange.send(item={"gate": gate, "report": "\n".join(lines)})
+    return {"gate": gate, "report": "\n".join(lines)}

@@ -1,5 +1,7 @@
-"""Opening a workspace, and bringing the project's files into it."""
+"""Opening and closing workspaces, and importing files into them."""
 
+import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +9,7 @@ from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions.cells import order_for
+from cellwright.core.actions.command import Command
 from cellwright.core.inputs import secret_files
 from cellwright.core.inputs.import_plan import ImportPlan, plan_import
 from cellwright.core.jobs.jobs import Job
@@ -167,3 +170,16 @@ def _start_import(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run
         return "ok"
 
     return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run
+
+
+async def close_all(command: Command) -> list[str]:
+    """Before the daemon stops. Gives their names, or refuses while a machine still costs money."""
+    workspaces = command.core.unsettled()
+    await asyncio.gather(*map(command.close, workspaces))
+    if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:
+        raise Refusal(
+            "runtime_unavailable",
+            f"The daemon stays up until the machine of {some(costly)} is released. To stop it "
+            f"all the same, end process {os.getpid()}; the next daemon goes on trying.",
+        )
+    return [workspace.name for workspace in workspaces]

@@ -1,9 +1,8 @@
-"""What a run that cannot see the whole project is given, and what it turns out to have lacked."""
+"""The inputs of a run that cannot see the whole project, and the files that it then missed."""
 
 import os
 import posixpath
 import re
-import shlex
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -18,17 +17,16 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
 from cellwright.guest.conventions import is_by_product
 from cellwright.notebook.trace import Trace, is_file
-from cellwright.text import some
 
 # Libraries look for these in every folder above the working one.
 _SETTINGS = (".toml", ".cfg", ".ini", ".py", "/node_modules", "/package.json")
 _SYSTEM_FOLDERS = ("/", "/home", "/opt", "/tmp", "/usr", "/var")
-_MOST_NAMED = 12
 _MOST_WORKSPACES = 10
 
 
-def _places(things: Iterable[str], *kinds: str) -> set[str]:
-    return {one.partition(":")[2] for one in things if is_file(one) and one.startswith(kinds)}
+def _paths_of(resources: Iterable[str], *kinds: str) -> set[str]:
+    """A trace names a resource as KIND:PATH."""
+    return {one.partition(":")[2] for one in resources if is_file(one) and one.startswith(kinds)}
 
 
 class ProjectFiles:
@@ -85,20 +83,20 @@ def earlier_traces(
 def _without_own_files(trace: Trace) -> Trace:
     """The run makes those again."""
     reads = {
-        thing: had
-        for thing, had in trace.reads.items()
-        if not (had.by or _is_drawn(thing, trace.writes))
+        resource: read
+        for resource, read in trace.reads.items()
+        if not (read.by or _is_own_picture(resource, trace.writes))
     }
     return trace.model_copy(update={"reads": reads})
 
 
 def overwritten_files(traces: list[Trace]) -> set[str]:
     """Those that the cells wrote without regard to what was there."""
-    read = {thing for trace in traces for thing in trace.reads}
-    return _places({thing for trace in traces for thing in trace.writes} - read, "file:")
+    read = {resource for trace in traces for resource in trace.reads}
+    return _paths_of({resource for trace in traces for resource in trace.writes} - read, "file:")
 
 
-def _is_drawn(path: str, written: Container[str]) -> bool:
+def _is_own_picture(path: str, written: Container[str]) -> bool:
     return path in written and path.lower().endswith(PICTURES)
 
 
@@ -116,14 +114,16 @@ class Lookups:
 
     def __init__(self, workspace: Workspace, job: Job) -> None:
         traces = [cell.trace for cell in workspace.document if cell.trace]
-        reads = [(thing, had.hash) for trace in traces for thing, had in trace.reads.items()]
-        self._absent = [thing for thing, stamp in reads if stamp in (None, "unreadable")]
+        reads = [
+            (resource, read.hash) for trace in traces for resource, read in trace.reads.items()
+        ]
+        self._absent = [resource for resource, digest in reads if digest in (None, "unreadable")]
         self._workspace = workspace
-        self._written = {path for trace in traces for path in _places(trace.writes, "file:")}
-        self._missed = job.missed | _places(self._absent, "file:", "entry:")
-        self._listed = job.listed | _places((thing for thing, _ in reads), "folder:")
+        self._written = {path for trace in traces for path in _paths_of(trace.writes, "file:")}
+        self._missed = job.missed | _paths_of(self._absent, "file:", "entry:")
+        self._listed = job.listed | _paths_of((resource for resource, _ in reads), "folder:")
         self._missed |= _folders_to_write_in(workspace, job)
-        self.trees = _places((thing for thing, _ in reads), "tree:")
+        self.trees = _paths_of((resource for resource, _ in reads), "tree:")
 
     def lacked(self, project: ProjectFiles, folders: set[str], overwritten: set[str]) -> list[str]:
         """What the project has there, and the run was not given. `folders` were made for it."""
@@ -133,7 +133,7 @@ class Lookups:
         lacking = set()
         for path in self._missed - given - made - (overwritten & self._written):
             package = path.removesuffix(".py")
-            if _is_drawn(path, self._written):
+            if _is_own_picture(path, self._written):
                 continue
             if project.find(path):
                 lacking.add(path)
@@ -160,12 +160,12 @@ class Lookups:
             if lacking.isdisjoint(map(str, PurePosixPath(path).parents)) or is_hidden(path)
         )
 
-    def out_of_reach(self) -> list[Path]:
+    def outside_root(self) -> list[Path]:
         """What it sought in vain by a path that leaves its folder, and this machine has."""
         root, home = Path(self._workspace.manifest.root), self._workspace.state_folder.parents[1]
         code = "\n".join(cell.source for cell in self._workspace.document if cell.is_code)
         found = set()
-        for place in (self._missed | _places(self._absent, "folder:")) - self._written:
+        for place in (self._missed | _paths_of(self._absent, "folder:")) - self._written:
             if not place.startswith(("/", "../")) or place.endswith(_SETTINGS):
                 continue
             path = Path(os.path.normpath(root / place))
@@ -177,19 +177,3 @@ class Lookups:
             if is_data and (is_neighbour or is_named) and os.path.exists(path):
                 found.add(path)
         return sorted(found)
-
-
-def advice_on_inputs(lacked: list[str], root: Path, typed_in: str) -> str:
-    paths = [os.path.relpath(root / path, typed_in) for path in lacked[:_MOST_NAMED]]
-    flags = " ".join(f"--input {shlex.quote(path)}" for path in paths)
-    return f"It looked for files that it was not given, in {some(paths, 4)}. Add {flags}"
-
-
-def advice_on_reach(paths: list[Path], root: Path) -> str:
-    named = some([str(path) for path in paths], 4)
-    if paths[0].is_relative_to(root):
-        return f"It names {named} by an absolute path. Use a relative one, and give it with --input"
-    common = Path(os.path.commonpath([root, *paths]))
-    if Path.home().is_relative_to(common):
-        return f"It looked for {named}, outside the root. Link to that from inside {root}"
-    return f"It looked for {named}, outside the root. Add --root {shlex.quote(str(common))}"

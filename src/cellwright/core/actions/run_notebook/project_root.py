@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from cellwright.control.connection import CommandConnection
 from cellwright.core.access import workspace_names
+from cellwright.core.actions.command import Command
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.machines.locations import start_folder_of
 from cellwright.folder import Folder
@@ -12,13 +12,13 @@ from cellwright.folder import Folder
 _MARKERS = (".git", "pyproject.toml")
 
 
-async def find_project(exchange: CommandConnection, notebook: str, is_root_set: bool) -> None:
-    """Answers with the root for its run, and with the folder where its cells start."""
-    path, usual = Path(notebook), exchange.caller.settings.root
+async def find_project(command: Command, notebook: str, is_root_set: bool) -> tuple[Path, Path]:
+    """The root for its run, and the folder where its cells start."""
+    path, usual = Path(notebook), command.caller.settings.root
     folder = Folder(path.parent, str(path.parent))
     reading = await asyncio.to_thread(read_notebook_file, folder, path.name)
     starts_at_top = start_folder_of(notebook, reading) == "."
-    manifests = exchange.core.owned(exchange.caller, any_root=True)
+    manifests = command.core.owned(command.caller, any_root=True)
     known = (Path(m.root) for m in manifests if not m.one_shot and Path(m.root, m.notebook) == path)
     top = next(known, None)
     if top is None and not is_root_set:
@@ -26,9 +26,7 @@ async def find_project(exchange: CommandConnection, notebook: str, is_root_set: 
     top = top or (usual if path.is_relative_to(usual) else path.parent)
     root = usual if is_root_set or top.is_relative_to(usual) else top
     start = top if starts_at_top else path.parent
-    await exchange.send(
-        item={"root": str(root), "start": str(start if start.is_relative_to(root) else root)}
-    )
+    return root, start if start.is_relative_to(root) else root
 
 
 def _top_by_layout(notebook: Path, working_folder: Path, starts_at_top: bool) -> Path | None:

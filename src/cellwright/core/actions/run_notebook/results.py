@@ -6,9 +6,8 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 
-from cellwright.control.connection import CommandConnection
-from cellwright.control.progress import follow
 from cellwright.core.actions import exports
+from cellwright.core.actions.command import Command
 from cellwright.core.artifacts.consistent_copy import version_of
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
@@ -29,19 +28,19 @@ _UNMARKED = ("public", "internal")
 
 
 async def written_files(workspace: Workspace) -> list[Entry]:
-    """A far machine's have been copied back, as far as that was possible."""
+    """A remote machine's have been copied back, as far as that was possible."""
     away = workspace.inputs.by_path if workspace.manifest.files_away else {}
     return [entry for entry in await only_copies.own_files(workspace) if entry.path not in away]
 
 
 async def save_files(
-    exchange: CommandConnection, workspace: Workspace, job: Job, entries: list[Entry]
+    command: Command, workspace: Workspace, job: Job, entries: list[Entry]
 ) -> list[str]:
     """As a change of the job's run, so that one undo takes back all. Gives those that stay."""
-    caller, paths = exchange.caller, [entry.path for entry in entries]
+    caller, paths = command.caller, [entry.path for entry in entries]
     try:
         if caller.policy.is_strict or workspace.data_classes.output_class(caller) not in _UNMARKED:
-            return [path for path in paths if not await _export(exchange, workspace, path)]
+            return [path for path in paths if not await _export(command, workspace, path)]
         workspace.data_classes.require_export(caller, some(paths), {}, tuple(paths))
     except Refusal as refusal:
         job.run.notes.append(f"Not saved in the project. {refusal.message}")
@@ -51,16 +50,16 @@ async def save_files(
     with workspace.journal.transaction():
         for entry in entries:
             # As a copy of the project's file, it is not registered when the workspace expires.
-            if entry.path not in left and (landed := workspace.root.find(entry.path)):
-                facts = version_of(landed), "", entry.size, entry.signature
-                workspace.inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
+            if entry.path not in left and (saved := workspace.root.find(entry.path)):
+                facts = version_of(saved), "", entry.size, entry.signature
+                workspace.inputs.save(Input(entry.path, saved.path, *facts, is_carried=True))
     return left
 
 
-async def _export(exchange: CommandConnection, workspace: Workspace, path: str) -> bool:
+async def _export(command: Command, workspace: Workspace, path: str) -> bool:
     """An export checks what may leave, and the file keeps its data class."""
-    run = await exports.export(exchange.core, exchange.caller, workspace, path, path)
-    return await follow(exchange, workspace, run, to_the_end=True)
+    run = await exports.export(command.core, command.caller, workspace, path, path)
+    return await command.follow(workspace, run, to_the_end=True)
 
 
 def restore_outputs(workspace: Workspace, actor: str, saved: list[Cell]) -> None:

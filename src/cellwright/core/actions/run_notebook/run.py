@@ -1,20 +1,22 @@
-"""`cellwright run`: a notebook from top to bottom, in a new kernel that is then released."""
+"""Runs a notebook from top to bottom, in a new workspace that is then closed."""
 
 import asyncio
 import itertools
-import os
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cellwright.control.connection import CommandConnection
-from cellwright.control.progress import CHANGES_NOTE, close_and_wait, follow
-from cellwright.control.wording import for_a_person, with_flags
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.actions import cells as actions
 from cellwright.core.actions import workspaces
-from cellwright.core.actions.run_notebook import inputs as run_inputs
+from cellwright.core.actions.cells import run_cells
+from cellwright.core.actions.command import Command
 from cellwright.core.actions.run_notebook import results
+from cellwright.core.actions.run_notebook.inputs import (
+    Lookups,
+    ProjectFiles,
+    earlier_traces,
+    overwritten_files,
+)
 from cellwright.core.documents.ipynb_sync import FileReading, check_writable, read_notebook_file
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project import notes
@@ -23,95 +25,225 @@ from cellwright.core.workspaces.manager import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
-from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.runtimes.api.files import in_one_piece
 from cellwright.store.records import Run
-from cellwright.text import shorten, some, timestamp
-
-_NO_MODULE = (
-    "To install it, put `%pip install PACKAGE` in a cell above, or name an environment that has it "
-    "with --python."
-)
+from cellwright.text import shorten, some
 
 
 @dataclass
-class _Command:
-    exchange: CommandConnection
-    # Each is relative to the root, or absolute if it lies outside.
-    source: str
-    target: str
-    # The file that the run writes as it goes. It is not `target` while that has an earlier result.
-    working: str
+class NotebookRun:
+    """One `cellwright run`: its arguments, and what `perform` finds out."""
+
+    command: Command
+    notebook: str
     inputs: list[str]
+    output: str | None
+    in_place: bool
     timeout: float | None
-    typed_in: str
+    start: str
+
+    # Each is relative to the root, or absolute if it lies outside. The run writes `working` as it
+    # goes, which is not `target` while that holds an earlier result.
+    source: str = ""
+    target: str = ""
+    working: str = ""
+    workspace: Workspace = field(init=False)
+    # The latest of the runs that it takes: opening, importing, cells.
     run: Run | None = None
-    # The folders that were made for it.
-    folders: set[str] = field(default_factory=set)
-    overwritten: set[str] = field(default_factory=set)
-    # Why its results may be wrong, though no cell has failed for that.
-    doubts: list[str] = field(default_factory=list)
+    status: str = "ok"
+    # Why the notebook could not be saved, and what became of the run's other files.
+    file_problem: str | None = None
+    saving_notes: list[str] = field(default_factory=list)
+    # What the cells looked for in vain, though the project or this machine has it.
+    lacked: list[str] = field(default_factory=list)
+    outside_root: list[Path] = field(default_factory=list)
+    _made_folders: set[str] = field(default_factory=set)
+    _overwritten: set[str] = field(default_factory=set)
+    _unsaved: list[str] = field(default_factory=list)
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Its results may be wrong, though no cell has failed for that."""
+        return bool(self.lacked or self.outside_root)
 
-async def run_notebook(
-    exchange: CommandConnection,
-    notebook: str,
-    inputs: list[str],
-    output: str | None,
-    in_place: bool,
-    timeout: float | None,
-    start: str,
-    typed_in: str,
-) -> None:
-    try:
-        source, target, working = await _places(exchange, notebook, output)
-        command = _Command(exchange, source, target, working, inputs, timeout, typed_in)
-        start_folder = exchange.caller.root.locate(start)
-        runtime = exchange.caller.settings.runtime
-        await _perform(
-            command,
-            OpenRequest(
-                None, working, runtime, in_place or None, start_folder=start_folder, one_shot=True
-            ),
+    @property
+    def lacks_a_module(self) -> bool:
+        outputs = self.workspace.journal.store.outputs
+        last = self.run.executions[-1:] if self.run else []
+        return any(
+            o.get("ename") == "ModuleNotFoundError" for e in last for o in outputs.each(e.key)
         )
-    except Refusal as refusal:
-        raise Refusal(refusal.code, for_a_person(refusal.message) or refusal.message) from refusal
 
+    def file_facts(self) -> dict[str, object]:
+        """What changed in the project, and what is left in the workspace's folder."""
+        machine, store, run = self.workspace.machine, self.workspace.journal.store, self.run
+        changes = store.file_changes.of_run(self.workspace.manifest.id, run.number) if run else []
+        return {
+            "changed": notes.describe(notes.changed_files(changes)),
+            "folder": str(machine.folder.top),
+            "left": self._unsaved,
+            "is_tidy": not (self._unsaved or machine.is_held or machine.has_lost_files),
+        }
 
-async def _places(
-    exchange: CommandConnection, notebook: str, output: str | None
-) -> tuple[str, str, str]:
-    caller = exchange.caller
-    source = target = working = workspaces.locate_notebook(caller, notebook)
-    if output and Path(output).is_relative_to(caller.settings.root):
-        target = working = workspaces.locate_notebook(caller, output)
-    elif output:
-        target = working = workspaces.require_notebook_name(output)
-    folder, path = notebook_place(caller.root.own, target)
-    if target != source and folder.find(path):
-        check_writable(folder, path)
-        names = (f"{target[:-6]}{'.partial' * times}.ipynb" for times in itertools.count(1))
-        working = next(name for name in names if name != source)
-    root = caller.settings.root
-    if any(map((root / target).is_relative_to, exchange.core.artifacts.bundle_folders())):
-        raise Refusal(
-            "denied",
-            f"{target} is in a published bundle, which must stay as it is. Use `cellwright "
-            "verify`, or write the result elsewhere with --output.",
-        )
-    for holder in filter(lambda m: m.status.is_open, exchange.core.owned(caller, any_root=True)):
-        held = Path(holder.root, holder.notebook)
-        if held in (root / target, root / working):
-            by = "`cellwright run`" if holder.one_shot else "an agent or a person"
+    async def perform(self) -> None:
+        await self._choose_files()
+        opening = await self._open()
+        try:
+            if why := self.workspace.manifest.why_private:
+                await self.command.say(f"The cells see only their inputs, as {why}.")
+            if await self._follow(opening) and await self._add_known_inputs():
+                await self._run_cells()
+        finally:
+            await self.command.close(self.workspace)
+        await self._save_results()
+
+    async def _choose_files(self) -> None:
+        core, caller, output = self.command.core, self.command.caller, self.output
+        source = target = working = workspaces.locate_notebook(caller, self.notebook)
+        if output and Path(output).is_relative_to(caller.settings.root):
+            target = working = workspaces.locate_notebook(caller, output)
+        elif output:
+            target = working = workspaces.require_notebook_name(output)
+        folder, path = notebook_place(caller.root.own, target)
+        if target != source and folder.find(path):
+            check_writable(folder, path)
+            names = (f"{target[:-6]}{'.partial' * times}.ipynb" for times in itertools.count(1))
+            working = next(name for name in names if name != source)
+        root = caller.settings.root
+        if any(map((root / target).is_relative_to, core.artifacts.bundle_folders())):
             raise Refusal(
                 "denied",
-                f"{held} is in use by {by}, in the workspace {holder.name}. Write the result "
-                f"elsewhere with --output, or end that work with `cellwright close {holder.name}`.",
+                f"{target} is in a published bundle, which must stay as it is. Use `cellwright "
+                "verify`, or write the result elsewhere with --output.",
             )
-        if held == root / source:
-            # The file can be a moment behind its cells.
-            await (await exchange.core.load(holder)).save()
-    return source, target, working
+        for holder in filter(lambda m: m.status.is_open, core.owned(caller, any_root=True)):
+            held, name = Path(holder.root, holder.notebook), holder.name
+            if held in (root / target, root / working):
+                by = "`cellwright run`" if holder.one_shot else "an agent or a person"
+                raise Refusal(
+                    "denied",
+                    f"{held} is in use by {by}, in the workspace {name}. Write the result "
+                    f"elsewhere with --output, or end that work with `cellwright close {name}`.",
+                )
+            if held == root / source:
+                # The file can be a moment behind its cells.
+                await (await core.load(holder)).save()
+        self.source, self.target, self.working = source, target, working
+
+    async def _open(self) -> Run | None:
+        core, caller, source = self.command.core, self.command.caller, self.source
+        runtime, start = caller.settings.runtime, caller.root.locate(self.start)
+        wanted = OpenRequest(
+            None, self.working, runtime, self.in_place or None, start_folder=start, one_shot=True
+        )
+        _require_python(await asyncio.to_thread(read_notebook_file, caller.root, source), source)
+        caller.policy.cell_time_limit(self.timeout)
+        core.providers.get(runtime)
+        await workspaces.plan_inputs(core, caller, self.inputs)
+        if self.working != source:
+            await asyncio.to_thread(self._copy_notebook)
+        try:
+            self.workspace, run = await workspaces.open_workspace(core, caller, wanted, self.inputs)
+        except Refusal:
+            if self.working != source:
+                folder, path = notebook_place(caller.root.own, self.working)
+                folder.remove(path)
+            raise
+        self.workspace.manifest.source_notebook = source
+        return run
+
+    def _copy_notebook(self) -> None:
+        root = self.command.caller.root
+        folder, path = notebook_place(root, self.working)
+        folder.top.mkdir(parents=True, exist_ok=True)
+        with root.open(self.source) as original, folder.replacing(path) as copy:
+            shutil.copyfileobj(original, copy)
+
+    async def _follow(self, run: Run | None) -> bool:
+        self.run = run or self.run
+        return run is None or await self.command.follow(self.workspace, run)
+
+    async def _add_known_inputs(self) -> bool:
+        """Gives a private run the files that its cells read when they last ran."""
+        core, caller, workspace = self.command.core, self.command.caller, self.workspace
+        if workspace.manifest.in_place:
+            return True
+        sources = {cell.source for cell in workspace.document}
+        # A strict policy lets in only what is asked for by name.
+        is_strict, project = caller.policy.is_strict, ProjectFiles(caller)
+        traces = [] if is_strict else earlier_traces(core, caller, self.source, sources)
+        known = await project_transfer.files_read(caller, self.source, traces, [])
+        self._overwritten = overwritten_files(traces)
+        named = {caller.root.locate(path) for path in self.inputs}
+        self._made_folders = set(filter(project.is_folder, known.folders | named)) - {"."}
+        # An editable install may have put them on the path.
+        import_folders = sorted(known.import_folders - {workspace.manifest.start_folder})
+        if import_folders and (client := workspace.kernel.client):
+            await client.ask("outcome", "add_import_folders", *import_folders)
+        files = workspace.machine.files
+        for folder in sorted(self._made_folders):
+            if not await files.find(folder):
+                # A write makes the folders that it needs.
+                placeholder = await files.write(f"{folder}/.cellwright-folder", in_one_piece(b""))
+                await files.remove(placeholder.path)
+
+        def is_allowed(path: str) -> bool:
+            need = PermissionRequest("artifact.import", path, paths=(path,))
+            return workspace.permissions.allows_unasked(caller, workspace.manifest, need)
+
+        absent = {one.path for one in known.plan.transfers} - workspace.inputs.by_path.keys()
+        if not (paths := sorted(filter(is_allowed, absent))):
+            return True
+        await self.command.say("Adding the files that the cells read when they last ran.")
+        plan = await workspaces.plan_inputs(core, caller, paths)
+        return await self._follow(await workspaces.import_inputs(caller, workspace, plan))
+
+    async def _run_cells(self) -> None:
+        caller, workspace = self.command.caller, self.workspace
+        saved = list(workspace.document)
+        run = await run_cells(caller, workspace, None, timeout=self.timeout, allow_input=False)
+        if run is None:
+            return
+        job = workspace.jobs.active[run.number]
+        await self._follow(run)
+        if not run.finished:
+            # The person has left. What the cells have done so far is judged all the same.
+            await workspace.stop_all(caller.actor, "The command was stopped")
+        lookups = Lookups(workspace, job)
+        if not workspace.manifest.in_place:
+            known = ProjectFiles(caller), self._made_folders, self._overwritten
+            self.lacked = await asyncio.to_thread(lookups.lacked, *known)
+            if not self.lacked and "." in lookups.trees:
+                await self.command.say(
+                    "Not all lookups of files can be watched on this machine. The cells saw only "
+                    f"their inputs: {some(sorted(workspace.inputs.by_path), 5) or 'none'}."
+                )
+        self.outside_root = await asyncio.to_thread(lookups.outside_root)
+        if self.is_in_doubt and self.working == self.source:
+            results.restore_outputs(workspace, caller.actor, saved)
+        if self.is_in_doubt:
+            results.forget_traces(workspace, caller.actor)
+
+    async def _save_results(self) -> None:
+        workspace, run = self.workspace, self.run
+        self.file_problem = workspace.file.problem
+        if self.file_problem or self.is_in_doubt:
+            self.status = "error"
+        elif run:
+            self.status = run.status if run.finished else "interrupted"
+        written = [] if workspace.manifest.in_place else await results.written_files(workspace)
+        self._unsaved = [entry.path for entry in written]
+        if not (run and run.finished):
+            return
+        job, told = workspace.jobs.job_for(run, self.command.caller), len(run.notes)
+        try:
+            if written and not self.is_in_doubt:
+                self._unsaved = await results.save_files(self.command, workspace, job, written)
+            if self.status == "ok" and self.working != self.target:
+                await results.replace_output(workspace, job, self.target)
+        finally:
+            await workspace.changes.end(job)
+        self.saving_notes = run.notes[told:]
 
 
 def _require_python(reading: FileReading, source: str) -> None:
@@ -125,172 +257,3 @@ def _require_python(reading: FileReading, source: str) -> None:
             f"{source} is written in {shorten(language, 40)}, and Cellwright runs only Python. "
             "Use `jupyter nbconvert --execute`.",
         )
-
-
-async def _perform(command: _Command, wanted: OpenRequest) -> None:
-    exchange = command.exchange
-    core, caller = exchange.core, exchange.caller
-    _require_python(
-        await asyncio.to_thread(read_notebook_file, caller.root, command.source), command.source
-    )
-    caller.policy.cell_time_limit(command.timeout)
-    core.providers.get(caller.settings.runtime)
-    await workspaces.plan_inputs(core, caller, command.inputs)
-    if command.working != command.source:
-        await asyncio.to_thread(_copy, exchange, command.source, command.working)
-    try:
-        workspace, opening = await workspaces.open_workspace(core, caller, wanted, command.inputs)
-    except Refusal:
-        if command.working != command.source:
-            folder, path = notebook_place(caller.root.own, command.working)
-            folder.remove(path)
-        raise
-    manifest = workspace.manifest
-    manifest.source_notebook = command.source
-    try:
-        if manifest.why_private:
-            await exchange.send(line=f"The cells see only their inputs, as {manifest.why_private}.")
-        if await _follow(command, workspace, opening) and await _add_known(command, workspace):
-            await _run_cells(command, workspace)
-    finally:
-        await close_and_wait(exchange, workspace)
-    await exchange.send(item=await _conclude(command, workspace))
-
-
-def _copy(exchange: CommandConnection, source: str, target: str) -> None:
-    root = exchange.caller.root
-    folder, path = notebook_place(root, target)
-    folder.top.mkdir(parents=True, exist_ok=True)
-    with root.open(source) as original, folder.replacing(path) as copy:
-        shutil.copyfileobj(original, copy)
-
-
-async def _follow(command: _Command, workspace: Workspace, run: Run | None) -> bool:
-    command.run = run or command.run
-    return run is None or await follow(command.exchange, workspace, run)
-
-
-async def _add_known(command: _Command, workspace: Workspace) -> bool:
-    """Gives a private run the files that its cells read when they last ran."""
-    core, caller = command.exchange.core, command.exchange.caller
-    if workspace.manifest.in_place:
-        return True
-    sources = {cell.source for cell in workspace.document}
-    # A strict policy lets in only what is asked for by name.
-    is_strict, project = caller.policy.is_strict, run_inputs.ProjectFiles(caller)
-    traces = [] if is_strict else run_inputs.earlier_traces(core, caller, command.source, sources)
-    known = await project_transfer.files_read(caller, command.source, traces, [])
-    command.overwritten = run_inputs.overwritten_files(traces)
-    named = {caller.root.locate(path) for path in command.inputs}
-    command.folders = set(filter(project.is_folder, known.folders | named)) - {"."}
-    # An editable install may have put them on the path.
-    import_folders = sorted(known.import_folders - {workspace.manifest.start_folder})
-    if import_folders and (client := workspace.kernel.client):
-        await client.ask("outcome", "add_import_folders", *import_folders)
-    files = workspace.machine.files
-    for folder in sorted(command.folders):
-        if not await files.find(folder):
-            # A write makes the folders that it needs.
-            placeholder = await files.write(f"{folder}/.cellwright-folder", in_one_piece(b""))
-            await files.remove(placeholder.path)
-    paths = [
-        path
-        for path in sorted(
-            {one.path for one in known.plan.transfers} - workspace.inputs.by_path.keys()
-        )
-        if workspace.permissions.allows_unasked(
-            caller, workspace.manifest, PermissionRequest("artifact.import", path, paths=(path,))
-        )
-    ]
-    if not paths:
-        return True
-    await command.exchange.send(line="Adding the files that the cells read when they last ran.")
-    plan = await workspaces.plan_inputs(core, caller, paths)
-    return await _follow(
-        command, workspace, await workspaces.import_inputs(caller, workspace, plan)
-    )
-
-
-async def _run_cells(command: _Command, workspace: Workspace) -> None:
-    caller, saved = command.exchange.caller, list(workspace.document)
-    run = await actions.run_cells(
-        caller, workspace, None, timeout=command.timeout, allow_input=False
-    )
-    if run is None:
-        return
-    job = workspace.jobs.active[run.number]
-    await _follow(command, workspace, run)
-    if not run.finished:
-        # The person has left. What the cells have done so far is judged all the same.
-        await workspace.stop_all(caller.actor, "The command was stopped")
-    lookups, root = run_inputs.Lookups(workspace, job), caller.settings.root
-    if not workspace.manifest.in_place:
-        project = run_inputs.ProjectFiles(caller)
-        known = command.folders, command.overwritten
-        if lacked := await asyncio.to_thread(lookups.lacked, project, *known):
-            command.doubts.append(run_inputs.advice_on_inputs(lacked, root, command.typed_in))
-        elif "." in lookups.trees:
-            await command.exchange.send(
-                line="Not all lookups of files can be watched on this machine. The cells saw only "
-                f"their inputs: {some(sorted(workspace.inputs.by_path), 5) or 'none'}."
-            )
-    if outside := await asyncio.to_thread(lookups.out_of_reach):
-        command.doubts.append(run_inputs.advice_on_reach(outside, root))
-    if command.doubts and command.working == command.source:
-        results.restore_outputs(workspace, caller.actor, saved)
-    if command.doubts:
-        results.forget_traces(workspace, caller.actor)
-
-
-async def _conclude(command: _Command, workspace: Workspace) -> dict[str, object]:
-    exchange, manifest, run = command.exchange, workspace.manifest, command.run
-    status = "interrupted" if run and not run.finished else run.status if run else "ok"
-    report = [workspace.file.problem or _last_cell(workspace, run, bool(command.doubts))]
-    if workspace.file.problem or command.doubts:
-        status = "error"
-    if command.doubts:
-        kept = "keeps its earlier outputs" if command.working == command.source else "is not right"
-        report.append(f"This run could not see all that it needs, so the notebook {kept}.")
-        report += command.doubts
-    written = [] if manifest.in_place else await results.written_files(workspace)
-    left = [entry.path for entry in written]
-    if run and run.finished:
-        job, told = workspace.jobs.job_for(run, exchange.caller), len(run.notes)
-        try:
-            if written and not command.doubts:
-                left = await results.save_files(exchange, workspace, job, written)
-            if status == "ok" and command.working != command.target:
-                await results.replace_output(workspace, job, command.target)
-        finally:
-            await workspace.changes.end(job)
-        report += [for_a_person(n) for n in run.notes[told:] if not n.startswith(CHANGES_NOTE)]
-    changes = workspace.journal.store.file_changes.of_run(manifest.id, run.number) if run else []
-    is_partial = manifest.notebook != command.target
-    return {
-        "status": status,
-        "report": "\n".join(filter(None, report)),
-        "notebook": os.path.join(manifest.root, manifest.notebook),
-        "unchanged": os.path.join(manifest.root, command.target) if is_partial else None,
-        "changed": notes.describe(notes.changed_files(changes)),
-        "run": run and run.id,
-        "workspace": manifest.name,
-        "folder": str(workspace.machine.folder.top),
-        "left": left,
-        "expires_at": timestamp(manifest.expires),
-        "is_tidy": not (left or workspace.machine.is_held or workspace.machine.has_lost_files),
-    }
-
-
-def _last_cell(workspace: Workspace, run: Run | None, is_explained: bool) -> str:
-    if run is None or not run.finished or run.status == "ok" or not run.executions:
-        return ""
-    last = replace(run.executions[-1], remark=for_a_person(run.executions[-1].remark))
-    if last.failure:
-        hints = [*filter(None, map(for_a_person, last.failure["hints"]))]
-        errors = (out.get("ename") for out in workspace.journal.store.outputs.each(last.key))
-        if not is_explained and "ModuleNotFoundError" in errors:
-            hints.append(_NO_MODULE)
-        last.failure = {**last.failure, "hints": hints}
-    shown = replace(run, executions=[*run.executions[:-1], last])
-    only_the_last = Bookmark(len(run.notes), len(run.executions) - 1)
-    return with_flags(RunReport(workspace, shown, only_the_last).reply().text)

@@ -1,0 +1,52 @@
+"""Listing and settling the requests that wait for a person: approvals and questions."""
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.errors import Refusal
+from cellwright.store.records import Approval
+
+
+def may_see(core: WorkspaceManager, caller: Caller, approval: Approval) -> bool:
+    if approval.workspace:
+        return caller.may_see(core.manifests[approval.workspace])
+    return caller.is_operator or approval.subject == caller.subject
+
+
+def may_settle(caller: Caller, approval: Approval) -> bool:
+    """A member consents to their own agent's calls, but does not lift the operator's limits."""
+    details = approval.details
+    lifts_a_limit = approval.kind in ("budget", "host", "file") or (
+        approval.kind == "capability" and ("data_class" in details or details.get("waivers"))
+    )
+    return caller.is_person and (caller.is_operator or not lifts_a_limit)
+
+
+def pending_requests(core: WorkspaceManager, caller: Caller | None = None) -> list[Approval]:
+    """With a caller, only those that they may see."""
+    return [a for a in core.approvals.pending() if caller is None or may_see(core, caller, a)]
+
+
+def find_to_settle(core: WorkspaceManager, caller: Caller, approval_id: str) -> Approval:
+    approval = core.store.approvals.get(approval_id)
+    if approval is None or not may_see(core, caller, approval):
+        raise Refusal("not_found", "There is no such request. The home page lists what waits.")
+    if not may_settle(caller, approval):
+        raise Refusal(
+            "denied",
+            "That would lift a limit that this server's operator has set. They can, with "
+            f"`cellwright approve {approval.id}`.",
+        )
+    return approval
+
+
+def settle(
+    core: WorkspaceManager,
+    caller: Caller,
+    approval_id: str,
+    allow: bool,
+    answer: str | None,
+    always: bool = False,
+) -> Approval:
+    if not caller.is_operator:
+        find_to_settle(core, caller, approval_id)
+    return core.approvals.settle(caller, approval_id, allow, answer, always)
