@@ -30,8 +30,8 @@ def seconds(value: object, least: float = 1e-9) -> float:
     return amount
 
 
-def byte_count(value: object) -> int:
-    return int(_amount(value, _BYTES, "is not a size. Write it like 500MB or 8GiB", least=1000))
+def byte_count(value: object, least: int = 1000) -> int:
+    return int(_amount(value, _BYTES, "is not a size. Write it like 500MB or 8GiB", least))
 
 
 def number(value: object) -> float:

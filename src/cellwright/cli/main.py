@@ -8,6 +8,8 @@ from typing import Any
 
 from cellwright import __version__, settings
 from cellwright.errors import Refusal
+from cellwright.settings.parsing import wants_http
+from cellwright.settings.table import REPEATED, SWITCHES
 
 CLIENTS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini-cli", "vs-code")
 
@@ -54,9 +56,9 @@ def _add_serving_flags(parser: argparse.ArgumentParser, is_main: bool) -> None:
     group = parser.add_argument_group("serving (also CELLWRIGHT_<NAME>, or config.toml)")
     for name, description in settings.SERVING_DESCRIPTIONS.items():
         kind: dict[str, Any] = {"metavar": "VALUE"}
-        if name in settings.REPEATED:
+        if name in REPEATED:
             kind["action"], description = "append", f"{description}; repeats"
-        elif name in settings.SWITCHES:
+        elif name in SWITCHES:
             # Before a command, a switch with a value would take the command for it.
             kind = {"const": "true", **({"action": "store_const"} if is_main else {"nargs": "?"})}
             kind["metavar"] = "false"
@@ -193,9 +195,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
         values = settings.given_values(vars(options))
-        name = options.handler or (
-            "serve.serve" if settings.wants_http(values) else "mcp.relay_stdio"
-        )
+        name = options.handler or ("serve.serve" if wants_http(values) else "mcp.relay_stdio")
         module, function = name.split(".")
         handler = getattr(importlib.import_module(f"cellwright.cli.{module}"), function)
         sys.exit(handler(options, values))

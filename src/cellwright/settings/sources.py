@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.errors import Refusal
-from cellwright.settings.names import DESCRIPTIONS, REPEATED, SERVING_DESCRIPTIONS
+from cellwright.settings.table import DESCRIPTIONS, REPEATED, SERVING_DESCRIPTIONS
 
 _OTHER_VARIABLES = {
     "root": ("COLAB_CLI_MCP_WORKSPACE", "MCP_ALLOWED_ROOT"),
@@ -47,7 +47,7 @@ def _read_configuration(path: Path) -> dict[str, str]:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise Refusal("invalid_input", f"{path} cannot be read: {error}. Mend it.") from error
+        raise Refusal("invalid_input", f"{path} cannot be read: {error}. Fix it.") from error
     values = {}
     for key, value in table.items():
         name = key.lower().replace("_", "-")

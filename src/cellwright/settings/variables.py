@@ -1,4 +1,4 @@
-"""Which of a client's environment variables reach local kernels, and which may be stored."""
+"""Which of a client's environment variables are passed on, and to what."""
 
 from collections.abc import Iterable, Mapping
 
@@ -19,6 +19,16 @@ _FOR_FINDING_PYTHONS = (
     *("HOME", "XDG_DATA_HOME", "UV_PYTHON_INSTALL_DIR", "PYENV_ROOT", "ASDF_DATA_DIR"),
     *("MISE_DATA_DIR", "CONDA_EXE", "CONDA_ENVS_PATH", "MAMBA_ROOT_PREFIX"),
 )
+_FOR_NETWORK = (
+    *("HOME", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "KUBECONFIG"),
+)
+# What it takes to start the person's browser.
+_FOR_DESKTOP = (
+    *("BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS"),
+    *("XDG_RUNTIME_DIR", "XDG_CURRENT_DESKTOP", "XDG_DATA_DIRS", "HOME", "PATH"),
+)
+_FOR_STORES = ("AWS_", "AZURE_", "FSSPEC_")
 
 
 def for_kernels(environment: Mapping[str, str], listed: Iterable[str]) -> dict[str, str]:
@@ -28,3 +38,16 @@ def for_kernels(environment: Mapping[str, str], listed: Iterable[str]) -> dict[s
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     return for_kernels(environment, _FOR_FINDING_PYTHONS)
+
+
+def for_network(environment: Mapping[str, str]) -> dict[str, str]:
+    found = {name: environment.get(name.lower()) or environment.get(name) for name in _FOR_NETWORK}
+    return {name: value for name, value in found.items() if value}
+
+
+def for_desktop(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[name] for name in _FOR_DESKTOP if environment.get(name)}
+
+
+def for_stores(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_FOR_STORES)}

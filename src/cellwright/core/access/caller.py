@@ -10,8 +10,8 @@ from cellwright.policy.parsing import named_policy, parse_policy
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.launch import Confinement, Launch
 from cellwright.runtimes.api.python import PythonTrust
-from cellwright.settings import NAMED_POLICIES, Settings
-from cellwright.settings.names import BASE_PYTHON
+from cellwright.settings import Settings
+from cellwright.settings.parsing import BASE_PYTHON, NAMED_POLICIES
 from cellwright.settings.variables import for_kernels
 from cellwright.store.records import Manifest
 from cellwright.text import size

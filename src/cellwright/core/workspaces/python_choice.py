@@ -27,7 +27,7 @@ from cellwright.runtimes.api.python import (
 )
 from cellwright.runtimes.support.python_locations import conda_environment
 from cellwright.settings import Settings
-from cellwright.settings.names import BASE_PYTHON
+from cellwright.settings.parsing import BASE_PYTHON
 from cellwright.store.records import Manifest
 from cellwright.text import shorten
 
