@@ -3,8 +3,6 @@
 import tomllib
 from functools import cache
 
-from uv import find_uv_bin
-
 from .programs import CACHE, _built, python_312
 
 # Of the packages on Colab (googlecolab/backend-info at a724079), those that we or the kernel use.
@@ -34,7 +32,7 @@ PROJECT = tomllib.loads((CACHE.parent / "pyproject.toml").read_text())["project"
 
 @cache
 def colab_python():
-    uv = [find_uv_bin(), "--no-config"]
+    uv = ["uv", "--no-config"]
     # pip, as in a notebook: unlike uv, it prefers a package's newest version to what is there.
     pip = ["{}/bin/python", "-m", "pip", "--disable-pip-version-check", "install", "--no-compile"]
     steps = [

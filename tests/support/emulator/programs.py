@@ -37,6 +37,8 @@ _INSTALLER_ENV = dict(os.environ)
 
 
 def _run(*command, **env):
+    # Steps say "uv", so that their digest is the same from any environment.
+    command = [find_uv_bin() if command[0] == "uv" else command[0], *command[1:]]
     done = subprocess.run(
         command, env={**_INSTALLER_ENV, **env}, cwd=CACHE, capture_output=True, text=True
     )
@@ -60,7 +62,7 @@ def _built(name, steps):
 
 
 def _environment(name, python, packages, *more_steps):
-    uv = [find_uv_bin(), "--no-config"]
+    uv = ["uv", "--no-config"]
     steps = [
         [*uv, "venv", "--no-project", "--python", python, "{}"],
         [*uv, "pip", "install", "--python", "{}", *packages],
@@ -100,7 +102,7 @@ def python_312():
     if sys.version_info >= (3, 12):
         return Path(sys.executable)
     CACHE.mkdir(exist_ok=True)
-    find = [find_uv_bin(), "python", "find", "--no-project", "--system", ">=3.12"]
+    find = ["uv", "python", "find", "--no-project", "--system", ">=3.12"]
     pyenv = Path(_INSTALLER_ENV.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     # uv gives up at the first pyenv shim whose version is not selected.
     behind_shims = os.pathsep.join(map(str, sorted(pyenv.glob("versions/*/bin"))))
@@ -109,7 +111,7 @@ def python_312():
             return Path(_run(*find, **env))
         except RuntimeError:
             continue
-    download = [find_uv_bin(), "python", "install", "--no-bin", "--install-dir", "{}", "3.12"]
+    download = ["uv", "python", "install", "--no-bin", "--install-dir", "{}", "3.12"]
     return min(_built("python", [download]).glob("*/bin/python3.12"))
 
 
