@@ -16,7 +16,7 @@ from typing import Literal
 
 from cellwright import __version__
 from cellwright.cli.daemon_client import ask
-from cellwright.core.workspaces.python_choice import default_python
+from cellwright.core.machines.launcher import default_python
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Launch

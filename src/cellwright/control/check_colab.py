@@ -11,7 +11,7 @@ from cellwright.core.actions import cells, colab, workspaces
 from cellwright.core.actions.files import check_transfer, run_shell
 from cellwright.core.actions.runs import wait_for
 from cellwright.core.inputs.import_plan import ImportPlan
-from cellwright.core.workspaces.manager import OpenRequest
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport

@@ -27,7 +27,7 @@ from cellwright.text import some, timestamp
 
 
 async def _list(command: CommandConnection) -> None:
-    for manifest in command.core.owned(command.caller, any_root=True):
+    for manifest in command.core.index.owned(command.caller, any_root=True):
         await command.send(item=manifest_facts(manifest))
 
 
@@ -84,7 +84,7 @@ async def _approve(
     core, caller = command.core, command.caller
     settled = approval and settle(core, caller, approval, not deny, answer, always)
     for item in [settled] if settled else pending_requests(core, caller):
-        manifest = core.manifests.get(item.workspace or "")
+        manifest = core.index.manifests.get(item.workspace or "")
         facts = {
             "id": item.id,
             "kind": item.kind,

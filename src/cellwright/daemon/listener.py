@@ -85,7 +85,9 @@ class Daemon:
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Kernels are left running on the way out, for the next daemon to adopt."""
-        end_strays(self.core.home, [m.kernel for m in self.core.manifests.values() if m.kernel])
+        end_strays(
+            self.core.home, [m.kernel for m in self.core.index.manifests.values() if m.kernel]
+        )
         await self.core.start()
         path = socket_path(self.core.home)
         self._socket = await asyncio.start_unix_server(

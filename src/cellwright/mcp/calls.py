@@ -261,7 +261,7 @@ class Call:
         """Only the latest call stays parked, and none outlasts a daemon."""
         granted = self.core.approvals.granted_to(self.caller.actor)
         if self.caller.has_many_chats:
-            named = {m.id for m in self.core.owned(self.caller) if m.name == workspace}
+            named = {m.id for m in self.core.index.owned(self.caller) if m.name == workspace}
             granted = [approval for approval in granted if approval.workspace in {None, *named}]
         undone = [approval for approval in granted if approval.id not in self._session.reminded]
         if not self.is_abandoned:
@@ -297,7 +297,7 @@ class Call:
         """Chats pick the same ids. Only a retry may be led to a workspace that it did not name."""
         return self.caller.has_many_chats and any(
             not m.status.is_open or m.created < time.time() - _RETRY_SECONDS
-            for m in self.core.owned(self.caller)
+            for m in self.core.index.owned(self.caller)
             if m.name == workspace
         )
 
@@ -308,7 +308,7 @@ class Call:
         scope = given.workspace if isinstance(given, InWorkspace) else None
         implies = tool.implies_workspace and not self.caller.has_many_chats
         if scope is None and isinstance(given, InWorkspace) and implies:
-            implied = self.core.identify(self.caller, None)
+            implied = self.core.index.identify(self.caller, None)
             scope = implied.name if implied else None
         earlier = await self.core.requests.earlier(self.caller, request_id, scope, fingerprint)
         if earlier and earlier.answer and (scope or not self._is_another_chats(earlier.workspace)):

@@ -56,8 +56,8 @@ async def take_returned(call: Call) -> Approval | None:
     """The question whose form comes back with this call, filled in or not."""
     for question_id, result in call.forms_returned.items():
         record = call.core.store.approvals.get(question_id)
-        manifest = call.core.manifests.get(record.workspace or "") if record else None
-        if manifest in call.core.owned(call.caller) and isinstance(result, ElicitResult):
+        manifest = call.core.index.manifests.get(record.workspace or "") if record else None
+        if manifest in call.core.index.owned(call.caller) and isinstance(result, ElicitResult):
             assert manifest
             if question := (await call.use(manifest.name)).questions.find(question_id):
                 call.forms_shown.add(question.id)

@@ -14,8 +14,8 @@ from cellwright import __version__
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.cells import permit_reading
 from cellwright.core.artifacts.uris import ArtifactUri
+from cellwright.core.machines.launcher import default_python
 from cellwright.core.workspaces.manager import WorkspaceManager
-from cellwright.core.workspaces.python_choice import default_python
 from cellwright.errors import Refusal
 from cellwright.mcp.artifact_resource import read_artifact
 from cellwright.replies.notebook import snapshot

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 from cellwright.settings import parsing, variables
 from cellwright.settings.parsing import checked, invalid
+from cellwright.settings.variables import without_secrets
 from cellwright.text import size
 
 _HOME_HELP = "folder for the store and the workspaces (default: the platform's data folder)"
@@ -135,6 +136,11 @@ class Settings:
         default = tables.pop("default", {}) | {key: text for key, text in given.items() if text}
         named = {f"kubernetes:{name}": default | table for name, table in tables.items()}
         return ({"kubernetes": default} if "image" in default else {}) | named
+
+    def storable(self) -> dict[str, Any]:
+        """Without the ways into servers and object stores, and variables that could be secrets."""
+        plain = without_secrets(self.environment)
+        return replace(self, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "home": str(self.home), "root": str(self.root)}

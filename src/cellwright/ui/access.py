@@ -95,7 +95,7 @@ class BrowserUser:
         )
 
     def manifests(self) -> list[Manifest]:
-        return self.core.owned(self.caller, any_root=self.is_operator)
+        return self.core.index.owned(self.caller, any_root=self.is_operator)
 
     def sees(self, manifest: Manifest) -> bool:
         caller = self.caller
@@ -103,7 +103,7 @@ class BrowserUser:
         return is_in_reach and caller.may_know(manifest)
 
     def manifest(self, workspace_id: str) -> Manifest:
-        manifest = self.core.manifests.get(workspace_id)
+        manifest = self.core.index.manifests.get(workspace_id)
         if manifest is None or not self.sees(manifest):
             raise Refusal("not_found", "There is no such workspace. The home page lists yours.")
         return manifest
@@ -124,7 +124,7 @@ class BrowserUser:
 
     def sees_request(self, approval: Approval) -> bool:
         if approval.workspace:
-            return self.sees(self.core.manifests[approval.workspace])
+            return self.sees(self.core.index.manifests[approval.workspace])
         return self.is_operator or approval.subject == self.sign_in.subject
 
     def may_settle(self, approval: Approval) -> bool:

@@ -39,7 +39,7 @@ class LoginPages:
         if not (self._members and self._members.is_hidden):
             return True
         named = _OF_A_WORKSPACE.fullmatch(path)
-        if named and named[1] in self._core.manifests:
+        if named and named[1] in self._core.index.manifests:
             return True
         return self._core.sign_ins.is_link(connection.query_params.get("code", ""))
 

@@ -43,7 +43,7 @@ async def answer(
                 request, core.artifacts.read(artifact), artifact.path, artifact.size
             )
         workspace_id, _, number = ticket.what.partition("/")
-        workspace = await core.load(core.manifests[workspace_id])
+        workspace = await core.load(core.index.manifests[workspace_id])
         if ticket.kind == "bundle":
             bundle = workspace.jobs.find(number).facts["bundle"]
             chunks = zipped(caller.root.own, bundle["path"], bundle["digest"])

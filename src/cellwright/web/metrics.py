@@ -57,6 +57,6 @@ class Metrics:
 
     def response(self) -> Response:
         for status in Status:
-            manifests = self._core.manifests.values()
+            manifests = self._core.index.manifests.values()
             self._workspaces.labels(status).set(sum(m.status is status for m in manifests))
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)

@@ -94,7 +94,7 @@ class Subjects:
             token=minted.id if minted else None,
             has_many_chats=not only,
             is_withheld=partial(
-                core.is_anothers_work,
+                core.index.is_anothers_work,
                 subject,
                 minted.workspace if minted else None,
                 self.is_team or bool(minted),

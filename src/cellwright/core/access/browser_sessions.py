@@ -6,7 +6,6 @@ import time
 from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import OPERATOR, PERSON
-from cellwright.core.workspaces.last_agent import storable
 from cellwright.settings import Settings
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.store import Store
@@ -52,7 +51,7 @@ class BrowserSessions:
         code, expires = secrets.token_urlsafe(32), time.time() + LINK_SECONDS
         with self._store.transaction():
             self._rows.add(
-                BrowserSignIn(_digest(code), True, expires, OPERATOR, storable(settings))
+                BrowserSignIn(_digest(code), True, expires, OPERATOR, settings.storable())
             )
         return code
 

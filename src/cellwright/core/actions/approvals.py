@@ -8,7 +8,7 @@ from cellwright.store.records import Approval
 
 def may_see(core: WorkspaceManager, caller: Caller, approval: Approval) -> bool:
     if approval.workspace:
-        return caller.may_see(core.manifests[approval.workspace])
+        return caller.may_see(core.index.manifests[approval.workspace])
     return caller.is_operator or approval.subject == caller.subject
 
 

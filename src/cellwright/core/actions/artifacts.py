@@ -26,7 +26,7 @@ class OperatorArtifacts:
     def __init__(self, command: Command, owner: str | None) -> None:
         self._owner = owner
         self._caller = replace(command.caller, subject=owner or command.caller.subject)
-        self._manifests = command.core.manifests.values()
+        self._manifests = command.core.index.manifests.values()
         self._registry = command.core.artifacts
         self._store = command.core.store
 

@@ -10,7 +10,7 @@ def login_link(command: Command, workspace: str | None, subject: str | None) -> 
     if workspace:
         meant = [command.named(workspace, subject)]
     else:
-        meant = [manifest for manifest in core.owned(caller) if manifest.status.is_open]
+        meant = [manifest for manifest in core.index.owned(caller) if manifest.status.is_open]
     if (url := core.pages_url()) is None:
         raise Refusal(
             "runtime_unavailable",

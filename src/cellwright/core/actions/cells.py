@@ -54,10 +54,10 @@ async def run_code(
     timeout: float | None,
     expected_revision: int | None,
 ) -> Run:
-    await workspace.inputs.check(plan)
+    await workspace.importer.check(plan)
     await _admit_code(caller, workspace)
     if plan.transfers:
-        await workspace.inputs.admit(caller, plan)
+        await workspace.importer.admit(caller, plan)
     if code.cell or expected_revision is not None:
         await workspace.notebook.catch_up()
     require_current(caller, workspace, [code.cell], expected_revision)
@@ -279,10 +279,12 @@ def order_for(
     async def prepare(job: Job) -> None:
         await preparation.furnish(workspace, job)
         if plan:
-            await workspace.inputs.carry_out(plan, job)
+            await workspace.importer.carry_out(plan, job)
         await workspace.originals.follow(job)
 
-    launch = workspace.launch_for(caller, workspace.manifest.start_folder, is_for_cells=True)
+    launch = workspace.launcher.launch_for(
+        caller, workspace.manifest.start_folder, is_for_cells=True
+    )
     return RunSpec(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
 
 

@@ -45,7 +45,7 @@ def _holder_of(core: WorkspaceManager, endpoint: str) -> tuple[Workspace, ColabM
 async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
     """None if the account is not signed in, and then Google is not asked."""
     accounts = Accounts(caller.settings)
-    account = accounts.find(name := core.account_of(caller))
+    account = accounts.find(name := core.index.account_of(caller))
     if (
         account is None
         or not is_granted(caller.policy, "runtime.allocate")
@@ -76,7 +76,7 @@ async def release_runtime(
     """The workspace that holds it, whose closing now releases it; else it is released here."""
     name = name.strip().removeprefix("colab:").removeprefix("@")
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
-    account = (expected and expected.manifest.account) or core.account_of(caller)
+    account = (expected and expected.manifest.account) or core.index.account_of(caller)
     access = Access(AccountSettings.of(caller.settings, account))
     runtime = await access.require_listed(
         Accounts(caller.settings).endpoint_of(access.account, name)
@@ -90,7 +90,7 @@ async def release_runtime(
         await access.release(runtime.name)
         return None
     workspace, machine = holder
-    if workspace.manifest not in core.owned(caller, any_root=caller.is_operator):
+    if workspace.manifest not in core.index.owned(caller, any_root=caller.is_operator):
         raise Refusal("denied", f"{name} is in use by a workspace of another project. Leave it.")
     workspace.journal.require_turn(caller.actor)
     machine.take_over()
@@ -98,7 +98,7 @@ async def release_runtime(
 
 
 def require_account(core: WorkspaceManager, caller: Caller) -> Account:
-    return Accounts(caller.settings).require(core.account_of(caller))
+    return Accounts(caller.settings).require(core.index.account_of(caller))
 
 
 def list_accounts(core: WorkspaceManager, caller: Caller) -> list[tuple[Account, list[str]]]:

@@ -36,7 +36,7 @@ class Command(ABC):
             await self.follow(workspace, run, to_the_end=True)
 
     def _nearest(self, fits: Callable[[Manifest], bool], subject: str | None) -> list[Manifest]:
-        known = filter(fits, self.core.owned(self.caller, any_root=True))
+        known = filter(fits, self.core.index.owned(self.caller, any_root=True))
         found = [m for m in known if (subject or m.subject).lower() == m.subject]
         return [m for m in found if m.root == str(self.caller.settings.root)] or found
 

@@ -22,7 +22,7 @@ def operator_log(
     most = -1 if subject else last
     chosen = []
     for event in core.store.events.matching(workspace_id, event_type, actor, since, most):
-        manifest = core.manifests.get(event.workspace or "")
+        manifest = core.index.manifests.get(event.workspace or "")
         whose = manifest.subject if manifest else event.data.get("subject") or OPERATOR
         if not subject or whose == subject.lower():
             chosen.append((event, manifest.name if manifest else None, whose))

@@ -69,7 +69,7 @@ class Saver:
 
         notebooks = (
             os.path.join(manifest.root, manifest.notebook)
-            for manifest in self._core.manifests.values()
+            for manifest in self._core.index.manifests.values()
             if manifest.status.is_open or manifest.unsaved
         )
         present = self._root.find(located)

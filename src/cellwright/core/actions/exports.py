@@ -11,8 +11,8 @@ from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions import files as file_actions
 from cellwright.core.actions.export_destinations import Destination, Saver, name_of
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
-from cellwright.core.inputs import secret_files
 from cellwright.core.inputs.import_batch import with_progress
+from cellwright.core.inputs.secret_files import ONLY_BY_NAME
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces.lineage import lineage_of
@@ -58,7 +58,7 @@ async def export(
         secret = [entry.path for entry in entries if file_rules(caller).is_secret(entry.path)]
         entries = [entry for entry in entries if entry.path not in secret]
     elif manifest.in_place:
-        secret_files.require_allowed(workspace, caller, entries)
+        workspace.secret_files.require_allowed(caller, entries)
     if not entries:
         raise Refusal("invalid_input", f"{located} is no file, and holds none. Name a file.")
     saver = Saver(core, caller, workspace)
@@ -73,7 +73,7 @@ async def export(
     async def deliver(job: Job) -> RunStatus:
         parcels: list[_Parcel] = []
         if secret:
-            job.run.notes.append(f"{secret_files.ONLY_BY_NAME} {some(secret, 4)}.")
+            job.run.notes.append(f"{ONLY_BY_NAME} {some(secret, 4)}.")
         try:
             return await pack_and_send(parcels, job)
         finally:

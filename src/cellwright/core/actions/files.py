@@ -63,7 +63,7 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
     folder, inner = guarded.place_of(path)
     if (entry := folder.find(inner)) and entry.kind == "file":
         workspace.grants.require_readable(caller, workspace.manifest, str(folder.top), inner)
-    workspace.mask_secrets()
+    workspace.secret_files.mask()
     return guarded
 
 
@@ -97,7 +97,7 @@ async def require_entry(
 ) -> Entry:
     if entry := await files.find(path):
         return entry
-    hint = workspace and await workspace.inputs.import_hint(caller, await files.locate(path))
+    hint = workspace and await workspace.missing_files.hint(caller, [await files.locate(path)])
     advice = hint or "list_files shows what there is."
     raise Refusal("not_found", f"There is no {shorten(path, 200)} here. {advice}")
 
@@ -269,7 +269,7 @@ async def run_shell(
 
         await job.unless_stopped(preparation.furnish(workspace, job))
         journal_name = await workspace.changes.begin_code(job)
-        launch = replace(workspace.launch_for(caller, "."), journal=journal_name)
+        launch = replace(workspace.launcher.launch_for(caller, "."), journal=journal_name)
         process = await job.unless_stopped(
             workspace.machine.current.start_shell(command, launch, job.set_phase, on_output)
         )

@@ -58,7 +58,7 @@ async def undo_for_command(
 ) -> tuple[Manifest, Run]:
     """`cellwright undo`, which need not name the workspace. It waits for the outcome."""
     core = command.core
-    for behind in filter(core.has_journals, core.owned(command.caller)):
+    for behind in filter(core.has_journals, core.index.owned(command.caller)):
         await (await core.load(behind)).take_in_changes_to_files()
     manifest = command.named(name, subject) if name else _implied_workspace(command, run_id)
     workspace = await core.load(manifest)
@@ -69,7 +69,7 @@ def _implied_workspace(command: Command, run_id: str | None) -> Manifest:
     """The one that has such a run, or else the latest to have changed the project."""
     core, root = command.core, command.caller.settings.root
     changes = core.store.file_changes
-    changers = [core.manifests[one] for one in changes.latest_workspaces(str(root))]
+    changers = [core.index.manifests[one] for one in changes.latest_workspaces(str(root))]
     if not changers:
         raise Refusal(
             "not_found", f"No run has changed a file in {root}. Name another project with --root."

@@ -119,7 +119,7 @@ async def ask_for_upload(
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
         await job.unless_stopped(preparation.furnish(workspace, job))
         plan = ImportPlan([Transfer(artifact, target)])
-        await job.unless_stopped(workspace.inputs.carry_out(plan, job))
+        await job.unless_stopped(workspace.importer.carry_out(plan, job))
         return "ok"
 
     return workspace.jobs.start(workspace.jobs.record("import", caller.actor), receive, caller).run

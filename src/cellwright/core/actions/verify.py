@@ -20,7 +20,7 @@ from cellwright.core.publishing.bundle.verify import Inspection, inspect_bundle
 from cellwright.core.publishing.candidate import Candidate, candidate_of
 from cellwright.core.publishing.gate import run_gate
 from cellwright.core.publishing.result import CHECKS, Finding, GateResult, describe
-from cellwright.core.workspaces.manager import OpenRequest
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell

@@ -10,11 +10,12 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions.cells import order_for
 from cellwright.core.actions.command import Command
-from cellwright.core.inputs import secret_files
 from cellwright.core.inputs.import_plan import ImportPlan, plan_import
+from cellwright.core.inputs.secret_files import ONLY_BY_NAME
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.workspaces import only_copies, preparation, project_transfer, python_choice
-from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
+from cellwright.core.workspaces import preparation, python_choice
+from cellwright.core.workspaces.index import OpenRequest
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.move import move_workspace
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -43,7 +44,9 @@ def _resuming(core: WorkspaceManager, caller: Caller, wanted: OpenRequest) -> Op
     if wanted.name or wanted.notebook or wanted.one_shot or not runtime:
         return wanted
     named = core.providers.notebook_in(runtime)
-    earlier = [m for m in reversed(core.owned(caller)) if m.runtime == named and not m.one_shot]
+    earlier = [
+        m for m in reversed(core.index.owned(caller)) if m.runtime == named and not m.one_shot
+    ]
     latest = max(earlier, key=lambda manifest: manifest.status.is_open, default=None)
     return replace(wanted, name=latest.name) if latest else wanted
 
@@ -67,28 +70,30 @@ async def open_workspace(
     core: WorkspaceManager, caller: Caller, wanted: OpenRequest, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
-    wanted = _resuming(core, caller, core.held_to_its_own(caller, wanted))
+    wanted = _resuming(core, caller, core.index.held_to_its_own(caller, wanted))
     wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
-    known = core.existing(caller, wanted)
+    known = core.index.existing(caller, wanted)
     if inputs and known and not (known.in_place and wanted.runtime):
-        await (await core.load(known)).inputs.check(plan)
+        await (await core.load(known)).importer.check(plan)
     was_open = known is not None and known.status.is_open
     was_expired = known is not None and known.status is Status.EXPIRED
     workspace, move = await core.open(caller, wanted)
     workspace.require_open()
     try:
         if wanted.python:
-            await python_choice.take_named(caller, workspace, wanted.python, move)
+            await python_choice.take_named(
+                caller, workspace, wanted.python, move.destination if move else None
+            )
         if not move:
             await workspace.admit(caller)
         departure, whole = None, plan
         if move and workspace.manifest.in_place and not move.in_place:
-            departure = await project_transfer.plan_departure(workspace, caller)
+            departure = await workspace.project_transfer.plan_departure(caller)
             whole = ImportPlan(departure.plan.transfers + plan.transfers).classify(
                 caller, core.artifacts
             )
-        await workspace.inputs.admit(caller, whole, move.destination if move else None)
+        await workspace.importer.admit(caller, whole, move.destination if move else None)
         workspace.permit(
             caller, *whole.needs(move.in_place if move else workspace.manifest.in_place)
         )
@@ -105,7 +110,7 @@ async def open_workspace(
         return workspace, _start_import(caller, workspace, plan) if inputs else None
 
     left_behind = (
-        await only_copies.in_words(workspace) if known and not (was_open or move) else None
+        await workspace.only_copies.in_words() if known and not (was_open or move) else None
     )
 
     async def prepare(job: Job) -> RunStatus | None:
@@ -119,10 +124,10 @@ async def open_workspace(
                 workspace.mark_closed(caller.actor)
             return job.refused(refusal)
         await preparation.restore(workspace, job)
-        await workspace.inputs.carry_out(plan, job)
+        await workspace.importer.carry_out(plan, job)
         await workspace.originals.follow(job)
         if was_expired and not inputs:
-            job.run.notes += filter(None, [only_copies.after_expiry(workspace)])
+            job.run.notes += filter(None, [workspace.only_copies.after_expiry()])
         elif left_behind:
             job.run.notes.append(left_behind)
         return None
@@ -154,11 +159,11 @@ async def open_workspace(
 async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
     workspace.require_open()
     if plan.secret and not plan.transfers:
-        raise Refusal("not_found", f"{secret_files.ONLY_BY_NAME} {some(plan.secret, 4)}.")
+        raise Refusal("not_found", f"{ONLY_BY_NAME} {some(plan.secret, 4)}.")
     if not plan.transfers:
         raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
-    await workspace.inputs.check(plan)
-    await workspace.inputs.admit(caller, plan)
+    await workspace.importer.check(plan)
+    await workspace.importer.admit(caller, plan)
     workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
     return _start_import(caller, workspace, plan)
 
@@ -166,7 +171,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) 
 def _start_import(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
     async def copy(job: Job) -> RunStatus:
         await job.unless_stopped(preparation.furnish(workspace, job))
-        await job.unless_stopped(workspace.inputs.carry_out(plan, job))
+        await job.unless_stopped(workspace.importer.carry_out(plan, job))
         return "ok"
 
     return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run

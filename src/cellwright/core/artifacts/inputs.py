@@ -4,266 +4,48 @@ In the project, an input is only a mark on a file that was imported by name.
 """
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from cellwright import limits
-from cellwright.core.access.caller import Caller
+from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import (
-    copy_whole,
     find_original,
     sha256_of,
     version_of,
 )
-from cellwright.core.inputs import missing_files, secret_files
-from cellwright.core.inputs.import_batch import READ_ONLY, ImportBatch
-from cellwright.core.inputs.import_plan import ImportPlan, Transfer, is_within
-from cellwright.core.jobs.jobs import Job
-from cellwright.core.project.guarded_files import GuardedFiles
+from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.guest.conventions import SHARED_MODE
-from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.api.launch import FileAccess
-from cellwright.runtimes.api.machine import Machine
-from cellwright.runtimes.support.files import FolderFiles
+from cellwright.guest.conventions import HASHED_BYTES
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Input
-from cellwright.text import count, size, some
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
-
-_ABOUT_THE_MACHINE = ("runtime_unavailable", "runtime_lost", "needs_sign_in")
 
 
 class Inputs:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
-        self._journal, self._manifest = workspace.journal, workspace.manifest
-        self._store = workspace.journal.store
-        self._root, self._artifacts = workspace.root, workspace.artifacts
+    """The records of a workspace's inputs: where each came from, and which copy is ours."""
+
+    def __init__(self, journal: Journal, root: Root) -> None:
+        self._journal, self._manifest, self._store = journal, journal.manifest, journal.store
+        self._root = root
         # Held while copies are put back or brought up to date.
         self.lock = asyncio.Lock()
         self.by_path = {record.path: record for record in self._store.inputs(self._manifest.id)}
-        self._may_have_shared = True
-        # In the project: for each path, the version of the file that was last registered.
-        self._present: dict[str, tuple[str, Artifact]] = {}
-
-    @property
-    def _files(self) -> Files:
-        return self._workspace.machine.files
+        # By path under the root: the version that was last read, and its hash.
+        self._hashes: dict[str, tuple[str, str]] = {}
 
     def registered(self, known: Input) -> Artifact | None:
         return self._store.artifacts.get(self._manifest.subject, known.uri) if known.uri else None
-
-    async def versions(self) -> dict[str, Artifact]:
-        """By path: what code reads there now. One whose bytes are nowhere is left out."""
-        found: dict[str, Artifact] = {}
-        for known in list(self.by_path.values()):
-            try:
-                if self._manifest.in_place:
-                    artifact = await self._present_version(known)
-                else:
-                    artifact = self.registered(known) if known.uri else await self._register(known)
-            except Refusal as refusal:
-                if refusal.code in _ABOUT_THE_MACHINE:
-                    raise
-            else:
-                found |= {known.path: artifact} if artifact else {}
-        return found
-
-    async def _present_version(self, known: Input) -> Artifact | None:
-        manifest, artifacts, path = self._manifest, self._artifacts, known.path
-        if (entry := find_original(self._root, path)) is None:
-            return None
-        if self.is_our_copy(entry) and (imported := self.registered(known)):
-            return imported
-        if path not in self._present or self._present[path][0] != version_of(entry):
-            granted = self._workspace.grants.granted(manifest.subject, manifest.root, manifest.id)
-            allowed = FileAccess(secrets=frozenset(granted.get("secret", ())))
-            files = GuardedFiles(self._root, allowed)
-            content, entry = await copy_whole(
-                self._store, self._root, path, lambda: files.read(path)
-            )
-            await asyncio.to_thread(self._store.contents.sync, [content.sha256])
-            stated = manifest.data_class or "internal"
-            data_class = artifacts.at_least(manifest.subject, stated, content.sha256)
-            made = artifacts.record(
-                manifest, manifest.name, path, content, "input", data_class, entry.path
-            )
-            self._present[path] = version_of(entry), made
-        return self._present[path][1]
-
-    async def _register(self, known: Input) -> Artifact | None:
-        """For one that has a hash and no version, from whichever place still has those bytes."""
-        manifest = self._manifest
-        for files, path in ((FolderFiles(self._root), known.source), (self._files, known.path)):
-            if not await files.find(path):
-                continue
-            content = await self._artifacts.take_in(files.read(path))
-            if content.sha256 == known.sha256:
-                data_class = manifest.data_class or "internal"
-                artifact = self._artifacts.record(
-                    manifest, manifest.name, known.path, content, "input", data_class, known.source
-                )
-                self.save(replace(known, uri=artifact.uri))
-                return artifact
-            self._artifacts.discard_unrecorded([content])
-        return None
 
     def save(self, record: Input) -> None:
         with self._store.transaction(durable=False):
             self._store.save_input(self._manifest.id, record)
         self.by_path[record.path] = record
 
-    async def admit(
-        self, caller: Caller, plan: ImportPlan, moving_to: tuple[Machine, str] | None = None
-    ) -> None:
-        """All checks but the grant's own, which is counted together with the call's other needs."""
-        workspace = self._workspace
-        in_place = self._manifest.in_place and not moving_to
-        copies = [t for t in plan.transfers if not (in_place and self._is_in_place(t))]
-        if plan.data_class or moving_to:
-            await workspace.data_classes.require_fit(caller, plan.data_class, moving_to)
-        await workspace.budget.require_disk(caller, sum(t.source.size for t in copies))
-        for need in plan.needs(in_place):
-            workspace.permissions.require_in_scope(caller, self._manifest, need)
-        for transfer in copies if in_place else ():
-            workspace.changes.require_changeable(caller, self._root.locate(transfer.path))
-        secret_files.require_allowed(workspace, caller, (t.source for t in plan.transfers))
-
-    async def check(self, plan: ImportPlan) -> None:
-        """Refuse a plan that would leave the folder or replace the workspace's own work.
-
-        An artifact whose bytes the project has at that path becomes that file, and is only marked.
-        """
-        owner = "The project has" if self._manifest.in_place else "The workspace has its own"
-        for number, transfer in enumerate(plan.transfers):
-            if same := await self._same_in_project(transfer):
-                plan.transfers[number] = Transfer(same, same.path)
-            elif await self.would_replace_work(transfer):
-                raise Refusal(
-                    "invalid_input",
-                    f"{owner} {transfer.path}. Remove that first, or import under another path.",
-                )
-
-    async def _same_in_project(self, transfer: Transfer) -> Entry | None:
-        source = transfer.source
-        if not (self._manifest.in_place and isinstance(source, Artifact)):
-            return None
-        present = self._root.own.find(transfer.path)
-        if not (present and present.kind == "file" and present.size == source.size):
-            return None
-        found = await asyncio.to_thread(sha256_of, self._root, present.path)
-        return present if found == source.sha256 else None
-
-    async def would_replace_work(self, transfer: Transfer) -> bool:
-        present = await self._files.find(transfer.path)
-        return bool(present and not self.is_our_copy(present) and not self._is_in_place(transfer))
-
     def is_our_copy(self, present: Entry | None) -> bool:
         known = self.by_path.get(present.path) if present else None
         return bool(present and known and known.copy_signature == present.signature)
 
-    def _is_in_place(self, transfer: Transfer) -> bool:
-        # A team's file shows under the root too, but is not there for the kernel.
-        present = self._manifest.in_place and self._root.own.find(transfer.path)
-        return bool(present and present.path == transfer.name)
-
-    def intake(self, job: Job) -> "aclosing[ImportBatch]":
-        return aclosing(ImportBatch(self._workspace, job))
-
-    async def carry_out(self, plan: ImportPlan, job: Job) -> None:
-        if not (plan.transfers or plan.followed):
-            return
-        # Again, as the folder may have changed while the job was queued.
-        await self.check(plan)
-        async with self.lock, self.intake(job) as intake:
-            taken = [await self.take(transfer, intake) for transfer in plan.transfers]
-            self._follow(plan)
-        notes = {
-            "Inputs:": described([artifact for artifact in taken if artifact]),
-            "In the project already, so only marked as inputs:": some(
-                [t.path for t, artifact in zip(plan.transfers, taken, strict=True) if not artifact]
-            ),
-        }
-        if not self._manifest.in_place:
-            notes["Hidden files and links are taken in only by name, so not"] = some(
-                plan.skipped, 4
-            )
-        notes[secret_files.ONLY_BY_NAME] = some(plan.secret, 4)
-        job.run.notes += [f"{words} {names}." for words, names in notes.items() if names]
-
-    def _follow(self, plan: ImportPlan) -> None:
-        manifest, paths = self._manifest, {transfer.path for transfer in plan.transfers}
-        earlier = [(target, source) for target, source in manifest.followed if target not in paths]
-        with self._journal.transaction(durable=False):
-            manifest.followed = list(dict.fromkeys([*earlier, *plan.followed]))
-            manifest.unfollowed = [path for path in manifest.unfollowed if path not in paths]
-
-    async def restore(self, job: Job) -> None:
-        """Copy the inputs again if the folder is a new one, as after expiry."""
-        async with self.lock:
-            if self._manifest.inputs_missing:
-                async with self.intake(job) as intake:
-                    for known in list(self.by_path.values()):
-                        await self._restore(known, intake)
-                self._manifest.inputs_missing = False
-            await self._stop_sharing_unless_watched(job)
-
-    async def _restore(self, known: Input, intake: ImportBatch) -> None:
-        notes, in_place = intake.job.run.notes, self._manifest.in_place
-        present = await self._files.find(known.path)
-        if self.is_our_copy(present) or (in_place and known.source == known.path):
-            return
-        if present:
-            if not known.is_carried:
-                notes.append(f"{known.path} is left as it is, and is no longer an input.")
-            self.forget(known.path)
-            return
-        source = self._source_now(known)
-        if source is None and (in_place or not known.from_root):
-            where = "under the root" if known.from_root else "in the registry"
-            notes.append(f"The input {known.source} is no longer {where}.")
-            self.forget(known.path)
-            return
-        is_current = not isinstance(source, Entry) or (
-            in_place or not known.sha256 or await self._workspace.originals.is_same(known, source)
-        )
-        if (
-            source
-            and is_current
-            and secret_files.is_allowed(self._workspace, intake.caller, source)
-        ):
-            try:
-                await self.take(Transfer(source, known.path), intake, known.is_carried)
-            except Refusal as refusal:
-                # A protected path would otherwise fail every later run.
-                if not (in_place and refusal.code == "denied"):
-                    raise
-                notes.append(f"The input {known.source} is left out. {refusal.message}")
-                self.forget(known.path)
-        else:
-            # Another version is a new import, which originals.py makes under the caller's grant.
-            self.save(replace(known, copy_signature=""))
-
-    async def _stop_sharing_unless_watched(self, job: Job) -> None:
-        """Only the watcher keeps code from making a shared file writable."""
-        assert job.caller
-        if not self.by_path or self._manifest.in_place or self._workspace.machine.far:
-            return
-        is_watched = await self._workspace.is_watched(job.caller)
-        for path in list(self.by_path) if self._may_have_shared and not is_watched else ():
-            with suppress(Refusal):
-                if (copy := await self._files.find(path)) and copy.mode == SHARED_MODE:
-                    async with aclosing(self._files.read(path)) as content:
-                        self.note_move(await self._files.write(path, content, READ_ONLY))
-        self._may_have_shared = is_watched
-
-    def _source_now(self, known: Input) -> Entry | Artifact | None:
+    def source_now(self, known: Input) -> Entry | Artifact | None:
         if not known.from_root:
             return self.registered(known)
         with suppress(Refusal):
@@ -271,45 +53,26 @@ class Inputs:
             return source if source and source.kind == "file" else None
         return None
 
-    async def take(
-        self, transfer: Transfer, intake: ImportBatch, is_carried: bool = False
-    ) -> Artifact | None:
-        """None for a file of the project that is only marked."""
-        source, run = transfer.source, intake.job.run
-        if isinstance(source, Entry) and self._is_in_place(transfer):
-            await intake.accept(transfer.data_class(intake.caller, self._artifacts))
-            artifact, source = None, self._root.find(source.path) or source
-            copy, sha256 = source, await asyncio.to_thread(sha256_of, self._root, source.path)
-        else:
-            artifact, source, copy = await intake.bring(transfer)
-            sha256 = artifact.sha256
-        record = Input(
-            copy.path,
-            transfer.name,
-            version_of(source) if isinstance(source, Entry) else "",
-            sha256,
-            copy.size,
-            copy.signature,
-            artifact.uri if artifact else None,
-            from_root=isinstance(source, Entry),
-            is_carried=is_carried,
-        )
-        facts = {"uri": record.uri, "path": copy.path, "sha256": record.sha256, "size": copy.size}
-        with self._store.transaction(durable=False):
-            self.save(record)
-            self._journal.record(run.actor, "input.added", **facts)
-        if (
-            artifact
-            and len(listed := run.facts.setdefault("artifacts", [])) < limits.REPLY_ARTIFACTS
-        ):
-            listed.append({**facts, "data_class": artifact.data_class})
-        return artifact and replace(artifact, path=copy.path)
+    async def matches_original(self, known: Input, original: Entry) -> bool:
+        """Whether the original has the input's bytes, which it may after `touch` or a checkout."""
+        version = version_of(original)
+        if version == known.source_signature:
+            return True
+        if original.size != known.size or original.size > HASHED_BYTES:
+            return known.source_signature.split(":")[:3] == version.split(":")[:3]
+        if self._hashes.get(original.path, ("", ""))[0] != version:
+            try:
+                found = await asyncio.to_thread(sha256_of, self._root, original.path)
+            except Refusal:
+                return False
+            self._hashes[original.path] = version, found
+        return self._hashes[original.path][1] == known.sha256
 
     def can_be_taken_again(self, present: Entry) -> bool:
         if not self.is_our_copy(present):
             return False
         known = self.by_path[present.path]
-        source = self._source_now(known)
+        source = self.source_now(known)
         if isinstance(source, Entry):
             return known.source_signature in (version_of(source), source.signature)
         return source is not None
@@ -336,16 +99,6 @@ class Inputs:
             self._store.remove_input(self._manifest.id, path)
         self.by_path.pop(path, None)
 
-    async def import_hint(self, caller: Caller | None, *paths: str) -> str | None:
-        """How to get the first of these that the workspace lacks, and could have."""
-        return await missing_files.hint(self._workspace, caller, paths)
 
-
-def described(inputs: Sequence[Artifact]) -> str:
-    names = []
-    for one in inputs:
-        facts = [size(one.size), *[one.data_class] * (one.data_class != "internal")]
-        facts += ["unsafe to load: a pickle can run any code"] * bool(one.pickle)
-        names.append(f"{one.path} ({', '.join(facts)})")
-    total = f"; {count(len(inputs), 'file')} in all" if len(inputs) > 5 else ""
-    return some(names, 5) + total
+def is_within(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")

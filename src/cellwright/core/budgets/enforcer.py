@@ -3,25 +3,29 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
+from cellwright.core.access.approvals import Approvals
 from cellwright.core.access.caller import SYSTEM, Caller
+from cellwright.core.access.permissions import Permissions
 from cellwright.core.budgets.limits import LEVELS, BudgetLimits, Budgets, BudgetUsage, spent
 from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
-from cellwright.core.jobs.jobs import Job
+from cellwright.core.execution.kernel_manager import KernelManager
+from cellwright.core.jobs.jobs import Job, Jobs
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Process
 from cellwright.runtimes.api.machine import RemoteMachine
 from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.runtimes.api.waits import Wait
-from cellwright.store.records import Approval
+from cellwright.store.records import Approval, Manifest
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
@@ -40,22 +44,33 @@ class _Pause:
     is_out_of_grace: bool = False
 
 
+@dataclass(eq=False)
 class BudgetEnforcer:
-    def __init__(self, workspace: "Workspace", budgets: Budgets) -> None:
-        self._workspace = workspace
-        self._manifest = workspace.manifest
-        self._budgets = budgets
-        stored = self._manifest.metering
+    """Measures a workspace several times a second while it has a budget, and acts on it."""
+
+    journal: Journal
+    manifest: Manifest
+    jobs: Jobs
+    machine: MachineLifecycle
+    kernel: KernelManager
+    permissions: Permissions
+    approvals: Approvals
+    budgets: Budgets
+    state_folder: Path
+    close_workspace: Callable[[str], Awaitable[object]]
+
+    def __post_init__(self) -> None:
+        stored = self.manifest.metering
         self._terms = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()
-        self._disk = DiskGauge(workspace.machine, workspace.manifest, workspace.state_folder)
+        self._disk = DiskGauge(self.machine, self.manifest, self.state_folder)
         self._ticking: asyncio.Task[None] | None = None
         self._is_resting = False
         self._pause: _Pause | None = None
         # The executions that have been charged as expensive runs.
         self._charged: set[str] = set()
         self.shells: list[Process] = []
-        workspace.jobs.on_finish.add(self._note_finish)
+        self.jobs.on_finish.add(self._note_finish)
 
     def require_room(self, caller: Caller) -> None:
         """Before anything that would spend."""
@@ -64,14 +79,14 @@ class BudgetEnforcer:
             self._take(terms)
         if terms.meters:
             meters = ["max_runtime", "max_cpu_seconds", *self._charged_for_holding(terms)]
-            if over := self._budgets.first_over(terms, self._manifest.id, meters):
+            if over := self.budgets.first_over(terms, self.manifest.id, meters):
                 raise self._refusal(caller, terms, over)
 
     def begin_code(self, job: Job) -> None:
         """Its caller's budget holds from now on, unless another's code is still running."""
         assert job.caller
         self.require_running(job.caller)
-        if not any(other.run.executions for other in self._workspace.jobs.active.values()):
+        if not any(other.run.executions for other in self.jobs.active.values()):
             self._take(self._terms_of(job.caller))
 
     async def require_disk(self, caller: Caller, more: int) -> None:
@@ -88,10 +103,10 @@ class BudgetEnforcer:
     def _refusal(
         self, caller: Caller, terms: BudgetLimits, over: BudgetUsage, first: str = ""
     ) -> Refusal:
-        text = first + spent(over, self._budgets.ask_for_more(terms, self._manifest.id, over))
-        permissions = self._workspace.permissions
+        text = first + spent(over, self.budgets.ask_for_more(terms, self.manifest.id, over))
+        permissions = self.permissions
         return permissions.denial(
-            caller, self._manifest, "more work", over.rule, text, "budget_exceeded"
+            caller, self.manifest, "more work", over.rule, text, "budget_exceeded"
         )
 
     def _terms_of(self, caller: Caller) -> BudgetLimits:
@@ -104,7 +119,7 @@ class BudgetEnforcer:
             if self._terms is None:
                 self._gauge.cpu_seen = dict.fromkeys(self._processes())
             self._terms = terms if terms.meters else None
-            self._manifest.metering = terms.to_json() if terms.meters else None
+            self.manifest.metering = terms.to_json() if terms.meters else None
         self._start()
 
     def recover(self) -> None:
@@ -113,7 +128,7 @@ class BudgetEnforcer:
         if stored and (processes := self._processes()):
             self._gauge.cpu_seen = {processes[0]: stored.get("kernel_cpu")}
         since = None if stored.get("is_paused") else stored.get("until")
-        for job in self._workspace.jobs.active.values():
+        for job in self.jobs.active.values():
             self._clock.start_at(job, since or time.time())
         # An earlier daemon may have died while it was paused. A budget still spent pauses it anew.
         for process in self._processes():
@@ -146,16 +161,16 @@ class BudgetEnforcer:
 
     def _standing(self, terms: BudgetLimits, meter: str, more: float = 0) -> BudgetUsage:
         levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
-        return self._budgets.standing(terms, self._manifest.id, meter, levels.get(meter, 0) + more)
+        return self.budgets.standing(terms, self.manifest.id, meter, levels.get(meter, 0) + more)
 
     def _processes(self) -> list[Process]:
-        client = self._workspace.kernel.client
+        client = self.kernel.client
         kernel = client.kernel.process if client else None
         return ([kernel] if kernel and kernel.is_metered else []) + self.shells
 
     def _charged_for_holding(self, terms: BudgetLimits) -> list[str]:
-        machine = self._workspace.machine
-        rate = hourly_rate(terms.budget, self._manifest.runtime, machine.far)
+        machine = self.machine
+        rate = hourly_rate(terms.budget, self.manifest.runtime, machine.far)
         has_gpu = bool(machine.far and machine.far.has_accelerator)
         return ["max_cost"] * (rate != 0) + ["max_gpu_seconds"] * has_gpu
 
@@ -165,23 +180,21 @@ class BudgetEnforcer:
             self._clock.finish(job)
 
     async def _keep_ticking(self, since: float) -> None:
-        workspace, is_needed = self._workspace, True
+        is_needed = True
         try:
             while is_needed:
                 await asyncio.sleep(_TICK_SECONDS)
                 if (terms := self._terms) is None:
                     return
-                is_needed = bool(
-                    self._processes() or workspace.jobs.active or workspace.machine.held
-                )
+                is_needed = bool(self._processes() or self.jobs.active or self.machine.held)
                 now = time.time()
-                may_rest = is_needed and self._is_resting and not workspace.jobs.active
+                may_rest = is_needed and self._is_resting and not self.jobs.active
                 if may_rest and now - since < _RESTING_SECONDS:
                     continue
                 try:
                     await self._tick(terms, now - since)
                 except Refusal as refusal:
-                    _log.warning("%s is not charged just now. %s", workspace.name, refusal)
+                    _log.warning("%s is not charged just now. %s", self.manifest.name, refusal)
                 since = now
         finally:
             self._resume()
@@ -193,28 +206,28 @@ class BudgetEnforcer:
         if self._pause and not self._is_still_over(terms, self._pause):
             self._resume()
         watched = [meter for meter in terms.meters if amounts.get(meter) or meter in LEVELS]
-        if self._workspace.machine.current.guarantees.get(Guarantee.MEMORY_LIMIT) == "enforced":
+        if self.machine.current.guarantees.get(Guarantee.MEMORY_LIMIT) == "enforced":
             watched = [meter for meter in watched if meter != "max_memory_bytes"]
         standings = [self._standing(terms, meter) for meter in watched]
         self._warn(standings)
         over = too_expensive or next((s for s in standings if s.is_over), None)
-        if over and not self._pause and self._manifest.status.is_open:
+        if over and not self._pause and self.manifest.status.is_open:
             self._trip(terms, over)
         if self._pause:
             self._hold(terms, self._pause)
         is_spending = amounts["max_cpu_seconds"] > _BUSY_SHARE * elapsed or any(
             amounts[meter] for meter in ("max_runtime", "max_gpu_seconds", "max_cost")
         )
-        self._is_resting = bool(self._workspace.machine.far) and not (is_spending or self._pause)
+        self._is_resting = bool(self.machine.far) and not (is_spending or self._pause)
 
     async def _measure(self, terms: BudgetLimits, elapsed: float) -> dict[str, float]:
-        workspace, manifest = self._workspace, self._manifest
+        manifest = self.manifest
         if "max_disk_bytes" in terms.meters:
             self._disk.refresh()
         cpu = await self._gauge.read(processes := self._processes())
-        for job in workspace.jobs.active.values():
+        for job in self.jobs.active.values():
             self._clock.advance(job)
-        running, machine = self._clock.claim(), workspace.machine
+        running, machine = self._clock.claim(), self.machine
         held = elapsed if machine.is_held or processes else 0
         rents_gpu = machine.far and machine.far.has_accelerator
         # A thread or a subprocess can go on training between cells.
@@ -243,7 +256,7 @@ class BudgetEnforcer:
         return None
 
     def _charge(self, terms: BudgetLimits, amounts: dict[str, float]) -> None:
-        journal = self._workspace.journal
+        journal = self.journal
         if charges := {m: amount for m, amount in amounts.items() if amount and m in terms.meters}:
             kernel_cpu = next((self._gauge.cpu_seen.get(p) for p in self._processes()), None)
             self._stored.update(until=time.time(), kernel_cpu=kernel_cpu)
@@ -253,7 +266,7 @@ class BudgetEnforcer:
 
     @property
     def _stored(self) -> dict[str, Any]:
-        return self._manifest.metering or {}
+        return self.manifest.metering or {}
 
     def _warn(self, standings: list[BudgetUsage]) -> None:
         warned = self._stored.setdefault("warned", [])
@@ -266,7 +279,7 @@ class BudgetEnforcer:
                 warned.remove(standing.meter)
 
     def _record(self, event_type: str, standing: BudgetUsage, **data: object) -> None:
-        self._workspace.machine.note(event_type, what=str(standing), rule=standing.rule, **data)
+        self.machine.note(event_type, what=str(standing), rule=standing.rule, **data)
 
     def _is_still_over(self, terms: BudgetLimits, pause: _Pause) -> bool:
         meter = pause.over.meter
@@ -289,34 +302,33 @@ class BudgetEnforcer:
             job.stop.done() for job in self._expensive_jobs(terms)
         ):
             return
-        approval = self._budgets.ask_for_more(terms, self._manifest.id, over)
+        approval = self.budgets.ask_for_more(terms, self.manifest.id, over)
         action, text = terms.budget.on_exceeded, spent(over, approval)
         self._record("budget.exceeded", over, action=action, message=text)
         if action == "PAUSE":
             self._pause = _Pause(over, approval)
             self._stored["is_paused"] = True
-            self._workspace.machine.save()
+            self.machine.save()
         else:
             self._stop_jobs(text.rstrip("."))
             in_background(self._close())
 
     async def _close(self) -> None:
         with suppress(Refusal):
-            await self._workspace.close(SYSTEM)
+            await self.close_workspace(SYSTEM)
 
     def _stop_jobs(self, reason: str) -> None:
-        for job in self._workspace.jobs.active.values():
+        for job in self.jobs.active.values():
             if job.run.kind != "close":
                 job.run.error = "budget_exceeded"
                 job.ask_to_stop(reason)
 
     def _hold(self, terms: BudgetLimits, pause: _Pause) -> None:
-        workspace = self._workspace
-        pause.approval = workspace.journal.store.approvals.get(pause.approval.id) or pause.approval
+        pause.approval = self.journal.store.approvals.get(pause.approval.id) or pause.approval
         if pause.approval.state == "used":
-            pause.approval = self._budgets.ask_for_more(terms, self._manifest.id, pause.over)
+            pause.approval = self.budgets.ask_for_more(terms, self.manifest.id, pause.over)
         text = spent(pause.over, pause.approval)
-        is_costly = workspace.machine.is_paid_for and self._manifest.status.is_open
+        is_costly = self.machine.is_paid_for and self.manifest.status.is_open
         if pause.approval.state == "denied":
             self._stop_jobs(text.rstrip("."))
         if (
@@ -328,9 +340,9 @@ class BudgetEnforcer:
             self._stop_jobs(
                 reason := f"The budget was not extended in {duration(terms.budget.grace)}"
             )
-            workspace.machine.leave(reason)
+            self.machine.leave(reason)
         grace = f" After {duration(terms.budget.grace)} the machine is released." * is_costly
-        running = [job for job in workspace.jobs.active.values() if job.run.executions]
+        running = [job for job in self.jobs.active.values() if job.run.executions]
         for job in running:
             if job not in pause.waits and job.run.status == "running" and not job.stop.done():
                 reason = f"{job.run.id} is paused, with its variables. {text}{grace}"
@@ -339,7 +351,7 @@ class BudgetEnforcer:
         for job in [job for job in pause.waits if job.stop.done() or job not in running]:
             job.waits.end(pause.waits.pop(job))
         # A process has to move in order to hear an interrupt, or to flush its files and end.
-        must_move = any(job.stop.done() for job in running) or not self._manifest.status.is_open
+        must_move = any(job.stop.done() for job in running) or not self.manifest.status.is_open
         self._freeze(pause, set() if must_move else set(self._processes()))
 
     def _freeze(self, pause: _Pause, processes: set[Process]) -> None:
@@ -357,4 +369,4 @@ class BudgetEnforcer:
         for job, wait in pause.waits.items():
             job.waits.end(wait)
         if pause.over.meter in LEVELS:
-            self._workspace.approvals.withdraw(pause.approval)
+            self.approvals.withdraw(pause.approval)

@@ -60,7 +60,12 @@ def check_writable(folder: Folder, path: str) -> None:
 
 class NotebookFile:
     def __init__(
-        self, journal: Journal, notebook: StoredNotebook, folder: Folder, path: str
+        self,
+        journal: Journal,
+        notebook: StoredNotebook,
+        folder: Folder,
+        path: str,
+        merge_tab: Callable[[], Awaitable[None]],
     ) -> None:
         self._journal = journal
         self._store = journal.store
@@ -77,8 +82,8 @@ class NotebookFile:
         self._unreadable: Refusal | None = None
         self._unreadable_signature: str | None = None
         self._write_failure: str | None = None
-        # For a machine whose own page is another place where the notebook is edited.
-        self.keep_up_with_page: Callable[[], Awaitable[None]] | None = None
+        # A machine's browser tab is another place where the notebook is edited.
+        self._merge_tab = merge_tab
         notebook.on_unsaved.add(self.fell_behind)
 
     @property
@@ -128,8 +133,7 @@ class NotebookFile:
     async def take_in_changes(self) -> None:
         self._notebook.take_in_typing()
         await self.look_at_disk()
-        if self.keep_up_with_page:
-            await self.keep_up_with_page()
+        await self._merge_tab()
 
     async def look_at_disk(self) -> None:
         """One stat, unless another program has touched the file."""

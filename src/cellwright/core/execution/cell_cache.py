@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.execution.dataflow import Kept
 from cellwright.core.journal import Journal
 from cellwright.core.machines.environment_lock import Locked
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.notebook.cell import Cell, State
@@ -22,7 +23,6 @@ from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.trace import ABSENT, ResourceVersion, in_words, is_file
 from cellwright.runtimes.api.files import CacheStaging
-from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
@@ -42,7 +42,7 @@ class CacheOffer:
 
 
 class CellCache:
-    def __init__(self, journal: Journal, machine: Callable[[], Machine]) -> None:
+    def __init__(self, journal: Journal, machine: MachineLifecycle) -> None:
         self._journal = journal
         self._manifest = journal.manifest
         self._entries = journal.store.cache
@@ -56,7 +56,7 @@ class CellCache:
         self._outdated_kernel = self._manifest.kernels_started
 
     def _depot_for(self, caller: Caller, cell: Cell) -> CacheStaging | None:
-        machine = self._machine()
+        machine = self._machine.current
         is_outdated = self._outdated_kernel == self._manifest.kernels_started
         is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
         if is_off or cell.has_tag("no-cache") or not machine.cache:
@@ -145,10 +145,10 @@ class CellCache:
 
     @property
     def _is_far(self) -> bool:
-        return self._machine().remote is not None
+        return self._machine.current.remote is not None
 
     async def withdraw(self, offer: CacheOffer) -> None:
-        if (machine := self._machine()).cache and not self._is_far:
+        if (machine := self._machine.current).cache and not self._is_far:
             with suppress(Refusal):
                 await machine.cache().files.remove(offer.entry.id)
 

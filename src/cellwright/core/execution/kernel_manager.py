@@ -10,10 +10,10 @@ from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.execution.dataflow import Dataflow
 from cellwright.core.execution.spare_kernel import SpareKernel
 from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Kernel, Message
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Status
@@ -29,7 +29,7 @@ class KernelManager:
         self,
         journal: Journal,
         notebook: StoredNotebook,
-        machine: Callable[[], Machine],
+        machine: MachineLifecycle,
         on_message: Callable[[Message], None],
         tracker: Dataflow,
         spare: SpareKernel,
@@ -55,7 +55,7 @@ class KernelManager:
 
     @property
     def is_shared(self) -> bool:
-        return self._machine().is_shared
+        return self._machine.current.is_shared
 
     @property
     def ready_client(self) -> KernelClient | None:
@@ -74,14 +74,18 @@ class KernelManager:
     async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
         try:
             spare = await self._take_spare(launch, progress)
-            kernel = spare.kernel if spare else await self._machine().start_kernel(launch, progress)
+            kernel = (
+                spare.kernel
+                if spare
+                else await self._machine.current.start_kernel(launch, progress)
+            )
             client = spare or KernelClient(kernel, self._on_message)
             try:
                 async with asyncio.timeout(_START_SECONDS):
                     if not spare:
                         await client.get_ready(launch.start_folder)
                         await self._tracker.settle_in(client, is_adopted=False)
-                    if self._machine().remote and not self.is_shared:
+                    if self._machine.current.remote and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("outcome", "add_import_folders", *folders)
@@ -105,16 +109,16 @@ class KernelManager:
     async def _take_spare(self, launch: Launch, progress: Progress) -> KernelClient | None:
         if self._manifest.packages:
             self.give_up_spare()
-        if client := await self._spare.take(self._machine(), launch, progress):
+        if client := await self._spare.take(self._machine.current, launch, progress):
             client.on_message = self._on_message
             return client
         return None
 
     def give_up_spare(self) -> None:
-        self._spare.give_up(self._machine())
+        self._spare.give_up(self._machine.current)
 
     async def _show_layer(self, client: KernelClient) -> Environment:
-        layer = self._machine().packages
+        layer = self._machine.current.packages
         answer = await client.ask("layer", "settle_in", layer.path if layer else "")
         try:
             return Environment.model_validate(answer)
@@ -125,7 +129,7 @@ class KernelManager:
         """Take over a kernel from an earlier daemon. The task ends once that kernel is idle."""
         if self._manifest.kernel is None:
             return None
-        kernel = await self._machine().adopt_kernel(self._manifest.kernel)
+        kernel = await self._machine.current.adopt_kernel(self._manifest.kernel)
         if kernel is None:
             self._forget(SYSTEM, "kernel.died", cause="it ended while no daemon was running")
             return None

@@ -19,8 +19,8 @@ from cellwright.core.access.file_grants import FileGrants
 from cellwright.core.access.project_root import MEMBERS_FOLDER, root_folder
 from cellwright.core.access.workspace_names import default_notebook
 from cellwright.core.execution.dataflow import GUESTS
+from cellwright.core.machines.launcher import default_python, folder_of
 from cellwright.core.project.kind import policy_against_project
-from cellwright.core.workspaces.python_choice import default_python, folder_of
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.runtimes.api.launch import Launch, Progress

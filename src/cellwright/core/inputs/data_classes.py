@@ -1,33 +1,44 @@
 """Holds a workspace to the rules for the highest class of data that it has been given."""
 
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest, Permissions
+from cellwright.core.artifacts.export_rules import ExportRules
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.policy.rules import DataClass, DataRules, NetworkProfile, highest, tightness
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.contents import Content
+from cellwright.store.records import Manifest
 from cellwright.text import some
 
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
-
+@dataclass(eq=False)
 class DataClassGuard:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
-        self._manifest = workspace.manifest
+    """Refuses the runtimes, networks and exports that the workspace's data may not have."""
+
+    journal: Journal
+    manifest: Manifest
+    inputs: Inputs
+    machine: MachineLifecycle
+    permissions: Permissions
+    export_rules: ExportRules
+
+    def __post_init__(self) -> None:
         # For each set of rules: the sources that it has judged, and their highest class.
         self._judged: dict[str, tuple[set[str], DataClass | None]] = {}
 
     def raise_to(self, data_class: DataClass) -> None:
         """It never falls again: variables and files may hold what a removed input held."""
-        raised = highest(data_class, self._manifest.data_class)
-        if raised != self._manifest.data_class:
-            with self._workspace.journal.transaction():
-                self._manifest.data_class = raised
+        raised = highest(data_class, self.manifest.data_class)
+        if raised != self.manifest.data_class:
+            with self.journal.transaction():
+                self.manifest.data_class = raised
 
     def output_class(self, caller: Caller) -> DataClass:
         return self._held(caller) or caller.policy.data.default_class
@@ -35,17 +46,17 @@ class DataClassGuard:
     def _held(self, caller: Caller) -> DataClass | None:
         """In place, code can read every file under the root."""
         rules = caller.policy.data
-        of_root = rules.class_of_root if self._manifest.in_place else None
-        classes = (self._manifest.data_class, self._class_of_inputs(rules), of_root)
+        of_root = rules.class_of_root if self.manifest.in_place else None
+        classes = (self.manifest.data_class, self._class_of_inputs(rules), of_root)
         return highest(*classes) if any(classes) else None
 
     def _class_of_inputs(self, rules: DataRules) -> DataClass | None:
         """They may have come in under another policy, or before there were classes."""
-        if self._manifest.data_class and not rules.classify:
+        if self.manifest.data_class and not rules.classify:
             return None
         key = repr((rules.default_class, rules.classify))
         judged, found = self._judged.get(key, (set(), None))
-        for known in self._workspace.inputs.by_path.values():
+        for known in self.inputs.by_path.values():
             if known.source not in judged:
                 judged.add(known.source)
                 class_of = rules.listed_class_of if known.uri else rules.class_of
@@ -66,7 +77,7 @@ class DataClassGuard:
         moving_to: tuple[Machine, str] | None = None,
     ) -> None:
         """Refuse a runtime or a network that what it holds, or what is `coming`, may not have."""
-        machine, runtime = moving_to or (self._workspace.machine.current, self._manifest.runtime)
+        machine, runtime = moving_to or (self.machine.current, self.manifest.runtime)
         held = self._held(caller)
         for data_class in filter(None, dict.fromkeys((held, coming))):
             rule = caller.policy.data.rule_for(data_class)
@@ -79,20 +90,20 @@ class DataClassGuard:
                 wider := await self._wider_network(caller, machine, rule.network, not moving_to)
             ):
                 key, problem = "network", f"needs {rule.network} or tighter, and {wider}"
-            elif self._manifest.in_place and rule.export != "allowed":
+            elif self.manifest.in_place and rule.export != "allowed":
                 key, problem = "export", "may not be exported freely, as work in place would do"
             else:
                 continue
             what = "That input is" if data_class != held else "The workspace holds"
-            if data_class == held and self._manifest.in_place:
+            if data_class == held and self.manifest.in_place:
                 what = "In place, the workspace can read"
             key = f"data.{data_class}.{key}"
             reason = (
                 f"{what} {data_class} data, which {problem}. Work where that holds, or have a "
                 f"person change the policy ({key})."
             )
-            permissions = self._workspace.permissions
-            raise permissions.denial(caller, self._manifest, f"{data_class} data", key, reason)
+            permissions = self.permissions
+            raise permissions.denial(caller, self.manifest, f"{data_class} data", key, reason)
 
     async def _wider_network(
         self, caller: Caller, machine: Machine, widest: NetworkProfile, keeps_kernel: bool
@@ -104,14 +115,14 @@ class DataClassGuard:
             await machine.sandbox.confine(caller.launch("."), lambda phase: None)
         if not machine.gives(Guarantee.NETWORK_ISOLATION):
             return "this runtime cannot isolate the network"
-        if keeps_kernel and self._manifest.kernel:
-            given = self._manifest.confinement or {"open_network": True}
+        if keeps_kernel and self.manifest.kernel:
+            given = self.manifest.confinement or {"open_network": True}
             if given["open_network"] or not given["sandbox"]:
                 return "the kernel was started with an open network, until it is restarted"
         return None
 
     def require_safe(self, caller: Caller, path: str, content: Content) -> None:
-        self._workspace.export_rules.require_safe(caller, self._manifest, path, content.pickle)
+        self.export_rules.require_safe(caller, self.manifest, path, content.pickle)
 
     def require_export(
         self,
@@ -125,7 +136,5 @@ class DataClassGuard:
         """The capability and the class together. It may raise NeedsApproval."""
         data_class = highest(self.output_class(caller), at_least)
         need = PermissionRequest("artifact.export", what, details, paths)
-        self._workspace.export_rules.require_export(
-            caller, self._manifest, data_class, need, is_unproved
-        )
+        self.export_rules.require_export(caller, self.manifest, data_class, need, is_unproved)
         self.raise_to(data_class)

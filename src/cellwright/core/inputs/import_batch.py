@@ -1,17 +1,23 @@
 """Registers and places the inputs of one run. No byte reaches a machine before its class fits."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from cellwright.core.access.caller import OPERATOR
+from cellwright.core.access.caller import OPERATOR, Caller
+from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts import shared_copies
 from cellwright.core.artifacts.consistent_copy import copy_whole
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
-from cellwright.core.artifacts.registry import place_of
+from cellwright.core.artifacts.registry import Artifacts, place_of
+from cellwright.core.inputs.data_classes import DataClassGuard
 from cellwright.core.inputs.import_plan import Transfer
+from cellwright.core.inputs.secret_files import SecretFiles
 from cellwright.core.jobs.jobs import Job
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
+from cellwright.core.project.changes import ProjectChanges
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
@@ -19,9 +25,6 @@ from cellwright.policy.rules import DataClass
 from cellwright.store.artifacts import Artifact
 from cellwright.store.contents import Content
 from cellwright.text import size
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 READ_ONLY = 0o444
 
@@ -36,24 +39,35 @@ async def with_progress(
         yield chunk
 
 
+@dataclass(eq=False)
 class ImportBatch:
-    def __init__(self, workspace: "Workspace", job: Job) -> None:
-        assert job.caller
-        self.job = job
-        self.caller = job.caller
-        self._workspace = workspace
-        self._manifest = workspace.manifest
-        self._store = workspace.journal.store
-        self._root = workspace.root
-        self._artifacts = workspace.artifacts
-        allowed = workspace.grants.for_launch(job.caller, workspace.manifest)
-        self._originals = GuardedFiles(workspace.root, allowed)
+    """The copying of one run's inputs. Closing it syncs their bytes to disk."""
+
+    job: Job
+    journal: Journal
+    root: Root
+    artifacts: Artifacts
+    machine: MachineLifecycle
+    changes: ProjectChanges
+    data_classes: DataClassGuard
+    secret_files: SecretFiles
+    is_watched: Callable[[Caller], Awaitable[bool]]
+
+    def __post_init__(self) -> None:
+        assert self.job.caller
+        self.caller, self.manifest, self._store = (
+            self.job.caller,
+            self.journal.manifest,
+            self.journal.store,
+        )
+        allowed = self.secret_files.grants.for_launch(self.caller, self.manifest)
+        self._originals = GuardedFiles(self.root, allowed)
         self._gateway = Gateway()
         self._syncing: list[asyncio.Task[None]] = []
         self._unsynced: list[str] = []
 
     async def aclose(self) -> None:
-        self._workspace.mask_secrets()
+        self.secret_files.mask()
         await self._gateway.aclose()
         self._sync()
         await asyncio.gather(*self._syncing)
@@ -65,20 +79,20 @@ class ImportBatch:
             self._syncing.append(asyncio.create_task(work))
 
     async def accept(self, data_class: DataClass) -> None:
-        await self._workspace.data_classes.require_fit(self.caller, data_class)
-        self._workspace.data_classes.raise_to(data_class)
+        await self.data_classes.require_fit(self.caller, data_class)
+        self.data_classes.raise_to(data_class)
 
     async def bring(
         self, transfer: Transfer
     ) -> tuple[Artifact, Entry | Artifact | StoredObject, Entry]:
         """Gives the version, the source as it was when it was read, and the copy."""
-        path = await self._workspace.machine.files.locate(transfer.path)
-        source, data_class = transfer.source, transfer.data_class(self.caller, self._artifacts)
+        path = await self.machine.files.locate(transfer.path)
+        source, data_class = transfer.source, transfer.data_class(self.caller, self.artifacts)
         if isinstance(source, Artifact):
             await self.accept(data_class)
             content = Content(source.sha256, source.size)
             return source, source, await self._place(source, content, path, source)
-        await self._workspace.data_classes.require_fit(self.caller, data_class)
+        await self.data_classes.require_fit(self.caller, data_class)
         content, source = await self._copy(source, transfer.name)
         artifact = await self._record(transfer, content, path, data_class)
         return artifact, source, await self._place(artifact, content, path, source)
@@ -97,7 +111,7 @@ class ImportBatch:
                     yield chunk
 
         if isinstance(source, Entry):
-            return await copy_whole(self._store, self._root, name, read)
+            return await copy_whole(self._store, self.root, name, read)
         async with aclosing(read()) as chunks:
             content = await self._store.contents.put(chunks)
         if source.sha256 not in (None, content.sha256):
@@ -111,13 +125,13 @@ class ImportBatch:
     async def _record(
         self, transfer: Transfer, content: Content, path: str, data_class: DataClass
     ) -> Artifact:
-        manifest, artifacts, name = self._manifest, self._artifacts, transfer.name
+        manifest, artifacts, name = self.manifest, self.artifacts, transfer.name
         self._unsynced.append(content.sha256)
         if content.size > len(content.head) and all(task.done() for task in self._syncing[-1:]):
             self._sync()
         data_class = artifacts.at_least(manifest.subject, data_class, content.sha256)
         is_file = isinstance(transfer.source, Entry)
-        if is_file and manifest.team_root and not self._root.own.find(name):
+        if is_file and manifest.team_root and not self.root.own.find(name):
             # The team's files are the operator's, who may know these bytes by another name.
             data_class = artifacts.at_least(OPERATOR, data_class, content.sha256)
         await self.accept(data_class)
@@ -130,27 +144,27 @@ class ImportBatch:
     async def _place(
         self, artifact: Artifact, content: Content, path: str, source: object
     ) -> Entry:
-        workspace, manifest, mode = self._workspace, self._manifest, READ_ONLY
+        manifest, mode = self.manifest, READ_ONLY
         if manifest.in_place or manifest.returns_to_project or manifest.one_shot:
             # It stands for one of the project's files, which code may change.
             mode = 0o644 | (source.mode & 0o111 if isinstance(source, Entry) else 0)
         if manifest.in_place:
-            await workspace.changes.keep(self.job, path)
+            await self.changes.keep(self.job, path)
         if mode == READ_ONLY and (shared := await self._share(artifact, content, path)):
             return shared
         async with aclosing(self._store.contents.read_again(content, artifact.uri)) as chunks:
             shown = with_progress(chunks, self.job, f"copying {path}", artifact.size)
-            return await workspace.machine.files.write(path, shown, mode)
+            return await self.machine.files.write(path, shown, mode)
 
     async def _share(self, artifact: Artifact, content: Content, path: str) -> Entry | None:
-        session = self._workspace.machine
+        session = self.machine
         is_here = not session.far and session.location == str(session.folder.top)
         if artifact.size < shared_copies.LEAST_BYTES or not is_here:
             return None
         if not content.is_new:
             self.job.set_phase(f"checking {path}")
-            async for _ in self._artifacts.read(artifact):
+            async for _ in self.artifacts.read(artifact):
                 pass
-        may_link = await self._workspace.is_watched(self.caller)
-        stored = self._artifacts.content(artifact)
+        may_link = await self.is_watched(self.caller)
+        stored = self.artifacts.content(artifact)
         return await asyncio.to_thread(shared_copies.share, stored, session.folder, path, may_link)

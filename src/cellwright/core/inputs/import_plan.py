@@ -86,10 +86,6 @@ def file_target(path: str | None, named: str) -> str:
     return posixpath.normpath(path or named)
 
 
-def is_within(path: str, folder: str) -> bool:
-    return folder in (".", path) or path.startswith(f"{folder}/")
-
-
 def _plan_artifacts(
     plan: ImportPlan, caller: Caller, artifacts: Artifacts, uri: str, path: str | None
 ) -> None:

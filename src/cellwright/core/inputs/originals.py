@@ -12,29 +12,30 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from cellwright.core.access.caller import SYSTEM, Caller
 from cellwright.core.access.file_grants import file_rules
+from cellwright.core.access.permissions import Permissions
+from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import (
     LOG,
     TICK_SECONDS,
     find_original,
-    sha256_of,
     version_of,
 )
-from cellwright.core.artifacts.inputs import described
-from cellwright.core.inputs.import_plan import ImportPlan, Transfer, is_within, plan_files
+from cellwright.core.artifacts.inputs import Inputs, is_within
+from cellwright.core.artifacts.registry import Artifacts
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.inputs.import_plan import ImportPlan, Transfer, plan_files
+from cellwright.core.inputs.importer import InputImporter, described
 from cellwright.core.jobs.jobs import Job
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
-from cellwright.guest.conventions import HASHED_BYTES
 from cellwright.guest.file_rules import FileRules
-from cellwright.store.records import Input
+from cellwright.store.records import Input, Manifest
 from cellwright.text import shorten, some
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 _NAMED_IN_NEWS = 20
 
@@ -47,29 +48,38 @@ class _Drift:
     gone: list[str] = field(default_factory=list)
 
 
+@dataclass(eq=False)
 class Originals:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace, self._manifest = workspace, workspace.manifest
-        self._inputs = workspace.inputs
-        # By path under the root: the version that was last read, and its hash.
-        self._hashes: dict[str, tuple[str, str]] = {}
+    """Compares inputs with the project's files, and imports those that have changed."""
+
+    journal: Journal
+    manifest: Manifest
+    root: Root
+    notebook: StoredNotebook
+    inputs: Inputs
+    artifacts: Artifacts
+    machine: MachineLifecycle
+    importer: InputImporter
+    permissions: Permissions
+
+    def __post_init__(self) -> None:
         self._in_step: object = None
         self._told: set[tuple[str, str]] = set()
 
     @property
     def _follows_anything(self) -> bool:
-        has_any = self._manifest.followed or any(k.from_root for k in self._inputs.by_path.values())
-        return bool(has_any) and self._manifest.status.is_open and not self._manifest.in_place
+        has_any = self.manifest.followed or any(k.from_root for k in self.inputs.by_path.values())
+        return bool(has_any) and self.manifest.status.is_open and not self.manifest.in_place
 
     async def look(self, caller: Caller, is_news: bool = True) -> None:
         """Marks the cells that read what has changed. It copies nothing, and never fails."""
-        if not self._follows_anything or self._inputs.lock.locked():
+        if not self._follows_anything or self.inputs.lock.locked():
             return
         with suppress(Refusal):
-            before = dict(self._inputs.by_path)
+            before = dict(self.inputs.by_path)
             drift = await self._compare(caller)
             # A run may have taken it in meanwhile, and its cells have read the new version.
-            if self._inputs.by_path == before and not self._inputs.lock.locked():
+            if self.inputs.by_path == before and not self.inputs.lock.locked():
                 self._mark_readers(drift)
                 if is_news:
                     self._tell(drift)
@@ -85,31 +95,16 @@ class Originals:
         assert job.caller
         if not self._follows_anything:
             return
-        async with self._inputs.lock:
+        async with self.inputs.lock:
             drift = await self._compare(job.caller)
             self._mark_readers(drift)
             await self._remove(drift.gone, job)
             if transfers := await self._wanted(drift, job):
                 await self._take_in(ImportPlan(transfers), job)
 
-    async def is_same(self, known: Input, original: Entry) -> bool:
-        """Whether the original has the input's bytes, which it may after `touch` or a checkout."""
-        version = version_of(original)
-        if version == known.source_signature:
-            return True
-        if original.size != known.size or original.size > HASHED_BYTES:
-            return known.source_signature.split(":")[:3] == version.split(":")[:3]
-        if self._hashes.get(original.path, ("", ""))[0] != version:
-            try:
-                found = await asyncio.to_thread(sha256_of, self._workspace.root, original.path)
-            except Refusal:
-                return False
-            self._hashes[original.path] = version, found
-        return self._hashes[original.path][1] == known.sha256
-
     async def _compare(self, caller: Caller) -> _Drift:
         """In full only if anything has moved since the last comparison that found nothing."""
-        manifest, known, rules = self._manifest, dict(self._inputs.by_path), file_rules(caller)
+        manifest, known, rules = self.manifest, dict(self.inputs.by_path), file_rules(caller)
         terms = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
         tops = [top for top in (manifest.root, manifest.team_root) if top]
         state = await asyncio.to_thread(_state_of, tops, known.values(), terms[1])
@@ -127,21 +122,23 @@ class Originals:
                 continue
             if (record := known.get(path)) is None:
                 drift.gained[path] = original
-            elif not record.sha256 and self._manifest.inputs_missing:
+            elif not record.sha256 and self.manifest.inputs_missing:
                 continue
-            elif not (record.copy_signature and await self.is_same(record, original)):
+            elif not (
+                record.copy_signature and await self.inputs.matches_original(record, original)
+            ):
                 drift.changed[path] = original
             elif (version := version_of(original)) != record.source_signature and (
-                self._inputs.by_path.get(path) is record
+                self.inputs.by_path.get(path) is record
             ):
-                self._inputs.save(replace(record, source_signature=version))
+                self.inputs.save(replace(record, source_signature=version))
         return drift
 
     def _as_they_are(
         self, visible: Folder, rules: FileRules, known: dict[str, Input]
     ) -> dict[str, Entry | None]:
         """By path in the workspace. What cannot be looked at just now is left out."""
-        manifest, found = self._manifest, dict[str, Entry | None]()
+        manifest, found = self.manifest, dict[str, Entry | None]()
         left_out, links = set(manifest.unfollowed), {target for target, _ in manifest.followed}
         for target, source in list(manifest.followed):
             with suppress(Refusal):
@@ -163,7 +160,7 @@ class Originals:
                 found.pop(path, None)
             elif record.from_root and path not in found:
                 with suppress(Refusal):
-                    original = find_original(self._workspace.root, record.source)
+                    original = find_original(self.root, record.source)
                     found[path] = original if original and original.kind == "file" else None
         return found
 
@@ -171,7 +168,7 @@ class Originals:
         if not (things := set(self._things_touched(drift))):
             return
         overtaken = {}
-        for cell in self._workspace.document:
+        for cell in self.notebook.document:
             if (trace := cell.trace) and not trace.overtaken_by:
                 # A file that a cell wrote is no longer the input.
                 read = (
@@ -180,7 +177,7 @@ class Originals:
                 if thing := min(read, default=None):
                     overtaken[cell.id] = trace.model_copy(update={"overtaken_by": thing})
         if overtaken:
-            notebook = self._workspace.notebook
+            notebook = self.notebook
             with notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
                 for cell_id in filter(draft.__contains__, overtaken):
                     draft.put(replace(draft.cell(cell_id), trace=overtaken[cell_id]))
@@ -190,9 +187,7 @@ class Originals:
         for path in (*drift.changed, *drift.gained, *drift.gone):
             yield from (f"file:{path}", f"entry:{path}")
             yield from (f"tree:{folder}" for folder in _folders_above(path))
-        staying = (
-            self._inputs.by_path.keys() - set(drift.gone) if drift.gained or drift.gone else ()
-        )
+        staying = self.inputs.by_path.keys() - set(drift.gone) if drift.gained or drift.gone else ()
         lasting = {".", *(folder for path in staying for folder in _folders_above(path))}
         for path in (*drift.gained, *drift.gone):
             for folder in _folders_above(path):
@@ -208,29 +203,29 @@ class Originals:
         new, self._told = now - self._told, now
         if names := sorted({self._name_of(path) for path, _ in new}):
             shown = {"paths": names[:_NAMED_IN_NEWS], "count": len(names)}
-            self._workspace.journal.record(SYSTEM, "input.outdated", **shown)
+            self.journal.record(SYSTEM, "input.outdated", **shown)
 
     def _name_of(self, path: str) -> str:
-        targets = (target for target, _ in self._manifest.followed if is_within(path, target))
-        return path if path in self._inputs.by_path else next(targets, path)
+        targets = (target for target, _ in self.manifest.followed if is_within(path, target))
+        return path if path in self.inputs.by_path else next(targets, path)
 
     async def _remove(self, paths: list[str], job: Job) -> None:
-        workspace, manifest, last = self._workspace, self._manifest, None
+        manifest, last = self.manifest, None
         for path in paths:
-            known, files = self._inputs.by_path[path], workspace.machine.files
-            if self._inputs.is_our_copy(await files.find(path)):
+            known, files = self.inputs.by_path[path], self.machine.files
+            if self.inputs.is_our_copy(await files.find(path)):
                 if known.uri is None and not known.is_carried:
                     # Its bytes are in no registry, so this copy is the only one.
-                    self._inputs.forget(path)
+                    self.inputs.forget(path)
                     continue
                 await files.remove(path)
-                workspace.machine.after_removal(path)
-            last = self._inputs.registered(known) or last
-            with workspace.journal.transaction(durable=False):
+                self.machine.after_removal(path)
+            last = self.inputs.registered(known) or last
+            with self.journal.transaction(durable=False):
                 # So that it comes back with its original, as after a change of branch.
                 if not any(is_within(path, target) for target, _ in manifest.followed):
                     manifest.followed.append((path, known.source))
-                self._inputs.drop(path)
+                self.inputs.drop(path)
         if paths:
             way = f' import_artifact(source="{last.uri}") has it as it was.' if last else ""
             job.run.notes.append(
@@ -243,7 +238,7 @@ class Originals:
         for path, original in (drift.changed | drift.gained).items():
             transfer = Transfer(original, path)
             try:
-                is_own = await self._inputs.would_replace_work(transfer)
+                is_own = await self.importer.would_replace_work(transfer)
             except Refusal as refusal:
                 if refusal.code not in ("outside_root", "denied", "invalid_input"):
                     raise
@@ -253,10 +248,10 @@ class Originals:
             else:
                 wanted.append(transfer)
         if own:
-            with self._workspace.journal.transaction(durable=False):
-                self._manifest.unfollowed += own
+            with self.journal.transaction(durable=False):
+                self.manifest.unfollowed += own
                 for path in own:
-                    self._inputs.drop(path)
+                    self.inputs.drop(path)
             job.run.notes.append(
                 f"{some(own, 5)}: changed under the root, but code here sees the workspace's own. "
                 "To take the other, call remove_file and then import_artifact."
@@ -264,20 +259,20 @@ class Originals:
         return wanted
 
     async def _take_in(self, plan: ImportPlan, job: Job) -> None:
-        workspace, caller, inputs = self._workspace, job.caller, self._inputs
+        caller, inputs = job.caller, self.inputs
         assert caller
         taken, refusals = [], dict[str, Refusal]()
         try:
-            await inputs.admit(caller, plan.classify(caller, workspace.artifacts))
-            workspace.permit(caller, *plan.needs(in_place=False))
+            await self.importer.admit(caller, plan.classify(caller, self.artifacts))
+            self.permissions.require(caller, self.manifest, *plan.needs(in_place=False))
         except Refusal as refusal:
             refusals = {transfer.path: refusal for transfer in plan.transfers}
-        async with inputs.intake(job) as intake:
+        async with self.importer.batch(job) as batch:
             for transfer in plan.transfers if not refusals else ():
                 known = inputs.by_path.get(transfer.path)
-                is_carried = known.is_carried if known else self._manifest.returns_to_project
+                is_carried = known.is_carried if known else self.manifest.returns_to_project
                 try:
-                    taken.append(await inputs.take(transfer, intake, is_carried))
+                    taken.append(await self.importer.take(transfer, batch, is_carried))
                 except Refusal as refusal:
                     if refusal.code in ("runtime_lost", "needs_sign_in"):
                         raise

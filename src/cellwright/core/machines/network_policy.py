@@ -2,18 +2,17 @@
 
 import ipaddress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from cellwright.core.access.approvals import how_to_approve
+from cellwright.core.access.approvals import Approvals, how_to_approve
 from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import Permissions
+from cellwright.core.jobs.jobs import Jobs
 from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.sandbox import EgressPolicy
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
+from cellwright.store.records import Manifest
 
 # For each verdict in each run, so that a loop over names cannot fill the store.
 _MOST_EVENTS = 200
@@ -46,9 +45,16 @@ class _Decision:
     advice: str | None = None
 
 
+@dataclass(eq=False)
 class NetworkGuard(EgressPolicy):
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
+    """Allows, refuses or asks a person about each connection, and logs the decision."""
+
+    manifest: Manifest
+    jobs: Jobs
+    approvals: Approvals
+    permissions: Permissions
+
+    def __post_init__(self) -> None:
         self._logged_in_run = 0
         self._logged: dict[str, set[tuple[str, str]]] = {}
 
@@ -90,7 +96,7 @@ class NetworkGuard(EgressPolicy):
         return refused
 
     def _callers(self) -> list[Caller]:
-        jobs = self._workspace.jobs
+        jobs = self.jobs
         active = [job.caller for job in jobs.active.values() if job.caller]
         return active + ([jobs.latest_caller] if jobs.latest_caller else [])
 
@@ -107,7 +113,7 @@ class NetworkGuard(EgressPolicy):
         if _is_listed(policy, destination):
             return _Decision("network_allow")
         rule = "network_allow" if policy.network_profile == "ALLOWLIST" else "network_profile"
-        if self._workspace.manifest.one_shot:
+        if self.manifest.one_shot:
             # An approval is for one workspace, and the next command has another.
             return _Decision(
                 rule,
@@ -116,8 +122,8 @@ class NetworkGuard(EgressPolicy):
                 "`network_allow`.",
             )
         try:
-            approval = self._workspace.approvals.request(
-                self._workspace.manifest.id,
+            approval = self.approvals.request(
+                self.manifest.id,
                 caller.actor,
                 "host",
                 f"connect to {destination}",
@@ -132,9 +138,8 @@ class NetworkGuard(EgressPolicy):
         return _Decision(rule, f"{how_to_approve(approval)} Then run the code again.")
 
     def _log(self, caller: Caller, destination: _Destination, decision: _Decision) -> None:
-        workspace = self._workspace
-        if self._logged_in_run != workspace.jobs.last_number:
-            self._logged_in_run, self._logged = workspace.jobs.last_number, {}
+        if self._logged_in_run != self.jobs.last_number:
+            self._logged_in_run, self._logged = self.jobs.last_number, {}
         verdict = "denied" if decision.advice else "allowed"
         logged = self._logged.setdefault(verdict, set())
         entry = f"connect to {destination}", decision.rule
@@ -142,11 +147,11 @@ class NetworkGuard(EgressPolicy):
             return
         if len(logged) == _MOST_EVENTS:
             entry = "connect to further hosts, which are not logged until the next run", entry[1]
-        workspace.permissions.log(caller, workspace.manifest, verdict, *entry)
+        self.permissions.log(caller, self.manifest, verdict, *entry)
         logged.add(entry)
 
     def _note(self, text: str) -> None:
-        runs = [job.run for job in self._workspace.jobs.active.values()]
+        runs = [job.run for job in self.jobs.active.values()]
         for run in [run for run in runs if run.executions] or runs:
             is_full = sum(note.startswith(_BLOCKED) for note in run.notes) >= _MOST_NOTES
             cut = is_full and text.startswith(_BLOCKED) and text not in run.notes

@@ -6,42 +6,47 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 from packaging.requirements import Requirement
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.access.permissions import PermissionRequest, Permissions
+from cellwright.core.documents.ipynb_sync import NotebookFile
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.cell_cache import CellCache
+from cellwright.core.execution.kernel_manager import KernelManager
+from cellwright.core.execution.queue import KernelQueue
 from cellwright.core.jobs.jobs import Job, unless_stopped
+from cellwright.core.journal import Journal
 from cellwright.core.machines.environment_lock import Lock, Locked
-from cellwright.core.packages.pip_magic import CellInstalls, Outdated
+from cellwright.core.machines.launcher import Launcher
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.packages.resolver import (
     InstallPlan,
     InstallPlanner,
     PackageNotAllowed,
     ground_of,
 )
-from cellwright.core.workspaces import preparation
-from cellwright.core.workspaces.python_choice import python_for
 from cellwright.errors import Refusal
-from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.install_cells import leave_install_cell
 from cellwright.policy import allowlist
 from cellwright.policy.requirements import Pin, applying, conflicts, name_of, reach
 from cellwright.policy.rules import Policy
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.packages import (
     InstalledPackages,
     InstallerFailed,
     InstallOptions,
     Layer,
 )
-from cellwright.store.records import Run, RunStatus
+from cellwright.store.records import Manifest
 from cellwright.text import duration, shorten, some
 
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
-
+_Word = Annotated[str, Field(pattern=r"^[\w.!+-]+$", max_length=100)]
+# The loaded and the installed version, by distribution.
+Outdated = Annotated[dict[_Word, tuple[_Word, _Word]], Field(max_length=1000)]
 _LISTED_PINS = 60
 _RESTART = 'control_kernel(action="restart"), then run_cells'
 
@@ -55,16 +60,28 @@ class _Built:
     after: InstalledPackages
 
 
+@dataclass(eq=False)
 class Packages:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
-        self._manifest = workspace.manifest
-        self._locked = Locked(workspace.manifest)
+    """Installs into the workspace's layer, and keeps its lock."""
+
+    journal: Journal
+    manifest: Manifest
+    notebook: StoredNotebook
+    file: NotebookFile
+    machine: MachineLifecycle
+    kernel: KernelManager
+    queue: KernelQueue
+    cache: CellCache
+    launcher: Launcher
+    permissions: Permissions
+    redactor: Redactor
+
+    def __post_init__(self) -> None:
+        self._locked = Locked(self.manifest)
         self._turn = asyncio.Lock()
         # The layer, its stamp and the interpreter, when the lock was last seen to.
         self._seen_to: tuple[object, object, str | None] | None = None
-        workspace.stdin.route(MARK, CellInstalls(self, workspace.kernel))
-        workspace.kernel.on_environment.add(self._locked.update)
+        self.kernel.on_environment.add(self._locked.update)
 
     @property
     def pins(self) -> list[str]:
@@ -78,22 +95,6 @@ class Packages:
         """Python, the runtime, the base and the layer, and the hash over them."""
         return self._locked.record()
 
-    def start(self, caller: Caller, requirements: Sequence[Requirement]) -> Run:
-        workspace = self._workspace
-
-        async def install(job: Job) -> RunStatus:
-            try:
-                await job.unless_stopped(preparation.furnish(workspace, job))
-                replaced = await self.install(job, requirements, False, job.stop)
-            except Refusal as refusal:
-                return job.refused(refusal)
-            await self._ask_what_is_outdated(job, replaced)
-            return "ok"
-
-        workspace.require_open()
-        run = workspace.jobs.record("install", caller.actor, packages=list(map(str, requirements)))
-        return workspace.jobs.start(run, install, caller).run
-
     async def install(
         self,
         job: Job,
@@ -103,7 +104,7 @@ class Packages:
     ) -> dict[str, str]:
         """Gives the versions that it replaced. `stop` can end it, up to the swap."""
         assert job.caller
-        self._workspace.permissions.require_granted(job.caller, "package.install")
+        self.permissions.require_granted(job.caller, "package.install")
 
         async def prepare() -> _Built:
             job.set_phase("waiting for another install")
@@ -120,21 +121,21 @@ class Packages:
             return await self._conclude(job, built, requirements)
 
     async def _planner(self, job: Job) -> InstallPlanner:
-        return await self.planner_for(job, self._workspace.machine.current.packages, self.lock)
+        return await self.planner_for(job, self.machine.current.packages, self.lock)
 
     async def planner_for(self, job: Job, layer: Layer | None, lock: Lock | None) -> InstallPlanner:
         assert job.caller
         settings, policy = job.caller.settings, _for_installs(job.caller.policy)
         if layer is None:
             raise Refusal(
-                "runtime_unavailable", f"{self._manifest.runtime} cannot install. Use another."
+                "runtime_unavailable", f"{self.manifest.runtime} cannot install. Use another."
             )
-        launch = self._workspace.launch_for(job.caller, ".")
+        launch = self.launcher.launch_for(job.caller, ".")
         way = InstallOptions(
             launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
         )
         for secret in way.secrets:
-            self._workspace.redactor.add(secret)
+            self.redactor.add(secret)
         job.set_phase("looking at what is installed")
         survey = await layer.survey(way)
         return InstallPlanner(
@@ -154,9 +155,7 @@ class Packages:
                 f"{'; '.join(objection.reason for objection in objections)}. Nothing was "
                 "installed. Do without, or have a person change the policy."
             )
-            raise self._workspace.permissions.denial(
-                caller, self._manifest, what, rule, reason
-            ) from None
+            raise self.permissions.denial(caller, self.manifest, what, rule, reason) from None
         except InstallerFailed as failure:
             advice = (
                 "Check the names and versions; each package needs a wheel for this machine."
@@ -168,15 +167,14 @@ class Packages:
     async def authorise(self, job: Job, planner: InstallPlanner, plan: InstallPlan) -> Policy:
         """Gives the policy within the limits of the grant."""
         assert job.caller
-        workspace = self._workspace
         pins = [f"{name}=={_version_after(name, plan, planner)}" for name in plan.changed]
         need = PermissionRequest("package.install", some(pins, _LISTED_PINS), {"pins": pins})
-        check = partial(workspace.permissions.require, job.caller, self._manifest, need)
+        check = partial(self.permissions.require, job.caller, self.manifest, need)
         caller = await job.waits.until_approved(check)
         if objections := allowlist.objections_to(caller.policy, plan.pins.values()):
             raise PackageNotAllowed(objections)
         rule = "packages.allow" if caller.policy.installs_listed_only else "packages"
-        workspace.permissions.log(caller, self._manifest, "allowed", str(need), rule)
+        self.permissions.log(caller, self.manifest, "allowed", str(need), rule)
         return caller.policy
 
     async def _build(self, planner: InstallPlanner, plan: InstallPlan, policy: Policy) -> _Built:
@@ -242,16 +240,16 @@ class Packages:
     async def _commit(
         self, job: Job, built: _Built, versions: Mapping[str, str], replaced: Mapping[str, str]
     ) -> None:
-        workspace, earlier, changed = self._workspace, self._locked.lock, built.plan.changed
+        earlier, changed = self._locked.lock, built.plan.changed
         asker = job.run.executions[-1].cell if job.run.executions else None
         is_continued = earlier and _is_in(earlier, built.planner.survey)
         in_base = earlier.in_base if earlier and is_continued else {}
-        await workspace.file.take_in_changes()
+        await self.file.take_in_changes()
         lock = await self._swap(built, {n: pin for n, pin in in_base.items() if n not in changed})
-        with workspace.notebook.changing(job.run.actor) as draft:
+        with self.notebook.changing(job.run.actor) as draft:
             self._locked.update(built.after.environment, lock)
             pins = [f"{name}=={versions[name]}" for name in changed]
-            workspace.journal.record(
+            self.journal.record(
                 job.run.actor, "packages.installed", run=job.run.id, pins=pins, replaced=replaced
             )
             try:
@@ -264,12 +262,11 @@ class Packages:
         if earlier and not is_continued and (lost := earlier.pins.keys() - lock.pins.keys()):
             job.run.notes.append(f"No longer locked, as this machine lacks them: {some([*lost])}.")
 
-    async def _ask_what_is_outdated(self, job: Job, replaced: Mapping[str, str]) -> None:
-        queue = self._workspace.queue
-        if self._workspace.kernel.client is None:
+    async def report_outdated_imports(self, job: Job, replaced: Mapping[str, str]) -> None:
+        if self.kernel.client is None:
             return
         try:
-            answer = await queue.ask_guest("layer", "outdated", json.dumps(replaced))
+            answer = await self.queue.ask_guest("layer", "outdated", json.dumps(replaced))
             self.report_outdated(job, TypeAdapter(Outdated).validate_python(answer))
         except (Refusal, ValidationError):
             if replaced:
@@ -282,10 +279,10 @@ class Packages:
     def report_outdated(self, job: Job, outdated: Mapping[str, tuple[str, str]]) -> None:
         if not outdated:
             return
-        self._workspace.cache.note_outdated_imports()
+        self.cache.note_outdated_imports()
         _facts_of(job)["restart_needed"] = True
         versions = {n: {"loaded": old, "installed": new} for n, (old, new) in outdated.items()}
-        self._workspace.journal.record(job.run.actor, "packages.outdated", versions=versions)
+        self.journal.record(job.run.actor, "packages.outdated", versions=versions)
         cases = [
             f"{n} {old} is loaded and {new} is installed" for n, (old, new) in outdated.items()
         ]
@@ -306,7 +303,7 @@ class Packages:
             except Refusal as refusal:
                 if refusal.code == "runtime_lost":
                     raise
-                self._workspace.journal.record(
+                self.journal.record(
                     job.run.actor, "packages.not_restored", cause=shorten(refusal.message, 500)
                 )
                 job.run.notes.append(
@@ -316,18 +313,18 @@ class Packages:
             self._seen_to = self._situation(job.caller)
 
     def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
-        layer = self._workspace.machine.current.packages
-        return layer, layer and layer.stamp, python_for(caller, self._workspace)
+        layer = self.machine.current.packages
+        return layer, layer and layer.stamp, self.launcher.python_for(caller)
 
     def _is_seen_to(self, caller: Caller) -> bool:
         now = self._situation(caller)
         # Another client's interpreter counts only once it is the one to start a kernel.
-        compared = 2 if self._workspace.kernel.exists else 3
+        compared = 2 if self.kernel.exists else 3
         return self._seen_to is not None and self._seen_to[:compared] == now[:compared]
 
     async def _restore(self, job: Job, lock: Lock) -> None:
         assert job.caller
-        planner, journal = await self._planner(job), self._workspace.journal
+        planner, journal = await self._planner(job), self.journal
         if _is_in(lock, planner.survey):
             return
         with journal.transaction():

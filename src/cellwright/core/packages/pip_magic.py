@@ -3,23 +3,18 @@
 import asyncio
 import json
 import logging
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job, Stopped
+from cellwright.core.packages.installs import Outdated, Packages
 from cellwright.errors import Refusal
 from cellwright.policy.requirements import parse_requirements
 from cellwright.tasks import in_background
 
-if TYPE_CHECKING:
-    from cellwright.core.packages.installs import Packages
-
 _log = logging.getLogger(__name__)
-_Word = Annotated[str, Field(pattern=r"^[\w.!+-]+$", max_length=100)]
-# The loaded and the installed version, by distribution.
-Outdated = Annotated[dict[_Word, tuple[_Word, _Word]], Field(max_length=1000)]
 
 
 class InstallRequest(BaseModel):
@@ -29,7 +24,7 @@ class InstallRequest(BaseModel):
 
 
 class CellInstalls:
-    def __init__(self, packages: "Packages", session: KernelManager) -> None:
+    def __init__(self, packages: Packages, session: KernelManager) -> None:
         self._packages = packages
         self._session = session
         # Ends the install under way, which stops with its cell while the run may go on.

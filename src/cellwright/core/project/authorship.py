@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cellwright.core.journal import Journal
 from cellwright.core.project.change_journal import state_now
+from cellwright.notebook.document import Document
 from cellwright.store.file_changes import FileChange, State
 from cellwright.store.records import Execution, Run
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 # A file's time is that of the system's last tick, so it can lie just before its cell's start.
 TICK_SECONDS = 0.011
@@ -41,10 +39,10 @@ def has_same_content(one: State, other: State) -> bool:
 
 
 class Authorship:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
-        self._store = workspace.journal.store
-        self._top = workspace.manifest.root
+    """Reads the record of changes, to tell which run and cell wrote a file."""
+
+    def __init__(self, journal: Journal, document: Document) -> None:
+        self._store, self._top, self._document = journal.store, journal.manifest.root, document
         self._runs: dict[tuple[str, int], Run | None] = {}
 
     def steps_to(self, path: str) -> Iterator[PathChange]:
@@ -73,7 +71,7 @@ class Authorship:
         begun = [one for one in run.executions if one.started <= moment] or run.executions
         things = f"file:{change.path}", f"folder:{change.path}"
         for execution in reversed(begun):
-            cell = self._workspace.document.by_id.get(execution.cell or "")
+            cell = self._document.by_id.get(execution.cell or "")
             trace = cell.trace if cell and cell.trace and cell.trace.run == execution.key else None
             # One whose trace is still here would have it among its writes.
             if trace is None or not trace.writes.keys().isdisjoint(things):

@@ -95,7 +95,7 @@ async def candidate_of(
     cells, header = list(document), document.header
     items = [FileCell(cell, for_file(stored.each(cell.outputs_key))) for cell in cells]
     ran_here = frozenset(cell.id for cell in cells if _has_run_here(cell))
-    versions = {} if manifest.in_place else await workspace.inputs.versions()
+    versions = {} if manifest.in_place else await workspace.importer.versions()
     is_secret = file_rules(job.caller).is_secret
     inputs = [
         GateFile(

@@ -141,7 +141,7 @@ class CleanRun:
         await self._room.empty()
         self._placed = {file.path: await self._place(file) for file in self._candidate.inputs}
         seen = self._candidate.context.seen
-        launch = self._workspace.launch_for(self._caller, self._candidate.start_folder)
+        launch = self._workspace.launcher.launch_for(self._caller, self._candidate.start_folder)
         if project := self._project:
             seen = await project.place_earlier(self._room.files)
         if self._root:

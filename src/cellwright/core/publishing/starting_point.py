@@ -64,7 +64,7 @@ class StartingPoint:
     def __init__(self, workspace: Workspace, caller: Caller, notebook: str) -> None:
         manifest, home = workspace.manifest, caller.settings.home
         self._workspace = workspace
-        self._authorship = Authorship(workspace)
+        self._authorship = Authorship(workspace.journal, workspace.document)
         self.top = manifest.root
         self.access: FileAccess = workspace.grants.for_launch(caller, manifest)
         self._folders = [workspace.root.own]

@@ -5,16 +5,18 @@ import logging
 import time
 from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.jobs.jobs import Jobs
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.tab_sync.merge import TabMerge
 from cellwright.errors import Refusal
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.tab import BrowserTab, ManualAction
-from cellwright.store.records import Run
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
+from cellwright.store.records import Manifest, Run
 
 _log = logging.getLogger(__name__)
 # A page tells us of no edit, and may be shut at any moment.
@@ -28,9 +30,18 @@ _BEHIND = (
 )
 
 
+@dataclass(eq=False)
 class TabSync:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
+    """Merges the notebook with the machine's tab, if it has one: on demand and on a timer."""
+
+    journal: Journal
+    manifest: Manifest
+    notebook: StoredNotebook
+    jobs: Jobs
+    machine: MachineLifecycle
+    redactor: Redactor
+
+    def __post_init__(self) -> None:
         self.current: BrowserTab | None = None
         self._problem: str | None = None
         self._rounds: asyncio.Task[None] | None = None
@@ -41,9 +52,8 @@ class TabSync:
     def follow(self, machine: Machine) -> None:
         self._stop()
         self.current = page = machine.tab
-        self._workspace.file.keep_up_with_page = self._keep_up if page else None
         if page:
-            self._sync = TabMerge(self._workspace, page)
+            self._sync = TabMerge(self.journal, self.notebook, self.redactor, page)
             page.place = self._place
 
     @property
@@ -60,11 +70,11 @@ class TabSync:
     def invite_again(self) -> Run | None:
         """Gives the run that is waiting for the page already, and has it tell of that anew."""
         waiting = None
-        for job in self._workspace.jobs.active.values():
+        for job in self.jobs.active.values():
             if not waiting and job.waits.action and (wait := job.waits.current) and wait.link:
                 waiting, wait.is_shown = job, False
         # Otherwise the machine opens the browser by itself, as it comes up.
-        if self.current and (waiting or self._workspace.machine.is_up):
+        if self.current and (waiting or self.machine.is_up):
             self.current.show()
         return waiting.run if waiting else None
 
@@ -79,7 +89,7 @@ class TabSync:
     def leave(self) -> None:
         """A machine that is still held hangs up by itself, when it is released."""
         self._stop()
-        if self.current and not self._workspace.machine.is_held:
+        if self.current and not self.machine.is_held:
             self.current.hang_up()
 
     def _stop(self) -> None:
@@ -87,8 +97,8 @@ class TabSync:
             self._rounds.cancel()
         self._rounds, self._problem = None, None
 
-    async def _keep_up(self) -> None:
-        if self._workspace.manifest.status.is_open:
+    async def keep_up(self) -> None:
+        if self.current and self.manifest.status.is_open:
             self._start()
             if self._problem == _BEHIND:
                 self._wanted.set()
@@ -126,7 +136,7 @@ class TabSync:
             except Refusal as refusal:
                 failure = refusal
             except Exception:
-                _log.exception("The page of %s could not be followed", self._workspace.name)
+                _log.exception("The page of %s could not be followed", self.manifest.name)
                 failure = Refusal("runtime_unavailable", "daemon.log has the cause.")
             finally:
                 this.set_result(failure)

@@ -10,21 +10,21 @@ from collections import defaultdict, deque
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cellwright.core.access.caller import PERSON, SYSTEM
 from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
 from cellwright.notebook.merge import Base, longest_rising, merge
 from cellwright.notebook.outputs import Changes, chunked
+from cellwright.redaction import Redactor
 from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 # A page saves by itself, now and then. What was written within this time may not outlast a reload.
 _UNSAVED_SECONDS = 120
@@ -51,13 +51,19 @@ class _Overtaken(Exception):
     """The person has changed the page since this round read it."""
 
 
+@dataclass(eq=False)
 class TabMerge:
-    def __init__(self, workspace: "Workspace", page: BrowserTab) -> None:
-        self._workspace = workspace
-        self._manifest = workspace.manifest
-        self._page = page
+    """A three-way merge of the notebook with the tab, one round at a time."""
+
+    journal: Journal
+    notebook: StoredNotebook
+    redactor: Redactor
+    _page: BrowserTab
+
+    def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         # By the page's ids, and in its order.
-        self._links = {row[0]: _LinkedCell(*row[1:]) for row in self._manifest.page_cells}
+        self._links = {row[0]: _LinkedCell(*row[1:]) for row in self.manifest.page_cells}
         # The ids of all that the page has, helper cells and blank ones too.
         self._row = list(self._links)
         self._writes: deque[_TabWrite] = deque()
@@ -85,9 +91,9 @@ class TabMerge:
 
     def _remember(self) -> None:
         self._links = {key: self._links[key] for key in self._row if key in self._links}
-        if (listed := _listed(self._links)) != list(map(tuple, self._manifest.page_cells)):
-            with self._workspace.journal.transaction(durable=False):
-                self._manifest.page_cells = listed
+        if (listed := _listed(self._links)) != list(map(tuple, self.manifest.page_cells)):
+            with self.journal.transaction(durable=False):
+                self.manifest.page_cells = listed
 
     async def _read(self) -> None:
         opening, everything = self._page.openings, await self._page.cells()
@@ -109,8 +115,8 @@ class TabMerge:
         if not is_reopened:
             self._note_typing(links)
             self._note_latest(cells, links, results)
-        if lost := [cell_id for cell_id in lost if cell_id in self._workspace.document.by_id]:
-            self._workspace.journal.record(SYSTEM, "notebook.put_back", cells=lost)
+        if lost := [cell_id for cell_id in lost if cell_id in self.notebook.document.by_id]:
+            self.journal.record(SYSTEM, "notebook.put_back", cells=lost)
         self._row, self._opening = list(indexes), opening
         while self._writes and self._writes[0].time < time.monotonic() - _UNSAVED_SECONDS:
             self._writes.popleft()
@@ -160,12 +166,12 @@ class TabMerge:
 
     def _at_rest(self, link: _LinkedCell) -> Cell | None:
         """Our cell, unless we are running it."""
-        ours = self._workspace.document.by_id.get(link.cell)
-        return None if ours and ours.outputs_key in self._workspace.notebook.running_keys else ours
+        ours = self.notebook.document.by_id.get(link.cell)
+        return None if ours and ours.outputs_key in self.notebook.running_keys else ours
 
     def _as_ours(self, cell: TabCell, link: _LinkedCell) -> Cell:
         """Without the differences that are the page's own doing. It has no raw cells."""
-        ours = self._workspace.document.by_id.get(link.cell)
+        ours = self.notebook.document.by_id.get(link.cell)
         kind = ours.kind if ours and ours.is_code == (cell.kind == "code") else cell.kind
         is_same = ours and same_text(encodable(ours.source), cell.source)
         return Cell(link.cell, kind, ours.source if ours and is_same else cell.source)
@@ -173,14 +179,13 @@ class TabMerge:
     def _take_in(
         self, cells: list[TabCell], links: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
-        workspace = self._workspace
-        workspace.notebook.take_in_typing()
+        self.notebook.take_in_typing()
         as_last_seen = [(key, link.digest) for key, link in links.items()]
         if not results and [(cell.id, _digest(cell)) for cell in cells] == as_last_seen:
             self._links = {cell.id: _seen(cell, links[cell.id]) for cell in cells}
             return
-        is_start = not (workspace.document or workspace.document.header.revision)
-        with workspace.notebook.changing(PERSON, loading=is_start) as draft:
+        is_start = not (self.notebook.document or self.notebook.document.header.revision)
+        with self.notebook.changing(PERSON, loading=is_start) as draft:
             known = {**links, **_twins(draft, cells, links)}
             ran = {key: known[key].cell for key in results if key in links}
             taken, theirs, seen = {link.cell for link in known.values()}, [], {}
@@ -190,24 +195,24 @@ class TabMerge:
                 read, outputs = self._as_ours(cell, link), []
                 if (result := results.get(cell.id)) and (cell.id in ran or cell.id not in known):
                     read = replace(read, execution_count=result.execution_count)
-                    outputs = workspace.redactor.redact(result.outputs)
+                    outputs = self.redactor.redact(result.outputs)
                 theirs.append(ipynb.FileCell(read, outputs))
             self._merge(draft, _base_of(draft, known, theirs, ran), theirs)
             if begun := [ran[key] for key in ran if _has_run_since(results[key], links[key])]:
-                workspace.journal.record(PERSON, "notebook.ran_in_page", cells=begun)
+                self.journal.record(PERSON, "notebook.ran_in_page", cells=begun)
             if is_start and cells:
-                workspace.journal.record(SYSTEM, "notebook.read_in", cells=len(cells))
-            self._manifest.page_cells = _listed(seen)
+                self.journal.record(SYSTEM, "notebook.read_in", cells=len(cells))
+            self.manifest.page_cells = _listed(seen)
         self._links = seen
 
     def _merge(self, draft: Draft, base: Base, theirs: list[ipynb.FileCell]) -> None:
-        journal = self._workspace.journal
+        journal = self.journal
         merged = merge(
             draft,
             base,
             ipynb.FileNotebook(draft.header.fields, theirs),
             lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
-            self._workspace.notebook.running_keys,
+            self.notebook.running_keys,
         )
         for key, outputs in merged.outputs.items():
             written = dict(enumerate(chunked(outputs)))
@@ -216,7 +221,7 @@ class TabMerge:
             journal.record(PERSON, "notebook.crossed", cells=merged.conflicts)
 
     async def _write(self) -> None:
-        page, cells = self._page, list(self._workspace.document)
+        page, cells = self._page, list(self.notebook.document)
         wanted = {cell.id: cell for cell in cells}
         for key, link in list(self._links.items()):
             cell = wanted.get(link.cell)

@@ -1,28 +1,25 @@
 """Whether a caller may have another workspace, and the machine that it gets."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import account_need
 from cellwright.core.machines.locations import identity_of, machine_request
 from cellwright.core.project import kind
-from cellwright.core.workspaces import project_transfer
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Machine
 from cellwright.store.records import Manifest
 from cellwright.text import count
 
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 
-
-def require_room(core: "WorkspaceManager", caller: Caller) -> None:
+def require_room(services: Services, caller: Caller) -> None:
     each, total = caller.settings.max_workspaces, caller.settings.max_workspaces_total
-    live = [m for m in core.manifests.values() if m.status.is_open]
+    live = [m for m in services.index.manifests.values() if m.status.is_open]
     if each and sum(m.subject == caller.subject for m in live) >= each:
         raise Refusal(
             "budget_exceeded",
@@ -38,9 +35,9 @@ def require_room(core: "WorkspaceManager", caller: Caller) -> None:
 
 
 async def move_for(
-    core: "WorkspaceManager",
+    services: Services,
     caller: Caller,
-    wanted: "OpenRequest",
+    wanted: OpenRequest,
     workspace: Workspace,
     is_settled: bool,
 ) -> Move | None:
@@ -50,59 +47,61 @@ async def move_for(
     runtime = wanted.runtime or manifest.runtime
     if (runtime, wanted.account or manifest.account) == present and not is_settled:
         return None
-    in_place = await _kind_on(core, caller, wanted, workspace, runtime)
+    in_place = await _kind_on(services, caller, wanted, workspace, runtime)
     moved = replace(manifest, runtime=runtime, in_place=in_place)
-    machine = await acquire(core, caller, moved, wanted.account)
+    machine = await acquire(services, caller, moved, wanted.account)
     is_same = identity_of(machine, runtime) == present
     return None if is_same and not is_settled else Move(machine, runtime, in_place)
 
 
 async def _kind_on(
-    core: "WorkspaceManager",
+    services: Services,
     caller: Caller,
-    wanted: "OpenRequest",
+    wanted: OpenRequest,
     workspace: Workspace,
     runtime: str,
 ) -> bool:
     """Whether it would work in the project there."""
-    manifest, provider = workspace.manifest, core.providers.get(runtime)
+    manifest, provider = workspace.manifest, services.providers.get(runtime)
     if not provider.project_support:
         stays = manifest.in_place and runtime == "host"
         return stays if wanted.in_place is None else wanted.in_place
     if not manifest.returns_to_project or wanted.in_place is False:
         return manifest.in_place if wanted.in_place is None else wanted.in_place
-    reason = project_transfer.reason_against_landing(workspace, caller)
+    reason = workspace.project_transfer.reason_against_landing(caller)
     if reason and wanted.in_place:
         raise Refusal(
             "denied",
             f"{manifest.name} cannot work in the project, as {reason}. Leave out in_place.",
         )
     if not (reason or wanted.in_place):
-        reason = await kind.reason_against_project(caller, provider, core.store)
+        reason = await kind.reason_against_project(caller, provider, services.store)
     manifest.why_private = reason
     return reason is None
 
 
 async def acquire(
-    core: "WorkspaceManager",
+    services: Services,
     caller: Caller,
     manifest: Manifest,
     account: str | None,
     ready: Machine | None = None,
 ) -> Machine:
-    provider = core.providers.get(manifest.runtime)
+    provider = services.providers.get(manifest.runtime)
     if manifest.runtime != "local":
         # Before the provider can ask for a sign-in that would be of no use.
-        runtime_policy.require_provider(core.permissions, caller, manifest.runtime)
-    charged = replace(manifest, account=account or manifest.account or core.account_of(caller))
-    request = machine_request(core.home, charged, caller.settings)
+        runtime_policy.require_provider(services.permissions, caller, manifest.runtime)
+    charged = replace(
+        manifest, account=account or manifest.account or services.index.account_of(caller)
+    )
+    request = machine_request(services.home, charged, caller.settings)
     machine = ready or await provider.acquire(request)
     if account and not (machine.remote and machine.remote.account):
         raise Refusal("invalid_input", "This runtime has no accounts. Leave out account.")
-    stored, permissions = core.manifests.get(manifest.id), core.permissions
+    stored, permissions = services.index.manifests.get(manifest.id), services.permissions
     asked = replace(manifest, runtime=identity_of(machine, manifest.runtime)[0])
     runtime_policy.require_runtime(permissions, caller, stored, asked.runtime, asked.in_place)
-    if account not in (None, manifest.account, core.account_of(caller)):
+    if account not in (None, manifest.account, services.index.account_of(caller)):
         permissions.require(caller, stored, account_need("using", str(account)))
     if runtime_policy.insists_on_anything(caller.policy):
         await runtime_policy.require_guarantees(permissions, caller, asked, machine, not stored)

@@ -4,8 +4,8 @@ import asyncio
 import posixpath
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
@@ -13,34 +13,33 @@ from cellwright.core.documents.ipynb_sync import check_writable, read_notebook_f
 from cellwright.core.machines.locations import identity_of, notebook_place, start_folder_of
 from cellwright.core.project import kind
 from cellwright.core.workspaces import allocation
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Header
 from cellwright.store.records import Manifest, Status
 
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.manager import OpenRequest, WorkspaceManager
 
-
-async def create(core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest") -> Workspace:
+async def create(services: Services, caller: Caller, wanted: OpenRequest) -> Workspace:
     name = wanted.name
     if name is None:
         name = workspace_names.name_for(
-            wanted.notebook, {m.name for m in core.owned(caller)}, caller.root
+            wanted.notebook, {m.name for m in services.index.owned(caller)}, caller.root
         )
     workspace_names.check_name(name)
     notebook = wanted.notebook or caller.root.locate(workspace_names.default_notebook(name))
-    _require_free(core, caller, notebook, name)
-    asked, gate_runtime = _runtimes_in(core, wanted.runtime or "")
-    usual, usual_gate = _runtimes_in(core, "" if asked else caller.settings.runtime)
+    _require_free(services, caller, notebook, name)
+    asked, gate_runtime = _runtimes_in(services, wanted.runtime or "")
+    usual, usual_gate = _runtimes_in(services, "" if asked else caller.settings.runtime)
     runtime = asked or usual or "local"
-    provider = core.providers.get(runtime)
-    allocation.require_room(core, caller)
+    provider = services.providers.get(runtime)
+    allocation.require_room(services, caller)
     in_place, why_private = wanted.in_place, None
     if in_place is None:
-        choice = kind.choose(caller, provider, core.store, runtime, wanted.has_inputs)
+        choice = kind.choose(caller, provider, services.store, runtime, wanted.has_inputs)
         in_place, why_private = await choice
     if not posixpath.isabs(notebook):
         if caller.is_withheld(caller.settings.root / notebook):
@@ -76,14 +75,14 @@ async def create(core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest"
         team_root=caller.settings.team_root,
         gate_runtime=gate_runtime or usual_gate,
     )
-    with core.spare_kernel.reserving(caller, manifest) as ready:
-        machine = await allocation.acquire(core, caller, manifest, wanted.account, ready)
+    with services.spare_kernel.reserving(caller, manifest) as ready:
+        machine = await allocation.acquire(services, caller, manifest, wanted.account, ready)
         manifest.runtime, manifest.account = identity_of(machine, runtime)
         manifest.machine = machine.handle
-        with core.store.transaction():
-            core.store.save_manifest(manifest)
-            core.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
-            workspace = Workspace(core, manifest, machine)
+        with services.store.transaction():
+            services.store.save_manifest(manifest)
+            services.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
+            workspace = Workspace(services, manifest, machine)
             workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
             if reading:
                 workspace.file.absorb(reading, loading=True)
@@ -91,18 +90,23 @@ async def create(core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest"
 
 
 async def resume(
-    core: "WorkspaceManager", caller: Caller, wanted: "OpenRequest", workspace: Workspace
+    services: Services,
+    caller: Caller,
+    wanted: OpenRequest,
+    workspace: Workspace,
+    enter: Callable[[Caller, Manifest], Awaitable[object]],
 ) -> Move | None:
     """It may be open already. A move is only worked out here."""
     manifest = workspace.manifest
     workspace.journal.require_turn(caller.actor)
-    runtime, gate_runtime = _runtimes_in(core, wanted.runtime or "")
+    runtime, gate_runtime = _runtimes_in(services, wanted.runtime or "")
     wanted = replace(wanted, runtime=runtime)
     is_settled = not manifest.status.is_open and not workspace.machine.is_held
     is_moving = runtime not in (None, manifest.runtime)
     # A move takes a workspace out of the project, and back into it.
     is_leaving = (
-        manifest.in_place and not core.providers.get(runtime or manifest.runtime).project_support
+        manifest.in_place
+        and not services.providers.get(runtime or manifest.runtime).project_support
     )
     is_a_trip = is_moving and (is_leaving or manifest.returns_to_project)
     for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):
@@ -113,11 +117,11 @@ async def resume(
                 f"{manifest.name} has {setting}={current}, and keeps it while it is open. "
                 f"Leave {setting} out, or open another workspace.",
             )
-    _require_free(core, caller, manifest.notebook, manifest.name)
+    _require_free(services, caller, manifest.notebook, manifest.name)
     if not manifest.status.is_open:
-        allocation.require_room(core, caller)
-    move = await allocation.move_for(core, caller, wanted, workspace, is_settled)
-    await core.enter(caller, manifest)
+        allocation.require_room(services, caller)
+    move = await allocation.move_for(services, caller, wanted, workspace, is_settled)
+    await enter(caller, manifest)
     workspace.journal.require_turn(caller.actor)
     manifest.ttl, manifest.is_strict = caller.policy.workspace_ttl, caller.policy.is_strict
     workspace.journal.extend_life()
@@ -137,16 +141,16 @@ async def resume(
     return move
 
 
-def _runtimes_in(core: "WorkspaceManager", given: str) -> tuple[str | None, str | None]:
+def _runtimes_in(services: Services, given: str) -> tuple[str | None, str | None]:
     """The workspace's and its gate's. The policy is asked about the second when it runs."""
     runtime, gate_runtime = workspace_names.split_gate(given)
     if gate_runtime:
-        core.providers.get(gate_runtime)
+        services.providers.get(gate_runtime)
     return runtime, gate_runtime
 
 
-def _require_free(core: "WorkspaceManager", caller: Caller, notebook: str, name: str) -> None:
-    if (holder := core.holder_of(caller, notebook)) and holder.name != name:
+def _require_free(services: Services, caller: Caller, notebook: str, name: str) -> None:
+    if (holder := services.index.holder_of(caller, notebook)) and holder.name != name:
         raise Refusal(
             "invalid_input",
             f"{notebook} is open in the workspace {holder.name}. Use that one, or close it.",

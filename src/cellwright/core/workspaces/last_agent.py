@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from typing import Any
 
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import Caller, load_policy
@@ -10,19 +9,12 @@ from cellwright.core.access.permissions import is_granted
 from cellwright.core.access.project_root import IsWithheld
 from cellwright.core.workspaces.services import Services
 from cellwright.settings import Settings
-from cellwright.settings.variables import without_secrets
 from cellwright.store.records import Manifest
-
-
-def storable(settings: Settings) -> dict[str, Any]:
-    """Without the ways into servers and object stores, and variables that could be secrets."""
-    plain = without_secrets(settings.environment)
-    return replace(settings, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
 
 class LastAgents:
     def __init__(self, services: Services) -> None:
-        self._commons = services
+        self._index = services.index
         self._store = services.store
         self._known: dict[str, Caller] = {}
 
@@ -35,7 +27,7 @@ class LastAgents:
         if not is_worker and self._store.worker(manifest.id):
             return
         body = {
-            "settings": storable(caller.settings),
+            "settings": caller.settings.storable(),
             "keeps_apart": caller.policy.keeps_apart,
             "token": caller.token,
         }
@@ -75,4 +67,4 @@ class LastAgents:
         )
 
     def _withheld_from(self, subject: str, only_workspace: str | None) -> IsWithheld:
-        return lambda path: self._commons.is_anothers_work(subject, only_workspace, True, path)
+        return lambda path: self._index.is_anothers_work(subject, only_workspace, True, path)

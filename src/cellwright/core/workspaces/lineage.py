@@ -16,7 +16,7 @@ from cellwright.store.records import Execution
 
 async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
     manifest, document = workspace.manifest, workspace.document
-    inputs = {path: version.uri for path, version in (await workspace.inputs.versions()).items()}
+    inputs = {path: version.uri for path, version in (await workspace.importer.versions()).items()}
     revision, environment = document.header.revision, manifest.environment_hash
     is_input = workspace.inputs.is_our_copy(file)
     writers = [] if is_input else _writers_of(workspace, file)
@@ -48,7 +48,11 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
 
 def _writers_of(workspace: Workspace, file: Entry) -> list[tuple[int, Execution]]:
     """The likeliest first. Where cells ran within one tick, their text has to decide."""
-    steps = Authorship(workspace).steps_to(file.path) if workspace.manifest.in_place else ()
+    steps = (
+        Authorship(workspace.journal, workspace.document).steps_to(file.path)
+        if workspace.manifest.in_place
+        else ()
+    )
     for step in steps:
         is_ours = step.workspace == workspace.manifest.id
         return [(step.run.number, step.execution)] if is_ours and step.execution else []

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from cellwright.core.access import workspace_names
 from cellwright.core.access.browser_sessions import BrowserSessions
 from cellwright.core.access.caller import PERSON, Caller, load_policy
 from cellwright.core.access.idempotency import Requests
@@ -16,7 +16,7 @@ from cellwright.core.artifacts.object_stores import secrets_of
 from cellwright.core.machines.locations import machine_request, state_folder
 from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
-from cellwright.core.workspaces.expiry import Expiry
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.last_agent import LastAgents
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.services import Services
@@ -26,31 +26,18 @@ from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Handle
 from cellwright.settings import Settings
-from cellwright.store.records import Approval, Manifest, Run
+from cellwright.store.records import Approval, Manifest, Run, Status
 from cellwright.tasks import in_background
-from cellwright.text import shorten, some
+from cellwright.text import some
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class OpenRequest:
-    """The workspace that a caller asks for. `notebook` is checked already."""
-
-    name: str | None = None
-    notebook: str | None = None
-    runtime: str | None = None
-    in_place: bool | None = None
-    task: str | None = None
-    start_folder: str | None = None
-    one_shot: bool = False
-    account: str | None = None
-    # It is created with inputs, and so is private unless `in_place` says otherwise.
-    has_inputs: bool = False
-    python: str | None = None
+# The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
+_LONGEST_SLEEP = 60
 
 
 class WorkspaceManager(Services):
+    """Creates, loads, recovers and expires the workspaces of one home."""
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.requests = Requests(self.store)
@@ -62,7 +49,7 @@ class WorkspaceManager(Services):
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
         self._creating = asyncio.Lock()
-        self._expiry = Expiry(self)
+        self._deadlines_changed = asyncio.Event()
         self._awaited: set[asyncio.Task[Any]] = set()
         self.approvals.on_answered.add(self._record_decision)
 
@@ -70,15 +57,15 @@ class WorkspaceManager(Services):
         self.store.outputs.remove_unused_blobs()
         self.store.contents.remove_unfinished()
         self.store.cache.remove_unfinished()
-        self.spare_kernel.remove_leftovers({m.folder for m in self.manifests.values()})
+        self.spare_kernel.remove_leftovers({m.folder for m in self.index.manifests.values()})
         unsettled = (
             m
-            for m in self.manifests.values()
+            for m in self.index.manifests.values()
             if m.kernel or m.unsaved or m.holds_machine or m.status.is_open or self.has_journals(m)
         )
         # Together, as each may wait a little for a remote machine.
         await asyncio.gather(*map(self._recover, unsettled))
-        in_background(self._expiry.keep_watch())
+        in_background(self._expire_in_time())
         in_background(self.providers.remove_orphans(self._machine_handles))
 
     def has_journals(self, manifest: Manifest) -> bool:
@@ -86,7 +73,7 @@ class WorkspaceManager(Services):
         return bool(journals_in(state_folder(self.home, manifest) / CHANGES_FOLDER))
 
     def _machine_handles(self) -> list[Handle]:
-        manifests = self.manifests.values()
+        manifests = self.index.manifests.values()
         spares = [handle for m in manifests for _, handle in m.spare_machines]
         return [m.machine for m in manifests if m.machine] + spares
 
@@ -115,9 +102,6 @@ class WorkspaceManager(Services):
         policy = policy or load_policy(settings.policy)
         return Caller(connection, actor, settings, policy, is_operator=is_person, told=told)
 
-    def account_of(self, caller: Caller) -> str:
-        return self.store.chosen_account(caller.connection) or caller.settings.colab_account
-
     @property
     def is_needed(self) -> bool:
         """Something would be lost, or go on costing, if the daemon left."""
@@ -138,11 +122,6 @@ class WorkspaceManager(Services):
     def is_busy(self) -> bool:
         return bool(self._awaited) or any(w.is_busy for w in self._loaded.values())
 
-    def owned(self, caller: Caller, any_root: bool = False) -> list[Manifest]:
-        root = str(caller.settings.root)
-        known = filter(caller.may_know, self.manifests.values())
-        return [m for m in known if any_root or (m.root, m.subject) == (root, caller.subject)]
-
     async def load(self, manifest: Manifest) -> Workspace:
         workspace = self._loaded.get(manifest.id)
         if workspace is None:
@@ -158,7 +137,7 @@ class WorkspaceManager(Services):
         return workspace
 
     def _record_decision(self, question: Approval) -> None:
-        manifest = self.manifests[str(question.workspace)]
+        manifest = self.index.manifests[str(question.workspace)]
 
         async def load_and_save() -> None:
             await (await self.load(manifest)).save()
@@ -167,55 +146,22 @@ class WorkspaceManager(Services):
             workspace.questions.record_decisions()
         self.stay_up_for(in_background(load_and_save()))
 
-    def identify(self, caller: Caller, name: str | None) -> Manifest | None:
-        """The workspace that a call means, or None if it names none and has used none."""
-        if name is not None:
-            if found := self.existing(caller, OpenRequest(name)):
-                return found
-            owned = self.owned(caller)
-            known = f"There are: {some([m.name for m in owned][::-1])}. " if owned else ""
-            raise Refusal(
-                "not_found",
-                f"There is no workspace {shorten(name, 80)!r}. {known}open_workspace creates one.",
-            )
-        if caller.only_workspace:
-            return self.existing(caller, OpenRequest(caller.only_workspace))
-        if caller.has_many_chats:
-            if owned := sorted(
-                self.owned(caller), key=lambda m: (not m.status.is_open, -m.expires)
-            ):
-                raise Refusal(
-                    "invalid_input",
-                    "This server cannot tell your chats apart, so pass `workspace`. For a new "
-                    f"task, call open_workspace. You have: {some([m.name for m in owned])}.",
-                )
-            return None
-        used = [self.manifests[workspace_id] for workspace_id in caller.told]
-        still_open = [manifest for manifest in used if manifest.status.is_open]
-        if len(still_open) > 1:
-            raise Refusal(
-                "invalid_input",
-                f"This connection uses several workspaces: {some([m.name for m in still_open])}."
-                " Pass the one that you mean as `workspace`.",
-            )
-        return next(iter(still_open or used[-1:]), None)
-
     async def use(
         self, caller: Caller, name: str | None, create: bool = False, has_inputs: bool = False
     ) -> Workspace:
         if caller.only_workspace and name in (None, caller.only_workspace):
-            manifest = self.identify(caller, None)
+            manifest = self.index.identify(caller, None)
             if manifest is None or (create and not manifest.status.is_open):
                 return (await self.open(caller, OpenRequest(caller.only_workspace)))[0]
-        manifest = self.identify(caller, name)
+        manifest = self.index.identify(caller, name)
         if create and name is None and (manifest is None or self._closed_by(caller, manifest)):
             # Calls that arrive together must all end up in the same new workspace.
             async with self._creating:
-                if self.identify(caller, None) is manifest:
+                if self.index.identify(caller, None) is manifest:
                     return await self._create(caller, OpenRequest(has_inputs=has_inputs))
-            manifest = self.identify(caller, None)
+            manifest = self.index.identify(caller, None)
         if manifest is None:
-            open_names = [m.name for m in self.owned(caller) if m.status.is_open][::-1]
+            open_names = [m.name for m in self.index.owned(caller) if m.status.is_open][::-1]
             others = f", or pass one of these as `workspace`: {some(open_names)}" * bool(open_names)
             raise Refusal(
                 "not_found",
@@ -225,7 +171,7 @@ class WorkspaceManager(Services):
 
     async def look_at(self, caller: Caller, name: str) -> Workspace:
         """Without making it the workspace that this connection's later calls imply."""
-        manifest = self.identify(caller, name)
+        manifest = self.index.identify(caller, name)
         assert manifest
         workspace = await self.load(manifest)
         await workspace.file.take_in_changes()
@@ -247,59 +193,23 @@ class WorkspaceManager(Services):
         return any(event.actor == caller.actor for event in closings)
 
     async def open(self, caller: Caller, wanted: OpenRequest) -> tuple[Workspace, Move | None]:
-        wanted = self.held_to_its_own(caller, wanted)
+        wanted = self.index.held_to_its_own(caller, wanted)
         async with self._creating:
-            manifest = self.existing(caller, wanted)
+            manifest = self.index.existing(caller, wanted)
             if manifest is None:
                 return await self._create(caller, wanted), None
         workspace = await self.load(manifest)
-        move = await creation.resume(self, caller, wanted, workspace)
+        move = await creation.resume(self, caller, wanted, workspace, self.enter)
         self._open[manifest.id] = workspace
-        self._expiry.deadlines_changed.set()
+        self._deadlines_changed.set()
         await workspace.file.take_in_changes()
         return workspace, move
 
-    def held_to_its_own(self, caller: Caller, wanted: OpenRequest) -> OpenRequest:
-        only = caller.only_workspace
-        if only is None:
-            return wanted
-        known = self.existing(caller, OpenRequest(only))
-        notebook = known.notebook if known else workspace_names.default_notebook(only)
-        if wanted.name not in (None, only) or (
-            caller.token and wanted.notebook not in (None, notebook)
-        ):
-            raise Refusal(
-                "denied",
-                f"This connection is for the workspace {only} alone. "
-                "Leave out `workspace` and `notebook`.",
-            )
-        if caller.settings.runtime == "host" and wanted.runtime not in (None, "host"):
-            raise Refusal(
-                "denied",
-                "This connection is for the kernel of a person's notebook. Leave out `runtime`; "
-                "only they can change its hardware.",
-            )
-        return replace(wanted, name=only)
-
-    def existing(self, caller: Caller, wanted: OpenRequest) -> Manifest | None:
-        owned = self.owned(caller)
-        if wanted.name is not None:
-            return next((m for m in owned if m.name == wanted.name), None)
-        if wanted.notebook is None or wanted.one_shot:
-            return None
-        earlier = (m for m in reversed(owned) if m.notebook == wanted.notebook and not m.one_shot)
-        holder = self.holder_of(caller, wanted.notebook)
-        return holder if holder and not holder.one_shot else next(earlier, None)
-
-    def holder_of(self, caller: Caller, notebook: str) -> Manifest | None:
-        owned = self.owned(caller)
-        return next((m for m in owned if m.notebook == notebook and m.status.is_open), None)
-
     async def _create(self, caller: Caller, wanted: OpenRequest) -> Workspace:
         workspace = await creation.create(self, caller, wanted)
-        self.add_manifest(manifest := workspace.manifest)
+        self.index.add(manifest := workspace.manifest)
         self._loaded[manifest.id] = workspace
-        self._expiry.deadlines_changed.set()
+        self._deadlines_changed.set()
         await self.enter(caller, manifest)
         if manifest.in_place:
             # Or its arrival would change a listing that the first cell has just read.
@@ -320,6 +230,30 @@ class WorkspaceManager(Services):
         """Those that are open, or whose machine is not released yet."""
         still_open = [w for w in self._open.values() if w.manifest.status.is_open]
         return list(dict.fromkeys([*still_open, *self.holding_machines()]))
+
+    async def _expire_in_time(self) -> None:
+        while True:
+            self._deadlines_changed.clear()
+            for manifest in list(self.index.manifests.values()):
+                if manifest.status is not Status.EXPIRED and manifest.expires <= time.time():
+                    await self._expire(manifest)
+            deadlines = [
+                m.expires for m in self.index.manifests.values() if m.expires > time.time()
+            ]
+            sleep = min([_LONGEST_SLEEP, *(at - time.time() for at in deadlines)])
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._deadlines_changed.wait(), sleep)
+
+    async def _expire(self, manifest: Manifest) -> None:
+        try:
+            workspace = await self.load(manifest)
+            if workspace.jobs.active or manifest.status is Status.WAITING_HUMAN:
+                workspace.journal.extend_life()
+            elif not workspace.machine.is_in_transit:
+                await workspace.expire()
+        except Exception:
+            _log.exception("Workspace %s could not be cleaned; trying again later", manifest.name)
+        self.drop_if_closed(manifest)
 
     async def save_all(self) -> None:
         for workspace in list(self._loaded.values()):

@@ -46,15 +46,15 @@ async def move_workspace(
             await session.fetch_files(job)
             if departure:
                 await workspace.changes.clear_away()
-                await project_transfer.prepare_folder(workspace, departure)
+                await workspace.project_transfer.prepare_folder(departure)
             elif returns:
-                await project_transfer.land(workspace, job)
+                await workspace.project_transfer.land(job)
             left = session.far
             with workspace.journal.transaction():
                 if departure:
-                    project_transfer.leave_project(workspace, departure, job)
+                    workspace.project_transfer.leave_project(departure, job)
                 elif returns:
-                    project_transfer.return_to_project(workspace)
+                    workspace.project_transfer.return_to_project()
                 if not remote:
                     manifest.returns_to_project, manifest.import_folders = False, []
                 session.spares.remove(move.machine)

@@ -7,36 +7,147 @@ import posixpath
 import stat
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import sha256_of
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.journal import Journal
+from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact, Lineage
+from cellwright.store.records import Manifest
 from cellwright.text import shorten, some, timestamp
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 _NAMED = 6
 # Of the names at the top of the folder, in the manifest.
 _REMEMBERED = 200
 
 
-async def own_files(workspace: "Workspace") -> list[Entry]:
-    """In the folder here: all but the inputs, by-products and Python environments."""
-    inputs = workspace.inputs
+@dataclass(eq=False)
+class OnlyCopies:
+    """Finds, names and registers the files that would be lost with the workspace's folder."""
 
-    def is_input(entry: Entry) -> bool:
-        known = inputs.by_path[entry.path] if inputs.is_our_copy(entry) else None
-        return bool(known and (known.uri or known.is_carried)) or inputs.can_be_taken_again(entry)
+    journal: Journal
+    manifest: Manifest
+    root: Root
+    notebook: StoredNotebook
+    inputs: Inputs
+    artifacts: Artifacts
+    machine: MachineLifecycle
 
-    found = await asyncio.to_thread(_files_in, workspace.machine.folder)
-    return sorted((entry for entry in found if not is_input(entry)), key=lambda entry: entry.path)
+    async def own_files(self) -> list[Entry]:
+        """In the folder here: all but the inputs, by-products and Python environments."""
+        inputs = self.inputs
+
+        def is_input(entry: Entry) -> bool:
+            known = inputs.by_path[entry.path] if inputs.is_our_copy(entry) else None
+            return bool(known and (known.uri or known.is_carried)) or inputs.can_be_taken_again(
+                entry
+            )
+
+        found = await asyncio.to_thread(_files_in, self.machine.folder)
+        return sorted(
+            (entry for entry in found if not is_input(entry)), key=lambda entry: entry.path
+        )
+
+    async def _not_in_project(self) -> list[Entry]:
+        def is_there(entry: Entry) -> bool:
+            folder, root = self.machine.folder, self.root
+            with suppress(Refusal):
+                if (other := root.find(entry.path)) and other.size == entry.size:
+                    return sha256_of(root, entry.path) == sha256_of(folder, entry.path)
+            return False
+
+        entries = await self.own_files()
+        return await asyncio.to_thread(lambda: [entry for entry in entries if not is_there(entry)])
+
+    def _exported(self, entry: Entry) -> Artifact | None:
+        manifest, name = self.manifest, ArtifactUri(self.manifest.name, LATEST, entry.path).name
+        last = self.journal.store.artifacts.latest(manifest.subject, name, manifest.root)
+        return last if last and last.kind != "input" and last.size == entry.size else None
+
+    async def register(self, entries: Sequence[Entry], why: str) -> list[Artifact]:
+        """Each under its own path. Gives those that had not been exported."""
+        manifest, artifacts = self.manifest, self.artifacts
+        files, revision = FolderFiles(self.machine.folder), self.notebook.document.header.revision
+        # Without the inputs, which would then never be collected.
+        lineage = Lineage(
+            manifest.notebook, revision, None, [], manifest.environment_hash, None, why
+        )
+        kept = []
+        for entry in entries:
+            async with aclosing(files.read(entry.path)) as chunks:
+                content = await artifacts.take_in(chunks)
+            if not ((last := self._exported(entry)) and last.sha256 == content.sha256):
+                known = self.inputs.by_path.get(entry.path)
+                source = known.source if known and known.from_root else None
+                kept.append(
+                    artifacts.add_output(manifest, entry.path, content, lineage, source=source)
+                )
+        return kept
+
+    async def keep_before_expiry(self) -> None:
+        manifest = self.manifest
+        if manifest.is_strict:
+            return
+        entries = await self._not_in_project()
+        kept = await self.register(entries, "the workspace, and kept when it expired")
+        tops = dict.fromkeys(artifact.path.partition("/")[0] for artifact in kept)
+        with self.journal.transaction():
+            manifest.kept_at_expiry = list(tops | dict.fromkeys(manifest.kept_at_expiry))[
+                :_REMEMBERED
+            ]
+
+    def after_expiry(self) -> str | None:
+        """For the reply that resumes it."""
+        if not (tops := self.manifest.kept_at_expiry):
+            return None
+        uris = json.dumps(
+            [str(ArtifactUri(self.manifest.name, LATEST, top)) for top in tops[:_NAMED]]
+        )
+        more = f" `cellwright artifacts list {self.manifest.name}` has the rest." * (
+            len(tops) > _NAMED
+        )
+        return (
+            f"Kept when it expired: {shorten(some(tops, _NAMED), 400)}. To have them back, call "
+            f'open_workspace(workspace="{self.manifest.name}", inputs={uris}).{more}'
+        )
+
+    async def in_words(self) -> str | None:
+        """For the replies that close it, and that resume it before expiry."""
+        manifest = self.manifest
+        if manifest.files_away or manifest.in_place:
+            return None
+        try:
+            entries = await self._not_in_project()
+        except Refusal:
+            return None
+
+        def is_exported(entry: Entry) -> bool:
+            last = self._exported(entry)
+            return bool(last and last.created * 1e9 > self.machine.first_written_ns(entry))
+
+        if not (paths := [entry.path for entry in entries if not is_exported(entry)]):
+            return None
+        at = "at expiry" if manifest.status.is_open else f"at {timestamp(manifest.expires)}"
+        if manifest.is_strict:
+            fate = f"The policy has them removed {at}; export_artifact keeps one."
+        else:
+            uri = ArtifactUri(self.manifest.name, LATEST, paths[0])
+            fate = (
+                "export_artifact(path=, save_to=) puts one in the project. They are registered "
+                f"{at}, "
+                f'and import_artifact(source="{uri}") then brings one back.'
+            )
+        return f"Only in the workspace's folder: {shorten(some(paths, _NAMED), 400)}. {fate}"
 
 
 def _files_in(folder: Folder) -> list[Entry]:
@@ -59,89 +170,3 @@ def _make_readable(folder: Folder, path: str, bits: int) -> None:
     with suppress(OSError):
         if (mode := os.lstat(folder.top / path).st_mode) & bits != bits:
             os.chmod(folder.top / path, stat.S_IMODE(mode) | bits)
-
-
-async def _not_in_project(workspace: "Workspace") -> list[Entry]:
-    def is_there(entry: Entry) -> bool:
-        folder, root = workspace.machine.folder, workspace.root
-        with suppress(Refusal):
-            if (other := root.find(entry.path)) and other.size == entry.size:
-                return sha256_of(root, entry.path) == sha256_of(folder, entry.path)
-        return False
-
-    entries = await own_files(workspace)
-    return await asyncio.to_thread(lambda: [entry for entry in entries if not is_there(entry)])
-
-
-def _exported(workspace: "Workspace", entry: Entry) -> Artifact | None:
-    manifest, name = workspace.manifest, ArtifactUri(workspace.name, LATEST, entry.path).name
-    last = workspace.journal.store.artifacts.latest(manifest.subject, name, manifest.root)
-    return last if last and last.kind != "input" and last.size == entry.size else None
-
-
-async def register(workspace: "Workspace", entries: Sequence[Entry], why: str) -> list[Artifact]:
-    """Each under its own path. Gives those that had not been exported."""
-    manifest, artifacts = workspace.manifest, workspace.artifacts
-    files, revision = FolderFiles(workspace.machine.folder), workspace.document.header.revision
-    # Without the inputs, which would then never be collected.
-    lineage = Lineage(manifest.notebook, revision, None, [], manifest.environment_hash, None, why)
-    kept = []
-    for entry in entries:
-        async with aclosing(files.read(entry.path)) as chunks:
-            content = await artifacts.take_in(chunks)
-        if not ((last := _exported(workspace, entry)) and last.sha256 == content.sha256):
-            known = workspace.inputs.by_path.get(entry.path)
-            source = known.source if known and known.from_root else None
-            kept.append(artifacts.add_output(manifest, entry.path, content, lineage, source=source))
-    return kept
-
-
-async def keep_before_expiry(workspace: "Workspace") -> None:
-    manifest = workspace.manifest
-    if manifest.is_strict:
-        return
-    entries = await _not_in_project(workspace)
-    kept = await register(workspace, entries, "the workspace, and kept when it expired")
-    tops = dict.fromkeys(artifact.path.partition("/")[0] for artifact in kept)
-    with workspace.journal.transaction():
-        manifest.kept_at_expiry = list(tops | dict.fromkeys(manifest.kept_at_expiry))[:_REMEMBERED]
-
-
-def after_expiry(workspace: "Workspace") -> str | None:
-    """For the reply that resumes it."""
-    if not (tops := workspace.manifest.kept_at_expiry):
-        return None
-    uris = json.dumps([str(ArtifactUri(workspace.name, LATEST, top)) for top in tops[:_NAMED]])
-    more = f" `cellwright artifacts list {workspace.name}` has the rest." * (len(tops) > _NAMED)
-    return (
-        f"Kept when it expired: {shorten(some(tops, _NAMED), 400)}. To have them back, call "
-        f'open_workspace(workspace="{workspace.name}", inputs={uris}).{more}'
-    )
-
-
-async def in_words(workspace: "Workspace") -> str | None:
-    """For the replies that close it, and that resume it before expiry."""
-    manifest = workspace.manifest
-    if manifest.files_away or manifest.in_place:
-        return None
-    try:
-        entries = await _not_in_project(workspace)
-    except Refusal:
-        return None
-
-    def is_exported(entry: Entry) -> bool:
-        last = _exported(workspace, entry)
-        return bool(last and last.created * 1e9 > workspace.machine.first_written_ns(entry))
-
-    if not (paths := [entry.path for entry in entries if not is_exported(entry)]):
-        return None
-    at = "at expiry" if manifest.status.is_open else f"at {timestamp(manifest.expires)}"
-    if manifest.is_strict:
-        fate = f"The policy has them removed {at}; export_artifact keeps one."
-    else:
-        uri = ArtifactUri(workspace.name, LATEST, paths[0])
-        fate = (
-            f"export_artifact(path=, save_to=) puts one in the project. They are registered {at}, "
-            f'and import_artifact(source="{uri}") then brings one back.'
-        )
-    return f"Only in the workspace's folder: {shorten(some(paths, _NAMED), 400)}. {fate}"

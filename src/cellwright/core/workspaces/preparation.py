@@ -1,21 +1,18 @@
 """Gets a workspace's machine ready for a job, on the terms of that job's policy."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import python_choice
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.runtimes.api.machine import Machine
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 
 async def permit_allocation(
-    workspace: "Workspace", job: Job, runtime: str, account: str | None
+    workspace: Workspace, job: Job, runtime: str, account: str | None
 ) -> None:
     """Waits for a person, if the grant says so."""
     assert job.caller
@@ -23,23 +20,23 @@ async def permit_allocation(
     await job.waits.until_approved(partial(workspace.permit, job.caller, need))
 
 
-async def set_terms(workspace: "Workspace", machine: Machine, runtime: str, job: Job) -> None:
+async def set_terms(workspace: Workspace, machine: Machine, runtime: str, job: Job) -> None:
     """What the job's policy asks of a machine, before that is brought up."""
     assert job.caller
     if machine.sandbox:
-        await machine.sandbox.confine(workspace.launch_for(job.caller, "."), job.set_phase)
+        await machine.sandbox.confine(workspace.launcher.launch_for(job.caller, "."), job.set_phase)
     is_in_use = machine is workspace.machine.current and workspace.machine.is_up
     if not is_in_use and (remote := machine.remote):
         remote.limit_lifetime(workspace.budget.longest_hold(job.caller, remote, runtime))
 
 
-async def _admit_arrival(workspace: "Workspace", caller: Caller) -> None:
+async def _admit_arrival(workspace: Workspace, caller: Caller) -> None:
     """What a far machine's sandbox can give shows only once it is there."""
     if workspace.machine.current.sandbox:
         await workspace.admit(caller)
 
 
-async def bring_up(workspace: "Workspace", job: Job) -> None:
+async def bring_up(workspace: Workspace, job: Job) -> None:
     caller, manifest, session = job.caller, workspace.manifest, workspace.machine
     assert caller
     if not session.is_up or job.run.kind in ("import", "install"):
@@ -48,7 +45,7 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
         await permit_allocation(workspace, job, manifest.runtime, manifest.account)
     if job.run.kind in ("cells", "scratch", "shell"):
         workspace.budget.begin_code(job)
-        workspace.mask_secrets()
+        workspace.secret_files.mask()
     if job.run.kind == "shell":
         # It may write what a kernel reads only at its start, such as IPython's profile.
         workspace.kernel.give_up_spare()
@@ -63,7 +60,7 @@ async def bring_up(workspace: "Workspace", job: Job) -> None:
         workspace.permissions.log(caller, manifest, "unenforced", shortfall, "sandbox")
 
 
-async def furnish(workspace: "Workspace", job: Job) -> None:
+async def furnish(workspace: Workspace, job: Job) -> None:
     """See that there is a machine, with the workspace's files and inputs on it."""
     await bring_up(workspace, job)
     await restore(workspace, job)
@@ -71,6 +68,6 @@ async def furnish(workspace: "Workspace", job: Job) -> None:
         await workspace.originals.follow(job)
 
 
-async def restore(workspace: "Workspace", job: Job) -> None:
-    await workspace.inputs.restore(job)
+async def restore(workspace: Workspace, job: Job) -> None:
+    await workspace.importer.restore(job)
     await workspace.packages.restore(job)

@@ -10,10 +10,10 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
+from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import (
     LOG,
     find_original,
@@ -22,23 +22,26 @@ from cellwright.core.artifacts.consistent_copy import (
     sha256_of,
     version_of,
 )
+from cellwright.core.artifacts.inputs import Inputs
+from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.inputs.data_classes import DataClassGuard
 from cellwright.core.inputs.import_plan import ImportPlan, Transfer, plan_files
 from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.lifecycle import MachineLifecycle
+from cellwright.core.project.changes import ProjectChanges
 from cellwright.core.project.delivery import deliver
 from cellwright.core.project.kind import policy_against_project
-from cellwright.core.workspaces import only_copies
+from cellwright.core.workspaces.only_copies import OnlyCopies
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
 from cellwright.guest.file_rules import FileRules
 from cellwright.guest.file_versions import database_of
 from cellwright.notebook.trace import Trace, is_file
 from cellwright.runtimes.support.files import FolderFiles
-from cellwright.store.records import Input
+from cellwright.store.records import Input, Manifest
 from cellwright.text import count, shorten, size, some
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 
 @dataclass
@@ -50,13 +53,148 @@ class Departure:
     import_folders: set[str] = field(default_factory=set)
 
 
-async def plan_departure(workspace: "Workspace", caller: Caller) -> Departure:
-    traces = [cell.trace for cell in workspace.document if cell.trace]
-    departure = await files_read(
-        caller, workspace.manifest.notebook, traces, [*workspace.inputs.by_path]
-    )
-    departure.plan.classify(caller, workspace.artifacts)
-    return departure
+@dataclass(eq=False)
+class ProjectTransfer:
+    """Takes the project's files along to a remote runtime, and brings the results back."""
+
+    manifest: Manifest
+    root: Root
+    notebook: StoredNotebook
+    inputs: Inputs
+    artifacts: Artifacts
+    machine: MachineLifecycle
+    changes: ProjectChanges
+    data_classes: DataClassGuard
+    only_copies: OnlyCopies
+
+    async def plan_departure(self, caller: Caller) -> Departure:
+        traces = [cell.trace for cell in self.notebook.document if cell.trace]
+        departure = await files_read(caller, self.manifest.notebook, traces, [*self.inputs.by_path])
+        departure.plan.classify(caller, self.artifacts)
+        return departure
+
+    async def prepare_folder(self, departure: Departure) -> None:
+        """It may hold files from a time when the workspace was private."""
+        entries = await self.only_copies.own_files()
+        await self.only_copies.register(entries, "the workspace, while it was private")
+        await asyncio.to_thread(remove_tree, self.machine.folder.top)
+        self.machine.make_room()
+        for folder in departure.folders:
+            self.machine.folder.make_folder(folder)
+
+    def leave_project(self, departure: Departure, job: Job) -> None:
+        """Within the move's transaction. The next step that needs the inputs copies them."""
+        manifest, inputs, plan = self.manifest, self.inputs, departure.plan
+        by_name = set(inputs.by_path)
+        for path in by_name:
+            inputs.drop(path)
+        for transfer in plan.transfers:
+            record = Input(transfer.path, transfer.name, "", "", transfer.source.size, "")
+            inputs.save(replace(record, is_carried=transfer.path not in by_name))
+        manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
+        manifest.followed, manifest.unfollowed, manifest.left_project = (
+            plan.followed,
+            [],
+            time.time(),
+        )
+        manifest.made_anew = []
+        manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
+        if paths := [transfer.path for transfer in plan.transfers]:
+            total = (
+                f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
+            )
+            job.run.notes.append(
+                f"What the cells read goes along as inputs ({total}): "
+                f"{shorten(some(paths, 12), 900)}."
+            )
+        else:
+            job.run.notes.append("No cell has read a project file, so none goes along.")
+        if plan.secret:
+            job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
+        job.run.notes.append(
+            "What it writes there lands in the project when it moves back to local, or is closed."
+        )
+
+    def reason_against_landing(self, caller: Caller) -> str | None:
+        data_class = self.data_classes.output_class(caller)
+        if caller.policy.data.rule_for(data_class).export != "allowed":
+            return f"it holds {data_class} data"
+        return policy_against_project(caller)
+
+    async def land(self, job: Job) -> None:
+        """Saves the remote runs' files in the project, and registers any that cannot go there."""
+        folder, root, inputs = self.machine.folder, self.root, self.inputs
+        entries = await self.only_copies.own_files()
+        landing, contested = list[Entry](), list[Entry]()
+        hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
+        for entry in entries:
+            ours = Input(
+                entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature
+            )
+            if entry.path.endswith(LOG) and not entry.size:
+                continue
+            if (present := _find(root, entry.path)) and await self.inputs.matches_original(
+                ours, present
+            ):
+                continue
+            # A database and its journal land together, or not at all.
+            is_free = await self._is_free(database_of(entry.path))
+            is_free = is_free and await self._is_free(entry.path)
+            (landing if is_free else contested).append(entry)
+        left = await deliver(FolderFiles(folder), landing, root, self.changes, job)
+        unsaved = {*left, *(entry.path for entry in contested)}
+        kept = [entry for entry in entries if entry.path in unsaved]
+        await self.only_copies.register(kept, "a remote run, and not saved in the project")
+        for entry in entries:
+            # From now on it follows the project's file, and does not land a second time.
+            if entry.path not in unsaved and (landed := _find(root, entry.path)):
+                facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
+                inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
+        if contested:
+            names = shorten(some([entry.path for entry in contested], 5), 400)
+            job.run.notes.append(
+                f"Changed, in use or never sent, and left as it is in the project: {names}."
+            )
+        if kept:
+            uri, (stem, ending) = (
+                ArtifactUri(self.manifest.name, LATEST, kept[0].path),
+                _parts_of(kept[0].path),
+            )
+            job.run.notes.append(
+                f"The remote version{' of each' * (len(kept) > 1)} is registered: "
+                f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
+            )
+
+    async def _is_free(self, path: str) -> bool:
+        """Whether the project's file is unchanged since the remote runs got it, or began."""
+        root, known = self.root, self.inputs.by_path.get(path)
+        if (present := _find(root, path)) is None:
+            return True
+        # A program that has it open would go on with the replaced file, and lose its writes.
+        if present.kind != "file" or log_of(root, present) or is_open_for_writing(root, path):
+            return False
+        if known and known.from_root and known.source == present.path:
+            return await self.inputs.matches_original(known, present)
+        is_older = present.changed_ns < (self.manifest.left_project or 0) * 1e9
+        return is_older and path not in self.manifest.made_anew
+
+    def return_to_project(self) -> None:
+        """Within the move's transaction. Other inputs are then saved in the project too."""
+        manifest, inputs = self.manifest, self.inputs
+        for known in list(inputs.by_path.values()):
+            if known.is_carried:
+                inputs.drop(known.path)
+        manifest.in_place, manifest.inputs_missing, manifest.why_private = True, True, None
+        manifest.followed, manifest.unfollowed = [], []
+
+    async def land_on_closing(self, job: Job) -> None:
+        """Without a caller, or against the policy, the files stay in the workspace's folder."""
+        manifest, caller = self.manifest, job.caller
+        is_home = manifest.returns_to_project and not (
+            manifest.files_away or manifest.status.is_open
+        )
+        if is_home and caller and not self.reason_against_landing(caller):
+            await self.land(job)
 
 
 async def files_read(
@@ -138,93 +276,6 @@ class _Gathering:
             self._add_all(top, ".py")
 
 
-async def prepare_folder(workspace: "Workspace", departure: Departure) -> None:
-    """It may hold files from a time when the workspace was private."""
-    entries = await only_copies.own_files(workspace)
-    await only_copies.register(workspace, entries, "the workspace, while it was private")
-    await asyncio.to_thread(remove_tree, workspace.machine.folder.top)
-    workspace.machine.make_room()
-    for folder in departure.folders:
-        workspace.machine.folder.make_folder(folder)
-
-
-def leave_project(workspace: "Workspace", departure: Departure, job: Job) -> None:
-    """Within the move's transaction. The next step that needs the inputs copies them."""
-    manifest, inputs, plan = workspace.manifest, workspace.inputs, departure.plan
-    by_name = set(inputs.by_path)
-    for path in by_name:
-        inputs.drop(path)
-    for transfer in plan.transfers:
-        record = Input(transfer.path, transfer.name, "", "", transfer.source.size, "")
-        inputs.save(replace(record, is_carried=transfer.path not in by_name))
-    manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
-    manifest.followed, manifest.unfollowed, manifest.left_project = plan.followed, [], time.time()
-    manifest.made_anew = []
-    manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
-    if paths := [transfer.path for transfer in plan.transfers]:
-        total = f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
-        job.run.notes.append(
-            f"What the cells read goes along as inputs ({total}): {shorten(some(paths, 12), 900)}."
-        )
-    else:
-        job.run.notes.append("No cell has read a project file, so none goes along.")
-    if plan.secret:
-        job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
-    job.run.notes.append(
-        "What it writes there lands in the project when it moves back to local, or is closed."
-    )
-
-
-def reason_against_landing(workspace: "Workspace", caller: Caller) -> str | None:
-    data_class = workspace.data_classes.output_class(caller)
-    if caller.policy.data.rule_for(data_class).export != "allowed":
-        return f"it holds {data_class} data"
-    return policy_against_project(caller)
-
-
-async def land(workspace: "Workspace", job: Job) -> None:
-    """Saves the files of its remote runs in the project. Any that cannot go there is registered."""
-    folder, root, inputs = workspace.machine.folder, workspace.root, workspace.inputs
-    entries = await only_copies.own_files(workspace)
-    landing, contested = list[Entry](), list[Entry]()
-    hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
-    for entry in entries:
-        ours = Input(entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature)
-        if entry.path.endswith(LOG) and not entry.size:
-            continue
-        if (present := _find(root, entry.path)) and await workspace.originals.is_same(
-            ours, present
-        ):
-            continue
-        # A database and its journal land together, or not at all.
-        is_free = await _is_free(workspace, database_of(entry.path))
-        is_free = is_free and await _is_free(workspace, entry.path)
-        (landing if is_free else contested).append(entry)
-    left = await deliver(FolderFiles(folder), landing, root, workspace.changes, job)
-    unsaved = {*left, *(entry.path for entry in contested)}
-    kept = [entry for entry in entries if entry.path in unsaved]
-    await only_copies.register(workspace, kept, "a remote run, and not saved in the project")
-    for entry in entries:
-        # From now on it follows the project's file, and does not land a second time.
-        if entry.path not in unsaved and (landed := _find(root, entry.path)):
-            facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
-            inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
-    if contested:
-        names = shorten(some([entry.path for entry in contested], 5), 400)
-        job.run.notes.append(
-            f"Changed, in use or never sent, and left as it is in the project: {names}."
-        )
-    if kept:
-        uri, (stem, ending) = (
-            ArtifactUri(workspace.name, LATEST, kept[0].path),
-            _parts_of(kept[0].path),
-        )
-        job.run.notes.append(
-            f"The remote version{' of each' * (len(kept) > 1)} is registered: "
-            f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
-        )
-
-
 def _parts_of(path: str) -> tuple[str, str]:
     return posixpath.splitext(posixpath.basename(path).lstrip("."))
 
@@ -233,35 +284,3 @@ def _find(root: Folder, path: str) -> Entry | None:
     with suppress(Refusal):
         return find_original(root, path)
     return None
-
-
-async def _is_free(workspace: "Workspace", path: str) -> bool:
-    """Whether the project's file is as the remote runs had it, or as it was before they began."""
-    root, known = workspace.root, workspace.inputs.by_path.get(path)
-    if (present := _find(root, path)) is None:
-        return True
-    # A program that has it open would go on with the replaced file, and lose its writes.
-    if present.kind != "file" or log_of(root, present) or is_open_for_writing(root, path):
-        return False
-    if known and known.from_root and known.source == present.path:
-        return await workspace.originals.is_same(known, present)
-    is_older = present.changed_ns < (workspace.manifest.left_project or 0) * 1e9
-    return is_older and path not in workspace.manifest.made_anew
-
-
-def return_to_project(workspace: "Workspace") -> None:
-    """Within the move's transaction. Inputs from elsewhere are then saved in the project too."""
-    manifest, inputs = workspace.manifest, workspace.inputs
-    for known in list(inputs.by_path.values()):
-        if known.is_carried:
-            inputs.drop(known.path)
-    manifest.in_place, manifest.inputs_missing, manifest.why_private = True, True, None
-    manifest.followed, manifest.unfollowed = [], []
-
-
-async def land_on_closing(workspace: "Workspace", job: Job) -> None:
-    """Without a caller, or against the policy, the files wait in its folder as any others do."""
-    manifest, caller = workspace.manifest, job.caller
-    is_home = manifest.returns_to_project and not (manifest.files_away or manifest.status.is_open)
-    if is_home and caller and not reason_against_landing(workspace, caller):
-        await land(workspace, job)

@@ -4,90 +4,32 @@ The order: open_workspace(python=), the setting, the nearest `.venv`, the base e
 """
 
 import os
-import posixpath
 import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cellwright.core.access.approvals import how_to_approve
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.access.secret_values import credentials_in
+from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.kind import policy_against_project
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.api.launch import Launch
-from cellwright.runtimes.api.machine import CheckPython
+from cellwright.runtimes.api.machine import CheckPython, Machine
 from cellwright.runtimes.api.python import (
     BrokenPython,
     PythonNotAllowed,
     PythonReport,
 )
 from cellwright.runtimes.support.python_locations import conda_environment
-from cellwright.settings import Settings
 from cellwright.settings.parsing import BASE_PYTHON
-from cellwright.store.records import Manifest
 from cellwright.text import shorten
-
-if TYPE_CHECKING:
-    from cellwright.core.jobs.jobs import Job
-    from cellwright.core.workspaces.move import Move
-    from cellwright.core.workspaces.workspace import Workspace
 
 _RUNNING_CODE = ("cells", "scratch", "shell", "open", "install", "gate", "move")
 _MOST_REQUESTS = 5
-
-
-def folder_of(manifest: Manifest) -> str:
-    """Where the search for a `.venv` starts. A command may write its notebook anywhere."""
-    is_elsewhere = manifest.one_shot or posixpath.isabs(manifest.notebook)
-    return manifest.start_folder if is_elsewhere else posixpath.dirname(manifest.notebook)
-
-
-def nearest_venv(root: Path, folder: str) -> str | None:
-    """Its interpreter, even if that is broken: another Python could give other numbers."""
-    parts = [part for part in folder.split("/") if part not in ("", ".")]
-    for depth in range(len(parts), -1, -1):
-        venv = os.path.join(root, *parts[:depth], ".venv")
-        if os.path.isdir(venv) or os.path.islink(venv):
-            return f"{venv}/bin/python"
-    return None
-
-
-def default_python(settings: Settings, folder: str | None) -> str | None:
-    """None for the base environment. A private workspace has no `folder`."""
-    if settings.python:
-        return None if settings.python == BASE_PYTHON else settings.python
-    return None if folder is None else nearest_venv(settings.root, folder)
-
-
-def python_for(caller: Caller, workspace: "Workspace", is_for_cells: bool = False) -> str | None:
-    """Commands, installs and clean runs keep to the running kernel's, if a `.venv` came later."""
-    manifest, settings = workspace.manifest, caller.settings
-    if manifest.python:
-        return None if manifest.python == BASE_PYTHON else manifest.python
-    if settings.python or not (manifest.in_place or manifest.returns_to_project):
-        return default_python(settings, None)
-    if workspace.kernel.is_shared:
-        return None
-    if not is_for_cells and manifest.kernel and "chosen" in manifest.kernel:
-        chosen: str | None = manifest.kernel["chosen"]
-        if chosen is None or chosen.startswith(f"{manifest.root}/"):
-            return chosen
-    return nearest_venv(Path(manifest.root), folder_of(manifest))
-
-
-def with_python(launch: Launch, workspace: "Workspace", python: str | None) -> Launch:
-    manifest = workspace.manifest
-
-    def allowed() -> set[str]:
-        granted = workspace.grants.granted(manifest.subject, manifest.root, manifest.id)
-        return granted.get("python", set())
-
-    trust = replace(launch.trust, root=Path(manifest.root), allowed=allowed)
-    return replace(launch, python=python, trust=trust)
 
 
 def in_words(python: str | None, root: str) -> str:
@@ -96,22 +38,22 @@ def in_words(python: str | None, root: str) -> str:
     return shorten(python.removeprefix(f"{root}/").removesuffix("/bin/python"), 300)
 
 
-def in_use(caller: Caller, workspace: "Workspace") -> str | None:
+def in_use(caller: Caller, workspace: Workspace) -> str | None:
     """For the status. None where the machine brings its own."""
     if not workspace.machine.current.check_python:
         return None
-    manifest, due = workspace.manifest, python_for(caller, workspace, is_for_cells=True)
+    manifest, due = workspace.manifest, workspace.launcher.python_for(caller, is_for_cells=True)
     running = (manifest.kernel or {}).get("chosen", due)
     later = f"; a restart takes {in_words(due, manifest.root)}" if running != due else ""
     return in_words(running, manifest.root) + later
 
 
 async def take_named(
-    caller: Caller, workspace: "Workspace", named: str, move: "Move | None"
+    caller: Caller, workspace: Workspace, named: str, moving_to: tuple[Machine, str] | None
 ) -> None:
     """For open_workspace(python=). A kernel that runs on another Python is stopped."""
     manifest, session = workspace.manifest, workspace.kernel
-    machine, runtime = move.destination if move else (workspace.machine.current, manifest.runtime)
+    machine, runtime = moving_to or (workspace.machine.current, manifest.runtime)
     if not machine.check_python:
         raise Refusal(
             "invalid_input",
@@ -119,10 +61,10 @@ async def take_named(
         )
     python = None if named.strip() == BASE_PYTHON else _locate(caller, named.strip())
     _require_in_reach(caller, workspace, python)
-    launch = with_python(workspace.launch_for(caller, "."), workspace, python)
+    launch = workspace.launcher.with_python(workspace.launcher.launch_for(caller, "."), python)
     await _check(caller, workspace, machine.check_python, launch)
     running = (manifest.kernel or {}).get("chosen", "")
-    is_change = session.exists and not move and running != python
+    is_change = session.exists and not moving_to and running != python
     if is_change:
         workspace.permissions.require_granted(caller, "cell.execute")
         workspace.journal.require_turn(caller.actor)
@@ -168,7 +110,7 @@ def _locate(caller: Caller, named: str) -> str:
     return usual if is_alias and is_environment(str(Path(path).parent.parent)) else path
 
 
-def _require_in_reach(caller: Caller, workspace: "Workspace", python: str | None) -> None:
+def _require_in_reach(caller: Caller, workspace: Workspace, python: str | None) -> None:
     """An editable install shows the project's files, which this caller may have to import."""
     manifest, root = workspace.manifest, workspace.manifest.root
     if manifest.in_place or python in (None, caller.settings.python):
@@ -183,7 +125,7 @@ def _require_in_reach(caller: Caller, workspace: "Workspace", python: str | None
 
 
 async def _check(
-    caller: Caller, workspace: "Workspace", check_python: CheckPython, launch: Launch
+    caller: Caller, workspace: Workspace, check_python: CheckPython, launch: Launch
 ) -> PythonReport:
     manifest = workspace.manifest
     name = in_words(launch.python, manifest.root)
@@ -212,7 +154,7 @@ async def _check(
         return await _check(caller, workspace, check_python, launch)
 
 
-async def prepare(workspace: "Workspace", job: "Job") -> None:
+async def prepare(workspace: Workspace, job: Job) -> None:
     """Before a job starts a process: checks the interpreter, and says which it is."""
     caller, manifest = job.caller, workspace.manifest
     assert caller
@@ -224,7 +166,7 @@ async def prepare(workspace: "Workspace", job: "Job") -> None:
     is_for_cells = job.run.kind in ("cells", "scratch", "open", "move")
     if is_for_cells and workspace.kernel.exists:
         return
-    launch, machine = workspace.launch_for(caller, "."), workspace.machine.current
+    launch, machine = workspace.launcher.launch_for(caller, "."), workspace.machine.current
     if launch.python is None or not machine.check_python:
         return
     check = partial(_check, caller, workspace, machine.check_python, launch)
@@ -237,7 +179,7 @@ async def prepare(workspace: "Workspace", job: "Job") -> None:
         job.run.notes += [_ask_for_source(caller, workspace, name, path) for path in withheld]
 
 
-def _ask_for_source(caller: Caller, workspace: "Workspace", name: str, path: str) -> str:
+def _ask_for_source(caller: Caller, workspace: Workspace, name: str, path: str) -> str:
     manifest, shown = workspace.manifest, shorten(path, 300)
     summary = f"read {shown}, where an editable install in {name} leads"
     lack = f"{name} has an editable install from {shown}, outside the project. Code cannot see it."

@@ -5,38 +5,48 @@ a reply has carried that to the agent. It is no job, so it keeps no machine and 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from cellwright.core.access.approvals import Approvals
 from cellwright.core.access.caller import PERSON, Caller
+from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.jobs.jobs import Jobs
+from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
+from cellwright.redaction import Redactor
 from cellwright.store.records import Approval, Status
 from cellwright.text import encodable, timestamp
-
-if TYPE_CHECKING:
-    from cellwright.core.workspaces.workspace import Workspace
 
 # Control characters, and those that reorder the text around them.
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+@dataclass(eq=False)
 class Questions:
-    def __init__(self, workspace: "Workspace") -> None:
-        self._workspace = workspace
-        self._journal = workspace.journal
-        self._records = workspace.journal.store.approvals
+    """Asks a workspace's questions, and records each answer as a cell."""
+
+    journal: Journal
+    notebook: StoredNotebook
+    jobs: Jobs
+    approvals: Approvals
+    redactor: Redactor
+    require_open: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._records = self.journal.store.approvals
 
     def ask(
         self, caller: Caller, text: str, options: Sequence[str], request_id: str | None
     ) -> Approval:
         """A repeat gets the question that was asked before, in whatever state."""
-        workspace, cleaned = self._workspace, self._workspace.redactor.redact
+        cleaned = self.redactor.redact
         text = cleaned(encodable(text))
         options = list(dict.fromkeys(cleaned(encodable(option)) for option in options))
         details = {"question": text, "options": options}
-        for earlier in self._records.questions(self._journal.id) if request_id else ():
+        for earlier in self._records.questions(self.journal.id) if request_id else ():
             if request_id in earlier.request_ids and earlier.details == details:
                 return earlier
             if request_id in earlier.request_ids:
@@ -44,16 +54,16 @@ class Questions:
                     "invalid_input",
                     f"The request_id {request_id!r} was used for a different call. Use a new one.",
                 )
-        known = workspace.approvals.find(self._journal.id, "question", details)
+        known = self.approvals.find(self.journal.id, "question", details)
         if known and known.settled and self._has_run_since(known.settled):
             # The agent has gone on since that answer, so "Continue?" is a new question.
             self.note_told(known)
             known = None
         if known is None:
-            workspace.require_open()
-        with self._journal.transaction():
-            question = known or workspace.approvals.request(
-                self._journal.id, caller.actor, "question", text, details
+            self.require_open()
+        with self.journal.transaction():
+            question = known or self.approvals.request(
+                self.journal.id, caller.actor, "question", text, details
             )
             if request_id:
                 question.request_ids.append(request_id)
@@ -65,9 +75,9 @@ class Questions:
         """The question that a wait for this run means; with none, for whatever is latest."""
         if run_id is not None:
             return self.find(run_id.strip().lower())
-        questions = self._records.questions(self._journal.id)
+        questions = self._records.questions(self.journal.id)
         untold = [question for question in questions if question.state != "used"]
-        jobs = self._workspace.jobs.active.values()
+        jobs = self.jobs.active.values()
         for question in sorted(untold, key=lambda q: (q.state == "pending", -q.created)):
             is_overtaken = any(
                 job.run.actor != PERSON and job.run.created > question.created for job in jobs
@@ -81,47 +91,47 @@ class Questions:
 
     def find(self, question_id: str) -> Approval | None:
         found = self._records.get(encodable(question_id))
-        is_ours = found and (found.kind, found.workspace) == ("question", self._journal.id)
+        is_ours = found and (found.kind, found.workspace) == ("question", self.journal.id)
         return found if is_ours else None
 
     def _has_run_since(self, moment: float) -> bool:
-        events = self._journal.store.events
-        return bool(list(events.matching(self._journal.id, "run.queued", "agent", moment, 1)))
+        events = self.journal.store.events
+        return bool(list(events.matching(self.journal.id, "run.queued", "agent", moment, 1)))
 
     def note_told(self, question: Approval) -> None:
         if (current := self.find(question.id)) and current.state in ("approved", "denied"):
             current.state = "used"
-            with self._journal.store.transaction():
+            with self.journal.store.transaction():
                 self._records.save(current)
 
     def withdraw_all(self) -> None:
-        for question in self._records.questions(self._journal.id):
-            self._workspace.approvals.withdraw(question)
+        for question in self._records.questions(self.journal.id):
+            self.approvals.withdraw(question)
 
     def record_decisions(self) -> None:
         """After an answer, and after a crash that came between an answer and its cell."""
-        for question in self._records.questions(self._journal.id):
+        for question in self._records.questions(self.journal.id):
             if question.answer and not question.is_declined and question.cell is None:
                 # The answer counts even if the notebook, or the disk, has no room for its cell.
                 with suppress(Refusal):
                     self._add_cell(question)
         self._update_status()
-        self._workspace.jobs.announce()
+        self.jobs.announce()
 
     def _add_cell(self, question: Approval) -> None:
-        with self._workspace.notebook.changing(PERSON) as draft:
+        with self.notebook.changing(PERSON) as draft:
             wanted = f"decision-{question.id}"
             question.cell = draft.new_id() if wanted in draft else wanted
-            source = self._workspace.redactor.redact(_decision(question))
+            source = self.redactor.redact(_decision(question))
             draft.insert(Cell(question.cell, "markdown", source), len(draft.order))
             self._records.save(question)
 
     def _update_status(self) -> None:
-        manifest = self._journal.manifest
-        status = self._journal.due_status
+        manifest = self.journal.manifest
+        status = self.journal.due_status
         if status is not manifest.status and Status.WAITING_HUMAN in (status, manifest.status):
-            self._journal.extend_life()
-            with self._journal.transaction():
+            self.journal.extend_life()
+            with self.journal.transaction():
                 manifest.status = status
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import SYSTEM, Caller, is_agent
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.access.project_root import Root
-from cellwright.core.access.secret_links import linked_secrets
 from cellwright.core.access.secret_values import SecretValues
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.budgets.enforcer import BudgetEnforcer
@@ -24,28 +22,31 @@ from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.execution.message_router import MessageRouter
 from cellwright.core.execution.queue import KernelQueue
 from cellwright.core.execution.stdin import StdinRouter
-from cellwright.core.inputs import missing_files, secret_files
 from cellwright.core.inputs.data_classes import DataClassGuard
+from cellwright.core.inputs.importer import InputImporter
+from cellwright.core.inputs.missing_files import MissingFiles
 from cellwright.core.inputs.originals import Originals
+from cellwright.core.inputs.secret_files import SecretFiles
 from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
+from cellwright.core.machines.launcher import Launcher
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.machines.locations import identity_of, notebook_place, state_folder
 from cellwright.core.machines.network_policy import NetworkGuard
 from cellwright.core.packages.installs import Packages
+from cellwright.core.packages.pip_magic import CellInstalls
 from cellwright.core.project.changes import ProjectChanges
 from cellwright.core.tab_sync.loop import TabSync
-from cellwright.core.workspaces import only_copies, project_transfer
-from cellwright.core.workspaces.python_choice import python_for, with_python
+from cellwright.core.workspaces.only_copies import OnlyCopies
+from cellwright.core.workspaces.project_transfer import ProjectTransfer
 from cellwright.core.workspaces.questions import Questions
 from cellwright.core.workspaces.services import Services
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.guest.file_rules import FileRules
+from cellwright.guest.pip_commands import MARK
 from cellwright.notebook.document import Document
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.files import CHANGES_FOLDER
-from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.machine import Machine
 from cellwright.store.records import Manifest, Run, RunStatus, Status
 from cellwright.tasks import in_background
@@ -57,84 +58,103 @@ _IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
 
 
 class Workspace:
+    """Builds the parts from the lowest layer up, and opens, recovers, closes and expires them."""
+
     def __init__(self, services: Services, manifest: Manifest, machine: Machine) -> None:
-        store, home = services.store, services.home
-        self.approvals = services.approvals
-        self.permissions = services.permissions
-        self.redactor = Redactor(parent=services.redactor)
-        self.artifacts = services.artifacts
-        self.export_rules = services.export_rules
-        self.grants = services.grants
-        self._providers = services.providers
         self.manifest = manifest
-        self.state_folder = state_folder(home, manifest)
+        self.approvals, self.permissions = services.approvals, services.permissions
+        self.artifacts, self.export_rules = services.artifacts, services.export_rules
+        self.grants, self._providers = services.grants, services.providers
+        self.redactor = Redactor(parent=services.redactor)
+        self.state_folder = state_folder(services.home, manifest)
         self.plots_folder = self.state_folder / "plots"
         self.staging_folder = self.state_folder / "proof"
+        self._transition = asyncio.Lock()
+        self._build_storage(services)
+        self._build_execution(services)
+        self._build_files()
+        self._take(machine)
+
+    def _build_storage(self, services: Services) -> None:
+        manifest, index = self.manifest, services.index
         is_apart = manifest.team_root is not None
-        is_withheld = partial(services.is_anothers_work, manifest.subject, None, is_apart)
-        root = self.root = Root(Path(manifest.root), home, manifest.team_root, is_withheld)
-        self.journal = Journal(store, manifest)
-        self.notebook = StoredNotebook(self.journal)
-        self.file = NotebookFile(
-            self.journal, self.notebook, *notebook_place(root.own, manifest.notebook)
+        is_withheld = partial(index.is_anothers_work, manifest.subject, None, is_apart)
+        self.root = Root(Path(manifest.root), services.home, manifest.team_root, is_withheld)
+        journal = self.journal = Journal(services.store, manifest)
+        self.notebook = StoredNotebook(journal)
+        place = notebook_place(self.root.own, manifest.notebook)
+        self.file = NotebookFile(journal, self.notebook, *place, lambda: self.tab.keep_up())
+        self.jobs = Jobs(journal, self.approvals, self._after_work, lambda: self.queue.look())
+        self.questions = Questions(
+            journal, self.notebook, self.jobs, self.approvals, self.redactor, self.require_open
         )
-        self.data_classes = DataClassGuard(self)
-        self.inputs: Inputs = Inputs(self)
-        self.originals: Originals = Originals(self)
-        self.jobs: Jobs = Jobs(
-            self.journal, self.approvals, self._after_work, lambda: self.queue.look()
-        )
+        protected = partial(index.protected_paths, manifest.root)
         self.changes = ProjectChanges(
-            self.journal,
-            self.state_folder / CHANGES_FOLDER,
+            journal, self.state_folder / CHANGES_FOLDER, self.grants, protected, self.is_watched
+        )
+        self.inputs = Inputs(journal, self.root)
+
+    def _build_execution(self, services: Services) -> None:
+        journal, manifest, notebook, jobs = self.journal, self.manifest, self.notebook, self.jobs
+        redactor, permissions = self.redactor, self.permissions
+        folder = Folder(self.state_folder / "files", "the workspace's folder")
+        hooks = self._leave_machine, redactor.add, lambda: self.is_busy, self._refusal_of_drive
+        machine = self.machine = MachineLifecycle(journal, folder, self.inputs, jobs, *hooks)
+        self.network = NetworkGuard(manifest, jobs, self.approvals, permissions)
+        self.launcher = Launcher(manifest, self.grants, lambda: self.kernel.is_shared)
+        self.missing_files = MissingFiles(
+            manifest, self.inputs, self.artifacts, machine, permissions
+        )
+        self.stdin = StdinRouter(lambda: self.queue.current, redactor)
+        self.router = MessageRouter(self.stdin, redactor)
+        self.dataflow, self.cache = Dataflow(notebook), CellCache(journal, machine)
+        kernel = self.kernel = KernelManager(
+            journal, notebook, machine, self.router.receive, self.dataflow, services.spare_kernel
+        )
+        parts = kernel, self.router, self.stdin, redactor, self.dataflow, self.cache, self.changes
+        executor = Executor(journal, notebook, *parts, self.missing_files.hint)
+        self.queue = KernelQueue(jobs, self.file, executor)
+        self.tab = TabSync(journal, manifest, notebook, jobs, machine, redactor)
+        running = machine, kernel, self.queue, self.cache, self.launcher
+        self.packages = Packages(
+            journal, manifest, notebook, self.file, *running, permissions, redactor
+        )
+        self.stdin.route(MARK, CellInstalls(self.packages, kernel))
+        rules = permissions, self.approvals, services.budgets
+        self.budget = BudgetEnforcer(
+            journal, manifest, jobs, machine, kernel, *rules, self.state_folder, self.close
+        )
+
+    def _build_files(self) -> None:
+        journal, manifest, root, notebook = self.journal, self.manifest, self.root, self.notebook
+        inputs, artifacts, machine = self.inputs, self.artifacts, self.machine
+        values = SecretValues(self.redactor.add)
+        self.secret_files = SecretFiles(manifest, inputs, artifacts, self.grants, values)
+        self.secret_files.mask()
+        self.data_classes = DataClassGuard(
+            journal, manifest, inputs, machine, self.permissions, self.export_rules
+        )
+        files = inputs, artifacts, machine
+        self.importer = InputImporter(
+            journal,
+            manifest,
+            root,
+            *files,
+            self.permissions,
             self.grants,
-            partial(services.protected_paths, manifest.root),
+            self.changes,
+            self.budget,
+            self.data_classes,
+            self.secret_files,
             self.is_watched,
         )
-        self.stdin = StdinRouter(lambda: self.queue.current, self.redactor)
-        self.router = MessageRouter(self.stdin, self.redactor)
-        self.dataflow = Dataflow(self.notebook)
-        self.cache = CellCache(self.journal, lambda: self.machine.current)
-        self.kernel = KernelManager(
-            self.journal,
-            self.notebook,
-            lambda: self.machine.current,
-            self.router.receive,
-            self.dataflow,
-            services.spare_kernel,
+        self.originals = Originals(
+            journal, manifest, root, notebook, *files, self.importer, self.permissions
         )
-        executor = Executor(
-            self.journal,
-            self.notebook,
-            self.kernel,
-            self.router,
-            self.stdin,
-            self.redactor,
-            self.dataflow,
-            self.cache,
-            self.changes,
-            partial(missing_files.hint, self),
+        self.only_copies = OnlyCopies(journal, manifest, root, notebook, *files)
+        self.project_transfer = ProjectTransfer(
+            manifest, root, notebook, *files, self.changes, self.data_classes, self.only_copies
         )
-        self.queue: KernelQueue = KernelQueue(self.jobs, self.file, executor)
-        self.secret_values = SecretValues(self.redactor.add)
-        self.mask_secrets()
-        self.machine: MachineLifecycle = MachineLifecycle(
-            self.journal,
-            Folder(self.state_folder / "files", "the workspace's folder"),
-            self.inputs,
-            self.jobs,
-            self._leave_machine,
-            self.redactor.add,
-            lambda: self.is_busy,
-            self._refusal_of_drive,
-        )
-        self.network = NetworkGuard(self)
-        self.tab = TabSync(self)
-        self._take(machine)
-        self.packages = Packages(self)
-        self.budget = BudgetEnforcer(self, services.budgets)
-        self.questions = Questions(self)
-        self._transition = asyncio.Lock()
 
     @property
     def name(self) -> str:
@@ -148,28 +168,13 @@ class Workspace:
     def is_busy(self) -> bool:
         return bool(self.jobs.active) or self._transition.locked() or self.machine.is_in_transit
 
-    def launch_for(self, caller: Caller, start_folder: str, is_for_cells: bool = False) -> Launch:
-        files = self.grants.for_launch(caller, self.manifest)
-        launch = replace(caller.launch(start_folder), files=files)
-        return with_python(launch, self, python_for(caller, self, is_for_cells))
-
-    def mask_secrets(self) -> None:
-        """The credentials in the secret files that a person has allowed, as those are now."""
-        granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
-        allowed = granted.get("secret", set())
-        if outside := granted.get("outside"):
-            allowed = allowed | outside.intersection(
-                linked_secrets(self.manifest.root, FileRules())
-            )
-        self.secret_values.mask([*allowed, *secret_files.imported_copies(self, allowed)])
-
     async def take_in_changes_to_files(self) -> None:
         await self.changes.settle(spares_kernel=bool(self.queue.current))
 
     async def _after_work(self, job: Job) -> None:
         await self.changes.end(job)
         if not self.manifest.in_place and (job.missed or job.listed):
-            await missing_files.explain(self, job)
+            await self.missing_files.explain(job)
 
     async def is_watched(self, caller: Caller) -> bool:
         provider = self._providers.get(self.manifest.runtime)
@@ -307,7 +312,7 @@ class Workspace:
             else:
                 fate = "The machine is released."
             job.run.notes.append(fate)
-            await project_transfer.land_on_closing(self, job)
+            await self.project_transfer.land_on_closing(job)
             return "ok"
 
         async with self._transition:
@@ -334,7 +339,7 @@ class Workspace:
             self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
             await self._let_go(SYSTEM, "The workspace expired")
             await self.machine.give_up("The workspace expired", not self.manifest.is_strict)
-            await only_copies.keep_before_expiry(self)
+            await self.only_copies.keep_before_expiry()
             self.changes.require_settled()
             await asyncio.to_thread(remove_tree, self.state_folder)
             store = self.journal.store

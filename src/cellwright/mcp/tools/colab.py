@@ -24,7 +24,7 @@ async def mount_drive(call: Call, given: Mount) -> Reply:
 
 async def list_accounts(call: Call, given: Arguments) -> Reply:
     """List the Google accounts that are signed in for Colab."""
-    chosen = call.core.account_of(call.caller)
+    chosen = call.core.index.account_of(call.caller)
     accounts = actions.list_accounts(call.core, call.caller)
     lines = [
         f"{account.name}: signed in through {account.source}"
@@ -58,12 +58,14 @@ class Authorize(Repeatable, Slow):
 async def authorize_account(call: Call, given: Authorize) -> Reply:
     """Sign in to Google for Colab. Without `code`: a link for the person. Then call again with
     the code that they get."""
-    name = given.account or call.core.account_of(call.caller)
+    name = given.account or call.core.index.account_of(call.caller)
     seconds = min(given.wait, limits.MAX_WAIT_SECONDS)
     sign_in = await actions.authorize_account(call.core, call.caller, name, given.code, seconds)
     if sign_in.outcome.done():
         use = " switch_account makes new workspaces use it."
-        return Reply(f"{name} is signed in.{use * (name != call.core.account_of(call.caller))}")
+        return Reply(
+            f"{name} is signed in.{use * (name != call.core.index.account_of(call.caller))}"
+        )
     if given.code or not sign_in.link:
         phase = "checking the code" if sign_in.link else sign_in.phase
         return Reply(f"Still {phase}. Call authorize_account again in the same way.", "running")

@@ -19,7 +19,7 @@ from cellwright.text import size
 
 async def _readable(call: Call, name: str | None, path: str) -> Files:
     """Merely looking at the project creates no workspace, and so no notebook."""
-    is_first = name is None and not call.core.identify(call.caller, None)
+    is_first = name is None and not call.core.index.identify(call.caller, None)
     needs_none = is_first and not call.caller.has_many_chats
     if needs_none and (
         files := await actions.files_without_a_workspace(call.core, call.caller, path)

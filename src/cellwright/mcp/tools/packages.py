@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cellwright.core.actions.packages import start_install
 from cellwright.mcp.arguments import Changing, Listed, Slow
 from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.policy.requirements import parse_requirements
@@ -19,7 +20,7 @@ async def install_packages(call: Call, given: Install) -> Reply:
     call.core.permissions.require_granted(call.caller, "package.install")
     requirements = parse_requirements(given.packages)
     workspace = await call.use(given.workspace, create=True)
-    run = workspace.packages.start(call.caller, requirements)
+    run = start_install(call.caller, workspace, requirements)
     return await call.report(run, given.wait)
 
 

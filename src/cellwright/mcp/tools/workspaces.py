@@ -6,8 +6,7 @@ from pydantic import Field
 
 from cellwright.core.actions import cells as actions
 from cellwright.core.actions import colab, exports, uploads, workspaces
-from cellwright.core.workspaces import only_copies
-from cellwright.core.workspaces.manager import OpenRequest
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, Slow
@@ -93,7 +92,7 @@ async def list_workspaces(call: Call, given: Arguments) -> Reply:
         attach = f'not ours; open_workspace(runtime="colab:@{runtime.name}") attaches to it'
         use = f"used by {runtime.workspace}" if runtime.workspace else attach
         lines.append(f"Colab runtime {runtime.name} ({runtime.kind}): {use}")
-    reply = status.workspace_list(call.core.owned(call.caller), lines)
+    reply = status.workspace_list(call.core.index.owned(call.caller), lines)
     reply.facts["runtimes"] = [vars(runtime) for runtime in runtimes]
     return reply
 
@@ -136,7 +135,7 @@ async def close_workspace(call: Call, given: Close) -> Reply:
     text = f"Closed. The notebook is {manifest.notebook}."
     if not manifest.in_place and workspace.state_folder.exists() and reply.status == "ok":
         text += f" Files stay in {workspace.machine.location} until {timestamp(manifest.expires)}."
-        if only_here := await only_copies.in_words(workspace):
+        if only_here := await workspace.only_copies.in_words():
             text += f" {only_here}"
     reply.text = f"{text}\n{reply.text}".strip()
     return reply

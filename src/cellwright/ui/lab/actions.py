@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions import cells as notebook_actions
-from cellwright.core.workspaces.manager import OpenRequest
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.support.files import FolderFiles

@@ -71,7 +71,7 @@ def earlier_traces(
 ) -> list[Trace]:
     """Of the cells with these sources, each from the latest workspace in which it ran."""
     found: dict[str, Trace] = {}
-    had_it = (m for m in core.owned(caller) if notebook in (m.notebook, m.source_notebook))
+    had_it = (m for m in core.index.owned(caller) if notebook in (m.notebook, m.source_notebook))
     by_last_use = sorted(had_it, key=lambda manifest: manifest.expires - manifest.ttl, reverse=True)
     for manifest in by_last_use[:_MOST_WORKSPACES]:
         for cell in core.store.notebooks.load(manifest.id):

@@ -18,7 +18,7 @@ async def find_project(command: Command, notebook: str, is_root_set: bool) -> tu
     folder = Folder(path.parent, str(path.parent))
     reading = await asyncio.to_thread(read_notebook_file, folder, path.name)
     starts_at_top = start_folder_of(notebook, reading) == "."
-    manifests = command.core.owned(command.caller, any_root=True)
+    manifests = command.core.index.owned(command.caller, any_root=True)
     known = (Path(m.root) for m in manifests if not m.one_shot and Path(m.root, m.notebook) == path)
     top = next(known, None)
     if top is None and not is_root_set:

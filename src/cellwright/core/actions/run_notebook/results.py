@@ -14,7 +14,6 @@ from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project.delivery import deliver
-from cellwright.core.workspaces import only_copies
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
@@ -30,7 +29,7 @@ _UNMARKED = ("public", "internal")
 async def written_files(workspace: Workspace) -> list[Entry]:
     """A remote machine's have been copied back, as far as that was possible."""
     away = workspace.inputs.by_path if workspace.manifest.files_away else {}
-    return [entry for entry in await only_copies.own_files(workspace) if entry.path not in away]
+    return [entry for entry in await workspace.only_copies.own_files() if entry.path not in away]
 
 
 async def save_files(

@@ -21,7 +21,7 @@ from cellwright.core.documents.ipynb_sync import FileReading, check_writable, re
 from cellwright.core.machines.locations import notebook_place
 from cellwright.core.project import notes
 from cellwright.core.workspaces import project_transfer
-from cellwright.core.workspaces.manager import OpenRequest
+from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
@@ -116,7 +116,7 @@ class NotebookRun:
                 f"{target} is in a published bundle, which must stay as it is. Use `cellwright "
                 "verify`, or write the result elsewhere with --output.",
             )
-        for holder in filter(lambda m: m.status.is_open, core.owned(caller, any_root=True)):
+        for holder in filter(lambda m: m.status.is_open, core.index.owned(caller, any_root=True)):
             held, name = Path(holder.root, holder.notebook), holder.name
             if held in (root / target, root / working):
                 by = "`cellwright run`" if holder.one_shot else "an agent or a person"

@@ -1,0 +1,27 @@
+"""Installing packages, as a run of its own."""
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+
+from cellwright.core.access.caller import Caller
+from cellwright.core.jobs.jobs import Job
+from cellwright.core.workspaces import preparation
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.store.records import Run, RunStatus
+
+
+def start_install(caller: Caller, workspace: Workspace, requirements: Sequence[Requirement]) -> Run:
+    async def install(job: Job) -> RunStatus:
+        try:
+            await job.unless_stopped(preparation.furnish(workspace, job))
+            replaced = await workspace.packages.install(job, requirements, False, job.stop)
+        except Refusal as refusal:
+            return job.refused(refusal)
+        await workspace.packages.report_outdated_imports(job, replaced)
+        return "ok"
+
+    workspace.require_open()
+    run = workspace.jobs.record("install", caller.actor, packages=list(map(str, requirements)))
+    return workspace.jobs.start(run, install, caller).run
