@@ -1,51 +1,84 @@
-"""What a compressed file holds, so that a secret is not missed in a .csv.gz or an .xlsx."""
+"""Reads archives and compressed files, which it knows by their first bytes."""
 
-import bz2
-import gzip
-import lzma
-import zipfile
+import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
-from cellwright.limits import MB
-
-_MOST_UNPACKED_BYTES = 1000 * MB
-_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\x00": lzma.open,
+_READ_BYTES = 64 << 10
+_MAGIC = {
+    "zip": rb"PK\x03\x04",
+    "tar": rb"(?s).{257}ustar",
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9]",
+    "xz": rb"\xfd7zXZ\x00",
+    "lzma": rb"\x5d\x00\x00",
+    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "npy": rb"(?s)\x93NUMPY.{4}[^\n]*'\|O'",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
 }
-# RuntimeError is zipfile's for a password, or for a method that it does not know.
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, RuntimeError),
-    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile),
-)
 
 
-def contents_of(file: IO[bytes], piece_bytes: int) -> Iterator[Iterator[bytes]]:
-    """The pieces of each member, as far as they can be read, and then those of the file itself."""
-    room = _MOST_UNPACKED_BYTES
-
-    def unpacked(member: IO[bytes]) -> Iterator[bytes]:
-        nonlocal room
-        with suppress(*_DAMAGE):
-            while room > 0 and (piece := member.read(piece_bytes)):
-                room -= len(piece)
-                yield piece
-
-    yield from map(unpacked, _members(file))
-    file.seek(0)
-    yield iter(lambda: file.read(piece_bytes), b"")
+def format_of(head: bytes) -> str | None:
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 
-def _members(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    head = file.read(8)
-    file.seek(0)
-    yield from (opener(file) for magic, opener in _OPENERS.items() if head.startswith(magic))
-    if head.startswith(b"PK\x03\x04"):
-        with suppress(*_DAMAGE), zipfile.ZipFile(file) as archive:
-            for entry in archive.infolist():
-                with suppress(*_DAMAGE), archive.open(entry) as member:
-                    yield member
+def members(file: IO[bytes], kind: str) -> Iterator[Callable[[], Any]]:
+    """For each member a function that opens it, so that a caller can pass over a damaged one."""
+    # The daemon loads this module as it starts, and seldom reads an archive.
+    import bz2
+    import gzip
+    import lzma
+    import tarfile
+    import zipfile
+
+    import lz4.frame
+    import zstandard
+
+    if kind == "zip":
+        archive = zipfile.ZipFile(file)
+        yield from (partial(archive.open, entry) for entry in archive.infolist())
+    elif kind == "tar":
+        with tarfile.open(fileobj=file, mode="r|") as tar:
+            yield from (partial(tar.extractfile, entry) for entry in tar if entry.isfile())
+    elif kind == "npy":
+        # The header's length comes first, and may itself hold a newline.
+        file.read(12)
+        file.readline()
+        yield lambda: file
+    elif kind == "7z":
+        raise NotImplementedError
+    else:
+        openers: dict[str, Any] = {
+            "gzip": gzip.open,
+            "bz2": bz2.open,
+            "xz": lzma.open,
+            "lzma": lzma.open,
+            "lz4": lz4.frame.open,
+            "zstd": zstandard.open,
+            "zlib": _Inflating,
+        }
+        yield partial(openers[kind], file)
+
+
+class _Inflating(io.RawIOBase):
+    """joblib's default is a bare zlib stream, for which the standard library has no file class."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._zlib = file, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._zlib.eof:
+            packed = self._zlib.unconsumed_tail or self._file.read(_READ_BYTES)
+            unpacked = self._zlib.decompress(packed, len(buffer))
+            if unpacked or not packed:
+                buffer[: len(unpacked)] = unpacked
+                return len(unpacked)
+        return 0

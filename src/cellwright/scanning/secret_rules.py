@@ -20,13 +20,15 @@ from detect_secrets.plugins.jwt import JwtTokenDetector
 
 
 @dataclass(frozen=True)
-class Rule:
+class SecretRule:
+    """How to find one kind of secret."""
+
     kind: str
     # In lower case. The patterns are slow, so they are tried only near one of these.
     cues: tuple[str, ...]
     patterns: Iterable[Pattern[str]]
     # The secret in a match, or None for a look-alike. The flag says that the text is code.
-    judge: Callable[[Match[str], bool], str | None]
+    extract: Callable[[Match[str], bool], str | None]
 
 
 _ENTROPY = Base64HighEntropyString()
@@ -156,16 +158,16 @@ def _assigned(match: Match[str], is_code: bool) -> str | None:
 
 
 def _library(
-    kind: str, *cues: str, judge: Callable[[Match[str], bool], str | None] = _token
-) -> Rule:
+    kind: str, *cues: str, extract: Callable[[Match[str], bool], str | None] = _token
+) -> SecretRule:
     detectors: dict[str, Any] = get_mapping_from_secret_type_to_class()
-    return Rule(kind, cues, detectors[kind]().denylist, judge)
+    return SecretRule(kind, cues, detectors[kind]().denylist, extract)
 
 
 def _own(
-    kind: str, pattern: str, *cues: str, judge: Callable[[Match[str], bool], str | None] = _token
-) -> Rule:
-    return Rule(kind, cues, [re.compile(pattern)], judge)
+    kind: str, pattern: str, *cues: str, extract: Callable[[Match[str], bool], str | None] = _token
+) -> SecretRule:
+    return SecretRule(kind, cues, [re.compile(pattern)], extract)
 
 
 # With a bound on the name's length, or a long run of keywords would take minutes.
@@ -190,39 +192,39 @@ _SIGNATURE = r"[?&;](?:X-(?:Amz|Goog)-Signature|sig)=([A-Za-z0-9%+/]{40,})"
 # Left out: IP addresses and Twilio's ids, which are no secrets, and entropy by itself, which
 # cannot tell a secret from a hash. The earlier of two rules names what both find.
 RULES = (
-    _library("AWS Access Key", "akia", "asia", "abia", "acca", "a3t", "aws", judge=_aws_key),
-    _library("Artifactory Credentials", "akc", judge=_artifactory),
+    _library("AWS Access Key", "akia", "asia", "abia", "acca", "a3t", "aws", extract=_aws_key),
+    _library("Artifactory Credentials", "akc", extract=_artifactory),
     _library("Azure Storage Account access key", "accountkey="),
-    _library("Cloudant Credentials", "cloudant", judge=_anywhere),
+    _library("Cloudant Credentials", "cloudant", extract=_anywhere),
     _library("Discord Bot Token", "discord"),
     _library("GitHub Token", "ghp_", "gho_", "ghu_", "ghs_", "ghr_"),
     _library("GitLab Token", "glpat-", "gldt-", "glrt-", "glcbt-", "glptt-", "gloas-"),
-    _library("JSON Web Token", "eyj", judge=_web_token),
+    _library("JSON Web Token", "eyj", extract=_web_token),
     _library("Mailchimp Access Key", "-us"),
-    _library("NPM tokens", "_authtoken=", judge=_anywhere),
+    _library("NPM tokens", "_authtoken=", extract=_anywhere),
     _library("OpenAI Token", "t3blbkfj"),
-    _library("Private Key", "private key", "putty-user", judge=_anywhere),
+    _library("Private Key", "private key", "putty-user", extract=_anywhere),
     _library("PyPI Token", "pypi-age"),
     _library("SendGrid API Key", "sg."),
     _library("Slack Token", "xox", "hooks.slack"),
-    _library("SoftLayer Credentials", "softlayer", judge=_anywhere),
+    _library("SoftLayer Credentials", "softlayer", extract=_anywhere),
     _library("Square OAuth Secret", "sq0csp-"),
     _library("Stripe Access Key", "k_live_"),
-    _library("Telegram Bot Token", ":aa", judge=_anywhere),
-    _library("Basic Auth Credentials", "://", judge=_password),
+    _library("Telegram Bot Token", ":aa", extract=_anywhere),
+    _library("Basic Auth Credentials", "://", extract=_password),
     _own("GitHub Token", r"github_pat_\w{60,}", "github_pat_"),
     _own("Google API Key", r"AIza[\w-]{35}(?![\w-])", "aiza"),
     _own("Google OAuth Token", r"ya29\.[\w.-]{20,}|GOCSPX-[\w-]{24,}", "ya29.", "gocspx-"),
     _own("Hugging Face Token", r"hf_[A-Za-z0-9]{34}(?![\w-])", "hf_"),
-    _own("API Key", r"sk-[\w-]{32,}", "sk-", judge=_random_token),
-    _own("Bearer Token", r"(?i)bearer ([\w.~+/=-]{16,})", "bearer ", judge=_bearer),
-    _own("Basic Auth Credentials", r"Basic ([A-Za-z0-9+/=]{12,})", "basic ", judge=_basic_header),
-    _own("Basic Auth Credentials", _NAME_AND_PASSWORD, "auth", judge=_password),
-    _own("Basic Auth Credentials", _CURL_USER, "curl ", judge=_password),
-    _own("Password or Key", _IN_A_COMMAND, "--password", judge=_password),
-    _own("Password or Key", _IN_A_CONNECTION_STRING, "pwd=", "password=", judge=_password),
-    _own("Signed Link", _SIGNATURE, "-signature=", "sig=", judge=_password),
-    Rule(
+    _own("API Key", r"sk-[\w-]{32,}", "sk-", extract=_random_token),
+    _own("Bearer Token", r"(?i)bearer ([\w.~+/=-]{16,})", "bearer ", extract=_bearer),
+    _own("Basic Auth Credentials", r"Basic ([A-Za-z0-9+/=]{12,})", "basic ", extract=_basic_header),
+    _own("Basic Auth Credentials", _NAME_AND_PASSWORD, "auth", extract=_password),
+    _own("Basic Auth Credentials", _CURL_USER, "curl ", extract=_password),
+    _own("Password or Key", _IN_A_COMMAND, "--password", extract=_password),
+    _own("Password or Key", _IN_A_CONNECTION_STRING, "pwd=", "password=", extract=_password),
+    _own("Signed Link", _SIGNATURE, "-signature=", "sig=", extract=_password),
+    SecretRule(
         "Password or Key",
         ("key", "pass", "pwd", "secret", "contrase"),
         _KEYWORD_PATTERNS,
@@ -232,6 +234,6 @@ RULES = (
         "Password or Key",
         _ASSIGNMENT,
         *("key", "pass", "secret", "token", "credential"),
-        judge=_assigned,
+        extract=_assigned,
     ),
 )

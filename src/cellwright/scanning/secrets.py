@@ -4,13 +4,19 @@ import base64
 import codecs
 import itertools
 import json
+import lzma
 import re
-from collections.abc import Iterable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote
 
-from cellwright.scanning.archives import contents_of
+from cellwright.limits import MB
+from cellwright.scanning import archives
 from cellwright.scanning.secret_rules import RULES, looks_random
 
 HELD = "a password or token that Cellwright holds"
@@ -18,16 +24,25 @@ _PIECE = 256 * 1024
 # Some patterns take quadratic time, so none ever sees more than this much around a cue.
 _BEFORE, _AFTER = 200, 1200
 _OVERLAP = 4096
-_MOST_SIGHTINGS = 20
+_MOST_MATCHES = 20
 # Any shorter run of characters occurs by chance.
-_TELLING_LENGTH = 8
+_DISTINCTIVE_LENGTH = 8
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/_-]{16,}")
 _CUES = {cue: cue.encode() for rule in RULES for cue in rule.cues}
+_UNPACKED_FORMATS = ("zip", "gzip", "bz2", "xz")
+_MOST_UNPACKED_BYTES = 1000 * MB
+# RuntimeError is zipfile's for a password, or for a method that it does not know.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, RuntimeError),
+    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile),
+)
 
 
 @dataclass(frozen=True)
 class SecretMatch:
+    """One secret, and the line where it was found. In a binary file the line is 0."""
+
     kind: str
     line: int
     value: str = field(repr=False)
@@ -36,7 +51,7 @@ class SecretMatch:
 def _spellings(secret: str) -> set[str]:
     encoded = base64.b64encode(secret.encode(errors="replace")).decode()
     # Its last characters depend on what follows the secret.
-    encodings = {encoded.rstrip("=")[:-1]} if len(secret) >= _TELLING_LENGTH else set()
+    encodings = {encoded.rstrip("=")[:-1]} if len(secret) >= _DISTINCTIVE_LENGTH else set()
     escaped = {repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, "", errors="replace")}
     return {secret, *escaped, *encodings}
 
@@ -51,12 +66,31 @@ def _lines_near(text: str, lowered: bytes, cue: bytes) -> Iterator[tuple[int, in
         at = lowered.find(cue, end if end >= 0 else at + _AFTER // 2)
 
 
-class SecretScanner:
-    """Remembers what it has found, so that `scrub` can keep that out of other text."""
+def _contents_of(file: IO[bytes]) -> Iterator[Iterator[bytes]]:
+    """The pieces of each member, as far as they can be read, and then those of the file itself."""
+    room = _MOST_UNPACKED_BYTES
 
-    def __init__(self, held: Iterable[str]) -> None:
-        self._held = {spelling for secret in held if secret for spelling in _spellings(secret)}
-        self._overlap = max(_OVERLAP, 2 * max(map(len, self._held), default=0))
+    def unpacked(open_member: Callable[[], IO[bytes]]) -> Iterator[bytes]:
+        nonlocal room
+        with suppress(*_DAMAGE), open_member() as member:
+            while room > 0 and (piece := member.read(_PIECE)):
+                room -= len(piece)
+                yield piece
+
+    if (kind := archives.format_of(file.read(8))) in _UNPACKED_FORMATS:
+        file.seek(0)
+        with suppress(*_DAMAGE):
+            yield from map(unpacked, archives.members(file, kind))
+    file.seek(0)
+    yield iter(lambda: file.read(_PIECE), b"")
+
+
+class SecretScanner:
+    """Finds secrets by pattern and by `known` value, and remembers them for `scrub`."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = {spelling for secret in known if secret for spelling in _spellings(secret)}
+        self._overlap = max(_OVERLAP, 2 * max(map(len, self._known), default=0))
         self._found: set[str] = set()
 
     def text(self, text: str, is_code: bool = False) -> list[SecretMatch]:
@@ -64,9 +98,9 @@ class SecretScanner:
 
     def file(self, path: Path) -> list[SecretMatch]:
         with path.open("rb") as file:
-            for pieces in contents_of(file, _PIECE):
-                if sightings := self._content(pieces):
-                    return sightings
+            for pieces in _contents_of(file):
+                if matches := self._content(pieces):
+                    return matches
         return []
 
     def _content(self, pieces: Iterator[bytes]) -> list[SecretMatch]:
@@ -75,11 +109,11 @@ class SecretScanner:
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return self._scan(codecs.iterdecode(whole, "utf-16", "replace"))
         if b"\0" in head[:8192]:
-            return self._held_in_binary(whole)
+            return self._known_in_binary(whole)
         return self._scan(codecs.iterdecode(whole, "utf-8-sig", "replace"))
 
-    def _held_in_binary(self, pieces: Iterable[bytes]) -> list[SecretMatch]:
-        wanted = [s.encode(errors="replace") for s in self._held if len(s) >= _TELLING_LENGTH]
+    def _known_in_binary(self, pieces: Iterable[bytes]) -> list[SecretMatch]:
+        wanted = [s.encode(errors="replace") for s in self._known if len(s) >= _DISTINCTIVE_LENGTH]
         data = b""
         for piece in pieces if wanted else ():
             data = data[-self._overlap :] + piece
@@ -92,12 +126,12 @@ class SecretScanner:
         text, first_line, start = "", 1, 0
         remaining = iter(pieces)
         piece = next(remaining, None)
-        while piece is not None and len(by_line) < _MOST_SIGHTINGS:
+        while piece is not None and len(by_line) < _MOST_MATCHES:
             text, piece = _COLOUR.sub("", text + piece), next(remaining, None)
             # What begins near the end is judged with the next piece, where it is whole.
             stop = len(text) if piece is None else max(len(text) - self._overlap, start)
             for number, (kind, at, value) in enumerate(self._matches(text, is_code, start, stop)):
-                if number == _MOST_SIGHTINGS:
+                if number == _MOST_MATCHES:
                     break
                 line = first_line + text.count("\n", 0, at)
                 by_line.setdefault(line, SecretMatch(kind, line, value))
@@ -110,10 +144,10 @@ class SecretScanner:
     def _matches(
         self, text: str, is_code: bool, start: int, stop: int
     ) -> Iterator[tuple[str, int, str]]:
-        for secret in self._held:
+        for secret in self._known:
             if secret in text:
                 pattern = re.escape(secret)
-                if len(secret) < _TELLING_LENGTH:
+                if len(secret) < _DISTINCTIVE_LENGTH:
                     pattern = rf"(?<![\w.]){pattern}(?!\.?\w)"
                 places = (match.start() for match in re.finditer(pattern, text))
                 yield from ((HELD, at, secret) for at in places if start <= at < stop)
@@ -124,19 +158,19 @@ class SecretScanner:
             cues = (present[name] for name in rule.cues if name in present)
             for span in {span for cue in cues for span in _lines_near(text, lowered, cue)}:
                 for match in (m for p in rule.patterns for m in p.finditer(text, *span)):
-                    if start <= match.start() < stop and (value := rule.judge(match, is_code)):
+                    if start <= match.start() < stop and (value := rule.extract(match, is_code)):
                         yield rule.kind, match.start(), value
 
     def scrub(self, text: str) -> str:
-        """Without any secret, or any telling part of one that was cut short or wrapped."""
+        """The text without any secret, or any long part of one that was cut short or wrapped."""
         self.text(text)
         text = _COLOUR.sub("", text)
         if self._found:
             # The body of a private key, say, of which only the first line was matched.
             text = _TOKEN_LIKE.sub(lambda m: "[secret]" if looks_random(m[0]) else m[0], text)
         hidden = bytearray(len(text))
-        for secret in self._found | self._held:
-            length = min(len(secret), _TELLING_LENGTH)
+        for secret in self._found | self._known:
+            length = min(len(secret), _DISTINCTIVE_LENGTH)
             for part in {secret[at : at + length] for at in range(len(secret) - length + 1)}:
                 at = text.find(part)
                 while at >= 0:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
-from cellwright.scanning import pickles
+from cellwright.scanning import archives, pickles
 from cellwright.text import some
 
 _SCAN_SECONDS = 300
@@ -18,7 +18,7 @@ UNSCANNED = f"{_DANGER} As an input, it has not been scanned. {_INSTEAD}"
 
 async def warning_for(file: Path, head: bytes) -> str | None:
     is_pickle = pickles.is_pickle(head)
-    if not is_pickle and not pickles.wrapping_of(head):
+    if not is_pickle and not archives.format_of(head):
         return None
     dangerous: set[str] = set()
     unread = False
