@@ -2,8 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
+
+from cellwright.guest.file_rules import start_of
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LARGEST_BYTES = 50_000_000
@@ -33,12 +34,5 @@ def _packed(common: Path, name: str) -> str:
 
 
 def _text_of(path: Path) -> str:
-    with suppress(OSError, ValueError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            return os.fsdecode(
-                os.read(descriptor, min(os.fstat(descriptor).st_size, _LARGEST_BYTES))
-            ).strip()
-        finally:
-            os.close(descriptor)
-    return ""
+    # git's files may name a path with a null character in it.
+    return "" if "\0" in str(path) else os.fsdecode(start_of(str(path), _LARGEST_BYTES)).strip()
