@@ -1,4 +1,4 @@
-"""Finds the provider for a runtime's name."""
+"""Finds the provider for a runtime's name. Only this module knows which are built in."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -8,6 +8,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.api.provider import Provider
+from cellwright.settings import Settings
 from cellwright.text import shorten
 
 _GROUP = "cellwright.providers"
@@ -20,7 +21,22 @@ _BUILT_IN = {
     "kubernetes": "cellwright.runtimes.kubernetes.provider:KubernetesProvider",
     "local": "cellwright.runtimes.local.provider:LocalProvider",
 }
+# The one runtime that needs no grant, and that every strict policy allows.
+DEFAULT_RUNTIME = "local"
 _OPENS_URLS = "colab-tab"
+# These are asked for their secrets even if no workspace has used them.
+_WITH_SIGN_INS = ("colab",)
+
+
+def is_in_notebook(settings: Settings) -> bool:
+    """Whether these settings are for the kernel of a person's notebook."""
+    return settings.runtime == "host"
+
+
+def configured_runtimes(settings: Settings) -> list[str]:
+    """A line for each runtime that a person has set up."""
+    servers = [f"Server: jupyter:{name}" for name in settings.jupyter]
+    return servers + [f"Cluster: {runtime}" for runtime in settings.kubernetes_profiles]
 
 
 def runtime_for_url(url: str, runtime: str | None) -> str:
@@ -35,6 +51,8 @@ def runtime_for_url(url: str, runtime: str | None) -> str:
 
 
 class Providers:
+    """The providers of one home, each built when it is first named."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._built: dict[str, Provider] = {}
@@ -55,6 +73,10 @@ class Providers:
 
     def notebook_in(self, runtime: str) -> str | None:
         return self.get(runtime).notebook_in(runtime)
+
+    def secrets(self, settings: Settings) -> set[str]:
+        names = {*_WITH_SIGN_INS, *self._built}
+        return {secret for name in names for secret in self.get(name).secrets(settings)}
 
     async def remove_orphans(self, claimed: Callable[[], Iterable[Handle]]) -> None:
         for folder in sorted(self._home.glob("runtimes/*")):

@@ -9,6 +9,7 @@ from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.launch import Confinement
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.sandbox import Guarantee
+from cellwright.runtimes.registry import DEFAULT_RUNTIME
 from cellwright.store.records import Manifest
 from cellwright.text import some
 
@@ -76,7 +77,7 @@ def require_runtime(
         )
         raise permissions.denial(caller, manifest, "in_place", "in_place", reason)
     if policy.runtimes is not None:
-        allowed = list(dict.fromkeys(["local"] * policy.is_strict + [*policy.runtimes]))
+        allowed = list(dict.fromkeys([DEFAULT_RUNTIME] * policy.is_strict + [*policy.runtimes]))
         if not any(fnmatchcase(runtime.lower(), pattern.lower()) for pattern in allowed):
             reason = f"The policy does not allow {runtime}. It allows: {some(allowed) or 'none'}."
             raise permissions.denial(caller, manifest, f"the runtime {runtime}", "runtimes", reason)

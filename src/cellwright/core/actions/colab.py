@@ -187,7 +187,7 @@ async def check_keep_alive(workspace: Workspace) -> object:
 async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_remount: bool) -> Run:
     workspace.permissions.require_granted(caller, "drive.mount")
     workspace.require_open()
-    if not (isinstance(workspace.machine.far, ColabMachine) or workspace.tab.current):
+    if not ((remote := workspace.machine.current.remote) and remote.drive_folders):
         raise Refusal(
             "invalid_input",
             f"Drive needs a Colab runtime, and {workspace.name} is on "

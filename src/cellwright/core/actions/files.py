@@ -14,7 +14,6 @@ from cellwright.core.actions.runs import require_success
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
-from cellwright.core.machines.lifecycle import drive_around
 from cellwright.core.project import kind
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces import preparation
@@ -72,7 +71,9 @@ async def files_without_a_workspace(
 ) -> Files | None:
     """The project's, for a connection that has no workspace and would get one there."""
     provider = core.providers.get(caller.settings.runtime)
-    if not (await kind.choose(caller, provider, core.store, "", has_inputs=False))[0]:
+    if not provider.project_support or await kind.reason_against_project(
+        caller, provider, core.store
+    ):
         return None
     # Grants are counted, requests are made and credentials are masked in a workspace.
     allowed = core.grants.for_launch(caller, None)
@@ -177,8 +178,13 @@ async def _write(
     workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
     _require_changeable(caller, workspace, located)
-    drive = workspace.machine.far and drive_around(located)
-    if drive and not await workspace.machine.files.find(f"{drive}/MyDrive/"):
+    remote = workspace.machine.current.remote
+    drive = remote and remote.drive_around(located)
+    if (
+        remote
+        and drive
+        and not await workspace.machine.files.find(f"{drive}/{remote.drive_folders[0]}/")
+    ):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
     await workspace.budget.require_disk(caller, len(content))
     workspace.permit(

@@ -6,7 +6,6 @@ at expiry. In between, the workspace's files are in a folder here, the same that
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -32,12 +31,6 @@ _log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 60
 _NAMED_FILES = 100
 _AT_DEADLINE = "The machine was close to its deadline"
-
-
-def drive_around(path: str) -> str | None:
-    """Where Drive is, or would have to be, mounted. Only the name tells of one that is not."""
-    match = re.match(r"(.+?)/(?:MyDrive|Shareddrives)/", path)
-    return match[1] if match else None
 
 
 @dataclass
@@ -154,7 +147,7 @@ class MachineLifecycle:
             self._is_carrying = False
 
     async def write_file(self, path: str, content: bytes) -> Entry:
-        if self._manifest.files_away and not drive_around(path):
+        if self._manifest.files_away and not (self.far and self.far.drive_around(path)):
             return await self._luggage.write_in_both(self.files, path, content)
         return await self.files.write(path, in_one_piece(content))
 

@@ -38,6 +38,7 @@ class ProjectChanges:
         grants: FileGrants,
         protected: Callable[[], list[str]],
         is_watched: Callable[[Caller], Awaitable[bool]],
+        is_shared: Callable[[], bool],
     ) -> None:
         """`protected` gives the root's open notebooks and bundles, and Cellwright's home."""
         self._journal, self._manifest, self._store = journal, journal.manifest, journal.store
@@ -46,7 +47,7 @@ class ProjectChanges:
         self._folder = folder
         self._grants = grants
         self._protected = protected
-        self._is_watched = is_watched
+        self._is_watched, self._is_shared = is_watched, is_shared
         self._snapshots = snapshots.Snapshots(self._top, folder / "ahead")
         self._settling = asyncio.Lock()
         # The journals that are still being written: the kernel's, and each job's own.
@@ -82,7 +83,7 @@ class ProjectChanges:
             "limit": caller.settings.undo_size,
         }
         is_watched = await self._is_watched(caller)
-        is_guarded = self._manifest.in_place and self._manifest.runtime != "host"
+        is_guarded = self._manifest.in_place and not self._is_shared()
         self.guard_for_hooks = rules if is_guarded and not is_watched else None
         if not (is_watched or self._manifest.in_place):
             return name

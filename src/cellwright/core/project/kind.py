@@ -8,6 +8,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.project import snapshots
 from cellwright.policy.rules import tightness
 from cellwright.runtimes.api.provider import Provider
+from cellwright.runtimes.registry import DEFAULT_RUNTIME
 from cellwright.store.store import Store
 
 
@@ -15,7 +16,9 @@ def policy_against_project(caller: Caller) -> str | None:
     """Why this caller's workspaces are private, whatever the machine can do."""
     policy, data_class = caller.policy, caller.policy.data.class_of_root
     rule = policy.data.rule_for(data_class)
-    runs_here = rule.runtimes is None or any(fnmatchcase("local", p.lower()) for p in rule.runtimes)
+    runs_here = rule.runtimes is None or any(
+        fnmatchcase(DEFAULT_RUNTIME, p.lower()) for p in rule.runtimes
+    )
     is_closed = tightness(policy.network_profile) >= tightness(rule.network)
     if caller.token:
         return "this token is for one workspace"
@@ -53,10 +56,10 @@ async def reason_against_project(caller: Caller, provider: Provider, store: Stor
 
 
 async def choose(
-    caller: Caller, provider: Provider, store: Store, runtime: str, has_inputs: bool
+    caller: Caller, provider: Provider, store: Store, has_inputs: bool
 ) -> tuple[bool, str | None]:
     """Whether to work in the project and, if the caller may have expected that, why not."""
     if has_inputs or not provider.project_support:
-        return runtime == "host", None
+        return provider.is_always_in_place, None
     reason = await reason_against_project(caller, provider, store)
     return reason is None, reason

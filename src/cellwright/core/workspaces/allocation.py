@@ -13,6 +13,7 @@ from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Machine
+from cellwright.runtimes.registry import DEFAULT_RUNTIME
 from cellwright.store.records import Manifest
 from cellwright.text import count
 
@@ -64,7 +65,7 @@ async def _kind_on(
     """Whether it would work in the project there."""
     manifest, provider = workspace.manifest, services.providers.get(runtime)
     if not provider.project_support:
-        stays = manifest.in_place and runtime == "host"
+        stays = manifest.in_place and provider.is_always_in_place
         return stays if wanted.in_place is None else wanted.in_place
     if not manifest.returns_to_project or wanted.in_place is False:
         return manifest.in_place if wanted.in_place is None else wanted.in_place
@@ -88,7 +89,7 @@ async def acquire(
     ready: Machine | None = None,
 ) -> Machine:
     provider = services.providers.get(manifest.runtime)
-    if manifest.runtime != "local":
+    if manifest.runtime != DEFAULT_RUNTIME:
         # Before the provider can ask for a sign-in that would be of no use.
         runtime_policy.require_provider(services.permissions, caller, manifest.runtime)
     charged = replace(

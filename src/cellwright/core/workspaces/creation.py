@@ -20,6 +20,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Header
+from cellwright.runtimes.registry import DEFAULT_RUNTIME
 from cellwright.store.records import Manifest, Status
 
 
@@ -34,12 +35,12 @@ async def create(services: Services, caller: Caller, wanted: OpenRequest) -> Wor
     _require_free(services, caller, notebook, name)
     asked, gate_runtime = _runtimes_in(services, wanted.runtime or "")
     usual, usual_gate = _runtimes_in(services, "" if asked else caller.settings.runtime)
-    runtime = asked or usual or "local"
+    runtime = asked or usual or DEFAULT_RUNTIME
     provider = services.providers.get(runtime)
     allocation.require_room(services, caller)
     in_place, why_private = wanted.in_place, None
     if in_place is None:
-        choice = kind.choose(caller, provider, services.store, runtime, wanted.has_inputs)
+        choice = kind.choose(caller, provider, services.store, wanted.has_inputs)
         in_place, why_private = await choice
     if not posixpath.isabs(notebook):
         if caller.is_withheld(caller.settings.root / notebook):

@@ -8,6 +8,7 @@ from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import OPERATOR, Caller
 from cellwright.core.artifacts.registry import Artifacts
 from cellwright.errors import Refusal
+from cellwright.runtimes.registry import is_in_notebook
 from cellwright.store.records import Manifest
 from cellwright.store.store import Store
 from cellwright.text import shorten, some
@@ -125,7 +126,10 @@ class WorkspaceIndex:
                 f"This connection is for the workspace {only} alone. "
                 "Leave out `workspace` and `notebook`.",
             )
-        if caller.settings.runtime == "host" and wanted.runtime not in (None, "host"):
+        if is_in_notebook(caller.settings) and wanted.runtime not in (
+            None,
+            caller.settings.runtime,
+        ):
             raise Refusal(
                 "denied",
                 "This connection is for the kernel of a person's notebook. Leave out `runtime`; "

@@ -64,7 +64,7 @@ class Workspace:
         self.manifest = manifest
         self.approvals, self.permissions = services.approvals, services.permissions
         self.artifacts, self.export_rules = services.artifacts, services.export_rules
-        self.grants, self._providers = services.grants, services.providers
+        self.grants, self.providers = services.grants, services.providers
         self.redactor = Redactor(parent=services.redactor)
         self.state_folder = state_folder(services.home, manifest)
         self.plots_folder = self.state_folder / "plots"
@@ -90,7 +90,12 @@ class Workspace:
         )
         protected = partial(index.protected_paths, manifest.root)
         self.changes = ProjectChanges(
-            journal, self.state_folder / CHANGES_FOLDER, self.grants, protected, self.is_watched
+            journal,
+            self.state_folder / CHANGES_FOLDER,
+            self.grants,
+            protected,
+            self.is_watched,
+            lambda: self.machine.current.is_shared,
         )
         self.inputs = Inputs(journal, self.root)
 
@@ -177,7 +182,7 @@ class Workspace:
             await self.missing_files.explain(job)
 
     async def is_watched(self, caller: Caller) -> bool:
-        provider = self._providers.get(self.manifest.runtime)
+        provider = self.providers.get(self.manifest.runtime)
         if not provider.project_support:
             return False
         return (await provider.project_support(caller.launch(".").confinement)).is_watched

@@ -16,6 +16,7 @@ from cellwright.replies import status
 from cellwright.replies.notebook import outline
 from cellwright.replies.reply import Reply
 from cellwright.replies.ui_link import page_url
+from cellwright.runtimes.registry import configured_runtimes
 from cellwright.text import shorten, timestamp
 
 _OUTLINE_BYTES = 3500
@@ -80,8 +81,7 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
 
 async def list_workspaces(call: Call, given: Arguments) -> Reply:
     """List your workspaces and Colab runtimes."""
-    runtimes, lines = [], [f"Server: jupyter:{name}" for name in call.caller.settings.jupyter]
-    lines += [f"Cluster: {runtime}" for runtime in call.caller.settings.kubernetes_profiles]
+    runtimes, lines = [], configured_runtimes(call.caller.settings)
     lines += [f"Object store: store://{name}/" for name in call.caller.settings.stores]
     if "colab" in call.caller.settings.toolsets:
         try:

@@ -3,6 +3,7 @@
 Each machine declares what it can do here, and nothing above `runtimes/` asks which one it has.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
@@ -144,6 +145,8 @@ class RemoteMachine(Machine):
     account: str | None = None
     # In the provider's own units; None if it costs something that is not known.
     hourly_cost: float | None = None
+    # The folders at the top of a cloud drive that code can mount. The first is always there.
+    drive_folders: tuple[str, ...] = ()
     # Set by `report_to`, before the machine is used.
     events: MachineEvents
 
@@ -208,3 +211,8 @@ class RemoteMachine(Machine):
 
     def abandon_folder(self) -> None:
         """Lets the release remove the folder, where it would otherwise outlast it."""
+
+    def drive_around(self, path: str) -> str | None:
+        """Where the drive that holds this path is, or would have to be, mounted."""
+        match = re.match(rf"(.+?)/(?:{'|'.join(self.drive_folders)})/", path)
+        return match[1] if match and self.drive_folders else None

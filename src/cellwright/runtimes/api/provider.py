@@ -49,6 +49,8 @@ class Provider(Interface):
 
     # Set if its machines can work in the project, guarded and with undo.
     project_support: Callable[[Confinement], Awaitable[ProjectSupport]] | None = None
+    # Its machines work in the root itself, unguarded, and nowhere else.
+    is_always_in_place = False
 
     def __init__(self, home: Path) -> None:
         self.home = home
@@ -60,6 +62,10 @@ class Provider(Interface):
     @abstractmethod
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
         """The machine that had this handle under an earlier daemon."""
+
+    def secrets(self, settings: Settings) -> Iterable[str]:
+        """The credentials that it keeps for this caller, which the gate finds in any output."""
+        return ()
 
     def spare_kernel_key(self, launch: Launch) -> object:
         """None, unless a kernel may be started before any workspace asks for it.

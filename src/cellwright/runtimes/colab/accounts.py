@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,6 +16,7 @@ from cellwright.text import shorten
 DEFAULT = "default"
 TOKEN_FILE = ".config/colab-cli/token.json"
 SESSIONS_FILE = ".config/colab-cli/sessions.json"
+_SECRET_FIELDS = ("token", "refresh_token", "client_secret", "private_key_id")
 _NAME = re.compile(r"[A-Za-z0-9][\w.@+-]{0,99}", re.ASCII)
 
 Source = Literal["Cellwright", "colab-cli-mcp", "the Colab CLI", "Application Default Credentials"]
@@ -68,6 +71,13 @@ class Accounts:
         folders = [*self._ours.glob("*"), *self._under_root.glob("*")]
         names = sorted({DEFAULT, *(f.name for f in folders if _NAME.fullmatch(f.name))})
         return [account for name in names if (account := self.find(name))]
+
+    def secrets(self) -> Iterator[str]:
+        for account in self.all():
+            # One that cannot be read is not one that we hold.
+            with suppress(OSError, ValueError, AttributeError):
+                sign_in = json.loads(Path(account.file).read_bytes())
+                yield from (str(sign_in.get(name) or "") for name in _SECRET_FIELDS)
 
     def own_file(self, name: str) -> Path:
         return self._ours / name / TOKEN_FILE

@@ -1,7 +1,7 @@
 """The runtimes `colab`, `colab:KIND` and `colab:@NAME`."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -57,6 +57,9 @@ class ColabProvider(Provider):
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
         return ColabMachine(request.state_folder.name, handle, self._leases)
 
+    def secrets(self, settings: Settings) -> Iterable[str]:
+        return Accounts(settings).secrets()
+
 
 class _Gpu(Wire):
     name: str = "GPU"
@@ -79,6 +82,7 @@ class ColabMachine(ServerMachine):
         Guarantee.FILE_ISOLATION: "enforced",
         Guarantee.CLEAN_ENVIRONMENT: "enforced",
     }
+    drive_folders = ("MyDrive", "Shareddrives")
 
     def __init__(self, workspace: str, handle: Handle, leases: WeakSet[Lease]) -> None:
         self._idle_limit: float = handle["idle"]

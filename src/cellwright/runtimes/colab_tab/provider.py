@@ -79,6 +79,7 @@ class TabMachine(RemoteMachine):
         ),
         **dict.fromkeys(BUDGETS, "absent"),
     }
+    drive_folders = ("MyDrive", "Shareddrives")
     is_shared = True
     is_borrowed = True
     # A close must not wait for a tab that the person has shut.

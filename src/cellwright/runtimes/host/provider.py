@@ -72,6 +72,10 @@ class _Connection(BaseModel):
 
 
 class HostProvider(Provider):
+    """The runtime `host`."""
+
+    is_always_in_place = True
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self._local = LocalProvider(home)

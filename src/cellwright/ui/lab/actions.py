@@ -39,7 +39,7 @@ async def _enter(request: Request) -> tuple[Caller, Workspace]:
 async def _resume(request: Request, caller: Caller, workspace: Workspace) -> None:
     if workspace.manifest.status.is_open:
         return
-    if workspace.manifest.runtime != "local":
+    if workspace.machine.current.remote or workspace.machine.current.is_shared:
         raise Refusal(
             "invalid_input",
             "This workspace is closed, and a new machine may cost money. Ask your agent to "

@@ -1,10 +1,8 @@
 """The check `no_secrets`, on everything that a bundle would hand over."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -12,7 +10,6 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.publishing.bundle.layout import reason_to_leave_out
 from cellwright.core.publishing.result import Finding, GateResult
 from cellwright.core.workspaces.workspace import Workspace
-from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.scanning.secrets import HELD, SecretMatch, SecretScanner
 from cellwright.text import shorten
 
@@ -25,7 +22,6 @@ _FIXES = {
     "file": f"Stop writing it there, or leave the file out of `outputs`. {_REVOKE}.",
     "name": f"Give the file another name. {_REVOKE}.",
 }
-_SIGN_IN_FIELDS = ("token", "refresh_token", "client_secret", "private_key_id")
 _SHORTEST = 4
 
 
@@ -127,16 +123,11 @@ def _flattened(value: Any) -> str:
 
 def held_secrets(workspace: Workspace, caller: Caller) -> set[str]:
     settings = caller.settings
-    held = workspace.redactor.secrets
+    held = {*workspace.redactor.secrets, *workspace.providers.secrets(settings)}
     proxies = [url for name, url in settings.variables.items() if name.upper().endswith("_PROXY")]
     for url in (*settings.jupyter.values(), *proxies, caller.policy.packages.index_url or ""):
         with suppress(ValueError):
             held.update(_in_url(url))
-    for account in Accounts(settings).all():
-        # One that cannot be read is not one that we hold.
-        with suppress(OSError, ValueError, AttributeError):
-            sign_in = json.loads(Path(account.file).read_bytes())
-            held.update(str(sign_in.get(name) or "") for name in _SIGN_IN_FIELDS)
     return {secret for secret in held if len(secret) >= _SHORTEST}
 
 
