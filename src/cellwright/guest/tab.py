@@ -112,10 +112,10 @@ class _Tenant:
         # It dates our coming by the clock that dates the files, and goes only with the machine.
         with contextlib.suppress(FileExistsError):
             open(os.path.join(self._place, "arrival"), "x").close()
-        with open(archive := os.path.join(self._place, "steward.zip"), "wb") as file:
-            file.write(base64.b64decode(program))
+        with open(script := os.path.join(self._place, "worker.py"), "wb") as file:
+            file.write(program.encode())
         self._steward = subprocess.Popen(
-            [sys.executable, archive, self._top, os.path.join(self._place, "transfers")],
+            [sys.executable, script, self._top, os.path.join(self._place, "transfers")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -173,7 +173,7 @@ class _Tenant:
 
     def leave(self) -> None:
         """The layer stays, as the person's variables may need it."""
-        self.errand(uuid.uuid4().hex, "disk.clear_away", [False])
+        self.errand(uuid.uuid4().hex, "disk.cleanup", [False])
         self._dismiss_steward()
         if self._came_from:
             _guest("borrowing").quietly(os.chdir, self._came_from)

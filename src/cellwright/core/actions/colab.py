@@ -16,7 +16,7 @@ from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Account, Accounts
 from cellwright.runtimes.colab.provider import ColabMachine
 from cellwright.runtimes.colab.sign_in import SignIn
-from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
+from cellwright.runtimes.remote.machine import CONSENT_SECONDS
 from cellwright.store.records import Run
 from cellwright.text import some
 

@@ -9,8 +9,8 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
 from cellwright.runtimes.colab.lease import Lease
 from cellwright.runtimes.colab.refusals import Unanswered
-from cellwright.runtimes.jupyter.machine import CONSENT_SECONDS
 from cellwright.runtimes.kernel.client import new_message
+from cellwright.runtimes.remote.machine import CONSENT_SECONDS
 from cellwright.tasks import in_background
 from cellwright.text import duration
 

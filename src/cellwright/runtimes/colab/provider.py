@@ -24,7 +24,8 @@ from cellwright.runtimes.colab.lease import Lease, LeaseRecord
 from cellwright.runtimes.colab.planes import Wire
 from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
 from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
-from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
+from cellwright.runtimes.jupyter.machine import Layout, ServerMachine
+from cellwright.runtimes.remote.machine import refuse_in_place
 from cellwright.settings import Settings
 from cellwright.text import duration, size
 
@@ -149,7 +150,7 @@ class ColabMachine(ServerMachine):
         self.events.save()
 
     def _hang_up(self) -> None:
-        self.sessions.hang_up()
+        self.sessions.disconnect()
 
     async def bring_up(self, progress: Progress) -> None:
         before = None if self.is_held else await self._units()
@@ -160,13 +161,13 @@ class ColabMachine(ServerMachine):
             rise = rate - before.consumption_rate_hourly if before else 0
             self.hourly_cost = rise if rise > 0 else rate / max(after.assignments_count, 1)
         progress("connecting to the machine")
-        await self.steward.ready()
-        assert self.arrival
+        await self.rpc.current()
+        assert self.worker_info
         if self.lease.claim.since_ns is None:
-            self.lease.claim.since_ns = self.arrival.now_ns
+            self.lease.claim.since_ns = self.worker_info.now_ns
             self.events.save()
 
-    def front_end(self, channel: Channel) -> Channel:
+    def wrap_channel(self, channel: Channel) -> Channel:
         return BrowserRequests(channel, self.lease)
 
     async def own_files(self) -> list[Entry]:
@@ -176,7 +177,7 @@ class ColabMachine(ServerMachine):
         if self.is_borrowed and self.lease.claim.name:
             # What stays behind costs nothing, and goes with the machine.
             with suppress(Refusal):
-                await self.clear_away(with_folder=False)
+                await self.cleanup(with_folder=False)
         self._hang_up()
         await self.lease.give_back(self._is_ours)
 

@@ -25,7 +25,7 @@ from cellwright.runtimes.api.tab import same_text
 from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
 from cellwright.runtimes.colab_tab.output_delta import Shown
-from cellwright.runtimes.colab_tab.rpc_transport import Helpers
+from cellwright.runtimes.colab_tab.rpc_transport import HelperCells
 from cellwright.runtimes.colab_tab.stopping import ManualStop
 from cellwright.runtimes.colab_tab.tab import TabPage
 from cellwright.runtimes.kernel.client import KernelDied
@@ -62,7 +62,7 @@ class TabChannel(Channel, Process):
 
     is_shared = True
 
-    def __init__(self, page: TabPage, helpers: Helpers, kernel: str) -> None:
+    def __init__(self, page: TabPage, helpers: HelperCells, kernel: str) -> None:
         self.kernel = kernel
         self._page = page
         self._helpers = helpers
@@ -121,7 +121,7 @@ class TabChannel(Channel, Process):
         expression = request.content["user_expressions"]["answer"]
         if expression not in self._evaluations:
             asking = self._evaluations[expression] = asyncio.create_task(
-                self._helpers.call(str, "evaluate", expression, patient=True, kernel=self.kernel)
+                self._helpers.ask(str, "evaluate", expression, patient=True, kernel=self.kernel)
             )
             asking.add_done_callback(lambda _: self._evaluations.pop(expression))
             # Whoever asked may have given up.
@@ -142,7 +142,7 @@ class TabChannel(Channel, Process):
         }
         async with self._helpers.for_a_cell():
             while True:
-                await self._helpers.call_in_turn(bool, "expect", order, kernel=self.kernel)
+                await self._helpers.ask_in_turn(bool, "expect", order, kernel=self.kernel)
                 if account := await self._attempt(request, shown):
                     return account
 
@@ -150,7 +150,7 @@ class TabChannel(Channel, Process):
         """A running cell cannot ask us, as its question would go to the page. So we ask first."""
         code, answers = request.content["code"], {}
         if "pip" in code:
-            for wish in await self._helpers.call(list[str], "installs", code, kernel=self.kernel):
+            for wish in await self._helpers.ask(list[str], "installs", code, kernel=self.kernel):
                 self._input = asyncio.Future()
                 self._tell(request.key, "input_request", {"prompt": MARK + wish})
                 answers[wish] = await self._input
@@ -172,7 +172,7 @@ class TabChannel(Channel, Process):
             if not (failure := running.exception()):
                 watch.cancel()
             try:
-                account = await self._helpers.call_in_turn(
+                account = await self._helpers.ask_in_turn(
                     _Account, "account", request.key, kernel=self.kernel
                 )
             except (KernelDied, Refusal):

@@ -1,4 +1,4 @@
-"""The Files seam through helper cells, a piece for each."""
+"""Uploads and downloads through helper cells, a piece in each."""
 
 import base64
 import hashlib
@@ -6,39 +6,26 @@ import secrets
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterable
 from types import NoneType
-from typing import cast
 
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.remote.rpc import Runner
+from cellwright.runtimes.remote.files import RemoteFiles
 from cellwright.text import size
 
 # A cell's source, and its output, is a third longer than this.
 _PIECE_BYTES = 256 << 10
 
 
-class TabFiles(Files):
-    def __init__(self, runner: Runner) -> None:
-        self._do = runner.do
-
-    async def locate(self, path: str) -> str:
-        return await self._do(str, "disk.locate", path)
-
-    async def find(self, path: str) -> Entry | None:
-        return await self._do(cast(type[Entry], Entry | None), "disk.find", path)
-
-    async def entries(self, path: str) -> list[Entry]:
-        return await self._do(list[Entry], "disk.entries", path)
-
-    async def remove(self, path: str) -> None:
-        await self._do(NoneType, "disk.remove", path)
+class TabFiles(RemoteFiles):
+    """A workspace's files on the machine of a Colab tab."""
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         done, first = 0, None
         while first is None or done < first.size:
-            text, entry = await self._do(tuple[str, Entry], "pieces.read", path, done, _PIECE_BYTES)
+            text, entry = await self._rpc.call(
+                tuple[str, Entry], "disk.read_piece", path, done, _PIECE_BYTES
+            )
             first, piece = first or entry, base64.b64decode(text)
             if entry.signature != first.signature or (not piece and done < first.size):
                 raise Refusal("runtime_unavailable", f"{path} changed on the way. Try again.")
@@ -63,9 +50,11 @@ class TabFiles(Files):
                 text = base64.b64encode(spool.read(_PIECE_BYTES)).decode()
                 if spool.tell() == length:
                     whole = digest.hexdigest()
-                    return await self._do(Entry, "disk.assemble", path, parts, text, whole, mode)
+                    return await self._rpc.call(
+                        Entry, "disk.assemble", path, parts, text, whole, mode
+                    )
                 parts.append(f"{upload}-{len(parts)}")
-                await self._do(NoneType, "pieces.put", parts[-1], text)
+                await self._rpc.call(NoneType, "disk.write_part", parts[-1], text)
 
 
 def _require_small(path: str, length: int) -> None:

@@ -18,11 +18,11 @@ from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
 from cellwright.runtimes.colab_tab.channel import TabChannel
 from cellwright.runtimes.colab_tab.files import TabFiles
-from cellwright.runtimes.colab_tab.rpc_transport import Arrival, Helpers, KernelBusy
+from cellwright.runtimes.colab_tab.rpc_transport import HelperCells, KernelBusy, TabKernelInfo
 from cellwright.runtimes.colab_tab.tab import TabPage
-from cellwright.runtimes.jupyter.machine import Hardware, refuse_in_place
-from cellwright.runtimes.jupyter.processes import RemoteCommand
+from cellwright.runtimes.remote.machine import Hardware, refuse_in_place
 from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.remote.process import RemoteCommand
 from cellwright.settings import Settings
 from cellwright.text import some
 
@@ -35,6 +35,8 @@ _BY_HAND = (
 
 
 class TabProvider(Provider):
+    """Provides a notebook that a person has open in Colab."""
+
     def notebook_in(self, runtime: str) -> str | None:
         return None if (name := spelled_out(runtime)) == NAME else name
 
@@ -88,7 +90,7 @@ class TabMachine(RemoteMachine):
     def __init__(self, workspace: str, handle: Handle) -> None:
         self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
         self.tab = self._page = TabPage(self._bridge, handle["url"])
-        self._helpers = Helpers(self._page, workspace, self._note_arrival)
+        self._helpers = HelperCells(self._page, workspace, self._on_initialized)
         super().__init__(handle["runtime"], handle, TabFiles(self._helpers))
         self.packages: _Packages = _Packages(self._helpers, handle.get("layer", ""))
         self._channel: TabChannel | None = None
@@ -124,16 +126,16 @@ class TabMachine(RemoteMachine):
             self.events.note("machine.other_tools", tools=others[:20])
         self.events.note("machine.tab_connected" if is_open else "machine.tab_disconnected")
 
-    def _note_arrival(self, arrival: Arrival) -> None:
-        was_elsewhere = self.handle.get("since_ns") not in (None, arrival.since_ns)
-        self.handle.update(arrival.model_dump(exclude={"kernel"}))
-        self.packages.move_to(arrival.layer)
+    def _on_initialized(self, info: TabKernelInfo) -> None:
+        was_elsewhere = self.handle.get("since_ns") not in (None, info.since_ns)
+        self.handle.update(info.model_dump(exclude={"kernel"}))
+        self.packages.move_to(info.layer)
         if was_elsewhere and self.handle.get("is_settled"):
             self.handle["held"] = False
             self.events.lost(_NEW_MACHINE)
             raise Refusal("runtime_lost", f"{_NEW_MACHINE}. Try again.")
         self.events.save()
-        if self._channel and self._channel.kernel != arrival.kernel:
+        if self._channel and self._channel.kernel != info.kernel:
             self._channel.kill()
 
     async def bring_up(self, progress: Progress) -> None:
@@ -144,7 +146,7 @@ class TabMachine(RemoteMachine):
             self._page.show()
         await self._page.wait_until_open()
         progress("waiting for the tab's kernel to be connected and free")
-        hardware = await self._helpers.do(Hardware, "disk.hardware", patient=True)
+        hardware = await self._helpers.call(Hardware, "disk.hardware", patient=True)
         self.handle.update(hardware=hardware.model_dump(), is_settled=True)
         self.events.save()
 
@@ -160,7 +162,7 @@ class TabMachine(RemoteMachine):
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         progress("waiting for the person's cell to end")
-        kernel = await self._helpers.call(str, "enter", launch.start_folder, patient=True)
+        kernel = await self._helpers.ask(str, "enter", launch.start_folder, patient=True)
         return self._kernel({"id": kernel})
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
@@ -179,12 +181,12 @@ class TabMachine(RemoteMachine):
         # The wait can be called off, and a command that has been sent cannot.
         await self.files.locate(".")
         progress("")
-        return await _Command(self._helpers, command, on_output).once_started()
+        return await _Command.start(self._helpers, command, on_output)
 
     async def own_files(self) -> list[Entry]:
         since_ns = self.handle["since_ns"]
         try:
-            return await self._helpers.do(list[Entry], "disk.own_files", since_ns, patient=False)
+            return await self._helpers.call(list[Entry], "disk.own_files", since_ns, patient=False)
         except (TabAway, KernelBusy) as refusal:
             state = "not connected" if isinstance(refusal, TabAway) else "busy with a cell"
             raise Refusal(
@@ -197,19 +199,15 @@ class TabMachine(RemoteMachine):
         # Not at an expiry: if the person has given up their VM, Colab starts another for any cell.
         if self._helpers.has_just_answered:
             with suppress(Refusal):
-                await self._helpers.call(NoneType, "leave", patient=False)
+                await self._helpers.ask(NoneType, "leave", patient=False)
         await self._page.sign_off()
-        self._helpers.arrival = None
+        self._helpers.kernel_info = None
         self.handle.update(held=False, is_settled=False)
         self.events.save()
 
 
 class _Packages(RemotePackages):
     keeps_base = True
-
-    def move_to(self, path: str) -> None:
-        self.path = path
-        self._changes_of_steward += 1
 
     async def _perform(
         self, way: InstallOptions, shape: type[T], step: str, *arguments: object

@@ -18,6 +18,8 @@ _NOT_RUNNING = (302, 424, 503)
 
 
 class NamedAddress:
+    """The Address of such a server. It has a Hub start the server if need be."""
+
     def __init__(self, runtime: str, url: str, network: Network) -> None:
         parts = urlsplit(url)
         query = parse_qs(parts.query.replace("+", "%2B"))
@@ -55,7 +57,7 @@ class NamedAddress:
         proxy = ", or the proxy refuses it (see NO_PROXY)" * bool(self.network.proxy_for(self.url))
         return Refusal(
             "needs_sign_in",
-            f"{self.name} does not accept our token{proxy}. Have a person mend the setting "
+            f"{self.name} does not accept our token{proxy}. Have a person fix the setting "
             "`jupyter` and restart the client, then call open_workspace.",
         )
 

@@ -25,14 +25,14 @@ class _Request:
         return bool(self.message["content"].get("code"))
 
 
-class MendedChannel(Channel):
+class RecoveringChannel(Channel):
     """Every request gets its end, none runs twice, and missing output is marked in its place."""
 
     def __init__(self, connection: KernelConnection) -> None:
         self._connection = connection
         self._open_requests: dict[str, _Request] = {}
         self._deliver: Callable[[Message], None] = lambda message: None
-        self._mending: asyncio.Task[None] | None = None
+        self._recovery: asyncio.Task[None] | None = None
         # The kernel's latest question, our answer, and whether a gap may have taken that.
         self._question: object = None
         self._answer: Message | None = None
@@ -51,9 +51,9 @@ class MendedChannel(Channel):
         if not self._connection.send(channel, message):
             most = size(limits.REMOTE_MESSAGE_BYTES)
             text = f"A remote kernel takes {most} at most. Put the data in a file."
-            self._tell(request_id, "error", ename="TooLarge", evalue=text, traceback=[text])
-            self._tell(request_id, "execute_reply", status="error")
-            self._tell(request_id, "status", execution_state="idle")
+            self._emit(request_id, "error", ename="TooLarge", evalue=text, traceback=[text])
+            self._emit(request_id, "execute_reply", status="error")
+            self._emit(request_id, "status", execution_state="idle")
         elif channel == "shell":
             self._open_requests[request_id] = _Request(message)
         elif channel == "stdin":
@@ -62,14 +62,14 @@ class MendedChannel(Channel):
     def close(self) -> None:
         self._connection.close()
 
-    def mend(self) -> None:
+    def recover(self) -> None:
         """After a gap, or a time without any daemon."""
         self._answer_in_doubt = True
-        if self._mending:
-            self._mending.cancel()
-        self._mending = asyncio.create_task(self._mend(dict(self._open_requests)))
+        if self._recovery:
+            self._recovery.cancel()
+        self._recovery = asyncio.create_task(self._recover(dict(self._open_requests)))
 
-    async def _mend(self, in_doubt: dict[str, _Request]) -> None:
+    async def _recover(self, in_doubt: dict[str, _Request]) -> None:
         # A kernel takes requests in order, so by this answer all that reached it are over.
         with suppress(KernelDied):
             try:
@@ -94,12 +94,12 @@ class MendedChannel(Channel):
             self._question, self._answer = question, None
         request = self._open_requests.get(request_id)
         if request and request.runs_code:
-            self._check_tally(request_id, request, message)
+            self._check_sequence(request_id, request, message)
         elif request and kind.endswith("_reply"):
             del self._open_requests[request_id]
         self._deliver(message)
 
-    def _check_tally(self, request_id: str, request: _Request, message: Message) -> None:
+    def _check_sequence(self, request_id: str, request: _Request, message: Message) -> None:
         is_status = message["msg_type"] == "status"
         tally = message["metadata"].get("cellwright")
         request.has_error |= message["msg_type"] == "error"
@@ -107,17 +107,17 @@ class MendedChannel(Channel):
             if (missing := tally["before"] - request.outputs) > 0:
                 lost = f"{count(missing, 'piece')} did not arrive from the remote machine"
                 text = f"\n[Output is missing here: {lost}.]\n"
-                self._tell(request_id, "stream", name="stderr", text=text)
+                self._emit(request_id, "stream", name="stderr", text=text)
             request.outputs = max(request.outputs, tally["before"] + (not is_status))
         if is_status and message["content"]["execution_state"] == "idle":
             del self._open_requests[request_id]
             if tally and tally["error"] and not request.has_error:
-                self._tell(request_id, "error", **tally["error"])
+                self._emit(request_id, "error", **tally["error"])
             if tally and tally["reply"]:
                 # The real reply comes by another socket, and may be the one that is lost.
-                self._tell(request_id, "execute_reply", **tally["reply"])
+                self._emit(request_id, "execute_reply", **tally["reply"])
 
-    def _tell(self, request_id: str, kind: str, **content: Any) -> None:
+    def _emit(self, request_id: str, kind: str, **content: Any) -> None:
         parent = {"msg_id": request_id}
         self._deliver(
             {"msg_type": kind, "parent_header": parent, "metadata": {}, "content": content}

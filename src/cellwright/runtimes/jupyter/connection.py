@@ -29,13 +29,15 @@ _LARGEST_FRAME_BYTES = 4 * limits.REMOTE_MESSAGE_BYTES
 
 
 class KernelConnection:
+    """A kernel's websocket, which reconnects until the kernel has ended."""
+
     def __init__(self, server: Server, kernel_id: str, session: str) -> None:
         """While `session` is away, the server keeps what the kernel sends it, if it can."""
         self._server = server
         self._kernel_id = kernel_id
         self._session = session
         self._outbox: deque[str] = deque()
-        self._has_mail = asyncio.Event()
+        self._has_output = asyncio.Event()
         self._evaluations: dict[str, tuple[Message, asyncio.Future[Message]]] = {}
         self._task: asyncio.Task[None] | None = None
         self._websocket: ClientConnection | None = None
@@ -65,7 +67,7 @@ class KernelConnection:
 
     @property
     def outage(self) -> Refusal | None:
-        """Why we have been cut off for longer than a blink, if we have."""
+        """Why we have been cut off for more than a moment, if we have."""
         is_down = self._down_since is not None and time.monotonic() - self._down_since > 3
         return self._failure if is_down and not self.ended.done() else None
 
@@ -89,7 +91,7 @@ class KernelConnection:
         if len(frame) > limits.REMOTE_MESSAGE_BYTES:
             return False
         self._outbox.append(frame)
-        self._has_mail.set()
+        self._has_output.set()
         return True
 
     async def evaluate(self, expression: str, patient: bool = False) -> Any:
@@ -172,11 +174,11 @@ class KernelConnection:
     async def _exchange(self, websocket: ClientConnection) -> None:
         self._websocket = websocket
         writer = asyncio.create_task(self._write(websocket))
-        line = websocket.transport.get_extra_info("socket")
+        tcp_socket = websocket.transport.get_extra_info("socket")
         try:
             with suppress(ConnectionClosed):
                 async for frame in websocket:
-                    _acknowledge_at_once(line)
+                    _acknowledge_at_once(tcp_socket)
                     self._receive(frame)
                     # Receiving does not yield while frames are waiting.
                     await asyncio.sleep(0)
@@ -190,8 +192,8 @@ class KernelConnection:
             while True:
                 while self._outbox and not self.is_replaced:
                     await websocket.send(self._outbox.popleft())
-                self._has_mail.clear()
-                await self._has_mail.wait()
+                self._has_output.clear()
+                await self._has_output.wait()
 
     def _receive(self, frame: str | bytes) -> None:
         # Only widgets' messages come as bytes.
@@ -215,7 +217,7 @@ class KernelConnection:
             _log.warning("Dropped a kernel message: %s", type(error).__name__)
 
 
-def _acknowledge_at_once(line: Any) -> None:
+def _acknowledge_at_once(tcp_socket: Any) -> None:
     """A Jupyter server holds each small frame until the last is acknowledged: 40 ms a cell."""
     with suppress(AttributeError, OSError):
-        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        tcp_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

@@ -1,6 +1,6 @@
-"""The Files seam over a Jupyter server.
+"""Uploads to a Jupyter server, and downloads from it.
 
-The steward looks, checks and moves; the server's own routes carry the bulk. An upload goes as
+The worker checks and moves files, and the server's own routes carry the bytes. An upload goes as
 separate parts, because the server's chunked upload appends, so that no chunk of it can be retried.
 """
 
@@ -12,20 +12,20 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable
 from contextlib import aclosing, suppress
 from types import NoneType
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote
 
 import httpx2
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
 from cellwright.runtimes.jupyter.server import Server
+from cellwright.runtimes.remote.files import RemoteFiles
+from cellwright.runtimes.remote.rpc import Rpc
 from cellwright.runtimes.support.http import Unreachable, explain
 from cellwright.tasks import in_background
 
-# Up to this much travels with the steward's own messages, which saves two round trips.
+# Up to this much travels with the worker's own messages, which saves two round trips.
 _INLINE_BYTES = 256 << 10
 _PART_BYTES = 4 << 20
 _SMALLEST_PART_BYTES = 16 << 10
@@ -34,43 +34,35 @@ _BLOCK_BYTES = 1 << 20
 _ATTEMPTS = 3
 
 
-class RemoteFiles(Files):
-    def __init__(self, server: Server, steward: Steward, transfer_folder: str) -> None:
+class ServerFiles(RemoteFiles):
+    """A workspace's files on a Jupyter server."""
+
+    def __init__(self, server: Server, rpc: Rpc, transfer_folder: str) -> None:
+        super().__init__(rpc)
         self._server = server
-        self._steward = steward
         self._transfers = quote(transfer_folder)
         self._part_bytes = _PART_BYTES
 
-    async def locate(self, path: str) -> str:
-        return await self._steward.do(str, "disk.locate", path)
-
-    async def find(self, path: str) -> Entry | None:
-        return await self._steward.do(cast(type[Entry], Entry | None), "disk.find", path)
-
-    async def entries(self, path: str) -> list[Entry]:
-        return await self._steward.do(list[Entry], "disk.entries", path)
-
-    async def remove(self, path: str) -> None:
-        await (await self._steward.ready()).do(NoneType, "disk.remove", path)
-
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         """Damage shows only at the end, so whoever keeps the bytes has to read that far."""
-        encoded, size = await self._steward.do(tuple[str, int], "disk.head", path, _INLINE_BYTES)
-        errands = await self._steward.ready()
+        encoded, size = await self._rpc.call(tuple[str, int], "disk.head", path, _INLINE_BYTES)
+        worker = await self._rpc.current()
         if head := base64.b64decode(encoded):
             yield head
         done = len(head)
         while done < size:
             name, digest = secrets.token_hex(8), hashlib.sha256()
             try:
-                start, end = await errands.do(tuple[int, int], "disk.offer", path, name, done, size)
+                start, end = await worker.call(
+                    tuple[int, int], "disk.offer", path, name, done, size
+                )
                 async with aclosing(self._download(name, start, end)) as blocks:
                     async for block in blocks:
                         digest.update(block)
                         yield block
-                there = await errands.do(str, "disk.digest", name, start, end)
+                there = await worker.call(str, "disk.digest", name, start, end)
             finally:
-                in_background(_discard(errands, name))
+                in_background(_discard(worker, name))
             if digest.hexdigest() != there or end <= start:
                 raise Refusal(
                     "runtime_unavailable", f"{path} changed or was damaged on the way. Try again."
@@ -78,7 +70,7 @@ class RemoteFiles(Files):
             done += end - start
 
     async def _download(self, name: str, offset: int, size: int) -> AsyncGenerator[bytes, None]:
-        fruitless = 0
+        failures = 0
         while offset < size:
             start, cause = offset, "the file ended early"
             response = await self._server.request(
@@ -102,26 +94,26 @@ class RemoteFiles(Files):
                 cause = explain(error)
             finally:
                 await response.aclose()
-            fruitless = 0 if offset > start else fruitless + 1
-            if fruitless == _ATTEMPTS:
+            failures = 0 if offset > start else failures + 1
+            if failures == _ATTEMPTS:
                 raise Unreachable(self._server.address.name, cause)
 
     async def write(
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None
     ) -> Entry:
-        errands, upload = await self._steward.ready(), secrets.token_hex(8)
+        worker, upload = await self._rpc.current(), secrets.token_hex(8)
         digest, unsent = hashlib.sha256(), bytearray()
         in_flight: deque[asyncio.Task[list[str]]] = deque()
         parts: list[str] = []
 
         async def send_part() -> None:
             if not in_flight and not parts:
-                await errands.do(NoneType, "disk.make_room")
+                await worker.call(NoneType, "disk.make_transfer_folder")
             if len(in_flight) == _PARTS_IN_FLIGHT:
                 parts.extend(await in_flight.popleft())
             part = bytes(unsent[: self._part_bytes])
             del unsent[: len(part)]
-            in_flight.append(asyncio.create_task(self._upload(errands, upload, part)))
+            in_flight.append(asyncio.create_task(self._upload(worker, upload, part)))
 
         try:
             async for chunk in content:
@@ -135,16 +127,16 @@ class RemoteFiles(Files):
                 parts.extend(await in_flight.popleft())
             tail = base64.b64encode(unsent).decode()
             whole = digest.hexdigest()
-            return await errands.do(Entry, "disk.assemble", path, parts, tail, whole, mode)
+            return await worker.call(Entry, "disk.assemble", path, parts, tail, whole, mode)
         except BaseException:
             for task in in_flight:
                 task.cancel()
             in_background(
-                _discard(errands, upload, asyncio.gather(*in_flight, return_exceptions=True))
+                _discard(worker, upload, asyncio.gather(*in_flight, return_exceptions=True))
             )
             raise
 
-    async def _upload(self, errands: Errands, upload: str, part: bytes) -> list[str]:
+    async def _upload(self, worker: Rpc, upload: str, part: bytes) -> list[str]:
         """The names under which it arrived, whole."""
         for _ in range(_ATTEMPTS):
             name = f"{upload}-{secrets.token_hex(6)}"
@@ -159,17 +151,17 @@ class RemoteFiles(Files):
             if response.status_code == 413:
                 half = len(part) // 2
                 self._part_bytes = min(self._part_bytes, half)
-                first = await self._upload(errands, upload, part[:half])
-                return first + await self._upload(errands, upload, part[half:])
-            arrived = await errands.do(str, "disk.digest", name, 0, len(part) + 1)
+                first = await self._upload(worker, upload, part[:half])
+                return first + await self._upload(worker, upload, part[half:])
+            arrived = await worker.call(str, "disk.digest", name, 0, len(part) + 1)
             if arrived == hashlib.sha256(part).hexdigest():
                 return [name]
-            await _discard(errands, name)
+            await _discard(worker, name)
         raise Refusal("runtime_unavailable", "Uploads arrive damaged. Check the connection.")
 
 
-async def _discard(errands: Errands, prefix: str, after: Awaitable[Any] | None = None) -> None:
+async def _discard(worker: Rpc, prefix: str, after: Awaitable[Any] | None = None) -> None:
     if after is not None:
         await after
     with suppress(Refusal):
-        await errands.do(NoneType, "disk.discard", prefix)
+        await worker.call(NoneType, "disk.discard", prefix)

@@ -7,13 +7,13 @@ from types import NoneType
 from urllib.parse import quote
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.jupyter.rpc_transport import Steward
 from cellwright.runtimes.jupyter.server import Server
+from cellwright.runtimes.remote.rpc import Rpc
 
 
 @asynccontextmanager
 async def spec_with(
-    server: Server, steward: Steward, original: str, name: str, variables: Mapping[str, str]
+    server: Server, rpc: Rpc, original: str, name: str, variables: Mapping[str, str]
 ) -> AsyncIterator[str]:
     """A copy of the original spec, for one start. The original, if the server allows no copy."""
     chosen = original
@@ -22,10 +22,10 @@ async def spec_with(
             spec = (await server.json("GET", f"api/kernelspecs/{quote(original)}"))["spec"]
             if "{resource_dir}" not in json.dumps(spec):
                 copy = {**spec, "env": {**variables, **spec.get("env", {})}}
-                await steward.do(NoneType, "clean_room.add_spec", name, copy)
+                await rpc.call(NoneType, "clean_room.add_spec", name, copy)
                 if name in (await server.json("GET", "api/kernelspecs"))["kernelspecs"]:
                     chosen = name
         yield chosen
     finally:
         with suppress(Refusal):
-            await steward.do(NoneType, "clean_room.remove_spec", name)
+            await rpc.call(NoneType, "clean_room.remove_spec", name)

@@ -1,4 +1,4 @@
-"""What every workspace on a Jupyter server has, whoever provides the server."""
+"""A Jupyter server as a workspace's machine, whoever provides the server."""
 
 import asyncio
 import posixpath
@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any
 
-from pydantic import BaseModel
-
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
@@ -17,32 +15,32 @@ from cellwright.runtimes.api.files import CacheStaging
 from cellwright.runtimes.api.kernel import Channel, Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, RemoteMachine
-from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
-from cellwright.runtimes.jupyter.channel import MendedChannel
+from cellwright.runtimes.jupyter.channel import RecoveringChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
-from cellwright.runtimes.jupyter.files import RemoteFiles
+from cellwright.runtimes.jupyter.files import ServerFiles
 from cellwright.runtimes.jupyter.kernel_spec import spec_with
-from cellwright.runtimes.jupyter.processes import RemoteCommand, RemoteKernelProcess
-from cellwright.runtimes.jupyter.rpc_transport import Errands, Steward
+from cellwright.runtimes.jupyter.processes import ServerKernelProcess
+from cellwright.runtimes.jupyter.rpc_transport import ServerRpc
 from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, installing
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
+from cellwright.runtimes.remote.machine import CONSENT_SECONDS, hardware_of
 from cellwright.runtimes.remote.packages import RemotePackages
+from cellwright.runtimes.remote.process import RemoteCommand
+from cellwright.runtimes.remote.rpc import Rpc
 from cellwright.runtimes.support.http import Unreachable
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.tasks import in_background
 
-CONSENT_SECONDS = 15 * 60
 _START_SECONDS = 120
 _ADOPTION_SECONDS = 5
-_STATUS_SECONDS = 8
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Folders are relative to the server's root, which is where its kernels start if unnamed."""
+    """A workspace's folders, relative to the server's root. None is where its kernels start."""
 
     server_root: str | None
     folder: str
@@ -50,36 +48,19 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class WorkerInfo:
+    """What a worker that has just started reports: its absolute paths, and the disk's clock."""
+
     top: str
     clean_room: str
-    depot: str
+    cache_staging: str
     now_ns: int
 
 
-class _Disk(BaseModel):
-    total_bytes: int
-    free_bytes: int
-
-
-class Hardware(BaseModel):
-    system: str
-    cpus: int
-    memory_bytes: int
-    gpus: list[str]
-    disk: _Disk
-
-
-def refuse_in_place(request: MachineRequest) -> None:
-    if request.in_place:
-        raise Refusal(
-            "invalid_input",
-            "A remote machine cannot work in the root itself. Leave out in_place, and give inputs.",
-        )
-
-
 class ServerMachine(RemoteMachine):
-    # Budgets are sampled by the steward, which code on that machine could tamper with.
+    """A folder and two kernels on a Jupyter server: the user's, and our worker."""
+
+    # Budgets are sampled by the worker, which code on that machine could tamper with.
     guarantees: Mapping[Guarantee, Enforcement] = {
         Guarantee.TIME_LIMITS: "enforced",
         Guarantee.CLEAN_ENVIRONMENT: "absent",
@@ -103,10 +84,10 @@ class ServerMachine(RemoteMachine):
     ) -> None:
         self.server = Server(address)
         self.sessions = Sessions(self.server, f"cellwright-{name}", kernel_name)
-        self.steward = Steward(self.sessions, self._settle_in)
-        super().__init__(runtime, handle, RemoteFiles(self.server, self.steward, layout.transfers))
-        self.packages: RemotePackages = RemotePackages(self.steward)
-        self.arrival: Arrival | None = None
+        self.rpc = ServerRpc(self.sessions, self._initialize)
+        super().__init__(runtime, handle, ServerFiles(self.server, self.rpc, layout.transfers))
+        self.packages: RemotePackages = RemotePackages(self.rpc)
+        self.worker_info: WorkerInfo | None = None
         self._layout = layout
         self._kernel_name = kernel_name
         self._spec_name = f"cellwright-{name.rpartition('-')[2]}"
@@ -114,7 +95,7 @@ class ServerMachine(RemoteMachine):
 
     @property
     def location(self) -> str:
-        top = self.arrival.top if self.arrival else f"/{self._layout.folder}"
+        top = self.worker_info.top if self.worker_info else f"/{self._layout.folder}"
         return f"{top} on {self.server.address.name}"
 
     @property
@@ -123,52 +104,50 @@ class ServerMachine(RemoteMachine):
             return f"{outage.message} Code that was running goes on, and Cellwright reconnects."
         return None
 
-    async def _settle_in(self, errands: Errands) -> None:
+    async def _initialize(self, worker: Rpc) -> None:
         place = self._layout.server_root, self._layout.folder, self._layout.transfers
-        self.arrival = await errands.do(Arrival, "disk.settle_in", *place)
-        await self.packages.settle_in(errands)
-        # An earlier daemon's steward takes its shell commands with it.
+        self.worker_info = await worker.call(WorkerInfo, "disk.initialize", *place)
+        self.packages.move_to(await worker.call(str, "packages.initialize"))
+        # An earlier daemon's worker takes its shell commands with it.
         in_background(self.sessions.try_to_sweep())
 
     async def files_since(self, since_ns: int) -> list[Entry]:
-        return await self.steward.do(list[Entry], "disk.own_files", since_ns)
+        return await self.rpc.call(list[Entry], "disk.own_files", since_ns)
 
-    async def clear_away(self, with_folder: bool) -> None:
-        """Leave the server as we found it."""
-        await self.packages.clear_away()
-        await self.steward.do(NoneType, "processes.clear_away", with_folder)
-        self.sessions.hang_up()
+    async def cleanup(self, with_folder: bool) -> None:
+        """Leaves the server as we found it."""
+        await self.packages.cleanup()
+        await self.rpc.call(NoneType, "processes.cleanup", with_folder)
+        self.sessions.disconnect()
         await self.sessions.sweep()
 
     async def hardware(self) -> dict[str, Any]:
-        """Empty if the machine does not answer: a status is wanted most just then."""
-        with suppress(Refusal, TimeoutError):
-            async with asyncio.timeout(_STATUS_SECONDS):
-                return (await self.steward.do(Hardware, "disk.hardware")).model_dump()
-        return {}
+        return await hardware_of(self.rpc)
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         progress("starting the kernel")
-        await self.steward.ready()
-        assert self.arrival
-        return await self._start_in(posixpath.join(self.arrival.top, launch.start_folder), {})
+        await self.rpc.current()
+        assert self.worker_info
+        return await self.start_kernel_in(
+            posixpath.join(self.worker_info.top, launch.start_folder), {}
+        )
 
     def clean_room(self) -> CleanRoom:
-        assert self.arrival
-        places = self.arrival.clean_room, self.arrival.top
-        return RemoteCleanRoom(self.steward, self.files, self._start_in, *places)
+        assert self.worker_info
+        return _ServerCleanRoom(self, self.worker_info)
 
     def cache(self) -> CacheStaging:
-        assert self.arrival
-        return CacheStaging(self.arrival.depot, FilesBelow(self.files, self.arrival.depot))
+        assert self.worker_info
+        place = self.worker_info.cache_staging
+        return CacheStaging(place, FilesBelow(self.files, place))
 
-    async def _start_in(self, folder: str, variables: Mapping[str, str]) -> Kernel:
+    async def start_kernel_in(self, folder: str, variables: Mapping[str, str]) -> Kernel:
         # The last kernel has to give up its memory first.
         await self.sessions.sweep()
         # Or the order of a set of strings would differ from kernel to kernel.
         variables = {"PYTHONHASHSEED": "0", **variables}
         names = self._kernel_name, self._spec_name
-        async with self._starting, spec_with(self.server, self.steward, *names, variables) as spec:
+        async with self._starting, spec_with(self.server, self.rpc, *names, variables) as spec:
             try:
                 handle = await self.sessions.start("kernel", spec)
             except Refusal as refusal:
@@ -191,7 +170,7 @@ class ServerMachine(RemoteMachine):
                     "runtime_unavailable", f"The kernel did not start ({cause}). Try again."
                 ) from error
             raise
-        return self._kernel(handle, connection, MendedChannel(connection))
+        return self._kernel(handle, connection, RecoveringChannel(connection))
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         connection = self.sessions.connect(handle)
@@ -202,28 +181,45 @@ class ServerMachine(RemoteMachine):
                     connection.close()
         if connection.ended.done():
             return None
-        channel = MendedChannel(connection)
-        channel.mend()
-        # Its question has to be first in line, before any guest code is put in again.
+        channel = RecoveringChannel(connection)
+        channel.recover()
+        # Its request has to be first in line, before any guest code is put in again.
         await asyncio.sleep(0)
         return self._kernel(handle, connection, channel)
 
     def _kernel(
-        self, handle: Handle, connection: KernelConnection, channel: MendedChannel
+        self, handle: Handle, connection: KernelConnection, channel: RecoveringChannel
     ) -> Kernel:
-        def carry_on() -> None:
-            channel.mend()
+        def on_return() -> None:
+            channel.recover()
             self.events.note("machine.reconnected")
 
         connection.on_drop = lambda: self.events.note("machine.disconnected")
-        connection.on_return = carry_on
-        process = RemoteKernelProcess(self.server, self.steward, connection, handle["id"])
-        return Kernel(handle, self.front_end(channel), process, lambda: "Try again.")
+        connection.on_return = on_return
+        process = ServerKernelProcess(self.server, self.rpc, connection, handle["id"])
+        return Kernel(handle, self.wrap_channel(channel), process, lambda: "Try again.")
 
-    def front_end(self, channel: Channel) -> Channel:
+    def wrap_channel(self, channel: Channel) -> Channel:
+        """For a provider that has to answer some of the kernel's messages itself."""
         return channel
 
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        return await RemoteCommand(await self.steward.ready(), command, on_output).once_started()
+        return await RemoteCommand.start(self.rpc, command, on_output)
+
+
+class _ServerCleanRoom(RemoteCleanRoom):
+    """A server has no sandbox, so its kernel can only be watched."""
+
+    def __init__(self, machine: ServerMachine, info: WorkerInfo) -> None:
+        super().__init__(machine.rpc, machine.files, info.clean_room)
+        self._machine = machine
+        self.workspace_paths = {"files": info.top, "tmp": "/tmp"}
+        self.packages = RemotePackages(machine.rpc, f"{self.place}/packages/current")
+
+    async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
+        # Start-up scripts in the user's profile would be hidden state.
+        variables = {"IPYTHONDIR": f"{self.place}/home/.ipython"}
+        folder = f"{self.place}/files/{launch.start_folder}"
+        return await self._machine.start_kernel_in(folder, variables)

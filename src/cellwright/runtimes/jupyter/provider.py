@@ -6,16 +6,16 @@ from cellwright.runtimes.api.launch import Handle, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.jupyter.address import NamedAddress
-from cellwright.runtimes.jupyter.machine import Layout, ServerMachine, refuse_in_place
-from cellwright.runtimes.support.http import Network
+from cellwright.runtimes.jupyter.machine import Layout, ServerMachine
+from cellwright.runtimes.remote.machine import refuse_in_place
+from cellwright.runtimes.support.http import FIRST_CONTACT_SECONDS, Network
 from cellwright.settings import Settings
 from cellwright.text import shorten
 
-# A wrong address should fail at once, where a known one is given time to come back.
-_FIRST_CONTACT_SECONDS = 3
-
 
 class JupyterProvider(Provider):
+    """Provides the servers that the setting `jupyter` names."""
+
     async def acquire(self, request: MachineRequest) -> Machine:
         assert request.settings
         refuse_in_place(request)
@@ -27,13 +27,13 @@ class JupyterProvider(Provider):
                 "runtime_unavailable", f"There is no Jupyter server {shorten(name, 60)!r}. {advice}"
             )
         handle = {"name": name, "held": False, "abandoned": False}
-        return await self.adopt(request, {**handle, **_way_in(request.settings, name)})
+        return await self.adopt(request, {**handle, **_access(request.settings, name)})
 
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
         return JupyterMachine(request.state_folder.name, dict(handle))
 
 
-def _way_in(settings: Settings, name: str) -> Handle:
+def _access(settings: Settings, name: str) -> Handle:
     return {
         "url": settings.jupyter[name],
         "variables": dict(settings.variables),
@@ -47,6 +47,8 @@ def _address(handle: Handle) -> NamedAddress:
 
 
 class JupyterMachine(ServerMachine):
+    """A workspace on a named server, which costs nothing and keeps the folder until it is saved."""
+
     idle_limit = None
     hourly_cost = 0.0
 
@@ -67,16 +69,16 @@ class JupyterMachine(ServerMachine):
 
     def update(self, settings: Settings) -> None:
         if self.handle["name"] in settings.jupyter:
-            way_in = _way_in(settings, self.handle["name"])
-            address = _address({**self.handle, **way_in})
+            access = _access(settings, self.handle["name"])
+            address = _address({**self.handle, **access})
             if address.url == self._address.url or not self.is_held:
-                self.handle.update(way_in)
+                self.handle.update(access)
                 self.server.address = self._address = address
                 self.events.hide(address.token)
 
     async def bring_up(self, progress: Progress) -> None:
         progress(f"connecting to {self.runtime}")
-        specs = await self.server.json("GET", "api/kernelspecs", patience=_FIRST_CONTACT_SECONDS)
+        specs = await self.server.json("GET", "api/kernelspecs", patience=FIRST_CONTACT_SECONDS)
         if self._address.kernel_name not in (names := specs.get("kernelspecs", {})):
             raise Refusal(
                 "runtime_unavailable",
@@ -85,7 +87,7 @@ class JupyterMachine(ServerMachine):
             )
         self.handle.update(held=True, abandoned=False)
         self.events.save()
-        await self.steward.ready()
+        await self.rpc.current()
 
     async def own_files(self) -> list[Entry]:
         return await self.files_since(0)
@@ -94,6 +96,6 @@ class JupyterMachine(ServerMachine):
         self.handle["abandoned"] = True
 
     async def release(self) -> None:
-        await self.clear_away(with_folder=self.handle["abandoned"])
+        await self.cleanup(with_folder=self.handle["abandoned"])
         self.handle["held"] = False
         self.events.save()

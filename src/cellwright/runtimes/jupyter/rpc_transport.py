@@ -1,87 +1,60 @@
-"""The daemon's end of the steward: see far_side/."""
+"""RPC to a worker that runs as a second kernel on a Jupyter server (worker/kernel_main.py)."""
 
 import asyncio
 import json
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cache
-from importlib import resources
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from pydantic import TypeAdapter
-
-from cellwright.errors import ErrorCode, Refusal
+from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.sessions import Sessions
-from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, running
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
+from cellwright.runtimes.kernel.code_bundle import calling, loading
+from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")
-_FAR_SIDE = "runtimes.worker"
-_MODULES = (
-    *("errors", "text", "folder", "runtimes.worker.hardware", "runtimes.worker.installer"),
-    *(
-        f"{_FAR_SIDE}.{name}"
-        for name in ("disk", "processes", "packages", "clean_room", "kernel_main")
-    ),
-)
-_INSTALL = """
-import sys, types
-for name, source in sources.items():
-    parts = name.split(".")
-    for depth in range(1, len(parts) + 1):
-        step = ".".join(parts[:depth])
-        if step not in sys.modules:
-            module = sys.modules[step] = types.ModuleType(step)
-            module.__package__ = step.rpartition(".")[0]
-            if step == name:
-                exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
-sys.modules["_cellwright_steward"] = sys.modules[name]
-"""
+_WORKER = "runtimes.worker.kernel_main"
 _START_SECONDS = 120
-# In case a ring is lost to the server's limit on output.
+# In case a notification is lost to the server's limit on output.
 _ASK_AGAIN_SECONDS = 10
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class StewardEnded(Refusal):
+class WorkerEnded(Refusal):
+    """The worker's kernel has ended, or gave an answer that cannot be trusted."""
+
     def __init__(self) -> None:
         super().__init__("runtime_lost", "The remote machine broke off. Try again.")
 
 
-class Steward:
-    """Started at the first errand, and again if it has ended."""
+class ServerRpc(Rpc):
+    """Starts a worker at the first call, and again if it has ended.
 
-    def __init__(
-        self, sessions: Sessions, settle_in: Callable[["Errands"], Awaitable[None]]
-    ) -> None:
+    A worker is never adopted, so it always has this daemon's code.
+    """
+
+    def __init__(self, sessions: Sessions, initialize: Callable[[Rpc], Awaitable[None]]) -> None:
         self._sessions = sessions
-        self._settle_in = settle_in
-        self._errands: Errands | None = None
+        self._initialize = initialize
+        self._worker: _KernelRpc | None = None
         self._starting = asyncio.Lock()
 
-    async def ready(self) -> "Errands":
+    async def current(self) -> Rpc:
         async with self._starting:
-            if self._errands is None or self._errands.connection.ended.done():
-                self._errands = await self._start()
-            return self._errands
+            if self._worker is None or self._worker.connection.ended.done():
+                self._worker = await self._start()
+            return self._worker
 
-    async def _start(self) -> "Errands":
-        errands = Errands(self._sessions.connect(await self._sessions.start("steward")))
-        package = resources.files("cellwright")
-        sources = {
-            f"cellwright.{name}": package.joinpath(f"{name.replace('.', '/')}.py").read_text(
-                "utf-8"
-            )
-            for name in _MODULES
-        }
+    async def _start(self) -> "_KernelRpc":
+        worker = _KernelRpc(self._sessions.connect(await self._sessions.start("worker")))
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await errands.connection.evaluate(running(_INSTALL, sources=sources))
-                await self._settle_in(errands)
+                await worker.connection.evaluate(loading(_WORKER))
+                await self._initialize(worker)
         except BaseException as error:
-            errands.connection.close()
+            worker.connection.close()
             if isinstance(error, KernelDied | GuestFailed | TimeoutError):
                 raise Refusal(
                     "runtime_unavailable",
@@ -89,65 +62,68 @@ class Steward:
                     "ipykernel 6 or newer, on Python 3.9 or newer.",
                 ) from error
             raise
-        return errands
+        return worker
 
-    async def do(self, shape: type[T], errand: str, *arguments: object) -> T:
-        """For errands that can be repeated: code on that machine may just have ended it."""
-        with suppress(StewardEnded):
-            return await (await self.ready()).do(shape, errand, *arguments)
-        return await (await self.ready()).do(shape, errand, *arguments)
+    async def call(
+        self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
+    ) -> T:
+        """For calls that can be repeated: code on that machine may just have ended the worker."""
+        with suppress(WorkerEnded):
+            return await (await self.current()).call(shape, method, *arguments, patient=patient)
+        return await (await self.current()).call(shape, method, *arguments, patient=patient)
 
 
-class Errands:
+class _KernelRpc(Rpc):
+    """Calls to one worker. With its id a call is performed once, however often we ask."""
+
     def __init__(self, connection: KernelConnection) -> None:
         self.connection = connection
-        self._rings: dict[str, asyncio.Event] = {}
-        connection.on_message = self._hear
-        connection.on_drop = self._ring_all
+        self._waiting: dict[str, asyncio.Event] = {}
+        connection.on_message = self._receive
+        connection.on_drop = self._wake_all
         connection.ended.add_done_callback(lambda _: self._stop())
         connection.open()
 
-    def _hear(self, message: Message) -> None:
-        is_ring = message["msg_type"] == "display_data"
-        if is_ring and (ring := self._rings.get(message["content"]["metadata"].get("ticket"))):
-            ring.set()
+    def _receive(self, message: Message) -> None:
+        if message["msg_type"] == "display_data":
+            call_id = message["content"]["metadata"].get("call_id")
+            if notified := self._waiting.get(call_id):
+                notified.set()
 
-    def _ring_all(self) -> None:
-        for ring in self._rings.values():
-            ring.set()
+    def _wake_all(self) -> None:
+        for notified in self._waiting.values():
+            notified.set()
 
     def _stop(self) -> None:
         self.connection.close()
-        self._ring_all()
+        self._wake_all()
 
-    async def do(self, shape: type[T], errand: str, *arguments: object, patient: bool = False) -> T:
-        """Code on that machine can tamper with the steward, so the answer is held to `shape`."""
+    async def call(
+        self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
+    ) -> T:
         try:
-            answer = json.loads(await self._fetch(errand, list(arguments), patient))
-            if "refusal" in answer:
-                raise Refusal(*_adapter(tuple[ErrorCode, str]).validate_python(answer["refusal"]))
-            result: T = _adapter(shape).validate_python(answer["result"])
-            return result
+            answer = await self._fetch(method, list(arguments), bool(patient))
+            return decode(shape, json.loads(answer))
         except KernelDied:
-            raise StewardEnded from None
+            raise WorkerEnded from None
         except (GuestFailed, ValueError, KeyError, TypeError):
             self.connection.close()
-            raise StewardEnded from None
+            raise WorkerEnded from None
 
-    async def _fetch(self, errand: str, arguments: list[object], patient: bool) -> str:
-        ticket = secrets.token_hex(8)
-        ring = self._rings[ticket] = asyncio.Event()
-        slices: list[str] = []
+    async def _fetch(self, method: str, arguments: list[object], patient: bool) -> str:
+        call_id = secrets.token_hex(8)
+        answer = ""
+        notified = self._waiting[call_id] = asyncio.Event()
         try:
             while True:
-                ring.clear()
-                asking = calling("steward", "ask", ticket, errand, arguments, sum(map(len, slices)))
-                if answer := await self.connection.evaluate(asking, patient):
-                    slices.append(answer[0])
-                    if not answer[0] or sum(map(len, slices)) >= answer[1]:
-                        return "".join(slices)
+                notified.clear()
+                asking = calling(_WORKER, "call", call_id, method, arguments, len(answer))
+                if part := await self.connection.evaluate(asking, patient):
+                    answer += str(part[0])
+                    if not part[0] or len(answer) >= part[1]:
+                        return answer
                 else:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(ring.wait(), _ASK_AGAIN_SECONDS)
+                        await asyncio.wait_for(notified.wait(), _ASK_AGAIN_SECONDS)
         finally:
-            del self._rings[ticket]
+            del self._waiting[call_id]

@@ -12,6 +12,8 @@ from cellwright.tasks import in_background
 
 
 class Sessions:
+    """Starts a workspace's kernels, and sweeps away those that it no longer wants."""
+
     def __init__(self, server: Server, prefix: str, kernel_name: str) -> None:
         self._server = server
         self._prefix = f"{prefix}-"
@@ -44,19 +46,19 @@ class Sessions:
         self._wanted.add(kernel["path"])
         self._connections[kernel["path"]] = connection
 
-        def tidy() -> None:
+        def forget() -> None:
             if self._connections.pop(kernel["path"], None):
                 self._wanted.discard(kernel["path"])
                 in_background(self.try_to_sweep())
 
-        connection.on_close = tidy
+        connection.on_close = forget
         return connection
 
     @property
     def outage(self) -> Refusal | None:
         return next(filter(None, (c.outage for c in self._connections.values())), None)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         connections, self._connections, self._wanted = self._connections, {}, set()
         for connection in connections.values():
             connection.close()

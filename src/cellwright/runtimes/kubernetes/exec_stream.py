@@ -1,8 +1,9 @@
-"""The daemon's end of the exec stream. It lasts as long as the steward, through any gap."""
+"""The daemon's end of a pod's exec stream, which carries RPC calls and the kernels' messages."""
 
 import asyncio
 import json
 import logging
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -14,11 +15,11 @@ from pydantic import BaseModel, TypeAdapter
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from cellwright.errors import ErrorCode, Refusal
-from cellwright.runtimes.kernel.client import guest_source
+from cellwright.errors import Refusal
+from cellwright.runtimes.kernel.code_bundle import GUEST_VERSION, loading, reference, script
 from cellwright.runtimes.kubernetes.cluster import Rejected
 from cellwright.runtimes.kubernetes.conditions import NEEDS
-from cellwright.runtimes.kubernetes.specs import source_of
+from cellwright.runtimes.remote.rpc import Rpc, decode
 from cellwright.runtimes.support.http import Unreachable
 from cellwright.runtimes.worker.pod.frames import Frame, Frames
 from cellwright.tasks import pauses
@@ -26,59 +27,64 @@ from cellwright.text import shorten
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
-# In the order of their imports.
-_MODULES = (
-    *("errors", "text", "folder", "runtimes.worker.hardware", "runtimes.worker.installer"),
-    *(f"runtimes.worker.{name}" for name in ("disk", "processes", "clean_room")),
-    *(
-        f"runtimes.worker.pod.{name}"
-        for name in ("frames", "layout", "processes", "transfers", "wheels", "main")
-    ),
-)
-_SCRIPTS = ("entry", "keeper", "landlock", "launch")
+_WORKER = "runtimes.worker.pod.main"
 _INPUT, _OUTPUT = b"\0", b"\1"
 _PIECE_BYTES = 256 << 10
 _LONGEST_WELCOME_BYTES = 10_000
 _PING_SECONDS = 10
 _RECEIPT_SECONDS = 0.1
 _RECEIPT_BYTES = 512 << 10
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_FIELDS = TypeAdapter(dict[str, Any])
 
 
 class Welcome(BaseModel):
-    life: str
+    """The worker's answer to our greeting."""
+
+    # It differs after a restart of the container.
+    instance: str
     received: int
     # The keys of those that have outlived a daemon.
     kernels: list[str]
     # Why Landlock cannot be used, if it cannot.
-    flaw: str | None
+    sandbox_failure: str | None
+
+
+class _OtherVersion(Exception):
+    """The pod's worker has the code of another version of Cellwright."""
 
 
 @cache
 def _code() -> dict[str, dict[str, str]]:
-    modules: dict[str, str] = {}
-    for name in _MODULES:
-        steps = f"cellwright.{name}".split(".")
-        modules |= {".".join(steps[:depth]): "" for depth in range(1, len(steps))}
-        modules[".".join(steps)] = source_of(name)
-    return {"modules": modules, "scripts": {name: guest_source(name) for name in _SCRIPTS}}
+    """The worker, in the form that worker/pod/boot.py takes."""
+    worker = f"{reference(_WORKER)}.PodWorker({GUEST_VERSION}, *arguments)"
+    start = f"{loading(_WORKER)}\nSteward = lambda *arguments: {worker}"
+    scripts = {name: script(f"guest.{name}") for name in ("entry", "landlock", "launch")}
+    return {"modules": {"_cellwright_start": start}, "scripts": scripts}
 
 
-class ExecStream:
-    def __init__(self, dial: Callable[[], Awaitable[ClientConnection]], patience: float) -> None:
+class ExecStream(Rpc):
+    """The connection to one worker. It lasts as long as that worker, through any gap."""
+
+    def __init__(
+        self,
+        dial: Callable[[], Awaitable[ClientConnection]],
+        replace_worker: Callable[[], Awaitable[None]],
+        patience: float,
+    ) -> None:
         self._dial = dial
+        self._replace_worker = replace_worker
         self._patience = patience
         self._name = secrets.token_hex(8)
         self._frames = Frames()
         self._answers: dict[str, asyncio.Future[Frame]] = {}
-        self._has_mail = asyncio.Event()
+        self._has_output = asyncio.Event()
         self._is_up = asyncio.Event()
-        self._heard = self._up_since = self._down_since = time.monotonic()
+        self._last_heard = self._up_since = self._down_since = time.monotonic()
         self._receipt: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None
         self.failure: Refusal = Unreachable("The pod", "no answer in time")
         self.welcome: Welcome | None = None
-        # By the key of a process. Each is told of the link's end as of its own.
+        # By the key of a process. Each is told of the stream's end as of its own.
         self.listeners: dict[str, Callable[[list[Any], bytes], None]] = {}
         self.ended: asyncio.Future[Refusal] = asyncio.Future()
         self.on_drop: Callable[[], None] = lambda: None
@@ -99,7 +105,7 @@ class ExecStream:
 
     @property
     def outage(self) -> Refusal | None:
-        """Why we have been cut off for longer than a blink, if we have."""
+        """Why we have been cut off for more than a moment, if we have."""
         is_down = self._task and not self._is_up.is_set() and not self.ended.done()
         return self.failure if is_down and time.monotonic() - self._down_since > 3 else None
 
@@ -107,7 +113,7 @@ class ExecStream:
         """Never waits: in a gap, it goes out after the gap."""
         if not self.ended.done():
             self._frames.send(head, body)
-            self._has_mail.set()
+            self._has_output.set()
 
     async def ready(self, seconds: float | None = None) -> Welcome:
         if not self._is_up.is_set() or self.ended.done():
@@ -120,7 +126,7 @@ class ExecStream:
         return self.welcome
 
     async def _await(self, future: asyncio.Future[Any], patience: float) -> None:
-        """For as long as it takes, unless the link ends or is down for too long."""
+        """For as long as it takes, unless the stream ends or is down for too long."""
         asked = time.monotonic()
         while True:
             await asyncio.wait([future, self.ended], timeout=1, return_when="FIRST_COMPLETED")
@@ -133,34 +139,38 @@ class ExecStream:
                 raise Refusal(self.failure.code, self.failure.message)
 
     async def _ask(self, kind: str, details: list[Any], body: bytes, patience: float) -> Frame:
-        ticket = secrets.token_hex(6)
-        answer = self._answers[ticket] = asyncio.Future()
+        call_id = secrets.token_hex(6)
+        answer = self._answers[call_id] = asyncio.Future()
         try:
-            self.send([kind, ticket, *details], body)
+            self.send([kind, call_id, *details], body)
             await self._await(answer, patience)
             return answer.result()
         finally:
-            del self._answers[ticket]
+            del self._answers[call_id]
 
     async def wait_for_connection(self) -> bool:
         """A stream can look open for long after it has died, so this asks for an answer."""
         was_up, last_drop = self._is_up.is_set(), self._down_since
         with suppress(Refusal):
-            await self._ask("ping", [], b"", float("inf"))
+            await self._ask("ping", [], b"", math.inf)
         return not was_up or self._down_since != last_drop
 
-    async def do(self, shape: type[T], errand: str, *arguments: object, body: bytes = b"") -> T:
-        """Unconfined code can tamper with the steward, so the answer is held to `shape`."""
+    async def call(
+        self,
+        shape: type[T],
+        method: str,
+        *arguments: object,
+        patient: bool | None = None,
+        body: bytes = b"",
+    ) -> T:
+        """`body` is the last argument. Bytes travel beside the JSON, in both directions."""
+        patience = math.inf if patient else self._patience
         # What the caller is told has failed should not happen once the stream is back.
-        await self.ready()
-        head, content = await self._ask("errand", [errand, arguments], body, self._patience)
+        await self.ready(patience)
+        head, content = await self._ask("call", [method, arguments], body, patience)
         try:
-            if "refusal" in (answer := head[2]):
-                raise Refusal(*_adapter(tuple[ErrorCode, str]).validate_python(answer["refusal"]))
-            result: T = _adapter(shape).validate_python(
-                content if shape is bytes else answer["result"]
-            )
-            return result
+            answer = json.loads(head[2])
+            return decode(shape, {**answer, "result": content} if shape is bytes else answer)
         except (ValueError, LookupError, TypeError):
             raise Refusal(
                 "runtime_unavailable", "The pod's answer cannot be read. Try again."
@@ -173,6 +183,8 @@ class ExecStream:
                 websocket = await self._dial()
                 try:
                     await self._exchange(websocket)
+                except _OtherVersion:
+                    await self._replace_worker()
                 finally:
                     websocket.transport.abort()
             except Refusal as refusal:
@@ -194,16 +206,16 @@ class ExecStream:
     async def _exchange(self, websocket: ClientConnection) -> None:
         async with asyncio.timeout(self._patience):
             welcome, rest = await self._greet(websocket)
-        if self.welcome and welcome.life != self.welcome.life:
-            # Another steward. The pod's status says why, and whoever watches that ends this link.
+        if self.welcome and welcome.instance != self.welcome.instance:
+            # Another worker. The pod's status says why, and whoever watches that ends this stream.
             raise Unreachable("The pod", "it has started again")
         if self.welcome:
             self.on_return()
         self.welcome = welcome
-        self._heard = self._up_since = time.monotonic()
+        self._last_heard = self._up_since = time.monotonic()
         self._frames.resume(welcome.received)
         self._is_up.set()
-        self._has_mail.set()
+        self._has_output.set()
         helpers = [asyncio.create_task(work(websocket)) for work in (self._write, self._ping)]
         try:
             self._receive(rest)
@@ -224,30 +236,33 @@ class ExecStream:
             if (piece := await websocket.recv(decode=False)).startswith(_OUTPUT):
                 heard += piece[1:]
         line, _, rest = heard.partition(b"\n")
-        fields = _adapter(dict[str, Any]).validate_json(line)
+        fields = _FIELDS.validate_json(line)
         if "failure" in fields:
             cause = shorten(str(fields["failure"]), 200)
             raise Rejected("runtime_unavailable", f"The image cannot be used ({cause}). {NEEDS}")
+        # The greeting and this line are all that two versions ever exchange.
+        if fields.get("version") != GUEST_VERSION:
+            raise _OtherVersion
         return Welcome.model_validate(fields), rest
 
     async def _write(self, websocket: ClientConnection) -> None:
         outgoing = self._frames.outgoing
         with suppress(ConnectionClosed):
-            while await self._has_mail.wait():
-                self._has_mail.clear()
+            while await self._has_output.wait():
+                self._has_output.clear()
                 while piece := outgoing[:_PIECE_BYTES]:
                     del outgoing[:_PIECE_BYTES]
                     await websocket.send(_INPUT + piece)
 
     async def _ping(self, websocket: ClientConnection) -> None:
         pause = min(_PING_SECONDS, self._patience / 2)
-        while time.monotonic() - self._heard < pause + self._patience:
+        while time.monotonic() - self._last_heard < pause + self._patience:
             self.send(["ping", ""])
             await asyncio.sleep(pause)
         websocket.transport.abort()
 
     def _receive(self, data: bytes) -> None:
-        self._heard = time.monotonic()
+        self._last_heard = time.monotonic()
         for head, body in self._frames.receive(data):
             try:
                 if head[0] != "answer":
@@ -258,7 +273,7 @@ class ExecStream:
             except Exception as error:
                 # The kernel is untrusted: nothing that it sends may stop its reader.
                 _log.warning("Dropped a message from a pod: %s", type(error).__name__)
-        if self._frames.untold_bytes > _RECEIPT_BYTES:
+        if self._frames.unreported_bytes > _RECEIPT_BYTES:
             self._confirm()
         elif self._receipt is None:
             self._receipt = asyncio.get_running_loop().call_later(_RECEIPT_SECONDS, self._confirm)
@@ -266,4 +281,19 @@ class ExecStream:
     def _confirm(self) -> None:
         self._receipt = None
         self._frames.send_receipt()
-        self._has_mail.set()
+        self._has_output.set()
+
+
+class PodRpc(Rpc):
+    """Calls to a workspace's worker, whichever pod and container it is in by now."""
+
+    def __init__(self, stream: Callable[[], ExecStream]) -> None:
+        self._stream = stream
+
+    async def current(self) -> ExecStream:
+        return self._stream()
+
+    async def call(
+        self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
+    ) -> T:
+        return await self._stream().call(shape, method, *arguments, patient=patient)

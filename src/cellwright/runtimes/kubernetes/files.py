@@ -1,48 +1,37 @@
-"""The Files seam over a pod's link, which delivers every block once or says that it cannot."""
+"""Uploads and downloads over a pod's exec stream, which delivers each block once or fails."""
 
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager
 from itertools import count
 from types import NoneType
-from typing import Any, cast
+from typing import Any
 
 from cellwright.folder import Entry
-from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.kubernetes.exec_stream import ExecStream
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream, PodRpc
+from cellwright.runtimes.remote.files import RemoteFiles
 from cellwright.runtimes.worker.pod.frames import BLOCK_BYTES
 
 _BLOCKS_IN_FLIGHT = 4
 
 
-class PodFiles(Files):
-    def __init__(self, link: Callable[[], ExecStream]) -> None:
-        self._link = link
+class PodFiles(RemoteFiles):
+    """A workspace's files in a pod."""
 
-    async def locate(self, path: str) -> str:
-        return await self._link().do(str, "disk.locate", path)
-
-    async def find(self, path: str) -> Entry | None:
-        return await self._link().do(cast(type[Entry], Entry | None), "disk.find", path)
-
-    async def entries(self, path: str) -> list[Entry]:
-        return await self._link().do(list[Entry], "disk.entries", path)
-
-    async def remove(self, path: str) -> None:
-        await self._link().do(NoneType, "disk.remove", path)
+    _rpc: PodRpc
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        link, key = self._link(), secrets.token_hex(8)
-        block = await link.do(bytes, "transfers.begin_reading", key, path)
+        stream, key = await self._rpc.current(), secrets.token_hex(8)
+        block = await stream.call(bytes, "transfers.begin_reading", key, path)
         if len(block) == BLOCK_BYTES:
             offsets = count(BLOCK_BYTES, BLOCK_BYTES)
-            with _transfer(link, key) as in_flight:
+            with _transfer(stream, key) as in_flight:
                 while len(block) == BLOCK_BYTES:
                     yield block
                     while len(in_flight) < _BLOCKS_IN_FLIGHT:
-                        asking = link.do(bytes, "transfers.read", key, next(offsets))
+                        asking = stream.call(bytes, "transfers.read", key, next(offsets))
                         in_flight.append(asyncio.create_task(asking))
                     block = await in_flight.popleft()
         if block:
@@ -51,38 +40,46 @@ class PodFiles(Files):
     async def write(
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None
     ) -> Entry:
-        link, key, blocks = self._link(), secrets.token_hex(8), _in_blocks(content)
+        stream, key, blocks = await self._rpc.current(), secrets.token_hex(8), _in_blocks(content)
         if len(first := await anext(blocks)) < BLOCK_BYTES:
-            return await link.do(Entry, "transfers.write_whole", key, path, mode, body=first)
-        return await _upload(link, key, ("transfers.begin_writing", key, path, mode), first, blocks)
+            return await stream.call(Entry, "transfers.write_whole", key, path, mode, body=first)
+        return await _upload(
+            stream, key, ("transfers.begin_writing", key, path, mode), first, blocks
+        )
 
     async def deliver(self, content: AsyncIterable[bytes]) -> str:
-        """To the steward, and not to the folder. Gives the name by which it knows the file."""
+        """Uploads a file for the worker, outside the folder. Gives the name that it has there."""
         key, blocks = secrets.token_hex(8), _in_blocks(content)
-        await _upload(self._link(), key, ("transfers.begin_delivery", key), b"", blocks)
+        await _upload(
+            await self._rpc.current(), key, ("transfers.begin_delivery", key), b"", blocks
+        )
         return key
 
 
 async def _upload(
-    link: ExecStream, key: str, beginning: tuple[Any, ...], first: bytes, rest: AsyncIterator[bytes]
+    stream: ExecStream,
+    key: str,
+    beginning: tuple[Any, ...],
+    first: bytes,
+    rest: AsyncIterator[bytes],
 ) -> Entry:
-    with _transfer(link, key) as in_flight:
-        await link.do(NoneType, *beginning)
+    with _transfer(stream, key) as in_flight:
+        await stream.call(NoneType, *beginning)
         offset = 0
         block: bytes | None = first
         while block is not None:
             if len(in_flight) == _BLOCKS_IN_FLIGHT:
                 await in_flight.popleft()
-            sending = link.do(NoneType, "transfers.write", key, offset, body=block)
+            sending = stream.call(NoneType, "transfers.write", key, offset, body=block)
             in_flight.append(asyncio.create_task(sending))
             offset, block = offset + len(block), await anext(rest, None)
         while in_flight:
             await in_flight.popleft()
-        return await link.do(Entry, "transfers.finish", key)
+        return await stream.call(Entry, "transfers.finish", key)
 
 
 @contextmanager
-def _transfer(link: ExecStream, key: str) -> Iterator[deque[asyncio.Task[Any]]]:
+def _transfer(stream: ExecStream, key: str) -> Iterator[deque[asyncio.Task[Any]]]:
     in_flight: deque[asyncio.Task[Any]] = deque()
     try:
         yield in_flight
@@ -90,7 +87,7 @@ def _transfer(link: ExecStream, key: str) -> Iterator[deque[asyncio.Task[Any]]]:
         for task in in_flight:
             if not task.cancel() and not task.cancelled():
                 task.exception()
-        link.send(["errand", "", "transfers.drop", [key]])
+        stream.send(["call", "", "transfers.drop", [key]])
 
 
 async def _in_blocks(content: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

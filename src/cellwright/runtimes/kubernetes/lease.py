@@ -13,7 +13,7 @@ from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.kubernetes import credentials, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected
 from cellwright.runtimes.kubernetes.credentials import Place
-from cellwright.runtimes.kubernetes.exec_stream import ExecStream
+from cellwright.runtimes.kubernetes.exec_stream import ExecStream, PodRpc
 from cellwright.runtimes.kubernetes.installation import Installation
 from cellwright.runtimes.kubernetes.pod import Pod, PodRecord
 from cellwright.runtimes.kubernetes.profile import Profile
@@ -42,6 +42,7 @@ class Lease:
         self._installation = installation
         self.wish({key: handle[key] for key in ("profile", "network", "orphan_timeout")})
         self.pod: Pod | None = None
+        self.rpc = PodRpc(self.stream)
         if held := handle["pod"]:
             self._hold(self._cluster(Place(**held["place"])), _CLAIM.validate_python(held))
 
@@ -55,10 +56,10 @@ class Lease:
         held = pod and {**asdict(pod.claim), "place": asdict(pod.cluster.place)}
         return {**self._wishes, "pod": held}
 
-    def link(self) -> ExecStream:
+    def stream(self) -> ExecStream:
         if self.pod is None:
             raise Refusal("runtime_lost", "The pod is gone. The next run gets a new one.")
-        return self.pod.link
+        return self.pod.stream
 
     def _cluster(self, place: Place) -> Cluster:
         return self._installation.cluster(place, Network(**self._wishes["network"]))
@@ -98,8 +99,8 @@ class Lease:
                     await self.give_back()
             raise
         if not pod.claim.has_started:
-            assert pod.link.welcome
-            pod.claim.has_started, pod.claim.flaw = True, pod.link.welcome.flaw
+            assert pod.stream.welcome
+            pod.claim.has_started, pod.claim.flaw = True, pod.stream.welcome.sandbox_failure
             self.owner.save()
             where = {"namespace": pod.cluster.place.namespace, "node": pod.node}
             self.owner.note("machine.acquired", name=pod.claim.name, **where)

@@ -1,13 +1,11 @@
-"""A pod as a workspace's machine."""
+"""A Kubernetes pod as a workspace's machine."""
 
-import asyncio
 import math
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
 from cellwright.errors import Refusal
@@ -17,7 +15,6 @@ from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, MachineEvents, RemoteMachine
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
-from cellwright.runtimes.jupyter.machine import Hardware
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.installation import Installation
@@ -27,24 +24,27 @@ from cellwright.runtimes.kubernetes.processes import PodProcess
 from cellwright.runtimes.kubernetes.profile import profile_for
 from cellwright.runtimes.kubernetes.sandbox import PodSandbox
 from cellwright.runtimes.kubernetes.specs import TOP
+from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
+from cellwright.runtimes.remote.machine import hardware_of
 from cellwright.runtimes.support.http import Network
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.settings import Settings
 from cellwright.text import duration, size, timestamp
 
-# Where the steward has them.
-_CLEAN_ROOM, _DEPOT = f"{TOP}/cellwright-clean-room", f"{TOP}/cellwright-cache"
+# Where the worker has them.
+_CLEAN_ROOM, _CACHE_STAGING = f"{TOP}/cellwright-clean-room", f"{TOP}/cellwright-cache"
 _ADOPTION_SECONDS = 10
-_STATUS_SECONDS = 8
 
 
 class PodMachine(RemoteMachine):
+    """A pod of one workspace's own, whose first process is the worker."""
+
     files: PodFiles
     hourly_cost = 0.0
 
     def __init__(self, state_folder: Path, handle: Handle, installation: Installation) -> None:
         self.lease = Lease(state_folder.name.rpartition("-")[0], handle, installation)
-        super().__init__(handle["runtime"], handle, PodFiles(self.lease.link))
+        super().__init__(handle["runtime"], handle, PodFiles(self.lease.rpc))
         self.scratch = state_folder / "packages-for-pod"
         self.packages = PodPackages(self.lease, self.scratch, TOP, is_clean=False)
         self.sandbox: PodSandbox = PodSandbox(self.lease)
@@ -102,7 +102,7 @@ class PodMachine(RemoteMachine):
         await self.lease.obtain(terms, progress)
 
     async def own_files(self) -> list[Entry]:
-        return await self.lease.link().do(list[Entry], "disk.own_files", 0)
+        return await self.lease.rpc.call(list[Entry], "disk.own_files", 0)
 
     async def release(self) -> None:
         await self.lease.give_back()
@@ -117,9 +117,7 @@ class PodMachine(RemoteMachine):
             f"{profile.image}; released on close, after {duration(profile.idle)} unused, or at "
             f"{timestamp(self.release_by)}"
         }
-        with suppress(Refusal, TimeoutError):
-            async with asyncio.timeout(_STATUS_SECONDS):
-                of_node = (await pod.link.do(Hardware, "disk.hardware")).model_dump()
+        if of_node := await hardware_of(pod.stream):
             limits = {"cpus": math.ceil(profile.cpu), "memory_bytes": pod.claim.terms.memory_bytes}
             return {**of_node, **limits, "details": details}
         return {"details": details}
@@ -128,19 +126,19 @@ class PodMachine(RemoteMachine):
         return _PodCleanRoom(self)
 
     def cache(self) -> CacheStaging:
-        return CacheStaging(_DEPOT, FilesBelow(self.files, _DEPOT))
+        return CacheStaging(_CACHE_STAGING, FilesBelow(self.files, _CACHE_STAGING))
 
     async def start_kernel(
         self, launch: Launch, progress: Progress, is_clean: bool = False
     ) -> Kernel:
         progress("starting the kernel")
-        key, said = secrets.token_hex(8), [""]
+        key, stderr = secrets.token_hex(8), [""]
 
         def keep_the_end(text: str) -> None:
-            said[0] = (said[0] + text)[-4096:]
+            stderr[0] = (stderr[0] + text)[-4096:]
 
         def start_failure() -> str:
-            lines = said[0].strip().splitlines() or ["It left no message"]
+            lines = stderr[0].strip().splitlines() or ["It left no message"]
             return f"{lines[-1][:300]}. {NEEDS}"
 
         process = await self._start(key, None, launch, is_clean, keep_the_end, progress)
@@ -149,9 +147,9 @@ class PodMachine(RemoteMachine):
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         if (pod := self.lease.pod) is None:
             return None
-        # If the cluster is slow to say, the steward does once it hears from us.
+        # If the cluster is slow to say, the worker does once it hears from us.
         with suppress(Refusal):
-            if handle["key"] not in (await pod.link.ready(_ADOPTION_SECONDS)).kernels:
+            if handle["key"] not in (await pod.stream.ready(_ADOPTION_SECONDS)).kernels:
                 return None
         if self.lease.pod is None:
             return None
@@ -175,44 +173,33 @@ class PodMachine(RemoteMachine):
         if self.lease.pod:
             # Its container may be starting again.
             await self.lease.pod.await_start(progress)
-        terms = {
+        options = {
             "command": command,
             "folder": launch.start_folder,
             "is_clean": is_clean,
-            "lasts": command is None and not is_clean,
+            "outlives_daemon": command is None and not is_clean,
             "sandbox": launch.confinement.sandbox,
             "open_network": launch.confinement.open_network,
             "file_bytes": launch.confinement.file_bytes,
         }
-        self.lease.link().send(["start", key, terms])
+        self.lease.stream().send(["start", key, options])
         return self._process(key, on_output)
 
     def _process(self, key: str, on_output: Callable[[str], None]) -> PodProcess:
         assert self.lease.pod
         cap = f"its pod's limit of {size(self.lease.pod.claim.terms.memory_bytes)}"
-        return PodProcess(self.lease.link(), key, cap, on_output)
+        return PodProcess(self.lease.stream(), key, cap, on_output)
 
 
-class _PodCleanRoom(CleanRoom):
-    place = _CLEAN_ROOM
-    workspace_paths: Mapping[str, str] = {
-        name: f"{TOP}/{name}" for name in ("files", "home", "tmp")
-    }
-
+class _PodCleanRoom(RemoteCleanRoom):
     def __init__(self, machine: PodMachine) -> None:
+        super().__init__(machine.lease.rpc, machine.files, _CLEAN_ROOM)
         self._machine = machine
-        self._link = machine.lease.link
-        self.files = FilesBelow(machine.files, f"{self.place}/files")
+        self.workspace_paths = {name: f"{TOP}/{name}" for name in ("files", "home", "tmp")}
         self.packages = PodPackages(machine.lease, machine.scratch, self.place, is_clean=True)
-
-    async def empty(self) -> None:
-        await self._link().do(NoneType, "clean_room.empty")
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)
-        shares_files = await self._link().do(bool, "layout.has_shared_files")
+        shares_files = await self._rpc.call(bool, "layout.has_shared_files")
         self.is_isolated = closed.sandbox and not self._machine.sandbox.flaw and not shares_files
         return await self._machine.start_kernel(replace(launch, confinement=closed), progress, True)
-
-    async def remove(self) -> None:
-        await self._link().do(NoneType, "clean_room.remove")

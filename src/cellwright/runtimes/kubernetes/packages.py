@@ -7,15 +7,17 @@ import tempfile
 import zipfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar, cast
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.runtimes.api.packages import InstalledPackages, InstallOptions, Layer
+from cellwright.runtimes.api.packages import InstalledPackages, InstallOptions
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.lease import Lease
+from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.local_install import perform_here
 from cellwright.text import shorten
@@ -26,16 +28,17 @@ _PLATFORM = re.compile(r"cpython-\d+ linux (x86_64|aarch64) (?:glibc 2\.(\d+)|(?
 _GLIBC_MINORS = (17, 28, *range(31, 41))
 
 
-class PodPackages(Layer):
+class PodPackages(RemotePackages):
+    """A layer in a pod. The steps that need an index are taken here."""
+
     # The latest. Every install begins with one.
     _survey: InstalledPackages
 
     def __init__(self, lease: Lease, scratch: Path, place: str, is_clean: bool) -> None:
+        super().__init__(lease.rpc, f"{place}/packages/current")
         self._lease = lease
-        self._link = lease.link
         self._scratch = scratch
         self._is_clean = is_clean
-        self.path = f"{place}/packages/current"
 
     @property
     def stamp(self) -> object:
@@ -50,7 +53,8 @@ class PodPackages(Layer):
         if step == "build":
             await self._build(way, *cast(tuple[str, list[str], list[str]], arguments))
             return cast(T, None)
-        result = await self._link().do(shape, "wheels.perform", self._is_clean, step, arguments)
+        # The index's URL may hold a password, and the pod has no use for it.
+        result = await super()._perform(replace(way, index_url=None), shape, step, *arguments)
         if isinstance(result, InstalledPackages):
             self._survey = result
         return result
@@ -63,8 +67,8 @@ class PodPackages(Layer):
         step: str,
         arguments: Sequence[object],
     ) -> T:
-        foreign = _options_for(self._survey)
-        return await perform_here(folder, [sys.executable], way, shape, step, arguments, foreign)
+        target = _options_for(self._survey)
+        return await perform_here(folder, [sys.executable], way, shape, step, arguments, target)
 
     async def _build(
         self, way: InstallOptions, generation: str, lines: list[str], kept: list[str]
@@ -74,9 +78,8 @@ class PodPackages(Layer):
             await asyncio.to_thread(_pack, folder / generation, folder / "layer.zip")
             way.progress("sending the packages to the pod")
             async with aclosing(FolderFiles(Folder(folder, "it")).read("layer.zip")) as content:
-                delivery = await PodFiles(self._link).deliver(content)
-        order = self._is_clean, delivery, generation, kept
-        await self._link().do(NoneType, "wheels.take_in", *order)
+                delivery = await PodFiles(self._lease.rpc).deliver(content)
+        await self._rpc.call(NoneType, "wheels.unpack", self._is_clean, delivery, generation, kept)
 
     @asynccontextmanager
     async def _new_folder(self) -> AsyncIterator[Path]:
@@ -89,7 +92,7 @@ class PodPackages(Layer):
 
 
 def _options_for(survey: InstalledPackages) -> list[str]:
-    """The survey is the pod's word, so only what matches reaches a command line."""
+    """The survey comes from the pod, so only what matches reaches a command line."""
     version = re.match(r"3\.\d+\.\d+", survey.environment.python)
     platform = _PLATFORM.fullmatch(survey.platform)
     if not version or not platform:

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
+from websockets.asyncio.client import ClientConnection
+
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import MachineEvents
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.kubernetes import conditions, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
@@ -54,7 +57,7 @@ class Pod:
         self._creation: asyncio.Task[object] | None = None
         self._watching: asyncio.Task[None] | None = None
         self._is_leaving = False
-        self.link = self._new_link()
+        self.stream = self._new_stream()
 
     @property
     def node(self) -> str | None:
@@ -62,7 +65,7 @@ class Pod:
 
     @property
     def warning(self) -> str | None:
-        if not (outage := self.link.outage) or not self.claim.has_started:
+        if not (outage := self.stream.outage) or not self.claim.has_started:
             return None
         if self._seen and conditions.is_out_of_touch(self._seen):
             return (
@@ -71,16 +74,26 @@ class Pod:
             )
         return f"{outage.message} Code that was running goes on, and Cellwright reconnects."
 
-    def _new_link(self) -> ExecStream:
-        door = specs.source_of("runtimes.worker.pod.exec_entry")
-        command = [self._profile.python, "-I", "-S", "-c", door]
-        link = ExecStream(
-            lambda: self.cluster.execute(self.claim.name, specs.CONTAINER, command),
-            self.cluster.patience,
-        )
-        link.on_drop = lambda: self._owner().note("machine.disconnected")
-        link.on_return = lambda: self._owner().note("machine.reconnected")
-        return link
+    async def _exec(self, *arguments: str) -> ClientConnection:
+        entry = script("runtimes.worker.pod.exec_entry")
+        command = [self._profile.python, "-I", "-S", "-c", entry, *arguments]
+        return await self.cluster.execute(self.claim.name, specs.CONTAINER, command)
+
+    async def _replace_worker(self) -> None:
+        """By a restart of the container, which keeps the pod's files and loses its variables."""
+        before = self._endings
+        async with asyncio.timeout(self.cluster.patience), await self._exec("stop"):
+            # Or the watch could take this ending for that of the next worker.
+            while self._endings == before:
+                self._changed.clear()
+                await self._changed.wait()
+        self._owner().note("machine.restarted", cause="another version of Cellwright had set it up")
+
+    def _new_stream(self) -> ExecStream:
+        stream = ExecStream(self._exec, self._replace_worker, self.cluster.patience)
+        stream.on_drop = lambda: self._owner().note("machine.disconnected")
+        stream.on_return = lambda: self._owner().note("machine.reconnected")
+        return stream
 
     async def create(self, spec: Resource) -> None:
         """It is not called off half way, or the pod could appear after its deletion."""
@@ -116,20 +129,20 @@ class Pod:
             return pod is not None
         if cause := conditions.loss_of(pod) if pod else conditions.DELETED:
             self._on_loss(cause)
-            self.link.end(Refusal("runtime_lost", f"{cause}. The next run gets a new one."))
+            self.stream.end(Refusal("runtime_lost", f"{cause}. The next run gets a new one."))
             in_background(remove(self.cluster, self.claim.name))
             return False
         assert pod
         self._seen, before, self._endings = pod, self._endings, conditions.endings(pod)
-        if before is not None and self._endings > before and self.link.welcome:
+        if before is not None and self._endings > before and self.stream.welcome:
             for_memory = conditions.ran_out_of_memory(pod)
             why = "ran out of memory" if for_memory else "ended"
             text = f"The pod's container {why}, and starts again with its files. Try again."
-            ended, self.link = self.link, self._new_link()
+            ended, self.stream = self.stream, self._new_stream()
             ended.end(Refusal("runtime_unavailable", text), for_memory)
             self._owner().note("machine.restarted", cause=why)
         if conditions.is_running(pod):
-            self.link.open()
+            self.stream.open()
         return True
 
     async def await_start(self, progress: Progress) -> None:
@@ -137,11 +150,11 @@ class Pod:
         self.watch()
         limit = self._profile.start_timeout
         deadline = time.monotonic() + limit
-        while not (self.link.welcome or self.link.ended.done()):
+        while not (self.stream.welcome or self.stream.ended.done()):
             self._changed.clear()
             wait = self._seen and conditions.wait_of(self._seen, self._profile.image)
             is_running = self._seen and conditions.is_running(self._seen)
-            problem = self.link.failure if is_running else self._problem
+            problem = self.stream.failure if is_running else self._problem
             if isinstance(self._problem, Rejected):
                 raise self._problem
             if wait and wait.is_hopeless and not self.claim.has_started:
@@ -152,8 +165,8 @@ class Pod:
             progress("connecting to the pod" if is_running or not wait else wait.phase)
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    await (self.link.ready() if is_running else self._changed.wait())
-        await self.link.ready()
+                    await (self.stream.ready() if is_running else self._changed.wait())
+        await self.stream.ready()
 
     async def delete(self) -> None:
         if self._creation:
@@ -164,7 +177,9 @@ class Pod:
         except BaseException:
             self._is_leaving = False
             raise
-        self.link.end(Refusal("runtime_lost", "The pod is released. The next run gets a new one."))
+        self.stream.end(
+            Refusal("runtime_lost", "The pod is released. The next run gets a new one.")
+        )
         self.watch()
         assert self._watching
         try:

@@ -1,4 +1,4 @@
-"""Finds a runtime's profile, and clears away the pods that no workspace claims."""
+"""Finds a runtime's profile, and removes the pods that no workspace has."""
 
 import asyncio
 import logging
@@ -9,18 +9,20 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.provider import MachineRequest, Provider
-from cellwright.runtimes.jupyter.machine import refuse_in_place
 from cellwright.runtimes.kubernetes import specs
 from cellwright.runtimes.kubernetes.cluster import Cluster
 from cellwright.runtimes.kubernetes.installation import Installation
 from cellwright.runtimes.kubernetes.lease import wishes_of
 from cellwright.runtimes.kubernetes.machine import PodMachine
 from cellwright.runtimes.kubernetes.profile import profile_for
+from cellwright.runtimes.remote.machine import refuse_in_place
 
 _log = logging.getLogger(__name__)
 
 
 class KubernetesProvider(Provider):
+    """Provides the runtimes `kubernetes` and `kubernetes:PROFILE`."""
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self._installation = Installation(home)

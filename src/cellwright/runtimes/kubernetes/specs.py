@@ -4,8 +4,8 @@ import math
 import re
 import secrets
 from dataclasses import dataclass
-from importlib import resources
 
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.kubernetes.cluster import Resource
 from cellwright.runtimes.kubernetes.profile import Profile
 
@@ -29,12 +29,6 @@ class PodLimits:
     disk_bytes: int | None
     seconds: float
     orphan_timeout: float
-
-
-def source_of(module: str) -> str:
-    """Of a module of ours, by its name below `cellwright`."""
-    path = resources.files("cellwright").joinpath(f"{module.replace('.', '/')}.py")
-    return path.read_text("utf-8")
 
 
 def new_pod_name(workspace: str) -> str:
@@ -66,7 +60,7 @@ def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Res
     network = "open" if terms.open_network else "closed"
     shared_memory = {"medium": "Memory", "sizeLimit": str(terms.memory_bytes // 2)}
     volumes = {"workspace": (TOP, {}), "tmp": ("/tmp", {}), "shm": ("/dev/shm", shared_memory)}
-    boot = source_of("runtimes.worker.pod.boot")
+    boot = script("runtimes.worker.pod.boot")
     container = {
         "name": CONTAINER,
         "image": profile.image,

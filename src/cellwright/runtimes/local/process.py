@@ -16,6 +16,7 @@ from cellwright.runtimes.local.launch_plan import LEASE, PROXY, LaunchPlan
 from cellwright.runtimes.local.proxy import Proxy
 from cellwright.runtimes.local.usage import UsageMeter
 from cellwright.runtimes.support.sockets import socket_folder
+from cellwright.runtimes.worker.supervised import spawn, take_lease
 
 _REMOVAL_ATTEMPTS = 40
 
@@ -56,8 +57,7 @@ class SupervisedProcess(Process):
     ) -> Self:
         """Every local process starts here. It never waits, so it cannot be cancelled half way."""
         with ExitStack() as undo:
-            # Connected before the keeper exists, so it is never without a lease by accident.
-            lease = undo.enter_context(_take_lease(plan.run_folder))
+            lease = undo.enter_context(take_lease(plan.run_folder / LEASE, is_blocking=False))
             proxy = cgroup = None
             if plan.has_proxy:
                 proxy = Proxy(plan.run_folder / PROXY, egress_policy)
@@ -66,16 +66,8 @@ class SupervisedProcess(Process):
                 cgroup = Cgroup.create(plan.run_folder.name, plan.memory_bytes)
                 undo.callback(cgroup.remove)
                 command = cgroup.joining(command)
-            # asyncio's own subprocesses are killed when their transport is collected.
-            launcher = subprocess.Popen(
-                command,
-                cwd=plan.working_folder,
-                env=plan.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                pass_fds=plan.descriptors,
-                start_new_session=True,
+            launcher = spawn(
+                command, plan.working_folder, plan.environment, plan.descriptors, stdout, stderr
             )
             undo.callback(lease.send, b"K")
             meter = UsageMeter.of(launcher.pid, plan.memory_bytes, cgroup)
@@ -86,7 +78,7 @@ class SupervisedProcess(Process):
     @classmethod
     def adopt(cls, run_folder: Path, egress_policy: EgressPolicy) -> Self | None:
         try:
-            lease = _take_lease(run_folder)
+            lease = take_lease(run_folder / LEASE, is_blocking=False)
         except OSError:
             _remove_remains(run_folder)
             return None
@@ -164,14 +156,3 @@ def _remove_remains(run_folder: Path) -> bool:
         return False
     shutil.rmtree(run_folder, ignore_errors=True)
     return True
-
-
-def _take_lease(run_folder: Path) -> socket.socket:
-    lease = socket.socket(socket.AF_UNIX)
-    lease.setblocking(False)
-    try:
-        lease.connect(str(run_folder / LEASE))
-    except OSError:
-        lease.close()
-        raise
-    return lease

@@ -1,4 +1,4 @@
-"""Installs into a workspace's layer on a Jupyter server, through the steward."""
+"""Installs packages on a remote machine."""
 
 import asyncio
 import secrets
@@ -8,43 +8,47 @@ from typing import TypeVar
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.packages import InstallOptions, Layer
-from cellwright.runtimes.remote.rpc import Runner, Runners
+from cellwright.runtimes.remote.rpc import Rpc
 from cellwright.tasks import in_background
 
 T = TypeVar("T")
 
 
 class RemotePackages(Layer):
-    def __init__(self, steward: Runners, path: str = "") -> None:
-        self._steward = steward
-        self._changes_of_steward = 0
+    """A layer on a remote machine, which the worker installs into."""
+
+    def __init__(self, rpc: Rpc, path: str = "") -> None:
+        self._rpc = rpc
+        self._workers_seen = 0
         self.path = path
 
     @property
     def stamp(self) -> object:
-        """A new machine always has a new steward."""
-        return self._changes_of_steward
+        """A new machine always has a new worker."""
+        return self._workers_seen
 
-    async def settle_in(self, errands: Runner) -> None:
-        self._changes_of_steward += 1
-        self.path = await errands.do(str, "packages.settle_in")
+    def move_to(self, path: str) -> None:
+        """To where a worker that has just started keeps it."""
+        self._workers_seen += 1
+        self.path = path
 
-    async def clear_away(self) -> None:
-        self._changes_of_steward += 1
-        await self._steward.do(NoneType, "packages.clear_away")
+    async def cleanup(self) -> None:
+        self._workers_seen += 1
+        await self._rpc.call(NoneType, "packages.cleanup")
 
     async def _perform(
         self, way: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        errands, key = await self._steward.ready(), secrets.token_hex(8)
+        worker, key = await self._rpc.current(), secrets.token_hex(8)
         try:
-            order = key, self.path, way.index_url, step, arguments
-            return await errands.do(shape, "packages.perform", *order)
+            return await worker.call(
+                shape, "packages.perform", key, self.path, way.index_url, step, arguments
+            )
         except asyncio.CancelledError:
-            in_background(_stop(errands, key))
+            in_background(_stop(worker, key))
             raise
 
 
-async def _stop(errands: Runner, key: str) -> None:
+async def _stop(worker: Rpc, key: str) -> None:
     with suppress(Refusal):
-        await errands.do(NoneType, "packages.stop", key, patient=True)
+        await worker.call(NoneType, "packages.stop", key, patient=True)

@@ -1,4 +1,4 @@
-"""The workspace's folder, confined by the same code as a local one.
+"""File operations in the workspace's folder, confined by the same code as a local one.
 
 Bytes travel through a transfer folder with plain names, since servers refuse hidden ones.
 """
@@ -27,12 +27,12 @@ _changed_before_linking: dict[str, int] = {}
 folder: Folder
 transfers: Path
 clean_room: Path
-depot: Path
+cache_staging: Path
 
 
-def settle_in(server_root: str | None, top: str, transfer: str) -> dict[str, Any]:
-    """A server starts a kernel in its root, unless it is told or set up otherwise."""
-    global folder, transfers, clean_room, depot
+def initialize(server_root: str | None, top: str, transfer: str) -> dict[str, Any]:
+    """Sets up the folders. With no `server_root`, it is where the server has started us."""
+    global folder, transfers, clean_room, cache_staging
     root = Path(server_root or os.getcwd())
     transfers = root / transfer
     remove_tree(transfers)
@@ -42,8 +42,8 @@ def settle_in(server_root: str | None, top: str, transfer: str) -> dict[str, Any
     clean_room = Path(f"{transfers.resolve()}-clean-room")
     remove_tree(clean_room)
     now_ns = transfers.stat().st_ctime_ns
-    depot = Path(f"{transfers.resolve()}-cache")
-    places = {"top": folder.top, "clean_room": clean_room, "depot": depot}
+    cache_staging = Path(f"{transfers.resolve()}-cache")
+    places = {"top": folder.top, "clean_room": clean_room, "cache_staging": cache_staging}
     return {**{name: str(place) for name, place in places.items()}, "now_ns": now_ns}
 
 
@@ -51,9 +51,9 @@ def _folder_for(path: str) -> Folder:
     named = Path(os.path.normpath(folder.top / path))
     if named.is_relative_to(clean_room / "files"):
         return Folder(clean_room / "files", "the clean run's folder")
-    if named.is_relative_to(depot):
-        depot.mkdir(exist_ok=True)
-        return Folder(depot, "the cache's folder")
+    if named.is_relative_to(cache_staging):
+        cache_staging.mkdir(exist_ok=True)
+        return Folder(cache_staging, "the cache's folder")
     if not named.is_relative_to(folder.top):
         for place in (named, *named.parents):
             if os.path.ismount(place) and os.path.isdir(place / "MyDrive"):
@@ -62,11 +62,13 @@ def _folder_for(path: str) -> Folder:
 
 
 def split(path: str) -> tuple[Folder, str]:
+    """The folder that confines a path, and the path to give to it."""
     place = _folder_for(path)
     return place, path if place is folder else os.path.normpath(folder.top / path)
 
 
-def shown(place: Folder, entry: Entry) -> Entry:
+def for_daemon(place: Folder, entry: Entry) -> Entry:
+    """Outside the workspace's folder, its path is absolute."""
     return entry if place is folder else replace(entry, path=str(place.top / entry.path))
 
 
@@ -78,12 +80,12 @@ def locate(path: str) -> str:
 def find(path: str) -> Entry | None:
     place, path = split(path)
     entry = place.find(path)
-    return entry and shown(place, entry)
+    return entry and for_daemon(place, entry)
 
 
 def entries(path: str) -> list[Entry]:
     place, path = split(path)
-    return [shown(place, entry) for entry in place.entries(path)]
+    return [for_daemon(place, entry) for entry in place.entries(path)]
 
 
 def remove(path: str) -> None:
@@ -106,18 +108,32 @@ def head(path: str, most_bytes: int) -> tuple[str, int]:
     return base64.b64encode(start).decode(), size
 
 
-def make_room() -> None:
-    """Code may have cleared out the place where transfers pass."""
+def read_piece(path: str, start: int, most_bytes: int) -> tuple[str, Entry]:
+    """For where no server's routes can carry a file."""
+    place, inside = split(path)
+    with place.open(inside) as file:
+        file.seek(start)
+        piece = file.read(most_bytes)
+        return base64.b64encode(piece).decode(), Entry.of(path, os.fstat(file.fileno()))
+
+
+def write_part(name: str, text: str) -> None:
+    make_transfer_folder()
+    (transfers / name).write_bytes(base64.b64decode(text))
+
+
+def make_transfer_folder() -> None:
+    """User code may have removed it."""
     transfers.mkdir(parents=True, exist_ok=True)
 
 
 def offer(path: str, name: str, start: int, end: int) -> tuple[int, int]:
-    """Where in the served file the bytes from `start` on are, as far as it has them.
+    """Puts a file, or a part of it, in the transfer folder. Gives the range to download there.
 
     Not by a symbolic link, which a server follows and then finds hidden.
     """
     place, path = split(path)
-    make_room()
+    make_transfer_folder()
     try:
         original = place.top / place.locate(path)
         status = original.lstat()
@@ -152,6 +168,8 @@ def discard(prefix: str) -> None:
 
 
 def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | None) -> Entry:
+    """Writes a file from its uploaded parts and its last bytes."""
+
     def content() -> Iterator[bytes]:
         for name in parts:
             yield (transfers / name).read_bytes()
@@ -168,11 +186,11 @@ def assemble(path: str, parts: list[str], tail: str, sha256: str, mode: int | No
             raise Refusal("runtime_unavailable", f"{path} was damaged on the way. Try again.")
         written = staged.seal()
         staged.publish()
-    return shown(place, written)
+    return for_daemon(place, written)
 
 
 def own_files(since_ns: int) -> list[Entry]:
-    """All but the folders that hold something."""
+    """What has changed since then, without the folders that hold something."""
     found: list[Entry] = []
     pending = folder.entries(".") if folder.top.exists() else []
     while pending:
@@ -201,10 +219,10 @@ def hardware() -> dict[str, Any]:
     return host_hardware(next(p for p in (folder.top, *folder.top.parents) if p.exists()))
 
 
-def clear_away(with_folder: bool) -> None:
+def cleanup(with_folder: bool) -> None:
     remove_tree(transfers)
     remove_tree(clean_room)
-    remove_tree(depot)
+    remove_tree(cache_staging)
     if with_folder:
         remove_tree(folder.top)
         # The workspace's place, and the one that all workspaces share if this was the last.

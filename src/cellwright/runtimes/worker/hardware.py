@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""Describes this machine's CPUs, memory, GPUs and disk."""
 
 import os
 import platform

@@ -1,7 +1,7 @@
 """Runs uv or pip for one layer of packages, on the machine that holds it.
 
-A layer is a folder of generations, and a link named `current` to one of them. The steward of a
-remote machine runs this too, so it suits Python 3.9 and uses the standard library alone.
+A layer is a folder of generations, and a link named `current` to one of them. The daemon runs this
+for local workspaces, and the remote worker for others.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def current_generation(folder: Path) -> str | None:
 
 
 class Installer:
-    """For one step. Each public method but `stop` blocks, and takes and gives plain JSON."""
+    """Performs one step of an install. Its methods take and give JSON, and all but `stop` block."""
 
     def __init__(
         self,
@@ -60,10 +60,10 @@ class Installer:
         uv: str | None,
         variables: Mapping[str, str],
         index_url: str | None,
-        foreign: Sequence[str] = (),
+        target_options: Sequence[str] = (),
     ) -> None:
-        """`foreign` are uv's options for another machine's Python, which is to use the layer."""
-        self._foreign = foreign
+        """`target_options` are uv's, for a layer that another machine's Python is to use."""
+        self._target_options = target_options
         self._folder = folder
         self._python = python
         self._uv = uv
@@ -86,8 +86,8 @@ class Installer:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def survey(self, script: str, generation: str) -> dict[str, Any]:
-        printed = self._run([*self._python, "-c", script, str(self._folder / generation)])[0]
-        found = json.loads(printed.splitlines()[-1])
+        stdout = self._run([*self._python, "-c", script, str(self._folder / generation)])[0]
+        found = json.loads(stdout.splitlines()[-1])
         return {**found, "generation": current_generation(self._folder)}
 
     def resolve(
@@ -103,27 +103,27 @@ class Installer:
         no index has, and is never pointed at a place where a package's code could run.
         """
         with self._scratch() as scratch:
-            stand_ins = scratch / "installed"
+            stubs = scratch / "installed"
             for name, metadata in installed.items():
-                (stand_ins / name).mkdir(parents=True)
-                (stand_ins / name / "METADATA").write_text(metadata, encoding="utf-8")
+                (stubs / name).mkdir(parents=True)
+                (stubs / name / "METADATA").write_text(metadata, encoding="utf-8")
             wanted = [
                 *("--dry-run", _WHEELS_ONLY),
                 *("-r", _listing(scratch / "wanted.txt", requirements)),
                 *("-c", _listing(scratch / "constraints.txt", constraints)),
             ]
             if self._uv:
-                return self._resolve_with_uv(wanted, upgrades, stand_ins)
-            return self._resolve_with_pip(wanted + ["--upgrade"] * bool(upgrades), stand_ins)
+                return self._resolve_with_uv(wanted, upgrades, stubs)
+            return self._resolve_with_pip([*wanted, "--upgrade"] if upgrades else wanted, stubs)
 
     def _resolve_with_uv(
-        self, wanted: list[str], upgrades: list[str], stand_ins: Path
+        self, wanted: list[str], upgrades: list[str], stubs: Path
     ) -> list[dict[str, Any]]:
         wanted += [f"--upgrade-package={name}" for name in upgrades]
-        plan = self._run_uv("install", "--target", str(stand_ins), *wanted)[1]
+        plan = self._run_uv("install", "--target", str(stubs), *wanted)[1]
         if not (pins := re.findall(r"^ \+ (\S+==\S+)", plan, re.M)):
             return []
-        listing = _listing(stand_ins.with_name("pins.txt"), pins)
+        listing = _listing(stubs.with_name("pins.txt"), pins)
         options = ("--no-deps", "--generate-hashes", "--no-header", "--no-annotate", _WHEELS_ONLY)
         lock = self._run_uv("compile", listing, *options)[0].replace("\\\n", " ")
         return [
@@ -131,9 +131,9 @@ class Installer:
             for name, version, rest in re.findall(r"^([\w.-]+)==(\S+)(.*)", lock, re.M)
         ]
 
-    def _resolve_with_pip(self, wanted: list[str], stand_ins: Path) -> list[dict[str, Any]]:
-        report = stand_ins.with_name("report.json")
-        self._run_pip("--report", str(report), *wanted, PYTHONPATH=str(stand_ins))
+    def _resolve_with_pip(self, wanted: list[str], stubs: Path) -> list[dict[str, Any]]:
+        report = stubs.with_name("report.json")
+        self._run_pip("--report", str(report), *wanted, PYTHONPATH=str(stubs))
         pins = []
         for item in json.loads(report.read_text(encoding="utf-8"))["install"]:
             name, version = _normalised(item["metadata"]["name"]), item["metadata"]["version"]
@@ -165,7 +165,9 @@ class Installer:
             ]
             if hashed_lines and self._uv:
                 # An edit to a hard link would reach uv's cache, and every later install.
-                options += ["--link-mode=copy"] + ["--compile-bytecode"] * (not self._foreign)
+                options += ["--link-mode=copy"] + (
+                    [] if self._target_options else ["--compile-bytecode"]
+                )
                 self._run_uv("install", *options)
             elif hashed_lines:
                 self._run_pip("--no-user", *options)
@@ -202,7 +204,7 @@ class Installer:
 
     def _run_uv(self, verb: str, *arguments: str) -> tuple[str, str]:
         assert self._uv
-        python = ("--python", self._python[0], "--no-python-downloads", *self._foreign)
+        python = ("--python", self._python[0], "--no-python-downloads", *self._target_options)
         return self._run([self._uv, "pip", verb, *python, "--no-progress", *arguments])
 
     def _run_pip(self, *arguments: str, **variables: str) -> None:
@@ -225,14 +227,14 @@ class Installer:
                 errors="replace",
                 start_new_session=True,
             )
-        printed, said = process.communicate()
+        stdout, stderr = process.communicate()
         if process.returncode:
-            raise _failure(said or printed or f"The installer ended with {process.returncode}")
-        return printed, said
+            raise _failure(stderr or stdout or f"The installer ended with {process.returncode}")
+        return stdout, stderr
 
 
-def _failure(said: str) -> Refusal:
-    lines = [line for line in said.splitlines() if not line.startswith("Using ")]
+def _failure(stderr: str) -> Refusal:
+    lines = [line for line in stderr.splitlines() if not line.startswith("Using ")]
     text = " ".join(re.sub("[×╰─▶├│]", " ", " ".join(lines)).split())
     return Refusal("runtime_unavailable" if _UNREACHABLE.search(text) else "invalid_input", text)
 

@@ -1,4 +1,4 @@
-"""The workspace's layer of packages, which lies outside its folder."""
+"""Installs into a layer of packages. The workspace's own lies outside its folder."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _folder() -> Path:
     return Path(f"{disk.transfers}-packages")
 
 
-def settle_in() -> str:
+def initialize() -> str:
     """Shell commands inherit our variables. Gives the place where kernels find the layer."""
     layer = _folder() / "current"
     for name, folder in (("PYTHONPATH", layer), ("PATH", layer / "bin")):
@@ -30,6 +30,7 @@ def settle_in() -> str:
 
 
 def perform(key: str, layer: str, index_url: str | None, step: str, arguments: list[Any]) -> Any:
+    """Calls a method of Installer, which `stop` can end by the same key."""
     places = [os.path.dirname(sys.executable), _variables.get("PATH", "")]
     uv = shutil.which("uv", path=os.pathsep.join([*places, os.path.expanduser("~/.local/bin")]))
     folder = Path(layer).parent
@@ -45,7 +46,7 @@ def stop(key: str) -> None:
         installer.stop()
 
 
-def clear_away() -> None:
+def cleanup() -> None:
     for key in list(_installers):
         stop(key)
     remove_tree(_folder())

@@ -1,4 +1,7 @@
-"""Shell commands, and a watch on them and on the user's kernel."""
+"""Runs shell commands, and controls and measures them and the user's kernel.
+
+A process is named by a key: the one that a command was started with, or the kernel's id.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,6 @@ import os
 import select
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.runtimes.worker import disk
+from cellwright.runtimes.worker.supervised import Supervised, shell_command
 
 _PIECE_BYTES = 256_000
 _GATHER_SECONDS = 0.02
@@ -25,71 +27,57 @@ _watched: set[str] = set()
 _commands: dict[str, _Command] = {}
 
 
-class _Command:
-    """Runs under a keeper whose lease is ours, so its whole tree ends with it or with us."""
-
-    def __init__(self, command: str, keeper: str) -> None:
+class _Command(Supervised):
+    def __init__(self, command: str, supervisor_source: str) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cellwright-"))
-        (self._folder / "command").write_text(command, encoding="utf-8")
-        shell = [shutil.which("bash") or "/bin/sh", str(self._folder / "command")]
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         disk.folder.top.mkdir(parents=True, exist_ok=True)
-        self.lease = socket.socket(socket.AF_UNIX)
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(self._folder / "lease"))
-            listener.listen()
-            self.lease.connect(listener.getsockname())
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", keeper, str(listener.fileno()), "0", *shell],
-                cwd=disk.folder.top,
-                env={**os.environ, "PATH": path},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
-            )
-        self.pid = str(self._keeper.pid)
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        super().__init__(
+            [sys.executable, "-I", "-S", "-c", supervisor_source],
+            self._folder / "lease",
+            shell_command(self._folder / "command", command),
+            disk.folder.top,
+            {**os.environ, "PATH": path},
+        )
 
     def read(self) -> dict[str, Any]:
-        assert self._keeper.stdout
-        pipe = self._keeper.stdout.fileno()
-        data = block = os.read(pipe, _PIECE_BYTES)
+        data = block = os.read(self.output, _PIECE_BYTES)
         deadline = time.monotonic() + _GATHER_SECONDS
         while block and len(data) < _PIECE_BYTES:
             left = deadline - time.monotonic()
-            if left <= 0 or not select.select([pipe], [], [], left)[0]:
+            if left <= 0 or not select.select([self.output], [], [], left)[0]:
                 break
-            block = os.read(pipe, _PIECE_BYTES)
+            block = os.read(self.output, _PIECE_BYTES)
             data += block
-        news: dict[str, Any] = {"text": self._decoder.decode(data, final=not block)}
-        return news if block else {**news, "code": self._finish()}
-
-    def _finish(self) -> int | None:
-        code = None
-        with self.lease, contextlib.suppress(OSError, ValueError):
-            code = int(self.lease.recv(32))
-        self._keeper.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        return code
+        output: dict[str, Any] = {"text": self._decoder.decode(data, final=not block)}
+        if not block:
+            output["code"] = self.wait()
+            os.close(self.output)
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return output
 
 
-def start(key: str, command: str, keeper: str) -> None:
-    _commands[key] = _Command(command, keeper)
+def start(key: str, command: str, supervisor_source: str) -> None:
+    _commands[key] = _Command(command, supervisor_source)
 
 
 def read(key: str) -> dict[str, Any]:
     """Waits for output. The last answer also has the exit code."""
-    news = _commands[key].read()
-    if "code" in news:
+    output = _commands[key].read()
+    if "code" in output:
         del _commands[key]
-    return news
+    return output
 
 
 def order(key: str, letter: str) -> None:
-    with contextlib.suppress(KeyError, OSError):
-        _commands[key].lease.sendall(letter.encode())
+    """An order for a supervisor. The server's kernel has none, so we freeze and thaw it."""
+    if command := _commands.get(key):
+        command.order(letter)
+    elif letter in ("F", "T"):
+        for pid in _tree(_pid_of(key)):
+            with contextlib.suppress(OSError):
+                os.kill(int(pid), signal.SIGSTOP if letter == "F" else signal.SIGCONT)
 
 
 def _status(pid: str) -> list[bytes]:
@@ -111,7 +99,10 @@ def _pid_of(kernel_id: str) -> str | None:
 
 
 def await_exit(kernel_id: str) -> dict[str, Any] | None:
-    """A server looks only every 3 s, and keeps the cause to itself. None if we cannot see it."""
+    """Waits for a kernel's end, and gives its exit code. None if we cannot see the process.
+
+    A server looks only every 3 s, and keeps the cause to itself.
+    """
     _watched.add(kernel_id)
     if (pid := _pid_of(kernel_id)) is None:
         return None
@@ -122,12 +113,8 @@ def await_exit(kernel_id: str) -> dict[str, Any] | None:
         time.sleep(_WATCH_SECONDS)
     with contextlib.suppress(OSError):
         os.killpg(int(pid), signal.SIGKILL)
-    _end_strays(kernel_id)
+    _end_orphans(kernel_id)
     return {"code": os.waitstatus_to_exitcode(int(status[49])) if len(status) > 49 else None}
-
-
-def _top_of(key: str) -> str | None:
-    return _commands[key].pid if key in _commands else _pid_of(key)
 
 
 def _tree(top: str | None) -> dict[str, list[bytes]]:
@@ -142,7 +129,8 @@ def _tree(top: str | None) -> dict[str, list[bytes]]:
 
 
 def usage(key: str) -> dict[str, Any] | None:
-    return usage_below(_top_of(key))
+    command = _commands.get(key)
+    return usage_below(str(command.supervisor.pid) if command else _pid_of(key))
 
 
 def usage_below(top: str | None) -> dict[str, Any] | None:
@@ -165,21 +153,14 @@ def _has_a_gpu_open(pid: str) -> bool:
     return False
 
 
-def freeze(key: str, frozen: bool) -> None:
-    # A command's keeper has to hear an order to kill.
-    for pid in list(_tree(_top_of(key)))[key in _commands :]:
-        with contextlib.suppress(OSError):
-            os.kill(int(pid), signal.SIGSTOP if frozen else signal.SIGCONT)
-
-
-def _end_strays(kernel_id: str) -> None:
+def _end_orphans(kernel_id: str) -> None:
     for path in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if f"CELLWRIGHT_KERNEL={kernel_id}".encode() in (path / "environ").read_bytes():
                 os.kill(int(path.name), signal.SIGKILL)
 
 
-def clear_away(with_folder: bool) -> None:
+def cleanup(with_folder: bool) -> None:
     for kernel_id in list(_watched):
-        _end_strays(kernel_id)
-    disk.clear_away(with_folder)
+        _end_orphans(kernel_id)
+    disk.cleanup(with_folder)

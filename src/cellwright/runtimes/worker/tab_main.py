@@ -1,8 +1,7 @@
-"""Performs errands beside the kernel of a Colab tab, and ends with that kernel.
+"""The remote worker as a process beside the kernel of a Colab tab. It ends with that kernel.
 
-python steward.zip FOLDER TRANSFERS
-
-Each line that it reads is a question, and gets one line for an answer.
+Its arguments are the workspace's folder and a folder for transfers. Each line that it reads is
+a request, and gets one line for an answer.
 """
 
 from __future__ import annotations
@@ -11,9 +10,10 @@ import json
 import os
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from importlib import import_module
 
-_FAR_SIDE = "cellwright.runtimes.worker"
+from cellwright.runtimes.worker import disk, packages, processes
+from cellwright.runtimes.worker.dispatch import Dispatcher
+
 # The kernel is kept waiting meanwhile.
 _WAIT_SECONDS = 2
 _FORGOTTEN = {"refusal": ["runtime_lost", "The tab's kernel was restarted meanwhile. Try again."]}
@@ -21,25 +21,26 @@ _FORGOTTEN = {"refusal": ["runtime_lost", "The tab's kernel was restarted meanwh
 
 def main() -> None:
     top, transfers = sys.argv[1:]
-    import_module(f"{_FAR_SIDE}.disk").settle_in(top, ".", transfers)
-    print("layer", json.dumps(import_module(f"{_FAR_SIDE}.packages").settle_in()), flush=True)
-    answer_to = import_module(f"{_FAR_SIDE}.kernel_main").answer_to
+    disk.initialize(top, ".", transfers)
+    print("layer", json.dumps(packages.initialize()), flush=True)
+    dispatcher = Dispatcher(disk, packages, processes)
     pool, latest = ThreadPoolExecutor(64), ""
-    errands: dict[str, Future[str]] = {}
+    calls: dict[str, Future[tuple[str, bytes]]] = {}
     for line in sys.stdin:
-        asking, key, *order = json.loads(line)
-        # Its answer is kept until the next question, in case the kernel was interrupted.
-        if latest != key:
-            errands.pop(latest, None)
-        if order and key not in errands:
-            errands[key] = pool.submit(answer_to, *order)
-        if key not in errands:
+        # A request with no method asks again for the answer to a call.
+        request_id, call_id, *call = json.loads(line)
+        # An answer is kept until the next request, in case the kernel was interrupted.
+        if latest != call_id:
+            calls.pop(latest, None)
+        if call and call_id not in calls:
+            calls[call_id] = pool.submit(dispatcher.answer, *call)
+        if call_id not in calls:
             answer = json.dumps(_FORGOTTEN)
-        elif wait([errands[key]], _WAIT_SECONDS).done:
-            answer, latest = errands[key].result(), key
+        elif wait([calls[call_id]], _WAIT_SECONDS).done:
+            answer, latest = calls[call_id].result()[0], call_id
         else:
             answer = "{}"
-        print(asking, answer, flush=True)
+        print(request_id, answer, flush=True)
     os._exit(0)
 
 

@@ -1,4 +1,8 @@
-"""A pod's command: python -c BOOT ORPHAN_SECONDS. The first caller brings the steward's code."""
+"""A pod's command: python -c BOOT ORPHAN_SECONDS. The first caller brings the worker's code.
+
+A pod keeps its command through upgrades of the daemon. So the socket's name, the greeting's keys
+and the names `Steward` and `serve` are a stored format, and cannot change.
+"""
 
 from __future__ import annotations
 
@@ -34,11 +38,11 @@ def main() -> None:
         for name, source in caller[2]["modules"].items():
             module = sys.modules[name] = types.ModuleType(name)
             exec(compile(source, f"<{name}>", "exec"), module.__dict__)
-        steward = module.Steward(float(sys.argv[1]), caller[2]["scripts"])
+        worker = module.Steward(float(sys.argv[1]), caller[2]["scripts"])
     except Exception as error:
         os.write(caller[1][1], json.dumps({"failure": str(error)}).encode() + b"\n")
         raise
-    steward.serve(caller, lambda: next_caller(listener))
+    worker.serve(caller, lambda: next_caller(listener))
 
 
 if __name__ == "__main__":

@@ -25,11 +25,13 @@ Frame = tuple[list[Any], bytes]
 
 
 class Frames:
+    """One end's frames: those to be sent or confirmed, and the count of those received."""
+
     def __init__(self) -> None:
         self.received = 0
         self.unconfirmed_bytes = 0
         # Of what has come since we last told the other end our count.
-        self.untold_bytes = 0
+        self.unreported_bytes = 0
         # The owner takes from its start whatever it has written.
         self.outgoing = bytearray()
         self._incoming = bytearray()
@@ -44,14 +46,14 @@ class Frames:
         self._write(encoded, body)
 
     def send_receipt(self) -> None:
-        if self.untold_bytes:
+        if self.unreported_bytes:
             self._write(b"", b"")
 
     def _write(self, head: bytes, body: bytes) -> None:
         if self._is_open:
             self.outgoing += _PREFIX.pack(len(head), len(body), self.received) + head
             self.outgoing += body
-            self.untold_bytes = 0
+            self.unreported_bytes = 0
 
     def resume(self, received_there: int) -> None:
         self._confirm(received_there)
@@ -88,5 +90,5 @@ class Frames:
             self._confirm(count)
             if head:
                 self.received += 1
-                self.untold_bytes += end
+                self.unreported_bytes += end
                 yield json.loads(head), body

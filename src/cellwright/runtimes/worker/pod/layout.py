@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from cellwright.folder import remove_tree
 from cellwright.runtimes.worker import disk
@@ -19,15 +18,16 @@ _OURS = TOP / "cellwright"
 SCRIPTS, SOCKETS = _OURS / "scripts", _OURS / "sockets"
 _SHARED = ("/tmp", "/dev")
 
-_flaw: str | None = None
+# Why Landlock cannot be used here, if it cannot.
+sandbox_failure: str | None = None
 
 
-def furnish(scripts: dict[str, str]) -> None:
-    """After a restart of the container too, which leaves the volumes as they were."""
-    global _flaw
+def initialize(scripts: dict[str, str]) -> None:
+    """It also runs after a restart of the container, which leaves the volumes as they were."""
+    global sandbox_failure
     if importlib.util.find_spec("ipykernel") is None:
         raise ModuleNotFoundError("No module named 'ipykernel'")
-    disk.settle_in(str(TOP), "files", _OURS.name)
+    disk.initialize(str(TOP), "files", _OURS.name)
     for folder in (SCRIPTS, SOCKETS):
         folder.mkdir()
     for name, source in scripts.items():
@@ -39,15 +39,7 @@ def furnish(scripts: dict[str, str]) -> None:
     probe = [sys.executable, "-I", "-S", "-c", "import socket; socket.socket()"]
     trial = subprocess.run(confined(probe, False, False), capture_output=True, text=True)
     if "[Errno 95]" not in trial.stderr:
-        _flaw = (trial.stderr.strip().splitlines() or ["it let a socket be made"])[-1]
-
-
-def arrival() -> dict[str, Any]:
-    return {"flaw": _flaw}
-
-
-def can_confine() -> bool:
-    return _flaw is None
+        sandbox_failure = (trial.stderr.strip().splitlines() or ["it let a socket be made"])[-1]
 
 
 def place(is_clean: bool) -> Path:
@@ -65,11 +57,11 @@ def script(name: str) -> list[str]:
 
 def _writable(is_clean: bool) -> list[Path]:
     own = [place(is_clean) / name for name in ("files", "home", "tmp")]
-    return own if is_clean else [*own, disk.depot]
+    return own if is_clean else [*own, disk.cache_staging]
 
 
-def make_room(is_clean: bool) -> None:
-    """A right can be given only to what exists."""
+def make_folders(is_clean: bool) -> None:
+    """Landlock can give a right only to what exists."""
     for folder in (*_writable(is_clean), layers(is_clean)):
         folder.mkdir(parents=True, exist_ok=True)
 

@@ -1,4 +1,4 @@
-"""Files on their way in or out, in blocks that may be asked for side by side."""
+"""Reads and writes files in blocks, of which several may be in flight at once."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def begin_writing(key: str, path: str, mode: int | None) -> None:
 
 
 def begin_delivery(key: str) -> None:
-    """Of a file named `key`, which is for the steward and out of code's reach."""
+    """Of a file named `key`, which is for the worker and out of code's reach."""
     _stage(key, Folder(layout.SOCKETS, "the pod"), key, None)
 
 
@@ -54,7 +54,7 @@ def finish(key: str) -> Entry:
     with staging:
         written = staged.seal()
         staged.publish()
-    return disk.shown(place, written)
+    return disk.for_daemon(place, written)
 
 
 def write_whole(key: str, path: str, mode: int | None, block: bytes = b"") -> Entry:

@@ -1,4 +1,4 @@
-"""A layer of packages in the pod, which is given the wheels' contents and fetches nothing."""
+"""Builds a layer of packages from wheels that the daemon has fetched. A pod fetches nothing."""
 
 from __future__ import annotations
 
@@ -7,19 +7,12 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from typing import Any
 
-from cellwright.runtimes.worker.installer import Installer, carry_over
+from cellwright.runtimes.worker.installer import carry_over
 from cellwright.runtimes.worker.pod import layout
 
 
-def perform(is_clean: bool, step: str, arguments: list[Any]) -> Any:
-    """A step that needs no index."""
-    installer = Installer(layout.layers(is_clean), [sys.executable], None, os.environ, None)
-    return getattr(installer, step)(*arguments)
-
-
-def take_in(is_clean: bool, delivery: str, generation: str, kept: list[str]) -> None:
+def unpack(is_clean: bool, delivery: str, generation: str, kept: list[str]) -> None:
     target = layout.layers(is_clean) / generation
     target.mkdir(parents=True)
     try:
@@ -38,7 +31,7 @@ def take_in(is_clean: bool, delivery: str, generation: str, kept: list[str]) -> 
 
 
 def _point_here(script: Path) -> None:
-    """It names the daemon's Python: on its first line, or for an odd path, through a shell."""
+    """Replaces the daemon's Python, named on its first line or, for an odd path, in a wrapper."""
     if script.is_file():
         with script.open("rb") as file:
             head = file.readline(4096)
