@@ -11,7 +11,7 @@ from support.harness import code_cell, notebook_json
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Document, Draft, Header
 from cellwright.notebook.edits import Edit, apply_edit
-from cellwright.notebook.merge import Base, merge
+from cellwright.notebook.merge import MergeBase, merge
 from cellwright.notebook.outputs import OutputReducer
 
 steps = st.lists(
@@ -85,7 +85,7 @@ def test_order_survives_more_inserts_in_one_gap_than_a_float_has_digits():
 def test_a_merge_keeps_their_changes_and_loses_none_of_ours_in_silence(our_steps, their_steps):
     start = [(f"s{n}", f"s{n}") for n in range(4)]
     document, ours, theirs = Document(Header({})), list(start), list(start)
-    base = take_in(document, Base(), start).base
+    base = take_in(document, MergeBase(), start).base
     edits = list(play(ours, our_steps, "ours"))
     change(document, lambda draft: [apply_edit(draft, edit) for edit in edits])
     list(play(theirs, their_steps, "theirs"))

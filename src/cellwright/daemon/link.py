@@ -31,7 +31,7 @@ def socket_path(home: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Link:
+class DaemonConnection:
     connection: socket.socket
     lines: BinaryIO
 
@@ -52,14 +52,16 @@ def _hello(settings: Settings, kind: str, connection_id: str) -> dict[str, Any]:
     }
 
 
-def connect(settings: Settings, kind: Literal["mcp", "control"], connection_id: str) -> Link:
+def connect(
+    settings: Settings, kind: Literal["mcp", "control"], connection_id: str
+) -> DaemonConnection:
     for attempt in range(_ATTEMPTS):
         # A daemon that is dying still accepts connections for a moment, and drops them.
         time.sleep(0.02 * attempt**2)
         connection = dial(settings.home) or _start_daemon(settings)
         if connection is None:
             continue
-        link = Link(connection, connection.makefile("rb"))
+        link = DaemonConnection(connection, connection.makefile("rb"))
         try:
             link.send(_hello(settings, kind, connection_id))
             welcome = json.loads(link.lines.readline())
@@ -99,7 +101,10 @@ def displace_daemon(settings: Settings) -> None:
     """Ask one that a client has started to leave. Hold the start lock, or they start another."""
     if (connection := dial(settings.home)) is None:
         return
-    with closing(Link(connection, connection.makefile("rb"))) as link, suppress(ConnectionError):
+    with (
+        closing(DaemonConnection(connection, connection.makefile("rb"))) as link,
+        suppress(ConnectionError),
+    ):
         link.send(_hello(settings, "control", "serve"))
         link.send({"command": "make_way", "arguments": {}})
         for message in map(json.loads, link.lines):

@@ -52,7 +52,7 @@ def send(writer: asyncio.StreamWriter, message: Mapping[str, Any]) -> None:
     writer.write(json.dumps(message).encode() + b"\n")
 
 
-class Server(Protocol):
+class HttpFrontEnd(Protocol):
     """The HTTP front end. A daemon that has one stays up until it is told to stop."""
 
     # Whose a token is, unless the person says.
@@ -71,7 +71,7 @@ class Daemon:
         core: WorkspaceManager,
         idle_exit: float,
         front_ends: Mapping[str, FrontEnd],
-        server: Server | None = None,
+        server: HttpFrontEnd | None = None,
     ) -> None:
         self.core = core
         self.server = server

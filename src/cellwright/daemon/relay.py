@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from cellwright import limits
-from cellwright.daemon.link import Link, connect
+from cellwright.daemon.link import DaemonConnection, connect
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.settings import Settings
 from cellwright.text import size
@@ -42,7 +42,7 @@ class Relay:
         # The greeting, if it was accepted. A client whose `server/discover` timed out sends one,
         # has it refused, and goes on in the newer protocol.
         self._handshake: dict[str, Any] | None = None
-        self._link: Link | None = None
+        self._link: DaemonConnection | None = None
         self._pending: dict[RequestId, str] = {}
         # The daemon's own open requests, such as forms: its id for each, by the client's.
         self._asked: dict[RequestId, RequestId] = {}
@@ -60,7 +60,7 @@ class Relay:
             elif line.strip():
                 self._forward(line if line.endswith(b"\n") else line + b"\n")
 
-    def _connect(self) -> Link:
+    def _connect(self) -> DaemonConnection:
         if self._pump:
             self._pump.join()
         link = connect(self._settings, "mcp", self._id)
@@ -118,7 +118,7 @@ class Relay:
                 return request_id is not None and self._pending.pop(request_id, None) is None
         return True
 
-    def _pass_replies(self, link: Link) -> None:
+    def _pass_replies(self, link: DaemonConnection) -> None:
         left_unread = False
         try:
             while (line := link.lines.readline()).endswith(b"\n"):

@@ -23,7 +23,7 @@ class HomeLock:
     lock: BinaryIO
 
 
-def claim_home(plan: StartOptions) -> HomeLock:
+def lock_home(plan: StartOptions) -> HomeLock:
     numbered = (f"shared-{number}" for number in itertools.count(2))
     names = [plan.workspace] if plan.workspace else itertools.chain(["shared"], numbered)
     try:

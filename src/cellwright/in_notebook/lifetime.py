@@ -9,7 +9,7 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.in_notebook.announcement import ConnectorUrl, announcement
-from cellwright.in_notebook.options import StartOptions, make_plan
+from cellwright.in_notebook.options import StartOptions, make_options
 from cellwright.in_notebook.process import ServerProcess
 from cellwright.runtimes.host.bootstrap import moving_in
 
@@ -52,7 +52,7 @@ def start(
     with _changing:
         try:
             kernel = _own_kernel()
-            plan = make_plan(
+            plan = make_options(
                 _server.plan if _server else None,
                 root=root,
                 token=token,

@@ -29,7 +29,7 @@ class StartOptions:
     show_token: bool = field(default=True, compare=False)
 
 
-def make_plan(
+def make_options(
     earlier: StartOptions | None,
     *,
     root: str | os.PathLike[str] | None,

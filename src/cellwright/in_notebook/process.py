@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cellwright.errors import Refusal
-from cellwright.in_notebook.homes import HomeLock, claim_home
+from cellwright.in_notebook.homes import HomeLock, lock_home
 from cellwright.in_notebook.options import StartOptions
 
 _START_SECONDS = 120
@@ -24,7 +24,7 @@ class ServerProcess:
     """It is listening once it exists. It stops when its input closes, so also with the kernel."""
 
     def __init__(self, plan: StartOptions) -> None:
-        claim = claim_home(plan)
+        claim = lock_home(plan)
         log = claim.home / "server.log"
         self._persons_home = os.environ.get(_HOME_VARIABLE)
         with claim.lock, log.open("wb") as errors:

@@ -21,7 +21,7 @@ _MERGE_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.M)
 _SPLIT_TYPES = ("text/", "application/javascript", "image/svg+xml")
 
 
-class Fingerprint(NamedTuple):
+class CellFingerprint(NamedTuple):
     """The parts of a cell that can change apart from each other, the large ones as digests."""
 
     source: str
@@ -38,7 +38,7 @@ class FileCell:
     outputs: list[Output]
 
     @property
-    def fingerprint(self) -> Fingerprint:
+    def fingerprint(self) -> CellFingerprint:
         return fingerprint(self.cell, self.outputs)
 
 
@@ -74,8 +74,8 @@ def source_digest(cell: Cell) -> str:
     return digest([cell.kind, cell.source_hash])
 
 
-def fingerprint(cell: Cell, outputs: list[Output]) -> Fingerprint:
-    return Fingerprint(
+def fingerprint(cell: Cell, outputs: list[Output]) -> CellFingerprint:
+    return CellFingerprint(
         source_digest(cell),
         digest({"metadata": {}, **cell.extra}),
         digest(outputs),

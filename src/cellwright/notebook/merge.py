@@ -12,20 +12,20 @@ from dataclasses import dataclass, field, replace
 
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Draft
-from cellwright.notebook.ipynb import FileNotebook, Fingerprint, digest, source_digest
+from cellwright.notebook.ipynb import CellFingerprint, FileNotebook, digest, source_digest
 from cellwright.notebook.outputs import Output
 
 
 @dataclass(frozen=True)
-class Base:
+class MergeBase:
     fields: str = ""
     # In the file's order.
-    cells: dict[str, Fingerprint] = field(default_factory=dict)
+    cells: dict[str, CellFingerprint] = field(default_factory=dict)
 
 
 @dataclass
-class Merge:
-    base: Base
+class MergeResult:
+    base: MergeBase
     outputs: dict[str, list[Output]] = field(default_factory=dict)
     # Cells that both sides changed. Our source is in the event's `previous`.
     conflicts: list[str] = field(default_factory=list)
@@ -34,15 +34,15 @@ class Merge:
 
 def merge(
     draft: Draft,
-    base: Base,
+    base: MergeBase,
     file: FileNotebook,
     new_key: Callable[[], str],
     live_outputs: Container[str | None] = (),
-) -> Merge:
+) -> MergeResult:
     """`live_outputs` are keys of outputs that are newer than any copy that the file could have."""
     prints = [cell.fingerprint for cell in file.cells]
     ids = _identify(draft, base, [cell.cell.id for cell in file.cells], prints)
-    result = Merge(Base(digest(file.fields), dict(zip(ids, prints, strict=True))))
+    result = MergeResult(MergeBase(digest(file.fields), dict(zip(ids, prints, strict=True))))
     theirs = result.base.cells
     if result.base.fields != base.fields:
         draft.header = replace(draft.header, fields=file.fields)
@@ -97,7 +97,7 @@ def merge(
 
 
 def _identify(
-    draft: Draft, base: Base, given: Sequence[str], prints: Sequence[Fingerprint]
+    draft: Draft, base: MergeBase, given: Sequence[str], prints: Sequence[CellFingerprint]
 ) -> list[str]:
     """An id for each cell of the file: its own, else that of the known cell which it continues."""
     ids = [""] * len(given)
@@ -139,7 +139,7 @@ def _identify(
     return ids
 
 
-def _follow_their_order(draft: Draft, shared: list[str], base: Base) -> None:
+def _follow_their_order(draft: Draft, shared: list[str], base: MergeBase) -> None:
     rank = {cell_id: index for index, cell_id in enumerate(base.cells)}
     unmoved = longest_rising([rank[cell_id] for cell_id in shared])
     if len(unmoved) == len(shared):

@@ -57,7 +57,7 @@ def stream_name(output: Output) -> str | None:
 
 
 @dataclass
-class Changes:
+class OutputChanges:
     """What to do to the stored outputs, in the order of these fields."""
 
     cleared: bool = False
@@ -72,7 +72,7 @@ class Changes:
 
 class OutputReducer:
     def __init__(self, next_index: int = 0, limit: int = limits.RUN_OUTPUT_BYTES) -> None:
-        self._changes = Changes()
+        self._changes = OutputChanges()
         self._next_index = next_index
         self._head_limit = limit - _TAIL_BYTES
         self._clear_before_next = False
@@ -96,8 +96,8 @@ class OutputReducer:
     def is_cut(self) -> bool:
         return self._cut_index is not None
 
-    def take(self) -> Changes:
-        changes, self._changes = self._changes, Changes()
+    def take(self) -> OutputChanges:
+        changes, self._changes = self._changes, OutputChanges()
         self.untaken_bytes = 0
         return changes
 
@@ -217,7 +217,7 @@ class OutputReducer:
             self._clear()
 
     def _clear(self) -> None:
-        self._changes = Changes(cleared=True, display_updates=self._changes.display_updates)
+        self._changes = OutputChanges(cleared=True, display_updates=self._changes.display_updates)
         self._clear_before_next = False
         self.untaken_bytes = 0
         self._start_afresh()

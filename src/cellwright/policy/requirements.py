@@ -117,19 +117,19 @@ def applying(
 
 
 @dataclass
-class Reach:
+class DependencyClosure:
     """Where requirements lead, through the dependencies of what is installed."""
 
     names: set[str] = field(default_factory=set)
     is_met: bool = True
 
 
-def reach(
+def dependency_closure(
     requirements: Iterable[Requirement],
     installed: Mapping[str, Distribution],
     markers: Mapping[str, str],
-) -> Reach:
-    found, pending = Reach(), list(requirements)
+) -> DependencyClosure:
+    found, pending = DependencyClosure(), list(requirements)
     followed: set[tuple[str, str]] = set()
     while pending:
         requirement = pending.pop()

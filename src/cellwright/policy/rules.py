@@ -132,7 +132,7 @@ class PackageRules(Section):
         return value
 
 
-class Execution(Section):
+class ExecutionRules(Section):
     # With none, a cell gets 30 minutes unless it asks for longer.
     max_cell_runtime: Seconds | None = None
     max_training_runs: Count | None = None
@@ -236,7 +236,7 @@ class FilePatterns(Section):
         return patterns
 
 
-class Resource(Section):
+class GrantScope(Section):
     notebook: str | None = None
     workspace: str | None = None
     path: str | None = None
@@ -258,7 +258,7 @@ class GrantLimits(Section):
 class Grant(Section):
     capability: Capability
     risk: Annotated[Literal["low", "medium", "high"], _Lower] | None = None
-    resource: Resource = Resource()
+    resource: GrantScope = GrantScope()
     limits: GrantLimits = GrantLimits()
     approval: bool = False
 
@@ -280,7 +280,7 @@ class Policy(Section):
     network_profile: Annotated[NetworkProfile, _Upper] = "PACKAGE_MIRROR_ONLY"
     network_allow: Annotated[tuple[Destinations, ...], Listed] = ()
     packages: PackageRules = PackageRules()
-    execution: Execution = Execution()
+    execution: ExecutionRules = ExecutionRules()
     budget: Budget = Budget()
     data: DataRules = DataRules()
     files: FilePatterns = FilePatterns()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.cell_history import CellVersion
 from cellwright.replies.news import actor_in_words
-from cellwright.replies.notebook import Reading
+from cellwright.replies.notebook import NotebookReader
 from cellwright.replies.reply import Reply
 from cellwright.store.output_history import ReplacedOutput
 from cellwright.text import count, timestamp
@@ -17,7 +17,7 @@ def cell_history(
     versions: Sequence[CellVersion],
     replaced: Sequence[ReplacedOutput],
     caller: Caller,
-    reading: Reading,
+    reading: NotebookReader,
 ) -> Reply:
     def who(actor: str) -> str:
         return "you" if actor == caller.actor else actor_in_words(actor)

@@ -69,7 +69,7 @@ def _output_summary(rows: Sequence[OutputRow]) -> str:
     return f" → {', '.join(filter(None, parts))}" if rows else ""
 
 
-class Reading:
+class NotebookReader:
     """Pages through sources and outputs. Runs in a worker thread, on a snapshot."""
 
     def __init__(self, outputs: OutputReader, plots: Path, pager: Pager) -> None:

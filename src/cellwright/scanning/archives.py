@@ -1,12 +1,22 @@
 """Reads archives and compressed files, which it knows by their first bytes."""
 
+import bz2
+import gzip
 import io
+import lzma
 import re
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any
 
+# RuntimeError is zipfile's for a password, or for a method that it does not know.
+DAMAGE = (
+    *(OSError, EOFError, ValueError, RuntimeError),
+    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
+)
 _READ_BYTES = 64 << 10
 _MAGIC = {
     "zip": rb"PK\x03\x04",
@@ -29,13 +39,7 @@ def format_of(head: bytes) -> str | None:
 
 def members(file: IO[bytes], kind: str) -> Iterator[Callable[[], Any]]:
     """For each member a function that opens it, so that a caller can pass over a damaged one."""
-    # The daemon loads this module as it starts, and seldom reads an archive.
-    import bz2
-    import gzip
-    import lzma
-    import tarfile
-    import zipfile
-
+    # The daemon loads this module as it starts, and seldom needs these.
     import lz4.frame
     import zstandard
 

@@ -4,10 +4,7 @@ import base64
 import codecs
 import itertools
 import json
-import lzma
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,11 +29,6 @@ _TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/_-]{16,}")
 _CUES = {cue: cue.encode() for rule in RULES for cue in rule.cues}
 _UNPACKED_FORMATS = ("zip", "gzip", "bz2", "xz")
 _MOST_UNPACKED_BYTES = 1000 * MB
-# RuntimeError is zipfile's for a password, or for a method that it does not know.
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, RuntimeError),
-    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile),
-)
 
 
 @dataclass(frozen=True)
@@ -72,14 +64,14 @@ def _contents_of(file: IO[bytes]) -> Iterator[Iterator[bytes]]:
 
     def unpacked(open_member: Callable[[], IO[bytes]]) -> Iterator[bytes]:
         nonlocal room
-        with suppress(*_DAMAGE), open_member() as member:
+        with suppress(*archives.DAMAGE), open_member() as member:
             while room > 0 and (piece := member.read(_PIECE)):
                 room -= len(piece)
                 yield piece
 
     if (kind := archives.format_of(file.read(8))) in _UNPACKED_FORMATS:
         file.seek(0)
-        with suppress(*_DAMAGE):
+        with suppress(*archives.DAMAGE):
             yield from map(unpacked, archives.members(file, kind))
     file.seek(0)
     yield iter(lambda: file.read(_PIECE), b"")

@@ -52,7 +52,7 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedBundle:
     """A bundle: where it was written, from which workspace, and the artifacts that it names."""
 
     folder: str
@@ -154,13 +154,13 @@ class ArtifactStore:
         row = self._sql.execute(query, (subject, json.dumps(thing))).fetchone()
         return row[0] if row else None
 
-    def add_bundle(self, bundle: Published) -> None:
+    def add_bundle(self, bundle: PublishedBundle) -> None:
         row = (json.dumps(bundle.folder), bundle.subject, bundle.workspace, json.dumps(bundle.uris))
         self._sql.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?, ?, ?)", row)
 
-    def bundles(self) -> list[Published]:
+    def bundles(self) -> list[PublishedBundle]:
         return [
-            Published(json.loads(folder), subject, workspace, json.loads(uris))
+            PublishedBundle(json.loads(folder), subject, workspace, json.loads(uris))
             for folder, subject, workspace, uris in self._sql.execute("SELECT * FROM bundles")
         ]
 

@@ -23,7 +23,7 @@ class BrowserSignIn:
         return self.settings is not None
 
 
-class SignInStore:
+class BrowserSessionStore:
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Document, Draft, Header
-from cellwright.notebook.ipynb import Fingerprint
-from cellwright.notebook.merge import Base
+from cellwright.notebook.ipynb import CellFingerprint
+from cellwright.notebook.merge import MergeBase
 from cellwright.notebook.trace import Trace
 
 _CELL_FIELDS = [field.name for field in fields(Cell)]
@@ -17,7 +17,7 @@ _CELL_FIELDS = [field.name for field in fields(Cell)]
 @dataclass(frozen=True)
 class FileState:
     signature: str
-    base: Base
+    base: MergeBase
     # A state is recorded before its file is moved into place. While a file of this name still
     # exists, that move has not happened.
     staged_name: str | None = None
@@ -78,7 +78,9 @@ class NotebookStore:
             (workspace,),
         ):
             fields_digest, cells = json.loads(body)
-            base = Base(fields_digest, {key: Fingerprint(*parts) for key, parts in cells.items()})
+            base = MergeBase(
+                fields_digest, {key: CellFingerprint(*parts) for key, parts in cells.items()}
+            )
             states.append(FileState(signature, base, staged_name))
         return states
 

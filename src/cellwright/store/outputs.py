@@ -6,7 +6,7 @@ import time
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from cellwright.notebook.outputs import Changes, Output, stream_name
+from cellwright.notebook.outputs import Output, OutputChanges, stream_name
 from cellwright.store.blobs import Blobs
 from cellwright.text import byte_length
 
@@ -56,7 +56,7 @@ class OutputReader:
 class OutputStore(OutputReader):
     _stamp = 0
 
-    def apply(self, workspace: str, key: str, changes: Changes) -> set[str]:
+    def apply(self, workspace: str, key: str, changes: OutputChanges) -> set[str]:
         """Returns the key of every set of outputs that changed."""
         self._stamp = max(self._stamp + 1, time.time_ns())
         if changes.cleared:

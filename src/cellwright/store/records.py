@@ -262,7 +262,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestRecord:
     id: int
     workspace: str | None
     connection: str

@@ -9,7 +9,7 @@ from typing import Any
 from cellwright.store.approvals import ApprovalStore
 from cellwright.store.artifacts import ArtifactStore
 from cellwright.store.blobs import Blobs
-from cellwright.store.browser_sessions import SignInStore
+from cellwright.store.browser_sessions import BrowserSessionStore
 from cellwright.store.cache import CacheStore
 from cellwright.store.contents import Contents
 from cellwright.store.database import Database
@@ -18,7 +18,7 @@ from cellwright.store.file_changes import FileChangeStore
 from cellwright.store.notebooks import NotebookStore
 from cellwright.store.output_history import OutputHistory
 from cellwright.store.outputs import OutputReader, OutputStore
-from cellwright.store.records import Execution, Input, Manifest, Request, Run, Status
+from cellwright.store.records import Execution, Input, Manifest, RequestRecord, Run, Status
 from cellwright.store.spending import Ledger
 from cellwright.store.tokens import TokenStore
 
@@ -37,7 +37,7 @@ class Store:
         self.file_changes = FileChangeStore(self._sql, home / "versions")
         self.ledger = Ledger(self._sql)
         self.tokens = TokenStore(self._sql)
-        self.sign_ins = SignInStore(self._sql)
+        self.sign_ins = BrowserSessionStore(self._sql)
         self.notebooks = NotebookStore(self._sql)
         self.outputs = OutputStore(self._sql, self._blobs)
         self.output_history = OutputHistory(self._sql)
@@ -119,15 +119,15 @@ class Store:
     def inputs(self, workspace: str) -> list[Input]:
         return [Input(**body) for body in self._bodies("inputs WHERE workspace = ?", workspace)]
 
-    def requests(self, subject: str, root: str, request_id: str) -> list[Request]:
+    def requests(self, subject: str, root: str, request_id: str) -> list[RequestRecord]:
         rows = self._sql.execute(
             "SELECT id, workspace, connection, fingerprint, answer FROM requests"
             " WHERE subject = ? AND root = ? AND request_id = ? ORDER BY id DESC",
             (subject, root, request_id),
         )
-        return [Request(*row) for row in rows]
+        return [RequestRecord(*row) for row in rows]
 
-    def add_request(self, subject: str, root: str, request_id: str, new: Request) -> int:
+    def add_request(self, subject: str, root: str, request_id: str, new: RequestRecord) -> int:
         added = self._sql.execute(
             "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id",
             (subject, root, request_id, new.workspace, new.connection, new.fingerprint),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.errors import Refusal
-from cellwright.store.records import Request
+from cellwright.store.records import RequestRecord
 from cellwright.store.store import Store
 
 
@@ -28,7 +28,7 @@ class Requests:
 
     async def earlier(
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
-    ) -> Request | None:
+    ) -> RequestRecord | None:
         while True:
             known = self._store.requests(caller.subject, str(caller.settings.root), request_id)
             current = filter(None, map(self._as_it_ended, known))
@@ -50,7 +50,7 @@ class Requests:
                 )
             await self._under_way[request.id].wait()
 
-    def _as_it_ended(self, request: Request) -> Request | None:
+    def _as_it_ended(self, request: RequestRecord) -> RequestRecord | None:
         if (ended := self._unstored.get(request.id)) is None:
             return request
         if ended.answer is None:
@@ -62,7 +62,7 @@ class Requests:
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
     ) -> Iterator[Attempt]:
         """Recorded before the action, so that not even a crash lets it happen twice."""
-        new = Request(0, workspace, caller.connection, fingerprint, None)
+        new = RequestRecord(0, workspace, caller.connection, fingerprint, None)
         with self._store.transaction(durable=False):
             row = self._store.add_request(
                 caller.subject, str(caller.settings.root), request_id, new
@@ -89,7 +89,7 @@ class Requests:
             self._unstored[row] = attempt
 
 
-def _same_scope(request: Request, caller: Caller, workspace: str | None) -> bool:
+def _same_scope(request: RequestRecord, caller: Caller, workspace: str | None) -> bool:
     """Two tasks may well pick the same id, and that must not put them in one workspace."""
     if caller.token and request.connection != caller.connection:
         # Another's answer may hold what this token is not granted, and links in their name.

@@ -9,7 +9,7 @@ from cellwright import amounts
 from cellwright.core.access.approvals import Approvals
 from cellwright.core.access.caller import SYSTEM, Caller
 from cellwright.errors import Refusal
-from cellwright.policy.rules import Budget, Execution
+from cellwright.policy.rules import Budget, ExecutionRules
 from cellwright.store.records import Approval
 from cellwright.store.spending import Ledger
 from cellwright.text import duration, size
@@ -80,7 +80,7 @@ class BudgetLimits:
 
     payer: str
     budget: Budget
-    execution: Execution
+    execution: ExecutionRules
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
@@ -96,7 +96,7 @@ class BudgetLimits:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         budget = Budget.model_validate(fields["budget"])
-        return cls(fields["payer"], budget, Execution.model_validate(fields["execution"]))
+        return cls(fields["payer"], budget, ExecutionRules.model_validate(fields["execution"]))
 
     def limits(self, meter: str) -> tuple[float | None, float | None]:
         """For a workspace, and for the subject."""

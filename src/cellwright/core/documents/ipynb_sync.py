@@ -16,8 +16,8 @@ from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder
 from cellwright.notebook import ipynb
-from cellwright.notebook.merge import Base, merge
-from cellwright.notebook.outputs import Changes, chunked
+from cellwright.notebook.merge import MergeBase, merge
+from cellwright.notebook.outputs import OutputChanges, chunked
 from cellwright.store.notebooks import FileState
 from cellwright.text import size
 
@@ -121,7 +121,7 @@ class NotebookFile:
         for path in leftovers.values():
             with suppress(Refusal):
                 self._folder.remove(path)
-        return states[0] if states else FileState("", Base())
+        return states[0] if states else FileState("", MergeBase())
 
     def require_saveable(self) -> None:
         if self._unreadable and not self._unreadable_signature:
@@ -190,7 +190,7 @@ class NotebookFile:
             )
             for key, outputs in merged.outputs.items():
                 written = dict(enumerate(chunked(outputs)))
-                self._store.outputs.apply(workspace, key, Changes(written=written))
+                self._store.outputs.apply(workspace, key, OutputChanges(written=written))
             if merged.replaced_outputs:
                 self._journal.record(
                     FILE, "notebook.outputs_changed", cells=merged.replaced_outputs
@@ -253,7 +253,9 @@ class NotebookFile:
             layout = await asyncio.to_thread(writer.write, cells, fields, changed_keys)
             written = await asyncio.to_thread(staged.seal)
             prints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
-            state = FileState(written.signature, Base(ipynb.digest(fields), prints), staged.name)
+            state = FileState(
+                written.signature, MergeBase(ipynb.digest(fields), prints), staged.name
+            )
             with self._store.transaction():
                 self._store.notebooks.add_file_state(self._journal.id, state)
             published = False

@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     cell: Cell
     start: int
     end: int
-    fingerprint: ipynb.Fingerprint
+    fingerprint: ipynb.CellFingerprint
 
 
 Layout = dict[str, Placement]

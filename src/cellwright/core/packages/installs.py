@@ -32,7 +32,7 @@ from cellwright.core.packages.resolver import (
 from cellwright.errors import Refusal
 from cellwright.notebook.install_cells import leave_install_cell
 from cellwright.policy import allowlist
-from cellwright.policy.requirements import Pin, applying, conflicts, name_of, reach
+from cellwright.policy.requirements import Pin, applying, conflicts, dependency_closure, name_of
 from cellwright.policy.rules import Policy
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.packages import (
@@ -210,7 +210,7 @@ class Packages:
         planner, plan, survey, notes = built.planner, built.plan, built.after, job.run.notes
         installed = {**survey.base, **{n: d for n, d in survey.layer.items() if n in plan.pins}}
         wanted = applying(requirements, survey.markers)
-        needed = reach(wanted, installed, survey.markers).names & plan.pins.keys()
+        needed = dependency_closure(wanted, installed, survey.markers).names & plan.pins.keys()
         versions = {n: _version_after(n, plan, planner) for n in sorted({*needed, *plan.changed})}
         replaced = {
             name: before.version

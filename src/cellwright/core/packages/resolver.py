@@ -12,7 +12,14 @@ from packaging.version import InvalidVersion, Version
 from cellwright.errors import Refusal
 from cellwright.policy import allowlist
 from cellwright.policy.allowlist import Objection
-from cellwright.policy.requirements import PROTECTED, Pin, admits, applying, name_of, reach
+from cellwright.policy.requirements import (
+    PROTECTED,
+    Pin,
+    admits,
+    applying,
+    dependency_closure,
+    name_of,
+)
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.packages import (
     InstalledPackages,
@@ -115,7 +122,7 @@ class InstallPlanner:
         return self.plan_exactly({name: locked.get(name, pin) for name, pin in plan.pins.items()})
 
     def _has(self, requirement: Requirement) -> bool:
-        found = reach([requirement], self.installed, self.survey.markers)
+        found = dependency_closure([requirement], self.installed, self.survey.markers)
         versions = {name: self.installed[name].version for name in found.names}
         return found.is_met and not allowlist.wrong_versions(self._policy, versions)
 

@@ -1,1 +1,4 @@
-"""The publishing gate: a clean run of one revision, and the six checks on it."""
+"""Publishing: the gate reruns a notebook in a clean room, and a bundle records what passed.
+
+gate.py takes a `Candidate`, makes clean runs of it, applies checks/, and gives a `GateResult`.
+"""

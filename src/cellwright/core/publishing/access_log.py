@@ -1,4 +1,4 @@
-"""What guest/witness.py says of a clean run. It comes from the kernel, so it is validated."""
+"""The files, hosts and modules that a clean run used."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,6 +12,8 @@ _TICK_NS = 10_000_000
 
 
 class AccessLog(BaseModel):
+    """The guest's record of one clean run. It comes from the kernel, so it is validated."""
+
     # By kind: the cell and the subject.
     notes: dict[str, list[tuple[str, str]]] = {}
     starts: list[tuple[str, int]] = []
@@ -40,18 +42,14 @@ class AccessLog(BaseModel):
 
     def writers_of(self, path: str) -> list[str]:
         """The last is the one that left it as it is. C code and programs are known by the time."""
-        cells_seen = list(self.cells_that("wrote", path))
+        logged = list(self.cells_that("wrote", path))
         if (moment := self.changed.get(path)) is None:
-            return cells_seen
+            return logged
         begun = [cell for cell, start in self.starts if start <= moment + _TICK_NS]
         surely = sum(start <= moment for _, start in self.starts)
         possible = begun[max(surely - 1, 0) :]
         naming = [c for kind in ("missed", "read") for c in self.cells_that(kind, path)]
-        likeliest = [c for c in reversed(cells_seen) if c in possible]
+        likeliest = [c for c in reversed(logged) if c in possible]
         likeliest += [cell for cell in naming if cell in possible]
-        last = (
-            [*likeliest, *cells_seen[-1:], *possible][:1]
-            if likeliest or cells_seen
-            else possible[:1]
-        )
-        return [cell for cell in cells_seen if cell not in last] + last
+        last = [*likeliest, *logged[-1:], *possible][:1] if likeliest or logged else possible[:1]
+        return [cell for cell in logged if cell not in last] + last

@@ -1,4 +1,4 @@
-"""What the gate is asked to prove."""
+"""The notebook and inputs that the gate is asked to check, and how a workspace gives them."""
 
 import json
 import posixpath
@@ -20,6 +20,7 @@ from cellwright.notebook.document import Document
 from cellwright.notebook.ipynb import FileCell, FileNotebook, for_file
 from cellwright.notebook.staleness import why_stale
 from cellwright.notebook.trace import ABSENT
+from cellwright.runtimes.api.files import Files
 from cellwright.text import some
 
 _WITHOUT_A_RESTART = "run the cells again from the first"
@@ -27,6 +28,8 @@ _WITHOUT_A_RESTART = "run the cells again from the first"
 
 @dataclass(frozen=True)
 class Candidate:
+    """One revision of a notebook, with its inputs and recorded results, for the gate to check."""
+
     # Its outputs are the recorded results.
     notebook: FileNotebook
     name: str
@@ -48,7 +51,7 @@ class Candidate:
     # The cells that have run in this workspace, whose files are therefore results too.
     ran_here: frozenset[str] = frozenset()
     # Why a cell's recorded result may not follow from the notebook, where that is known.
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    known_causes: Mapping[str, str] = field(default_factory=dict)
     # The files that a cell wrote in this workspace, each with that cell.
     written_here: Mapping[str, str] = field(default_factory=dict)
     # The inputs whose copies in the workspace's folder are no longer as they were registered.
@@ -67,7 +70,7 @@ class Candidate:
         return f"call import_artifact(source={json.dumps(path, ensure_ascii=False)})"
 
     def how_to_run(self, cell: str | None) -> str:
-        """And the cells that depend on it."""
+        """How to rerun that cell and the cells that depend on it."""
         if self.is_command or cell is None:
             return self.how_to_rerun
         return f'call run_cells(cells=["{cell}"]), then run_cells()'
@@ -89,6 +92,7 @@ async def candidate_of(
     outputs: Sequence[str] | None = None,
     time_limit: float | None = None,
 ) -> Candidate:
+    """The workspace's notebook, results and inputs as they stand."""
     assert job.caller
     manifest, document = workspace.manifest, workspace.document
     stored = workspace.journal.store.outputs
@@ -124,15 +128,17 @@ async def candidate_of(
         revision=header.revision,
         time_limit=time_limit,
         ran_here=ran_here,
-        doubts=_doubts(document),
-        written_here=await _written_here(workspace, [c for c in cells if c.id in ran_here]),
+        known_causes=_known_causes(document),
+        written_here=await _written_here(
+            workspace.machine.files, [c for c in cells if c.id in ran_here]
+        ),
         altered_inputs=await _altered_inputs(workspace, versions),
         how_to_rerun=how_to_rerun,
         is_command=manifest.one_shot,
     )
 
 
-async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str, str]:
+async def _written_here(files: Files, cells: Sequence[Cell]) -> dict[str, str]:
     writes = (
         (cell.id, resource, write)
         for cell in cells
@@ -149,21 +155,21 @@ async def _written_here(workspace: Workspace, cells: Sequence[Cell]) -> dict[str
     written = {
         p: cell for p, cell in last.items() if cell and cell not in edited and not is_hidden(p)
     }
-    present = await _files_among(workspace, written)
+    present = await _files_among(files, written)
     return {path: cell for path, cell in written.items() if path in present}
 
 
 async def _altered_inputs(workspace: Workspace, paths: Collection[str]) -> frozenset[str]:
-    present = (await _files_among(workspace, paths)).values()
+    present = (await _files_among(workspace.machine.files, paths)).values()
     return frozenset(entry.path for entry in present if not workspace.inputs.is_our_copy(entry))
 
 
-async def _files_among(workspace: Workspace, paths: Collection[str]) -> dict[str, Entry]:
-    """Folder by folder, as each question to a remote machine takes a round trip."""
+async def _files_among(files: Files, paths: Collection[str]) -> dict[str, Entry]:
+    """Folder by folder, as each request to a remote machine takes a round trip."""
     found: dict[str, Entry] = {}
     for folder in {posixpath.dirname(path) or "." for path in paths}:
         with suppress(Refusal):
-            entries = await workspace.machine.files.entries(folder)
+            entries = await files.entries(folder)
             found |= {e.path: e for e in entries if e.kind == "file" and e.path in paths}
     return found
 
@@ -172,15 +178,15 @@ def _has_run_here(cell: Cell) -> bool:
     return bool(cell.outputs_key and not cell.outputs_key.startswith(FROM_FILE_PREFIX))
 
 
-def _doubts(document: Document) -> dict[str, str]:
-    doubts: dict[str, str] = {}
+def _known_causes(document: Document) -> dict[str, str]:
+    known_causes: dict[str, str] = {}
     failed: list[str] = []
     for cell in document:
         if document.state_of(cell) is State.STALE:
-            doubts[cell.id] = f"It is stale: it {why_stale(document, cell.id)}"
+            known_causes[cell.id] = f"It is stale: it {why_stale(document, cell.id)}"
         elif cell.state is State.FAILED:
-            doubts[cell.id] = "Its last run here failed or was cut short"
+            known_causes[cell.id] = "Its last run here failed or was cut short"
             failed.append(cell.id)
         elif failed:
-            doubts[cell.id] = f"It ran after {some(failed)} had failed"
-    return doubts
+            known_causes[cell.id] = f"It ran after {some(failed)} had failed"
+    return known_causes

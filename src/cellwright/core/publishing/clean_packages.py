@@ -1,4 +1,4 @@
-"""A clean room's packages: built from the lock, and asked for again by the notebook's own cells."""
+"""A clean room's packages: installed from the lock, and by the notebook's own pip commands."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,21 @@ from cellwright.core.packages.resolver import InstallPlan, InstallPlanner
 from cellwright.core.publishing.result import Finding, LockedEnvironment
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.policy.requirements import PROTECTED, Pin, applying, parse_requirements, reach
+from cellwright.policy.requirements import (
+    PROTECTED,
+    Pin,
+    applying,
+    dependency_closure,
+    parse_requirements,
+)
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
 from cellwright.text import some
 
 
 class CleanPackages:
+    """Installs the locked packages in a clean room, and has the findings of `packages_locked`."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -29,7 +37,6 @@ class CleanPackages:
         given: LockedEnvironment | None,
         runtime: str,
     ) -> None:
-        self._workspace = workspace
         self._packages = workspace.packages
         self._job = job
         self._given = given
@@ -82,7 +89,7 @@ class CleanPackages:
     async def _build_given(self, given: LockedEnvironment) -> None:
         planner = await self._planner()
         survey, locked = planner.survey, {pin.name: pin for pin in given.layer}
-        self._kernel_packages = reach(
+        self._kernel_packages = dependency_closure(
             map(Requirement, PROTECTED), survey.base, survey.markers
         ).names
         if set(given.base) <= set(survey.environment.base):
@@ -120,7 +127,9 @@ class CleanPackages:
         planner = await self._planner()
         markers = planner.survey.markers
         wanted = applying(requirements, markers)
-        lacking = [r for r in wanted if not reach([r], planner.installed, markers).is_met]
+        lacking = [
+            r for r in wanted if not dependency_closure([r], planner.installed, markers).is_met
+        ]
         if not lacking:
             return {}
         if loose := [str(r) for r in lacking if self._given or not _is_pinned(r)]:
@@ -156,7 +165,7 @@ class CleanPackages:
         return [
             Finding(
                 cell,
-                f"It imports {pin}, which was put on the machine past the lock. Add it with "
+                f"It imports {pin}, which was installed outside the lock. Add it with "
                 "install_packages, restart the kernel, and run the cells again.",
             )
             for pin, cell in imported.items()

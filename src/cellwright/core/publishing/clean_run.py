@@ -51,20 +51,22 @@ class EarlyStop:
     """Why a run did not reach the notebook's end."""
 
     cell: str
-    # For an exception, `cause` is its message. Otherwise it is a sentence, with the mend.
+    # For an exception, `cause` is its message. Otherwise it is a sentence, with the fix.
     cause: str
     exception: str | None = None
     failure: Failure | None = None
 
 
 class CleanOutputs:
+    """The cells' outputs in a clean run. They stay in memory, apart from the notebook's own."""
+
     def __init__(self) -> None:
         self._reducers: dict[str, OutputReducer] = {}
         self._outputs: dict[str, dict[int, Output]] = {}
         self._displays: dict[str, list[tuple[str, int]]] = {}
         self._room = limits.RUN_OUTPUT_BYTES
         # The first cell whose output was over the limit, and so cannot be compared.
-        self.flooded: str | None = None
+        self.over_limit: str | None = None
 
     def begin(self, cell: str) -> None:
         if self._reducers:
@@ -75,7 +77,7 @@ class CleanOutputs:
         reducer, outputs = self._reducers[cell], self._outputs[cell]
         reducer.apply(message_type, content)
         if reducer.is_cut:
-            self.flooded = self.flooded or cell
+            self.over_limit = self.over_limit or cell
         changes = reducer.take()
         for index in list(outputs) if changes.cleared else changes.dropped:
             outputs.pop(index, None)
@@ -92,6 +94,8 @@ class CleanOutputs:
 
 @dataclass
 class RunOutcome:
+    """What one clean run showed, read and wrote."""
+
     environment: Environment
     image: str | None = None
     # How far ahead the date was that its cells read.
@@ -107,13 +111,15 @@ class RunOutcome:
 
 
 class CleanRun:
+    """Places the inputs, starts a new kernel, runs the cells and collects the access log."""
+
     def __init__(
         self,
         workspace: Workspace,
         job: Job,
         candidate: Candidate,
         room: CleanRoom,
-        layer: CleanPackages,
+        packages: CleanPackages,
         is_remote: bool,
         project: ProjectInputs | None = None,
     ) -> None:
@@ -124,7 +130,7 @@ class CleanRun:
         self._caller = job.caller
         self._candidate = candidate
         self._room = room
-        self._layer = layer
+        self._packages = packages
         self._is_remote = is_remote
         self._project = project
         self._root = "" if is_remote else workspace.manifest.root
@@ -137,7 +143,7 @@ class CleanRun:
         self._install: asyncio.Task[None] | None = None
 
     async def perform(self, cells: list[Cell], title: str, days_later: int) -> RunOutcome:
-        job, meter = self._job, self._workspace.budget
+        job, budget = self._job, self._workspace.budget
         await self._room.empty()
         self._placed = {file.path: await self._place(file) for file in self._candidate.inputs}
         seen = self._candidate.context.seen
@@ -151,7 +157,7 @@ class CleanRun:
         kernel = await self._room.start_kernel(launch, job.set_phase)
         self._client = KernelClient(kernel, self._receive)
         metered = [kernel.process] if kernel.process.is_metered else []
-        meter.shells += metered
+        budget.shells += metered
         is_idle = False
         try:
             outcome = await self._prepare(seen, days_later)
@@ -167,7 +173,7 @@ class CleanRun:
                 self._install.cancel()
                 await asyncio.wait([self._install])
             await self._client.shut_down(politely=is_idle)
-            meter.shells = [process for process in meter.shells if process not in metered]
+            budget.shells = [process for process in budget.shells if process not in metered]
         outcome.left = await self._list_room()
         outcome.access_log.local_imports = self._imports
         outcome.written = await asyncio.to_thread(self._written, outcome)
@@ -211,12 +217,12 @@ class CleanRun:
             "working": room.workspace_paths["files"],
             "project": self._root,
             "home": self._home,
-            "layer": self._layer.path,
+            "layer": self._packages.path,
         }
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
                 await client.get_ready(self._candidate.start_folder)
-                found = await client.ask("layer", "settle_in", self._layer.path)
+                found = await client.ask("layer", "settle_in", self._packages.path)
                 await client.add_guests(*_GUESTS)
                 if self._is_remote:
                     await self._workspace.dataflow.watch_from_within(client)
@@ -298,11 +304,11 @@ class CleanRun:
         return None
 
     async def _read_access_log(self, outcome: RunOutcome, cells: list[Cell]) -> None:
-        """A run that nobody can account for proves nothing."""
+        """A run with no access log counts as failed."""
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
-                said = await self._client.ask("witness", "finish")
-            outcome.access_log = AccessLog.model_validate(said)
+                logged = await self._client.ask("witness", "finish")
+            outcome.access_log = AccessLog.model_validate(logged)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):
             cause = "The kernel failed after it. Look for code that ends or changes the kernel."
             outcome.stop = outcome.stop or EarlyStop(cells[-1].id, cause)
@@ -313,7 +319,8 @@ class CleanRun:
             for entry in await self._room.files.entries(pending.pop()):
                 if Path(entry.path).name != "__pycache__":
                     found[entry.path] = entry
-                    pending += [entry.path] * (entry.kind == "folder")
+                    if entry.kind == "folder":
+                        pending.append(entry.path)
         return found
 
     def _receive(self, message: Message) -> None:
@@ -327,6 +334,6 @@ class CleanRun:
             self._install = asyncio.create_task(self._answer(cell, prompt.removeprefix(MARK)))
 
     async def _answer(self, cell: str, request: str) -> None:
-        answer = await self._layer.answer(cell, request)
+        answer = await self._packages.answer(cell, request)
         self._install = None
         await self._client.send("stdin", "input_reply", {"value": answer})

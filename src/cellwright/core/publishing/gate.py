@@ -1,4 +1,4 @@
-"""The gate: clean runs of a claim, and the six checks on them."""
+"""The gate: makes clean runs of a candidate, and applies the six checks to them."""
 
 import asyncio
 import logging
@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from cellwright.core.access.file_grants import file_rules
@@ -64,6 +63,7 @@ _OWN_ENTROPY = re.compile(r"\b(?:default_rng|RandomState|Random|SystemRandom)\((
 
 
 def require_can_run(workspace: Workspace, job: Job | None = None) -> None:
+    """Refuses if the runtime has no clean room, or the gate is running already."""
     manifest = workspace.manifest
     if not (manifest.gate_runtime or workspace.machine.current.clean_room):
         raise no_clean_room(workspace, manifest.runtime)
@@ -76,7 +76,10 @@ def require_can_run(workspace: Workspace, job: Job | None = None) -> None:
 async def run_gate(
     core: WorkspaceManager, workspace: Workspace, job: Job, candidate: Candidate
 ) -> AsyncIterator[GateResult]:
-    """The workspace lends its machine and its budget. Its kernel and folder stay as they are."""
+    """Checks the candidate. The result's output files exist until the context ends.
+
+    It uses the workspace's machine and budget, and leaves its kernel and folder as they are.
+    """
     require_can_run(workspace, job)
     await job.unless_stopped(preparation.furnish(workspace, job))
     workspace.budget.begin_code(job)
@@ -102,13 +105,13 @@ async def run_gate(
         own, runtime = workspace.machine.current, workspace.manifest.runtime
         if project and workspace.manifest.gate_runtime not in (None, runtime):
             # Found here, so that no other file of the project goes to that machine.
-            async with gate_on(own, runtime) as finding:
-                candidate = await job.unless_stopped(finding.find_inputs(staging))
+            async with gate_on(own, runtime) as gate:
+                candidate = await job.unless_stopped(gate.find_inputs())
         async with (
             machine_for_gate(core, workspace, job) as (machine, runtime),
             gate_on(machine, runtime) as gate,
         ):
-            result = await job.unless_stopped(gate.perform(staging))
+            result = await job.unless_stopped(gate.perform())
         yield result
     finally:
         if project:
@@ -126,6 +129,8 @@ async def _remove(room: CleanRoom, workspace: Workspace) -> None:
 
 
 class _Gate:
+    """The clean runs and the checks, in one clean room."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -142,47 +147,50 @@ class _Gate:
         self._room = room
         self._is_remote = is_remote
         self._project = project
+        self._staging = workspace.staging_folder
         self._runs = 0
-        # A run that had all of the project, if it does not count as the first, and its files.
+        # The run that only found the inputs, with its files, if it cannot count as the first.
         self._discovery: tuple[RunOutcome, list[GateFile]] | None = None
         self._items = list(_with_ids(candidate.notebook.cells))
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
-        self._layer = CleanPackages(workspace, job, room, candidate.lock, runtime)
+        self._packages = CleanPackages(workspace, job, room, candidate.lock, runtime)
 
-    async def find_inputs(self, staging: Path) -> Candidate:
-        """For a gate on another machine. With whole traces, no cell has to run for it."""
+    async def find_inputs(self) -> Candidate:
+        """For a gate on another machine. With complete traces, no cell has to run for it."""
         assert self._project
-        await self._layer.build()
+        await self._packages.build()
         is_known = await self._project.use_traces()
-        await self._run_in_project([] if is_known else self._cells, staging)
+        await self._run_in_project([] if is_known else self._cells)
         return self._candidate
 
-    async def _run_in_project(self, cells: list[Cell], staging: Path) -> RunOutcome:
+    async def _run_in_project(self, cells: list[Cell]) -> RunOutcome:
         assert self._project
         outcome = await self._run("clean run", cells=cells, project=self._project)
-        self._candidate = await self._project.lock(outcome.access_log, not outcome.stop, staging)
+        self._candidate = await self._project.lock(
+            outcome.access_log, not outcome.stop, self._staging
+        )
         return outcome
 
-    async def _first_run(self, staging: Path) -> RunOutcome:
+    async def _first_run(self) -> RunOutcome:
         if self._project and not self._project.is_locked:
-            outcome = await self._run_in_project(self._cells, staging)
+            outcome = await self._run_in_project(self._cells)
             if outcome.stop or self._project.found_all_inputs(outcome.access_log):
                 return outcome
-            self._discovery = outcome, await self._stage_outputs(outcome, staging)
+            self._discovery = outcome, await self._stage_outputs(outcome)
             return await self._run("clean run with only the files that it read")
         return await self._run("clean run")
 
-    async def perform(self, staging: Path) -> GateResult:
+    async def perform(self) -> GateResult:
         candidate, room, started = self._candidate, self._room, time.time()
         waivers = waivers_of((item.cell for item in self._items), candidate.waivers_allowed_by)
         if not self._cells:
             raise Refusal(
-                "invalid_input", f"{candidate.name} has no code to run, so nothing to prove."
+                "invalid_input", f"{candidate.name} has no code to run, so nothing to check."
             )
-        # The scanner is slow to load, so it does that during the clean run.
-        scanner = asyncio.get_running_loop().run_in_executor(None, import_module, _SECRET_CHECK)
-        await self._layer.build()
-        first = await self._first_run(staging)
+        # The secret check is slow to import, so that happens during the clean run.
+        loading = asyncio.get_running_loop().run_in_executor(None, import_module, _SECRET_CHECK)
+        await self._packages.build()
+        first = await self._first_run()
         candidate, imports = self._candidate, first.access_log.local_imports or LocalImports()
         imports = imports.only_for([file.path for file in candidate.inputs])
         result = GateResult(
@@ -192,7 +200,7 @@ class _Gate:
             self._workspace.manifest.subject,
             candidate.start_folder,
             self._executed(first),
-            self._layer.environment(first.environment, first.access_log.imported, first.image),
+            self._packages.environment(first.environment, first.access_log.imported, first.image),
             started,
             started,
             waivers=waivers,
@@ -205,15 +213,16 @@ class _Gate:
             isolated=room.is_isolated,
         )
         await self._check_changes(first.access_log, result)
-        runs = await self._compare(first, result, staging)
+        runs = await self._compare(first, result)
         check_inotify_reads(result, runs, candidate)
         for outcome in runs:
             await self._check(outcome, result)
         assert self._job.caller
         self._job.set_phase("looking for secrets")
-        secrets = await scanner
-        held = secrets.held_secrets(self._workspace, self._job.caller)
-        await asyncio.to_thread(secrets.check_secrets, result, held, self._recorded())
+        secrets = await loading
+        workspace = self._workspace
+        known = secrets.known_secrets(workspace.redactor, workspace.providers, self._job.caller)
+        await asyncio.to_thread(secrets.check_secrets, result, known, self._recorded())
         result.ended = time.time()
         return result
 
@@ -225,14 +234,14 @@ class _Gate:
         project: ProjectInputs | None = None,
     ) -> RunOutcome:
         self._runs += 1
-        place = self._room, self._layer, self._is_remote
+        place = self._room, self._packages, self._is_remote
         run = CleanRun(self._workspace, self._job, self._candidate, *place, project)
         return await run.perform(self._cells if cells is None else cells, title, days_later)
 
     async def _check_changes(self, access_log: AccessLog, result: GateResult) -> None:
         candidate, workspace = self._candidate, self._workspace
         if self._project:
-            changes = ChangesInProject(workspace, candidate, self._project.start, access_log)
+            changes = ChangesInProject(candidate, self._project.start, access_log)
             found = await asyncio.to_thread(changes.findings)
             result.add("inputs_versioned", *found, *self._project.findings)
             self._candidate = replace(candidate, leftovers=changes.leftovers)
@@ -241,58 +250,59 @@ class _Gate:
             found = await changes_in_private(workspace, self._job.caller, candidate, access_log)
             result.add("inputs_versioned", *found)
 
-    async def _stage_outputs(self, outcome: RunOutcome, staging: Path) -> list[GateFile]:
-        self._job.set_phase("taking the files that the clean run wrote")
+    async def _stage_outputs(self, outcome: RunOutcome) -> list[GateFile]:
+        self._job.set_phase("copying the files that the clean run wrote")
         paths = choose_outputs(self._candidate, outcome)[0] if not outcome.stop else []
         writers_of = outcome.access_log.writers_of
         return [
-            await stage_file(self._room.files, path, staging, writers_of(path)) for path in paths
+            await stage_file(self._room.files, path, self._staging, writers_of(path))
+            for path in paths
         ]
 
-    async def _compare(
-        self, first: RunOutcome, result: GateResult, staging: Path
-    ) -> list[RunOutcome]:
-        """Gives the runs that it took."""
-        result.outputs = await self._stage_outputs(first, staging)
+    async def _compare(self, first: RunOutcome, result: GateResult) -> list[RunOutcome]:
+        """Compares results with the recorded ones, running again if in doubt. Gives all runs."""
+        result.outputs = await self._stage_outputs(first)
         assert self._job.caller
         for file in result.outputs if self._candidate.expected is None else ():
             file.is_secret = file_rules(self._job.caller).is_secret(file.path)
         places = {path: name for name, path in self._room.workspace_paths.items()}
         places |= {f"{self._room.place}/{name}": name for name in ("files", "home", "tmp")}
         masks = await asyncio.to_thread(OutputMasks, self._cells, places)
-        results = ResultComparison(
+        comparison = ResultComparison(
             self._candidate, self._items, masks, first, result, self._room.place
         )
         runs = [first]
-        recorded = await self._recorded_files(results.files_to_compare, staging)
-        await asyncio.to_thread(results.compare_with_record, recorded)
+        recorded = await self._recorded_files(comparison.files_to_compare)
+        await asyncio.to_thread(comparison.compare_with_record, recorded)
         result.unseeded = _first_unseeded(first, self._cells)
         result.unsorted = _first_unsorted(first, self._cells)
-        days_later = DAYS_LATER * await asyncio.to_thread(uses_the_date, self._cells)
+        days_later = DAYS_LATER if await asyncio.to_thread(uses_the_date, self._cells) else 0
         is_in_doubt = bool(days_later or result.unseeded or first.access_log.of("overheard"))
         # A second run tells why results differ, and a changed input is reason enough.
-        is_explained = results.has_differences and not result.checks["inputs_versioned"].passed
-        needs_second, unlike_discovery = results.needs_second_run, None
+        is_explained = comparison.has_differences and not result.checks["inputs_versioned"].passed
+        needs_second, unlike_discovery = comparison.needs_second_run, None
         if self._discovery:
-            unlike_discovery = await asyncio.to_thread(results.first_to_differ_in, *self._discovery)
+            unlike_discovery = await asyncio.to_thread(
+                comparison.first_to_differ_in, *self._discovery
+            )
             needs_second = unlike_discovery is not None
             unlike_discovery = unlike_discovery or (first.stop.cell if first.stop else None)
         is_needed = (needs_second or is_in_doubt) and not is_explained
         while is_needed and not runs[-1].stop:
             runs.append(later := await self._run(f"clean run {self._runs + 1}", days_later))
-            files = await self._stage_outputs(later, staging)
-            await asyncio.to_thread(results.compare_with_later, later, files)
+            files = await self._stage_outputs(later)
+            await asyncio.to_thread(comparison.compare_with_later, later, files)
             for file in files:
                 file.content.unlink()
             is_cheap = len(runs) < _MOST_RUNS and time.time() < result.started + _SECONDS_FOR_RUNS
-            is_needed = bool(result.unseeded) and is_cheap and not results.has_differences
-        if unlike_discovery and not (results.varies or is_explained):
+            is_needed = bool(result.unseeded) and is_cheap and not comparison.has_differences
+        if unlike_discovery and not (comparison.varies or is_explained):
             result.add("inputs_versioned", unseen_read(self._candidate, unlike_discovery))
         result.clean_runs = self._runs
-        result.add("no_hidden_state", *await asyncio.to_thread(results.findings, is_explained))
+        result.add("no_hidden_state", *await asyncio.to_thread(comparison.findings, is_explained))
         return runs
 
-    async def _recorded_files(self, ours: Sequence[GateFile], staging: Path) -> list[GateFile]:
+    async def _recorded_files(self, ours: Sequence[GateFile]) -> list[GateFile]:
         if self._candidate.expected is not None:
             return list(self._candidate.expected)
         files, recorded = self._workspace.machine.files, []
@@ -302,7 +312,7 @@ class _Gate:
                 if last_of(file.cells) in self._candidate.ran_here:
                     entry = await files.find(file.path)
             if entry and entry.kind == "file":
-                recorded.append(await stage_file(files, file.path, staging))
+                recorded.append(await stage_file(files, file.path, self._staging))
                 if recorded[-1].sha256 == file.sha256:
                     recorded[-1].content.unlink()
         return recorded
@@ -317,8 +327,8 @@ class _Gate:
         working = self._room.workspace_paths["files"]
         await check_reads(result, outcome, UndeclaredFiles(places, outcome), working, candidate)
         check_altered_inputs(result, outcome, candidate)
-        result.add("packages_locked", *self._layer.findings)
-        result.add("packages_locked", *self._layer.check_imports(access_log.imported))
+        result.add("packages_locked", *self._packages.findings)
+        result.add("packages_locked", *self._packages.check_imports(access_log.imported))
         await check_modules(result, outcome, UndeclaredFiles([root], outcome), candidate)
         result.add("outputs_registered", *choose_outputs(candidate, outcome)[1])
         check_swallowed_errors(result, outcome, self._cells)
@@ -336,7 +346,7 @@ class _Gate:
         return {**self._candidate.notebook.fields, "cells": cells}
 
     def _executed(self, outcome: RunOutcome) -> dict[str, Any]:
-        """A cell that did not run shows no result, as none was proved."""
+        """The notebook with the outputs of that run. A cell that did not run shows none."""
         ran = [*outcome.seconds, *([outcome.stop.cell] if outcome.stop else [])]
         numbers = dict(zip(ran, count(1)))
         cells = [
@@ -347,8 +357,8 @@ class _Gate:
 
 
 def _first_unseeded(outcome: RunOutcome, cells: Sequence[Cell]) -> str | None:
-    cells_seen = {cell for cell, _ in outcome.access_log.of("unseeded")}
-    return next((c.id for c in cells if c.id in cells_seen or _OWN_ENTROPY.search(c.source)), None)
+    logged = {cell for cell, _ in outcome.access_log.of("unseeded")}
+    return next((c.id for c in cells if c.id in logged or _OWN_ENTROPY.search(c.source)), None)
 
 
 def _first_unsorted(outcome: RunOutcome, cells: Sequence[Cell]) -> str | None:

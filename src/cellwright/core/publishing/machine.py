@@ -27,7 +27,7 @@ def no_clean_room(workspace: Workspace, runtime: str) -> Refusal:
 async def machine_for_gate(
     core: WorkspaceManager, workspace: Workspace, job: Job
 ) -> AsyncIterator[tuple[Machine, str]]:
-    """With its runtime's name. A far one is held for this run alone."""
+    """With its runtime's name. A remote one is held for this run alone."""
     caller, manifest, spares = job.caller, workspace.manifest, workspace.machine.spares
     assert caller
     runtime, machine = manifest.gate_runtime or manifest.runtime, workspace.machine.current
@@ -55,7 +55,7 @@ async def machine_for_gate(
     spares.add(remote)
     try:
         await job.unless_stopped(remote.bring_up(job.set_phase))
-        # What a far machine's sandbox can give shows only once it is there.
+        # What a remote machine's sandbox can give shows only once it is there.
         there = replace(manifest, runtime=runtime)
         await runtime_policy.require_guarantees(workspace.permissions, caller, there, machine)
         yield machine, runtime

@@ -1,4 +1,4 @@
-"""What a clean run needs of a project besides its inputs' bytes. It is a bundle's project.json."""
+"""What a clean run needs of a project besides its inputs' bytes."""
 
 from typing import Annotated, NamedTuple
 
@@ -49,6 +49,8 @@ class LocalImports(BaseModel):
 
 
 class ProjectContext(BaseModel):
+    """The commit, local packages and folder listings of a project: a bundle's project.json."""
+
     # git's HEAD at the time. The inputs need not be as they are in it.
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     imports: LocalImports = LocalImports()

@@ -30,6 +30,8 @@ Given = Mapping[str, tuple[bool, SeenFile]]
 
 
 class ProjectInputs:
+    """Gives a clean room the project's files, and copies those that the cells read."""
+
     def __init__(self, workspace: Workspace, job: Job, candidate: Candidate) -> None:
         assert job.caller
         self._workspace = workspace
@@ -38,7 +40,7 @@ class ProjectInputs:
         self._candidate = candidate
         self.start = StartingPoint(workspace, job.caller, candidate.name)
         self.findings: list[Finding] = []
-        # What the room was given ahead. None if that was more than the traces name.
+        # What the room was given up front. None if that was more than the traces name.
         self._traced: Given | None = None
         # While they are held, nothing collects their bytes.
         self._contents: list[Content] = []
@@ -48,13 +50,13 @@ class ProjectInputs:
     def by_traces(self) -> tuple[dict[str, tuple[bool, SeenFile]], bool]:
         """What the cells used when they ran, and whether that is sure to be all."""
         given: dict[str, tuple[bool, SeenFile]] = {}
-        is_whole, provided = True, set[str]()
+        is_complete, provided = True, set[str]()
         for cell in (item.cell for item in self._candidate.notebook.cells if item.cell.is_runnable):
             trace = cell.trace
-            is_whole &= bool(trace and trace.source is None and not trace.is_superseded)
+            is_complete &= bool(trace and trace.source is None and not trace.is_superseded)
             for resource in (*trace.reads, *trace.writes) if trace else ():
                 kind, _, path = resource.partition(":")
-                is_whole &= kind != "tree"
+                is_complete &= kind != "tree"
                 if kind not in ("file", "entry", "folder") or path.startswith("/"):
                     continue
                 is_read = bool(trace and kind == "file" and resource in trace.reads)
@@ -66,26 +68,26 @@ class ProjectInputs:
                         given[path] = is_read and not found.seen.is_folder, found.seen
                     path, is_read = posixpath.dirname(path), False
             provided.update(trace.writes if trace else ())
-        return given, is_whole
+        return given, is_complete
 
     async def use_traces(self) -> bool:
-        """It does from now on, if they are whole."""
-        given, is_whole = await asyncio.to_thread(self.by_traces)
-        self._traced = given if is_whole else None
-        return is_whole
+        """If the traces are complete, they name the inputs from now on."""
+        given, is_complete = await asyncio.to_thread(self.by_traces)
+        self._traced = given if is_complete else None
+        return is_complete
 
     async def place_earlier(self, files: Files) -> dict[str, SeenFile]:
-        """The old versions of what the cells have changed. One that none read is a mere hole."""
-        traced, is_whole = await asyncio.to_thread(self.by_traces)
+        """Places the old versions of changed files. One that no cell read gets only its size."""
+        traced, is_complete = await asyncio.to_thread(self.by_traces)
         earlier = {path: was for path, was in self.start.earlier.items() if was}
-        wanted = {p for p in earlier if not is_whole or traced.get(p, [False])[0]}
+        wanted = {p for p in earlier if not is_complete or traced.get(p, [False])[0]}
         return await self._place(files, earlier, wanted)
 
     async def place_up_front(self, files: Files) -> dict[str, SeenFile]:
         """For a room with no watcher."""
-        given, is_whole = await asyncio.to_thread(self.by_traces)
-        self._traced = given if is_whole else None
-        sources = None if is_whole else await asyncio.to_thread(self._everything)
+        given, is_complete = await asyncio.to_thread(self.by_traces)
+        self._traced = given if is_complete else None
+        sources = None if is_complete else await asyncio.to_thread(self._everything)
         if sources is not None:
             return await self._place(files, sources, set(sources))
         given = self._with_imports(given)
@@ -130,7 +132,7 @@ class ProjectInputs:
         return is_known and read.isdisjoint(self._unplaced)
 
     async def lock(self, access_log: AccessLog, has_ended: bool, staging: Path) -> Candidate:
-        """The claim, with the inputs that this run has found."""
+        """The candidate, with the inputs that this run has found."""
         given: Given = access_log.given if self._traced is None else self._traced
         if not has_ended:
             traced = (await asyncio.to_thread(self.by_traces))[0]
@@ -153,7 +155,7 @@ class ProjectInputs:
         self, path: str, seen: SeenFile, reader: str | None, staging: Path
     ) -> GateFile | None:
         candidate, source = self._candidate, self.start.find(path)
-        file, problem = None, "changed while the gate ran. Try again once it is at rest"
+        file, problem = None, "changed while the gate ran. Try again once it has stopped changing"
         if source and self.start.is_withheld(path, source):
             problem = (
                 "is a secret file that no person has allowed. Run the cell, which asks one, or "
@@ -201,7 +203,7 @@ class ProjectInputs:
         )
 
     def release(self) -> None:
-        """Of the copies that publishing has not registered."""
+        """Discards the copies that publishing has not registered."""
         self._workspace.artifacts.discard_unrecorded(self._contents)
 
 

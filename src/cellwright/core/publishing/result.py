@@ -1,4 +1,4 @@
-"""What the gate has found out about one revision of a notebook."""
+"""The gate's result for one revision of a notebook, as data and as text."""
 
 import re
 from dataclasses import asdict, dataclass, field
@@ -29,14 +29,18 @@ _BEFORE, _AFTER = 30, 50
 
 @dataclass(frozen=True)
 class Finding:
+    """One reason why a check fails."""
+
     # None if no cell is to blame, as for a file that none writes.
     cell: str | None
-    # The cause, then the mend.
+    # The cause, then the fix.
     message: str
 
 
 @dataclass
 class Check:
+    """The findings of one of the six checks."""
+
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -46,6 +50,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Waiver:
+    """A cell's tag that excuses it from part of the gate."""
+
     cell: str
     kind: WaiverKind
     tolerance: float | None = None
@@ -66,18 +72,20 @@ class AppliedMask:
 
 @dataclass
 class GateFile:
+    """An input or an output of the notebook, with its hash."""
+
     # From the top of the workspace's folder.
     path: str
     sha256: str
     size: int
-    # Its bytes on this machine. For an output they are there only while the proof is held.
+    # Its bytes on this machine. For an output they are there only until `run_gate` ends.
     content: Path
     # Those that read an input, or wrote an output.
     cells: list[str] = field(default_factory=list)
     # An output has these once it is registered.
     uri: str | None = None
     data_class: DataClass | None = None
-    # An input that seems to is kept out of the bundle.
+    # An input that seems to hold one is kept out of the bundle.
     holds_secret: bool = False
     # By its name or place, whatever it holds. No bundle has its bytes.
     is_secret: bool = False
@@ -89,7 +97,7 @@ class GateFile:
 
 @dataclass(frozen=True)
 class LockedEnvironment:
-    """The lock. pydantic's TypeAdapter carries it to JSON and back."""
+    """The Python and packages of a clean run: a bundle's lock.json."""
 
     python: str
     runtime: str
@@ -108,6 +116,8 @@ class LockedEnvironment:
 
 @dataclass
 class GateResult:
+    """The verdict, with all that a bundle needs if it passes."""
+
     workspace: str
     # Relative to the root.
     notebook: str
@@ -163,6 +173,7 @@ class GateResult:
 
 
 def describe(result: GateResult, most_findings: int = 3) -> str:
+    """The result as text for a reply."""
     failed = {name: check.findings for name, check in result.checks.items() if not check.passed}
     runs = count(result.clean_runs, "clean run")
     outcome = f"fails {', '.join(failed)}" if failed else "passes all six checks"
@@ -195,6 +206,7 @@ def describe(result: GateResult, most_findings: int = 3) -> str:
 
 
 def quoted(text: str, around: int = 0, length: int = _AFTER) -> str:
+    """An excerpt of a notebook's text for a finding, without what could be a token."""
     if not text.strip():
         return "nothing"
     start, end = max(around - _BEFORE, 0), around + length
@@ -202,4 +214,4 @@ def quoted(text: str, around: int = 0, length: int = _AFTER) -> str:
     offset = max(start - 200, 0)
     nearby = _TOKEN.sub(lambda token: "\0" * len(token[0]), text[offset : end + 200])
     excerpt = re.sub("\0+", "…", nearby[start - offset : end - offset])
-    return f"`{'…' * (start > 0)}{' '.join(excerpt.split())}{'…' * (end < len(text))}`"
+    return f"`{'…' if start else ''}{' '.join(excerpt.split())}{'…' if end < len(text) else ''}`"

@@ -1,4 +1,4 @@
-"""A project as a notebook finds it at its first cell: as it is, less what its own cells changed."""
+"""The project as a notebook's first cell finds it: without the changes of the notebook's cells."""
 
 import asyncio
 import hashlib
@@ -59,7 +59,7 @@ class FileSource:
 
 
 class StartingPoint:
-    """Paths are relative to the root."""
+    """Finds each file as it was before the notebook's cells ran. Paths are from the root."""
 
     def __init__(self, workspace: Workspace, caller: Caller, notebook: str) -> None:
         manifest, home = workspace.manifest, caller.settings.home
@@ -103,6 +103,7 @@ class StartingPoint:
         return False
 
     async def load(self) -> None:
+        """Works out, from the change journal and the traces, what the cells have changed."""
         workspace = self._workspace
         await workspace.changes.settle(spares_kernel=bool(workspace.queue.current))
         rows = workspace.journal.store.file_changes
@@ -166,7 +167,7 @@ class StartingPoint:
         return await asyncio.to_thread(source.sha256) == known.sha256
 
     def foreign_writer(self, path: str) -> str | None:
-        """In words, if what the notebook finds there is the work of code that it does not have."""
+        """Who last wrote that file, in words, if it was code that is not in the notebook."""
         if path not in self.earlier:
             path = self.real_path(path)
         step = self._before[path] if path in self._before else self._latest(path)

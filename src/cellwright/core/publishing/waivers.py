@@ -1,4 +1,4 @@
-"""The tags by which a cell is excused from part of the gate."""
+"""Reads waivers from cells' tags."""
 
 import re
 from collections.abc import Iterable

@@ -20,8 +20,8 @@ from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
-from cellwright.notebook.merge import Base, longest_rising, merge
-from cellwright.notebook.outputs import Changes, chunked
+from cellwright.notebook.merge import MergeBase, longest_rising, merge
+from cellwright.notebook.outputs import OutputChanges, chunked
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable
@@ -205,7 +205,7 @@ class TabMerge:
             self.manifest.page_cells = _listed(seen)
         self._links = seen
 
-    def _merge(self, draft: Draft, base: Base, theirs: list[ipynb.FileCell]) -> None:
+    def _merge(self, draft: Draft, base: MergeBase, theirs: list[ipynb.FileCell]) -> None:
         journal = self.journal
         merged = merge(
             draft,
@@ -216,7 +216,7 @@ class TabMerge:
         )
         for key, outputs in merged.outputs.items():
             written = dict(enumerate(chunked(outputs)))
-            journal.store.outputs.apply(journal.id, key, Changes(written=written))
+            journal.store.outputs.apply(journal.id, key, OutputChanges(written=written))
         if merged.conflicts:
             journal.record(PERSON, "notebook.crossed", cells=merged.conflicts)
 
@@ -281,9 +281,12 @@ def _seen(cell: TabCell, link: _LinkedCell) -> _LinkedCell:
 
 def _base_of(
     draft: Draft, links: dict[str, _LinkedCell], theirs: list[ipynb.FileCell], ran: Container[str]
-) -> Base:
+) -> MergeBase:
     """Only sources and order are compared, and the outputs of the cells that the person ran."""
-    base, blank = Base(ipynb.digest(draft.header.fields)), ipynb.fingerprint(Cell("", "", ""), [])
+    base, blank = (
+        MergeBase(ipynb.digest(draft.header.fields)),
+        ipynb.fingerprint(Cell("", "", ""), []),
+    )
     shown = {item.cell.id: item.cell for item in theirs}
     for key, link in links.items():
         sides = shown.get(link.cell), draft.cell(link.cell) if link.cell in draft else None

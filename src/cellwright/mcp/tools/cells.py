@@ -19,7 +19,7 @@ from cellwright.mcp.tools.questions import wait_for_answer
 from cellwright.notebook.edits import Edit
 from cellwright.notebook.heuristics import CellType
 from cellwright.replies.history import MOST_VERSIONS, cell_history
-from cellwright.replies.notebook import Reading, heading, outline, why
+from cellwright.replies.notebook import NotebookReader, heading, outline, why
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
 from cellwright.text import some
@@ -175,13 +175,15 @@ async def read_notebook(call: Call, given: Read) -> Reply:
     return Reply(outline(workspace, given.offset))
 
 
-async def _read(workspace: Workspace, pager: Pager, read: Callable[[Reading], Reply]) -> Reply:
+async def _read(
+    workspace: Workspace, pager: Pager, read: Callable[[NotebookReader], Reply]
+) -> Reply:
     workspace.router.flush()
     for job in workspace.jobs.active.values():
         if job.recorder:
             workspace.jobs.secure_output(job.run)
     with workspace.journal.store.output_snapshot() as outputs:
-        return await asyncio.to_thread(read, Reading(outputs, workspace.plots_folder, pager))
+        return await asyncio.to_thread(read, NotebookReader(outputs, workspace.plots_folder, pager))
 
 
 TOOLS = [

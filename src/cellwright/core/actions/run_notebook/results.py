@@ -18,7 +18,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.outputs import Changes, chunked
+from cellwright.notebook.outputs import OutputChanges, chunked
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Input
 from cellwright.text import some
@@ -92,7 +92,7 @@ async def replace_output(workspace: Workspace, job: Job, target: str) -> None:
         for item in earlier:
             if item.cell.id and item.outputs:
                 key, written = FROM_FILE_PREFIX + uuid.uuid4().hex, enumerate(chunked(item.outputs))
-                store.outputs.apply(manifest.id, key, Changes(written=dict(written)))
+                store.outputs.apply(manifest.id, key, OutputChanges(written=dict(written)))
                 store.output_history.add(
                     replace(manifest, notebook=target),
                     job.run.actor,

@@ -38,7 +38,7 @@ def checksum_list(digests: Mapping[str, str]) -> bytes:
     lines = []
     for path, digest in sorted(digests.items()):
         name = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
-        lines.append("\\" * (name != path) + f"{digest}  {name}\n")
+        lines.append(f"{digest}  {name}\n" if name == path else f"\\{digest}  {name}\n")
     return os.fsencode("".join(lines))
 
 

@@ -49,7 +49,7 @@ _ELSEWHERE = "The rest is in notebook.ipynb."
 
 @dataclass(frozen=True)
 class ReportPart:
-    """The page escapes `content`, unless it is `markup`."""
+    """One block of the report. The page escapes `content`, unless it is `markup`."""
 
     kind: Literal["text", "stderr", "note", "image", "markup", "rows"]
     content: Any
@@ -95,7 +95,7 @@ def _image(data: Mapping[str, Any]) -> str | None:
 
 
 class CellRenderer:
-    """For one page, which it keeps small enough for a browser."""
+    """Renders the cells and files of one report, and keeps it small enough for a browser."""
 
     def __init__(self) -> None:
         self._room = _PAGE_CHARACTERS

@@ -1,4 +1,4 @@
-"""The receipt, an RO-Crate 1.3 that needs no terms but those of its standard context."""
+"""Writes and reads the receipt: an RO-Crate 1.3 with only the terms of its standard context."""
 
 import json
 import mimetypes
@@ -61,7 +61,7 @@ def _data_file(folder: str, file: GateFile) -> Entity:
     ]
     return _file(
         # An id that starts with # is the specification's way to describe an absent file.
-        "#" * bool(reason) + quote(os.fsencode(f"{folder}/{file.path}")),
+        ("#" if reason else "") + quote(os.fsencode(f"{folder}/{file.path}")),
         # A short password could be guessed from its file's hash.
         None if file.is_secret else file.sha256,
         file.size,
@@ -195,6 +195,8 @@ class ListedFile(BaseModel):
 
 @dataclass(frozen=True)
 class Receipt:
+    """What `verify` needs of a receipt."""
+
     notebook: str
     start_folder: str
     revision: int

@@ -1,4 +1,4 @@
-"""Turns a bundle whose bytes are in order into a claim for the gate."""
+"""Turns a bundle whose bytes are in order into a candidate for the gate."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ from cellwright.text import shorten, size
 def candidate_of_bundle(
     found: Inspection, offered: Sequence[str], registered: Callable[[str], Path | None]
 ) -> Candidate | None:
-    """None, with faults added to `found`, if something that the claim needs is not to be had.
+    """None, with faults added to `found`, if something that it needs is missing.
 
     An input that the bundle only refers to is known by its hash, among the files and folders that
     were `offered` and then in the registry. A secret file is known by its name, among the former.

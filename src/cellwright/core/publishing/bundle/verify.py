@@ -31,6 +31,8 @@ _CHECK_OF: dict[str, CheckName] = {
 
 @dataclass
 class Inspection:
+    """What a bundle holds, and the faults in its bytes."""
+
     folder: Folder
     digest: str | None = None
     receipt: Receipt | None = None

@@ -27,6 +27,8 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle that has been written."""
+
     # Both are relative to the root.
     path: str
     report: str
@@ -51,7 +53,7 @@ def write_bundle(result: GateResult, root: Folder) -> Bundle:
         if (reason := layout.reason_to_leave_out(file))
     ]
     note = f"The bundle only refers to {some(left_out)}. To verify it elsewhere, pass --input."
-    return Bundle(path, f"{path}/{layout.REPORT}", f"sha256:{digest}", [note] * bool(left_out))
+    return Bundle(path, f"{path}/{layout.REPORT}", f"sha256:{digest}", [note] if left_out else [])
 
 
 def _fill(result: GateResult, root: Folder, staged: str) -> str:
@@ -71,7 +73,9 @@ def _fill(result: GateResult, root: Folder, staged: str) -> str:
         with file.content.open("rb") as source, root.replacing(f"{staged}/{path}") as target:
             digests[path] = layout.sha256_of(source, copy=target)
         if digests[path] != file.sha256:
-            raise Refusal("gate_failed", f"{file.path} changed after it was proved. Publish again.")
+            raise Refusal(
+                "gate_failed", f"{file.path} changed after it was checked. Publish again."
+            )
 
     for file in result.inputs:
         if not layout.reason_to_leave_out(file):

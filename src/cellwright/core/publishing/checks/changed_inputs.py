@@ -1,4 +1,4 @@
-"""Whether the inputs are still what the cells read when their results were recorded.
+"""Part of `inputs_versioned`: whether inputs have changed since the results were recorded.
 
 This looks at the files themselves, so it needs no kernel to have noticed.
 """
@@ -21,7 +21,7 @@ from cellwright.notebook.cell import Cell
 from cellwright.notebook.trace import Trace, in_words
 from cellwright.text import some
 
-# Stamps that stand for no content.
+# What a trace has in place of a hash.
 _NOT_CONTENT = ("folder", "special", "unreadable")
 _HASH_LENGTH = len(conventions.stamp_of_content([]))
 
@@ -63,20 +63,16 @@ def _changed(candidate: Candidate, cell: str, what: str) -> Finding:
 
 
 class ChangesInProject:
-    def __init__(
-        self,
-        workspace: Workspace,
-        candidate: Candidate,
-        start: StartingPoint,
-        access_log: AccessLog,
-    ) -> None:
+    """Finds the project's files and folders that have changed since a cell read them."""
+
+    def __init__(self, candidate: Candidate, start: StartingPoint, access_log: AccessLog) -> None:
         self._candidate = candidate
         self._start = start
         self._access_log = access_log
         self._reads = _Reads(candidate, access_log)
         self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in candidate.inputs}
-        self._notebook = workspace.manifest.notebook
-        # As in Claim.
+        self._notebook = candidate.name
+        # As in Candidate.
         self.leftovers: dict[str, str] = {}
 
     def findings(self) -> list[Finding]:
@@ -211,7 +207,7 @@ async def changes_in_private(
         if (resource := f"{kind}:{path}") in outdated:
             what = f"It reads {in_words(resource)}, whose original has changed"
             found.setdefault(path, _changed(candidate, cell_id, what))
-    # Going along to a remote runtime is no import by name.
+    # A file that a move copied to a remote runtime was not imported by name.
     start = StartingPoint(workspace, caller, candidate.name)
     for cell_id, path in access_log.of("read"):
         known = workspace.inputs.by_path.get(path)

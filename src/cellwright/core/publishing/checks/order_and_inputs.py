@@ -26,7 +26,7 @@ _QUOTED_PATH = re.compile(r"""['"](/[^'"]+)['"]""")
 
 
 class UndeclaredFiles:
-    """The files that were at hand when the results were recorded, and that a clean run lacks."""
+    """The files that existed when the results were recorded, and that a clean run lacks."""
 
     def __init__(self, places: Sequence[Files], outcome: RunOutcome) -> None:
         self._places = places
@@ -52,7 +52,7 @@ class UndeclaredFiles:
         return (await self.listing(posixpath.dirname(path) or ".")).get(path)
 
     async def has(self, path: str) -> bool:
-        """One that the notebook makes for itself, as it would a cache, is no stray."""
+        """One that the notebook makes for itself, as it would a cache, is not undeclared."""
         outcome = self._outcome
         left = outcome.left.get(path)
         # SQLite leaves an empty file where it finds none.
@@ -118,7 +118,7 @@ async def check_reads(
             "of the project, and read that" if candidate.in_project else "and make that an input"
         )
         message = (
-            f"It reaches for {host}, and a clean run has no network. Save the download as a file "
+            f"It connects to {host}, and a clean run has no network. Save the download as a file "
             f"{where}."
         )
         findings.append(Finding(cell, message))
@@ -164,7 +164,7 @@ async def check_reads(
 def unseen_read(candidate: Candidate, cell: str) -> Finding:
     return Finding(
         cell,
-        "It goes otherwise with only the files that it was seen to read, and with no file watcher "
+        "Its result differs with only the files that it was seen to read, and with no file watcher "
         f"a program's reads can go unseen. For each file that it needs, "
         f"{candidate.how_to_import('FILE')}.",
     )
@@ -218,7 +218,7 @@ def _missed_by_commands(candidate: Candidate, cell: str, outcome: RunOutcome) ->
 
 
 def check_altered_inputs(result: GateResult, outcome: RunOutcome, candidate: Candidate) -> None:
-    """Call after the comparison. With results as recorded, the registered version is proved."""
+    """Call after the comparison. With results as recorded, the registered version passes."""
     access_log = outcome.access_log
     if result.checks["no_hidden_state"].passed and not outcome.stop:
         return
@@ -234,7 +234,7 @@ def check_altered_inputs(result: GateResult, outcome: RunOutcome, candidate: Can
 def check_inotify_reads(
     result: GateResult, outcomes: Sequence[RunOutcome], candidate: Candidate
 ) -> None:
-    """Another program may have opened it just then, so it has to be heard in each run."""
+    """Another program may have opened it just then, so it has to be logged in each run."""
     first, *others = (outcome.access_log for outcome in outcomes)
     for cell, path in first.of("overheard"):
         if all(cell in other.cells_that("overheard", path) for other in others):
@@ -253,7 +253,7 @@ def check_swallowed_errors(result: GateResult, outcome: RunOutcome, cells: Seque
         if cell.id in raised:
             message = (
                 f"In a clean run, code that it starts raises {quoted(raised[cell.id])}, though "
-                "the cell goes on. Mend that, or tag the cell `raises-exception`."
+                "the cell goes on. Fix that, or tag the cell `raises-exception`."
             )
             result.add("top_to_bottom", Finding(cell.id, message))
 
@@ -268,7 +268,7 @@ def check_ending(
     frames = stop.failure.frames if stop.failure else []
     line = next((f" on line {n}" for place, n, _ in frames if place in ("", stop.cell) and n), "")
     said = f": {quoted(stop.cause, length=200)}" if stop.cause else ""
-    fix = "Mend it, or what it depends on"
+    fix = "Fix it, or what it depends on"
     if stop.exception == "StdinNotImplementedError":
         fix = "Nobody answers in a clean run, so put the value in the code or in an input"
     message = f"In a clean run it raises {stop.exception}{line}{said}. {fix}."

@@ -1,6 +1,6 @@
-"""The check `no_secrets`, on everything that a bundle would hand over."""
+"""The gate's secret check, `no_secrets`: scans all that a bundle would contain."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from cellwright.core.access.caller import Caller
 from cellwright.core.publishing.bundle.layout import reason_to_leave_out
 from cellwright.core.publishing.result import Finding, GateResult
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.redaction import Redactor
+from cellwright.runtimes.registry import Providers
 from cellwright.scanning.secrets import HELD, SecretMatch, SecretScanner
 from cellwright.text import shorten
 
@@ -26,10 +27,10 @@ _SHORTEST = 4
 
 
 def check_secrets(
-    result: GateResult, held: Iterable[str], recorded: dict[str, Any] | None = None
-) -> Callable[[str], str]:
-    """Comes last, as it also takes secrets out of the other findings. Returns what does that."""
-    scanner = SecretScanner(held)
+    result: GateResult, known: Iterable[str], recorded: dict[str, Any] | None = None
+) -> None:
+    """Comes last, as it also takes secrets out of the other findings."""
+    scanner = SecretScanner(known)
     found: list[tuple[str | None, str, str, SecretMatch]] = []
 
     def report(cell: str | None, place: str, fix: str, matches: list[SecretMatch]) -> None:
@@ -70,7 +71,6 @@ def check_secrets(
             where = f"line {match.line:,} of {where}"
         what = HELD if match.kind == HELD else f"what looks like a secret ({match.kind})"
         result.add("no_secrets", Finding(cell, f"There is {what} in {where}. {_FIXES[fix]}"))
-    return scanner.scrub
 
 
 def _texts(notebook: dict[str, Any]) -> Iterator[tuple[str | None, str, str, bool]]:
@@ -121,14 +121,15 @@ def _flattened(value: Any) -> str:
     return "\n".join(lines)
 
 
-def held_secrets(workspace: Workspace, caller: Caller) -> set[str]:
+def known_secrets(redactor: Redactor, providers: Providers, caller: Caller) -> set[str]:
+    """The secrets that we know by value, and so can find whatever they look like."""
     settings = caller.settings
-    held = {*workspace.redactor.secrets, *workspace.providers.secrets(settings)}
+    known = {*redactor.secrets, *providers.secrets(settings)}
     proxies = [url for name, url in settings.variables.items() if name.upper().endswith("_PROXY")]
     for url in (*settings.jupyter.values(), *proxies, caller.policy.packages.index_url or ""):
         with suppress(ValueError):
-            held.update(_in_url(url))
-    return {secret for secret in held if len(secret) >= _SHORTEST}
+            known.update(_in_url(url))
+    return {secret for secret in known if len(secret) >= _SHORTEST}
 
 
 def _in_url(url: str) -> Iterator[str]:

@@ -35,12 +35,12 @@ _EVERY_RUN = (
     "Give its randomness a seed and keep the clock out of it, here or in the cells above. If it "
     "has to vary, tag it `varies`, or `tolerance=1e-6` for the last digits of floats."
 )
-_BY_INPUTS = "See to inputs_versioned first."
+_BY_INPUTS = "Fix inputs_versioned first."
 _SEARCHED_BYTES = 1 << 20
 
 
 async def stage_file(files: Files, path: str, staging: Path, cells: Sequence[str] = ()) -> GateFile:
-    """A copy on this machine, where no kernel can change it."""
+    """Copies a file to the staging folder, where no kernel can change it."""
     content, digest, size = staging / secrets.token_hex(8), hashlib.sha256(), 0
     with content.open("wb") as copy:
         async for chunk in files.read(path):
@@ -227,7 +227,7 @@ class ResultComparison:
     def findings(self, is_explained: bool) -> list[Finding]:
         """If it `is_explained` by the inputs, a difference needs no advice of its own."""
         varying = {(d.cell, d.path): d for d in self._between_runs or ()}
-        when = f", with the date put {self._days_later} days on," * bool(self._days_later)
+        when = f", with the date put {self._days_later} days on," if self._days_later else ""
         findings = [
             Finding(
                 d.cell,
@@ -251,7 +251,7 @@ class ResultComparison:
         blamed = {finding.cell for finding in findings}
         findings += [finding for finding in self._dated() if finding.cell not in blamed]
         findings += self._no_longer_written()
-        if cell := self._first.outputs.flooded:
+        if cell := self._first.outputs.over_limit:
             findings.append(Finding(cell, "It shows too much to be compared. Write it to a file."))
         order = {cell: number for number, cell in enumerate(self._cells)}
         return sorted(findings, key=lambda finding: order.get(finding.cell or "", len(order)))
@@ -286,17 +286,17 @@ class ResultComparison:
     def _explanation(self, cell: str | None, is_of_a_file: bool = False) -> str:
         if self._candidate.expected is not None:
             return (
-                "It depends on the machine or the day. Have it published again with that mended, "
+                "It depends on the machine or the day. Have it published again with that fixed, "
                 "or with a tag such as `tolerance=1e-6`."
             )
         order, candidate = list(self._cells), self._candidate
         for reader in order[order.index(cell) :: -1] if cell in order else ():
             if advice := candidate.leftovers.get(reader):
                 return advice
-        cause = self._candidate.doubts.get(cell or "") or self._execution_count_clue(cell)
+        cause = self._candidate.known_causes.get(cell or "") or self._execution_count_clue(cell)
         if not cause:
-            others = "scratch code" + ", a file tool, or a file left open" * is_of_a_file
-            cause = f"Something that is not in the notebook had a part in it, such as {others}"
+            cause = "Something that is not in the notebook had a part in it, such as scratch code"
+            cause += ", a file tool, or a file left open" if is_of_a_file else ""
         return (
             f"{cause}. Put what it needs in a cell above it, then {self._candidate.how_to_rerun}."
         )
@@ -338,11 +338,12 @@ class ResultComparison:
         for (_, channel), text in texts_of(self._first.outputs.of(cell.id)).items():
             for _, mask in self._masks.of(cell, channel):
                 text = mask(text)
-            texts += [text] * (not channel.startswith("image/"))
+            if not channel.startswith("image/"):
+                texts.append(text)
         for file in self._result.outputs:
             if last_of(file.cells) == cell.id:
                 with file.content.open("rb") as content:
                     head = content.read(_SEARCHED_BYTES)
                 is_plain = b"\0" not in head and b"<svg" not in head[:1024]
-                texts += [file.path, head.decode(errors="replace") * is_plain]
+                texts += [file.path, head.decode(errors="replace") if is_plain else ""]
         return texts

@@ -1,4 +1,4 @@
-"""A date, or a time to the minute, is the same in two runs close together, and in no later one."""
+"""Finds cells that use today's date, which two runs on one day would not expose."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""Time stamps and random ids that a format puts in a file, whatever the file says."""
+"""Hashes a file without the time stamps and random ids that its format puts in."""
 
 import gzip
 import hashlib
@@ -6,7 +6,6 @@ import re
 import struct
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,20 +13,12 @@ from typing import IO
 
 from cellwright import limits
 from cellwright.core.publishing.compare.output_masks import without_element_ids, without_svg_noise
+from cellwright.scanning.archives import DAMAGE
 
 _WHOLE_BYTES = 64 * limits.MB
 _BLOCK_BYTES = 1 << 20
 # An archive can unpack to any size. Past this many blocks it is compared as it is.
 _MOST_BLOCKS = 20_000
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zlib.error,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-)
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_STAMP = re.compile(rb"(?:Creation Time|Software|date:\w+)\0")
 _EXIF_TIME = re.compile(rb"\d{4}:\d\d:\d\d \d\d:\d\d:\d\d\0")
@@ -50,7 +41,7 @@ def masked_hash(file: IO[bytes]) -> str | None:
     head = file.read(1024)
     file.seek(0)
     digest, blocks = hashlib.sha256(), _blocks_of(head, file)
-    with suppress(*_DAMAGE):
+    with suppress(*DAMAGE):
         for block in islice(blocks, _MOST_BLOCKS):
             digest.update(block)
         return digest.hexdigest() if next(blocks, None) is None else None

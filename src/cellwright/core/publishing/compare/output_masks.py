@@ -1,7 +1,7 @@
-"""Noise in a cell's output that is no result.
+"""Masks: they remove noise, such as timings and addresses, from outputs before a comparison.
 
-A mask must never hide one. So each knows the exact form of its noise, and most apply only to a
-cell whose code can make that noise, or to the one channel where it appears.
+A mask must never hide a result. So each knows the exact form of its noise, and most apply only to
+a cell whose code can make that noise, or to the one channel where it appears.
 """
 
 import re
@@ -83,7 +83,7 @@ _SVG_DATE = re.compile(r"<dc:date>[^<]*</dc:date>")
 
 
 class OutputMasks:
-    """Those of one notebook. `places` gives a name, such as `files`, to each folder's path."""
+    """The masks of one notebook. `places` names each folder by its path, as `files`."""
 
     def __init__(self, cells: Sequence[Cell], places: Mapping[str, str]) -> None:
         self._places = places
@@ -105,7 +105,7 @@ class OutputMasks:
             if "%timeit" in cell.source:
                 yield "timings", partial(_TIMEIT.sub, "")
             if re.search(r"%(?:writefile|load_ext) ", cell.source):
-                yield "news of a magic", partial(_MAGIC_NOTICE.sub, _as_the_first_time)
+                yield "notices of magics", partial(_MAGIC_NOTICE.sub, _as_the_first_time)
             if _LISTS_FILES.search(cell.source):
                 yield "owners and times of files", partial(_LISTED_FILE.sub, r"\1")
             if self._logs_times:

@@ -35,6 +35,8 @@ _LONGEST_LINE = 16 * limits.MB
 
 @dataclass
 class Comparison:
+    """Where two results first differ, if they do, and the masks that were applied."""
+
     # The two sides in a few words each, where they first differ.
     difference: tuple[str, str] | None = None
     masks: list[str] = field(default_factory=list)
@@ -78,7 +80,7 @@ def _is_gap(output: Output) -> bool:
 
 
 def compare_ends(abridged: Sequence[Output], whole: Sequence[Output]) -> Comparison:
-    """For a flood, of which a notebook's file has only the two ends."""
+    """For a very long output, of which a notebook's file has only the two ends."""
     gap = next(number for number, output in enumerate(abridged) if _is_gap(output))
     head, tail, ours = map(texts_of, (abridged[:gap], abridged[gap:], whole))
     start, end, text = (texts.get((0, "stdout"), "") for texts in (head, tail, ours))
