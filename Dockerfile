@@ -1,4 +1,4 @@
-# See docs/deploying.md.
+# See docs/guides/deploy.md.
 # Debian's mirrors drop old versions, so a pinned package would soon break the build.
 # hadolint global ignore=DL3008
 FROM debian:13-slim AS base

@@ -52,7 +52,7 @@ bench: $(READY)
 	$(BIN)/python bench/run.py $(ARGS)
 
 docs: $(READY)
-	$(BIN)/python -m cellwright.mcp.reference > docs/tools.md
+	$(BIN)/python -m cellwright.mcp.reference > docs/reference/tools.md
 
 clean:
 	rm -rf .venv .bench dist cellwright-demo

@@ -1,4 +1,4 @@
-# See docs/deploying.md. Settings go in .env, for which .env.example is the pattern.
+# See docs/guides/deploy.md. Settings go in .env, for which .env.example is the pattern.
 name: cellwright
 
 services:

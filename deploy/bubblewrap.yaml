@@ -1,4 +1,4 @@
-# Lets the sandbox use bubblewrap. docs/deploying.md says what this gives up.
+# Lets the sandbox use bubblewrap. docs/guides/deploy.md says what this gives up.
 services:
   cellwright:
     security_opt:

@@ -1,4 +1,4 @@
-# An image for workspaces' pods. See docs/kubernetes.md.
+# An image for workspaces' pods. See docs/guides/use-kubernetes.md.
 # Nothing of Cellwright is in it, so it outlasts the server's versions.
 FROM python:3.13-slim
 

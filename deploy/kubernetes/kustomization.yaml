@@ -1,4 +1,4 @@
-# See docs/kubernetes.md.
+# See docs/guides/use-kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-"""The stated limits. docs/limits.md lists them for users."""
+"""The stated limits. docs/reference/limits.md lists them for users."""
 
 KB = 1000
 MB = 1000 * KB

@@ -1,1 +1,1 @@
-"""What earlier versions offered and stored. docs/reliability.md says how to add to it."""
+"""What earlier versions offered and stored. docs/reference/reliability.md says how to add to it."""

@@ -18,7 +18,7 @@ from uv import find_uv_bin
 from cellwright import __version__
 from cellwright.settings import given_values
 
-PAGE = (Path(__file__).parents[2] / "docs/switching.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/switch.md").read_text()
 BINARY = bytes(range(256)) * 4096
 # An emulated machine has no network, so it serves its own index.
 INDEX_POLICY = "packages: {index_url: 'http://127.0.0.1:8123/simple'}"

@@ -1,4 +1,4 @@
-"""Prints docs/tools.md from what a client is really offered: `make docs`."""
+"""Prints docs/reference/tools.md from what a client is really offered: `make docs`."""
 
 import json
 from typing import Any
@@ -10,8 +10,11 @@ from cellwright.mcp.server import TOOLSETS
 _INTRODUCTION = """\
 # Tool reference
 
-Generated from the server by `make docs`. [Replies](replies.md) describes what comes back.
+```
+run_code(code="1 + 1", workspace="sales", request_id="sum-1")
+```
 
+`make docs` generates this page from the server. [Replies](replies.md) describes what comes back.
 These arguments mean the same wherever they appear:
 
 | Argument | Meaning |
@@ -19,9 +22,9 @@ These arguments mean the same wherever they appear:
 | `workspace` | The workspace's name. If left out: the one that this connection has used. With \
 none, `run_code` creates one; with several, the call is refused with their names |
 | `wait` | Seconds to wait before answering `running`: 25 by default, and 50 at most |
-| `request_id` | Your own key. A repeat gets the first answer and does nothing. A refused call \
-does not use the key up. Keys are for one workspace; from a new connection, name \
-that workspace. `text` is not compared, as it may be a password |
+| `request_id` | Any key, to make a retry safe: a repeat gets the first answer and does nothing. \
+A refused call does not use it up. From a new connection, name the workspace \
+too. `text` is not compared, as it may be a password |
 | `expected_revision` | The call is refused with `stale_revision` unless the notebook is at this \
 revision |
 """

@@ -173,4 +173,4 @@ def test_the_relay_needs_only_the_standard_library():
 
 def test_the_tool_reference_is_current():
     generated = subprocess.check_output([sys.executable, "-m", "cellwright.mcp.reference"])
-    assert generated == (REPOSITORY / "docs/tools.md").read_bytes(), "run `make docs`"
+    assert generated == (REPOSITORY / "docs/reference/tools.md").read_bytes(), "run `make docs`"

@@ -12,7 +12,7 @@ from support.harness import CELLWRIGHT, REPOSITORY, code_cell, notebook_json
 from cellwright.cli.main import _parser
 
 PAGES = {
-    path: path.read_text() for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    path: path.read_text() for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
 }
 # These need an account, a cluster or an id from a reply, or go on serving. They are only parsed.
 CANNOT_RUN = re.compile(r" (login|serve|mcp|--runtime|--revoke|approve \w+)\b")
@@ -115,5 +115,5 @@ def test_every_link_leads_somewhere_and_every_page_is_listed():
                 broken.append(f"{page.name}: {link}")
     assert broken == []
     readme = PAGES[REPOSITORY / "README.md"]
-    listed = {REPOSITORY / path for path in ["README.md", *re.findall(r"docs/[\w-]+\.md", readme)]}
+    listed = {REPOSITORY / path for path in ["README.md", *re.findall(r"docs/[\w/-]+\.md", readme)]}
     assert listed == set(PAGES)

@@ -18,8 +18,8 @@ EXAMPLE = (TOP / ".env.example").read_text()
 
 def test_every_variable_is_a_setting():
     """A misspelt one would be ignored."""
-    files = ["Dockerfile", ".env.example", "compose.yaml", "deploy/Caddyfile", "docs/deploying.md"]
-    for file in files:
+    files = ["Dockerfile", ".env.example", "compose.yaml", "deploy/Caddyfile"]
+    for file in [*files, "docs/guides/deploy.md"]:
         named = re.findall(r"CELLWRIGHT_(\w+)", (TOP / file).read_text())
         settings = {name.lower().replace("_", "-") for name in named}
         assert set() < settings <= {*DESCRIPTIONS, *SERVING_DESCRIPTIONS}, file
