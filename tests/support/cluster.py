@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import httpx2
 import yaml
 
-from cellwright.runtimes.kubernetes.credentials import Place, load
+from cellwright.runtimes.kubernetes.credentials import Target, load
 
 MANIFESTS = Path(__file__).parents[2] / "deploy/kubernetes"
 # The tests' servers run outside the cluster, so these are only checked.
@@ -51,7 +51,7 @@ class Cluster:
         config["contexts"][0]["context"]["namespace"] = self.namespace
         self.kubeconfig.write_text(json.dumps(config))
         self.kubectl("wait", "--for=create", "serviceaccount/default", "-n", self.namespace)
-        way_in = load(Place(str(self.kubeconfig), None, self.namespace), self.kubeconfig.parent)
+        way_in = load(Target(str(self.kubeconfig), None, self.namespace), self.kubeconfig.parent)
         self._api = httpx2.Client(
             base_url=way_in.url,
             headers=way_in.headers,

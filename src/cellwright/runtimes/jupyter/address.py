@@ -54,7 +54,8 @@ class NamedAddress:
                 await self._have_the_hub_start_it(place)
 
     def _bad_token(self) -> Refusal:
-        proxy = ", or the proxy refuses it (see NO_PROXY)" * bool(self.network.proxy_for(self.url))
+        has_proxy = self.network.proxy_for(self.url)
+        proxy = ", or the proxy refuses it (see NO_PROXY)" if has_proxy else ""
         return Refusal(
             "needs_sign_in",
             f"{self.name} does not accept our token{proxy}. Have a person fix the setting "

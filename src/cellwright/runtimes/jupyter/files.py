@@ -45,11 +45,13 @@ class ServerFiles(RemoteFiles):
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         """Damage shows only at the end, so whoever keeps the bytes has to read that far."""
-        encoded, size = await self._rpc.call(tuple[str, int], "disk.head", path, _INLINE_BYTES)
+        encoded, entry = await self._rpc.call(
+            tuple[str, Entry], "disk.read_piece", path, 0, _INLINE_BYTES
+        )
         worker = await self._rpc.current()
         if head := base64.b64decode(encoded):
             yield head
-        done = len(head)
+        done, size = len(head), entry.size if len(head) == _INLINE_BYTES else len(head)
         while done < size:
             name, digest = secrets.token_hex(8), hashlib.sha256()
             try:

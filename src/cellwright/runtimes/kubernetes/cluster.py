@@ -15,7 +15,7 @@ from websockets.typing import Subprotocol
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.kubernetes import credentials
-from cellwright.runtimes.kubernetes.credentials import Credentials, Place
+from cellwright.runtimes.kubernetes.credentials import ClusterCredentials, Target
 from cellwright.runtimes.support.http import (
     USER_AGENT,
     Network,
@@ -29,21 +29,23 @@ from cellwright.text import shorten
 _WATCH_SECONDS = 240
 # The API server passes this version straight on, where it would translate the next.
 _EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")
-_PASSING = (429, 500, 502, 503, 504)
+_TRANSIENT = (429, 500, 502, 503, 504)
 
 Resource = dict[str, Any]
 
 
-class Rejected(Refusal):
-    """The cluster has answered, and has done nothing."""
+class ClusterRejected(Refusal):
+    """The cluster has refused a request, and has done nothing."""
 
 
 class Cluster:
-    def __init__(self, place: Place, network: Network, private_folder: Path) -> None:
-        self.place = place
+    """The Kubernetes API, for one namespace."""
+
+    def __init__(self, target: Target, network: Network, private_folder: Path) -> None:
+        self.target = target
         self.network = network
         self._private_folder = private_folder
-        self._signed_in: tuple[Credentials, httpx2.AsyncClient] | None = None
+        self._signed_in: tuple[ClusterCredentials, httpx2.AsyncClient] | None = None
         self._signing_in = asyncio.Lock()
 
     @property
@@ -55,11 +57,11 @@ class Cluster:
             self._signed_in = None
         self.network = network
 
-    async def _way_in(self) -> tuple[Credentials, httpx2.AsyncClient]:
+    async def _sign_in(self) -> tuple[ClusterCredentials, httpx2.AsyncClient]:
         """Read again whenever the cluster turns them down, as tokens expire."""
         async with self._signing_in:
             if self._signed_in is None:
-                found = await asyncio.to_thread(credentials.load, self.place, self._private_folder)
+                found = await asyncio.to_thread(credentials.load, self.target, self._private_folder)
                 client = httpx2.AsyncClient(
                     base_url=found.url,
                     headers={"User-Agent": USER_AGENT, **found.headers},
@@ -72,18 +74,18 @@ class Cluster:
                 self._signed_in = found, client
             return self._signed_in
 
-    def _proxy(self, found: Credentials) -> str | None:
-        is_inside = self.place.kubeconfig is None
+    def _proxy(self, found: ClusterCredentials) -> str | None:
+        is_inside = self.target.kubeconfig is None
         return found.proxy or (None if is_inside else self.network.proxy_for(found.url))
 
     def _path(self, resource: str) -> str:
         group = "apis/networking.k8s.io" if resource.startswith("networkpolicies") else "api"
-        return f"{group}/v1/namespaces/{self.place.namespace}/{resource}"
+        return f"{group}/v1/namespaces/{self.target.namespace}/{resource}"
 
     async def _send(
         self, method: str, resource: str, stream: bool = False, **options: Any
     ) -> httpx2.Response:
-        found, client = await self._way_in()
+        found, client = await self._sign_in()
         request = client.build_request(method, self._path(resource), **options)
         if found.server_name:
             request.extensions["sni_hostname"] = found.server_name
@@ -101,7 +103,7 @@ class Cluster:
         **options: Any,
     ) -> Resource | None:
         """Only for requests that are safe to repeat. None for a reason that is in `accept`."""
-        retry, was_unknown = Retry("The cluster", patience or self.patience), False
+        retry, was_unauthorized = Retry("The cluster", patience or self.patience), False
         while True:
             try:
                 response = await self._send(method, resource, timeout=self.patience, **options)
@@ -118,10 +120,10 @@ class Cluster:
                 if reason in accept:
                     return None
                 # Two pods that are made at once can collide at the namespace's quota.
-                may_pass = status in _PASSING or reason == "Conflict"
-                if not may_pass and (status != 401 or was_unknown):
+                is_transient = status in _TRANSIENT or reason == "Conflict"
+                if not is_transient and (status != 401 or was_unauthorized):
                     raise _rejection(status, cause)
-                was_unknown = status == 401
+                was_unauthorized = status == 401
             await retry.after(cause)
 
     async def follow_pod(self, name: str) -> AsyncGenerator[Resource | None, None]:
@@ -153,7 +155,7 @@ class Cluster:
 
     async def execute(self, pod: str, container: str, command: Sequence[str]) -> ClientConnection:
         """Each message begins with the number of its stream: 0 for input, 1 for output."""
-        found, _ = await self._way_in()
+        found, _ = await self._sign_in()
         query = {"container": container, "command": command, "stdin": 1, "stdout": 1, "stderr": 1}
         path = f"{self._path(f'pods/{pod}/exec')}?{urlencode(query, doseq=True)}"
         secure: Any = {"ssl": found.tls} if found.url.startswith("https") else {}
@@ -174,13 +176,13 @@ class Cluster:
             if status == 401:
                 self._signed_in = None
             if status == 403:
-                raise _rejection(403, f"no exec into pods in {self.place.namespace}") from None
+                raise _rejection(403, f"no exec into pods in {self.target.namespace}") from None
             raise Unreachable("The pod", f"HTTP {status} {shorten(said, 200)}".strip()) from None
         except (OSError, EOFError, WebSocketException) as error:
             raise Unreachable("The pod", explain(error)) from None
 
 
-def _rejection(status: int, message: str) -> Rejected:
+def _rejection(status: int, message: str) -> ClusterRejected:
     said = shorten(message.rpartition(" is forbidden: ")[2], 600).rstrip(".")
     if "exceeded quota" in said:
         text = (
@@ -195,5 +197,5 @@ def _rejection(status: int, message: str) -> Rejected:
             "deploy/kubernetes/role.yaml."
         )
     else:
-        text = f"The cluster refused ({said}). Have a person mend the profile or the cluster."
-    return Rejected("runtime_unavailable", text)
+        text = f"The cluster refused ({said}). Have a person fix the profile or the cluster."
+    return ClusterRejected("runtime_unavailable", text)

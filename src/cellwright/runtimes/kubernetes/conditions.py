@@ -8,7 +8,7 @@ from cellwright.runtimes.kubernetes.specs import CONTAINER
 from cellwright.text import shorten
 
 DELETED = "The pod was deleted"
-NEEDS = "It takes an image with Python 3.9 or newer and ipykernel; a person can mend the profile."
+NEEDS = "It takes an image with Python 3.9 or newer and ipykernel; a person can fix the profile."
 _NODE_LOST = "The pod's node was lost"
 # By the reason of the condition DisruptionTarget.
 _DISRUPTIONS = {
@@ -27,8 +27,8 @@ class PendingReason:
 
     phase: str
     # What to say if it stays so.
-    complaint: str
-    is_hopeless: bool = False
+    message: str
+    is_final: bool = False
 
 
 def _condition(pod: Resource, kind: str, status: str) -> Resource:
@@ -43,7 +43,7 @@ def _container(pod: Resource) -> Resource:
     return found
 
 
-def _said(part: Resource) -> str:
+def _message_of(part: Resource) -> str:
     text = " ".join((part.get("message") or part.get("reason") or "no reason given").split())
     return shorten(text, 400).rstrip(".")
 
@@ -52,7 +52,7 @@ def is_running(pod: Resource) -> bool:
     return "running" in _container(pod)["state"]
 
 
-def is_out_of_touch(pod: Resource) -> bool:
+def is_node_silent(pod: Resource) -> bool:
     """It has no probes, so only a silent node makes a running pod unready."""
     return is_running(pod) and bool(_condition(pod, "Ready", "False"))
 
@@ -77,59 +77,57 @@ def endings(pod: Resource) -> int:
     return restarts + bool(_last_ending(pod) and not is_running(pod))
 
 
-def loss_of(pod: Resource) -> str | None:
+def loss_cause(pod: Resource) -> str | None:
     """Why it is gone, or going, with its files."""
     status, disruption = pod["status"], _condition(pod, "DisruptionTarget", "True")
     if status.get("reason") == "DeadlineExceeded":
         return "The pod reached its deadline"
     if status.get("reason") == "Evicted" or disruption.get("reason") == "TerminationByKubelet":
-        return f"The pod was evicted by its node ({_said(disruption or status)})"
+        return f"The pod was evicted by its node ({_message_of(disruption or status)})"
     if "deletionTimestamp" in pod["metadata"] or status.get("phase") == "Failed":
         if disruption.get("reason") in _DISRUPTIONS:
             return _DISRUPTIONS[disruption["reason"]]
         return (
             DELETED
             if "deletionTimestamp" in pod["metadata"]
-            else f"The pod failed ({_said(status)})"
+            else f"The pod failed ({_message_of(status)})"
         )
     if status.get("phase") == "Succeeded" or _last_ending(pod).get("reason") == "Completed":
         return "The pod ended itself, as no daemon came for it within orphan-timeout"
     return None
 
 
-def wait_of(pod: Resource, image: str) -> PendingReason:
+def pending_reason(pod: Resource, image: str) -> PendingReason:
     waiting = _container(pod)["state"].get("waiting", {})
     reason = waiting.get("reason", "")
     if unscheduled := _condition(pod, "PodScheduled", "False"):
-        why = _said(unscheduled).partition(" preemption: ")[0]
+        why = _message_of(unscheduled).partition(" preemption: ")[0]
         why = why.removesuffix(" no new claims to deallocate,").rstrip(".")
-        complaint = (
+        message = (
             f"No node can take the pod ({why}). Try later, use another profile, or have a person "
             "add a node."
         )
-        return PendingReason(f"waiting for a node ({why})", complaint)
+        return PendingReason(f"waiting for a node ({why})", message)
     if ending := _last_ending(pod):
-        cause = f"{_said(ending)[-200:]}; exit code {ending['exitCode']}"
+        cause = f"{_message_of(ending)[-200:]}; exit code {ending['exitCode']}"
         if ran_out_of_memory(pod):
             return PendingReason(
                 "", "The pod ran out of memory as it started. It needs about 200 MB.", True
             )
         return PendingReason("", f"{image} could not run Python ({cause}). {NEEDS}", True)
-    mend = "Have a person check the profile's image and image_pull_secrets."
+    advice = "Have a person check the profile's image and image_pull_secrets."
     if reason in ("ErrImageNeverPull", "InvalidImageName") or (
-        reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(_said(waiting))
+        reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(_message_of(waiting))
     ):
         return PendingReason(
-            "", f"The image {image} was not found ({_said(waiting)}). {mend}", True
+            "", f"The image {image} was not found ({_message_of(waiting)}). {advice}", True
         )
     if reason in _PULL_FAILURES:
-        complaint = f"The image {image} could not be pulled ({_said(waiting)}). {mend}"
-        return PendingReason(f"trying again to pull {image}", complaint)
-    complaint = (
-        f"The pod did not start ({_said(waiting)}). Try again, or have a person look at its "
+        message = f"The image {image} could not be pulled ({_message_of(waiting)}). {advice}"
+        return PendingReason(f"trying again to pull {image}", message)
+    message = (
+        f"The pod did not start ({_message_of(waiting)}). Try again, or have a person look at its "
         "namespace's events."
     )
-    is_hopeless = reason == "CreateContainerConfigError"
-    return PendingReason(
-        f"starting the pod, and pulling {image} if need be", complaint, is_hopeless
-    )
+    is_final = reason == "CreateContainerConfigError"
+    return PendingReason(f"starting the pod, and pulling {image} if need be", message, is_final)

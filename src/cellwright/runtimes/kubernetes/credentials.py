@@ -1,4 +1,4 @@
-"""Where a cluster is and what lets us in, as the official client reads them."""
+"""A cluster's address and credentials, as the official client reads them."""
 
 import os
 import ssl
@@ -16,8 +16,8 @@ _loading = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Place:
-    """With no kubeconfig, it is the cluster that we run in."""
+class Target:
+    """A namespace of a cluster. With no kubeconfig, it is the cluster that we run in."""
 
     kubeconfig: str | None
     context: str | None
@@ -25,7 +25,9 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Credentials:
+class ClusterCredentials:
+    """What a request to the API server needs."""
+
     url: str
     headers: dict[str, str] = field(repr=False)
     tls: ssl.SSLContext
@@ -33,12 +35,12 @@ class Credentials:
     proxy: str | None = field(repr=False)
 
 
-def settle(kubeconfig: str | None, context: str | None, namespace: str | None) -> Place:
-    """Spelled out, so that a later `kubectl config use-context` does not take us elsewhere."""
+def resolve(kubeconfig: str | None, context: str | None, namespace: str | None) -> Target:
+    """Fills in the defaults, so that a later `kubectl config use-context` changes nothing."""
     from kubernetes import config
 
     if kubeconfig is None and context is None and _OWN_NAMESPACE.exists():
-        return Place(None, None, namespace or _OWN_NAMESPACE.read_text().strip())
+        return Target(None, None, namespace or _OWN_NAMESPACE.read_text().strip())
     kubeconfig = kubeconfig or os.path.expanduser("~/.kube/config")
     try:
         contexts, current = config.list_kube_config_contexts(kubeconfig)
@@ -51,33 +53,33 @@ def settle(kubeconfig: str | None, context: str | None, namespace: str | None) -
             f"{kubeconfig} has no context {context}. Have a person name one of: "
             f"{', '.join(by_name)}.",
         )
-    return Place(kubeconfig, context, namespace or by_name[context].get("namespace") or "default")
+    return Target(kubeconfig, context, namespace or by_name[context].get("namespace") or "default")
 
 
-def load(place: Place, private_folder: Path) -> Credentials:
-    """It may run the kubeconfig's own program for signing in."""
+def load(target: Target, private_folder: Path) -> ClusterCredentials:
+    """This may run the kubeconfig's own program for signing in."""
     from kubernetes import client, config
 
     with _loading, tempfile.TemporaryDirectory(dir=private_folder) as keys:
         try:
             found = client.Configuration()
             found.proxy = None
-            if place.kubeconfig:
-                config.load_kube_config(place.kubeconfig, place.context, found, False, keys)
+            if target.kubeconfig:
+                config.load_kube_config(target.kubeconfig, target.context, found, False, keys)
             else:
                 config.load_incluster_config(found)
             tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
             if found.cert_file:
                 tls.load_cert_chain(found.cert_file, found.key_file)
         except Exception as error:
-            raise _unusable(place.kubeconfig or "The pod's service account", error) from None
+            raise _unusable(target.kubeconfig or "The pod's service account", error) from None
     # Older clusters' authorities lack an extension that Python 3.13 asks for, and kubectl does not.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not found.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     token = found.api_key.get("BearerToken")
     headers = {"Authorization": token.strip()} if token else {}
-    return Credentials(found.host, headers, tls, found.tls_server_name, found.proxy)
+    return ClusterCredentials(found.host, headers, tls, found.tls_server_name, found.proxy)
 
 
 def _unusable(source: str, error: Exception) -> Refusal:
@@ -88,6 +90,6 @@ def _unusable(source: str, error: Exception) -> Refusal:
     cause = str(error).partition("{")[0].rstrip("./ ") if is_plain else "it is no kubeconfig"
     return Refusal(
         "runtime_unavailable",
-        f"{source} cannot be used ({shorten(cause, 300)}). Have a person mend it, or name "
+        f"{source} cannot be used ({shorten(cause, 300)}). Have a person fix it, or name "
         "another in the setting kubeconfig.",
     )

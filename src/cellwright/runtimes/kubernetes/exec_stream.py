@@ -17,7 +17,7 @@ from websockets.exceptions import ConnectionClosed
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.kernel.code_bundle import GUEST_VERSION, loading, reference, script
-from cellwright.runtimes.kubernetes.cluster import Rejected
+from cellwright.runtimes.kubernetes.cluster import ClusterRejected
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.remote.rpc import Rpc, decode
 from cellwright.runtimes.support.http import Unreachable
@@ -189,7 +189,7 @@ class ExecStream(Rpc):
                     websocket.transport.abort()
             except Refusal as refusal:
                 self.failure = refusal
-                if isinstance(refusal, Rejected) and not self.welcome:
+                if isinstance(refusal, ClusterRejected) and not self.welcome:
                     self.end(refusal)
             except (ConnectionClosed, ValueError, TimeoutError) as error:
                 cause = "no answer in time" if isinstance(error, TimeoutError) else None
@@ -239,7 +239,9 @@ class ExecStream(Rpc):
         fields = _FIELDS.validate_json(line)
         if "failure" in fields:
             cause = shorten(str(fields["failure"]), 200)
-            raise Rejected("runtime_unavailable", f"The image cannot be used ({cause}). {NEEDS}")
+            raise ClusterRejected(
+                "runtime_unavailable", f"The image cannot be used ({cause}). {NEEDS}"
+            )
         # The greeting and this line are all that two versions ever exchange.
         if fields.get("version") != GUEST_VERSION:
             raise _OtherVersion

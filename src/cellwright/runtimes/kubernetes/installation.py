@@ -1,4 +1,4 @@
-"""What tells this home's pods from all others, and the places where it has had any."""
+"""The label that tells this home's pods from all others, and the clusters where it had any."""
 
 import hashlib
 import json
@@ -10,17 +10,19 @@ from typing import Any
 
 from cellwright.folder import Folder
 from cellwright.runtimes.kubernetes.cluster import Cluster
-from cellwright.runtimes.kubernetes.credentials import Place
+from cellwright.runtimes.kubernetes.credentials import Target
 from cellwright.runtimes.support.http import Network
 
 _RECORD = "installation.json"
 
 
 class Installation:
+    """This home's record of its id and of the namespaces that it has used."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._folder = home / "runtimes" / "kubernetes"
-        self._clusters: dict[Place, Cluster] = {}
+        self._clusters: dict[Target, Cluster] = {}
 
     @cached_property
     def _record(self) -> dict[str, Any]:
@@ -35,15 +37,15 @@ class Installation:
         """With the path in it, a copy of the home does not take the original's pods for orphans."""
         return hashlib.sha256(f"{self._record['id']} {self._home}".encode()).hexdigest()[:32]
 
-    def cluster(self, place: Place, network: Network) -> Cluster:
-        """One for each place, so that its pods share a sign-in."""
+    def cluster(self, target: Target, network: Network) -> Cluster:
+        """One for each target, so that its pods share a sign-in."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self._clusters.setdefault(place, Cluster(place, network, self._folder))
+        return self._clusters.setdefault(target, Cluster(target, network, self._folder))
 
     def remember(self, cluster: Cluster) -> None:
         """Before the first pod is asked for there."""
         way = {"variables": dict(cluster.network.variables), "timeout": cluster.network.timeout}
-        entry, known = {"place": asdict(cluster.place), "network": way}, self._record["places"]
+        entry, known = {"place": asdict(cluster.target), "network": way}, self._record["places"]
         if entry not in known:
             places = [other for other in known if other["place"] != entry["place"]] + [entry]
             with Folder(self._folder, "the home").replacing(_RECORD, 0o600) as file:
@@ -52,6 +54,6 @@ class Installation:
 
     def known_clusters(self) -> list[Cluster]:
         return [
-            self.cluster(Place(**entry["place"]), Network(**entry["network"]))
+            self.cluster(Target(**entry["place"]), Network(**entry["network"]))
             for entry in self._record["places"]
         ]

@@ -18,7 +18,7 @@ from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.installation import Installation
-from cellwright.runtimes.kubernetes.lease import Lease, wishes_of
+from cellwright.runtimes.kubernetes.lease import PodLease, pod_settings
 from cellwright.runtimes.kubernetes.packages import PodPackages
 from cellwright.runtimes.kubernetes.processes import PodProcess
 from cellwright.runtimes.kubernetes.profile import profile_for
@@ -43,12 +43,12 @@ class PodMachine(RemoteMachine):
     hourly_cost = 0.0
 
     def __init__(self, state_folder: Path, handle: Handle, installation: Installation) -> None:
-        self.lease = Lease(state_folder.name.rpartition("-")[0], handle, installation)
+        self.lease = PodLease(state_folder.name.rpartition("-")[0], handle, installation)
         super().__init__(handle["runtime"], handle, PodFiles(self.lease.rpc))
         self.scratch = state_folder / "packages-for-pod"
         self.packages = PodPackages(self.lease, self.scratch, TOP, is_clean=False)
         self.sandbox: PodSandbox = PodSandbox(self.lease)
-        self._longest_hold: float | None = None
+        self._longest_lifetime: float | None = None
 
     @property
     def handle(self) -> Handle:
@@ -56,7 +56,7 @@ class PodMachine(RemoteMachine):
 
     @property
     def location(self) -> str:
-        return f"{TOP}/files in the pod {self.lease.pod.claim.name if self.lease.pod else ''}"
+        return f"{TOP}/files in the pod {self.lease.pod.record.name if self.lease.pod else ''}"
 
     @property
     def is_held(self) -> bool:
@@ -77,17 +77,17 @@ class PodMachine(RemoteMachine):
     @property
     def release_by(self) -> float | None:
         pod = self.lease.pod
-        return pod.claim.since + pod.claim.terms.seconds if pod else None
+        return pod.record.since + pod.record.terms.seconds if pod else None
 
     @property
     def guarantees(self) -> Mapping[Guarantee, Enforcement]:
         return self.sandbox.guarantees
 
     def limit_lifetime(self, seconds: float | None) -> None:
-        self._longest_hold = seconds
+        self._longest_lifetime = seconds
 
     def report_to(self, events: MachineEvents) -> None:
-        self.events = self.lease.owner = events
+        self.events = self.lease.events = events
         if self.lease.pod:
             self.lease.pod.watch()
 
@@ -95,17 +95,17 @@ class PodMachine(RemoteMachine):
         if pod := self.lease.pod:
             pod.cluster.use(Network(settings.variables, settings.remote_timeout))
         elif self.runtime in settings.kubernetes_profiles:
-            self.lease.wish(wishes_of(profile_for(self.runtime, settings)[1], settings))
+            self.lease.configure(pod_settings(profile_for(self.runtime, settings)[1], settings))
 
     async def bring_up(self, progress: Progress) -> None:
-        terms = self.lease.terms_for(self.sandbox.asked or Confinement(), self._longest_hold)
-        await self.lease.obtain(terms, progress)
+        limits = self.lease.limits_for(self.sandbox.asked or Confinement(), self._longest_lifetime)
+        await self.lease.acquire(limits, progress)
 
     async def own_files(self) -> list[Entry]:
         return await self.lease.rpc.call(list[Entry], "disk.own_files", 0)
 
     async def release(self) -> None:
-        await self.lease.give_back()
+        await self.lease.release()
 
     async def hardware(self) -> dict[str, Any]:
         """Only the details if the pod does not answer: a status is wanted most just then."""
@@ -113,12 +113,12 @@ class PodMachine(RemoteMachine):
         if pod is None or self.release_by is None:
             return {}
         details = {
-            "Pod": f"{pod.claim.name} in {pod.cluster.place.namespace}, on {pod.node}, with "
+            "Pod": f"{pod.record.name} in {pod.cluster.target.namespace}, on {pod.node}, with "
             f"{profile.image}; released on close, after {duration(profile.idle)} unused, or at "
             f"{timestamp(self.release_by)}"
         }
         if of_node := await hardware_of(pod.stream):
-            limits = {"cpus": math.ceil(profile.cpu), "memory_bytes": pod.claim.terms.memory_bytes}
+            limits = {"cpus": math.ceil(profile.cpu), "memory_bytes": pod.record.terms.memory_bytes}
             return {**of_node, **limits, "details": details}
         return {"details": details}
 
@@ -149,7 +149,9 @@ class PodMachine(RemoteMachine):
             return None
         # If the cluster is slow to say, the worker does once it hears from us.
         with suppress(Refusal):
-            if handle["key"] not in (await pod.stream.ready(_ADOPTION_SECONDS)).kernels:
+            kernels = (await pod.stream.ready(_ADOPTION_SECONDS)).kernels
+            # Another version's kernel did not end by itself: the core says why it was stopped.
+            if handle["key"] not in kernels and not pod.has_replaced_worker:
                 return None
         if self.lease.pod is None:
             return None
@@ -187,7 +189,7 @@ class PodMachine(RemoteMachine):
 
     def _process(self, key: str, on_output: Callable[[str], None]) -> PodProcess:
         assert self.lease.pod
-        cap = f"its pod's limit of {size(self.lease.pod.claim.terms.memory_bytes)}"
+        cap = f"its pod's limit of {size(self.lease.pod.record.terms.memory_bytes)}"
         return PodProcess(self.lease.stream(), key, cap, on_output)
 
 

@@ -16,7 +16,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
 from cellwright.runtimes.api.packages import InstalledPackages, InstallOptions
 from cellwright.runtimes.kubernetes.files import PodFiles
-from cellwright.runtimes.kubernetes.lease import Lease
+from cellwright.runtimes.kubernetes.lease import PodLease
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.local_install import perform_here
@@ -34,7 +34,7 @@ class PodPackages(RemotePackages):
     # The latest. Every install begins with one.
     _survey: InstalledPackages
 
-    def __init__(self, lease: Lease, scratch: Path, place: str, is_clean: bool) -> None:
+    def __init__(self, lease: PodLease, scratch: Path, place: str, is_clean: bool) -> None:
         super().__init__(lease.rpc, f"{place}/packages/current")
         self._lease = lease
         self._scratch = scratch
@@ -42,7 +42,7 @@ class PodPackages(RemotePackages):
 
     @property
     def stamp(self) -> object:
-        return self._lease.pod and self._lease.pod.claim.name
+        return self._lease.pod and self._lease.pod.record.name
 
     async def _perform(
         self, way: InstallOptions, shape: type[T], step: str, *arguments: object

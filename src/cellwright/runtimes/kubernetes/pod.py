@@ -13,9 +13,9 @@ from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import MachineEvents
 from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.kubernetes import conditions, specs
-from cellwright.runtimes.kubernetes.cluster import Cluster, Rejected, Resource
+from cellwright.runtimes.kubernetes.cluster import Cluster, ClusterRejected, Resource
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream
-from cellwright.runtimes.kubernetes.profile import Profile
+from cellwright.runtimes.kubernetes.profile import PodProfile
 from cellwright.tasks import in_background, pauses
 from cellwright.text import duration
 
@@ -37,18 +37,20 @@ class PodRecord:
 
 
 class Pod:
+    """Watches one pod's status, and keeps an exec stream to its worker."""
+
     def __init__(
         self,
         cluster: Cluster,
-        claim: PodRecord,
-        profile: Profile,
-        owner: Callable[[], MachineEvents],
+        record: PodRecord,
+        profile: PodProfile,
+        events: Callable[[], MachineEvents],
         on_loss: Callable[[str], None],
     ) -> None:
         self.cluster = cluster
-        self.claim = claim
+        self.record = record
         self._profile = profile
-        self._owner = owner
+        self._events = events
         self._on_loss = on_loss
         self._seen: Resource | None = None
         self._endings: int | None = None
@@ -56,7 +58,8 @@ class Pod:
         self._changed = asyncio.Event()
         self._creation: asyncio.Task[object] | None = None
         self._watching: asyncio.Task[None] | None = None
-        self._is_leaving = False
+        self._is_deleting = False
+        self.has_replaced_worker = False
         self.stream = self._new_stream()
 
     @property
@@ -65,9 +68,9 @@ class Pod:
 
     @property
     def warning(self) -> str | None:
-        if not (outage := self.stream.outage) or not self.claim.has_started:
+        if not (outage := self.stream.outage) or not self.record.has_started:
             return None
-        if self._seen and conditions.is_out_of_touch(self._seen):
+        if self._seen and conditions.is_node_silent(self._seen):
             return (
                 f"The pod's node {self.node} does not answer. Cellwright reconnects if it comes "
                 "back before Kubernetes gives it up, usually in 5 min."
@@ -77,26 +80,26 @@ class Pod:
     async def _exec(self, *arguments: str) -> ClientConnection:
         entry = script("runtimes.worker.pod.exec_entry")
         command = [self._profile.python, "-I", "-S", "-c", entry, *arguments]
-        return await self.cluster.execute(self.claim.name, specs.CONTAINER, command)
+        return await self.cluster.execute(self.record.name, specs.CONTAINER, command)
 
     async def _replace_worker(self) -> None:
         """By a restart of the container, which keeps the pod's files and loses its variables."""
-        before = self._endings
+        before, self.has_replaced_worker = self._endings, True
         async with asyncio.timeout(self.cluster.patience), await self._exec("stop"):
             # Or the watch could take this ending for that of the next worker.
             while self._endings == before:
                 self._changed.clear()
                 await self._changed.wait()
-        self._owner().note("machine.restarted", cause="another version of Cellwright had set it up")
+        self._events().note("machine.restarted", cause="had another version's worker")
 
     def _new_stream(self) -> ExecStream:
         stream = ExecStream(self._exec, self._replace_worker, self.cluster.patience)
-        stream.on_drop = lambda: self._owner().note("machine.disconnected")
-        stream.on_return = lambda: self._owner().note("machine.reconnected")
+        stream.on_drop = lambda: self._events().note("machine.disconnected")
+        stream.on_return = lambda: self._events().note("machine.reconnected")
         return stream
 
     async def create(self, spec: Resource) -> None:
-        """It is not called off half way, or the pod could appear after its deletion."""
+        """It is not cancelled half way, or the pod could appear after its deletion."""
         asking = self.cluster.request("POST", "pods", accept=["AlreadyExists"], json=spec)
         self._creation = asyncio.create_task(asking)
         self._creation.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -111,10 +114,10 @@ class Pod:
         while True:
             began = time.monotonic()
             try:
-                async with aclosing(self.cluster.follow_pod(self.claim.name)) as changes:
+                async with aclosing(self.cluster.follow_pod(self.record.name)) as changes:
                     async for pod in changes:
                         self._problem = None
-                        if not self._take_note(pod):
+                        if not self._on_change(pod):
                             return
             except Refusal as refusal:
                 self._problem = refusal
@@ -122,15 +125,15 @@ class Pod:
             waits = pauses() if time.monotonic() - began > 10 else waits
             await asyncio.sleep(next(waits))
 
-    def _take_note(self, pod: Resource | None) -> bool:
-        """False once there is nothing more to watch."""
+    def _on_change(self, pod: Resource | None) -> bool:
+        """Gives False once there is nothing more to watch."""
         self._changed.set()
-        if self._is_leaving:
+        if self._is_deleting:
             return pod is not None
-        if cause := conditions.loss_of(pod) if pod else conditions.DELETED:
+        if cause := conditions.loss_cause(pod) if pod else conditions.DELETED:
             self._on_loss(cause)
             self.stream.end(Refusal("runtime_lost", f"{cause}. The next run gets a new one."))
-            in_background(remove(self.cluster, self.claim.name))
+            in_background(remove(self.cluster, self.record.name))
             return False
         assert pod
         self._seen, before, self._endings = pod, self._endings, conditions.endings(pod)
@@ -140,7 +143,7 @@ class Pod:
             text = f"The pod's container {why}, and starts again with its files. Try again."
             ended, self.stream = self.stream, self._new_stream()
             ended.end(Refusal("runtime_unavailable", text), for_memory)
-            self._owner().note("machine.restarted", cause=why)
+            self._events().note("machine.restarted", cause=why)
         if conditions.is_running(pod):
             self.stream.open()
         return True
@@ -152,17 +155,17 @@ class Pod:
         deadline = time.monotonic() + limit
         while not (self.stream.welcome or self.stream.ended.done()):
             self._changed.clear()
-            wait = self._seen and conditions.wait_of(self._seen, self._profile.image)
+            pending = self._seen and conditions.pending_reason(self._seen, self._profile.image)
             is_running = self._seen and conditions.is_running(self._seen)
             problem = self.stream.failure if is_running else self._problem
-            if isinstance(self._problem, Rejected):
+            if isinstance(self._problem, ClusterRejected):
                 raise self._problem
-            if wait and wait.is_hopeless and not self.claim.has_started:
-                raise Refusal("runtime_unavailable", wait.complaint)
+            if pending and pending.is_final and not self.record.has_started:
+                raise Refusal("runtime_unavailable", pending.message)
             if time.monotonic() > deadline:
-                complaint = problem or (wait.complaint if wait else "The cluster did not answer.")
-                raise Refusal("runtime_unavailable", f"After {duration(limit)}: {complaint}")
-            progress("connecting to the pod" if is_running or not wait else wait.phase)
+                cause = problem or (pending.message if pending else "The cluster did not answer.")
+                raise Refusal("runtime_unavailable", f"After {duration(limit)}: {cause}")
+            progress("connecting to the pod" if is_running or not pending else pending.phase)
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await (self.stream.ready() if is_running else self._changed.wait())
@@ -171,11 +174,11 @@ class Pod:
     async def delete(self) -> None:
         if self._creation:
             await asyncio.wait([self._creation])
-        self._is_leaving = True
+        self._is_deleting = True
         try:
-            found = await self.cluster.request("DELETE", f"pods/{self.claim.name}", ["NotFound"])
+            found = await self.cluster.request("DELETE", f"pods/{self.record.name}", ["NotFound"])
         except BaseException:
-            self._is_leaving = False
+            self._is_deleting = False
             raise
         self.stream.end(
             Refusal("runtime_lost", "The pod is released. The next run gets a new one.")
@@ -184,7 +187,7 @@ class Pod:
         assert self._watching
         try:
             if found and not (await asyncio.wait([self._watching], timeout=_DELETION_SECONDS))[0]:
-                in_background(remove(self.cluster, self.claim.name))
+                in_background(remove(self.cluster, self.record.name))
         finally:
             self._watching.cancel()
 

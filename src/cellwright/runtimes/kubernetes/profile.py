@@ -1,4 +1,4 @@
-"""What an operator says of a runtime's pods. Its fields are the keys of a profile."""
+"""Profiles: an operator's settings for the pods of a runtime."""
 
 import os
 from collections.abc import Mapping
@@ -31,7 +31,9 @@ _Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")]
 _Label = Annotated[str, BeforeValidator(lambda v: v if isinstance(v, str) else str(v).lower())]
 
 
-class Profile(Section):
+class PodProfile(Section):
+    """One profile. Its fields are the keys of the setting `kubernetes`."""
+
     image: str = Field(pattern=r"^\S+$")
     python: str = "python3"
     user: int = Field(default=1000, gt=0)
@@ -57,10 +59,10 @@ class Profile(Section):
     lifetime: Seconds = 24 * 3600
 
 
-def profile_for(runtime: str, settings: Settings) -> tuple[str, Profile]:
+def profile_for(runtime: str, settings: Settings) -> tuple[str, PodProfile]:
     """With the runtime's name as we store it."""
     provider, _, name = (part.strip() for part in runtime.partition(":"))
-    spelled = provider.lower() + f":{name}" * (name not in ("", "default"))
+    spelled = provider.lower() + ("" if name in ("", "default") else f":{name}")
     if spelled not in (profiles := settings.kubernetes_profiles):
         advice = f"Use one of: {', '.join(profiles)}."
         if not profiles:
@@ -75,16 +77,16 @@ def profile_for(runtime: str, settings: Settings) -> tuple[str, Profile]:
             "run `cellwright shutdown`.",
         )
     try:
-        profile = Profile.model_validate(profiles[spelled])
+        profile = PodProfile.model_validate(profiles[spelled])
     except ValidationError as error:
-        raise invalid("kubernetes", f"in {spelled}, {_complaint(error.errors()[0])}.") from None
+        raise invalid("kubernetes", f"in {spelled}, {_explain(error.errors()[0])}.") from None
     kubeconfig = profile.kubeconfig or settings.variables.get("KUBECONFIG")
     return spelled, profile.model_copy(
         update={"kubeconfig": kubeconfig and os.path.expanduser(kubeconfig)}
     )
 
 
-def _complaint(error: Mapping[str, Any]) -> str:
+def _explain(error: Mapping[str, Any]) -> str:
     key = f"`{error['loc'][0]}`" if error["loc"] else "the profile"
     match error["type"]:
         case "value_error":
@@ -92,5 +94,5 @@ def _complaint(error: Mapping[str, Any]) -> str:
         case "missing":
             return f"{key} is missing. Add it"
         case "string_pattern_mismatch":
-            return f"{key} is no name that Kubernetes takes. Mend it"
+            return f"{key} is no name that Kubernetes takes. Fix it"
     return f"{key} cannot be used: {error['msg']}"

@@ -12,7 +12,7 @@ from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.kubernetes import specs
 from cellwright.runtimes.kubernetes.cluster import Cluster
 from cellwright.runtimes.kubernetes.installation import Installation
-from cellwright.runtimes.kubernetes.lease import wishes_of
+from cellwright.runtimes.kubernetes.lease import pod_settings
 from cellwright.runtimes.kubernetes.machine import PodMachine
 from cellwright.runtimes.kubernetes.profile import profile_for
 from cellwright.runtimes.remote.machine import refuse_in_place
@@ -31,8 +31,8 @@ class KubernetesProvider(Provider):
         assert request.settings
         refuse_in_place(request)
         runtime, profile = profile_for(request.runtime, request.settings)
-        wishes = wishes_of(profile, request.settings)
-        return await self.adopt(request, {"runtime": runtime, **wishes, "pod": None})
+        pod_config = pod_settings(profile, request.settings)
+        return await self.adopt(request, {"runtime": runtime, **pod_config, "pod": None})
 
     async def adopt(self, request: MachineRequest, handle: Handle) -> Machine:
         return PodMachine(request.state_folder, handle, self._installation)
@@ -52,4 +52,4 @@ class KubernetesProvider(Provider):
                 await cluster.request("DELETE", f"pods/{name}", ["NotFound"])
                 _log.warning("Removed the pod %s, which no workspace had", name)
         except Refusal as refusal:
-            _log.warning("No orphans were looked for in %s. %s", cluster.place.namespace, refusal)
+            _log.warning("No orphans were looked for in %s. %s", cluster.target.namespace, refusal)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from cellwright.runtimes.api.launch import Confinement, Launch, Progress
 from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee, Sandbox
-from cellwright.runtimes.kubernetes.lease import Lease
+from cellwright.runtimes.kubernetes.lease import PodLease
 from cellwright.text import shorten
 
 
 class PodSandbox(Sandbox):
     """What the pod gives of what was last asked for. It cannot ask about single connections."""
 
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: PodLease) -> None:
         self._lease = lease
         self.asked: Confinement | None = None
 
@@ -22,15 +22,15 @@ class PodSandbox(Sandbox):
     @property
     def flaw(self) -> str | None:
         """Until a pod says otherwise, its node is taken to have Landlock. No code runs before."""
-        return self._lease.pod.claim.flaw if self._lease.pod else None
+        return self._lease.pod.record.flaw if self._lease.pod else None
 
     @property
     def guarantees(self) -> Mapping[Guarantee, Enforcement]:
         asked = self.asked or Confinement(open_network=True)
         pod = self._lease.pod
-        terms = pod.claim.terms if pod else self._lease.terms_for(asked, None)
+        terms = pod.record.terms if pod else self._lease.limits_for(asked, None)
         is_confined = asked.sandbox and not asked.open_network and not self.flaw
-        is_fenced = not terms.open_network and self._lease.profile.enforces_network_policy
+        has_policy = not terms.open_network and self._lease.profile.enforces_network_policy
         # Another client may have had the pod made, under a looser policy.
         is_capped = terms.memory_bytes <= (asked.memory_bytes or math.inf)
         return {
@@ -38,7 +38,7 @@ class PodSandbox(Sandbox):
                 (Guarantee.TIME_LIMITS, Guarantee.CLEAN_ENVIRONMENT, Guarantee.FILE_ISOLATION),
                 "enforced",
             ),
-            Guarantee.NETWORK_ISOLATION: "enforced" if is_confined or is_fenced else "absent",
+            Guarantee.NETWORK_ISOLATION: "enforced" if is_confined or has_policy else "absent",
             Guarantee.NETWORK_ALLOWLIST: "absent",
             Guarantee.MEMORY_LIMIT: "enforced" if is_capped else "sampled",
             **dict.fromkeys(BUDGETS, "sampled"),
@@ -49,16 +49,17 @@ class PodSandbox(Sandbox):
         pod, asked = self._lease.pod, self.asked or Confinement()
         if not asked.sandbox:
             inside = "with nothing more, as the policy says `sandbox: none`"
-        elif pod is None or not pod.claim.has_started:
+        elif pod is None or not pod.record.has_started:
             inside = "with Landlock and seccomp if its node has them, which its start will show"
         elif self.flaw:
             inside = f"without Landlock ({shorten(self.flaw, 200)})"
         else:
             inside = "with Landlock and seccomp (no single host can be allowed)"
         text = f"a pod of its own, {inside}"
-        if pod and not pod.claim.terms.open_network:
-            is_known = self._lease.profile.enforces_network_policy
+        if pod and not pod.record.terms.open_network:
             text += "; its NetworkPolicy denies all traffic"
-            text += ", if the cluster enforces that" * (not is_known)
-            text += ", until the workspace is closed and opened again" * asked.open_network
+            if not self._lease.profile.enforces_network_policy:
+                text += ", if the cluster enforces that"
+            if asked.open_network:
+                text += ", until the workspace is closed and opened again"
         return text

@@ -1,4 +1,4 @@
-"""What we ask the cluster to make."""
+"""The specs of our pods and network policies."""
 
 import math
 import re
@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.kubernetes.cluster import Resource
-from cellwright.runtimes.kubernetes.profile import Profile
+from cellwright.runtimes.kubernetes.profile import PodProfile
 
 CONTAINER = "workspace"
 TOP = "/workspace"
 INSTALLATION = "cellwright/installation"
 _NETWORK = "cellwright/network"
 _OURS = {"app.kubernetes.io/managed-by": "cellwright"}
-# For copying files back, between our own departure and the cluster's deadline.
-_LEAVING_SECONDS = 900
+# For copying files back, between our own deadline and the cluster's.
+_SYNC_SECONDS = 900
 # Where clouds hand a node's own credentials to whoever asks.
 _METADATA_RANGES = {"0.0.0.0/0": "169.254.0.0/16", "::/0": "fd00:ec2::254/128"}
 
 
 @dataclass(frozen=True)
 class PodLimits:
-    """What a profile and a policy come to, for one pod."""
+    """The limits of one pod, from its profile and the policy."""
 
     open_network: bool
     memory_bytes: int
@@ -55,17 +55,17 @@ def network_policy(is_open: bool) -> Resource:
     }
 
 
-def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Resource:
+def pod(name: str, installation: str, profile: PodProfile, limits: PodLimits) -> Resource:
     """It meets the restricted Pod Security Standard."""
-    network = "open" if terms.open_network else "closed"
-    shared_memory = {"medium": "Memory", "sizeLimit": str(terms.memory_bytes // 2)}
+    network = "open" if limits.open_network else "closed"
+    shared_memory = {"medium": "Memory", "sizeLimit": str(limits.memory_bytes // 2)}
     volumes = {"workspace": (TOP, {}), "tmp": ("/tmp", {}), "shm": ("/dev/shm", shared_memory)}
     boot = script("runtimes.worker.pod.boot")
     container = {
         "name": CONTAINER,
         "image": profile.image,
         "imagePullPolicy": profile.image_pull_policy,
-        "command": [profile.python, "-c", boot, str(terms.orphan_timeout)],
+        "command": [profile.python, "-c", boot, str(limits.orphan_timeout)],
         # Python imports from where it starts, so that is nowhere that code can write.
         "workingDir": "/",
         "env": [
@@ -75,7 +75,7 @@ def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Res
             {"name": "PYTHONNOUSERSITE", "value": "1"},
             {"name": "JUPYTER_IMAGE", "value": profile.image},
         ],
-        "resources": _resources(profile, terms),
+        "resources": _resources(profile, limits),
         "volumeMounts": [{"name": key, "mountPath": path} for key, (path, _) in volumes.items()],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -94,7 +94,7 @@ def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Res
             "volumes": [{"name": key, "emptyDir": kind} for key, (_, kind) in volumes.items()],
             # Under cgroups 2, too much memory ends the whole container. Its files then survive.
             "restartPolicy": "OnFailure",
-            "activeDeadlineSeconds": math.ceil(terms.seconds) + _LEAVING_SECONDS,
+            "activeDeadlineSeconds": math.ceil(limits.seconds) + _SYNC_SECONDS,
             "terminationGracePeriodSeconds": 5,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
@@ -111,13 +111,13 @@ def pod(name: str, installation: str, profile: Profile, terms: PodLimits) -> Res
     }
 
 
-def _resources(profile: Profile, terms: PodLimits) -> Resource:
+def _resources(profile: PodProfile, limits: PodLimits) -> Resource:
     """A limit with no request is its own request."""
-    limits = {"cpu": f"{profile.cpu * 1000:.0f}m", "memory": str(terms.memory_bytes)}
+    most = {"cpu": f"{profile.cpu * 1000:.0f}m", "memory": str(limits.memory_bytes)}
     requests = {"cpu": f"{min(profile.cpu_request or profile.cpu, profile.cpu) * 1000:.0f}m"}
-    if terms.disk_bytes:
-        limits["ephemeral-storage"] = str(terms.disk_bytes)
-        requests["ephemeral-storage"] = str(min(profile.disk or 0, terms.disk_bytes))
+    if limits.disk_bytes:
+        most["ephemeral-storage"] = str(limits.disk_bytes)
+        requests["ephemeral-storage"] = str(min(profile.disk or 0, limits.disk_bytes))
     if profile.gpus:
-        limits[profile.gpu_resource] = str(profile.gpus)
-    return {"limits": limits, "requests": requests}
+        most[profile.gpu_resource] = str(profile.gpus)
+    return {"limits": most, "requests": requests}

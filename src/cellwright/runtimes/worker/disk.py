@@ -99,17 +99,8 @@ def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
         yield block
 
 
-def head(path: str, most_bytes: int) -> tuple[str, int]:
-    """The start of a file, and its size."""
-    place, path = split(path)
-    with place.open(path) as file:
-        start = file.read(most_bytes)
-        size = os.fstat(file.fileno()).st_size if len(start) == most_bytes else len(start)
-    return base64.b64encode(start).decode(), size
-
-
 def read_piece(path: str, start: int, most_bytes: int) -> tuple[str, Entry]:
-    """For where no server's routes can carry a file."""
+    """In base64, with the file's entry as it is after the read."""
     place, inside = split(path)
     with place.open(inside) as file:
         file.seek(start)
