@@ -20,7 +20,7 @@ _DRIVE_URLS = (
 )
 
 
-def spelled_out(runtime: str) -> str:
+def canonical_name(runtime: str) -> str:
     """`colab-tab` or `colab-tab:drive/ID`."""
     name, _, given = (part.strip() for part in runtime.partition(":"))
     if name.lower() == NAME and not given:
@@ -46,7 +46,7 @@ def spelled_out(runtime: str) -> str:
 
 def page_for(runtime: str) -> str:
     """Of a URL's options, it keeps only which of the browser's Google accounts has the notebook."""
-    path = spelled_out(runtime).partition(":")[2] or "notebooks/empty.ipynb"
+    path = canonical_name(runtime).partition(":")[2] or "notebooks/empty.ipynb"
     user = re.search(r"(?:/u/|[?&]authuser=)(\d{1,2})\b", runtime, re.ASCII)
     return f"{ORIGINS[0]}/{path}" + (f"?authuser={user[1]}" if user else "")
 

@@ -44,8 +44,8 @@ _GREETING_SECONDS = 60
 _silent = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
-class TabAway(Refusal):
-    """A request that was under way may or may not have been carried out."""
+class TabNotConnected(Refusal):
+    """The tab is gone. A request that was under way may or may not have been carried out."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -54,6 +54,8 @@ class TabAway(Refusal):
 
 
 class TabFailed(Refusal):
+    """The tab answered with an error, or with something that cannot be read."""
+
     def __init__(self, what: str, cause: str) -> None:
         cause = printable(shorten(cause, 300)).rstrip(".")
         text = f"The Colab tab failed at {what}: {cause}. Have the person look at it, or reload it."
@@ -87,7 +89,7 @@ class _Session:
         try:
             await self.connection.send(json.dumps({"jsonrpc": "2.0", **message}))
         except ConnectionClosed:
-            raise TabAway from None
+            raise TabNotConnected from None
 
     async def request(self, method: str, params: Mapping[str, object]) -> dict[str, Any]:
         number = next(self._numbers)
@@ -98,14 +100,14 @@ class _Session:
         finally:
             del self._pending[number]
         if message is None:
-            raise TabAway
+            raise TabNotConnected
         if not isinstance(result := message.get("result"), dict):
             raise TabFailed(str(params.get("name", method)), json.dumps(message.get("error")))
         return result
 
     async def listen(self) -> None:
         try:
-            with suppress(ConnectionClosed, TabAway):
+            with suppress(ConnectionClosed, TabNotConnected):
                 async for frame in self.connection:
                     with suppress(ValueError, TypeError, AttributeError, RecursionError):
                         await self._receive(json.loads(frame))
@@ -129,13 +131,15 @@ class _Session:
 
 
 class Bridge:
+    """Lets in one tab that has the token, checks its tools, and calls them."""
+
     def __init__(self, token: str, port: int, on_change: Callable[[bool], None]) -> None:
         self.token = token
         self.port = port
         self.is_open = False
         self.openings = 0
         # Why the tab that is connected is of no use, and the tools of it that we do not know.
-        self.unfit: str | None = None
+        self.problem: str | None = None
         self.other_tools: list[str] = []
         self._on_change = on_change
         self._session: _Session | None = None
@@ -156,11 +160,11 @@ class Bridge:
     def hang_up(self) -> None:
         if self._serving:
             self._serving.cancel()
-        self._serving, self._session, self.is_open, self.unfit = None, None, False, None
+        self._serving, self._session, self.is_open, self.problem = None, None, False, None
 
     async def _serve(self, listener: socket.socket) -> None:
         async with serve(
-            self._converse,
+            self._handle_connection,
             sock=listener,
             origins=list(map(Origin, ORIGINS)),
             subprotocols=[Subprotocol("mcp")],
@@ -176,14 +180,15 @@ class Bridge:
         given = parse_qs(request.path.partition("?")[2]).get("access_token", [])
         for header in request.headers.get_all("Authorization"):
             scheme, _, token = header.partition(" ")
-            given += [token] * (scheme.lower() == "bearer")
+            if scheme.lower() == "bearer":
+                given.append(token)
         if not given:
             return connection.respond(HTTPStatus.UNAUTHORIZED, "A token is needed.\n")
         if not secrets.compare_digest(given[0].encode(errors="replace"), self.token.encode()):
             return connection.respond(HTTPStatus.FORBIDDEN, "The token is wrong.\n")
         return None
 
-    async def _converse(self, connection: ServerConnection) -> None:
+    async def _handle_connection(self, connection: ServerConnection) -> None:
         if self._session:
             await connection.close(CloseCode.TRY_AGAIN_LATER, "Another tab has this workspace")
             return
@@ -195,7 +200,7 @@ class Bridge:
             greeting.cancel()
             if self._session is session:
                 self._session = None
-                self._become(is_open=False)
+                self._set_state(is_open=False)
 
     async def _greet(self, session: _Session) -> None:
         try:
@@ -205,21 +210,23 @@ class Bridge:
             while True:
                 session.tools_changed.clear()
                 tools = _Listing.model_validate(await session.request("tools/list", {})).tools
-                self.other_tools = [_tidy(tool.name) for tool in tools if tool.name not in _TOOLS]
-                if unfit := _differences(tools, self.other_tools):
+                self.other_tools = [
+                    _printable_name(tool.name) for tool in tools if tool.name not in _TOOLS
+                ]
+                if problem := _differences(tools, self.other_tools):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(session.tools_changed.wait(), _LATE_TOOLS_SECONDS)
                         continue
-                self._become(is_open=not unfit, unfit=unfit)
+                self._set_state(is_open=not problem, problem=problem)
                 await session.tools_changed.wait()
-        except TabAway:
+        except TabNotConnected:
             return
         except (TabFailed, ValidationError, TimeoutError):
             text = "The Colab tab has connected, but does not list its tools. Have it reloaded."
-            self._become(is_open=False, unfit=text)
+            self._set_state(is_open=False, problem=text)
 
-    def _become(self, is_open: bool, unfit: str | None = None) -> None:
-        was_open, self.is_open, self.unfit = self.is_open, is_open, unfit
+    def _set_state(self, is_open: bool, problem: str | None = None) -> None:
+        was_open, self.is_open, self.problem = self.is_open, is_open, problem
         self.openings += is_open and not was_open
         self._changed.set_result(None)
         self._changed = asyncio.Future()
@@ -228,14 +235,14 @@ class Bridge:
 
     async def opened(self) -> None:
         while not self.is_open:
-            if self.unfit:
-                raise Refusal("runtime_unavailable", self.unfit)
+            if self.problem:
+                raise Refusal("runtime_unavailable", self.problem)
             await asyncio.wait([self._changed])
 
     async def call(self, tool: str, **arguments: object) -> Any:
         """The tool's result as JSON or, if it is none, as text."""
         if not (self.is_open and self._session):
-            raise TabAway
+            raise TabNotConnected
         result = await self._session.request("tools/call", {"name": tool, "arguments": arguments})
         try:
             text = "".join(block.get("text", "") for block in result.get("content", ()))
@@ -248,7 +255,7 @@ class Bridge:
         return text
 
 
-def _tidy(name: str) -> str:
+def _printable_name(name: str) -> str:
     return printable(shorten(name, 40))
 
 
@@ -257,10 +264,12 @@ def _differences(tools: list[_Tool], others: list[str]) -> str | None:
     faults = [f"{name} is missing" for name in _TOOLS if name not in offered]
     for name, given in _TOOLS.items():
         if (takes := offered.get(name)) and not takes.required <= given <= set(takes.properties):
-            faults.append(f"{name} takes {some(list(map(_tidy, takes.properties))) or 'nothing'}")
+            faults.append(
+                f"{name} takes {some(list(map(_printable_name, takes.properties))) or 'nothing'}"
+            )
     if not faults:
         return None
-    instead = f" It also has: {some(others)}." * bool(others)
+    instead = f" It also has: {some(others)}." if others else ""
     return (
         f"The Colab tab offers other tools than Cellwright expects: {'; '.join(faults)}.{instead} "
         'Colab\'s page may have changed. Update Cellwright, or use runtime="colab".'

@@ -1,4 +1,4 @@
-"""The Channel seam through a page that can only run its own cells.
+"""Carries Jupyter messages through a tab, which can only run its own cells.
 
 A helper cell before each of ours tells the kernel what is coming, and one after it fetches the
 kernel's own record of the output. So nothing depends on the page staying open in between.
@@ -23,11 +23,11 @@ from cellwright.notebook.outputs import Output, stream
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.api.tab import same_text
 from cellwright.runtimes.api.waits import waiting_for_person
-from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
-from cellwright.runtimes.colab_tab.output_delta import Shown
+from cellwright.runtimes.colab_tab.bridge import TabFailed, TabNotConnected
+from cellwright.runtimes.colab_tab.output_delta import OutputDelta
 from cellwright.runtimes.colab_tab.rpc_transport import HelperCells
 from cellwright.runtimes.colab_tab.stopping import ManualStop
-from cellwright.runtimes.colab_tab.tab import TabPage
+from cellwright.runtimes.colab_tab.tab import ColabTab
 from cellwright.runtimes.kernel.client import KernelDied
 from cellwright.tasks import in_background
 
@@ -38,7 +38,7 @@ _LOOK_PAUSE_FACTOR = 10
 _ANSWER_THERE = "The cell asks for input, which only the person can give, in the Colab tab."
 
 
-class _Account(BaseModel):
+class _CellRecord(BaseModel):
     # None if the kernel has not seen the cell.
     reply: Message | None = None
     started: str | None = None
@@ -62,7 +62,7 @@ class TabChannel(Channel, Process):
 
     is_shared = True
 
-    def __init__(self, page: TabPage, helpers: HelperCells, kernel: str) -> None:
+    def __init__(self, page: ColabTab, helpers: HelperCells, kernel: str) -> None:
         self.kernel = kernel
         self._page = page
         self._helpers = helpers
@@ -71,14 +71,14 @@ class TabChannel(Channel, Process):
         self.stop_strategy = ManualStop()
         self._evaluations: dict[str, asyncio.Task[str]] = {}
         self._input: asyncio.Future[str] = asyncio.Future()
-        self._has_left = asyncio.Event()
+        self._is_detached = asyncio.Event()
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._deliver = on_message
 
     async def send(self, channel: ChannelName, message: Message) -> None:
         key, kind = message["header"]["msg_id"], message["header"]["msg_type"]
-        if kind == "shutdown_request" or self._has_left.is_set():
+        if kind == "shutdown_request" or self._is_detached.is_set():
             self.kill()
         elif channel == "stdin" and not self._input.done():
             self._input.set_result(message["content"]["value"])
@@ -89,15 +89,15 @@ class TabChannel(Channel, Process):
         elif channel == "shell":
             # Completions are not worth a cell in the person's notebook.
             status = "ok" if kind == "kernel_info_request" else "error"
-            self._tell(key, kind.replace("_request", "_reply"), {"status": status})
-            self._tell(key, "status", {"execution_state": "idle"})
+            self._emit(key, kind.replace("_request", "_reply"), {"status": status})
+            self._emit(key, "status", {"execution_state": "idle"})
 
-    def _tell(self, key: str, kind: str, content: Message, **more: Message) -> None:
+    def _emit(self, key: str, kind: str, content: Message, **more: Message) -> None:
         parent = {"msg_id": key}
         self._deliver({"msg_type": kind, "parent_header": parent, "content": content, **more})
 
     async def _answer(
-        self, request: _Request, work: Callable[[_Request], Coroutine[Any, Any, _Account]]
+        self, request: _Request, work: Callable[[_Request], Coroutine[Any, Any, _CellRecord]]
     ) -> None:
         try:
             account = await work(request)
@@ -108,15 +108,15 @@ class TabChannel(Channel, Process):
             if not isinstance(error, Refusal):
                 _log.exception("A request to a Colab tab failed")
             failure = {"ename": "TabError", "evalue": str(error), "traceback": [str(error)]}
-            self._tell(request.key, "error", failure)
-            account = _Account(reply={"status": "error", **failure})
+            self._emit(request.key, "error", failure)
+            account = _CellRecord(reply={"status": "error", **failure})
         finally:
             del self._requests[request.key]
         times = {"metadata": {"started": account.started}, "header": {"date": account.ended}}
-        self._tell(request.key, "execute_reply", account.reply or {}, **times)
-        self._tell(request.key, "status", {"execution_state": "idle"})
+        self._emit(request.key, "execute_reply", account.reply or {}, **times)
+        self._emit(request.key, "status", {"execution_state": "idle"})
 
-    async def _evaluate(self, request: _Request) -> _Account:
+    async def _evaluate(self, request: _Request) -> _CellRecord:
         """The same question is put only once, however often it comes while the kernel is busy."""
         expression = request.content["user_expressions"]["answer"]
         if expression not in self._evaluations:
@@ -128,10 +128,10 @@ class TabChannel(Channel, Process):
             asking.add_done_callback(lambda _: asking.cancelled() or asking.exception())
         text = await asyncio.shield(self._evaluations[expression])
         answer = {"status": "ok", "data": {"text/plain": text}}
-        return _Account(reply={"status": "ok", "user_expressions": {"answer": answer}})
+        return _CellRecord(reply={"status": "ok", "user_expressions": {"answer": answer}})
 
-    async def _execute(self, request: _Request) -> _Account:
-        shown = Shown(lambda output: self._tell(request.key, output["output_type"], output))
+    async def _execute(self, request: _Request) -> _CellRecord:
+        delta = OutputDelta(lambda output: self._emit(request.key, output["output_type"], output))
         order = {
             "key": request.key,
             "content": request.content,
@@ -143,28 +143,28 @@ class TabChannel(Channel, Process):
         async with self._helpers.for_a_cell():
             while True:
                 await self._helpers.ask_in_turn(bool, "expect", order, kernel=self.kernel)
-                if account := await self._attempt(request, shown):
+                if account := await self._attempt(request, delta):
                     return account
 
     async def _install_for(self, request: _Request) -> dict[str, str]:
         """A running cell cannot ask us, as its question would go to the page. So we ask first."""
         code, answers = request.content["code"], {}
         if "pip" in code:
-            for wish in await self._helpers.ask(list[str], "installs", code, kernel=self.kernel):
+            for install in await self._helpers.ask(list[str], "installs", code, kernel=self.kernel):
                 self._input = asyncio.Future()
-                self._tell(request.key, "input_request", {"prompt": MARK + wish})
-                answers[wish] = await self._input
+                self._emit(request.key, "input_request", {"prompt": MARK + install})
+                answers[install] = await self._input
         return answers
 
-    async def _attempt(self, request: _Request, shown: Shown) -> _Account | None:
+    async def _attempt(self, request: _Request, delta: OutputDelta) -> _CellRecord | None:
         """None if the tab went away and the cell is known not to have run."""
         async with AsyncExitStack() as stack:
             try:
                 cell_id = await self._cell_for(request, stack)
-            except TabAway:
+            except TabNotConnected:
                 return None
             request.begun.set()
-            watch = asyncio.create_task(self._watch(cell_id, shown))
+            watch = asyncio.create_task(self._watch(cell_id, delta))
             stack.callback(watch.cancel)
             running = self._helpers.running = asyncio.create_task(self._page.run(cell_id))
             running.add_done_callback(lambda _: running.cancelled() or running.exception())
@@ -173,21 +173,21 @@ class TabChannel(Channel, Process):
                 watch.cancel()
             try:
                 account = await self._helpers.ask_in_turn(
-                    _Account, "account", request.key, kernel=self.kernel
+                    _CellRecord, "account", request.key, kernel=self.kernel
                 )
             except (KernelDied, Refusal):
                 if not failure:
-                    shown.become(running.result())
+                    delta.update(running.result())
                 raise
         if account.reply:
-            shown.become([output for output in account.outputs if "output_type" in output])
+            delta.update([output for output in account.outputs if "output_type" in output])
             return account
-        if isinstance(failure, TabAway) and not account.saw_others:
+        if isinstance(failure, TabNotConnected) and not account.saw_others:
             return None
         if failure and not account.saw_others:
             raise failure
         if not failure:
-            shown.become([*running.result(), stream("stderr", "[That is what the tab shows.]\n")])
+            delta.update([*running.result(), stream("stderr", "[That is what the tab shows.]\n")])
         cause = "the kernel was not sent its code, as when a cell is edited or stopped just then"
         raise TabFailed("running the cell", cause)
 
@@ -206,7 +206,7 @@ class TabChannel(Channel, Process):
             "Read it, and run it again if you still mean to.",
         )
 
-    async def _watch(self, cell_id: str, shown: Shown) -> None:
+    async def _watch(self, cell_id: str, delta: OutputDelta) -> None:
         pause, is_asking = float(_LOOK_SECONDS), False
         async with AsyncExitStack() as waiting:
             while True:
@@ -218,7 +218,7 @@ class TabChannel(Channel, Process):
                 signs = [o for o in outputs if o.get("data") in (ASKING, {"text/plain": ""})]
                 # A page that was reloaded may show nothing of a cell that goes on.
                 if real := [o for o in outputs if o not in signs and "output_type" in o]:
-                    shown.become(real)
+                    delta.update(real)
                 was_asking, is_asking = is_asking, bool(signs) and signs[-1]["data"] == ASKING
                 if is_asking and not was_asking:
                     waiting.enter_context(waiting_for_person(_ANSWER_THERE))
@@ -236,14 +236,14 @@ class TabChannel(Channel, Process):
         )
 
     async def ended(self) -> int | None:
-        await self._has_left.wait()
+        await self._is_detached.wait()
         return None
 
     def interrupt(self) -> None:
         """Only the person can."""
 
     def kill(self) -> None:
-        self._has_left.set()
+        self._is_detached.set()
 
     detach = kill
 

@@ -1,27 +1,29 @@
-"""Passes on a running cell's output, of which we get ever fuller copies, each part once."""
+"""Streams a running cell's output, of which a tab gives only ever fuller copies."""
 
 from collections.abc import Callable, Sequence
 
 from cellwright.notebook.outputs import Output, joined, stream_name
 
 
-class Shown:
-    def __init__(self, tell: Callable[[Output], None]) -> None:
-        self._tell = tell
-        self._told: list[Output] = []
+class OutputDelta:
+    """Compares each copy of a cell's outputs with the last, and emits what is new."""
 
-    def become(self, outputs: Sequence[Output]) -> None:
+    def __init__(self, emit: Callable[[Output], None]) -> None:
+        self._emit = emit
+        self._emitted: list[Output] = []
+
+    def update(self, outputs: Sequence[Output]) -> None:
         """`output_type` may also be that of any other message about output."""
         whole = list(joined(outputs))
-        rest = self._beyond_what_is_told(whole)
+        rest = self._new_part(whole)
         for output in [{"output_type": "clear_output"}, *whole] if rest is None else rest:
-            self._tell(output)
-        self._told = whole
+            self._emit(output)
+        self._emitted = whole
 
-    def _beyond_what_is_told(self, whole: list[Output]) -> list[Output] | None:
-        if not self._told:
+    def _new_part(self, whole: list[Output]) -> list[Output] | None:
+        if not self._emitted:
             return whole
-        *earlier, last = self._told
+        *earlier, last = self._emitted
         if len(whole) <= len(earlier) or not all(map(_are_alike, earlier, whole)):
             return None
         now, *rest = whole[len(earlier) :]

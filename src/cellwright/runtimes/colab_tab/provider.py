@@ -14,12 +14,12 @@ from cellwright.runtimes.api.machine import Machine, MachineEvents, RemoteMachin
 from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee
-from cellwright.runtimes.colab_tab.address import NAME, page_for, spelled_out
-from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway
+from cellwright.runtimes.colab_tab.address import NAME, canonical_name, page_for
+from cellwright.runtimes.colab_tab.bridge import Bridge, TabNotConnected
 from cellwright.runtimes.colab_tab.channel import TabChannel
 from cellwright.runtimes.colab_tab.files import TabFiles
 from cellwright.runtimes.colab_tab.rpc_transport import HelperCells, KernelBusy, TabKernelInfo
-from cellwright.runtimes.colab_tab.tab import TabPage
+from cellwright.runtimes.colab_tab.tab import ColabTab
 from cellwright.runtimes.remote.machine import Hardware, refuse_in_place
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.remote.process import RemoteCommand
@@ -38,11 +38,11 @@ class TabProvider(Provider):
     """Provides a notebook that a person has open in Colab."""
 
     def notebook_in(self, runtime: str) -> str | None:
-        return None if (name := spelled_out(runtime)) == NAME else name
+        return None if (name := canonical_name(runtime)) == NAME else name
 
     async def acquire(self, request: MachineRequest) -> Machine:
         assert request.settings
-        runtime = spelled_out(request.runtime)
+        runtime = canonical_name(request.runtime)
         refuse_in_place(request)
         if request.settings.team_root:
             raise Refusal(
@@ -89,7 +89,7 @@ class TabMachine(RemoteMachine):
 
     def __init__(self, workspace: str, handle: Handle) -> None:
         self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
-        self.tab = self._page = TabPage(self._bridge, handle["url"])
+        self.tab = self._page = ColabTab(self._bridge, handle["url"])
         self._helpers = HelperCells(self._page, workspace, self._on_initialized)
         super().__init__(handle["runtime"], handle, TabFiles(self._helpers))
         self.packages: _Packages = _Packages(self._helpers, handle.get("layer", ""))
@@ -106,7 +106,7 @@ class TabMachine(RemoteMachine):
     @property
     def warning(self) -> str | None:
         is_missed = self.is_held and not self._page.is_open
-        return self._bridge.unfit or (self._page.invitation if is_missed else None)
+        return self._bridge.problem or (self._page.how_to_connect if is_missed else None)
 
     def report_to(self, events: MachineEvents) -> None:
         super().report_to(events)
@@ -187,8 +187,8 @@ class TabMachine(RemoteMachine):
         since_ns = self.handle["since_ns"]
         try:
             return await self._helpers.call(list[Entry], "disk.own_files", since_ns, patient=False)
-        except (TabAway, KernelBusy) as refusal:
-            state = "not connected" if isinstance(refusal, TabAway) else "busy with a cell"
+        except (TabNotConnected, KernelBusy) as refusal:
+            state = "not connected" if isinstance(refusal, TabNotConnected) else "busy with a cell"
             raise Refusal(
                 refusal.code,
                 f"The Colab tab is {state}, so the files stay on its machine. A close or a move "
@@ -200,7 +200,7 @@ class TabMachine(RemoteMachine):
         if self._helpers.has_just_answered:
             with suppress(Refusal):
                 await self._helpers.ask(NoneType, "leave", patient=False)
-        await self._page.sign_off()
+        await self._page.close()
         self._helpers.kernel_info = None
         self.handle.update(held=False, is_settled=False)
         self.events.save()

@@ -19,8 +19,8 @@ from cellwright.errors import Refusal
 from cellwright.guest.tab import HELPER, MISSING, packed, unpacked
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.waits import current_waits
-from cellwright.runtimes.colab_tab.bridge import TabAway, TabFailed
-from cellwright.runtimes.colab_tab.tab import TabPage
+from cellwright.runtimes.colab_tab.bridge import TabFailed, TabNotConnected
+from cellwright.runtimes.colab_tab.tab import ColabTab
 from cellwright.runtimes.kernel.client import GUEST_MODULES, KernelDied, installing
 from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.remote.rpc import Rpc, decode
@@ -61,7 +61,7 @@ class HelperCells(Rpc):
     """Runs helper cells one at a time. `ask` calls guest code, and `call` the worker."""
 
     def __init__(
-        self, page: TabPage, name: str, on_initialized: Callable[[TabKernelInfo], None]
+        self, page: ColabTab, name: str, on_initialized: Callable[[TabKernelInfo], None]
     ) -> None:
         self._page = page
         self._name = name
@@ -100,7 +100,7 @@ class HelperCells(Rpc):
         if patient is None:
             patient = (waits := current_waits.get()) is not None and not waits.is_over
         if not patient and not self._page.is_open:
-            raise TabAway
+            raise TabNotConnected
         if not patient and (self._is_cells_turn or (self.running and not self.running.done())):
             raise KernelBusy("Call wait_for_run, then try again.")
         try:
@@ -172,7 +172,7 @@ class HelperCells(Rpc):
             try:
                 async with self._page.helper(source) as cell_id:
                     outputs = await self._page.run(cell_id)
-            except TabAway:
+            except TabNotConnected:
                 if patient:
                     continue
                 raise

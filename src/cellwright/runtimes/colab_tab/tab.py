@@ -1,4 +1,4 @@
-"""The Page seam over the tab's tools, and the cells that we put in it for a moment."""
+"""Reads, edits and runs the cells of a Colab tab, and our short-lived helper cells among them."""
 
 import asyncio
 import json
@@ -15,14 +15,16 @@ from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.tab import BrowserTab, ManualAction, TabCell
 from cellwright.runtimes.api.waits import waiting_for_person
 from cellwright.runtimes.colab_tab.address import open_in_browser
-from cellwright.runtimes.colab_tab.bridge import Bridge, TabAway, TabFailed
+from cellwright.runtimes.colab_tab.bridge import Bridge, TabFailed, TabNotConnected
 from cellwright.tasks import in_background
 from cellwright.text import encodable
 
-_TIDYING_SECONDS = 10
+_CLEANUP_SECONDS = 10
 
 
-class TabPage(BrowserTab):
+class ColabTab(BrowserTab):
+    """The notebook in a Colab tab, through the tools that its page offers."""
+
     by_hand: Mapping[ManualAction, str] = {
         "restart": "In the Colab tab, that is Runtime > Restart session.",
         "release": "The person releases it with Runtime > Disconnect and delete runtime.",
@@ -52,7 +54,7 @@ class TabPage(BrowserTab):
         return f"{self._url}#mcpProxyToken={self.bridge.token}&mcpProxyPort={self.bridge.port}"
 
     @property
-    def invitation(self) -> str:
+    def how_to_connect(self) -> str:
         return (
             "No Colab tab is connected. The person has to open this link, click Connect, and let "
             f"the browser reach this device:\n{self.link}\nOr, in a notebook that is open: Tools > "
@@ -62,7 +64,7 @@ class TabPage(BrowserTab):
 
     async def wait_until_open(self) -> None:
         if not self.is_open:
-            with waiting_for_person(self.invitation, self.link):
+            with waiting_for_person(self.how_to_connect, self.link):
                 await self.bridge.opened()
 
     def show(self) -> None:
@@ -71,10 +73,10 @@ class TabPage(BrowserTab):
     def hang_up(self) -> None:
         self.bridge.hang_up()
 
-    async def sign_off(self) -> None:
+    async def close(self) -> None:
         self._helpers_in_use.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.remove_helpers(), _TIDYING_SECONDS)
+            await asyncio.wait_for(self.remove_helpers(), _CLEANUP_SECONDS)
         self.hang_up()
 
     async def cells(self) -> list[TabCell]:
@@ -158,7 +160,7 @@ class TabPage(BrowserTab):
 
     async def outputs_of(self, cell_id: str) -> list[Output]:
         """As far as the page shows them just now."""
-        with suppress(TabAway, TabFailed, ValueError):
+        with suppress(TabNotConnected, TabFailed, ValueError):
             index = [cell.id for cell in await self._read(includeOutputs=False)].index(cell_id)
             if (cell := await self.cell_at(index, with_outputs=True)) and cell.id == cell_id:
                 return cell.outputs

@@ -1,4 +1,4 @@
-"""The Channel seam over a connection that has gaps. guest/tally.py is its other half."""
+"""Carries Jupyter messages over a connection that can break. guest/tally.py is its other half."""
 
 import asyncio
 from collections.abc import Callable
