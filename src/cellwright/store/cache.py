@@ -14,7 +14,7 @@ class CacheEntry:
     source_hash: str
     workspace: str
     # Workspaces with the same one trust each other's entries.
-    circle: str
+    trust_scope: str
     environment: str
     # The stamp of each thing that the cell depended on.
     conditions: dict[str, str | None]

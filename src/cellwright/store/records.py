@@ -199,13 +199,13 @@ class Input:
     sha256: str
     size: int
     copy_signature: str
-    # None for one that was taken in before there was a registry.
+    # None until its bytes are in the registry, as for a project's file that is only marked.
     uri: str | None = None
     # Otherwise `source` is an artifact's URI, or an object in a store.
     from_root: bool = True
     # It went along on a move out of the project, and nobody imported it by name.
     is_carried: bool = False
-    # An earlier release copied it in because a cell named it, and left the copy writable.
+    # It was copied in because a cell named it, so the copy is writable. No new input is.
     automatic: bool = False
 
 

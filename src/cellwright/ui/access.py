@@ -75,7 +75,7 @@ class BrowserUser:
         return self._as_person(agent)
 
     def _stand_in_for(self, manifest: Manifest) -> Caller:
-        """No agent has come since a version that did not record who did."""
+        """With no agent on record for the workspace, the person's own policy applies."""
         root, team_root = Path(manifest.root), manifest.team_root
         settings = replace(self.caller.settings, root=root, team_root=team_root)
         policy = load_policy(settings.policy)

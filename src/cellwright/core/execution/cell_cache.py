@@ -74,7 +74,7 @@ class CellCache:
             self._environment = whole, _digest(parts)
         return self._environment[1]
 
-    def _circle(self, caller: Caller) -> str:
+    def _trust_scope(self, caller: Caller) -> str:
         """Loading an entry runs whatever its kernel put there, so it must not gain any right."""
         manifest = self._manifest
         return _digest(
@@ -89,8 +89,10 @@ class CellCache:
         entries = self._entries.for_source(self._manifest.subject, cell.source_hash)
         if not entries or self._depot_for(caller, cell) is None:
             return []
-        circle = self._circle(caller)
-        return [e for e in entries if e.workspace == self._manifest.id or e.circle == circle]
+        trust_scope = self._trust_scope(caller)
+        return [
+            e for e in entries if e.workspace == self._manifest.id or e.trust_scope == trust_scope
+        ]
 
     def outlook(self, caller: Caller, cells: Iterable[Cell]) -> list[str]:
         """On a new machine: what it will take to have the variables again."""
@@ -189,7 +191,7 @@ class CellCache:
             self._manifest.subject,
             cell.source_hash,
             self._manifest.id,
-            self._circle(caller),
+            self._trust_scope(caller),
             self._environment_hash(),
             kept.conditions,
             seconds,

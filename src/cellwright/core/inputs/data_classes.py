@@ -51,7 +51,7 @@ class DataClassGuard:
         return highest(*classes) if any(classes) else None
 
     def _class_of_inputs(self, rules: DataRules) -> DataClass | None:
-        """They may have come in under another policy, or before there were classes."""
+        """The highest under these rules, as the inputs may have come in under another policy."""
         if self.manifest.data_class and not rules.classify:
             return None
         key = repr((rules.default_class, rules.classify))

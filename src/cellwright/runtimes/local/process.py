@@ -30,15 +30,14 @@ class SupervisedProcess(Process):
         self,
         run_folder: Path,
         lease: socket.socket,
-        meter: UsageMeter | None,
+        meter: UsageMeter,
         proxy: Proxy | None,
         launcher: subprocess.Popen[bytes] | None = None,
     ) -> None:
         self._run_folder = run_folder
         self._lease = lease
-        # None for a kernel from before there were budgets, whose keeper cannot freeze either.
         self._meter = meter
-        self._cgroup = meter.cgroup if meter else None
+        self._cgroup = meter.cgroup
         self._proxy = proxy
         self._launcher = launcher
         self._detached = False
@@ -82,8 +81,13 @@ class SupervisedProcess(Process):
         except OSError:
             _remove_remains(run_folder)
             return None
+        if (meter := UsageMeter.load(run_folder)) is None:
+            # No budget could be enforced on it.
+            with lease, suppress(OSError):
+                lease.send(b"K")
+            return None
         proxy = Proxy(run_folder / PROXY, egress_policy) if (run_folder / PROXY).exists() else None
-        return cls(run_folder, lease, UsageMeter.load(run_folder), proxy)
+        return cls(run_folder, lease, meter, proxy)
 
     async def _await_end(self) -> int | None:
         code = None
@@ -109,7 +113,7 @@ class SupervisedProcess(Process):
         return await asyncio.shield(self._end)
 
     async def usage(self) -> Usage | None:
-        return await asyncio.to_thread(self._meter.read) if self._meter else None
+        return await asyncio.to_thread(self._meter.read)
 
     @property
     def ran_out_of_memory(self) -> bool:
@@ -123,12 +127,10 @@ class SupervisedProcess(Process):
         self._order(b"K")
 
     def freeze(self) -> None:
-        if self._meter:
-            self._order(b"F")
+        self._order(b"F")
 
     def thaw(self) -> None:
-        if self._meter:
-            self._order(b"T")
+        self._order(b"T")
 
     def end_with_daemon(self, ends: bool) -> None:
         self._order(b"D" if ends else b"W")
