@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import secrets
 import shutil
@@ -53,6 +54,16 @@ class Entry:
 
 def is_hidden(path: str) -> bool:
     return any(part.startswith(".") and part != ".." for part in PurePosixPath(path).parts)
+
+
+def sha256_of(file: BinaryIO, copy: BinaryIO | None = None) -> str:
+    """Also writes to `copy`. This module runs on Python 3.9, which lacks hashlib.file_digest."""
+    digest = hashlib.sha256()
+    while piece := file.read(1 << 20):
+        digest.update(piece)
+        if copy:
+            copy.write(piece)
+    return digest.hexdigest()
 
 
 class Folder:
@@ -113,6 +124,10 @@ class Folder:
             what = "a folder" if kind == "folder" else "not a regular file"
             raise Refusal("invalid_input", f"{path} is {what}. Name a file.")
         return os.fdopen(descriptor, "rb")
+
+    def sha256(self, path: str) -> str:
+        with self.open(path) as file:
+            return sha256_of(file)
 
     @contextmanager
     def replacing(self, path: str, mode: int | None = None) -> Iterator[BinaryIO]:

@@ -17,7 +17,7 @@ from cellwright.core.publishing.bundle import layout
 from cellwright.core.publishing.bundle.ro_crate import read_receipt
 from cellwright.core.publishing.bundle.zip_stream import zipped
 from cellwright.errors import Refusal
-from cellwright.folder import Folder
+from cellwright.folder import Folder, sha256_of
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.ui import access
 from cellwright.ui.forms import whole_number
@@ -122,7 +122,7 @@ async def from_bundle(request: Request) -> Response:
         if not entry or (copy and entry.size > _REPORT_BYTES):
             raise changed
         with root.open(entry.path) as file:
-            if layout.sha256_of(file, copy) != wanted:
+            if sha256_of(file, copy) != wanted:
                 raise changed
         return copy.getvalue() if copy else None
 

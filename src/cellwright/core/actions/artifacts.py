@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.core.actions.command import Command
-from cellwright.core.publishing.bundle.layout import sha256_of
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.folder import STAGED_PREFIX, Folder, sha256_of
 from cellwright.policy.rules import DataClass
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact

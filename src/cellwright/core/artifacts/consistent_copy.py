@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import hashlib
 import shutil
 import signal
 import sqlite3
@@ -55,14 +54,6 @@ def log_of(root: Folder, entry: Entry) -> Entry | None:
     return None
 
 
-def sha256_of(folder: Folder, path: str) -> str:
-    digest = hashlib.sha256()
-    with folder.open(path) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
 async def copy_whole(
     store: Store, root: Folder, path: str, read: Callable[[], AsyncGenerator[bytes, None]]
 ) -> tuple[Content, Entry]:
@@ -77,7 +68,7 @@ async def copy_whole(
             content = await store.contents.put(chunks)
         # One long write, or one through a mapping, goes on without moving the file's times.
         is_steady = has_log or not is_open
-        is_steady = is_steady or await asyncio.to_thread(sha256_of, root, path) == content.sha256
+        is_steady = is_steady or await asyncio.to_thread(root.sha256, path) == content.sha256
         after = find_original(root, path)
         if is_steady and after and version_of(after) == version_of(before):
             if not is_open:

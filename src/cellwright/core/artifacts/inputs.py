@@ -8,11 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cellwright.core.access.project_root import Root
-from cellwright.core.artifacts.consistent_copy import (
-    find_original,
-    sha256_of,
-    version_of,
-)
+from cellwright.core.artifacts.consistent_copy import find_original, version_of
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
@@ -62,7 +58,7 @@ class Inputs:
             return known.source_signature.split(":")[:3] == version.split(":")[:3]
         if self._hashes.get(original.path, ("", ""))[0] != version:
             try:
-                found = await asyncio.to_thread(sha256_of, self._root, original.path)
+                found = await asyncio.to_thread(self._root.sha256, original.path)
             except Refusal:
                 return False
             self._hashes[original.path] = version, found

@@ -10,12 +10,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import FileGrants
 from cellwright.core.access.permissions import Permissions
 from cellwright.core.access.project_root import Root
-from cellwright.core.artifacts.consistent_copy import (
-    copy_whole,
-    find_original,
-    sha256_of,
-    version_of,
-)
+from cellwright.core.artifacts.consistent_copy import copy_whole, find_original, version_of
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.budgets.enforcer import BudgetEnforcer
@@ -163,7 +158,7 @@ class InputImporter:
         present = self.root.own.find(transfer.path)
         if not (present and present.kind == "file" and present.size == source.size):
             return None
-        found = await asyncio.to_thread(sha256_of, self.root, present.path)
+        found = await asyncio.to_thread(self.root.sha256, present.path)
         return present if found == source.sha256 else None
 
     async def would_replace_work(self, transfer: Transfer) -> bool:
@@ -283,7 +278,7 @@ class InputImporter:
         if isinstance(source, Entry) and self._is_in_place(transfer):
             await batch.accept(transfer.data_class(batch.caller, self.artifacts))
             artifact, source = None, self.root.find(source.path) or source
-            copy, sha256 = source, await asyncio.to_thread(sha256_of, self.root, source.path)
+            copy, sha256 = source, await asyncio.to_thread(self.root.sha256, source.path)
         else:
             artifact, source, copy = await batch.bring(transfer)
             sha256 = artifact.sha256

@@ -10,7 +10,6 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from cellwright.core.access.project_root import Root
-from cellwright.core.artifacts.consistent_copy import sha256_of
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
@@ -63,7 +62,7 @@ class OnlyCopies:
             folder, root = self.machine.folder, self.root
             with suppress(Refusal):
                 if (other := root.find(entry.path)) and other.size == entry.size:
-                    return sha256_of(root, entry.path) == sha256_of(folder, entry.path)
+                    return root.sha256(entry.path) == folder.sha256(entry.path)
             return False
 
         entries = await self.own_files()

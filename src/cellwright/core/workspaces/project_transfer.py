@@ -19,7 +19,6 @@ from cellwright.core.artifacts.consistent_copy import (
     find_original,
     is_open_for_writing,
     log_of,
-    sha256_of,
     version_of,
 )
 from cellwright.core.artifacts.inputs import Inputs
@@ -126,7 +125,7 @@ class ProjectTransfer:
         folder, root, inputs = self.machine.folder, self.root, self.inputs
         entries = await self.only_copies.own_files()
         landing, contested = list[Entry](), list[Entry]()
-        hashes = {e.path: await asyncio.to_thread(sha256_of, folder, e.path) for e in entries}
+        hashes = {e.path: await asyncio.to_thread(folder.sha256, e.path) for e in entries}
         for entry in entries:
             ours = Input(
                 entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature

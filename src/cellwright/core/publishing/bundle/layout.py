@@ -1,9 +1,7 @@
 """What goes where in a bundle."""
 
-import hashlib
 import os
 from collections.abc import Mapping
-from typing import BinaryIO
 
 from cellwright import limits
 from cellwright.core.publishing.result import GateFile
@@ -40,12 +38,3 @@ def checksum_list(digests: Mapping[str, str]) -> bytes:
         name = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
         lines.append(f"{digest}  {name}\n" if name == path else f"\\{digest}  {name}\n")
     return os.fsencode("".join(lines))
-
-
-def sha256_of(source: BinaryIO, copy: BinaryIO | None = None) -> str:
-    digest = hashlib.sha256()
-    while piece := source.read(1024 * 1024):
-        digest.update(piece)
-        if copy:
-            copy.write(piece)
-    return digest.hexdigest()

@@ -12,6 +12,7 @@ from cellwright.core.publishing.bundle.verify import Inspection
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.result import GateFile
 from cellwright.errors import Refusal
+from cellwright.folder import sha256_of
 from cellwright.notebook import ipynb
 from cellwright.text import shorten, size
 
@@ -102,7 +103,7 @@ def _by_hash(offered: Sequence[str], wanted: Sequence[ListedFile]) -> dict[str, 
     for path in _files_in(offered):
         if path.is_file() and path.stat().st_size in sizes:
             with path.open("rb") as file:
-                found[layout.sha256_of(file)] = path.resolve()
+                found[sha256_of(file)] = path.resolve()
     return {digest: path for digest, path in found.items() if digest in digests}
 
 
@@ -112,7 +113,7 @@ def _by_name(offered: Sequence[str], path: str, listed: ListedFile) -> GateFile 
     named.sort(key=lambda one: not one.as_posix().endswith(f"/{path}"))
     for one in filter(Path.is_file, named):
         with one.open("rb") as file:
-            digest = layout.sha256_of(file)
+            digest = sha256_of(file)
         content, length = one.resolve(), one.stat().st_size
         return GateFile(path, digest, length, content, data_class=listed.data_class, is_secret=True)
     return None

@@ -75,11 +75,9 @@ def inspect_bundle(top: Path, pinned: str | None = None) -> Inspection:
 
     included = {path: file for path, file in found.receipt.files.items() if file.is_included}
     for path, listed in included.items():
-        if entry := _regular(found, entries, path):
-            with found.folder.open(path) as file:
-                is_same = entry.size == listed.size and layout.sha256_of(file) == listed.sha256
-            if not is_same:
-                found.fault(path, "has been altered: it does not match the receipt")
+        entry = _regular(found, entries, path)
+        if entry and (entry.size != listed.size or found.folder.sha256(path) != listed.sha256):
+            found.fault(path, "has been altered: it does not match the receipt")
     digests = {layout.RECEIPT: digest, **{path: file.sha256 for path, file in included.items()}}
     if checksums != layout.checksum_list(digests):
         found.fault(layout.CHECKSUMS, "has been altered: it does not match the receipt")

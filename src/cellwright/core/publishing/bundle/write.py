@@ -19,7 +19,7 @@ from cellwright.core.publishing.bundle.ro_crate import write_receipt
 from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.core.publishing.result import GateFile, GateResult, LockedEnvironment
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.folder import STAGED_PREFIX, Folder, sha256_of
 from cellwright.text import encodable, some
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -71,7 +71,7 @@ def _fill(result: GateResult, root: Folder, staged: str) -> str:
     def copy(folder: str, file: GateFile) -> None:
         path = f"{folder}/{file.path}"
         with file.content.open("rb") as source, root.replacing(f"{staged}/{path}") as target:
-            digests[path] = layout.sha256_of(source, copy=target)
+            digests[path] = sha256_of(source, copy=target)
         if digests[path] != file.sha256:
             raise Refusal(
                 "gate_failed", f"{file.path} changed after it was checked. Publish again."
