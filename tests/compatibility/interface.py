@@ -43,7 +43,7 @@ _WORDS = {
     "page": [route.path for route in application._ROUTES],
     "runtime": list(registry._BUILT_IN),
     "runtime option": [workspace_names.GATE_OPTION],
-    "named policy": settings.NAMED_POLICIES,
+    "named policy": settings.parsing.NAMED_POLICIES,
 }
 _STATED_LIMITS = (
     *("CELL_SOURCE_BYTES", "CELLS", "NOTEBOOK_BYTES", "RUN_OUTPUT_BYTES", "REQUEST_BYTES"),
