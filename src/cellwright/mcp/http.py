@@ -32,7 +32,7 @@ class Endpoint:
         self._sessions: dict[str, Session] = {}
         self._stopping = asyncio.Event()
         self._server = McpServer(settings, _session_of, has_many_chats, observer)
-        # It checks no host or origin: the front has, for the tunnel's name too.
+        # It checks no host or origin: web/app.py has, for the tunnel's name too.
         self._transport = StreamableHTTPSessionManager(
             self._server, stateless=True, max_request_body_size=limits.REQUEST_BYTES
         )

@@ -1,4 +1,4 @@
-"""Every request's way to a page: its sign-in, its Origin and its CSRF token."""
+"""The pages' ASGI application: it checks a request's sign-in, Origin and CSRF token."""
 
 import hmac
 import re
@@ -13,10 +13,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from cellwright.core.access.browser_sessions import SessionCookie
+from cellwright.core.actions.browser import BrowserUser
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.ui import access, actions, downloads, live_reload, rendering, views
-from cellwright.ui.access import PREFIX, BrowserUser
+from cellwright.ui.access import PREFIX
 from cellwright.ui.forms import read_body
 from cellwright.ui.lab_mount import LabMount
 from cellwright.ui.login import COOKIE, LoginPages
@@ -54,30 +55,30 @@ _ROUTES: list[Route | WebSocketRoute] = [
 ]
 
 
-def turn_away(scope: Scope, response: Response) -> ASGIApp:
+def reject(scope: Scope, response: Response) -> ASGIApp:
     return response if scope["type"] == "http" else WebSocketClose(1008)
 
 
 class Pages:
-    """The Host has been checked by whatever listens."""
+    """Routes a request to a page. Whatever listens has checked its Host."""
 
     def __init__(self, daemon: Daemon, members: Members | None = None) -> None:
         self._daemon = daemon
         self._members = members
-        self.doorstep = LoginPages(daemon.core, members)
+        self.login = LoginPages(daemon.core, members)
         self._lab = LabMount()
         self._router = Router(_ROUTES, redirect_slashes=False, default=self._unknown)
 
-    def visitor_of(self, connection: HTTPConnection) -> BrowserUser | None:
+    def signed_in_user(self, connection: HTTPConnection) -> BrowserUser | None:
         if not (keyed := _KEYED.fullmatch(connection.scope["path"])):
             return None
-        held = SessionCookie(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
-        sign_in = self._daemon.core.sign_ins.find(held)
-        visitor = sign_in and BrowserUser(self._daemon.core, held, sign_in, self._members)
-        return visitor if visitor and visitor.is_signed_in else None
+        cookie = SessionCookie(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
+        sign_in = self._daemon.core.sign_ins.find(cookie)
+        user = sign_in and BrowserUser(self._daemon.core, cookie, sign_in, self._members)
+        return user if user and user.is_signed_in else None
 
-    def is_for_strangers(self, connection: HTTPConnection) -> bool:
-        return self.doorstep.answers(connection, _without_key(connection.scope)["path"])
+    def shows_login(self, connection: HTTPConnection) -> bool:
+        return self.login.answers(connection, _without_key(connection.scope)["path"])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         has_begun = False
@@ -94,34 +95,34 @@ class Pages:
             await send(message)
 
         inner = _without_key(scope)
-        if visitor := self.visitor_of(HTTPConnection(scope)):
-            inner[access.SCOPE_KEY] = visitor
+        if user := self.signed_in_user(HTTPConnection(scope)):
+            inner[access.SCOPE_KEY] = user
         try:
             with self._daemon.visited():
-                await self._answer(inner, visitor, receive, with_headers)
+                await self._answer(inner, user, receive, with_headers)
         except ClientDisconnect:
             return
         except Refusal as refusal:
             if has_begun:
                 raise
             response = rendering.refused(HTTPConnection(inner), refusal)
-            await turn_away(scope, response)(inner, receive, with_headers)
+            await reject(scope, response)(inner, receive, with_headers)
 
     async def _answer(
-        self, scope: Scope, visitor: BrowserUser | None, receive: Receive, send: Send
+        self, scope: Scope, user: BrowserUser | None, receive: Receive, send: Send
     ) -> None:
         connection, is_socket = HTTPConnection(scope), scope["type"] == "websocket"
         is_safe = scope.get("method") in ("GET", "HEAD")
         if not is_safe and not self._is_from_our_page(connection.headers, is_socket):
             raise Refusal("denied", "That came from another site's page, so nothing was done.")
-        if visitor is None:
+        if user is None:
             if is_socket:
                 raise Refusal("needs_sign_in", "Sign in first.")
-            response = await self.doorstep.answer(Request(scope, receive))
+            response = await self.login.answer(Request(scope, receive))
             await response(scope, receive, send)
             return
         if not is_safe and not is_socket:
-            receive = await _past_csrf_check(Request(scope, receive), visitor)
+            receive = await _check_csrf(Request(scope, receive), user)
         is_lab = scope["path"].startswith(f"{PREFIX}/lab/")
         await (self._lab if is_lab else self._router)(scope, receive, send)
 
@@ -148,7 +149,7 @@ def _without_key(scope: Scope) -> Scope:
     return {**scope, "path": PREFIX + (keyed[2] or ""), "raw_path": raw_path}
 
 
-async def _past_csrf_check(request: Request, visitor: BrowserUser) -> Receive:
+async def _check_csrf(request: Request, user: BrowserUser) -> Receive:
     """Gives a way to receive the body, which the check may have had to read."""
     scheme, _, offered = request.headers.get("authorization", "").partition(" ")
     receive = request.receive
@@ -160,6 +161,6 @@ async def _past_csrf_check(request: Request, visitor: BrowserUser) -> Receive:
         async def receive() -> Message:
             return unread.pop() if unread else await request.receive()
 
-    if not hmac.compare_digest(offered.encode(errors="replace"), visitor.csrf_token.encode()):
+    if not hmac.compare_digest(offered.encode(errors="replace"), user.csrf_token.encode()):
         raise Refusal("denied", "That form is not from this sign-in. Reload the page.")
     return receive

@@ -14,6 +14,8 @@ _log = logging.getLogger(__name__)
 
 
 class LabMount:
+    """Imports the live notebook at its first request, or says how to install it."""
+
     _router: Router | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -28,7 +30,7 @@ class LabMount:
             if scope["type"] != "http":
                 raise Refusal("not_found", "The live notebook is not installed.") from None
             connection = HTTPConnection(scope)
-            manifest = access.visitor(connection).manifest(scope["path"].split("/")[3])
+            manifest = access.user_of(connection).manifest(scope["path"].split("/")[3])
             page = rendering.page(connection, "no_extra", 501, manifest=manifest)
             await page(scope, receive, send)
             return

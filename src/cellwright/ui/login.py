@@ -1,4 +1,4 @@
-"""What a browser meets before it is signed in, and the ways to sign in."""
+"""The login page, and the ways to sign in: a one-time link, a token, or OAuth."""
 
 import hmac
 import re
@@ -19,9 +19,9 @@ from cellwright.ui.members import Members
 
 COOKIE = "cellwright-"
 # The provider is asked only at the start, so what it withdraws ends after this.
-_PROVIDERS_WORD_SECONDS = 12 * 3600
-_ERRAND_SECONDS = 900
-_ERRAND_COOKIE = "cellwright.errand"
+_OAUTH_SESSION_SECONDS = 12 * 3600
+_OAUTH_STATE_SECONDS = 900
+_OAUTH_STATE_COOKIE = "cellwright.oauth"
 # Tells a browser's return from an MCP client's, as the provider knows one callback only.
 _STATE = "pages."
 _PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
@@ -29,10 +29,12 @@ _OF_A_WORKSPACE = re.compile(rf"{PREFIX}/(?:w|lab)/(\w+)(/.*)?")
 
 
 class LoginPages:
+    """Answers every request of a browser that is not signed in."""
+
     def __init__(self, core: WorkspaceManager, members: Members | None) -> None:
         self._core = core
         self._members = members
-        self._errands = URLSafeTimedSerializer(secrets.token_bytes(32))
+        self._state_signer = URLSafeTimedSerializer(secrets.token_bytes(32))
 
     def answers(self, connection: HTTPConnection, path: str) -> bool:
         """A hidden server shows itself only to one who has a workspace's id, or a link."""
@@ -51,10 +53,10 @@ class LoginPages:
         path = request.scope["path"]
         page = path if _PLAIN_PAGE.fullmatch(path) else f"{PREFIX}/"
         if self.is_callback(request):
-            return await self._come_back(request)
+            return await self._oauth_callback(request)
         if request.method == "GET" and (code := request.query_params.get("code")):
-            if held := self._core.sign_ins.spend(code):
-                return self._let_in(request, held, page)
+            if cookie := self._core.sign_ins.spend(code):
+                return self._start_session(request, cookie, page)
             return self._page(request, page, "This link has been used, or is too old.")
         if request.method in ("GET", "HEAD"):
             return self._page(request, page)
@@ -67,8 +69,8 @@ class LoginPages:
                 )
                 return self._page(request, page, problem)
             subject, seal = holder
-            held = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
-            return self._let_in(request, held, page)
+            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
+            return self._start_session(request, cookie, page)
         if members and members.provider and "provider" in form:
             return self._send_to_provider(request, page)
         raise Refusal("needs_sign_in", "You are not signed in, so nothing was done. Sign in again.")
@@ -76,13 +78,15 @@ class LoginPages:
     def _page(self, request: Request, page: str, problem: str | None = None) -> Response:
         # Not 401, which promises a challenge and would send an MCP client looking for OAuth.
         facts: dict[str, object] = {"members": self._members, "page": page, "problem": problem}
-        facts["hops"] = request.method == "GET" and not self.is_callback(request)
-        return rendering.page(request, "doorstep", 403, **facts)
+        facts["redirects"] = request.method == "GET" and not self.is_callback(request)
+        return rendering.page(request, "login", 403, **facts)
 
-    def _let_in(self, request: Request, held: SessionCookie, page: str) -> Response:
-        base = base_of(held)
+    def _start_session(self, request: Request, cookie: SessionCookie, page: str) -> Response:
+        base = base_of(cookie)
         response = RedirectResponse(base + (page.removeprefix(PREFIX) or "/"), 303)
-        self._set_cookie(request, response, COOKIE + held.key, held.secret, base, SIGN_IN_SECONDS)
+        self._set_cookie(
+            request, response, COOKIE + cookie.key, cookie.secret, base, SIGN_IN_SECONDS
+        )
         return response
 
     def _set_cookie(
@@ -104,18 +108,20 @@ class LoginPages:
         assert members.provider
         state, verifier = _STATE + secrets.token_urlsafe(24), secrets.token_urlsafe(48)
         response = RedirectResponse(members.provider.browser_url(state, verifier), 303)
-        errand = self._errands.dumps([state, verifier, page])
+        signed = self._state_signer.dumps([state, verifier, page])
         callback = str(members.callback_path)
-        self._set_cookie(request, response, _ERRAND_COOKIE, errand, callback, _ERRAND_SECONDS)
+        self._set_cookie(
+            request, response, _OAUTH_STATE_COOKIE, signed, callback, _OAUTH_STATE_SECONDS
+        )
         return response
 
-    async def _come_back(self, request: Request) -> Response:
+    async def _oauth_callback(self, request: Request) -> Response:
         members, given = self._members, request.query_params
         assert members
         assert members.provider
         try:
-            errand = request.cookies.get(_ERRAND_COOKIE, "")
-            state, verifier, page = self._errands.loads(errand, _ERRAND_SECONDS)
+            signed = request.cookies.get(_OAUTH_STATE_COOKIE, "")
+            state, verifier, page = self._state_signer.loads(signed, _OAUTH_STATE_SECONDS)
         except BadData:
             state, verifier, page = "", "", f"{PREFIX}/"
         if not hmac.compare_digest(state.encode(), given["state"].encode(errors="replace")):
@@ -131,7 +137,7 @@ class LoginPages:
             who = shorten(names[0], 100) if names else "An account with no verified address"
             problem = f"{who} is not let in. The operator can add it to allowed-identity."
             return self._page(request, page, problem)
-        held = self._core.sign_ins.admit(subject, _PROVIDERS_WORD_SECONDS)
-        response = self._let_in(request, held, page)
-        response.delete_cookie(_ERRAND_COOKIE, str(members.callback_path))
+        cookie = self._core.sign_ins.admit(subject, _OAUTH_SESSION_SECONDS)
+        response = self._start_session(request, cookie, page)
+        response.delete_cookie(_OAUTH_STATE_COOKIE, str(members.callback_path))
         return response

@@ -10,13 +10,15 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cellwright.daemon.listener import Daemon
-from cellwright.ui.application import Pages, turn_away
+from cellwright.ui.application import Pages, reject
 
 _NAMES = ("127.0.0.1", "localhost", "[::1]")
 _MISDIRECTED = PlainTextResponse("These pages go by 127.0.0.1 or localhost.\n", 421)
 
 
 class HttpServer(uvicorn.Server):
+    """uvicorn with our settings, inside the daemon's own event loop."""
+
     def __init__(self, application: ASGIApp, **options: Any) -> None:
         super().__init__(
             uvicorn.Config(
@@ -53,7 +55,7 @@ async def serve(daemon: Daemon, listener: socket.socket) -> None:
     pages = Pages(daemon)
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
-        answering = pages if _is_our_host(scope) else turn_away(scope, _MISDIRECTED)
+        answering = pages if _is_our_host(scope) else reject(scope, _MISDIRECTED)
         await answering(scope, receive, send)
 
     await HttpServer(application).serve([listener])

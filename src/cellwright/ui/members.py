@@ -2,8 +2,7 @@
 
 from typing import Protocol
 
-from cellwright.core.access.caller import Caller
-from cellwright.store.browser_sessions import BrowserSignIn
+from cellwright.core.actions.browser import Membership
 
 
 class Provider(Protocol):
@@ -15,7 +14,9 @@ class Provider(Protocol):
         """None if the provider refuses the code, or does not answer."""
 
 
-class Members(Protocol):
+class Members(Membership, Protocol):
+    """The ways in which a server's members sign in to its pages."""
+
     base_url: str
     # A stranger gets the same 404 whatever they ask for.
     is_hidden: bool
@@ -27,8 +28,3 @@ class Members(Protocol):
         """The subject of one of the server's own tokens, and the seal for their sign-in."""
 
     def subject_among(self, names: list[str]) -> str | None: ...
-
-    def still_admits(self, sign_in: BrowserSignIn) -> bool: ...
-
-    def caller(self, subject: str) -> Caller:
-        """As an agent of theirs would be."""

@@ -91,27 +91,27 @@ def page(
     connection: HTTPConnection,
     name: str,
     status: int = 200,
-    strangers_script: str = "doorstep.js",
+    anonymous_script: str = "login.js",
     /,
     **facts: Any,
 ) -> Response:
     """Its style and script are in the page, so a stranger is served no other file."""
-    visitor = connection.scope.get(access.SCOPE_KEY)
+    user = connection.scope.get(access.SCOPE_KEY)
     style = _asset("pages.css")
-    script = _asset("remember.js") + _asset("pages.js") if visitor else _asset(strangers_script)
+    script = _asset("remember.js") + _asset("pages.js") if user else _asset(anonymous_script)
     text = _TEMPLATES.get_template(f"{name}.html.jinja").render(
         facts,
-        visitor=visitor,
-        base=access.base(connection) if visitor else access.PREFIX,
+        user=user,
+        base=access.base(connection) if user else access.PREFIX,
         here=connection.scope["path"].removeprefix(access.PREFIX),
         style=style,
         script=script,
     )
-    # The doorstep's form may lead on to a provider, and through any hosts that it likes.
+    # The login page's form may lead on to a provider, and through any hosts that it likes.
     policy = (
         f"default-src 'none'; script-src {hash_source(script)}; style-src {hash_source(style)}; "
         "img-src data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ) + "; form-action 'self'" * bool(visitor)
+    ) + "; form-action 'self'" * bool(user)
     tag = f'"{hashlib.sha256(text.encode()).hexdigest()[:32]}"'
     headers = {"Content-Security-Policy": policy, "X-Frame-Options": "DENY", "ETag": tag}
     if status == 200 and connection.headers.get("if-none-match") == tag:

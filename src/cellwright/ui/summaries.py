@@ -4,21 +4,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from cellwright.core.budgets.limits import METERS, BudgetUsage
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.core.actions.browser import BrowserUser
+from cellwright.core.actions.runs import Activity
 from cellwright.errors import Refusal
+from cellwright.replies.gauges import Gauge, gauges_of
 from cellwright.store.records import Manifest, Status
-from cellwright.text import count, duration, shorten
-from cellwright.ui.access import BrowserUser
+from cellwright.text import count, shorten
 
 Tone = Literal["busy", "waiting", "idle", "closed"]
-
-
-@dataclass(frozen=True)
-class Gauge:
-    name: str
-    share: float
-    text: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,8 @@ class Prompt:
 
 @dataclass
 class Summary:
+    """A workspace's card on the pages."""
+
     manifest: Manifest
     state: str
     tone: Tone
@@ -44,32 +39,19 @@ class Summary:
     problem: str | None = None
 
 
-def _gauge(standing: BudgetUsage) -> Gauge:
-    kind = METERS[standing.meter]
-    # An extension is booked as less use.
-    used, limit = max(standing.used, 0), standing.limit - min(standing.used, 0)
-    scope = f", all workspaces, {duration(standing.period)}" if standing.period else ""
-    share = min(used / limit, 1) if limit else 1
-    name = kind.words[0].upper() + kind.words[1:] + scope
-    return Gauge(name, round(share, 2), f"{kind.show(used)} of {kind.show(limit)}")
-
-
-def _doing(workspace: Workspace, shows_output: bool) -> str:
-    jobs = workspace.jobs
-    if (
-        job := jobs.asking or workspace.queue.current or next(iter(jobs.active.values()), None)
-    ) is None:
+def _doing(now: Activity, shows_output: bool) -> str:
+    if (job := now.asking or now.foremost) is None:
         return ""
     doing = (job.activity if shows_output else None) or job.run.kind
     if job.run.status == "needs_input":
         doing = "waits for input"
-    more = f" (and {count(len(jobs.active) - 1, 'more run')})" * (len(jobs.active) > 1)
+    more = f" (and {count(len(now.jobs) - 1, 'more run')})" * (len(now.jobs) > 1)
     doing = (job.waits.action or doing).removeprefix(f"{job.run.id} ")
     return f"{job.run.id} {shorten(doing, 300)}{more}"
 
 
-def _prompt(workspace: Workspace) -> Prompt | None:
-    job = workspace.jobs.asking
+def _prompt(now: Activity) -> Prompt | None:
+    job = now.asking
     if not (job and job.run.executions and (asked := job.run.executions[-1].prompt)):
         return None
     cell, parts = job.run.executions[-1].label, urlsplit(asked.get("link", ""))
@@ -77,24 +59,25 @@ def _prompt(workspace: Workspace) -> Prompt | None:
     return Prompt(cell, asked.get("text"), link, parts.hostname)
 
 
-async def summary_of(visitor: BrowserUser, manifest: Manifest, is_asked: bool) -> Summary:
+async def summary_of(user: BrowserUser, manifest: Manifest, is_asked: bool) -> Summary:
     if not manifest.status.is_open:
-        fate = "Closed" if manifest.status is Status.COMPLETED else "Expired"
+        ended = "Closed" if manifest.status is Status.COMPLETED else "Expired"
         return Summary(
-            manifest, fate, "closed", "Its machine is not released yet" * manifest.holds_machine
+            manifest, ended, "closed", "Its machine is not released yet" * manifest.holds_machine
         )
-    workspace = await visitor.core.load(manifest)
-    is_busy = bool(workspace.jobs.active)
+    workspace = await user.core.load(manifest)
+    now = Activity.of(workspace)
+    is_busy = bool(now.jobs)
     state: tuple[str, Tone] = ("Running", "busy") if is_busy else ("Idle", "idle")
     if manifest.taken_over:
         state = "Taken over", "waiting"
     elif is_asked or manifest.status is Status.WAITING_HUMAN:
-        goes_on = is_busy and not workspace.jobs.asking
+        goes_on = is_busy and not now.asking
         state = "Running, with a request" if goes_on else "Waiting for a person", "waiting"
-    doing = _doing(workspace, visitor.may_read(manifest))
-    summary = Summary(manifest, *state, doing, is_busy, _prompt(workspace))
+    doing = _doing(now, user.may_read(manifest))
+    summary = Summary(manifest, *state, doing, is_busy, _prompt(now))
     try:
-        summary.gauges = [*map(_gauge, workspace.budget.standings(visitor.caller_in(manifest)))]
+        summary.gauges = gauges_of(workspace, user.caller_in(manifest))
     except Refusal as refusal:
         summary.problem = refusal.message
     return summary

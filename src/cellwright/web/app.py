@@ -1,4 +1,4 @@
-"""The ASGI application: every request's way to the endpoint, and its line in the log."""
+"""The server's ASGI application: it routes, authenticates and logs each request."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from cellwright.text import size
 from cellwright.ui.access import PREFIX
 from cellwright.ui.application import Pages
 from cellwright.web import files
-from cellwright.web.authentication import Authenticator, NotAllowed
+from cellwright.web.authentication import Authenticator, IdentityNotAllowed
 from cellwright.web.guards import Addresses, RateLimit
 from cellwright.web.logs import log_event
 from cellwright.web.members import ServerMembers
@@ -37,7 +37,7 @@ _NOT_FOUND = PlainTextResponse("Not Found", 404)
 
 
 @dataclass
-class _Visit:
+class _LogEntry:
     """What is logged. Never the path, which may hold a token."""
 
     route: str = "other"
@@ -56,6 +56,8 @@ def _bearer(request: Request) -> str:
 
 
 class App:
+    """Serves MCP, the pages, signed links, sign-in, health and metrics."""
+
     def __init__(
         self,
         daemon: Daemon,
@@ -69,7 +71,7 @@ class App:
         self._subjects = subjects
         self._sign_in = sign_in
         self._addresses = Addresses(options, base_url)
-        self._door = Authenticator(options, subjects, core, sign_in)
+        self._authenticator = Authenticator(options, subjects, core, sign_in)
         self._rate = RateLimit(options.rate_limit)
         self._metrics = Metrics(core)
         self._links = Links(base_url, options.link_seconds)
@@ -87,99 +89,99 @@ class App:
         )
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit, started = _Visit(), time.monotonic()
+        entry, started = _LogEntry(), time.monotonic()
 
         async def noting_status(message: Message) -> None:
-            visit.status = message.get("status", visit.status)
+            entry.status = message.get("status", entry.status)
             await send(message)
 
         try:
-            answering = self._page(HTTPConnection(scope), visit)
+            answering = self._page(HTTPConnection(scope), entry)
             if answering is None and scope["type"] == "websocket":
                 answering = _NOT_FOUND
-            answering = answering or await self._route(Request(scope, receive), visit)
+            answering = answering or await self._route(Request(scope, receive), entry)
             await answering(scope, receive, noting_status)
         except asyncio.CancelledError:
             # uvicorn has waited long enough to stop, and would log this as a failure of ours.
-            if not visit.status:
+            if not entry.status:
                 advice = "The server is stopping. Once it is back, have your agent ask again."
                 await _refusal(503, "stopping", advice)(scope, receive, noting_status)
         except Refusal as refusal:
             # A download whose head is sent already. The reply stays short, which clients notice.
             log_event("download_cut_short", logging.WARNING, message=refusal.message)
         finally:
-            self._metrics.requests.labels(visit.route, visit.status).inc()
-            if visit.route != "health":
+            self._metrics.requests.labels(entry.route, entry.status).inc()
+            if entry.route != "health":
                 log_event(
                     "request",
                     method=scope.get("method", "WEBSOCKET")[:10],
-                    **vars(visit),
+                    **vars(entry),
                     peer=(scope.get("client") or [None])[0],
                     ms=round((time.monotonic() - started) * 1000, 1),
                 )
 
-    def _page(self, connection: HTTPConnection, visit: _Visit) -> ASGIApp | None:
+    def _page(self, connection: HTTPConnection, entry: _LogEntry) -> ASGIApp | None:
         """None if it is not for the pages, or if they are hidden from its sender."""
         pages, is_under = self._pages, f"{connection.scope['path']}/".startswith(f"{PREFIX}/")
-        is_for_pages = is_under or pages.doorstep.is_callback(connection)
+        is_for_pages = is_under or pages.login.is_callback(connection)
         if not (is_for_pages and self._addresses.is_our_host(connection)):
             return None
-        if visitor := pages.visitor_of(connection):
-            visit.route, visit.subject = "pages", visitor.sign_in.subject
+        if user := pages.signed_in_user(connection):
+            entry.route, entry.subject = "pages", user.sign_in.subject
             # An allowance of its own, so that an agent cannot use up the way to its Stop button.
-            return self._too_many(f"{visit.subject} in a browser") or pages
-        if not pages.is_for_strangers(connection):
+            return self._rate_limited(f"{entry.subject} in a browser") or pages
+        if not pages.shows_login(connection):
             return None
-        visit.route = "pages"
+        entry.route = "pages"
         is_an_attempt = connection.scope.get("method") == "POST" or not is_under
-        return (self._too_many("") if is_an_attempt else None) or pages
+        return (self._rate_limited("") if is_an_attempt else None) or pages
 
-    async def _route(self, request: Request, visit: _Visit) -> ASGIApp:
+    async def _route(self, request: Request, entry: _LogEntry) -> ASGIApp:
         path = request.scope["path"].removesuffix("/")
         endpoint = self._options.path.removesuffix("/")
         if path == "/health":
             # Before the Host, as a cluster's probe names the pod's address.
-            visit.route = "health"
+            entry.route = "health"
             return PlainTextResponse("ok")
         if not self._addresses.is_our_host(request):
             advice = "This server does not go by that name. Its operator can set base-url."
             return _refusal(421, "misdirected_request", advice)
         if path.startswith(f"{ROUTE}/"):
-            return await self._follow_link(request, visit, path.split("/")[2])
+            return await self._follow_link(request, entry, path.split("/")[2])
         try:
             if path == "/metrics":
-                visit.route = "metrics"
-                is_open = await self._door.opens_metrics(_bearer(request))
-                return self._metrics.response() if is_open else self._turn_away(request)
+                entry.route = "metrics"
+                is_open = await self._authenticator.may_read_metrics(_bearer(request))
+                return self._metrics.response() if is_open else self._unauthorized(request)
             if self._options.auth == "path":
                 if path.startswith(f"{endpoint}/"):
-                    return await self._call(request, visit, path.removeprefix(f"{endpoint}/"))
+                    return await self._call(request, entry, path.removeprefix(f"{endpoint}/"))
             elif path == endpoint:
-                return await self._call(request, visit, _bearer(request))
-        except NotAllowed:
+                return await self._call(request, entry, _bearer(request))
+        except IdentityNotAllowed:
             advice = "This account is not let in. The operator can add it to allowed-identity."
             return _refusal(403, "access_denied", advice)
         except ProviderUnavailable:
             advice = "The sign-in provider does not answer. Try again shortly."
             return _refusal(503, "temporarily_unavailable", advice, retry_after="5")
         if self._sign_in:
-            visit.route = "sign-in"
+            entry.route = "sign-in"
             # All strangers share one allowance: behind a proxy, they all have its address.
-            return self._too_many("") or self._sign_in.application
+            return self._rate_limited("") or self._sign_in.application
         return _NOT_FOUND
 
-    async def _call(self, request: Request, visit: _Visit, credential: str) -> ASGIApp:
-        visit.route = "mcp"
-        identity = await self._door.identify(credential)
+    async def _call(self, request: Request, entry: _LogEntry, credential: str) -> ASGIApp:
+        entry.route = "mcp"
+        identity = await self._authenticator.identify(credential)
         if identity is None and self._options.auth == "path":
             return _NOT_FOUND
         if not self._addresses.is_our_origin(request):
             advice = "Pages of that origin may not call this server. See allowed-origin."
             return _refusal(403, "forbidden_origin", advice)
         if identity is None:
-            return self._turn_away(request)
-        visit.subject = identity.subject
-        if refusal := self._too_many(identity.subject):
+            return self._unauthorized(request)
+        entry.subject = identity.subject
+        if refusal := self._rate_limited(identity.subject):
             return refusal
         if int(request.headers.get("content-length", 0)) > limits.REQUEST_BYTES:
             advice = f"A request may have {size(limits.REQUEST_BYTES)}. Send large data as a file."
@@ -197,26 +199,26 @@ class App:
         is_secure = request.headers.get("x-forwarded-proto") == "https"
         return self._links.at(f"http{'s' * is_secure}://{request.headers['host']}")
 
-    async def _follow_link(self, request: Request, visit: _Visit, signed: str) -> Response:
-        visit.route = "files"
-        ended = files.said(410, "This link has ended. Ask your agent for a new one.")
+    async def _follow_link(self, request: Request, entry: _LogEntry, signed: str) -> Response:
+        entry.route = "files"
+        ended = files.plain_text(410, "This link has ended. Ask your agent for a new one.")
         try:
-            ticket = self._links.ticket(signed)
+            link = self._links.payload_of(signed)
         except SignatureExpired:
             return ended
         except BadData:
             advice = (
                 "This link is incomplete, or from before a restart. Ask your agent for another."
             )
-            return _NOT_FOUND if self._options.auth == "path" else files.said(404, advice)
-        if (identity := self._door.behind(ticket)) is None:
+            return _NOT_FOUND if self._options.auth == "path" else files.plain_text(404, advice)
+        if (identity := self._authenticator.identify_link(link)) is None:
             return ended
-        visit.subject = identity.subject
-        return self._too_many(identity.subject) or await files.answer(
-            self._core, self._subjects.caller(self._core, identity), ticket, request
+        entry.subject = identity.subject
+        return self._rate_limited(identity.subject) or await files.answer(
+            self._core, self._subjects.caller(self._core, identity), link, request
         )
 
-    def _turn_away(self, request: Request) -> Response:
+    def _unauthorized(self, request: Request) -> Response:
         if self._options.auth == "path":
             # A 401 would send claude.ai looking for OAuth.
             return _NOT_FOUND
@@ -228,7 +230,7 @@ class App:
         challenge = f"Bearer {', '.join(details)}".strip()
         return _refusal(401, "invalid_token", advice, www_authenticate=challenge)
 
-    def _too_many(self, sender: str) -> Response | None:
+    def _rate_limited(self, sender: str) -> Response | None:
         if not (seconds := self._rate.seconds_to_wait(sender)):
             return None
         advice = f"Over {self._rate.per_minute} requests a minute. Try again in {seconds} s."

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn
 
 
-class NotAllowed(Exception):
+class IdentityNotAllowed(Exception):
     """The credential is good, and its owner is not on the list."""
 
 
@@ -27,6 +27,8 @@ def _matches(offered: str, secret: str) -> bool:
 
 
 class Authenticator:
+    """Checks a server's token, a minted token or an OAuth token."""
+
     def __init__(
         self, options: Options, subjects: Subjects, core: WorkspaceManager, sign_in: "SignIn | None"
     ) -> None:
@@ -50,16 +52,16 @@ class Authenticator:
             # On every request, as the list may have changed since they signed in.
             if subject := subjects.subject_among(signed_in.names):
                 return Identity(subject, signed_in.client)
-            raise NotAllowed
+            raise IdentityNotAllowed
         return None
 
-    def behind(self, ticket: LinkPayload) -> Identity | None:
-        if ticket.token is None:
-            return Identity(ticket.subject)
-        minted = valid_token_by_id(self._core, ticket.token)
+    def identify_link(self, link: LinkPayload) -> Identity | None:
+        if link.token is None:
+            return Identity(link.subject)
+        minted = valid_token_by_id(self._core, link.token)
         return Identity(minted.subject, minted.id, minted) if minted else None
 
-    async def opens_metrics(self, offered: str) -> bool:
+    async def may_read_metrics(self, offered: str) -> bool:
         if self._options.metrics_token and _matches(offered, self._options.metrics_token):
             return True
         identity = await self.identify(offered)

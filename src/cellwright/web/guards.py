@@ -10,7 +10,7 @@ from cellwright.web.options import Options, host_of, is_loopback
 
 
 class Addresses:
-    """Keeps out a web page that has pointed a name of its own at this server."""
+    """Checks Host and Origin, against DNS rebinding and other sites' pages."""
 
     def __init__(self, options: Options, base_url: str) -> None:
         self._hosts = {host_of(base_url), options.host, *options.hosts}
@@ -34,7 +34,7 @@ class Addresses:
 
 
 class RateLimit:
-    """Counts by the minute, so it holds no more than one minute's senders."""
+    """Limits each sender's requests a minute. It holds no more than one minute's senders."""
 
     def __init__(self, per_minute: int) -> None:
         self.per_minute = per_minute

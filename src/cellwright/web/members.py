@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn
 
 
-def _seal_of(token: str) -> str:
+def _token_digest(token: str) -> str:
     return hashlib.sha256(f"pages {token}".encode(errors="replace")).hexdigest()
 
 
 class ServerMembers:
+    """A server's tokens and OAuth provider, as the login page uses them."""
+
     def __init__(
         self,
         core: WorkspaceManager,
@@ -31,16 +33,18 @@ class ServerMembers:
         self._core = core
         self._subjects = subjects
         # A minted token is not among them: it is made to be handed to an agent.
-        self._by_seal = {_seal_of(secret): name for secret, name in subjects.by_secret.items()}
+        self._by_digest = {
+            _token_digest(secret): name for secret, name in subjects.by_secret.items()
+        }
         self.base_url = base_url
         self.is_hidden = options.auth == "path"
-        self.takes_tokens = bool(self._by_seal)
+        self.takes_tokens = bool(self._by_digest)
         self.provider: Provider | None = sign_in
         self.callback_path = options.oauth.redirect_path if options.oauth else None
 
     def holder_of(self, token: str) -> tuple[str, str] | None:
-        seal = _seal_of(token)
-        subject = self._by_seal.get(seal)
+        seal = _token_digest(token)
+        subject = self._by_digest.get(seal)
         log_event("signed_in" if subject else "sign_in_refused", subject=subject, to="pages")
         return (subject, seal) if subject else None
 
@@ -53,7 +57,7 @@ class ServerMembers:
     def still_admits(self, sign_in: BrowserSignIn) -> bool:
         """The tokens, the list or the mode may have changed since."""
         if sign_in.seal:
-            return self._by_seal.get(sign_in.seal) == sign_in.subject
+            return self._by_digest.get(sign_in.seal) == sign_in.subject
         return self.provider is not None and self._subjects.admits(sign_in.subject)
 
     def caller(self, subject: str) -> Caller:

@@ -11,6 +11,8 @@ from prometheus_client import (
 )
 from starlette.responses import Response
 
+from cellwright.core.actions.approvals import pending_requests
+from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.store.records import Status
 
@@ -18,6 +20,8 @@ _BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10, 30, 60)
 
 
 class Metrics:
+    """The counters and gauges of one server."""
+
     def __init__(self, core: WorkspaceManager) -> None:
         self._core = core
         self._registry = registry = CollectorRegistry()
@@ -41,7 +45,7 @@ class Metrics:
         gauges = {
             "runs": (
                 "Runs under way or queued",
-                lambda: sum(len(w.jobs.active) for w in core.unsettled()),
+                lambda: sum(len(Activity.of(w).jobs) for w in core.unsettled()),
             ),
             "remote_machines": (
                 "Workspaces that hold a remote machine",
@@ -49,7 +53,7 @@ class Metrics:
             ),
             "approvals_waiting": (
                 "Requests that wait for a person",
-                lambda: len(core.approvals.pending()),
+                lambda: len(pending_requests(core)),
             ),
         }
         for name, (meaning, measure) in gauges.items():

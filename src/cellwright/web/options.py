@@ -32,6 +32,8 @@ _ADDRESS_OR_DOMAIN = re.compile(r"[^@\s*]*@[a-z0-9-]+(\.[a-z0-9-]+)*")
 
 @dataclass(frozen=True)
 class Options:
+    """The checked settings of `cellwright serve`."""
+
     host: str
     port: int
     path: str

@@ -52,6 +52,8 @@ def _local_url(listener: socket.socket) -> str:
 
 
 class WebServer:
+    """The HTTP side of `cellwright serve`."""
+
     def __init__(self, settings: Settings, options: Options) -> None:
         self._options = options
         self._subjects = Subjects(settings, options)
@@ -79,23 +81,23 @@ class WebServer:
                 settings.home / "oauth",
                 server._base_url,
                 options.path,
-                server._decide_on,
+                server._admits_names,
             )
         return server
 
-    def _decide_on(self, names: list[str]) -> bool:
+    def _admits_names(self, names: list[str]) -> bool:
         subject = self._subjects.subject_among(names)
         log_event("signed_in" if subject else "sign_in_refused", subject=subject, names=names)
         return subject is not None
 
     def attach(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._front = App(daemon, self._options, self._subjects, self._base_url, self._sign_in)
+        self._app = App(daemon, self._options, self._subjects, self._base_url, self._sign_in)
 
     async def start(self) -> None:
-        await self._running.enter_async_context(self._front.endpoint.running())
+        await self._running.enter_async_context(self._app.endpoint.running())
         self._uvicorn = HttpServer(
-            self._front.application(),
+            self._app.application(),
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
@@ -127,6 +129,6 @@ class WebServer:
 
     async def stop(self) -> None:
         log_event("stopping")
-        self._front.endpoint.answer_at_once()
+        self._app.endpoint.answer_at_once()
         self._uvicorn.should_exit = True
         await self._serving

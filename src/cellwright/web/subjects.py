@@ -18,6 +18,8 @@ from cellwright.web.options import Options, name_of_unnamed
 
 @dataclass(frozen=True)
 class Identity:
+    """Whose a credential is."""
+
     subject: str
     # Which of the subject's clients, as far as the credential says.
     client: str = ""
@@ -35,6 +37,8 @@ def _domain(subject: str) -> str:
 
 
 class Subjects:
+    """A server's list of allowed identities, and the caller that each becomes."""
+
     def __init__(self, settings: Settings, options: Options) -> None:
         self._options = options
         self.settings = replace(
@@ -53,7 +57,7 @@ class Subjects:
         names = {settings.policy, *options.policies.values()}
         self._policies = {name: load_policy(name) for name in names}
         for who in options.policies:
-            # A slip of the pen would leave someone under the default policy, which may be looser.
+            # A typo would leave someone under the default policy, which may be looser.
             if not (self.admits(who) or who in map(_domain, self._allowed)):
                 raise invalid(
                     "identity-policy",

@@ -39,11 +39,11 @@ class Links:
         links.base_url = base_url
         return links
 
-    def url(self, ticket: LinkPayload, path: str) -> str:
+    def url(self, payload: LinkPayload, path: str) -> str:
         """The file's name comes last only so that `curl -O` and people can see it."""
         name = quote(path.rpartition("/")[2][-60:], safe="", errors="replace")
-        return f"{self.base_url}{ROUTE}/{self._signer.dumps(astuple(ticket))}/{name}"
+        return f"{self.base_url}{ROUTE}/{self._signer.dumps(astuple(payload))}/{name}"
 
-    def ticket(self, signed: str) -> LinkPayload:
+    def payload_of(self, signed: str) -> LinkPayload:
         """Raises itsdangerous's SignatureExpired, or BadData."""
         return LinkPayload(*self._signer.loads(signed, max_age=self.seconds))

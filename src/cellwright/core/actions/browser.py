@@ -1,7 +1,25 @@
 """What a person in a browser may see and do, and the link that signs the operator in."""
 
+import hmac
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from cellwright.core.access.browser_sessions import SessionCookie
+from cellwright.core.access.caller import OPERATOR, PERSON, Caller, load_policy
+from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.approvals import may_settle
 from cellwright.core.actions.command import Command
+from cellwright.core.workspaces.index import OpenRequest
+from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
+from cellwright.policy.parsing import named_policy
+from cellwright.settings import Settings
+from cellwright.store.artifacts import Artifact
+from cellwright.store.browser_sessions import BrowserSignIn
+from cellwright.store.records import Approval, Event, Manifest, Run
 
 
 def login_link(command: Command, workspace: str | None, subject: str | None) -> str:
@@ -18,3 +36,161 @@ def login_link(command: Command, workspace: str | None, subject: str | None) -> 
         )
     page = f"lab/{meant[0].id}/" if len(meant) == 1 else ""
     return f"{url}/ui/{page}?code={core.sign_ins.new_link(caller.settings)}"
+
+
+class Membership(Protocol):
+    """Whom `cellwright serve` lets in beside its operator, and under which policy."""
+
+    def still_admits(self, sign_in: BrowserSignIn) -> bool: ...
+
+    def caller(self, subject: str) -> Caller:
+        """As an agent of theirs would be."""
+
+
+@dataclass
+class BrowserUser:
+    """A signed-in browser: whose it is, and what they may see."""
+
+    core: WorkspaceManager
+    cookie: SessionCookie
+    sign_in: BrowserSignIn
+    members: Membership | None
+
+    @property
+    def is_operator(self) -> bool:
+        return self.sign_in.is_operator
+
+    @property
+    def is_signed_in(self) -> bool:
+        if not self.core.sign_ins.find(self.cookie):
+            return False
+        return self.is_operator or bool(self.members and self.members.still_admits(self.sign_in))
+
+    @property
+    def csrf_token(self) -> str:
+        return hmac.new(self.cookie.secret.encode(), b"csrf", "sha256").hexdigest()
+
+    @cached_property
+    def caller(self) -> Caller:
+        """For what runs no code, and so must work even if an agent's policy is unreadable."""
+        if self.sign_in.settings is None:
+            assert self.members
+            return self._as_person(self.members.caller(self.sign_in.subject))
+        settings = Settings.from_json(self.sign_in.settings)
+        return self._as_person(Caller("", "", settings, named_policy("personal")))
+
+    def caller_in(self, manifest: Manifest) -> Caller:
+        """With the settings and policy of the agent that works there."""
+        workers = self.core.workers
+        if self.members and (not self.is_operator or manifest.subject != OPERATOR):
+            # As the server has them today, whatever they were before it was restarted.
+            agent = workers.under_its_token(manifest, self.members.caller(manifest.subject))
+        else:
+            agent = workers.of(manifest) or self._default_agent_of(manifest)
+        return self._as_person(agent)
+
+    def _default_agent_of(self, manifest: Manifest) -> Caller:
+        """With no agent on record for the workspace, the person's own policy applies."""
+        root, team_root = Path(manifest.root), manifest.team_root
+        settings = replace(self.caller.settings, root=root, team_root=team_root)
+        policy = load_policy(settings.policy)
+        return Caller("", "", settings, policy, manifest.subject, manifest.tenant)
+
+    def _as_person(self, agent: Caller) -> Caller:
+        return replace(
+            agent,
+            connection="browser",
+            actor=PERSON,
+            is_operator=self.is_operator,
+            has_many_chats=False,
+            links=None,
+            told={},
+            joined={},
+            seen={},
+        )
+
+    def manifests(self) -> list[Manifest]:
+        return self.core.index.owned(self.caller, any_root=self.is_operator)
+
+    def manifest(self, workspace_id: str) -> Manifest:
+        manifest = self.core.index.manifests.get(workspace_id)
+        if manifest is None or not self.caller.may_see(manifest):
+            raise Refusal("not_found", "There is no such workspace. The home page lists yours.")
+        return manifest
+
+    def may_read(self, manifest: Manifest) -> bool:
+        """Its cells and their output, which the history, the log and reports hold too."""
+        need = PermissionRequest("notebook.read", "the pages")
+        return self.is_operator or self.core.permissions.is_in_scope(self.caller, manifest, need)
+
+    def readable(self, workspace_id: str) -> Manifest:
+        if not self.may_read(manifest := self.manifest(workspace_id)):
+            raise Refusal(
+                "denied",
+                f"Your policy does not grant notebook.read for {manifest.name}. The server's "
+                "operator can add it.",
+            )
+        return manifest
+
+    def exportable(self, workspace_id: str) -> Manifest:
+        """For its bundles, which hold its files too."""
+        if not self.is_operator:
+            need = PermissionRequest("artifact.export", "a bundle")
+            self.core.permissions.require_in_scope(self.caller, self.manifest(workspace_id), need)
+        return self.readable(workspace_id)
+
+    async def read(self, workspace_id: str) -> Workspace:
+        workspace = await self.core.load(self.readable(workspace_id))
+        await workspace.file.look_at_disk()
+        return workspace
+
+    async def enter(self, workspace_id: str) -> tuple[Caller, Workspace]:
+        """The caller has seen all that has happened so far. Looking does not put off the expiry."""
+        caller = self.caller_in(manifest := self.manifest(workspace_id))
+        workspace = await self.core.load(manifest)
+        await workspace.file.look_at_disk()
+        # In memory only: a new agent is told whatever no reader in the store has been.
+        latest = self.core.store.events.latest_id(manifest.id)
+        caller.told[manifest.id] = caller.seen[manifest.id] = latest
+        return caller, workspace
+
+    async def enter_to_run(self, workspace_id: str) -> tuple[Caller, Workspace]:
+        """Resumes a closed workspace, if that is free of cost."""
+        caller, workspace = await self.enter(workspace_id)
+        if not workspace.manifest.status.is_open:
+            if workspace.manifest.runtime != "local":
+                raise Refusal(
+                    "invalid_input",
+                    "This workspace is closed, and a new machine may cost money. Ask your agent to "
+                    "resume it.",
+                )
+            await self.core.open(caller, OpenRequest(workspace.name))
+        return caller, workspace
+
+    def may_settle(self, approval: Approval) -> bool:
+        return may_settle(self.caller, approval)
+
+    def events(
+        self, of: Manifest | None, most: int, kind: str | None = None, before: int | None = None
+    ) -> list[Event]:
+        """Newest first, from the workspaces that they may read."""
+        is_everything = self.is_operator and of is None
+        meant = [of] if of else self.manifests()
+        ids = None if is_everything else [m.id for m in meant if self.may_read(m)]
+        return self.core.store.events.page(ids, kind, before, most)[::-1]
+
+    def latest_event_id(self) -> int:
+        return self.core.store.events.latest_of_all()
+
+    def artifacts(self, of: Manifest | None, skip: int, most: int) -> list[Artifact]:
+        rows = self.core.store.artifacts
+        if of:
+            return rows.newest(of.subject, of.name, of.root, skip, most)
+        subject = None if self.is_operator else self.sign_in.subject
+        return rows.newest(subject, None, None, skip, most)
+
+    def changing_runs(self, of: Manifest, most: int) -> list[Run]:
+        """The latest runs that changed the project's files."""
+        store = self.core.store
+        runs = (store.run(of.id, number) for number in store.file_changes.latest_runs(of.id, most))
+        return [run for run in runs if run and run.facts.get("changed")]

@@ -1,2 +1,2 @@
-// Storage is kept apart by port, unlike cookies. The doorstep finds this sign-in there.
+// Storage is kept apart by port, unlike cookies. The login page finds this sign-in there.
 localStorage.setItem("cellwright.base", location.pathname.split("/", 3).join("/"));

@@ -42,7 +42,7 @@ async def chart_frame(request: Request) -> Response:
     if request.path_params["library"] == "plotly":
         library = PLOTLY.read_text(encoding="utf-8")
     else:
-        library = await _vega(Folder(access.visitor(request).core.home, "the home"))
+        library = await _vega(Folder(access.user_of(request).core.home, "the home"))
     # Inline, since a sandboxed frame's own requests carry no cookie.
     scripts = [library, (OURS / "chart.js").read_text(encoding="utf-8")]
     allowed = " ".join(map(hash_source, scripts))

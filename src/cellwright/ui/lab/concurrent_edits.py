@@ -8,15 +8,12 @@ from typing import Any
 from pycrdt import Doc
 
 from cellwright import limits
-from cellwright.core.access.caller import PERSON
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.core.actions.live_notebook import LiveNotebook
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
-from cellwright.ui.lab.shared_cells import Written, cells_of, mark_of, marks_of, shown_source
+from cellwright.ui.lab.shared_cells import EditableCell, cells_of, hash_of, hashes_of, shown_source
 
-# How far back a text is looked for, to tell whether it had arrived after all.
-_RECENT_EDITS = 500
 _MOST_ADDED_BYTES = 1 * limits.MB
 _MOST_ADDED_UPDATES = 100
 
@@ -24,36 +21,36 @@ Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Typed:
-    """A cell that a browser has otherwise than the store last told it."""
+class TypedCell:
+    """A cell whose text in a browser differs from what the store last sent it."""
 
     cell: str
-    written: Written
-    # The mark of the source that the typing began from. A new cell has none.
+    written: EditableCell
+    # The hash of the source that the typing began from. A new cell has none.
     began_from: str | None
     # The ids above it in that browser, the nearest first.
     above: list[str]
 
 
-def typed_in(view: Doc[Any]) -> Iterator[Typed]:
-    marks = marks_of(view)
+def typed_in(view: Doc[Any]) -> Iterator[TypedCell]:
+    hashes = hashes_of(view)
     ids: list[str] = []
     for shared in cells_of(view):
         cell_id, source = str(shared.get("id")), str(shared.get("source") or "")
-        began_from = marks.get(cell_id)
-        if mark_of(source) != (began_from or mark_of("")) and CELL_ID.fullmatch(cell_id):
-            yield Typed(cell_id, Written.read(shared), began_from, ids[::-1])
+        began_from = hashes.get(cell_id)
+        if hash_of(source) != (began_from or hash_of("")) and CELL_ID.fullmatch(cell_id):
+            yield TypedCell(cell_id, EditableCell.read(shared), began_from, ids[::-1])
         ids.append(cell_id)
 
 
-def is_contested(workspace: Workspace, typed: Typed) -> bool:
+def has_conflict(notebook: LiveNotebook, typed: TypedCell) -> bool:
     """Whether someone else has changed or deleted the cell meanwhile."""
-    cell = workspace.document.by_id.get(typed.cell)
-    now = cell and mark_of(shown_source(cell.source))
-    return now not in (typed.began_from, typed.written.mark)
+    cell = notebook.document.by_id.get(typed.cell)
+    now = cell and hash_of(shown_source(cell.source))
+    return now not in (typed.began_from, typed.written.hash)
 
 
-class Past:
+class UpdateLog:
     """Updates that add up to the document, so that a change need not copy all of its outputs."""
 
     def __init__(self, doc: Doc[Any]) -> None:
@@ -84,7 +81,7 @@ class ConcurrentEdit:
     def receive(self, update: bytes) -> None:
         self._updates.append(update)
 
-    def settle(self, workspace: Workspace, theirs: dict[str, Cell], notify: Notify) -> None:
+    def settle(self, notebook: LiveNotebook, theirs: dict[str, Cell], notify: Notify) -> None:
         """`theirs` has the cells as the change left them."""
         if not self._updates:
             return
@@ -92,11 +89,11 @@ class ConcurrentEdit:
         for update in (*self._before, *self._updates):
             view.apply_update(update)
         typed = {one.cell: one for one in typed_in(view) if one.cell in self._sources}
-        with _changing(workspace, notify) as draft:
+        with _changing(notebook, notify) as draft:
             for cell_id, source in self._sources.items():
                 if cell_id in typed:
                     if _reconcile(draft, typed[cell_id], source, theirs.get(cell_id), notify):
-                        workspace.journal.record(PERSON, "notebook.crossed", cells=[cell_id])
+                        notebook.record("notebook.crossed", cells=[cell_id])
                 elif cell_id in draft and shown_source(draft.cell(cell_id).source) == source:
                     # The person only moved it, which brought back a copy of the old cell.
                     if changed := theirs.get(cell_id):
@@ -106,15 +103,17 @@ class ConcurrentEdit:
 
 
 @contextmanager
-def _changing(workspace: Workspace, notify: Notify) -> Iterator[Draft]:
+def _changing(notebook: LiveNotebook, notify: Notify) -> Iterator[Draft]:
     try:
-        with workspace.notebook.changing(PERSON) as draft:
+        with notebook.editing() as draft:
             yield draft
     except Refusal as refusal:
         notify(f"Some of your typing could not be stored. {refusal.message}")
 
 
-def _reconcile(draft: Draft, typed: Typed, old: str, theirs: Cell | None, notify: Notify) -> bool:
+def _reconcile(
+    draft: Draft, typed: TypedCell, old: str, theirs: Cell | None, notify: Notify
+) -> bool:
     """Both edits stand if they are on different lines. True if the person's replaces the other."""
     mine = typed.written.source
     if typed.cell not in draft:
@@ -137,28 +136,27 @@ def _reconcile(draft: Draft, typed: Typed, old: str, theirs: Cell | None, notify
     return other != old
 
 
-def rescue(workspace: Workspace, typed: list[Typed], notify: Notify) -> None:
+def recover_typing(notebook: LiveNotebook, typed: list[TypedCell], notify: Notify) -> None:
     """From a browser that has been away. What others did since then is not overwritten."""
-    events = workspace.journal.store.events.last(workspace.manifest.id, "cell", _RECENT_EDITS)
-    arrived = {(event.data["cell"], event.data.get("source")) for event in events}
+    arrived = notebook.recent_sources()
     for one in typed:
-        is_taken, source = is_contested(workspace, one), one.written.source
+        is_taken, source = has_conflict(notebook, one), one.written.source
         if is_taken and (one.cell, source) in arrived:
             continue
-        with _changing(workspace, notify) as draft:
+        with _changing(notebook, notify) as draft:
             if one.cell not in draft:
                 _insert(draft, one)
             elif not is_taken:
                 draft.update(replace(draft.cell(one.cell), source=source))
             else:
-                workspace.journal.record(PERSON, "cell.set_aside", cell=one.cell, source=source)
+                notebook.record("cell.set_aside", cell=one.cell, source=source)
                 notify(
                     "A cell that you had typed in was changed while this page was disconnected. "
                     "Your text is in its History, from where you can restore it."
                 )
 
 
-def _insert(draft: Draft, typed: Typed) -> None:
+def _insert(draft: Draft, typed: TypedCell) -> None:
     above = next((cell_id for cell_id in typed.above if cell_id in draft), None)
     written = typed.written
     extra = {"metadata": written.metadata}

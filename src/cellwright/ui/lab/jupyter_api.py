@@ -42,7 +42,7 @@ def _answers(manifest: Manifest) -> dict[str, Any]:
 
 
 async def answer(request: Request) -> Response:
-    manifest = access.visitor(request).manifest(request.path_params["workspace"])
+    manifest = access.user_of(request).manifest(request.path_params["workspace"])
     first, _, rest = request.path_params["path"].partition("/")
     if first == "contents" and rest.endswith("/checkpoints"):
         checkpoint = {"id": "none", "last_modified": timestamp(manifest.created)}

@@ -1,4 +1,4 @@
-"""Plays a kernel's websocket for JupyterLab. No code is run by this way: that goes to the core."""
+"""Imitates a kernel's websocket for JupyterLab. Cells are not run this way, but by the core."""
 
 import asyncio
 import json
@@ -10,16 +10,16 @@ from typing import Literal
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from cellwright import __version__
+from cellwright.core.actions.live_notebook import introspect
+from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.workspace import Workspace
-from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Message
-from cellwright.runtimes.kernel.client import KernelDied, new_message
+from cellwright.runtimes.kernel.client import new_message
 from cellwright.ui.lab.yjs_sync import LANGUAGE
 
 PROTOCOL = "v1.kernel.websocket.jupyter.org"
 _PARTS = ("header", "parent_header", "metadata", "content")
-_ANSWER_SECONDS = 10
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _INFO = {
     "protocol_version": "5.3",
     "implementation": "cellwright",
@@ -56,12 +56,14 @@ def _unpacked(frame: bytes) -> tuple[str, Message]:
 
 
 def state_of(workspace: Workspace) -> str:
-    return "busy" if workspace.queue.current else "idle"
+    return "busy" if Activity.of(workspace).in_kernel else "idle"
 
 
 class KernelSocket:
-    def __init__(self, workspace: Workspace, socket: WebSocket, may_enquire: bool) -> None:
-        self._may_enquire = may_enquire
+    """Tells one browser whether the kernel is busy, and passes on completion and inspection."""
+
+    def __init__(self, workspace: Workspace, socket: WebSocket, may_introspect: bool) -> None:
+        self._may_introspect = may_introspect
         self._workspace = workspace
         self._socket = socket
 
@@ -86,12 +88,12 @@ class KernelSocket:
             if (state := state_of(self._workspace)) != told:
                 await self._send("iopub", "status", {"execution_state": state}, {})
             told = state
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _answer(self, channel: str, request: Message) -> None:
         header, kind = request["header"], request["header"]["msg_type"].removesuffix("_request")
         if kind in ("complete", "inspect"):
-            content = await self._enquire(kind, request["content"])
+            content = await self._introspect(kind, request["content"])
         else:
             content = {"status": "ok", **_FIXED[kind]} if kind in _FIXED else _REFUSED
         await self._send(channel, f"{kind}_reply", content, header)
@@ -100,22 +102,9 @@ class KernelSocket:
         if state_of(self._workspace) == "busy":
             await self._send("iopub", "status", {"execution_state": "busy"}, {})
 
-    async def _enquire(self, about: Literal["complete", "inspect"], asked: Message) -> Message:
-        workspace, cursor = self._workspace, asked.get("cursor_pos")
-        if (
-            self._may_enquire
-            and (client := workspace.kernel.ready_client)
-            and not workspace.queue.current
-        ):
-            with suppress(KernelDied, Refusal, TimeoutError):
-                answer = await asyncio.wait_for(client.enquire(about, asked), _ANSWER_SECONDS)
-                if about == "inspect" and isinstance(shown := answer.get("data"), dict):
-                    answer["data"] = {"text/plain": shown.get("text/plain", "")}
-                return dict(workspace.redactor.redact(answer))
-        nothing: Message = {
-            "matches": [],
-            "cursor_start": cursor,
-            "cursor_end": cursor,
-            "found": False,
-        }
-        return {"status": "ok", "data": {}, "metadata": {}, **nothing}
+    async def _introspect(self, about: Literal["complete", "inspect"], asked: Message) -> Message:
+        if self._may_introspect and (answer := await introspect(self._workspace, about, asked)):
+            return answer
+        cursor = asked.get("cursor_pos")
+        nothing = {"cursor_start": cursor, "cursor_end": cursor, "found": False}
+        return {"status": "ok", "matches": [], "data": {}, "metadata": {}, **nothing}

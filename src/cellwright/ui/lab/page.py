@@ -8,10 +8,10 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from cellwright.core.actions.live_notebook import may, require
 from cellwright.store.records import Manifest
 from cellwright.ui import access
 from cellwright.ui.lab.installed import DISABLED, DOCPROVIDER, DOCPROVIDER_BUILD, LAB, OURS, VERSION
-from cellwright.ui.lab.rights import may, require_reading
 
 
 def name_in_lab(manifest: Manifest) -> str:
@@ -30,8 +30,8 @@ def _template() -> jinja2.Template:
 
 
 async def page(request: Request) -> Response:
-    caller, workspace = await access.enter(request, request.path_params["workspace"])
-    require_reading(caller, workspace)
+    caller, workspace = await access.enter(request)
+    require(caller, workspace, "notebook.read")
     manifest, base = workspace.manifest, access.base(request)
     here, assets = f"{base}/lab/{manifest.id}/", f"{base}/lab/assets"
     configuration = {
@@ -41,7 +41,7 @@ async def page(request: Request) -> Response:
         "appUrl": "/",
         "baseUrl": here,
         "wsUrl": "",
-        "token": access.csrf_token(request),
+        "token": access.user_of(request).csrf_token,
         "appendToken": "false",
         "fullStaticUrl": f"{assets}/lab",
         "fullLabextensionsUrl": f"{assets}/extensions",

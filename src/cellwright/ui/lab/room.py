@@ -18,14 +18,21 @@ from pycrdt import (
 )
 from starlette.websockets import WebSocketDisconnect
 
-from cellwright.core.access.caller import PERSON
+from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.document import Draft
 from cellwright.store.records import Run
 from cellwright.tasks import in_background
-from cellwright.ui.lab.concurrent_edits import ConcurrentEdit, Past, is_contested, rescue, typed_in
-from cellwright.ui.lab.status_bar import mishap_of, running_cells, standing_of, upset_in
+from cellwright.ui.lab.concurrent_edits import (
+    ConcurrentEdit,
+    UpdateLog,
+    has_conflict,
+    recover_typing,
+    typed_in,
+)
+from cellwright.ui.lab.status_bar import failure_notice, kernel_loss_notice, status_of
 from cellwright.ui.lab.yjs_socket import RELOAD, YjsSocket, sync_message
 from cellwright.ui.lab.yjs_sync import YjsSync
 
@@ -47,9 +54,11 @@ _held_notices: dict[str, list[str]] = {}
 
 
 class Room:
+    """One notebook's shared Yjs document, and the browser tabs that are connected to it."""
+
     @classmethod
     def of(cls, workspace: Workspace) -> "Room":
-        known = workspace.notebook.audience
+        known = LiveNotebook(workspace).audience
         room = known if isinstance(known, Room) else cls(workspace)
         # Or it might end before whoever asked has come in.
         room._empty_since = time.monotonic()
@@ -57,26 +66,25 @@ class Room:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._mirror = YjsSync(workspace)
-        self._mirror.on_replacing = self._open_crossing
-        self._doc = self._mirror.doc
-        self._past = Past(self._doc)
+        self._notebook = LiveNotebook(workspace)
+        self._sync = YjsSync(self._notebook)
+        self._sync.on_replacing = self._watch_concurrent_edits
+        self._doc = self._sync.doc
+        self._updates = UpdateLog(self._doc)
         self._tabs: list[YjsSocket] = []
-        self._visitors = 0
+        self._connections = 0
         self._empty_since = self._last_typed = self._burst_began = time.monotonic()
         self._notices: list[tuple[float, str]] = []
         self._watched: list[Run] = []
-        self._events = workspace.journal.store.events
-        self._last_event = self._events.latest_id(workspace.manifest.id)
         self._settling: set[asyncio.Task[None]] = set()
         self._ours = _ours_in(self._doc)
         self._ours["room"] = self._id = uuid.uuid4().hex
         self._subscription = self._doc.observe(lambda event: self._broadcast(event.update))
-        workspace.notebook.audience = self
+        self._notebook.show_to(self)
         self._ticking = asyncio.create_task(self._tick_until_empty())
 
     def take_in_typing(self) -> None:
-        self._mirror.commit()
+        self._sync.commit()
 
     async def catch_up(self) -> None:
         if not await self._fence(self._tabs):
@@ -90,23 +98,23 @@ class Room:
         self.take_in_typing()
 
     def is_typing_in(self, cell_id: str) -> bool:
-        typed_at = self._mirror.typed_at.get(cell_id)
+        typed_at = self._sync.typed_at.get(cell_id)
         return typed_at is not None and time.monotonic() - typed_at < _LEASE_SECONDS
 
     def end_lease(self, cell_id: str) -> None:
-        self._mirror.typed_at.pop(cell_id, None)
+        self._sync.typed_at.pop(cell_id, None)
 
-    def tell_how_it_ends(self, run: Run) -> None:
+    def report_failure_of(self, run: Run) -> None:
         self._watched.append(run)
 
     def show(self, draft: Draft) -> None:
-        self._mirror.show(draft)
+        self._sync.show(draft)
 
     def show_outputs(self, keys: set[str]) -> None:
-        self._mirror.show_outputs(keys)
+        self._sync.show_outputs(keys)
 
     def _broadcast(self, update: bytes) -> None:
-        self._past.add(update)
+        self._updates.add(update)
         message = sync_message(YSyncMessageType.SYNC_UPDATE, update)
         for tab in self._tabs:
             tab.send(message)
@@ -122,20 +130,18 @@ class Room:
             asked[answer].drop()
         return not silent
 
-    def _open_crossing(self, sources: dict[str, str]) -> None:
+    def _watch_concurrent_edits(self, sources: dict[str, str]) -> None:
         if not (tabs := list(self._tabs)):
             return
-        crossing, by_id = (
-            ConcurrentEdit(self._past.until_now(), sources),
-            self._workspace.document.by_id,
-        )
+        edit = ConcurrentEdit(self._updates.until_now(), sources)
+        by_id = self._notebook.document.by_id
         theirs = {cell_id: by_id[cell_id] for cell_id in sources if cell_id in by_id}
         for tab in tabs:
-            tab.crossings.append(crossing)
+            tab.concurrent_edits.append(edit)
 
         async def settle() -> None:
-            await self._fence(tabs, crossing)
-            crossing.settle(self._workspace, theirs, self._notify)
+            await self._fence(tabs, edit)
+            edit.settle(self._notebook, theirs, self._notify)
 
         self._settling.add(task := asyncio.create_task(settle()))
         task.add_done_callback(self._settling.discard)
@@ -147,8 +153,10 @@ class Room:
         _held_notices.setdefault(self._workspace.manifest.id, []).append(text)
 
     async def serve(self, tab: YjsSocket) -> None:
-        self._visitors += 1
-        steps = [asyncio.create_task(step) for step in (tab.keep_sending(), self._hear(tab))]
+        self._connections += 1
+        steps = [
+            asyncio.create_task(step) for step in (tab.keep_sending(), self._read_messages(tab))
+        ]
         try:
             done, _ = await asyncio.wait(steps, return_when="FIRST_COMPLETED")
             with suppress(WebSocketDisconnect):
@@ -156,14 +164,14 @@ class Room:
         finally:
             tab.drop()
             self._tabs = [other for other in self._tabs if other is not tab]
-            self._visitors -= 1
+            self._connections -= 1
             self._empty_since = time.monotonic()
             self.take_in_typing()
             for step in steps:
                 step.cancel()
             await asyncio.gather(*steps, return_exceptions=True)
 
-    async def _hear(self, tab: YjsSocket) -> None:
+    async def _read_messages(self, tab: YjsSocket) -> None:
         # It is told nothing until it has shown all that it has, which may be from long ago.
         tab.fence(_NOTHING_KNOWN)
         async for message in tab.messages():
@@ -186,10 +194,10 @@ class Room:
     def _receive(self, tab: YjsSocket, update: bytes) -> None:
         if not tab.may_edit:
             return
-        had_typing = self._mirror.has_typing
-        self._mirror.receive(update)
-        for crossing in tab.crossings:
-            crossing.receive(update)
+        had_typing = self._sync.has_typing
+        self._sync.receive(update)
+        for edit in tab.concurrent_edits:
+            edit.receive(update)
         self._last_typed = time.monotonic()
         self._burst_began = self._burst_began if had_typing else self._last_typed
 
@@ -198,20 +206,20 @@ class Room:
         view.apply_update(everything)
         self.take_in_typing()
         typed, came_from = list(typed_in(view)) if tab.may_edit else [], _ours_in(view).get("room")
-        is_behind = any(is_contested(self._workspace, one) for one in typed)
+        is_behind = any(has_conflict(self._notebook, one) for one in typed)
         if came_from is not None and (came_from != self._id or is_behind):
             # Merging a document that has another past would double every cell.
-            rescue(self._workspace, typed, self._notify_next_tab)
+            recover_typing(self._notebook, typed, self._notify_next_tab)
             tab.drop(RELOAD)
             return
         self._receive(tab, everything)
         if came_from:
             self.take_in_typing()
-            rescue(self._workspace, typed, self._notify)
+            recover_typing(self._notebook, typed, self._notify)
         if tab.may_edit:
             for text in _held_notices.pop(self._workspace.manifest.id, []):
                 self._notify(text)
-        self._show_standing()
+        self._show_status()
         missing = self._doc.get_update(view.get_state())
         tab.send(sync_message(YSyncMessageType.SYNC_STEP2, missing))
         self._tabs.append(tab)
@@ -219,9 +227,7 @@ class Room:
     async def _save(self, tab: YjsSocket, request: bytes) -> None:
         asked = Decoder(request[1:])
         asked.read_var_string()
-        await self._workspace.save()
-        has_failed = self._workspace.file.problem or self._mirror.problem
-        status = "failed" if has_failed else "success"
+        status = "success" if await self._notebook.save() and not self._sync.problem else "failed"
         reply = Encoder()
         reply.write_var_uint(_OWN_MESSAGE)
         reply.write_var_string(
@@ -231,40 +237,39 @@ class Room:
 
     async def _tick_until_empty(self) -> None:
         try:
-            while self._visitors or time.monotonic() - self._empty_since < _EMPTY_SECONDS:
+            while self._connections or time.monotonic() - self._empty_since < _EMPTY_SECONDS:
                 now = time.monotonic()
                 is_paused = now - self._last_typed > _PAUSE_SECONDS
                 if is_paused or now - self._burst_began > _LONGEST_BURST_SECONDS:
                     self.take_in_typing()
-                await self._workspace.file.look_at_disk()
-                self._show_standing()
+                await self._notebook.check_file()
+                self._show_status()
                 await asyncio.sleep(_TICK_SECONDS)
         finally:
-            self._workspace.notebook.audience = None
+            self._notebook.show_to(None)
             self._doc.unobserve(self._subscription)
             for tab in self._tabs:
                 tab.drop()
 
-    def _show_standing(self) -> None:
+    def _show_status(self) -> None:
         for run in [run for run in self._watched if run.finished]:
             self._watched.remove(run)
-            if text := mishap_of(run):
+            if text := failure_notice(run):
                 self._notify(text)
-        for event in self._events.by_others(self._workspace.manifest.id, self._last_event, PERSON):
-            self._last_event = event.id
-            if text := upset_in(event):
+        for event in self._notebook.take_events():
+            if text := kernel_loss_notice(event):
                 self._notify(text)
         self._notices = [n for n in self._notices if n[0] > time.time() - _NOTICE_SECONDS]
-        self._mirror.show_running(running_cells(self._workspace))
-        standing = standing_of(self._workspace)
-        standing["notices"] = [{"id": when, "text": text} for when, text in self._notices]
-        if self._mirror.problem:
-            standing["problem"] = f"Your latest changes are not saved. {self._mirror.problem}"
-        if self._ours.get("standing") != (text := json.dumps(standing)):
-            self._ours["standing"] = text
+        self._sync.show_running(self._notebook.running_cells())
+        status = status_of(self._notebook, Activity.of(self._workspace))
+        status["notices"] = [{"id": when, "text": text} for when, text in self._notices]
+        if self._sync.problem:
+            status["problem"] = f"Your latest changes are not saved. {self._sync.problem}"
+        if self._ours.get("status") != (text := json.dumps(status)):
+            self._ours["status"] = text
         state = self._doc.get("state", type=Map)
-        if state.get("dirty") != self._mirror.has_typing:
-            state["dirty"] = self._mirror.has_typing
+        if state.get("dirty") != self._sync.has_typing:
+            state["dirty"] = self._sync.has_typing
 
 
 def _ours_in(doc: Doc[Any]) -> Map[str]:

@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
+from cellwright.core.actions.live_notebook import may, require
 from cellwright.errors import Refusal
 from cellwright.ui import access
 from cellwright.ui.lab import actions, jupyter_api
@@ -18,7 +19,6 @@ from cellwright.ui.lab.chart_frames import chart_frame
 from cellwright.ui.lab.installed import DOCPROVIDER, DOCPROVIDER_FOLDER, LAB, OURS
 from cellwright.ui.lab.kernel_socket import PROTOCOL, KernelSocket
 from cellwright.ui.lab.page import page
-from cellwright.ui.lab.rights import may, require_reading
 from cellwright.ui.lab.room import Room
 from cellwright.ui.lab.settings import settings
 from cellwright.ui.lab.yjs_socket import YjsSocket
@@ -63,17 +63,17 @@ async def _while_signed_in(socket: WebSocket, serving: Coroutine[Any, Any, objec
 
 
 async def _document(socket: WebSocket) -> None:
-    caller, workspace = await access.enter(socket, socket.path_params["workspace"])
-    require_reading(caller, workspace)
+    caller, workspace = await access.enter(socket)
+    require(caller, workspace, "notebook.read")
     tab = YjsSocket(socket, may_edit=may(caller, workspace, "notebook.edit"))
     await socket.accept()
     await _while_signed_in(socket, Room.of(workspace).serve(tab))
 
 
 async def _kernel(socket: WebSocket) -> None:
-    caller, workspace = await access.enter(socket, socket.path_params["workspace"])
+    caller, workspace = await access.enter(socket)
     # To complete or inspect an attribute may run a property.
-    kernel = KernelSocket(workspace, socket, may_enquire=may(caller, workspace, "cell.execute"))
+    kernel = KernelSocket(workspace, socket, may_introspect=may(caller, workspace, "cell.execute"))
     await socket.accept(PROTOCOL)
     await _while_signed_in(socket, kernel.serve())
 

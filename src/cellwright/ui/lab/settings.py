@@ -38,7 +38,7 @@ _UNUSED_MENUS = [
 ]
 
 
-class _Choice(BaseModel):
+class _SavedSetting(BaseModel):
     raw: str
 
 
@@ -71,9 +71,9 @@ def _schemas() -> dict[str, Any]:
 
 
 def _place(request: Request) -> tuple[Folder, str]:
-    visitor = access.visitor(request)
-    name = hashlib.sha256(visitor.sign_in.subject.encode()).hexdigest()[:32]
-    return Folder(visitor.core.home, "the home"), f"lab-settings/{name}.json"
+    user = access.user_of(request)
+    name = hashlib.sha256(user.sign_in.subject.encode()).hexdigest()[:32]
+    return Folder(user.core.home, "the home"), f"lab-settings/{name}.json"
 
 
 def _chosen(request: Request) -> dict[str, str]:
@@ -95,7 +95,7 @@ async def settings(request: Request) -> Response:
         raise Refusal("not_found", "That part of JupyterLab is not in use here.")
     if request.method == "GET":
         return JSONResponse(_plugin(plugin_id, _chosen(request)))
-    raw = parse_json(await read_body(request), _Choice).raw
+    raw = parse_json(await read_body(request), _SavedSetting).raw
     home, path = _place(request)
     content = json.dumps({**_chosen(request), plugin_id: raw})
     with home.replacing(path) as file:

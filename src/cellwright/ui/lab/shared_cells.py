@@ -18,7 +18,7 @@ _MOST_COMPARED_LINES = 2000
 
 
 @dataclass(frozen=True)
-class Written:
+class EditableCell:
     """The parts of a cell that a browser may change."""
 
     kind: str
@@ -27,7 +27,7 @@ class Written:
     attachments: dict[str, Any]
 
     @classmethod
-    def of(cls, cell: Cell) -> "Written":
+    def of(cls, cell: Cell) -> "EditableCell":
         attachments = cell.extra.get("attachments")
         return cls(
             cell.kind if cell.kind in ("code", "markdown") else "raw",
@@ -37,7 +37,7 @@ class Written:
         )
 
     @classmethod
-    def read(cls, shared: Map[Any]) -> "Written":
+    def read(cls, shared: Map[Any]) -> "EditableCell":
         kind = shared.get("cell_type")
         return cls(
             kind if kind in ("code", "markdown") else "raw",
@@ -47,11 +47,11 @@ class Written:
         )
 
     @property
-    def mark(self) -> str:
-        return mark_of(self.source)
+    def hash(self) -> str:
+        return hash_of(self.source)
 
 
-def mark_of(source: str) -> str:
+def hash_of(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:16]
 
 
@@ -79,7 +79,7 @@ def _untrusted(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key != "trusted"}
 
 
-def shared_cell(cell_id: str, written: Written) -> Map[Any]:
+def shared_cell(cell_id: str, written: EditableCell) -> Map[Any]:
     fields: dict[str, Any] = {
         "id": cell_id,
         "cell_type": written.kind,
@@ -93,7 +93,7 @@ def shared_cell(cell_id: str, written: Written) -> Map[Any]:
     return Map(fields)
 
 
-def rewrite(shared: Map[Any], old: Written, new: Written) -> None:
+def rewrite(shared: Map[Any], old: EditableCell, new: EditableCell) -> None:
     set_text(shared["source"], new.source)
     for key in old.metadata.keys() - new.metadata.keys():
         shared["metadata"].pop(key, None)
@@ -138,10 +138,10 @@ def cells_of(doc: Doc[Any]) -> Array[Map[Any]]:
     return cells
 
 
-def marks_of(doc: Doc[Any]) -> Map[str]:
-    """For each cell, the mark of its source as the store last had it."""
-    marks: Map[str] = doc.get("cellwright.marks", type=Map)
-    return marks
+def hashes_of(doc: Doc[Any]) -> Map[str]:
+    """For each cell, the hash of its source as the store last had it."""
+    hashes: Map[str] = doc.get("cellwright.marks", type=Map)
+    return hashes
 
 
 def displaced(before: Sequence[str], after: Sequence[str]) -> set[str]:

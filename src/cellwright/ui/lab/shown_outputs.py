@@ -31,15 +31,17 @@ _Block = tuple[OutputRow, ...] | str
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _ShownCell:
     blocks: list[_Block]
     bytes: int
 
 
 class ShownOutputs:
+    """Copies stored outputs into the Yjs document, within a limit for the whole page."""
+
     def __init__(self, store: OutputReader) -> None:
         self._store = store
-        self._shown: dict[str, _Shown] = {}
+        self._shown: dict[str, _ShownCell] = {}
         self._bytes = 0
 
     def forget(self, cell_id: str) -> None:
@@ -47,7 +49,7 @@ class ShownOutputs:
             self._bytes -= shown.bytes
 
     def has_any(self, cell_id: str) -> bool:
-        return bool(self._shown.get(cell_id, _Shown([], 0)).blocks)
+        return bool(self._shown.get(cell_id, _ShownCell([], 0)).blocks)
 
     def show(self, cell_id: str, key: str | None, shared: Array[Map[Any]]) -> None:
         known = self._shown.get(cell_id)
@@ -58,7 +60,7 @@ class ShownOutputs:
         if self._bytes + weight > limits.LIVE_OUTPUT_BYTES:
             limit = size(limits.LIVE_OUTPUT_BYTES)
             new, weight = [f"Not shown, as this page has {limit} of output. {_WHERE}"], 0
-        self._shown[cell_id] = _Shown(new, weight)
+        self._shown[cell_id] = _ShownCell(new, weight)
         self._bytes += weight
         kept = 0
         for before, after in zip(old, new, strict=False):
@@ -98,7 +100,7 @@ class ShownOutputs:
         elif block[0].is_stream:
             output = stream(block[0].kind, self._text(block))
         else:
-            return Map(_harmless(self._store.load(block[0].key, block[0].position)))
+            return Map(_without_scripts(self._store.load(block[0].key, block[0].position)))
         return Map({**output, "text": Text(output["text"])})
 
     def _text(self, rows: tuple[OutputRow, ...]) -> str:
@@ -123,7 +125,7 @@ def _weight(block: _Block) -> int:
     return min(total, 3 * _STREAM_END_BYTES) if block[0].is_stream else total
 
 
-def _harmless(output: Output) -> Output:
+def _without_scripts(output: Output) -> Output:
     data = output.get("data")
     if not isinstance(data, dict):
         return dict(shareable(output))

@@ -3,22 +3,13 @@
 from typing import Any
 
 from cellwright.core.access.caller import PERSON
-from cellwright.core.workspaces.workspace import Workspace
-from cellwright.notebook.document import Document
+from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.runs import Activity
 from cellwright.notebook.staleness import why_stale
-from cellwright.store.records import UNFINISHED, Event, Run
+from cellwright.store.records import Event, Run
 
 
-def running_cells(workspace: Workspace) -> set[str]:
-    """Those that are queued too."""
-    running = set()
-    for job in workspace.queue.queued:
-        done = sum(execution.status not in UNFINISHED for execution in job.run.executions)
-        running |= {cell.id for cell in job.cells[done:]}
-    return running
-
-
-def mishap_of(run: Run) -> str | None:
+def failure_notice(run: Run) -> str | None:
     """What went wrong, if no cell's output shows it."""
     if not (run.error or run.status in ("timed_out", "kernel_died")):
         return None
@@ -26,7 +17,7 @@ def mishap_of(run: Run) -> str | None:
     return " ".join([*run.notes, *remarks]) or f"The run ended: {run.status.replace('_', ' ')}."
 
 
-def upset_in(event: Event) -> str | None:
+def kernel_loss_notice(event: Event) -> str | None:
     """The outputs stay as they were, so nothing else shows that the kernel has gone."""
     match event.type:
         case "kernel.died":
@@ -38,16 +29,8 @@ def upset_in(event: Event) -> str | None:
     return None
 
 
-def prompt_id(workspace: Workspace) -> str | None:
-    """A cell may ask several times, and an answer is for one of them."""
-    if workspace.jobs.asking is None:
-        return None
-    asked = workspace.journal.store.events.last(workspace.manifest.id, "input.requested", 1)
-    return str(next((event.id for event in asked), "consent"))
-
-
-def standing_of(workspace: Workspace) -> dict[str, Any]:
-    manifest, asking = workspace.manifest, workspace.jobs.asking
+def status_of(notebook: LiveNotebook, now: Activity) -> dict[str, Any]:
+    manifest, asking, document = notebook.manifest, now.asking, notebook.document
     prompt = asking.run.executions[-1].prompt if asking and asking.run.executions else None
     is_yours = bool(asking and asking.run.actor == PERSON)
     return {
@@ -55,20 +38,15 @@ def standing_of(workspace: Workspace) -> dict[str, Any]:
         "runtime": manifest.runtime,
         "isOpen": manifest.status.is_open,
         "isTakenOver": manifest.taken_over,
-        "activity": _activity(workspace),
-        "stale": _stale(workspace.document),
-        "problem": workspace.file.problem or workspace.machine.warning,
-        "prompt": prompt and {**prompt, "id": prompt_id(workspace), "isYours": is_yours},
+        "activity": _activity(now),
+        "stale": [(cell_id, why_stale(document, cell_id)) for cell_id in document.stale_ids()],
+        "problem": notebook.problem(),
+        "prompt": prompt and {**prompt, "id": notebook.prompt_id(), "isYours": is_yours},
         "requests": [
             {"id": one.id, "kind": one.kind, "text": one.summary, "options": _options(one.details)}
-            for one in workspace.approvals.pending()
-            if one.workspace == manifest.id
+            for one in notebook.pending_requests()
         ],
     }
-
-
-def _stale(document: Document) -> list[tuple[str, str]]:
-    return [(cell_id, why_stale(document, cell_id)) for cell_id in document.stale_ids()]
 
 
 def _options(details: dict[str, Any]) -> list[str]:
@@ -76,9 +54,8 @@ def _options(details: dict[str, Any]) -> list[str]:
     return options if isinstance(options, list) else []
 
 
-def _activity(workspace: Workspace) -> str | None:
-    job = workspace.queue.current or next(iter(workspace.jobs.active.values()), None)
-    if job is None:
+def _activity(now: Activity) -> str | None:
+    if (job := now.foremost) is None:
         return None
     who = "You" if job.run.actor == PERSON else "The agent"
     doing = {"cells": "running cells", "scratch": "running scratch code", "shell": "in a shell"}

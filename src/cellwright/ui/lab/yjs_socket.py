@@ -20,6 +20,8 @@ def sync_message(kind: YSyncMessageType, content: bytes) -> bytes:
 
 
 class YjsSocket:
+    """One browser tab's websocket, with its queue of outgoing messages."""
+
     def __init__(self, socket: WebSocket, may_edit: bool) -> None:
         self._socket = socket
         self.may_edit = may_edit
@@ -28,7 +30,7 @@ class YjsSocket:
         self._asked: deque[tuple[asyncio.Future[bool], ConcurrentEdit | None]] = deque()
         self.is_gone = False
         # Changes that it has not confirmed, so that what it sends may not know of them.
-        self.crossings: list[ConcurrentEdit] = []
+        self.concurrent_edits: list[ConcurrentEdit] = []
 
     def messages(self) -> AsyncIterator[bytes]:
         return self._socket.iter_bytes()
@@ -53,7 +55,7 @@ class YjsSocket:
     def note_answer(self) -> None:
         if self._asked:
             answered, ended = self._asked.popleft()
-            self.crossings = [crossing for crossing in self.crossings if crossing is not ended]
+            self.concurrent_edits = [edit for edit in self.concurrent_edits if edit is not ended]
             answered.set_result(True)
 
     def drop(self, code: int = _TRY_AGAIN) -> None:

@@ -12,16 +12,15 @@ from typing import Any
 
 from pycrdt import Doc, Map
 
-from cellwright.core.access.caller import PERSON
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.core.actions.live_notebook import LiveNotebook
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, Cell, State
 from cellwright.notebook.document import Draft, check_source_size
 from cellwright.ui.lab.shared_cells import (
-    Written,
+    EditableCell,
     cells_of,
     displaced,
-    marks_of,
+    hashes_of,
     rewrite,
     shared_cell,
 )
@@ -32,18 +31,20 @@ LANGUAGE = {"name": "python", "mimetype": "text/x-python", "file_extension": ".p
 
 
 class YjsSync:
-    def __init__(self, workspace: Workspace) -> None:
+    """Commits typing from the Yjs document to the store, and shows the store's changes there."""
+
+    def __init__(self, notebook: LiveNotebook) -> None:
         self.doc: Doc[Any] = Doc()
         # When a browser last changed each cell's text, by the monotonic clock.
         self.typed_at: dict[str, float] = {}
         # Called just before cells are rewritten, moved or removed, with their sources until now.
         self.on_replacing: Callable[[dict[str, str]], None] = lambda sources: None
-        self._workspace = workspace
+        self._notebook = notebook
         self._array = cells_of(self.doc)
-        self._marks = marks_of(self.doc)
-        self._outputs = ShownOutputs(workspace.journal.store.outputs)
+        self._hashes = hashes_of(self.doc)
+        self._outputs = ShownOutputs(notebook.outputs)
         # What both sides last had.
-        self._agreed: dict[str, Written] = {}
+        self._synced: dict[str, EditableCell] = {}
         self._order: list[str] = []
         # In the document's order. It has blank cells too, which the store is not told of.
         self._shared: dict[str, Map[Any]] = {}
@@ -61,7 +62,7 @@ class YjsSync:
         metadata = Map({"kernelspec": _KERNEL, "language_info": LANGUAGE})
         meta = {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata}
         self.doc.get("meta", type=Map).update(meta)
-        self._show(workspace.document.order)
+        self._show(notebook.document.order)
 
     @property
     def has_typing(self) -> bool:
@@ -113,7 +114,10 @@ class YjsSync:
         for index, shared in enumerate(list(self._array)):
             cell_id = str(shared.get("id"))
             twin = self._shared.get(cell_id)
-            if twin and Written.read(shared) in (Written.read(twin), self._agreed.get(cell_id)):
+            if twin and EditableCell.read(shared) in (
+                EditableCell.read(twin),
+                self._synced.get(cell_id),
+            ):
                 surplus.append(index)
                 continue
             if twin or not CELL_ID.fullmatch(cell_id):
@@ -126,15 +130,17 @@ class YjsSync:
     def commit(self) -> None:
         if self._is_committing or not self.has_typing:
             return
-        written = {i: Written.read(self._shared[i]) for i in self._touched if i in self._shared}
-        self._hold_back_the_oversized(written)
+        written = {
+            i: EditableCell.read(self._shared[i]) for i in self._touched if i in self._shared
+        }
+        self._skip_oversized(written)
         cleared = self._cleared & written.keys()
         self._is_committing = True
         try:
-            with self._workspace.notebook.changing(PERSON) as draft:
-                self._draw_up(draft, written)
+            with self._notebook.editing() as draft:
+                self._fill_draft(draft, written)
                 for cell in (draft.cell(cell_id) for cell_id in cleared if cell_id in draft):
-                    if cell.outputs_key not in self._workspace.notebook.running_keys:
+                    if not self._notebook.is_being_written(cell.outputs_key):
                         state = State.NEW if cell.state is State.SAVED else cell.state
                         draft.put(
                             replace(cell, outputs_key=None, execution_count=None, state=state)
@@ -151,12 +157,12 @@ class YjsSync:
             self._order = draft.order
             for cell_id, now in written.items():
                 if cell_id in draft:
-                    self._agree(cell_id, now)
+                    self._note_synced(cell_id, now)
                     self._show_result(cell_id)
         if draft.events:
-            self._workspace.journal.extend_life()
+            self._notebook.postpone_expiry()
 
-    def _hold_back_the_oversized(self, written: dict[str, Written]) -> None:
+    def _skip_oversized(self, written: dict[str, EditableCell]) -> None:
         """They must not keep the other cells from being saved."""
         for cell_id in list(written):
             self._oversized.pop(cell_id, None)
@@ -166,7 +172,7 @@ class YjsSync:
                 self._oversized[cell_id] = refusal.message
                 del written[cell_id]
 
-    def _draw_up(self, draft: Draft, written: dict[str, Written]) -> None:
+    def _fill_draft(self, draft: Draft, written: dict[str, EditableCell]) -> None:
         for cell_id in [cell_id for cell_id in draft.order if cell_id not in self._shared]:
             self._deleted[cell_id] = draft.cell(cell_id)
             draft.remove(cell_id)
@@ -184,15 +190,15 @@ class YjsSync:
                 else:
                     draft.move(cell_id, index)
             if now and not is_new:
-                draft.update(_changed(draft.cell(cell_id), self._agreed[cell_id], now))
+                draft.update(_changed(draft.cell(cell_id), self._synced[cell_id], now))
             previous = cell_id
 
-    def _insert(self, draft: Draft, cell_id: str, now: Written, index: int) -> None:
+    def _insert(self, draft: Draft, cell_id: str, now: EditableCell, index: int) -> None:
         if former := self._deleted.get(cell_id):
             draft.insert(former, index)
-            draft.update(_changed(draft.cell(cell_id), Written.of(former), now))
+            draft.update(_changed(draft.cell(cell_id), EditableCell.of(former), now))
         else:
-            blank = Written(now.kind, "", {}, {})
+            blank = EditableCell(now.kind, "", {}, {})
             draft.insert(_changed(Cell(cell_id, now.kind, ""), blank, now), index)
 
     def show(self, draft: Draft) -> None:
@@ -200,36 +206,36 @@ class YjsSync:
             self._show(draft.changed)
 
     def _show(self, changed: Iterable[str]) -> None:
-        document = self._workspace.document
-        wanted = {cell_id: Written.of(document.by_id[cell_id]) for cell_id in changed}
+        document = self._notebook.document
+        wanted = {cell_id: EditableCell.of(document.by_id[cell_id]) for cell_id in changed}
         replaced = {
             cell_id
             for cell_id, new in wanted.items()
-            if (old := self._agreed.get(cell_id)) and old.kind != new.kind
+            if (old := self._synced.get(cell_id)) and old.kind != new.kind
         }
         is_rearranged = replaced or document.order is not self._order
         if is_rearranged:
-            replaced |= self._agreed.keys() - document.by_id.keys()
+            replaced |= self._synced.keys() - document.by_id.keys()
             replaced |= displaced(self._order, document.order)
         rewritten = {
             cell_id
             for cell_id, new in wanted.items()
-            if (old := self._agreed.get(cell_id)) and old.source != new.source
+            if (old := self._synced.get(cell_id)) and old.source != new.source
         }
         if replaced or rewritten:
-            self.on_replacing({i: self._agreed[i].source for i in replaced | rewritten})
+            self.on_replacing({i: self._synced[i].source for i in replaced | rewritten})
         with self.doc.transaction():
             if is_rearranged:
                 self._rearrange(replaced)
             for cell_id, new in wanted.items():
-                if cell_id in self._shared and new != self._agreed[cell_id]:
-                    rewrite(self._shared[cell_id], self._agreed[cell_id], new)
-                    self._agree(cell_id, new)
+                if cell_id in self._shared and new != self._synced[cell_id]:
+                    rewrite(self._shared[cell_id], self._synced[cell_id], new)
+                    self._note_synced(cell_id, new)
                 self._show_result(cell_id)
 
     def _rearrange(self, replaced: set[str]) -> None:
-        document = self._workspace.document
-        replaced |= (self._shared.keys() - self._agreed.keys()) & document.by_id.keys()
+        document = self._notebook.document
+        replaced |= (self._shared.keys() - self._synced.keys()) & document.by_id.keys()
         for index, cell_id in reversed(list(enumerate(self._shared))):
             if cell_id in replaced:
                 del self._array[index]
@@ -242,7 +248,7 @@ class YjsSync:
             if cell.id in places:
                 index = places[cell.id] + len(added) + 1
                 continue
-            self._agree(cell.id, written := Written.of(cell))
+            self._note_synced(cell.id, written := EditableCell.of(cell))
             self._array.insert(index, shared := shared_cell(cell.id, written))
             present.insert(index, (cell.id, shared))
             added.append(cell.id)
@@ -251,20 +257,20 @@ class YjsSync:
         for cell_id in added:
             self._show_result(cell_id)
 
-    def _agree(self, cell_id: str, written: Written) -> None:
-        self._agreed[cell_id] = written
+    def _note_synced(self, cell_id: str, written: EditableCell) -> None:
+        self._synced[cell_id] = written
         self._deleted.pop(cell_id, None)
         self._oversized.pop(cell_id, None)
-        _set(self._marks, cell_id, written.mark)
+        _set(self._hashes, cell_id, written.hash)
 
     def _forget(self, cell_ids: Iterable[str]) -> None:
         for cell_id in cell_ids:
-            self._agreed.pop(cell_id, None)
-            self._marks.pop(cell_id, None)
+            self._synced.pop(cell_id, None)
+            self._hashes.pop(cell_id, None)
             self._outputs.forget(cell_id)
 
     def _show_result(self, cell_id: str) -> None:
-        cell = self._workspace.document.by_id.get(cell_id) or self._deleted.get(cell_id)
+        cell = self._notebook.document.by_id.get(cell_id) or self._deleted.get(cell_id)
         shared = self._shared.get(cell_id)
         if shared is None or "outputs" not in shared:
             return
@@ -293,7 +299,7 @@ def _set(shared: Map[Any], key: str, value: object) -> None:
         shared[key] = value
 
 
-def _changed(cell: Cell, old: Written, new: Written) -> Cell:
+def _changed(cell: Cell, old: EditableCell, new: EditableCell) -> Cell:
     """What the person has not touched stays exactly as the store has it."""
     extra = dict(cell.extra)
     if old.metadata != new.metadata:

@@ -12,11 +12,11 @@ const link = (href, text) => element("a", { href }, text);
 const button = (text, onclick) => element("button", { type: "button", onclick }, text);
 const words = (text) => element("span", { className: "cw-words" }, text);
 
-/** The bar above the notebook: whose turn it is, and all that waits for the person. */
+/** The bar above the notebook: who is in control, and all that waits for the person. */
 export class Bar {
   node = element("div", { className: "cw-bar" });
   #rows = new Map();
-  #standing = null;
+  #status = null;
   #refusal = null;
   // Each one's id by its text. It stays until dismissed, as the person may be away.
   #notices = new Map();
@@ -29,9 +29,9 @@ export class Bar {
     new ResizeObserver(() => onResize(this.node.offsetHeight)).observe(this.node);
   }
 
-  show(standing) {
-    this.#standing = standing;
-    for (const { id, text } of standing.notices.filter(({ id }) => !this.#heard.has(id))) {
+  show(status) {
+    this.#status = status;
+    for (const { id, text } of status.notices.filter(({ id }) => !this.#heard.has(id))) {
       this.#heard.add(id);
       this.#notices.set(text, id);
     }
@@ -56,7 +56,7 @@ export class Bar {
 
   // A row that stays is left alone, so that what is being typed in it stays too.
   #draw() {
-    if (!this.#standing) return;
+    if (!this.#status) return;
     const wanted = new Map(this.#wantedRows());
     for (const [key, row] of this.#rows) {
       if (!wanted.has(key)) {
@@ -69,13 +69,13 @@ export class Bar {
       this.#rows.set(key, make());
       this.node.insertBefore(this.#rows.get(key), this.node.children[index] ?? null);
     });
-    const { runtime, activity, isOpen, stale } = this.#standing;
+    const { runtime, activity, isOpen, stale } = this.#status;
     const facts = [isOpen ? runtime : "closed", stale.length && `${stale.length} stale`, activity];
     this.node.querySelector(".cw-facts").textContent = facts.filter(Boolean).join(" · ");
   }
 
   *#wantedRows() {
-    const { isOpen, isTakenOver, prompt, requests, problem } = this.#standing;
+    const { isOpen, isTakenOver, prompt, requests, problem } = this.#status;
     yield [`top ${isOpen} ${isTakenOver}`, () => this.#top()];
     if (!this.#isConnected) {
       const text = "Disconnected, and trying again. If Cellwright has stopped, run `cellwright open`.";
@@ -83,10 +83,10 @@ export class Bar {
     }
     if (!places.mayEdit) {
       const text = "The policy does not let you edit this notebook. Changes made here are not kept.";
-      yield ["viewer", () => this.#row("turn", words(text))];
+      yield ["viewer", () => this.#row("control", words(text))];
     }
     if (problem) yield [problem, () => this.#row("warning", words(problem))];
-    if (isTakenOver) yield ["turn", () => this.#handBack()];
+    if (isTakenOver) yield ["control", () => this.#handBack()];
     if (prompt) yield [`prompt ${prompt.id}`, () => this.#prompt(prompt)];
     for (const request of requests) yield [request.id, () => this.#request(request)];
     for (const [text, id] of this.#notices) {
@@ -112,7 +112,7 @@ export class Bar {
   }
 
   #top() {
-    const { workspace, isOpen, isTakenOver } = this.#standing;
+    const { workspace, isOpen, isTakenOver } = this.#status;
     const takeOver = () => this.#send(`${places.workspace}/take-over`, new URLSearchParams());
     const history = link(`${places.workspace}/history/`, "History");
     history.target = "_blank";
@@ -130,7 +130,7 @@ export class Bar {
 
   #handBack() {
     const text = "You have taken over. The agent waits until you hand back.";
-    return this.#form("turn", text, { placeholder: "A note for the agent" }, "Hand back", (note) =>
+    return this.#form("control", text, { placeholder: "A note for the agent" }, "Hand back", (note) =>
       this.#send(`${places.workspace}/hand-back`, new URLSearchParams({ note })),
     );
   }

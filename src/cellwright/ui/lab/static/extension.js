@@ -31,7 +31,7 @@ export async function plugins(shared) {
     panel = documents.open(places.notebook, "Notebook");
     panel.contentHeader.addWidget(holder);
     await panel.context.ready;
-    followStanding(panel, bar);
+    followStatus(panel, bar);
     const [{ wsProvider }] = drive.providers.values();
     followConnection(wsProvider, panel, bar);
     await panel.revealed;
@@ -60,12 +60,12 @@ export async function plugins(shared) {
   ];
 }
 
-function followStanding(panel, bar) {
+function followStatus(panel, bar) {
   const ours = panel.model.sharedModel.ydoc.getMap("cellwright");
   const show = () => {
-    const standing = JSON.parse(ours.get("standing"));
-    const stale = new Map(standing.stale);
-    bar.show(standing);
+    const status = JSON.parse(ours.get("status"));
+    const stale = new Map(status.stale);
+    bar.show(status);
     for (const cell of panel.content.widgets) {
       const why = stale.get(cell.model.id);
       if (!why) delete cell.dataset.stale;

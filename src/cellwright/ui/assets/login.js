@@ -3,7 +3,7 @@ const base = localStorage.getItem("cellwright.base");
 const page = location.pathname.replace(/^\/ui(\/~[\w-]+)?/, "");
 if (base && location.pathname.startsWith(base)) {
   localStorage.removeItem("cellwright.base");
-} else if (base && document.querySelector("[data-hops]")) {
+} else if (base && document.querySelector("[data-redirects]")) {
   const query = new URLSearchParams(location.search);
   query.delete("code");
   location.replace(base + (page || "/") + (query.size ? `?${query}` : ""));

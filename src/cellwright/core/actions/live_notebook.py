@@ -1,0 +1,127 @@
+"""What a person does in the live notebook, which JupyterLab shows and edits."""
+
+import asyncio
+from contextlib import AbstractContextManager, suppress
+from typing import Literal
+
+from cellwright.core.access.caller import PERSON, Caller
+from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.downloads import Download
+from cellwright.core.documents.stored_notebook import Audience
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
+from cellwright.notebook.document import Draft
+from cellwright.policy.rules import Capability
+from cellwright.runtimes.api.kernel import Message
+from cellwright.runtimes.kernel.client import KernelDied
+from cellwright.runtimes.support.files import FolderFiles
+from cellwright.store.records import UNFINISHED, Approval, Event
+
+# How far back a text is looked for, to tell whether it had arrived after all.
+_RECENT_EDITS = 500
+_INTROSPECTION_SECONDS = 10
+
+
+def require(caller: Caller, workspace: Workspace, capability: Capability) -> None:
+    """The operator has the file itself. A team's member is held to their policy."""
+    if not caller.is_operator:
+        need = PermissionRequest(capability, "the live notebook")
+        workspace.permissions.require_in_scope(caller, workspace.manifest, need)
+
+
+def may(caller: Caller, workspace: Workspace, capability: Capability) -> bool:
+    with suppress(Refusal):
+        require(caller, workspace, capability)
+        return True
+    return False
+
+
+async def download_notebook(caller: Caller, workspace: Workspace, name: str) -> Download:
+    require(caller, workspace, "notebook.read")
+    await workspace.save()
+    folder, path = workspace.file.place
+    if workspace.file.problem or not folder.find(path):
+        raise Refusal("not_found", workspace.file.problem or f"{path} has been deleted.")
+    return Download(FolderFiles(folder).read(path), name)
+
+
+async def introspect(
+    workspace: Workspace, kind: Literal["complete", "inspect"], asked: Message
+) -> Message | None:
+    """The kernel's answer, if it is idle. Inspecting may run a property, and so takes `may`."""
+    if (client := workspace.kernel.ready_client) and not workspace.queue.current:
+        with suppress(KernelDied, Refusal, TimeoutError):
+            answer = await asyncio.wait_for(client.enquire(kind, asked), _INTROSPECTION_SECONDS)
+            if kind == "inspect" and isinstance(shown := answer.get("data"), dict):
+                answer["data"] = {"text/plain": shown.get("text/plain", "")}
+            return dict(workspace.redactor.redact(answer))
+    return None
+
+
+class LiveNotebook:
+    """A notebook as the browsers that have it open read and change it, all as the person."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._events = workspace, workspace.journal.store.events
+        self.manifest, self.document = workspace.manifest, workspace.document
+        self.outputs = workspace.journal.store.outputs
+        self._last_event = self._events.latest_id(self.manifest.id)
+
+    @property
+    def audience(self) -> Audience | None:
+        return self._workspace.notebook.audience
+
+    def show_to(self, audience: Audience | None) -> None:
+        self._workspace.notebook.audience = audience
+
+    def editing(self) -> AbstractContextManager[Draft]:
+        return self._workspace.notebook.changing(PERSON)
+
+    def record(self, event_type: str, **data: object) -> None:
+        self._workspace.journal.record(PERSON, event_type, **data)
+
+    def postpone_expiry(self) -> None:
+        self._workspace.journal.extend_life()
+
+    async def save(self) -> bool:
+        """Whether the .ipynb could be written."""
+        await self._workspace.save()
+        return not self._workspace.file.problem
+
+    async def check_file(self) -> None:
+        await self._workspace.file.look_at_disk()
+
+    def take_events(self) -> list[Event]:
+        """What others have done since the last call."""
+        events = list(self._events.by_others(self.manifest.id, self._last_event, PERSON))
+        self._last_event = events[-1].id if events else self._last_event
+        return events
+
+    def recent_sources(self) -> set[tuple[str, str | None]]:
+        """Each recent version of a cell, as its id and source."""
+        events = self._events.last(self.manifest.id, "cell", _RECENT_EDITS)
+        return {(event.data["cell"], event.data.get("source")) for event in events}
+
+    def is_being_written(self, outputs_key: str | None) -> bool:
+        return outputs_key in self._workspace.notebook.running_keys
+
+    def running_cells(self) -> set[str]:
+        """Those that are queued too."""
+        running = set()
+        for job in self._workspace.queue.queued:
+            done = sum(execution.status not in UNFINISHED for execution in job.run.executions)
+            running |= {cell.id for cell in job.cells[done:]}
+        return running
+
+    def prompt_id(self) -> str | None:
+        """A cell may ask several times, and an answer is for one of them."""
+        if self._workspace.jobs.asking is None:
+            return None
+        asked = self._events.last(self.manifest.id, "input.requested", 1)
+        return str(next((event.id for event in asked), "consent"))
+
+    def pending_requests(self) -> list[Approval]:
+        return [a for a in self._workspace.approvals.pending() if a.workspace == self.manifest.id]
+
+    def problem(self) -> str | None:
+        return self._workspace.file.problem or self._workspace.machine.warning
