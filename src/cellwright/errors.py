@@ -1,4 +1,4 @@
-"""The one way in which an action says no."""
+"""`Refusal`, the error for every expected failure, and its codes."""
 
 from typing import Literal
 

@@ -25,6 +25,8 @@ Kind = Literal["file", "folder", "link", "special"]
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, folder or link, as `lstat` describes it."""
+
     path: str
     kind: Kind
     size: int
@@ -67,9 +69,10 @@ def sha256_of(file: BinaryIO, copy: BinaryIO | None = None) -> str:
 
 
 class Folder:
-    """Paths are resolved first, then opened a step at a time without following links.
+    """A folder that paths cannot lead out of.
 
-    A link that appears between the two steps therefore fails the call instead of leading out.
+    Paths are resolved first, then opened a step at a time without following links. A link that
+    appears between the two steps therefore fails the call instead of leading out.
     """
 
     def __init__(
@@ -206,7 +209,7 @@ class Folder:
                 ) from error
             code: ErrorCode = "denied" if isinstance(error, PermissionError) else "invalid_input"
             raise Refusal(
-                code, f"{shown} in {self.label}: {error.strerror}. Mend that or use another path."
+                code, f"{shown} in {self.label}: {error.strerror}. Fix that or use another path."
             ) from error
         except ValueError as error:
             raise Refusal("invalid_input", f"{shown!r} is not a path. Name a file.") from error

@@ -1,4 +1,4 @@
-"""Background tasks, pauses between retries, and subscriptions."""
+"""Background tasks, and the pauses between retries."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator

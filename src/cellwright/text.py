@@ -1,4 +1,4 @@
-"""Small pieces of wording that every layer needs."""
+"""Formats sizes, durations, lists and times for messages."""
 
 import re
 from collections.abc import Sequence

@@ -20,10 +20,10 @@ def approve(options: Namespace, values: dict[str, str]) -> int:
     if options.json:
         print(json.dumps(items, indent=2))
     elif options.id and items[0]["kind"] == "question":
-        said = "Declined" if options.deny else f"Answered {_inert(items[0]['answer'])!r}"
-        print(f"{said}: {_inert(items[0]['summary'])}")
+        said = "Declined" if options.deny else f"Answered {_escaped(items[0]['answer'])!r}"
+        print(f"{said}: {_escaped(items[0]['summary'])}")
     elif options.id:
-        print(f"{'Denied' if options.deny else 'Approved'}: {_inert(items[0]['summary'])}")
+        print(f"{'Denied' if options.deny else 'Approved'}: {_escaped(items[0]['summary'])}")
     else:
         advice = "Settle one with `cellwright approve ID`, or add --deny."
         if any(item["kind"] == "question" for item in items):
@@ -35,7 +35,7 @@ def approve(options: Namespace, values: dict[str, str]) -> int:
 def _described(item: dict[str, Any]) -> str:
     place = f" in {item['workspace']}" if item["workspace"] else ""
     place += f" for {item['subject']}" if item.get("subject") not in (None, "local") else ""
-    lines = [f"{item['id']}  {_inert(item['summary'])}", f"  asked{place} at {item['asked_at']}"]
+    lines = [f"{item['id']}  {_escaped(item['summary'])}", f"  asked{place} at {item['asked_at']}"]
     details = item["details"]
     if item["kind"] == "question" and "\n" not in item["summary"]:
         details = {"options": details["options"]} if details["options"] else {}
@@ -43,12 +43,12 @@ def _described(item: dict[str, Any]) -> str:
         lines[0] = f"{item['id']}  a question"
     for name, value in details.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        shown = "\n".join(map(_inert, text.split("\n")))
+        shown = "\n".join(map(_escaped, text.split("\n")))
         block = "\n" + textwrap.indent(shown, "  │ ", lambda line: True)
         lines.append(f"  {name}:{block}" if "\n" in shown else f"  {name}: {shown}")
     return "\n".join(lines)
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     """An agent wrote it, and an escape sequence could hide a part of it from the person."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

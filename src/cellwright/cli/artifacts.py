@@ -33,10 +33,10 @@ def list_artifacts(options: Namespace, values: dict[str, str]) -> int:
         print("No artifacts yet. Inputs and exports become artifacts, as does `artifacts add`.")
     else:
         headers = ["URI", "Size", "Class", "Kind", "SHA-256"]
-        headers += ["Owner"] * any(item["owner"] != "local" for item in items)
+        headers += ["Owner"] if any(item["owner"] != "local" for item in items) else []
         rows = []
         for item in items:
-            kind = item["kind"] + ", proved" * item["proved"] + ", unsafe" * item["unsafe"]
+            kind = ", ".join([item["kind"], *filter(item.get, ("proved", "unsafe"))])
             row = (item["uri"], size(item["size"]), item["data_class"], kind, item["sha256"][:12])
             rows.append((*row, item["owner"])[: len(headers)])
         print_table(headers, rows)
@@ -51,7 +51,7 @@ def add(options: Namespace, values: dict[str, str]) -> int:
         resolve(values),
         "artifacts.add",
         file=os.path.realpath(options.file),
-        name=name + base * (not name or name.endswith("/")),
+        name=name + base if not name or name.endswith("/") else name,
         data_class=options.data_class,
         owner=options.owner,
     )
@@ -60,7 +60,7 @@ def add(options: Namespace, values: dict[str, str]) -> int:
 
 def get(options: Namespace, values: dict[str, str]) -> int:
     is_folder = os.path.isdir(options.to) or options.to.endswith("/")
-    to = os.path.realpath(options.to) + "/" * is_folder
+    to = os.path.realpath(options.to) + ("/" if is_folder else "")
     (item,) = items_of(
         resolve(values),
         "artifacts.get",
@@ -74,11 +74,11 @@ def get(options: Namespace, values: dict[str, str]) -> int:
 
 def trace(options: Namespace, values: dict[str, str]) -> int:
     (top,) = items_of(resolve(values), "artifacts.trace", uri=options.uri, owner=options.owner)
-    untold = {item["uri"]: item for item in (top, *top["made_from"])}
+    unprinted = {item["uri"]: item for item in (top, *top["made_from"])}
     lines, pending = [], [(top["uri"], "")]
     while pending:
         uri, indent = pending.pop()
-        item = untold.pop(uri, None)
+        item = unprinted.pop(uri, None)
         details = _details(item) if item else ["as above"]
         lines += [indent + uri, *(f"{indent}  {detail}" for detail in details)]
         if item and item.get("lineage"):
@@ -90,7 +90,7 @@ def trace(options: Namespace, values: dict[str, str]) -> int:
 def _details(item: Item) -> list[str]:
     if item.get("removed"):
         return ["removed"]
-    kind = item["kind"] + ", proved by the gate" * item["proved"]
+    kind = item["kind"] + (", proved by the gate" if item["proved"] else "")
     lines = [f"{kind}, {item['data_class']}, {size(item['size'])}, SHA-256 {item['sha256'][:12]}"]
     if item["source"]:
         lines.append(f"read from {item['source']} at {item['created']}")
@@ -111,5 +111,5 @@ def gc(options: Namespace, values: dict[str, str]) -> int:
     (item,) = items_of(resolve(values), "gc", dry_run=options.dry_run, cache=options.cache)
     removed, freed = ("Would remove", "free") if options.dry_run else ("Removed", "freed")
     total = f"{count(len(item['versions']), 'version')} and {freed} {size(item['freed_bytes'])}"
-    total += f", and {size(item['cache_bytes'])} of cached cells" * options.cache
+    total += f", and {size(item['cache_bytes'])} of cached cells" if options.cache else ""
     return _show(options, item, "\n".join([*item["versions"], f"{removed} {total}."]))

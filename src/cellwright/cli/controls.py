@@ -1,4 +1,4 @@
-"""The commands run, list, log, close and shutdown."""
+"""The commands run, list, log, close, shutdown, undo, take-over and hand-back."""
 
 import json
 import os
@@ -25,12 +25,12 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
         for item in workspaces:
             notebook = os.path.join(item["root"], item["notebook"])
             unreleased = item.get("holds_machine") and item["status"] in ("COMPLETED", "EXPIRED")
-            status = item["status"] + ", machine not released yet" * bool(unreleased)
-            status += ", taken over" * bool(item.get("taken_over"))
+            status = item["status"] + (", machine not released yet" if unreleased else "")
+            status += ", taken over" if item.get("taken_over") else ""
             row = [item["workspace"], status, item["runtime"], item["expires_at"], notebook]
-            rows.append(row + [item["subject_id"]] * has_team)
+            rows.append([*row, item["subject_id"]] if has_team else row)
         headers = ["Workspace", "Status", "Runtime", "Expires", "Notebook"]
-        print_table(headers + ["Subject"] * has_team, rows)
+        print_table([*headers, "Subject"] if has_team else headers, rows)
     return 0
 
 
@@ -119,3 +119,23 @@ def run(options: Namespace, values: dict[str, str]) -> int:
         print(f"{count(len(left), 'file')} left in {result['folder']}: {printable(some(left))}")
         print(f"That folder expires at {result['expires_at']}.")
     return 0 if result["status"] == "ok" and result["is_tidy"] else 1
+
+
+def undo(options: Namespace, values: dict[str, str]) -> int:
+    return _print_lines(options, values, "undo", run=options.run, workspace=options.name)
+
+
+def take_over(options: Namespace, values: dict[str, str]) -> int:
+    return _print_lines(options, values, "take_over", workspace=options.workspace)
+
+
+def hand_back(options: Namespace, values: dict[str, str]) -> int:
+    return _print_lines(
+        options, values, "hand_back", workspace=options.workspace, note=options.note
+    )
+
+
+def _print_lines(options: Namespace, values: dict[str, str], command: str, **given: str) -> int:
+    for message in ask(resolve(values), command, subject=options.subject, **given):
+        print(printable(message["line"]))
+    return 0

@@ -88,10 +88,8 @@ def _kernel(settings: Settings) -> Finding:
         return "ok", f"{name}: {said.removeprefix('Python ')}"
     if python and said.endswith("No module named 'ipykernel'"):
         return "note", f"{name} has no ipykernel, so one is supplied from your package index"
-    mend = (
-        "Repair it, or name another with --python" if python else f"Remove {provider.base.folder}"
-    )
-    return "problem", f"{name} cannot import ipykernel ({shorten(said, 200)}). {mend}."
+    fix = "Repair it, or name another with --python" if python else f"Remove {provider.base.folder}"
+    return "problem", f"{name} cannot import ipykernel ({shorten(said, 200)}). {fix}."
 
 
 async def _probe(provider: LocalProvider, launch: Launch, python: str) -> str:
@@ -126,19 +124,19 @@ def _isolation(settings: Settings) -> Finding:
     if level.sandbox and level.sandbox.is_best:
         return "ok", found
     if sys.platform != "linux":
-        mend = "For untrusted work, use a Linux container or VM"
+        fix = "For untrusted work, use a Linux container or VM"
     elif shutil.which("bwrap"):
-        mend = (
+        fix = (
             "bubblewrap needs user namespaces: on Ubuntu, load AppArmor's bwrap-userns-restrict "
             "profile; in a container, allow them in its seccomp and AppArmor profiles. Then run "
             "`cellwright shutdown`"
         )
     else:
-        mend = (
+        fix = (
             "For the best, install bubblewrap (`sudo apt install bubblewrap`, or your system's "
             "package) and run `cellwright shutdown`"
         )
-    return "note", f"{found}. {mend}."
+    return "note", f"{found}. {fix}."
 
 
 def _cluster(runtime: str, settings: Settings) -> Finding:

@@ -95,16 +95,18 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(handler=handler)
         return added
 
+    def repeated(to: argparse.ArgumentParser, flag: str, metavar: str, summary: str) -> None:
+        to.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
     command("mcp", "mcp.relay_stdio", "serve MCP over stdio (the default)")
     _add_serving_flags(command("serve", "serve.serve", "serve MCP over HTTP"), is_main=False)
     token = command("token", "token.token", "mint, list or revoke tokens for one workspace")
     token.add_argument("workspace", nargs="?", help="it need not exist yet")
-    token.add_argument(
+    repeated(
+        token,
         "--capability",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="repeats (default: notebook.read, notebook.edit and cell.execute)",
+        "NAME",
+        "repeats (default: notebook.read, notebook.edit and cell.execute)",
     )
     token.add_argument(
         "--expires", default="24h", metavar="TIME", help="such as 30m (default: 24h)"
@@ -115,30 +117,17 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--data", metavar="CSV", help="dates first, amounts last (default: a sample)")
     run = command("run", "controls.run", "run a notebook from top to bottom")
     run.add_argument("notebook")
-    run.add_argument(
-        "--input",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="run privately, with a copy of this file or folder; repeats",
-    )
+    repeated(run, "--input", "PATH", "run privately, with a copy of this file or folder; repeats")
     run.add_argument("--output", metavar="FILE", help="write the result here, not to the notebook")
     run.add_argument("--in-place", action="store_true", help="work in the project, or not at all")
     run.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
-    verify = command("verify", "verify.verify", "prove that a notebook or a bundle runs again")
+    verify = command("verify", "verify.verify", "check that a notebook or a bundle runs again")
     verify.add_argument("target", metavar="NOTEBOOK_OR_BUNDLE")
-    verify.add_argument(
-        "--input",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="a file or folder that it reads",
-    )
+    repeated(verify, "--input", "PATH", "a file or folder that it reads")
     verify.add_argument(
         "--digest", metavar="SHA256", help="accept only the bundle with this digest"
     )
     verify.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
-    verify.add_argument("--json", action="store_true", help="print JSON")
     opening = command("open", "open.open_pages", "sign your browser in, and show the notebook")
     opening.add_argument("workspace", nargs="?", help="default: the only open one, or all")
     opening.add_argument("--print", action="store_true", help="only print the one-time link")
@@ -154,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     close = command("close", "controls.close", "stop a workspace's kernel and release its machine")
     close.add_argument("workspace", nargs="?")
     close.add_argument("--release", metavar="NAME", help="a Colab runtime that we did not start")
-    undo = command("undo", "undo.undo", "put back the project files that a run changed")
+    undo = command("undo", "controls.undo", "put back the project files that a run changed")
     undo.add_argument("run", nargs="?", help="such as r7 (default: the latest change not undone)")
     undo.add_argument("--workspace", dest="name", help="default: the last to change the root")
     login = command("login", "login.login", "sign in to Google for Colab")
@@ -168,8 +157,8 @@ def _parser() -> argparse.ArgumentParser:
     approve.add_argument(
         "--answer", metavar="TEXT", help="an answer or note; for a budget, how much more"
     )
-    take = command("take-over", "take_over.take_over", "pause the agent in a workspace")
-    give = command("hand-back", "take_over.hand_back", "let the agent carry on")
+    take = command("take-over", "controls.take_over", "pause the agent in a workspace")
+    give = command("hand-back", "controls.hand_back", "let the agent carry on")
     give.add_argument("--note", metavar="TEXT", help="the agent's next reply opens with it")
     for either in (take, give):
         either.add_argument("workspace", nargs="?", help="default: the only one that fits")
@@ -178,15 +167,14 @@ def _parser() -> argparse.ArgumentParser:
     gc = command("gc", "artifacts.gc", "remove the artifacts that nothing refers to")
     gc.add_argument("--dry-run", action="store_true", help="only say what would go")
     gc.add_argument("--cache", action="store_true", help="empty the cell cache too")
-    gc.add_argument("--json", action="store_true", help="print JSON")
     setup = command("setup", "setup.setup", "print the configuration for an MCP client")
     setup.add_argument("client", type=_client_name, choices=CLIENTS)
-    doctor = command("doctor", "doctor.doctor", "say what works here, and how to mend the rest")
+    doctor = command("doctor", "doctor.doctor", "say what works here, and how to fix the rest")
     doctor.add_argument("--colab", action="store_true", help="try your account on a CPU machine")
     command("shutdown", "controls.shutdown", "close every workspace and stop the daemon")
     for naming in (log, close, undo, token, opening, take, give):
         naming.add_argument("--subject", metavar="WHO", help="whose workspace, on a team's server")
-    for lister in (token, listing, log, approve, doctor):
+    for lister in (token, verify, listing, log, approve, gc, doctor):
         lister.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
@@ -205,7 +193,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         sys.exit(141)
     except OSError as error:
-        print(f"cellwright: {error}. Mend that, or see `cellwright doctor`.", file=sys.stderr)
+        print(f"cellwright: {error}. Fix that, or see `cellwright doctor`.", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

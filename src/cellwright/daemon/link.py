@@ -32,6 +32,8 @@ def socket_path(home: Path) -> Path:
 
 @dataclass(frozen=True)
 class DaemonConnection:
+    """A client's socket to the daemon."""
+
     connection: socket.socket
     lines: BinaryIO
 

@@ -66,6 +66,8 @@ class HttpFrontEnd(Protocol):
 
 
 class Daemon:
+    """Serves the socket, hands each client to its front end, and exits when idle."""
+
     def __init__(
         self,
         core: WorkspaceManager,
@@ -77,8 +79,8 @@ class Daemon:
         self.server = server
         self._idle_exit = idle_exit
         self._front_ends = front_ends
-        self._clients = self._visitors = 0
-        self._last_departure = time.monotonic()
+        self._clients = self._browsers = 0
+        self._idle_since = time.monotonic()
         self._stopping = asyncio.Event()
         # Set once the workspaces have been recovered.
         self.ready = asyncio.Event()
@@ -98,7 +100,7 @@ class Daemon:
         if self.server:
             await self.server.start()
         else:
-            self._leave_if_idle()
+            self._exit_if_idle()
         self.ready.set()
         on_ready()
         await self._stopping.wait()
@@ -115,22 +117,22 @@ class Daemon:
     @contextmanager
     def visited(self) -> Iterator[None]:
         """A browser keeps an idle daemon up, but not from making way for a newer one."""
-        self._visitors += 1
+        self._browsers += 1
         try:
             yield
         finally:
-            self._visitors -= 1
-            self._last_departure = time.monotonic()
+            self._browsers -= 1
+            self._idle_since = time.monotonic()
 
-    def _leave_if_idle(self) -> None:
-        is_visited = self._visitors or self.core.sign_ins.has_unspent_link
-        if self._clients or is_visited or self.core.is_needed:
-            self._last_departure = time.monotonic()
-        left = self._last_departure + self._idle_exit - time.monotonic()
+    def _exit_if_idle(self) -> None:
+        has_browser = self._browsers or self.core.sign_ins.has_unspent_link
+        if self._clients or has_browser or self.core.is_needed:
+            self._idle_since = time.monotonic()
+        left = self._idle_since + self._idle_exit - time.monotonic()
         if left <= 0:
             self.stop()
         else:
-            asyncio.get_running_loop().call_later(left, self._leave_if_idle)
+            asyncio.get_running_loop().call_later(left, self._exit_if_idle)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._clients += 1
@@ -157,5 +159,5 @@ class Daemon:
             _log.exception("A connection failed")
         finally:
             self._clients -= 1
-            self._last_departure = time.monotonic()
+            self._idle_since = time.monotonic()
             writer.close()

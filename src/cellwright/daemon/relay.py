@@ -34,12 +34,14 @@ RequestId = str | int
 
 
 class Relay:
+    """One MCP client's stdio, connected to whichever daemon is running."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # Stays the same across daemons, so that this client keeps its workspace.
         self._id = uuid.uuid4().hex
-        self._greeting: dict[str, Any] | None = None
-        # The greeting, if it was accepted. A client whose `server/discover` timed out sends one,
+        self._initialize: dict[str, Any] | None = None
+        # That request, if it was accepted. A client whose `server/discover` timed out sends one,
         # has it refused, and goes on in the newer protocol.
         self._handshake: dict[str, Any] | None = None
         self._link: DaemonConnection | None = None
@@ -88,7 +90,7 @@ class Relay:
                 return
             line = _encoded({**message, "id": asked_as})
         if method == "initialize":
-            self._greeting = message
+            self._initialize = message
         if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
             with self._state_lock, suppress(TypeError):
                 self._pending.pop(message["params"].get("requestId"), None)
@@ -127,7 +129,7 @@ class Relay:
                     with self._state_lock:
                         answered = self._pending.pop(request_id, None)
                     if answered == "initialize" and "result" in message:
-                        self._handshake = self._greeting
+                        self._handshake = self._initialize
                 self._write(self._renamed(message) or line)
         except OSError as error:
             left_unread = isinstance(error, ConnectionResetError)
@@ -174,13 +176,7 @@ class Relay:
         if method == "tools/call":
             # As a result, because many clients do not show protocol errors to the model.
             status = "interrupted" if code == "runtime_lost" else "refused"
-            unknown: dict[str, Any] = {
-                "workspace": None,
-                "revision": None,
-                "run": None,
-                "cells": [],
-                "stale": [],
-            }
+            unknown = {"workspace": None, "revision": None, "run": None, "cells": (), "stale": ()}
             result = {
                 "resultType": "complete",
                 "content": [{"type": "text", "text": text}],

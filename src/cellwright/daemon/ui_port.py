@@ -17,6 +17,8 @@ Serve = Callable[[socket.socket], Coroutine[None, None, None]]
 
 
 class UiPort:
+    """Listens on the port that the last daemon had, and starts the web server on demand."""
+
     def __init__(self, core: WorkspaceManager, serve: Serve) -> None:
         self._core = core
         self._serve = serve

@@ -14,8 +14,8 @@ class ConnectorUrl(str):
 
     @classmethod
     def of(cls, server: ServerProcess) -> Self:
-        url = cls(f"{server.endpoint}/{server.plan.token}")
-        url._shown = str(url) if server.plan.show_token else f"{server.endpoint}/<token>"
+        url = cls(f"{server.endpoint}/{server.options.token}")
+        url._shown = str(url) if server.options.show_token else f"{server.endpoint}/<token>"
         return url
 
     def __repr__(self) -> str:
@@ -23,19 +23,20 @@ class ConnectorUrl(str):
 
 
 def announcement(server: ServerProcess) -> str:
-    plan = server.plan
-    hidden = "The URL that start() returns has the token. " * (not plan.show_token)
+    options = server.options
+    hidden = "" if options.show_token else "The URL that start() returns has the token. "
     lines = [
         f"Connector URL: {ConnectorUrl.of(server)._shown}",
         f"{hidden}Whoever has it can run code here, until cellwright.stop().",
-        f"The agent shares this kernel's variables, and works in {plan.root}.",
+        f"The agent shares this kernel's variables, and works in {options.root}.",
     ]
-    if not (plan.has_tunnel or plan.base_url):
+    if not (options.has_tunnel or options.base_url):
         lines.append(
             "This URL is local to the kernel's machine. For one that claude.ai can reach, pass "
             'tunnel="ngrok", or the base_url of a tunnel of your own.'
         )
-    else:
-        lines += [f"Point your tunnel at http://127.0.0.1:{plan.port}."] * (not plan.has_tunnel)
-        lines += [COLAB_TERMS] * is_on_colab()
+    elif not options.has_tunnel:
+        lines.append(f"Point your tunnel at http://127.0.0.1:{options.port}.")
+    if (options.has_tunnel or options.base_url) and is_on_colab():
+        lines.append(COLAB_TERMS)
     return "\n".join(lines)

@@ -17,20 +17,22 @@ _LEAVING_SECONDS = 30
 
 @dataclass(frozen=True)
 class HomeLock:
+    """A home that this notebook's server has to itself."""
+
     workspace: str
     home: Path
     # It lasts as long as any process has this open.
     lock: BinaryIO
 
 
-def lock_home(plan: StartOptions) -> HomeLock:
+def lock_home(options: StartOptions) -> HomeLock:
     numbered = (f"shared-{number}" for number in itertools.count(2))
-    names = [plan.workspace] if plan.workspace else itertools.chain(["shared"], numbered)
+    names = [options.workspace] if options.workspace else itertools.chain(["shared"], numbered)
     try:
-        plan.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        options.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in names:
-            digest = hashlib.sha256(os.fsencode(f"{plan.root}\0{name}")).hexdigest()[:12]
-            home = plan.home / "hosted" / digest
+            digest = hashlib.sha256(os.fsencode(f"{options.root}\0{name}")).hexdigest()[:12]
+            home = options.home / "hosted" / digest
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = (home / "kernel.lock").open("a+b", buffering=0)
             if _take(lock):
@@ -39,11 +41,12 @@ def lock_home(plan: StartOptions) -> HomeLock:
     except OSError as error:
         raise Refusal(
             "runtime_unavailable",
-            f"{plan.home} cannot be used: {error.strerror}. Set CELLWRIGHT_HOME to another folder.",
+            f"{options.home} cannot be used: {error.strerror}. Set CELLWRIGHT_HOME to another "
+            "folder.",
         ) from None
     raise Refusal(
         "runtime_unavailable",
-        f"Another notebook serves the workspace {plan.workspace} in {plan.root}. Call "
+        f"Another notebook serves the workspace {options.workspace} in {options.root}. Call "
         "cellwright.stop() there, or name another workspace.",
     )
 
@@ -55,7 +58,7 @@ def _take(lock: BinaryIO) -> bool:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if _is_anothers(os.pread(lock.fileno(), 20, 0)):
+            if _is_held_by_another(os.pread(lock.fileno(), 20, 0)):
                 break
             time.sleep(0.05)
         else:
@@ -65,7 +68,7 @@ def _take(lock: BinaryIO) -> bool:
     return False
 
 
-def _is_anothers(holder: bytes) -> bool:
+def _is_held_by_another(holder: bytes) -> bool:
     try:
         os.kill(int(holder), 0)
     except (ValueError, OSError):

@@ -18,6 +18,8 @@ _changing = threading.Lock()
 
 
 class StartError(Refusal):
+    """Why `start()` failed."""
+
     def _render_traceback_(self) -> list[str]:
         """IPython shows this. A traceback would quote the call, and any token in it."""
         return [f"Cellwright did not start. {self.message}"]
@@ -52,8 +54,8 @@ def start(
     with _changing:
         try:
             kernel = _own_kernel()
-            plan = make_options(
-                _server.plan if _server else None,
+            options = make_options(
+                _server.options if _server else None,
                 root=root,
                 token=token,
                 tunnel=tunnel,
@@ -63,7 +65,7 @@ def start(
                 ngrok_authtoken=ngrok_authtoken,
                 workspace=workspace,
             )
-            server = _serve(plan)
+            server = _serve(options)
         except Refusal as refusal:
             raise StartError(refusal.code, refusal.message) from None
     # After this cell: IPython and %%capture each put the streams back as they were before it.
@@ -95,32 +97,32 @@ def _own_kernel() -> Any:
     return kernel
 
 
-def _serve(plan: StartOptions) -> ServerProcess:
+def _serve(options: StartOptions) -> ServerProcess:
     global _server
     earlier = _server
-    if earlier and earlier.is_running and earlier.plan == plan:
-        earlier.plan = replace(earlier.plan, show_token=plan.show_token)
+    if earlier and earlier.is_running and earlier.options == options:
+        earlier.options = replace(earlier.options, show_token=options.show_token)
         return earlier
     if earlier:
         _server = None
         earlier.stop()
     try:
-        _server = ServerProcess(plan)
+        _server = ServerProcess(options)
     except Refusal as refusal:
-        if earlier and earlier.plan != plan:
+        if earlier and earlier.options != options:
             with suppress(Refusal):
-                _server = ServerProcess(earlier.plan)
+                _server = ServerProcess(earlier.options)
                 refusal.message += " The earlier server is back, with its settings."
         raise
     return _server
 
 
-def _let_go() -> None:
+def _forget_server() -> None:
     """A forked worker that held the server's input open would make it outlive the kernel."""
     global _server
     if _server:
-        _server.let_go()
+        _server.close_pipes()
     _server = None
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_forget_server)

@@ -14,7 +14,7 @@ _DRIVE = Path("/content/drive")
 
 @dataclass(frozen=True)
 class StartOptions:
-    """Two are equal if the same server fulfils both."""
+    """The checked arguments of `start()`. Two are equal if the same server fulfils both."""
 
     # The user's settings, but none of those of `serve`: only an argument opens a tunnel.
     settings: dict[str, str] = field(repr=False)
@@ -54,22 +54,24 @@ def make_options(
     given = {name: value for name, value in given_values({}).items() if name in DESCRIPTIONS}
     values = earlier.settings if earlier else given
     settings = resolve({**values, "root": _folder(root)} if root else values)
-    plan = earlier or StartOptions(values, settings.home, settings.root, credentials.token(token))
-    plan = replace(
-        plan,
-        root=settings.root if root else plan.root,
-        token=credentials.token(token) if token else plan.token,
-        ngrok_authtoken=ngrok_authtoken or plan.ngrok_authtoken,
-        port=number or plan.port,
-        workspace=workspace or plan.workspace,
-        show_token=plan.show_token if show_token is None else show_token,
+    options = earlier or StartOptions(
+        values, settings.home, settings.root, credentials.token(token)
+    )
+    options = replace(
+        options,
+        root=settings.root if root else options.root,
+        token=credentials.token(token) if token else options.token,
+        ngrok_authtoken=ngrok_authtoken or options.ngrok_authtoken,
+        port=number or options.port,
+        workspace=workspace or options.workspace,
+        show_token=options.show_token if show_token is None else show_token,
     )
     # Together, or another tunnel's address would be taken for a domain at ngrok.
     if base_url or tunnel not in (None, ""):
-        plan = replace(plan, has_tunnel=has_tunnel, base_url=base_url)
-    if plan.has_tunnel and not plan.ngrok_authtoken:
-        plan = replace(plan, ngrok_authtoken=credentials.ngrok_authtoken())
-    return plan
+        options = replace(options, has_tunnel=has_tunnel, base_url=base_url)
+    if options.has_tunnel and not options.ngrok_authtoken:
+        options = replace(options, ngrok_authtoken=credentials.ngrok_authtoken())
+    return options
 
 
 def _wants_tunnel(tunnel: object) -> bool:

@@ -21,13 +21,13 @@ _HOME_VARIABLE = "CELLWRIGHT_HOME"
 
 
 class ServerProcess:
-    """It is listening once it exists. It stops when its input closes, so also with the kernel."""
+    """A listening server. It stops when its input closes, so also with the kernel."""
 
-    def __init__(self, plan: StartOptions) -> None:
-        claim = lock_home(plan)
-        log = claim.home / "server.log"
+    def __init__(self, options: StartOptions) -> None:
+        home_lock = lock_home(options)
+        log = home_lock.home / "server.log"
         self._persons_home = os.environ.get(_HOME_VARIABLE)
-        with claim.lock, log.open("wb") as errors:
+        with home_lock.lock, log.open("wb") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "cellwright.in_notebook.server"],
                 bufsize=0,
@@ -35,28 +35,28 @@ class ServerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                pass_fds=[claim.lock.fileno()],
+                pass_fds=[home_lock.lock.fileno()],
                 # The notebook's stop button signals the kernel's whole group.
                 start_new_session=True,
             )
         try:
-            listening = self._begin(_orders(plan, claim), log)
+            listening = self._begin(_start_request(options, home_lock), log)
         except BaseException:
             self._process.kill()
             self.stop()
             raise
         self.endpoint: str = listening["url"]
         port = urlsplit(listening["local_url"]).port or 0
-        self.plan = replace(plan, port=port, workspace=claim.workspace)
+        self.options = replace(options, port=port, workspace=home_lock.workspace)
         # So that `!cellwright approve` and the other commands mean this server.
-        os.environ[_HOME_VARIABLE] = str(claim.home)
+        os.environ[_HOME_VARIABLE] = str(home_lock.home)
 
-    def _begin(self, orders: dict[str, object], log: Path) -> dict[str, str]:
+    def _begin(self, request: dict[str, object], log: Path) -> dict[str, str]:
         assert self._process.stdin
         assert self._process.stdout
         # By the pipe, since others can read a process's arguments.
         with suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(orders).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
         answered = select.poll()
         answered.register(self._process.stdout, select.POLLIN)
         if not answered.poll(_START_SECONDS * 1000):
@@ -75,7 +75,7 @@ class ServerProcess:
         return self._process.poll() is None
 
     def stop(self) -> None:
-        self.let_go()
+        self.close_pipes()
         if self._persons_home is None:
             os.environ.pop(_HOME_VARIABLE, None)
         else:
@@ -88,29 +88,29 @@ class ServerProcess:
             self._process.kill()
             self._process.wait()
 
-    def let_go(self) -> None:
+    def close_pipes(self) -> None:
         for pipe in filter(None, (self._process.stdin, self._process.stdout)):
             pipe.close()
 
 
-def _orders(plan: StartOptions, claim: HomeLock) -> dict[str, object]:
+def _start_request(options: StartOptions, home_lock: HomeLock) -> dict[str, object]:
     values = {
         "toolsets": "notebook,files",
-        **plan.settings,
-        "home": claim.home,
-        "root": plan.root,
+        **options.settings,
+        "home": home_lock.home,
+        "root": options.root,
         "python": sys.executable,
         "runtime": "host",
         "host-kernel": os.path.abspath(importlib.import_module("ipykernel").get_connection_file()),
-        "only-workspace": claim.workspace,
+        "only-workspace": home_lock.workspace,
         "auth": "path",
-        "auth-token": plan.token,
-        "port": plan.port,
-        "base-url": plan.base_url,
-        "tunnel": "ngrok" if plan.has_tunnel else None,
+        "auth-token": options.token,
+        "port": options.port,
+        "base-url": options.base_url,
+        "tunnel": "ngrok" if options.has_tunnel else None,
         "stop-with-stdin": "true",
     }
     return {
         "values": {name: str(value) for name, value in values.items() if value is not None},
-        "ngrok_authtoken": plan.ngrok_authtoken,
+        "ngrok_authtoken": options.ngrok_authtoken,
     }

@@ -10,10 +10,10 @@ from cellwright.errors import Refusal
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
-    values = orders["values"]
-    if orders["ngrok_authtoken"]:
-        os.environ["NGROK_AUTHTOKEN"] = orders["ngrok_authtoken"]
+    request = json.loads(sys.stdin.readline())
+    values = request["values"]
+    if request["ngrok_authtoken"]:
+        os.environ["NGROK_AUTHTOKEN"] = request["ngrok_authtoken"]
     try:
         serve(Namespace(), values)
     except Refusal as refusal:

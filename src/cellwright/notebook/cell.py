@@ -15,6 +15,8 @@ METADATA_KEY = "cellwright"
 
 
 class State(StrEnum):
+    """Whether a cell has a result, and from which kernel."""
+
     NEW = "new"  # has no result
     SAVED = "saved"  # has a result, but not from the current kernel
     OK = "ok"
@@ -24,6 +26,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell's source, metadata and state. Its outputs are in the store."""
+
     id: str
     kind: str
     source: str

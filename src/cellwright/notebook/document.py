@@ -32,6 +32,8 @@ class Header:
 
 
 class Document:
+    """A notebook's cells in order, and which of their results are stale."""
+
     def __init__(self, header: Header, cells: Iterable[Cell] = ()) -> None:
         self.header = header
         self.by_id = {cell.id: cell for cell in cells}

@@ -21,6 +21,8 @@ _FIELDS_OF = {
 
 
 class Edit(BaseModel):
+    """One insert, update, move or delete."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     op: Literal["insert", "update", "move", "delete"]

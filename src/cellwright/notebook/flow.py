@@ -1,8 +1,8 @@
-"""Plays a clean run on paper, from the cells' traces, to find the results that no longer hold.
+"""The dataflow of a notebook: simulates a clean run from the cells' traces, to find stale results.
 
-Going down the notebook, each thing has one provider. A result holds if its cell read exactly what
-its providers give. Steps are taken on demand and undone from a change on, so an append costs the
-same in a notebook of any length.
+Going down the notebook, each resource has one provider. A result holds if its cell read exactly
+what its providers give. Steps are taken on demand and undone from a change on, so an append costs
+the same in a notebook of any length.
 """
 
 import bisect
@@ -15,7 +15,7 @@ from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.static_analysis import predict, slice_of
 from cellwright.notebook.trace import ABSENT, ResourceVersion, Trace, is_variable
 
-# The stamp of what a cell will give only once it has run.
+# The hash of what a cell will give only once it has run.
 UNKNOWN = "?"
 # A name's object: the name, and the step that bound it.
 _Object = tuple[str, int]
@@ -23,6 +23,8 @@ _Kind = Literal["edited", "overtaken", "reads", "detached", "beside"]
 
 
 class Definition(NamedTuple):
+    """A resource's value, as one step provides it."""
+
     step: int
     cell: str
     hash: str | None
@@ -38,6 +40,8 @@ class Definition(NamedTuple):
 
 
 class Cause(NamedTuple):
+    """Why a result is stale."""
+
     kind: _Kind
     resource: str = ""
     # What the cell had, and who gives it in a clean run.
@@ -47,6 +51,8 @@ class Cause(NamedTuple):
 
 @dataclass
 class Step:
+    """One cell's part in the simulated run."""
+
     cell: Cell
     cause: Cause | None = None
     gives: list[str] = field(default_factory=list)
@@ -56,6 +62,8 @@ class Step:
 
 
 class Flow:
+    """The simulated run: its steps so far, and the definitions of each resource."""
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.stale: dict[str, Cause] = {}
@@ -105,7 +113,7 @@ class Flow:
         if cell.is_runnable and cell.trace:
             self._replay(step, cell.trace)
         elif cell.is_runnable:
-            self._guess(step, set())
+            self._predict_step(step, set())
         self.steps.append(step)
         if step.cause:
             self.stale[cell.id] = step.cause
@@ -134,7 +142,7 @@ class Flow:
         if resource.startswith("setting:"):
             self._settings.add(resource)
 
-    def _guess(self, step: Step, unaffected: set[str]) -> None:
+    def _predict_step(self, step: Step, unaffected: set[str]) -> None:
         at, prediction = len(self.steps), predict(step.cell.source)
         edits = {n for n in prediction.edits if (p := self.provider(n, at)) and p.is_mutable}
         edits -= unaffected
@@ -196,7 +204,7 @@ class Flow:
         for name in (set(missed) if kept.issuperset(trace.writes) else reached) - kept:
             self._give(step, name, in_place=True)
         if trace.source is not None:
-            self._guess(step, kept)
+            self._predict_step(step, kept)
         self._link(step, trace)
 
     def _holds(self, resource: str, had: ResourceVersion, step: int) -> bool:
@@ -226,12 +234,12 @@ class Flow:
             before, now = (slice_of(text, name, has_side_effects) for text in (old, cell.source))
             if before is None or before != now or not before.loads.isdisjoint(broken):
                 continue
-            behind = self.behind(before.loads, len(self.steps))
-            if not (before.has_calls and (unnamed or not behind.isdisjoint(broken))):
+            globals_used_by = self.globals_used_by(before.loads, len(self.steps))
+            if not (before.has_calls and (unnamed or not globals_used_by.isdisjoint(broken))):
                 kept.add(resource)
         return kept
 
-    def behind(self, names: Iterable[str], step: int) -> set[str]:
+    def globals_used_by(self, names: Iterable[str], step: int) -> set[str]:
         """The globals that the functions in these values read."""
         found, pending = set[str](), list(names)
         while pending:
@@ -245,7 +253,8 @@ class Flow:
 
         def objects(name: str) -> set[_Object]:
             """A name that was both read and bound stands for either."""
-            steps = [at] * (name in trace.reads) + [at + 1] * (name in trace.writes)
+            steps = [at] if name in trace.reads else []
+            steps += [at + 1] if name in trace.writes else []
             return {(name, p.bound_at) for one in steps if (p := self.provider(name, one))}
 
         for name, write in trace.writes.items():

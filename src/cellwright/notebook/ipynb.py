@@ -44,6 +44,8 @@ class FileCell:
 
 @dataclass(frozen=True)
 class FileNotebook:
+    """A notebook as a file has it."""
+
     fields: dict[str, Any]
     cells: list[FileCell]
 
@@ -147,10 +149,10 @@ def _load_json(content: bytes) -> object:
         if error.msg.startswith("Unterminated") or re.fullmatch(r"[\w\\.-]*", rest):
             raise _Broken(f"it is cut short at line {error.lineno}. Restore a whole copy") from None
         raise _Broken(
-            f"its JSON is wrong at line {error.lineno}, column {error.colno} ({error.msg}). Mend it"
+            f"its JSON is wrong at line {error.lineno}, column {error.colno} ({error.msg}). Fix it"
         ) from None
     except ValueError as error:
-        raise _Broken(f"its JSON is wrong ({error}). Mend it") from None
+        raise _Broken(f"its JSON is wrong ({error}). Fix it") from None
 
 
 def _from_format_3(notebook: dict[str, Any]) -> dict[str, Any]:
@@ -170,11 +172,11 @@ def _from_format_3(notebook: dict[str, Any]) -> dict[str, Any]:
 
 def _read_cell(cell: object, number: int) -> FileCell:
     if not isinstance(cell, dict) or not isinstance(cell.get("cell_type"), str):
-        raise _Broken(f"cell {number} has no cell_type. Mend that cell")
+        raise _Broken(f"cell {number} has no cell_type. Fix that cell")
     kind = cell.pop("cell_type")
     source = _text(cell.pop("source", None) or "")
     if not isinstance(source, str):
-        raise _Broken(f"the source of cell {number} is not text. Mend that cell")
+        raise _Broken(f"the source of cell {number} is not text. Fix that cell")
     check_source_size(source)
     outputs: Any = []
     count = None

@@ -1,4 +1,4 @@
-"""Takes a changed file into the document, by a three-way merge.
+"""Merges a changed file into the document, by a three-way merge.
 
 The base is what the file held when we last wrote or read it. Whatever differs from the base was
 changed by someone else and wins. Whatever does not is left as we have it, so changes of ours that
@@ -18,6 +18,8 @@ from cellwright.notebook.outputs import Output
 
 @dataclass(frozen=True)
 class MergeBase:
+    """Digests of the file's metadata and cells, as they last were."""
+
     fields: str = ""
     # In the file's order.
     cells: dict[str, CellFingerprint] = field(default_factory=dict)
@@ -25,6 +27,8 @@ class MergeBase:
 
 @dataclass
 class MergeResult:
+    """The new base, the outputs to store, and what the merge replaced."""
+
     base: MergeBase
     outputs: dict[str, list[Output]] = field(default_factory=dict)
     # Cells that both sides changed. Our source is in the event's `previous`.
@@ -40,9 +44,9 @@ def merge(
     live_outputs: Container[str | None] = (),
 ) -> MergeResult:
     """`live_outputs` are keys of outputs that are newer than any copy that the file could have."""
-    prints = [cell.fingerprint for cell in file.cells]
-    ids = _identify(draft, base, [cell.cell.id for cell in file.cells], prints)
-    result = MergeResult(MergeBase(digest(file.fields), dict(zip(ids, prints, strict=True))))
+    fingerprints = [cell.fingerprint for cell in file.cells]
+    ids = _identify(draft, base, [cell.cell.id for cell in file.cells], fingerprints)
+    result = MergeResult(MergeBase(digest(file.fields), dict(zip(ids, fingerprints, strict=True))))
     theirs = result.base.cells
     if result.base.fields != base.fields:
         draft.header = replace(draft.header, fields=file.fields)
@@ -97,45 +101,45 @@ def merge(
 
 
 def _identify(
-    draft: Draft, base: MergeBase, given: Sequence[str], prints: Sequence[CellFingerprint]
+    draft: Draft, base: MergeBase, given: Sequence[str], fingerprints: Sequence[CellFingerprint]
 ) -> list[str]:
     """An id for each cell of the file: its own, else that of the known cell which it continues."""
     ids = [""] * len(given)
     taken: set[str] = set()
 
-    def claim(index: int, cell_id: str | None) -> None:
+    def assign(index: int, cell_id: str | None) -> None:
         if cell_id and not ids[index] and cell_id not in taken:
             ids[index] = cell_id
             taken.add(cell_id)
 
     # Of two cells with one id, the one that still has the known source keeps it.
     for index, cell_id in enumerate(given):
-        if cell_id in base.cells and base.cells[cell_id].source == prints[index].source:
-            claim(index, cell_id)
+        if cell_id in base.cells and base.cells[cell_id].source == fingerprints[index].source:
+            assign(index, cell_id)
     for index, cell_id in enumerate(given):
-        claim(index, cell_id)
+        assign(index, cell_id)
 
     # From both ends first, so that cells with the same source do not swap ids.
     for direction in (1, -1):
         pairs = zip(range(len(ids))[::direction], list(base.cells)[::direction], strict=False)
         for index, cell_id in pairs:
-            if base.cells[cell_id].source != prints[index].source:
+            if base.cells[cell_id].source != fingerprints[index].source:
                 break
-            claim(index, cell_id)
+            assign(index, cell_id)
 
     by_source: defaultdict[str, deque[str]] = defaultdict(deque)
     for cell_id, known in base.cells.items():
         if cell_id not in taken:
             by_source[known.source].append(cell_id)
-    for index, found in enumerate(prints):
+    for index, found in enumerate(fingerprints):
         if not ids[index] and by_source[found.source]:
-            claim(index, by_source[found.source].popleft())
+            assign(index, by_source[found.source].popleft())
 
     successor = dict(zip(["", *base.cells], base.cells, strict=False))
     for index in range(len(ids)):
-        claim(index, successor.get(ids[index - 1] if index else ""))
+        assign(index, successor.get(ids[index - 1] if index else ""))
         while not ids[index]:
-            claim(index, draft.new_id())
+            assign(index, draft.new_id())
     return ids
 
 

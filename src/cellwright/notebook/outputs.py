@@ -71,6 +71,8 @@ class OutputChanges:
 
 
 class OutputReducer:
+    """Applies one execution's messages. Past the limit it keeps the start and the end."""
+
     def __init__(self, next_index: int = 0, limit: int = limits.RUN_OUTPUT_BYTES) -> None:
         self._changes = OutputChanges()
         self._next_index = next_index

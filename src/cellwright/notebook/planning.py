@@ -32,7 +32,7 @@ class NamespaceSetup:
 
 
 class RunPlanner:
-    """The flow has to have taken every step that is asked about."""
+    """Chooses the cells to run. The flow has to have taken every step that is asked about."""
 
     def __init__(
         self, flow: Flow, held: Mapping[str, ResourceVersion], hidden: Mapping[str, ResourceVersion]
@@ -57,7 +57,7 @@ class RunPlanner:
         if trace and trace.sees_all:
             named |= set(filter(is_variable, [*self._held, *flow.definitions]))
         rebound = trace.writes.keys() - trace.reads.keys() if trace and trace.source is None else ()
-        named |= flow.behind(named, step).difference(rebound)
+        named |= flow.globals_used_by(named, step).difference(rebound)
         return named | flow.within_reach(changed, step)
 
     def _is_held(self, resource: str, definition: Definition) -> bool:

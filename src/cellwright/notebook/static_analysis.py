@@ -1,4 +1,4 @@
-"""What a cell's text says that it will read and write, until it has run and we know."""
+"""Predicts what a cell reads and writes from its source, until it has run and has a trace."""
 
 import ast
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ _CACHED = 512
 
 @dataclass(frozen=True)
 class Prediction:
+    """The names that a source reads, binds and changes, and its use of random state."""
+
     reads: frozenset[str] = frozenset()
     binds: frozenset[str] = frozenset()
     edits: frozenset[str] = frozenset()
@@ -23,7 +25,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Slice:
-    """The statements that decide one thing that a cell writes."""
+    """The statements that decide one variable that a cell writes."""
 
     code: tuple[str, ...]
     loads: frozenset[str]

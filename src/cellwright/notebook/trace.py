@@ -1,7 +1,7 @@
-"""What a cell read and wrote when it last ran.
+"""Traces: what a cell read and wrote when it last ran.
 
-A thing is a variable, by its name, `random:LIBRARY`, `setting:LIBRARY:NAME:HASH`, or one of the
-kinds of file in guest/file_stamps.py.
+A resource is a variable, by its name, `random:LIBRARY`, `setting:LIBRARY:NAME:HASH`, or a path as
+`file:`, `entry:`, `folder:` or `tree:`.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,9 @@ WORKING_FOLDER = "setting:*:%cd:"
 
 
 class ResourceVersion(NamedTuple):
-    # Equal stamps mean equal content. What is absent has none.
+    """A resource's content, and who wrote it. It is stored as a list, so the order is fixed."""
+
+    # Equal hashes mean equal content. What is absent has none.
     hash: str | None
     # The execution that wrote it, and that one's cell. Both are empty for what came from outside.
     run: str = ""
@@ -28,6 +30,8 @@ ABSENT = ResourceVersion(None)
 
 
 class ResourceWrite(NamedTuple):
+    """What a cell left in a resource. It is stored as a list, so the order is fixed."""
+
     hash: str | None
     is_mutable: bool
     # The names with which it has objects in common.
@@ -39,6 +43,8 @@ class ResourceWrite(NamedTuple):
 
 
 class Trace(BaseModel):
+    """One execution's reads and writes. The fields' names are stored keys."""
+
     model_config = ConfigDict(frozen=True)
 
     run: str = ""
@@ -48,7 +54,7 @@ class Trace(BaseModel):
     changed: list[str] = []
     # Classes that it read beside instances, which an equal class would not count as its own.
     compared: list[str] = []
-    # Changed through an object that they share with one of those: their earlier stamps.
+    # Changed through an object that they share with one of those: their earlier hashes.
     drags: dict[str, str | None] = {}
     # What the kernel had of the names that would share objects with those in a clean run.
     around: dict[str, ResourceVersion] = {}

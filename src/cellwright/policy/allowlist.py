@@ -1,4 +1,4 @@
-"""The policy's say on which packages, versions and files are installed."""
+"""The policy's rules for which packages, versions and files are installed."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from cellwright.policy.rules import Policy
 
 @dataclass(frozen=True)
 class Objection:
+    """A package that the policy refuses, with the rule and the reason."""
+
     package: str
     rule: str
     reason: str

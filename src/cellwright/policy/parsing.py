@@ -39,16 +39,14 @@ def parse_policy(content: bytes, name: str) -> Policy:
     try:
         document = yaml.load(content, Loader=_TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise _invalid(name, f"it is not valid YAML. Mend it. {_without_text(error)}") from None
+        raise _invalid(name, f"it is not valid YAML. Fix it. {_without_text(error)}") from None
     if not document:
         raise _invalid(name, "it is empty. Write its rules, or use `personal`.")
     try:
         given = Policy.model_validate(document)
     except ValidationError as error:
         raise _invalid(name, _explain(error)) from None
-    policy: Policy = _laid_over(named_policy(given.extends), given).model_copy(
-        update={"name": name}
-    )
+    policy: Policy = _merged(named_policy(given.extends), given).model_copy(update={"name": name})
     if policy.capabilities is not None and "in_place" not in given.model_fields_set:
         # Work in the root would get round every limit on imports.
         policy = policy.model_copy(update={"in_place": False})
@@ -80,13 +78,11 @@ def _without_text(error: Exception) -> str:
     return str(error)
 
 
-def _laid_over(base: Section, given: Section) -> Any:
+def _merged(base: Section, given: Section) -> Any:
     changes = {}
     for key in given.model_fields_set:
         value = getattr(given, key)
-        changes[key] = (
-            _laid_over(getattr(base, key), value) if isinstance(value, Section) else value
-        )
+        changes[key] = _merged(getattr(base, key), value) if isinstance(value, Section) else value
     return base.model_copy(update=changes)
 
 

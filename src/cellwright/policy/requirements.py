@@ -1,4 +1,4 @@
-"""What can be asked for, and whether a set of installed distributions already gives it."""
+"""Parses package requirements, and checks them against what is installed."""
 
 import copy
 import re
@@ -25,7 +25,7 @@ _FILE = re.compile(r"^[.~]|[/\\]|\.(?:whl|zip|tar|gz|tgz|bz2|xz|txt)(?:\[.*)?$",
 
 
 class Pin(BaseModel):
-    """A remote machine can be the source of one, so each part is held to its form."""
+    """A package at one version. It can come from a remote machine, so each part is validated."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,6 +38,8 @@ class Pin(BaseModel):
 
 
 class Distribution(BaseModel):
+    """An installed package."""
+
     version: str
     requires: list[str]
     extras: list[str]
@@ -118,7 +120,7 @@ def applying(
 
 @dataclass
 class DependencyClosure:
-    """Where requirements lead, through the dependencies of what is installed."""
+    """The installed packages that some requirements need, and whether that is all they need."""
 
     names: set[str] = field(default_factory=set)
     is_met: bool = True

@@ -52,6 +52,8 @@ def highest(*classes: DataClass | None) -> DataClass:
 
 
 class Section(BaseModel):
+    """A mapping in a policy file. It refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True)
 
     @model_validator(mode="before")
@@ -73,6 +75,8 @@ class Section(BaseModel):
 
 
 class AllowedPackage(Section):
+    """An entry of `packages.allow`."""
+
     # A specifier such as `==2.10`; empty for any version.
     version: str = ""
     sha256: Annotated[tuple[str, ...], Listed] = ()
@@ -96,6 +100,8 @@ class AllowedPackage(Section):
 
 
 class PackageRules(Section):
+    """`packages`: what may be installed, and from where."""
+
     # By normalised name.
     allow: dict[str, AllowedPackage] = Field(default_factory=dict)
     deny_unlisted: bool = False
@@ -133,6 +139,8 @@ class PackageRules(Section):
 
 
 class ExecutionRules(Section):
+    """`execution`: limits on cells."""
+
     # With none, a cell gets 30 minutes unless it asks for longer.
     max_cell_runtime: Seconds | None = None
     max_training_runs: Count | None = None
@@ -140,7 +148,7 @@ class ExecutionRules(Section):
 
 
 class Totals(Section):
-    """What adds up over time."""
+    """The limits on what adds up over time."""
 
     max_runtime: Seconds | None = None
     max_cpu_seconds: Seconds | None = None
@@ -149,13 +157,15 @@ class Totals(Section):
 
 
 class SubjectBudget(Totals):
-    """What it leaves out is the same as for one workspace."""
+    """`budget.per_subject`. What it leaves out is the same as for one workspace."""
 
     max_training_runs: Count | None = None
     period: Seconds = 24 * 3600
 
 
 class Budget(Totals):
+    """`budget`: what one workspace may use."""
+
     max_memory_bytes: Bytes | None = None
     max_disk_bytes: Bytes | None = None
     on_exceeded: Annotated[Literal["PAUSE", "TERMINATE"], _Upper] = "PAUSE"
@@ -167,6 +177,8 @@ class Budget(Totals):
 
 
 class ClassRule(Section):
+    """Where data of one class may go."""
+
     # With none, any that the policy allows.
     runtimes: Annotated[tuple[str, ...], Listed] | None = None
     # The widest profile under which code may see it.
@@ -175,6 +187,8 @@ class ClassRule(Section):
 
 
 class DataRules(Section):
+    """`data`: which files have which class, and the rule for each class."""
+
     default_class: Annotated[DataClass, _Lower] = "internal"
     # By pattern, for paths under the root and for URIs.
     classify: dict[str, Annotated[DataClass, _Lower]] = Field(default_factory=dict)
@@ -221,7 +235,7 @@ class DataRules(Section):
 
 
 class FilePatterns(Section):
-    """They add to the secret files, take from those and the protected ones, and add to these."""
+    """`files`: patterns for files that are also secret, also protected, or neither."""
 
     hide: Annotated[tuple[str, ...], Listed] = ()
     show: Annotated[tuple[str, ...], Listed] = ()
@@ -237,6 +251,8 @@ class FilePatterns(Section):
 
 
 class GrantScope(Section):
+    """The notebooks, workspaces and paths that a grant is for."""
+
     notebook: str | None = None
     workspace: str | None = None
     path: str | None = None
@@ -250,12 +266,16 @@ class GrantScope(Section):
 
 
 class GrantLimits(Section):
+    """Limits on the calls under one grant."""
+
     max_calls: Count | None = None
     max_runtime: Seconds | None = None
     network: Annotated[NetworkProfile, _Upper] | None = None
 
 
 class Grant(Section):
+    """An entry of `capabilities`."""
+
     capability: Capability
     risk: Annotated[Literal["low", "medium", "high"], _Lower] | None = None
     resource: GrantScope = GrantScope()
@@ -269,6 +289,8 @@ class Grant(Section):
 
 
 class Policy(Section):
+    """All that a caller is allowed."""
+
     name: str = Field(default="personal", exclude=True)
     # Others on the server rely on this caller's code not reaching their files.
     keeps_apart: bool = Field(default=False, exclude=True)

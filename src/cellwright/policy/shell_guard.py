@@ -72,7 +72,7 @@ def _find_accident(script: str, depth: int) -> str | None:
             nested.append(" ".join(arguments))
         elif program in _SHELLS and any(re.fullmatch(r"-\w*c\w*", word) for word in arguments):
             nested += [word for word in arguments if not word.startswith("-")]
-        accident = _judge(program, arguments, working_folder) or next(
+        accident = _accident_in(program, arguments, working_folder) or next(
             filter(None, (_find_accident(inner, depth + 1) for inner in nested)), None
         )
         if accident:
@@ -80,7 +80,7 @@ def _find_accident(script: str, depth: int) -> str | None:
     return None
 
 
-def _judge(program: str, arguments: list[str], working_folder: str) -> str | None:
+def _accident_in(program: str, arguments: list[str], working_folder: str) -> str | None:
     options = [word for word in arguments if word.startswith("-")]
     operands = [word for word in arguments if not word.startswith("-")]
     recursive = any(re.fullmatch(r"--recursive|-[a-zA-Z]*[rR][a-zA-Z]*", flag) for flag in options)

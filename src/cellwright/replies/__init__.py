@@ -1,1 +1,1 @@
-"""What a model reads: tables, errors, images and declared cuts."""
+"""The replies that a model reads: text, tables, errors and images, cut to a budget."""

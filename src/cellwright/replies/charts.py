@@ -8,16 +8,8 @@ from typing import Any, Literal
 
 from cellwright.text import count, shorten, some
 
-_TYPE_CODES = {
-    "f8": "d",
-    "f4": "f",
-    "i4": "i",
-    "u4": "I",
-    "i2": "h",
-    "u2": "H",
-    "i1": "b",
-    "u1": "B",
-}
+# From numpy's names to those of `array`.
+_TYPE_CODES = dict(zip(("f8", "f4", "i4", "u4", "i2", "u2", "i1", "u1"), "dfiIhHbB", strict=True))
 _PLOTLY_SERIES = ("x", "y", "z", "labels", "values", "lat", "lon")
 _MOST_PARTS = 6
 # Altair's default renderer ends its script by calling a function with the specification.
@@ -90,7 +82,7 @@ def _plotly(figure: dict[str, Any]) -> str:
 
 def _vega(spec: dict[str, Any]) -> str:
     views = _vega_views(spec, [], spec.get("datasets", {}))
-    more = [f"and {len(views) - _MOST_PARTS} more"] * (len(views) > _MOST_PARTS)
+    more = [f"and {len(views) - _MOST_PARTS} more"] if len(views) > _MOST_PARTS else []
     return "\n".join([f"[Vega chart{_title(spec.get('title'))}]", *views[:_MOST_PARTS], *more])
 
 

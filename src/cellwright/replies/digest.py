@@ -1,4 +1,4 @@
-"""Boils events down to their net effect: typing saves many versions, and a person reruns a lot."""
+"""Reduces events to their net effect: typing saves many versions, and a person reruns a lot."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,8 +17,8 @@ def digest(events: Sequence[Event]) -> list[Event]:
         data = event.data
         key: object = event.id
         if event.type in _EDITS:
-            actor, spell = editors.get(data["cell"], (event.actor, 0))
-            editors[data["cell"]] = (event.actor, spell + (actor != event.actor))
+            actor, turn = editors.get(data["cell"], (event.actor, 0))
+            editors[data["cell"]] = (event.actor, turn + (actor != event.actor))
             key = ("edit", data["cell"], editors[data["cell"]])
         elif event.type == "cell.moved":
             key = ("move", data["cell"], event.actor)

@@ -22,7 +22,7 @@ def listing(entries: Sequence[Entry], inputs: Container[str], offset: int) -> Re
     pager = Pager(offset)
     for entry in entries:
         detail = {"folder": "/", "file": f"  {size(entry.size)}"}.get(entry.kind, f"  {entry.kind}")
-        pager.feed(f"{entry.path}{detail}{'  input' * (entry.path in inputs)}\n")
+        pager.feed(f"{entry.path}{detail}{'  input' if entry.path in inputs else ''}\n")
     return Reply(pager.page())
 
 
@@ -31,7 +31,7 @@ async def file_page(files: Files, entry: Entry, offset: int, limit: int | None) 
         picture := read_picture(await read_whole(files, entry))
     ):
         text = f"[{entry.path}: image {picture.caption}, {size(entry.size)}]"
-        return Reply(text, pictures=[picture] * picture.can_be_sent)
+        return Reply(text, pictures=[picture] if picture.can_be_sent else [])
     pager = Pager(offset, limit)
     if await feed_file(files, entry, pager):
         return Reply(pager.page())

@@ -21,7 +21,7 @@ class _TextCollector(HTMLParser):
             self.parts.append("\n")
             self._row_started &= tag != "tr"
         elif tag in ("td", "th"):
-            self.parts.append(" | " * self._row_started)
+            self.parts.append(" | " if self._row_started else "")
             self._row_started = True
 
     def handle_endtag(self, tag: str) -> None:

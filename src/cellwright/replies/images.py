@@ -20,6 +20,8 @@ _MOST_PIXELS = 40_000_000
 
 @dataclass(frozen=True)
 class Picture:
+    """An image's bytes and size, and where it was saved."""
+
     content: bytes
     format: str
     width: int

@@ -22,11 +22,11 @@ def actor_in_words(actor: str) -> str:
 
 
 def news_lines(events: Sequence[Event]) -> list[str]:
-    # Word of the kernel and the file must not be crowded out by a hundred edits.
-    handings = [event for event in events if event.type == "workspace.handed_back"]
+    # News of the kernel and the file must not be crowded out by a hundred edits.
+    hand_backs = [event for event in events if event.type == "workspace.handed_back"]
     # The person's latest note comes first, and whole.
-    opening = [event for event in handings if event.data["note"]][-1:] or handings[-1:]
-    lines = [f"! {_handing_back(event, limits.REMARK_BYTES)}" for event in opening]
+    opening = [event for event in hand_backs if event.data["note"]][-1:] or hand_backs[-1:]
+    lines = [f"! {_hand_back(event, limits.REMARK_BYTES)}" for event in opening]
     by_weight = sorted(
         (event for event in digest(events) if event not in opening),
         key=lambda event: event.type.startswith(("cell.", "run.")),
@@ -104,7 +104,7 @@ def _line(event: Event) -> str | None:
         case "input.outdated":
             more = f" and {data['count'] - 5:,} more" if data["count"] > 5 else ""
             names = shorten(", ".join(data["paths"][:5]), 200)
-            return f"{names}{more} changed under the root. The next run takes that in."
+            return f"{names}{more} changed under the root. The next run uses the new version."
         case "run.interrupted":
             return f"{who} interrupted {data['run']}."
         case "workspace.taken_over" if data["called_off"]:
@@ -113,11 +113,11 @@ def _line(event: Event) -> str | None:
                 "run_cells() runs what is left."
             )
         case "workspace.handed_back" if data["note"]:
-            return _handing_back(event, 300)
+            return _hand_back(event, 300)
         case "question.answered" | "question.declined":
             verb = "answered" if event.type == "question.answered" else "declined to answer"
             said = f": {shorten(data['answer'], 200)}" if data["answer"] else "."
-            whole = f' wait_for_run(run="{data["id"]}") has it all.' * said.endswith("…")
+            whole = f' wait_for_run(run="{data["id"]}") has it all.' if said.endswith("…") else ""
             asked = shorten(_one_line(data["summary"]), 60)
             return f"{who} {verb} {data['id']} ({asked}){said}{whole}"
         case "kernel.died":
@@ -128,8 +128,8 @@ def _line(event: Event) -> str | None:
             return f"The kernel was stopped by {who}, so variables are lost. {data['reason']}."
         case "daemon.restarted":
             kept = "The kernel and its variables survived." if data["kernel_alive"] else ""
-            broken = f" It cut short {some(data['runs'])}; see wait_for_run." * bool(data["runs"])
-            return f"The daemon stopped and was started again.{broken} {kept}".strip()
+            cut = f" It cut short {some(data['runs'])}; see wait_for_run." if data["runs"] else ""
+            return f"The daemon stopped and was started again.{cut} {kept}".strip()
         case "machine.lost":
             return (
                 f"{data['cause']}. The notebook is safe; variables are lost, and so is what code "
@@ -137,7 +137,7 @@ def _line(event: Event) -> str | None:
                 "one, and run_cells rebuilds."
             )
         case "machine.released" | "machine.detached":
-            return _departure(event)
+            return _machine_release(event)
         case "budget.warning":
             return f"The budget is running out: {data['what']}."
         case "budget.exceeded" if data["action"] == "TERMINATE":
@@ -159,7 +159,7 @@ def _line(event: Event) -> str | None:
     return None
 
 
-def _handing_back(event: Event, length: int) -> str:
+def _hand_back(event: Event, length: int) -> str:
     note = shorten(event.data["note"], length)
     return f"a person handed the workspace back{f', with a note: {note}' if note else '.'}"
 
@@ -167,11 +167,11 @@ def _handing_back(event: Event, length: int) -> str:
 def _outcome(data: dict[str, Any]) -> str:
     status = data.get("status", "still going").replace("_", " ")
     at = f" at {data['at']}" if "at" in data and data.get("cells") != [data["at"]] else ""
-    details = f'; wait_for_run(run="{data["run"]}") shows why' * (status == "error")
+    details = f'; wait_for_run(run="{data["run"]}") shows why' if status == "error" else ""
     return f"{status}{at}{details}."
 
 
-def _departure(event: Event) -> str | None:
+def _machine_release(event: Event) -> str | None:
     data = event.data
     # A run says so itself, and a machine that never held the work is no news.
     if data.get("run") or data.get("copied_back") is None:
@@ -197,7 +197,7 @@ def _difference(old: str, new: str) -> str:
             # In pairs, so that a cut leaves some of the new text too.
             for pair in zip_longest(before[start:end], after[new_start:new_end]):
                 changed += _signed(*pair)
-    more = f"  and {count(len(changed) - 4, 'more line')}" * (len(changed) > 4)
+    more = f"  and {count(len(changed) - 4, 'more line')}" if len(changed) > 4 else ""
     return "  ".join(changed[:4]) + more or "its kind or line endings changed"
 
 
@@ -209,7 +209,7 @@ def _signed(old: str | None, new: str | None) -> list[str]:
         alike = next((index for index, (a, b) in pairs if a != b), 0)
         skip = alike - _LINE_WIDTH // 4 if alike > _LINE_WIDTH // 2 else 0
     return [
-        shorten(f"{sign}{'…' * bool(skip)}{line[skip:]}", _LINE_WIDTH)
+        shorten(f"{sign}{'…' if skip else ''}{line[skip:]}", _LINE_WIDTH)
         for sign, line in (("-", old), ("+", new))
         if line is not None
     ]

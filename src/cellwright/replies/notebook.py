@@ -61,12 +61,9 @@ def _output_summary(rows: Sequence[OutputRow]) -> str:
     text = sum(row.bytes for row in rows if row.is_stream)
     images = sum(row.kind == "image" for row in rows)
     others = sum(row.kind == "other" for row in rows)
-    parts = [
-        f"{size(text)} of text" * bool(text),
-        count(images, "image") * bool(images),
-        count(others, "output") * bool(others),
-    ]
-    return f" → {', '.join(filter(None, parts))}" if rows else ""
+    parts = [f"{size(text)} of text"] if text else []
+    parts += [count(n, noun) for n, noun in ((images, "image"), (others, "output")) if n]
+    return f" → {', '.join(parts)}" if rows else ""
 
 
 class NotebookReader:
@@ -127,7 +124,7 @@ class NotebookReader:
             pager.feed(rendering.text)
             if rendering.picture:
                 pager.end_line()
-                self._pictures += [rendering.picture] * (len(pager.lines) > shown)
+                self._pictures += [rendering.picture] if len(pager.lines) > shown else []
         pager.end_line()
 
 

@@ -22,6 +22,8 @@ _INLINE_DATA = re.compile(r"(data:[\w/+.-]+;base64,)[A-Za-z0-9+/=]{100,}")
 
 @dataclass(frozen=True)
 class Rendering:
+    """An output as a model gets it."""
+
     text: str
     picture: Picture | None = None
 

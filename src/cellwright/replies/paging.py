@@ -52,7 +52,7 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 
 
 class Pager:
-    """`offset` lines are skipped. With a pattern, only matching lines are kept, numbered."""
+    """Keeps one page of lines, from `offset` on. With a pattern: matching lines, numbered."""
 
     def __init__(
         self, offset: int = 0, limit: int | None = None, pattern: str | None = None
@@ -127,4 +127,4 @@ class Pager:
 
 def _around(match: regex.Match[str]) -> str:
     start = max(match.start() - 100, 0)
-    return "…" * bool(start) + shorten(match.string[start:].rstrip("\n"), 240)
+    return ("…" if start else "") + shorten(match.string[start:].rstrip("\n"), 240)

@@ -24,7 +24,7 @@ def question_reply(question: Approval) -> Reply:
         text = f"{asked} was withdrawn when the workspace was closed. Ask anew if you need to."
         return Reply(text, "interrupted", facts=facts)
     options = question.details["options"]
-    how = " in their own words" * bool(options and question.answer not in options)
+    how = " in their own words" if options and question.answer not in options else ""
     record = (
         f"The cell {question.cell} records it."
         if question.cell

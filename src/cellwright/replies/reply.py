@@ -23,6 +23,8 @@ _ANSWERING = ("question.answered", "question.declined", "cell.inserted")
 
 @dataclass
 class Reply:
+    """A tool's own reply, before `frame` adds news and the workspace's state."""
+
     text: str
     status: str = "ok"
     error: ErrorCode | None = None

@@ -29,7 +29,7 @@ class Bookmark:
 
     notes: int = 0
     execution: int = 0
-    stamp: int = 0
+    written_at: int = 0
     # For stream chunks that can still grow: where their last finished line ended.
     offsets: dict[int, int] = field(default_factory=dict)
 
@@ -41,6 +41,8 @@ class _Part:
 
 
 class RunReport:
+    """Builds the reply about a run, from where the caller's bookmark is."""
+
     def __init__(self, workspace: Workspace, run: Run, seen: Bookmark) -> None:
         self._workspace = workspace
         self._outputs = workspace.journal.store.outputs
@@ -97,8 +99,8 @@ class RunReport:
         took = f" {duration(seconds)}" if seconds >= 1 else ""
         self._say(f"{execution.label} {execution.status.replace('_', ' ')}{took}")
         seen = self._seen if execution.position == self._seen.execution else Bookmark()
-        rows = self._outputs.rows(execution.key, seen.stamp)
-        self.bookmark.stamp = max((row.stamp for row in rows), default=seen.stamp)
+        rows = self._outputs.rows(execution.key, seen.written_at)
+        self.bookmark.written_at = max((row.written_at for row in rows), default=seen.written_at)
         self.bookmark.offsets = dict(seen.offsets)
         current = self._workspace.document.by_id.get(execution.cell or "")
         is_current = current is not None and current.outputs_key == execution.key
@@ -136,7 +138,7 @@ class RunReport:
                 unseen = _CELL_FILE.sub("line ", plain(text[seen.offsets.get(row.position, 0) :]))
                 # A bar or a prompt has no newline, and the other stream must not run into it.
                 after = rest[rest.index(row) + 1 :][:1] if not unseen.endswith("\n") else []
-                texts.append(unseen + "\n" * any(other.kind != row.kind for other in after))
+                texts.append(f"{unseen}\n" if after and after[0].kind != row.kind else unseen)
             ends.append(texts[::direction])
             rest = rest[len(texts) :] if direction == 1 else rest[: len(rest) - len(texts)]
         unloaded_bytes, unloaded_lines = sum(r.bytes for r in rest), sum(r.lines for r in rest)

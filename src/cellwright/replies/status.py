@@ -53,9 +53,9 @@ def workspace_list(manifests: Sequence[Manifest], more: Sequence[str]) -> Reply:
     ordered = sorted(manifests, key=lambda m: (not m.status.is_open, -m.expires))
     lines = [
         f"{m.name} {m.status} {m.runtime} {m.notebook}"
-        + f" task {m.task}" * bool(m.task)
-        + " (a person has taken it over)" * m.taken_over
-        + " (its machine is not released yet)" * (m.holds_machine and not m.status.is_open)
+        + (f" task {m.task}" if m.task else "")
+        + (" (a person has taken it over)" if m.taken_over else "")
+        + (" (its machine is not released yet)" if m.holds_machine and not m.status.is_open else "")
         for m in ordered[:_MOST_LISTED]
     ] or ["No workspaces yet. run_code or open_workspace creates one."]
     if older := [manifest.name for manifest in ordered[_MOST_LISTED:]]:
@@ -72,7 +72,7 @@ def workspace_status(
     page: str | None,
 ) -> Reply:
     manifest, machine = workspace.manifest, workspace.machine
-    policy, standings = caller.policy, workspace.budget.standings(caller)
+    policy, usages = caller.policy, workspace.budget.standings(caller)
     waiting = [a for a in workspace.approvals.pending() if a.workspace == manifest.id]
     task = f", task {manifest.task}" if manifest.task else ""
     levels: dict[str, list[str]] = {}
@@ -92,7 +92,7 @@ def workspace_status(
         f"Hardware: {_hardware(hardware, machine.is_up)}",
         *(f"{label}: {text}" for label, text in hardware.get("details", {}).items()),
         f"Policy: {policy.name}; a cell gets {duration(policy.max_cell_runtime)}",
-        f"Budget: {'; '.join(map(str, standings)) or 'none'}",
+        f"Budget: {'; '.join(map(str, usages)) or 'none'}",
         *_confinement(workspace, caller),
         *(f"Waiting for a person: {a.id}, {shorten(a.summary, 100)}" for a in waiting[:5]),
         *(f"{level.capitalize()}: {', '.join(names)}" for level, names in levels.items()),
@@ -107,7 +107,7 @@ def workspace_status(
             break
         log.append(line)
     facts = {"manifest": manifest_facts(manifest), "guarantees": dict(machine.current.guarantees)}
-    facts["budget"] = {standing.meter: standing.left for standing in standings}
+    facts["budget"] = {usage.meter: usage.left for usage in usages}
     return Reply(
         "\n".join(lines + log[::-1]), facts={**facts, "folder": machine.location, "page": page}
     )
@@ -116,7 +116,7 @@ def workspace_status(
 def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
     machine, policy = workspace.machine.current, caller.policy
     hosts = [f"{host}:{port}" for entry in policy.network_allow for host, port in entry]
-    network = policy.network_profile + f" ({some(hosts)})" * bool(hosts)
+    network = policy.network_profile + (f" ({some(hosts)})" if hosts else "")
     if not machine.gives(Guarantee.NETWORK_ISOLATION):
         network = "open"
     sandbox = [f"Sandbox: {machine.sandbox.description}"] if machine.sandbox else []

@@ -1,1 +1,1 @@
-"""SQLite and blobs: the truth about every workspace."""
+"""The store: SQLite and files that hold every workspace, across daemons."""

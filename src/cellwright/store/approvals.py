@@ -1,14 +1,13 @@
 """What waits for a person's decision, and what they decided."""
 
 import json
-import sqlite3
 
+from cellwright.store.database import Tables
 from cellwright.store.records import Approval
 
 
-class ApprovalStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class ApprovalStore(Tables):
+    """Requests for approval, and questions."""
 
     def save(self, approval: Approval) -> None:
         self._sql.execute(
@@ -36,5 +35,5 @@ class ApprovalStore:
         )
 
     def _select(self, condition: str, value: str) -> list[Approval]:
-        query = f"SELECT body FROM approvals WHERE {condition} ORDER BY rowid"
-        return [Approval(**json.loads(body)) for (body,) in self._sql.execute(query, (value,))]
+        bodies = self._bodies(f"approvals WHERE {condition} ORDER BY rowid", value)
+        return [Approval(**body) for body in bodies]

@@ -2,11 +2,11 @@
 
 import json
 import os
-import sqlite3
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from cellwright.policy.rules import DataClass, highest
+from cellwright.store.database import Tables
 from cellwright.text import timestamp
 
 # `added` by a person, or `replaced` by an export that took its place.
@@ -15,6 +15,8 @@ ArtifactKind = Literal["input", "output", "added", "replaced"]
 
 @dataclass(frozen=True)
 class Lineage:
+    """The cell, inputs and environment that an artifact was made from."""
+
     notebook: str
     revision: int
     cell: str | None
@@ -27,6 +29,8 @@ class Lineage:
 
 @dataclass(frozen=True)
 class Artifact:
+    """One registered version of a file."""
+
     uri: str
     collection: str
     version: str
@@ -61,9 +65,8 @@ class PublishedBundle:
     uris: list[str]
 
 
-class ArtifactStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class ArtifactStore(Tables):
+    """Artifacts' versions, the data classes given to bytes and places, and published bundles."""
 
     def add(self, name: str, artifact: Artifact) -> None:
         self._sql.execute(
@@ -135,9 +138,9 @@ class ArtifactStore:
         query = "UPDATE artifacts SET removed = 1 WHERE subject = ? AND uri = ?"
         self._sql.execute(query, (artifact.owner, artifact.uri))
 
-    def mark(self, subject: str, thing: str, data_class: DataClass) -> None:
+    def mark(self, subject: str, key: str, data_class: DataClass) -> None:
         query = "INSERT OR REPLACE INTO class_marks VALUES (?, ?, ?)"
-        self._sql.execute(query, (subject, json.dumps(thing), data_class))
+        self._sql.execute(query, (subject, json.dumps(key), data_class))
 
     def class_marked_below(self, subject: str, folder: str) -> DataClass | None:
         """The highest of any file that is still there."""
@@ -146,12 +149,12 @@ class ArtifactStore:
             " AND substr(thing, 1, ?) = ?",
             (subject, len(start := json.dumps(f"{folder}/")[:-1]), start),
         )
-        marked = [data_class for thing, data_class in rows if os.path.exists(json.loads(thing))]
+        marked = [data_class for key, data_class in rows if os.path.exists(json.loads(key))]
         return highest(*marked) if marked else None
 
-    def mark_of(self, subject: str, thing: str) -> DataClass | None:
+    def mark_of(self, subject: str, key: str) -> DataClass | None:
         query = "SELECT data_class FROM class_marks WHERE subject = ? AND thing = ?"
-        row = self._sql.execute(query, (subject, json.dumps(thing))).fetchone()
+        row = self._sql.execute(query, (subject, json.dumps(key))).fetchone()
         return row[0] if row else None
 
     def add_bundle(self, bundle: PublishedBundle) -> None:
@@ -165,9 +168,7 @@ class ArtifactStore:
         ]
 
     def _where(self, condition: str, *values: object) -> list[Artifact]:
-        query = f"SELECT body FROM artifacts WHERE NOT removed AND {condition}"
-        bodies = (json.loads(body) for (body,) in self._sql.execute(query, values))
         return [
             Artifact(**{**body, "lineage": body["lineage"] and Lineage(**body["lineage"])})
-            for body in bodies
+            for body in self._bodies(f"artifacts WHERE NOT removed AND {condition}", *values)
         ]

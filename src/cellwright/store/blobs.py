@@ -9,6 +9,8 @@ from cellwright.folder import Folder
 
 
 class Blobs:
+    """The folder of outputs that are too large for a row."""
+
     def __init__(self, top: Path) -> None:
         top.mkdir(exist_ok=True)
         self._folder = Folder(top, "the blob store")

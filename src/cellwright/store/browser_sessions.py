@@ -1,14 +1,17 @@
 """Browsers' sign-ins and one-time links, found by their hashes."""
 
 import json
-import sqlite3
 import time
 from dataclasses import dataclass
 from typing import Any
 
+from cellwright.store.database import Tables
+
 
 @dataclass(frozen=True)
 class BrowserSignIn:
+    """A browser's session, or a one-time link that starts one."""
+
     digest: str
     is_link: bool
     expires: float
@@ -23,9 +26,8 @@ class BrowserSignIn:
         return self.settings is not None
 
 
-class BrowserSessionStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class BrowserSessionStore(Tables):
+    """The sessions and links that have not expired."""
 
     def add(self, record: BrowserSignIn) -> None:
         self._sql.execute("DELETE FROM sign_ins WHERE expires <= ?", (time.time(),))

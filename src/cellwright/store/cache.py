@@ -6,9 +6,13 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from cellwright.store.database import Tables
+
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """One cached run of a cell, and the conditions under which it may be used."""
+
     id: str
     subject: str
     source_hash: str
@@ -16,7 +20,7 @@ class CacheEntry:
     # Workspaces with the same one trust each other's entries.
     trust_scope: str
     environment: str
-    # The stamp of each thing that the cell depended on.
+    # The hash of each resource that the cell depended on.
     conditions: dict[str, str | None]
     seconds: float
     size: int
@@ -25,9 +29,11 @@ class CacheEntry:
     outputs_sha256: str
 
 
-class CacheStore:
+class CacheStore(Tables):
+    """The cell cache's index, which also removes the least recently used entries."""
+
     def __init__(self, sql: sqlite3.Connection, folder: Path) -> None:
-        self._sql = sql
+        super().__init__(sql)
         self.folder = folder
 
     def values_path(self, entry_id: str) -> Path:
@@ -37,11 +43,8 @@ class CacheStore:
         return self.folder / f"{entry_id}.outputs"
 
     def for_source(self, subject: str, source_hash: str) -> list[CacheEntry]:
-        rows = self._sql.execute(
-            "SELECT body FROM cache WHERE subject = ? AND source_hash = ? ORDER BY used DESC",
-            (subject, source_hash),
-        )
-        return [CacheEntry(**json.loads(body)) for (body,) in rows]
+        source = "cache WHERE subject = ? AND source_hash = ? ORDER BY used DESC"
+        return [CacheEntry(**body) for body in self._bodies(source, subject, source_hash)]
 
     def add(self, entry: CacheEntry, most_bytes: int) -> None:
         """The subject's entries that were used longest ago make room."""

@@ -22,7 +22,7 @@ _REMEMBERED_BYTES = 16 << 20
 
 @dataclass(eq=False)
 class Content:
-    """While this object lives, its bytes are not collected."""
+    """The hash and size of stored bytes, which are not collected while this object lives."""
 
     sha256: str
     size: int
@@ -48,6 +48,8 @@ def _while_there_is_room() -> Iterator[None]:
 
 
 class Contents:
+    """The folder of artifacts' bytes."""
+
     def __init__(self, top: Path) -> None:
         top.mkdir(exist_ok=True)
         self._folder = Folder(top, "the artifact registry")
@@ -122,7 +124,7 @@ class Contents:
                     os.close(descriptor)
 
     async def read_again(self, content: Content, label: str) -> AsyncGenerator[bytes, None]:
-        """What `put` has just taken, with no second hash where the first still speaks for it."""
+        """Reads what `put` has just stored. A new file is not hashed a second time."""
         if content.is_new and content.size == len(content.head):
             yield content.head
         elif content.is_new:
@@ -136,9 +138,9 @@ class Contents:
 
     async def read(self, sha256: str, label: str) -> AsyncGenerator[bytes, None]:
         """The last piece is held back until the hash is right."""
-        digest, mend = hashlib.sha256(), "Import or add the file again."
+        digest, fix = hashlib.sha256(), "Import or add the file again."
         if not self.path(sha256).exists():
-            raise Refusal("not_found", f"The bytes of {label} are not in the registry. {mend}")
+            raise Refusal("not_found", f"The bytes of {label} are not in the registry. {fix}")
         with self._folder.open(sha256) as file:
 
             def next_chunk() -> bytes:
@@ -154,7 +156,7 @@ class Contents:
             # Or the right bytes would be taken for a duplicate when they come again.
             self.path(sha256).replace(self.path(f"{sha256}.damaged"))
             raise Refusal(
-                "runtime_unavailable", f"{label} is damaged in the registry: wrong SHA-256. {mend}"
+                "runtime_unavailable", f"{label} is damaged in the registry: wrong SHA-256. {fix}"
             )
         yield chunk
 

@@ -1,22 +1,26 @@
 """The SQLite file: opening, numbered migrations and transactions."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from cellwright.errors import Refusal
 
 
 class Database:
+    """The connection to store.db. Opening it applies the migrations that are due."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._durable = True
         folder = resources.files(__package__) / "migrations"
         self._scripts = sorted(folder.iterdir(), key=lambda script: script.name)
-        # It holds the way in to remote machines. SQLite gives its other files the same mode.
+        # It holds the credentials of remote machines. SQLite gives its other files the same mode.
         os.close(os.open(path, os.O_CREAT, 0o600))
         path.chmod(0o600)
         try:
@@ -95,3 +99,15 @@ class Database:
             yield reader
         finally:
             reader.close()
+
+
+class Tables:
+    """The base of the classes that each read and write a few of the store's tables."""
+
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql = sql
+
+    def _bodies(self, source: str, *values: object) -> list[Any]:
+        """The JSON column `body` of each row. `source` is a table, with any condition."""
+        rows = self._sql.execute(f"SELECT body FROM {source}", values)
+        return [json.loads(body) for (body,) in rows]

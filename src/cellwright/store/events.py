@@ -1,11 +1,11 @@
-"""The event log, and how far each connection has been told of it."""
+"""The event log, and each connection's read position in it."""
 
 import json
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cellwright.store.database import Tables
 from cellwright.store.records import Event
 
 _SOURCES = (
@@ -13,9 +13,8 @@ _SOURCES = (
 )
 
 
-class EventStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class EventStore(Tables):
+    """Appends to the event log, and queries it."""
 
     def append(
         self, workspace: str | None, actor: str, event_type: str, data: dict[str, Any]

@@ -12,6 +12,8 @@ State = dict[str, Any] | None
 
 @dataclass
 class FileChange:
+    """One path of a project, before and after a run."""
+
     # The journal that it came from. A run has several if its threads outlive it.
     journal: str
     path: str
@@ -31,6 +33,8 @@ class FileChange:
 
 
 class FileChangeStore:
+    """The changes by run and by path, and the limit on kept versions."""
+
     def __init__(self, sql: sqlite3.Connection, folder: Path) -> None:
         self._sql = sql
         self.folder = folder

@@ -1,7 +1,6 @@
 """Notebooks: their cells, and what their files last held."""
 
 import json
-import sqlite3
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,12 +9,15 @@ from cellwright.notebook.document import Document, Draft, Header
 from cellwright.notebook.ipynb import CellFingerprint
 from cellwright.notebook.merge import MergeBase
 from cellwright.notebook.trace import Trace
+from cellwright.store.database import Tables
 
 _CELL_FIELDS = [field.name for field in fields(Cell)]
 
 
 @dataclass(frozen=True)
 class FileState:
+    """What an .ipynb held when we last wrote or read it."""
+
     signature: str
     base: MergeBase
     # A state is recorded before its file is moved into place. While a file of this name still
@@ -33,9 +35,8 @@ def _body_of(cell: Cell) -> str:
     return json.dumps({**{key: getattr(cell, key) for key in _CELL_FIELDS}, "trace": trace})
 
 
-class NotebookStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class NotebookStore(Tables):
+    """Loads a notebook's document, and saves drafts of it."""
 
     def create(self, workspace: str, header: Header) -> None:
         self._sql.execute(
@@ -47,8 +48,7 @@ class NotebookStore:
         revision, next_number, header = self._sql.execute(
             "SELECT revision, next_number, header FROM notebooks WHERE workspace = ?", (workspace,)
         ).fetchone()
-        rows = self._sql.execute("SELECT body FROM cells WHERE workspace = ?", (workspace,))
-        cells = (_cell_in(json.loads(body)) for (body,) in rows)
+        cells = map(_cell_in, self._bodies("cells WHERE workspace = ?", workspace))
         return Document(Header(json.loads(header), revision, next_number), cells)
 
     def save(self, workspace: str, draft: Draft, before: Header) -> None:

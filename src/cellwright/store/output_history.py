@@ -2,12 +2,12 @@
 
 import json
 import os
-import sqlite3
 import time
 from dataclasses import dataclass
 
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
+from cellwright.store.database import Tables
 from cellwright.store.records import Manifest, Status
 
 # For each cell, and as many again that end in an error, so that failures never evict a result.
@@ -16,6 +16,8 @@ MOST_KEPT = 10
 
 @dataclass(frozen=True)
 class ReplacedOutput:
+    """A cell's earlier outputs, by their key."""
+
     key: str
     workspace: str
     # Who replaced it, and when.
@@ -35,9 +37,8 @@ def _source_that_ran(cell: Cell) -> str | None:
     return cell.source if cell.version == 1 else None
 
 
-class OutputHistory:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class OutputHistory(Tables):
+    """Keeps the latest replaced outputs of each cell."""
 
     def follow(self, manifest: Manifest, actor: str, before: Document, draft: Draft) -> None:
         """Keeps the outputs that the draft takes from their cells."""

@@ -20,7 +20,7 @@ class OutputRow(NamedTuple):
     position: int
     # stdout, stderr, image, or other.
     kind: str
-    stamp: int
+    written_at: int
     bytes: int
     lines: int
 
@@ -30,15 +30,17 @@ class OutputRow(NamedTuple):
 
 
 class OutputReader:
+    """Reads outputs, from the store or from a snapshot of it."""
+
     def __init__(self, sql: sqlite3.Connection, blobs: Blobs) -> None:
         self._sql = sql
         self._blobs = blobs
 
-    def rows(self, key: str | None, since_stamp: int = 0) -> list[OutputRow]:
+    def rows(self, key: str | None, after: int = 0) -> list[OutputRow]:
         found = self._sql.execute(
             "SELECT key, position, kind, stamp, bytes, lines FROM outputs"
             " WHERE key = ? AND stamp > ? ORDER BY position",
-            (key, since_stamp),
+            (key, after),
         )
         return [OutputRow(*row) for row in found]
 
@@ -54,11 +56,13 @@ class OutputReader:
 
 
 class OutputStore(OutputReader):
-    _stamp = 0
+    """Reads and writes outputs."""
+
+    _written_at = 0
 
     def apply(self, workspace: str, key: str, changes: OutputChanges) -> set[str]:
         """Returns the key of every set of outputs that changed."""
-        self._stamp = max(self._stamp + 1, time.time_ns())
+        self._written_at = max(self._written_at + 1, time.time_ns())
         if changes.cleared:
             self._sql.execute("DELETE FROM outputs WHERE key = ?", (key,))
         self._sql.executemany(
@@ -94,7 +98,18 @@ class OutputStore(OutputReader):
         inline = None if blob else body
         self._sql.execute(
             "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (key, position, workspace, kind, self._stamp, weight, lines, display_id, blob, inline),
+            (
+                key,
+                position,
+                workspace,
+                kind,
+                self._written_at,
+                weight,
+                lines,
+                display_id,
+                blob,
+                inline,
+            ),
         )
 
     def forget_display_ids(self, workspace: str) -> None:

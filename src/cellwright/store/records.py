@@ -9,6 +9,8 @@ from cellwright.policy.rules import DataClass
 
 
 class Status(StrEnum):
+    """The six states of a workspace."""
+
     CREATED = "CREATED"
     RUNNING = "RUNNING"
     WAITING_HUMAN = "WAITING_HUMAN"
@@ -23,6 +25,8 @@ class Status(StrEnum):
 
 @dataclass
 class Manifest:
+    """A workspace's stored state. The fields' names are JSON keys, so they cannot be renamed."""
+
     id: str
     name: str
     subject: str
@@ -54,7 +58,7 @@ class Manifest:
     # The notebook that it ran, which is not `notebook` after --output.
     source_notebook: str | None = None
     account: str | None = None
-    # A far machine has been asked for, and its release is not confirmed.
+    # A remote machine has been asked for, and its release is not confirmed.
     holds_machine: bool = False
     # The runtime and handle of each other machine that is held, as in a move.
     spare_machines: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
@@ -151,7 +155,7 @@ class Execution:
     ended: float | None = None
     status: RunStatus = "running"
     remark: str = ""
-    # The guest's account of an exception.
+    # The guest's description of an exception.
     failure: dict[str, Any] | None = None
     prompt: dict[str, Any] | None = None
     # For the lineage of what it writes. Its start and end are by the clock that dates the files.
@@ -163,6 +167,8 @@ class Execution:
 
 @dataclass
 class Run:
+    """One job of a workspace, such as running cells, an install or the gate."""
+
     number: int
     kind: RunKind
     actor: str
@@ -193,6 +199,8 @@ class Run:
 
 @dataclass
 class Input:
+    """A file that was imported into a workspace, and where it came from."""
+
     path: str
     source: str
     source_signature: str
@@ -203,7 +211,7 @@ class Input:
     uri: str | None = None
     # Otherwise `source` is an artifact's URI, or an object in a store.
     from_root: bool = True
-    # It went along on a move out of the project, and nobody imported it by name.
+    # It was copied along on a move out of the project, and nobody imported it by name.
     is_carried: bool = False
     # It was copied in because a cell named it, so the copy is writable. No new input is.
     automatic: bool = False
@@ -211,6 +219,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Event:
+    """One entry of the event log."""
+
     id: int
     workspace: str | None
     time: float
@@ -224,6 +234,8 @@ ApprovalKind = Literal["capability", "host", "budget", "question", "file"]
 
 @dataclass
 class Approval:
+    """A request or a question that a person settles."""
+
     id: str
     fingerprint: str
     workspace: str | None
@@ -250,6 +262,8 @@ class Approval:
 
 @dataclass
 class Token:
+    """An access token for one workspace, without its secret."""
+
     id: str
     workspace: str
     subject: str
@@ -263,6 +277,8 @@ class Token:
 
 @dataclass(frozen=True)
 class RequestRecord:
+    """A call with a request id, kept so that a repeat gets the same answer."""
+
     id: int
     workspace: str | None
     connection: str

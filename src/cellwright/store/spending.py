@@ -1,12 +1,12 @@
 """The ledger behind budgets and a grant's number of calls."""
 
-import sqlite3
 import time
 
+from cellwright.store.database import Tables
 
-class Ledger:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+
+class Ledger(Tables):
+    """What each payer and workspace has spent, by the minute."""
 
     def add(self, payer: str, workspace: str, meter: str, amount: float) -> None:
         self._sql.execute(

@@ -12,7 +12,7 @@ from cellwright.store.blobs import Blobs
 from cellwright.store.browser_sessions import BrowserSessionStore
 from cellwright.store.cache import CacheStore
 from cellwright.store.contents import Contents
-from cellwright.store.database import Database
+from cellwright.store.database import Database, Tables
 from cellwright.store.events import EventStore
 from cellwright.store.file_changes import FileChangeStore
 from cellwright.store.notebooks import NotebookStore
@@ -23,11 +23,13 @@ from cellwright.store.spending import Ledger
 from cellwright.store.tokens import TokenStore
 
 
-class Store:
+class Store(Tables):
+    """A home's store: workspaces, runs, inputs and requests, and an attribute for the rest."""
+
     def __init__(self, home: Path) -> None:
         self._database = Database(home / "store.db")
         self._blobs = Blobs(home / "blobs")
-        self._sql = self._database.sql
+        super().__init__(self._database.sql)
         self.transaction = self._database.transaction
         self.events = EventStore(self._sql)
         self.approvals = ApprovalStore(self._sql)
@@ -161,10 +163,6 @@ class Store:
     def save_worker(self, workspace: str, body: dict[str, Any]) -> None:
         query = "INSERT OR REPLACE INTO workers VALUES (?, ?)"
         self._sql.execute(query, (workspace, json.dumps(body)))
-
-    def _bodies(self, source: str, *values: object) -> list[dict[str, Any]]:
-        rows = self._sql.execute(f"SELECT body FROM {source}", values)
-        return [json.loads(body) for (body,) in rows]
 
 
 def _json(record: object) -> str:

@@ -1,14 +1,13 @@
 """Tokens for one workspace, found by their hashes."""
 
 import json
-import sqlite3
 
+from cellwright.store.database import Tables
 from cellwright.store.records import Token
 
 
-class TokenStore:
-    def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+class TokenStore(Tables):
+    """Minted tokens. Only the hash of a secret is stored."""
 
     def add(self, token: Token, digest: str) -> None:
         query = "INSERT INTO tokens VALUES (?, ?, ?)"
@@ -19,9 +18,7 @@ class TokenStore:
         self._sql.execute(query, (json.dumps(vars(token)), token.id))
 
     def with_digest(self, digest: str) -> Token | None:
-        rows = self._sql.execute("SELECT body FROM tokens WHERE digest = ?", (digest,))
-        return next((Token(**json.loads(body)) for (body,) in rows), None)
+        return next((Token(**b) for b in self._bodies("tokens WHERE digest = ?", digest)), None)
 
     def all(self) -> list[Token]:
-        rows = self._sql.execute("SELECT body FROM tokens ORDER BY rowid")
-        return [Token(**json.loads(body)) for (body,) in rows]
+        return [Token(**body) for body in self._bodies("tokens ORDER BY rowid")]
