@@ -1,6 +1,5 @@
 """The examples in the README and the manual, taken from their pages and run."""
 
-import ast
 import re
 import shlex
 import subprocess
@@ -8,20 +7,24 @@ from pathlib import Path
 
 import pytest
 from support.harness import CELLWRIGHT, REPOSITORY, code_cell, notebook_json
+from support.manual import blocks, prose, tool_calls
 
 from cellwright.cli.main import _parser
 
-PAGES = {
-    path: path.read_text() for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
-}
-# These need an account, a cluster or an id from a reply, or go on serving. They are only parsed.
-CANNOT_RUN = re.compile(r" (login|serve|mcp|--runtime|--revoke|approve \w+)\b")
+README = REPOSITORY / "README.md"
+PAGES = {path: path.read_text() for path in [README, *sorted(REPOSITORY.glob("docs/**/*.md"))]}
+# The tutorial has its own project, and its own test.
+EXAMPLES = [block for path in PAGES if path.stem != "tutorial" for block in blocks(PAGES[path])]
+# These need an account, a cluster or an id from a reply, or go on serving, and the demo has its
+# own tests. They are only parsed.
+CANNOT_RUN = re.compile(r" (login|serve|mcp|demo|--colab|--runtime|--revoke|approve \w+)\b")
 SYNOPSIS = re.compile(r"\[--")
+# These need another machine or a package index. Only their arguments' names are checked.
+CANNOT_CALL = re.compile(r"runtime=|https://|python=|install_packages")
 
 
 def examples(*languages):
-    blocks = (re.findall(r"(?ms)^ *```(\w*)\n(.*?)^ *```", PAGES[page]) for page in sorted(PAGES))
-    found = [text for page in blocks for language, text in page if language in languages]
+    found = [text for language, text in EXAMPLES if language in languages]
     assert found
     return found
 
@@ -56,17 +59,17 @@ def project(site):
 
 
 def test_the_tool_calls_and_the_commands_that_need_only_this_machine_work(site, project):
-    names = {tool.name for tool in project.tools()}
+    arguments = {tool.name: set(tool.input_schema["properties"]) for tool in project.tools()}
     lines = [line for text in examples("") for line in text.splitlines()]
-    calls = [line for line in lines if line.partition("(")[0] in names and line.endswith(")")]
     uri = ""
-    for line in calls:
-        call = ast.parse(re.sub(r"artifact://[^\"]+", uri, line), mode="eval").body
-        given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        if "runtime" in given:
+    for line in filter(re.compile(r"\w+\(.*\)").fullmatch, lines):
+        ((tool, given),) = tool_calls(re.sub(r"artifact://[^\"]+", uri, line))
+        assert set(given) <= arguments[tool], line
+        if CANNOT_CALL.search(line):
             continue
-        wait = 0 if call.func.id == "ask_human" else 50
-        reply = project.call(call.func.id, **{"workspace": "sales", "wait": wait, **given})
+        if "wait" in arguments[tool]:
+            given["wait"] = 0 if tool == "ask_human" else 50
+        reply = project.call(tool, **{"workspace": "sales", **given})
         assert reply.status in ("ok", "waiting_human"), reply
         uri = uri or "".join(re.findall(r"artifact://\S+", reply.text)[:1])
     assert uri
@@ -100,20 +103,43 @@ def test_the_policies_and_settings_are_accepted(site, tmp_path):
         site.command("list")
 
 
-def anchors(text):
-    headings = re.findall(r"(?m)^#+ (.*)", text)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+def leads_somewhere(folder, link):
+    name, _, anchor = link.partition("#")
+    target = folder / name
+    if not (anchor and target.is_file()):
+        return target.exists()
+    headings = re.findall(r"(?m)^#+ (.*)", prose(target.read_text()))
+    return anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
 
 
-def test_every_link_leads_somewhere_and_every_page_is_listed():
+def test_every_link_and_path_in_a_page_leads_somewhere():
     broken = []
     for page, text in PAGES.items():
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", text):
-            name, _, anchor = link.partition("#")
-            target = (page.parent / name).resolve() if name else page
-            if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+            if not leads_somewhere(page.parent, page.name + link if link[0] == "#" else link):
                 broken.append(f"{page.name}: {link}")
+        paths = re.findall(
+            r"`((?:bench|deploy|tests|src/cellwright|\.ci|\.github)/[\w/.-]*)`", text
+        )
+        broken += [f"{page.name}: {path}" for path in paths if not (REPOSITORY / path).exists()]
     assert broken == []
-    readme = PAGES[REPOSITORY / "README.md"]
-    listed = {REPOSITORY / path for path in ["README.md", *re.findall(r"docs/[\w/-]+\.md", readme)]}
-    assert listed == set(PAGES)
+
+
+def test_every_page_that_another_file_names_exists():
+    files = list(REPOSITORY.iterdir())
+    for folder in ("src", "tests", "bench", "deploy", "examples", ".ci", ".github"):
+        files += [path for path in (REPOSITORY / folder).rglob("*") if path.suffix != ".pyc"]
+    named = {
+        (str(file.relative_to(REPOSITORY)), link)
+        for file in filter(Path.is_file, files)
+        for link in re.findall(
+            r"(?<![\w/])docs/[\w/-]+\.\w+(?:#[\w-]+)?", file.read_text(errors="replace")
+        )
+    }
+    assert {"CHANGELOG.md", "Dockerfile"} <= {file for file, _ in named}
+    assert [(file, link) for file, link in named if not leads_somewhere(REPOSITORY, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"docs/[\w/-]+\.md", PAGES[README])
+    assert {README, *(REPOSITORY / path for path in listed)} == set(PAGES)

@@ -1,0 +1,76 @@
+"""Follows docs/tutorial.md: its commands in a shell, and its tool calls through an MCP client."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from support.harness import CELLWRIGHT, REPOSITORY
+from support.manual import blocks, tool_calls
+
+INSTALL, *STEPS = blocks((REPOSITORY / "docs/tutorial.md").read_text())
+
+
+def assert_shows(shown, printed):
+    """Each line is there, whole and in order. An ellipsis stands for any part of a line."""
+    lines = iter(printed.splitlines())
+    for line in shown:
+        pattern = ".*".join(map(re.escape, line.split("…")))
+        assert any(re.fullmatch(pattern, found) for found in lines), f"{line}\nis not in\n{printed}"
+
+
+def launch_command(printed):
+    """The one command that `cellwright setup` gave to Claude Code, Codex and Cursor."""
+    claude, codex, cursor = re.fullmatch(r"(?s)(.*?)\n(\[mcp_servers.*?)\n({.*)", printed).groups()
+    command = shlex.split(claude.removeprefix("claude mcp add cellwright -- "))
+    entry = {"cellwright": {"command": command[0], "args": command[1:]}}
+    assert tomllib.loads(codex)["mcp_servers"] == json.loads(cursor)["mcpServers"] == entry
+    return command
+
+
+def test_it_installs_as_the_readme_does():
+    assert INSTALL.text in (REPOSITORY / "README.md").read_text()
+
+
+def test_every_step_gives_what_the_page_shows(site):
+    user, site.root = site.root, site.root / "shop"
+    # The tests' own daemon and Python stand in for the installation and the base environment.
+    env = site.env | {"CELLWRIGHT_HOME": str(site.home), "CELLWRIGHT_PYTHON": sys.executable}
+    env |= {
+        "HOME": str(user),
+        "BROWSER": "true",
+        "PATH": f"{Path(CELLWRIGHT).parent}:{env['PATH']}",
+    }
+
+    def shell(script):
+        folder = site.root if site.root.exists() else user
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    for language, text in STEPS:
+        if language == "sh":
+            printed = shell(text)
+            if "cellwright setup" in text:
+                program, subcommand, *site.flags = launch_command(printed)
+                assert (program, subcommand) == (CELLWRIGHT, "mcp")
+                agent = site.agent()
+        elif language == "console":
+            for step in text.split("$ ")[1:]:
+                command, *shown = step.splitlines()
+                assert_shows(shown, shell(command))
+        elif language == "python":
+            replies = [agent.finish(tool, **arguments) for tool, arguments in tool_calls(text)]
+            assert {reply.status for reply in replies} == {"ok"}, replies
+            printed = "\n".join(reply.text for reply in replies)
+        else:
+            assert_shows(text.splitlines(), printed)
+
+    (report,) = site.root.glob("bundles/*/report.html")
+    assert "6375" in report.read_text()
+    assert "data:image/png" in report.read_text()
