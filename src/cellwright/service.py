@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from cellwright.control.commands import serve_command
 from cellwright.core.access.caller import Caller
+from cellwright.core.actions.workspaces import start_spare_kernel
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import READY, displace_daemon, start_lock
 from cellwright.daemon.listener import Daemon, FrontEnd, take_lock
@@ -38,7 +39,7 @@ def _import_in_background(module: str) -> None:
 async def _serve_mcp(
     daemon: Daemon, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    daemon.core.spare_kernel.expect(caller)
+    start_spare_kernel(daemon.core, caller)
     # A second's import, which a daemon that was started by a command can do without. In a thread,
     # so that the kernel starts meanwhile.
     await asyncio.to_thread(_import_in_background, "cellwright.mcp.server")

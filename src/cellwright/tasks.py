@@ -25,6 +25,18 @@ def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
+async def first_of(*steps: Coroutine[Any, Any, object]) -> None:
+    """Runs them together until one ends, and cancels the others."""
+    tasks = [asyncio.create_task(step) for step in steps]
+    try:
+        for task in (await asyncio.wait(tasks, return_when="FIRST_COMPLETED"))[0]:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 class Subscribers(Generic[T]):
     """Lets a part tell of an event, without knowing the parts above it that listen."""
 

@@ -10,7 +10,6 @@ from cellwright.control.connection import CommandConnection
 from cellwright.core.actions import cells, colab, workspaces
 from cellwright.core.actions.files import check_transfer, run_shell
 from cellwright.core.actions.runs import wait_for
-from cellwright.core.inputs.import_plan import ImportPlan
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -46,7 +45,8 @@ class _Check:
         return text
 
     async def _run(self, source: str, timeout: float = 60, expected: str = "ok") -> str:
-        code, plan = cells.Code(source, scratch=True), ImportPlan()
+        code = cells.Code(source, scratch=True)
+        plan = await workspaces.plan_inputs(self._core, self._caller, [])
         run = await cells.run_code(self._caller, self._opened, code, plan, timeout, None)
         return await self._finish(run, expected)
 

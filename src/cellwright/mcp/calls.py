@@ -4,12 +4,10 @@ import asyncio
 import hashlib
 import inspect
 import itertools
-import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
@@ -17,12 +15,10 @@ from mcp.server import ServerRequestContext
 from pydantic import ValidationError
 
 from cellwright import limits
-from cellwright.core.access.caller import Caller
-from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
-from cellwright.core.workspaces.manager import WorkspaceManager
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.actions.events import take_news
+from cellwright.core.actions.waiting import LEAST_WAIT_SECONDS, AgentCall, AgentSession
 from cellwright.errors import Refusal
-from cellwright.mcp import turns
 from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, Slow, explain, input_schema
 from cellwright.policy.rules import Capability
 from cellwright.replies.links import add_links
@@ -30,14 +26,12 @@ from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.replies.status import introduction
 from cellwright.replies.ui_link import add_page_if_waiting
-from cellwright.store.records import Approval, Run
+from cellwright.store.records import Run
 from cellwright.tasks import in_background
 from cellwright.text import encodable
 
 _log = logging.getLogger(__name__)
 _REMEMBERED_RUNS = 200
-# Longer than any client that we know of waits before it tries a call again.
-_RETRY_SECONDS = 900
 
 Request = ServerRequestContext[Any, Any]
 
@@ -73,28 +67,16 @@ class ToolSpec:
         return input_schema(self.arguments)
 
 
-@dataclass(frozen=True)
-class _Parked:
-    """A call that has done nothing, as it needs approval."""
-
-    tool: ToolSpec
-    given: Arguments
-    waiting: NeedsApproval
+_Parked = tuple[ToolSpec, Arguments]
 
 
 @dataclass
-class Session:
-    core: WorkspaceManager
-    caller: Caller
+class Session(AgentSession[_Parked]):
+    """What the calls of one MCP connection share."""
+
     bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
-    # By workspace, where one connection stands for many chats.
-    parked: dict[str | None, _Parked] = field(default_factory=dict)
-    # The approvals that it has been reminded of.
-    reminded: set[str] = field(default_factory=set)
     # The questions whose form its client has, or has given back.
     forms_shown: set[str] = field(default_factory=set)
-    # Set when the server is about to stop.
-    stopping: asyncio.Event | None = None
     # Each call with its JSON-RPC id.
     under_way: dict["Call", str] = field(default_factory=dict)
 
@@ -104,51 +86,23 @@ class Session:
             call.is_abandoned |= its_id == message_id
 
 
-class Call:
+class Call(AgentCall[_Parked]):
+    """One tool call, which its handler gets."""
+
     def __init__(
         self, session: Session, request: Request, forms_returned: Mapping[str, object]
     ) -> None:
-        self.core = session.core
-        self.caller = session.caller.for_one_call()
-        self.workspace: Workspace | None = None
-        self._session = session
-        self._bookmarks = session.bookmarks
+        super().__init__(session)
         self.request = request
-        self.forms_returned = forms_returned
+        self.forms_returned, self.forms_shown = forms_returned, session.forms_shown
+        self._session, self._bookmarks = session, session.bookmarks
         self._steps = itertools.count(1)
-        # Nobody will read the reply, so nothing may count as told.
-        self.is_abandoned = False
-        self.forms_shown = session.forms_shown
-        # It changes or runs something, so it waits while a person has the workspace.
-        self.needs_turn = False
-        self._was_parked = False
-
-    async def use(
-        self, name: str | None, create: bool = False, has_inputs: bool = False
-    ) -> Workspace:
-        self.workspace = await self.core.use(self.caller, name, create, has_inputs)
-        if self.needs_turn:
-            self.workspace.journal.require_turn(self.caller.actor)
-        if self._was_parked:
-            turns.require_informed(self, self.workspace)
-        return self.workspace
-
-    async def wait_until(self, is_over: Callable[[], bool], seconds: float, why: str) -> None:
-        assert self.workspace
-        await self._wait(
-            self.workspace.jobs.wait_until(
-                lambda: self.is_abandoned or is_over(), seconds, lambda: self._tell_progress(why)
-            )
-        )
 
     async def report(self, run: Run, wait: float) -> Reply:
+        """Waits for a run, and tells what this connection has not seen of it."""
         workspace = self.workspace
         assert workspace
-        await self._wait(
-            workspace.jobs.wait(run, min(wait, limits.MAX_WAIT_SECONDS), self._tell_progress)
-        )
-        workspace.router.flush()
-        workspace.jobs.secure_output(run)
+        await self.wait_for_run(workspace, run, wait)
         key = (workspace.manifest.id, run.number)
         report = RunReport(workspace, run, self._bookmarks.get(key, Bookmark()))
         reply = report.reply()
@@ -160,20 +114,7 @@ class Call:
                 del self._bookmarks[next(iter(self._bookmarks))]
         return reply
 
-    async def _wait(self, waiting: Coroutine[Any, Any, object]) -> None:
-        if self._session.stopping is None:
-            await waiting
-            return
-        either = [asyncio.create_task(step) for step in (waiting, self._session.stopping.wait())]
-        try:
-            done, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-        finally:
-            for task in either:
-                task.cancel()
-
-    async def _tell_progress(self, message: str) -> None:
+    async def report_progress(self, message: str) -> None:
         if not self.is_abandoned:
             await self.request.session.report_progress(
                 next(self._steps), message=encodable(message[:200])
@@ -204,8 +145,11 @@ class Call:
                 given = tool.arguments.model_validate(raw)
             except ValidationError as error:
                 raise explain(tool.name, tool.arguments, error) from None
-            if parked := await self._parked_call(tool, raw):
-                tool, given, self._was_parked = parked.tool, parked.given, True
+            if tool.effect != "reads":
+                self.drop_parked(_named(given))
+            resumes = tool.resumes_parked and not raw.get("run")
+            if resumes and (parked := await self.resume_parked(_named(given), _wait_of(given))):
+                tool, given = parked[0], _with_wait(parked[1], LEAST_WAIT_SECONDS)
             # A question knows its own repeats, which get the answer once there is one.
             if isinstance(given, Repeatable) and given.request_id and tool.effect != "asks":
                 return await self._act_once(tool, given, given.request_id)
@@ -221,63 +165,32 @@ class Call:
             )
             return await frame(Reply(text, "error"), None, [])
 
-    async def _parked_call(self, tool: ToolSpec, raw: dict[str, Any]) -> _Parked | None:
-        """Any other change that the caller asks for meanwhile means that it has moved on."""
-        all_parked, place = self._session.parked, self._parking_place(raw.get("workspace"))
-        parked = all_parked.get(place)
-        if tool.effect != "reads":
-            all_parked.pop(place, None)
-        if not (parked and tool.resumes_parked) or raw.get("run"):
-            return None
-        if raw.get("workspace") not in (None, parked.waiting.workspace):
-            return None
-        seconds = min(Slow.model_validate({"wait": raw.get("wait")}).wait, limits.MAX_WAIT_SECONDS)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._wait(self.core.approvals.decided(parked.waiting.approval))
-        if all_parked.get(place) is not parked or self.is_abandoned:
-            return None
-        del all_parked[place]
-        # This call has used up some of its client's patience.
-        changes = {"wait": 5} if isinstance(parked.given, Slow) else {}
-        return replace(parked, given=parked.given.model_copy(update=changes))
+    async def _act_once(self, tool: ToolSpec, given: Repeatable, request_id: str) -> Answer:
+        async def act() -> tuple[Answer, bool]:
+            meta = (answer := await self._act(tool, given))["meta"]
+            # An export waits for its approval as a run, and a repeat must not start another.
+            is_undone = not meta["run"] and meta.keys() & {"approval", "taken_over"}
+            return answer, meta["status"] != "refused" and not is_undone
 
-    def _parking_place(self, workspace: str | None) -> str | None:
-        return workspace if self.caller.has_many_chats else None
-
-    def _park(self, tool: ToolSpec, given: Arguments, waiting: NeedsApproval) -> Reply:
-        waiting.workspace = self.workspace.name if self.workspace else waiting.workspace
-        if waiting.workspace and isinstance(given, InWorkspace):
-            given = given.model_copy(update={"workspace": waiting.workspace})
-        named = given.workspace if isinstance(given, InWorkspace) else None
-        self._session.parked[self._parking_place(named)] = _Parked(tool, given, waiting)
-        how = " without `workspace`" * (self.caller.has_many_chats and not named)
-        text = (
-            f"{waiting.message} Nothing is done yet. Tell the person, then call wait_for_run{how}."
-        )
-        return Reply(text, "waiting_human", facts={"approval": waiting.approval.id})
-
-    def take_undone(self, workspace: str | None) -> list[Approval]:
-        """Only the latest call stays parked, and none outlasts a daemon."""
-        granted = self.core.approvals.granted_to(self.caller.actor)
-        if self.caller.has_many_chats:
-            named = {m.id for m in self.core.index.owned(self.caller) if m.name == workspace}
-            granted = [approval for approval in granted if approval.workspace in {None, *named}]
-        undone = [approval for approval in granted if approval.id not in self._session.reminded]
-        if not self.is_abandoned:
-            self._session.reminded.update(approval.id for approval in undone)
-        return undone
-
-    def may_read(self, workspace: Workspace) -> bool:
-        need = PermissionRequest("notebook.read", "")
-        return self.core.permissions.allows_unasked(self.caller, workspace.manifest, need)
+        # `text` may be a password, and even its hash would be a record of it.
+        compared = given.model_dump_json(exclude={"wait", "workspace", "text"})
+        fingerprint = hashlib.sha256(f"{tool.name}{compared}".encode()).hexdigest()
+        implies = tool.implies_workspace and isinstance(given, InWorkspace)
+        return await self.at_most_once(act, request_id, fingerprint, _named(given), implies)
 
     async def _act(self, tool: ToolSpec, given: Arguments) -> Answer:
         began, began_at = time.monotonic(), time.time()
         try:
-            reply = await turns.act_in_turn(self, tool, given)
-        except NeedsApproval as waiting:
-            reply = self._park(tool, given, waiting)
+            reply = await self.unless_taken_over(
+                lambda left: tool.handler(self, _with_wait(given, left)),
+                _wait_of(given),
+                is_change=tool.effect in ("adds", "changes"),
+            ) or still_taken_over(
+                f"{tool.name} was not done, and will not be unless you call it again. "
+                "wait_for_run waits for the hand-back."
+            )
+        except NeedsApproval as needed:
+            reply = self._park(tool, given, needed)
         except Refusal as refusal:
             reply = Reply.refused(refusal)
         add_page_if_waiting(reply, self.core, self.caller, self.workspace)
@@ -285,42 +198,33 @@ class Call:
         if self.workspace and not self.is_abandoned:
             if self.workspace.manifest.created >= began_at and tool.implies_workspace:
                 reply.text = f"{introduction(self.workspace.manifest)}\n{reply.text}"
-            await self.workspace.file.take_in_changes()
-            await self.workspace.originals.look(self.caller)
-            await self.workspace.queue.look_unless_since(began)
-            news = self.workspace.journal.take_news(self.caller)
-            if not self.may_read(self.workspace):
-                news = [event for event in news if not event.type.startswith(("cell.", "run."))]
+            news = await take_news(self.caller, self.workspace, began)
         return await frame(reply, self.workspace, news)
 
-    def _is_another_chats(self, workspace: str | None) -> bool:
-        """Chats pick the same ids. Only a retry may be led to a workspace that it did not name."""
-        return self.caller.has_many_chats and any(
-            not m.status.is_open or m.created < time.time() - _RETRY_SECONDS
-            for m in self.core.index.owned(self.caller)
-            if m.name == workspace
+    def _park(self, tool: ToolSpec, given: Arguments, needed: NeedsApproval) -> Reply:
+        needed.workspace = self.workspace.name if self.workspace else needed.workspace
+        if needed.workspace and isinstance(given, InWorkspace):
+            given = given.model_copy(update={"workspace": needed.workspace})
+        self.park((tool, given), _named(given), needed)
+        how = " without `workspace`" if self.caller.has_many_chats and not _named(given) else ""
+        text = (
+            f"{needed.message} Nothing is done yet. Tell the person, then call wait_for_run{how}."
         )
+        return Reply(text, "waiting_human", facts={"approval": needed.approval.id})
 
-    async def _act_once(self, tool: ToolSpec, given: Repeatable, request_id: str) -> Answer:
-        # `text` may be a password, and even its hash would be a record of it.
-        essence = given.model_dump_json(exclude={"wait", "workspace", "text"})
-        fingerprint = hashlib.sha256(f"{tool.name}{essence}".encode()).hexdigest()
-        scope = given.workspace if isinstance(given, InWorkspace) else None
-        implies = tool.implies_workspace and not self.caller.has_many_chats
-        if scope is None and isinstance(given, InWorkspace) and implies:
-            implied = self.core.index.identify(self.caller, None)
-            scope = implied.name if implied else None
-        earlier = await self.core.requests.earlier(self.caller, request_id, scope, fingerprint)
-        if earlier and earlier.answer and (scope or not self._is_another_chats(earlier.workspace)):
-            first: Answer = json.loads(earlier.answer)
-            if first["meta"]["workspace"]:
-                await self.use(first["meta"]["workspace"])
-            return first
-        with self.core.requests.attempt(self.caller, request_id, scope, fingerprint) as attempt:
-            answer = await self._act(tool, given)
-            meta = answer["meta"]
-            # An export waits for its approval as a run, and a repeat must not start another.
-            is_undone = not meta["run"] and meta.keys() & {"approval", "taken_over"}
-            if meta["status"] != "refused" and not is_undone:
-                attempt.workspace, attempt.answer = meta["workspace"], json.dumps(answer)
-        return answer
+
+def still_taken_over(advice: str) -> Reply:
+    return Reply(advice, "waiting_human", facts={"taken_over": True})
+
+
+def _named(given: Arguments) -> str | None:
+    return given.workspace if isinstance(given, InWorkspace) else None
+
+
+def _wait_of(given: Arguments) -> float:
+    return given.wait if isinstance(given, Slow) else limits.DEFAULT_WAIT_SECONDS
+
+
+def _with_wait(given: Arguments, seconds: float) -> Arguments:
+    is_change = isinstance(given, Slow) and given.wait != seconds
+    return given.model_copy(update={"wait": seconds}) if is_change else given

@@ -13,7 +13,11 @@ from mcp.types import ElicitRequest, ElicitRequestFormParams, ElicitResult, Inpu
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from cellwright.errors import Refusal
+from cellwright.core.actions.approvals import (
+    answer_through_client,
+    find_question,
+    wait_until_settled,
+)
 from cellwright.mcp.calls import Call
 from cellwright.replies.reply import Answer, Reply
 from cellwright.store.records import Approval
@@ -44,7 +48,7 @@ def offer(call: Call, question: Approval) -> Reply | None:
 
 
 def as_result(answer: Answer) -> InputRequiredResult | None:
-    """With no requestState, whose seal lasts neither a restart nor a long lunch."""
+    """With no requestState, whose seal lasts neither a restart nor a long wait."""
     if _FORM not in answer["meta"]:
         return None
     request = ElicitRequest(params=ElicitRequestFormParams.model_validate(answer["meta"][_FORM]))
@@ -54,15 +58,11 @@ def as_result(answer: Answer) -> InputRequiredResult | None:
 
 async def take_returned(call: Call) -> Approval | None:
     """The question whose form comes back with this call, filled in or not."""
-    for question_id, result in call.forms_returned.items():
-        record = call.core.store.approvals.get(question_id)
-        manifest = call.core.index.manifests.get(record.workspace or "") if record else None
-        if manifest in call.core.index.owned(call.caller) and isinstance(result, ElicitResult):
-            assert manifest
-            if question := (await call.use(manifest.name)).questions.find(question_id):
-                call.forms_shown.add(question.id)
-                _take(call, question, result)
-                return question
+    for asked, result in call.forms_returned.items():
+        if isinstance(result, ElicitResult) and (question := await find_question(call, asked)):
+            call.forms_shown.add(question.id)
+            _take(call, question, result)
+            return question
     return None
 
 
@@ -72,7 +72,7 @@ async def _show_until_decided(call: Call, session: ServerSession, question: Appr
         with suppress(MCPError, ValidationError):
             _take(call, question, await session.elicit_form(form.message, form.requested_schema))
 
-    steps = [in_background(show()), asyncio.create_task(call.core.approvals.decided(question))]
+    steps = [in_background(show()), asyncio.create_task(wait_until_settled(call.core, question))]
     await asyncio.wait(steps, return_when="FIRST_COMPLETED")
     # The SDK tells the client, which then takes down a form that was answered elsewhere.
     for step in steps:
@@ -84,8 +84,7 @@ def _take(call: Call, question: Approval, result: ElicitResult) -> None:
     fields = (result.content or {}) if result.action == "accept" else {}
     parts = [fields.get(name) for name in ("answer", "own_words")]
     text = ": ".join(part.strip() for part in parts if isinstance(part, str) and part.strip())
-    with suppress(Refusal):
-        call.core.approvals.answer(question, text, through_client=True)
+    answer_through_client(call.core, question, text)
 
 
 def _form(question: Approval) -> ElicitRequestFormParams:

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.signed_links import Links
+from cellwright.core.actions.workspaces import start_spare_kernel
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp.calls import Request, Session
 from cellwright.mcp.server import McpServer, Observer
@@ -49,7 +50,7 @@ class Endpoint:
         session = self._sessions.pop(connection, None)
         if session is None:
             session = Session(self._core, new_caller(), stopping=self._stopping)
-            self._core.spare_kernel.expect(session.caller)
+            start_spare_kernel(self._core, session.caller)
         self._sessions[connection] = session
         if len(self._sessions) > _REMEMBERED_CALLERS:
             del self._sessions[next(iter(self._sessions))]
@@ -58,7 +59,7 @@ class Endpoint:
         this_one = replace(session, caller=replace(session.caller, links=links))
 
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-            async def overhear() -> Message:
+            async def receive_and_check() -> Message:
                 message = await receive()
                 if (cancelled := _cancelled_id(message.get("body", b""))) is not None:
                     this_one.abandon(cancelled)
@@ -66,7 +67,7 @@ class Endpoint:
 
             # The path may hold a token, which the libraries below have no need to see.
             inner = {**scope, "path": _PATH, "raw_path": _PATH.encode(), _SESSION: this_one}
-            await self._transport.handle_request(inner, overhear, send)
+            await self._transport.handle_request(inner, receive_and_check, send)
 
         return serve
 

@@ -31,7 +31,7 @@ Cellwright gives you a Jupyter notebook with a live Python kernel (pandas, numpy
 saved as an .ipynb that a person will read.
 - {starting}
 {place}
-- Keep the notebook clean: explore with scratch=true, mend a cell with run_code(cell=ID), and \
+- Keep the notebook clean: explore with scratch=true, fix a cell with run_code(cell=ID), and \
 explain in markdown with edit_cells.
 - A slow call answers `running` after `wait` seconds (25; at most 50) and keeps going: call \
 wait_for_run. To retry a call safely, give it a request_id.

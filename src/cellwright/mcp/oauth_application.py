@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from cellwright.errors import Refusal
 
-# The extra `in-colab` holds fastmcp at a release that lacks later mends to its sign-in.
+# The extra `in-colab` holds fastmcp at a release that lacks later fixes to its sign-in.
 _OLDEST_FASTMCP = "4.2.8"
 
 

@@ -1,28 +1,28 @@
 """The resources info://, notebook:// and artifact://."""
 
-import asyncio
+import base64
 import json
-import platform
 import re
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from mcp import MCPError, types
 
-from cellwright import __version__
+from cellwright import __version__, limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.actions.cells import permit_reading
+from cellwright.core.actions.cells import NotebookAccess
+from cellwright.core.actions.downloads import find_artifact, release_artifact
+from cellwright.core.actions.workspaces import describe_host
 from cellwright.core.artifacts.uris import ArtifactUri
-from cellwright.core.machines.launcher import default_python
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
-from cellwright.mcp.artifact_resource import read_artifact
+from cellwright.replies.links import link_for
 from cellwright.replies.notebook import snapshot
-from cellwright.runtimes.worker.hardware import host_hardware
-from cellwright.settings import Settings
-from cellwright.text import shorten, timestamp
+from cellwright.text import shorten, size, timestamp
 
+_Contents = types.TextResourceContents | types.BlobResourceContents
 _JSON = "application/json"
 FIXED = [
     types.Resource(
@@ -54,13 +54,11 @@ _ARTIFACT = re.compile(r"artifact://([^/]+)/([^/]+)/(.+)")
 async def read(core: WorkspaceManager, caller: Caller, uri: str) -> types.ReadResourceResult:
     try:
         if match := _ARTIFACT.fullmatch(uri):
-            return await read_artifact(
-                core, caller, uri, ArtifactUri(*map(unquote, match.groups()))
-            )
+            return await _artifact(core, caller, uri, ArtifactUri(*map(unquote, match.groups())))
         if match := _NOTEBOOK.fullmatch(uri):
             facts = await _notebook(core, caller, unquote(match[1]))
         elif any(uri == resource.uri for resource in FIXED):
-            facts = await _environment(caller.settings)
+            facts = {"version": __version__, **await describe_host(caller.settings)}
         else:
             named = shorten(uri, 500)
             raise MCPError(types.INVALID_PARAMS, f"Resource not found: {named!r}", {"uri": named})
@@ -70,25 +68,47 @@ async def read(core: WorkspaceManager, caller: Caller, uri: str) -> types.ReadRe
     return types.ReadResourceResult(contents=[content])
 
 
-async def _environment(settings: Settings) -> dict[str, Any]:
-    return {
-        "version": __version__,
-        "root": str(settings.root),
-        "python": default_python(settings, ".") or f"base environment, {platform.python_version()}",
-        "runtime": settings.runtime,
-        **await asyncio.to_thread(host_hardware, settings.root),
-    }
-
-
 async def _notebook(core: WorkspaceManager, caller: Caller, name: str) -> dict[str, Any]:
     workspace = await core.look_at(caller, name)
-    permit_reading(caller, workspace)
+    access = NotebookAccess(caller, workspace)
     return {
         "workspace": workspace.name,
         "notebook_id": workspace.manifest.notebook_id,
         "revision": workspace.document.header.revision,
         "cells": snapshot(workspace),
         "environment_hash": workspace.manifest.environment_hash,
-        "environment": workspace.packages.record(),
+        "environment": access.environment(),
         "time": timestamp(time.time()),
     }
+
+
+async def _artifact(
+    core: WorkspaceManager, caller: Caller, uri: str, address: ArtifactUri
+) -> types.ReadResourceResult:
+    """Its bytes if they fit and may leave, and then always its record."""
+    artifact = find_artifact(core, caller, str(address))
+    record, parts = artifact.facts(), list[_Contents]()
+    is_large, over = artifact.size > limits.RESOURCE_BYTES, size(limits.RESOURCE_BYTES)
+    try:
+        if is_large and not caller.links:
+            advice = "Use import_artifact, or have a person run `cellwright artifacts get`."
+            raise Refusal("too_large", f"It is over {over}. {advice}")
+        download = release_artifact(core, caller, artifact)
+        if is_large:
+            record["link"] = link_for(caller, "artifact", artifact.uri, artifact.path)
+            raise Refusal("too_large", f"It is over {over}. Use the link.")
+        content = b"".join([chunk async for chunk in download.chunks])
+        parts.append(_as_contents(uri, content, artifact.media_type))
+    except Refusal as refusal:
+        record["content_left_out"] = refusal.message
+    parts.append(types.TextResourceContents(uri=uri, text=json.dumps(record), mime_type=_JSON))
+    return types.ReadResourceResult(contents=parts)
+
+
+def _as_contents(uri: str, content: bytes, media_type: str) -> _Contents:
+    with suppress(UnicodeDecodeError):
+        # JSON spells a control character in six bytes, where base64 grows by a third.
+        if len(json.dumps(text := content.decode())) < limits.RESOURCE_BYTES * 4 / 3:
+            return types.TextResourceContents(uri=uri, text=text, mime_type=media_type)
+    blob = base64.b64encode(content).decode()
+    return types.BlobResourceContents(uri=uri, blob=blob, mime_type=media_type)

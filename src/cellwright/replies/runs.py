@@ -160,7 +160,6 @@ class RunReport:
         if (asking := workspace.jobs.holding_up(job)) and (wait := asking.waits.current):
             queued = "" if asking is job else f"{run.id} is queued. "
             self._link = {"link": wait.link} if wait.link else {}
-            wait.is_shown = wait.kind in ("action", "consent")
             if wait.kind == "action":
                 return f"{queued}{wait.text} Tell the person, then call wait_for_run."
             execution = asking.run.executions[-1]

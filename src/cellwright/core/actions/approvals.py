@@ -1,7 +1,12 @@
-"""Listing and settling the requests that wait for a person: approvals and questions."""
+"""The requests that wait for a person, approvals and questions: asking, listing, settling."""
+
+from contextlib import suppress
+from typing import Any
 
 from cellwright.core.access.caller import Caller
+from cellwright.core.actions.waiting import AgentCall
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.store.records import Approval
 
@@ -50,3 +55,28 @@ def settle(
     if not caller.is_operator:
         find_to_settle(core, caller, approval_id)
     return core.approvals.settle(caller, approval_id, allow, answer, always)
+
+
+def ask_question(
+    caller: Caller, workspace: Workspace, text: str, options: list[str], request_id: str | None
+) -> Approval:
+    return workspace.questions.ask(caller, text, options, request_id)
+
+
+async def find_question(call: AgentCall[Any], question_id: str) -> Approval | None:
+    """One of the caller's own. Its workspace becomes that of the call."""
+    record = call.core.store.approvals.get(question_id)
+    manifest = call.core.index.manifests.get(record.workspace or "") if record else None
+    if manifest and manifest in call.core.index.owned(call.caller):
+        return (await call.use(manifest.name)).questions.find(question_id)
+    return None
+
+
+def answer_through_client(core: WorkspaceManager, question: Approval, text: str) -> None:
+    """An answer that is empty or late leaves the question as it is."""
+    with suppress(Refusal):
+        core.approvals.answer(question, text, through_client=True)
+
+
+async def wait_until_settled(core: WorkspaceManager, approval: Approval) -> None:
+    await core.approvals.decided(approval)

@@ -1,11 +1,14 @@
 """What a caller can do with a notebook. Each action checks, records, and then performs."""
 
+import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.events import may_read
 from cellwright.core.execution.executor import RunSpec
 from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.inputs.import_plan import ImportPlan
@@ -19,8 +22,11 @@ from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
 from cellwright.notebook.heuristics import CellType, Risk
 from cellwright.policy.rules import Capability
+from cellwright.store.outputs import OutputReader
 from cellwright.store.records import Run
 from cellwright.text import count, shorten, some
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -223,25 +229,49 @@ async def answer_input(caller: Caller, workspace: Workspace, text: str) -> Run:
     return await workspace.stdin.answer(workspace.kernel.client, text)
 
 
-def permit_reading(caller: Caller, workspace: Workspace, part: str = "the notebook") -> None:
-    workspace.permit(caller, PermissionRequest("notebook.read", part, {"part": part}))
+class NotebookAccess:
+    """A caller's permission to read one part of a notebook, and what it can read with that."""
 
+    def __init__(self, caller: Caller, workspace: Workspace, part: str | None = None) -> None:
+        part = part or "the notebook"
+        workspace.permit(caller, PermissionRequest("notebook.read", part, {"part": part}))
+        self._caller, self._workspace = caller, workspace
 
-async def describe_variable(caller: Caller, workspace: Workspace, name: str) -> str:
-    workspace.budget.require_running(caller)
-    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
-        raise Refusal(
-            "invalid_input",
-            f"{shorten(name, 80)!r} is not a name. For an expression, use scratch code.",
-        )
-    if "." in name:
-        # An attribute may be a property, which is code.
-        workspace.permit(caller, PermissionRequest("cell.execute", name, {"code": name}))
-    answer = await workspace.queue.ask_guest("describe", "variable", name)
-    if "summary" not in answer:
-        names = some([str(known) for known in answer["names"]], 40) or "none"
-        raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")
-    return str(answer["summary"])
+    def run(self, run_id: str) -> Run:
+        return self._workspace.jobs.find(run_id)
+
+    def environment(self) -> object:
+        return self._workspace.packages.record()
+
+    async def update_staleness(self) -> None:
+        await self._workspace.queue.look()
+
+    async def read_outputs(self, read: Callable[[OutputReader], T]) -> T:
+        """In a thread, on a snapshot that has all the output so far."""
+        workspace = self._workspace
+        workspace.router.flush()
+        for job in workspace.jobs.active.values():
+            if job.recorder:
+                workspace.jobs.secure_output(job.run)
+        with workspace.journal.store.output_snapshot() as outputs:
+            return await asyncio.to_thread(read, outputs)
+
+    async def describe_variable(self, name: str) -> str:
+        caller, workspace = self._caller, self._workspace
+        workspace.budget.require_running(caller)
+        if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", name):
+            raise Refusal(
+                "invalid_input",
+                f"{shorten(name, 80)!r} is not a name. For an expression, use scratch code.",
+            )
+        if "." in name:
+            # An attribute may be a property, which is code.
+            workspace.permit(caller, PermissionRequest("cell.execute", name, {"code": name}))
+        answer = await workspace.queue.ask_guest("describe", "variable", name)
+        if "summary" not in answer:
+            names = some([str(known) for known in answer["names"]], 40) or "none"
+            raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")
+        return str(answer["summary"])
 
 
 def _require_in_scope(caller: Caller, workspace: Workspace, capability: Capability) -> None:
@@ -316,9 +346,7 @@ def require_current(
     else:
         return
     present = [document.by_id[i] for i in typing or unseen or cell_ids if i and i in document.by_id]
-    if not workspace.permissions.allows_unasked(
-        caller, workspace.manifest, PermissionRequest("notebook.read", "")
-    ):
+    if not may_read(caller, workspace):
         present = []
     sources = [
         f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]

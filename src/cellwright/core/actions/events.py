@@ -2,9 +2,34 @@
 
 from collections import deque
 
-from cellwright.core.access.caller import OPERATOR
+from cellwright.core.access.caller import OPERATOR, Caller
+from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.command import Command
+from cellwright.core.workspaces.workspace import Workspace
 from cellwright.store.records import Event
+
+
+def may_read(caller: Caller, workspace: Workspace) -> bool:
+    """Whether cells may be shown in passing, which must not use up calls or trouble a person."""
+    need = PermissionRequest("notebook.read", "")
+    return workspace.permissions.allows_unasked(caller, workspace.manifest, need)
+
+
+async def take_news(caller: Caller, workspace: Workspace, began: float) -> list[Event]:
+    """What others have done since the caller was last told. `began` is when its call did."""
+    await workspace.file.take_in_changes()
+    await workspace.originals.look(caller)
+    await workspace.queue.look_unless_since(began)
+    news = workspace.journal.take_news(caller)
+    if may_read(caller, workspace):
+        return news
+    return [event for event in news if not event.type.startswith(("cell.", "run."))]
+
+
+def last_events(caller: Caller, workspace: Workspace, kind: str | None, most: int) -> list[Event]:
+    # The log holds the cells' sources.
+    workspace.permit(caller, PermissionRequest("notebook.read", "the log", {"part": "the log"}))
+    return list(workspace.journal.store.events.last(workspace.manifest.id, kind, most))
 
 
 def operator_log(

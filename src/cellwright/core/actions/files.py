@@ -2,15 +2,17 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from typing import Any, Protocol, TypeVar
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.runs import require_success
+from cellwright.core.actions.waiting import AgentCall
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
@@ -30,8 +32,17 @@ from cellwright.store.records import Run, RunStatus
 from cellwright.text import duration, shorten, size
 
 
+class _HasText(Protocol):
+    text: str
+
+
+_Shown = TypeVar("_Shown", bound=_HasText)
+
+
 @dataclass(frozen=True)
-class Changed:
+class FileChange:
+    """A file that has been written, edited or removed."""
+
     path: str
     size: int
     # In the project, the run by which it can be undone.
@@ -43,7 +54,44 @@ def files_of(workspace: Workspace) -> Files:
     return workspace.machine.files
 
 
-async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
+@dataclass(frozen=True)
+class FileReader:
+    """Files that a caller may read. Their contents come only through `read`, which redacts."""
+
+    _files: Files
+    _caller: Caller
+    _workspace: Workspace | None = None
+
+    @classmethod
+    async def open(cls, call: AgentCall[Any], name: str | None, path: str) -> "FileReader":
+        """Merely looking at the project creates no workspace, and so no notebook."""
+        core, caller = call.core, call.caller
+        is_first = name is None and not core.index.identify(caller, None)
+        needs_none = is_first and not caller.has_many_chats
+        if needs_none and (files := await _files_without_a_workspace(core, caller, path)):
+            return cls(files, caller)
+        # A workspace that has been closed still shows its files.
+        workspace = await call.use(name, create=is_first)
+        return cls(await _readable_files(caller, workspace, path), caller, workspace)
+
+    @property
+    def inputs(self) -> Container[str]:
+        return self._workspace.inputs.by_path if self._workspace else ()
+
+    async def listing(self, path: str) -> list[Entry]:
+        return await _listing(self._files, path)
+
+    async def entry(self, path: str) -> Entry:
+        return await require_entry(self._files, path, self._workspace, self._caller)
+
+    async def read(self, present: Callable[[Files], Awaitable[_Shown]]) -> _Shown:
+        shown = await present(self._files)
+        if self._workspace:
+            shown.text = self._workspace.redactor.redact(shown.text)
+        return shown
+
+
+async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
     """A grant for certain paths is held to where this one really leads."""
     files = files_of(workspace)
     workspace.require_in_reach(caller)
@@ -66,7 +114,7 @@ async def readable_files(caller: Caller, workspace: Workspace, path: str) -> Fil
     return guarded
 
 
-async def files_without_a_workspace(
+async def _files_without_a_workspace(
     core: WorkspaceManager, caller: Caller, path: str
 ) -> Files | None:
     """The project's, for a connection that has no workspace and would get one there."""
@@ -83,14 +131,14 @@ async def files_without_a_workspace(
     return guarded if is_plain else None
 
 
-def project_files(core: WorkspaceManager, caller: Caller, path: str) -> Files:
+async def list_project(core: WorkspaceManager, caller: Caller, path: str) -> list[Entry]:
     core.permissions.require_granted(caller, "artifact.import")
     located = caller.root.locate(path)
     need = PermissionRequest(
         "artifact.import", f"listing {located}", {"listing": located}, (f"{located}/",)
     )
     core.permissions.require(caller, None, need)
-    return FolderFiles(caller.root)
+    return await _listing(FolderFiles(caller.root), path)
 
 
 async def require_entry(
@@ -103,7 +151,7 @@ async def require_entry(
     raise Refusal("not_found", f"There is no {shorten(path, 200)} here. {advice}")
 
 
-async def list_files(files: Files, path: str) -> list[Entry]:
+async def _listing(files: Files, path: str) -> list[Entry]:
     entry = await require_entry(files, path)
     return await files.entries(entry.path) if entry.kind == "folder" else [entry]
 
@@ -144,14 +192,16 @@ async def check_transfer(workspace: Workspace, path: str, content: bytes) -> Non
         raise Refusal("runtime_unavailable", "A file came back changed.")
 
 
-async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> Changed:
+async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> FileChange:
     async with workspace.machine.changing_files():
         return await _write(
             caller, workspace, path, content.encode(), "file.written", content=content
         )
 
 
-async def edit_file(caller: Caller, workspace: Workspace, path: str, old: str, new: str) -> Changed:
+async def edit_file(
+    caller: Caller, workspace: Workspace, path: str, old: str, new: str
+) -> FileChange:
     async with workspace.machine.changing_files():
         files = files_of(workspace)
         workspace.require_in_reach(caller)
@@ -173,7 +223,7 @@ async def _write(
     event_type: str,
     /,
     **shown: str,
-) -> Changed:
+) -> FileChange:
     workspace.require_open()
     workspace.require_in_reach(caller)
     located = await workspace.machine.files.locate(path)
@@ -195,7 +245,7 @@ async def _write(
     )
     workspace.dataflow.note_file(located, content)
     _record_done(caller, workspace, event_type, path=located, size=len(content))
-    return Changed(located, len(content), run)
+    return FileChange(located, len(content), run)
 
 
 def _require_changeable(caller: Caller, workspace: Workspace, path: str) -> None:
@@ -222,7 +272,7 @@ async def _change(
     return await require_success(workspace, run)
 
 
-async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Changed:
+async def remove_file(caller: Caller, workspace: Workspace, path: str) -> FileChange:
     files = files_of(workspace)
     workspace.require_in_reach(caller)
     folder, name = posixpath.split(path.rstrip("/"))
@@ -238,7 +288,7 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Change
     workspace.inputs.forget(located)
     workspace.dataflow.note_file(located, None)
     _record_done(caller, workspace, "file.removed", path=located)
-    return Changed(located, 0, run)
+    return FileChange(located, 0, run)
 
 
 def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:

@@ -7,9 +7,17 @@ from packaging.requirements import Requirement
 from cellwright.core.access.caller import Caller
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
+from cellwright.policy.requirements import parse_requirements
 from cellwright.store.records import Run, RunStatus
+
+
+def check_install(core: WorkspaceManager, caller: Caller, packages: list[str]) -> list[Requirement]:
+    """What can be refused before a workspace is created for it."""
+    core.permissions.require_granted(caller, "package.install")
+    return parse_requirements(packages)
 
 
 def start_install(caller: Caller, workspace: Workspace, requirements: Sequence[Requirement]) -> Run:

@@ -14,7 +14,7 @@ from cellwright.text import byte_length, encodable, size
 
 _REASON = "A person took over"
 _RUNS_CODE = ("cells", "scratch", "shell", "gate")
-_UPSETTING = ("kernel.died", "kernel.stopped", "machine.lost", "machine.released")
+_LOSSES = ("kernel.died", "kernel.stopped", "machine.lost", "machine.released")
 
 
 def take_over(caller: Caller, workspace: Workspace) -> None:
@@ -58,11 +58,16 @@ def hand_back(caller: Caller, workspace: Workspace, note: str | None = None) -> 
         )
 
 
-def has_news_for(caller: Caller, workspace: Workspace) -> bool:
-    """Whether a call that was made before the hand-back may no longer be what is wanted."""
+def require_informed(caller: Caller, workspace: Workspace) -> None:
+    """Refuses a call from before the hand-back, if it may no longer be what is wanted."""
     unseen = workspace.journal.unseen(caller)
     was_handed_back = any(event.type == "workspace.handed_back" for event in unseen)
-    return was_handed_back and any(map(_calls_for_a_look, unseen))
+    if was_handed_back and any(map(_changes_the_plan, unseen)):
+        raise Refusal(
+            "stale_revision",
+            "Nothing was done, as you called before you knew what the person did or said. The "
+            "workspace is yours again: call again if you still mean it.",
+        )
 
 
 def is_awaited(caller: Caller, workspace: Workspace) -> bool:
@@ -74,7 +79,7 @@ def is_awaited(caller: Caller, workspace: Workspace) -> bool:
     )
 
 
-def run_across(workspace: Workspace) -> Run | None:
+def run_ended_meanwhile(workspace: Workspace) -> Run | None:
     """The agents' last run to end since the take-over. They may not know how it did."""
     events, where = workspace.journal.store.events, workspace.manifest.id
     for taking in list(events.last(where, "workspace.taken_over", 1)):
@@ -83,10 +88,10 @@ def run_across(workspace: Workspace) -> Run | None:
     return None
 
 
-def _calls_for_a_look(event: Event) -> bool:
+def _changes_the_plan(event: Event) -> bool:
     if event.type in ("workspace.taken_over", "workspace.handed_back"):
         return bool(event.data.get("note"))
-    return event.type in _UPSETTING or (
+    return event.type in _LOSSES or (
         event.actor in (PERSON, FILE) and event.type != "approval.approved"
     )
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import platform
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
@@ -13,6 +15,7 @@ from cellwright.core.actions.command import Command
 from cellwright.core.inputs.import_plan import ImportPlan, plan_import
 from cellwright.core.inputs.secret_files import ONLY_BY_NAME
 from cellwright.core.jobs.jobs import Job
+from cellwright.core.machines.launcher import default_python
 from cellwright.core.workspaces import preparation, python_choice
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.manager import WorkspaceManager
@@ -20,6 +23,8 @@ from cellwright.core.workspaces.move import move_workspace
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.registry import runtime_for_url
+from cellwright.runtimes.worker.hardware import host_hardware
+from cellwright.settings import Settings
 from cellwright.store.records import Run, RunStatus, Status
 from cellwright.text import shorten, some
 
@@ -188,3 +193,28 @@ async def close_all(command: Command) -> list[str]:
             f"all the same, end process {os.getpid()}; the next daemon goes on trying.",
         )
     return [workspace.name for workspace in workspaces]
+
+
+async def files_kept(workspace: Workspace) -> tuple[str, str | None] | None:
+    """Where a closed private workspace's files are, and in words which of them are only there."""
+    if workspace.manifest.in_place or not workspace.state_folder.exists():
+        return None
+    return workspace.machine.location, await workspace.only_copies.in_words()
+
+
+async def hardware_of(workspace: Workspace) -> dict[str, Any]:
+    return await workspace.machine.current.hardware() if workspace.machine.is_up else {}
+
+
+async def describe_host(settings: Settings) -> dict[str, Any]:
+    return {
+        "root": str(settings.root),
+        "python": default_python(settings, ".") or f"base environment, {platform.python_version()}",
+        "runtime": settings.runtime,
+        **await asyncio.to_thread(host_hardware, settings.root),
+    }
+
+
+def start_spare_kernel(core: WorkspaceManager, caller: Caller) -> None:
+    """For an agent that has just connected, so that its first cell need not wait for one."""
+    core.spare_kernel.expect(caller)

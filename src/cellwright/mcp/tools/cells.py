@@ -1,20 +1,17 @@
 """The tools of the `notebook` toolset that run, edit and read cells."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from cellwright import limits
-from cellwright.core.actions import cell_history as history
-from cellwright.core.actions import cells as actions
-from cellwright.core.actions import takeover, workspaces
-from cellwright.core.workspaces.workspace import Workspace
+from cellwright.core.actions import cells, takeover, workspaces
+from cellwright.core.actions.cell_history import replaced_outputs, versions
 from cellwright.errors import Refusal
-from cellwright.mcp import elicitation, turns
+from cellwright.mcp import elicitation
 from cellwright.mcp.arguments import Changing, InWorkspace, Listed, Offset, Seconds, Slow
-from cellwright.mcp.calls import Call, ToolSpec
+from cellwright.mcp.calls import Call, ToolSpec, still_taken_over
 from cellwright.mcp.tools.questions import wait_for_answer
 from cellwright.notebook.edits import Edit
 from cellwright.notebook.heuristics import CellType
@@ -22,6 +19,7 @@ from cellwright.replies.history import MOST_VERSIONS, cell_history
 from cellwright.replies.notebook import NotebookReader, heading, outline, why
 from cellwright.replies.paging import Pager
 from cellwright.replies.reply import Reply
+from cellwright.store.records import Approval, Run
 from cellwright.text import some
 
 _DONE = {"insert": "inserted", "update": "updated", "move": "moved", "delete": "deleted"}
@@ -42,12 +40,12 @@ class RunCode(Revising, Slow):
 
 async def run_code(call: Call, given: RunCode) -> Reply:
     """Append a Python cell and run it; returns its text, tables and plots. Variables persist.
-    To mend a cell, pass its id as `cell`."""
-    code = actions.Code(given.code, given.cell, given.type, given.scratch)
-    actions.check_code(call.core, call.caller, code, given.timeout)
+    To fix a cell, pass its id as `cell`."""
+    code = cells.Code(given.code, given.cell, given.type, given.scratch)
+    cells.check_code(call.core, call.caller, code, given.timeout)
     plan = await workspaces.plan_inputs(call.core, call.caller, given.inputs)
     workspace = await call.use(given.workspace, not given.expected_revision, bool(given.inputs))
-    run = await actions.run_code(
+    run = await cells.run_code(
         call.caller, workspace, code, plan, given.timeout, given.expected_revision
     )
     return await call.report(run, given.wait)
@@ -64,7 +62,7 @@ async def run_cells(call: Call, given: RunCells) -> Reply:
     """Run cells by id, stopping at the first error. With no `cells`: those that are stale, failed
     or not run, and whatever they need."""
     workspace = await call.use(given.workspace)
-    run = await actions.run_cells(
+    run = await cells.run_cells(
         call.caller,
         workspace,
         given.cells,
@@ -76,45 +74,52 @@ async def run_cells(call: Call, given: RunCells) -> Reply:
     return await call.report(run, given.wait) if run else Reply("Every cell is up to date.")
 
 
-class Wait(InWorkspace, Slow):
+class WaitForRun(InWorkspace, Slow):
     run: str | None = Field(None, description="Default: the latest")
 
 
-async def wait_for_run(call: Call, given: Wait) -> Reply:
+async def wait_for_run(call: Call, given: WaitForRun) -> Reply:
     """Wait for a `running` run, or for a person; returns new output and the outcome."""
     if question := await elicitation.take_returned(call):
         return await wait_for_answer(call, question, given.wait)
-    if given.run is None and (undone := call.take_undone(given.workspace)):
-        what = some([approval.summary for approval in undone])
-        return Reply(f"Approved, but not done yet: {what}. Make that call again.", "waiting_human")
-    workspace = await call.use(given.workspace)
-    if question := workspace.questions.awaited(given.run):
-        return await wait_for_answer(call, question, given.wait)
-    if given.run is None and takeover.is_awaited(call.caller, workspace):
-        return await turns.wait_for_hand_back(call, workspace, given.wait)
-    run = workspace.jobs.find(given.run)
-    reply = await call.report(run, given.wait)
-    reply.text = reply.text or f"{run.id} {run.status}"
+    match await call.awaited(given.workspace, given.run):
+        case list() as undone:
+            what = some([approval.summary for approval in undone])
+            text = f"Approved, but not done yet: {what}. Make that call again."
+            return Reply(text, "waiting_human")
+        case Approval() as question:
+            return await wait_for_answer(call, question, given.wait)
+        case Run() as run:
+            reply = await call.report(run, given.wait)
+            reply.text = reply.text or f"{run.id} {run.status}"
+            return reply
+    assert call.workspace
+    if not await call.wait_for_hand_back(call.workspace, given.wait):
+        return still_taken_over("Call wait_for_run again; it answers as soon as they do.")
+    ended = takeover.run_ended_meanwhile(call.workspace)
+    reply = await call.report(ended, 0) if ended else Reply("")
+    again = "The workspace is yours again. No call that waited for the person was done later."
+    reply.text = f"{again}\n{reply.text}".strip()
     return reply
 
 
-class Control(Changing, Slow):
+class ControlKernel(Changing, Slow):
     action: Literal["interrupt", "restart", "input"]
     text: str | None = None
 
 
-async def control_kernel(call: Call, given: Control) -> Reply:
+async def control_kernel(call: Call, given: ControlKernel) -> Reply:
     """Interrupt a run, restart the kernel (variables are lost), or answer input() with `text`."""
     workspace = await call.use(given.workspace)
     if given.action == "restart":
-        return await call.report(await actions.restart_kernel(call.caller, workspace), given.wait)
+        return await call.report(await cells.restart_kernel(call.caller, workspace), given.wait)
     if given.action == "input":
         if given.text is None:
             raise Refusal("invalid_input", "Give the answer as text.")
         return await call.report(
-            await actions.answer_input(call.caller, workspace, given.text), given.wait
+            await cells.answer_input(call.caller, workspace, given.text), given.wait
         )
-    run = actions.interrupt(call.caller, workspace)
+    run = cells.interrupt(call.caller, workspace)
     return await call.report(run, given.wait) if run else Reply("Nothing is running.")
 
 
@@ -127,12 +132,12 @@ async def edit_cells(call: Call, given: EditCells) -> Reply:
     `source`, or `old` (one exact match) and `new`. `before` and `after` are cell ids; inserts
     append by default."""
     workspace = await call.use(given.workspace)
-    ids = await actions.edit_cells(call.caller, workspace, given.edits, given.expected_revision)
+    ids = await cells.edit_cells(call.caller, workspace, given.edits, given.expected_revision)
     done = [f"{_DONE[edit.op]} {cell_id}" for edit, cell_id in zip(given.edits, ids, strict=True)]
     return Reply(some(done, 40), facts={"edited": ids})
 
 
-class Read(InWorkspace):
+class ReadNotebook(InWorkspace):
     cell: str | None = None
     variable: str | None = None
     run: str | None = Field(None, description="For scratch or shell output")
@@ -141,49 +146,39 @@ class Read(InWorkspace):
     history: bool = Field(False, description="Earlier code and outputs")
 
 
-async def read_notebook(call: Call, given: Read) -> Reply:
+async def read_notebook(call: Call, given: ReadNotebook) -> Reply:
     """The outline; or one cell with its whole output, paged; or a variable's summary."""
     workspace = await call.use(given.workspace)
     if sum(choice is not None for choice in (given.cell, given.variable, given.run)) > 1:
         raise Refusal("invalid_input", "Give only one of cell, variable and run.")
     if given.history and given.cell is None:
         raise Refusal("invalid_input", "A history is that of one cell. Give cell too.")
-    actions.permit_reading(
-        call.caller, workspace, given.cell or given.variable or given.run or "the notebook"
-    )
+    access = cells.NotebookAccess(call.caller, workspace, given.cell or given.variable or given.run)
     pager = Pager(given.offset, pattern=given.grep)
+
+    async def page(read: Callable[[NotebookReader], Reply]) -> Reply:
+        plots = workspace.plots_folder
+        return await access.read_outputs(lambda rows: read(NotebookReader(rows, plots, pager)))
+
     if given.variable is not None:
-        pager.feed(await actions.describe_variable(call.caller, workspace, given.variable))
+        pager.feed(await access.describe_variable(given.variable))
         return Reply(pager.page())
     if given.cell is not None and given.history:
-        versions = history.versions(workspace, given.cell, MOST_VERSIONS)
-        replaced = history.replaced_outputs(call.caller, workspace, given.cell)
-        return await _read(
-            workspace, pager, lambda reading: cell_history(versions, replaced, call.caller, reading)
-        )
+        earlier = versions(workspace, given.cell, MOST_VERSIONS)
+        replaced = replaced_outputs(call.caller, workspace, given.cell)
+        return await page(lambda reader: cell_history(earlier, replaced, call.caller, reader))
     if given.cell is not None:
         cell = workspace.document.cell(given.cell)
         title = f"{heading(workspace, cell)}, risk {cell.risk}{why(workspace, cell)}"
-        return await _read(workspace, pager, lambda reading: reading.cell(cell, title))
+        return await page(lambda reader: reader.cell(cell, title))
     if given.run is not None:
-        executions = [(e.label, e.key) for e in workspace.jobs.find(given.run).executions]
-        return await _read(workspace, pager, lambda reading: reading.run(executions))
+        executions = [(e.label, e.key) for e in access.run(given.run).executions]
+        return await page(lambda reader: reader.run(executions))
     if given.grep:
-        cells = list(workspace.document)
-        return await _read(workspace, pager, lambda reading: reading.search(cells))
-    await workspace.queue.look()
+        everything = list(workspace.document)
+        return await page(lambda reader: reader.search(everything))
+    await access.update_staleness()
     return Reply(outline(workspace, given.offset))
-
-
-async def _read(
-    workspace: Workspace, pager: Pager, read: Callable[[NotebookReader], Reply]
-) -> Reply:
-    workspace.router.flush()
-    for job in workspace.jobs.active.values():
-        if job.recorder:
-            workspace.jobs.secure_output(job.run)
-    with workspace.journal.store.output_snapshot() as outputs:
-        return await asyncio.to_thread(read, NotebookReader(outputs, workspace.plots_folder, pager))
 
 
 TOOLS = [

@@ -3,29 +3,29 @@
 from pydantic import Field
 
 from cellwright import limits
-from cellwright.core.actions import colab as actions
+from cellwright.core.actions import colab
 from cellwright.mcp.arguments import Arguments, Changing, Repeatable, Slow
 from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.replies.reply import Reply
 from cellwright.text import some
 
 
-class Mount(Changing, Slow):
+class MountDrive(Changing, Slow):
     path: str = "/content/drive"
     force_remount: bool = False
 
 
-async def mount_drive(call: Call, given: Mount) -> Reply:
+async def mount_drive(call: Call, given: MountDrive) -> Reply:
     """Mount Google Drive on the workspace's Colab machine. A person consents by a link."""
     workspace = await call.use(given.workspace)
-    run = await actions.mount_drive(call.caller, workspace, given.path, given.force_remount)
+    run = await colab.mount_drive(call.caller, workspace, given.path, given.force_remount)
     return await call.report(run, given.wait)
 
 
 async def list_accounts(call: Call, given: Arguments) -> Reply:
     """List the Google accounts that are signed in for Colab."""
     chosen = call.core.index.account_of(call.caller)
-    accounts = actions.list_accounts(call.core, call.caller)
+    accounts = colab.list_accounts(call.core, call.caller)
     lines = [
         f"{account.name}: signed in through {account.source}"
         + "; your new workspaces use it" * (account.name == chosen)
@@ -38,34 +38,33 @@ async def list_accounts(call: Call, given: Arguments) -> Reply:
     return Reply("\n".join(lines), facts={"accounts": names, "account": chosen})
 
 
-class Named(Repeatable):
+class NamedAccount(Repeatable):
     account: str
 
 
-async def switch_account(call: Call, given: Named) -> Reply:
+async def switch_account(call: Call, given: NamedAccount) -> Reply:
     """Use this account for your new workspaces. Only if the user asks: Colab's terms forbid
     switching to get round limits."""
-    actions.switch_account(call.core, call.caller, given.account)
+    colab.switch_account(call.core, call.caller, given.account)
     text = f"Your new Colab workspaces use {given.account}. Existing ones keep their account."
     return Reply(text, facts={"account": given.account})
 
 
-class Authorize(Repeatable, Slow):
+class AuthorizeAccount(Repeatable, Slow):
     account: str | None = Field(None, description="A name of your choice; default: the current")
     code: str | None = Field(None, max_length=4000)
 
 
-async def authorize_account(call: Call, given: Authorize) -> Reply:
+async def authorize_account(call: Call, given: AuthorizeAccount) -> Reply:
     """Sign in to Google for Colab. Without `code`: a link for the person. Then call again with
     the code that they get."""
     name = given.account or call.core.index.account_of(call.caller)
     seconds = min(given.wait, limits.MAX_WAIT_SECONDS)
-    sign_in = await actions.authorize_account(call.core, call.caller, name, given.code, seconds)
+    sign_in = await colab.authorize_account(call.core, call.caller, name, given.code, seconds)
     if sign_in.outcome.done():
-        use = " switch_account makes new workspaces use it."
-        return Reply(
-            f"{name} is signed in.{use * (name != call.core.index.account_of(call.caller))}"
-        )
+        is_in_use = name == call.core.index.account_of(call.caller)
+        advice = "" if is_in_use else " switch_account makes new workspaces use it."
+        return Reply(f"{name} is signed in.{advice}")
     if given.code or not sign_in.link:
         phase = "checking the code" if sign_in.link else sign_in.phase
         return Reply(f"Still {phase}. Call authorize_account again in the same way.", "running")
@@ -77,9 +76,9 @@ async def authorize_account(call: Call, given: Authorize) -> Reply:
     return Reply(text, "waiting_human", facts={"link": link})
 
 
-async def forget_account(call: Call, given: Named) -> Reply:
+async def forget_account(call: Call, given: NamedAccount) -> Reply:
     """Remove an account's sign-in from this machine."""
-    behind = actions.forget_account(call.core, call.caller, given.account)
+    behind = colab.forget_account(call.core, call.caller, given.account)
     text = f"The sign-in of {given.account} is removed."
     if behind:
         text += f" That name now stands for the one from {behind.source}."

@@ -4,21 +4,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cellwright.core.actions.packages import start_install
+from cellwright.core.actions.packages import check_install, start_install
 from cellwright.mcp.arguments import Changing, Listed, Slow
 from cellwright.mcp.calls import Call, ToolSpec
-from cellwright.policy.requirements import parse_requirements
 from cellwright.replies.reply import Reply
 
 
-class Install(Changing, Slow):
+class InstallPackages(Changing, Slow):
     packages: Annotated[list[str], Listed] = Field(description="Like seaborn or scipy>=1.12")
 
 
-async def install_packages(call: Call, given: Install) -> Reply:
+async def install_packages(call: Call, given: InstallPackages) -> Reply:
     """Install wheels for this workspace, and pin them in a cell. `%pip install` does the same."""
-    call.core.permissions.require_granted(call.caller, "package.install")
-    requirements = parse_requirements(given.packages)
+    requirements = check_install(call.core, call.caller, given.packages)
     workspace = await call.use(given.workspace, create=True)
     run = start_install(call.caller, workspace, requirements)
     return await call.report(run, given.wait)

@@ -10,7 +10,7 @@ from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.replies.reply import Reply
 
 
-class Publish(Changing, Slow):
+class PublishNotebook(Changing, Slow):
     outputs: Annotated[list[str], Listed] | None = Field(
         None, description="Default: all files that cells write"
     )
@@ -18,9 +18,9 @@ class Publish(Changing, Slow):
     expected_revision: int | None = None
 
 
-async def publish_notebook(call: Call, given: Publish) -> Reply:
+async def publish_notebook(call: Call, given: PublishNotebook) -> Reply:
     """Rerun the notebook in a clean room. If the results match, write a bundle with a report;
-    if not, say which cell to mend."""
+    if not, say which cell to fix."""
     workspace = await call.use(given.workspace)
     run = await publishing.publish(
         call.core, call.caller, workspace, given.outputs, given.timeout, given.expected_revision

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from cellwright import limits
+from cellwright.core.actions.approvals import ask_question
 from cellwright.mcp import elicitation
 from cellwright.mcp.arguments import Changing, Listed, Slow
 from cellwright.mcp.calls import Call, ToolSpec
@@ -16,40 +17,27 @@ _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Option = Annotated[_Text, Field(max_length=limits.OPTION_CHARACTERS)]
 
 
-class Ask(Changing, Slow):
+class AskHuman(Changing, Slow):
     question: _Text = Field(max_length=limits.QUESTION_CHARACTERS)
     options: Annotated[list[_Option], Listed] = Field([], max_length=limits.QUESTION_OPTIONS)
 
 
-async def ask_human(call: Call, given: Ask) -> Reply:
+async def ask_human(call: Call, given: AskHuman) -> Reply:
     """Ask the person for a decision; never for a secret. The notebook records the answer."""
     question = await elicitation.take_returned(call)
     if question is None:
         workspace = await call.use(given.workspace, create=True)
-        question = workspace.questions.ask(
-            call.caller, given.question, given.options, given.request_id
-        )
+        text, options = given.question, given.options
+        question = ask_question(call.caller, workspace, text, options, given.request_id)
     return await wait_for_answer(call, question, given.wait)
 
 
 async def wait_for_answer(call: Call, question: Approval, wait: float) -> Reply:
-    assert call.workspace
-    questions = call.workspace.questions
-
-    def current() -> Approval:
-        return questions.find(question.id) or question
-
     # A form may hold the call up for as long as the person likes.
-    if wait and current().state == "pending" and (form := elicitation.offer(call, question)):
+    is_open = call.current(question).state == "pending"
+    if wait and is_open and (form := elicitation.offer(call, question)):
         return form
-    await call.wait_until(
-        lambda: current().state != "pending",
-        min(wait, limits.MAX_WAIT_SECONDS),
-        f"Waiting for a person to answer {question.id}",
-    )
-    if not call.is_abandoned:
-        questions.note_told(question)
-    return question_reply(current())
+    return question_reply(await call.wait_for_answer(question, wait))
 
 
 TOOLS = [ToolSpec(ask_human, "asks")]

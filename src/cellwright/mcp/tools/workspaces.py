@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cellwright.core.actions import cells as actions
 from cellwright.core.actions import colab, exports, uploads, workspaces
+from cellwright.core.actions.events import last_events, may_read
+from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -22,7 +23,7 @@ from cellwright.text import shorten, timestamp
 _OUTLINE_BYTES = 3500
 
 
-class Open(Changing, Slow):
+class OpenWorkspace(Changing, Slow):
     notebook: str | None = Field(None, description="An .ipynb, even new; or a Colab URL")
     runtime: str | None = Field(
         None,
@@ -37,7 +38,7 @@ class Open(Changing, Slow):
     task: str | None = Field(None, max_length=200, description="Your own id")
 
 
-async def open_workspace(call: Call, given: Open) -> Reply:
+async def open_workspace(call: Call, given: OpenWorkspace) -> Reply:
     """Create or resume a workspace: one task's notebook, kernel and folder. Optional, as run_code
     creates one."""
     runtime = given.runtime and given.runtime.strip()
@@ -56,7 +57,7 @@ async def open_workspace(call: Call, given: Open) -> Reply:
     reply = await call.report(run, given.wait) if run else Reply("")
     if reply.status == "refused":
         return reply
-    cells = outline(workspace, budget=_OUTLINE_BYTES) if call.may_read(workspace) else ""
+    cells = outline(workspace, budget=_OUTLINE_BYTES) if may_read(call.caller, workspace) else ""
     lines = [cells, reply.text, *_remarks(workspace, bool(run))]
     reply.text = "\n".join(filter(None, lines))
     reply.facts["manifest"] = status.manifest_facts(workspace.manifest)
@@ -70,7 +71,7 @@ def _remarks(workspace: Workspace, opened_now: bool) -> list[str]:
         remarks.append(f"The notebook is written in {shorten(language, 30)}; the kernel is Python.")
     remarks.append(status.kind_in_words(workspace.manifest))
     if not opened_now:
-        job = workspace.queue.current
+        job = Activity.of(workspace).in_kernel
         remarks.append(
             f"{job.run.id} is still going; wait_for_run shows its output."
             if job
@@ -97,29 +98,26 @@ async def list_workspaces(call: Call, given: Arguments) -> Reply:
     return reply
 
 
-class Status(InWorkspace):
+class WorkspaceStatus(InWorkspace):
     log: int = Field(0, ge=0, description="How many events to show")
     event_type: str | None = Field(None, description="Like cell or kernel.died")
 
 
-async def workspace_status(call: Call, given: Status) -> Reply:
+async def workspace_status(call: Call, given: WorkspaceStatus) -> Reply:
     """State, kernel, hardware, folder, and what is enforced."""
     workspace = await call.use(given.workspace)
     most = min(given.log, 1000) or (20 if given.event_type else 0)
-    if most:
-        # The log holds the cells' sources.
-        actions.permit_reading(call.caller, workspace, "the log")
-    hardware = await workspace.machine.current.hardware() if workspace.machine.is_up else {}
-    events = list(call.core.store.events.last(workspace.manifest.id, given.event_type, most))
+    events = last_events(call.caller, workspace, given.event_type, most) if most else []
+    hardware = await workspaces.hardware_of(workspace)
     page = page_url(call.core, call.caller, workspace)
     return status.workspace_status(workspace, call.caller, hardware, events, page)
 
 
-class Close(Changing, Slow):
+class CloseWorkspace(Changing, Slow):
     release: str | None = Field(None, description="A Colab runtime that we did not start")
 
 
-async def close_workspace(call: Call, given: Close) -> Reply:
+async def close_workspace(call: Call, given: CloseWorkspace) -> Reply:
     """When the task is done: stop the kernel and release the machine. Files stay until expiry."""
     if given.release:
         named = given.workspace and await call.core.look_at(call.caller, given.workspace)
@@ -133,15 +131,14 @@ async def close_workspace(call: Call, given: Close) -> Reply:
     reply = await call.report(run, given.wait) if run else Reply("")
     manifest = workspace.manifest
     text = f"Closed. The notebook is {manifest.notebook}."
-    if not manifest.in_place and workspace.state_folder.exists() and reply.status == "ok":
-        text += f" Files stay in {workspace.machine.location} until {timestamp(manifest.expires)}."
-        if only_here := await workspace.only_copies.in_words():
-            text += f" {only_here}"
-    reply.text = f"{text}\n{reply.text}".strip()
+    if reply.status == "ok" and (kept := await workspaces.files_kept(workspace)):
+        location, only_here = kept
+        text += f" Files stay in {location} until {timestamp(manifest.expires)}. {only_here or ''}"
+    reply.text = f"{text.strip()}\n{reply.text}".strip()
     return reply
 
 
-class Import(Changing, Slow):
+class ImportArtifact(Changing, Slow):
     source: str = Field(
         description="Project path, artifact://…, store://NAME/…, or "
         "upload://FILE to ask the person for it"
@@ -149,7 +146,7 @@ class Import(Changing, Slow):
     path: str | None = Field(None, description="Default: the same relative path")
 
 
-async def import_artifact(call: Call, given: Import) -> Reply:
+async def import_artifact(call: Call, given: ImportArtifact) -> Reply:
     """Copy files into a private workspace, as read-only inputs that follow their originals."""
     if given.source.startswith(uploads.SCHEME):
         uploads.require_links(call.caller)
@@ -163,12 +160,12 @@ async def import_artifact(call: Call, given: Import) -> Reply:
     )
 
 
-class Export(Changing, Slow):
+class ExportArtifact(Changing, Slow):
     path: str
     save_to: str | None = Field(None, description="Also copy to the project, or store://NAME/…")
 
 
-async def export_artifact(call: Call, given: Export) -> Reply:
+async def export_artifact(call: Call, given: ExportArtifact) -> Reply:
     """Keep a file or folder past the workspace's expiry. Gives a URI to import elsewhere."""
     workspace = await call.use(given.workspace)
     run = await exports.export(call.core, call.caller, workspace, given.path, given.save_to)

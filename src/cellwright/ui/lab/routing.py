@@ -1,6 +1,5 @@
 """The routes under /ui/lab/. Whoever gets here is signed in."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from starlette.websockets import WebSocket
 
 from cellwright.core.actions.live_notebook import may, require
 from cellwright.errors import Refusal
+from cellwright.tasks import first_of
 from cellwright.ui import access
 from cellwright.ui.lab import actions, jupyter_api
 from cellwright.ui.lab.chart_frames import chart_frame
@@ -52,14 +52,7 @@ def _api(path: str, endpoint: _Endpoint, *methods: str) -> Route:
 
 
 async def _while_signed_in(socket: WebSocket, serving: Coroutine[Any, Any, object]) -> None:
-    either = [asyncio.create_task(step) for step in (serving, access.ended(socket))]
-    try:
-        done, _ = await asyncio.wait(either, return_when="FIRST_COMPLETED")
-        done.pop().result()
-    finally:
-        for task in either:
-            task.cancel()
-        await asyncio.gather(*either, return_exceptions=True)
+    await first_of(serving, access.ended(socket))
 
 
 async def _document(socket: WebSocket) -> None:

@@ -1,0 +1,218 @@
+"""How an agent's call waits: for a run, an approval, an answer, or a person's hand-back.
+
+A call that needs approval is parked, and the next wait_for_run resumes it. A call that is repeated
+with its `request_id` gets the first answer.
+"""
+
+import asyncio
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from cellwright import limits
+from cellwright.core.access.caller import Caller
+from cellwright.core.access.permissions import NeedsApproval
+from cellwright.core.actions import takeover
+from cellwright.core.journal import TakenOver
+from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.workspace import Workspace
+from cellwright.store.records import Approval, Run
+from cellwright.tasks import first_of
+
+# What is left for a call that has spent its `wait` on a person.
+LEAST_WAIT_SECONDS = 5
+# Longer than any client that we know of waits before it tries a call again.
+_RETRY_SECONDS = 900
+
+# Whatever a front end needs to repeat a parked call.
+P = TypeVar("P")
+T = TypeVar("T")
+
+
+@dataclass
+class AgentSession(Generic[P]):
+    """What the calls of one connection share."""
+
+    core: WorkspaceManager
+    caller: Caller
+    # Set when the server is about to stop.
+    stopping: asyncio.Event | None = None
+    # The latest call that needs approval; by workspace, where the connection has many chats.
+    parked: dict[str | None, tuple[P, NeedsApproval]] = field(default_factory=dict)
+    # The approvals that it has been reminded of.
+    reminded: set[str] = field(default_factory=set)
+
+
+class AgentCall(ABC, Generic[P]):
+    """One call of an agent's: its caller, the workspace that it means, and its waits."""
+
+    def __init__(self, session: AgentSession[P]) -> None:
+        self.core, self.caller = session.core, session.caller.for_one_call()
+        self.workspace: Workspace | None = None
+        # Nobody will read the reply, so nothing may count as told.
+        self.is_abandoned = False
+        self._shared = session
+        self._is_change = self._was_parked = False
+
+    @abstractmethod
+    async def report_progress(self, message: str) -> None: ...
+
+    async def use(
+        self, name: str | None, create: bool = False, has_inputs: bool = False
+    ) -> Workspace:
+        workspace = self.workspace = await self.core.use(self.caller, name, create, has_inputs)
+        if self._is_change:
+            workspace.journal.require_turn(self.caller.actor)
+        if self._was_parked:
+            takeover.require_informed(self.caller, workspace)
+        return workspace
+
+    async def awaited(
+        self, name: str | None, run_id: str | None
+    ) -> list[Approval] | Approval | Run | None:
+        """What wait_for_run means, in this order.
+
+        Approved calls that have to be made again; a question; the hand-back, as None; a run.
+        """
+        if run_id is None and (undone := self._take_undone(name)):
+            return undone
+        workspace = await self.use(name)
+        if question := workspace.questions.awaited(run_id):
+            return question
+        if run_id is None and takeover.is_awaited(self.caller, workspace):
+            return None
+        return workspace.jobs.find(run_id)
+
+    async def wait_for_run(self, workspace: Workspace, run: Run, seconds: float) -> None:
+        """Afterwards, its output so far is in the store."""
+        seconds = min(seconds, limits.MAX_WAIT_SECONDS)
+        await self._wait(workspace.jobs.wait(run, seconds, self.report_progress))
+        workspace.router.flush()
+        workspace.jobs.secure_output(run)
+        job = workspace.jobs.active.get(run.number)
+        if job and (asking := workspace.jobs.holding_up(job)) and (wait := asking.waits.current):
+            # The reply says what a person has to do. The next call waits until they have.
+            wait.is_shown = wait.kind in ("action", "consent")
+
+    async def wait_for_answer(self, question: Approval, seconds: float) -> Approval:
+        why = f"Waiting for a person to answer {question.id}"
+        await self._wait_until(lambda: self.current(question).state != "pending", seconds, why)
+        if self.workspace and not self.is_abandoned:
+            self.workspace.questions.note_told(question)
+        return self.current(question)
+
+    def current(self, question: Approval) -> Approval:
+        return self.core.store.approvals.get(question.id) or question
+
+    async def wait_for_hand_back(self, workspace: Workspace, seconds: float) -> bool:
+        why = f"A person has taken {workspace.name} over; waiting for them to hand it back"
+        await self._wait_until(lambda: not workspace.manifest.taken_over, seconds, why)
+        return not (workspace.manifest.taken_over or self.is_abandoned)
+
+    async def unless_taken_over(
+        self, act: Callable[[float], Awaitable[T]], wait: float, is_change: bool
+    ) -> T | None:
+        """Acts, after the hand-back if a person has the workspace. `act` gets the wait left.
+
+        None if the wait is over first: the call is then dropped, and never done later.
+        """
+        deadline, left = time.monotonic() + min(wait, limits.MAX_WAIT_SECONDS), wait
+        self._is_change = is_change
+        while True:
+            try:
+                return await act(left)
+            except TakenOver as taken:
+                workspace = self.workspace = await self.core.enter(self.caller, taken.manifest)
+            if not await self.wait_for_hand_back(workspace, deadline - time.monotonic()):
+                return None
+            await workspace.file.take_in_changes()
+            takeover.require_informed(self.caller, workspace)
+            left = max(deadline - time.monotonic(), min(wait, LEAST_WAIT_SECONDS))
+
+    def park(self, call: P, name: str | None, needed: NeedsApproval) -> None:
+        self._shared.parked[self._parking_key(name)] = call, needed
+
+    def drop_parked(self, name: str | None) -> None:
+        """For any other change that the caller asks for, which means that it has moved on."""
+        self._shared.parked.pop(self._parking_key(name), None)
+
+    async def resume_parked(self, name: str | None, seconds: float) -> P | None:
+        """The parked call, once a person has decided or the time is up."""
+        all_parked, key = self._shared.parked, self._parking_key(name)
+        if not (parked := all_parked.get(key)) or name not in (None, parked[1].workspace):
+            return None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, limits.MAX_WAIT_SECONDS)):
+                await self._wait(self.core.approvals.decided(parked[1].approval))
+        if all_parked.get(key) is not parked or self.is_abandoned:
+            return None
+        self._was_parked = True
+        return all_parked.pop(key)[0]
+
+    def _parking_key(self, name: str | None) -> str | None:
+        return name if self.caller.has_many_chats else None
+
+    def _take_undone(self, name: str | None) -> list[Approval]:
+        """Only the latest call stays parked, and none outlasts a daemon."""
+        granted, reminded = self.core.approvals.granted_to(self.caller.actor), self._shared.reminded
+        if self.caller.has_many_chats:
+            named = {m.id for m in self.core.index.owned(self.caller) if m.name == name}
+            granted = [approval for approval in granted if approval.workspace in {None, *named}]
+        undone = [approval for approval in granted if approval.id not in reminded]
+        if not self.is_abandoned:
+            reminded.update(approval.id for approval in undone)
+        return undone
+
+    async def at_most_once(
+        self,
+        act: Callable[[], Awaitable[tuple[T, bool]]],
+        request_id: str,
+        fingerprint: str,
+        name: str | None,
+        implies_workspace: bool,
+    ) -> T:
+        """`act` gives an answer that JSON can hold, and whether it has used the id up."""
+        caller, requests = self.caller, self.core.requests
+        if name is None and implies_workspace and not caller.has_many_chats:
+            implied = self.core.index.identify(caller, None)
+            name = implied.name if implied else None
+        earlier = await requests.earlier(caller, request_id, name, fingerprint)
+        if earlier and earlier.answer and (name or not self._is_another_chats(earlier.workspace)):
+            if earlier.workspace:
+                await self.use(earlier.workspace)
+            first: T = json.loads(earlier.answer)
+            return first
+        with requests.attempt(caller, request_id, name, fingerprint) as attempt:
+            answer, has_acted = await act()
+            if has_acted:
+                attempt.workspace = self.workspace.name if self.workspace else None
+                attempt.answer = json.dumps(answer)
+        return answer
+
+    def _is_another_chats(self, name: str | None) -> bool:
+        """Chats pick the same ids. Only a retry may be led to a workspace that it did not name."""
+        return self.caller.has_many_chats and any(
+            not m.status.is_open or m.created < time.time() - _RETRY_SECONDS
+            for m in self.core.index.owned(self.caller)
+            if m.name == name
+        )
+
+    async def _wait_until(self, is_over: Callable[[], bool], seconds: float, why: str) -> None:
+        assert self.workspace
+        waiting = self.workspace.jobs.wait_until(
+            lambda: self.is_abandoned or is_over(),
+            min(seconds, limits.MAX_WAIT_SECONDS),
+            lambda: self.report_progress(why),
+        )
+        await self._wait(waiting)
+
+    async def _wait(self, waiting: Coroutine[Any, Any, object]) -> None:
+        """It ends early when the server stops."""
+        if stopping := self._shared.stopping:
+            await first_of(waiting, stopping.wait())
+        else:
+            await waiting
