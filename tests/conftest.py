@@ -30,14 +30,6 @@ LONG_FILES = (
 )
 # CI runs each of these tests on another runtime, control plane, installer or budget.
 THOROUGH_VARIANTS = (
-    "test_colab_tab.py::test_the_demo_runs",
-    "test_colab_tab.py::test_a_notebook_runs_from_the_command_line",
-    "test_colab_tab.py::test_a_flood_arrives_whole",
-    "test_the_demo_runs[local]",
-    "test_the_demo_runs[jupyter]",
-    "work_while_a_cell_runs[colab-public]",
-    "work_while_a_cell_runs[jupyter]",
-    "will_not_stop_is_replaced[jupyter]",
     "only_for_a_grace[max_cost: 12]",
     "the_layer_follows_a_move[pip]",
     "after_we_gave_up_is_released[public]",

@@ -1,41 +1,23 @@
-"""The runtime colab-tab, against a stand-in for Colab's page. Nothing here has met the real one.
-
-The tests that are imported are the provider contract, as far as this runtime declares it.
-"""
+"""The runtime colab-tab, against a stand-in for Colab's page. Nothing here has met the real one."""
 
 import hashlib
 import json
 import random
 import re
-import threading
 from urllib.parse import urlsplit
 
 import pytest
-from support.emulator.tab import Desk
-from support.harness import Agent, Reply, code_cell, eventually, read_valid, until_file
+from support.emulator.tab import until_done
+from support.harness import Reply, code_cell, eventually, read_valid, until_file
 from support.package_index import Index
 from websockets import InvalidStatus
 from websockets.sync.client import connect as open_socket
 
 from cellwright.cli import demo_job
-from providers.test_provider_contract import (  # noqa: F401
-    test_a_flood_arrives_whole_and_so_does_the_error_after_it,
-    test_a_notebook_runs_from_the_command_line,
-    test_cells_run_fail_ask_and_stop,
-    test_the_demo_runs,
-)
 
+pytestmark = pytest.mark.usefixtures("opened_links")
 ORIGIN = "https://colab.research.google.com"
 DRIVE_URL = f"{ORIGIN}/drive/1AbCdEfGhIjKlMnOpQrStUvWxYz_-012"
-
-
-def until_done(agent, reply):
-    """Through a wait for the person, who has acted by now."""
-    run = {key: reply.meta[key] for key in ("workspace", "run")}
-    while reply.status in ("running", "waiting_human"):
-        text, reply = reply.text, agent.call("wait_for_run", **run)
-        reply.text = f"{text}\n{reply.text}"
-    return reply
 
 
 def connect(agent, person, **arguments):
@@ -51,63 +33,6 @@ def connect(agent, person, **arguments):
 def shows_only(person, *sources):
     """A helper cell may be there just now, but none stays."""
     eventually(lambda: person.sources() == list(sources))
-
-
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with Desk(tmp_path_factory.mktemp("desk")) as desk:
-        yield desk
-
-
-@pytest.fixture
-def person(desk):
-    """At a stand-in for Colab's page."""
-    person = desk.person()
-    yield person
-    person.leave()
-
-
-@pytest.fixture(autouse=True)
-def opened_links(request):
-    """A browser that only writes down its links, so that no test opens the real Colab."""
-    site = request.getfixturevalue("own_site" if "own_site" in request.fixturenames else "site")
-    links, program = site.root.with_name("opened"), site.root.with_name("browser")
-    links.touch()
-    program.write_text(f'#!/bin/sh\necho "$1" >> "{links}"\n')
-    program.chmod(0o755)
-    site.env["BROWSER"] = str(program)
-    return lambda: links.read_text().split()
-
-
-@pytest.fixture
-def site_on(site, person, opened_links, monkeypatch):
-    """Its person clicks Connect in any tab that opens, and types the agent's answer to input()."""
-    is_over, call = threading.Event(), Agent.call
-
-    def wait_until_open():
-        while not (opened_links() or is_over.wait(0.05)):
-            pass
-        for link in opened_links():
-            person.open(link)
-
-    def call_with_help(agent, tool, **arguments):
-        if arguments.get("action") == "input":
-            person.answer("Who?", arguments["text"])
-            return until_done(agent, call(agent, "wait_for_run"))
-        reply = call(agent, tool, **arguments)
-        if reply.status == "waiting_human" and "link" in reply.meta:
-            return until_done(agent, reply)
-        if reply.status == "waiting_human" and "asks for input" in reply:
-            reply.status = "needs_input"
-        return reply
-
-    monkeypatch.setattr(Agent, "call", call_with_help)
-    site.flags += ["--runtime", "colab-tab+gate=local"]
-    attending = threading.Thread(target=wait_until_open)
-    attending.start()
-    yield site
-    is_over.set()
-    attending.join()
 
 
 def test_the_demos_job_survives_an_edit_and_a_reload(site, person, opened_links):
@@ -365,9 +290,6 @@ def test_cells_ask_the_person_stop_and_share_the_kernel(site, person):
     status = agent.ok("workspace_status")
     assert "Change runtime type" in status
     assert "Network: open" in status
-    # The contract's tests that are not imported, or get the person's help, need these.
-    for lacking in ("restart", "time limits", "files during a cell", "answers to input()"):
-        assert status.meta["guarantees"][lacking] == "absent"
 
     # Ours waits behind theirs, and is not run once they have changed it meanwhile.
     person.add(f"open('theirs', 'w').close()\n{until_file('go')}mine = 5")
@@ -424,18 +346,8 @@ def test_files_installs_and_the_shell_go_through_helper_cells(site, person):
     notebook = ["%pip install alpha==1.0", "%pip install beta==2.0", code]
     shows_only(person, *notebook)
 
-    agent.ok("write_file", path="a b/é#?%'.txt", content="A=1\nB=2\n")
-    agent.ok("edit_file", path="a b/é#?%'.txt", old="B=2", new="B=3")
-    assert "A=1\nB=3" in agent.ok("read_file", path="a b/é#?%'.txt")
     assert "theirs.txt" in agent.ok("list_files")
-    agent.refused("denied", "write_file", path="models/.weights", content="")
-    agent.refused("outside_root", "write_file", path="../escaped", content="")
-    command = "cp models/.weights copy; truncate -s 60M huge; ln -s /etc/passwd out; exit 4"
-    assert "exit code 4" in agent.finish("run_shell", command=command)
-    agent.refused("outside_root", "read_file", path="out")
-    late = agent.finish("run_shell", command="setsid flock held sleep 617 & wait", timeout=1)
-    assert late.status == "timed_out"
-    agent.ok("run_shell", command="test -e held && flock -n held true", wait=50)
+    agent.ok("run_shell", command="cp models/.weights copy; truncate -s 60M huge", wait=50)
     assert agent.finish("export_artifact", path="huge").error == "too_large"
 
     # The tab is reloaded with a helper cell in it, in the middle of a transfer.

@@ -4,16 +4,45 @@ import json
 import random
 
 import pytest
+from support.emulator.programs import vm_python
 from support.harness import code_cell, eventually, notebook_json, read_valid, until_file
+from support.host_notebook import Person
 
-RUNTIMES = ["local", "jupyter", "colab", pytest.param("kubernetes", marks=pytest.mark.cluster)]
+from cellwright.runtimes.api.sandbox import Guarantee
+from cellwright.runtimes.colab_tab.provider import TabMachine
+from cellwright.runtimes.host.provider import HostMachine
+
+RUNTIMES = ("local", "jupyter", "colab", "host", "colab-tab", "kubernetes")
 # Colab's control planes differ in how a machine is got, found again and released, not in its use.
-on_each_plane = pytest.mark.parametrize("site_on", [*RUNTIMES, "colab-public"], indirect=True)
+ON_EACH_PLANE = (*RUNTIMES, "colab-public")
+# A runtime is excused from a test only by what it declares. The others lack nothing asked here.
+DECLARED = {"host": HostMachine.guarantees, "colab-tab": TabMachine.guarantees}
 
 
-@pytest.fixture(params=RUNTIMES)
-def site_on(request):
+def on(runtimes=RUNTIMES, needs=None, thorough=()):
+    """Each of those runtimes that does not declare `needs` absent."""
+    marks = {"kubernetes": pytest.mark.cluster, **dict.fromkeys(thorough, pytest.mark.thorough)}
+    able = (name for name in runtimes if DECLARED.get(name, {}).get(needs) != "absent")
+    cases = [pytest.param(name, marks=marks.get(name, ())) for name in able]
+    return pytest.mark.parametrize("site_on", cases, indirect=True)
+
+
+def lacks(agent, guarantee):
+    return agent.ok("workspace_status").meta["guarantees"].get(guarantee) == "absent"
+
+
+@pytest.fixture
+def site_on(request, tmp_path):
     """A site whose default runtime is the one under test."""
+    if request.param == "colab-tab":
+        yield request.getfixturevalue("tab_site")
+        return
+    if request.param == "host":
+        site = request.getfixturevalue("own_site" if _kills(request) else "site")
+        with Person(vm_python(), tmp_path / "person", site.env) as person:
+            site.flags += ["--runtime", "host", "--host-kernel", person.file]
+            yield site
+        return
     if request.param == "kubernetes":
         yield request.getfixturevalue("own_cluster_site" if _kills(request) else "cluster_site")
         return
@@ -43,6 +72,7 @@ def _kills(request):
     return "daemon" in request.node.name
 
 
+@on(thorough=["local", "jupyter", "host", "colab-tab"])
 def test_the_demo_runs(site_on):
     shown = site_on.command("demo").stdout
     assert "Forecast for January 2026: " in shown
@@ -51,13 +81,15 @@ def test_the_demo_runs(site_on):
     assert (site_on.root / "bundles/work-1-r4/outputs/forecast.png").stat().st_size
 
 
+@on()
 def test_cells_run_fail_ask_and_stop(site_on):
     site_on.write("data/sales.csv", "region,sales\nnorth,3\nsouth,4\n")
     agent = site_on.agent()
     load = "import pandas as pd\ndf = pd.read_csv('data/sales.csv')\ndf"
     named = agent.finish("run_code", code=load, scratch=True)
     # Only a file that is asked for leaves this machine.
-    assert ("0 | north | 3" if named.text.endswith("local") else "Call import_artifact") in named
+    is_here = agent.folder() == site_on.root
+    assert ("0 | north | 3" if is_here else "Call import_artifact") in named
     assert "DataFrame 2 × 2" in agent.run(load, inputs=["data"])
 
     failed = agent.call("run_code", code="print('before')\ndf['Region']")
@@ -79,10 +111,16 @@ def test_cells_run_fail_ask_and_stop(site_on):
     timed = agent.call("run_code", code="%%time\nx = 1\nx / 0", scratch=True)
     assert (timed.status, "line 3: x / 0" in timed) == ("error", True), timed
 
+    if lacks(agent, Guarantee.TIME_LIMITS):
+        # Its kernel is a person's, and nothing of ours may end it.
+        agent.refused("denied", "control_kernel", action="restart")
+        agent.refused("denied", "run_cells", restart=True)
+
     notebook = agent.saved()
     assert [cell.execution_count for cell in notebook.cells] == [1, 2, 3, 4, 5]
 
 
+@on(needs=Guarantee.TIME_LIMITS, thorough=["jupyter"])
 def test_a_kernel_that_dies_or_will_not_stop_is_replaced(site_on):
     agent = site_on.agent()
     agent.run("open('kept.txt', 'w').write('still here')")
@@ -104,6 +142,7 @@ def test_a_kernel_that_dies_or_will_not_stop_is_replaced(site_on):
     )
 
 
+@on(thorough=["host", "colab-tab"])
 def test_a_flood_arrives_whole_and_so_does_the_error_after_it(site_on):
     agent = site_on.agent()
     code = "for n in range(4000): print(f'{n:04}', 'x' * 995)\n1 / 0"
@@ -115,20 +154,25 @@ def test_a_flood_arrives_whole_and_so_does_the_error_after_it(site_on):
     assert "3499 xxx" in agent.ok("read_notebook", cell="c1", grep="^3499")
 
 
-@on_each_plane
+@on(ON_EACH_PLANE, thorough=["jupyter", "colab-public", "colab-tab"])
 def test_files_and_the_shell_work_while_a_cell_runs(site_on):
     content = random.Random(1).randbytes(5_000_000)
     site_on.write("models/.weights", content)
     agent = site_on.agent()
     agent.ok("open_workspace", inputs=["models/.weights"], wait=50)
-    agent.call("run_code", code=until_file("a b/é#?%.txt") + "print('seen')", wait=0)
+    if has_cell := not lacks(agent, Guarantee.FILES_DURING_A_CELL):
+        waiting = agent.call("run_code", code=until_file("a b/é#?%'.txt") + "print('seen')", wait=0)
 
-    agent.ok("write_file", path="new/deep/.env", content="A=1\nB=2\n")
-    agent.ok("edit_file", path="new/deep/.env", old="B=2", new="B=3")
-    assert "A=1\nB=3" in agent.ok("read_file", path="new/deep/.env")
-    assert "new/deep/.env  8 B" in agent.ok("list_files", path="new/deep")
-    assert "models/.weights  5 MB  input" in agent.ok("list_files", path="models")
-    agent.refused("denied", "write_file", path="models/.weights", content="")
+    # In the project, .env would need a person, and an input is the project's own file.
+    is_private = agent.folder() != site_on.root
+    dotfile = "new/deep/.env" if is_private else "new/deep/.conf"
+    agent.ok("write_file", path=dotfile, content="A=1\nB=2\n")
+    agent.ok("edit_file", path=dotfile, old="B=2", new="B=3")
+    assert "A=1\nB=3" in agent.ok("read_file", path=dotfile)
+    assert f"{dotfile}  8 B" in agent.ok("list_files", path="new/deep")
+    if is_private:
+        assert "models/.weights  5 MB  input" in agent.ok("list_files", path="models")
+        agent.refused("denied", "write_file", path="models/.weights", content="")
     agent.refused("not_found", "read_file", path="nothing")
     agent.refused("outside_root", "write_file", path="../escaped", content="")
 
@@ -142,19 +186,21 @@ def test_files_and_the_shell_work_while_a_cell_runs(site_on):
     # A lock, since a process id means nothing in the next sandbox.
     agent.ok("run_shell", command="test -e held && flock -n held true")
 
-    agent.ok("write_file", path="a b/é#?%.txt", content="go")
-    assert "seen" in agent.ok("wait_for_run", run="r2")
+    agent.ok("write_file", path="a b/é#?%'.txt", content="go")
+    if has_cell:
+        assert "seen" in agent.ok("wait_for_run", run=waiting.meta["run"])
 
     agent.ok("close_workspace", wait=50)
     assert (agent.folder() / ".copy").read_bytes() == content
-    assert "go" in agent.ok("read_file", path="a b/é#?%.txt")
+    assert "go" in agent.ok("read_file", path="a b/é#?%'.txt")
     agent.ok("open_workspace", workspace="work-1", wait=50)
-    assert agent.ok("run_shell", command="cmp .copy models/.weights && cat new/deep/.env")
+    assert agent.ok("run_shell", command=f"cmp .copy models/.weights && cat {dotfile}")
     agent.ok("remove_file", path="long.txt")
     agent.ok("close_workspace", wait=50)
     agent.refused("not_found", "read_file", path="long.txt")
 
 
+@on(thorough=["host", "colab-tab"])
 def test_a_notebook_runs_from_the_command_line(site_on):
     site_on.write("jobs/numbers.txt", "1 2 3")
     total = "sum(map(int, open('numbers.txt').read().split()))"
@@ -166,7 +212,7 @@ def test_a_notebook_runs_from_the_command_line(site_on):
     assert (site_on.root / "jobs/total.txt").read_text() == "6\n"
 
 
-@on_each_plane
+@on(ON_EACH_PLANE, needs=Guarantee.FILES_DURING_A_CELL, thorough=["host"])
 def test_a_new_daemon_adopts_the_kernel_and_the_cell_in_it(site_on):
     agent = site_on.agent()
     agent.run("x = 41")

@@ -188,3 +188,12 @@ def _connect(page):
     page.get_by_role("button", name="Connect").click()
     expect(page.locator("#state")).to_have_text(re.compile("^(connected|closed)"))
     return page.locator("#state").inner_text()
+
+
+def until_done(agent, reply):
+    """Through a wait for the person, who has acted by now."""
+    run = {key: reply.meta[key] for key in ("workspace", "run")}
+    while reply.status in ("running", "waiting_human"):
+        text, reply = reply.text, agent.call("wait_for_run", **run)
+        reply.text = f"{text}\n{reply.text}"
+    return reply
