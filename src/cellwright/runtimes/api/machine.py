@@ -96,9 +96,9 @@ class Machine(Interface):
     def gives(self, guarantee: Guarantee) -> bool:
         return self.guarantees.get(guarantee, "absent") != "absent"
 
+    @abstractmethod
     async def hardware(self) -> dict[str, Any]:
         """For the status: system, cpus, memory_bytes, gpus and disk; and any further `details`."""
-        return {}
 
     @abstractmethod
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel: ...
