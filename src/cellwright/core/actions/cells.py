@@ -1,14 +1,14 @@
-"""What a caller can do with a notebook. Each action checks, records, and then performs."""
+"""Running, editing and reading a notebook's cells, and controlling its kernel."""
 
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.actions.events import may_read
+from cellwright.core.actions.preflight import execution_of, preflight, require_current
 from cellwright.core.execution.executor import RunSpec
 from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.inputs.import_plan import ImportPlan
@@ -20,10 +20,10 @@ from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits
-from cellwright.notebook.heuristics import CellType, Risk
+from cellwright.notebook.heuristics import CellType
 from cellwright.policy.rules import Capability
 from cellwright.store.outputs import OutputReader
-from cellwright.store.records import Run
+from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, shorten, some
 
 T = TypeVar("T")
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Code:
+    """What run_code is to run: a new cell, one to replace, or scratch code."""
+
     source: str
     cell: str | None = None
     type: CellType | None = None
@@ -60,46 +62,64 @@ async def run_code(
     timeout: float | None,
     expected_revision: int | None,
 ) -> Run:
+    """Checks, records the run with its cell, and queues it. `_run_in_kernel` is what follows."""
     await workspace.importer.check(plan)
-    await _admit_code(caller, workspace)
-    if plan.transfers:
-        await workspace.importer.admit(caller, plan)
-    if code.cell or expected_revision is not None:
-        await workspace.notebook.catch_up()
-    require_current(caller, workspace, [code.cell], expected_revision)
-    needs = [
-        execution_of([Cell(code.cell or "", "code", code.source)], timeout),
-        *plan.needs(workspace.manifest.in_place),
-    ]
+    needs = [execution_of([Cell(code.cell or "", "code", code.source)], timeout)]
+    needs += plan.needs(workspace.manifest.in_place)
     if not code.scratch:
-        needs.append(
-            PermissionRequest(
-                "notebook.edit", code.cell or "a new cell", {"cell": code.cell, "code": code.source}
-            )
-        )
-    caller = workspace.permit(caller, *needs)
-    if code.scratch:
-        cell = Cell("scratch", "code", code.source)
-        run = workspace.jobs.record("scratch", caller.actor, code=code.source)
-    else:
-        workspace.file.require_saveable()
-        with workspace.notebook.changing(caller.actor) as draft:
-            exists = code.cell is not None and code.cell in draft
-            if exists and not (replaced := draft.cell(str(code.cell))).is_code:
-                raise Refusal(
-                    "invalid_input",
-                    f"{replaced.id} is {replaced.kind}, not code. Use a new id, or edit_cells.",
-                )
-            edit = Edit(
-                op="update" if exists else "insert",
-                cell=code.cell,
-                source=code.source,
-                type=code.type,
-            )
-            cell = draft.cell(apply_edit(draft, edit))
-            run = workspace.jobs.record("cells", caller.actor, [cell.id])
-    workspace.queue.submit(run, order_for(caller, workspace, [cell], timeout, plan))
+        shown = {"cell": code.cell, "code": code.source}
+        needs.append(PermissionRequest("notebook.edit", code.cell or "a new cell", shown))
+    caller = await preflight(
+        caller,
+        workspace,
+        "kernel",
+        *needs,
+        inputs=plan if plan.transfers else None,
+        cell_ids=[code.cell] if code.cell else [],
+        expected_revision=expected_revision,
+    )
+    cell, run = _record_code(caller, workspace, code)
+    queue_run(workspace, run, RunSpec(caller, [cell], caller.policy.cell_time_limit(timeout)), plan)
     return run
+
+
+def _record_code(caller: Caller, workspace: Workspace, code: Code) -> tuple[Cell, Run]:
+    """The cell and its run are committed together."""
+    if code.scratch:
+        run = workspace.jobs.record("scratch", caller.actor, code=code.source)
+        return Cell("scratch", "code", code.source), run
+    workspace.file.require_saveable()
+    with workspace.notebook.changing(caller.actor) as draft:
+        old = draft.cell(code.cell) if code.cell is not None and code.cell in draft else None
+        if old and not old.is_code:
+            advice = f"{old.id} is {old.kind}, not code. Use a new id, or edit_cells."
+            raise Refusal("invalid_input", advice)
+        edit = Edit(
+            op="update" if old else "insert", cell=code.cell, source=code.source, type=code.type
+        )
+        cell = draft.cell(apply_edit(draft, edit))
+        return cell, workspace.jobs.record("cells", caller.actor, [cell.id])
+
+
+def queue_run(
+    workspace: Workspace, run: Run, spec: RunSpec, plan: ImportPlan | None = None
+) -> None:
+    workspace.queue.submit(run, spec, lambda job: _run_in_kernel(workspace, job, spec, plan))
+
+
+async def _run_in_kernel(
+    workspace: Workspace, job: Job, spec: RunSpec, plan: ImportPlan | None
+) -> RunStatus:
+    """The job of a run of cells, once it is first in the kernel's queue."""
+    await job.unless_stopped(_prepare(workspace, job, plan))
+    return await workspace.queue.execute(job, spec)
+
+
+async def _prepare(workspace: Workspace, job: Job, plan: ImportPlan | None) -> None:
+    await preparation.furnish(workspace, job)
+    if plan:
+        await workspace.importer.carry_out(plan, job)
+    await workspace.originals.follow(job)
 
 
 async def run_cells(
@@ -117,7 +137,9 @@ async def run_cells(
     _require_in_scope(caller, workspace, "cell.execute")
     if restart:
         _require_own_kernel(workspace)
-    await (workspace.admit(caller) if restart else _admit_code(caller, workspace))
+        await preparation.require_machine_allowed(caller, workspace)
+    else:
+        await preflight(caller, workspace, "kernel")
     if not caller.is_person:
         await workspace.notebook.catch_up()
     if not ids and not restart:
@@ -151,8 +173,7 @@ async def run_cells(
         await workspace.queue.end_without_cells(refresh)
         return next((j.run for j in reversed(workspace.queue.queued) if j.cells), None)
     caller = workspace.permit(caller, execution_of(cells, timeout, restart))
-    order = order_for(caller, workspace, cells, timeout)
-    order = replace(order, allow_input=allow_input, uses_cache=uses_cache, refresh=refresh)
+    time_limit = caller.policy.cell_time_limit(timeout)
     workspace.file.require_saveable()
     if restart:
         await _stop_kernel(caller, workspace)
@@ -164,7 +185,7 @@ async def run_cells(
         run.notes.append(
             f"Skipped, as the cell_type is not code, markdown or raw: {some(unknown)}."
         )
-    workspace.queue.submit(run, order)
+    queue_run(workspace, run, RunSpec(caller, cells, time_limit, allow_input, uses_cache, refresh))
     return run
 
 
@@ -174,7 +195,7 @@ async def edit_cells(
     _require_in_scope(caller, workspace, "notebook.edit")
     if expected_revision is not None or any(edit.op != "insert" for edit in edits):
         await workspace.notebook.catch_up()
-    require_current(caller, workspace, [edit.cell for edit in edits], expected_revision)
+    require_current(caller, workspace, [e.cell for e in edits if e.cell], expected_revision)
     workspace.file.require_saveable()
     if caller.policy.capabilities is not None:
         shown = [edit.model_dump(exclude_none=True) for edit in edits]
@@ -188,11 +209,11 @@ async def edit_cells(
 async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
     workspace.require_open()
     _require_own_kernel(workspace)
-    await workspace.admit(caller)
-    workspace.permit(caller, PermissionRequest("cell.execute", "a restart", {"action": "restart"}))
+    need = PermissionRequest("cell.execute", "a restart", {"action": "restart"})
+    await preflight(caller, workspace, "machine", need)
     await _stop_kernel(caller, workspace)
     run = workspace.jobs.record("open", caller.actor)
-    workspace.queue.submit(run, order_for(caller, workspace))
+    queue_run(workspace, run, RunSpec(caller))
     return run
 
 
@@ -279,80 +300,3 @@ def _require_in_scope(caller: Caller, workspace: Workspace, capability: Capabili
         caller, workspace.manifest, PermissionRequest(capability, "a call")
     )
     workspace.journal.require_turn(caller.actor)
-
-
-async def _admit_code(caller: Caller, workspace: Workspace) -> None:
-    workspace.require_open()
-    await workspace.admit(caller, uses_kernel=True)
-    workspace.budget.require_running(caller)
-
-
-def execution_of(
-    cells: Sequence[Cell], timeout: float | None, restart: bool = False
-) -> PermissionRequest:
-    what = some([cell.id for cell in cells if cell.id]) or shorten(cells[0].source, 200)
-    risks = {cell.risk for cell in cells}
-    risk: Risk = "high" if "high" in risks else "medium" if "medium" in risks else "low"
-    code = "\n\n# ---- next cell ----\n".join(cell.source for cell in cells)
-    options = {"timeout": timeout, "restart": restart}
-    details = {"code": code, **{name: value for name, value in options.items() if value}}
-    return PermissionRequest("cell.execute", what, details, risk=risk, seconds=timeout)
-
-
-def order_for(
-    caller: Caller,
-    workspace: Workspace,
-    cells: Sequence[Cell] = (),
-    timeout: float | None = None,
-    plan: ImportPlan | None = None,
-) -> RunSpec:
-    async def prepare(job: Job) -> None:
-        await preparation.furnish(workspace, job)
-        if plan:
-            await workspace.importer.carry_out(plan, job)
-        await workspace.originals.follow(job)
-
-    launch = workspace.launcher.launch_for(
-        caller, workspace.manifest.start_folder, is_for_cells=True
-    )
-    return RunSpec(caller, launch, cells, caller.policy.cell_time_limit(timeout), prepare=prepare)
-
-
-def require_current(
-    caller: Caller,
-    workspace: Workspace,
-    cell_ids: Sequence[str | None],
-    expected_revision: int | None,
-) -> None:
-    """The refusal's reply opens with the differences, so a second attempt is an informed one."""
-    workspace.require_open()
-    workspace.notebook.take_in_typing()
-    document, named = workspace.document, set(cell_ids)
-    audience = None if caller.is_person else workspace.notebook.audience
-    typing = [name for name in cell_ids if name and audience and audience.is_typing_in(name)]
-    unseen = {
-        event.data["cell"]: None
-        for event in workspace.journal.unseen(caller)
-        if event.type in ("cell.inserted", "cell.updated", "cell.deleted")
-        and event.data["cell"] in named
-    }
-    revision = document.header.revision
-    if typing:
-        cause = f"A person is typing in {some(typing)}"
-    elif unseen:
-        cause = f"{some(list(unseen))} changed since you last saw the notebook"
-    elif expected_revision not in (None, revision):
-        cause = f"The notebook is at revision {revision}, not {expected_revision}"
-    else:
-        return
-    present = [document.by_id[i] for i in typing or unseen or cell_ids if i and i in document.by_id]
-    if not may_read(caller, workspace):
-        present = []
-    sources = [
-        f"\n{c.id} (v{c.version}) now reads:\n{shorten(c.source, 1500)}" for c in present[:3]
-    ]
-    when = " in a few seconds," * bool(typing)
-    raise Refusal(
-        "stale_revision",
-        f"{cause}, so nothing was done. Call again{when} if you still mean it.{''.join(sources)}",
-    )

@@ -3,11 +3,13 @@
 import asyncio
 import posixpath
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest, account_need, is_granted
-from cellwright.core.actions.cells import order_for
+from cellwright.core.actions.cells import queue_run
+from cellwright.core.actions.preflight import preflight
+from cellwright.core.execution.executor import RunSpec
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -199,18 +201,14 @@ async def mount_drive(caller: Caller, workspace: Workspace, path: str, force_rem
         raise Refusal(
             "invalid_input", "Drive needs a folder of its own, without spaces. Use /content/drive."
         )
-    await workspace.admit(caller)
+    # In a tab the kernel's request goes to the page, and never comes to us for a check.
+    need = PermissionRequest("drive.mount", "all of the account's Drive")
+    await preflight(caller, workspace, "machine", *([need] if workspace.tab.current else []))
     module = "__import__('importlib').import_module('google.colab.drive')"
     code = f"{module}.mount({place!r}, force_remount={force_remount!r})"
-    if workspace.tab.current:
-        # There the kernel's request goes to the page, and never comes to us for a check.
-        workspace.permit(caller, PermissionRequest("drive.mount", "all of the account's Drive"))
     run = workspace.jobs.record("scratch", caller.actor, code=code)
     if workspace.tab.current:
         run.notes.append("Colab asks the person for their consent, in their tab.")
-    cells = [Cell("drive", "code", code)]
-    order = replace(
-        order_for(caller, workspace, cells), time_limit=CONSENT_SECONDS + _MOUNT_SECONDS
-    )
-    workspace.queue.submit(run, order)
+    time_limit = CONSENT_SECONDS + _MOUNT_SECONDS
+    queue_run(workspace, run, RunSpec(caller, [Cell("drive", "code", code)], time_limit))
     return run

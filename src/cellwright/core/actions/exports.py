@@ -17,6 +17,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces.lineage import lineage_of
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.preparation import require_runtime_allowed
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.policy.rules import highest
@@ -43,7 +44,7 @@ async def export(
     core: WorkspaceManager, caller: Caller, workspace: Workspace, path: str, save_to: str | None
 ) -> Run:
     files, manifest = file_actions.files_of(workspace), workspace.manifest
-    workspace.require_in_reach(caller)
+    require_runtime_allowed(caller, workspace)
     located = await files.locate(path)
     top = await files.find(located)
     is_folder = top is not None and top.kind == "folder"

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.preflight import preflight
 from cellwright.core.actions.runs import require_success
 from cellwright.core.actions.waiting import AgentCall
 from cellwright.core.execution.timeouts import out_of_memory
@@ -20,6 +21,7 @@ from cellwright.core.project import kind
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.preparation import require_runtime_allowed
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
@@ -94,7 +96,7 @@ class FileReader:
 async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
     """A grant for certain paths is held to where this one really leads."""
     files = files_of(workspace)
-    workspace.require_in_reach(caller)
+    require_runtime_allowed(caller, workspace)
     if caller.policy.capabilities is not None:
         workspace.permissions.require_granted(caller, "file.read")
         located = await files.locate(path)
@@ -204,7 +206,7 @@ async def edit_file(
 ) -> FileChange:
     async with workspace.machine.changing_files():
         files = files_of(workspace)
-        workspace.require_in_reach(caller)
+        require_runtime_allowed(caller, workspace)
         need = PermissionRequest("file.write", path, paths=(await files.locate(path),))
         workspace.permissions.require_in_scope(caller, workspace.manifest, need)
         entry = await require_entry(files, path, workspace, caller)
@@ -225,21 +227,15 @@ async def _write(
     **shown: str,
 ) -> FileChange:
     workspace.require_open()
-    workspace.require_in_reach(caller)
-    located = await workspace.machine.files.locate(path)
+    require_runtime_allowed(caller, workspace)
+    located = await (files := workspace.machine.files).locate(path)
     _require_changeable(caller, workspace, located)
     remote = workspace.machine.current.remote
     drive = remote and remote.drive_around(located)
-    if (
-        remote
-        and drive
-        and not await workspace.machine.files.find(f"{drive}/{remote.drive_folders[0]}/")
-    ):
+    if remote and drive and not await files.find(f"{drive}/{remote.drive_folders[0]}/"):
         raise Refusal("not_found", f"Drive is not mounted at {drive} now. Call mount_drive first.")
-    await workspace.budget.require_disk(caller, len(content))
-    workspace.permit(
-        caller, PermissionRequest("file.write", located, {"path": located, **shown}, (located,))
-    )
+    need = PermissionRequest("file.write", located, {"path": located, **shown}, (located,))
+    await preflight(caller, workspace, "files", need, disk_bytes=len(content))
     run = await _change(
         caller, workspace, located, lambda: workspace.machine.write_file(located, content)
     )
@@ -274,7 +270,7 @@ async def _change(
 
 async def remove_file(caller: Caller, workspace: Workspace, path: str) -> FileChange:
     files = files_of(workspace)
-    workspace.require_in_reach(caller)
+    require_runtime_allowed(caller, workspace)
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     _require_changeable(caller, workspace, located)
@@ -309,11 +305,8 @@ async def run_shell(
         shown = shorten(command, 1000)
         workspace.journal.record(caller.actor, "shell.refused", command=shown, why=str(refusal))
         raise
-    await workspace.admit(caller)
-    workspace.budget.require_running(caller)
-    caller = workspace.permit(
-        caller, PermissionRequest("shell.execute", command, {"command": command}, seconds=timeout)
-    )
+    need = PermissionRequest("shell.execute", command, {"command": command}, seconds=timeout)
+    caller = await preflight(caller, workspace, "process", need)
     time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
 
     async def perform(job: Job) -> RunStatus:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 
 from cellwright.core.access.caller import Caller
+from cellwright.core.actions.preflight import preflight
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
@@ -20,7 +21,9 @@ def check_install(core: WorkspaceManager, caller: Caller, packages: list[str]) -
     return parse_requirements(packages)
 
 
-def start_install(caller: Caller, workspace: Workspace, requirements: Sequence[Requirement]) -> Run:
+async def start_install(
+    caller: Caller, workspace: Workspace, requirements: Sequence[Requirement]
+) -> Run:
     async def install(job: Job) -> RunStatus:
         try:
             await job.unless_stopped(preparation.furnish(workspace, job))
@@ -30,6 +33,7 @@ def start_install(caller: Caller, workspace: Workspace, requirements: Sequence[R
         await workspace.packages.report_outdated_imports(job, replaced)
         return "ok"
 
-    workspace.require_open()
+    # The packages are checked against the policy once they are resolved.
+    await preflight(caller, workspace, "files")
     run = workspace.jobs.record("install", caller.actor, packages=list(map(str, requirements)))
     return workspace.jobs.start(run, install, caller).run

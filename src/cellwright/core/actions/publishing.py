@@ -8,8 +8,8 @@ from dataclasses import replace
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.actions.cells import execution_of, require_current
 from cellwright.core.actions.files import files_of
+from cellwright.core.actions.preflight import execution_of, preflight, require_current
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.bundle.write import write_bundle
 from cellwright.core.publishing.candidate import candidate_of
@@ -45,8 +45,7 @@ async def publish(
     )
     data_class = workspace.data_classes.output_class(caller)
     workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
-    await workspace.admit(caller)
-    workspace.budget.require_running(caller)
+    await preflight(caller, workspace, "process")
     require_can_run(workspace)
     await workspace.notebook.catch_up()
     require_current(caller, workspace, [cell.id for cell in document], expected_revision)

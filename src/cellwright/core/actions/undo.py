@@ -10,6 +10,7 @@ from cellwright.core.actions.command import Command
 from cellwright.core.actions.runs import require_success
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.restore import Restoration
+from cellwright.core.workspaces.preparation import require_runtime_allowed
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.file_versions import database_of, has_writer, is_database
@@ -22,7 +23,7 @@ _MOST_STEPS_BACK = 1000
 async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     """It also works once the workspace is closed, or has expired."""
     workspace.permissions.require_granted(caller, "file.write")
-    workspace.require_in_reach(caller)
+    require_runtime_allowed(caller, workspace)
     await workspace.take_in_changes_to_files()
     target = _run_to_undo(workspace, run_id)
     restoration = _restoration(workspace, target)

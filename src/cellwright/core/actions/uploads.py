@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.actions.preflight import preflight
 from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.inputs.import_plan import ImportPlan, Transfer, file_target
 from cellwright.core.jobs.jobs import Job
@@ -102,12 +103,10 @@ async def ask_for_upload(
     workspace.artifacts.check_name(caller, f"{workspace.name}/{target}")
     shown = {"files": [source], "to": [target]}
     needs = [PermissionRequest("artifact.import", source, shown, (source,))]
-    needs += [
-        PermissionRequest("file.write", target, shown, (target,))
-    ] * workspace.manifest.in_place
     if workspace.manifest.in_place:
         workspace.changes.require_changeable(caller, target)
-    workspace.permit(caller, *needs)
+        needs.append(PermissionRequest("file.write", target, shown, (target,)))
+    await preflight(caller, workspace, "files", *needs)
 
     async def receive(job: Job) -> RunStatus:
         upload = job.upload = Upload(caller, workspace, target)

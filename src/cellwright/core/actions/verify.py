@@ -10,8 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
 from cellwright.core.actions import workspaces
-from cellwright.core.actions.cells import execution_of
 from cellwright.core.actions.command import Command
+from cellwright.core.actions.preflight import execution_of, preflight
 from cellwright.core.documents.ipynb_sync import read_notebook_file
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.locations import start_folder_of
@@ -147,7 +147,7 @@ async def _prove(
             proofs.append(proof)
         return "ok" if proof.verdict == "REPRODUCIBLE" else "error"
 
-    await workspace.admit(caller)
+    await preflight(caller, workspace, "machine")
     if not (runnable := [cell for cell in cells if cell.is_runnable]):
         raise Refusal("invalid_input", "The notebook has no code to run, so nothing to prove.")
     runner = workspace.permit(caller, execution_of(runnable, timeout))

@@ -10,8 +10,9 @@ from typing import Any
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
-from cellwright.core.actions.cells import order_for
 from cellwright.core.actions.command import Command
+from cellwright.core.actions.preflight import Uses, preflight
+from cellwright.core.execution.executor import RunSpec
 from cellwright.core.inputs.import_plan import ImportPlan, plan_import
 from cellwright.core.inputs.secret_files import ONLY_BY_NAME
 from cellwright.core.jobs.jobs import Job
@@ -90,23 +91,20 @@ async def open_workspace(
             await python_choice.take_named(
                 caller, workspace, wanted.python, move.destination if move else None
             )
-        if not move:
-            await workspace.admit(caller)
         departure, whole = None, plan
         if move and workspace.manifest.in_place and not move.in_place:
             departure = await workspace.project_transfer.plan_departure(caller)
-            whole = ImportPlan(departure.plan.transfers + plan.transfers).classify(
-                caller, core.artifacts
-            )
-        await workspace.importer.admit(caller, whole, move.destination if move else None)
-        workspace.permit(
-            caller, *whole.needs(move.in_place if move else workspace.manifest.in_place)
-        )
+            whole = ImportPlan(departure.plan.transfers + plan.transfers)
+            whole = whole.classify(caller, core.artifacts)
+        needs = whole.needs(move.in_place if move else workspace.manifest.in_place)
+        # A move leaves this machine, and its job checks the next one.
+        uses: Uses = "files" if move else "machine"
+        await preflight(caller, workspace, uses, *needs, inputs=whole, move=move)
     except Refusal as refusal:
-        if not was_open and not isinstance(refusal, NeedsApproval):
-            workspace.mark_closed(caller.actor)
-        elif isinstance(refusal, NeedsApproval):
+        if isinstance(refusal, NeedsApproval):
             refusal.workspace = workspace.name
+        elif not was_open:
+            workspace.mark_closed(caller.actor)
         raise
     if not move and workspace.tab.is_awaited:
         if (waiting := workspace.tab.invite_again()) and not inputs:
@@ -137,28 +135,25 @@ async def open_workspace(
             job.run.notes.append(left_behind)
         return None
 
-    async def move_and_start(job: Job) -> RunStatus:
-        """Outside the kernel's queue, whose cells go on until there is a new machine."""
+    async def start(job: Job) -> RunStatus:
         if refused := await job.unless_stopped(prepare(job)):
             return refused
-        await workspace.queue.await_kernel(job, order_for(caller, workspace))
+        if not move:
+            return await workspace.queue.execute(job, RunSpec(caller))
+        await workspace.queue.await_kernel(job, caller)
         job.run.notes += workspace.cache.outlook(caller, workspace.document)
         return "ok"
 
-    if move:
-        if other := next(
-            (j.run for j in workspace.jobs.active.values() if j.run.kind == "move"), None
-        ):
-            raise Refusal(
-                "invalid_input",
-                f"{workspace.name} is moving already ({other.id}). Call wait_for_run.",
-            )
-        run = workspace.jobs.record("move", caller.actor, runtime=move.runtime)
-        workspace.jobs.start(run, move_and_start, caller)
-    else:
+    if not move:
         run = workspace.jobs.record("open", caller.actor)
-        workspace.queue.submit(run, replace(order_for(caller, workspace), prepare=prepare))
-    return workspace, run
+        workspace.queue.submit(run, RunSpec(caller), start)
+        return workspace, run
+    if moves := [job.run.id for job in workspace.jobs.active.values() if job.run.kind == "move"]:
+        advice = f"{workspace.name} is moving already ({moves[0]}). Call wait_for_run."
+        raise Refusal("invalid_input", advice)
+    run = workspace.jobs.record("move", caller.actor, runtime=move.runtime)
+    # Outside the kernel's queue, whose cells go on until there is a new machine.
+    return workspace, workspace.jobs.start(run, start, caller).run
 
 
 async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
@@ -168,8 +163,8 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) 
     if not plan.transfers:
         raise Refusal("not_found", "That folder holds no visible files. Name a file itself.")
     await workspace.importer.check(plan)
-    await workspace.importer.admit(caller, plan)
-    workspace.permit(caller, *plan.needs(workspace.manifest.in_place))
+    needs = plan.needs(workspace.manifest.in_place)
+    await preflight(caller, workspace, "files", *needs, inputs=plan)
     return _start_import(caller, workspace, plan)
 
 

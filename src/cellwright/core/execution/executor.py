@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -28,7 +28,6 @@ from cellwright.notebook.planning import NamespaceSetup
 from cellwright.notebook.trace import SCRATCH
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.kernel import Message
-from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Execution, RunStatus
 from cellwright.text import encodable, some
@@ -42,12 +41,9 @@ class RunSpec:
     """What a run is to do, fixed when it is queued: no unseen code is run."""
 
     caller: Caller
-    launch: Launch
     # Scratch code is a cell that is not in the notebook.
-    cells: Sequence[Cell]
-    time_limit: float
-    # Gives a status if the run ends there.
-    prepare: Callable[[Job], Coroutine[Any, Any, RunStatus | None]]
+    cells: Sequence[Cell] = ()
+    time_limit: float = 0
     allow_input: bool = True
     uses_cache: bool = False
     # With one, `cells` is only its first plan.

@@ -12,6 +12,7 @@ from cellwright.core.execution.executor import GUEST_SECONDS, Executor, RunSpec,
 from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.execution.timeouts import supervise
 from cellwright.core.jobs.jobs import Job, Jobs, Stopped, Work
+from cellwright.core.machines.launcher import Launcher
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.planning import NamespaceSetup
@@ -30,8 +31,10 @@ _GAP = "[Output is missing here: Cellwright's daemon stopped while this was runn
 class KernelQueue:
     """Gives each job its turn in the kernel, and steps through the job's cells."""
 
-    def __init__(self, jobs: Jobs, file: NotebookFile, executor: Executor) -> None:
-        self._jobs, self._file, self._executor = jobs, file, executor
+    def __init__(
+        self, jobs: Jobs, file: NotebookFile, executor: Executor, launcher: Launcher
+    ) -> None:
+        self._jobs, self._file, self._executor, self._launcher = jobs, file, executor, launcher
         self._journal, self._notebook = executor.journal, executor.notebook
         self._kernel, self._dataflow = executor.kernel, executor.dataflow
         self._changes, self._redact = executor.changes, executor.redactor.redact
@@ -45,8 +48,15 @@ class KernelQueue:
     def current(self) -> Job | None:
         return self.queued[0] if self.queued else None
 
-    def submit(self, run: Run, order: RunSpec) -> None:
-        queued = self._enqueue(run, lambda job: self._perform(job, order), order.caller)
+    def submit(self, run: Run, order: RunSpec, work: Work) -> None:
+        """`work` is called once the job has the kernel. It prepares, and then calls `execute`."""
+
+        async def unless_called_off(job: Job) -> RunStatus:
+            if job.stop.done():
+                raise Stopped
+            return await work(job)
+
+        queued = self._enqueue(run, unless_called_off, order.caller)
         if run.kind == "cells":
             queued.cells = order.cells
 
@@ -94,14 +104,11 @@ class KernelQueue:
             job.run.not_run = some([cell.id for cell in job.cells])
             raise Stopped
 
-    async def _perform(self, job: Job, order: RunSpec) -> RunStatus:
-        if job.stop.done():
-            raise Stopped
-        if refused := await job.unless_stopped(order.prepare(job)):
-            return refused
+    async def execute(self, job: Job, order: RunSpec) -> RunStatus:
+        """Starts a kernel if there is none, and runs the cells."""
         await self._changes.begin_code(job)
         self._looked_at = time.monotonic()
-        client = self._kernel.ready_client or await self.await_kernel(job, order)
+        client = self._kernel.ready_client or await self.await_kernel(job, order.caller)
         if order.refresh:
             return await self._refresh(job, client, order, order.refresh)
         for index, cell in enumerate(order.cells):
@@ -197,11 +204,13 @@ class KernelQueue:
         current = self._notebook.document.by_id.get(cell.id)
         return current is not None and current.version == cell.version
 
-    async def await_kernel(self, job: Job, order: RunSpec) -> KernelClient:
+    async def await_kernel(self, job: Job, caller: Caller) -> KernelClient:
+        folder = self._journal.manifest.start_folder
+        launch = self._launcher.launch_for(caller, folder, is_for_cells=True)
         is_replacement = not self._kernel.exists and self._journal.manifest.kernels_started
         if not self._kernel.exists:
-            self._journal.manifest.confinement = asdict(order.launch.confinement)
-        client = await job.unless_stopped(self._kernel.ready(order.launch, job.set_phase))
+            self._journal.manifest.confinement = asdict(launch.confinement)
+        client = await job.unless_stopped(self._kernel.ready(launch, job.set_phase))
         if is_replacement and self._kernel.is_shared:
             job.run.notes.append("The kernel is the person's: earlier variables may have changed.")
         elif is_replacement:

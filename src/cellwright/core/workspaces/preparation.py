@@ -11,6 +11,28 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.runtimes.api.machine import Machine
 
 
+def require_runtime_allowed(caller: Caller, workspace: Workspace) -> None:
+    """Another client may have opened the workspace on a runtime that this policy does not allow."""
+    manifest = workspace.manifest
+    runtime_policy.require_runtime(
+        workspace.permissions, caller, manifest, manifest.runtime, manifest.in_place
+    )
+
+
+async def require_machine_allowed(
+    caller: Caller, workspace: Workspace, uses_kernel: bool = False
+) -> None:
+    """Checks the runtime, its guarantees, the kernel's sandbox, the data class and the budget."""
+    manifest, machine = workspace.manifest, workspace.machine.current
+    require_runtime_allowed(caller, workspace)
+    if runtime_policy.insists_on_anything(caller.policy):
+        await runtime_policy.require_guarantees(workspace.permissions, caller, manifest, machine)
+    if uses_kernel and manifest.kernel and machine.sandbox:
+        runtime_policy.require_tight_kernel(workspace.permissions, caller, manifest)
+    await workspace.data_classes.admit(caller)
+    workspace.budget.require_room(caller)
+
+
 async def permit_allocation(
     workspace: Workspace, job: Job, runtime: str, account: str | None
 ) -> None:
@@ -33,14 +55,14 @@ async def set_terms(workspace: Workspace, machine: Machine, runtime: str, job: J
 async def _admit_arrival(workspace: Workspace, caller: Caller) -> None:
     """What a far machine's sandbox can give shows only once it is there."""
     if workspace.machine.current.sandbox:
-        await workspace.admit(caller)
+        await require_machine_allowed(caller, workspace)
 
 
 async def bring_up(workspace: Workspace, job: Job) -> None:
     caller, manifest, session = job.caller, workspace.manifest, workspace.machine
     assert caller
     if not session.is_up or job.run.kind in ("import", "install"):
-        await workspace.admit(caller)
+        await require_machine_allowed(caller, workspace)
     if not session.is_up and not session.is_held and job.run.kind != "move":
         await permit_allocation(workspace, job, manifest.runtime, manifest.account)
     if job.run.kind in ("cells", "scratch", "shell"):

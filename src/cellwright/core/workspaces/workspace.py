@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from cellwright.core.access import runtime_policy
 from cellwright.core.access.caller import SYSTEM, Caller, is_agent
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.access.project_root import Root
@@ -118,7 +117,7 @@ class Workspace:
         )
         parts = kernel, self.router, self.stdin, redactor, self.dataflow, self.cache, self.changes
         executor = Executor(journal, notebook, *parts, self.missing_files.hint)
-        self.queue = KernelQueue(jobs, self.file, executor)
+        self.queue = KernelQueue(jobs, self.file, executor, self.launcher)
         self.tab = TabSync(journal, manifest, notebook, jobs, machine, redactor)
         running = machine, kernel, self.queue, self.cache, self.launcher
         self.packages = Packages(
@@ -274,13 +273,6 @@ class Workspace:
             self.journal.require_turn(caller.actor)
         return self.permissions.require(caller, self.manifest, *needs)
 
-    def require_in_reach(self, caller: Caller) -> None:
-        """Another client may have opened it where this one's policy does not go."""
-        manifest = self.manifest
-        runtime_policy.require_runtime(
-            self.permissions, caller, manifest, manifest.runtime, manifest.in_place
-        )
-
     def _refusal_of_drive(self) -> str | None:
         """Checked when the kernel asks, which it does for mount_drive and for any cell."""
         job = self.queue.current
@@ -291,17 +283,6 @@ class Workspace:
         except Refusal as refusal:
             return refusal.message
         return None
-
-    async def admit(self, caller: Caller, uses_kernel: bool = False) -> None:
-        """Refuse, before anything is changed, work that this caller may not do on this machine."""
-        manifest, machine = self.manifest, self.machine.current
-        self.require_in_reach(caller)
-        if runtime_policy.insists_on_anything(caller.policy):
-            await runtime_policy.require_guarantees(self.permissions, caller, manifest, machine)
-        if uses_kernel and manifest.kernel and machine.sandbox:
-            runtime_policy.require_tight_kernel(self.permissions, caller, manifest)
-        await self.data_classes.admit(caller)
-        self.budget.require_room(caller)
 
     async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
         """There is a run if a far machine has to be put away, which can take long."""

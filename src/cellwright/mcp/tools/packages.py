@@ -18,7 +18,7 @@ async def install_packages(call: Call, given: InstallPackages) -> Reply:
     """Install wheels for this workspace, and pin them in a cell. `%pip install` does the same."""
     requirements = check_install(call.core, call.caller, given.packages)
     workspace = await call.use(given.workspace, create=True)
-    run = start_install(call.caller, workspace, requirements)
+    run = await start_install(call.caller, workspace, requirements)
     return await call.report(run, given.wait)
 
 
