@@ -13,12 +13,12 @@ from support.emulator import Colab
 
 # There is no setting for this. The kernel sends empty reports, which leaves the daemon idle too.
 UNTRACKED = """
-import _cellwright_tracking as t
+from _cellwright.guest import tracking as t
 shell = get_ipython()
 shell.events.unregister("pre_run_cell", t._before)
 shell.events.unregister("post_run_cell", t._after)
 t._end(True)
-empty = {"source": t.conventions.MARK, "report": {}}
+empty = {"source": t.TRACKING_KEY, "report": {}}
 shell.events.register("post_run_cell", lambda _: shell.payload_manager.write_payload(empty))
 """
 SMALL = "import numpy as np, pandas as pd\ndf = pd.DataFrame(np.ones((1000, 5)))\nx = 0"

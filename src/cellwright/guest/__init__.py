@@ -1,6 +1,5 @@
-"""Code that runs on the kernel's side.
+"""Guest code: what runs in a kernel, or in a process beside one, on that machine's Python.
 
-Each module is sent as source text, so it imports nothing of ours but other guests, which it finds
-as `_cellwright_NAME`. It has to suit Python 3.9, ipykernel 6.17 and IPython 7.34 as well as current
-releases.
+It is sent as source text, by runtimes/kernel/code_bundle.py, and imports nothing else of ours. It
+has to suit Python 3.9, ipykernel 6.17 and IPython 7.34 as well as current releases.
 """

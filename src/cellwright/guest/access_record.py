@@ -5,13 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, path_resolver
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_path_resolver as path_resolver
+from cellwright.guest import conventions, path_resolver
 
 
 class AccessRecord:

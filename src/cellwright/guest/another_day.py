@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 _READERS = ("now", "today", "utcnow")
-_SHIFTED = "__import__('sys').modules['_cellwright_another_day'].shifted"
+_SHIFTED = f"__import__('sys').modules[{__name__!r}].shifted"
 _days = 0
 
 

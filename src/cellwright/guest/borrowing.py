@@ -9,12 +9,11 @@ import sys
 import tokenize
 from typing import Any
 
-_FOR_A_REQUEST = ("describe", "outcome", "layer", "pip_commands", "tracking")
+from cellwright.guest import describe, layer, outcome, pip_commands, wire
+
+# Installed for each request.
+hook_modules: list[Any] = [describe, outcome, layer, pip_commands]
 _ABSENT = object()
-
-
-def guest(name: str) -> Any:
-    return sys.modules[f"_cellwright_{name}"]
 
 
 def quietly(step: Any, *arguments: Any) -> None:
@@ -38,13 +37,13 @@ def keep_items(undo: contextlib.ExitStack, mapping: Any, *keys: str) -> None:
             undo.callback(mapping.pop, key, None)
 
 
-def borrow(undo: contextlib.ExitStack, shell: Any, layer: str) -> None:
+def borrow(undo: contextlib.ExitStack, shell: Any, layer_folder: str) -> None:
     keep(undo, shell.kernel.session, "pack")
-    shell.kernel.session.pack = guest("wire").careful(shell.kernel.session.pack)
+    shell.kernel.session.pack = wire.careful(shell.kernel.session.pack)
     keep(undo, shell, "ask_exit")
     shell.ask_exit = _refuse_exit
     _install_guests(undo, shell)
-    _show_layer(undo, layer)
+    _show_layer(undo, layer_folder)
 
 
 def _refuse_exit() -> None:
@@ -59,9 +58,8 @@ def _install_guests(undo: contextlib.ExitStack, shell: Any) -> None:
     keep_items(undo, shell.magics_manager.magics["line"], "pip", "uv")
     callbacks = shell.events.callbacks
     before = {event: len(listeners) for event, listeners in callbacks.items()}
-    for name in _FOR_A_REQUEST:
-        if f"_cellwright_{name}" in sys.modules:
-            guest(name).install(shell)
+    for module in hook_modules:
+        module.install(shell)
     for event, listeners in callbacks.items():
         for ours in listeners[before[event] :]:
             undo.callback(listeners.remove, ours)
@@ -88,10 +86,10 @@ def _ends_in_semicolon(shell: Any, code: str) -> bool:
     return words[-1:] == [";"]
 
 
-def _show_layer(undo: contextlib.ExitStack, layer: str) -> None:
+def _show_layer(undo: contextlib.ExitStack, layer_folder: str) -> None:
     # It stays, since shared variables may need it. It is last, so that it hides nothing.
-    if layer not in sys.path:
-        sys.path.append(layer)
+    if layer_folder not in sys.path:
+        sys.path.append(layer_folder)
     # These do not stay, or the person's pip would take our packages for installed.
     keep_items(undo, os.environ, "PATH", "PYTHONPATH")
-    guest("layer").use(layer)
+    layer.use(layer_folder)

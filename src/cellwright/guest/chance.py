@@ -5,12 +5,9 @@ from __future__ import annotations
 import functools
 import random
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import generators
-else:
-    import _cellwright_generators as generators
+from cellwright.guest import generators
 
 # As the cell began. None once it has been seeded.
 _state: Any = None

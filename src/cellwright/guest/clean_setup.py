@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from cellwright.guest import inventory, workspace_folder
+
 
 def arrange(entries_json: str) -> None:
     """Each entry is as in gate/surroundings.py. A file that is no input is a hole of its size."""
-    top = sys.modules["_cellwright_outcome"]._top
+    top = workspace_folder.top
     entries = sorted(json.loads(entries_json).items())
     for place, (is_folder, size, _, _) in entries:
         path = os.path.join(top, place)
@@ -32,7 +34,7 @@ def arrange(entries_json: str) -> None:
 
 def redirect_imports(project: str, given_json: str) -> dict[str, Any]:
     """Gives those that were given, with what this Python has installed from the project."""
-    top = os.path.realpath(sys.modules["_cellwright_outcome"]._top)
+    top = os.path.realpath(workspace_folder.top)
     local = json.loads(given_json)
     folders, renamed = local["folders"], local["renamed"]
     for entry in list(sys.path) if project else ():
@@ -81,9 +83,8 @@ def _mapped(project: str, top: str) -> Iterator[tuple[str, str]]:
 
 
 def _editable_in(project: str) -> Iterator[tuple[str, str]]:
-    inventory = sys.modules["_cellwright_inventory"]
     for site in filter(os.path.isdir, (path for path in sys.path if path.endswith("-packages"))):
-        for record in filter(None, map(inventory._RECORD_FOLDER.fullmatch, os.listdir(site))):
+        for record in filter(None, map(inventory.RECORD_FOLDER.fullmatch, os.listdir(site))):
             source, is_editable = source_folder(f"{site}/{record[0]}")
             if is_editable and (source + "/").startswith(project + "/"):
                 yield record[1], record[2]

@@ -8,14 +8,6 @@ import stat
 from collections.abc import Iterable
 from typing import Any
 
-# The key of the terms in a request's metadata, and the source of the report in its reply.
-MARK = "cellwright_tracking"
-# Opening a path below this one is a request to the watcher.
-WATCHER = "/proc/cellwright/"
-# How the names of things begin that are files, as guest/file_stamps.py describes them.
-FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
-# The thing for the working folder. Its stamp is the path, from the workspace's folder if inside it.
-WORKING_FOLDER = "setting:*:%cd:"
 # A larger file is known by its size and time.
 HASHED_BYTES = 1_000_000_000
 

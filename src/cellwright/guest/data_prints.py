@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import fingerprints, natures
-else:
-    import _cellwright_fingerprints as fingerprints
-    import _cellwright_natures as natures
+from cellwright.guest import fingerprints, natures
 
 
 def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Print:

@@ -2,7 +2,7 @@
 
 python entry.py FILE_BYTES PROCESSES RELAY_PORT KEEPER_ARGUMENT...
 
-A 0 stands for none. keeper.py, relay.py and the proxy's socket lie beside this file.
+A 0 stands for none. The proxy's socket lies beside this file.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ import resource
 import select
 import socket
 import sys
-from importlib import import_module
+
+from cellwright.guest import keeper
 
 
 def _limit(kind: int, most: int) -> None:
@@ -32,21 +33,21 @@ def _start_relay(port: int, proxy: str) -> None:
             os.closerange(listener.fileno() + 1, 65536)
             # Most commands never connect, and the import would slow their start.
             select.select([listener], [], [])
-            import_module("relay").serve(listener, proxy)
+            from cellwright.guest import relay
+
+            relay.serve(listener, proxy)
         finally:
             os._exit(1)
 
 
 def main() -> None:
-    here = os.path.dirname(sys.argv[0])
-    sys.path.append(here)
     file_bytes, processes, port = map(int, sys.argv[1:4])
     del sys.argv[1:4]
     _limit(resource.RLIMIT_FSIZE, file_bytes)
     _limit(resource.RLIMIT_NPROC, processes)
     if port:
-        _start_relay(port, os.path.join(here, "proxy"))
-    import_module("keeper").main()
+        _start_relay(port, os.path.join(os.path.dirname(sys.argv[0]), "proxy"))
+    keeper.main()
 
 
 if __name__ == "__main__":

@@ -18,13 +18,9 @@ import re
 import stat
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, watcher_link
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_watcher_link as watcher_link
+from cellwright.guest import conventions, watcher_link
 
 FOLDER = "folder"
 _SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"

@@ -14,14 +14,9 @@ import itertools
 import marshal
 import re
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import file_stamps, generators, natures
-else:
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_generators as generators
-    import _cellwright_natures as natures
+from cellwright.guest import file_stamps, generators, natures
 
 _MOST_BYTES = 4_000_000
 _MOST_STEPS = 6000

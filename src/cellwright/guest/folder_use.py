@@ -10,12 +10,9 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions
-else:
-    import _cellwright_conventions as conventions
+from cellwright.guest import conventions
 
 _LONG_AGO_NS = 1_000_000_000
 

@@ -6,13 +6,9 @@ import ast
 import dis
 import types
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import effects, names
-else:
-    import _cellwright_effects as effects
-    import _cellwright_names as names
+from cellwright.guest import effects, names
 
 
 class Habit:

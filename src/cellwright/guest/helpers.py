@@ -12,14 +12,9 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from cellwright.guest import file_stamps, habits, names
-else:
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_habits as habits
-    import _cellwright_names as names
+from cellwright.guest import file_stamps, habits, names
 
 Stamps = dict[str, "str | None"]
 

@@ -10,24 +10,16 @@ import sys
 import time
 import types
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from cellwright.guest import (
-        conventions,
-        data_prints,
-        file_stamps,
-        fingerprints,
-        generators,
-        helpers,
-    )
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_data_prints as data_prints
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_fingerprints as fingerprints
-    import _cellwright_generators as generators
-    import _cellwright_helpers as helpers
+from cellwright.guest import (
+    data_prints,
+    file_stamps,
+    fingerprints,
+    generators,
+    helpers,
+)
+from cellwright.guest.constants import FILE_KINDS, WORKING_FOLDER
 
 IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
 # Looking at very many files before each cell may take up a tenth of the time, and no more.
@@ -84,7 +76,7 @@ def is_users(name: Any) -> bool:
 
 def put(thing: str, version: Held) -> None:
     _untold.add(thing)
-    if thing.startswith(conventions.FILE_KINDS):
+    if thing.startswith(FILE_KINDS):
         _files[thing] = None
     elif version.stamp is None:
         held.pop(thing, None)
@@ -184,11 +176,11 @@ def working_folder() -> str:
 def notice_working_folder() -> str:
     """A person or a thread may have moved the kernel."""
     global _start_folder
-    now, known = working_folder(), held.get(conventions.WORKING_FOLDER)
+    now, known = working_folder(), held.get(WORKING_FOLDER)
     if known is None:
         _start_folder = now
     elif known.stamp != now:
-        put(conventions.WORKING_FOLDER, Held(now))
+        put(WORKING_FOLDER, Held(now))
     return now
 
 
@@ -244,7 +236,7 @@ def put_back(thing: str, wanted: Held) -> None:
         if state := generators.remembered(str(wanted.stamp)):
             generators.set_state(thing, state)
             put(thing, wanted)
-    elif thing == conventions.WORKING_FOLDER:
+    elif thing == WORKING_FOLDER:
         with contextlib.suppress(OSError):
             os.chdir(os.path.join(file_stamps.top, wanted.stamp or _start_folder))
             put(thing, wanted)

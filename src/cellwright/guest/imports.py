@@ -8,6 +8,8 @@ import sys
 import types
 from typing import Any
 
+from cellwright.guest import clean_setup, inventory, witness
+
 _sites: list[str] = []
 _seen: set[str] = set()
 # The packages that the kernel had loaded before the first cell, as Colab's does pandas.
@@ -17,16 +19,11 @@ _KERNELS_OWN = ("IPython", "ipykernel", "google")
 _files: dict[str, dict[str, str]] = {}
 
 
-def _witness() -> Any:
-    return sys.modules["_cellwright_witness"]
-
-
 class _LastFinder:
     """Asked only for what nothing else has found, which a cell may be ready to do without."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        witness = _witness()
         for folder in map(os.path.abspath, sys.path) if path is None else ():
             if witness.lies_in(folder, witness.top):
                 relative = os.path.relpath(f"{folder}/{name}", witness.top)
@@ -38,7 +35,7 @@ def begin(layer: str) -> None:
     _sites.extend(path for path in sys.path if path.endswith("-packages") or path == layer)
     _seen.update(sys.modules)
     for name in _seen.difference(_KERNELS_OWN):
-        if "." not in name and _witness().lies_in(_file_of(name), *_sites):
+        if "." not in name and witness.lies_in(_file_of(name), *_sites):
             _preloaded.add(name)
     sys.meta_path.append(_LastFinder)
 
@@ -67,7 +64,6 @@ def _file_of(module: str) -> str:
 
 
 def collect() -> None:
-    witness = _witness()
     for name in sys.modules.keys() - _seen:
         _seen.add(name)
         # Colab's own module is part of its image, wherever that keeps it.
@@ -91,21 +87,20 @@ def _place_of(name: str, path: str) -> str:
 
 def distributions() -> dict[str, str]:
     """`name==version` for each that was imported from, with the first cell that did."""
-    inventory, found = sys.modules["_cellwright_inventory"], {}
-    setup = sys.modules["_cellwright_clean_setup"]
+    found = {}
     for site, files in _files.items():
         owned: set[str] = set()
-        for record in filter(None, map(inventory._RECORD_FOLDER.fullmatch, os.listdir(site))):
+        for record in filter(None, map(inventory.RECORD_FOLDER.fullmatch, os.listdir(site))):
             if own := _owned_by(os.path.join(site, record[0]), record[1], files):
-                found[f"{inventory._normalised(record[1])}=={record[2]}"] = files[own[0]]
+                found[f"{inventory.normalised(record[1])}=={record[2]}"] = files[own[0]]
                 owned.update(map(_top_name, own))
-                source, is_editable = setup.source_folder(os.path.join(site, record[0]))
-                if not is_editable and _witness().lies_in(source, _witness().project):
-                    _witness().note("copied", f"{record[1]} from {source}", files[own[0]])
+                source, is_editable = clean_setup.source_folder(os.path.join(site, record[0]))
+                if not is_editable and witness.lies_in(source, witness.project):
+                    witness.note("copied", f"{record[1]} from {source}", files[own[0]])
         for file, cell in files.items():
             if _top_name(file) not in owned:
                 owned.add(_top_name(file))
-                _witness().note("unlocked", f"{_top_name(file)} from {site}", cell)
+                witness.note("unlocked", f"{_top_name(file)} from {site}", cell)
     return found
 
 

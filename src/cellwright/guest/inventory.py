@@ -12,10 +12,10 @@ import re
 import sys
 from typing import Any
 
-_RECORD_FOLDER = re.compile(r"(.+?)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info")
+RECORD_FOLDER = re.compile(r"(.+?)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info")
 
 
-def _normalised(name: str) -> str:
+def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -28,8 +28,8 @@ def environment(layer: str) -> dict[str, Any]:
     """By the names of folders, which is quick enough for a kernel's start."""
     versions: dict[str, str] = {}
     for folder in _base_folders(layer):
-        for match in filter(None, map(_RECORD_FOLDER.fullmatch, sorted(os.listdir(folder)))):
-            versions.setdefault(_normalised(match[1]), match[2])
+        for match in filter(None, map(RECORD_FOLDER.fullmatch, sorted(os.listdir(folder)))):
+            versions.setdefault(normalised(match[1]), match[2])
     base = [f"{name}=={version}" for name, version in sorted(versions.items())]
     return {"python": platform.python_version(), "base": base}
 
@@ -55,7 +55,7 @@ def _distributions(folders: list[str]) -> dict[str, Any]:
                 "requires": _requirements(distribution, metadata),
                 "extras": metadata.get_all("Provides-Extra") or [],
             }
-            found.setdefault(_normalised(metadata["Name"]), described)
+            found.setdefault(normalised(metadata["Name"]), described)
     return found
 
 

@@ -20,15 +20,14 @@ import signal
 import socket
 import sys
 import time
-from importlib import import_module
+
+from cellwright.guest.constants import WATCHER_DIED
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_DUMPABLE = 4
 _SET_CHILD_SUBREAPER = 36
 # A process can arrange its own SIGCONT, with a timer.
 _REFREEZE_SECONDS = 0.5
-# In place of an exit code. No process can have it.
-WATCHER_DIED = 1000
 
 
 def _prctl(option: int, value: int) -> None:
@@ -49,7 +48,9 @@ def _spawn(command: list[str], watcher: socket.socket | None) -> int:
         for number in (signal.SIGINT, signal.SIGPIPE):
             signal.signal(number, signal.SIG_DFL)
         if watcher:
-            import_module("syscalls").hand_over(watcher)
+            from cellwright.guest import syscalls
+
+            syscalls.hand_over(watcher)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)

@@ -17,32 +17,20 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import (
-        conventions,
-        data_prints,
-        file_stamps,
-        fingerprints,
-        generators,
-        habits,
-        helpers,
-        holdings,
-        observation,
-        packing,
-    )
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_data_prints as data_prints
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_fingerprints as fingerprints
-    import _cellwright_generators as generators
-    import _cellwright_habits as habits
-    import _cellwright_helpers as helpers
-    import _cellwright_holdings as holdings
-    import _cellwright_observation as observation
-    import _cellwright_packing as packing
+from cellwright.guest import (
+    data_prints,
+    file_stamps,
+    fingerprints,
+    generators,
+    habits,
+    helpers,
+    holdings,
+    observation,
+    packing,
+)
+from cellwright.guest.constants import FILE_KINDS
 
 FORMAT = 3
 _LEAST_SECONDS = 1
@@ -257,7 +245,7 @@ def _make_room(folder: str) -> None:
 
 
 def _found_now(thing: str) -> holdings.Held:
-    if thing.startswith(conventions.FILE_KINDS):
+    if thing.startswith(FILE_KINDS):
         return holdings.file_as_found(thing, file_stamps.stamp_of(thing))
     return holdings.held.get(thing, holdings.ABSENT) if ":" in thing else holdings.variable(thing)
 

@@ -10,7 +10,9 @@ import site
 import sys
 from typing import Any
 
-_layer = ""
+from cellwright.guest import inventory
+
+folder = ""
 _generation = ""
 # For each distribution that was replaced after its import: the version that is in memory.
 _loaded: dict[str, str] = {}
@@ -23,19 +25,19 @@ def install(shell: Any) -> None:
 def settle_in(layer: str) -> Any:
     """Gives the environment, which spares a kernel's start a second request."""
     use(layer)
-    return sys.modules["_cellwright_inventory"].environment(layer)
+    return inventory.environment(layer)
 
 
 def use(layer: str) -> None:
-    global _layer
-    _layer = layer
+    global folder
+    folder = layer
     if layer:
         if layer not in sys.path:
             sites = (n for n, path in enumerate(sys.path) if path.endswith("-packages"))
             sys.path.insert(next(sites, len(sys.path)), layer)
-        for name, folder in (("PYTHONPATH", layer), ("PATH", os.path.join(layer, "bin"))):
+        for name, first in (("PYTHONPATH", layer), ("PATH", os.path.join(layer, "bin"))):
             others = [path for path in os.environ.get(name, "").split(os.pathsep) if path]
-            os.environ[name] = os.pathsep.join(dict.fromkeys([folder, *others]))
+            os.environ[name] = os.pathsep.join(dict.fromkeys([first, *others]))
         _notice_swap()
 
 
@@ -48,10 +50,10 @@ def _before_cell(info: Any) -> None:
 def _notice_swap() -> None:
     global _generation
     with contextlib.suppress(OSError):
-        if (generation := os.readlink(_layer)) != _generation:
+        if (generation := os.readlink(folder)) != _generation:
             importlib.invalidate_caches()
             # For its .pth files, which Python reads only in a site folder.
-            site.addsitedir(_layer)
+            site.addsitedir(folder)
             _generation = generation
 
 

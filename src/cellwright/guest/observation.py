@@ -7,34 +7,21 @@ import re
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import (
-        conventions,
-        effects,
-        file_stamps,
-        fingerprints,
-        generators,
-        habits,
-        helpers,
-        holdings,
-        magics,
-        names,
-        traffic,
-    )
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_effects as effects
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_fingerprints as fingerprints
-    import _cellwright_generators as generators
-    import _cellwright_habits as habits
-    import _cellwright_helpers as helpers
-    import _cellwright_holdings as holdings
-    import _cellwright_magics as magics
-    import _cellwright_names as names
-    import _cellwright_traffic as traffic
+from cellwright.guest import (
+    effects,
+    file_stamps,
+    fingerprints,
+    generators,
+    habits,
+    helpers,
+    holdings,
+    magics,
+    names,
+    traffic,
+)
+from cellwright.guest.constants import WORKING_FOLDER
 
 _QUICK_SECONDS = 0.02
 _HISTORY = re.compile(r"_+|_\d+|Out")
@@ -308,7 +295,7 @@ class Observation:
 
     def _note_working_folder(self) -> None:
         """Where a move ends may depend on where it began, so the cell reads that too."""
-        thing, now = conventions.WORKING_FOLDER, holdings.working_folder()
+        thing, now = WORKING_FOLDER, holdings.working_folder()
         has_moved, known = now != self._began_in, holdings.held.get(thing, holdings.ABSENT)
         if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
             self.writes[thing] = holdings.Held(now, self.run, self.by)

@@ -11,14 +11,9 @@ import errno
 import os
 import stat
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, file_rules, file_versions
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_file_rules as file_rules
-    import _cellwright_file_versions as file_versions
+from cellwright.guest import conventions, file_rules, file_versions
 
 
 class OnDemand:

@@ -13,10 +13,11 @@ import sys
 import traceback
 from typing import Any
 
+from cellwright.guest import workspace_folder
+
 KEY = "cellwright_key"
 
 _shell: Any = None
-_top = ""
 _cell_of_file: dict[str, str] = {}
 _last: dict[str, Any] = {}
 _NO_WAY_OUT = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
@@ -59,17 +60,6 @@ def _let_timed_code_fail(shell: Any) -> None:
         shell.showtraceback = show_or_raise
 
 
-def set_top(start_folder: str) -> None:
-    """Work out the workspace's folder, before any cell has changed directory."""
-    global _top
-    _top = _top or os.path.normpath(os.path.join(os.getcwd(), os.path.relpath(".", start_folder)))
-
-
-def add_import_folders(*folders: str) -> None:
-    """Of the workspace's folder. They come last, as those of an editable install do."""
-    sys.path += [os.path.normpath(os.path.join(_top, folder)) for folder in folders]
-
-
 def last() -> dict[str, Any]:
     return _last
 
@@ -102,8 +92,8 @@ def _place(filename: str) -> str | None:
     """A cell's id or a workspace file's path; None for a library."""
     if filename in _cell_of_file:
         return _cell_of_file[filename]
-    if filename.startswith(_top + os.sep) and "site-packages" not in filename:
-        return os.path.relpath(filename, _top)
+    if filename.startswith(workspace_folder.top + os.sep) and "site-packages" not in filename:
+        return os.path.relpath(filename, workspace_folder.top)
     return None
 
 
@@ -206,4 +196,4 @@ def _missing_paths(error: BaseException) -> list[str]:
         paths = [module + ".py", module]
     else:
         return []
-    return [os.path.relpath(path, _top) for path in paths if path]
+    return [os.path.relpath(path, workspace_folder.top) for path in paths if path]

@@ -10,14 +10,9 @@ import pickle
 import pkgutil
 import sys
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import data_prints, generators, holdings
-else:
-    import _cellwright_data_prints as data_prints
-    import _cellwright_generators as generators
-    import _cellwright_holdings as holdings
+from cellwright.guest import data_prints, generators, holdings
 
 _OF_A_FUNCTION = (
     *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),

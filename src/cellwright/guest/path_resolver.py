@@ -6,12 +6,9 @@ import os
 import re
 import select
 import stat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions
-else:
-    import _cellwright_conventions as conventions
+from cellwright.guest import conventions
 
 _MOST_LINKS = 40
 _ITSELF = ("/proc/self", "/proc/thread-self")

@@ -5,6 +5,7 @@ This is a convenience and no guard: the daemon checks each request as if anyone 
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -13,8 +14,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# It opens a prompt on the stdin channel that is meant for the daemon, and not for a person.
-MARK = "\x1ecellwright-packages "
+from cellwright.guest import layer
+from cellwright.guest.constants import INSTALL_PROMPT
 
 _PIP = (
     r"""\s*(?:sudo\s+)?(?:(?:"[^"]*/|'[^']*/|["']|\S*/)?python[\d.]*["']?\s+-m\s*|\S*/)?"""
@@ -121,17 +122,33 @@ def _install_after(earlier: str, arguments: str, has_fallback: bool) -> bool:
         if (code := _shell.user_ns.get("_exit_code")) != _REACHED:
             return not code
     try:
-        request = {"requirements": [], "upgrade": False}
-        _read_arguments(_words(arguments), request, ".", 0)
-        replaced = _ask(request)["replaced"]
+        replaced = ask_daemon(_request(arguments))["replaced"]
     except InstallError as error:
         if not has_fallback:
             raise
         print(error, file=sys.stderr)
         return False
-    if outdated := sys.modules["_cellwright_layer"].outdated(json.dumps(replaced)):
-        _ask({"outdated": outdated})
+    if outdated := layer.outdated(json.dumps(replaced)):
+        ask_daemon({"outdated": outdated})
     return True
+
+
+def certain_requests(code: str) -> list[str]:
+    """As JSON, the install requests that a cell's pip commands are sure to make."""
+    found = []
+    for line in re.findall(r"^(?:!|%(?=pip |uv ))([^{$\n]*)$", code.replace("\\\n", " "), re.M):
+        if (match := re.fullmatch(_PIP, next(_commands(line))[0])) and match[2] == "install":
+            with contextlib.suppress(InstallError):
+                found.append(
+                    json.dumps(_request(f"{match[1]} {re.sub(_REDIRECTION, '', match[3])}"))
+                )
+    return found
+
+
+def _request(arguments: str) -> dict[str, Any]:
+    request = {"requirements": [], "upgrade": False}
+    _read_arguments(_words(arguments), request, ".", 0)
+    return request
 
 
 def _words(text: str) -> list[str]:
@@ -178,12 +195,12 @@ def _read_file(path: str, request: dict[str, Any], depth: int) -> None:
             request["requirements"].append(line)
 
 
-def _ask(request: dict[str, Any]) -> Any:
+def ask_daemon(request: dict[str, Any]) -> Any:
     kernel = _shell.kernel
     # A run with nobody to answer input() still has the daemon.
     allowed, kernel._allow_stdin = kernel._allow_stdin, True
     try:
-        answer = json.loads(kernel.raw_input(MARK + json.dumps(request)))
+        answer = json.loads(kernel.raw_input(INSTALL_PROMPT + json.dumps(request)))
     finally:
         kernel._allow_stdin = allowed
     if "error" in answer:

@@ -19,15 +19,9 @@ import os
 import re
 import shutil
 import stat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, file_rules, file_versions, path_resolver
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_file_rules as file_rules
-    import _cellwright_file_versions as file_versions
-    import _cellwright_path_resolver as path_resolver
+from cellwright.guest import conventions, file_rules, file_versions, path_resolver
 
 _MOST_REFUSALS = 50
 _LARGEST_SHOWN_BYTES = 10_000_000

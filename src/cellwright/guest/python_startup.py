@@ -20,13 +20,13 @@ import marshal
 import os
 import sys
 
+from cellwright.guest.constants import OWN_CALL, WATCHER_PATH
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_PATH = 4096
-# As in conventions.py and syscalls.py.
-_WATCHER, _OWN_CALL = "/proc/cellwright/", 0x7FFFCE11
 _LIBRARIES = f"{sys.prefix}/lib/python", f"{sys.base_prefix}/lib/python"
 
 
@@ -82,7 +82,7 @@ def _use_cache(shared: str, own: str) -> None:
 
 def _tell_watcher(request: str) -> bool:
     try:
-        os.close(os.open(_WATCHER + request, os.O_RDONLY))
+        os.close(os.open(WATCHER_PATH + request, os.O_RDONLY))
     except OSError:
         return False
     return True
@@ -115,7 +115,7 @@ class _ModuleSearch:
 def _stat_for_import(path: str) -> os.stat_result:
     """These are most of the calls that an import makes, and need not be stopped."""
     is_library = isinstance(path, str) and path.startswith(_LIBRARIES)
-    return os.stat(path, dir_fd=_OWN_CALL if is_library else None)
+    return os.stat(path, dir_fd=OWN_CALL if is_library else None)
 
 
 def _start() -> None:

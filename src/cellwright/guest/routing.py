@@ -22,8 +22,9 @@ from typing import Any
 from ipykernel.iostream import OutStream
 from IPython.core.error import StdinNotImplementedError
 
-# In the metadata of each request of ours.
-MARK = "cellwright_visit"
+from cellwright.guest import wire
+from cellwright.guest.shared_protocol import REQUEST_KEY
+
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _DISPLAYS = ("display_data", "update_display_data", "clear_output")
 _PIPE_BYTES = 1 << 20
@@ -49,7 +50,7 @@ class Outlet:
         for name in _DESCRIPTORS:
             stream = _Stream(_shell.kernel.session, _shell.kernel.iopub_thread, name, watchfd=False)
             stream.set_parent(request)
-            sys.modules["_cellwright_wire"].pace(stream)
+            wire.pace(stream)
             self.streams[name] = stream
 
 
@@ -59,7 +60,7 @@ def _current() -> Outlet | None:
 
 
 def _is_ours(request: Any) -> bool:
-    return MARK in request.get("metadata", ())
+    return REQUEST_KEY in request.get("metadata", ())
 
 
 def install(shell: Any) -> None:

@@ -12,13 +12,8 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, path_resolver, syscalls
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_syscalls as syscalls
+from cellwright.guest import conventions, path_resolver, syscalls
 
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000
 

@@ -12,10 +12,9 @@ import socket
 import struct
 import sys
 
+from cellwright.guest.constants import OWN_CALL
+
 AT_FDCWD = -100
-# As the folder of a call with an absolute path, which ignores it: the call is Cellwright's own.
-# Such a `stat` is not stopped at all. An `open` is, but is no part of the record.
-OWN_CALL = 0x7FFFCE11
 
 _X86_64 = {
     "open": 2,

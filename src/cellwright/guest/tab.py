@@ -6,7 +6,6 @@ JSON in base64, so that no editor or renderer can alter them.
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import os
@@ -14,14 +13,11 @@ import subprocess
 import sys
 import tempfile
 import uuid
-import zlib
 from typing import Any
 
-# The first lines by which our cells are known. Colab hides the code of a form.
-HELPER = '# @title Cellwright is at work. This cell removes itself. {display-mode: "form"}'
-SCRATCH = "# Cellwright's scratch code. This cell removes itself."
-# The answer of a kernel that the workspace has to arrive in first.
-MISSING = "missing"
+from cellwright.guest import borrowing, tab_cells, tab_secrets, workspace_folder
+from cellwright.guest.tab_protocol import MISSING, packed, unpacked
+
 _PIECE_CHARACTERS = 400_000
 
 _identity = uuid.uuid4().hex
@@ -31,23 +27,11 @@ _tenants: dict[str, _Tenant] = {}
 _answered = ("", "")
 
 
-def packed(value: Any) -> str:
-    return base64.b64encode(zlib.compress(json.dumps(value).encode(), 1)).decode()
-
-
-def unpacked(text: str, most_bytes: int = 0) -> Any:
-    return json.loads(zlib.decompressobj().decompress(base64.b64decode(text), most_bytes))
-
-
-def _guest(name: str) -> Any:
-    return sys.modules[f"_cellwright_{name}"]
-
-
 def install(shell: Any) -> None:
     global _shell
     _shell = shell
-    _guest("tab_cells").watch(shell, HELPER, SCRATCH)
-    _guest("tab_secrets").watch()
+    tab_cells.watch(shell)
+    tab_secrets.watch()
     if shell.kernel.get_parent("shell")["content"].get("store_history", True):
         with contextlib.suppress(Exception):
             _leave_the_history()
@@ -148,7 +132,7 @@ class _Tenant:
 
     def enter(self, start_folder: str) -> str:
         """The working folder is shared with the person, as the notebook is."""
-        _guest("outcome")._top = self._top
+        workspace_folder.top = self._top
         if start_folder != ".":
             self._came_from = self._came_from or os.getcwd()
             os.makedirs(folder := os.path.join(self._top, start_folder), exist_ok=True)
@@ -157,26 +141,26 @@ class _Tenant:
 
     def evaluate(self, expression: str) -> Any:
         with contextlib.ExitStack() as undo:
-            _guest("borrowing").borrow(undo, _shell, self._layer)
+            borrowing.borrow(undo, _shell, self._layer)
             text = repr(eval(expression, {}))
-        return json.loads(_guest("tab_secrets").masked(json.dumps(text).encode()))
+        return json.loads(tab_secrets.masked(json.dumps(text).encode()))
 
     def installs(self, code: str) -> Any:
-        return _guest("tab_cells").installs(code)
+        return tab_cells.installs(code)
 
     def expect(self, order: dict[str, Any]) -> bool:
-        _guest("tab_cells").expect({**order, "layer": self._layer})
+        tab_cells.expect({**order, "layer": self._layer})
         return True
 
     def account(self, key: str) -> Any:
-        return _guest("tab_cells").account(key)
+        return tab_cells.account(key)
 
     def leave(self) -> None:
         """The layer stays, as the person's variables may need it."""
         self.errand(uuid.uuid4().hex, "disk.cleanup", [False])
         self._dismiss_steward()
         if self._came_from:
-            _guest("borrowing").quietly(os.chdir, self._came_from)
+            borrowing.quietly(os.chdir, self._came_from)
             self._came_from = None
 
     def _dismiss_steward(self) -> None:

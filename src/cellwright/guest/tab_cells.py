@@ -11,7 +11,6 @@ import contextlib
 import inspect
 import json
 import os
-import re
 import signal
 import sys
 import threading
@@ -20,7 +19,10 @@ import uuid
 from datetime import datetime, timezone
 from typing import Any
 
-ASKING = {"text/plain": "[This cell is waiting for your input.]"}
+from cellwright.guest import borrowing, outcome, pip_commands, tab_secrets
+from cellwright.guest.constants import TRACKING_KEY
+from cellwright.guest.tab_protocol import ASKING, HELPER, SCRATCH
+
 _OUTPUTS = (
     *("stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"),
 )
@@ -34,11 +36,7 @@ _cell: _Cell | None = None
 _unforeseen: dict[str, list[str]] = {}
 
 
-def _guest(name: str) -> Any:
-    return sys.modules[f"_cellwright_{name}"]
-
-
-def watch(shell: Any, helper: str, scratch: str) -> None:
+def watch(shell: Any) -> None:
     global _shell
     _shell = shell
     handle = shell.kernel.shell_handlers["execute_request"]
@@ -47,11 +45,11 @@ def watch(shell: Any, helper: str, scratch: str) -> None:
         content = request["content"]
         code = content.get("code", "")
         with contextlib.ExitStack() as undo:
-            if code.startswith((helper, scratch)):
+            if code.startswith((HELPER, SCRATCH)):
                 content["store_history"] = False
-                _guest("borrowing").spare_history(undo, shell, code)
-            if _cell and _cell.is_expected and not code.startswith(helper):
-                if code.replace(scratch, "", 1).split() == _cell.code.split():
+                borrowing.spare_history(undo, shell, code)
+            if _cell and _cell.is_expected and not code.startswith(HELPER):
+                if code.replace(SCRATCH, "", 1).split() == _cell.code.split():
                     _cell.begin(undo, request)
                 elif not content.get("silent"):
                     undo.callback(_cell.note_other, time.monotonic())
@@ -74,15 +72,7 @@ def account(key: str) -> dict[str, Any]:
 
 def installs(code: str) -> list[str]:
     """The requests that the cell's pip commands are sure to make."""
-    pip, wishes = _guest("pip_commands"), []
-    for line in re.findall(r"^(?:!|%(?=pip |uv ))([^{$\n]*)$", code.replace("\\\n", " "), re.M):
-        command = next(pip._commands(line))[0]
-        if (match := re.fullmatch(pip._PIP, command)) and match[2] == "install":
-            request = {"requirements": [], "upgrade": False}
-            with contextlib.suppress(pip.InstallError):
-                arguments = re.sub(pip._REDIRECTION, "", match[3])
-                pip._read_arguments(pip._words(f"{match[1]} {arguments}"), request, ".", 0)
-                wishes.append(json.dumps(request))
+    wishes = pip_commands.certain_requests(code)
     return list(dict.fromkeys(wishes + _unforeseen.get(code, [])))
 
 
@@ -114,15 +104,15 @@ class _Cell:
         self._expected_until += time.monotonic() - since
 
     def begin(self, undo: contextlib.ExitStack, request: Any) -> None:
-        order, borrowing, kernel = self.order, _guest("borrowing"), _shell.kernel
+        order, kernel = self.order, _shell.kernel
         self._facts.update(started=_now(), reply={"status": "error"})
         request["content"].update(code=self.code, allow_stdin=order["content"]["allow_stdin"])
-        request["metadata"].update({**order["metadata"], _guest("outcome").KEY: order["key"]})
+        request["metadata"].update({**order["metadata"], outcome.KEY: order["key"]})
         borrowing.borrow(undo, _shell, order["layer"])
-        pack, masked = kernel.session.pack, _guest("tab_secrets").masked
+        pack, masked = kernel.session.pack, tab_secrets.masked
         kernel.session.pack = lambda content: masked(pack(content))
-        borrowing.keep(undo, _guest("pip_commands"), "_ask")
-        _guest("pip_commands")._ask = self._answer_install
+        borrowing.keep(undo, pip_commands, "ask_daemon")
+        pip_commands.ask_daemon = self._answer_install
         borrowing.keep(undo, kernel.session, "send")
         borrowing.keep(undo, kernel, "_input_request")
         self._send, self._ask_person = kernel.session.send, kernel._input_request
@@ -148,8 +138,8 @@ class _Cell:
                 "is_timed_out": self._is_timed_out and reply["status"] != "ok",
             }
             # The page would not know what to make of ours.
-            ours = _guest("conventions").MARK
-            reply["payload"] = [p for p in reply.get("payload", ()) if p.get("source") != ours]
+            payloads = reply.get("payload", ())
+            reply["payload"] = [one for one in payloads if one.get("source") != TRACKING_KEY]
         message = self._send(stream, kind, *args, **kwargs)
         is_ours = message and message["parent_header"].get("msg_id") == self._header["msg_id"]
         if is_ours and message["header"]["msg_type"] in _OUTPUTS:
@@ -191,7 +181,7 @@ class _Cell:
         if outdated := request.get("outdated"):
             print(f"A restart is needed for: {', '.join(outdated)}.", file=sys.stderr)
             return {}
-        wish, error = json.dumps(request), _guest("pip_commands").InstallError
+        wish, error = json.dumps(request), pip_commands.InstallError
         if wish not in self.order["installs"]:
             _unforeseen.setdefault(self.code, []).append(wish)
             raise error(

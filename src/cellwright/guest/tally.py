@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import sys
 import threading
 import time
 from typing import Any
+
+from cellwright.guest import wire
 
 _OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "error")
 _REMEMBERED_REQUESTS = 64
@@ -125,7 +126,7 @@ def settle_in(kernel_id: str, folder: str, message_bytes: int, consent_seconds: 
     os.environ["CELLWRIGHT_KERNEL"] = kernel_id
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
-    sys.modules["_cellwright_wire"].limit_messages(message_bytes)
+    wire.limit_messages(message_bytes)
     with contextlib.suppress(Exception):
         _wait_longer_for_consent(importlib.import_module("google.colab._message"), consent_seconds)
 

@@ -7,30 +7,22 @@ from __future__ import annotations
 
 import ast
 import json
-import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import (
-        conventions,
-        file_stamps,
-        helpers,
-        holdings,
-        keeping,
-        magics,
-        observation,
-        traffic,
-    )
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_helpers as helpers
-    import _cellwright_holdings as holdings
-    import _cellwright_keeping as keeping
-    import _cellwright_magics as magics
-    import _cellwright_observation as observation
-    import _cellwright_traffic as traffic
+from cellwright.guest import (
+    file_stamps,
+    helpers,
+    holdings,
+    keeping,
+    layer,
+    magics,
+    observation,
+    outcome,
+    traffic,
+    workspace_folder,
+)
+from cellwright.guest.constants import TRACKING_KEY
 
 _shell: Any = None
 _present: _Execution | None = None
@@ -46,15 +38,13 @@ def install(shell: Any) -> None:
 
 
 def _find_the_folder() -> None:
-    file_stamps.begin(
-        sys.modules["_cellwright_outcome"]._top, sys.modules["_cellwright_layer"]._layer
-    )
+    file_stamps.begin(workspace_folder.top, layer.folder)
 
 
 def _before(info: Any) -> None:
     global _present
-    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(conventions.MARK)
-    run = sys.modules["_cellwright_outcome"].request_key()
+    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(TRACKING_KEY)
+    run = outcome.request_key()
     # A magic may run a cell within the cell.
     if terms and not (_present and _present.run == run):
         _end(has_succeeded=False)
@@ -66,7 +56,7 @@ def _before(info: Any) -> None:
 def _after(result: Any) -> None:
     if _present and (result is None or result.info is _present.info):
         _end(has_succeeded=bool(result and result.success))
-        _shell.payload_manager.write_payload({"source": conventions.MARK, "report": _last})
+        _shell.payload_manager.write_payload({"source": TRACKING_KEY, "report": _last})
 
 
 def _end(has_succeeded: bool) -> None:

@@ -15,20 +15,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, file_stamps, unwatched, watcher_link
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_unwatched as unwatched
-    import _cellwright_watcher_link as watcher_link
+from cellwright.guest import conventions, file_stamps, unwatched, watcher_link
 
 # Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
 _NAMED_FILES = 2000
-_PLUMBING = re.compile(r"_cellwright_\w+|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
-_OURS = re.compile(r"_cellwright_\w+")
+_PLUMBING = re.compile(r"_cellwright\..*|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
+_OURS = re.compile(r"_cellwright\..*")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 Stamps = dict[str, "str | None"]

@@ -7,9 +7,10 @@ import ipaddress
 import os
 import re
 import socket
-import sys
 import threading
 from typing import Any
+
+from cellwright.guest import witness
 
 _LOCAL_NAMES = ("", "localhost", socket.gethostname())
 _DOWNLOAD = re.compile(r"\b(?:curl|wget|gdown|aria2c|git +clone)\b.*?://(?:[^/@\s]*@)?([\w.:-]+)")
@@ -18,10 +19,6 @@ _REFUSAL = b"HTTP/1.1 403 A clean run has no network\r\nContent-Length: 0\r\n\r\
 _others_ports: set[int] = set()
 # Each port on which nothing listened, with the cell that tried it. A server may be starting.
 _unanswered: dict[int, str] = {}
-
-
-def _witness() -> Any:
-    return sys.modules["_cellwright_witness"]
 
 
 def begin() -> None:
@@ -42,7 +39,7 @@ def _turn_away(listener: socket.socket) -> None:
             connection.settimeout(5)
             request = connection.recv(8192).decode("latin-1")
             host = re.match(r"\S+ (?:\w+://)?(?:[^/@\s]*@)?([\w.:-]+)", request)
-            _witness().note("network", host[1] if host else "a host")
+            witness.note("network", host[1] if host else "a host")
             connection.sendall(_REFUSAL)
 
 
@@ -64,7 +61,7 @@ def _is_local(host: str) -> bool:
 
 
 def _stop(destination: str) -> None:
-    _witness().note("network", destination)
+    witness.note("network", destination)
     raise ConnectionRefusedError(f"A clean run has no network, so it cannot reach {destination}")
 
 
@@ -82,18 +79,18 @@ def connecting(address: Any) -> None:
     if port in _listening():
         _unanswered.pop(port, None)
     elif os.path.exists("/proc/net/tcp"):
-        _unanswered.setdefault(port, _witness().cell)
+        _unanswered.setdefault(port, witness.cell)
 
 
 def inspect_command(line: str) -> None:
     if download := _DOWNLOAD.search(line):
         host, _, port = download[1].partition(":")
         if _is_local(host) and port.isdigit() and int(port) not in _others_ports:
-            _unanswered.setdefault(int(port), _witness().cell)
+            _unanswered.setdefault(int(port), witness.cell)
         else:
-            _witness().note("network", download[1])
+            witness.note("network", download[1])
 
 
 def finish() -> None:
     for port in _unanswered.keys() - _listening():
-        _witness().note("network", f"localhost:{port}", _unanswered[port])
+        witness.note("network", f"localhost:{port}", _unanswered[port])

@@ -10,16 +10,9 @@ import contextlib
 import os
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import access_record, conventions, file_rules, file_stamps, path_resolver
-else:
-    import _cellwright_access_record as access_record
-    import _cellwright_conventions as conventions
-    import _cellwright_file_rules as file_rules
-    import _cellwright_file_stamps as file_stamps
-    import _cellwright_path_resolver as path_resolver
+from cellwright.guest import access_record, conventions, file_rules, file_stamps, path_resolver
 
 _HEARD_IN_FULL = frozenset(
     """__future__ __main__ _collections _csv _functools _io _json _operator _random _struct abc

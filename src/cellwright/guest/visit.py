@@ -13,30 +13,21 @@ import inspect
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-# The daemon imports this too, for its constants.
-if TYPE_CHECKING or __package__:
-    from cellwright.guest import borrowing
-else:
-    import _cellwright_borrowing as borrowing
-
-BEGUN = ".begun"
-# Ignored by default. We listen for it only during a visit, so it can never stop a person's cell.
-INTERRUPT = signal.SIGURG
-# The processes that a visit starts have its ticket in this variable.
-TICKET_VARIABLE = "CELLWRIGHT_VISIT"
+from cellwright.guest import borrowing, routing
+from cellwright.guest.shared_protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
 
 _shell: Any = None
-_routing: Any = None
 # Where each workspace's last cell left off.
 _working_folders: dict[str, str] = {}
 _is_interruptible = False
 
 
 def install(shell: Any) -> None:
-    global _shell, _routing
-    _shell, _routing = shell, borrowing.guest("routing")
+    global _shell
+    _shell = shell
+    routing.install(shell)
     handlers = shell.kernel.shell_handlers
     # A widget's callback is the person's code too.
     for kind in ("execute_request", "comm_msg"):
@@ -50,10 +41,10 @@ def whereabouts() -> dict[str, Any]:
 def _for_both(handle: Any) -> Any:
     async def handle_either(stream: Any, identity: Any, request: Any) -> None:
         global _is_interruptible
-        terms = request.get("metadata", {}).get(_routing.MARK)
+        terms = request.get("metadata", {}).get(REQUEST_KEY)
         with contextlib.ExitStack() as undo:
             if not terms:
-                undo.enter_context(_routing.belonging_to(None))
+                undo.enter_context(routing.belonging_to(None))
             elif _claim(undo, terms):
                 _arrange(undo, request, terms)
                 _is_interruptible = True
@@ -84,7 +75,7 @@ def _claim(undo: contextlib.ExitStack, terms: dict[str, Any]) -> bool:
 def _arrange(undo: contextlib.ExitStack, request: Any, terms: dict[str, Any]) -> None:
     undo.callback(signal.signal, INTERRUPT, signal.signal(INTERRUPT, _interrupt) or signal.SIG_DFL)
     borrowing.borrow(undo, _shell, terms["layer"])
-    undo.enter_context(_routing.diverted(request))
+    undo.enter_context(routing.diverted(request))
     borrowing.spare_history(undo, _shell, request["content"]["code"])
     _enter_folder(undo, terms)
     borrowing.keep_items(undo, os.environ, TICKET_VARIABLE)

@@ -15,28 +15,19 @@ import re
 import socket
 import stat
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import (
-        access_record,
-        conventions,
-        left_open,
-        on_demand,
-        path_resolver,
-        project_guard,
-        shared_inputs,
-        syscalls,
-    )
-else:
-    import _cellwright_access_record as access_record
-    import _cellwright_conventions as conventions
-    import _cellwright_left_open as left_open
-    import _cellwright_on_demand as on_demand
-    import _cellwright_path_resolver as path_resolver
-    import _cellwright_project_guard as project_guard
-    import _cellwright_shared_inputs as shared_inputs
-    import _cellwright_syscalls as syscalls
+from cellwright.guest import (
+    access_record,
+    conventions,
+    left_open,
+    on_demand,
+    path_resolver,
+    project_guard,
+    shared_inputs,
+    syscalls,
+)
+from cellwright.guest.constants import OWN_CALL, WATCHER_PATH
 
 _HERE = syscalls.AT_FDCWD & 0xFFFFFFFF
 _NO_FOLLOW, _FOLLOW, _EXCHANGE, _NO_REPLACE = 0x100, 0x400, 2, 1
@@ -214,11 +205,11 @@ class Watcher:
         whole = self._absolute(at, text)
         if not flags & _WRITING and self._is_quiet(whole):
             return None
-        if text.startswith(conventions.WATCHER):
-            return json.dumps(self._serve(text[len(conventions.WATCHER) :])).encode()
+        if text.startswith(WATCHER_PATH):
+            return json.dumps(self._serve(text[len(WATCHER_PATH) :])).encode()
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         path = self._resolve(whole, not (flags & os.O_NOFOLLOW or is_exclusive))
-        kind, is_own = self._paths.kind(path.real), at & 0xFFFFFFFF == syscalls.OWN_CALL
+        kind, is_own = self._paths.kind(path.real), at & 0xFFFFFFFF == OWN_CALL
         is_created = kind is None and flags & os.O_CREAT
         if not (is_own or flags & _WRITING):
             self._seeking(path, flags & (os.O_DIRECTORY | os.O_PATH) == os.O_DIRECTORY)

@@ -1,9 +1,9 @@
 """The watcher's process.
 
-    python watcher_main.py TERMS_FILE COMMAND...   runs the command, whose keeper sends the listener
-    python watcher_main.py -  SOCKET               for a kernel that puts the filter on itself
+python watcher.py OPTIONS_FILE COMMAND...   runs the command, whose supervisor sends the listener
+python - SOCKET OPTIONS                     for a kernel that puts the filter on itself
 
-The terms are JSON, and hold the sources of the modules that the watcher needs.
+The options are JSON. Imports are late, so that the command starts before them.
 """
 
 from __future__ import annotations
@@ -11,7 +11,10 @@ from __future__ import annotations
 import _socket
 import os
 import sys
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _PASS_CREDENTIALS = 16
 
@@ -37,17 +40,6 @@ def _spawn(command: list[str]) -> tuple[int, int]:
     return child, channel
 
 
-def _load(place: str) -> dict[str, Any]:
-    import json
-
-    with open(0 if place == "-" else place, "rb") as file:
-        terms: dict[str, Any] = json.load(file)
-    for name, source in terms.pop("sources").items():
-        module = sys.modules[name] = type(sys)(name)
-        exec(compile(source, f"<{name}>", "exec"), vars(module))
-    return terms
-
-
 def _receive(channel: Any) -> tuple[int, int] | None:
     """The listener, and the id of the process that sent it."""
     import struct
@@ -59,12 +51,10 @@ def _receive(channel: Any) -> tuple[int, int] | None:
     return struct.unpack_from("i", given[0])[0], struct.unpack_from("i", given[1])[0]
 
 
-def _watch(terms: dict[str, Any], descriptor: int, process: int, child: int) -> None:
+def _watch(watcher: Any, descriptor: int, child: int) -> None:
     import select
     import threading
 
-    listener = sys.modules["_cellwright_syscalls"].Listener(descriptor)
-    watcher = sys.modules["_cellwright_watcher"].Watcher(listener, terms, process)
     # With no events asked for, it tells only that the last watched process has gone.
     ending = select.poll()
     ending.register(descriptor, 0)
@@ -90,21 +80,26 @@ def _watch(terms: dict[str, Any], descriptor: int, process: int, child: int) -> 
 
 
 def main() -> None:
-    place, *command = sys.argv[1:]
-    if place == "-":
-        child, number = 0, int(command[0])
-    else:
-        child, number = _spawn(command)
+    is_inside_kernel = sys.argv[0] == "-"
+    child, number = (0, int(sys.argv[1])) if is_inside_kernel else _spawn(sys.argv[2:])
     os.chdir("/")
-    terms = _load(place)
+    import json
+
+    from cellwright.guest import syscalls, watcher
+
     channel = _socket.socket(fileno=number)
-    if place == "-":
+    if is_inside_kernel:
+        options = json.loads(sys.argv[2])
         # Code that ends or waits for its own children must not meet us.
         if os.fork():
             os._exit(0)
         channel.send(b"R")
+    else:
+        with open(sys.argv[1], "rb") as file:
+            options = json.load(file)
     if received := _receive(channel):
-        _watch(terms, *received, child)
+        descriptor, process = received
+        _watch(watcher.Watcher(syscalls.Listener(descriptor), options, process), descriptor, child)
     elif child:
         os.waitpid(child, 0)
     os._exit(0)

@@ -12,20 +12,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from cellwright.guest import conventions, overhearing, tripwire, watcher_link, witness
-else:
-    import _cellwright_conventions as conventions
-    import _cellwright_overhearing as overhearing
-    import _cellwright_tripwire as tripwire
-    import _cellwright_watcher_link as watcher_link
-    import _cellwright_witness as witness
+from cellwright.guest import conventions, overhearing, tripwire, watcher_link, witness
 
 # A call that passes through these alone is the cell's own.
 _PLUMBING = re.compile(
-    r"(_cellwright_\w+|os|genericpath|posixpath|pathlib.*|glob|codecs|gzip|bz2|lzma|shutil"
+    r"(_cellwright\..*|os|genericpath|posixpath|pathlib.*|glob|codecs|gzip|bz2|lzma|shutil"
     r"|IPython\.core\.interactiveshell|pandas\.(io\..*|util\._decorators)|PIL\.Image"
     r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)$"
 )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from cellwright.guest.constants import WORKING_FOLDER
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import UNKNOWN, Definition, Flow
@@ -11,7 +12,6 @@ from cellwright.notebook.static_analysis import predict
 from cellwright.notebook.trace import (
     ABSENT,
     SCRATCH,
-    WORKING_FOLDER,
     ResourceVersion,
     is_file,
     is_variable,

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from cellwright.guest.constants import WORKING_FOLDER
 from cellwright.text import shorten
 
 # No cell can have this id.
 SCRATCH = "scratch code"
-# As in guest/conventions.py, which does I/O.
-WORKING_FOLDER = "setting:*:%cd:"
 
 
 class ResourceVersion(NamedTuple):

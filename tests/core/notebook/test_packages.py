@@ -266,7 +266,7 @@ def test_installs_in_cells_just_work(site, index):
         "!pip install absent\nprint('went' + ' on')": "absent",
         "!pip install -r none.txt": "none.txt cannot be read",
         "%pip uninstall -y spelt0": "cannot be uninstalled",
-        "input(__import__('_cellwright_pip_commands').MARK + '[1') + 1": "TypeError",
+        "input('\\x1ecellwright-packages ' + '[1') + 1": "TypeError",
     }.items():
         reply = agent.finish("run_code", code=code, scratch=True)
         assert (reply.status, cause in reply, "went on" in reply) == ("error", True, False), reply

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from cellwright.core.access.caller import SYSTEM
 from cellwright.core.documents.stored_notebook import StoredNotebook
-from cellwright.guest.conventions import MARK, WORKING_FOLDER, stamp_of_content
+from cellwright.guest.constants import TRACKING_KEY, WORKING_FOLDER
+from cellwright.guest.conventions import stamp_of_content
 from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
@@ -28,18 +29,11 @@ from cellwright.notebook.trace import (
     is_variable,
 )
 from cellwright.runtimes.api.kernel import Message
-from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied, guest_source
-from cellwright.runtimes.watcher_sources import watcher_sources
+from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.text import some
 
 _log = logging.getLogger(__name__)
-# In the order in which they import each other.
-GUESTS = (
-    *("conventions", "magics", "names", "effects", "generators", "watcher_link", "file_stamps"),
-    *("path_resolver", "access_record", "file_rules", "unwatched", "traffic", "natures"),
-    *("fingerprints", "data_prints", "habits", "helpers", "holdings", "observation", "packing"),
-    *("keeping", "tracking"),
-)
 _REPORT_SECONDS = 10
 
 
@@ -74,6 +68,11 @@ class Report(BaseModel):
     unusable: str | None = None
 
 
+async def install_hooks(client: KernelClient) -> None:
+    module = "shared_dataflow" if client.kernel.channel.is_shared else "tracking"
+    await client.load(module, install=True)
+
+
 class Dataflow:
     def __init__(self, notebook: StoredNotebook) -> None:
         self._notebook = notebook
@@ -101,18 +100,15 @@ class Dataflow:
 
     async def settle_in(self, client: KernelClient, is_adopted: bool) -> None:
         self.forget()
-        await client.add_guests(*GUESTS)
+        await install_hooks(client)
         if is_adopted:
             await self.look(client, is_shared=False)
 
     async def watch_from_within(self, client: KernelClient) -> str:
         """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
-        sources = json.dumps(watcher_sources())
-        return str(
-            await client.ask(
-                "watcher_link", "watch_this_kernel", guest_source("watcher_main"), sources
-            )
-        )
+        await client.load("watcher_start")
+        scripts = script("guest.watcher_main"), script("guest.watcher_trial")
+        return str(await client.ask("watcher_start", "watch_this_kernel", *scripts))
 
     def forget(self) -> None:
         self._held, self._shelf = {}, {}
@@ -267,7 +263,7 @@ def _has_content(thing: str, version: ResourceVersion) -> bool:
 def _report_in(reply: Message) -> Any:
     payloads = reply.get("payload")
     ours = (p for p in payloads if isinstance(p, dict)) if isinstance(payloads, list) else ()
-    return next((p.get("report") for p in ours if p.get("source") == MARK), None)
+    return next((p.get("report") for p in ours if p.get("source") == TRACKING_KEY), None)
 
 
 def _mark(draft: Draft, overtaken: Mapping[str, str]) -> None:

@@ -22,7 +22,7 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
 from cellwright.core.journal import Journal
 from cellwright.core.project.changes import ProjectChanges
-from cellwright.guest.conventions import MARK
+from cellwright.guest.constants import TRACKING_KEY
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.planning import NamespaceSetup
 from cellwright.notebook.trace import SCRATCH
@@ -182,7 +182,7 @@ class Executor:
             cell.id,
             counted=job.run.kind == "cells",
             allow_input=order.allow_input,
-            metadata={MARK: terms},
+            metadata={TRACKING_KEY: terms},
         )
         status, reply = await supervise(job, self.kernel, client, asyncio.create_task(request))
         return status, reply, await self.dataflow.report_of(client, key, reply)

@@ -16,12 +16,11 @@ from cellwright.runtimes.api.kernel import Kernel, Message
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.kernel.code_bundle import GUEST_VERSION
 from cellwright.store.records import Status
 from cellwright.tasks import Subscribers
 
 _START_SECONDS = 120
-# Raise it when guest code changes so that a running kernel cannot go on with the old.
-_GUEST_VERSION = 1
 
 
 class KernelManager:
@@ -88,10 +87,10 @@ class KernelManager:
                     if self._machine.current.remote and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
-                        await client.ask("outcome", "add_import_folders", *folders)
+                        await client.ask("workspace_folder", "add_import_folders", *folders)
                     self.on_environment.notify(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
-                self._manifest.guest_version, self._manifest.open_files = _GUEST_VERSION, []
+                self._manifest.guest_version, self._manifest.open_files = GUEST_VERSION, []
                 self._manifest.kernels_started += 1
                 self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
             except BaseException as error:
@@ -135,7 +134,7 @@ class KernelManager:
             return None
         client = KernelClient(kernel, self._on_message)
         self._attach(client)
-        if self._manifest.guest_version != _GUEST_VERSION:
+        if self._manifest.guest_version != GUEST_VERSION:
             await self.stop(SYSTEM, "An earlier Cellwright had started it", politely=True)
             return None
 

@@ -18,7 +18,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import FileGrants
 from cellwright.core.access.project_root import MEMBERS_FOLDER, root_folder
 from cellwright.core.access.workspace_names import default_notebook
-from cellwright.core.execution.dataflow import GUESTS
+from cellwright.core.execution.dataflow import install_hooks
 from cellwright.core.machines.launcher import default_python, folder_of
 from cellwright.core.project.kind import policy_against_project
 from cellwright.errors import Refusal
@@ -201,7 +201,7 @@ async def _start(spare: _Spare) -> object:
             kernel.process.end_with_daemon(True)
             spare.client = KernelClient(kernel, lambda message: None)
             await spare.client.get_ready(launch.start_folder)
-            await spare.client.add_guests(*GUESTS)
+            await install_hooks(spare.client)
             return await _installed(spare.client)
     except _FAILURES as failure:
         _log.debug("The spare kernel did not start: %s", failure)

@@ -25,7 +25,7 @@ from cellwright.core.publishing.result import GateFile
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
-from cellwright.guest.pip_commands import MARK
+from cellwright.guest.constants import INSTALL_PROMPT
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, names_a_draw, shell_commands
 from cellwright.notebook.ipynb import for_file
@@ -39,11 +39,6 @@ from cellwright.store.records import RunStatus
 from cellwright.text import duration, encodable
 
 _GUEST_SECONDS = 120
-# In the order in which they import each other.
-_GUESTS = (
-    *("conventions", "watcher_link", "clean_setup", "folder_use", "imports", "tripwire"),
-    *("overhearing", "generators", "chance", "another_day", "witness", "witness_hooks"),
-)
 
 
 @dataclass(frozen=True)
@@ -223,7 +218,7 @@ class CleanRun:
             async with asyncio.timeout(_GUEST_SECONDS):
                 await client.get_ready(self._candidate.start_folder)
                 found = await client.ask("layer", "settle_in", self._packages.path)
-                await client.add_guests(*_GUESTS)
+                await client.load("recorder", "another_day")
                 if self._is_remote:
                     await self._workspace.dataflow.watch_from_within(client)
                 is_watched = await client.ask("watcher_link", "is_watched")
@@ -237,7 +232,7 @@ class CleanRun:
                 given = self._candidate.context.imports.model_dump_json()
                 imports = await client.ask("clean_setup", "redirect_imports", self._root, given)
                 self._imports = LocalImports.model_validate(imports)
-                image = await client.ask("witness", "begin", json.dumps(options))
+                image = await client.ask("recorder", "begin", json.dumps(options))
                 if days_later:
                     await client.ask("another_day", "begin", str(days_later))
             environment = Environment.model_validate(found)
@@ -261,7 +256,7 @@ class CleanRun:
         async def run() -> Message:
             scans = shell_commands, imported_packages, names_a_draw
             named = cell.id, *(scan(cell.source) for scan in scans)
-            await client.ask("witness", "turn_to", json.dumps(named))
+            await client.ask("recorder", "turn_to", json.dumps(named))
             code = encodable(cell.source)
             return await client.execute(
                 execution.key, code, cell.id, counted=True, allow_input=False
@@ -307,7 +302,7 @@ class CleanRun:
         """A run with no access log counts as failed."""
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
-                logged = await self._client.ask("witness", "finish")
+                logged = await self._client.ask("recorder", "finish")
             outcome.access_log = AccessLog.model_validate(logged)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):
             cause = "The kernel failed after it. Look for code that ends or changes the kernel."
@@ -330,8 +325,9 @@ class CleanRun:
         content = self._workspace.redactor.redact(message["content"])
         if message["msg_type"] != "input_request":
             self._outputs.apply(cell, message["msg_type"], content)
-        elif self._install is None and (prompt := str(content.get("prompt"))).startswith(MARK):
-            self._install = asyncio.create_task(self._answer(cell, prompt.removeprefix(MARK)))
+        elif self._install is None and str(content.get("prompt")).startswith(INSTALL_PROMPT):
+            request = content["prompt"].removeprefix(INSTALL_PROMPT)
+            self._install = asyncio.create_task(self._answer(cell, request))
 
     async def _answer(self, cell: str, request: str) -> None:
         answer = await self._packages.answer(cell, request)

@@ -42,7 +42,7 @@ from cellwright.core.workspaces.questions import Questions
 from cellwright.core.workspaces.services import Services
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.guest.pip_commands import MARK
+from cellwright.guest.constants import INSTALL_PROMPT
 from cellwright.notebook.document import Document
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.files import CHANGES_FOLDER
@@ -123,7 +123,7 @@ class Workspace:
         self.packages = Packages(
             journal, manifest, notebook, self.file, *running, permissions, redactor
         )
-        self.stdin.route(MARK, CellInstalls(self.packages, kernel))
+        self.stdin.route(INSTALL_PROMPT, CellInstalls(self.packages, kernel))
         rules = permissions, self.approvals, services.budgets
         self.budget = BudgetEnforcer(
             journal, manifest, jobs, machine, kernel, *rules, self.state_folder, self.close

@@ -16,7 +16,7 @@ from cellwright.policy.requirements import Distribution, Pin, without_passwords
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.interface import Interface
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.text import shorten
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Layer(Interface):
 
     async def survey(self, way: InstallOptions, generation: str = "current") -> InstalledPackages:
         return await self._step(
-            way, InstalledPackages, "survey", guest_source("inventory"), generation
+            way, InstalledPackages, "survey", script("guest.inventory"), generation
         )
 
     async def resolve(

@@ -16,9 +16,8 @@ from pydantic import BaseModel
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.guest.pip_commands import MARK
-from cellwright.guest.tab import SCRATCH
-from cellwright.guest.tab_cells import ASKING
+from cellwright.guest.constants import INSTALL_PROMPT
+from cellwright.guest.tab_protocol import ASKING, SCRATCH
 from cellwright.notebook.outputs import Output, stream
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.api.tab import same_text
@@ -152,7 +151,7 @@ class TabChannel(Channel, Process):
         if "pip" in code:
             for install in await self._helpers.ask(list[str], "installs", code, kernel=self.kernel):
                 self._input = asyncio.Future()
-                self._emit(request.key, "input_request", {"prompt": MARK + install})
+                self._emit(request.key, "input_request", {"prompt": INSTALL_PROMPT + install})
                 answers[install] = await self._input
         return answers
 

@@ -16,17 +16,17 @@ from pydantic import BaseModel
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.guest.tab import HELPER, MISSING, packed, unpacked
+from cellwright.guest.tab_protocol import HELPER, MISSING, packed, unpacked
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.waits import current_waits
 from cellwright.runtimes.colab_tab.bridge import TabFailed, TabNotConnected
 from cellwright.runtimes.colab_tab.tab import ColabTab
-from cellwright.runtimes.kernel.client import GUEST_MODULES, KernelDied, installing
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.kernel.client import KernelDied
+from cellwright.runtimes.kernel.code_bundle import loading, reference, script
 from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")
-_TAB_GUESTS = ("borrowing", "tab_cells", "tab_secrets")
+_GUEST = "guest.tab"
 _WORKER = "runtimes.worker.tab_main"
 # A failing cell makes the kernel drop those behind it, and a person may stop one of ours.
 _ATTEMPTS = 4
@@ -134,7 +134,7 @@ class HelperCells(Rpc):
 
     async def _initialize(self, patient: bool) -> None:
         with suppress(_Missing):
-            guests = installing("tab", dormant=(*GUEST_MODULES, *_TAB_GUESTS))
+            guests = loading(_GUEST, install=True)
             code = base64.b64encode(zlib.compress(guests.encode())).decode()
             unpacking = f"__import__('zlib').decompress(__import__('base64').b64decode({code!r}))"
             first = f"__import__('builtins').exec({unpacking}, {{}})\n"
@@ -153,7 +153,7 @@ class HelperCells(Rpc):
         while len(answer) < length:
             call = [] if answer else [function, arguments]
             request = packed([self._name, call_id, len(answer), *call])
-            source = f"{HELPER}\n{first}__import__('_cellwright_tab').serve({request!r})"
+            source = f"{HELPER}\n{first}{reference(_GUEST)}.serve({request!r})"
             piece, length = await self._run_helper(source, call_id, patient)
             answer, self._answered = answer + piece, time.time()
         try:
@@ -184,7 +184,7 @@ class HelperCells(Rpc):
             for output in outputs:
                 data = output.get("data")
                 words = str(data.get("text/plain")).split() if isinstance(data, dict) else []
-                if words == [call_id, MISSING] or "'_cellwright_tab'" in str(output.get("evalue")):
+                if words == [call_id, MISSING] or f"{_GUEST}'" in str(output.get("evalue")):
                     raise _Missing
                 is_answer = len(words) == 3 and words[0] == call_id and words[1].isdecimal()
                 if is_answer and int(words[1]) <= _LONGEST_ANSWER:

@@ -15,15 +15,13 @@ from typing import Any
 
 import psutil
 
-from cellwright.guest.visit import BEGUN, INTERRUPT, TICKET_VARIABLE
+from cellwright.guest.shared_protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.host.bootstrap import moving_in
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.tasks import in_background
 
-# As in guest/routing.py, which cannot be imported without ipykernel.
-_MARK = "cellwright_visit"
 _POLL_SECONDS = 0.2
 # This kernel drops output that a reader is slow to take, where one of ours would wait.
 _QUEUED_MESSAGES = 1000
@@ -73,7 +71,7 @@ class Attachment(Channel, Process):
 
         self._deliver = hear
         request = new_message(uuid.uuid4().hex, "execute_request", evaluation(moving_in()))
-        request["metadata"][_MARK] = None
+        request["metadata"][REQUEST_KEY] = None
         self._requests[request["header"]["msg_id"]] = _Request(request)
         await self._channel.send("shell", request)
         while not reply.done():
@@ -105,7 +103,7 @@ class Attachment(Channel, Process):
         elif kind == "shutdown_request":
             self.kill()
         elif channel == "shell":
-            message["metadata"][_MARK] = None
+            message["metadata"][REQUEST_KEY] = None
             if kind == "execute_request":
                 self._issue_ticket(key, message)
             await self._channel.send(channel, message)
@@ -118,7 +116,7 @@ class Attachment(Channel, Process):
         count = next(self._counts) if content.get("store_history") else None
         content["store_history"] = False
         (ticket := self._tickets / key).touch()
-        message["metadata"][_MARK] = {**self._terms, "ticket": str(ticket)}
+        message["metadata"][REQUEST_KEY] = {**self._terms, "ticket": str(ticket)}
         self._requests[key] = _Request(message, count)
 
     def _receive(self, message: Message) -> None:

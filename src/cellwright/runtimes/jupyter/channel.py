@@ -9,7 +9,8 @@ from typing import Any
 from cellwright import limits
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
 from cellwright.runtimes.jupyter.connection import KernelConnection
-from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
+from cellwright.runtimes.kernel.code_bundle import calling
 from cellwright.text import count, size
 
 
@@ -73,7 +74,7 @@ class RecoveringChannel(Channel):
         # A kernel takes requests in order, so by this answer all that reached it are over.
         with suppress(KernelDied):
             try:
-                asking = calling("tally", "repeat_endings", list(in_doubt))
+                asking = calling("guest.tally", "repeat_endings", list(in_doubt))
                 never_ran = await self._connection.evaluate(asking, patient=True)
             except GuestFailed:
                 # The server has replaced the kernel that had our guest in it.

@@ -24,7 +24,8 @@ from cellwright.runtimes.jupyter.processes import ServerKernelProcess
 from cellwright.runtimes.jupyter.rpc_transport import ServerRpc
 from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
-from cellwright.runtimes.kernel.client import GuestFailed, KernelDied, calling, installing
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
+from cellwright.runtimes.kernel.code_bundle import calling, loading
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS, hardware_of
 from cellwright.runtimes.remote.packages import RemotePackages
@@ -160,8 +161,8 @@ class ServerMachine(RemoteMachine):
         arguments = handle["id"], folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await connection.evaluate(installing("wire", "tally"))
-                await connection.evaluate(calling("tally", "settle_in", *arguments))
+                await connection.evaluate(loading("guest.wire", "guest.tally", install=True))
+                await connection.evaluate(calling("guest.tally", "settle_in", *arguments))
         except BaseException as error:
             connection.close()
             if isinstance(error, KernelDied | GuestFailed | TimeoutError):

@@ -5,28 +5,20 @@ import asyncio
 import json
 import signal
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
-from importlib import resources
 from typing import Any, Literal
 
-from cellwright.guest.keeper import WATCHER_DIED
+from cellwright.guest.constants import WATCHER_DIED
 from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
+from cellwright.runtimes.kernel.code_bundle import calling, loading
 
-GUEST_MODULES = ("wire", "describe", "outcome", "inventory", "layer", "pip_commands", "no_terminal")
+_HOOK_MODULES = (
+    *("wire", "describe", "outcome"),
+    *("layer", "pip_commands", "no_terminal"),
+)
 _LAST_WORDS_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 2
-
-# Evaluated as an expression, in a namespace of its own, to leave the user's untouched.
-_INSTALL_GUEST = """
-import sys, types, IPython
-for name, source in sources.items():
-    if name not in sys.modules:
-        module = sys.modules[name] = types.ModuleType(name)
-        exec(compile(source, "<" + name + ">", "exec"), module.__dict__)
-        if hasattr(module, "install") and name in active:
-            module.install(IPython.get_ipython())
-"""
 
 
 class KernelDied(Exception):
@@ -35,29 +27,6 @@ class KernelDied(Exception):
 
 class GuestFailed(Exception):
     """Guest code raised, or its answer was not what it sends."""
-
-
-def guest_source(module: str) -> str:
-    return (resources.files("cellwright.guest") / f"{module}.py").read_text(encoding="utf-8")
-
-
-def installing(*modules: str, dormant: Sequence[str] = ()) -> str:
-    """An expression that puts guest modules in place, unless they are there.
-
-    Those that are `dormant` are loaded, but change nothing yet.
-    """
-    sources = {f"_cellwright_{name}": guest_source(name) for name in (*dormant, *modules)}
-    return running(_INSTALL_GUEST, sources=sources, active=list(sources)[len(dormant) :])
-
-
-def running(statements: str, **names: object) -> str:
-    return f"__import__('builtins').exec({statements!r}, {names!r})"
-
-
-def calling(module: str, function: str, *arguments: object) -> str:
-    """An expression that calls a guest function. `answer_in` reads its result."""
-    call = f"__import__('_cellwright_{module}').{function}(*{arguments!r})"
-    return f"__import__('json').dumps({call})"
 
 
 def evaluation(expression: str) -> Message:
@@ -183,17 +152,18 @@ class KernelClient:
         # Output that is published before our subscription arrives is lost, so ask until heard.
         while not self._hears_output.is_set():
             await self._request("kernel_info_request", {})
-        await self._evaluate(installing(*GUEST_MODULES))
-        await self.ask("outcome", "set_top", start_folder)
+        # A person's kernel has them already, and installs them for one request at a time.
+        if not self.kernel.channel.is_shared:
+            await self.load(*_HOOK_MODULES, install=True)
+        await self.ask("workspace_folder", "locate", start_folder)
 
-    async def add_guests(self, *modules: str) -> None:
-        """In a person's kernel, guest/visit.py installs them for each request."""
-        is_shared = self.kernel.channel.is_shared
-        await self._evaluate(installing(dormant=modules) if is_shared else installing(*modules))
+    async def load(self, *modules: str, install: bool = False) -> None:
+        """Sends modules, named from below guest/, with all that they import."""
+        await self._evaluate(loading(*(f"guest.{name}" for name in modules), install=install))
 
     async def ask(self, module: str, function: str, *arguments: str) -> Any:
         """Call a guest function. Waits for any cell that is running."""
-        return await self._evaluate(calling(module, function, *arguments))
+        return await self._evaluate(calling(f"guest.{module}", function, *arguments))
 
     async def enquire(self, about: Literal["complete", "inspect"], content: Message) -> Message:
         return await self._request(f"{about}_request", content)

@@ -8,6 +8,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from cellwright.guest import constants
 from cellwright.guest.loader import PACKAGE
 
 # Raise it when a running kernel, or a cache entry, cannot be used with the new guest code.
@@ -24,13 +25,20 @@ def _file_of(module: str) -> Path:
 @cache
 def _read(module: str) -> tuple[str, list[str]]:
     """Its source, which now imports from the private package, and the modules that it imports."""
-    source, imported = _file_of(module).read_text(encoding="utf-8"), []
-    for _, base, names in _IMPORT.findall(source):
-        if base and _file_of(base[1:]).exists():
-            imported.append(base[1:])
-        else:
-            imported += [f"{base}.{name}"[1:] for name in re.findall(r"(\w+)(?: as \w+)?", names)]
-    return _IMPORT.sub(rf"\n\1from {PACKAGE}\2 import \3", source), imported
+    imported: list[str] = []
+
+    def rewrite(statement: re.Match[str]) -> str:
+        indent, base, listed = statement.groups()
+        names = re.findall(r"(\w+)(?: as \w+)?", listed)
+        if base == ".guest.constants":
+            # Filled in, so that a sitecustomize, which every process pays for, needs no loader.
+            values = (f"{name} = {getattr(constants, name)!r}" for name in names)
+            return f"\n{indent}{'; '.join(values)}"
+        is_module = base and _file_of(base[1:]).exists()
+        imported.extend([base[1:]] if is_module else (f"{base}.{name}"[1:] for name in names))
+        return f"\n{indent}from {PACKAGE}{base} import {listed}"
+
+    return _IMPORT.sub(rewrite, _file_of(module).read_text(encoding="utf-8")), imported
 
 
 def modules_of(*entries: str) -> list[str]:

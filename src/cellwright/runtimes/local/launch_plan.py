@@ -13,9 +13,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.support.sockets import socket_folder
-from cellwright.runtimes.watcher_sources import watcher_sources
 
 LEASE = "lease"
 SCRIPTS = "in"
@@ -60,8 +59,8 @@ class LaunchPlan:
             return self.hand_over(listener.detach())
 
     def write_guest(self, module: str) -> str:
-        path = self.scripts / f"{module}.py"
-        path.write_text(guest_source(module), encoding="utf-8")
+        path = self.scripts / f"{module.replace('.', '_')}.py"
+        path.write_text(script(f"guest.{module}"), encoding="utf-8")
         return str(path)
 
     def script(self, module: str) -> list[str]:
@@ -77,9 +76,6 @@ class LaunchPlan:
 
     def kept(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
         """The command under a keeper, with its limits and its relay."""
-        self.write_guest("keeper")
-        self.write_guest("relay")
-        self.write_guest("syscalls")
         limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
         arguments = (*limits, self.listen(LEASE), self.grace)
         return [*self.script("entry"), *map(str, arguments), *command]
@@ -87,7 +83,7 @@ class LaunchPlan:
     def watched(self, command: Sequence[str], terms: Mapping[str, object]) -> list[str]:
         """The whole command line under a watcher, which stays outside any sandbox."""
         terms_file = self.run_folder / "watcher.json"
-        terms_file.write_text(json.dumps({**terms, "sources": watcher_sources()}))
+        terms_file.write_text(json.dumps(dict(terms)))
         ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
         return [*ours, self.write_guest("watcher_main"), str(terms_file), *command]
 

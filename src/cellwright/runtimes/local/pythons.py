@@ -13,7 +13,7 @@ from cellwright.runtimes.api.kernel import Process
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.python import PythonTrust
-from cellwright.runtimes.kernel.client import guest_source
+from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.local.kernel_packages import KernelPackages, installed_in, remove_unused
@@ -99,14 +99,14 @@ class Pythons:
         return python
 
     def _startup(self) -> Path:
-        source = guest_source("python_startup")
-        script = self._folder / f"startup-{_digest(source)}" / "site-packages" / "sitecustomize.py"
-        if not script.exists():
-            script.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = script.with_name(os.urandom(4).hex())
+        source = script("guest.python_startup")
+        path = self._folder / f"startup-{_digest(source)}" / "site-packages" / "sitecustomize.py"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_name(os.urandom(4).hex())
             unfinished.write_text(source, encoding="utf-8")
-            unfinished.replace(script)
-        return script.parent
+            unfinished.replace(path)
+        return path.parent
 
 
 class BytecodeSharing:

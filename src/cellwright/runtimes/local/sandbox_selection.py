@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cellwright.errors import Refusal
-from cellwright.guest.conventions import WATCHER
+from cellwright.guest.constants import WATCHER_PATH
 from cellwright.runtimes.local.bubblewrap import Bubblewrap
 from cellwright.runtimes.local.interpreter import inspect
 from cellwright.runtimes.local.landlock import Landlock
@@ -109,7 +109,9 @@ def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None
         view = View(interpreter, open_network=False)
         view.show([plan.scripts])
         view.show([own], "write")
-        targets = map(str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER}end"))
+        targets = map(
+            str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER_PATH}end")
+        )
         check = [*plan.script("self_check"), *targets]
         command = sandbox.command(plan, view, check) if sandbox else plan.kept(check)
         if is_watched:

@@ -1,0 +1,11 @@
+"""What the daemon and request_scope.py have to agree on."""
+
+import signal
+
+# In the metadata of each request of ours.
+REQUEST_KEY = "cellwright_visit"
+BEGUN = ".begun"
+# Ignored by default. We listen for it only during a visit, so it can never stop a person's cell.
+INTERRUPT = signal.SIGURG
+# The processes that a visit starts have its ticket in this variable.
+TICKET_VARIABLE = "CELLWRIGHT_VISIT"
