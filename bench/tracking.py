@@ -13,7 +13,7 @@ from support.emulator import Colab
 
 # There is no setting for this. The kernel sends empty reports, which leaves the daemon idle too.
 UNTRACKED = """
-from _cellwright.guest import tracking as t
+from _cellwright.guest.dataflow import hooks as t
 shell = get_ipython()
 shell.events.unregister("pre_run_cell", t._before)
 shell.events.unregister("post_run_cell", t._after)

@@ -21,11 +21,11 @@ from .ledger import ABSENT, Content
 
 _PIDFD_GETFD = 438
 _LARGE_BYTES, _MOST_ATTEMPTS = 8_000_000, 100
-# It runs inside a pod. A kernel's command is `python launch.py`, and its keeper's only ends so.
+# It runs inside a pod. A kernel's command is `python ipykernel_main.py`; its keeper's ends so.
 _KILL_THE_KERNEL = """python3 -c "
 import glob, os
 for path in glob.glob('/proc/[0-9]*/cmdline'):
-    if open(path).read().partition(chr(0))[2].partition(chr(0))[0].endswith('/launch.py'):
+    if open(path).read().partition(chr(0))[2].partition(chr(0))[0].endswith('/ipykernel_main.py'):
         os.kill(int(path.split('/')[2]), 9)
         print('killed')
 " """
@@ -37,7 +37,10 @@ def kill_a_relay(scene):
 
 
 def kill_a_kernel(scene):
-    _kill_one(scene, lambda words: words[1].endswith("/launch.py") or "ipykernel_launcher" in words)
+    _kill_one(
+        scene,
+        lambda words: words[1].endswith("/ipykernel_main.py") or "ipykernel_launcher" in words,
+    )
 
 
 def kill_a_keeper(scene):

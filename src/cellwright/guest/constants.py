@@ -11,7 +11,7 @@ WATCHER_PATH = "/proc/cellwright/"
 OWN_CALL = 0x7FFFCE11
 # In place of an exit code. No process can have it.
 WATCHER_DIED = 1000
-# How the names of resources begin that are files, as guest/file_stamps.py describes them.
+# How the names of resources begin that are files, as guest/dataflow/file_hashes.py describes them.
 FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
 # The resource for the working folder. Its hash is the path, from the workspace's folder if inside.
 WORKING_FOLDER = "setting:*:%cd:"

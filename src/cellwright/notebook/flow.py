@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from cellwright.guest.generators import GENERATORS
+from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.static_analysis import predict, slice_of
 from cellwright.notebook.trace import ABSENT, ResourceVersion, Trace, is_variable

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import WORKING_FOLDER
-from cellwright.guest.generators import GENERATORS
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import UNKNOWN, Definition, Flow
 from cellwright.notebook.static_analysis import predict

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from cellwright import limits
-from cellwright.guest import generators, magics
-from cellwright.guest.effects import Effects, only_shows
-from cellwright.guest.names import Names, globals_of
+from cellwright.guest.analysis import magics, random_state
+from cellwright.guest.analysis.effects import Effects, only_shows
+from cellwright.guest.analysis.names import Names, globals_of
 
 _CACHED = 512
 
@@ -61,7 +61,7 @@ def _predict(source: str) -> Prediction:
         frozenset(names.may_bind),
         frozenset(effects.with_sources(effects.edits) - names.may_bind),
         "seed(" in effects.calls,
-        bool(generators.DRAWS.search(effects.calls)),
+        bool(random_state.DRAWS.search(effects.calls)),
     )
 
 

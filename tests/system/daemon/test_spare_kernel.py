@@ -33,7 +33,9 @@ def spare_of(site, but=()):
                 if folder.parent == site.home / "workspaces" and folder not in but:
                     commands.setdefault(folder, {})[process.pid] = process.cmdline()
         for folder, by_pid in commands.items():
-            if any(words[1].endswith("launch.py") for words in by_pid.values() if words[1:]):
+            if any(
+                words[1].endswith("ipykernel_main.py") for words in by_pid.values() if words[1:]
+            ):
                 return folder, set(by_pid)
         return None
 

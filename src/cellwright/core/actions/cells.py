@@ -288,7 +288,7 @@ class NotebookAccess:
         if "." in name:
             # An attribute may be a property, which is code.
             workspace.permit(caller, PermissionRequest("cell.execute", name, {"code": name}))
-        answer = await workspace.queue.ask_guest("describe", "variable", name)
+        answer = await workspace.queue.ask_guest("kernel.describe", "variable", name)
         if "summary" not in answer:
             names = some([str(known) for known in answer["names"]], 40) or "none"
             raise Refusal("not_found", f"There is no variable {name}. The variables are: {names}.")

@@ -12,7 +12,7 @@ from cellwright.core.artifacts.consistent_copy import find_original, version_of
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.guest.conventions import HASHED_BYTES
+from cellwright.guest.file_signatures import HASHED_BYTES
 from cellwright.store.artifacts import Artifact
 from cellwright.store.records import Input
 

@@ -1,7 +1,7 @@
 """Puts a file of the registry in a local workspace's folder without storing its bytes again.
 
 A clone has an inode of its own, so nothing done to it reaches the registry. A hard link is safe
-only under the watcher, as guest/shared_inputs.py explains.
+only under the watcher, as guest/watcher/shared_inputs.py explains.
 """
 
 import fcntl
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cellwright import limits
 from cellwright.folder import Entry, Folder
-from cellwright.guest.conventions import SHARED_MODE
+from cellwright.guest.file_signatures import SHARED_MODE
 
 # Less is not worth it, and a common small file would run into the limit on links.
 LEAST_BYTES = 64 * limits.KB

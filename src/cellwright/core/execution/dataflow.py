@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from cellwright.core.access.caller import SYSTEM
 from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import TRACKING_KEY, WORKING_FOLDER
-from cellwright.guest.conventions import stamp_of_content
-from cellwright.guest.generators import GENERATORS
+from cellwright.guest.file_signatures import stamp_of_content
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
 from cellwright.notebook.planning import RunPlanner
@@ -69,7 +69,7 @@ class Report(BaseModel):
 
 
 async def install_hooks(client: KernelClient) -> None:
-    module = "shared_dataflow" if client.kernel.channel.is_shared else "tracking"
+    module = "shared_kernel.dataflow" if client.kernel.channel.is_shared else "dataflow.hooks"
     await client.load(module, install=True)
 
 
@@ -106,9 +106,9 @@ class Dataflow:
 
     async def watch_from_within(self, client: KernelClient) -> str:
         """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
-        await client.load("watcher_start")
-        scripts = script("guest.watcher_main"), script("guest.watcher_trial")
-        return str(await client.ask("watcher_start", "watch_this_kernel", *scripts))
+        await client.load("watcher.remote_start")
+        scripts = script("guest.watcher.watcher_main"), script("guest.watcher.trial")
+        return str(await client.ask("watcher.remote_start", "watch_this_kernel", *scripts))
 
     def forget(self) -> None:
         self._held, self._shelf = {}, {}
@@ -128,7 +128,9 @@ class Dataflow:
         terms = {"is_shared": is_shared, "files": sorted(files), "put_back": final or {}}
         terms["ends_refresh"] = final is not None
         with suppress(KernelDied, GuestFailed, ValidationError):
-            report = Report.model_validate(await client.ask("tracking", "look", json.dumps(terms)))
+            report = Report.model_validate(
+                await client.ask("dataflow.hooks", "look", json.dumps(terms))
+            )
             self._shelf = report.shelf
             self.note_changes({**dict.fromkeys(self._held, ABSENT), **report.held})
 
@@ -138,7 +140,7 @@ class Dataflow:
             found = _report_in(reply)
             if found is None and reply:
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    found = await client.ask("tracking", "last")
+                    found = await client.ask("dataflow.hooks", "last")
             if (report := Report.model_validate(found)).run == key:
                 if report.fault:
                     _log.warning("A cell could not be followed: %s", report.fault)

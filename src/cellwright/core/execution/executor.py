@@ -260,7 +260,7 @@ class Executor:
 async def last_outcome(client: KernelClient, execution: Execution) -> dict[str, Any]:
     with suppress(KernelDied, GuestFailed, TimeoutError):
         async with asyncio.timeout(GUEST_SECONDS):
-            outcome = await client.ask("outcome", "last")
+            outcome = await client.ask("kernel.last_outcome", "last")
         if isinstance(outcome, dict) and outcome.get("request") == execution.key:
             return outcome
     return {}

@@ -87,7 +87,7 @@ class KernelManager:
                     if self._machine.current.remote and not self.is_shared:
                         self.watcher_failure = await self._tracker.watch_from_within(client)
                     if folders := self._manifest.import_folders:
-                        await client.ask("workspace_folder", "add_import_folders", *folders)
+                        await client.ask("kernel.workspace_folder", "add_import_folders", *folders)
                     self.on_environment.notify(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.guest_version, self._manifest.open_files = GUEST_VERSION, []
@@ -118,7 +118,7 @@ class KernelManager:
 
     async def _show_layer(self, client: KernelClient) -> Environment:
         layer = self._machine.current.packages
-        answer = await client.ask("layer", "settle_in", layer.path if layer else "")
+        answer = await client.ask("kernel.package_path", "settle_in", layer.path if layer else "")
         try:
             return Environment.model_validate(answer)
         except ValidationError:

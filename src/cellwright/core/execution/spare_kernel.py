@@ -209,7 +209,7 @@ async def _start(spare: _Spare) -> object:
 
 
 async def _installed(client: KernelClient) -> object:
-    return await client.ask("inventory", "environment", "")
+    return await client.ask("kernel.installed_packages", "environment", "")
 
 
 async def _is_up_to_date(spare: _Spare) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cellwright.core.execution.dataflow import Dataflow
-from cellwright.guest.generators import GENERATORS
+from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
 from cellwright.notebook.planning import NamespaceSetup

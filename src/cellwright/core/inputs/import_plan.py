@@ -15,8 +15,8 @@ from cellwright.core.artifacts.registry import Artifacts, secret_source
 from cellwright.core.artifacts.uris import ArtifactUri, is_uri
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, is_hidden
-from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import FileRules
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.policy.rules import DataClass, highest
 from cellwright.store.artifacts import Artifact
 from cellwright.text import some

@@ -25,7 +25,7 @@ from cellwright.core.project.changes import ProjectChanges
 from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.guest.conventions import SHARED_MODE
+from cellwright.guest.file_signatures import SHARED_MODE
 from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.launch import FileAccess
 from cellwright.runtimes.api.machine import Machine

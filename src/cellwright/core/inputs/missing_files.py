@@ -19,8 +19,8 @@ from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.store.records import Manifest
 from cellwright.text import shorten, some
 

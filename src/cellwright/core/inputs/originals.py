@@ -183,7 +183,7 @@ class Originals:
                     draft.put(replace(draft.cell(cell_id), trace=overtaken[cell_id]))
 
     def _things_touched(self, drift: _Drift) -> Iterator[str]:
-        """As guest/file_stamps.py names them."""
+        """As guest/dataflow/file_hashes.py names them."""
         for path in (*drift.changed, *drift.gained, *drift.gone):
             yield from (f"file:{path}", f"entry:{path}")
             yield from (f"tree:{folder}" for folder in _folders_above(path))

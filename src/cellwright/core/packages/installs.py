@@ -266,7 +266,9 @@ class Packages:
         if self.kernel.client is None:
             return
         try:
-            answer = await self.queue.ask_guest("layer", "outdated", json.dumps(replaced))
+            answer = await self.queue.ask_guest(
+                "kernel.package_path", "outdated", json.dumps(replaced)
+            )
             self.report_outdated(job, TypeAdapter(Outdated).validate_python(answer))
         except (Refusal, ValidationError):
             if replaced:

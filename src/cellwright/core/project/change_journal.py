@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.core.project import snapshots
-from cellwright.guest import conventions
+from cellwright.guest import file_signatures
 from cellwright.guest.file_versions import database_of, read_entries, state_of
 from cellwright.store.file_changes import FileChange, State
 
@@ -83,7 +83,7 @@ def read_journal(top: str, folder: Path, versions: Path) -> Journalled:
 
 
 def is_by_product(path: str) -> bool:
-    return any(map(conventions.is_by_product, path.split("/")))
+    return any(map(file_signatures.is_by_product, path.split("/")))
 
 
 def _is_given_up(kept: str) -> bool:

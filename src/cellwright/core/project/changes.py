@@ -1,6 +1,6 @@
 """Gives each run a journal for its changes to the project, and moves those into the store.
 
-The watcher writes the journals of code, as guest/project_guard.py describes. The daemon writes
+The watcher writes the code's journals (guest/watcher/project_guard.py). The daemon writes
 those of its own changes, and of all code where there is no watcher.
 """
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cellwright import limits
-from cellwright.guest import conventions, file_rules, file_versions
+from cellwright.guest import file_rules, file_signatures, file_versions
 from cellwright.guest.file_versions import State
 from cellwright.text import size
 
@@ -22,7 +22,7 @@ def walk(top: str) -> Iterator[str]:
         with suppress(OSError), os.scandir(os.path.join(top, folder)) as entries:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if entry.name == ".git" or conventions.is_by_product(entry.name):
+                if entry.name == ".git" or file_signatures.is_by_product(entry.name):
                     continue
                 if not (is_folder and file_rules.is_environment(entry.path)):
                     yield folder + entry.name

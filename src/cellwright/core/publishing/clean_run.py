@@ -217,24 +217,26 @@ class CleanRun:
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
                 await client.get_ready(self._candidate.start_folder)
-                found = await client.ask("layer", "settle_in", self._packages.path)
-                await client.load("recorder", "another_day")
+                found = await client.ask("kernel.package_path", "settle_in", self._packages.path)
+                await client.load("clean_run.recorder", "clean_run.date_shift")
                 if self._is_remote:
                     await self._workspace.dataflow.watch_from_within(client)
-                is_watched = await client.ask("watcher_link", "is_watched")
+                is_watched = await client.ask("watcher.watcher_client", "is_watched")
             if self._project and not is_watched:
                 seen = {**seen, **await self._project.place_up_front(room.files)}
             async with asyncio.timeout(_GUEST_SECONDS):
                 if seen:
-                    await client.ask("clean_setup", "arrange", json.dumps(seen))
+                    await client.ask("clean_run.folder_setup", "arrange", json.dumps(seen))
                     present = await self._list_room()
                     self._placed = {path: entry.signature for path, entry in present.items()}
                 given = self._candidate.context.imports.model_dump_json()
-                imports = await client.ask("clean_setup", "redirect_imports", self._root, given)
+                imports = await client.ask(
+                    "clean_run.folder_setup", "redirect_imports", self._root, given
+                )
                 self._imports = LocalImports.model_validate(imports)
-                image = await client.ask("recorder", "begin", json.dumps(options))
+                image = await client.ask("clean_run.recorder", "begin", json.dumps(options))
                 if days_later:
-                    await client.ask("another_day", "begin", str(days_later))
+                    await client.ask("clean_run.date_shift", "begin", str(days_later))
             environment = Environment.model_validate(found)
             return RunOutcome(environment, image and str(image), days_later, self._outputs)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError) as error:
@@ -256,7 +258,7 @@ class CleanRun:
         async def run() -> Message:
             scans = shell_commands, imported_packages, names_a_draw
             named = cell.id, *(scan(cell.source) for scan in scans)
-            await client.ask("recorder", "turn_to", json.dumps(named))
+            await client.ask("clean_run.recorder", "turn_to", json.dumps(named))
             code = encodable(cell.source)
             return await client.execute(
                 execution.key, code, cell.id, counted=True, allow_input=False
@@ -294,7 +296,7 @@ class CleanRun:
     async def _last_failure(self) -> Failure | None:
         with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
             async with asyncio.timeout(_GUEST_SECONDS):
-                last = await self._client.ask("outcome", "last")
+                last = await self._client.ask("kernel.last_outcome", "last")
             return read_failure(self._workspace.redactor.redact(last.get("failure")))
         return None
 
@@ -302,7 +304,7 @@ class CleanRun:
         """A run with no access log counts as failed."""
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
-                logged = await self._client.ask("recorder", "finish")
+                logged = await self._client.ask("clean_run.recorder", "finish")
             outcome.access_log = AccessLog.model_validate(logged)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):
             cause = "The kernel failed after it. Look for code that ends or changes the kernel."

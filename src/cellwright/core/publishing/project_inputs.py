@@ -21,7 +21,7 @@ from cellwright.core.publishing.result import Finding, GateFile
 from cellwright.core.publishing.starting_point import FileSource, StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.guest.conventions import is_by_product
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.runtimes.api.files import Files
 from cellwright.store.contents import Content
 

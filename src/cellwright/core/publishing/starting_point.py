@@ -18,8 +18,8 @@ from cellwright.core.publishing.project_context import SeenFile
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
-from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment, is_git_configuration
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.notebook.trace import SCRATCH, Trace
 from cellwright.runtimes.api.launch import FileAccess
 from cellwright.runtimes.support.sockets import socket_folder
@@ -205,7 +205,7 @@ class StartingPoint:
         return self.earlier[real] if real in self.earlier else self._present(path)
 
     def _present(self, path: str) -> FileSource | None:
-        """By the same rules as guest/on_demand.py."""
+        """By the same rules as guest/watcher/on_demand.py."""
         real = Path(os.path.realpath(f"{self.top}/{path}"))
         folder = next((one for one in self._folders if real.is_relative_to(one.top)), None)
         if folder is None:

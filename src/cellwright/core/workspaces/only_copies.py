@@ -18,8 +18,8 @@ from cellwright.core.journal import Journal
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
-from cellwright.guest.conventions import is_by_product
 from cellwright.guest.file_rules import is_environment
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact, Lineage
 from cellwright.store.records import Manifest

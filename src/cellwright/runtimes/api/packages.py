@@ -80,7 +80,7 @@ class Layer(Interface):
 
     async def survey(self, way: InstallOptions, generation: str = "current") -> InstalledPackages:
         return await self._step(
-            way, InstalledPackages, "survey", script("guest.inventory"), generation
+            way, InstalledPackages, "survey", script("guest.kernel.installed_packages"), generation
         )
 
     async def resolve(

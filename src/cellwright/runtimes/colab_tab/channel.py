@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from cellwright import limits
 from cellwright.errors import Refusal
+from cellwright.guest.colab_tab.protocol import ASKING, SCRATCH
 from cellwright.guest.constants import INSTALL_PROMPT
-from cellwright.guest.tab_protocol import ASKING, SCRATCH
 from cellwright.notebook.outputs import Output, stream
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.api.tab import same_text

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.guest.tab_protocol import HELPER, MISSING, packed, unpacked
+from cellwright.guest.colab_tab.protocol import HELPER, MISSING, packed, unpacked
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.waits import current_waits
 from cellwright.runtimes.colab_tab.bridge import TabFailed, TabNotConnected
@@ -26,7 +26,7 @@ from cellwright.runtimes.kernel.code_bundle import loading, reference, script
 from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")
-_GUEST = "guest.tab"
+_GUEST = "guest.colab_tab.rpc"
 _WORKER = "runtimes.worker.tab_main"
 # A failing cell makes the kernel drop those behind it, and a person may stop one of ours.
 _ATTEMPTS = 4

@@ -9,7 +9,7 @@ from typing import Any
 
 from cellwright import limits
 from cellwright.errors import Refusal
-from cellwright.guest.tab_protocol import HELPER, SCRATCH
+from cellwright.guest.colab_tab.protocol import HELPER, SCRATCH
 from cellwright.notebook import ipynb
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.tab import BrowserTab, ManualAction, TabCell

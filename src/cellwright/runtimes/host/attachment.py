@@ -1,4 +1,4 @@
-"""Our place in a kernel that a person runs. guest/visit.py is the other half."""
+"""Our connection to a person's kernel. guest/shared_kernel/request_scope.py is the other half."""
 
 import asyncio
 import itertools
@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from cellwright.guest.shared_protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
+from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.host.bootstrap import moving_in
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message

@@ -5,5 +5,5 @@ from cellwright.runtimes.kernel.code_bundle import calling, loading
 
 def moving_in() -> str:
     """An expression that prepares the kernel for visits, and says which process it is."""
-    module = "guest.visit"
+    module = "guest.shared_kernel.request_scope"
     return f"{loading(module, install=True)} or {calling(module, 'whereabouts')}"

@@ -1,4 +1,4 @@
-"""Carries Jupyter messages over a connection that can break. guest/tally.py is its other half."""
+"""A kernel channel that survives gaps, with guest/kernel/output_sequence.py as its other half."""
 
 import asyncio
 from collections.abc import Callable
@@ -74,7 +74,7 @@ class RecoveringChannel(Channel):
         # A kernel takes requests in order, so by this answer all that reached it are over.
         with suppress(KernelDied):
             try:
-                asking = calling("guest.tally", "repeat_endings", list(in_doubt))
+                asking = calling("guest.kernel.output_sequence", "repeat_endings", list(in_doubt))
                 never_ran = await self._connection.evaluate(asking, patient=True)
             except GuestFailed:
                 # The server has replaced the kernel that had our guest in it.

@@ -161,8 +161,14 @@ class ServerMachine(RemoteMachine):
         arguments = handle["id"], folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await connection.evaluate(loading("guest.wire", "guest.tally", install=True))
-                await connection.evaluate(calling("guest.tally", "settle_in", *arguments))
+                await connection.evaluate(
+                    loading(
+                        "guest.kernel.message_limits", "guest.kernel.output_sequence", install=True
+                    )
+                )
+                await connection.evaluate(
+                    calling("guest.kernel.output_sequence", "settle_in", *arguments)
+                )
         except BaseException as error:
             connection.close()
             if isinstance(error, KernelDied | GuestFailed | TimeoutError):

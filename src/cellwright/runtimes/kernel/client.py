@@ -14,8 +14,8 @@ from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
 from cellwright.runtimes.kernel.code_bundle import calling, loading
 
 _HOOK_MODULES = (
-    *("wire", "describe", "outcome"),
-    *("layer", "pip_commands", "no_terminal"),
+    *("kernel.message_limits", "kernel.describe", "kernel.last_outcome"),
+    *("kernel.package_path", "kernel.pip_magic", "kernel.no_terminal"),
 )
 _LAST_WORDS_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 2
@@ -155,7 +155,7 @@ class KernelClient:
         # A person's kernel has them already, and installs them for one request at a time.
         if not self.kernel.channel.is_shared:
             await self.load(*_HOOK_MODULES, install=True)
-        await self.ask("workspace_folder", "locate", start_folder)
+        await self.ask("kernel.workspace_folder", "locate", start_folder)
 
     async def load(self, *modules: str, install: bool = False) -> None:
         """Sends modules, named from below guest/, with all that they import."""

@@ -58,7 +58,8 @@ def _code() -> dict[str, dict[str, str]]:
     """The worker, in the form that worker/pod/boot.py takes."""
     worker = f"{reference(_WORKER)}.PodWorker({GUEST_VERSION}, *arguments)"
     start = f"{loading(_WORKER)}\nSteward = lambda *arguments: {worker}"
-    scripts = {name: script(f"guest.{name}") for name in ("entry", "landlock", "launch")}
+    names = "entry", "landlock", "ipykernel_main"
+    scripts = {name: script(f"guest.launch.{name}") for name in names}
     return {"modules": {"_cellwright_start": start}, "scripts": scripts}
 
 

@@ -1,9 +1,9 @@
-"""The sandbox for where user namespaces are refused. guest/landlock.py applies it."""
+"""The sandbox for where user namespaces are refused. guest/launch/landlock.py applies it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from cellwright.guest.landlock import version
+from cellwright.guest.launch.landlock import version
 from cellwright.runtimes.local.launch_plan import LaunchPlan
 from cellwright.runtimes.local.mounts import View, gpu_devices
 
@@ -38,6 +38,13 @@ class Landlock:
         grants += [f"read:{path}" for path in _READ]
         grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]
         network = "open" if view.open_network else "closed"
-        confined = [*plan.script("landlock"), network, *grants, "share:/dev/shm", "--", *command]
+        confined = [
+            *plan.script("launch.landlock"),
+            network,
+            *grants,
+            "share:/dev/shm",
+            "--",
+            *command,
+        ]
         # The keeper stays outside, and so out of the command's reach.
         return plan.kept(confined)

@@ -59,7 +59,7 @@ class LaunchPlan:
             return self.hand_over(listener.detach())
 
     def write_guest(self, module: str) -> str:
-        path = self.scripts / f"{module.replace('.', '_')}.py"
+        path = self.scripts / f"{module.rpartition('.')[2]}.py"
         path.write_text(script(f"guest.{module}"), encoding="utf-8")
         return str(path)
 
@@ -78,14 +78,14 @@ class LaunchPlan:
         """The command under a keeper, with its limits and its relay."""
         limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
         arguments = (*limits, self.listen(LEASE), self.grace)
-        return [*self.script("entry"), *map(str, arguments), *command]
+        return [*self.script("launch.entry"), *map(str, arguments), *command]
 
     def watched(self, command: Sequence[str], terms: Mapping[str, object]) -> list[str]:
         """The whole command line under a watcher, which stays outside any sandbox."""
         terms_file = self.run_folder / "watcher.json"
         terms_file.write_text(json.dumps(dict(terms)))
         ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
-        return [*ours, self.write_guest("watcher_main"), str(terms_file), *command]
+        return [*ours, self.write_guest("watcher.watcher_main"), str(terms_file), *command]
 
     def close(self) -> None:
         while self.descriptors:

@@ -141,7 +141,7 @@ def _shown(search_path: str, view: View | None) -> Iterator[str]:
 
 
 def network_variables(has_proxy: bool) -> dict[str, str]:
-    """For a closed network. guest/outcome.py chooses its advice by CELLWRIGHT_NETWORK."""
+    """With no network. guest/kernel/last_outcome.py bases its advice on CELLWRIGHT_NETWORK."""
     if not has_proxy:
         return {"CELLWRIGHT_NETWORK": "closed"}
     names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")

@@ -1,4 +1,4 @@
-"""Starting a process tree under a keeper (guest/keeper.py), and finding it again."""
+"""Starting a process tree under a keeper (guest/launch/supervisor.py), and finding it again."""
 
 import asyncio
 import shutil

@@ -154,7 +154,11 @@ class LocalMachine(Machine):
             listeners = [plan.listen(f"k-{connection[name]}") for name in _PORTS]
             for listener in listeners:
                 os.set_blocking(listener, False)
-            command = [executable, plan.write_guest("launch"), ",".join(map(str, listeners))]
+            command = [
+                executable,
+                plan.write_guest("launch.ipykernel_main"),
+                ",".join(map(str, listeners)),
+            ]
             command += ["-f", str(connection_file), "--HistoryManager.enabled=False"]
             process = self._start(
                 plan, level, view, launch, command, subprocess.DEVNULL, log.fileno()

@@ -31,7 +31,7 @@ class Python:
     interpreter: Interpreter
     kernel_packages: Path | None = None
     shared_bytecode: Path | None = None
-    # It holds guest/python_startup.py.
+    # It holds guest/launch/python_startup.py.
     startup: Path | None = None
 
     @property
@@ -99,7 +99,7 @@ class Pythons:
         return python
 
     def _startup(self) -> Path:
-        source = script("guest.python_startup")
+        source = script("guest.launch.python_startup")
         path = self._folder / f"startup-{_digest(source)}" / "site-packages" / "sitecustomize.py"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

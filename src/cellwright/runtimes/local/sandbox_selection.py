@@ -112,7 +112,7 @@ def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None
         targets = map(
             str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER_PATH}end")
         )
-        check = [*plan.script("self_check"), *targets]
+        check = [*plan.script("launch.sandbox_probe"), *targets]
         command = sandbox.command(plan, view, check) if sandbox else plan.kept(check)
         if is_watched:
             quiet = list(map(str, view.quiet))

@@ -107,7 +107,7 @@ class RemoteCommand(RemoteProcess):
     async def _start(self, command: str) -> None:
         # An order waits, or it could come before there is anything to obey it.
         async with self._in_order:
-            supervisor = script("guest.keeper")
+            supervisor = script("guest.launch.supervisor")
             await self._rpc.call(NoneType, "processes.start", self._key, command, supervisor)
 
     async def _follow(self, starting: asyncio.Task[None]) -> None:

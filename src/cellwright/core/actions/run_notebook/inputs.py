@@ -15,7 +15,7 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
-from cellwright.guest.conventions import is_by_product
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.notebook.trace import Trace, is_file
 
 # Libraries look for these in every folder above the working one.

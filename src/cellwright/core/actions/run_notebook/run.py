@@ -179,7 +179,7 @@ class NotebookRun:
         # An editable install may have put them on the path.
         import_folders = sorted(known.import_folders - {workspace.manifest.start_folder})
         if import_folders and (client := workspace.kernel.client):
-            await client.ask("workspace_folder", "add_import_folders", *import_folders)
+            await client.ask("kernel.workspace_folder", "add_import_folders", *import_folders)
         files = workspace.machine.files
         for folder in sorted(self._made_folders):
             if not await files.find(folder):

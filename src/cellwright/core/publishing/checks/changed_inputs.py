@@ -16,14 +16,14 @@ from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.result import Finding
 from cellwright.core.publishing.starting_point import StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
-from cellwright.guest import conventions
+from cellwright.guest import file_signatures
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.trace import Trace, in_words
 from cellwright.text import some
 
 # What a trace has in place of a hash.
 _NOT_CONTENT = ("folder", "special", "unreadable")
-_HASH_LENGTH = len(conventions.stamp_of_content([]))
+_HASH_LENGTH = len(file_signatures.stamp_of_content([]))
 
 
 class _Reads:
@@ -133,7 +133,7 @@ class ChangesInProject:
         inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
         later = [path for path in inside if not self._reads.is_written_by(cell, path, True)]
         with suppress(OSError):
-            digest = conventions.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
+            digest = file_signatures.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
             if later and cell.trace and cell.trace.reads[f"folder:{folder}"].hash == digest:
                 self.leftovers[cell.id] = (
                     f"{cell.id} listed {some(sorted(later))}, which a clean run writes only "
@@ -160,7 +160,9 @@ class ChangesInProject:
         with suppress(OSError):
             names = set(os.listdir(f"{self._start.top}/{folder}"))
         paths = {
-            n: posixpath.normpath(f"{real}/{n}") for n in names if not conventions.is_by_product(n)
+            n: posixpath.normpath(f"{real}/{n}")
+            for n in names
+            if not file_signatures.is_by_product(n)
         }
         paths = {name: path for name, path in paths.items() if path != layout.FOLDER}
         newer = {name for name, path in paths.items() if self._is_newer(path, since)}
@@ -178,7 +180,7 @@ class ChangesInProject:
             later = {name for name, writer in made_by.items() if writer >= last}
             for absent in (later, later | {posixpath.basename(self._notebook)}):
                 shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
-                if conventions.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
+                if file_signatures.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
                     return []
         return sorted(added)
 

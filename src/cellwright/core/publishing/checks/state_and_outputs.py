@@ -25,7 +25,7 @@ from cellwright.core.publishing.compare.outputs import (
 from cellwright.core.publishing.result import AppliedMask, Finding, GateFile, GateResult
 from cellwright.core.publishing.waivers import tolerance_of
 from cellwright.folder import is_hidden
-from cellwright.guest.conventions import is_by_product
+from cellwright.guest.file_signatures import is_by_product
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.install_cells import only_pins
 from cellwright.notebook.ipynb import FileCell

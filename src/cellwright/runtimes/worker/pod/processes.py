@@ -90,7 +90,7 @@ class Child(Supervised):
             end.connect(f"ipc://{place}-{port}")
             self.sockets[name] = end
         self._script.write_text(json.dumps(connection))
-        launch = [sys.executable, str(layout.SCRIPTS / "launch.py")]
+        launch = [sys.executable, str(layout.SCRIPTS / "ipykernel_main.py")]
         options = ["-f", str(self._script), "--HistoryManager.enabled=False"]
         return [*launch, ",".join(map(str, listeners)), *options]
 

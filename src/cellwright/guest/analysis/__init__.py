@@ -1,0 +1,1 @@
+"""Static analysis of a cell's code, for the kernel's dataflow hooks and for the daemon."""

@@ -1,0 +1,136 @@
+"""Notes what the cells of a clean run read and write.
+
+The notes come from the watcher's record, and witness_hooks.py adds to them. With no watcher, that
+and overhearing.py are all there is.
+
+| Kind of note | Subject |
+|---|---|
+| read, wrote, listed, pattern | A path in the folder |
+| missed | One that is not there, and that code tried to use |
+| working | A path in the workspace's own folder, looked up by its absolute name |
+| outside, escaped | An absolute path that was read, or written |
+| overheard | One in the workspace's own folder that some process opened meanwhile |
+| copied | A package that was installed from a folder, and not as editable |
+| network, unlocked | A host, or a module that no package owns |
+| raised | The class of an exception that IPython has shown |
+| unseeded | Nothing; the cell is the first to draw a random number with no seed |
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+import threading
+from typing import Any
+
+from cellwright.guest import file_signatures
+from cellwright.guest.clean_run import folder_use
+from cellwright.guest.kernel import workspace_folder
+from cellwright.guest.watcher import watcher_client
+
+_MACHINE = ("/proc", "/sys", "/dev")
+_TIME_ZONES = "/usr/share/zoneinfo"
+_SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/var", "/run", "/nix")
+_SHARED_TEMPORARY = ("/tmp", "/var/tmp")
+
+CODE = re.compile(r"\.(pyc?|so(\.\d+)*)$")
+_WAYS = {
+    "read": file_signatures.READ,
+    "listed": file_signatures.LISTED,
+    "wrote": file_signatures.CHANGED,
+    "missed": file_signatures.LOOKED,
+}
+
+inside = threading.local()
+notes: dict[str, dict[tuple[str, str], None]] = {}
+# Absolute paths that cells looked at. They were inputs if the run has not written them by its end.
+suspects: dict[str, str] = {}
+
+cell = top = room = working = project = _home = ""
+installed: tuple[str, ...] = ()
+# Of no concern: the machine's own files, and Python's.
+passed_over: tuple[str, ...] = ()
+
+began_ns = 0
+is_watched = overhears = False
+use: folder_use.FolderUse
+
+
+def note(kind: str, subject: str, of_cell: str | None = None) -> None:
+    if kind in _WAYS and not is_watched:
+        use.add(subject, _WAYS[kind])
+    if lies_in(subject, f"{room}/home"):
+        subject = subject.replace(f"{room}/home", "~", 1)
+    notes.setdefault(kind, {})[of_cell or cell, subject] = None
+
+
+def lies_in(path: str, *folders: str) -> bool:
+    return any(path == folder or path.startswith(folder + "/") for folder in folders if folder)
+
+
+def is_from_this_run(path: str) -> bool:
+    try:
+        return os.stat(path).st_ctime_ns >= began_ns
+    except OSError:
+        return False
+
+
+def begin(terms: dict[str, Any]) -> None:
+    global top, room, working, installed, project, _home, passed_over
+    global began_ns, is_watched, overhears, use
+    top, project, _home = os.path.realpath(workspace_folder.top), terms["project"], terms["home"]
+    room, working = os.path.dirname(top), os.path.realpath(terms["working"])
+    is_watched = watcher_client.is_watched()
+    overhears = not (is_watched or terms["is_isolated"])
+    use = folder_use.FolderUse(top, is_watched)
+    sites = [path for path in sys.path if path.endswith("-packages")] + [terms["layer"]]
+    folders = [os.path.dirname(os.__file__), *filter(None, sites)]
+    installed = (*folders, *map(os.path.realpath, folders))
+    prefixes = map(os.path.realpath, (sys.prefix, sys.base_prefix))
+    own = [one for one in prefixes if one not in (working, project) and is_original(one)]
+    passed_over = (*installed, *_MACHINE, *own)
+    os.environ.update(HOME=f"{room}/home", TMPDIR=f"{room}/tmp")
+    for name in ("CACHE", "CONFIG", "DATA", "STATE"):
+        os.environ.pop(f"XDG_{name}_HOME", None)
+    tempfile.tempdir = None
+    # By the file system's own clock, which lags behind.
+    with tempfile.TemporaryFile() as marker:
+        began_ns = os.fstat(marker.fileno()).st_ctime_ns
+
+
+@contextlib.contextmanager
+def unheard() -> Any:
+    inside.is_busy = True
+    try:
+        yield
+    finally:
+        inside.is_busy = False
+
+
+def is_data(path: str) -> bool:
+    is_program = is_system(path) and os.access(path, os.X_OK)
+    return os.path.isfile(path) and not is_program and not lies_in(path, _TIME_ZONES)
+
+
+def is_original(path: str) -> bool:
+    """In the workspace's own folder or the project, either of which may hold Cellwright's home."""
+    if lies_in(path, _home):
+        return lies_in(working, _home) and lies_in(path, working)
+    return lies_in(path, working, project) and not lies_in(path, room)
+
+
+def is_system(path: str) -> bool:
+    return lies_in(path, *_SYSTEM, sys.prefix, sys.base_prefix) and not is_original(path)
+
+
+def is_nobodys(path: str) -> bool:
+    return lies_in(path, *_SHARED_TEMPORARY) or is_system(path)
+
+
+def is_scratch(path: str) -> bool:
+    """Programs keep their caches and settings in hidden folders."""
+    is_cache = "/__pycache__" in path or f"{room}/home/." in path
+    return is_cache or lies_in(path, f"{room}/tmp") or path == f"{room}/home"

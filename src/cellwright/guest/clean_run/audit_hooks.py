@@ -1,0 +1,229 @@
+"""What Python's own hooks tell the witness of a clean run.
+
+Only they know whether a cell or a library asked for a file, and what pattern a listing was for.
+With no watcher they also stand in for its record of the folder.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from cellwright.guest import file_signatures
+from cellwright.guest.clean_run import access_log, inotify, network_block
+from cellwright.guest.watcher import watcher_client
+
+# A call that passes through these alone is the cell's own.
+_PLUMBING = re.compile(
+    r"(_cellwright\..*|os|genericpath|posixpath|pathlib.*|glob|codecs|gzip|bz2|lzma|shutil"
+    r"|IPython\.core\.interactiveshell|pandas\.(io\..*|util\._decorators)|PIL\.Image"
+    r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)$"
+)
+
+
+def begin() -> None:
+    for name in ("stat", "lstat", "access"):
+        _notice_calls_of(name)
+    sys.addaudithook(_audit)
+
+
+def _looking_at(texts: Iterable[str]) -> None:
+    for text in texts:
+        with contextlib.suppress(OSError, ValueError):
+            path = os.path.realpath(text)
+            if access_log.lies_in(path, access_log.top):
+                if not (access_log.is_watched or os.path.exists(path)):
+                    access_log.note("missed", os.path.relpath(path, access_log.top))
+                elif not access_log.is_watched:
+                    access_log.use.add(
+                        os.path.relpath(path, access_log.top), file_signatures.LOOKED
+                    )
+            elif access_log.lies_in(path, access_log.room, *access_log.passed_over):
+                continue
+            elif access_log.lies_in(path, access_log.working):
+                access_log.note("working", os.path.relpath(path, access_log.working))
+            else:
+                access_log.suspects.setdefault(path, access_log.cell)
+
+
+def command(line: str) -> None:
+    network_block.inspect_command(line)
+    if not access_log.is_watched:
+        _looking_at(inotify.words_of(line))
+
+
+def _running(code: Any) -> None:
+    if access_log.overhears and sys._getframe(2).f_code.co_name == "run_code":
+        _looking_at(inotify.absolute_paths_in(code))
+
+
+def _is_asked_by_a_cell() -> bool:
+    frame: Any = sys._getframe(1)
+    while frame and _PLUMBING.match(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    return bool(frame) and (
+        frame.f_globals.get("__name__") == "__main__"
+        or access_log.lies_in(frame.f_code.co_filename, access_log.top)
+    )
+
+
+def _is_search_for_modules() -> bool:
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return bool(frame) and frame.f_code.co_filename.startswith("<frozen importlib")
+
+
+def _resolved(given: Any) -> str | None:
+    """None for what is no concern of ours."""
+    if isinstance(given, int):
+        return None
+    name = os.fsdecode(given or ".")
+    if ".." not in name and access_log.lies_in(name, *access_log.passed_over):
+        return None
+    path = os.path.realpath(name)
+    return None if access_log.lies_in(path, *access_log.passed_over) else path
+
+
+def _reading(given: Any, is_listing: bool = False) -> None:
+    if not (path := _resolved(given)) or access_log.is_scratch(path):
+        return
+    if access_log.is_watched and access_log.lies_in(path, access_log.top):
+        # The listing by which Python searches for a module is no part of a result.
+        if is_listing and _is_search_for_modules():
+            watcher_client.ask("search")
+        return
+    exists = os.path.exists(path)
+    if access_log.lies_in(path, access_log.top):
+        access_log.note(
+            "listed" if is_listing else "read" if exists else "missed",
+            os.path.relpath(path, access_log.top),
+        )
+    elif access_log.lies_in(path, access_log.room) and exists:
+        return
+    elif access_log.is_original(path) and not is_listing and not access_log.CODE.search(path):
+        access_log.note("outside", path)
+    elif not access_log.is_from_this_run(path):
+        is_own = path in access_log.suspects or _is_asked_by_a_cell()
+        if access_log.is_system(path):
+            is_input = is_own and access_log.is_data(path)
+        else:
+            # Imports have a check of their own.
+            is_input = is_own or (os.path.isfile(path) and not path.endswith((".py", ".pyc")))
+        if is_input:
+            access_log.note("outside", path)
+
+
+def _writing(given: Any, is_emptied: bool = False) -> None:
+    if not (path := _resolved(given)) or access_log.is_scratch(path):
+        return
+    if access_log.lies_in(path, access_log.top):
+        if not access_log.is_watched:
+            access_log.note("wrote", place := os.path.relpath(path, access_log.top))
+            access_log.use.add(place, file_signatures.REPLACED if is_emptied else 0)
+    elif access_log.is_original(path):
+        access_log.note("escaped", path)
+        raise _Forbidden(f"A clean run cannot change {path}")
+    else:
+        has_climbed_out = access_log.lies_in(
+            path, os.path.dirname(access_log.room)
+        ) and not os.path.isabs(given)
+        if (
+            has_climbed_out
+            or access_log.lies_in(path, access_log.room)
+            or not access_log.is_nobodys(path)
+        ):
+            access_log.note("escaped", path)
+
+
+class _Forbidden(PermissionError):
+    pass
+
+
+def _opening(given: Any, _mode: Any, flags: int) -> None:
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        is_new = flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(given)
+        if not is_new:
+            _reading(given)
+        _writing(given, bool(is_new))
+    elif not flags & os.O_DIRECTORY and not os.path.isdir(given):
+        _reading(given)
+
+
+def _changing_folder(given: Any) -> None:
+    if (path := _resolved(given)) and access_log.is_original(path):
+        access_log.note("outside", path)
+        raise _Forbidden(f"A clean run cannot enter {path}")
+
+
+def _matching(pattern: Any) -> None:
+    if access_log.lies_in(path := os.path.abspath(os.fsdecode(pattern)), access_log.top):
+        access_log.note("pattern", os.path.relpath(path, access_log.top))
+
+
+def _starting(given: Any) -> None:
+    words = [given] if isinstance(given, (str, bytes, os.PathLike)) else given
+    command(" ".join(map(os.fsdecode, words)))
+
+
+def _removing(given: Any, folder: Any = None) -> None:
+    if folder in (None, -1) and access_log.is_original(os.path.abspath(given)):
+        _writing(given)
+
+
+def _renaming(old: Any, new: Any, *_: Any) -> None:
+    if not access_log.is_watched:
+        _reading(old)
+    _removing(old)
+    _writing(new, is_emptied=True)
+
+
+_LISTENERS: dict[str, Any] = {
+    "open": _opening,
+    "os.listdir": lambda path: _reading(path, True),
+    "os.scandir": lambda path: _reading(path, True),
+    "os.rename": _renaming,
+    "os.remove": _removing,
+    "shutil.rmtree": _removing,
+    "os.chdir": _changing_folder,
+    "glob.glob": lambda pattern, *_: _matching(pattern),
+    "pathlib.Path.glob": lambda folder, pattern: _matching(folder / pattern),
+    "pathlib.Path.rglob": lambda folder, pattern: _matching(folder / "**" / pattern),
+    "sqlite3.connect": lambda name: _looking_at([os.fsdecode(name)]),
+    "exec": _running,
+    "subprocess.Popen": lambda _, given, *__: _starting(given),
+    "os.system": _starting,
+    "socket.connect": lambda _, address: network_block.connecting(address),
+    "socket.getaddrinfo": lambda host, *_: network_block.looking_up(host),
+    "socket.gethostbyname": lambda host: network_block.looking_up(host),
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _LISTENERS and access_log.cell and not getattr(access_log.inside, "is_busy", False):
+        # Arguments that we cannot read are ones that the call itself is about to refuse.
+        with access_log.unheard(), contextlib.suppress(TypeError, ValueError, FileNotFoundError):
+            _LISTENERS[event](*arguments)
+
+
+def _notice_calls_of(name: str) -> None:
+    """No audit event tells of `os.path.exists`, behind which a cell can do without a file."""
+    original = getattr(os, name)
+
+    @functools.wraps(original)
+    def noticed(*arguments: Any, **options: Any) -> Any:
+        if access_log.cell and arguments and not getattr(access_log.inside, "is_busy", False):
+            with access_log.unheard(), contextlib.suppress(TypeError):
+                if _is_asked_by_a_cell():
+                    _looking_at([os.fsdecode(arguments[0])])
+        return original(*arguments, **options)
+
+    setattr(os, name, noticed)
+    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        if original in able:
+            able.add(noticed)

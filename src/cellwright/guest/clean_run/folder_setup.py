@@ -1,0 +1,115 @@
+"""Makes a clean run's folder look as the project did, and imports local packages from it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from cellwright.guest.kernel import installed_packages, workspace_folder
+
+
+def arrange(entries_json: str) -> None:
+    """Each entry is as in gate/surroundings.py. A file that is no input is a hole of its size."""
+    top = workspace_folder.top
+    entries = sorted(json.loads(entries_json).items())
+    for place, (is_folder, size, _, _) in entries:
+        path = os.path.join(top, place)
+        with contextlib.suppress(OSError):
+            os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
+            with open(path, "xb") as hole:
+                hole.truncate(size)
+    for place, (is_folder, _, mode, modified) in entries:
+        with contextlib.suppress(OSError, OverflowError):
+            if modified and not is_folder:
+                os.chmod(path := os.path.join(top, place), mode & 0o777 | 0o600)
+                os.utime(path, ns=(modified, modified))
+    importlib.invalidate_caches()
+
+
+def redirect_imports(project: str, given_json: str) -> dict[str, Any]:
+    """Gives those that were given, with what this Python has installed from the project."""
+    top = os.path.realpath(workspace_folder.top)
+    local = json.loads(given_json)
+    folders, renamed = local["folders"], local["renamed"]
+    for entry in list(sys.path) if project else ():
+        if place := _place_in(project, entry, top):
+            sys.path.remove(entry)
+            folders.append(place)
+    for name, source in _mapped(project, top) if project else ():
+        if os.path.splitext(os.path.basename(source))[0] == name:
+            folders.append(os.path.dirname(source) or ".")
+        else:
+            renamed.setdefault(name, source)
+    local["folders"] = list(dict.fromkeys(folders))
+    if not (folders or renamed):
+        return dict(local)
+    local["versions"] = {**dict(_editable_in(project) if project else ()), **local["versions"]}
+    paths = [os.path.normpath(os.path.join(top, place)) for place in local["folders"]]
+    paths.append(_stand_ins(top, renamed, local["versions"]))
+    sites = (n for n, path in enumerate(sys.path) if path.endswith("-packages"))
+    first = next(sites, len(sys.path))
+    sys.path[first:first] = paths
+    # For child processes, where it comes before the environment's own .pth files.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), *paths]))
+    return dict(local)
+
+
+def _place_in(project: str, entry: str, top: str) -> str | None:
+    """None unless it is one of the project's own folders."""
+    path = os.path.realpath(entry) + "/"
+    library = os.path.dirname(os.path.dirname(os.path.realpath(os.__file__)))
+    is_installed = "-packages/" in path or path.startswith((library + "/", os.path.dirname(top)))
+    is_own = os.path.isabs(entry) and path.startswith(project + "/") and not is_installed
+    return os.path.relpath(path, project) if is_own else None
+
+
+def _mapped(project: str, top: str) -> Iterator[tuple[str, str]]:
+    """Takes the project's modules out of the import hooks of setuptools and `editables`."""
+    tables = [vars(m).get("MAPPING") for n, m in sys.modules.items() if n[:12] == "__editable__"]
+    tables += [getattr(finder, "_redirections", None) for finder in sys.meta_path]
+    for table in (table for table in tables if isinstance(table, dict)):
+        for name, source in list(table.items()):
+            if "." not in name and (place := _place_in(project, str(source), top)):
+                del table[name]
+                place = place.removesuffix("/__init__.py")
+                is_module = os.path.isfile(f"{project}/{place}.py")
+                yield name, f"{place}.py" if is_module else place
+
+
+def _editable_in(project: str) -> Iterator[tuple[str, str]]:
+    for site in filter(os.path.isdir, (path for path in sys.path if path.endswith("-packages"))):
+        for record in filter(
+            None, map(installed_packages.RECORD_FOLDER.fullmatch, os.listdir(site))
+        ):
+            source, is_editable = source_folder(f"{site}/{record[0]}")
+            if is_editable and (source + "/").startswith(project + "/"):
+                yield record[1], record[2]
+
+
+def source_folder(dist_info: str) -> tuple[str, bool]:
+    """The folder that a package was installed from, if any, and whether it is editable."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        with open(f"{dist_info}/direct_url.json") as file:
+            origin = json.load(file)
+        folder = os.path.realpath(unquote(urlsplit(origin["url"]).path))
+        return folder, bool(origin["dir_info"].get("editable"))
+    return "", False
+
+
+def _stand_ins(top: str, renamed: dict[str, str], versions: dict[str, str]) -> str:
+    """A folder that serves for their installation, as many a package asks for its own version."""
+    folder = f"{os.path.dirname(top)}/home/.local-imports"
+    os.makedirs(folder)
+    for name, source in renamed.items():
+        os.symlink(f"{top}/{source}", f"{folder}/{name}{'.py' if source.endswith('.py') else ''}")
+    for name, version in versions.items():
+        os.mkdir(record := f"{folder}/{name}-{version}.dist-info")
+        with open(f"{record}/METADATA", "w") as file:
+            file.write(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    return folder

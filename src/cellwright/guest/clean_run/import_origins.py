@@ -1,0 +1,124 @@
+"""Finds out where each module that a clean run imports comes from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import types
+from typing import Any
+
+from cellwright.guest.clean_run import access_log, folder_setup
+from cellwright.guest.kernel import installed_packages
+
+_sites: list[str] = []
+_seen: set[str] = set()
+# The packages that the kernel had loaded before the first cell, as Colab's does pandas.
+_preloaded: set[str] = set()
+_KERNELS_OWN = ("IPython", "ipykernel", "google")
+# For each folder of packages: the imported files in it, each with its first cell.
+_files: dict[str, dict[str, str]] = {}
+
+
+class _LastFinder:
+    """Asked only for what nothing else has found, which a cell may be ready to do without."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        for folder in map(os.path.abspath, sys.path) if path is None else ():
+            if access_log.lies_in(folder, access_log.top):
+                relative = os.path.relpath(f"{folder}/{name}", access_log.top)
+                access_log.note("missed", f"{relative}.py")
+                access_log.note("missed", f"{relative}/__init__.py")
+
+
+def begin(layer: str) -> None:
+    _sites.extend(path for path in sys.path if path.endswith("-packages") or path == layer)
+    _seen.update(sys.modules)
+    for name in _seen.difference(_KERNELS_OWN):
+        if "." not in name and access_log.lies_in(_file_of(name), *_sites):
+            _preloaded.add(name)
+    sys.meta_path.append(_LastFinder)
+
+
+def expect(packages: list[str]) -> None:
+    """A cell imports these. They, and what they use, count as new if they were preloaded."""
+    while packages:
+        if (package := packages.pop()) in _preloaded:
+            _preloaded.remove(package)
+            for name in [name for name in _seen if name.partition(".")[0] == package]:
+                _seen.remove(name)
+                used = (v for v in list(_names_in(name).values()) if type(v) is types.ModuleType)
+                packages += [module.__name__.partition(".")[0] for module in used]
+
+
+def _names_in(module: str) -> Any:
+    try:
+        # A lazy module would load itself if it were asked in the usual way.
+        return object.__getattribute__(sys.modules[module], "__dict__")
+    except (AttributeError, KeyError):
+        return {}
+
+
+def _file_of(module: str) -> str:
+    return file if isinstance(file := _names_in(module).get("__file__"), str) else ""
+
+
+def collect() -> None:
+    for name in sys.modules.keys() - _seen:
+        _seen.add(name)
+        # Colab's own module is part of its image, wherever that keeps it.
+        if name.startswith("google.colab") or not os.path.isfile(file := _file_of(name)):
+            continue
+        path = os.path.abspath(file)
+        if "/.local-imports/" in path:
+            path = os.path.realpath(path)
+        if site := next((site for site in _sites if access_log.lies_in(path, site)), None):
+            _files.setdefault(site, {}).setdefault(path[len(site) + 1 :], access_log.cell)
+        elif access_log.lies_in(path, access_log.top):
+            access_log.note("read", os.path.relpath(path, access_log.top))
+        elif not (
+            access_log.lies_in(path, *access_log.installed) or access_log.is_from_this_run(path)
+        ):
+            access_log.note("unlocked", f"{name.partition('.')[0]} from {_place_of(name, path)}")
+
+
+def _place_of(name: str, path: str) -> str:
+    depth = name.count(".") + 1 + os.path.basename(path).startswith("__init__.")
+    return path.rsplit("/", depth)[0]
+
+
+def distributions() -> dict[str, str]:
+    """`name==version` for each that was imported from, with the first cell that did."""
+    found = {}
+    for site, files in _files.items():
+        owned: set[str] = set()
+        for record in filter(
+            None, map(installed_packages.RECORD_FOLDER.fullmatch, os.listdir(site))
+        ):
+            if own := _owned_by(os.path.join(site, record[0]), record[1], files):
+                found[f"{installed_packages.normalised(record[1])}=={record[2]}"] = files[own[0]]
+                owned.update(map(_top_name, own))
+                source, is_editable = folder_setup.source_folder(os.path.join(site, record[0]))
+                if not is_editable and access_log.lies_in(source, access_log.project):
+                    access_log.note("copied", f"{record[1]} from {source}", files[own[0]])
+        for file, cell in files.items():
+            if _top_name(file) not in owned:
+                owned.add(_top_name(file))
+                access_log.note("unlocked", f"{_top_name(file)} from {site}", cell)
+    return found
+
+
+def _top_name(file: str) -> str:
+    return file.partition("/")[0].partition(".")[0]
+
+
+def _owned_by(folder: str, name: str, files: dict[str, str]) -> list[str]:
+    """In the order of their import. A system's packages often have no list of their files."""
+    with contextlib.suppress(OSError), open(f"{folder}/RECORD", errors="replace") as lines:
+        listed = files.keys() & (line.partition(",")[0] for line in lines)
+        return [file for file in files if file in listed] if listed else []
+    names = [name.lower()]
+    with contextlib.suppress(OSError), open(f"{folder}/top_level.txt") as lines:
+        names += lines.read().lower().split()
+    return [file for file in files if _top_name(file).lower() in names]

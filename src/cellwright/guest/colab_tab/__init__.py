@@ -1,0 +1,1 @@
+"""What runs in the kernel of a person's Colab tab."""

@@ -1,0 +1,133 @@
+"""The cautious way, for a kernel with no watcher: Python's own hooks, and the folder as a whole.
+
+The hooks hear nothing of C libraries, programs or `stat`. So a cell depends on all of the folder
+unless it uses only what is known to open its files through Python.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+from cellwright.guest import file_rules, file_signatures
+from cellwright.guest.dataflow import file_hashes
+from cellwright.guest.watcher import access_record, path_resolver
+
+_HEARD_IN_FULL = frozenset(
+    """__future__ __main__ _collections _csv _functools _io _json _operator _random _struct abc
+    array bisect builtins bz2 calendar cmath collections contextlib copy csv dataclasses datetime
+    decimal enum fractions functools gzip hashlib heapq io itertools json logging lzma math
+    matplotlib numbers numpy operator pandas pickle pprint random re seaborn sklearn statistics
+    string struct sys textwrap time tqdm types typing uuid warnings yaml""".split()  # noqa: SIM905
+)
+# Where those libraries hand a path to C, and where IPython runs what we cannot see.
+_HANDS_ON = re.compile(
+    r"parquet|feather|_orc|_hdf|HDF|_sql|_spss|_xml|_iceberg|^__shell__|^%(?!%?(time|matplotlib))",
+    re.MULTILINE,
+)
+
+
+def is_heard_in_full(libraries: Collection[str], calls: str) -> bool:
+    return not calls or (_HEARD_IN_FULL.issuperset(libraries) and not _HANDS_ON.search(calls))
+
+
+class Refused(PermissionError):
+    pass
+
+
+class Unwatched:
+    """Of one execution. `guard` has the rules for a project's files, if code works in one."""
+
+    def __init__(self, guard: dict[str, Any] | None) -> None:
+        top = file_hashes.top
+        self._record = access_record.AccessRecord(top, path_resolver.PathResolver(top, "", False))
+        self._guard = guard
+        self._rules = file_rules.FileRules(**guard["patterns"]) if guard else None
+        self._before: dict[str, file_signatures.Signature] | None = None
+        self.tree_stamp: str | None = None
+        self.refusals: list[dict[str, str]] = []
+
+    def compare_the_folder(self) -> None:
+        if self._before is None:
+            self._before = file_hashes.scan(file_hashes.top)
+            self.tree_stamp = file_hashes.stamp_of_tree(self._before)
+
+    def set_importing(self, is_importing: bool) -> None:
+        self._record.is_importing = is_importing
+
+    def take(self, left_open: Collection[str]) -> dict[str, Any]:
+        """`left_open` are the files that earlier cells wrote, and may still have open."""
+        record = self._record.take()
+        before = {path: file_hashes.last_signature(path) for path in left_open}
+        now = {path: file_hashes.signature_at(path) for path in left_open}
+        if self._before is not None:
+            before.update(self._before)
+            now.update(file_hashes.scan(file_hashes.top))
+        for path in before.keys() | now.keys():
+            was, found = before.get(path), now.get(path)
+            is_folder = was and found and os.path.isdir(path)
+            if was != found and not is_folder:
+                ways = file_signatures.READ if self._before is None else file_signatures.REPLACED
+                entry = record["paths"].setdefault(path, [0, was, None])
+                entry[0] |= (
+                    0 if entry[0] & file_signatures.CHANGED else file_signatures.CHANGED | ways
+                )
+        return record
+
+    def _path(self, given: Any, folder: Any = None) -> str | None:
+        if isinstance(given, int) or folder not in (None, -1):
+            return None
+        path = os.path.abspath(os.fsdecode(given or "."))
+        if not file_hashes.place_of(path):
+            return None
+        return path if path.startswith(file_hashes.top + "/") else os.path.realpath(path)
+
+    def _require_allowed(self, path: str, is_change: bool) -> None:
+        path = os.path.realpath(path)
+        if not (self._rules and self._guard and path.startswith(file_hashes.top + "/")):
+            return
+        inner, why = path[len(file_hashes.top) + 1 :], None
+        if (
+            self._rules.is_secret(inner)
+            and os.path.isfile(path)
+            and path not in self._guard["read"]
+        ):
+            why = "secret"
+        is_listed = (path + "/").startswith(tuple(f"{one}/" for one in self._guard["protected"]))
+        if is_change and (is_listed or self._rules.is_protected(file_hashes.top, inner)):
+            why = "protected"
+        if why:
+            self.refusals.append({"refused": why, "file": path})
+            raise Refused(13, "Permission denied", path)
+
+    def opening(self, given: Any, _mode: Any, flags: int) -> None:
+        if (path := self._path(given)) and not os.path.isdir(path):
+            is_writing = bool(flags & (os.O_WRONLY | os.O_RDWR))
+            keeps_content = not (is_writing and flags & (os.O_TRUNC | os.O_EXCL))
+            if keeps_content:
+                self._record.used(path, file_signatures.READ)
+            self._require_allowed(path, is_writing)
+            if is_writing:
+                self._record.changing(path, keeps_content)
+
+    def listing(self, given: Any) -> None:
+        if path := self._path(given):
+            self._record.used(path, file_signatures.LISTED)
+
+    def replacing(self, given: Any, folder: Any = None) -> None:
+        if path := self._path(given, folder):
+            self._require_allowed(path, is_change=True)
+            self._record.changing(path, keeps_content=False)
+
+    def making(self, given: Any, _mode: Any, folder: Any = None) -> None:
+        with contextlib.suppress(TypeError):
+            if not os.path.lexists(given):
+                self.replacing(given, folder)
+
+    def renaming(self, old: Any, new: Any, *_: Any) -> None:
+        self.opening(old, None, os.O_RDWR)
+        self.replacing(old)
+        self.replacing(new)

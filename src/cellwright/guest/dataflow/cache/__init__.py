@@ -1,0 +1,1 @@
+"""Saves what a cell did as a cache entry, and loads it again."""

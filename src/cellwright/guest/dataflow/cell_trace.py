@@ -1,0 +1,392 @@
+"""What one execution reads and writes, from its text and from the state before and after it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+import threading
+import time
+from typing import Any
+
+from cellwright.guest.analysis import effects, magics, names, random_state
+from cellwright.guest.constants import WORKING_FOLDER
+from cellwright.guest.dataflow import (
+    file_access,
+    file_hashes,
+    fingerprints,
+    function_effects,
+    kernel_state,
+    user_modules,
+)
+
+_QUICK_SECONDS = 0.02
+_HISTORY = re.compile(r"_+|_\d+|Out")
+_PLOTS = re.compile(r"\.(plot|hist|boxplot)\b|^sns\.", re.M)
+_PYTHON_DRAWS = re.compile(r"rand|choice|shuffle|sample|uniform")
+_SETTINGS_OF = {"seaborn": "matplotlib", "sys": "*", "warnings": "*", "logging": "*"}
+
+
+class Observation:
+    def __init__(self, run: str, terms: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
+        self.run, self.by, self.body, self._source = run, terms["by"], body, source
+        self._has_trace = terms["has_trace"]
+        self._reached: set[Any] = set()
+        self.names = names.Names(body, self._globals_behind)
+        self.effects = effects.Effects(body)
+        own = (d for name in self.names.loaded for d in self.names.definitions.get(name, ()))
+        self._habit = function_effects.Habit(
+            [function_effects.of_codes(self._reached), *map(function_effects.of_definition, own)]
+        )
+        self.calls = f"{self.effects.calls}{self._habit.calls}"
+        reads_history = any(map(_HISTORY.fullmatch, self.names.reads))
+        self.sees_all = effects.looks_names_up(self.effects.calls) or reads_history
+        self.sees_all |= "globals()" in self._habit.calls or len(source) > magics.MOST_CHARACTERS
+        self._draws_unseeded = False
+        self.traffic = file_access.Traffic(terms.get("guard"))
+        self.reads: dict[str, kernel_state.Held] = {}
+        self.writes: dict[str, kernel_state.Held] = {}
+        # Read, and changed in place.
+        self.changed: set[str] = set()
+        # Changed through an object that they share with one of those: their earlier stamps.
+        self.drags: dict[str, str | None] = {}
+        self.libraries: set[str] = set()
+        self._helpers: set[str] = set()
+        self._origins: dict[bool, str] = {}
+        self.seconds = 0.0
+
+    def _globals_behind(self, name: str) -> names.Globals:
+        codes = kernel_state.variable(name).print.codes
+        self._reached |= codes
+        habit = function_effects.of_codes(codes)
+        return habit.loads, habit.stores
+
+    def begin(self) -> None:
+        self._written_files = kernel_state.written_files()
+        self._began_in = kernel_state.notice_working_folder()
+        namespace, found = kernel_state.namespace, self.names
+        if self.sees_all:
+            found.reads |= set(filter(kernel_state.is_users, list(namespace))) - found.binds
+        unsure = found.may_bind - found.binds
+        self._before = {
+            n: kernel_state.variable(n) for n in found.reads | found.late_reads | unsure
+        }
+        self._classes = {n for n in self._before if issubclass(type(namespace.get(n)), type)}
+        # Binding the same object again leaves no mark, unless the name was out of the way.
+        small = [n for n in unsure if self._before[n].stamp and self._before[n].print.is_exact]
+        self._pinned = {name: namespace[name] for name in small if name in namespace}
+        self._swapped = self._pinned.keys() - found.reads - found.late_reads
+        self._states = {
+            thing: random_state.last_state_of(thing) for thing in random_state.GENERATORS
+        }
+        self._threads = set(threading.enumerate())
+        self._called = self._libraries_at_hand()
+        self.traffic.listen(self._called, self.calls)
+        for name in self._swapped:
+            del namespace[name]
+        self._began = time.monotonic()
+
+    def _libraries_at_hand(self) -> set[str]:
+        """Those whose code the cell can get to, as far as shows before it runs."""
+        libraries = set().union(*(one.print.libraries for one in self._before.values()))
+        imports = (*self.effects.imports, *self._habit.imports)
+        libraries |= {name.partition(".")[0] for name in imports}
+        libraries |= user_modules.libraries_of(user_modules.behind(libraries))
+        return libraries - {"builtins", "__main__", ""}
+
+    def stop(self) -> None:
+        self.traffic.stop([file_hashes.path_of(thing) for thing in self._written_files])
+        self.seconds = time.monotonic() - self._began - self.traffic.import_seconds
+        self._rebound = self._swapped & kernel_state.namespace.keys()
+        kernel_state.namespace.update({n: self._pinned[n] for n in self._swapped - self._rebound})
+
+    def conclude(self, has_succeeded: bool) -> None:
+        self.traffic.settle(self._written_files, bool(self._called), self._has_trace)
+        imported = user_modules.notice(self.traffic.read_on_import)
+        bound = self._bound(has_succeeded)
+        self._pinned.clear()
+        self._note_reads(bound, has_succeeded)
+        self._note_files()
+        if user_modules.known:
+            self._note_helpers(imported)
+        self._note_generators(has_succeeded, bool(imported))
+        prints_now = {
+            name: kernel_state.print_now(name) for name in bound & kernel_state.namespace.keys()
+        }
+        assumed = {name: self._assumed_parts(name, now) for name, now in prints_now.items()}
+        self._find_changes(bound, prints_now)
+        function_effects.learn(
+            (code for one in prints_now.values() for code in one.codes), self.body
+        )
+        self._note_working_folder()
+        self._note_libraries(prints_now)
+        for name in bound | prints_now.keys():
+            if (now := prints_now.get(name)) is None:
+                self.writes[name] = kernel_state.Held(None, self.run, self.by)
+                continue
+            parts = assumed[name] if name in bound else kernel_state.held[name].assumed
+            stamp = now.digest
+            if not now.is_exact:
+                stamp = kernel_state.digest(self._origin(now.has_figure), name, stamp)
+            self.writes[name] = kernel_state.Held(stamp, self.run, self.by, now, parts)
+        self._links = self._find_links()
+        linked = (name for shares, borrows in self._links.values() for name in shares + borrows)
+        self.ties = {*linked, *self.changed} & self.reads.keys()
+        given = [(t, one.stamp, t in self.ties and one.lineage) for t, one in self.reads.items()]
+        self.lineage = kernel_state.digest(self._source, sorted(given))
+        self.dragged = {name: kernel_state.held[name] for name in self.drags}
+        for thing, version in self.writes.items():
+            kernel_state.put(thing, version._replace(lineage=self.lineage))
+
+    @property
+    def surprise(self) -> str | None:
+        """What could make a second run differ."""
+        if self._draws_unseeded:
+            return "unseeded randomness"
+        return self.traffic.surprise or effects.surprise_in(self.calls)
+
+    @property
+    def has_left_threads(self) -> bool:
+        """A library's idle workers, and tqdm's monitor, do nothing by themselves."""
+        started = set(threading.enumerate()) - self._threads
+        own = (one for one in started if type(one).__module__ in ("threading", "__main__"))
+        return any("Pool" not in one.name for one in own)
+
+    def _origin(self, of_figure: bool) -> str:
+        """Stands in for content that cannot be compared: the same code, on the same values."""
+        if of_figure not in self._origins:
+            code = [ast.dump(one) for one in self.body if not effects.only_shows(one, of_figure)]
+            given = sorted((thing, one.stamp) for thing, one in self.reads.items() if one.stamp)
+            unique = (self.surprise or not code) and self.run
+            self._origins[of_figure] = kernel_state.digest(code, given, unique)
+        return self._origins[of_figure]
+
+    def _bound(self, has_succeeded: bool) -> set[str]:
+        is_plain = not (self.sees_all or self.effects.stars or "__magic__" in self.calls)
+        is_quick = self.seconds < _QUICK_SECONDS
+        bound = kernel_state.rebound(self.names.may_bind if is_plain and is_quick else None)
+        bound |= self._rebound
+        if has_succeeded:
+            bound |= self.names.binds
+            for target in bound & self.names.bound_with.keys():
+                bound |= self.names.bound_with[target]
+            for module in filter(None, map(sys.modules.get, self.effects.stars)):
+                public = (name for name in vars(module) if name[0] != "_")
+                bound |= set(vars(module).get("__all__", public))
+        else:
+            bound |= names.Names(self.body[: max(self.traffic.statements - 1, 0)]).binds
+        return set(filter(kernel_state.is_users, bound))
+
+    def _note_reads(self, bound: set[str], has_succeeded: bool) -> None:
+        read = self.names.reads | (self.names.late_reads - bound)
+        if has_succeeded:
+            # It may have bound these to what they were, so it depends on what they were.
+            unsure = self.names.may_bind - bound - self._swapped
+            read |= {name for name in unsure if self._before.get(name, kernel_state.ABSENT).stamp}
+        self.reads = {n: self._before[n] for n in read if not kernel_state.IPYTHONS.fullmatch(n)}
+
+    def _note_files(self) -> None:
+        found = self.traffic
+        for thing, stamp in found.read.items():
+            self.reads[thing] = kernel_state.file_as_found(thing, stamp)
+        for thing, stamp in found.written.items():
+            self.writes[thing] = kernel_state.Held(stamp, self.run, self.by)
+        kernel_state.notice_effects(found.changed, self.run, self.by)
+
+    def _note_helpers(self, imported: set[str]) -> None:
+        """It has read their files as they were when they were imported."""
+        libraries = set().union(*(one.print.libraries for one in self.reads.values()))
+        imports = (*self.effects.imports, *self._habit.imports, *imported)
+        self._helpers = user_modules.behind(libraries, imports)
+        for thing, stamp in user_modules.files_of(self._helpers).items():
+            if thing in self.writes:
+                continue
+            found = kernel_state.file_as_found(thing, file_hashes.stamp_of(thing))
+            if found.stamp == stamp:
+                self.reads[thing] = found
+            # Data that a cell has written since would come too late in a clean run as well.
+            elif thing.endswith(".py") or not found.by:
+                self.reads[thing] = kernel_state.Held(stamp)
+        theirs = user_modules.habit_of(self._helpers, f"{self._source}\n{self.calls}")
+        self.calls += theirs.calls
+        self._habit.edits_arguments |= theirs.edits_arguments
+
+    def _note_generators(self, has_succeeded: bool, has_imported: bool) -> None:
+        seeded = {}
+        if has_succeeded and "seed" in self.effects.calls:
+            own = {"__main__", *self._helpers}
+            seeded = random_state.seeded_by(self.body, kernel_state.namespace, own, self.calls)
+        for thing, before in self._states.items():
+            now, known = (
+                random_state.state_of(thing),
+                kernel_state.held.get(thing, kernel_state.ABSENT),
+            )
+            if now is None or (now == before and thing not in seeded):
+                continue
+            if not (known.stamp or thing in seeded or self._has_drawn(thing, before, has_imported)):
+                continue
+            if not seeded.get(thing):
+                self.reads[thing] = known
+                self._draws_unseeded |= not known.stamp
+            if known.stamp or thing in seeded:
+                self.writes[thing] = kernel_state.Held(
+                    random_state.stamp_of(now), self.run, self.by
+                )
+
+    def _has_drawn(self, thing: str, before: Any, has_imported: bool) -> bool:
+        """Some libraries draw an id as they are imported, which is no result."""
+        if thing == "random:python":
+            return not has_imported or bool(_PYTHON_DRAWS.search(self.calls))
+        if before is not None:
+            return True
+        if thing == "random:numpy":
+            return random_state.numpy_has_drawn() is not False
+        return bool(random_state.DRAWS.search(self.calls))
+
+    def _assumed_parts(self, name: str, now: fingerprints.Print) -> frozenset[int]:
+        sources = self.effects.with_sources({name}) if now.parts else ()
+        large = [n for n in sources if n in self.reads and self.reads[n].print.is_cut_short]
+        parts = frozenset(
+            id(kernel_state.namespace[n]) for n in large if n in kernel_state.namespace
+        )
+        now.parts |= parts
+        return parts
+
+    def _suspects(self, prints_now: dict[str, fingerprints.Print]) -> set[str]:
+        """Those whose text says that they were changed in place."""
+        suspects = self.effects.edits | self._habit.edits
+        for name in self.effects.edits:
+            sources = self.effects.with_sources({name}) - {name}
+            only = self.reads.get(min(sources)) if len(sources) == 1 else None
+            is_apart = (
+                only and name in prints_now and not prints_now[name].shares_parts_with(only.print)
+            )
+            suspects |= set() if is_apart else sources
+        return suspects | self.names.loaded if self._habit.edits_arguments else suspects
+
+    def _draws_on(self, name: str) -> bool:
+        return name in self.effects.with_sources(self.effects.drawn) | self._habit.drawn
+
+    def _find_changes(self, bound: set[str], prints_now: dict[str, fingerprints.Print]) -> None:
+        """Adds what was changed in place to `prints_now`."""
+        suspects = self._suspects(prints_now)
+        handed = self.effects.with_sources(self.effects.handed) | self._habit.handed
+        # Each earlier print whose objects may have changed, and whether they are known to have.
+        pending: list[tuple[fingerprints.Print, bool]] = []
+
+        def check(name: str, is_suspected: bool) -> bool:
+            known = kernel_state.held[name]
+            now = kernel_state.print_now(name, known.assumed)
+            if has_changed := now.differs_from(known.print) or (is_suspected and not now.is_exact):
+                prints_now[name] = now
+                pending.append((known.print, True))
+            return has_changed
+
+        for name, version in self.reads.items():
+            was = version.print
+            if name in bound and was.parts:
+                pending.append((was, name in suspects))
+                self.changed |= {name} & suspects
+            elif name not in bound and (was.parts or was.codes or was.borrowed):
+                is_used = was.is_stream or (was.is_sealed and name in handed)
+                is_used |= was.has_figure and self._draws_on(name)
+                if check(name, name in suspects or is_used):
+                    self.changed.add(name)
+        while pending:
+            was, is_certain = pending.pop()
+            for name, known in list(kernel_state.held.items()):
+                its = known.print
+                if not (its.parts or its.borrowed) or name in bound or name in prints_now:
+                    continue
+                is_exposed = its.shares_parts_with(was) or its.borrows_from(was)
+                if (is_exposed or was.borrows_from(its)) and check(name, is_certain and is_exposed):
+                    if name in self.reads:
+                        self.changed.add(name)
+                    else:
+                        self.drags[name] = known.stamp
+
+    def _note_working_folder(self) -> None:
+        """Where a move ends may depend on where it began, so the cell reads that too."""
+        thing, now = WORKING_FOLDER, kernel_state.working_folder()
+        has_moved, known = now != self._began_in, kernel_state.held.get(thing, kernel_state.ABSENT)
+        if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
+            self.writes[thing] = kernel_state.Held(now, self.run, self.by)
+            # One that finds itself where it went before has done no harm by running again.
+            if has_moved or known.by != self.by:
+                self.reads[thing] = known
+
+    def _note_libraries(self, prints_now: dict[str, fingerprints.Print]) -> None:
+        """The cell depends on the settings of those that it uses, and may make some."""
+        used = [one.print for one in self.reads.values()]
+        used += [one for one in prints_now.values() if one.parts]
+        imported = self.names.loaded & self.names.binds
+        used += [kernel_state.print_now(n) for n in imported if kernel_state.module_at(n)]
+        libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
+        libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
+        if self._helpers:
+            libraries |= user_modules.libraries_of(self._helpers)
+        # A program is given the environment variables.
+        if self.traffic.has_run_programs:
+            libraries.add("os")
+        self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
+        for root, target, statement in self.effects.settings:
+            if target == "%cd" or not (
+                library := kernel_state.library_set_through(root) if root else "*"
+            ):
+                continue
+            library = _SETTINGS_OF.get(library, library)
+            # What is in brackets may be a secret.
+            shown = re.split(r"[(\[]", target)[0][:60]
+            thing = f"setting:{library}:{shown}:{kernel_state.digest(target)[:8]}"
+            named = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
+            given = sorted(self.effects.with_sources(named) - {root})
+            stamps = [self.reads[name].stamp for name in given if name in self.reads]
+            stamps += [prints_now[name].digest for name in given if name in prints_now]
+            stamp = kernel_state.digest(ast.dump(statement), stamps)
+            self.writes[thing] = kernel_state.Held(stamp, self.run, self.by)
+        for thing, version in kernel_state.settings_for(self.libraries).items():
+            if thing not in self.writes:
+                self.reads[thing] = version
+
+    def _find_links(self) -> dict[str, tuple[list[str], list[str]]]:
+        """For each written name: those that it shares objects with, and those it borrows from."""
+        versions = [*self.reads.items(), *self.writes.items()]
+        others = [
+            (name, one.print) for name, one in versions if one.print.parts or one.print.borrowed
+        ]
+        found = {}
+        for name, version in self.writes.items():
+            its = version.print
+            rest = [
+                (n, other)
+                for n, other in others
+                if other is not its and (its.parts or its.borrowed)
+            ]
+            shares = {n for n, other in rest if its.shares_parts_with(other)}
+            # A view of a frame's memory, which the frame does not know to copy.
+            shares |= {n for n, other in rest if other.borrows_from(its) and n not in self.writes}
+            borrows = {n for n, other in rest if its.borrows_from(other)} - shares
+            if shares or borrows:
+                found[name] = sorted(shares), sorted(borrows)
+        return found
+
+    def account(self) -> dict[str, Any]:
+        """What notebook/trace.py holds, but for the versions that were read."""
+        writes = {}
+        for thing, version in self.writes.items():
+            shares, borrows = self._links.get(thing, ([], []))
+            uses = function_effects.of_codes(version.print.codes).loads
+            is_mutable = bool(version.print.parts or version.print.borrowed)
+            writes[thing] = version.stamp, is_mutable, shares, borrows, sorted(uses)
+        values = (one for name, one in self.reads.items() if name not in self._classes)
+        has_instances = any(one.print.borrowed for one in values)
+        classes = [n for n in self._classes & self.reads.keys() if self.reads[n].print.parts]
+        return {
+            "writes": writes,
+            "compared": sorted(classes) if has_instances else [],
+            "changed": sorted(self.changed),
+            "drags": self.drags,
+            "libraries": sorted(self.libraries),
+            "sees_all": self.sees_all,
+            "seconds": round(self.seconds, 3),
+        }

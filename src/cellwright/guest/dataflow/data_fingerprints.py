@@ -1,0 +1,129 @@
+"""Fingerprints of any value, with what is particular to arrays, tables, tensors and figures."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from cellwright.guest.dataflow import fingerprints, type_kinds
+
+
+def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Print:
+    """It does not look into the objects whose ids are in `up_to`."""
+    taker = _DataTaker(up_to)
+    taker.take(value)
+    taker.print.digest = taker.hash.hexdigest()[:24]
+    return taker.print
+
+
+def base_of(array: Any) -> Any:
+    while isinstance(array.base, sys.modules["numpy"].ndarray):
+        array = array.base
+    return array
+
+
+class _DataTaker(fingerprints.Taker):
+    def _number(self, value: Any) -> None:
+        self._feed(value.dtype.str, value.dtype.names, value.tobytes())
+
+    def _array(self, value: Any) -> None:
+        base = base_of(value)
+        if id(base) not in self._up_to:
+            self._buffers.add(id(base))
+        self.print.libraries.add("numpy")
+        self._feed(type(value).__name__, value.shape, value.dtype.str, value.dtype.names)
+        plain = value.view(sys.modules["numpy"].ndarray)
+        for field in value.dtype.names or (None,):
+            # One by one, since the padding between fields is not initialised.
+            self._elements(plain[field] if field else plain)
+        if "_mask" in getattr(value, "__dict__", ()):
+            self._take_into(self._parts, value._mask, str(value.fill_value))
+
+    def _elements(self, array: Any) -> None:
+        numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
+        cost = array.size * fingerprints.ITEM_BYTES if holds_objects else array.nbytes
+        if not self._pay(cost):
+            array = array.flat[:: array.size // fingerprints.SAMPLE + 1]
+        elif holds_objects:
+            self._bytes += cost
+        if holds_objects:
+            is_lasting = self._buffers is self.print.parts or self._buffers is self.print.borrowed
+            before, self._parts = self._parts, self.print.parts if is_lasting else None
+            self._items(array.ravel().tolist(), array.size)
+            self._parts = before
+        else:
+            self.hash.update(numpy.ascontiguousarray(array).reshape(-1).view("u1"))
+
+    def _table(self, value: Any) -> None:
+        if not self._is_new(value):
+            return
+        self._name(type(value))
+        if type(value).__module__ == "__main__":
+            self._take_into(self.print.borrowed, type(value))
+        pandas, before = sys.modules["pandas"], self._buffers
+        if int(pandas.__version__.partition(".")[0]) >= 3:
+            self._buffers = self.print.borrowed
+        try:
+            self._take_into(None, *value.axes, value.attrs, vars(value).get("_name"))
+            for column in value._iter_column_arrays() if value.ndim == 2 else [value._values]:
+                self._column(column)
+                if self._steps < 0:
+                    break
+        finally:
+            self._buffers = before
+
+    def _column(self, values: Any) -> None:
+        if type_kinds.nature_of(type(values))[0] == "_array":
+            return self._take_into(None, values)
+        dtype, names = values.dtype, ("_ndarray", "_pa_array", "_mask")
+        held = [getattr(values, name) for name in names if hasattr(values, name)]
+        held += [values._data] if hasattr(values, "_mask") else []
+        self._feed(str(dtype), getattr(dtype, "ordered", None))
+        return self._take_into(None, *held or [values], getattr(dtype, "categories", None))
+
+    def _index(self, value: Any) -> None:
+        self._name(type(value))
+        before, self._buffers = self._buffers, set()
+        self._take_into(None, tuple(value.names))
+        if type(value).__name__ == "RangeIndex":
+            self._feed(value.start, value.stop, value.step)
+        elif type(value).__name__ == "MultiIndex":
+            self._take_into(None, *value.levels, *value.codes)
+        else:
+            self._column(value._values)
+            self._feed(getattr(value, "freqstr", None))
+        self._buffers = before
+
+    def _arrow(self, value: Any) -> None:
+        """Arrow's memory never changes."""
+        if hasattr(value, "schema"):
+            return self._take_into(None, value.column_names, *value.columns)
+        count = len(value)
+        self._feed(str(value.type), count)
+        if not self._pay(count * 4 * fingerprints.ITEM_BYTES):
+            return self._feed(repr([value[at] for at in range(0, count, count // 32 + 1)]))
+        return self._feed(repr(value.to_pylist()))
+
+    def _tensor(self, value: Any) -> None:
+        if not self._is_new(value):
+            return
+        self.print.libraries.add("torch")
+        self._feed(tuple(value.shape), str(value.dtype), str(value.device), value.requires_grad)
+        self.print.parts.add(value.untyped_storage().data_ptr() or id(value))
+        self.print.pulse.append(0 if value.is_inference() else value._version)
+        flat = value.detach()
+        if not self._pay(flat.numel() * flat.element_size()):
+            while flat.numel() > fingerprints.SAMPLE:
+                longest = max(range(flat.dim()), key=flat.size)
+                flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]
+        plain = flat.cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
+        self.hash.update(plain.numpy())
+        if value.is_leaf and value.grad is not None:
+            self.take(value.grad)
+
+    def _figure(self, value: Any) -> None:
+        self._name(type(value))
+        self._seal(value)
+        self.print.has_figure = True
+        if (figure := getattr(value, "figure", None)) is not None:
+            self.print.parts.add(id(figure))

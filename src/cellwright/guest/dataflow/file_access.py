@@ -1,0 +1,322 @@
+"""The files that a cell reads and writes, and its other dealings with the world.
+
+The files are those of the watcher's record or, where there is no watcher, of unwatched.py.
+"""
+
+from __future__ import annotations
+
+import collections
+import dis
+import os
+import re
+import stat
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from cellwright.guest import file_signatures
+from cellwright.guest.dataflow import audit_fallback, file_hashes
+from cellwright.guest.watcher import watcher_client
+
+# Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
+_NAMED_FILES = 2000
+_PLUMBING = re.compile(r"_cellwright\..*|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
+_OURS = re.compile(r"_cellwright\..*")
+_IMPORT = dis.opmap["IMPORT_NAME"]
+
+Stamps = dict[str, "str | None"]
+_present: Traffic | None = None
+_is_listening = False
+_inside = threading.local()
+
+
+class CannotKeep(Exception):
+    """A file that is open for writing has no safe copy, so no cell may run."""
+
+
+def _is_importing() -> bool:
+    frame: Any = sys._getframe(1)
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return bool(frame)
+
+
+def _asking_module(but: re.Pattern[str]) -> dict[str, Any]:
+    frame: Any = sys._getframe(1)
+    while frame and but.fullmatch(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    return frame.f_globals if frame else {}
+
+
+def is_search_for_modules() -> bool:
+    """Whether the listing that is being audited is Python's own, for an import or a package."""
+    asker = str(_asking_module(_OURS).get("__name__"))
+    return asker.startswith(("importlib", "_frozen_importlib", "pkg_resources"))
+
+
+def _summarised(things: Collection[str]) -> dict[str, list[str]]:
+    """The folders that stand for many of these, as trees, each with its things."""
+    by_folder: dict[str, list[str]] = collections.defaultdict(list)
+    for thing in things if len(things) > _NAMED_FILES else ():
+        place = thing.partition(":")[2]
+        if not file_hashes.is_outside_trees(os.path.basename(place)):
+            by_folder[os.path.dirname(place)].append(thing)
+    trees = {}
+    for depth in range(max((folder.count("/") + 1 for folder in by_folder), default=0), -1, -1):
+        for folder in [one for one in by_folder if one.count("/") + bool(one) == depth]:
+            if len(inside := by_folder.pop(folder)) > _NAMED_FILES and folder != "/":
+                trees[f"tree:{folder or '.'}"] = inside
+            elif folder.strip("/") and not file_hashes.is_outside_trees(os.path.basename(folder)):
+                by_folder[os.path.dirname(folder)] += inside
+    return trees
+
+
+class Traffic:
+    """Of one execution."""
+
+    def __init__(self, guard: dict[str, Any] | None = None) -> None:
+        # What it found, as it first looked.
+        self.read: Stamps = {}
+        # The folder's files that modules read as they were imported.
+        self.read_on_import: Stamps = {}
+        self.written: Stamps = {}
+        # Those that it only saw to be absent, before it wrote them.
+        self.vacant: set[str] = set()
+        # Every path that it has changed, folders among them.
+        self.changed: list[str] = []
+        self.made: list[str] = []
+        # It has changed files that are not named here one by one.
+        self.is_summarised = False
+        self.sought: dict[str, list[str]] = {}
+        self.surprise: str | None = None
+        self.import_seconds = 0.0
+        # How many of the cell's have begun.
+        self.statements = 0
+        self.has_run_programs = False
+        self.hooks = None if watcher_client.is_watched() else audit_fallback.Unwatched(guard)
+        self._record: dict[str, Any] = {}
+        self._imported_files: set[str] = set()
+        self._modules: set[str] = set()
+        self._importing_since: float | None = None
+
+    def listen(self, libraries: Collection[str], calls: str) -> None:
+        """Those that the cell uses, and makes."""
+        global _present, _is_listening
+        if not _is_listening:
+            _is_listening = True
+            sys.addaudithook(_audit)
+        if self.hooks and not audit_fallback.is_heard_in_full(libraries, calls):
+            self.hooks.compare_the_folder()
+        elif not self.hooks and (unkept := watcher_client.ask("begin")):
+            raise CannotKeep(unkept[0])
+        _present = self
+
+    def stop(self, left_open: Collection[str]) -> None:
+        global _present
+        _present = None
+        self._running(None)
+        self._record = self.hooks.take(left_open) if self.hooks else watcher_client.ask("end")
+        if self._record["network"]:
+            self.surprise = self.surprise or "the network"
+        if self._record["gaps"]:
+            self.surprise = "a program that cannot be watched"
+        self.sought = file_signatures.sought_in(file_hashes.top, self._record["paths"])
+
+    def settle(
+        self, written_by_cells: Collection[str], uses_mappings: bool, has_trace: bool
+    ) -> None:
+        """Turns the record into things. Scratch code has no trace, so its reads are not stamped."""
+        read: dict[str, list[Any]] = {}
+        written: dict[str, file_signatures.Signature | None] = {}
+        for path, entry in self._record["paths"].items():
+            if (place := file_hashes.place_of(path)) is None:
+                continue
+            ways, was = entry[0], None if entry[1] is None else tuple(entry[1])
+            now = file_hashes.signature_at(path)
+            entry[1] = was = now if was == () else was
+            is_changed = ways & file_signatures.CHANGED and (
+                was != now or (now and ways & file_signatures.REPLACED)
+            )
+            if is_changed:
+                self.changed.append(path)
+                if (_is_folder(was) and not _is_folder(now)) or os.path.islink(path):
+                    self.surprise = self.surprise or "a new link, or a folder that it removes"
+                if not _is_folder(now or was) or (now and was and not _is_folder(was)):
+                    written[f"file:{place}"] = now
+                elif now and not was and not place.startswith("/"):
+                    self.made.append(f"folder:{place}")
+            ways |= file_signatures.READ if ways & file_signatures.MAPPED and uses_mappings else 0
+            for thing in _things_read(place, ways, was, now, written_by_cells):
+                read[thing] = [path, now, *entry]
+        if not has_trace and any(entry[1] for entry in read.values()):
+            self.surprise = self.surprise or "files"
+        self._settle_reads(
+            read if has_trace else {t: e for t, e in read.items() if self._is_imported(e)}
+        )
+        self._settle_writes(written)
+
+    def _is_imported(self, entry: list[Any]) -> bool:
+        return bool(entry[2] & file_signatures.ON_IMPORT) or entry[0] in self._imported_files
+
+    def _settle_reads(self, read: dict[str, list[Any]]) -> None:
+        for tree, things in _summarised(read).items():
+            entries = [read.pop(thing) for thing in things]
+            is_steady = all(
+                ways & file_signatures.CHANGED or was == now for _, now, ways, was, _ in entries
+            )
+            self.read[tree] = file_hashes.stamp_of(tree) if is_steady else os.urandom(12).hex()
+            if any(path.startswith(file_hashes.path_of(tree) + "/") for path in self.changed):
+                self.is_summarised = True
+        for thing, entry in read.items():
+            _, now, ways, was, stamp = entry
+            if was == now:
+                stamp = file_hashes.stamp_with(thing, now)
+            elif was and (thing.startswith("file:/") or not stamp):
+                stamp = file_hashes.earlier_stamp(thing, was)
+                # What it was can no longer be told, and it is not that any more.
+                stamp = os.urandom(12).hex() if stamp is None else stamp or None
+            if (
+                was != now
+                and not ways & file_signatures.CHANGED
+                and not thing.startswith("folder:")
+            ):
+                self.surprise = "a file that changed while it ran"
+            if was is None and not ways & file_signatures.READ and now:
+                self.vacant.add(thing)
+            self.read[thing] = stamp
+            is_data = thing.startswith("file:") and thing[5] != "/" and not thing.endswith(".py")
+            if is_data and self._is_imported(entry) and ways & file_signatures.READ:
+                self.read_on_import[thing] = stamp
+        # A module that was not found may be written later.
+        for name in self._modules - sys.modules.keys():
+            if place := file_hashes.place_of(os.path.abspath(f"{name}.py")):
+                self.read.setdefault(f"file:{place}", file_hashes.stamp_of(f"file:{place}"))
+        if self.hooks and self.hooks.tree_stamp:
+            self.read["tree:."] = self.hooks.tree_stamp
+        elif self._record["gaps"]:
+            self.read["tree:."] = file_hashes.stamp_of("tree:.")
+
+    def _settle_writes(self, written: dict[str, file_signatures.Signature | None]) -> None:
+        passing = f"file:{tempfile.gettempdir()}/"
+        things = {thing for thing, now in written.items() if now or not thing.startswith(passing)}
+        for inside in _summarised(things).values():
+            things.difference_update(inside)
+            self.is_summarised = True
+        self.written = {thing: file_hashes.stamp_of(thing, afresh=True) for thing in things}
+        for thing in self.written:
+            self.read_on_import.pop(thing, None)
+
+    def _opening(self, given: Any, mode: Any, flags: int) -> None:
+        if not isinstance(given, int) and "-packages/" not in (path := os.fsdecode(given)):
+            if _is_importing():
+                self._imported_files.add(os.path.abspath(path))
+            if self.hooks:
+                self.hooks.opening(given, mode, flags)
+
+    def _listing(self, given: Any) -> None:
+        if isinstance(given, int) or "-packages" in (path := os.fsdecode(given or ".")):
+            return
+        if not is_search_for_modules():
+            if self.hooks:
+                self.hooks.listing(given)
+        elif not self.hooks and file_hashes.place_of(os.path.abspath(path)):
+            watcher_client.ask("search")
+
+    def _importing(self, name: str, *_: Any) -> None:
+        asker = _asking_module(_PLUMBING)
+        if "." not in name and (
+            asker.get("__name__") == "__main__" or file_hashes.source_of(asker)
+        ):
+            self._modules.add(name)
+
+    def _reaching(self, what: str) -> None:
+        if not _is_importing():
+            self.surprise = self.surprise or what
+            self.has_run_programs |= what == "a subprocess"
+            if self.hooks and self.has_run_programs:
+                self.hooks.compare_the_folder()
+
+    def _running(self, code: Any) -> None:
+        """IPython runs each statement by itself. A hit would spend the time of imports too."""
+        if code is not None and sys._getframe(2).f_code.co_name != "run_code":
+            return
+        now, was_import = time.monotonic(), self._importing_since is not None
+        self.statements += code is not None
+        if self._importing_since is not None:
+            self.import_seconds += now - self._importing_since
+        is_import = code is not None and _IMPORT in code.co_code[:16:2]
+        self._importing_since = now if is_import else None
+        if self.hooks:
+            self.hooks.set_importing(is_import)
+        elif is_import != was_import and code is not None:
+            watcher_client.ask("importing" if is_import else "imported")
+
+
+def _is_folder(signature: file_signatures.Signature | None) -> bool:
+    return bool(signature and stat.S_ISDIR(signature[3]))
+
+
+def _things_read(
+    place: str,
+    ways: int,
+    was: file_signatures.Signature | None,
+    now: file_signatures.Signature | None,
+    written_by_cells: Collection[str],
+) -> Iterator[str]:
+    is_outside = place.startswith("/")
+    is_passing = is_outside and (place + "/").startswith(tempfile.gettempdir() + "/")
+    if ways & file_signatures.LISTED and not is_passing:
+        yield f"folder:{place}"
+    if not ways & (file_signatures.READ | file_signatures.LOOKED) or place == ".":
+        return
+    if _is_folder(was or now):
+        # One that it makes if need be is the same to it either way.
+        if not (is_outside or ways & file_signatures.CHANGED):
+            yield f"file:{place}"
+    elif was is None:
+        # Libraries look for their settings in each folder above the working one.
+        is_above = (file_hashes.top + "/").startswith(os.path.dirname(place).rstrip("/") + "/")
+        is_own_scratch = ways & file_signatures.CHANGED and now is None
+        if not (is_passing or is_own_scratch or (is_outside and is_above)):
+            yield f"file:{place}"
+    elif ways & file_signatures.READ:
+        yield f"file:{place}"
+    elif not ways & file_signatures.REPLACED:
+        yield f"file:{place}" if f"file:{place}" in written_by_cells else f"entry:{place}"
+
+
+_LISTENERS: dict[str, Any] = {
+    "open": Traffic._opening,
+    "exec": Traffic._running,
+    "import": Traffic._importing,
+    **dict.fromkeys(("os.listdir", "os.scandir"), Traffic._listing),
+    **dict.fromkeys(
+        ("socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"),
+        lambda self, *_: self._reaching("the network"),
+    ),
+    **dict.fromkeys(
+        ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"),
+        lambda self, *_: self._reaching("a subprocess"),
+    ),
+    "os.mkdir": lambda self, *given: self.hooks and self.hooks.making(*given),
+    "os.rename": lambda self, *given: self.hooks and self.hooks.renaming(*given),
+    "os.remove": lambda self, *given: self.hooks and self.hooks.replacing(*given),
+    "shutil.rmtree": lambda self, *given: self.hooks and self.hooks.replacing(*given),
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _LISTENERS and (traffic := _present) and not getattr(_inside, "is_busy", False):
+        _inside.is_busy = True
+        try:
+            _LISTENERS[event](traffic, *arguments)
+        except audit_fallback.Refused as refused:
+            raise PermissionError(refused.errno, refused.strerror, refused.filename) from None
+        # Arguments that we cannot read are ones that the call itself is about to refuse.
+        except (TypeError, ValueError, OSError, AttributeError):
+            pass
+        finally:
+            _inside.is_busy = False

@@ -1,0 +1,187 @@
+"""Names the files that cells use, and tells by a stamp whether they have changed.
+
+| Thing | Its stamp stands for |
+|---|---|
+| `file:PATH` | The content, or that the path is absent or a folder |
+| `entry:PATH` | The size and time of a file that was looked at, and not opened |
+| `folder:PATH` | The names in a folder |
+| `tree:PATH` | All that lies below a folder |
+
+The path is relative to the workspace's folder, unless it lies outside.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cellwright.guest import file_signatures
+from cellwright.guest.watcher import watcher_client
+
+FOLDER = "folder"
+_SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
+_OF_NO_CONCERN = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_|/\.cellwright-|-shm$")
+_JOURNALS = ("-wal", "-journal")
+
+top = ""
+_given = ("", "")
+_elsewhere: tuple[str, ...] = ()
+_python: tuple[str, ...] = ()
+# By path: the signature that it had when it was last read, and its stamp.
+_known: dict[str, tuple[file_signatures.Signature, str]] = {}
+# Closing any descriptor of a file drops all of the process's locks on it, so these stay open.
+_databases: dict[tuple[int, int], int] = {}
+
+
+def begin(folder: str, layer: str) -> None:
+    global top, _elsewhere, _python, _given
+    if _given != (folder, layer):
+        _given, top = (folder, layer), os.path.realpath(folder)
+        prefixes = [os.path.realpath(one) + "/" for one in (sys.prefix, sys.base_prefix)]
+        folders = filter(None, [*_SYSTEM.split(), os.path.dirname(layer)])
+        # Programs keep their caches and settings in hidden folders.
+        hidden = os.path.expanduser("~/.")
+        _elsewhere = (*(os.path.realpath(one) + "/" for one in folders), *prefixes, hidden)
+        _python = tuple(one for one in prefixes if one.startswith(top + "/") and one != top + "/")
+
+
+def place_of(path: str) -> str | None:
+    """As a thing names it. None for what belongs to the machine or to Python."""
+    if _OF_NO_CONCERN.search(path) or (path + "/").startswith(_python):
+        return None
+    if (path + "/").startswith(top + "/"):
+        return path[len(top) + 1 :] or "."
+    return None if (path + "/").startswith(_elsewhere) else path
+
+
+def source_of(members: dict[str, Any]) -> str | None:
+    """The file of the module that has these globals, if it is one of the workspace's own."""
+    path = members.get("__file__")
+    place = isinstance(path, str) and place_of(os.path.abspath(path))
+    return f"file:{place}" if place and not place.startswith("/") else None
+
+
+def path_of(thing: str) -> str:
+    place = thing.partition(":")[2]
+    return top if place == "." else os.path.join(top, place)
+
+
+def signature_at(path: str) -> file_signatures.Signature | None:
+    try:
+        return file_signatures.signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
+    except (OSError, ValueError):
+        return None
+
+
+def last_signature(path: str) -> file_signatures.Signature | None:
+    """From when it was last read for a stamp."""
+    return _known[path][0] if path in _known else signature_at(path)
+
+
+def stamp_of(thing: str, afresh: bool = False) -> str | None:
+    if afresh:
+        _known.pop(path_of(thing), None)
+    return stamp_with(thing, signature_at(path_of(thing)))
+
+
+def stamp_with(thing: str, signature: file_signatures.Signature | None) -> str | None:
+    """`signature` is the path's present one."""
+    if signature is None:
+        return None
+    path = path_of(thing)
+    try:
+        if thing.startswith("tree:"):
+            return stamp_of_tree(scan(path))
+        if (stamp := earlier_stamp(thing, signature)) is not None:
+            return stamp or None
+        if thing.startswith("folder:"):
+            stamp = file_signatures.stamp_of_listing(path, path == top)
+        else:
+            stamp = file_signatures.stamp_of_content(blocks_of(path))
+    except (OSError, ValueError):
+        return "unreadable"
+    _known[path] = signature, stamp
+    return stamp
+
+
+def earlier_stamp(thing: str, signature: file_signatures.Signature) -> str | None:
+    """For a path as it was. Empty if it counts as absent, and None if it would have to be read."""
+    size, modified_ns, _, mode, _ = signature
+    if not thing.startswith("folder:"):
+        if not stat.S_ISREG(mode):
+            return FOLDER if stat.S_ISDIR(mode) else "special"
+        if not size and thing.endswith(_JOURNALS):
+            return ""
+        if size > file_signatures.HASHED_BYTES or thing.startswith(("entry:", "file:/")):
+            return f"{size}@{modified_ns}"
+    was, stamp = _known.get(path_of(thing), ((), ""))
+    return stamp if was == signature else None
+
+
+def blocks_of(path: str) -> Iterator[bytes]:
+    status = os.stat(path, dir_fd=watcher_client.own_call())
+    identity = status.st_dev, status.st_ino
+    if (file := _databases.get(identity)) is None:
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=watcher_client.own_call())
+    try:
+        done = 0
+        while block := os.pread(file, 1 << 20, done):
+            if not done and (block.startswith(b"SQLite format 3") or block[8:12] == b"DUCK"):
+                _hold(identity, file)
+            done += len(block)
+            yield block
+    finally:
+        if _databases.get(identity) != file:
+            os.close(file)
+
+
+def _hold(identity: tuple[int, int], file: int) -> None:
+    for removed in [key for key, other in _databases.items() if not os.fstat(other).st_nlink]:
+        if removed != identity:
+            os.close(_databases.pop(removed))
+    _databases[identity] = file
+
+
+def is_outside_trees(name: str) -> bool:
+    """Notebooks are saved all the time, and the rest is no data of a cell's."""
+    return (
+        name in (".git", ".venv") or name.endswith(".ipynb") or file_signatures.is_by_product(name)
+    )
+
+
+def scan(folder: str) -> dict[str, file_signatures.Signature]:
+    """All that lies below it, by path. Not into a mounted Drive, where listing is slow."""
+    found, pending, own_call = {}, [folder], watcher_client.own_call()
+    device = os.stat(folder).st_dev
+    for parent in pending:
+        names: list[str] = []
+        with contextlib.suppress(OSError):
+            names = os.listdir(parent)
+        if "pyvenv.cfg" in names and parent != folder:
+            continue
+        for name in names:
+            if is_outside_trees(name) or (name == "bundles" and parent == top):
+                continue
+            with contextlib.suppress(OSError):
+                status = os.stat(path := f"{parent}/{name}", dir_fd=own_call, follow_symlinks=False)
+                if stat.S_ISLNK(status.st_mode):
+                    status = os.stat(path, dir_fd=own_call)
+                elif stat.S_ISDIR(status.st_mode) and status.st_dev == device:
+                    pending.append(path)
+                found[path] = file_signatures.signature_of(status)
+    return found
+
+
+def stamp_of_tree(found: dict[str, file_signatures.Signature]) -> str:
+    """By content, so that it holds on another machine too, unless that is too much to read."""
+    kind = (
+        "file" if sum(one[0] for one in found.values()) <= file_signatures.HASHED_BYTES else "entry"
+    )
+    things = ((f"{kind}:{place_of(path) or path}", found[path]) for path in sorted(found))
+    stamps = (f"{thing}\0{stamp_with(thing, signature)}\0" for thing, signature in things)
+    return file_signatures.stamp_of_content(map(os.fsencode, stamps))

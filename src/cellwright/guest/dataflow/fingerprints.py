@@ -1,0 +1,339 @@
+"""A value's fingerprint: a digest of its content, and the parts that it may share with others.
+
+The digest holds no address, so it is the same in another kernel. Taking it runs none of the
+user's code, keeps no reference, and has a bounded cost: what is larger is sampled.
+"""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import inspect
+import io
+import itertools
+import marshal
+import re
+import types
+from typing import Any
+
+from cellwright.guest.analysis import random_state
+from cellwright.guest.dataflow import file_hashes, type_kinds
+
+_MOST_BYTES = 4_000_000
+_MOST_STEPS = 6000
+_DEEPEST = 60
+SAMPLE = 256
+# Going through an item of a list takes about as long as hashing so many bytes.
+ITEM_BYTES = 60
+
+_ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
+_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+# The state that their C code holds is cheap to ask for.
+_REDUCIBLE = ("builtins", "array", "_random", "itertools", "numpy", "pandas", "sklearn", "scipy")
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_WITH_LAZY_CACHES = ("pandas", "statsmodels", "xarray", "scipy")
+_CLASS_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__dataclass_fields__", "__doc__")
+
+
+class Print:
+    def __init__(self) -> None:
+        self.digest = ""
+        # Counters of changes, which mean something only in this process.
+        self.pulse: list[int] = []
+        # The ids of what can change in it.
+        self.parts: set[int] = set()
+        # The same for classes, and for memory that pandas would copy before writing to it.
+        self.borrowed: set[int] = set()
+        # Of the notebook's own functions.
+        self.codes: set[types.CodeType] = set()
+        self.libraries: set[str] = set()
+        self.is_sampled = False
+        # Parts of it that can change were not reached.
+        self.is_cut_short = False
+        # It has state that cannot be read.
+        self.is_sealed = False
+        # That state moves with any use: a generator, an open file.
+        self.is_stream = False
+        self.has_library_objects = False
+        self.has_figure = False
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.is_sampled or self.is_cut_short or self.is_sealed)
+
+    def shares_parts_with(self, other: Print) -> bool:
+        return not self.parts.isdisjoint(other.parts)
+
+    def borrows_from(self, other: Print) -> bool:
+        return not self.borrowed.isdisjoint(other.parts)
+
+    def differs_from(self, other: Print) -> bool:
+        return (self.digest, self.pulse, self.parts) != (other.digest, other.pulse, other.parts)
+
+
+def _caches_lazily(kind: type) -> bool:
+    return any(str(base.__module__).startswith(_WITH_LAZY_CACHES) for base in kind.__mro__)
+
+
+class Taker:
+    """Of Python's own values. data_prints.py adds those of the libraries."""
+
+    def __init__(self, up_to: frozenset[int]) -> None:
+        self.print = Print()
+        self.hash = hashlib.sha256()
+        self._up_to = up_to
+        self._bytes, self._steps, self._depth = _MOST_BYTES, _MOST_STEPS, 0
+        # The objects are held, or a temporary one's id could come again.
+        self._seen: dict[int, tuple[int, Any]] = {}
+        # Where ids go. Those of temporary objects go nowhere.
+        self._parts: set[int] | None = self.print.parts
+        self._buffers = self.print.parts
+
+    def _feed(self, *atoms: Any) -> None:
+        # Later versions of the format show which strings are interned.
+        self.hash.update(marshal.dumps(atoms, 2))
+
+    def _pay(self, cost: int) -> bool:
+        if is_affordable := cost <= self._bytes:
+            self._bytes -= cost
+        else:
+            self.print.is_sampled = True
+        return is_affordable
+
+    def take(self, value: Any) -> None:
+        kind = type(value)
+        if kind in _ATOMS:
+            if kind in (str, bytes) and not self._pay(len(value)):
+                value = len(value), value[:: len(value) // SAMPLE + 1]
+            return self._feed(value)
+        if id(value) in self._up_to:
+            return None
+        self._steps -= 1
+        if self._steps < 0 or self._depth > _DEEPEST:
+            self.print.is_cut_short = True
+            return None
+        self._depth += 1
+        try:
+            getattr(self, type_kinds.nature_of(kind)[0])(value)
+        except Exception:
+            self._seal(value)
+        self._depth -= 1
+        return None
+
+    def _take_into(self, parts: set[int] | None, *values: Any) -> None:
+        before, self._parts = self._parts, parts
+        try:
+            for value in values:
+                self.take(value)
+        finally:
+            self._parts = before
+
+    def _is_new(self, value: Any, can_change: bool = True) -> bool:
+        if id(value) in self._seen:
+            self._feed("again", self._seen[id(value)][0])
+            return False
+        self._seen[id(value)] = len(self._seen), value
+        if can_change and self._parts is not None:
+            self._parts.add(id(value))
+        return True
+
+    def _seal(self, value: Any) -> None:
+        # These libraries make a new frame for nearly every change.
+        if str(type(value).__module__).startswith(("polars", "pyarrow")):
+            self.print.is_sampled = self.print.has_library_objects = True
+        else:
+            self.print.is_sealed = True
+        self.print.is_stream |= hasattr(type(value), "__next__")
+        if self._parts is not None:
+            self._parts.add(id(value))
+
+    def _name(self, named: Any) -> None:
+        self.print.libraries.add(str(getattr(named, "__module__", "")).partition(".")[0])
+        self._feed(type_kinds.name_of(named))
+
+    def _nothing(self, value: Any) -> None:
+        self._feed(type_kinds.name_of(type(value)))
+
+    def _text(self, value: Any) -> None:
+        owner = value.__self__ if type(value) is types.BuiltinFunctionType else None
+        self._feed(type_kinds.name_of(type(value)), re.sub(" at 0x[0-9a-f]+", "", repr(value)))
+        self.take(owner)
+        # The repr of pandas' business days leaves them out.
+        if "Business" in type(value).__name__:
+            self._feed(repr(getattr(value, "holidays", None)))
+
+    def _pattern(self, value: re.Pattern[Any]) -> None:
+        """Its repr stops at 200 characters."""
+        self._feed("pattern", value.pattern, value.flags)
+
+    def _random(self, value: Any) -> None:
+        """A global one is followed as a thing of its own."""
+        place = random_state.place_of(value)
+        return self._feed(place) if place else self._object(value)
+
+    def _memo(self, value: Any) -> None:
+        """What it remembers cannot be read, and may be from other globals or files."""
+        self._object(value)
+        if value.__module__ == "__main__" and (misses := value.cache_info().misses):
+            self._feed(misses)
+            self.print.is_sampled = True
+
+    def _generator(self, value: Any) -> None:
+        """The rest of its code runs when it is used, on the globals and objects of that time."""
+        frame = value.gi_frame
+        if self._is_new(value) and frame and frame.f_globals.get("__name__") == "__main__":
+            self.print.codes.add(value.gi_code)
+            self._take_into(self._parts, *frame.f_locals.values())
+        self._seal(value)
+
+    def _member(self, value: Any) -> None:
+        self.take(type(value))
+        self._feed(value._name_)
+
+    def _module(self, value: Any) -> None:
+        name = str(vars(value).get("__name__"))
+        self.print.libraries.add(name.partition(".")[0])
+        self._feed("module", name)
+
+    def _class(self, value: type) -> None:
+        if value.__module__ != "__main__":
+            return self._name(value)
+        parts = self._parts if self._depth == 1 else self.print.borrowed
+        before, self._parts = self._parts, parts
+        if self._is_new(value):
+            self._feed(value.__qualname__)
+            self.take(value.__bases__)
+            self._attributes({k: v for k, v in vars(value).items() if k not in _CLASS_BOOKKEEPING})
+        self._parts = before
+        return None
+
+    def _function(self, value: types.FunctionType) -> None:
+        cells = []
+        for cell in value.__closure__ or ():
+            try:
+                cells.append((cell, cell.cell_contents))
+            except ValueError:
+                continue
+        home = str(value.__globals__.get("__name__"))
+        if home == "__main__":
+            if self._is_new(value, can_change=bool(vars(value) or cells)):
+                self.print.codes.add(value.__code__)
+                self._code(value.__code__)
+                self._surroundings(value, cells)
+            return
+        self._name(value)
+        if cells and file_hashes.source_of(value.__globals__):
+            self.print.libraries.add(home.partition(".")[0])
+            if self._is_new(value):
+                self._surroundings(value, cells)
+            return
+        # What a library's factory was given. The rest of a closure is its machinery.
+        self._take_into(None, *(content for _, content in cells if type(content) in _ATOMS))
+        # A library's decorator, around one of the notebook's functions.
+        if value.__module__ == "__main__" and self._is_new(value, can_change=False):
+            self.take(vars(value).get("__wrapped__"))
+            if type(registry := vars(value).get("registry")) is types.MappingProxyType:
+                self._is_new(registry)
+                self._take_into(self._parts, *registry, *registry.values())
+
+    def _surroundings(self, value: types.FunctionType, cells: list[tuple[Any, Any]]) -> None:
+        self._take_into(self._parts, value.__defaults__, value.__kwdefaults__)
+        self._attributes(vars(value))
+        for cell, content in cells:
+            if self._is_new(cell):
+                self.take(content)
+
+    def _code(self, code: types.CodeType) -> None:
+        self._feed(code.co_name, code.co_code, code.co_names, code.co_varnames, code.co_argcount)
+        self._feed(code.co_flags & _STARRED)
+        for constant in code.co_consts:
+            (self._code if type(constant) is types.CodeType else self.take)(constant)
+
+    def _items(self, items: Any, count: int, is_ordered: bool = True) -> None:
+        self._feed(count)
+        is_whole = self._pay(count * ITEM_BYTES)
+        if is_whole:
+            chosen = list(items)
+        elif isinstance(items, (list, tuple)):
+            chosen = list(items[:: count // SAMPLE + 1])
+        else:
+            chosen = list(itertools.islice(items, SAMPLE))
+        if _ATOMS.issuperset(map(type, chosen)):
+            some = chosen[:: len(chosen) // 32 + 1]
+            texts = sum(len(item) for item in some if type(item) in (str, bytes))
+            if self._pay(texts * (len(chosen) // 32 + 1)):
+                return self._feed(chosen if is_ordered else sorted(chosen, key=repr))
+            chosen = some
+        elif not is_whole:
+            self.print.is_cut_short = True
+        for item in chosen:
+            self.take(item)
+            if self._steps < 0:
+                break
+        return None
+
+    def _attributes(self, attributes: dict[str, Any], kind: type = object) -> None:
+        """Without those that fill up as a value is looked at."""
+        for name in sorted(attributes, key=str):
+            lazy = type(getattr(kind, name, None)).__name__ in ("cached_property", "CachedProperty")
+            if not (lazy or (name in ("_cache", "_item_cache") and _caches_lazily(kind))):
+                self._feed(str(name))
+                self.take(attributes[name])
+
+    def _object(self, value: Any) -> None:
+        kind = type(value)
+        _, native, slots = type_kinds.nature_of(kind)
+        if kind not in (tuple, frozenset) and not self._is_new(value):
+            return
+        if kind in _CONTAINERS:
+            self._feed(kind.__name__)
+        else:
+            self._take_into(self.print.borrowed, kind)
+            homes = {str(base.__module__) for base in kind.__mro__}
+            self.print.has_library_objects |= bool(homes - {"__main__", "builtins", "collections"})
+        if issubclass(native, dict):
+            self._items(native.keys(value), dict.__len__(value))
+            self._items(native.values(value), dict.__len__(value))
+        elif native in _CONTAINERS:
+            items = value if kind is native else native.__iter__(value)
+            self._items(items, native.__len__(value), native not in (set, frozenset))
+        elif native in (int, float, str, bytes, bytearray):
+            self.take(bytes(value) if native is bytearray else native.__repr__(value))
+        elif native not in type_kinds.ATTRIBUTES:
+            self._reduced(value, native)
+            return
+        for name in type_kinds.ATTRIBUTES.get(native, ()):
+            self.take(getattr(value, name))
+        for slot in slots:
+            try:
+                self.take(slot.__get__(value))
+            except AttributeError:
+                self._feed("unset")
+        if kind.__dictoffset__:
+            self._attributes(object.__getattribute__(value, "__dict__"), kind)
+
+    def _reduced(self, value: Any, native: type) -> None:
+        home = str(native.__module__).partition(".")[0]
+        if home not in _REDUCIBLE or type(value).__module__ == "__main__":
+            return self._seal(value)
+        if generator := getattr(value, "bit_generator", None):
+            self.take(generator)
+        # An iterator hands out the very container that it is over.
+        _, arguments, *state = value.__reduce_ex__(4)
+        if home == "builtins":
+            self._take_into(self._parts, *arguments)
+        before, self._buffers = self._buffers, set()
+        try:
+            self._take_into(None, *arguments if home != "builtins" else (), *state[:1])
+        finally:
+            self._buffers = before
+        return None
+
+    def _file(self, value: Any) -> None:
+        self._name(type(value))
+        if value.closed:
+            self._feed("closed")
+        elif type(value) in (io.StringIO, io.BytesIO) and self._is_new(value):
+            self.take((value.tell(), value.getvalue()))
+        else:
+            self._seal(value)

@@ -1,0 +1,92 @@
+"""What the notebook's functions do when they are called, remembered from their definitions."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import types
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cellwright.guest.analysis import effects, names
+
+
+class Habit:
+    def __init__(self, others: Iterable[Habit] = ()) -> None:
+        self.loads: set[str] = set()
+        self.stores: set[str] = set()
+        # Globals, as in Effects.
+        self.edits: set[str] = set()
+        self.handed: set[str] = set()
+        self.drawn: set[str] = set()
+        self.imports: set[str] = set()
+        self.edits_arguments = False
+        self.calls = ""
+        for other in others:
+            self.loads |= other.loads
+            self.stores |= other.stores
+            self.edits |= other.edits
+            self.handed |= other.handed
+            self.drawn |= other.drawn
+            self.imports |= other.imports
+            self.edits_arguments |= other.edits_arguments
+            self.calls += f"\n{other.calls}"
+
+
+_known: dict[types.CodeType, Habit] = {}
+
+
+def of_definition(definition: Any) -> Habit:
+    if isinstance(definition, ast.ClassDef):
+        return Habit(
+            of_definition(one) for one in definition.body if isinstance(one, names.FUNCTIONS)
+        )
+    habit, body = Habit(), definition.body
+    habit.loads, habit.stores = names.globals_of(definition)
+    seen = effects.Effects([ast.Module(body, []) if isinstance(body, list) else body])
+    given = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
+    arguments = set(given[getattr(definition, "name", "") == "__init__" :])
+    edited = seen.with_sources(seen.edits)
+    habit.edits, habit.handed = edited & habit.loads, seen.handed & habit.loads
+    habit.edits_arguments, habit.calls = bool(edited & arguments), seen.calls
+    habit.drawn, habit.imports = seen.with_sources(seen.drawn) & habit.loads, set(seen.imports)
+    return habit
+
+
+def learn(codes: Iterable[types.CodeType], body: Sequence[ast.stmt]) -> None:
+    """`body` is that of the cell in which these were first met."""
+    if not (pending := [code for code in codes if code not in _known]):
+        return
+    by_name: dict[str, list[ast.AST]] = {}
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, (*names.FUNCTIONS, ast.Lambda)):
+            by_name.setdefault(getattr(node, "name", "<lambda>"), []).append(node)
+    while pending:
+        code = pending.pop()
+        pending += _inner(code)
+        if code.co_name in by_name and code.co_filename != "<string>":
+            habit = _known[code] = Habit(map(of_definition, by_name[code.co_name]))
+            habit.loads -= set(code.co_freevars)
+
+
+def _inner(code: types.CodeType) -> list[types.CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+
+
+def of_codes(codes: Iterable[types.CodeType]) -> Habit:
+    return Habit(_known.get(code) or _known.setdefault(code, _by_bytecode(code)) for code in codes)
+
+
+def _by_bytecode(code: types.CodeType) -> Habit:
+    """For a function whose definition was in no cell."""
+    habit = of_codes(_inner(code))
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not step.argval.startswith("_"):
+            habit.loads.add(step.argval)
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            habit.stores.add(step.argval)
+        habit.edits_arguments |= step.opname == "STORE_SUBSCR"
+    habit.calls += "".join(
+        f"\n{name}(…)" for name in code.co_names if code.co_filename != "<string>"
+    )
+    return habit

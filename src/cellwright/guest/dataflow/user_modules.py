@@ -1,0 +1,139 @@
+"""The workspace's own modules: the files that each was made from, and what its functions do."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from cellwright.guest.analysis import names
+from cellwright.guest.dataflow import file_hashes, function_effects
+
+Stamps = dict[str, "str | None"]
+
+
+class Helper(NamedTuple):
+    # As they were at its import: its source, what it read, and those of the helpers it imported.
+    files: Stamps
+    # Anywhere in its source.
+    imports: set[str]
+    definitions: list[Any]
+
+
+# One that has been dropped stays here until it is imported again, as variables may still hold it.
+known: dict[str, Helper] = {}
+_seen: set[str] = set()
+_began = time.time()
+_habit_of = functools.lru_cache(4096)(function_effects.of_definition)
+
+
+def notice(read_on_import: Stamps) -> set[str]:
+    """The names of all modules that were imported since the last call."""
+    if len(sys.modules) == len(_seen):
+        return set()
+    loaded = sys.modules.copy()
+    new = loaded.keys() - _seen
+    _seen.clear()
+    _seen.update(loaded)
+    for name in new:
+        members = vars(loaded[name]) if type(loaded[name]) is type(sys) else {}
+        if thing := file_hashes.source_of(members):
+            files = {**read_on_import, thing: file_hashes.stamp_of(thing)}
+            known[name] = Helper(files, *_contents(thing, members.get("__package__")))
+            # Python tells an outdated compiled file by the second and the size alone.
+            with contextlib.suppress(OSError, KeyError, TypeError):
+                if os.stat(members["__cached__"]).st_mtime >= _began:
+                    os.remove(members["__cached__"])
+    for name in new & known.keys():
+        known[name].files.update(files_of(_reached({name})))
+    return new
+
+
+def _contents(thing: str, package: str | None) -> tuple[set[str], list[Any]]:
+    try:
+        with open(file_hashes.path_of(thing), "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = list(ast.walk(ast.parse(file.read())))
+        imports = set(_imported(nodes, package))
+    except (OSError, SyntaxError, ValueError, RecursionError, ImportError):
+        return set(), []
+    return imports, [node for node in nodes if isinstance(node, names.DEFINITIONS)]
+
+
+def _imported(nodes: list[ast.AST], package: str | None) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _reached(modules: Iterable[str]) -> set[str]:
+    """The helpers that importing these runs, or may run later."""
+    found, pending = set[str](), list(modules)
+    while pending:
+        name = pending.pop()
+        pending += filter(None, [name.rpartition(".")[0]])
+        if name in known and name not in found:
+            found.add(name)
+            pending += known[name].imports
+    return found
+
+
+def behind(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
+    """The helpers that code may run, if it uses those packages and has those imports."""
+    wanted = libraries | {name.partition(".")[0] for name in imports}
+    return _reached(name for name in known if name.partition(".")[0] in wanted)
+
+
+def files_of(modules: Iterable[str]) -> Stamps:
+    return {thing: stamp for name in sorted(modules) for thing, stamp in known[name].files.items()}
+
+
+def libraries_of(modules: Iterable[str]) -> set[str]:
+    return {one.partition(".")[0] for name in modules for one in (name, *known[name].imports)}
+
+
+def habit_of(modules: Iterable[str], code: str) -> function_effects.Habit:
+    """Of their functions and classes that the code names, and of those that these call."""
+    left = [definition for name in modules for definition in known[name].definitions]
+    found: list[function_effects.Habit] = []
+    while code:
+        words = set(re.findall(r"\w+", code))
+        named = [_habit_of(one) for one in left if one.name in words]
+        left = [one for one in left if one.name not in words]
+        found += named
+        code = "\n".join(habit.calls for habit in named)
+    return function_effects.Habit(found)
+
+
+def holder_of(value: Any) -> str | None:
+    """A helper that has it as a global."""
+    loaded = ((name, vars(sys.modules[name])) for name in known if name in sys.modules)
+    return next((n for n, its in loaded if any(one is value for one in its.values())), None)
+
+
+def outdated() -> list[str]:
+    def has_changed(files: Stamps) -> bool:
+        return any(file_hashes.stamp_of(thing) != stamp for thing, stamp in files.items())
+
+    return [name for name, one in known.items() if name in _seen and has_changed(one.files)]
+
+
+def drop_outdated() -> None:
+    for name in outdated():
+        _seen.discard(name)
+        module = sys.modules.pop(name, None)
+        package, _, last = name.rpartition(".")
+        if package in sys.modules and vars(sys.modules[package]).get(last) is module:
+            vars(sys.modules[package]).pop(last, None)
+        importlib.invalidate_caches()

@@ -1,0 +1,1 @@
+"""What every kernel gets: limits on output, descriptions of values and errors, and installs."""

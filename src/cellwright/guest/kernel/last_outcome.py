@@ -1,0 +1,199 @@
+"""Remembers how the last cell ended, and explains a failure in terms of the user's own code."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import linecache
+import os
+import re
+import socket
+import sys
+import traceback
+from typing import Any
+
+from cellwright.guest.kernel import workspace_folder
+
+KEY = "cellwright_key"
+
+_shell: Any = None
+_cell_of_file: dict[str, str] = {}
+_last: dict[str, Any] = {}
+_NO_WAY_OUT = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
+# By what the sandbox says of itself in CELLWRIGHT_NETWORK.
+_NETWORK_ADVICE = {
+    "proxy": "Only clients that honour HTTPS_PROXY, such as urllib, requests and curl, can get "
+    "out of the sandbox, and only to hosts that the policy or a person allows.",
+    "closed": "This sandbox has no network, and cannot let single hosts through. A person can "
+    "set `network_profile: FULL_NETWORK`, or see `cellwright doctor` for a better sandbox.",
+}
+
+
+def install(shell: Any) -> None:
+    global _shell
+    _shell = shell
+    cache = shell.compile.cache
+
+    def cache_and_label(*args: Any, **kwargs: Any) -> Any:
+        filename = cache(*args, **kwargs)
+        _cell_of_file[filename] = _request().get("metadata", {}).get("cellId", "")
+        return filename
+
+    shell.compile.cache = cache_and_label
+    shell.events.register("post_run_cell", _remember)
+    _let_timed_code_fail(shell)
+
+
+def _let_timed_code_fail(shell: Any) -> None:
+    """Before IPython 8, %time prints an exception and lets the cell pass for a success."""
+    show = shell.showtraceback
+
+    def show_or_raise(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        in_magics = caller.f_globals.get("__name__") == "IPython.core.magics.execution"
+        if in_magics and caller.f_code.co_name == "time":
+            raise
+        return show(*args, **kwargs)
+
+    if sys.modules["IPython"].version_info < (8,):
+        shell.showtraceback = show_or_raise
+
+
+def last() -> dict[str, Any]:
+    return _last
+
+
+def _request() -> Any:
+    return _shell.kernel.get_parent("shell")
+
+
+def request_key() -> Any:
+    """The daemon's name for the present request. One that a page has sent has another id."""
+    request = _request()
+    return request.get("metadata", {}).get(KEY) or request.get("header", {}).get("msg_id")
+
+
+def _remember(result: Any) -> None:
+    global _last
+    error = result and (result.error_before_exec or result.error_in_exec)
+    _last = {
+        "request": request_key(),
+        "ok": error is None,
+        "execution_count": result and result.execution_count,
+    }
+    # An explanation is a courtesy, and must never add an error to the user's own.
+    with contextlib.suppress(Exception):
+        if error is not None:
+            _last["failure"] = _explain(error, result.info.raw_cell)
+
+
+def _place(filename: str) -> str | None:
+    """A cell's id or a workspace file's path; None for a library."""
+    if filename in _cell_of_file:
+        return _cell_of_file[filename]
+    if filename.startswith(workspace_folder.top + os.sep) and "site-packages" not in filename:
+        return os.path.relpath(filename, workspace_folder.top)
+    return None
+
+
+def _explain(error: BaseException, cell: str) -> dict[str, Any]:
+    frames: list[list[Any]] = []
+    hidden, hints = 0, []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        filename = frame.f_code.co_filename
+        place, code = _place(filename), linecache.getline(filename, line or 0)
+        if filename.startswith("<timed"):
+            if len(frames) == 1 and "run_cell_magic('time'" in frames[0][2]:
+                # The magic compiles the cell's body by itself, so the frames so far are its own.
+                frames, hidden = [], 0
+                place, (line, code) = "", _timed_line(cell, line)
+            else:
+                place, code = "timed code", f"in {frame.f_code.co_name}"
+        if place is None:
+            # Frames above the cell are IPython's, and nobody expects to see those.
+            hidden += bool(frames)
+            continue
+        described = [place, line, code.strip()[:300]]
+        if frames[-1:] != [described]:
+            frames.append(described)
+        innermost = frame
+    if frames and isinstance(error, (KeyError, AttributeError)):
+        names = {**innermost.f_globals, **innermost.f_locals}
+        hints = _keys_on_line(str(frames[-1][2]), names, isinstance(error, KeyError))
+    if isinstance(error, SyntaxError):
+        place = _place(error.filename or "") or ""
+        frames.append([place, error.lineno, (error.text or "").strip()[:300]])
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is not None and str(cause) != str(error):
+        hints.append(f"caused by {type(cause).__name__}: {str(cause)[:200]}")
+    hints += _network_hints(error, str(frames[-1][2]) if frames else "")
+    if len(frames) > 8:
+        hints.append(f"{len(frames) - 8} more frames of yours left out")
+        frames = frames[:3] + frames[-5:]
+    return {"frames": frames, "hidden": hidden, "hints": hints, "missing": _missing_paths(error)}
+
+
+def _network_hints(error: BaseException, code: str) -> list[str]:
+    """For a connection that went round the proxy, which therefore could not explain it."""
+    advice = _NETWORK_ADVICE.get(os.environ.get("CELLWRIGHT_NETWORK", ""))
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 10:
+        chain.append(earlier)
+    if not advice or not any(
+        isinstance(link, socket.gaierror) or getattr(link, "errno", None) in _NO_WAY_OUT
+        for link in chain
+    ):
+        return []
+    host = _host_in(chain, code)
+    target = f" to {host[:100]}" if host else ""
+    return [f"A direct connection{target} failed. {advice}"]
+
+
+def _host_in(chain: list[BaseException], code: str) -> str | None:
+    """From the library that was connecting, or else from the user's own line."""
+    for link in reversed(chain):
+        for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__))):
+            host = frame.f_locals.get("host")
+            if isinstance(host, str) and _place(frame.f_code.co_filename) is None:
+                return host
+    literal = re.search(r"""\(\s*['"]([\w.:-]+)['"]\s*,|://(?:[^/@\s]*@)?([\w.-]+)""", code)
+    return (literal[1] or literal[2]) if literal else None
+
+
+def _timed_line(cell: str, line_in_body: int) -> tuple[int, str]:
+    """The body's numbering starts at the first line after `%%time` that is not blank."""
+    lines = cell.split("\n")
+    body_start = [index for index, text in enumerate(lines) if text.strip()][1]
+    return body_start + line_in_body, lines[body_start + line_in_body - 1]
+
+
+def _keys_on_line(code: str, names: dict[str, Any], include_dicts: bool) -> list[str]:
+    hints = []
+    for name in dict.fromkeys(re.findall(r"(?<![\w.'\"])[^\W\d]\w*", code)):
+        value = names.get(name)
+        if type(value).__name__ == "DataFrame":
+            keys: Any = getattr(value, "columns", ())
+        elif include_dicts and isinstance(value, dict):
+            keys = value
+        else:
+            continue
+        listed = ", ".join(str(key)[:40] for key in itertools.islice(keys, 30))
+        more = f" and {len(keys) - 30:,} more" if len(keys) > 30 else ""
+        hints.append(f"{name} has: {listed}{more}")
+    return hints[:2]
+
+
+def _missing_paths(error: BaseException) -> list[str]:
+    """Relative to the workspace's folder: what the code may have been looking for."""
+    if isinstance(error, FileNotFoundError):
+        # numpy, for one, puts the name in the message only.
+        in_message = [str(error).removesuffix(" not found."), *str(error).split()[:20]]
+        named = [os.fsdecode(error.filename)] if error.filename else in_message
+        paths = [name.strip("'\"") for name in named]
+    elif isinstance(error, ModuleNotFoundError) and error.name:
+        module = error.name.replace(".", "/")
+        paths = [module + ".py", module]
+    else:
+        return []
+    return [os.path.relpath(path, workspace_folder.top) for path in paths if path]

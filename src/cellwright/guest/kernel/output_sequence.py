@@ -1,0 +1,152 @@
+"""For a kernel behind a Jupyter server, whose connection can break and whose output can be cut.
+
+It numbers each request's output, so that the daemon knows exactly when some is missing, and
+remembers how requests ended, so that none is run twice or waited for in vain.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import threading
+import time
+from typing import Any
+
+from cellwright.guest.kernel import message_limits
+
+_OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "error")
+_REMEMBERED_REQUESTS = 64
+# A stock server drops all output past 1 MB and 1,000 messages a second, taken over 3 s. This,
+# with one second's burst, stays below that.
+_BYTES_A_SECOND = 650_000
+_MESSAGES_A_SECOND = 650
+_REPEAT_SECONDS = 3
+
+_kernel: Any = None
+_requests: dict[str, dict[str, Any]] = {}
+# The request for input, or to Colab's page, that has had no answer yet.
+_question: list[dict[str, Any]] = []
+_lock = threading.RLock()
+
+
+def install(shell: Any) -> None:
+    global _kernel
+    _kernel = shell.kernel
+    send, kernel_pid, pace = _kernel.session.send, os.getpid(), _Pace()
+
+    def counting_send(
+        stream: Any, kind: Any, content: Any = None, parent: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if os.getpid() != kernel_pid or not (isinstance(kind, dict) or parent):
+            return send(stream, kind, content, parent, *args, **kwargs)
+        message = kind
+        if not isinstance(kind, dict):
+            message = _kernel.session.msg(kind, content, parent, metadata=kwargs.get("metadata"))
+        kind = message["header"]["msg_type"]
+        if kind not in ("status", "execute_reply"):
+            text = message["content"].get("text", "") if kind == "stream" else ""
+            pace.wait_for_room(len(_kernel.session.pack({"text": text})))
+        # Held while sending, so that the numbers are in the order of arrival.
+        with _lock:
+            _count(kind, message)
+            if kind == "input_request" or "colab_msg_id" in message["metadata"]:
+                mark = {"cellwright_question": message["header"]["msg_id"]}
+                message["metadata"] = {**message["metadata"], **mark}
+                _question[:] = [message]
+                threading.Thread(target=_keep_asking, args=(send, message), daemon=True).start()
+            elif kind == "execute_reply":
+                _question.clear()
+            return send(stream, message, None, None, *args, **kwargs)
+
+    def receive_and_notice(socket: Any, *args: Any, **kwargs: Any) -> Any:
+        identities, message = receive(socket, *args, **kwargs)
+        if message and socket is _kernel.stdin_socket:
+            _question.clear()
+        return identities, message
+
+    receive = _kernel.session.recv
+    _kernel.session.send, _kernel.session.recv = counting_send, receive_and_notice
+
+
+def _keep_asking(send: Any, message: dict[str, Any]) -> None:
+    """The question or its answer may be lost, and a cell that waits lets nobody ask us."""
+    while True:
+        time.sleep(_REPEAT_SECONDS)
+        if not any(asked is message for asked in _question[:]):
+            return
+        kind, parent = message["header"]["msg_type"], message["parent_header"]
+        send(_kernel.iopub_socket, kind, message["content"], parent, metadata=message["metadata"])
+
+
+def _count(kind: str, message: dict[str, Any]) -> None:
+    parent = message["parent_header"]
+    if kind == "execute_input":
+        _requests[parent["msg_id"]] = {"parent": parent, "sent": 0, "reply": None, "error": None}
+        if len(_requests) > _REMEMBERED_REQUESTS:
+            del _requests[next(iter(_requests))]
+    if (request := _requests.get(parent.get("msg_id"))) is None:
+        return
+    if kind == "execute_reply":
+        request["reply"] = {
+            key: message["content"].get(key) for key in ("status", "execution_count")
+        }
+    elif kind in _OUTPUTS or kind == "status":
+        if kind == "error":
+            request["error"] = _in_brief(message["content"])
+        tally = {"before": request["sent"]}
+        if kind == "status":
+            tally.update(reply=request["reply"], error=request["error"])
+        message["metadata"] = {**message["metadata"], "cellwright": tally}
+        request["sent"] += kind != "status"
+
+
+def _in_brief(error: dict[str, Any]) -> dict[str, Any]:
+    name, value = str(error.get("ename")), str(error.get("evalue"))[:2000]
+    return {"ename": name, "evalue": value, "traceback": [f"{name}: {value}"]}
+
+
+class _Pace:
+    """Many short waits, as a long one would keep a cell from answering an interrupt."""
+
+    def __init__(self) -> None:
+        self._paid_until = 0.0
+
+    def wait_for_room(self, size: int) -> None:
+        with _lock:
+            now = time.monotonic()
+            cost = max(size / _BYTES_A_SECOND, 1 / _MESSAGES_A_SECOND)
+            self._paid_until = due = max(self._paid_until, now - 1) + cost
+        if due > now:
+            time.sleep(due - now)
+
+
+def settle_in(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
+    # By this the steward knows the processes that have to end with this kernel.
+    os.environ["CELLWRIGHT_KERNEL"] = kernel_id
+    os.makedirs(folder, exist_ok=True)
+    os.chdir(folder)
+    message_limits.limit_messages(message_bytes)
+    with contextlib.suppress(Exception):
+        _wait_longer_for_consent(importlib.import_module("google.colab._message"), consent_seconds)
+
+
+def _wait_longer_for_consent(messages: Any, seconds: float) -> None:
+    """drive.mount() allows two minutes, too few for a link that goes through a chat."""
+    ask = messages.blocking_request
+
+    def patient_request(request_type: str, *args: Any, **kwargs: Any) -> Any:
+        if request_type == "request_auth" and kwargs.get("timeout_sec"):
+            kwargs["timeout_sec"] = max(kwargs["timeout_sec"], seconds)
+        return ask(request_type, *args, **kwargs)
+
+    messages.blocking_request = patient_request
+
+
+def repeat_endings(request_ids: list[str]) -> list[str]:
+    """Say again that these requests are over. Gives those that never arrived."""
+    for request_id in request_ids:
+        if request := _requests.get(request_id):
+            idle = {"execution_state": "idle"}
+            _kernel.session.send(_kernel.iopub_socket, "status", idle, request["parent"])
+    return [request_id for request_id in request_ids if request_id not in _requests]

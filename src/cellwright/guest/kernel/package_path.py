@@ -1,0 +1,81 @@
+"""Keeps the workspace's layer of packages importable, and knows which imports it has outdated."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import site
+import sys
+from typing import Any
+
+from cellwright.guest.kernel import installed_packages
+
+folder = ""
+_generation = ""
+# For each distribution that was replaced after its import: the version that is in memory.
+_loaded: dict[str, str] = {}
+
+
+def install(shell: Any) -> None:
+    shell.events.register("pre_run_cell", _before_cell)
+
+
+def settle_in(layer: str) -> Any:
+    """Gives the environment, which spares a kernel's start a second request."""
+    use(layer)
+    return installed_packages.environment(layer)
+
+
+def use(layer: str) -> None:
+    global folder
+    folder = layer
+    if layer:
+        if layer not in sys.path:
+            sites = (n for n, path in enumerate(sys.path) if path.endswith("-packages"))
+            sys.path.insert(next(sites, len(sys.path)), layer)
+        for name, first in (("PYTHONPATH", layer), ("PATH", os.path.join(layer, "bin"))):
+            others = [path for path in os.environ.get(name, "").split(os.pathsep) if path]
+            os.environ[name] = os.pathsep.join(dict.fromkeys([first, *others]))
+        _notice_swap()
+
+
+def _before_cell(info: Any) -> None:
+    # IPython would print our traceback and run the cell anyway. The daemon interrupts it again.
+    with contextlib.suppress(KeyboardInterrupt):
+        _notice_swap()
+
+
+def _notice_swap() -> None:
+    global _generation
+    with contextlib.suppress(OSError):
+        if (generation := os.readlink(folder)) != _generation:
+            importlib.invalidate_caches()
+            # For its .pth files, which Python reads only in a site folder.
+            site.addsitedir(folder)
+            _generation = generation
+
+
+def outdated(replaced_json: str) -> dict[str, list[str]]:
+    """Given the versions that an install replaced: the loaded and installed ones that differ."""
+    from importlib import metadata
+
+    _notice_swap()
+    for name, version in json.loads(replaced_json).items():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            if any(map(_is_imported, metadata.files(name) or ())):
+                _loaded.setdefault(name, version)
+    differing = {}
+    for name, version in _loaded.items():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            if (installed := metadata.version(name)) != version:
+                differing[name] = [version, installed]
+    return differing
+
+
+def _is_imported(file: Any) -> bool:
+    if file.suffix not in (".py", ".so"):
+        return False
+    module = ".".join([*file.parts[:-1], file.name.partition(".")[0]])
+    return module.removesuffix(".__init__") in sys.modules

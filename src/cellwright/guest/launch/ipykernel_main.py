@@ -1,0 +1,125 @@
+"""Starts a stock ipykernel that loses no output to a slow reader, and waits for none in vain.
+
+python ipykernel_main.py DESCRIPTORS OPTION...
+
+The daemon has bound the sockets, and DESCRIPTORS lists them in the order of their ports. The kernel
+therefore never sees their folder, and cannot put a link where the daemon will connect.
+"""
+
+from __future__ import annotations
+
+import codecs
+import gc
+import os
+import select
+import sys
+import threading
+from typing import Any
+
+# Until the kernel is up: its start makes next to no garbage, and no client uses its debugger,
+# which is a fifth of the imports.
+gc.disable()
+sys.modules.setdefault("debugpy", None)  # type: ignore[arg-type]
+
+import zmq  # noqa: E402
+from ipykernel.iostream import OutStream  # noqa: E402
+from ipykernel.kernelapp import IPKernelApp  # noqa: E402
+
+_QUEUED_MESSAGES = 64
+_PIPE_BYTES = 65536
+_listeners: list[int] = []
+
+
+class PromptStream(OutStream):  # type: ignore[misc]
+    """A flush waits for another thread, and a cell has many. This one knows when it need not.
+
+    It also takes in what was written to the descriptor, for which a stock kernel can only sleep.
+    """
+
+    _fid: int | None = None
+    _flushes_due = 0
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._taking_in = threading.RLock()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        super().__init__(*arguments, **options)
+
+    def write(self, string: str) -> Any:
+        written = super().write(string)
+        # The first hands the text to the socket's thread, and the second sees it sent.
+        self._flushes_due = 2
+        return written
+
+    def flush(self) -> None:
+        if self._is_master_process():
+            self._take_in()
+        if self._flushes_due > 0:
+            self._flushes_due -= 1
+            super().flush()
+
+    def _watch_pipe_fd(self) -> None:
+        while self._is_readable(None) and self._take_in():
+            pass
+
+    def _is_readable(self, seconds: float | None) -> bool:
+        return self._fid is not None and bool(select.select([self._fid], [], [], seconds)[0])
+
+    def _take_in(self) -> bool:
+        """False once there will be no more."""
+        with self._taking_in:
+            if self._fid is None or not self._is_readable(0):
+                return True
+            data = os.read(self._fid, _PIPE_BYTES)
+            if not (data and self._should_watch):
+                return False
+            self.write(self._decoder.decode(data))
+            return True
+
+
+class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
+    def init_iopub(self, context: Any) -> None:
+        usual = context.sockopts
+        context.sockopts = {**usual, zmq.XPUB_NODROP: 1, zmq.SNDHWM: _QUEUED_MESSAGES}
+        super().init_iopub(context)
+        context.sockopts = usual
+
+    def _try_bind_socket(self, socket: Any, port: int) -> Any:
+        socket.setsockopt(zmq.USE_FD, _listeners[port - 1])
+        return super()._try_bind_socket(socket, port)
+
+    def init_heartbeat(self) -> None:
+        """The keeper reports a death."""
+
+    def write_connection_file(self, **_: Any) -> None:
+        """The daemon wrote it, and it is read-only."""
+
+
+def main() -> None:
+    # ipykernel echoes subprocesses' output to the real stderr, which would fill the disk. The
+    # log file behind it is only for a start that fails.
+    start_log = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    del sys.path[0]
+    _listeners.extend(map(int, sys.argv.pop(1).split(",")))
+    for listener in _listeners:
+        os.set_inheritable(listener, False)
+    # Later collections, and those at exit, then pass over what the imports made.
+    gc.freeze()
+    app = PatientKernelApp.instance(outstream_class="__main__.PromptStream")
+    try:
+        app.initialize()
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", file=start_log, flush=True)
+        os._exit(1)
+    start_log.close()
+    app.kernel._execute_sleep = 0
+    # Or it makes a record of every message, for handlers that drop them.
+    app.log.setLevel(app.log_level)
+    if sys.modules["debugpy"] is None:
+        del sys.modules["debugpy"]
+    gc.enable()
+    app.start()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Runs an agent's request in a person's kernel, and then puts back what it changed for that.
+
+The other guest modules alter the shell, so here they are installed for one request at a time.
+
+A request comes with a ticket, which is a file. The kernel renames it in order to begin, and the
+daemon removes it in order to call the request off, so exactly one of the two happens.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import signal
+import sys
+from typing import Any
+
+from cellwright.guest.shared_kernel import output_routing, shell_patch
+from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
+
+_shell: Any = None
+# Where each workspace's last cell left off.
+_working_folders: dict[str, str] = {}
+_is_interruptible = False
+
+
+def install(shell: Any) -> None:
+    global _shell
+    _shell = shell
+    output_routing.install(shell)
+    handlers = shell.kernel.shell_handlers
+    # A widget's callback is the person's code too.
+    for kind in ("execute_request", "comm_msg"):
+        handlers[kind] = _for_both(handlers[kind])
+
+
+def whereabouts() -> dict[str, Any]:
+    return {"pid": os.getpid(), "python": sys.executable}
+
+
+def _for_both(handle: Any) -> Any:
+    async def handle_either(stream: Any, identity: Any, request: Any) -> None:
+        global _is_interruptible
+        terms = request.get("metadata", {}).get(REQUEST_KEY)
+        with contextlib.ExitStack() as undo:
+            if not terms:
+                undo.enter_context(output_routing.belonging_to(None))
+            elif _claim(undo, terms):
+                _arrange(undo, request, terms)
+                _is_interruptible = True
+            else:
+                return
+            try:
+                if inspect.isawaitable(handling := handle(stream, identity, request)):
+                    await handling
+            finally:
+                if terms:
+                    _is_interruptible = False
+
+    return handle_either
+
+
+def _claim(undo: contextlib.ExitStack, terms: dict[str, Any]) -> bool:
+    ticket = terms["ticket"]
+    try:
+        # A daemon that has gone could not call it off.
+        os.kill(terms["daemon"], 0)
+        os.rename(ticket, ticket + BEGUN)
+    except OSError:
+        return False
+    undo.callback(shell_patch.quietly, os.unlink, ticket + BEGUN)
+    return True
+
+
+def _arrange(undo: contextlib.ExitStack, request: Any, terms: dict[str, Any]) -> None:
+    undo.callback(signal.signal, INTERRUPT, signal.signal(INTERRUPT, _interrupt) or signal.SIG_DFL)
+    shell_patch.borrow(undo, _shell, terms["layer"])
+    undo.enter_context(output_routing.diverted(request))
+    shell_patch.spare_history(undo, _shell, request["content"]["code"])
+    _enter_folder(undo, terms)
+    shell_patch.keep_items(undo, os.environ, TICKET_VARIABLE)
+    os.environ[TICKET_VARIABLE] = terms["ticket"]
+
+
+def _interrupt(number: int, frame: Any) -> None:
+    # Whatever SIGINT would do now: a cell in `await` has a handler of its own.
+    if _is_interruptible and callable(handler := signal.getsignal(signal.SIGINT)):
+        handler(signal.SIGINT, frame)
+
+
+def _enter_folder(undo: contextlib.ExitStack, terms: dict[str, Any]) -> None:
+    workspace = os.path.dirname(terms["ticket"])
+
+    def remember() -> None:
+        _working_folders[workspace] = os.getcwd()
+
+    # Either folder may be gone, as when Drive is unmounted.
+    with contextlib.suppress(OSError):
+        undo.callback(shell_patch.quietly, os.chdir, os.getcwd())
+    undo.callback(shell_patch.quietly, remember)
+    shell_patch.quietly(os.chdir, terms["folder"])
+    shell_patch.quietly(os.chdir, _working_folders.get(workspace, "."))

@@ -1,0 +1,95 @@
+"""Alters a person's shell for one request of ours. `undo` then puts everything back."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import sys
+import tokenize
+from typing import Any
+
+from cellwright.guest.kernel import describe, last_outcome, message_limits, package_path, pip_magic
+
+# Installed for each request.
+hook_modules: list[Any] = [describe, last_outcome, package_path, pip_magic]
+_ABSENT = object()
+
+
+def quietly(step: Any, *arguments: Any) -> None:
+    with contextlib.suppress(OSError, AttributeError):
+        step(*arguments)
+
+
+def keep(undo: contextlib.ExitStack, owner: Any, *names: str) -> None:
+    for name in names:
+        if (value := getattr(owner, name, _ABSENT)) is _ABSENT:
+            undo.callback(quietly, delattr, owner, name)
+        else:
+            undo.callback(setattr, owner, name, value)
+
+
+def keep_items(undo: contextlib.ExitStack, mapping: Any, *keys: str) -> None:
+    for key in keys:
+        if key in mapping:
+            undo.callback(mapping.__setitem__, key, mapping[key])
+        else:
+            undo.callback(mapping.pop, key, None)
+
+
+def borrow(undo: contextlib.ExitStack, shell: Any, layer_folder: str) -> None:
+    keep(undo, shell.kernel.session, "pack")
+    shell.kernel.session.pack = message_limits.careful(shell.kernel.session.pack)
+    keep(undo, shell, "ask_exit")
+    shell.ask_exit = _refuse_exit
+    _install_guests(undo, shell)
+    _show_layer(undo, layer_folder)
+
+
+def _refuse_exit() -> None:
+    raise RuntimeError("This kernel belongs to a person's notebook, so it is not ended.")
+
+
+def _install_guests(undo: contextlib.ExitStack, shell: Any) -> None:
+    keep(undo, shell, "system", "getoutput", "showtraceback")
+    keep(undo, shell, "display_page", "hooks", "strdispatchers")
+    keep(undo, shell.display_formatter, "format")
+    keep(undo, shell.compile, "cache")
+    keep_items(undo, shell.magics_manager.magics["line"], "pip", "uv")
+    callbacks = shell.events.callbacks
+    before = {event: len(listeners) for event, listeners in callbacks.items()}
+    for module in hook_modules:
+        module.install(shell)
+    for event, listeners in callbacks.items():
+        for ours in listeners[before[event] :]:
+            undo.callback(listeners.remove, ours)
+
+
+def spare_history(undo: contextlib.ExitStack, shell: Any, code: str) -> None:
+    """`_`, `Out` and `%debug` go on meaning the person's own cells."""
+    hook = shell.displayhook
+    keep(undo, hook, "update_user_ns", "log_output", "quiet")
+    hook.update_user_ns = hook.log_output = lambda result: None
+    # IPython would look for the semicolon in the person's last cell.
+    hook.quiet = lambda: _ends_in_semicolon(shell, code)
+    keep(undo, shell.history_manager, "outputs")
+    shell.history_manager.outputs = collections.defaultdict(list)
+    keep(undo, shell, "last_execution_succeeded", "last_execution_result")
+    keep(undo, sys, "last_type", "last_value", "last_traceback", "last_exc")
+    keep_items(undo, shell.user_ns, "_exit_code")
+
+
+def _ends_in_semicolon(shell: Any, code: str) -> bool:
+    lines = iter(shell.transform_cell(code).splitlines(keepends=True))
+    tokens = tokenize.generate_tokens(lambda: next(lines, ""))
+    words = [t.string for t in tokens if t.string.strip() and t.type != tokenize.COMMENT]
+    return words[-1:] == [";"]
+
+
+def _show_layer(undo: contextlib.ExitStack, layer_folder: str) -> None:
+    # It stays, since shared variables may need it. It is last, so that it hides nothing.
+    if layer_folder not in sys.path:
+        sys.path.append(layer_folder)
+    # These do not stay, or the person's pip would take our packages for installed.
+    keep_items(undo, os.environ, "PATH", "PYTHONPATH")
+    package_path.use(layer_folder)

@@ -1,0 +1,280 @@
+"""The watcher's say on each use of a project's file: secrets, protected paths and kept versions.
+
+The daemon speaks through a folder that code cannot see, so that the guard outlasts it:
+
+    current       a link whose text is `JOURNAL VERSION`: where changes go, and the rules' version
+    rules.json    the patterns, the protected paths, the limit, and what a person has allowed
+    JOURNAL/      a run's changes and refusals, as file_versions.py writes them
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+from typing import Any
+
+from cellwright.guest import file_rules, file_signatures, file_versions
+from cellwright.guest.watcher import path_resolver
+
+_MOST_REFUSALS = 50
+_LARGEST_SHOWN_BYTES = 10_000_000
+# Python tells an outdated one by the second and the size alone, and the host would run it too.
+_NEW_BYTECODE = re.compile(r"(?!.*(-packages|/lib/python[\d.]+)/).*\.pyc\.\d+$")
+# Outside the project, programs look for these by themselves, and do without.
+_NOT_DATA = re.compile(
+    r"/(tmp|etc|usr|proc|sys|dev|run|s?bin|lib\w*|snap|nix|var/(lib|cache|run))(/|$)|/(opt|var)$|.*/\."
+    r"|.*(\.(toml|cfg|ini|py|pyc)|/(node_modules|package\.json|HEAD|bin/[^/]+))$"
+)
+_OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8
+
+
+class Denied(Exception):
+    def __init__(self, number: int = errno.EACCES) -> None:
+        self.number = number
+
+
+class ProjectGuard:
+    def __init__(self, terms: dict[str, Any], process: int) -> None:
+        self._top: str = terms["top"]
+        self._folder: str = terms["changes"]
+        self._is_project: bool = terms["is_project"]
+        # A shell command has one journal for all of its life.
+        self._own_journal: str | None = terms["journal"]
+        # Where secret files are looked for: the project, and the sources of editable installs.
+        self._guarded = tuple(f"{folder}/" for folder in terms["guarded"])
+        self._forbidden = tuple(f"{folder}/" for folder in terms["forbidden"])
+        self._ours = tuple(f"{folder}/" for folder in terms["ours"])
+        self._exempt = tuple(f"{folder}/" for folder in terms["exempt"])
+        self._unwritable: list[str] = terms["unwritable"]
+        # All that the sandbox shows. None where there is no sandbox.
+        self._shown = terms["shown"] and tuple(f"{path}/" for path in terms["shown"])
+        self._masked = set(terms["masked"])
+        self._process = process
+        self._had_open = False
+        self._spares = file_versions.Spares(f"{self._folder}/spares-{os.getpid()}")
+        self._current = ["", ""]
+        self._take_rules({})
+        self._turn_to("unclaimed")
+
+    def _take_rules(self, rules: dict[str, Any]) -> None:
+        self._patterns = rules.get("patterns", {})
+        self._file_rules: file_rules.FileRules | None = None
+        self._protected = tuple(f"{p}/" for p in (*self._unwritable, *rules.get("protected", ())))
+        self._readable, self._losable = set(rules.get("read", ())), set(rules.get("lose", ()))
+        self._limit = rules.get("limit", 0)
+
+    @property
+    def _rules(self) -> file_rules.FileRules:
+        """Compiled on first use, which many commands never get to."""
+        if self._file_rules is None:
+            self._file_rules = file_rules.FileRules(**self._patterns)
+        return self._file_rules
+
+    def _turn_to(self, name: str) -> None:
+        folder = f"{self._folder}/{name}"
+        self.journal = file_versions.ChangeJournal(self._top, folder, self._limit, self._spares)
+        self._refused: set[tuple[str, str]] = set()
+        self._has_listed_top = False
+
+    def catch_up(self) -> None:
+        try:
+            name, version = os.readlink(f"{self._folder}/current").split()
+        except FileNotFoundError:
+            return
+        name = self._own_journal or name
+        if version != self._current[1]:
+            with open(f"{self._folder}/rules.json", "rb") as file:
+                self._take_rules(json.load(file))
+            for path in self._masked & self._readable:
+                self._masked.discard(path)
+                _unmount(self._process, path)
+        if name != self._current[0]:
+            self._turn_to(name)
+        self._current = [name, version]
+
+    def close(self, used: dict[str, list[Any]]) -> None:
+        """A shell command has no kernel to take its record, so that goes into its journal."""
+        shutil.rmtree(self._spares.folder, ignore_errors=True)
+        if self._own_journal and not self._is_project:
+            with contextlib.suppress(OSError):
+                self.catch_up()
+                self.journal.note(**file_signatures.sought_in(self._top, used))
+
+    def note_open(self, paths: list[str]) -> None:
+        """Undo must not put a file back under a connection that has it open."""
+        inner = [one for one in map(self.in_project, paths) if one]
+        if inner or self._had_open:
+            with contextlib.suppress(OSError):
+                self.catch_up()
+                self.journal.note(open=inner)
+        self._had_open = bool(inner)
+
+    def _note_refusal(self, why: str, path: str, **more: Any) -> None:
+        if (why, path) not in self._refused and len(self._refused) < _MOST_REFUSALS:
+            self._refused.add((why, path))
+            with contextlib.suppress(OSError):
+                self.journal.note(refused=why, file=path, **more)
+
+    def _refuse(self, why: str, path: str, number: int = errno.EACCES, **more: Any) -> Denied:
+        self._note_refusal(why, path, **more)
+        return Denied(number)
+
+    def in_project(self, path: str) -> str | None:
+        is_inside = self._is_project and (path + "/").startswith(self._top + "/")
+        is_inside = is_inside and not (path + "/").startswith(self._exempt)
+        return path[len(self._top) + 1 :] or "." if is_inside else None
+
+    def looking(self, path: path_resolver.Resolved) -> None:
+        """A link out of the project would otherwise pass for a file that is missing."""
+        if path.links and self._shown and not (path.real + "/").startswith(self._shown):
+            for link, target in reversed(path.links):
+                if self.in_project(link) and os.path.exists(target):
+                    self.catch_up()
+                    self._note_refusal("link", link, target=os.path.realpath(target))
+                    break
+        # Its own name still shows, or a listing of the folder above would fail.
+        if path.real.startswith(self._forbidden) and not self._is_own(path.real):
+            raise Denied(errno.ENOENT)
+
+    def seeking(self, path: str, is_listing: bool) -> None:
+        """Outside the project, a glob would otherwise come back empty in silence."""
+        if not (self._is_project and self._shown) or (path + "/").startswith(self._shown):
+            return
+        is_on_the_way = any(one.startswith(path + "/") for one in self._shown)
+        is_data = path != "/" and not _NOT_DATA.match(path) and (is_listing or not is_on_the_way)
+        if is_data and not (path + "/").startswith(self._ours) and os.path.exists(path):
+            self.catch_up()
+            self._note_refusal("above" if is_on_the_way else "outside", path)
+
+    def listing(self, path: str) -> None:
+        """A walk from the top finds bundles empty, or it would count each input twice."""
+        bundles = f"{self._top}/bundles"
+        if self._is_project and path == self._top:
+            self.catch_up()
+            self._has_listed_top = True
+        elif self._has_listed_top and bundles in (path, os.path.dirname(path)):
+            self.catch_up()
+            names = os.listdir(path) if path == bundles else [os.path.basename(path)]
+            published = [name for name in names if f"{bundles}/{name}/" in self._protected]
+            if self._has_listed_top and published and published == names:
+                raise self._refuse("bundles", bundles, number=0)
+
+    def _is_own(self, path: str) -> bool:
+        """In one of the workspace's own folders, or on the way there."""
+        path += "/"
+        return path.startswith(self._exempt) or any(one.startswith(path) for one in self._exempt)
+
+    def _is_secret(self, path: str) -> bool:
+        folder = next((one for one in self._guarded if path.startswith(one)), None)
+        return folder is not None and self._rules.is_secret(path[len(folder) :])
+
+    def _is_withheld(self, path: str) -> bool:
+        if path in self._readable or not self._is_secret(path):
+            return False
+        with contextlib.suppress(OSError):
+            is_own = self.journal.is_own(self.in_project(path) or "")
+            return not (is_own or stat.S_ISDIR(os.lstat(path).st_mode))
+        return False
+
+    def reading(self, path: str, thread: int, is_quiet: bool) -> bytes | None:
+        """Gives what to show in place of the file, if anything."""
+        if not path.startswith(self._guarded) or path.startswith(self._exempt):
+            return None
+        self.catch_up()
+        if self._is_withheld(path):
+            is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
+            if is_git and (shown := _for_git(path)) is not None:
+                return shown
+            raise Denied if is_quiet else self._refuse("secret", path)
+        if file_rules.is_git_configuration(path) and path not in self._readable:
+            content = file_rules.start_of(path, _LARGEST_SHOWN_BYTES)
+            if (shown := file_rules.without_passwords(content)) != content:
+                return shown
+        return None
+
+    def changing(self, path: str, change: file_versions.Change) -> None:
+        if _NEW_BYTECODE.match(path):
+            raise Denied
+        if (inner := self.in_project(path)) is None:
+            return
+        self.catch_up()
+        self._require_changeable(path, inner)
+        self.keep(inner, change)
+
+    def _require_changeable(self, path: str, inner: str) -> None:
+        if (path + "/").startswith(self._forbidden):
+            raise Denied
+        if (path + "/").startswith(self._protected) or self._rules.is_protected(self._top, inner):
+            # git refreshes its index whenever it looks, and does without.
+            raise Denied if path.endswith("/index.lock") else self._refuse("protected", path)
+        if self._is_withheld(path):
+            raise self._refuse("secret", path)
+
+    def keep(self, inner: str, change: file_versions.Change) -> None:
+        path = f"{self._top}/{inner}"
+        database = file_versions.database_of(path)
+        may_lose = not self._losable.isdisjoint((path, database, file_versions.ANY_FILE))
+        try:
+            self.journal.before(inner, change, may_lose)
+        except file_versions.TooLarge as error:
+            # SQLite needs its journal even to read, and cannot write the database itself.
+            if database != path and error.is_alone and error.path != inner:
+                return
+            large = f"{self._top}/{error.path}" if error.is_alone else file_versions.ANY_FILE
+            raise self._refuse("large", large) from None
+        except OSError as error:
+            raise self._refuse(
+                "unkept", path, error.errno or errno.EIO, cause=error.strerror
+            ) from None
+
+    def naming(self, pairs: list[tuple[str, str]], is_move: bool) -> None:
+        """Before files get another name, or a second one. The first pair is the call's own."""
+        (old, new), are_inside = pairs[0], [bool(self.in_project(path)) for path in pairs[0]]
+        if not (any(are_inside) or old.startswith(self._guarded)):
+            return
+        # As between two disks, so that the program copies, and each step is seen.
+        if not all(are_inside):
+            raise Denied(errno.EXDEV)
+        self.catch_up()
+        for old, new in pairs:
+            for path in (old, new):
+                self._require_changeable(path, str(self.in_project(path)))
+        self.keep(str(self.in_project(pairs[0][1])), "remove" if is_move else "add")
+        for old, new in pairs:
+            self.keep(str(self.in_project(new)), "add")
+            self.keep(str(self.in_project(old)), "add")
+
+
+def _for_git(path: str) -> bytes | None:
+    """git stops at a tracked file that it cannot read. It gets what it has already, or stars."""
+    folder = os.path.dirname(path)
+    while folder != "/" and not os.path.isdir(f"{folder}/.git"):
+        folder = os.path.dirname(folder)
+    index = file_rules.git_index(folder)
+    if not file_rules.is_tracked(path[len(folder) + 1 :], index):
+        return None
+    content = file_rules.start_of(path, _LARGEST_SHOWN_BYTES)
+    name = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
+    return content if name.digest() in index else b"*" * os.lstat(path).st_size
+
+
+def _unmount(process: int, path: str) -> None:
+    """Takes the mask off a secret file, in the mount namespace of that process."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        libc, mounts = ctypes.CDLL(None), os.open(f"/proc/{process}/ns/mnt", os.O_RDONLY)
+        libc.setns(fcntl.ioctl(mounts, _OWNER_OF_NAMESPACE), 0)
+        if libc.setns(mounts, 0) == 0:
+            libc.umount2(os.fsencode(path), _DETACH_UNFOLLOWED)
+    finally:
+        os._exit(0)

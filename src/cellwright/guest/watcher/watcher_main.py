@@ -1,0 +1,109 @@
+"""The watcher's process.
+
+python watcher.py OPTIONS_FILE COMMAND...   runs the command, whose supervisor sends the listener
+python - SOCKET OPTIONS                     for a kernel that puts the filter on itself
+
+The options are JSON. Imports are late, so that the command starts before them.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PASS_CREDENTIALS = 16
+
+
+def _spawn(command: list[str]) -> tuple[int, int]:
+    """First of all, so that the sandbox starts while the watcher loads."""
+    ours, theirs = _socket.socketpair()
+    ours.setsockopt(_socket.SOL_SOCKET, _PASS_CREDENTIALS, 1)
+    if not (child := os.fork()):
+        os.set_inheritable(theirs.fileno(), True)
+        try:
+            os.execve(
+                command[0], command, {**os.environ, "CELLWRIGHT_WATCHER": str(theirs.fileno())}
+            )
+        except OSError as error:
+            print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)
+    theirs.close()
+    channel = ours.detach()
+    # The sockets that were handed to the command have to close when it ends.
+    os.closerange(3, channel)
+    os.closerange(channel + 1, 65536)
+    return child, channel
+
+
+def _receive(channel: Any) -> tuple[int, int] | None:
+    """The listener, and the id of the process that sent it."""
+    import struct
+
+    ancillary = {kind: data for _, kind, data in channel.recvmsg(1, 256)[1]}
+    if _socket.SCM_RIGHTS not in ancillary:
+        return None
+    given = ancillary[_socket.SCM_RIGHTS], ancillary[_socket.SCM_CREDENTIALS]
+    return struct.unpack_from("i", given[0])[0], struct.unpack_from("i", given[1])[0]
+
+
+def _watch(watcher: Any, descriptor: int, child: int) -> None:
+    import select
+    import threading
+
+    # With no events asked for, it tells only that the last watched process has gone.
+    ending = select.poll()
+    ending.register(descriptor, 0)
+
+    def answer() -> None:
+        try:
+            while watcher.answer_one() or not ending.poll(0):
+                pass
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            # Watched calls then fail, so no file changes unseen.
+            os._exit(1)
+
+    threading.Thread(target=answer, daemon=True).start()
+    if child:
+        os.waitpid(child, 0)
+    else:
+        alone = select.poll()
+        alone.register(descriptor, 0)
+        alone.poll()
+    if watcher.guard:
+        watcher.guard.close(watcher.record.take()["paths"])
+
+
+def main() -> None:
+    is_inside_kernel = sys.argv[0] == "-"
+    child, number = (0, int(sys.argv[1])) if is_inside_kernel else _spawn(sys.argv[2:])
+    os.chdir("/")
+    import json
+
+    from cellwright.guest.watcher import handlers, syscalls
+
+    channel = _socket.socket(fileno=number)
+    if is_inside_kernel:
+        options = json.loads(sys.argv[2])
+        # Code that ends or waits for its own children must not meet us.
+        if os.fork():
+            os._exit(0)
+        channel.send(b"R")
+    else:
+        with open(sys.argv[1], "rb") as file:
+            options = json.load(file)
+    if received := _receive(channel):
+        descriptor, process = received
+        _watch(handlers.Watcher(syscalls.Listener(descriptor), options, process), descriptor, child)
+    elif child:
+        os.waitpid(child, 0)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
