@@ -1,7 +1,7 @@
 """Imports Cellwright's modules from source text, in a Python that need not have them installed.
 
 They become the private package `_cellwright`, so a `cellwright` that this Python does have is
-neither used nor disturbed. runtimes/kernel/code_bundle.py sends this file along with the sources.
+neither used nor disturbed. runtimes/code_bundle.py sends this file along with the sources.
 """
 
 from __future__ import annotations

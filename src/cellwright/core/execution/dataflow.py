@@ -29,8 +29,8 @@ from cellwright.notebook.trace import (
     is_variable,
 )
 from cellwright.runtimes.api.kernel import Message
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
-from cellwright.runtimes.kernel.code_bundle import script
 from cellwright.text import some
 
 _log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Kernel, Message
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import Environment
+from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
-from cellwright.runtimes.kernel.code_bundle import GUEST_VERSION
 from cellwright.store.records import Status
 from cellwright.tasks import Subscribers
 

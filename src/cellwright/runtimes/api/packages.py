@@ -16,7 +16,7 @@ from cellwright.policy.requirements import Distribution, Pin, without_passwords
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.interface import Interface
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.text import shorten
 
 T = TypeVar("T")

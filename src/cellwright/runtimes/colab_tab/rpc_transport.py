@@ -19,10 +19,10 @@ from cellwright.errors import Refusal
 from cellwright.guest.colab_tab.protocol import HELPER, MISSING, packed, unpacked
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.waits import current_waits
+from cellwright.runtimes.code_bundle import loading, reference, script
 from cellwright.runtimes.colab_tab.bridge import TabFailed, TabNotConnected
 from cellwright.runtimes.colab_tab.tab import ColabTab
 from cellwright.runtimes.kernel.client import KernelDied
-from cellwright.runtimes.kernel.code_bundle import loading, reference, script
 from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")

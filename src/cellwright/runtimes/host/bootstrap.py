@@ -1,6 +1,6 @@
 """What is put into a person's kernel. `start()` imports this there, so it stays light."""
 
-from cellwright.runtimes.kernel.code_bundle import calling, loading
+from cellwright.runtimes.code_bundle import calling, loading
 
 
 def moving_in() -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from cellwright import limits
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
+from cellwright.runtimes.code_bundle import calling
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
-from cellwright.runtimes.kernel.code_bundle import calling
 from cellwright.text import count, size
 
 

@@ -16,6 +16,7 @@ from cellwright.runtimes.api.kernel import Channel, Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, RemoteMachine
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
+from cellwright.runtimes.code_bundle import calling, loading
 from cellwright.runtimes.jupyter.channel import RecoveringChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import ServerFiles
@@ -25,7 +26,6 @@ from cellwright.runtimes.jupyter.rpc_transport import ServerRpc
 from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
-from cellwright.runtimes.kernel.code_bundle import calling, loading
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS, hardware_of
 from cellwright.runtimes.remote.packages import RemotePackages

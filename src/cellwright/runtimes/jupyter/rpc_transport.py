@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Message
+from cellwright.runtimes.code_bundle import calling, loading
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.sessions import Sessions
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
-from cellwright.runtimes.kernel.code_bundle import calling, loading
 from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")

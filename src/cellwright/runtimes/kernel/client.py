@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from cellwright.guest.constants import WATCHER_DIED
 from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
-from cellwright.runtimes.kernel.code_bundle import calling, loading
+from cellwright.runtimes.code_bundle import calling, loading
 
 _HOOK_MODULES = (
     *("kernel.message_limits", "kernel.describe", "kernel.last_outcome"),

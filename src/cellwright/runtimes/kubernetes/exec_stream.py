@@ -16,7 +16,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.kernel.code_bundle import GUEST_VERSION, loading, reference, script
+from cellwright.runtimes.code_bundle import GUEST_VERSION, loading, reference, script
 from cellwright.runtimes.kubernetes.cluster import ClusterRejected
 from cellwright.runtimes.kubernetes.conditions import NEEDS
 from cellwright.runtimes.remote.rpc import Rpc, decode

@@ -11,7 +11,7 @@ from websockets.asyncio.client import ClientConnection
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import MachineEvents
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.kubernetes import conditions, specs
 from cellwright.runtimes.kubernetes.cluster import Cluster, ClusterRejected, Resource
 from cellwright.runtimes.kubernetes.exec_stream import ExecStream

@@ -5,7 +5,7 @@ import re
 import secrets
 from dataclasses import dataclass
 
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.kubernetes.cluster import Resource
 from cellwright.runtimes.kubernetes.profile import PodProfile
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.support.sockets import socket_folder
 
 LEASE = "lease"

@@ -13,7 +13,7 @@ from cellwright.runtimes.api.kernel import Process
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.python import PythonTrust
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.local.kernel_packages import KernelPackages, installed_in, remove_unused

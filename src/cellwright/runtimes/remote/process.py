@@ -10,7 +10,7 @@ from typing import Literal, Self, cast
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Process, Usage
-from cellwright.runtimes.kernel.code_bundle import script
+from cellwright.runtimes.code_bundle import script
 from cellwright.runtimes.remote.rpc import Rpc
 from cellwright.tasks import in_background
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from cellwright.guest import constants
 from cellwright.guest.loader import PACKAGE
 
-# Raise it when a running kernel, or a cache entry, cannot be used with the new guest code.
+# Raise it when a running kernel, a pod's worker or a cache entry cannot be used with the new code.
 GUEST_VERSION = 2
-_TOP = Path(__file__).parents[2]
+_TOP = Path(__file__).parents[1]
 # Far quicker than parsing, which would take as long as compiling.
 _IMPORT = re.compile(r"\n( *)from cellwright((?:\.\w+)*) import (\([^)]*\)|.*)")
 
