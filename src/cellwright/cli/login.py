@@ -6,7 +6,7 @@ import threading
 from argparse import Namespace
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.colab.sign_in import SignIn
+from cellwright.runtimes.colab.sign_in import ColabSignIn
 from cellwright.settings import Settings, resolve
 
 
@@ -19,7 +19,7 @@ def login(options: Namespace, values: dict[str, str]) -> int:
 
 
 async def _sign_in(settings: Settings, account: str) -> None:
-    sign_in = SignIn(settings, account, lambda phase: print(f"… {phase}", file=sys.stderr))
+    sign_in = ColabSignIn(settings, account, lambda phase: print(f"… {phase}", file=sys.stderr))
     await sign_in.wait_for_link()
     if sign_in.link:
         print(f"Open this link within 15 minutes, and tick every box:\n\n{sign_in.link}\n")

@@ -14,17 +14,17 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Account, Accounts
+from cellwright.runtimes.colab.client import AccountSettings, ColabClient
 from cellwright.runtimes.colab.provider import ColabMachine
-from cellwright.runtimes.colab.sign_in import SignIn
+from cellwright.runtimes.colab.sign_in import ColabSignIn
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS
 from cellwright.store.records import Run
 from cellwright.text import some
 
 _LISTING_SECONDS = 8
 _MOUNT_SECONDS = 300
-_sign_ins: dict[tuple[str, str], SignIn] = {}
+_sign_ins: dict[tuple[str, str], ColabSignIn] = {}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _holders(core: WorkspaceManager) -> list[tuple[Workspace, ColabMachine]]:
 
 
 def _holder_of(core: WorkspaceManager, endpoint: str) -> tuple[Workspace, ColabMachine] | None:
-    return next(((w, m) for w, m in _holders(core) if m.lease.claim.endpoint == endpoint), None)
+    return next(((w, m) for w, m in _holders(core) if m.lease.record.endpoint == endpoint), None)
 
 
 async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
@@ -56,11 +56,11 @@ async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRu
         return []
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
-            runtimes = await Access(AccountSettings.of(caller.settings, name)).plane.runtimes()
+            runtimes = await ColabClient(AccountSettings.of(caller.settings, name)).plane.runtimes()
     except TimeoutError:
         raise Refusal("runtime_unavailable", "Google did not answer in time.") from None
     names = accounts.runtime_names(account)
-    holders = {m.lease.claim.endpoint: w for w, m in _holders(core)}
+    holders = {m.lease.record.endpoint: w for w, m in _holders(core)}
     return [
         ListedRuntime(
             names.get(runtime.endpoint, runtime.name),
@@ -79,9 +79,9 @@ async def release_runtime(
     name = name.strip().removeprefix("colab:").removeprefix("@")
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.index.account_of(caller)
-    access = Access(AccountSettings.of(caller.settings, account))
-    runtime = await access.require_listed(
-        Accounts(caller.settings).endpoint_of(access.account, name)
+    client = ColabClient(AccountSettings.of(caller.settings, account))
+    runtime = await client.require_listed(
+        Accounts(caller.settings).endpoint_of(client.account, name)
     )
     holder = _holder_of(core, runtime.endpoint)
     if expected and expected is not (holder and holder[0]):
@@ -89,7 +89,7 @@ async def release_runtime(
             "invalid_input", f"{expected.name} does not use {name}. Leave out one of the two."
         )
     if holder is None:
-        await access.release(runtime.name)
+        await client.release(runtime.name)
         return None
     workspace, machine = holder
     if workspace.manifest not in core.index.owned(caller, any_root=caller.is_operator):
@@ -114,7 +114,7 @@ def list_accounts(core: WorkspaceManager, caller: Caller) -> list[tuple[Account,
 
 def _users_of(core: WorkspaceManager, account: Account) -> list[Workspace]:
     holders = _holders(core)
-    return [w for w, m in holders if account.file in m.lease.access.credentials.files]
+    return [w for w, m in holders if account.file in m.lease.client.credentials.files]
 
 
 def switch_account(core: WorkspaceManager, caller: Caller, name: str) -> None:
@@ -144,7 +144,7 @@ def forget_account(core: WorkspaceManager, caller: Caller, name: str) -> Account
 
 async def authorize_account(
     core: WorkspaceManager, caller: Caller, name: str, code: str | None, seconds: float
-) -> SignIn:
+) -> ColabSignIn:
     """Waits for the link or, given a code, for the outcome. A repeat gets the same link."""
     core.permissions.require_granted(caller, "account.manage")
     key = (caller.subject, name)
@@ -157,7 +157,7 @@ async def authorize_account(
         )
     if sign_in is None or (not code and _has_failed_unseen(sign_in)):
         core.permissions.require(caller, None, account_need("signing in", name))
-        sign_in = _sign_ins[key] = SignIn(caller.settings, name)
+        sign_in = _sign_ins[key] = ColabSignIn(caller.settings, name)
         core.stay_up_for(sign_in.outcome)
     if code:
         sign_in.give(code)
@@ -173,7 +173,7 @@ async def authorize_account(
     return sign_in
 
 
-def _has_failed_unseen(sign_in: SignIn) -> bool:
+def _has_failed_unseen(sign_in: ColabSignIn) -> bool:
     """As when its link has expired: whoever asks now wants a new one."""
     return bool(sign_in.link and sign_in.outcome.done() and sign_in.outcome.result())
 

@@ -24,12 +24,16 @@ Source = Literal["Cellwright", "colab-cli-mcp", "the Colab CLI", "Application De
 
 @dataclass(frozen=True)
 class Account:
+    """A name, and the file that holds its Google sign-in."""
+
     name: str
     file: str
     source: Source
 
 
 class Accounts:
+    """Finds, stores and removes the sign-ins that one caller may use."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # A member of a team has none of the operator's sign-ins, and can plant none in their root.

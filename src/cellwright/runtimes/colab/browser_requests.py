@@ -1,4 +1,4 @@
-"""Plays Colab's page for the kernel, which sends it requests and waits for the answers."""
+"""Answers the requests that Colab's kernel makes of its browser page, such as for Drive."""
 
 import asyncio
 import time
@@ -85,7 +85,7 @@ class BrowserRequests(Channel):
 
     async def _grant_drive(self, number: object, parent: Message) -> None:
         try:
-            error = self._lease.owner.refusal_of_drive() or await self._propagate()
+            error = self._lease.events.refusal_of_drive() or await self._propagate()
         except Refusal as refusal:
             error = refusal.message
         self._deliver({"consent": None})
@@ -93,7 +93,7 @@ class BrowserRequests(Channel):
 
     async def _propagate(self) -> str | None:
         """Why Drive could not be granted, if it could not."""
-        tunnel, endpoint = self._lease.access.tunnel, str(self._lease.claim.endpoint)
+        tunnel, endpoint = self._lease.client.tunnel, str(self._lease.record.endpoint)
         trial = await tunnel.propagate_drive(endpoint, dry_run=True)
         if not trial.success:
             if not (link := trial.unauthorized_redirect_uri):

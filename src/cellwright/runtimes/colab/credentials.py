@@ -29,6 +29,8 @@ class _Response:
 
 
 class Credentials:
+    """Gives a valid access token, and renews it when needed."""
+
     def __init__(
         self, account: Account, network: Network, identity: str | None, newer: Sequence[str] = ()
     ) -> None:
@@ -45,7 +47,7 @@ class Credentials:
         self._token: str | None = None
         self._lock = asyncio.Lock()
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
         """With no machine at stake, the account is whatever its file says now."""
         self._loaded = self._token = self.identity = None
 

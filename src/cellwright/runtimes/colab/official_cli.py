@@ -22,7 +22,7 @@ _ANSWER_SECONDS = 40
 
 
 class CliSignIn:
-    """The CLI stays parked at its prompt between the two steps, as only it can redeem the code."""
+    """Runs the CLI, which waits at its prompt between the steps, as only it can redeem the code."""
 
     instruction = "Google then shows a code"
 
@@ -30,7 +30,7 @@ class CliSignIn:
         self._settings = settings
         self._process: asyncio.subprocess.Process | None = None
         self._home: Path | None = None
-        self.caught: asyncio.Future[str] = asyncio.Future()
+        self.code: asyncio.Future[str] = asyncio.Future()
 
     async def link(self, progress: Progress) -> str:
         program = self._settings.executable or await _install(self._settings, progress)
@@ -60,7 +60,7 @@ class CliSignIn:
         except OSError as error:
             raise Refusal(
                 "runtime_unavailable",
-                f"{program} cannot be started: {error.strerror}. Mend the setting `executable`, "
+                f"{program} cannot be started: {error.strerror}. Fix the setting `executable`, "
                 "or leave it out to have the Colab CLI installed.",
             ) from error
         assert self._process.stdout

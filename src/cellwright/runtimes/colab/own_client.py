@@ -23,6 +23,8 @@ _TOKENS = "https://oauth2.googleapis.com/token"
 
 
 class OwnClientSignIn:
+    """Listens for the redirect, and exchanges its code for a refresh token."""
+
     instruction = (
         "A browser on this machine then finishes by itself; any other ends on an address that "
         "does not load, and that address is the code"
@@ -34,10 +36,10 @@ class OwnClientSignIn:
         self._state, self._verifier = secrets.token_urlsafe(16), secrets.token_urlsafe(48)
         self._listener: asyncio.Server | None = None
         self._redirect = ""
-        self.caught: asyncio.Future[str] = asyncio.Future()
+        self.code: asyncio.Future[str] = asyncio.Future()
 
     async def link(self, progress: Progress) -> str:
-        self._listener = await asyncio.start_server(self._greet_browser, "127.0.0.1", 0)
+        self._listener = await asyncio.start_server(self._answer_redirect, "127.0.0.1", 0)
         self._redirect = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}/"
         challenge = base64.urlsafe_b64encode(hashlib.sha256(self._verifier.encode()).digest())
         query = {
@@ -53,7 +55,7 @@ class OwnClientSignIn:
         }
         return f"{_CONSENT}?{urlencode(query)}"
 
-    async def _greet_browser(
+    async def _answer_redirect(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         with suppress(OSError, EOFError, ValueError, IndexError, asyncio.LimitOverrunError):
@@ -61,8 +63,8 @@ class OwnClientSignIn:
             page = b"404 Not Found\r\n\r\n"
             if parse_qs(urlsplit(target).query).get("state") == [self._state]:
                 page = b"200 OK\r\nContent-Type: text/plain\r\n\r\nYou can close this tab."
-                if not self.caught.done():
-                    self.caught.set_result(target)
+                if not self.code.done():
+                    self.code.set_result(target)
             writer.write(b"HTTP/1.0 " + page)
         writer.close()
 

@@ -17,13 +17,13 @@ from cellwright.runtimes.api.launch import Handle, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
-from cellwright.runtimes.colab.access import Access, AccountSettings
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.colab.browser_requests import BrowserRequests
+from cellwright.runtimes.colab.client import AccountSettings, ColabClient
+from cellwright.runtimes.colab.control_plane import ApiModel
 from cellwright.runtimes.colab.lease import Lease, LeaseRecord
-from cellwright.runtimes.colab.planes import Wire
-from cellwright.runtimes.colab.specs import Spec, attachment_in, parse_spec
-from cellwright.runtimes.colab.tunnel_plane import Units, browser_link
+from cellwright.runtimes.colab.specs import MachineSpec, attachment_in, parse_spec
+from cellwright.runtimes.colab.tunnel_plane import ComputeUnits, browser_link
 from cellwright.runtimes.jupyter.machine import Layout, ServerMachine
 from cellwright.runtimes.remote.machine import refuse_in_place
 from cellwright.settings import Settings
@@ -33,6 +33,8 @@ _STATUS_SECONDS = 8
 
 
 class ColabProvider(Provider):
+    """Rents Colab VMs, or attaches to one that is running."""
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self._leases: WeakSet[Lease] = WeakSet()
@@ -41,17 +43,17 @@ class ColabProvider(Provider):
         settings = request.settings
         assert settings
         attach_to = attachment_in(request.runtime)
-        spec = Spec() if attach_to else parse_spec(request.runtime)
+        spec = MachineSpec() if attach_to else parse_spec(request.runtime)
         refuse_in_place(request)
-        terms = AccountSettings.of(settings, request.account or settings.colab_account)
+        chosen = AccountSettings.of(settings, request.account or settings.colab_account)
         handle = {
             "runtime": f"colab:@{attach_to}" if attach_to else spec.runtime,
-            "attach_to": attach_to and Accounts(settings).endpoint_of(terms.account, attach_to),
+            "attach_to": attach_to and Accounts(settings).endpoint_of(chosen.account, attach_to),
             "is_ours": not attach_to,
             "idle": settings.colab_idle,
             "spec": asdict(spec),
             "claim": asdict(LeaseRecord()),
-            "terms": Access(terms).to_json(),
+            "terms": ColabClient(chosen).to_json(),
         }
         return await self.adopt(request, handle)
 
@@ -62,7 +64,7 @@ class ColabProvider(Provider):
         return Accounts(settings).secrets()
 
 
-class _Gpu(Wire):
+class _Gpu(ApiModel):
     name: str = "GPU"
     memory_used_bytes: float = 0
     memory_total_bytes: float = 0
@@ -72,11 +74,13 @@ class _Gpu(Wire):
         return f"{self.name}, {used} of {total} in use"
 
 
-class _Resources(Wire):
+class _Resources(ApiModel):
     gpus: list[_Gpu] = Field(default_factory=list)
 
 
 class ColabMachine(ServerMachine):
+    """A Jupyter server on a Colab VM, with the lease on that VM."""
+
     # The VM has nothing of the user's. Its network is open.
     guarantees: Mapping[Guarantee, Enforcement] = {
         **ServerMachine.guarantees,
@@ -90,10 +94,10 @@ class ColabMachine(ServerMachine):
         self.attach_to: str | None = handle["attach_to"]
         self.hourly_cost = handle.get("hourly_cost")
         self._is_ours: bool = handle["is_ours"]
-        access = Access.from_json(handle["terms"])
-        self.account = access.account.name
+        client = ColabClient.from_json(handle["terms"])
+        self.account = client.account.name
         self.lease = Lease(
-            access, Spec(**handle["spec"]), LeaseRecord(**handle["claim"]), self._hang_up
+            client, MachineSpec(**handle["spec"]), LeaseRecord(**handle["claim"]), self._disconnect
         )
         self._leases = leases
         leases.add(self.lease)
@@ -110,8 +114,8 @@ class ColabMachine(ServerMachine):
             "idle": self.idle_limit,
             "hourly_cost": self.hourly_cost,
             "spec": asdict(self.lease.spec),
-            "claim": asdict(self.lease.claim),
-            "terms": self.lease.access.to_json(),
+            "claim": asdict(self.lease.record),
+            "terms": self.lease.client.to_json(),
         }
 
     @property
@@ -135,7 +139,7 @@ class ColabMachine(ServerMachine):
         return super().warning or self.lease.warning
 
     def report_to(self, events: MachineEvents) -> None:
-        self.events = self.lease.owner = events
+        self.events = self.lease.events = events
         self.lease.keep_alive()
 
     def update(self, settings: Settings) -> None:
@@ -145,11 +149,11 @@ class ColabMachine(ServerMachine):
             self.lease.network.timeout = settings.remote_timeout
 
     def take_over(self) -> None:
-        """Its release has been asked for by name."""
+        """Makes a borrowed machine ours, as its release has been asked for by name."""
         self._is_ours = True
         self.events.save()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self.sessions.disconnect()
 
     async def bring_up(self, progress: Progress) -> None:
@@ -163,35 +167,35 @@ class ColabMachine(ServerMachine):
         progress("connecting to the machine")
         await self.rpc.current()
         assert self.worker_info
-        if self.lease.claim.since_ns is None:
-            self.lease.claim.since_ns = self.worker_info.now_ns
+        if self.lease.record.since_ns is None:
+            self.lease.record.since_ns = self.worker_info.now_ns
             self.events.save()
 
     def wrap_channel(self, channel: Channel) -> Channel:
         return BrowserRequests(channel, self.lease)
 
     async def own_files(self) -> list[Entry]:
-        return await self.files_since(self.lease.claim.since_ns or 0)
+        return await self.files_since(self.lease.record.since_ns or 0)
 
     async def release(self) -> None:
-        if self.is_borrowed and self.lease.claim.name:
+        if self.is_borrowed and self.lease.record.name:
             # What stays behind costs nothing, and goes with the machine.
             with suppress(Refusal):
                 await self.cleanup(with_folder=False)
-        self._hang_up()
-        await self.lease.give_back(self._is_ours)
+        self._disconnect()
+        await self.lease.release(self._is_ours)
 
     async def hardware(self) -> dict[str, Any]:
         machine, gpus, units = await asyncio.gather(super().hardware(), self._gpus(), self._units())
         lease = self.lease
-        if not lease.claim.endpoint:
+        if not (endpoint := lease.record.endpoint):
             return {}
         end = "left running" if self.is_borrowed else "released"
         details = {
-            "Machine": f"{lease.claim.name}, {lease.spec}, account {self.account}; {end} on close, "
-            f"or after {duration(self.idle_limit)} unused",
+            "Machine": f"{lease.record.name}, {lease.spec}, account {self.account}; {end} on "
+            f"close, or after {duration(self.idle_limit)} unused",
             "Compute units": str(units or "Colab did not say"),
-            "In a browser (an empty notebook on this machine)": browser_link(lease.claim.endpoint),
+            "In a browser (an empty notebook on this machine)": browser_link(endpoint),
         }
         if machine and lease.spec.kind == "TPU":
             machine["gpus"] = [f"TPU {lease.spec}"]
@@ -206,8 +210,8 @@ class ColabMachine(ServerMachine):
             return list(map(str, _Resources.model_validate_json(response.content).gpus))
         return []
 
-    async def _units(self) -> Units | None:
+    async def _units(self) -> ComputeUnits | None:
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(_STATUS_SECONDS):
-                return await self.lease.access.tunnel.units()
+                return await self.lease.client.tunnel.units()
         return None

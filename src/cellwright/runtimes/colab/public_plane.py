@@ -11,17 +11,17 @@ import httpx2
 from pydantic import Field
 
 from cellwright.runtimes.colab import refusals
-from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.planes import (
-    Runtime,
+from cellwright.runtimes.colab.control_plane import (
+    ApiModel,
+    ColabRuntime,
     ServerAccess,
-    Wire,
-    ask_google,
     read,
+    request_google,
     require_success,
 )
+from cellwright.runtimes.colab.credentials import Credentials
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
-from cellwright.runtimes.colab.specs import Spec
+from cellwright.runtimes.colab.specs import MachineSpec
 from cellwright.tasks import pauses
 from cellwright.text import shorten
 
@@ -32,57 +32,57 @@ _ALREADY_EXISTS, _FAILED_PRECONDITION = 6, 9
 _OPERATION_SECONDS = 200
 
 
-class _Key(Wire):
+class _Key(ApiModel):
     variant: str = ""
     accelerator: str = "NONE"
     shape: str = ""
 
 
-class _Connection(Wire):
+class _Connection(ApiModel):
     url: str
     token: str
     expire_time: datetime
     endpoint: str = ""
 
 
-class _Runtime(Wire):
+class _Runtime(ApiModel):
     name: str
     runtime_spec: _Key = _Key()
     connection_info: _Connection | None = None
 
-    def runtime(self) -> Runtime:
+    def runtime(self) -> ColabRuntime:
         name, key, info = (
             self.name.removeprefix("runtimes/"),
             self.runtime_spec,
             self.connection_info,
         )
-        door = None
+        server = None
         if info:
-            door = ServerAccess(info.url, info.token, info.expire_time.timestamp() - time.time())
-        spec = Spec(key.accelerator, key.shape == _HIGH_MEMORY)
-        return Runtime(name, (info and info.endpoint) or name, spec, door)
+            server = ServerAccess(info.url, info.token, info.expire_time.timestamp() - time.time())
+        spec = MachineSpec(key.accelerator, key.shape == _HIGH_MEMORY)
+        return ColabRuntime(name, (info and info.endpoint) or name, spec, server)
 
 
-class _Runtimes(Wire):
+class _Runtimes(ApiModel):
     runtimes: list[_Runtime] = Field(default_factory=list)
 
 
-class _Offer(Wire):
+class _OfferedSpec(ApiModel):
     key: _Key
     eligible: bool = False
 
 
-class _Offers(Wire):
-    runtime_specs: list[_Offer] = Field(default_factory=list)
+class _OfferedSpecs(ApiModel):
+    runtime_specs: list[_OfferedSpec] = Field(default_factory=list)
 
 
-class _Error(Wire):
+class _Error(ApiModel):
     code: int = 0
     message: str = ""
     details: list[dict[str, Any]] = Field(default_factory=list)
 
 
-class _Operation(Wire):
+class _Operation(ApiModel):
     name: str = ""
     done: bool = False
     error: _Error | None = None
@@ -90,23 +90,27 @@ class _Operation(Wire):
 
 
 class PublicPlane:
+    """The control plane for an account that has a `colab-project`."""
+
     def __init__(self, credentials: Credentials, project: str) -> None:
         self._credentials = credentials
         self._headers = {"x-goog-user-project": project}
 
     async def _ask(self, method: str, route: str, **options: Any) -> httpx2.Response:
         url = f"{_ORIGIN}/{route}"
-        return await ask_google(self._credentials, method, url, self._headers, **options)
+        return await request_google(self._credentials, method, url, self._headers, **options)
 
-    async def runtimes(self) -> list[Runtime]:
+    async def runtimes(self) -> list[ColabRuntime]:
         listed = read(await self._ask("GET", "v1beta/runtimes"), _Runtimes)
         return [runtime.runtime() for runtime in listed.runtimes]
 
-    async def find(self, key: str, spec: Spec) -> Runtime | None:
+    async def find(self, key: str, spec: MachineSpec) -> ColabRuntime | None:
         response = await self._ask("GET", f"v1beta/runtimes/{_name_for(key)}")
         return None if response.status_code == 404 else read(response, _Runtime).runtime()
 
-    async def create(self, key: str, spec: Spec, before_asking: Callable[[], None]) -> Runtime:
+    async def create(
+        self, key: str, spec: MachineSpec, before_asking: Callable[[], None]
+    ) -> ColabRuntime:
         if runtime := await self.find(key, spec):
             return runtime
         body = {"runtimeSpec": (await self._choose(spec)).model_dump()}
@@ -121,9 +125,11 @@ class PublicPlane:
             raise Unanswered("it named no machine")
         return runtime
 
-    async def _choose(self, spec: Spec) -> _Key:
+    async def _choose(self, spec: MachineSpec) -> _Key:
         shape = _HIGH_MEMORY if spec.high_memory else "SHAPE_STANDARD"
-        for offer in read(await self._ask("GET", "v1beta/runtimespecs"), _Offers).runtime_specs:
+        for offer in read(
+            await self._ask("GET", "v1beta/runtimespecs"), _OfferedSpecs
+        ).runtime_specs:
             fits = spec.has_one_shape or offer.key.shape == shape
             if offer.key.accelerator == spec.accelerator and fits and offer.eligible:
                 return offer.key
@@ -153,7 +159,7 @@ def _name_for(key: str) -> str:
     return f"cellwright-{key.replace('-', '')[:12]}"
 
 
-def _refusal_for(error: _Error, spec: Spec) -> Declined:
+def _refusal_for(error: _Error, spec: MachineSpec) -> Declined:
     reason = next((str(detail["reason"]) for detail in error.details if "reason" in detail), "")
     known = {
         "TOO_MANY_ACTIVE_RUNTIMES": refusals.too_many(),

@@ -1,7 +1,7 @@
 """Colab's reasons for giving no machine, in plain words. Both control planes share them."""
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.colab.specs import Spec
+from cellwright.runtimes.colab.specs import MachineSpec
 
 
 class Declined(Refusal):
@@ -19,14 +19,14 @@ class Unanswered(Refusal):
         super().__init__("runtime_unavailable", text)
 
 
-def not_entitled(spec: Spec) -> Declined:
+def not_entitled(spec: MachineSpec) -> Declined:
     return Declined(
         f"This account is not entitled to {spec} machines. Ask for another, such as colab:T4 or "
         "colab, or have a person buy compute units or a plan that includes it."
     )
 
 
-def none_free(spec: Spec) -> Declined:
+def none_free(spec: MachineSpec) -> Declined:
     return Declined(
         f"Colab has no {spec} machine free just now. Try again later, or ask for another kind."
     )
@@ -39,7 +39,7 @@ def too_many() -> Declined:
     )
 
 
-def no_quota_for(spec: Spec) -> Declined:
+def no_quota_for(spec: MachineSpec) -> Declined:
     return Declined(
         f"This account has no quota left for {spec.kind} machines. Use another kind, wait for the "
         "quota to refill, or have a person buy compute units."

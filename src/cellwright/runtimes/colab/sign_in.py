@@ -1,4 +1,4 @@
-"""A sign-in in two steps: a link for the person, then the code that it earns them."""
+"""A sign-in in two steps: a link for the person, then the code that Google gives them."""
 
 import asyncio
 from typing import Protocol
@@ -17,7 +17,7 @@ LINK_SECONDS = 15 * 60
 class _Method(Protocol):
     instruction: str
     # The code, if it comes without anyone pasting it.
-    caught: asyncio.Future[str]
+    code: asyncio.Future[str]
 
     async def link(self, progress: Progress) -> str: ...
 
@@ -26,7 +26,9 @@ class _Method(Protocol):
     def close(self) -> None: ...
 
 
-class SignIn:
+class ColabSignIn:
+    """One sign-in that is under way, through Google's CLI or the user's own OAuth client."""
+
     def __init__(
         self, settings: Settings, account: str, progress: Progress = lambda _: None
     ) -> None:
@@ -55,14 +57,14 @@ class SignIn:
 
     def give(self, code: str) -> None:
         """A terminal may have wrapped the code, and a person may have quoted it."""
-        if not self._method.caught.done():
-            self._method.caught.set_result("".join(code.split()).strip("'\"`"))
+        if not self._method.code.done():
+            self._method.code.set_result("".join(code.split()).strip("'\"`"))
 
     async def _run(self, account: str) -> Refusal | None:
         try:
             self.link = await self._method.link(self._set_phase)
             self._first_step_over.set()
-            code = await asyncio.wait_for(self._method.caught, LINK_SECONDS)
+            code = await asyncio.wait_for(self._method.code, LINK_SECONDS)
             self._accounts.store(account, await self._method.redeem(code))
         except TimeoutError:
             return Refusal("needs_sign_in", f"The link expired after {duration(LINK_SECONDS)}.")

@@ -13,7 +13,9 @@ _NO_ACCELERATOR = "NONE"
 
 
 @dataclass(frozen=True)
-class Spec:
+class MachineSpec:
+    """A machine's accelerator and size."""
+
     # As Colab writes it. A listed runtime may have one that we do not know.
     accelerator: str = _NO_ACCELERATOR
     high_memory: bool = False
@@ -34,7 +36,7 @@ class Spec:
 
     @property
     def runtime(self) -> str:
-        return "colab" if self == Spec() else f"colab:{self}"
+        return "colab" if self == MachineSpec() else f"colab:{self}"
 
 
 def attachment_in(runtime: str) -> str | None:
@@ -43,7 +45,7 @@ def attachment_in(runtime: str) -> str | None:
     return option[1:].strip() if option.startswith("@") else None
 
 
-def parse_spec(runtime: str) -> Spec:
+def parse_spec(runtime: str) -> MachineSpec:
     option = runtime.strip()[len("colab") :].strip().removeprefix(":")
     accelerator, *extras = (part.strip().upper() for part in option.split("+"))
     if accelerator == "HIGHMEM":
@@ -56,4 +58,4 @@ def parse_spec(runtime: str) -> Spec:
             f"{', '.join(GPUS + TPUS)}; add +highmem for more memory.",
         )
     accelerator = _NO_ACCELERATOR if accelerator in ("", "CPU") else accelerator
-    return Spec(accelerator, bool(extras) and accelerator not in _ONE_SHAPE)
+    return MachineSpec(accelerator, bool(extras) and accelerator not in _ONE_SHAPE)

@@ -8,29 +8,29 @@ import httpx2
 from pydantic import Field
 
 from cellwright.runtimes.colab import refusals
-from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.planes import (
-    Runtime,
+from cellwright.runtimes.colab.control_plane import (
+    ApiModel,
+    ColabRuntime,
     ServerAccess,
-    Wire,
-    ask_google,
     read,
+    request_google,
     require_success,
 )
+from cellwright.runtimes.colab.credentials import Credentials
 from cellwright.runtimes.colab.refusals import Unanswered
-from cellwright.runtimes.colab.specs import Spec
+from cellwright.runtimes.colab.specs import MachineSpec
 
 _ORIGIN = "https://colab.research.google.com"
 _PING_SECONDS = 5
 
 
-class _Proxy(Wire):
+class _Proxy(ApiModel):
     url: str = ""
     token: str = ""
     token_expires_in_seconds: float = 3600
 
 
-class _Assignment(Wire):
+class _Assignment(ApiModel):
     """Also the answer before one exists, which has only `token`, and a refusal's `outcome`."""
 
     endpoint: str = ""
@@ -40,23 +40,25 @@ class _Assignment(Wire):
     outcome: int = 0
     token: str = ""
 
-    def runtime(self) -> Runtime:
-        proxy, door = self.runtime_proxy_info, None
+    def runtime(self) -> ColabRuntime:
+        proxy, server = self.runtime_proxy_info, None
         if proxy and proxy.url:
-            door = ServerAccess(proxy.url, proxy.token, proxy.token_expires_in_seconds)
-        spec = Spec(self.accelerator, self.machine_shape == 1)
-        return Runtime(self.endpoint, self.endpoint, spec, door)
+            server = ServerAccess(proxy.url, proxy.token, proxy.token_expires_in_seconds)
+        spec = MachineSpec(self.accelerator, self.machine_shape == 1)
+        return ColabRuntime(self.endpoint, self.endpoint, spec, server)
 
 
-class _Assignments(Wire):
+class _Assignments(ApiModel):
     assignments: list[_Assignment] = Field(default_factory=list)
 
 
-class _Permit(Wire):
+class _XsrfToken(ApiModel):
     token: str
 
 
-class Units(Wire):
+class ComputeUnits(ApiModel):
+    """An account's balance, and what its machines use."""
+
     current_balance: float
     consumption_rate_hourly: float
     assignments_count: int = 1
@@ -66,7 +68,9 @@ class Units(Wire):
         return f"{self.current_balance:,.2f} left; the account's machines use {rate}"
 
 
-class Propagation(Wire):
+class DriveGrant(ApiModel):
+    """Colab's answer to a request for Drive: success, or a link for consent."""
+
     success: bool = False
     unauthorized_redirect_uri: str | None = Field(None, alias="unauthorized_redirect_uri")
 
@@ -78,6 +82,8 @@ def browser_link(endpoint: str) -> str:
 
 
 class TunnelPlane:
+    """The default control plane."""
+
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
 
@@ -90,23 +96,25 @@ class TunnelPlane:
         **options: Any,
     ) -> httpx2.Response:
         url, query = f"{_ORIGIN}/tun/m/{route}", {**(query or {}), "authuser": "0"}
-        return await ask_google(
+        return await request_google(
             self._credentials, method, url, headers or {}, params=query, **options
         )
 
     async def _change(self, route: str, query: dict[str, str] | None = None) -> httpx2.Response:
-        permit = read(await self._ask("GET", route, query), _Permit)
-        return await self._ask("POST", route, query, {"X-Goog-Colab-Token": permit.token})
+        xsrf = read(await self._ask("GET", route, query), _XsrfToken)
+        return await self._ask("POST", route, query, {"X-Goog-Colab-Token": xsrf.token})
 
-    async def runtimes(self) -> list[Runtime]:
+    async def runtimes(self) -> list[ColabRuntime]:
         listed = read(await self._ask("GET", "assignments"), _Assignments)
         return [assignment.runtime() for assignment in listed.assignments]
 
-    async def find(self, key: str, spec: Spec) -> Runtime | None:
+    async def find(self, key: str, spec: MachineSpec) -> ColabRuntime | None:
         known = read(await self._ask("GET", "assign", _query(key, spec)), _Assignment)
         return known.runtime() if known.endpoint else None
 
-    async def create(self, key: str, spec: Spec, before_asking: Callable[[], None]) -> Runtime:
+    async def create(
+        self, key: str, spec: MachineSpec, before_asking: Callable[[], None]
+    ) -> ColabRuntime:
         query = _query(key, spec)
         assignment = _assignment_in(await self._ask("GET", "assign", query), spec)
         if assignment.endpoint:
@@ -128,8 +136,8 @@ class TunnelPlane:
     async def delete(self, name: str) -> None:
         require_success(await self._change(f"unassign/{quote(name, safe='')}"))
 
-    async def units(self) -> Units:
-        return read(await self._ask("GET", "ccu-info"), Units)
+    async def units(self) -> ComputeUnits:
+        return read(await self._ask("GET", "ccu-info"), ComputeUnits)
 
     async def keep_alive(self, endpoint: str) -> int:
         """The HTTP status. Colab often takes the ping and never answers, which counts as 200."""
@@ -141,13 +149,13 @@ class TunnelPlane:
             response = await self._ask(
                 "GET", route, None, {"X-Colab-Tunnel": "Google"}, timeout=timeout
             )
-        except Unanswered as silence:
-            if isinstance(silence.__cause__, httpx2.ReadTimeout):
+        except Unanswered as error:
+            if isinstance(error.__cause__, httpx2.ReadTimeout):
                 return 200
             raise
         return response.status_code
 
-    async def propagate_drive(self, endpoint: str, dry_run: bool) -> Propagation:
+    async def propagate_drive(self, endpoint: str, dry_run: bool) -> DriveGrant:
         query = {
             "authtype": "dfs_ephemeral",
             "version": "2",
@@ -156,10 +164,10 @@ class TunnelPlane:
             "record": "false",
         }
         route = f"credentials-propagation/{quote(endpoint, safe='')}"
-        return read(await self._change(route, query), Propagation)
+        return read(await self._change(route, query), DriveGrant)
 
 
-def _query(key: str, spec: Spec) -> dict[str, str]:
+def _query(key: str, spec: MachineSpec) -> dict[str, str]:
     return {
         "nbh": key.replace("-", "_").ljust(44, "."),
         "variant": "DEFAULT" if spec.kind == "CPU" else spec.kind,
@@ -168,10 +176,10 @@ def _query(key: str, spec: Spec) -> dict[str, str]:
     }
 
 
-def _assignment_in(response: httpx2.Response, spec: Spec) -> _Assignment:
+def _assignment_in(response: httpx2.Response, spec: MachineSpec) -> _Assignment:
     if response.status_code == 412:
         raise refusals.too_many()
-    if response.status_code == 400 and spec != Spec():
+    if response.status_code == 400 and spec != MachineSpec():
         raise refusals.not_entitled(spec)
     assignment = read(response, _Assignment)
     denials = {1: refusals.no_quota_for(spec), 2: refusals.usage_spent(), 5: refusals.blocked()}

@@ -1,4 +1,4 @@
-"""One account's way to Colab, as one client's settings describe it."""
+"""A client of Colab's control planes, for one account and one caller's settings."""
 
 import asyncio
 from dataclasses import asdict, dataclass
@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.accounts import Account, Accounts
+from cellwright.runtimes.colab.control_plane import ColabRuntime, ControlPlane
 from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.planes import Plane, Runtime
 from cellwright.runtimes.colab.public_plane import PublicPlane
 from cellwright.runtimes.colab.refusals import Unanswered
 from cellwright.runtimes.colab.tunnel_plane import TunnelPlane
@@ -21,7 +21,7 @@ _RELEASE_ATTEMPTS = 4
 
 @dataclass
 class AccountSettings:
-    """Kept in the machine's handle, since a new daemon has to do without any client."""
+    """What a client needs. It is kept in the machine's handle, as a new daemon has no caller."""
 
     account: Account
     newer_files: list[str]
@@ -38,18 +38,20 @@ class AccountSettings:
         return cls(accounts.require(name), newer, settings.colab_project, variables, timeout)
 
 
-class Access:
-    def __init__(self, terms: AccountSettings) -> None:
-        self._terms = terms
-        self.account = terms.account
-        self.network = Network(terms.variables, terms.timeout)
+class ColabClient:
+    """Lists and releases one account's runtimes, on the control plane that it is set up for."""
+
+    def __init__(self, settings: AccountSettings) -> None:
+        self._settings = settings
+        self.account = settings.account
+        self.network = Network(settings.variables, settings.timeout)
         self.credentials = Credentials(
-            terms.account, self.network, terms.identity, terms.newer_files
+            settings.account, self.network, settings.identity, settings.newer_files
         )
         self.tunnel = TunnelPlane(self.credentials)
-        self.plane: Plane = self.tunnel
-        if terms.project:
-            self.plane = PublicPlane(self.credentials, terms.project)
+        self.plane: ControlPlane = self.tunnel
+        if settings.project:
+            self.plane = PublicPlane(self.credentials, settings.project)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -57,16 +59,16 @@ class Access:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **asdict(self._terms),
+            **asdict(self._settings),
             "identity": self.credentials.identity,
             "variables": dict(self.network.variables),
             "timeout": self.network.timeout,
         }
 
-    async def listed(self, name: str) -> Runtime | None:
+    async def listed(self, name: str) -> ColabRuntime | None:
         return _named(name, await self.plane.runtimes())
 
-    async def require_listed(self, name: str) -> Runtime:
+    async def require_listed(self, name: str) -> ColabRuntime:
         runtimes = await self.plane.runtimes()
         if found := _named(name, runtimes):
             return found
@@ -91,5 +93,5 @@ class Access:
         raise failure
 
 
-def _named(name: str, runtimes: list[Runtime]) -> Runtime | None:
+def _named(name: str, runtimes: list[ColabRuntime]) -> ColabRuntime | None:
     return next((r for r in runtimes if name in (r.name, r.endpoint)), None)

@@ -1,4 +1,4 @@
-"""What Colab's two control planes have in common."""
+"""What Colab's two control planes, the APIs that start and list machines, have in common."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from cellwright.runtimes.colab.credentials import Credentials
 from cellwright.runtimes.colab.refusals import Declined, Unanswered
-from cellwright.runtimes.colab.specs import Spec
+from cellwright.runtimes.colab.specs import MachineSpec
 from cellwright.runtimes.support.http import explain
 from cellwright.text import shorten
 
@@ -21,7 +21,7 @@ _XSSI_GUARD = b")]}'"
 
 @dataclass(frozen=True)
 class ServerAccess:
-    """The way to a machine's Jupyter server."""
+    """The address of a machine's Jupyter server, and a token for it."""
 
     url: str
     token: str = field(repr=False)
@@ -29,33 +29,39 @@ class ServerAccess:
 
 
 @dataclass(frozen=True)
-class Runtime:
+class ColabRuntime:
+    """A machine as Colab lists it."""
+
     name: str
     endpoint: str
-    spec: Spec
-    door: ServerAccess | None
+    spec: MachineSpec
+    server: ServerAccess | None
 
 
-class Plane(Protocol):
-    """`key` is a UUID of ours. However often it is used, it stands for one machine at most."""
+class ControlPlane(Protocol):
+    """An API for machines. `key` is a UUID of ours, which stands for one machine at most."""
 
-    async def runtimes(self) -> list[Runtime]: ...
+    async def runtimes(self) -> list[ColabRuntime]: ...
 
-    async def find(self, key: str, spec: Spec) -> Runtime | None: ...
+    async def find(self, key: str, spec: MachineSpec) -> ColabRuntime | None: ...
 
-    async def create(self, key: str, spec: Spec, before_asking: Callable[[], None]) -> Runtime: ...
+    async def create(
+        self, key: str, spec: MachineSpec, before_asking: Callable[[], None]
+    ) -> ColabRuntime: ...
 
     async def delete(self, name: str) -> None: ...
 
 
-class Wire(BaseModel):
+class ApiModel(BaseModel):
+    """A part of Google's JSON answers."""
+
     model_config = ConfigDict(alias_generator=to_camel, hide_input_in_errors=True)
 
 
-W = TypeVar("W", bound=Wire)
+W = TypeVar("W", bound=ApiModel)
 
 
-async def ask_google(
+async def request_google(
     credentials: Credentials, method: str, url: str, headers: dict[str, str], **options: Any
 ) -> httpx2.Response:
     token = None
