@@ -35,8 +35,8 @@ budget:
 NO_LANDLOCK = """
 import sys
 if "cellwright.service" in sys.orig_argv:
-    from cellwright.runtimes.kubernetes import link
-    scripts = link._code()["scripts"]
+    from cellwright.runtimes.kubernetes import exec_stream
+    scripts = exec_stream._code()["scripts"]
     scripts["landlock"] = scripts["landlock"].replace("_LEAST_VERSION = 3", "_LEAST_VERSION = 99")
 """
 

@@ -111,6 +111,9 @@ class _Person:
         self._folder.mkdir()
         desk.kernel = desk.ask_server("POST", "kernels", {"path": self._folder.name})["id"]
 
+    def restart_session(self):
+        self._desk.ask_server("POST", f"kernels/{self._desk.kernel}/restart", {})
+
     def _end_kernel(self):
         if kernel := self._desk.kernel:
             self._desk.kernel = None

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.guest.colab_tab.protocol import HELPER, MISSING, packed, unpacked
+from cellwright.guest.loader import OtherVersion
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.waits import current_waits
 from cellwright.runtimes.code_bundle import loading, reference, script
@@ -32,6 +33,10 @@ _WORKER = "runtimes.worker.tab_main"
 _ATTEMPTS = 4
 _WAIT_SECONDS = 20
 _LONGEST_ANSWER = 10 * limits.TAB_OUTPUT_BYTES
+_OTHER_VERSION = (
+    "Another version of Cellwright has used the tab's kernel. Have the person choose Runtime > "
+    "Restart session, which keeps the machine's files and loses its variables, then try again."
+)
 
 
 class TabKernelInfo(BaseModel):
@@ -189,6 +194,8 @@ class HelperCells(Rpc):
                 is_answer = len(words) == 3 and words[0] == call_id and words[1].isdecimal()
                 if is_answer and int(words[1]) <= _LONGEST_ANSWER:
                     return words[2], int(words[1])
+                if output.get("ename") == OtherVersion.__name__:
+                    raise Refusal("runtime_unavailable", _OTHER_VERSION)
                 if "ename" in output:
                     cause = f"{output['ename']}: {output.get('evalue')}"
         raise TabFailed("a helper cell", cause)

@@ -1,0 +1,55 @@
+"""A daemon that finds another version's code on a remote machine loses none of the files there."""
+
+from support.harness import close, eventually
+
+from providers.test_colab_tab import connect
+from providers.test_provider_contract import on, site_on  # noqa: F401
+
+ANOTHER_VERSION = """
+import sys
+if "cellwright.service" in sys.orig_argv:
+    from cellwright.runtimes import code_bundle
+    code_bundle.GUEST_VERSION += 1
+"""
+WORK = "x = 41\nwith open('made.txt', 'w') as file: file.write('the only copy')"
+
+
+def earlier_agent(site):
+    hook = site.write("hook/sitecustomize.py", ANOTHER_VERSION)
+    return site.agent(env={"PYTHONPATH": str(hook.parent)})
+
+
+def upgrade(site, earlier):
+    earlier.leave()
+    site.kill_daemon()
+    return site.agent()
+
+
+@on(["jupyter", "colab", "kubernetes"])
+def test_a_new_daemon_replaces_the_kernel_and_the_worker(site_on):  # noqa: F811
+    earlier = earlier_agent(site_on)
+    assert earlier.finish("run_code", code=WORK).status == "ok"
+    agent = upgrade(site_on, earlier)
+
+    assert agent.finish("open_workspace", workspace="work-1").status == "ok"
+    assert "An earlier Cellwright had started it" in agent.log("kernel.stopped")
+    assert "False" in agent.finish("run_code", code="'x' in dir()", scratch=True)
+    assert "the only copy" in agent.ok("run_shell", command="cat made.txt")
+    assert "Copied back: made.txt" in close(agent)
+    assert (agent.folder() / "made.txt").read_text() == "the only copy"
+
+
+def test_a_tab_needs_a_restart_and_keeps_its_files(own_site, person, opened_links):
+    earlier = earlier_agent(own_site)
+    connect(earlier, person, runtime="colab-tab")
+    earlier.run(WORK)
+    agent = upgrade(own_site, earlier)
+    eventually(lambda: "mcpProxyToken" in agent.call("workspace_status", workspace="work-1"))
+    assert person.connect() == "connected"
+    agent.finish("open_workspace", workspace="work-1")
+
+    refused = agent.finish("run_code", code="x", scratch=True)
+    assert "Runtime > Restart session" in refused
+    person.restart_session()
+    assert agent.value("'x' in dir()") == "False"
+    assert "Copied back: made.txt" in close(agent)
