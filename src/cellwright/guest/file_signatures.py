@@ -35,7 +35,7 @@ def signature_of(status: os.stat_result) -> Signature:
     return status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode, changed_ns
 
 
-def stamp_of_content(blocks: Iterable[bytes]) -> str:
+def hash_of_content(blocks: Iterable[bytes]) -> str:
     content = hashlib.sha256()
     for block in blocks:
         content.update(block)
@@ -48,24 +48,24 @@ def is_by_product(name: str) -> bool:
     return is_folder or name.startswith(".cellwright-") or name.endswith("-shm")
 
 
-def stamp_of_listing(folder: str, is_top: bool) -> str:
+def hash_of_listing(folder: str, is_top: bool) -> str:
     """Publishing makes `bundles`, which must not outdate what was published."""
     names = set(os.listdir(folder)) - ({"bundles"} if is_top else set())
     shown = sorted(name for name in names if not is_by_product(name))
-    return stamp_of_content(os.fsencode(name) + b"/" for name in shown)
+    return hash_of_content(os.fsencode(name) + b"/" for name in shown)
 
 
-def sought_in(top: str, used: dict[str, list[Any]]) -> dict[str, list[str]]:
+def missed_and_listed(top: str, used: dict[str, list[Any]]) -> dict[str, list[str]]:
     """From a record: the paths, from `top`, that were looked for in vain, and those listed."""
     inside = (path for path in used if (path + "/").startswith(top + "/"))
-    ways = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
-    missed = [p for p, (way, was) in ways.items() if was is None and way & (LOOKED | READ)]
+    access = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
+    missed = [p for p, (access, was) in access.items() if was is None and access & (LOOKED | READ)]
     # Such as `../data`, which a sandbox hides.
     above = (p for p in used if top.startswith(os.path.dirname(p).rstrip("/") + "/"))
     missed += [os.path.relpath(p, top) for p in above if used[p][1] is None and p != top]
     return {
         "missed": missed[:_MOST_SOUGHT],
-        "listed": [path for path, (way, was) in ways.items() if was and way & LISTED][
+        "listed": [path for path, (access, was) in access.items() if was and access & LISTED][
             :_MOST_SOUGHT
         ],
     }

@@ -146,9 +146,11 @@ def read_entries(folder: str) -> list[dict[str, Any]]:
 
 
 class ChangeJournal:
-    def __init__(self, top: str, folder: str, limit: float, spares: Spares | None = None) -> None:
+    def __init__(
+        self, top: str, folder: str, limit: float, copies: DatabaseCopies | None = None
+    ) -> None:
         self.folder = folder
-        self._top, self._room, self._limit, self._spares = top, limit, limit, spares
+        self._top, self._room, self._limit, self._copies = top, limit, limit, copies
         self._before: dict[str, State | None] = {}
         # By inode: the entry whose bytes are still the file's own, or are kept by a link to it.
         self._unkept: dict[int, dict[str, Any]] = {}
@@ -265,7 +267,7 @@ class ChangeJournal:
         self._room -= 0 if is_counted else size
 
     def _copy(self, path: str, now: State, entry: dict[str, Any], kept: str, is_new: bool) -> None:
-        if is_new and self._spares and self._spares.lend(now, kept):
+        if is_new and self._copies and self._copies.reuse(now, kept):
             return
         for _ in range(_COPY_ATTEMPTS):
             copy_file(os.path.join(self._top, path), kept, entry["before"]["size"])
@@ -274,8 +276,8 @@ class ChangeJournal:
                 break
             # Another program is writing it.
             entry["before"] = now = after
-        if is_new and self._spares and is_database(kept):
-            self._spares.add(now, kept)
+        if is_new and self._copies and is_database(kept):
+            self._copies.add(now, kept)
 
 
 def _link(source: str, name: str) -> bool:
@@ -288,7 +290,7 @@ def _link(source: str, name: str) -> bool:
     return True
 
 
-class Spares:
+class DatabaseCopies:
     """The latest copies of databases, which each cell opens for writing and few change."""
 
     _MOST = 4
@@ -297,7 +299,7 @@ class Spares:
         self.folder = folder
         self._states: dict[int, State] = {}
 
-    def lend(self, state: State, name: str) -> bool:
+    def reuse(self, state: State, name: str) -> bool:
         inode = state["inode"]
         return self._states.get(inode) == state and _link(f"{self.folder}/{inode}", name)
 

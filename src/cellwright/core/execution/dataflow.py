@@ -14,7 +14,7 @@ from cellwright.core.access.caller import SYSTEM
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import TRACKING_KEY, WORKING_FOLDER
-from cellwright.guest.file_signatures import stamp_of_content
+from cellwright.guest.file_signatures import hash_of_content
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document, Draft
 from cellwright.notebook.planning import RunPlanner
@@ -149,7 +149,7 @@ class Dataflow:
 
     def note_file(self, path: str, content: bytes | None) -> None:
         """With the stamp that the kernel will find, so that it need not be idle."""
-        stamp = None if content is None else stamp_of_content([content])
+        stamp = None if content is None else hash_of_content([content])
         self._held.setdefault(f"file:{path}", ResourceVersion("?"))
         self.note_changes({f"file:{path}": ResourceVersion(stamp)})
 

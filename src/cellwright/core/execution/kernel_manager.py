@@ -118,7 +118,7 @@ class KernelManager:
 
     async def _show_layer(self, client: KernelClient) -> Environment:
         layer = self._machine.current.packages
-        answer = await client.ask("kernel.package_path", "settle_in", layer.path if layer else "")
+        answer = await client.ask("kernel.package_path", "initialize", layer.path if layer else "")
         try:
             return Environment.model_validate(answer)
         except ValidationError:

@@ -217,7 +217,7 @@ class CleanRun:
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
                 await client.get_ready(self._candidate.start_folder)
-                found = await client.ask("kernel.package_path", "settle_in", self._packages.path)
+                found = await client.ask("kernel.package_path", "initialize", self._packages.path)
                 await client.load("clean_run.recorder", "clean_run.date_shift")
                 if self._is_remote:
                     await self._workspace.dataflow.watch_from_within(client)
@@ -258,7 +258,7 @@ class CleanRun:
         async def run() -> Message:
             scans = shell_commands, imported_packages, names_a_draw
             named = cell.id, *(scan(cell.source) for scan in scans)
-            await client.ask("clean_run.recorder", "turn_to", json.dumps(named))
+            await client.ask("clean_run.recorder", "next_cell", json.dumps(named))
             code = encodable(cell.source)
             return await client.execute(
                 execution.key, code, cell.id, counted=True, allow_input=False

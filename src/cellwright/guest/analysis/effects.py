@@ -54,7 +54,7 @@ _SETTERS = re.compile(
 _OF_CONTAINERS = ("append", "insert", "extend", "update", "setdefault", "pop", "remove")
 _URL = re.compile(r"\w+://")
 _READERS = re.compile(r"read|load|open|Dataset|scan|parse|sql")
-_SURPRISES = {
+_UNCACHEABLE = {
     "the clock": r"(^|time\.)time\(|time\.strftime|\b(time_ns|perf_counter\w*|monotonic\w*|now"
     r"|process_time|utcnow|today|localtime|gmtime|ctime|default_timer)\(",
     "unseeded randomness": r"\b(uuid[14]|urandom|SystemRandom|token_\w+)\(|^secrets\."
@@ -101,9 +101,9 @@ def looks_names_up(calls: str) -> bool:
     return bool(_REFLECTION.search(calls))
 
 
-def surprise_in(calls: str) -> str | None:
+def uncacheable_reason_in(calls: str) -> str | None:
     """What could make a second run differ. `calls` has one to a line."""
-    return next((what for what, sign in _SURPRISES.items() if re.search(sign, calls, re.M)), None)
+    return next((what for what, sign in _UNCACHEABLE.items() if re.search(sign, calls, re.M)), None)
 
 
 class Effects:

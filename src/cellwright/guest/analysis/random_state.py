@@ -1,6 +1,6 @@
-"""The global random generators of Python, numpy and torch, as things that cells read and write.
+"""The global random generators of Python, numpy and torch, as resources that cells read and write.
 
-One that nobody has seeded has no stamp: no run could bring its state back.
+One that nobody has seeded has no hash: no run could bring its state back.
 """
 
 from __future__ import annotations
@@ -28,23 +28,23 @@ _states: dict[str, bytes] = {}
 _last: dict[str, Any] = {}
 
 
-def last_state_of(thing: str) -> Any:
-    return _last[thing] if thing in _last else state_of(thing)
+def last_state_of(resource: str) -> Any:
+    return _last[resource] if resource in _last else state_of(resource)
 
 
-def state_of(thing: str) -> Any:
+def state_of(resource: str) -> Any:
     """None while its module is not loaded."""
-    _last[thing] = _read_state(thing)
-    return _last[thing]
+    _last[resource] = _read_state(resource)
+    return _last[resource]
 
 
-def _read_state(thing: str) -> Any:
-    if (module := sys.modules.get(_MODULES[thing])) is None:
+def _read_state(resource: str) -> Any:
+    if (module := sys.modules.get(_MODULES[resource])) is None:
         return None
     try:
-        if thing == "random:python":
+        if resource == "random:python":
             return module.getstate()
-        if thing == "random:numpy":
+        if resource == "random:numpy":
             name, key, *rest = module.get_state()
             return name, key.tobytes(), *rest
         states = [module.get_rng_state()]
@@ -54,14 +54,14 @@ def _read_state(thing: str) -> Any:
         return None
 
 
-def set_state(thing: str, state: Any) -> None:
-    module: Any = __import__(_MODULES[thing], fromlist=["seed"])
-    _last.pop(thing, None)
+def set_state(resource: str, state: Any) -> None:
+    module: Any = __import__(_MODULES[resource], fromlist=["seed"])
+    _last.pop(resource, None)
     if state is None:
         module.seed()
-    elif thing == "random:python":
+    elif resource == "random:python":
         module.setstate(state)
-    elif thing == "random:numpy":
+    elif resource == "random:numpy":
         module.set_state((state[0], sys.modules["numpy"].frombuffer(state[1], "u4"), *state[2:]))
     else:
         first, *others = (module.frombuffer(bytearray(one), dtype=module.uint8) for one in state)
@@ -71,19 +71,19 @@ def set_state(thing: str, state: Any) -> None:
             module.cuda.set_rng_state_all(others)
 
 
-def stamp_of(state: Any) -> str:
-    """It can be brought back by that stamp for a good while."""
+def hash_of(state: Any) -> str:
+    """It can be brought back by that hash for a good while."""
     packed = marshal.dumps(state, 2)
-    stamp = hashlib.sha256(packed).hexdigest()[:24]
-    _states.pop(stamp, None)
-    _states[stamp] = packed
+    digest = hashlib.sha256(packed).hexdigest()[:24]
+    _states.pop(digest, None)
+    _states[digest] = packed
     if len(_states) > _REMEMBERED:
         del _states[next(iter(_states))]
-    return stamp
+    return digest
 
 
-def remembered(stamp: str) -> Any:
-    return marshal.loads(_states[stamp]) if stamp in _states else None
+def remembered(digest: str) -> Any:
+    return marshal.loads(_states[digest]) if digest in _states else None
 
 
 def place_of(value: Any) -> str | None:
@@ -130,8 +130,8 @@ def seeded_by(
         names = [ast.unparse(call.func) for call in calls]
         is_plain = bool(calls) and getattr(statement, "value", None) is calls[0]
         if is_plain and re.fullmatch(r"[\w.]*seed\w*", names[0]) and _has_a_seed(calls[0]):
-            for thing in _seeded_by_calling(names[0], namespace, own_modules, all_calls):
-                seeded.setdefault(thing, is_first)
+            for resource in _seeded_by_calling(names[0], namespace, own_modules, all_calls):
+                seeded.setdefault(resource, is_first)
         else:
             homes = [_home_of(_named(name, namespace)) for name in names]
             is_first &= own_modules.isdisjoint(homes) and not DRAWS.search(" ".join(names))
@@ -161,11 +161,13 @@ def _seeded_by_calling(
     name: str, namespace: dict[str, Any], own_modules: set[str], all_calls: str
 ) -> list[str]:
     called = _named(name, namespace)
-    for thing, module in _MODULES.items():
-        own = "manual_seed" if thing == "random:torch" else "seed"
+    for resource, module in _MODULES.items():
+        own = "manual_seed" if resource == "random:torch" else "seed"
         if called is not None and called is getattr(sys.modules.get(module), own, None):
-            return [thing]
+            return [resource]
     loaded, home = [t for t, module in _MODULES.items() if module in sys.modules], _home_of(called)
     if home in own_modules:
-        return [thing for thing in loaded if re.search(_SEEDING[thing], all_calls, re.M)] or loaded
+        return [
+            resource for resource in loaded if re.search(_SEEDING[resource], all_calls, re.M)
+        ] or loaded
     return loaded if "everything" in name or home.startswith(("transformers", "accelerate")) else []

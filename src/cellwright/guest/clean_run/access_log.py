@@ -37,7 +37,7 @@ _SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/var", "/
 _SHARED_TEMPORARY = ("/tmp", "/var/tmp")
 
 CODE = re.compile(r"\.(pyc?|so(\.\d+)*)$")
-_WAYS = {
+_ACCESS_OF_NOTE = {
     "read": file_signatures.READ,
     "listed": file_signatures.LISTED,
     "wrote": file_signatures.CHANGED,
@@ -52,16 +52,16 @@ suspects: dict[str, str] = {}
 cell = top = room = working = project = _home = ""
 installed: tuple[str, ...] = ()
 # Of no concern: the machine's own files, and Python's.
-passed_over: tuple[str, ...] = ()
+ignored: tuple[str, ...] = ()
 
 began_ns = 0
-is_watched = overhears = False
+is_watched = uses_inotify = False
 use: folder_use.FolderUse
 
 
 def note(kind: str, subject: str, of_cell: str | None = None) -> None:
-    if kind in _WAYS and not is_watched:
-        use.add(subject, _WAYS[kind])
+    if kind in _ACCESS_OF_NOTE and not is_watched:
+        use.add(subject, _ACCESS_OF_NOTE[kind])
     if lies_in(subject, f"{room}/home"):
         subject = subject.replace(f"{room}/home", "~", 1)
     notes.setdefault(kind, {})[of_cell or cell, subject] = None
@@ -78,20 +78,24 @@ def is_from_this_run(path: str) -> bool:
         return False
 
 
-def begin(terms: dict[str, Any]) -> None:
-    global top, room, working, installed, project, _home, passed_over
-    global began_ns, is_watched, overhears, use
-    top, project, _home = os.path.realpath(workspace_folder.top), terms["project"], terms["home"]
-    room, working = os.path.dirname(top), os.path.realpath(terms["working"])
+def begin(options: dict[str, Any]) -> None:
+    global top, room, working, installed, project, _home, ignored
+    global began_ns, is_watched, uses_inotify, use
+    top, project, _home = (
+        os.path.realpath(workspace_folder.top),
+        options["project"],
+        options["home"],
+    )
+    room, working = os.path.dirname(top), os.path.realpath(options["working"])
     is_watched = watcher_client.is_watched()
-    overhears = not (is_watched or terms["is_isolated"])
+    uses_inotify = not (is_watched or options["is_isolated"])
     use = folder_use.FolderUse(top, is_watched)
-    sites = [path for path in sys.path if path.endswith("-packages")] + [terms["layer"]]
+    sites = [path for path in sys.path if path.endswith("-packages")] + [options["layer"]]
     folders = [os.path.dirname(os.__file__), *filter(None, sites)]
     installed = (*folders, *map(os.path.realpath, folders))
     prefixes = map(os.path.realpath, (sys.prefix, sys.base_prefix))
     own = [one for one in prefixes if one not in (working, project) and is_original(one)]
-    passed_over = (*installed, *_MACHINE, *own)
+    ignored = (*installed, *_MACHINE, *own)
     os.environ.update(HOME=f"{room}/home", TMPDIR=f"{room}/tmp")
     for name in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ.pop(f"XDG_{name}_HOME", None)
@@ -126,7 +130,7 @@ def is_system(path: str) -> bool:
     return lies_in(path, *_SYSTEM, sys.prefix, sys.base_prefix) and not is_original(path)
 
 
-def is_nobodys(path: str) -> bool:
+def is_common(path: str) -> bool:
     return lies_in(path, *_SHARED_TEMPORARY) or is_system(path)
 
 

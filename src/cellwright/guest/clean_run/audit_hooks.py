@@ -19,7 +19,7 @@ from cellwright.guest.clean_run import access_log, inotify, network_block
 from cellwright.guest.watcher import watcher_client
 
 # A call that passes through these alone is the cell's own.
-_PLUMBING = re.compile(
+_PASS_THROUGH = re.compile(
     r"(_cellwright\..*|os|genericpath|posixpath|pathlib.*|glob|codecs|gzip|bz2|lzma|shutil"
     r"|IPython\.core\.interactiveshell|pandas\.(io\..*|util\._decorators)|PIL\.Image"
     r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)$"
@@ -43,7 +43,7 @@ def _looking_at(texts: Iterable[str]) -> None:
                     access_log.use.add(
                         os.path.relpath(path, access_log.top), file_signatures.LOOKED
                     )
-            elif access_log.lies_in(path, access_log.room, *access_log.passed_over):
+            elif access_log.lies_in(path, access_log.room, *access_log.ignored):
                 continue
             elif access_log.lies_in(path, access_log.working):
                 access_log.note("working", os.path.relpath(path, access_log.working))
@@ -58,13 +58,13 @@ def command(line: str) -> None:
 
 
 def _running(code: Any) -> None:
-    if access_log.overhears and sys._getframe(2).f_code.co_name == "run_code":
+    if access_log.uses_inotify and sys._getframe(2).f_code.co_name == "run_code":
         _looking_at(inotify.absolute_paths_in(code))
 
 
 def _is_asked_by_a_cell() -> bool:
     frame: Any = sys._getframe(1)
-    while frame and _PLUMBING.match(str(frame.f_globals.get("__name__"))):
+    while frame and _PASS_THROUGH.match(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     return bool(frame) and (
         frame.f_globals.get("__name__") == "__main__"
@@ -84,10 +84,10 @@ def _resolved(given: Any) -> str | None:
     if isinstance(given, int):
         return None
     name = os.fsdecode(given or ".")
-    if ".." not in name and access_log.lies_in(name, *access_log.passed_over):
+    if ".." not in name and access_log.lies_in(name, *access_log.ignored):
         return None
     path = os.path.realpath(name)
-    return None if access_log.lies_in(path, *access_log.passed_over) else path
+    return None if access_log.lies_in(path, *access_log.ignored) else path
 
 
 def _reading(given: Any, is_listing: bool = False) -> None:
@@ -136,7 +136,7 @@ def _writing(given: Any, is_emptied: bool = False) -> None:
         if (
             has_climbed_out
             or access_log.lies_in(path, access_log.room)
-            or not access_log.is_nobodys(path)
+            or not access_log.is_common(path)
         ):
             access_log.note("escaped", path)
 

@@ -51,7 +51,7 @@ def redirect_imports(project: str, given_json: str) -> dict[str, Any]:
         return dict(local)
     local["versions"] = {**dict(_editable_in(project) if project else ()), **local["versions"]}
     paths = [os.path.normpath(os.path.join(top, place)) for place in local["folders"]]
-    paths.append(_stand_ins(top, renamed, local["versions"]))
+    paths.append(_fake_install(top, renamed, local["versions"]))
     sites = (n for n, path in enumerate(sys.path) if path.endswith("-packages"))
     first = next(sites, len(sys.path))
     sys.path[first:first] = paths
@@ -102,7 +102,7 @@ def source_folder(dist_info: str) -> tuple[str, bool]:
     return "", False
 
 
-def _stand_ins(top: str, renamed: dict[str, str], versions: dict[str, str]) -> str:
+def _fake_install(top: str, renamed: dict[str, str], versions: dict[str, str]) -> str:
     """A folder that serves for their installation, as many a package asks for its own version."""
     folder = f"{os.path.dirname(top)}/home/.local-imports"
     os.makedirs(folder)

@@ -35,18 +35,18 @@ class FolderUse:
         self._top, self._is_watched = top, is_watched
         # What each was before the run. None if it was absent.
         self._was: dict[str, file_signatures.Signature | None] = {}
-        self._ways: dict[str, int] = {}
+        self._access: dict[str, int] = {}
         for place, status in [] if is_watched else list(walk(top)):
             self._was[place] = file_signatures.signature_of(status)
             # Most file systems note a read only if the last one was before the last write.
             with contextlib.suppress(OSError):
                 os.utime(f"{top}/{place}", ns=(_LONG_AGO_NS, status.st_mtime_ns))
 
-    def add(self, place: str, ways: int, was: file_signatures.Signature | None = None) -> None:
+    def add(self, place: str, access: int, was: file_signatures.Signature | None = None) -> None:
         self._was.setdefault(place, was)
-        earlier = self._ways.get(place, 0)
+        earlier = self._access.get(place, 0)
         # What the run has made itself is nothing that it was given.
-        self._ways[place] = earlier if earlier & file_signatures.REPLACED else earlier | ways
+        self._access[place] = earlier if earlier & file_signatures.REPLACED else earlier | access
 
     def _add_by_times(self) -> None:
         now = dict(walk(self._top))
@@ -69,15 +69,15 @@ class FolderUse:
             if self._was.get(place, self._is_watched):
                 given.setdefault(place, [False, [is_folder, 0, 0, 0]])
 
-        for place, ways in self._ways.items():
+        for place, access in self._access.items():
             if (was := self._was[place]) and not stat.S_ISDIR(was[3]):
                 entry = [False, was[0], stat.S_IMODE(was[3]), was[1]]
-                given[place] = [bool(ways & file_signatures.READ), entry]
-        for place, ways in self._ways.items():
+                given[place] = [bool(access & file_signatures.READ), entry]
+        for place, access in self._access.items():
             name(place, is_folder=True)
             with contextlib.suppress(OSError):
                 for one in (
-                    os.scandir(f"{self._top}/{place}") if ways & file_signatures.LISTED else ()
+                    os.scandir(f"{self._top}/{place}") if access & file_signatures.LISTED else ()
                 ):
                     inner = os.path.normpath(f"{place}/{one.name}")
                     # A program such as `ls -l` may have looked at it unheard.

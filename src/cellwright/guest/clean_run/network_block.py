@@ -26,14 +26,14 @@ def begin() -> None:
     # Programs that a cell starts are beyond an audit hook, but most of them obey these variables.
     with contextlib.suppress(OSError):
         listener = socket.create_server(("127.0.0.1", 0))
-        threading.Thread(target=_turn_away, args=(listener,), daemon=True).start()
+        threading.Thread(target=_refuse_all, args=(listener,), daemon=True).start()
         proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
         for scheme in ("http", "https", "all"):
             os.environ[f"{scheme}_proxy"] = os.environ[f"{scheme.upper()}_PROXY"] = proxy
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,127.0.0.1,::1"
 
 
-def _turn_away(listener: socket.socket) -> None:
+def _refuse_all(listener: socket.socket) -> None:
     while True:
         with contextlib.suppress(OSError), listener.accept()[0] as connection:
             connection.settimeout(5)

@@ -29,13 +29,13 @@ _last_error: BaseException | None = getattr(sys, "last_value", None)
 _has_gaps = False
 
 
-def begin(terms_json: str) -> str | None:
+def begin(options_json: str) -> str | None:
     """Gives the name of the machine's image, if it has one."""
-    access_log.begin(terms := json.loads(terms_json))
-    import_origins.begin(terms["layer"])
+    access_log.begin(options := json.loads(options_json))
+    import_origins.begin(options["layer"])
     network_block.begin()
     unseeded_random.begin()
-    if access_log.overhears:
+    if access_log.uses_inotify:
         inotify.begin(access_log.working, access_log.room)
     audit_hooks.begin()
     if access_log.is_watched:
@@ -43,14 +43,14 @@ def begin(terms_json: str) -> str | None:
     return next(filter(None, map(os.environ.get, _IMAGE_VARIABLES)), None)
 
 
-def turn_to(next_json: str) -> None:
+def next_cell(next_json: str) -> None:
     """The cell that is about to run, with what notebook/heuristics.py finds in its source."""
     with access_log.unheard():
         _close_cell()
         access_log.cell, commands, modules, draws = json.loads(next_json)
         _starts.append((access_log.cell, time.time_ns()))
         import_origins.expect(modules)
-        unseeded_random.turn_to(draws)
+        unseeded_random.next_cell(draws)
         for command in commands:
             audit_hooks.command(command)
 
@@ -66,7 +66,7 @@ def _close_cell() -> None:
             access_log.note("raised", type(error).__name__)
         if "unseeded" not in access_log.notes and unseeded_random.has_drawn():
             access_log.note("unseeded", "")
-    for path in inotify.opened() if access_log.cell and access_log.overhears else ():
+    for path in inotify.opened() if access_log.cell and access_log.uses_inotify else ():
         access_log.note("overheard", path)
 
 
@@ -75,51 +75,55 @@ def _take_record() -> None:
     global _has_gaps
     record = watcher_client.ask("end")
     _has_gaps |= record["gaps"]
-    for path, (ways, was, _) in record["paths"].items():
+    for path, (access, was, _) in record["paths"].items():
         if access_log.lies_in(path, access_log.top):
-            _recorded_inside(path, ways, was and tuple(was))
-        elif not (access_log.lies_in(path, *access_log.passed_over) or access_log.is_scratch(path)):
-            _recorded_outside(path, ways, was)
+            _recorded_inside(path, access, was and tuple(was))
+        elif not (access_log.lies_in(path, *access_log.ignored) or access_log.is_scratch(path)):
+            _recorded_outside(path, access, was)
 
 
-def _recorded_inside(path: str, ways: int, was: file_signatures.Signature | None) -> None:
+def _recorded_inside(path: str, access: int, was: file_signatures.Signature | None) -> None:
     place = os.path.relpath(path, access_log.top)
     if any(map(file_signatures.is_by_product, place.split("/"))):
         return
-    access_log.use.add(place, ways, was)
-    if was is None and ways & (file_signatures.READ | file_signatures.LOOKED):
+    access_log.use.add(place, access, was)
+    if was is None and access & (file_signatures.READ | file_signatures.LOOKED):
         access_log.note("missed", place)
-    elif ways & (file_signatures.READ | file_signatures.LISTED):
-        access_log.note("read" if ways & file_signatures.READ else "listed", place)
-    if ways & file_signatures.CHANGED:
+    elif access & (file_signatures.READ | file_signatures.LISTED):
+        access_log.note("read" if access & file_signatures.READ else "listed", place)
+    if access & file_signatures.CHANGED:
         # SQLite opens a file for writing even to read it.
-        is_as_it_was = False
+        is_unchanged = False
         with contextlib.suppress(OSError):
             now = file_signatures.signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
-            is_as_it_was = bool(was and now[:2] == was[:2] and not ways & file_signatures.REPLACED)
-        if not is_as_it_was:
+            is_unchanged = bool(
+                was and now[:2] == was[:2] and not access & file_signatures.REPLACED
+            )
+        if not is_unchanged:
             access_log.note("wrote", place)
 
 
-def _recorded_outside(path: str, ways: int, was: file_signatures.Signature | None) -> None:
+def _recorded_outside(path: str, access: int, was: file_signatures.Signature | None) -> None:
     # An empty signature is for a file on a mount that the watcher keeps out of.
     is_file = was is not None and (not was or stat.S_ISREG(was[3]))
-    is_theirs = access_log.is_original(path)
-    is_written = ways & file_signatures.CHANGED and (is_theirs or os.path.isfile(path))
+    is_original = access_log.is_original(path)
+    is_written = access & file_signatures.CHANGED and (is_original or os.path.isfile(path))
     if is_written and (
-        is_theirs or access_log.lies_in(path, access_log.room) or not access_log.is_nobodys(path)
+        is_original or access_log.lies_in(path, access_log.room) or not access_log.is_common(path)
     ):
         access_log.note("escaped", path)
-    if is_file and ways & file_signatures.READ and not access_log.lies_in(path, access_log.room):
+    if is_file and access & file_signatures.READ and not access_log.lies_in(path, access_log.room):
         # Imports have a check of their own, and programs are the machine's.
         is_machines = (
             access_log.is_system(path) or access_log.CODE.search(path) or _is_program(path)
         )
         is_on_path = os.path.dirname(path) in os.get_exec_path() and os.access(path, os.X_OK)
-        if not is_on_path and (is_theirs or not (is_machines or access_log.is_from_this_run(path))):
+        if not is_on_path and (
+            is_original or not (is_machines or access_log.is_from_this_run(path))
+        ):
             access_log.note("outside", path)
     elif (
-        is_theirs
+        is_original
         and access_log.lies_in(path, access_log.working)
         and not access_log.lies_in(access_log.top, os.path.dirname(path))
     ):

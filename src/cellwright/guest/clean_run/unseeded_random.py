@@ -29,7 +29,7 @@ def begin() -> None:
     random.seed = seed
 
 
-def turn_to(names_a_draw: bool) -> None:
+def next_cell(names_a_draw: bool) -> None:
     global _state, _modules, _names_a_draw
     _state = _state and random.getstate()
     _modules, _names_a_draw = len(sys.modules), names_a_draw

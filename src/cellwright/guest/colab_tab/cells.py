@@ -1,6 +1,6 @@
 """Knows the agent's cell among those that a Colab page sends, and keeps a record of it.
 
-The page's request has none of the daemon's terms, and its output goes to a page that may be shut.
+The page's request has none of the daemon's options, and its output goes to a page that may be shut.
 The person's own cells pass untouched.
 """
 
@@ -33,9 +33,9 @@ _TAIL_BYTES = 2_000_000
 _EXPECTED_SECONDS = 60
 
 _shell: Any = None
-_cell: _Cell | None = None
+_cell: _AgentCell | None = None
 # By a cell's code: the installs that it asked for and that could not be told from its text.
-_unforeseen: dict[str, list[str]] = {}
+_late_installs: dict[str, list[str]] = {}
 
 
 def watch(shell: Any) -> None:
@@ -49,7 +49,7 @@ def watch(shell: Any) -> None:
         with contextlib.ExitStack() as undo:
             if code.startswith((HELPER, SCRATCH)):
                 content["store_history"] = False
-                shell_patch.spare_history(undo, shell, code)
+                shell_patch.protect_history(undo, shell, code)
             if _cell and _cell.is_expected and not code.startswith(HELPER):
                 if code.replace(SCRATCH, "", 1).split() == _cell.code.split():
                     _cell.begin(undo, request)
@@ -61,31 +61,31 @@ def watch(shell: Any) -> None:
     shell.kernel.shell_handlers["execute_request"] = handle_any
 
 
-def expect(order: dict[str, Any]) -> None:
+def expect(spec: dict[str, Any]) -> None:
     global _cell
-    _cell = _Cell(order)
+    _cell = _AgentCell(spec)
 
 
-def account(key: str) -> dict[str, Any]:
+def report(key: str) -> dict[str, Any]:
     global _cell
     cell, _cell = _cell, None
-    return cell.account() if cell and cell.order["key"] == key else {"saw_others": True}
+    return cell.report() if cell and cell.spec["key"] == key else {"saw_others": True}
 
 
 def installs(code: str) -> list[str]:
     """The requests that the cell's pip commands are sure to make."""
-    wishes = pip_magic.certain_requests(code)
-    return list(dict.fromkeys(wishes + _unforeseen.get(code, [])))
+    requests = pip_magic.certain_requests(code)
+    return list(dict.fromkeys(requests + _late_installs.get(code, [])))
 
 
 def _now() -> str:
     return datetime.now(timezone.utc).isoformat()
 
 
-class _Cell:
-    def __init__(self, order: dict[str, Any]) -> None:
-        self.order = order
-        self.code: str = order["content"]["code"]
+class _AgentCell:
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self.spec = spec
+        self.code: str = spec["content"]["code"]
         self._expected_until = time.monotonic() + _EXPECTED_SECONDS
         self._facts: dict[str, Any] = {}
         self._head: list[tuple[str, bytes]] = []
@@ -106,22 +106,22 @@ class _Cell:
         self._expected_until += time.monotonic() - since
 
     def begin(self, undo: contextlib.ExitStack, request: Any) -> None:
-        order, kernel = self.order, _shell.kernel
+        spec, kernel = self.spec, _shell.kernel
         self._facts.update(started=_now(), reply={"status": "error"})
-        request["content"].update(code=self.code, allow_stdin=order["content"]["allow_stdin"])
-        request["metadata"].update({**order["metadata"], last_outcome.KEY: order["key"]})
-        shell_patch.borrow(undo, _shell, order["layer"])
+        request["content"].update(code=self.code, allow_stdin=spec["content"]["allow_stdin"])
+        request["metadata"].update({**spec["metadata"], last_outcome.KEY: spec["key"]})
+        shell_patch.patch(undo, _shell, spec["layer"])
         pack, masked = kernel.session.pack, secrets.masked
         kernel.session.pack = lambda content: masked(pack(content))
-        shell_patch.keep(undo, pip_magic, "ask_daemon")
+        shell_patch.restore_later(undo, pip_magic, "ask_daemon")
         pip_magic.ask_daemon = self._answer_install
-        shell_patch.keep(undo, kernel.session, "send")
-        shell_patch.keep(undo, kernel, "_input_request")
+        shell_patch.restore_later(undo, kernel.session, "send")
+        shell_patch.restore_later(undo, kernel, "_input_request")
         self._send, self._ask_person = kernel.session.send, kernel._input_request
         self._header = request["header"]
         kernel.session.send, kernel._input_request = self._send_and_record, self._ask_for_input
-        if order["seconds"]:
-            timer = threading.Timer(order["seconds"], self._interrupt)
+        if spec["seconds"]:
+            timer = threading.Timer(spec["seconds"], self._interrupt)
             timer.daemon = True
             undo.callback(timer.cancel)
             timer.start()
@@ -151,7 +151,7 @@ class _Cell:
     def _record(self, kind: str, content: Any) -> None:
         item = kind, _shell.kernel.session.pack(content)
         with self._recording:
-            if not self._tail and self._head_bytes + len(item[1]) <= self.order["most_bytes"]:
+            if not self._tail and self._head_bytes + len(item[1]) <= self.spec["most_bytes"]:
                 self._head.append(item)
                 self._head_bytes += len(item[1])
                 return
@@ -183,18 +183,18 @@ class _Cell:
         if outdated := request.get("outdated"):
             print(f"A restart is needed for: {', '.join(outdated)}.", file=sys.stderr)
             return {}
-        wish, error = json.dumps(request), pip_magic.InstallError
-        if wish not in self.order["installs"]:
-            _unforeseen.setdefault(self.code, []).append(wish)
+        key, error = json.dumps(request), pip_magic.InstallError
+        if key not in self.spec["installs"]:
+            _late_installs.setdefault(self.code, []).append(key)
             raise error(
                 "In a Colab tab an install is made before its cell starts, and this one could not "
                 "be told from the cell's text. It is known now: run the cell again."
             )
-        if "error" in (answer := json.loads(self.order["installs"][wish])):
+        if "error" in (answer := json.loads(self.spec["installs"][key])):
             raise error(answer["error"])
         return answer
 
-    def account(self) -> dict[str, Any]:
+    def report(self) -> dict[str, Any]:
         def unpack(items: Any) -> list[dict[str, Any]]:
             return [{**json.loads(content), "output_type": kind} for kind, content in items]
 

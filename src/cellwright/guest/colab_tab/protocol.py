@@ -8,7 +8,7 @@ from typing import Any
 # The first lines by which our cells are known. Colab hides the code of a form.
 HELPER = '# @title Cellwright is at work. This cell removes itself. {display-mode: "form"}'
 SCRATCH = "# Cellwright's scratch code. This cell removes itself."
-# The answer of a kernel that the workspace has to arrive in first.
+# The answer of a kernel in which the workspace has to be initialized first.
 MISSING = "missing"
 ASKING = {"text/plain": "[This cell is waiting for your input.]"}
 

@@ -24,8 +24,8 @@ _PIECE_CHARACTERS = 400_000
 
 _identity = uuid.uuid4().hex
 _shell: Any = None
-_tenants: dict[str, _Tenant] = {}
-# The latest ticket and its answer.
+_workspaces: dict[str, _TabWorkspace] = {}
+# The latest call id and its answer.
 _answered = ("", "")
 
 
@@ -58,77 +58,79 @@ def _leave_the_history() -> None:
 
 def serve(request: str) -> None:
     global _answered
-    name, ticket, offset, *call = unpacked(request)
-    if _answered[0] != ticket and call:
+    name, call_id, offset, *call = unpacked(request)
+    if _answered[0] != call_id and call:
         function, arguments = call
-        if function == "arrive" and name not in _tenants:
-            _tenants[name] = _Tenant(name)
-        if (tenant := _tenants.get(name)) and (function == "arrive" or tenant.has_steward):
+        if function == "initialize" and name not in _workspaces:
+            _workspaces[name] = _TabWorkspace(name)
+        if (workspace := _workspaces.get(name)) and (
+            function == "initialize" or workspace.has_worker
+        ):
             try:
-                answer = {"result": getattr(tenant, function)(*arguments)}
+                answer = {"result": getattr(workspace, function)(*arguments)}
             except Exception as error:
                 answer = {"failure": f"{type(error).__name__}: {error}"}
-            _answered = ticket, packed(answer)
+            _answered = call_id, packed(answer)
     whole = _answered[1]
     piece = whole[offset : offset + _PIECE_CHARACTERS]
-    said = f"{len(whole)} {piece}" if _answered[0] == ticket else MISSING
+    text = f"{len(whole)} {piece}" if _answered[0] == call_id else MISSING
     # Not printed, as a server drops text that comes quickly.
-    _shell.display_pub.publish({"text/plain": f"{ticket} {said}"})
+    _shell.display_pub.publish({"text/plain": f"{call_id} {text}"})
 
 
-class _Tenant:
+class _TabWorkspace:
     """One workspace. Its public methods are what the daemon can call."""
 
     def __init__(self, name: str) -> None:
-        self._place = os.path.join(tempfile.gettempdir(), f"cellwright-{name}")
+        self._folder = os.path.join(tempfile.gettempdir(), f"cellwright-{name}")
         # Not the working folder, which may be in the person's Drive by now.
         top = _shell.starting_dir
         self._top = os.path.realpath("/content" if top == "/" else top)
-        self._steward: subprocess.Popen[bytes] | None = None
+        self._worker: subprocess.Popen[bytes] | None = None
         self._layer = ""
-        self._came_from: str | None = None
+        self._earlier_folder: str | None = None
 
     @property
-    def has_steward(self) -> bool:
-        return self._steward is not None and self._steward.poll() is None
+    def has_worker(self) -> bool:
+        return self._worker is not None and self._worker.poll() is None
 
-    def arrive(self, program: str) -> dict[str, Any]:
-        self._dismiss_steward()
-        os.makedirs(self._place, mode=0o700, exist_ok=True)
-        # It dates our coming by the clock that dates the files, and goes only with the machine.
+    def initialize(self, program: str) -> dict[str, Any]:
+        self._stop_worker()
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        # Its time is our first use, by the clock that dates the files. It lasts as the disk does.
         with contextlib.suppress(FileExistsError):
-            open(os.path.join(self._place, "arrival"), "x").close()
-        with open(script := os.path.join(self._place, "worker.py"), "wb") as file:
+            open(os.path.join(self._folder, "arrival"), "x").close()
+        with open(script := os.path.join(self._folder, "worker.py"), "wb") as file:
             file.write(program.encode())
-        self._steward = subprocess.Popen(
-            [sys.executable, script, self._top, os.path.join(self._place, "transfers")],
+        self._worker = subprocess.Popen(
+            [sys.executable, script, self._top, os.path.join(self._folder, "transfers")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             # Out of reach of the person's interrupts.
             start_new_session=True,
         )
-        self._layer = self._hear("layer")
-        since_ns = os.stat(os.path.join(self._place, "arrival")).st_mtime_ns
+        self._layer = self._read_answer("layer")
+        since_ns = os.stat(os.path.join(self._folder, "arrival")).st_mtime_ns
         found = {"kernel": _identity, "python": sys.executable, "since_ns": since_ns}
         return {**found, "top": self._top, "layer": self._layer}
 
-    def errand(self, key: str, *order: Any) -> Any:
-        """Empty if it is still under way. Asking with the key alone waits for it again."""
-        assert self._steward
-        assert self._steward.stdin
-        asking = uuid.uuid4().hex
-        self._steward.stdin.write(json.dumps([asking, key, *order]).encode() + b"\n")
-        self._steward.stdin.flush()
-        return self._hear(asking)
+    def call_worker(self, call_id: str, *call: Any) -> Any:
+        """Empty if it is still under way. Asking with the id alone waits for it again."""
+        assert self._worker
+        assert self._worker.stdin
+        tag = uuid.uuid4().hex
+        self._worker.stdin.write(json.dumps([tag, call_id, *call]).encode() + b"\n")
+        self._worker.stdin.flush()
+        return self._read_answer(tag)
 
-    def _hear(self, asking: str) -> Any:
+    def _read_answer(self, tag: str) -> Any:
         """An interrupt may have left an earlier answer unread."""
-        assert self._steward
-        assert self._steward.stdout
-        for line in self._steward.stdout:
+        assert self._worker
+        assert self._worker.stdout
+        for line in self._worker.stdout:
             to, _, answer = line.partition(b" ")
-            if to == asking.encode():
+            if to == tag.encode():
                 return json.loads(answer)
         raise RuntimeError("the process that handles files has ended")
 
@@ -136,38 +138,38 @@ class _Tenant:
         """The working folder is shared with the person, as the notebook is."""
         workspace_folder.top = self._top
         if start_folder != ".":
-            self._came_from = self._came_from or os.getcwd()
+            self._earlier_folder = self._earlier_folder or os.getcwd()
             os.makedirs(folder := os.path.join(self._top, start_folder), exist_ok=True)
             os.chdir(folder)
         return _identity
 
     def evaluate(self, expression: str) -> Any:
         with contextlib.ExitStack() as undo:
-            shell_patch.borrow(undo, _shell, self._layer)
+            shell_patch.patch(undo, _shell, self._layer)
             text = repr(eval(expression, {}))
         return json.loads(secrets.masked(json.dumps(text).encode()))
 
     def installs(self, code: str) -> Any:
         return cells.installs(code)
 
-    def expect(self, order: dict[str, Any]) -> bool:
-        cells.expect({**order, "layer": self._layer})
+    def expect(self, spec: dict[str, Any]) -> bool:
+        cells.expect({**spec, "layer": self._layer})
         return True
 
-    def account(self, key: str) -> Any:
-        return cells.account(key)
+    def report(self, key: str) -> Any:
+        return cells.report(key)
 
     def leave(self) -> None:
         """The layer stays, as the person's variables may need it."""
-        self.errand(uuid.uuid4().hex, "disk.cleanup", [False])
-        self._dismiss_steward()
-        if self._came_from:
-            shell_patch.quietly(os.chdir, self._came_from)
-            self._came_from = None
+        self.call_worker(uuid.uuid4().hex, "disk.cleanup", [False])
+        self._stop_worker()
+        if self._earlier_folder:
+            shell_patch.quietly(os.chdir, self._earlier_folder)
+            self._earlier_folder = None
 
-    def _dismiss_steward(self) -> None:
-        if steward := self._steward:
-            self._steward = None
-            steward.kill()
+    def _stop_worker(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            worker.kill()
             with contextlib.suppress(OSError):
-                steward.communicate()
+                worker.communicate()

@@ -16,7 +16,7 @@ from cellwright.guest import file_rules, file_signatures
 from cellwright.guest.dataflow import file_hashes
 from cellwright.guest.watcher import access_record, path_resolver
 
-_HEARD_IN_FULL = frozenset(
+_FULLY_AUDITED = frozenset(
     """__future__ __main__ _collections _csv _functools _io _json _operator _random _struct abc
     array bisect builtins bz2 calendar cmath collections contextlib copy csv dataclasses datetime
     decimal enum fractions functools gzip hashlib heapq io itertools json logging lzma math
@@ -24,21 +24,23 @@ _HEARD_IN_FULL = frozenset(
     string struct sys textwrap time tqdm types typing uuid warnings yaml""".split()  # noqa: SIM905
 )
 # Where those libraries hand a path to C, and where IPython runs what we cannot see.
-_HANDS_ON = re.compile(
+_UNAUDITED_CALLS = re.compile(
     r"parquet|feather|_orc|_hdf|HDF|_sql|_spss|_xml|_iceberg|^__shell__|^%(?!%?(time|matplotlib))",
     re.MULTILINE,
 )
 
 
-def is_heard_in_full(libraries: Collection[str], calls: str) -> bool:
-    return not calls or (_HEARD_IN_FULL.issuperset(libraries) and not _HANDS_ON.search(calls))
+def is_fully_audited(libraries: Collection[str], calls: str) -> bool:
+    return not calls or (
+        _FULLY_AUDITED.issuperset(libraries) and not _UNAUDITED_CALLS.search(calls)
+    )
 
 
 class Refused(PermissionError):
     pass
 
 
-class Unwatched:
+class AuditFallback:
     """Of one execution. `guard` has the rules for a project's files, if code works in one."""
 
     def __init__(self, guard: dict[str, Any] | None) -> None:
@@ -47,13 +49,13 @@ class Unwatched:
         self._guard = guard
         self._rules = file_rules.FileRules(**guard["patterns"]) if guard else None
         self._before: dict[str, file_signatures.Signature] | None = None
-        self.tree_stamp: str | None = None
+        self.tree_hash: str | None = None
         self.refusals: list[dict[str, str]] = []
 
     def compare_the_folder(self) -> None:
         if self._before is None:
             self._before = file_hashes.scan(file_hashes.top)
-            self.tree_stamp = file_hashes.stamp_of_tree(self._before)
+            self.tree_hash = file_hashes.hash_of_tree(self._before)
 
     def set_importing(self, is_importing: bool) -> None:
         self._record.is_importing = is_importing
@@ -70,10 +72,10 @@ class Unwatched:
             was, found = before.get(path), now.get(path)
             is_folder = was and found and os.path.isdir(path)
             if was != found and not is_folder:
-                ways = file_signatures.READ if self._before is None else file_signatures.REPLACED
+                access = file_signatures.READ if self._before is None else file_signatures.REPLACED
                 entry = record["paths"].setdefault(path, [0, was, None])
                 entry[0] |= (
-                    0 if entry[0] & file_signatures.CHANGED else file_signatures.CHANGED | ways
+                    0 if entry[0] & file_signatures.CHANGED else file_signatures.CHANGED | access
                 )
         return record
 

@@ -27,39 +27,43 @@ _PYTHON_DRAWS = re.compile(r"rand|choice|shuffle|sample|uniform")
 _SETTINGS_OF = {"seaborn": "matplotlib", "sys": "*", "warnings": "*", "logging": "*"}
 
 
-class Observation:
-    def __init__(self, run: str, terms: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
-        self.run, self.by, self.body, self._source = run, terms["by"], body, source
-        self._has_trace = terms["has_trace"]
+class CellTracer:
+    def __init__(
+        self, run: str, options: dict[str, Any], source: str, body: list[ast.stmt]
+    ) -> None:
+        self.run, self.by, self.body, self._source = run, options["by"], body, source
+        self._has_trace = options["has_trace"]
         self._reached: set[Any] = set()
         self.names = names.Names(body, self._globals_behind)
         self.effects = effects.Effects(body)
         own = (d for name in self.names.loaded for d in self.names.definitions.get(name, ()))
-        self._habit = function_effects.Habit(
+        self._functions = function_effects.FunctionEffects(
             [function_effects.of_codes(self._reached), *map(function_effects.of_definition, own)]
         )
-        self.calls = f"{self.effects.calls}{self._habit.calls}"
+        self.calls = f"{self.effects.calls}{self._functions.calls}"
         reads_history = any(map(_HISTORY.fullmatch, self.names.reads))
         self.sees_all = effects.looks_names_up(self.effects.calls) or reads_history
-        self.sees_all |= "globals()" in self._habit.calls or len(source) > magics.MOST_CHARACTERS
+        self.sees_all |= (
+            "globals()" in self._functions.calls or len(source) > magics.MOST_CHARACTERS
+        )
         self._draws_unseeded = False
-        self.traffic = file_access.Traffic(terms.get("guard"))
-        self.reads: dict[str, kernel_state.Held] = {}
-        self.writes: dict[str, kernel_state.Held] = {}
+        self.files = file_access.FileAccess(options.get("guard"))
+        self.reads: dict[str, kernel_state.Version] = {}
+        self.writes: dict[str, kernel_state.Version] = {}
         # Read, and changed in place.
         self.changed: set[str] = set()
-        # Changed through an object that they share with one of those: their earlier stamps.
+        # Changed through an object that they share with one of those: their earlier hashes.
         self.drags: dict[str, str | None] = {}
         self.libraries: set[str] = set()
-        self._helpers: set[str] = set()
+        self._modules: set[str] = set()
         self._origins: dict[bool, str] = {}
         self.seconds = 0.0
 
     def _globals_behind(self, name: str) -> names.Globals:
-        codes = kernel_state.variable(name).print.codes
+        codes = kernel_state.variable(name).fingerprint.codes
         self._reached |= codes
-        habit = function_effects.of_codes(codes)
-        return habit.loads, habit.stores
+        called = function_effects.of_codes(codes)
+        return called.loads, called.stores
 
     def begin(self) -> None:
         self._written_files = kernel_state.written_files()
@@ -73,77 +77,76 @@ class Observation:
         }
         self._classes = {n for n in self._before if issubclass(type(namespace.get(n)), type)}
         # Binding the same object again leaves no mark, unless the name was out of the way.
-        small = [n for n in unsure if self._before[n].stamp and self._before[n].print.is_exact]
+        small = [n for n in unsure if self._before[n].hash and self._before[n].fingerprint.is_exact]
         self._pinned = {name: namespace[name] for name in small if name in namespace}
         self._swapped = self._pinned.keys() - found.reads - found.late_reads
         self._states = {
-            thing: random_state.last_state_of(thing) for thing in random_state.GENERATORS
+            resource: random_state.last_state_of(resource) for resource in random_state.GENERATORS
         }
         self._threads = set(threading.enumerate())
         self._called = self._libraries_at_hand()
-        self.traffic.listen(self._called, self.calls)
+        self.files.listen(self._called, self.calls)
         for name in self._swapped:
             del namespace[name]
         self._began = time.monotonic()
 
     def _libraries_at_hand(self) -> set[str]:
         """Those whose code the cell can get to, as far as shows before it runs."""
-        libraries = set().union(*(one.print.libraries for one in self._before.values()))
-        imports = (*self.effects.imports, *self._habit.imports)
+        libraries = set().union(*(one.fingerprint.libraries for one in self._before.values()))
+        imports = (*self.effects.imports, *self._functions.imports)
         libraries |= {name.partition(".")[0] for name in imports}
         libraries |= user_modules.libraries_of(user_modules.behind(libraries))
         return libraries - {"builtins", "__main__", ""}
 
     def stop(self) -> None:
-        self.traffic.stop([file_hashes.path_of(thing) for thing in self._written_files])
-        self.seconds = time.monotonic() - self._began - self.traffic.import_seconds
+        self.files.stop([file_hashes.path_of(resource) for resource in self._written_files])
+        self.seconds = time.monotonic() - self._began - self.files.import_seconds
         self._rebound = self._swapped & kernel_state.namespace.keys()
         kernel_state.namespace.update({n: self._pinned[n] for n in self._swapped - self._rebound})
 
     def conclude(self, has_succeeded: bool) -> None:
-        self.traffic.settle(self._written_files, bool(self._called), self._has_trace)
-        imported = user_modules.notice(self.traffic.read_on_import)
+        self.files.settle(self._written_files, bool(self._called), self._has_trace)
+        imported = user_modules.notice(self.files.read_on_import)
         bound = self._bound(has_succeeded)
         self._pinned.clear()
         self._note_reads(bound, has_succeeded)
         self._note_files()
         if user_modules.known:
-            self._note_helpers(imported)
+            self._note_user_modules(imported)
         self._note_generators(has_succeeded, bool(imported))
-        prints_now = {
-            name: kernel_state.print_now(name) for name in bound & kernel_state.namespace.keys()
+        current = {
+            name: kernel_state.fingerprint_of(name)
+            for name in bound & kernel_state.namespace.keys()
         }
-        assumed = {name: self._assumed_parts(name, now) for name, now in prints_now.items()}
-        self._find_changes(bound, prints_now)
-        function_effects.learn(
-            (code for one in prints_now.values() for code in one.codes), self.body
-        )
+        assumed = {name: self._assumed_parts(name, now) for name, now in current.items()}
+        self._find_changes(bound, current)
+        function_effects.learn((code for one in current.values() for code in one.codes), self.body)
         self._note_working_folder()
-        self._note_libraries(prints_now)
-        for name in bound | prints_now.keys():
-            if (now := prints_now.get(name)) is None:
-                self.writes[name] = kernel_state.Held(None, self.run, self.by)
+        self._note_libraries(current)
+        for name in bound | current.keys():
+            if (now := current.get(name)) is None:
+                self.writes[name] = kernel_state.Version(None, self.run, self.by)
                 continue
-            parts = assumed[name] if name in bound else kernel_state.held[name].assumed
-            stamp = now.digest
+            parts = assumed[name] if name in bound else kernel_state.versions[name].assumed
+            digest = now.hash
             if not now.is_exact:
-                stamp = kernel_state.digest(self._origin(now.has_figure), name, stamp)
-            self.writes[name] = kernel_state.Held(stamp, self.run, self.by, now, parts)
+                digest = kernel_state.hash_of(self._origin(now.has_figure), name, digest)
+            self.writes[name] = kernel_state.Version(digest, self.run, self.by, now, parts)
         self._links = self._find_links()
         linked = (name for shares, borrows in self._links.values() for name in shares + borrows)
         self.ties = {*linked, *self.changed} & self.reads.keys()
-        given = [(t, one.stamp, t in self.ties and one.lineage) for t, one in self.reads.items()]
-        self.lineage = kernel_state.digest(self._source, sorted(given))
-        self.dragged = {name: kernel_state.held[name] for name in self.drags}
-        for thing, version in self.writes.items():
-            kernel_state.put(thing, version._replace(lineage=self.lineage))
+        given = [(t, one.hash, t in self.ties and one.lineage) for t, one in self.reads.items()]
+        self.lineage = kernel_state.hash_of(self._source, sorted(given))
+        self.dragged = {name: kernel_state.versions[name] for name in self.drags}
+        for resource, version in self.writes.items():
+            kernel_state.put(resource, version._replace(lineage=self.lineage))
 
     @property
-    def surprise(self) -> str | None:
+    def uncacheable_reason(self) -> str | None:
         """What could make a second run differ."""
         if self._draws_unseeded:
             return "unseeded randomness"
-        return self.traffic.surprise or effects.surprise_in(self.calls)
+        return self.files.uncacheable_reason or effects.uncacheable_reason_in(self.calls)
 
     @property
     def has_left_threads(self) -> bool:
@@ -156,9 +159,9 @@ class Observation:
         """Stands in for content that cannot be compared: the same code, on the same values."""
         if of_figure not in self._origins:
             code = [ast.dump(one) for one in self.body if not effects.only_shows(one, of_figure)]
-            given = sorted((thing, one.stamp) for thing, one in self.reads.items() if one.stamp)
-            unique = (self.surprise or not code) and self.run
-            self._origins[of_figure] = kernel_state.digest(code, given, unique)
+            given = sorted((resource, one.hash) for resource, one in self.reads.items() if one.hash)
+            unique = (self.uncacheable_reason or not code) and self.run
+            self._origins[of_figure] = kernel_state.hash_of(code, given, unique)
         return self._origins[of_figure]
 
     def _bound(self, has_succeeded: bool) -> set[str]:
@@ -174,7 +177,7 @@ class Observation:
                 public = (name for name in vars(module) if name[0] != "_")
                 bound |= set(vars(module).get("__all__", public))
         else:
-            bound |= names.Names(self.body[: max(self.traffic.statements - 1, 0)]).binds
+            bound |= names.Names(self.body[: max(self.files.statements - 1, 0)]).binds
         return set(filter(kernel_state.is_users, bound))
 
     def _note_reads(self, bound: set[str], has_succeeded: bool) -> None:
@@ -182,151 +185,160 @@ class Observation:
         if has_succeeded:
             # It may have bound these to what they were, so it depends on what they were.
             unsure = self.names.may_bind - bound - self._swapped
-            read |= {name for name in unsure if self._before.get(name, kernel_state.ABSENT).stamp}
-        self.reads = {n: self._before[n] for n in read if not kernel_state.IPYTHONS.fullmatch(n)}
+            read |= {name for name in unsure if self._before.get(name, kernel_state.ABSENT).hash}
+        self.reads = {
+            n: self._before[n] for n in read if not kernel_state.IPYTHON_NAMES.fullmatch(n)
+        }
 
     def _note_files(self) -> None:
-        found = self.traffic
-        for thing, stamp in found.read.items():
-            self.reads[thing] = kernel_state.file_as_found(thing, stamp)
-        for thing, stamp in found.written.items():
-            self.writes[thing] = kernel_state.Held(stamp, self.run, self.by)
+        found = self.files
+        for resource, digest in found.read.items():
+            self.reads[resource] = kernel_state.file_as_found(resource, digest)
+        for resource, digest in found.written.items():
+            self.writes[resource] = kernel_state.Version(digest, self.run, self.by)
         kernel_state.notice_effects(found.changed, self.run, self.by)
 
-    def _note_helpers(self, imported: set[str]) -> None:
+    def _note_user_modules(self, imported: set[str]) -> None:
         """It has read their files as they were when they were imported."""
-        libraries = set().union(*(one.print.libraries for one in self.reads.values()))
-        imports = (*self.effects.imports, *self._habit.imports, *imported)
-        self._helpers = user_modules.behind(libraries, imports)
-        for thing, stamp in user_modules.files_of(self._helpers).items():
-            if thing in self.writes:
+        libraries = set().union(*(one.fingerprint.libraries for one in self.reads.values()))
+        imports = (*self.effects.imports, *self._functions.imports, *imported)
+        self._modules = user_modules.behind(libraries, imports)
+        for resource, digest in user_modules.files_of(self._modules).items():
+            if resource in self.writes:
                 continue
-            found = kernel_state.file_as_found(thing, file_hashes.stamp_of(thing))
-            if found.stamp == stamp:
-                self.reads[thing] = found
+            found = kernel_state.file_as_found(resource, file_hashes.hash_of(resource))
+            if found.hash == digest:
+                self.reads[resource] = found
             # Data that a cell has written since would come too late in a clean run as well.
-            elif thing.endswith(".py") or not found.by:
-                self.reads[thing] = kernel_state.Held(stamp)
-        theirs = user_modules.habit_of(self._helpers, f"{self._source}\n{self.calls}")
+            elif resource.endswith(".py") or not found.by:
+                self.reads[resource] = kernel_state.Version(digest)
+        theirs = user_modules.effects_of(self._modules, f"{self._source}\n{self.calls}")
         self.calls += theirs.calls
-        self._habit.edits_arguments |= theirs.edits_arguments
+        self._functions.edits_arguments |= theirs.edits_arguments
 
     def _note_generators(self, has_succeeded: bool, has_imported: bool) -> None:
         seeded = {}
         if has_succeeded and "seed" in self.effects.calls:
-            own = {"__main__", *self._helpers}
+            own = {"__main__", *self._modules}
             seeded = random_state.seeded_by(self.body, kernel_state.namespace, own, self.calls)
-        for thing, before in self._states.items():
+        for resource, before in self._states.items():
             now, known = (
-                random_state.state_of(thing),
-                kernel_state.held.get(thing, kernel_state.ABSENT),
+                random_state.state_of(resource),
+                kernel_state.versions.get(resource, kernel_state.ABSENT),
             )
-            if now is None or (now == before and thing not in seeded):
+            if now is None or (now == before and resource not in seeded):
                 continue
-            if not (known.stamp or thing in seeded or self._has_drawn(thing, before, has_imported)):
+            if not (
+                known.hash or resource in seeded or self._has_drawn(resource, before, has_imported)
+            ):
                 continue
-            if not seeded.get(thing):
-                self.reads[thing] = known
-                self._draws_unseeded |= not known.stamp
-            if known.stamp or thing in seeded:
-                self.writes[thing] = kernel_state.Held(
-                    random_state.stamp_of(now), self.run, self.by
+            if not seeded.get(resource):
+                self.reads[resource] = known
+                self._draws_unseeded |= not known.hash
+            if known.hash or resource in seeded:
+                self.writes[resource] = kernel_state.Version(
+                    random_state.hash_of(now), self.run, self.by
                 )
 
-    def _has_drawn(self, thing: str, before: Any, has_imported: bool) -> bool:
+    def _has_drawn(self, resource: str, before: Any, has_imported: bool) -> bool:
         """Some libraries draw an id as they are imported, which is no result."""
-        if thing == "random:python":
+        if resource == "random:python":
             return not has_imported or bool(_PYTHON_DRAWS.search(self.calls))
         if before is not None:
             return True
-        if thing == "random:numpy":
+        if resource == "random:numpy":
             return random_state.numpy_has_drawn() is not False
         return bool(random_state.DRAWS.search(self.calls))
 
-    def _assumed_parts(self, name: str, now: fingerprints.Print) -> frozenset[int]:
+    def _assumed_parts(self, name: str, now: fingerprints.Fingerprint) -> frozenset[int]:
         sources = self.effects.with_sources({name}) if now.parts else ()
-        large = [n for n in sources if n in self.reads and self.reads[n].print.is_cut_short]
+        large = [n for n in sources if n in self.reads and self.reads[n].fingerprint.is_cut_short]
         parts = frozenset(
             id(kernel_state.namespace[n]) for n in large if n in kernel_state.namespace
         )
         now.parts |= parts
         return parts
 
-    def _suspects(self, prints_now: dict[str, fingerprints.Print]) -> set[str]:
+    def _suspects(self, current: dict[str, fingerprints.Fingerprint]) -> set[str]:
         """Those whose text says that they were changed in place."""
-        suspects = self.effects.edits | self._habit.edits
+        suspects = self.effects.edits | self._functions.edits
         for name in self.effects.edits:
             sources = self.effects.with_sources({name}) - {name}
             only = self.reads.get(min(sources)) if len(sources) == 1 else None
             is_apart = (
-                only and name in prints_now and not prints_now[name].shares_parts_with(only.print)
+                only and name in current and not current[name].shares_parts_with(only.fingerprint)
             )
             suspects |= set() if is_apart else sources
-        return suspects | self.names.loaded if self._habit.edits_arguments else suspects
+        return suspects | self.names.loaded if self._functions.edits_arguments else suspects
 
     def _draws_on(self, name: str) -> bool:
-        return name in self.effects.with_sources(self.effects.drawn) | self._habit.drawn
+        return name in self.effects.with_sources(self.effects.drawn) | self._functions.drawn
 
-    def _find_changes(self, bound: set[str], prints_now: dict[str, fingerprints.Print]) -> None:
-        """Adds what was changed in place to `prints_now`."""
-        suspects = self._suspects(prints_now)
-        handed = self.effects.with_sources(self.effects.handed) | self._habit.handed
-        # Each earlier print whose objects may have changed, and whether they are known to have.
-        pending: list[tuple[fingerprints.Print, bool]] = []
+    def _find_changes(self, bound: set[str], current: dict[str, fingerprints.Fingerprint]) -> None:
+        """Adds what was changed in place to `current`."""
+        suspects = self._suspects(current)
+        handed = self.effects.with_sources(self.effects.handed) | self._functions.handed
+        # Each earlier fingerprint whose objects may have changed, and whether that is certain.
+        pending: list[tuple[fingerprints.Fingerprint, bool]] = []
 
         def check(name: str, is_suspected: bool) -> bool:
-            known = kernel_state.held[name]
-            now = kernel_state.print_now(name, known.assumed)
-            if has_changed := now.differs_from(known.print) or (is_suspected and not now.is_exact):
-                prints_now[name] = now
-                pending.append((known.print, True))
+            known = kernel_state.versions[name]
+            now = kernel_state.fingerprint_of(name, known.assumed)
+            if has_changed := now.differs_from(known.fingerprint) or (
+                is_suspected and not now.is_exact
+            ):
+                current[name] = now
+                pending.append((known.fingerprint, True))
             return has_changed
 
         for name, version in self.reads.items():
-            was = version.print
+            was = version.fingerprint
             if name in bound and was.parts:
                 pending.append((was, name in suspects))
                 self.changed |= {name} & suspects
             elif name not in bound and (was.parts or was.codes or was.borrowed):
-                is_used = was.is_stream or (was.is_sealed and name in handed)
+                is_used = was.is_stream or (was.is_opaque and name in handed)
                 is_used |= was.has_figure and self._draws_on(name)
                 if check(name, name in suspects or is_used):
                     self.changed.add(name)
         while pending:
             was, is_certain = pending.pop()
-            for name, known in list(kernel_state.held.items()):
-                its = known.print
-                if not (its.parts or its.borrowed) or name in bound or name in prints_now:
+            for name, known in list(kernel_state.versions.items()):
+                its = known.fingerprint
+                if not (its.parts or its.borrowed) or name in bound or name in current:
                     continue
                 is_exposed = its.shares_parts_with(was) or its.borrows_from(was)
                 if (is_exposed or was.borrows_from(its)) and check(name, is_certain and is_exposed):
                     if name in self.reads:
                         self.changed.add(name)
                     else:
-                        self.drags[name] = known.stamp
+                        self.drags[name] = known.hash
 
     def _note_working_folder(self) -> None:
         """Where a move ends may depend on where it began, so the cell reads that too."""
-        thing, now = WORKING_FOLDER, kernel_state.working_folder()
-        has_moved, known = now != self._began_in, kernel_state.held.get(thing, kernel_state.ABSENT)
+        resource, now = WORKING_FOLDER, kernel_state.working_folder()
+        has_moved, known = (
+            now != self._began_in,
+            kernel_state.versions.get(resource, kernel_state.ABSENT),
+        )
         if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
-            self.writes[thing] = kernel_state.Held(now, self.run, self.by)
+            self.writes[resource] = kernel_state.Version(now, self.run, self.by)
             # One that finds itself where it went before has done no harm by running again.
             if has_moved or known.by != self.by:
-                self.reads[thing] = known
+                self.reads[resource] = known
 
-    def _note_libraries(self, prints_now: dict[str, fingerprints.Print]) -> None:
+    def _note_libraries(self, current: dict[str, fingerprints.Fingerprint]) -> None:
         """The cell depends on the settings of those that it uses, and may make some."""
-        used = [one.print for one in self.reads.values()]
-        used += [one for one in prints_now.values() if one.parts]
+        used = [one.fingerprint for one in self.reads.values()]
+        used += [one for one in current.values() if one.parts]
         imported = self.names.loaded & self.names.binds
-        used += [kernel_state.print_now(n) for n in imported if kernel_state.module_at(n)]
+        used += [kernel_state.fingerprint_of(n) for n in imported if kernel_state.module_at(n)]
         libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
         libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
-        if self._helpers:
-            libraries |= user_modules.libraries_of(self._helpers)
+        if self._modules:
+            libraries |= user_modules.libraries_of(self._modules)
         # A program is given the environment variables.
-        if self.traffic.has_run_programs:
+        if self.files.has_run_programs:
             libraries.add("os")
         self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
         for root, target, statement in self.effects.settings:
@@ -337,26 +349,28 @@ class Observation:
             library = _SETTINGS_OF.get(library, library)
             # What is in brackets may be a secret.
             shown = re.split(r"[(\[]", target)[0][:60]
-            thing = f"setting:{library}:{shown}:{kernel_state.digest(target)[:8]}"
+            resource = f"setting:{library}:{shown}:{kernel_state.hash_of(target)[:8]}"
             named = {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
             given = sorted(self.effects.with_sources(named) - {root})
-            stamps = [self.reads[name].stamp for name in given if name in self.reads]
-            stamps += [prints_now[name].digest for name in given if name in prints_now]
-            stamp = kernel_state.digest(ast.dump(statement), stamps)
-            self.writes[thing] = kernel_state.Held(stamp, self.run, self.by)
-        for thing, version in kernel_state.settings_for(self.libraries).items():
-            if thing not in self.writes:
-                self.reads[thing] = version
+            hashes = [self.reads[name].hash for name in given if name in self.reads]
+            hashes += [current[name].hash for name in given if name in current]
+            digest = kernel_state.hash_of(ast.dump(statement), hashes)
+            self.writes[resource] = kernel_state.Version(digest, self.run, self.by)
+        for resource, version in kernel_state.settings_for(self.libraries).items():
+            if resource not in self.writes:
+                self.reads[resource] = version
 
     def _find_links(self) -> dict[str, tuple[list[str], list[str]]]:
         """For each written name: those that it shares objects with, and those it borrows from."""
         versions = [*self.reads.items(), *self.writes.items()]
         others = [
-            (name, one.print) for name, one in versions if one.print.parts or one.print.borrowed
+            (name, one.fingerprint)
+            for name, one in versions
+            if one.fingerprint.parts or one.fingerprint.borrowed
         ]
         found = {}
         for name, version in self.writes.items():
-            its = version.print
+            its = version.fingerprint
             rest = [
                 (n, other)
                 for n, other in others
@@ -370,17 +384,17 @@ class Observation:
                 found[name] = sorted(shares), sorted(borrows)
         return found
 
-    def account(self) -> dict[str, Any]:
+    def trace(self) -> dict[str, Any]:
         """What notebook/trace.py holds, but for the versions that were read."""
         writes = {}
-        for thing, version in self.writes.items():
-            shares, borrows = self._links.get(thing, ([], []))
-            uses = function_effects.of_codes(version.print.codes).loads
-            is_mutable = bool(version.print.parts or version.print.borrowed)
-            writes[thing] = version.stamp, is_mutable, shares, borrows, sorted(uses)
+        for resource, version in self.writes.items():
+            shares, borrows = self._links.get(resource, ([], []))
+            uses = function_effects.of_codes(version.fingerprint.codes).loads
+            is_mutable = bool(version.fingerprint.parts or version.fingerprint.borrowed)
+            writes[resource] = version.hash, is_mutable, shares, borrows, sorted(uses)
         values = (one for name, one in self.reads.items() if name not in self._classes)
-        has_instances = any(one.print.borrowed for one in values)
-        classes = [n for n in self._classes & self.reads.keys() if self.reads[n].print.parts]
+        has_instances = any(one.fingerprint.borrowed for one in values)
+        classes = [n for n in self._classes & self.reads.keys() if self.reads[n].fingerprint.parts]
         return {
             "writes": writes,
             "compared": sorted(classes) if has_instances else [],

@@ -8,12 +8,12 @@ from typing import Any
 from cellwright.guest.dataflow import fingerprints, type_kinds
 
 
-def print_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Print:
+def fingerprint_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Fingerprint:
     """It does not look into the objects whose ids are in `up_to`."""
-    taker = _DataTaker(up_to)
-    taker.take(value)
-    taker.print.digest = taker.hash.hexdigest()[:24]
-    return taker.print
+    fingerprinter = _DataFingerprinter(up_to)
+    fingerprinter.take(value)
+    fingerprinter.result.hash = fingerprinter.sha.hexdigest()[:24]
+    return fingerprinter.result
 
 
 def base_of(array: Any) -> Any:
@@ -22,7 +22,7 @@ def base_of(array: Any) -> Any:
     return array
 
 
-class _DataTaker(fingerprints.Taker):
+class _DataFingerprinter(fingerprints.Fingerprinter):
     def _number(self, value: Any) -> None:
         self._feed(value.dtype.str, value.dtype.names, value.tobytes())
 
@@ -30,7 +30,7 @@ class _DataTaker(fingerprints.Taker):
         base = base_of(value)
         if id(base) not in self._up_to:
             self._buffers.add(id(base))
-        self.print.libraries.add("numpy")
+        self.result.libraries.add("numpy")
         self._feed(type(value).__name__, value.shape, value.dtype.str, value.dtype.names)
         plain = value.view(sys.modules["numpy"].ndarray)
         for field in value.dtype.names or (None,):
@@ -47,22 +47,22 @@ class _DataTaker(fingerprints.Taker):
         elif holds_objects:
             self._bytes += cost
         if holds_objects:
-            is_lasting = self._buffers is self.print.parts or self._buffers is self.print.borrowed
-            before, self._parts = self._parts, self.print.parts if is_lasting else None
+            is_lasting = self._buffers is self.result.parts or self._buffers is self.result.borrowed
+            before, self._parts = self._parts, self.result.parts if is_lasting else None
             self._items(array.ravel().tolist(), array.size)
             self._parts = before
         else:
-            self.hash.update(numpy.ascontiguousarray(array).reshape(-1).view("u1"))
+            self.sha.update(numpy.ascontiguousarray(array).reshape(-1).view("u1"))
 
     def _table(self, value: Any) -> None:
         if not self._is_new(value):
             return
         self._name(type(value))
         if type(value).__module__ == "__main__":
-            self._take_into(self.print.borrowed, type(value))
+            self._take_into(self.result.borrowed, type(value))
         pandas, before = sys.modules["pandas"], self._buffers
         if int(pandas.__version__.partition(".")[0]) >= 3:
-            self._buffers = self.print.borrowed
+            self._buffers = self.result.borrowed
         try:
             self._take_into(None, *value.axes, value.attrs, vars(value).get("_name"))
             for column in value._iter_column_arrays() if value.ndim == 2 else [value._values]:
@@ -73,7 +73,7 @@ class _DataTaker(fingerprints.Taker):
             self._buffers = before
 
     def _column(self, values: Any) -> None:
-        if type_kinds.nature_of(type(values))[0] == "_array":
+        if type_kinds.classify(type(values))[0] == "_array":
             return self._take_into(None, values)
         dtype, names = values.dtype, ("_ndarray", "_pa_array", "_mask")
         held = [getattr(values, name) for name in names if hasattr(values, name)]
@@ -107,23 +107,23 @@ class _DataTaker(fingerprints.Taker):
     def _tensor(self, value: Any) -> None:
         if not self._is_new(value):
             return
-        self.print.libraries.add("torch")
+        self.result.libraries.add("torch")
         self._feed(tuple(value.shape), str(value.dtype), str(value.device), value.requires_grad)
-        self.print.parts.add(value.untyped_storage().data_ptr() or id(value))
-        self.print.pulse.append(0 if value.is_inference() else value._version)
+        self.result.parts.add(value.untyped_storage().data_ptr() or id(value))
+        self.result.counters.append(0 if value.is_inference() else value._version)
         flat = value.detach()
         if not self._pay(flat.numel() * flat.element_size()):
             while flat.numel() > fingerprints.SAMPLE:
                 longest = max(range(flat.dim()), key=flat.size)
                 flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]
         plain = flat.cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
-        self.hash.update(plain.numpy())
+        self.sha.update(plain.numpy())
         if value.is_leaf and value.grad is not None:
             self.take(value.grad)
 
     def _figure(self, value: Any) -> None:
         self._name(type(value))
-        self._seal(value)
-        self.print.has_figure = True
+        self._opaque(value)
+        self.result.has_figure = True
         if (figure := getattr(value, "figure", None)) is not None:
-            self.print.parts.add(id(figure))
+            self.result.parts.add(id(figure))

@@ -23,17 +23,17 @@ from cellwright.guest.watcher import watcher_client
 
 # Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
 _NAMED_FILES = 2000
-_PLUMBING = re.compile(r"_cellwright\..*|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
+_PASS_THROUGH = re.compile(r"_cellwright\..*|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
 _OURS = re.compile(r"_cellwright\..*")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
-Stamps = dict[str, "str | None"]
-_present: Traffic | None = None
+Hashes = dict[str, "str | None"]
+_current: FileAccess | None = None
 _is_listening = False
 _inside = threading.local()
 
 
-class CannotKeep(Exception):
+class CannotKeepVersion(Exception):
     """A file that is open for writing has no safe copy, so no cell may run."""
 
 
@@ -57,13 +57,13 @@ def is_search_for_modules() -> bool:
     return asker.startswith(("importlib", "_frozen_importlib", "pkg_resources"))
 
 
-def _summarised(things: Collection[str]) -> dict[str, list[str]]:
-    """The folders that stand for many of these, as trees, each with its things."""
+def _summarised(resources: Collection[str]) -> dict[str, list[str]]:
+    """The folders that stand for many of these, as trees, each with its resources."""
     by_folder: dict[str, list[str]] = collections.defaultdict(list)
-    for thing in things if len(things) > _NAMED_FILES else ():
-        place = thing.partition(":")[2]
+    for resource in resources if len(resources) > _NAMED_FILES else ():
+        place = resource.partition(":")[2]
         if not file_hashes.is_outside_trees(os.path.basename(place)):
-            by_folder[os.path.dirname(place)].append(thing)
+            by_folder[os.path.dirname(place)].append(resource)
     trees = {}
     for depth in range(max((folder.count("/") + 1 for folder in by_folder), default=0), -1, -1):
         for folder in [one for one in by_folder if one.count("/") + bool(one) == depth]:
@@ -74,15 +74,15 @@ def _summarised(things: Collection[str]) -> dict[str, list[str]]:
     return trees
 
 
-class Traffic:
+class FileAccess:
     """Of one execution."""
 
     def __init__(self, guard: dict[str, Any] | None = None) -> None:
         # What it found, as it first looked.
-        self.read: Stamps = {}
+        self.read: Hashes = {}
         # The folder's files that modules read as they were imported.
-        self.read_on_import: Stamps = {}
-        self.written: Stamps = {}
+        self.read_on_import: Hashes = {}
+        self.written: Hashes = {}
         # Those that it only saw to be absent, before it wrote them.
         self.vacant: set[str] = set()
         # Every path that it has changed, folders among them.
@@ -91,12 +91,12 @@ class Traffic:
         # It has changed files that are not named here one by one.
         self.is_summarised = False
         self.sought: dict[str, list[str]] = {}
-        self.surprise: str | None = None
+        self.uncacheable_reason: str | None = None
         self.import_seconds = 0.0
         # How many of the cell's have begun.
         self.statements = 0
         self.has_run_programs = False
-        self.hooks = None if watcher_client.is_watched() else audit_fallback.Unwatched(guard)
+        self.fallback = None if watcher_client.is_watched() else audit_fallback.AuditFallback(guard)
         self._record: dict[str, Any] = {}
         self._imported_files: set[str] = set()
         self._modules: set[str] = set()
@@ -104,55 +104,59 @@ class Traffic:
 
     def listen(self, libraries: Collection[str], calls: str) -> None:
         """Those that the cell uses, and makes."""
-        global _present, _is_listening
+        global _current, _is_listening
         if not _is_listening:
             _is_listening = True
             sys.addaudithook(_audit)
-        if self.hooks and not audit_fallback.is_heard_in_full(libraries, calls):
-            self.hooks.compare_the_folder()
-        elif not self.hooks and (unkept := watcher_client.ask("begin")):
-            raise CannotKeep(unkept[0])
-        _present = self
+        if self.fallback and not audit_fallback.is_fully_audited(libraries, calls):
+            self.fallback.compare_the_folder()
+        elif not self.fallback and (unkept := watcher_client.ask("begin")):
+            raise CannotKeepVersion(unkept[0])
+        _current = self
 
     def stop(self, left_open: Collection[str]) -> None:
-        global _present
-        _present = None
+        global _current
+        _current = None
         self._running(None)
-        self._record = self.hooks.take(left_open) if self.hooks else watcher_client.ask("end")
+        self._record = self.fallback.take(left_open) if self.fallback else watcher_client.ask("end")
         if self._record["network"]:
-            self.surprise = self.surprise or "the network"
+            self.uncacheable_reason = self.uncacheable_reason or "the network"
         if self._record["gaps"]:
-            self.surprise = "a program that cannot be watched"
-        self.sought = file_signatures.sought_in(file_hashes.top, self._record["paths"])
+            self.uncacheable_reason = "a program that cannot be watched"
+        self.sought = file_signatures.missed_and_listed(file_hashes.top, self._record["paths"])
 
     def settle(
         self, written_by_cells: Collection[str], uses_mappings: bool, has_trace: bool
     ) -> None:
-        """Turns the record into things. Scratch code has no trace, so its reads are not stamped."""
+        """Turns the record into resources. Scratch code has no trace: its reads get no hash."""
         read: dict[str, list[Any]] = {}
         written: dict[str, file_signatures.Signature | None] = {}
         for path, entry in self._record["paths"].items():
             if (place := file_hashes.place_of(path)) is None:
                 continue
-            ways, was = entry[0], None if entry[1] is None else tuple(entry[1])
+            access, was = entry[0], None if entry[1] is None else tuple(entry[1])
             now = file_hashes.signature_at(path)
             entry[1] = was = now if was == () else was
-            is_changed = ways & file_signatures.CHANGED and (
-                was != now or (now and ways & file_signatures.REPLACED)
+            is_changed = access & file_signatures.CHANGED and (
+                was != now or (now and access & file_signatures.REPLACED)
             )
             if is_changed:
                 self.changed.append(path)
                 if (_is_folder(was) and not _is_folder(now)) or os.path.islink(path):
-                    self.surprise = self.surprise or "a new link, or a folder that it removes"
+                    self.uncacheable_reason = (
+                        self.uncacheable_reason or "a new link, or a folder that it removes"
+                    )
                 if not _is_folder(now or was) or (now and was and not _is_folder(was)):
                     written[f"file:{place}"] = now
                 elif now and not was and not place.startswith("/"):
                     self.made.append(f"folder:{place}")
-            ways |= file_signatures.READ if ways & file_signatures.MAPPED and uses_mappings else 0
-            for thing in _things_read(place, ways, was, now, written_by_cells):
-                read[thing] = [path, now, *entry]
+            access |= (
+                file_signatures.READ if access & file_signatures.MAPPED and uses_mappings else 0
+            )
+            for resource in _things_read(place, access, was, now, written_by_cells):
+                read[resource] = [path, now, *entry]
         if not has_trace and any(entry[1] for entry in read.values()):
-            self.surprise = self.surprise or "files"
+            self.uncacheable_reason = self.uncacheable_reason or "files"
         self._settle_reads(
             read if has_trace else {t: e for t, e in read.items() if self._is_imported(e)}
         )
@@ -162,71 +166,77 @@ class Traffic:
         return bool(entry[2] & file_signatures.ON_IMPORT) or entry[0] in self._imported_files
 
     def _settle_reads(self, read: dict[str, list[Any]]) -> None:
-        for tree, things in _summarised(read).items():
-            entries = [read.pop(thing) for thing in things]
+        for tree, resources in _summarised(read).items():
+            entries = [read.pop(resource) for resource in resources]
             is_steady = all(
-                ways & file_signatures.CHANGED or was == now for _, now, ways, was, _ in entries
+                access & file_signatures.CHANGED or was == now for _, now, access, was, _ in entries
             )
-            self.read[tree] = file_hashes.stamp_of(tree) if is_steady else os.urandom(12).hex()
+            self.read[tree] = file_hashes.hash_of(tree) if is_steady else os.urandom(12).hex()
             if any(path.startswith(file_hashes.path_of(tree) + "/") for path in self.changed):
                 self.is_summarised = True
-        for thing, entry in read.items():
-            _, now, ways, was, stamp = entry
+        for resource, entry in read.items():
+            _, now, access, was, digest = entry
             if was == now:
-                stamp = file_hashes.stamp_with(thing, now)
-            elif was and (thing.startswith("file:/") or not stamp):
-                stamp = file_hashes.earlier_stamp(thing, was)
+                digest = file_hashes.hash_with(resource, now)
+            elif was and (resource.startswith("file:/") or not digest):
+                digest = file_hashes.earlier_hash(resource, was)
                 # What it was can no longer be told, and it is not that any more.
-                stamp = os.urandom(12).hex() if stamp is None else stamp or None
+                digest = os.urandom(12).hex() if digest is None else digest or None
             if (
                 was != now
-                and not ways & file_signatures.CHANGED
-                and not thing.startswith("folder:")
+                and not access & file_signatures.CHANGED
+                and not resource.startswith("folder:")
             ):
-                self.surprise = "a file that changed while it ran"
-            if was is None and not ways & file_signatures.READ and now:
-                self.vacant.add(thing)
-            self.read[thing] = stamp
-            is_data = thing.startswith("file:") and thing[5] != "/" and not thing.endswith(".py")
-            if is_data and self._is_imported(entry) and ways & file_signatures.READ:
-                self.read_on_import[thing] = stamp
+                self.uncacheable_reason = "a file that changed while it ran"
+            if was is None and not access & file_signatures.READ and now:
+                self.vacant.add(resource)
+            self.read[resource] = digest
+            is_data = (
+                resource.startswith("file:") and resource[5] != "/" and not resource.endswith(".py")
+            )
+            if is_data and self._is_imported(entry) and access & file_signatures.READ:
+                self.read_on_import[resource] = digest
         # A module that was not found may be written later.
         for name in self._modules - sys.modules.keys():
             if place := file_hashes.place_of(os.path.abspath(f"{name}.py")):
-                self.read.setdefault(f"file:{place}", file_hashes.stamp_of(f"file:{place}"))
-        if self.hooks and self.hooks.tree_stamp:
-            self.read["tree:."] = self.hooks.tree_stamp
+                self.read.setdefault(f"file:{place}", file_hashes.hash_of(f"file:{place}"))
+        if self.fallback and self.fallback.tree_hash:
+            self.read["tree:."] = self.fallback.tree_hash
         elif self._record["gaps"]:
-            self.read["tree:."] = file_hashes.stamp_of("tree:.")
+            self.read["tree:."] = file_hashes.hash_of("tree:.")
 
     def _settle_writes(self, written: dict[str, file_signatures.Signature | None]) -> None:
         passing = f"file:{tempfile.gettempdir()}/"
-        things = {thing for thing, now in written.items() if now or not thing.startswith(passing)}
-        for inside in _summarised(things).values():
-            things.difference_update(inside)
+        resources = {
+            resource for resource, now in written.items() if now or not resource.startswith(passing)
+        }
+        for inside in _summarised(resources).values():
+            resources.difference_update(inside)
             self.is_summarised = True
-        self.written = {thing: file_hashes.stamp_of(thing, afresh=True) for thing in things}
-        for thing in self.written:
-            self.read_on_import.pop(thing, None)
+        self.written = {
+            resource: file_hashes.hash_of(resource, afresh=True) for resource in resources
+        }
+        for resource in self.written:
+            self.read_on_import.pop(resource, None)
 
     def _opening(self, given: Any, mode: Any, flags: int) -> None:
         if not isinstance(given, int) and "-packages/" not in (path := os.fsdecode(given)):
             if _is_importing():
                 self._imported_files.add(os.path.abspath(path))
-            if self.hooks:
-                self.hooks.opening(given, mode, flags)
+            if self.fallback:
+                self.fallback.opening(given, mode, flags)
 
     def _listing(self, given: Any) -> None:
         if isinstance(given, int) or "-packages" in (path := os.fsdecode(given or ".")):
             return
         if not is_search_for_modules():
-            if self.hooks:
-                self.hooks.listing(given)
-        elif not self.hooks and file_hashes.place_of(os.path.abspath(path)):
+            if self.fallback:
+                self.fallback.listing(given)
+        elif not self.fallback and file_hashes.place_of(os.path.abspath(path)):
             watcher_client.ask("search")
 
     def _importing(self, name: str, *_: Any) -> None:
-        asker = _asking_module(_PLUMBING)
+        asker = _asking_module(_PASS_THROUGH)
         if "." not in name and (
             asker.get("__name__") == "__main__" or file_hashes.source_of(asker)
         ):
@@ -234,10 +244,10 @@ class Traffic:
 
     def _reaching(self, what: str) -> None:
         if not _is_importing():
-            self.surprise = self.surprise or what
+            self.uncacheable_reason = self.uncacheable_reason or what
             self.has_run_programs |= what == "a subprocess"
-            if self.hooks and self.has_run_programs:
-                self.hooks.compare_the_folder()
+            if self.fallback and self.has_run_programs:
+                self.fallback.compare_the_folder()
 
     def _running(self, code: Any) -> None:
         """IPython runs each statement by itself. A hit would spend the time of imports too."""
@@ -249,8 +259,8 @@ class Traffic:
             self.import_seconds += now - self._importing_since
         is_import = code is not None and _IMPORT in code.co_code[:16:2]
         self._importing_since = now if is_import else None
-        if self.hooks:
-            self.hooks.set_importing(is_import)
+        if self.fallback:
+            self.fallback.set_importing(is_import)
         elif is_import != was_import and code is not None:
             watcher_client.ask("importing" if is_import else "imported")
 
@@ -261,38 +271,38 @@ def _is_folder(signature: file_signatures.Signature | None) -> bool:
 
 def _things_read(
     place: str,
-    ways: int,
+    access: int,
     was: file_signatures.Signature | None,
     now: file_signatures.Signature | None,
     written_by_cells: Collection[str],
 ) -> Iterator[str]:
     is_outside = place.startswith("/")
     is_passing = is_outside and (place + "/").startswith(tempfile.gettempdir() + "/")
-    if ways & file_signatures.LISTED and not is_passing:
+    if access & file_signatures.LISTED and not is_passing:
         yield f"folder:{place}"
-    if not ways & (file_signatures.READ | file_signatures.LOOKED) or place == ".":
+    if not access & (file_signatures.READ | file_signatures.LOOKED) or place == ".":
         return
     if _is_folder(was or now):
         # One that it makes if need be is the same to it either way.
-        if not (is_outside or ways & file_signatures.CHANGED):
+        if not (is_outside or access & file_signatures.CHANGED):
             yield f"file:{place}"
     elif was is None:
         # Libraries look for their settings in each folder above the working one.
         is_above = (file_hashes.top + "/").startswith(os.path.dirname(place).rstrip("/") + "/")
-        is_own_scratch = ways & file_signatures.CHANGED and now is None
+        is_own_scratch = access & file_signatures.CHANGED and now is None
         if not (is_passing or is_own_scratch or (is_outside and is_above)):
             yield f"file:{place}"
-    elif ways & file_signatures.READ:
+    elif access & file_signatures.READ:
         yield f"file:{place}"
-    elif not ways & file_signatures.REPLACED:
+    elif not access & file_signatures.REPLACED:
         yield f"file:{place}" if f"file:{place}" in written_by_cells else f"entry:{place}"
 
 
 _LISTENERS: dict[str, Any] = {
-    "open": Traffic._opening,
-    "exec": Traffic._running,
-    "import": Traffic._importing,
-    **dict.fromkeys(("os.listdir", "os.scandir"), Traffic._listing),
+    "open": FileAccess._opening,
+    "exec": FileAccess._running,
+    "import": FileAccess._importing,
+    **dict.fromkeys(("os.listdir", "os.scandir"), FileAccess._listing),
     **dict.fromkeys(
         ("socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"),
         lambda self, *_: self._reaching("the network"),
@@ -301,18 +311,18 @@ _LISTENERS: dict[str, Any] = {
         ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"),
         lambda self, *_: self._reaching("a subprocess"),
     ),
-    "os.mkdir": lambda self, *given: self.hooks and self.hooks.making(*given),
-    "os.rename": lambda self, *given: self.hooks and self.hooks.renaming(*given),
-    "os.remove": lambda self, *given: self.hooks and self.hooks.replacing(*given),
-    "shutil.rmtree": lambda self, *given: self.hooks and self.hooks.replacing(*given),
+    "os.mkdir": lambda self, *given: self.fallback and self.fallback.making(*given),
+    "os.rename": lambda self, *given: self.fallback and self.fallback.renaming(*given),
+    "os.remove": lambda self, *given: self.fallback and self.fallback.replacing(*given),
+    "shutil.rmtree": lambda self, *given: self.fallback and self.fallback.replacing(*given),
 }
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _LISTENERS and (traffic := _present) and not getattr(_inside, "is_busy", False):
+    if event in _LISTENERS and (access := _current) and not getattr(_inside, "is_busy", False):
         _inside.is_busy = True
         try:
-            _LISTENERS[event](traffic, *arguments)
+            _LISTENERS[event](access, *arguments)
         except audit_fallback.Refused as refused:
             raise PermissionError(refused.errno, refused.strerror, refused.filename) from None
         # Arguments that we cannot read are ones that the call itself is about to refuse.

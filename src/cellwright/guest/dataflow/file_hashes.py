@@ -1,6 +1,6 @@
-"""Names the files that cells use, and tells by a stamp whether they have changed.
+"""Names the files that cells use, and tells by a hash whether they have changed.
 
-| Thing | Its stamp stands for |
+| Resource | Its hash stands for |
 |---|---|
 | `file:PATH` | The content, or that the path is absent or a folder |
 | `entry:PATH` | The size and time of a file that was looked at, and not opened |
@@ -32,7 +32,7 @@ top = ""
 _given = ("", "")
 _elsewhere: tuple[str, ...] = ()
 _python: tuple[str, ...] = ()
-# By path: the signature that it had when it was last read, and its stamp.
+# By path: the signature that it had when it was last read, and its hash.
 _known: dict[str, tuple[file_signatures.Signature, str]] = {}
 # Closing any descriptor of a file drops all of the process's locks on it, so these stay open.
 _databases: dict[tuple[int, int], int] = {}
@@ -51,7 +51,7 @@ def begin(folder: str, layer: str) -> None:
 
 
 def place_of(path: str) -> str | None:
-    """As a thing names it. None for what belongs to the machine or to Python."""
+    """As a resource names it. None for what belongs to the machine or to Python."""
     if _OF_NO_CONCERN.search(path) or (path + "/").startswith(_python):
         return None
     if (path + "/").startswith(top + "/"):
@@ -66,8 +66,8 @@ def source_of(members: dict[str, Any]) -> str | None:
     return f"file:{place}" if place and not place.startswith("/") else None
 
 
-def path_of(thing: str) -> str:
-    place = thing.partition(":")[2]
+def path_of(resource: str) -> str:
+    place = resource.partition(":")[2]
     return top if place == "." else os.path.join(top, place)
 
 
@@ -79,48 +79,48 @@ def signature_at(path: str) -> file_signatures.Signature | None:
 
 
 def last_signature(path: str) -> file_signatures.Signature | None:
-    """From when it was last read for a stamp."""
+    """From when it was last read for a hash."""
     return _known[path][0] if path in _known else signature_at(path)
 
 
-def stamp_of(thing: str, afresh: bool = False) -> str | None:
+def hash_of(resource: str, afresh: bool = False) -> str | None:
     if afresh:
-        _known.pop(path_of(thing), None)
-    return stamp_with(thing, signature_at(path_of(thing)))
+        _known.pop(path_of(resource), None)
+    return hash_with(resource, signature_at(path_of(resource)))
 
 
-def stamp_with(thing: str, signature: file_signatures.Signature | None) -> str | None:
+def hash_with(resource: str, signature: file_signatures.Signature | None) -> str | None:
     """`signature` is the path's present one."""
     if signature is None:
         return None
-    path = path_of(thing)
+    path = path_of(resource)
     try:
-        if thing.startswith("tree:"):
-            return stamp_of_tree(scan(path))
-        if (stamp := earlier_stamp(thing, signature)) is not None:
-            return stamp or None
-        if thing.startswith("folder:"):
-            stamp = file_signatures.stamp_of_listing(path, path == top)
+        if resource.startswith("tree:"):
+            return hash_of_tree(scan(path))
+        if (digest := earlier_hash(resource, signature)) is not None:
+            return digest or None
+        if resource.startswith("folder:"):
+            digest = file_signatures.hash_of_listing(path, path == top)
         else:
-            stamp = file_signatures.stamp_of_content(blocks_of(path))
+            digest = file_signatures.hash_of_content(blocks_of(path))
     except (OSError, ValueError):
         return "unreadable"
-    _known[path] = signature, stamp
-    return stamp
+    _known[path] = signature, digest
+    return digest
 
 
-def earlier_stamp(thing: str, signature: file_signatures.Signature) -> str | None:
+def earlier_hash(resource: str, signature: file_signatures.Signature) -> str | None:
     """For a path as it was. Empty if it counts as absent, and None if it would have to be read."""
     size, modified_ns, _, mode, _ = signature
-    if not thing.startswith("folder:"):
+    if not resource.startswith("folder:"):
         if not stat.S_ISREG(mode):
             return FOLDER if stat.S_ISDIR(mode) else "special"
-        if not size and thing.endswith(_JOURNALS):
+        if not size and resource.endswith(_JOURNALS):
             return ""
-        if size > file_signatures.HASHED_BYTES or thing.startswith(("entry:", "file:/")):
+        if size > file_signatures.HASHED_BYTES or resource.startswith(("entry:", "file:/")):
             return f"{size}@{modified_ns}"
-    was, stamp = _known.get(path_of(thing), ((), ""))
-    return stamp if was == signature else None
+    was, digest = _known.get(path_of(resource), ((), ""))
+    return digest if was == signature else None
 
 
 def blocks_of(path: str) -> Iterator[bytes]:
@@ -177,11 +177,13 @@ def scan(folder: str) -> dict[str, file_signatures.Signature]:
     return found
 
 
-def stamp_of_tree(found: dict[str, file_signatures.Signature]) -> str:
+def hash_of_tree(found: dict[str, file_signatures.Signature]) -> str:
     """By content, so that it holds on another machine too, unless that is too much to read."""
     kind = (
         "file" if sum(one[0] for one in found.values()) <= file_signatures.HASHED_BYTES else "entry"
     )
-    things = ((f"{kind}:{place_of(path) or path}", found[path]) for path in sorted(found))
-    stamps = (f"{thing}\0{stamp_with(thing, signature)}\0" for thing, signature in things)
-    return file_signatures.stamp_of_content(map(os.fsencode, stamps))
+    resources = ((f"{kind}:{place_of(path) or path}", found[path]) for path in sorted(found))
+    hashes = (
+        f"{resource}\0{hash_with(resource, signature)}\0" for resource, signature in resources
+    )
+    return file_signatures.hash_of_content(map(os.fsencode, hashes))

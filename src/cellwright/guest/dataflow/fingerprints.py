@@ -35,11 +35,11 @@ _WITH_LAZY_CACHES = ("pandas", "statsmodels", "xarray", "scipy")
 _CLASS_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__dataclass_fields__", "__doc__")
 
 
-class Print:
+class Fingerprint:
     def __init__(self) -> None:
-        self.digest = ""
+        self.hash = ""
         # Counters of changes, which mean something only in this process.
-        self.pulse: list[int] = []
+        self.counters: list[int] = []
         # The ids of what can change in it.
         self.parts: set[int] = set()
         # The same for classes, and for memory that pandas would copy before writing to it.
@@ -51,7 +51,7 @@ class Print:
         # Parts of it that can change were not reached.
         self.is_cut_short = False
         # It has state that cannot be read.
-        self.is_sealed = False
+        self.is_opaque = False
         # That state moves with any use: a generator, an open file.
         self.is_stream = False
         self.has_library_objects = False
@@ -59,45 +59,45 @@ class Print:
 
     @property
     def is_exact(self) -> bool:
-        return not (self.is_sampled or self.is_cut_short or self.is_sealed)
+        return not (self.is_sampled or self.is_cut_short or self.is_opaque)
 
-    def shares_parts_with(self, other: Print) -> bool:
+    def shares_parts_with(self, other: Fingerprint) -> bool:
         return not self.parts.isdisjoint(other.parts)
 
-    def borrows_from(self, other: Print) -> bool:
+    def borrows_from(self, other: Fingerprint) -> bool:
         return not self.borrowed.isdisjoint(other.parts)
 
-    def differs_from(self, other: Print) -> bool:
-        return (self.digest, self.pulse, self.parts) != (other.digest, other.pulse, other.parts)
+    def differs_from(self, other: Fingerprint) -> bool:
+        return (self.hash, self.counters, self.parts) != (other.hash, other.counters, other.parts)
 
 
 def _caches_lazily(kind: type) -> bool:
     return any(str(base.__module__).startswith(_WITH_LAZY_CACHES) for base in kind.__mro__)
 
 
-class Taker:
+class Fingerprinter:
     """Of Python's own values. data_prints.py adds those of the libraries."""
 
     def __init__(self, up_to: frozenset[int]) -> None:
-        self.print = Print()
-        self.hash = hashlib.sha256()
+        self.result = Fingerprint()
+        self.sha = hashlib.sha256()
         self._up_to = up_to
         self._bytes, self._steps, self._depth = _MOST_BYTES, _MOST_STEPS, 0
         # The objects are held, or a temporary one's id could come again.
         self._seen: dict[int, tuple[int, Any]] = {}
         # Where ids go. Those of temporary objects go nowhere.
-        self._parts: set[int] | None = self.print.parts
-        self._buffers = self.print.parts
+        self._parts: set[int] | None = self.result.parts
+        self._buffers = self.result.parts
 
     def _feed(self, *atoms: Any) -> None:
         # Later versions of the format show which strings are interned.
-        self.hash.update(marshal.dumps(atoms, 2))
+        self.sha.update(marshal.dumps(atoms, 2))
 
     def _pay(self, cost: int) -> bool:
         if is_affordable := cost <= self._bytes:
             self._bytes -= cost
         else:
-            self.print.is_sampled = True
+            self.result.is_sampled = True
         return is_affordable
 
     def take(self, value: Any) -> None:
@@ -110,13 +110,13 @@ class Taker:
             return None
         self._steps -= 1
         if self._steps < 0 or self._depth > _DEEPEST:
-            self.print.is_cut_short = True
+            self.result.is_cut_short = True
             return None
         self._depth += 1
         try:
-            getattr(self, type_kinds.nature_of(kind)[0])(value)
+            getattr(self, type_kinds.classify(kind)[0])(value)
         except Exception:
-            self._seal(value)
+            self._opaque(value)
         self._depth -= 1
         return None
 
@@ -137,18 +137,18 @@ class Taker:
             self._parts.add(id(value))
         return True
 
-    def _seal(self, value: Any) -> None:
+    def _opaque(self, value: Any) -> None:
         # These libraries make a new frame for nearly every change.
         if str(type(value).__module__).startswith(("polars", "pyarrow")):
-            self.print.is_sampled = self.print.has_library_objects = True
+            self.result.is_sampled = self.result.has_library_objects = True
         else:
-            self.print.is_sealed = True
-        self.print.is_stream |= hasattr(type(value), "__next__")
+            self.result.is_opaque = True
+        self.result.is_stream |= hasattr(type(value), "__next__")
         if self._parts is not None:
             self._parts.add(id(value))
 
     def _name(self, named: Any) -> None:
-        self.print.libraries.add(str(getattr(named, "__module__", "")).partition(".")[0])
+        self.result.libraries.add(str(getattr(named, "__module__", "")).partition(".")[0])
         self._feed(type_kinds.name_of(named))
 
     def _nothing(self, value: Any) -> None:
@@ -167,7 +167,7 @@ class Taker:
         self._feed("pattern", value.pattern, value.flags)
 
     def _random(self, value: Any) -> None:
-        """A global one is followed as a thing of its own."""
+        """A global one is followed as a resource of its own."""
         place = random_state.place_of(value)
         return self._feed(place) if place else self._object(value)
 
@@ -176,15 +176,15 @@ class Taker:
         self._object(value)
         if value.__module__ == "__main__" and (misses := value.cache_info().misses):
             self._feed(misses)
-            self.print.is_sampled = True
+            self.result.is_sampled = True
 
     def _generator(self, value: Any) -> None:
         """The rest of its code runs when it is used, on the globals and objects of that time."""
         frame = value.gi_frame
         if self._is_new(value) and frame and frame.f_globals.get("__name__") == "__main__":
-            self.print.codes.add(value.gi_code)
+            self.result.codes.add(value.gi_code)
             self._take_into(self._parts, *frame.f_locals.values())
-        self._seal(value)
+        self._opaque(value)
 
     def _member(self, value: Any) -> None:
         self.take(type(value))
@@ -192,13 +192,13 @@ class Taker:
 
     def _module(self, value: Any) -> None:
         name = str(vars(value).get("__name__"))
-        self.print.libraries.add(name.partition(".")[0])
+        self.result.libraries.add(name.partition(".")[0])
         self._feed("module", name)
 
     def _class(self, value: type) -> None:
         if value.__module__ != "__main__":
             return self._name(value)
-        parts = self._parts if self._depth == 1 else self.print.borrowed
+        parts = self._parts if self._depth == 1 else self.result.borrowed
         before, self._parts = self._parts, parts
         if self._is_new(value):
             self._feed(value.__qualname__)
@@ -217,15 +217,15 @@ class Taker:
         home = str(value.__globals__.get("__name__"))
         if home == "__main__":
             if self._is_new(value, can_change=bool(vars(value) or cells)):
-                self.print.codes.add(value.__code__)
+                self.result.codes.add(value.__code__)
                 self._code(value.__code__)
-                self._surroundings(value, cells)
+                self._closure(value, cells)
             return
         self._name(value)
         if cells and file_hashes.source_of(value.__globals__):
-            self.print.libraries.add(home.partition(".")[0])
+            self.result.libraries.add(home.partition(".")[0])
             if self._is_new(value):
-                self._surroundings(value, cells)
+                self._closure(value, cells)
             return
         # What a library's factory was given. The rest of a closure is its machinery.
         self._take_into(None, *(content for _, content in cells if type(content) in _ATOMS))
@@ -236,7 +236,7 @@ class Taker:
                 self._is_new(registry)
                 self._take_into(self._parts, *registry, *registry.values())
 
-    def _surroundings(self, value: types.FunctionType, cells: list[tuple[Any, Any]]) -> None:
+    def _closure(self, value: types.FunctionType, cells: list[tuple[Any, Any]]) -> None:
         self._take_into(self._parts, value.__defaults__, value.__kwdefaults__)
         self._attributes(vars(value))
         for cell, content in cells:
@@ -265,7 +265,7 @@ class Taker:
                 return self._feed(chosen if is_ordered else sorted(chosen, key=repr))
             chosen = some
         elif not is_whole:
-            self.print.is_cut_short = True
+            self.result.is_cut_short = True
         for item in chosen:
             self.take(item)
             if self._steps < 0:
@@ -282,15 +282,15 @@ class Taker:
 
     def _object(self, value: Any) -> None:
         kind = type(value)
-        _, native, slots = type_kinds.nature_of(kind)
+        _, native, slots = type_kinds.classify(kind)
         if kind not in (tuple, frozenset) and not self._is_new(value):
             return
         if kind in _CONTAINERS:
             self._feed(kind.__name__)
         else:
-            self._take_into(self.print.borrowed, kind)
+            self._take_into(self.result.borrowed, kind)
             homes = {str(base.__module__) for base in kind.__mro__}
-            self.print.has_library_objects |= bool(homes - {"__main__", "builtins", "collections"})
+            self.result.has_library_objects |= bool(homes - {"__main__", "builtins", "collections"})
         if issubclass(native, dict):
             self._items(native.keys(value), dict.__len__(value))
             self._items(native.values(value), dict.__len__(value))
@@ -315,7 +315,7 @@ class Taker:
     def _reduced(self, value: Any, native: type) -> None:
         home = str(native.__module__).partition(".")[0]
         if home not in _REDUCIBLE or type(value).__module__ == "__main__":
-            return self._seal(value)
+            return self._opaque(value)
         if generator := getattr(value, "bit_generator", None):
             self.take(generator)
         # An iterator hands out the very container that it is over.
@@ -336,4 +336,4 @@ class Taker:
         elif type(value) in (io.StringIO, io.BytesIO) and self._is_new(value):
             self.take((value.tell(), value.getvalue()))
         else:
-            self._seal(value)
+            self._opaque(value)

@@ -11,8 +11,8 @@ from typing import Any
 from cellwright.guest.analysis import effects, names
 
 
-class Habit:
-    def __init__(self, others: Iterable[Habit] = ()) -> None:
+class FunctionEffects:
+    def __init__(self, others: Iterable[FunctionEffects] = ()) -> None:
         self.loads: set[str] = set()
         self.stores: set[str] = set()
         # Globals, as in Effects.
@@ -33,24 +33,24 @@ class Habit:
             self.calls += f"\n{other.calls}"
 
 
-_known: dict[types.CodeType, Habit] = {}
+_known: dict[types.CodeType, FunctionEffects] = {}
 
 
-def of_definition(definition: Any) -> Habit:
+def of_definition(definition: Any) -> FunctionEffects:
     if isinstance(definition, ast.ClassDef):
-        return Habit(
+        return FunctionEffects(
             of_definition(one) for one in definition.body if isinstance(one, names.FUNCTIONS)
         )
-    habit, body = Habit(), definition.body
-    habit.loads, habit.stores = names.globals_of(definition)
+    found, body = FunctionEffects(), definition.body
+    found.loads, found.stores = names.globals_of(definition)
     seen = effects.Effects([ast.Module(body, []) if isinstance(body, list) else body])
     given = [node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
     arguments = set(given[getattr(definition, "name", "") == "__init__" :])
     edited = seen.with_sources(seen.edits)
-    habit.edits, habit.handed = edited & habit.loads, seen.handed & habit.loads
-    habit.edits_arguments, habit.calls = bool(edited & arguments), seen.calls
-    habit.drawn, habit.imports = seen.with_sources(seen.drawn) & habit.loads, set(seen.imports)
-    return habit
+    found.edits, found.handed = edited & found.loads, seen.handed & found.loads
+    found.edits_arguments, found.calls = bool(edited & arguments), seen.calls
+    found.drawn, found.imports = seen.with_sources(seen.drawn) & found.loads, set(seen.imports)
+    return found
 
 
 def learn(codes: Iterable[types.CodeType], body: Sequence[ast.stmt]) -> None:
@@ -65,28 +65,30 @@ def learn(codes: Iterable[types.CodeType], body: Sequence[ast.stmt]) -> None:
         code = pending.pop()
         pending += _inner(code)
         if code.co_name in by_name and code.co_filename != "<string>":
-            habit = _known[code] = Habit(map(of_definition, by_name[code.co_name]))
-            habit.loads -= set(code.co_freevars)
+            found = _known[code] = FunctionEffects(map(of_definition, by_name[code.co_name]))
+            found.loads -= set(code.co_freevars)
 
 
 def _inner(code: types.CodeType) -> list[types.CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
 
 
-def of_codes(codes: Iterable[types.CodeType]) -> Habit:
-    return Habit(_known.get(code) or _known.setdefault(code, _by_bytecode(code)) for code in codes)
+def of_codes(codes: Iterable[types.CodeType]) -> FunctionEffects:
+    return FunctionEffects(
+        _known.get(code) or _known.setdefault(code, _by_bytecode(code)) for code in codes
+    )
 
 
-def _by_bytecode(code: types.CodeType) -> Habit:
+def _by_bytecode(code: types.CodeType) -> FunctionEffects:
     """For a function whose definition was in no cell."""
-    habit = of_codes(_inner(code))
+    found = of_codes(_inner(code))
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not step.argval.startswith("_"):
-            habit.loads.add(step.argval)
+            found.loads.add(step.argval)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            habit.stores.add(step.argval)
-        habit.edits_arguments |= step.opname == "STORE_SUBSCR"
-    habit.calls += "".join(
+            found.stores.add(step.argval)
+        found.edits_arguments |= step.opname == "STORE_SUBSCR"
+    found.calls += "".join(
         f"\n{name}(…)" for name in code.co_names if code.co_filename != "<string>"
     )
-    return habit
+    return found

@@ -1,6 +1,6 @@
 """Watches each execution that the daemon asks it to, and reports in that request's reply.
 
-The request's metadata has the terms, as core/execution/dataflow.py makes them.
+The request's metadata has the options, as core/execution/dataflow.py makes them.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from cellwright.guest.dataflow.cache import entries
 from cellwright.guest.kernel import last_outcome, package_path, workspace_folder
 
 _shell: Any = None
-_present: _Execution | None = None
+_current: _Execution | None = None
 _last: dict[str, Any] = {}
 
 
@@ -35,39 +35,41 @@ def install(shell: Any) -> None:
     shell.events.register("post_run_cell", _after)
 
 
-def _find_the_folder() -> None:
+def _locate_folder() -> None:
     file_hashes.begin(workspace_folder.top, package_path.folder)
 
 
 def _before(info: Any) -> None:
-    global _present
-    terms = _shell.kernel.get_parent("shell").get("metadata", {}).get(TRACKING_KEY)
+    global _current
+    options = _shell.kernel.get_parent("shell").get("metadata", {}).get(TRACKING_KEY)
     run = last_outcome.request_key()
     # A magic may run a cell within the cell.
-    if terms and not (_present and _present.run == run):
+    if options and not (_current and _current.run == run):
         _end(has_succeeded=False)
-        _find_the_folder()
-        _present = _Execution(run, info, terms)
-        _present.guarded(_present.begin)
+        _locate_folder()
+        _current = _Execution(run, info, options)
+        _current.guarded(_current.begin)
 
 
 def _after(result: Any) -> None:
-    if _present and (result is None or result.info is _present.info):
+    if _current and (result is None or result.info is _current.info):
         _end(has_succeeded=bool(result and result.success))
         _shell.payload_manager.write_payload({"source": TRACKING_KEY, "report": _last})
 
 
 def _end(has_succeeded: bool) -> None:
-    global _present, _last
-    if execution := _present:
-        _present = None
+    global _current, _last
+    if execution := _current:
+        _current = None
         execution.guarded(execution.end, has_succeeded)
         _last = {"run": execution.run, **execution.report, **_changes()}
 
 
 def _changes() -> dict[str, Any]:
-    shelved = {thing: version[:3] for thing, (_, version) in kernel_state.shelf.items()}
-    return {"held": kernel_state.untold(), "shelf": shelved}
+    hidden = {
+        resource: version[:3] for resource, (_, version) in kernel_state.hidden_values.items()
+    }
+    return {"held": kernel_state.take_changes(), "shelf": hidden}
 
 
 def last() -> dict[str, Any]:
@@ -76,22 +78,22 @@ def last() -> dict[str, Any]:
     return _last
 
 
-def look(terms_json: str) -> dict[str, Any]:
-    """Between executions: notices what has changed, and puts back what the terms name."""
-    terms = json.loads(terms_json)
+def look(options_json: str) -> dict[str, Any]:
+    """Between executions: notices what has changed, and puts back what the options name."""
+    options = json.loads(options_json)
     _end(has_succeeded=False)
-    _find_the_folder()
-    if terms["is_shared"]:
-        kernel_state.notice_variables(list(kernel_state.held))
-    for thing, version in terms["put_back"].items():
-        kernel_state.put_back(thing, kernel_state.Held(*version))
-    if terms["ends_refresh"]:
+    _locate_folder()
+    if options["is_shared"]:
+        kernel_state.notice_variables(list(kernel_state.versions))
+    for resource, version in options["put_back"].items():
+        kernel_state.put_back(resource, kernel_state.Version(*version))
+    if options["ends_refresh"]:
         kernel_state.rebound()
-        kernel_state.shelf.clear()
+        kernel_state.hidden_values.clear()
     kernel_state.notice_files()
-    for thing in terms["files"]:
-        kernel_state.file_as_found(thing, file_hashes.stamp_of(thing))
-    everything = {thing: version[:3] for thing, version in kernel_state.held.items()}
+    for resource in options["files"]:
+        kernel_state.file_as_found(resource, file_hashes.hash_of(resource))
+    everything = {resource: version[:3] for resource, version in kernel_state.versions.items()}
     return {**_changes(), "held": everything}
 
 
@@ -105,10 +107,10 @@ class _Replacement:
 
 
 class _Execution:
-    def __init__(self, run: str, info: Any, terms: dict[str, Any]) -> None:
-        self.run, self.info, self._terms = run, info, terms
+    def __init__(self, run: str, info: Any, options: dict[str, Any]) -> None:
+        self.run, self.info, self._options = run, info, options
         self.report: dict[str, Any] = {}
-        self._seen: cell_trace.Observation | None = None
+        self._tracer: cell_trace.CellTracer | None = None
         self._replacement: _Replacement | None = None
         self._hidden: list[str] = []
         self._began = time.monotonic()
@@ -118,7 +120,7 @@ class _Execution:
         try:
             step(*arguments)
         except (Exception, KeyboardInterrupt) as error:
-            self._seen = None
+            self._tracer = None
             self.report.pop("account", None)
             self.report["fault"] = repr(error)[:300]
             kernel_state.forget_variables()
@@ -132,90 +134,97 @@ class _Execution:
         self._replacement.code = code
 
     def begin(self) -> None:
-        terms, source = self._terms, self.info.raw_cell
+        options, source = self._options, self.info.raw_cell
         body = magics.parse(source, _shell.transform_cell) or []
-        kernel_state.glance_at_files()
-        if terms.get("is_shared"):
+        kernel_state.notice_files_if_cheap()
+        if options.get("is_shared"):
             kernel_state.notice_variables(
-                name for name in list(kernel_state.held) if name in source
+                name for name in list(kernel_state.versions) if name in source
             )
-        if (setup := terms.get("refresh")) is None:
-            kernel_state.shelf.clear()
+        if (setup := options.get("refresh")) is None:
+            kernel_state.hidden_values.clear()
         else:
             self._set_up(setup)
         # In a person's kernel, their own cells decide when a module is imported again.
-        if setup is not None or not terms.get("is_shared"):
+        if setup is not None or not options.get("is_shared"):
             user_modules.drop_outdated()
-        self.report["before"] = kernel_state.untold()
-        if entry := terms.get("restore"):
+        self.report["before"] = kernel_state.take_changes()
+        if entry := options.get("restore"):
             self._replace_with("")
-            self._restore(entry, source, body)
+            self._load_entry(entry, source, body)
         else:
-            seen = cell_trace.Observation(self.run, terms, source, body)
+            tracer = cell_trace.CellTracer(self.run, options, source, body)
             try:
-                seen.begin()
-                self._seen = seen
-            except file_access.CannotKeep as error:
+                tracer.begin()
+                self._tracer = tracer
+            except file_access.CannotKeepVersion as error:
                 refusal = f"{error} is open for writing, and no version of it can be kept"
                 self._replace_with(f"raise PermissionError({refusal!r})")
 
     def _set_up(self, setup: dict[str, Any]) -> None:
         """Makes the namespace what a clean run would have here, as far as this cell can tell."""
-        for thing, version in setup["put_back"].items():
-            kernel_state.put_back(thing, kernel_state.Held(*version))
+        for resource, version in setup["put_back"].items():
+            kernel_state.put_back(resource, kernel_state.Version(*version))
         for name in setup["keep"]:
-            if name in kernel_state.held:
-                kernel_state.shelf[name] = kernel_state.namespace[name], kernel_state.held[name]
-        self._hidden = [thing for thing in setup["hide"] if thing in kernel_state.held]
-        for thing in self._hidden:
-            kernel_state.shelve(thing)
+            if name in kernel_state.versions:
+                kernel_state.hidden_values[name] = (
+                    kernel_state.namespace[name],
+                    kernel_state.versions[name],
+                )
+        self._hidden = [resource for resource in setup["hide"] if resource in kernel_state.versions]
+        for resource in self._hidden:
+            kernel_state.hide(resource)
         if self._hidden or setup["put_back"]:
             kernel_state.rebound()
 
-    def _restore(self, entry: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
+    def _load_entry(self, entry: dict[str, Any], source: str, body: list[ast.stmt]) -> None:
         filename = _shell.compile.cache(source, _shell.execution_count, raw_code=source)
         try:
-            account = entries.load(entry, self.run, self._terms["by"], body, filename)
+            trace = entries.load(entry, self.run, self._options["by"], body, filename)
         except Exception as error:
-            is_ours = isinstance(error, entries.Unfit)
+            is_ours = isinstance(error, entries.NotCacheable)
             self.report["unusable"] = (
                 str(error) if is_ours else f"its entry did not load ({error!r})"
             )
         else:
-            self.report.update(account=account, is_hit=bool(account))
+            self.report.update(trace=trace, is_hit=bool(trace))
 
     def end(self, has_succeeded: bool) -> None:
         if self._replacement:
             _shell.ast_transformers.remove(self._replacement)
         try:
-            if seen := self._seen:
-                seen.stop()
-                self.report.update(seen.traffic.sought)
-                self.report["refusals"] = seen.traffic.hooks.refusals if seen.traffic.hooks else []
-                seen.conclude(has_succeeded)
-                account = seen.account()
-                reads = {thing: version[:3] for thing, version in seen.reads.items()}
-                self.report["account"] = {**account, "reads": reads}
-                if has_succeeded and self._terms.get("keep"):
-                    self._keep(seen, account, self._terms["keep"])
+            if tracer := self._tracer:
+                tracer.stop()
+                self.report.update(tracer.files.sought)
+                self.report["refusals"] = (
+                    tracer.files.fallback.refusals if tracer.files.fallback else []
+                )
+                tracer.conclude(has_succeeded)
+                trace = tracer.trace()
+                reads = {resource: version[:3] for resource, version in tracer.reads.items()}
+                self.report["account"] = {**trace, "reads": reads}
+                if has_succeeded and self._options.get("keep"):
+                    self._save_entry(tracer, trace, self._options["keep"])
         finally:
             self._bring_back_hidden()
 
-    def _keep(
-        self, seen: cell_trace.Observation, account: dict[str, Any], terms: dict[str, Any]
+    def _save_entry(
+        self, tracer: cell_trace.CellTracer, trace: dict[str, Any], options: dict[str, Any]
     ) -> None:
-        if entries.is_worth_keeping(seen, terms["is_tagged"]):
-            left = terms["time_limit"] - (time.monotonic() - self._began) - 1
+        if entries.is_worth_caching(tracer, options["is_tagged"]):
+            left = options["time_limit"] - (time.monotonic() - self._began) - 1
             try:
-                self.report["entry"] = entries.save(seen, account, {**terms, "seconds_left": left})
-            except (entries.Unfit, OSError) as reason:
+                self.report["entry"] = entries.save(
+                    tracer, trace, {**options, "seconds_left": left}
+                )
+            except (entries.NotCacheable, OSError) as reason:
                 self.report["unfit"] = str(reason)[:300]
 
     def _bring_back_hidden(self) -> None:
-        for thing in self._hidden:
-            if thing not in kernel_state.held and thing not in kernel_state.namespace:
-                kernel_state.put_back(thing, kernel_state.shelf[thing][1])
-            elif thing not in self._terms["refresh"]["keep"]:
-                kernel_state.shelf.pop(thing, None)
+        for resource in self._hidden:
+            if resource not in kernel_state.versions and resource not in kernel_state.namespace:
+                kernel_state.put_back(resource, kernel_state.hidden_values[resource][1])
+            elif resource not in self._options["refresh"]["keep"]:
+                kernel_state.hidden_values.pop(resource, None)
         if self._hidden:
             kernel_state.rebound()

@@ -16,76 +16,76 @@ from cellwright.guest.analysis import random_state
 from cellwright.guest.constants import FILE_KINDS, WORKING_FOLDER
 from cellwright.guest.dataflow import data_fingerprints, file_hashes, fingerprints, user_modules
 
-IPYTHONS = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
+IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
 # Looking at very many files before each cell may take up a tenth of the time, and no more.
-_FREE_GLANCE_SECONDS, _GLANCE_PAUSE_FACTOR = 0.1, 10
-_CROWDED = 500
+_FREE_CHECK_SECONDS, _CHECK_PAUSE_FACTOR = 0.1, 10
+_MANY_NAMES = 500
 _STORES_OF_SETTINGS = ("RcParams", "_Environ")
-_NOTHING = fingerprints.Print()
+_NOTHING = fingerprints.Fingerprint()
 
 
-class Held(NamedTuple):
-    # Equal stamps mean equal content. What is absent has none.
-    stamp: str | None
+class Version(NamedTuple):
+    # Equal hashes mean equal content. What is absent has none.
+    hash: str | None
     # The execution that wrote it, and that one's cell. Both are empty for what came from outside.
     run: str = ""
     by: str = ""
-    print: fingerprints.Print = _NOTHING
+    fingerprint: fingerprints.Fingerprint = _NOTHING
     # Parts that it is taken to have, of values that are too large to be searched.
     assumed: frozenset[int] = frozenset()
     # How it came about. Values with the same lineages share their objects in the same way.
     lineage: str = ""
 
 
-ABSENT = Held(None)
+ABSENT = Version(None)
 namespace: dict[str, Any] = {}
-held: dict[str, Held] = {}
+versions: dict[str, Version] = {}
 # Values that are out of the namespace for a while.
-shelf: dict[str, tuple[Any, Held]] = {}
-_hidden: dict[str, Any] = {}
+hidden_values: dict[str, tuple[Any, Version]] = {}
+_predefined: dict[str, Any] = {}
 _addresses: dict[str, int] = {}
-_untold: set[str] = set()
+_unreported: set[str] = set()
 _files: dict[str, None] = {}
 _settings: set[str] = set()
-_next_glance = 0.0
+_next_check = 0.0
 # Where the kernel was before any code that we watched moved it.
 _start_folder = "."
 
 
 def begin(shell: Any) -> None:
-    global namespace, _hidden
+    global namespace, _predefined
     if namespace is not shell.user_ns:
-        namespace, _hidden = shell.user_ns, shell.user_ns_hidden
+        namespace, _predefined = shell.user_ns, shell.user_ns_hidden
         rebound()
 
 
-def digest(*parts: object) -> str:
+def hash_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
 def is_users(name: Any) -> bool:
-    if type(name) is not str or not name.isidentifier() or IPYTHONS.fullmatch(name):
+    if type(name) is not str or not name.isidentifier() or IPYTHON_NAMES.fullmatch(name):
         return False
-    return name not in _hidden or _hidden[name] is not namespace.get(name)
+    return name not in _predefined or _predefined[name] is not namespace.get(name)
 
 
-def put(thing: str, version: Held) -> None:
-    _untold.add(thing)
-    if thing.startswith(FILE_KINDS):
-        _files[thing] = None
-    elif version.stamp is None:
-        held.pop(thing, None)
-        _settings.discard(thing)
+def put(resource: str, version: Version) -> None:
+    _unreported.add(resource)
+    if resource.startswith(FILE_KINDS):
+        _files[resource] = None
+    elif version.hash is None:
+        versions.pop(resource, None)
+        _settings.discard(resource)
         return
-    elif thing.startswith("setting:"):
-        _settings.add(thing)
-    held[thing] = version
+    elif resource.startswith("setting:"):
+        _settings.add(resource)
+    versions[resource] = version
 
 
-def untold() -> dict[str, Any]:
+def take_changes() -> dict[str, Any]:
     """The changes since the last call, for the daemon's copy."""
-    changes = {thing: held.get(thing, ABSENT)[:3] for thing in _untold}
-    _untold.clear()
+    changes = {resource: versions.get(resource, ABSENT)[:3] for resource in _unreported}
+    _unreported.clear()
     return changes
 
 
@@ -97,7 +97,7 @@ def rebound(likely: set[str] | None = None) -> set[str]:
     global _addresses
     # As good as `id`, which is slow under an audit hook.
     address_of = object.__hash__
-    if likely is not None and len(namespace) > _CROWDED:
+    if likely is not None and len(namespace) > _MANY_NAMES:
         old = {name: _addresses.pop(name) for name in likely if name in _addresses}
         now = {name: address_of(namespace[name]) for name in likely if name in namespace}
         _addresses.update(now)
@@ -108,35 +108,35 @@ def rebound(likely: set[str] | None = None) -> set[str]:
     return {name for name, _ in old.items() ^ now.items() if is_users(name)}
 
 
-def print_now(name: str, assumed: frozenset[int] = frozenset()) -> fingerprints.Print:
-    found = data_fingerprints.print_of(namespace[name])
+def fingerprint_of(name: str, assumed: frozenset[int] = frozenset()) -> fingerprints.Fingerprint:
+    found = data_fingerprints.fingerprint_of(namespace[name])
     found.parts |= assumed
     if user_modules.known and (modules := user_modules.behind(found.libraries)):
-        found.digest = digest(found.digest, sorted(user_modules.files_of(modules).items()))
+        found.hash = hash_of(found.hash, sorted(user_modules.files_of(modules).items()))
     return found
 
 
-def _from_outside(name: str) -> Held:
+def _from_outside(name: str) -> Version:
     if name not in namespace:
         return ABSENT
-    found = print_now(name)
-    return Held(found.digest if found.is_exact else os.urandom(12).hex(), print=found)
+    found = fingerprint_of(name)
+    return Version(found.hash if found.is_exact else os.urandom(12).hex(), fingerprint=found)
 
 
-def variable(name: str) -> Held:
-    if name not in held and name in namespace and is_users(name):
+def variable(name: str) -> Version:
+    if name not in versions and name in namespace and is_users(name):
         put(name, _from_outside(name))
-    return held.get(name, ABSENT)
+    return versions.get(name, ABSENT)
 
 
 def notice_variables(names: Iterable[str]) -> None:
     """In a kernel where a person's cells run too."""
-    for thing in random_state.GENERATORS:
-        random_state.state_of(thing)
-    for name in rebound() & held.keys():
+    for resource in random_state.GENERATORS:
+        random_state.state_of(resource)
+    for name in rebound() & versions.keys():
         put(name, _from_outside(name))
-    for name in [name for name in names if name in held and name in namespace]:
-        if print_now(name, held[name].assumed).differs_from(held[name].print):
+    for name in [name for name in names if name in versions and name in namespace]:
+        if fingerprint_of(name, versions[name].assumed).differs_from(versions[name].fingerprint):
             put(name, _from_outside(name))
 
 
@@ -153,13 +153,13 @@ def library_set_through(name: str) -> str:
     return "" if library == "__main__" else library.partition(".")[0]
 
 
-def settings_for(libraries: Iterable[str]) -> dict[str, Held]:
+def settings_for(libraries: Iterable[str]) -> dict[str, Version]:
     prefixes = tuple(f"setting:{library}:" for library in libraries)
-    return {thing: held[thing] for thing in _settings if thing.startswith(prefixes)}
+    return {resource: versions[resource] for resource in _settings if resource.startswith(prefixes)}
 
 
 def working_folder() -> str:
-    """As its stamp has it."""
+    """As its hash has it."""
     try:
         path = os.getcwd()
     except OSError:
@@ -171,35 +171,37 @@ def working_folder() -> str:
 def notice_working_folder() -> str:
     """A person or a thread may have moved the kernel."""
     global _start_folder
-    now, known = working_folder(), held.get(WORKING_FOLDER)
+    now, known = working_folder(), versions.get(WORKING_FOLDER)
     if known is None:
         _start_folder = now
-    elif known.stamp != now:
-        put(WORKING_FOLDER, Held(now))
+    elif known.hash != now:
+        put(WORKING_FOLDER, Version(now))
     return now
 
 
-def file_as_found(thing: str, stamp: str | None) -> Held:
-    if thing not in held or held[thing].stamp != stamp:
-        put(thing, Held(stamp))
-    return held[thing]
+def file_as_found(resource: str, digest: str | None) -> Version:
+    if resource not in versions or versions[resource].hash != digest:
+        put(resource, Version(digest))
+    return versions[resource]
 
 
 def notice_files() -> None:
-    for thing in list(_files):
-        file_as_found(thing, file_hashes.stamp_of(thing))
+    for resource in list(_files):
+        file_as_found(resource, file_hashes.hash_of(resource))
 
 
-def glance_at_files() -> None:
-    global _next_glance
-    if (began := time.monotonic()) >= _next_glance:
+def notice_files_if_cheap() -> None:
+    global _next_check
+    if (began := time.monotonic()) >= _next_check:
         notice_files()
-        if (seconds := time.monotonic() - began) > _FREE_GLANCE_SECONDS:
-            _next_glance = began + seconds * _GLANCE_PAUSE_FACTOR
+        if (seconds := time.monotonic() - began) > _FREE_CHECK_SECONDS:
+            _next_check = began + seconds * _CHECK_PAUSE_FACTOR
 
 
 def written_files() -> set[str]:
-    return {thing for thing in _files if held[thing].by and thing.startswith("file:")}
+    return {
+        resource for resource in _files if versions[resource].by and resource.startswith("file:")
+    }
 
 
 def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
@@ -209,40 +211,47 @@ def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
         while path != "/" and path not in reached:
             reached.add(path)
             path = os.path.dirname(path)
-    for thing in [thing for thing in _files if reached and file_hashes.path_of(thing) in reached]:
-        if (stamp := file_hashes.stamp_of(thing, thing.startswith("folder:"))) != held[thing].stamp:
-            put(thing, Held(stamp, run, by))
+    for resource in [
+        resource for resource in _files if reached and file_hashes.path_of(resource) in reached
+    ]:
+        if (digest := file_hashes.hash_of(resource, resource.startswith("folder:"))) != versions[
+            resource
+        ].hash:
+            put(resource, Version(digest, run, by))
 
 
-def shelve(thing: str) -> None:
-    if thing in random_state.GENERATORS and thing in held:
-        shelf[thing] = random_state.state_of(thing), held[thing]
-        random_state.set_state(thing, None)
-    elif thing in namespace and thing in held:
-        shelf[thing] = namespace.pop(thing), held[thing]
+def hide(resource: str) -> None:
+    if resource in random_state.GENERATORS and resource in versions:
+        hidden_values[resource] = random_state.state_of(resource), versions[resource]
+        random_state.set_state(resource, None)
+    elif resource in namespace and resource in versions:
+        hidden_values[resource] = namespace.pop(resource), versions[resource]
     else:
         return
-    put(thing, ABSENT)
+    put(resource, ABSENT)
 
 
-def put_back(thing: str, wanted: Held) -> None:
+def put_back(resource: str, wanted: Version) -> None:
     """Nothing happens if that version is not at hand any more."""
-    if thing in random_state.GENERATORS:
-        if state := random_state.remembered(str(wanted.stamp)):
-            random_state.set_state(thing, state)
-            put(thing, wanted)
-    elif thing == WORKING_FOLDER:
+    if resource in random_state.GENERATORS:
+        if state := random_state.remembered(str(wanted.hash)):
+            random_state.set_state(resource, state)
+            put(resource, wanted)
+    elif resource == WORKING_FOLDER:
         with contextlib.suppress(OSError):
-            os.chdir(os.path.join(file_hashes.top, wanted.stamp or _start_folder))
-            put(thing, wanted)
-    elif thing in shelf and shelf[thing][1][:2] == wanted[:2]:
-        value, version = shelf.pop(thing)
-        namespace[thing] = value
-        is_intact = not print_now(thing, version.assumed).differs_from(version.print)
-        put(thing, version if is_intact else _from_outside(thing)._replace(run="?", by=version.by))
+            os.chdir(os.path.join(file_hashes.top, wanted.hash or _start_folder))
+            put(resource, wanted)
+    elif resource in hidden_values and hidden_values[resource][1][:2] == wanted[:2]:
+        value, version = hidden_values.pop(resource)
+        namespace[resource] = value
+        is_intact = not fingerprint_of(resource, version.assumed).differs_from(version.fingerprint)
+        put(
+            resource,
+            version if is_intact else _from_outside(resource)._replace(run="?", by=version.by),
+        )
 
 
 def forget_variables() -> None:
-    for name in [thing for thing in held if ":" not in thing]:
+    for name in [resource for resource in versions if ":" not in resource]:
         put(name, ABSENT)
     rebound()

@@ -37,7 +37,7 @@ def _is_native(kind: type) -> bool:
     )
 
 
-def _nature(kind: type) -> tuple[str, Any, list[Any]]:
+def _classify(kind: type) -> tuple[str, Any, list[Any]]:
     """The method that takes its instances, its first native base, and its slots."""
     bases = kind.__mro__
     native = next(filter(_is_native, bases))
@@ -49,7 +49,7 @@ def _nature(kind: type) -> tuple[str, Any, list[Any]]:
         ("_class", issubclass(kind, type)),
         ("_function", kind is types.FunctionType),
         ("_generator", kind is types.GeneratorType),
-        ("_memo", kind is type(nature_of)),
+        ("_memo", kind is type(classify)),
         ("_pattern", kind is re.Pattern),
         ("_random", places & {"random.Random", "numpy.RandomState"}),
         ("_member", issubclass(kind, enum.Enum)),
@@ -67,7 +67,7 @@ def _nature(kind: type) -> tuple[str, Any, list[Any]]:
     return next((method for method, holds in rules if holds), "_object"), native, slots
 
 
-nature_of: Callable[[type], tuple[str, Any, list[Any]]] = functools.lru_cache(512)(_nature)
+classify: Callable[[type], tuple[str, Any, list[Any]]] = functools.lru_cache(512)(_classify)
 # What a few native types hold, by attribute.
 ATTRIBUTES: dict[type, tuple[str, ...]] = {
     object: (),
@@ -80,5 +80,5 @@ ATTRIBUTES: dict[type, tuple[str, ...]] = {
     collections.deque: ("maxlen",),
     collections.defaultdict: ("default_factory",),
     # Its `__wrapped__` is among its attributes.
-    type(nature_of): (),
+    type(classify): (),
 }

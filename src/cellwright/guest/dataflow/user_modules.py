@@ -17,25 +17,25 @@ from typing import Any, NamedTuple
 from cellwright.guest.analysis import names
 from cellwright.guest.dataflow import file_hashes, function_effects
 
-Stamps = dict[str, "str | None"]
+Hashes = dict[str, "str | None"]
 
 
-class Helper(NamedTuple):
-    # As they were at its import: its source, what it read, and those of the helpers it imported.
-    files: Stamps
+class UserModule(NamedTuple):
+    # As they were at its import: its source, what it read, and those of the modules it imported.
+    files: Hashes
     # Anywhere in its source.
     imports: set[str]
     definitions: list[Any]
 
 
 # One that has been dropped stays here until it is imported again, as variables may still hold it.
-known: dict[str, Helper] = {}
+known: dict[str, UserModule] = {}
 _seen: set[str] = set()
 _began = time.time()
-_habit_of = functools.lru_cache(4096)(function_effects.of_definition)
+_effects_of = functools.lru_cache(4096)(function_effects.of_definition)
 
 
-def notice(read_on_import: Stamps) -> set[str]:
+def notice(read_on_import: Hashes) -> set[str]:
     """The names of all modules that were imported since the last call."""
     if len(sys.modules) == len(_seen):
         return set()
@@ -45,9 +45,9 @@ def notice(read_on_import: Stamps) -> set[str]:
     _seen.update(loaded)
     for name in new:
         members = vars(loaded[name]) if type(loaded[name]) is type(sys) else {}
-        if thing := file_hashes.source_of(members):
-            files = {**read_on_import, thing: file_hashes.stamp_of(thing)}
-            known[name] = Helper(files, *_contents(thing, members.get("__package__")))
+        if resource := file_hashes.source_of(members):
+            files = {**read_on_import, resource: file_hashes.hash_of(resource)}
+            known[name] = UserModule(files, *_contents(resource, members.get("__package__")))
             # Python tells an outdated compiled file by the second and the size alone.
             with contextlib.suppress(OSError, KeyError, TypeError):
                 if os.stat(members["__cached__"]).st_mtime >= _began:
@@ -57,9 +57,9 @@ def notice(read_on_import: Stamps) -> set[str]:
     return new
 
 
-def _contents(thing: str, package: str | None) -> tuple[set[str], list[Any]]:
+def _contents(resource: str, package: str | None) -> tuple[set[str], list[Any]]:
     try:
-        with open(file_hashes.path_of(thing), "rb") as file, warnings.catch_warnings():
+        with open(file_hashes.path_of(resource), "rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             nodes = list(ast.walk(ast.parse(file.read())))
         imports = set(_imported(nodes, package))
@@ -78,7 +78,7 @@ def _imported(nodes: list[ast.AST], package: str | None) -> Iterator[str]:
 
 
 def _reached(modules: Iterable[str]) -> set[str]:
-    """The helpers that importing these runs, or may run later."""
+    """The modules that importing these runs, or may run later."""
     found, pending = set[str](), list(modules)
     while pending:
         name = pending.pop()
@@ -90,41 +90,45 @@ def _reached(modules: Iterable[str]) -> set[str]:
 
 
 def behind(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
-    """The helpers that code may run, if it uses those packages and has those imports."""
+    """The modules that code may run, if it uses those packages and has those imports."""
     wanted = libraries | {name.partition(".")[0] for name in imports}
     return _reached(name for name in known if name.partition(".")[0] in wanted)
 
 
-def files_of(modules: Iterable[str]) -> Stamps:
-    return {thing: stamp for name in sorted(modules) for thing, stamp in known[name].files.items()}
+def files_of(modules: Iterable[str]) -> Hashes:
+    return {
+        resource: digest
+        for name in sorted(modules)
+        for resource, digest in known[name].files.items()
+    }
 
 
 def libraries_of(modules: Iterable[str]) -> set[str]:
     return {one.partition(".")[0] for name in modules for one in (name, *known[name].imports)}
 
 
-def habit_of(modules: Iterable[str], code: str) -> function_effects.Habit:
+def effects_of(modules: Iterable[str], code: str) -> function_effects.FunctionEffects:
     """Of their functions and classes that the code names, and of those that these call."""
     left = [definition for name in modules for definition in known[name].definitions]
-    found: list[function_effects.Habit] = []
+    found: list[function_effects.FunctionEffects] = []
     while code:
         words = set(re.findall(r"\w+", code))
-        named = [_habit_of(one) for one in left if one.name in words]
+        named = [_effects_of(one) for one in left if one.name in words]
         left = [one for one in left if one.name not in words]
         found += named
-        code = "\n".join(habit.calls for habit in named)
-    return function_effects.Habit(found)
+        code = "\n".join(called.calls for called in named)
+    return function_effects.FunctionEffects(found)
 
 
 def holder_of(value: Any) -> str | None:
-    """A helper that has it as a global."""
+    """A module that has it as a global."""
     loaded = ((name, vars(sys.modules[name])) for name in known if name in sys.modules)
     return next((n for n, its in loaded if any(one is value for one in its.values())), None)
 
 
 def outdated() -> list[str]:
-    def has_changed(files: Stamps) -> bool:
-        return any(file_hashes.stamp_of(thing) != stamp for thing, stamp in files.items())
+    def has_changed(files: Hashes) -> bool:
+        return any(file_hashes.hash_of(resource) != digest for resource, digest in files.items())
 
     return [name for name, one in known.items() if name in _seen and has_changed(one.files)]
 

@@ -1,4 +1,4 @@
-"""Remembers how the last cell ended, and explains a failure in terms of the user's own code."""
+"""Remembers how the last cell ended, and explains a failure in options of the user's own code."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _message_bytes = 32_000_000
 
 def install(shell: Any) -> None:
     session = shell.kernel.session
-    session.pack = careful(session.pack)
+    session.pack = safe_packer(session.pack)
     for stream in (sys.stdout, sys.stderr):
         pace(stream)
     _flush_before_exit()
@@ -29,8 +29,8 @@ def limit_messages(most_bytes: int) -> None:
     _message_bytes = most_bytes
 
 
-def careful(pack: Any) -> Any:
-    def careful_pack(content: Any) -> Any:
+def safe_packer(pack: Any) -> Any:
+    def safe_pack(content: Any) -> Any:
         try:
             packed = pack(content)
         except UnicodeEncodeError:
@@ -38,7 +38,7 @@ def careful(pack: Any) -> Any:
             packed = json.dumps(content, default=str).encode()
         return pack(_shrunk(content, len(packed))) if len(packed) > _message_bytes else packed
 
-    return careful_pack
+    return safe_pack
 
 
 def _shrunk(content: dict[str, Any], size: int) -> dict[str, Any]:

@@ -33,7 +33,7 @@ _lock = threading.RLock()
 def install(shell: Any) -> None:
     global _kernel
     _kernel = shell.kernel
-    send, kernel_pid, pace = _kernel.session.send, os.getpid(), _Pace()
+    send, kernel_pid, rate_limit = _kernel.session.send, os.getpid(), _RateLimit()
 
     def counting_send(
         stream: Any, kind: Any, content: Any = None, parent: Any = None, *args: Any, **kwargs: Any
@@ -46,7 +46,7 @@ def install(shell: Any) -> None:
         kind = message["header"]["msg_type"]
         if kind not in ("status", "execute_reply"):
             text = message["content"].get("text", "") if kind == "stream" else ""
-            pace.wait_for_room(len(_kernel.session.pack({"text": text})))
+            rate_limit.wait_for_room(len(_kernel.session.pack({"text": text})))
         # Held while sending, so that the numbers are in the order of arrival.
         with _lock:
             _count(kind, message)
@@ -94,10 +94,10 @@ def _count(kind: str, message: dict[str, Any]) -> None:
     elif kind in _OUTPUTS or kind == "status":
         if kind == "error":
             request["error"] = _in_brief(message["content"])
-        tally = {"before": request["sent"]}
+        numbering = {"before": request["sent"]}
         if kind == "status":
-            tally.update(reply=request["reply"], error=request["error"])
-        message["metadata"] = {**message["metadata"], "cellwright": tally}
+            numbering.update(reply=request["reply"], error=request["error"])
+        message["metadata"] = {**message["metadata"], "cellwright": numbering}
         request["sent"] += kind != "status"
 
 
@@ -106,7 +106,7 @@ def _in_brief(error: dict[str, Any]) -> dict[str, Any]:
     return {"ename": name, "evalue": value, "traceback": [f"{name}: {value}"]}
 
 
-class _Pace:
+class _RateLimit:
     """Many short waits, as a long one would keep a cell from answering an interrupt."""
 
     def __init__(self) -> None:
@@ -121,7 +121,7 @@ class _Pace:
             time.sleep(due - now)
 
 
-def settle_in(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
+def initialize(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
     # By this the steward knows the processes that have to end with this kernel.
     os.environ["CELLWRIGHT_KERNEL"] = kernel_id
     os.makedirs(folder, exist_ok=True)

@@ -22,7 +22,7 @@ def install(shell: Any) -> None:
     shell.events.register("pre_run_cell", _before_cell)
 
 
-def settle_in(layer: str) -> Any:
+def initialize(layer: str) -> Any:
     """Gives the environment, which spares a kernel's start a second request."""
     use(layer)
     return installed_packages.environment(layer)

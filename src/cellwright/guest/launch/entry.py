@@ -1,4 +1,4 @@
-"""Sets limits, starts the relay, and becomes the keeper, all in one start of Python.
+"""Sets limits, starts the relay, and becomes the supervisor, all in one start of Python.
 
 python entry.py FILE_BYTES PROCESSES RELAY_PORT KEEPER_ARGUMENT...
 
@@ -23,7 +23,7 @@ def _limit(kind: int, most: int) -> None:
         resource.setrlimit(kind, (lowest, lowest))
 
 
-def _start_relay(port: int, proxy: str) -> None:
+def _start_forwarder(port: int, proxy: str) -> None:
     # Listening before the command starts, so that its first request cannot be too early.
     with socket.create_server(("127.0.0.1", port), backlog=512) as listener:
         if os.fork():
@@ -46,7 +46,7 @@ def main() -> None:
     _limit(resource.RLIMIT_FSIZE, file_bytes)
     _limit(resource.RLIMIT_NPROC, processes)
     if port:
-        _start_relay(port, os.path.join(os.path.dirname(sys.argv[0]), "proxy"))
+        _start_forwarder(port, os.path.join(os.path.dirname(sys.argv[0]), "proxy"))
     supervisor.main()
 
 

@@ -40,7 +40,7 @@ class PromptStream(OutStream):  # type: ignore[misc]
     _flushes_due = 0
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        self._taking_in = threading.RLock()
+        self._reading = threading.RLock()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         super().__init__(*arguments, **options)
 
@@ -52,21 +52,21 @@ class PromptStream(OutStream):  # type: ignore[misc]
 
     def flush(self) -> None:
         if self._is_master_process():
-            self._take_in()
+            self._read_descriptor()
         if self._flushes_due > 0:
             self._flushes_due -= 1
             super().flush()
 
     def _watch_pipe_fd(self) -> None:
-        while self._is_readable(None) and self._take_in():
+        while self._is_readable(None) and self._read_descriptor():
             pass
 
     def _is_readable(self, seconds: float | None) -> bool:
         return self._fid is not None and bool(select.select([self._fid], [], [], seconds)[0])
 
-    def _take_in(self) -> bool:
+    def _read_descriptor(self) -> bool:
         """False once there will be no more."""
-        with self._taking_in:
+        with self._reading:
             if self._fid is None or not self._is_readable(0):
                 return True
             data = os.read(self._fid, _PIPE_BYTES)
@@ -76,7 +76,7 @@ class PromptStream(OutStream):  # type: ignore[misc]
             return True
 
 
-class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
+class LosslessKernelApp(IPKernelApp):  # type: ignore[misc]
     def init_iopub(self, context: Any) -> None:
         usual = context.sockopts
         context.sockopts = {**usual, zmq.XPUB_NODROP: 1, zmq.SNDHWM: _QUEUED_MESSAGES}
@@ -88,7 +88,7 @@ class PatientKernelApp(IPKernelApp):  # type: ignore[misc]
         return super()._try_bind_socket(socket, port)
 
     def init_heartbeat(self) -> None:
-        """The keeper reports a death."""
+        """The supervisor reports a death."""
 
     def write_connection_file(self, **_: Any) -> None:
         """The daemon wrote it, and it is read-only."""
@@ -105,7 +105,7 @@ def main() -> None:
         os.set_inheritable(listener, False)
     # Later collections, and those at exit, then pass over what the imports made.
     gc.freeze()
-    app = PatientKernelApp.instance(outstream_class="__main__.PromptStream")
+    app = LosslessKernelApp.instance(outstream_class="__main__.PromptStream")
     try:
         app.initialize()
     except Exception as error:

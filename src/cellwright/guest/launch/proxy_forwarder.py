@@ -25,13 +25,13 @@ def serve(listener: socket.socket, proxy: str) -> None:
     while True:
         try:
             client = listener.accept()[0]
-            threading.Thread(target=_carry, args=(client, proxy), daemon=True).start()
+            threading.Thread(target=_forward, args=(client, proxy), daemon=True).start()
         except (OSError, RuntimeError):
             # Out of descriptors or threads, until some connection ends.
             time.sleep(0.1)
 
 
-def _carry(client: socket.socket, proxy: str) -> None:
+def _forward(client: socket.socket, proxy: str) -> None:
     with client, contextlib.suppress(OSError, ValueError):
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         received = b""
@@ -55,9 +55,9 @@ def _carry(client: socket.socket, proxy: str) -> None:
             received = b"%s /%s %s" % (method, path, _closing(rest))
         with server:
             server.sendall(received)
-            upload = threading.Thread(target=_pour, args=(client, server), daemon=True)
+            upload = threading.Thread(target=_copy, args=(client, server), daemon=True)
             upload.start()
-            _pour(server, client)
+            _copy(server, client)
             upload.join()
 
 
@@ -68,16 +68,16 @@ def _closing(request: bytes) -> bytes:
     return b"\r\n".join([*kept, b"Connection: close", b"", body])
 
 
-def _own_server(authority: bytes, relay_port: int) -> socket.socket | None:
+def _own_server(authority: bytes, own_port: int) -> socket.socket | None:
     host, _, port = (authority + b":80" * (authority in _LOOPBACK)).rpartition(b":")
-    if port.isdigit() and int(port) < 65536 and int(port) != relay_port:
+    if port.isdigit() and int(port) < 65536 and int(port) != own_port:
         for address in _LOOPBACK.get(host.lower(), ()):
             with contextlib.suppress(OSError):
                 return socket.create_connection((address, int(port)))
     return None
 
 
-def _pour(source: socket.socket, sink: socket.socket) -> None:
+def _copy(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while block := source.recv(1 << 18):
             sink.sendall(block)

@@ -1,10 +1,10 @@
-"""Holds one process tree for the daemon: python keeper.py LISTENER_FD GRACE COMMAND...
+"""Holds one process tree for the daemon: python supervisor.py LISTENER_FD GRACE COMMAND...
 
 The daemon's connection to the listener is its lease. Through it the daemon signals the command
 and learns how it ended, so neither needs the other's process id, and a new daemon can take over.
-With no lease for GRACE seconds, the keeper ends the tree.
+With no lease for GRACE seconds, the supervisor ends the tree.
 
-An order is one byte: Interrupt, Kill, Freeze or Thaw. The keeper itself is never frozen, so a
+An order is one byte: Interrupt, Kill, Freeze or Thaw. The supervisor itself is never frozen, so a
 frozen tree can still be ended. It stays frozen without a daemon, and thaws for the next one.
 After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
 
@@ -127,25 +127,25 @@ def _supervise(
         is_abandoned = not lease and listener not in ready and time.monotonic() >= deadline
         if is_abandoned or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
             return lease, -signal.SIGKILL
-        order = None
+        request = None
         if listener in ready:
-            lease, order = listener.accept()[0], b"T"
+            lease, request = listener.accept()[0], b"T"
         elif lease and lease in ready:
-            order = b""
+            request = b""
             with contextlib.suppress(OSError):
-                order = lease.recv(1)
-        if order == b"K" or (order == b"" and depends):
+                request = lease.recv(1)
+        if request == b"K" or (request == b"" and depends):
             return lease, -signal.SIGKILL
-        if order == b"I":
+        if request == b"I":
             with contextlib.suppress(OSError):
                 os.killpg(child, signal.SIGINT)
-        elif order in (b"F", b"T"):
-            if frozen and order == b"T":
+        elif request in (b"F", b"T"):
+            if frozen and request == b"T":
                 _signal_tree(child, signal.SIGCONT)
-            frozen = order == b"F"
-        elif order in (b"D", b"W"):
-            depends = order == b"D"
-        elif order == b"":
+            frozen = request == b"F"
+        elif request in (b"D", b"W"):
+            depends = request == b"D"
+        elif request == b"":
             lease, deadline = None, time.monotonic() + grace
     if lease is None and select.select([listener], [], [], 0)[0]:
         lease = listener.accept()[0]

@@ -29,11 +29,11 @@ _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _DISPLAYS = ("display_data", "update_display_data", "clear_output")
 _PIPE_BYTES = 1 << 20
 
-_in_task: contextvars.ContextVar[Outlet | None] = contextvars.ContextVar("cellwright_outlet")
-_in_thread: weakref.WeakKeyDictionary[threading.Thread, Outlet] = weakref.WeakKeyDictionary()
+_in_task: contextvars.ContextVar[RequestOutput | None] = contextvars.ContextVar("cellwright_outlet")
+_in_thread: weakref.WeakKeyDictionary[threading.Thread, RequestOutput] = weakref.WeakKeyDictionary()
 _shell: Any = None
 _persons_request: Any = {}
-_open: Outlet | None = None
+_open: RequestOutput | None = None
 
 
 class _Stream(OutStream):  # type: ignore[misc]
@@ -41,7 +41,7 @@ class _Stream(OutStream):  # type: ignore[misc]
         """It owns nothing, and ipykernel 6.17 cannot close one that watches no descriptor."""
 
 
-class Outlet:
+class RequestOutput:
     """Where the output of one request of ours goes."""
 
     def __init__(self, request: Any) -> None:
@@ -54,7 +54,7 @@ class Outlet:
             self.streams[name] = stream
 
 
-def _current() -> Outlet | None:
+def _current() -> RequestOutput | None:
     """None in the person's code."""
     return _in_task.get(_in_thread.get(threading.current_thread()))
 
@@ -86,12 +86,12 @@ def _route_stream(name: str) -> None:
     write, flush, set_parent = stream.write, stream.flush, stream.set_parent
 
     def routed_write(text: str) -> Any:
-        outlet = _current()
-        return outlet.streams[name].write(text) if outlet else write(text)
+        output = _current()
+        return output.streams[name].write(text) if output else write(text)
 
     def routed_flush() -> Any:
-        outlet = _current()
-        return outlet.streams[name].flush() if outlet else flush()
+        output = _current()
+        return output.streams[name].flush() if output else flush()
 
     def set_persons_parent(request: Any) -> None:
         global _persons_request
@@ -108,8 +108,8 @@ def _route_displays() -> None:
 
     def routed_send(socket: Any, message: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(message, dict) and message["header"]["msg_type"] in _DISPLAYS:
-            if outlet := _current():
-                message["parent_header"] = outlet.header
+            if output := _current():
+                message["parent_header"] = output.header
             elif _open and message["parent_header"] == _open.header:
                 message["parent_header"] = _persons_request.get("header", {})
         return send(socket, message, *args, **kwargs)
@@ -131,35 +131,35 @@ def _route_input() -> None:
 def _follow_threads() -> None:
     start = threading.Thread.start
 
-    def start_with_outlet(thread: threading.Thread) -> None:
-        if outlet := _current():
-            _in_thread[thread] = outlet
+    def start_with_output(thread: threading.Thread) -> None:
+        if output := _current():
+            _in_thread[thread] = output
         start(thread)
 
-    threading.Thread.start = start_with_outlet  # type: ignore[method-assign,assignment]
+    threading.Thread.start = start_with_output  # type: ignore[method-assign,assignment]
 
 
 def _follow_pools() -> None:
     """A pool's threads are started by one cell, and then work for any."""
     submit = ThreadPoolExecutor.submit
 
-    def submit_with_outlet(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def submit_with_output(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A pool of subinterpreters has to pickle its work.
         if type(pool).__name__ == "InterpreterPoolExecutor":
             return submit(pool, work, *args, **kwargs)
         return submit(pool, _perform_for, _current(), work, args, kwargs)
 
-    ThreadPoolExecutor.submit = submit_with_outlet  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_with_output  # type: ignore[method-assign]
 
 
-def _perform_for(outlet: Outlet | None, work: Any, args: Any, kwargs: Any) -> Any:
-    with belonging_to(outlet):
+def _perform_for(output: RequestOutput | None, work: Any, args: Any, kwargs: Any) -> Any:
+    with belonging_to(output):
         return work(*args, **kwargs)
 
 
 @contextlib.contextmanager
-def belonging_to(outlet: Outlet | None) -> Iterator[None]:
-    token = _in_task.set(outlet)
+def belonging_to(output: RequestOutput | None) -> Iterator[None]:
+    token = _in_task.set(output)
     try:
         yield
     finally:
@@ -169,24 +169,24 @@ def belonging_to(outlet: Outlet | None) -> Iterator[None]:
 @contextlib.contextmanager
 def diverted(request: Any) -> Iterator[None]:
     global _open
-    outlet = _open = Outlet(request)
+    output = _open = RequestOutput(request)
     try:
-        with belonging_to(outlet), _own_descriptors(outlet):
+        with belonging_to(output), _own_descriptors(output):
             yield
     finally:
         # For displays and Colab's requests that the person's threads make from now on.
         _shell.set_parent(_persons_request)
         _open = None
-        for stream in outlet.streams.values():
+        for stream in output.streams.values():
             stream.flush()
 
 
 @contextlib.contextmanager
-def _own_descriptors(outlet: Outlet) -> Iterator[None]:
+def _own_descriptors(output: RequestOutput) -> Iterator[None]:
     """A process that starts meanwhile inherits these pipes, and keeps them after the cell."""
     with contextlib.ExitStack() as undo:
         for name, descriptor in _DESCRIPTORS.items():
-            pipe, persons = _Pipe(outlet.streams[name]), os.dup(descriptor)
+            pipe, persons = _Pipe(output.streams[name]), os.dup(descriptor)
             undo.callback(pipe.pass_on)
             undo.callback(os.close, persons)
             undo.callback(os.dup2, persons, descriptor)

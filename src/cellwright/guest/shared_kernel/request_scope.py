@@ -34,19 +34,19 @@ def install(shell: Any) -> None:
         handlers[kind] = _for_both(handlers[kind])
 
 
-def whereabouts() -> dict[str, Any]:
+def process_info() -> dict[str, Any]:
     return {"pid": os.getpid(), "python": sys.executable}
 
 
 def _for_both(handle: Any) -> Any:
     async def handle_either(stream: Any, identity: Any, request: Any) -> None:
         global _is_interruptible
-        terms = request.get("metadata", {}).get(REQUEST_KEY)
+        options = request.get("metadata", {}).get(REQUEST_KEY)
         with contextlib.ExitStack() as undo:
-            if not terms:
+            if not options:
                 undo.enter_context(output_routing.belonging_to(None))
-            elif _claim(undo, terms):
-                _arrange(undo, request, terms)
+            elif _claim(undo, options):
+                _prepare(undo, request, options)
                 _is_interruptible = True
             else:
                 return
@@ -54,17 +54,17 @@ def _for_both(handle: Any) -> Any:
                 if inspect.isawaitable(handling := handle(stream, identity, request)):
                     await handling
             finally:
-                if terms:
+                if options:
                     _is_interruptible = False
 
     return handle_either
 
 
-def _claim(undo: contextlib.ExitStack, terms: dict[str, Any]) -> bool:
-    ticket = terms["ticket"]
+def _claim(undo: contextlib.ExitStack, options: dict[str, Any]) -> bool:
+    ticket = options["ticket"]
     try:
         # A daemon that has gone could not call it off.
-        os.kill(terms["daemon"], 0)
+        os.kill(options["daemon"], 0)
         os.rename(ticket, ticket + BEGUN)
     except OSError:
         return False
@@ -72,14 +72,14 @@ def _claim(undo: contextlib.ExitStack, terms: dict[str, Any]) -> bool:
     return True
 
 
-def _arrange(undo: contextlib.ExitStack, request: Any, terms: dict[str, Any]) -> None:
+def _prepare(undo: contextlib.ExitStack, request: Any, options: dict[str, Any]) -> None:
     undo.callback(signal.signal, INTERRUPT, signal.signal(INTERRUPT, _interrupt) or signal.SIG_DFL)
-    shell_patch.borrow(undo, _shell, terms["layer"])
+    shell_patch.patch(undo, _shell, options["layer"])
     undo.enter_context(output_routing.diverted(request))
-    shell_patch.spare_history(undo, _shell, request["content"]["code"])
-    _enter_folder(undo, terms)
-    shell_patch.keep_items(undo, os.environ, TICKET_VARIABLE)
-    os.environ[TICKET_VARIABLE] = terms["ticket"]
+    shell_patch.protect_history(undo, _shell, request["content"]["code"])
+    _enter_folder(undo, options)
+    shell_patch.restore_items_later(undo, os.environ, TICKET_VARIABLE)
+    os.environ[TICKET_VARIABLE] = options["ticket"]
 
 
 def _interrupt(number: int, frame: Any) -> None:
@@ -88,8 +88,8 @@ def _interrupt(number: int, frame: Any) -> None:
         handler(signal.SIGINT, frame)
 
 
-def _enter_folder(undo: contextlib.ExitStack, terms: dict[str, Any]) -> None:
-    workspace = os.path.dirname(terms["ticket"])
+def _enter_folder(undo: contextlib.ExitStack, options: dict[str, Any]) -> None:
+    workspace = os.path.dirname(options["ticket"])
 
     def remember() -> None:
         _working_folders[workspace] = os.getcwd()
@@ -98,5 +98,5 @@ def _enter_folder(undo: contextlib.ExitStack, terms: dict[str, Any]) -> None:
     with contextlib.suppress(OSError):
         undo.callback(shell_patch.quietly, os.chdir, os.getcwd())
     undo.callback(shell_patch.quietly, remember)
-    shell_patch.quietly(os.chdir, terms["folder"])
+    shell_patch.quietly(os.chdir, options["folder"])
     shell_patch.quietly(os.chdir, _working_folders.get(workspace, "."))

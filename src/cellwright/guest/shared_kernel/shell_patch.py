@@ -21,7 +21,7 @@ def quietly(step: Any, *arguments: Any) -> None:
         step(*arguments)
 
 
-def keep(undo: contextlib.ExitStack, owner: Any, *names: str) -> None:
+def restore_later(undo: contextlib.ExitStack, owner: Any, *names: str) -> None:
     for name in names:
         if (value := getattr(owner, name, _ABSENT)) is _ABSENT:
             undo.callback(quietly, delattr, owner, name)
@@ -29,7 +29,7 @@ def keep(undo: contextlib.ExitStack, owner: Any, *names: str) -> None:
             undo.callback(setattr, owner, name, value)
 
 
-def keep_items(undo: contextlib.ExitStack, mapping: Any, *keys: str) -> None:
+def restore_items_later(undo: contextlib.ExitStack, mapping: Any, *keys: str) -> None:
     for key in keys:
         if key in mapping:
             undo.callback(mapping.__setitem__, key, mapping[key])
@@ -37,12 +37,12 @@ def keep_items(undo: contextlib.ExitStack, mapping: Any, *keys: str) -> None:
             undo.callback(mapping.pop, key, None)
 
 
-def borrow(undo: contextlib.ExitStack, shell: Any, layer_folder: str) -> None:
-    keep(undo, shell.kernel.session, "pack")
-    shell.kernel.session.pack = message_limits.careful(shell.kernel.session.pack)
-    keep(undo, shell, "ask_exit")
+def patch(undo: contextlib.ExitStack, shell: Any, layer_folder: str) -> None:
+    restore_later(undo, shell.kernel.session, "pack")
+    shell.kernel.session.pack = message_limits.safe_packer(shell.kernel.session.pack)
+    restore_later(undo, shell, "ask_exit")
     shell.ask_exit = _refuse_exit
-    _install_guests(undo, shell)
+    _install_hooks(undo, shell)
     _show_layer(undo, layer_folder)
 
 
@@ -50,12 +50,12 @@ def _refuse_exit() -> None:
     raise RuntimeError("This kernel belongs to a person's notebook, so it is not ended.")
 
 
-def _install_guests(undo: contextlib.ExitStack, shell: Any) -> None:
-    keep(undo, shell, "system", "getoutput", "showtraceback")
-    keep(undo, shell, "display_page", "hooks", "strdispatchers")
-    keep(undo, shell.display_formatter, "format")
-    keep(undo, shell.compile, "cache")
-    keep_items(undo, shell.magics_manager.magics["line"], "pip", "uv")
+def _install_hooks(undo: contextlib.ExitStack, shell: Any) -> None:
+    restore_later(undo, shell, "system", "getoutput", "showtraceback")
+    restore_later(undo, shell, "display_page", "hooks", "strdispatchers")
+    restore_later(undo, shell.display_formatter, "format")
+    restore_later(undo, shell.compile, "cache")
+    restore_items_later(undo, shell.magics_manager.magics["line"], "pip", "uv")
     callbacks = shell.events.callbacks
     before = {event: len(listeners) for event, listeners in callbacks.items()}
     for module in hook_modules:
@@ -65,18 +65,18 @@ def _install_guests(undo: contextlib.ExitStack, shell: Any) -> None:
             undo.callback(listeners.remove, ours)
 
 
-def spare_history(undo: contextlib.ExitStack, shell: Any, code: str) -> None:
+def protect_history(undo: contextlib.ExitStack, shell: Any, code: str) -> None:
     """`_`, `Out` and `%debug` go on meaning the person's own cells."""
     hook = shell.displayhook
-    keep(undo, hook, "update_user_ns", "log_output", "quiet")
+    restore_later(undo, hook, "update_user_ns", "log_output", "quiet")
     hook.update_user_ns = hook.log_output = lambda result: None
     # IPython would look for the semicolon in the person's last cell.
     hook.quiet = lambda: _ends_in_semicolon(shell, code)
-    keep(undo, shell.history_manager, "outputs")
+    restore_later(undo, shell.history_manager, "outputs")
     shell.history_manager.outputs = collections.defaultdict(list)
-    keep(undo, shell, "last_execution_succeeded", "last_execution_result")
-    keep(undo, sys, "last_type", "last_value", "last_traceback", "last_exc")
-    keep_items(undo, shell.user_ns, "_exit_code")
+    restore_later(undo, shell, "last_execution_succeeded", "last_execution_result")
+    restore_later(undo, sys, "last_type", "last_value", "last_traceback", "last_exc")
+    restore_items_later(undo, shell.user_ns, "_exit_code")
 
 
 def _ends_in_semicolon(shell: Any, code: str) -> bool:
@@ -91,5 +91,5 @@ def _show_layer(undo: contextlib.ExitStack, layer_folder: str) -> None:
     if layer_folder not in sys.path:
         sys.path.append(layer_folder)
     # These do not stay, or the person's pip would take our packages for installed.
-    keep_items(undo, os.environ, "PATH", "PYTHONPATH")
+    restore_items_later(undo, os.environ, "PATH", "PYTHONPATH")
     package_path.use(layer_folder)

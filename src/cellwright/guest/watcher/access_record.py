@@ -14,14 +14,14 @@ from cellwright.guest.watcher import path_resolver
 class AccessRecord:
     def __init__(self, top: str, paths: path_resolver.PathResolver) -> None:
         self._top, self._paths = top, paths
-        # By path: the ways, the signature, and the stamp if the code has changed it since.
+        # By path: the ways, the signature, and the hash if the code has changed it since.
         self.entries: dict[str, list[Any]] = {}
         self.is_importing = False
         self.has_connected = False
         # Some call could not be read.
         self.has_gaps = False
         self._probe: tuple[str, int, bytes] | None = None
-        self._stamps: dict[str, tuple[file_signatures.Signature, str]] = {}
+        self._hashes: dict[str, tuple[file_signatures.Signature, str]] = {}
 
     def take(self) -> dict[str, Any]:
         taken = {"paths": self.entries, "network": self.has_connected, "gaps": self.has_gaps}
@@ -34,11 +34,11 @@ class AccessRecord:
             entry = self.entries[path] = [0, self._paths.signature(path), None]
         return entry
 
-    def used(self, path: str, way: int) -> None:
+    def used(self, path: str, access: int) -> None:
         entry = self._entry(path)
         # What the code has made itself is nothing that it was given.
         if not entry[0] & file_signatures.REPLACED:
-            entry[0] |= way | (file_signatures.ON_IMPORT if self.is_importing else 0)
+            entry[0] |= access | (file_signatures.ON_IMPORT if self.is_importing else 0)
 
     def opening_to_update(self, path: str, thread: int) -> None:
         """Before `used`. HDF5 opens a file like this only to see that it is there."""
@@ -53,12 +53,12 @@ class AccessRecord:
             self.entries[path][0] &= ~file_signatures.READ
 
     def changing(self, path: str, keeps_content: bool) -> None:
-        """Before the change. What was read has to be stamped now, or never."""
+        """Before the change. What was read has to be hashed now, or never."""
         if keeps_content:
             self.used(path, file_signatures.READ)
         entry = self._entry(path)
         if entry[0] & file_signatures.READ and not entry[0] & file_signatures.CHANGED:
-            entry[2] = self._stamp(path, entry[1])
+            entry[2] = self._hash(path, entry[1])
         entry[0] |= file_signatures.CHANGED
         if not keeps_content or entry[1] is None:
             entry[0] |= file_signatures.REPLACED
@@ -68,22 +68,22 @@ class AccessRecord:
             with contextlib.suppress(OSError):
                 if self._paths.signature(folder) == listing[1]:
                     on_host = self._paths.on_host(folder)
-                    listing[2] = file_signatures.stamp_of_listing(on_host, folder == self._top)
+                    listing[2] = file_signatures.hash_of_listing(on_host, folder == self._top)
 
-    def _stamp(self, path: str, signature: file_signatures.Signature | None) -> str | None:
+    def _hash(self, path: str, signature: file_signatures.Signature | None) -> str | None:
         is_hashed = signature and signature[0] <= file_signatures.HASHED_BYTES
         if not (signature and is_hashed and stat.S_ISREG(signature[3])):
             return None
         if self._paths.signature(path) != signature:
             return None
-        if self._stamps.get(path, ((), ""))[0] != signature:
+        if self._hashes.get(path, ((), ""))[0] != signature:
             try:
                 with open(self._paths.on_host(path), "rb", opener=_without_links) as file:
                     blocks = iter(lambda: file.read(1 << 20), b"")
-                    self._stamps[path] = signature, file_signatures.stamp_of_content(blocks)
+                    self._hashes[path] = signature, file_signatures.hash_of_content(blocks)
             except OSError:
                 return None
-        return self._stamps[path][1]
+        return self._hashes[path][1]
 
 
 def _bytes_read_by(thread: int) -> bytes:

@@ -43,21 +43,23 @@ _Handler = Callable[..., "bytes | None"]
 
 
 class Watcher:
-    def __init__(self, listener: syscalls.Listener, terms: dict[str, Any], process: int) -> None:
+    def __init__(
+        self, listener: syscalls.SeccompListener, options: dict[str, Any], process: int
+    ) -> None:
         """`process` is the first that is watched, and has the same mounts as all later ones."""
-        self._listener, self._top = listener, terms["top"]
+        self._listener, self._top = listener, options["top"]
         # Programs and packages. Code cannot change them, and most calls are about them.
-        self._quiet = tuple(f"{folder}/" for folder in terms["quiet"])
+        self._quiet = tuple(f"{folder}/" for folder in options["quiet"])
         self._quiet_inside = tuple(one for one in self._quiet if one.startswith(self._top + "/"))
         root = f"/proc/self/fd/{os.open(f'/proc/{process}/root', os.O_PATH)}"
-        self._paths = path_resolver.PathResolver(self._top, root, terms["may_mount"])
+        self._paths = path_resolver.PathResolver(self._top, root, options["may_mount"])
         self.record = access_record.AccessRecord(self._top, self._paths)
-        self.guard = project_guard.ProjectGuard(terms, process) if "changes" in terms else None
-        is_confined = self.guard and not terms["is_project"] and terms["shown"]
+        self.guard = project_guard.ProjectGuard(options, process) if "changes" in options else None
+        is_confined = self.guard and not options["is_project"] and options["shown"]
         self._modes = shared_inputs.ModeGuard(listener, root, self._named) if is_confined else None
-        lent = terms.get("on_demand")
-        self._on_demand = on_demand.OnDemand(self._top, lent) if lent else None
-        self._left_open = open_files.LeftOpen()
+        copying = options.get("on_demand")
+        self._on_demand = on_demand.OnDemandCopy(self._top, copying) if copying else None
+        self._open_files = open_files.OpenFiles()
         self._at_start: dict[str, tuple[open_files.OpenFile, file_signatures.Signature | None]] = {}
         # For a thread that lists a folder in search of modules: how many opens that lasts for.
         self._searching: dict[int, int] = {}
@@ -118,8 +120,8 @@ class Watcher:
         try:
             shown = self._handlers[call[0]](*call[1])
             if self._modes and (number := self._modes.answer(*call)) is not None:
-                raise project_guard.Denied(number)
-        except project_guard.Denied as denied:
+                raise project_guard.CallDenied(number)
+        except project_guard.CallDenied as denied:
             listener.fail(denied.number)
         except Exception as error:
             number = getattr(error, "errno", None) or errno.EIO
@@ -140,7 +142,7 @@ class Watcher:
         try:
             start = os.readlink(f"/proc/{thread}/cwd" if at == _HERE else f"/proc/{thread}/fd/{at}")
         except FileNotFoundError:
-            raise project_guard.Denied(errno.EBADF) from None
+            raise project_guard.CallDenied(errno.EBADF) from None
         return f"{start}/{text}" if text else start
 
     def _is_quiet(self, path: str) -> bool:
@@ -152,7 +154,7 @@ class Watcher:
         is_quiet = (path + "/").startswith(self._quiet if is_outside else self._quiet_inside)
         return is_quiet and ".." not in path
 
-    def _resolve(self, path: str, follows: bool) -> path_resolver.Resolved:
+    def _resolve(self, path: str, follows: bool) -> path_resolver.ResolvedPath:
         if self._on_demand:
             for step in itertools.accumulate(path.split("/.."), "{}/..{}".format):
                 self._on_demand.provide(os.path.normpath(step))
@@ -165,14 +167,14 @@ class Watcher:
             self.guard.looking(resolved)
         return resolved
 
-    def _named(self, at: int, address: int, follows: bool) -> path_resolver.Resolved:
+    def _named(self, at: int, address: int, follows: bool) -> path_resolver.ResolvedPath:
         text = self._listener.text(address) if address else ""
         return self._resolve(self._absolute(at, text), follows)
 
-    def _used(self, path: path_resolver.Resolved, way: int) -> None:
+    def _used(self, path: path_resolver.ResolvedPath, access: int) -> None:
         if not (self._is_quiet(path.spelled) or path.spelled.startswith(("/proc/", "/dev/"))):
             # Python takes a compiled file in place of a source that has its size and time.
-            self.record.used(_BYTECODE.sub(r"/\1.py", path.spelled), way)
+            self.record.used(_BYTECODE.sub(r"/\1.py", path.spelled), access)
 
     def _look(self, at: int, address: int, flags: int = 0) -> None:
         text = self._listener.text(address)
@@ -183,7 +185,7 @@ class Watcher:
             if not flags & _NO_FOLLOW:
                 self._seeking(found, is_listing=False)
 
-    def _seeking(self, path: path_resolver.Resolved, is_listing: bool) -> None:
+    def _seeking(self, path: path_resolver.ResolvedPath, is_listing: bool) -> None:
         if self.guard and not (path.links or self.record.is_importing):
             self.guard.seeking(path.real, is_listing)
 
@@ -196,7 +198,7 @@ class Watcher:
                 self.guard.listing(path)
             # By the name that it was opened with, since that may have been a link.
             spelled = self._spellings.get(path, path)
-            self._used(path_resolver.Resolved(path, spelled, []), file_signatures.LISTED)
+            self._used(path_resolver.ResolvedPath(path, spelled, []), file_signatures.LISTED)
 
     def _open(self, at: int, address: int, flags: int) -> bytes | None:
         text, thread = self._listener.text(address), self._listener.thread
@@ -223,7 +225,7 @@ class Watcher:
         if self._on_demand:
             self._on_demand.fill(path.real, is_wanted=not is_emptied)
         if not (is_own or (self._is_quiet(path.real) and not flags & _WRITING)):
-            self._left_open.opening(thread, path.real)
+            self._open_files.opening(thread, path.real)
             if is_emptied:
                 self.record.emptying(path.real, thread)
             elif flags & os.O_RDWR:
@@ -246,13 +248,13 @@ class Watcher:
         if signature and file_signatures.is_shared(signature[3]):
             with contextlib.suppress(OSError):
                 if os.lstat(self._paths.on_host(path)).st_nlink > 1:
-                    raise project_guard.Denied
+                    raise project_guard.CallDenied
 
     def _changing(self, path: str, keeps_content: bool) -> None:
         if path[0] == "/" and not path.startswith(("/proc/", "/dev/")):
             self.record.changing(path, keeps_content)
             if self._on_demand and self._on_demand.is_original(path):
-                raise project_guard.Denied(errno.EROFS)
+                raise project_guard.CallDenied(errno.EROFS)
 
     def _change(self, at: int, address: int, flags: int, change: Any = "add") -> None:
         path = self._named(at, address, not flags & _NO_FOLLOW)
@@ -297,7 +299,7 @@ class Watcher:
         for path in (path for pair in pairs for path in pair):
             self._changing(path, keeps_content=False)
         for before, after in pairs:
-            self._left_open.moving(before, after)
+            self._open_files.moving(before, after)
 
     def _moved(self, old: str, new: str) -> Iterator[tuple[str, str]]:
         if self._on_demand:
@@ -335,7 +337,7 @@ class Watcher:
         if is_local or family in (socket.AF_INET, socket.AF_INET6):
             self.record.has_connected |= not self.record.is_importing
             with contextlib.suppress(OSError):
-                self._left_open.connecting(self._listener.thread, descriptor & 0xFFFFFFFF)
+                self._open_files.connecting(self._listener.thread, descriptor & 0xFFFFFFFF)
 
     def _serve(self, request: str) -> Any:
         """What guest/watcher/watcher_client.py asks for."""
@@ -352,42 +354,42 @@ class Watcher:
     def _begin(self) -> list[str]:
         """Gives the open files whose old bytes cannot be kept, so that the cell does not run."""
         if self.guard:
-            self.guard.catch_up()
+            self.guard.reload()
         if not self._has_begun:
             self._has_begun = True
             # They are the kernel's own.
-            self._left_open.forget_connections()
-        files, unkept = self._left_open.files(), []
+            self._open_files.forget_connections()
+        files, unkept = self._open_files.files(), []
         for path, how in files.items():
             if how.is_mapped and how.overwrites:
                 _write_back(self._paths.on_host(path))
             if self.guard and (how.overwrites or how.appends):
                 try:
                     self.guard.changing(path, "overwrite" if how.overwrites else "add")
-                except project_guard.Denied:
+                except project_guard.CallDenied:
                     unkept.append(path)
         self._at_start = {path: (how, self._paths.signature(path)) for path, how in files.items()}
         readable = (path for path, (how, was) in self._at_start.items() if how.reads and was)
-        self._left_open.begin({path: self._paths.on_host(path) for path in readable})
+        self._open_files.begin({path: self._paths.on_host(path) for path in readable})
         self._spellings.clear()
         self.record.take()
         return unkept
 
     def _end(self) -> dict[str, Any]:
-        unread, entries = self._left_open.unread(), self.record.entries
+        unread, entries = self._open_files.unread(), self.record.entries
         for path, (how, was) in self._at_start.items():
-            ways = file_signatures.READ if how.reads and path not in unread else 0
-            ways |= file_signatures.MAPPED if how.is_mapped else 0
+            access = file_signatures.READ if how.reads and path not in unread else 0
+            access |= file_signatures.MAPPED if how.is_mapped else 0
             if (how.overwrites or how.appends) and self._paths.signature(path) != was:
-                ways |= file_signatures.READ | file_signatures.CHANGED
-            if ways:
-                later_ways, later, stamp = entries.get(path, (0, was, None))
-                entries[path] = [ways | later_ways, was, stamp if later == was else None]
+                access |= file_signatures.READ | file_signatures.CHANGED
+            if access:
+                later_access, later, digest = entries.get(path, (0, was, None))
+                entries[path] = [access | later_access, was, digest if later == was else None]
         self._at_start = {}
-        self.record.has_connected |= self._left_open.has_used_a_connection()
+        self.record.has_connected |= self._open_files.has_used_a_connection()
         if self.guard:
             self.guard.note_open(
-                [p for p, how in self._left_open.files().items() if how.overwrites]
+                [p for p, how in self._open_files.files().items() if how.overwrites]
             )
         return self.record.take()
 

@@ -16,12 +16,12 @@ from typing import Any
 from cellwright.guest import file_rules, file_signatures, file_versions
 
 
-class OnDemand:
-    def __init__(self, top: str, terms: dict[str, Any]) -> None:
-        self._top, self._project = top, terms["project"]
-        self._rules, self._secrets = file_rules.FileRules(**terms["patterns"]), terms["secrets"]
-        self._readable = tuple(f"{folder}/" for folder in (self._project, *terms["folders"]))
-        self._left_out = set(terms["left_out"])
+class OnDemandCopy:
+    def __init__(self, top: str, options: dict[str, Any]) -> None:
+        self._top, self._project = top, options["project"]
+        self._rules, self._secrets = file_rules.FileRules(**options["patterns"]), options["secrets"]
+        self._readable = tuple(f"{folder}/" for folder in (self._project, *options["folders"]))
+        self._left_out = set(options["left_out"])
         # Each is provided once, so that what code removes stays away.
         self._seen: set[str] = set()
         self._unfilled: dict[str, str] = {}

@@ -29,7 +29,7 @@ class OpenFile(NamedTuple):
     is_mapped: bool = False
 
 
-class LeftOpen:
+class OpenFiles:
     def __init__(self) -> None:
         self._paths: set[str] = set()
         # Each connection's name in /proc, with its traffic when the cell began.
@@ -42,7 +42,7 @@ class LeftOpen:
 
     def opening(self, thread: int, path: str) -> None:
         self._paths.add(path)
-        self._meet(thread)
+        self._note_process(thread)
 
     def moving(self, old: str, new: str) -> None:
         if old in self._paths:
@@ -50,12 +50,12 @@ class LeftOpen:
 
     def connecting(self, thread: int, descriptor: int) -> None:
         self._sockets[os.readlink(f"/proc/{thread}/fd/{descriptor}")] = None
-        self._meet(thread)
+        self._note_process(thread)
 
     def forget_connections(self) -> None:
         self._sockets.clear()
 
-    def _meet(self, thread: int) -> None:
+    def _note_process(self, thread: int) -> None:
         if thread not in self._threads:
             self._threads.add(thread)
             with contextlib.suppress(OSError), open(f"/proc/{thread}/status", "rb") as status:

@@ -15,7 +15,7 @@ _ITSELF = ("/proc/self", "/proc/thread-self")
 _FUSE_MOUNT = re.compile(rb"^(?:\S+ ){4}(\S+) .* - fuse", re.MULTILINE)
 
 
-class Resolved(NamedTuple):
+class ResolvedPath(NamedTuple):
     real: str
     # Absolute, and with its links still in it.
     spelled: str
@@ -63,7 +63,7 @@ class PathResolver:
         except OSError:
             return None
 
-    def resolve(self, thread: int, path: str, follows: bool) -> Resolved:
+    def resolve(self, thread: int, path: str, follows: bool) -> ResolvedPath:
         """`path` is absolute. `follows` says whether a link at its end is followed."""
         real, rest = (self._top, path[len(self._top) :]) if self._is_below(path) else ("", path)
         ahead, links = rest.split("/")[::-1], list[tuple[str, str]]()
@@ -83,7 +83,7 @@ class PathResolver:
         real = real or "/"
         # After a link, `..` does not lead where it seems to.
         is_plain = links and not (links[0][0].startswith("/proc") or self._climbs(path, links))
-        return Resolved(real, os.path.normpath(path) if is_plain else real, links)
+        return ResolvedPath(real, os.path.normpath(path) if is_plain else real, links)
 
     def _is_below(self, path: str) -> bool:
         return path.startswith(self._inside)

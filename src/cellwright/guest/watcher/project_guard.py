@@ -36,35 +36,35 @@ _NOT_DATA = re.compile(
 _OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8
 
 
-class Denied(Exception):
+class CallDenied(Exception):
     def __init__(self, number: int = errno.EACCES) -> None:
         self.number = number
 
 
 class ProjectGuard:
-    def __init__(self, terms: dict[str, Any], process: int) -> None:
-        self._top: str = terms["top"]
-        self._folder: str = terms["changes"]
-        self._is_project: bool = terms["is_project"]
+    def __init__(self, options: dict[str, Any], process: int) -> None:
+        self._top: str = options["top"]
+        self._folder: str = options["changes"]
+        self._is_project: bool = options["is_project"]
         # A shell command has one journal for all of its life.
-        self._own_journal: str | None = terms["journal"]
+        self._own_journal: str | None = options["journal"]
         # Where secret files are looked for: the project, and the sources of editable installs.
-        self._guarded = tuple(f"{folder}/" for folder in terms["guarded"])
-        self._forbidden = tuple(f"{folder}/" for folder in terms["forbidden"])
-        self._ours = tuple(f"{folder}/" for folder in terms["ours"])
-        self._exempt = tuple(f"{folder}/" for folder in terms["exempt"])
-        self._unwritable: list[str] = terms["unwritable"]
+        self._guarded = tuple(f"{folder}/" for folder in options["guarded"])
+        self._forbidden = tuple(f"{folder}/" for folder in options["forbidden"])
+        self._ours = tuple(f"{folder}/" for folder in options["ours"])
+        self._exempt = tuple(f"{folder}/" for folder in options["exempt"])
+        self._unwritable: list[str] = options["unwritable"]
         # All that the sandbox shows. None where there is no sandbox.
-        self._shown = terms["shown"] and tuple(f"{path}/" for path in terms["shown"])
-        self._masked = set(terms["masked"])
+        self._shown = options["shown"] and tuple(f"{path}/" for path in options["shown"])
+        self._masked = set(options["masked"])
         self._process = process
         self._had_open = False
-        self._spares = file_versions.Spares(f"{self._folder}/spares-{os.getpid()}")
+        self._copies = file_versions.DatabaseCopies(f"{self._folder}/spares-{os.getpid()}")
         self._current = ["", ""]
-        self._take_rules({})
-        self._turn_to("unclaimed")
+        self._set_rules({})
+        self._use_journal("unclaimed")
 
-    def _take_rules(self, rules: dict[str, Any]) -> None:
+    def _set_rules(self, rules: dict[str, Any]) -> None:
         self._patterns = rules.get("patterns", {})
         self._file_rules: file_rules.FileRules | None = None
         self._protected = tuple(f"{p}/" for p in (*self._unwritable, *rules.get("protected", ())))
@@ -78,13 +78,13 @@ class ProjectGuard:
             self._file_rules = file_rules.FileRules(**self._patterns)
         return self._file_rules
 
-    def _turn_to(self, name: str) -> None:
+    def _use_journal(self, name: str) -> None:
         folder = f"{self._folder}/{name}"
-        self.journal = file_versions.ChangeJournal(self._top, folder, self._limit, self._spares)
+        self.journal = file_versions.ChangeJournal(self._top, folder, self._limit, self._copies)
         self._refused: set[tuple[str, str]] = set()
         self._has_listed_top = False
 
-    def catch_up(self) -> None:
+    def reload(self) -> None:
         try:
             name, version = os.readlink(f"{self._folder}/current").split()
         except FileNotFoundError:
@@ -92,28 +92,28 @@ class ProjectGuard:
         name = self._own_journal or name
         if version != self._current[1]:
             with open(f"{self._folder}/rules.json", "rb") as file:
-                self._take_rules(json.load(file))
+                self._set_rules(json.load(file))
             for path in self._masked & self._readable:
                 self._masked.discard(path)
                 _unmount(self._process, path)
         if name != self._current[0]:
-            self._turn_to(name)
+            self._use_journal(name)
         self._current = [name, version]
 
     def close(self, used: dict[str, list[Any]]) -> None:
         """A shell command has no kernel to take its record, so that goes into its journal."""
-        shutil.rmtree(self._spares.folder, ignore_errors=True)
+        shutil.rmtree(self._copies.folder, ignore_errors=True)
         if self._own_journal and not self._is_project:
             with contextlib.suppress(OSError):
-                self.catch_up()
-                self.journal.note(**file_signatures.sought_in(self._top, used))
+                self.reload()
+                self.journal.note(**file_signatures.missed_and_listed(self._top, used))
 
     def note_open(self, paths: list[str]) -> None:
         """Undo must not put a file back under a connection that has it open."""
         inner = [one for one in map(self.in_project, paths) if one]
         if inner or self._had_open:
             with contextlib.suppress(OSError):
-                self.catch_up()
+                self.reload()
                 self.journal.note(open=inner)
         self._had_open = bool(inner)
 
@@ -123,26 +123,26 @@ class ProjectGuard:
             with contextlib.suppress(OSError):
                 self.journal.note(refused=why, file=path, **more)
 
-    def _refuse(self, why: str, path: str, number: int = errno.EACCES, **more: Any) -> Denied:
+    def _refuse(self, why: str, path: str, number: int = errno.EACCES, **more: Any) -> CallDenied:
         self._note_refusal(why, path, **more)
-        return Denied(number)
+        return CallDenied(number)
 
     def in_project(self, path: str) -> str | None:
         is_inside = self._is_project and (path + "/").startswith(self._top + "/")
         is_inside = is_inside and not (path + "/").startswith(self._exempt)
         return path[len(self._top) + 1 :] or "." if is_inside else None
 
-    def looking(self, path: path_resolver.Resolved) -> None:
+    def looking(self, path: path_resolver.ResolvedPath) -> None:
         """A link out of the project would otherwise pass for a file that is missing."""
         if path.links and self._shown and not (path.real + "/").startswith(self._shown):
             for link, target in reversed(path.links):
                 if self.in_project(link) and os.path.exists(target):
-                    self.catch_up()
+                    self.reload()
                     self._note_refusal("link", link, target=os.path.realpath(target))
                     break
         # Its own name still shows, or a listing of the folder above would fail.
         if path.real.startswith(self._forbidden) and not self._is_own(path.real):
-            raise Denied(errno.ENOENT)
+            raise CallDenied(errno.ENOENT)
 
     def seeking(self, path: str, is_listing: bool) -> None:
         """Outside the project, a glob would otherwise come back empty in silence."""
@@ -151,17 +151,17 @@ class ProjectGuard:
         is_on_the_way = any(one.startswith(path + "/") for one in self._shown)
         is_data = path != "/" and not _NOT_DATA.match(path) and (is_listing or not is_on_the_way)
         if is_data and not (path + "/").startswith(self._ours) and os.path.exists(path):
-            self.catch_up()
+            self.reload()
             self._note_refusal("above" if is_on_the_way else "outside", path)
 
     def listing(self, path: str) -> None:
         """A walk from the top finds bundles empty, or it would count each input twice."""
         bundles = f"{self._top}/bundles"
         if self._is_project and path == self._top:
-            self.catch_up()
+            self.reload()
             self._has_listed_top = True
         elif self._has_listed_top and bundles in (path, os.path.dirname(path)):
-            self.catch_up()
+            self.reload()
             names = os.listdir(path) if path == bundles else [os.path.basename(path)]
             published = [name for name in names if f"{bundles}/{name}/" in self._protected]
             if self._has_listed_top and published and published == names:
@@ -188,12 +188,12 @@ class ProjectGuard:
         """Gives what to show in place of the file, if anything."""
         if not path.startswith(self._guarded) or path.startswith(self._exempt):
             return None
-        self.catch_up()
+        self.reload()
         if self._is_withheld(path):
             is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
             if is_git and (shown := _for_git(path)) is not None:
                 return shown
-            raise Denied if is_quiet else self._refuse("secret", path)
+            raise CallDenied if is_quiet else self._refuse("secret", path)
         if file_rules.is_git_configuration(path) and path not in self._readable:
             content = file_rules.start_of(path, _LARGEST_SHOWN_BYTES)
             if (shown := file_rules.without_passwords(content)) != content:
@@ -202,19 +202,19 @@ class ProjectGuard:
 
     def changing(self, path: str, change: file_versions.Change) -> None:
         if _NEW_BYTECODE.match(path):
-            raise Denied
+            raise CallDenied
         if (inner := self.in_project(path)) is None:
             return
-        self.catch_up()
+        self.reload()
         self._require_changeable(path, inner)
         self.keep(inner, change)
 
     def _require_changeable(self, path: str, inner: str) -> None:
         if (path + "/").startswith(self._forbidden):
-            raise Denied
+            raise CallDenied
         if (path + "/").startswith(self._protected) or self._rules.is_protected(self._top, inner):
             # git refreshes its index whenever it looks, and does without.
-            raise Denied if path.endswith("/index.lock") else self._refuse("protected", path)
+            raise CallDenied if path.endswith("/index.lock") else self._refuse("protected", path)
         if self._is_withheld(path):
             raise self._refuse("secret", path)
 
@@ -242,8 +242,8 @@ class ProjectGuard:
             return
         # As between two disks, so that the program copies, and each step is seen.
         if not all(are_inside):
-            raise Denied(errno.EXDEV)
-        self.catch_up()
+            raise CallDenied(errno.EXDEV)
+        self.reload()
         for old, new in pairs:
             for path in (old, new):
                 self._require_changeable(path, str(self.in_project(path)))

@@ -24,9 +24,9 @@ class ModeGuard:
 
     def __init__(
         self,
-        listener: syscalls.Listener,
+        listener: syscalls.SeccompListener,
         root: str,
-        resolve: Callable[[int, int, bool], path_resolver.Resolved],
+        resolve: Callable[[int, int, bool], path_resolver.ResolvedPath],
     ) -> None:
         self._listener, self._root, self._resolve = listener, root, resolve
 

@@ -165,7 +165,7 @@ def hand_over(channel: socket.socket) -> None:
     raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
 
 
-class Listener:
+class SeccompListener:
     """Takes one stopped call at a time. Its thread waits until it is answered."""
 
     def __init__(self, descriptor: int) -> None:

@@ -99,7 +99,11 @@ def main() -> None:
             options = json.load(file)
     if received := _receive(channel):
         descriptor, process = received
-        _watch(handlers.Watcher(syscalls.Listener(descriptor), options, process), descriptor, child)
+        _watch(
+            handlers.Watcher(syscalls.SeccompListener(descriptor), options, process),
+            descriptor,
+            child,
+        )
     elif child:
         os.waitpid(child, 0)
     os._exit(0)

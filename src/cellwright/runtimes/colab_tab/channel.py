@@ -172,7 +172,7 @@ class TabChannel(Channel, Process):
                 watch.cancel()
             try:
                 account = await self._helpers.ask_in_turn(
-                    _CellRecord, "account", request.key, kernel=self.kernel
+                    _CellRecord, "report", request.key, kernel=self.kernel
                 )
             except (KernelDied, Refusal):
                 if not failure:

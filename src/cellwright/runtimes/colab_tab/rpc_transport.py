@@ -144,7 +144,7 @@ class HelperCells(Rpc):
             unpacking = f"__import__('zlib').decompress(__import__('base64').b64decode({code!r}))"
             first = f"__import__('builtins').exec({unpacking}, {{}})\n"
             self.kernel_info = await self._exchange(
-                TabKernelInfo, "arrive", [script(_WORKER)], patient, first
+                TabKernelInfo, "initialize", [script(_WORKER)], patient, first
             )
             self._on_initialized(self.kernel_info)
             return
@@ -205,7 +205,7 @@ class HelperCells(Rpc):
     ) -> T:
         """A slow call is polled, so that cells can run in between."""
         call_id, call = secrets.token_hex(8), [method, arguments]
-        while not (answer := await self.ask(dict, "errand", call_id, *call, patient=patient)):
+        while not (answer := await self.ask(dict, "call_worker", call_id, *call, patient=patient)):
             call = []
         try:
             return decode(shape, answer)

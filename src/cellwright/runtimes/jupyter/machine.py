@@ -167,7 +167,7 @@ class ServerMachine(RemoteMachine):
                     )
                 )
                 await connection.evaluate(
-                    calling("guest.kernel.output_sequence", "settle_in", *arguments)
+                    calling("guest.kernel.output_sequence", "initialize", *arguments)
                 )
         except BaseException as error:
             connection.close()

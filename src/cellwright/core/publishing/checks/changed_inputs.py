@@ -23,7 +23,7 @@ from cellwright.text import some
 
 # What a trace has in place of a hash.
 _NOT_CONTENT = ("folder", "special", "unreadable")
-_HASH_LENGTH = len(file_signatures.stamp_of_content([]))
+_HASH_LENGTH = len(file_signatures.hash_of_content([]))
 
 
 class _Reads:
@@ -133,7 +133,7 @@ class ChangesInProject:
         inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
         later = [path for path in inside if not self._reads.is_written_by(cell, path, True)]
         with suppress(OSError):
-            digest = file_signatures.stamp_of_listing(f"{self._start.top}/{folder}", folder == ".")
+            digest = file_signatures.hash_of_listing(f"{self._start.top}/{folder}", folder == ".")
             if later and cell.trace and cell.trace.reads[f"folder:{folder}"].hash == digest:
                 self.leftovers[cell.id] = (
                     f"{cell.id} listed {some(sorted(later))}, which a clean run writes only "
@@ -180,7 +180,7 @@ class ChangesInProject:
             later = {name for name, writer in made_by.items() if writer >= last}
             for absent in (later, later | {posixpath.basename(self._notebook)}):
                 shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
-                if file_signatures.stamp_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
+                if file_signatures.hash_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
                     return []
         return sorted(added)
 

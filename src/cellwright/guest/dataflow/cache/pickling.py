@@ -53,7 +53,7 @@ def _with_gradient(kind: Any, data: Any, attributes: dict[str, Any]) -> Any:
     return tensor
 
 
-class Packer(pickle.Pickler):
+class ValuePickler(pickle.Pickler):
     def __init__(self, file: Any, remade: set[str], bases: set[int]) -> None:
         """`remade` are the written names that a definition will bind again before loading.
 
@@ -101,7 +101,7 @@ class Packer(pickle.Pickler):
         return _view, (base, start - whole, *layout)
 
 
-class ReferringPacker(Packer):
+class ReferencePickler(ValuePickler):
     """It is slower, as pickle asks it about each object."""
 
     def __init__(self, file: Any, remade: set[str], bases: set[int], names: dict[int, str]) -> None:
@@ -112,7 +112,7 @@ class ReferringPacker(Packer):
         return self._names.get(id(value))
 
 
-class Unpacker(pickle.Unpickler):
+class ValueUnpickler(pickle.Unpickler):
     def persistent_load(self, name: str) -> Any:
         value = kernel_state.namespace[name.removesuffix(".base")]
         return data_fingerprints.base_of(value) if name.endswith(".base") else value
