@@ -187,7 +187,7 @@ class _Execution:
                 str(error) if is_ours else f"its entry did not load ({error!r})"
             )
         else:
-            self.report.update(trace=trace, is_hit=bool(trace))
+            self.report.update(account=trace, is_hit=bool(trace))
 
     def end(self, has_succeeded: bool) -> None:
         if self._replacement:
