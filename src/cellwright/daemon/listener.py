@@ -19,7 +19,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
-from cellwright.runtimes.support.orphans import end_strays
+from cellwright.runtimes.support.orphans import end_orphans
 from cellwright.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Daemon:
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Kernels are left running on the way out, for the next daemon to adopt."""
-        end_strays(
+        end_orphans(
             self.core.home, [m.kernel for m in self.core.index.manifests.values() if m.kernel]
         )
         await self.core.start()

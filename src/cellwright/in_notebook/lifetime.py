@@ -11,7 +11,7 @@ from cellwright.errors import Refusal
 from cellwright.in_notebook.announcement import ConnectorUrl, announcement
 from cellwright.in_notebook.options import StartOptions, make_options
 from cellwright.in_notebook.process import ServerProcess
-from cellwright.runtimes.host.bootstrap import moving_in
+from cellwright.runtimes.host.bootstrap import install_expression
 
 _server: ServerProcess | None = None
 _changing = threading.Lock()
@@ -69,7 +69,7 @@ def start(
         except Refusal as refusal:
             raise StartError(refusal.code, refusal.message) from None
     # After this cell: IPython and %%capture each put the streams back as they were before it.
-    kernel.io_loop.add_callback(eval, moving_in(), {})
+    kernel.io_loop.add_callback(eval, install_expression(), {})
     print(announcement(server))
     return ConnectorUrl.of(server)
 

@@ -9,7 +9,7 @@ from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.access.secret_links import linked_secrets
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import FileRules
-from cellwright.runtimes.api.launch import FileAccess
+from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.store.records import Approval, Manifest
 from cellwright.store.store import Store
 
@@ -47,12 +47,12 @@ class FileGrants:
     def has(self, manifest: Manifest, access: Access, path: str) -> bool:
         return path in self.granted(manifest.subject, manifest.root, manifest.id).get(access, ())
 
-    def for_launch(self, caller: Caller, manifest: Manifest | None) -> FileAccess:
+    def for_launch(self, caller: Caller, manifest: Manifest | None) -> FilePolicy:
         root = manifest.root if manifest else str(caller.settings.root)
         subject = manifest.subject if manifest else caller.subject
         granted = self.granted(subject, root, manifest.id if manifest else None)
         secrets, folders = granted.get("secret", ()), granted.get("outside", ())
-        return FileAccess(file_rules(caller), frozenset(secrets), frozenset(folders))
+        return FilePolicy(file_rules(caller), frozenset(secrets), frozenset(folders))
 
     def request(
         self, manifest: Manifest, actor: str, access: Access, path: str, summary: str

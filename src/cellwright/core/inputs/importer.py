@@ -27,7 +27,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.guest.file_signatures import SHARED_MODE
 from cellwright.runtimes.api.files import Files
-from cellwright.runtimes.api.launch import FileAccess
+from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
@@ -90,7 +90,7 @@ class InputImporter:
             return imported
         if path not in self._present or self._present[path][0] != version_of(entry):
             granted = self.grants.granted(manifest.subject, manifest.root, manifest.id)
-            allowed = FileAccess(secrets=frozenset(granted.get("secret", ())))
+            allowed = FilePolicy(secrets=frozenset(granted.get("secret", ())))
             files = GuardedFiles(self.root, allowed)
             content, entry = await copy_whole(
                 self.journal.store, self.root, path, lambda: files.read(path)

@@ -9,14 +9,14 @@ from pathlib import Path, PurePosixPath
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import is_git_configuration, without_passwords
-from cellwright.runtimes.api.launch import FileAccess
+from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.runtimes.support.files import FolderFiles
 
 
 class GuardedFiles(FolderFiles):
     """Without the secret ones, and with the linked folders that a person has allowed."""
 
-    def __init__(self, root: Folder, access: FileAccess) -> None:
+    def __init__(self, root: Folder, access: FilePolicy) -> None:
         super().__init__(root)
         self._access = access
 

@@ -21,7 +21,7 @@ from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest.file_rules import is_environment, is_git_configuration
 from cellwright.guest.file_signatures import is_by_product
 from cellwright.notebook.trace import SCRATCH, Trace
-from cellwright.runtimes.api.launch import FileAccess
+from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.runtimes.support.sockets import socket_folder
 from cellwright.settings import configuration_file
 from cellwright.text import shorten
@@ -66,7 +66,7 @@ class StartingPoint:
         self._workspace = workspace
         self._authorship = Authorship(workspace.journal, workspace.document)
         self.top = manifest.root
-        self.access: FileAccess = workspace.grants.for_launch(caller, manifest)
+        self.access: FilePolicy = workspace.grants.for_launch(caller, manifest)
         self._folders = [workspace.root.own]
         self._folders += [Folder(Path(one), one) for one in sorted(self.access.folders)]
         # Those in which this notebook has run, whose cells are therefore these.

@@ -24,7 +24,7 @@ class Confinement:
 
 
 @dataclass(frozen=True)
-class FileAccess:
+class FilePolicy:
     """The rules for secret and protected files, and the absolute paths that are allowed."""
 
     rules: FileRules = field(default_factory=FileRules)
@@ -48,7 +48,7 @@ class Launch:
     trust: PythonTrust = field(default_factory=PythonTrust)
     # The policy's, for an interpreter that lacks ipykernel.
     index_url: str | None = field(default=None, repr=False)
-    files: FileAccess = field(default_factory=FileAccess)
+    files: FilePolicy = field(default_factory=FilePolicy)
     # For a shell command: the name of the journal for its changes, in the folder `changes`.
     journal: str | None = None
     # For a watched clean room: a project whose files are copied in as code asks for them, and the

@@ -20,7 +20,7 @@ from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.api.packages import InstallOptions, Layer
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
-from cellwright.runtimes.host.attachment import Attachment
+from cellwright.runtimes.host.shared_kernel import SharedKernel
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.environment import BaseEnvironment
@@ -150,11 +150,11 @@ class HostMachine(Machine):
         attachment.process = process
         return _kernel(handle, attachment)
 
-    def _attach(self, handle: Handle) -> Attachment:
+    def _attach(self, handle: Handle) -> SharedKernel:
         connection, identity = _read_connection(handle["file"]), handle["identity"]
         folder = Path(self.location, handle["start_folder"])
         tickets = self._state / "tickets" / identity
-        return Attachment(connection, identity, tickets, folder, self.packages.path)
+        return SharedKernel(connection, identity, tickets, folder, self.packages.path)
 
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
@@ -229,7 +229,7 @@ def _unconfined(launch: Launch, python_for: _PythonFor) -> Launch:
     return replace(launch, python=python_for(launch.python), confinement=confinement)
 
 
-def _kernel(handle: Handle, attachment: Attachment) -> Kernel:
+def _kernel(handle: Handle, attachment: SharedKernel) -> Kernel:
     advice = "It is the person's, and a cell of theirs may be running. Try again later."
     return Kernel(handle, attachment, attachment, lambda: advice)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cellwright.runtimes.local.cgroups import MOST_TASKS
 from cellwright.runtimes.local.launch_plan import LaunchPlan
-from cellwright.runtimes.local.mounts import Access, View, gpu_devices
+from cellwright.runtimes.local.mounts import Access, SandboxView, gpu_devices
 
 _TMP = Path("/tmp")
 
@@ -28,10 +28,10 @@ class Bubblewrap:
         usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
         self._options = set(usage.stdout.split())
 
-    def exposed(self, view: View) -> list[Path]:
+    def exposed(self, view: SandboxView) -> list[Path]:
         return view.replaceable_links()
 
-    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
         # No --die-with-parent, as a kernel outlives its daemon. As process 1, the keeper cannot be
         # stopped from inside, and its end is the end of everything there.
         options = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
@@ -42,7 +42,7 @@ class Bubblewrap:
         keeper = plan.kept(command, MOST_TASKS if _counts_tasks_by_namespace() else 0)
         return [self._program, *options, *map(str, mounts), "--", *keeper]
 
-    def _mounts(self, plan: LaunchPlan, view: View) -> Iterator[Sequence[object]]:
+    def _mounts(self, plan: LaunchPlan, view: SandboxView) -> Iterator[Sequence[object]]:
         can_size = plan.memory_bytes and "--size" in self._options
         sized = ("--size", plan.memory_bytes) if can_size else ()
         yield "--proc", "/proc"
@@ -91,7 +91,7 @@ class Bubblewrap:
         return f"{option}-fd", descriptor, path
 
 
-def _ways_to_exceptions(view: View) -> Iterator[Path]:
+def _ways_to_exceptions(view: SandboxView) -> Iterator[Path]:
     """As mount points they cannot be renamed, which would move a folder from under its rule."""
     for path in view.exceptions():
         for folder in path.parents:
@@ -112,7 +112,7 @@ def _kernel_controls() -> Iterator[Path]:
                 yield path
 
 
-def _identity(plan: LaunchPlan, view: View) -> dict[str, str]:
+def _identity(plan: LaunchPlan, view: SandboxView) -> dict[str, str]:
     """Without these, getpass.getuser() and `localhost` fail."""
     user, group = os.getuid(), os.getgid()
     files = {

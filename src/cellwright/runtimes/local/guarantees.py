@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee
 from cellwright.runtimes.local.cgroups import writable_parents
-from cellwright.runtimes.local.sandbox_selection import Level
+from cellwright.runtimes.local.sandbox_selection import SandboxLevel
 from cellwright.text import some
 
 
@@ -18,7 +18,10 @@ class Assessment:
 
 
 def assess(
-    level: Level, open_network: bool = False, exposed: Sequence[Path] = (), in_project: bool = False
+    level: SandboxLevel,
+    open_network: bool = False,
+    exposed: Sequence[Path] = (),
+    in_project: bool = False,
 ) -> Assessment:
     sandbox, has_cgroups = level.sandbox, bool(writable_parents())
     is_closed = bool(sandbox) and not open_network
@@ -48,4 +51,6 @@ def assess(
 
 
 def not_checked() -> Assessment:
-    return Assessment("not checked yet; the first run does that", assess(Level(None)).guarantees)
+    return Assessment(
+        "not checked yet; the first run does that", assess(SandboxLevel(None)).guarantees
+    )

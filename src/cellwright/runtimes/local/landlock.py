@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cellwright.guest.launch.landlock import version
 from cellwright.runtimes.local.launch_plan import LaunchPlan
-from cellwright.runtimes.local.mounts import View, gpu_devices
+from cellwright.runtimes.local.mounts import SandboxView, gpu_devices
 
 _READ = ("/proc", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
 # CUDA names its threads under /proc/self.
@@ -25,7 +25,7 @@ class Landlock:
             f"be changed; command lines are visible; /dev/shm is shared{signals})"
         )
 
-    def exposed(self, view: View) -> list[Path]:
+    def exposed(self, view: SandboxView) -> list[Path]:
         """A right to a folder is a right to all that it holds."""
         ours = (path for path in view.exceptions() if not view.is_environment(path))
         return [
@@ -33,7 +33,7 @@ class Landlock:
             *(link for link in view.replaceable_links() if not view.is_environment(link)),
         ]
 
-    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
         grants = [f"{access}:{path}" for path, access in view.rules.items() if access != "hidden"]
         grants += [f"read:{path}" for path in _READ]
         grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]

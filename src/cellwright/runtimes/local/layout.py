@@ -15,8 +15,8 @@ from cellwright.runtimes.local.clean_room import CLEAN_FOLDER
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.launch_plan import RELAY_PORT
-from cellwright.runtimes.local.mounts import View
-from cellwright.runtimes.local.pythons import BYTECODE, Python
+from cellwright.runtimes.local.mounts import SandboxView
+from cellwright.runtimes.local.pythons import BYTECODE, PreparedPython
 from cellwright.runtimes.support.sockets import socket_folder
 from cellwright.settings import configuration_file
 
@@ -45,7 +45,7 @@ class SandboxLayout:
         # A clean run leaves nothing for the next.
         self._bytecode = None if state.name == CLEAN_FOLDER else state / BYTECODE
 
-    def furnish(self, python: Python) -> None:
+    def furnish(self, python: PreparedPython) -> None:
         is_new = not os.path.lexists(self._home)
         folders = self._files, self._home, self._temporary, self._packages
         for folder in (*folders, *self._own_bytecode(python)):
@@ -57,10 +57,12 @@ class SandboxLayout:
         if is_new and python.interpreter.executable == self._base.python:
             shutil.copytree(self._base.font_cache, self._home / ".cache" / "matplotlib")
 
-    def _own_bytecode(self, python: Python) -> list[Path]:
+    def _own_bytecode(self, python: PreparedPython) -> list[Path]:
         return [self._bytecode] if self._bytecode and python.shared_bytecode else []
 
-    def variables(self, python: Python, launch: Launch, view: View | None) -> dict[str, str]:
+    def variables(
+        self, python: PreparedPython, launch: Launch, view: SandboxView | None
+    ) -> dict[str, str]:
         """Of the client's, only those of the launch. With no sandbox, there is no `view`."""
         layer, given = self._packages / "current", launch.environment
         programs = [layer / "bin", os.path.dirname(python.interpreter.executable)]
@@ -90,9 +92,9 @@ class SandboxLayout:
             variables["CELLWRIGHT_BYTECODE"] = "\n".join(map(str, folders))
         return variables
 
-    def view(self, python: Python, launch: Launch) -> View:
+    def view(self, python: PreparedPython, launch: Launch) -> SandboxView:
         interpreter, root = python.interpreter, launch.trust.root
-        view = View(interpreter, launch.confinement.open_network)
+        view = SandboxView(interpreter, launch.confinement.open_network)
         # The keeper of an interpreter that code could have changed runs on ours.
         added = [*python.additions, *own_interpreter().installation * interpreter.is_in_project]
         view.show_if_absent(added)
@@ -123,16 +125,16 @@ class SandboxLayout:
             view.protect(self._policy_files)
         return view
 
-    def preview(self, launch: Launch, trust: PythonTrust) -> View:
+    def preview(self, launch: Launch, trust: PythonTrust) -> SandboxView:
         """The view, without waiting for the base environment to be built."""
         interpreter = own_interpreter()
         # One that cannot be used is refused when code is to run, and no earlier.
         with suppress(Refusal):
             interpreter = inspect(launch.python, trust) if launch.python else interpreter
-        return self.view(Python(interpreter), launch)
+        return self.view(PreparedPython(interpreter), launch)
 
 
-def _shown(search_path: str, view: View | None) -> Iterator[str]:
+def _shown(search_path: str, view: SandboxView | None) -> Iterator[str]:
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         if view is None:
             yield folder

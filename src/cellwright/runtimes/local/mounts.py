@@ -34,7 +34,7 @@ def gpu_devices() -> list[str]:
     return glob.glob("/dev/nvidia*") + glob.glob("/dev/dxg")
 
 
-class View:
+class SandboxView:
     """Rules for link-free paths, of which the deepest wins. What no rule covers is not there."""
 
     def __init__(self, interpreter: Interpreter, open_network: bool) -> None:

@@ -11,15 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from cellwright.guest import file_rules
-from cellwright.runtimes.api.launch import FileAccess
-from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.api.launch import FilePolicy
+from cellwright.runtimes.local.mounts import SandboxView
 
 # A start must not take longer in a large project.
 _MOST_ENTRIES = 3000
 _LARGEST_CONFIGURATION_BYTES = 1_000_000
 
 
-def guard_files(view: View, top: Path, access: FileAccess, is_whole: bool) -> None:
+def guard_files(view: SandboxView, top: Path, access: FilePolicy, is_whole: bool) -> None:
     """With no watcher, the search `is_whole`."""
     rules, index = access.rules, file_rules.git_index(str(top))
     for path, is_protected in _near_the_top(top, rules, math.inf if is_whole else _MOST_ENTRIES):
@@ -54,7 +54,7 @@ def _near_the_top(
                     pending.append(f"{path}/")
 
 
-def _without_passwords(view: View, path: Path, access: FileAccess) -> None:
+def _without_passwords(view: SandboxView, path: Path, access: FilePolicy) -> None:
     if file_rules.is_git_configuration(str(path)) and str(path) not in access.secrets:
         content = file_rules.start_of(str(path), _LARGEST_CONFIGURATION_BYTES)
         if (shown := file_rules.without_passwords(content)) != content:

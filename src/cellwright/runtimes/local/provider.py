@@ -30,14 +30,19 @@ from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
-from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
 from cellwright.runtimes.local.process import SupervisedProcess, sweep
 from cellwright.runtimes.local.project_mounts import guard_files
-from cellwright.runtimes.local.pythons import BYTECODE, BytecodeSharing, Python, Pythons
+from cellwright.runtimes.local.pythons import (
+    BYTECODE,
+    BytecodeSharing,
+    PreparedPython,
+    PythonFinder,
+)
 from cellwright.runtimes.local.sandbox import LocalSandbox
-from cellwright.runtimes.local.sandbox_selection import Level, find_level
-from cellwright.runtimes.local.wiring import TextPipe
+from cellwright.runtimes.local.sandbox_selection import SandboxLevel, find_level
+from cellwright.runtimes.local.text_pipe import TextPipe
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.runtimes.worker.hardware import host_hardware
@@ -53,9 +58,9 @@ class LocalProvider(Provider):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.base = BaseEnvironment(home)
-        self.pythons = Pythons(home, self.base)
+        self.pythons = PythonFinder(home, self.base)
         self._is_swept = False
-        self._checks: dict[bool, asyncio.Task[Level]] = {}
+        self._checks: dict[bool, asyncio.Task[SandboxLevel]] = {}
 
     async def acquire(self, request: MachineRequest) -> Machine:
         if request.runtime != "local":
@@ -80,7 +85,7 @@ class LocalProvider(Provider):
         can_mask = bool(level.sandbox and level.sandbox.can_mask)
         return ProjectSupport(not level.watcher_failure, bool(level.sandbox), can_mask)
 
-    async def level(self, confinement: Confinement) -> Level:
+    async def level(self, confinement: Confinement) -> SandboxLevel:
         wanted = confinement.sandbox
         if (check := self._checks.get(wanted)) is None or (check.done() and check.exception()):
             check = asyncio.create_task(asyncio.to_thread(find_level, self.home, wanted))
@@ -180,7 +185,7 @@ class LocalMachine(Machine):
         return process
 
     async def _start_shell(
-        self, command: str, python: Python, launch: Launch, on_output: Callable[[str], None]
+        self, command: str, python: PreparedPython, launch: Launch, on_output: Callable[[str], None]
     ) -> SupervisedProcess:
         level, view = await self._prepare(python, launch)
         # No grace: nobody could read its output once this daemon is gone.
@@ -226,10 +231,12 @@ class LocalMachine(Machine):
         channel = ZmqChannel(handle["connection"], identity=_run_folder_of(handle).name)
         return Kernel(handle, channel, process, start_failure)
 
-    async def _python(self, launch: Launch, progress: Progress, for_kernel: bool = False) -> Python:
+    async def _python(
+        self, launch: Launch, progress: Progress, for_kernel: bool = False
+    ) -> PreparedPython:
         pythons = self._provider.pythons
         if self._variables and launch.python:
-            return Python(await asyncio.to_thread(inspect, launch.python))
+            return PreparedPython(await asyncio.to_thread(inspect, launch.python))
         if for_kernel:
             return await pythons.find_for_kernel(launch, progress, partial(self._ask, launch))
         return await pythons.find(launch, progress)
@@ -242,7 +249,7 @@ class LocalMachine(Machine):
         code = f"import sys; sys.path += {supplied!r}; exec({script!r})"
         return await self._ask(launch, python, code, argument)
 
-    async def _ask(self, launch: Launch, python: Python, *code_and_arguments: str) -> str:
+    async def _ask(self, launch: Launch, python: PreparedPython, *code_and_arguments: str) -> str:
         """Runs Python code in the sandbox, and gives the last line that it prints."""
         said = ""
 
@@ -261,7 +268,9 @@ class LocalMachine(Machine):
             process.kill()
         return said.strip().rpartition("\n")[2]
 
-    async def _prepare(self, python: Python, launch: Launch) -> tuple[Level, View]:
+    async def _prepare(
+        self, python: PreparedPython, launch: Launch
+    ) -> tuple[SandboxLevel, SandboxView]:
         level = await self._provider.level(launch.confinement)
         self._quarters.furnish(python)
         view = self._quarters.view(python, launch)
@@ -278,7 +287,7 @@ class LocalMachine(Machine):
 
     @contextmanager
     def _planning(
-        self, python: Python, launch: Launch, level: Level, view: View
+        self, python: PreparedPython, launch: Launch, level: SandboxLevel, view: SandboxView
     ) -> Iterator[LaunchPlan]:
         interpreter = python.interpreter
         if self._variables:
@@ -309,8 +318,8 @@ class LocalMachine(Machine):
     def _start(
         self,
         plan: LaunchPlan,
-        level: Level,
-        view: View,
+        level: SandboxLevel,
+        view: SandboxView,
         launch: Launch,
         command: Sequence[str],
         stdout: int,

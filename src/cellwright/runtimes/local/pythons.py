@@ -25,7 +25,7 @@ _HAS_KERNEL = "import importlib.util as u; print('found' * bool(u.find_spec('ipy
 
 
 @dataclass(frozen=True)
-class Python:
+class PreparedPython:
     """Its three folders lie in our home, and are read-only to code."""
 
     interpreter: Interpreter
@@ -39,7 +39,7 @@ class Python:
         return [one for one in (self.startup, self.kernel_packages, self.shared_bytecode) if one]
 
 
-class Pythons:
+class PythonFinder:
     def __init__(self, home: Path, base: BaseEnvironment) -> None:
         self._folder = home / "environments"
         self._base = base
@@ -55,21 +55,24 @@ class Pythons:
             return None
         return interpreter, [site.stat().st_mtime_ns for site in interpreter.sites]
 
-    async def find(self, launch: Launch, progress: Progress) -> Python:
+    async def find(self, launch: Launch, progress: Progress) -> PreparedPython:
         """With ipykernel only if that is at hand."""
         if launch.python is None:
             base = await self._base.ensure(progress, launch.variables)
-            return Python(await asyncio.to_thread(inspect, base), startup=self._startup())
+            return PreparedPython(await asyncio.to_thread(inspect, base), startup=self._startup())
 
-        def look(python: str, trust: PythonTrust) -> Python:
+        def look(python: str, trust: PythonTrust) -> PreparedPython:
             interpreter = inspect(python, trust)
             return self._with_additions(interpreter, self._supply_for(interpreter, launch))
 
         return await asyncio.to_thread(look, launch.python, launch.trust.for_thread())
 
     async def find_for_kernel(
-        self, launch: Launch, progress: Progress, ask: Callable[[Python, str], Awaitable[str]]
-    ) -> Python:
+        self,
+        launch: Launch,
+        progress: Progress,
+        ask: Callable[[PreparedPython, str], Awaitable[str]],
+    ) -> PreparedPython:
         """`ask` runs code on it in the sandbox, and gives the last line that it prints."""
         python = await self.find(launch, progress)
         if launch.python is None or python.kernel_packages:
@@ -87,8 +90,10 @@ class Pythons:
             return None
         return self._kernel_packages.fitting(interpreter, installed, launch.index_url)
 
-    def _with_additions(self, interpreter: Interpreter, kernel_packages: Path | None) -> Python:
-        python = Python(interpreter, kernel_packages, startup=self._startup())
+    def _with_additions(
+        self, interpreter: Interpreter, kernel_packages: Path | None
+    ) -> PreparedPython:
+        python = PreparedPython(interpreter, kernel_packages, startup=self._startup())
         if interpreter.lacks_bytecode or kernel_packages:
             folder = self._folder / f"bytecode-{_digest(interpreter.executable)}"
             if not folder.exists():
@@ -119,9 +124,9 @@ class BytecodeSharing:
         self._own = own
         self._shared_up_to = 0
         self._work: asyncio.Task[None] | None = None
-        self._python: Python | None = None
+        self._python: PreparedPython | None = None
 
-    def follow(self, python: Python, process: Process) -> None:
+    def follow(self, python: PreparedPython, process: Process) -> None:
         async def catch_up_at_its_end() -> None:
             await process.ended()
             self.catch_up()
@@ -134,7 +139,7 @@ class BytecodeSharing:
         if self._python and (self._work is None or self._work.done()):
             self._work = in_background(self._share(self._python))
 
-    async def _share(self, python: Python) -> None:
+    async def _share(self, python: PreparedPython) -> None:
         interpreter = python.interpreter
         script = f"{python.startup}/sitecustomize.py"
         folders = python.shared_bytecode, self._own, *interpreter.installation

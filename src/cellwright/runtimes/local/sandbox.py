@@ -7,10 +7,10 @@ from cellwright.runtimes.api.launch import Confinement, Launch, Progress
 from cellwright.runtimes.api.sandbox import EgressPolicy, Sandbox
 from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
 from cellwright.runtimes.local.layout import SandboxLayout
-from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.pythons import BytecodeSharing
-from cellwright.runtimes.local.sandbox_selection import Level
-from cellwright.runtimes.local.wiring import EgressSlot
+from cellwright.runtimes.local.sandbox_selection import SandboxLevel
+from cellwright.runtimes.local.text_pipe import EgressSlot
 
 
 class LocalSandbox(Sandbox):
@@ -19,7 +19,7 @@ class LocalSandbox(Sandbox):
     def __init__(
         self,
         layout: SandboxLayout,
-        level_for: Callable[[Confinement], Awaitable[Level]],
+        level_for: Callable[[Confinement], Awaitable[SandboxLevel]],
         bytecode: BytecodeSharing,
         in_project: bool,
     ) -> None:
@@ -52,7 +52,7 @@ class LocalSandbox(Sandbox):
             self.record(launch, level, view)
         self.assessment = self._assessments[asked]
 
-    def record(self, launch: Launch, level: Level, view: View | None) -> None:
+    def record(self, launch: Launch, level: SandboxLevel, view: SandboxView | None) -> None:
         exposed = level.sandbox.exposed(view) if level.sandbox and view else []
         self._assessments[launch.python, launch.confinement] = assess(
             level, launch.confinement.open_network, exposed, self._in_project

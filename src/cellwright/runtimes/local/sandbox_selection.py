@@ -18,7 +18,7 @@ from cellwright.runtimes.local.bubblewrap import Bubblewrap
 from cellwright.runtimes.local.interpreter import inspect
 from cellwright.runtimes.local.landlock import Landlock
 from cellwright.runtimes.local.launch_plan import LEASE, LaunchPlan, new_run_folder
-from cellwright.runtimes.local.mounts import View
+from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.text import shorten
 
 _CHECK_SECONDS = 60
@@ -36,15 +36,15 @@ class SandboxBackend(Protocol):
     # It can put a mount over a single file.
     can_mask: bool
 
-    def exposed(self, view: View) -> list[Path]:
+    def exposed(self, view: SandboxView) -> list[Path]:
         """What the view would keep from code, and this sandbox cannot."""
 
-    def command(self, plan: LaunchPlan, view: View, command: Sequence[str]) -> list[str]:
+    def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
         """The whole command line, keeper included."""
 
 
 @dataclass(frozen=True)
-class Level:
+class SandboxLevel:
     sandbox: SandboxBackend | None
     # Why there is no better one.
     failures: tuple[str, ...] = ()
@@ -56,9 +56,9 @@ class Level:
         return "; ".join([name, *self.failures])
 
 
-def find_level(home: Path, wants_sandbox: bool = True) -> Level:
+def find_level(home: Path, wants_sandbox: bool = True) -> SandboxLevel:
     if sys.platform != "linux":
-        return Level(None, ("only Linux has a sandbox",), "only Linux has one")
+        return SandboxLevel(None, ("only Linux has a sandbox",), "only Linux has one")
     failures = [] if wants_sandbox else ["the policy says `sandbox: none`"]
     for kind in (Bubblewrap, Landlock) if wants_sandbox else ():
         try:
@@ -70,8 +70,8 @@ def find_level(home: Path, wants_sandbox: bool = True) -> Level:
         if failure := watcher_failure and _failure_of(sandbox, home, is_watched=False):
             failures.append(f"no {kind.__name__}, as {failure}")
         else:
-            return Level(sandbox, tuple(failures), watcher_failure)
-    return Level(None, tuple(failures), _failure_of(None, home, is_watched=True))
+            return SandboxLevel(sandbox, tuple(failures), watcher_failure)
+    return SandboxLevel(None, tuple(failures), _failure_of(None, home, is_watched=True))
 
 
 def _failure_of(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> str | None:
@@ -106,7 +106,7 @@ def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None
         plan = LaunchPlan(run_folder, interpreter.executable, own, environment, _CHECK_SECONDS)
         plan.has_proxy = bool(sandbox and sandbox.has_proxy)
         stack.callback(plan.close)
-        view = View(interpreter, open_network=False)
+        view = SandboxView(interpreter, open_network=False)
         view.show([plan.scripts])
         view.show([own], "write")
         targets = map(

@@ -14,7 +14,7 @@ from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.support.sockets import socket_folder
 
 
-def end_strays(home: Path, known: Sequence[Handle]) -> None:
+def end_orphans(home: Path, known: Sequence[Handle]) -> None:
     """For a daemon that has started no process yet. guest/launch/supervisor.py takes the order."""
     named = json.dumps(known)
     for lease in socket_folder(home).glob("*/lease"):

@@ -17,7 +17,7 @@ import psutil
 
 from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
-from cellwright.runtimes.host.bootstrap import moving_in
+from cellwright.runtimes.host.bootstrap import install_expression
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
 from cellwright.runtimes.kernel.zmq_channel import ZmqChannel
 from cellwright.tasks import in_background
@@ -40,7 +40,7 @@ class _Request:
         return not self.message["content"].get("silent")
 
 
-class Attachment(Channel, Process):
+class SharedKernel(Channel, Process):
     """Both the channel and the process of that kernel. Ending it leaves the kernel running."""
 
     is_shared = True
@@ -70,7 +70,7 @@ class Attachment(Channel, Process):
                 reply.set_result(message["content"])
 
         self._deliver = hear
-        request = new_message(uuid.uuid4().hex, "execute_request", evaluation(moving_in()))
+        request = new_message(uuid.uuid4().hex, "execute_request", evaluation(install_expression()))
         request["metadata"][REQUEST_KEY] = None
         self._requests[request["header"]["msg_id"]] = _Request(request)
         await self._channel.send("shell", request)
