@@ -143,7 +143,7 @@ class CellCache:
                 await depot.files.write(entry.id, stored.read(entry.id))
         except Refusal as refusal:
             return f"It ran again, as its cached result could not be brought. {refusal.message}"
-        return CacheOffer(entry, json.loads(packed), f"{depot.place}/{entry.id}")
+        return CacheOffer(entry, json.loads(packed), f"{depot.path}/{entry.id}")
 
     @property
     def _is_far(self) -> bool:
@@ -171,7 +171,7 @@ class CellCache:
         # It passes through the workspace's disk.
         disk = caller.policy.budget.max_disk_bytes
         return {
-            "path": f"{depot.place}/{uuid.uuid4().hex}",
+            "path": f"{depot.path}/{uuid.uuid4().hex}",
             "room": min(caller.settings.cache_size, disk // 10 if disk else float("inf")),
             "is_tagged": cell.has_tag("cache"),
             "time_limit": time_limit,

@@ -137,7 +137,7 @@ class Packages:
         for secret in way.secrets:
             self.redactor.add(secret)
         job.set_phase("looking at what is installed")
-        survey = await layer.survey(way)
+        survey = await layer.list_packages(way)
         return InstallPlanner(
             layer, way, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
         )
@@ -188,7 +188,7 @@ class Packages:
                 "less at a time, or have a person raise execution.max_cell_runtime.",
             ) from None
         return _Built(
-            planner, plan, generation, await planner.layer.survey(planner.way, generation)
+            planner, plan, generation, await planner.layer.list_packages(planner.way, generation)
         )
 
     async def _swap(self, built: _Built, in_base: Mapping[str, Pin]) -> Lock:
@@ -257,7 +257,7 @@ class Packages:
                 remark = f" Cell {cell} has the pins." if cell else ""
             except Refusal as refusal:
                 remark = f" No cell has the pins. {refusal}"
-        self._seen_to = (built.planner.layer, built.planner.layer.stamp, built.planner.way.python)
+        self._seen_to = (built.planner.layer, built.planner.layer.version, built.planner.way.python)
         job.run.notes.append(f"Installed {some(pins, _LISTED_PINS)}.{remark}")
         if earlier and not is_continued and (lost := earlier.pins.keys() - lock.pins.keys()):
             job.run.notes.append(f"No longer locked, as this machine lacks them: {some([*lost])}.")
@@ -316,7 +316,7 @@ class Packages:
 
     def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
         layer = self.machine.current.packages
-        return layer, layer and layer.stamp, self.launcher.python_for(caller)
+        return layer, layer and layer.version, self.launcher.python_for(caller)
 
     def _is_seen_to(self, caller: Caller) -> bool:
         now = self._situation(caller)

@@ -266,10 +266,10 @@ class _Gate:
         for file in result.outputs if self._candidate.expected is None else ():
             file.is_secret = file_rules(self._job.caller).is_secret(file.path)
         places = {path: name for name, path in self._room.workspace_paths.items()}
-        places |= {f"{self._room.place}/{name}": name for name in ("files", "home", "tmp")}
+        places |= {f"{self._room.path}/{name}": name for name in ("files", "home", "tmp")}
         masks = await asyncio.to_thread(OutputMasks, self._cells, places)
         comparison = ResultComparison(
-            self._candidate, self._items, masks, first, result, self._room.place
+            self._candidate, self._items, masks, first, result, self._room.path
         )
         runs = [first]
         recorded = await self._recorded_files(comparison.files_to_compare)

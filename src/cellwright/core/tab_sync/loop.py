@@ -54,7 +54,7 @@ class TabSync:
         self.current = page = machine.tab
         if page:
             self._sync = TabMerge(self.journal, self.notebook, self.redactor, page)
-            page.place = self._place
+            page.place_cell = self._place
 
     @property
     def is_awaited(self) -> bool:
@@ -65,7 +65,7 @@ class TabSync:
         return None if self.is_awaited else self._problem
 
     def by_hand(self, chore: ManualAction) -> str:
-        return self.current.by_hand[chore] if self.current else ""
+        return self.current.manual_steps[chore] if self.current else ""
 
     def invite_again(self) -> Run | None:
         """Gives the run that is waiting for the page already, and has it tell of that anew."""
@@ -90,7 +90,7 @@ class TabSync:
         """A machine that is still held hangs up by itself, when it is released."""
         self._stop()
         if self.current and not self.machine.is_held:
-            self.current.hang_up()
+            self.current.disconnect()
 
     def _stop(self) -> None:
         if self._rounds:

@@ -76,7 +76,7 @@ class TabMerge:
 
     @property
     def has_read_this_opening(self) -> bool:
-        return self._opening == self._page.openings
+        return self._opening == self._page.connection_count
 
     async def go_round(self) -> None:
         async with self._page.editing:
@@ -96,7 +96,7 @@ class TabMerge:
                 self.manifest.page_cells = listed
 
     async def _read(self) -> None:
-        opening, everything = self._page.openings, await self._page.cells()
+        opening, everything = self._page.connection_count, await self._page.cells()
         links, is_reopened = dict(self._links), opening != self._opening
         if is_reopened:
             links, self._latest = self._as_reopened(everything), None

@@ -46,5 +46,5 @@ class CacheStaging:
     """A folder beside the workspace's, through which a kernel and the cell cache pass entries."""
 
     # Its absolute path, as the kernel sees it. It need not exist yet.
-    place: str
+    path: str
     files: Files

@@ -35,11 +35,13 @@ class FilePolicy:
 
 @dataclass(frozen=True)
 class Launch:
+    """The options for one kernel or shell command. A machine uses those that it can."""
+
     python: str | None
     start_folder: str
     orphan_timeout: float
     confinement: Confinement = Confinement()
-    # The connection file of a person's kernel, for a SharedMachine.
+    # The connection file of a person's kernel, for a machine that `is_shared`.
     host_kernel: str | None = None
     # The client's, for building the base environment. None reaches the kernel.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)

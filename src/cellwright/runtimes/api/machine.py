@@ -29,7 +29,7 @@ class CleanRoom(Interface):
 
     files: Files
     # The absolute path of the folder that holds the three.
-    place: str
+    path: str
     # The workspace's counterparts of the three by their names, as far as they are known.
     workspace_paths: Mapping[str, str]
     # Whether its latest kernel is kept from all other files, and from the network.

@@ -1,4 +1,4 @@
-"""The seam for a workspace's own packages. A machine that can install has one as `packages`."""
+"""A workspace's own packages. A machine that can install has a `Layer` as its `packages`."""
 
 import re
 from abc import abstractmethod
@@ -43,11 +43,15 @@ class InstallOptions:
 
 
 class Environment(BaseModel):
+    """A kernel's Python version, and its base packages as pins."""
+
     python: str
     base: list[str]
 
 
 class InstalledPackages(BaseModel):
+    """What a machine has: the base environment, and one generation of the layer."""
+
     environment: Environment
     # What decides which wheel fits.
     platform: str
@@ -58,10 +62,12 @@ class InstalledPackages(BaseModel):
 
 
 class InstallerFailed(Refusal):
-    """Its text is what uv or pip said."""
+    """An install failed. Its text is what uv or pip said."""
 
 
 class Layer(Interface):
+    """Packages installed on top of a base environment. Each install builds a new generation."""
+
     # Where a kernel finds the packages.
     path: str
     # No package of the base may be covered by another version, as a person works with them too.
@@ -69,45 +75,53 @@ class Layer(Interface):
 
     @property
     @abstractmethod
-    def stamp(self) -> object:
+    def version(self) -> object:
         """It costs next to nothing, and changes whenever the layer may have been lost."""
 
     @abstractmethod
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
         """Call a method of Installer on the machine, and stop it if this is cancelled."""
 
-    async def survey(self, way: InstallOptions, generation: str = "current") -> InstalledPackages:
+    async def list_packages(
+        self, options: InstallOptions, generation: str = "current"
+    ) -> InstalledPackages:
         return await self._step(
-            way, InstalledPackages, "survey", script("guest.kernel.installed_packages"), generation
+            options,
+            InstalledPackages,
+            "list_packages",
+            script("guest.kernel.installed_packages"),
+            generation,
         )
 
     async def resolve(
         self,
-        way: InstallOptions,
+        options: InstallOptions,
         requirements: Sequence[str],
         constraints: Sequence[str],
         upgrades: Sequence[str],
         installed: Mapping[str, Distribution],
     ) -> list[Pin]:
         arguments = requirements, constraints, upgrades, _stand_ins(installed)
-        return await self._step(way, list[Pin], "resolve", *arguments)
+        return await self._step(options, list[Pin], "resolve", *arguments)
 
     async def build(
-        self, way: InstallOptions, generation: str, pins: Sequence[Pin], kept: Sequence[str]
+        self, options: InstallOptions, generation: str, pins: Sequence[Pin], kept: Sequence[str]
     ) -> None:
         lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
-        await self._step(way, NoneType, "build", generation, lines, kept)
+        await self._step(options, NoneType, "build", generation, lines, kept)
 
-    async def activate(self, way: InstallOptions, generation: str | None) -> None:
-        await self._step(way, NoneType, "activate", generation)
+    async def activate(self, options: InstallOptions, generation: str | None) -> None:
+        await self._step(options, NoneType, "activate", generation)
 
-    async def _step(self, way: InstallOptions, shape: type[T], step: str, *arguments: object) -> T:
+    async def _step(
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
+    ) -> T:
         try:
-            return await self._perform(way, shape, step, *arguments)
+            return await self._perform(options, shape, step, *arguments)
         except Refusal as refusal:
-            text = Redactor(way.secrets).redact(without_passwords(refusal.message))
+            text = Redactor(options.secrets).redact(without_passwords(refusal.message))
             text = shorten(text, _LONGEST_COMPLAINT).rstrip(".")
             raise InstallerFailed(refusal.code, f"{text}.") from None
 

@@ -9,6 +9,8 @@ from cellwright.errors import Refusal
 
 @dataclass(frozen=True)
 class PythonTrust:
+    """What is needed to tell whether an interpreter is safe to run."""
+
     # Code can write here, so nothing in it is run or believed outside the sandbox.
     root: Path | None = None
     # The setting `python`, which is a person's own choice.
@@ -25,6 +27,8 @@ class PythonTrust:
 
 
 class PythonNotAllowed(Refusal):
+    """An interpreter outside the project needs a person's approval."""
+
     def __init__(self, place: Path) -> None:
         super().__init__(
             "denied", f"The Python in {place} lies outside the project, and no person allowed it."
@@ -33,7 +37,7 @@ class PythonNotAllowed(Refusal):
 
 
 class BrokenPython(Refusal):
-    """Its text is the cause alone, as the next step depends on who chose the interpreter."""
+    """An interpreter cannot run. Its text has no next step, which depends on who chose it."""
 
     def __init__(self, cause: str) -> None:
         super().__init__("runtime_unavailable", cause)
@@ -41,6 +45,8 @@ class BrokenPython(Refusal):
 
 @dataclass(frozen=True)
 class PythonReport:
+    """What a machine found out about an interpreter that may be used."""
+
     # Such as 3.12, if it can be told.
     version: str | None
     # Folders outside the root that its `.pth` files lead to, and that code is not shown.

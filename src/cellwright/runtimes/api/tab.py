@@ -1,4 +1,4 @@
-"""The seams of a machine that is reached through a person's own notebook page."""
+"""A person's browser tab, for a machine that is reached only through their notebook page."""
 
 import asyncio
 from abc import abstractmethod
@@ -14,6 +14,8 @@ ManualAction = Literal["restart", "release"]
 
 @dataclass(frozen=True)
 class TabCell:
+    """A cell as the tab shows it."""
+
     # The page chooses it.
     id: str
     kind: str
@@ -33,9 +35,9 @@ class BrowserTab(Interface):
     # Held from a reading until the last change that relies on its indexes.
     editing: asyncio.Lock
     # Set by the workspace: puts one of its cells in the page, and gives the id that it has there.
-    place: Callable[[str], Awaitable[str | None]]
+    place_cell: Callable[[str], Awaitable[str | None]]
     # What the person clicks for the things that we cannot do.
-    by_hand: Mapping[ManualAction, str]
+    manual_steps: Mapping[ManualAction, str]
     # The most bytes and files that are worth copying back unasked.
     copy_back_limit: tuple[int, int]
 
@@ -45,8 +47,8 @@ class BrowserTab(Interface):
 
     @property
     @abstractmethod
-    def openings(self) -> int:
-        """After each, it may have lost its latest changes, or be another notebook."""
+    def connection_count(self) -> int:
+        """After each connection it may have lost its latest changes, or be another notebook."""
 
     @abstractmethod
     async def wait_until_open(self) -> None:
@@ -57,7 +59,7 @@ class BrowserTab(Interface):
         """Tries to open it in the person's browser."""
 
     @abstractmethod
-    def hang_up(self) -> None: ...
+    def disconnect(self) -> None: ...
 
     @abstractmethod
     async def cells(self) -> list[TabCell]:

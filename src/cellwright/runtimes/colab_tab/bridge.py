@@ -137,7 +137,7 @@ class Bridge:
         self.token = token
         self.port = port
         self.is_open = False
-        self.openings = 0
+        self.connection_count = 0
         # Why the tab that is connected is of no use, and the tools of it that we do not know.
         self.problem: str | None = None
         self.other_tools: list[str] = []
@@ -157,7 +157,7 @@ class Bridge:
             self._serving = in_background(self._serve(listener))
             self._serving.add_done_callback(lambda _: listener.close())
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         if self._serving:
             self._serving.cancel()
         self._serving, self._session, self.is_open, self.problem = None, None, False, None
@@ -227,7 +227,7 @@ class Bridge:
 
     def _set_state(self, is_open: bool, problem: str | None = None) -> None:
         was_open, self.is_open, self.problem = self.is_open, is_open, problem
-        self.openings += is_open and not was_open
+        self.connection_count += is_open and not was_open
         self._changed.set_result(None)
         self._changed = asyncio.Future()
         if is_open != was_open:

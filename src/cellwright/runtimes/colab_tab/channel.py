@@ -194,7 +194,7 @@ class TabChannel(Channel, Process):
         code = request.content["code"]
         if not request.content["store_history"]:
             return await stack.enter_async_context(self._page.helper(f"{SCRATCH}\n{code}"))
-        cell_id = await self._page.place(label := request.metadata["cellId"])
+        cell_id = await self._page.place_cell(label := request.metadata["cellId"])
         async with self._page.editing:
             cells = await self._page.cells()
         if cell_id and any(cell.id == cell_id and same_text(cell.source, code) for cell in cells):

@@ -210,15 +210,15 @@ class _Packages(RemotePackages):
     keeps_base = True
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        if way.secrets:
+        if options.secrets:
             raise Refusal(
                 "denied",
                 "The package index's password would have to pass through a cell of the person's "
                 "notebook. Use another runtime for this index",
             )
-        return await super()._perform(way, shape, step, *arguments)
+        return await super()._perform(options, shape, step, *arguments)
 
 
 class _Command(RemoteCommand):

@@ -25,7 +25,7 @@ _CLEANUP_SECONDS = 10
 class ColabTab(BrowserTab):
     """The notebook in a Colab tab, through the tools that its page offers."""
 
-    by_hand: Mapping[ManualAction, str] = {
+    manual_steps: Mapping[ManualAction, str] = {
         "restart": "In the Colab tab, that is Runtime > Restart session.",
         "release": "The person releases it with Runtime > Disconnect and delete runtime.",
     }
@@ -34,7 +34,7 @@ class ColabTab(BrowserTab):
     def __init__(self, bridge: Bridge, url: str) -> None:
         self.bridge = bridge
         self.editing = asyncio.Lock()
-        self.place: Callable[[str], Awaitable[str | None]] = lambda cell_id: asyncio.sleep(0)
+        self.place_cell: Callable[[str], Awaitable[str | None]] = lambda cell_id: asyncio.sleep(0)
         # The latest caller's variables, for starting a browser.
         self.desktop: Mapping[str, str] = {}
         self._url = url
@@ -45,8 +45,8 @@ class ColabTab(BrowserTab):
         return self.bridge.is_open
 
     @property
-    def openings(self) -> int:
-        return self.bridge.openings
+    def connection_count(self) -> int:
+        return self.bridge.connection_count
 
     @property
     def link(self) -> str:
@@ -70,14 +70,14 @@ class ColabTab(BrowserTab):
     def show(self) -> None:
         open_in_browser(self.link, self.desktop)
 
-    def hang_up(self) -> None:
-        self.bridge.hang_up()
+    def disconnect(self) -> None:
+        self.bridge.disconnect()
 
     async def close(self) -> None:
         self._helpers_in_use.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.remove_helpers(), _CLEANUP_SECONDS)
-        self.hang_up()
+        self.disconnect()
 
     async def cells(self) -> list[TabCell]:
         """Helper cells that an earlier connection or daemon has left behind go first."""

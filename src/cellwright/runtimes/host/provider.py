@@ -1,4 +1,4 @@
-"""Works in the root, in the kernel whose connection file the operator has named."""
+"""The runtime `host`: work in the root, in the kernel whose connection file the operator names."""
 
 import os
 import secrets
@@ -72,7 +72,7 @@ class _Connection(BaseModel):
 
 
 class HostProvider(Provider):
-    """The runtime `host`."""
+    """Attaches workspaces to the kernel of the notebook that hosts this server."""
 
     is_always_in_place = True
 
@@ -125,30 +125,30 @@ class HostMachine(Machine):
             "identity": secrets.token_hex(8),
             "start_folder": launch.start_folder,
         }
-        attachment = self._attach(handle)
+        shared = self._attach(handle)
         progress("waiting for the person's cell to end")
         try:
-            found = await attachment.move_in()
-            attachment.process = psutil.Process(found["pid"])
+            found = await shared.install()
+            shared.process = psutil.Process(found["pid"])
         except BaseException as error:
-            attachment.close()
+            shared.close()
             if isinstance(error, KernelDied | GuestFailed | psutil.Error):
                 raise _unusable(f"its kernel cannot be used ({error})") from error
             raise
         self.handle["python"] = found["python"]
-        handle.update(pid=found["pid"], created=attachment.process.create_time())
-        return _kernel(handle, attachment)
+        handle.update(pid=found["pid"], created=shared.process.create_time())
+        return _kernel(handle, shared)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         try:
             process = psutil.Process(handle["pid"])
             if abs(process.create_time() - handle["created"]) > 1:
                 return None
-            attachment = self._attach(handle)
+            shared = self._attach(handle)
         except (psutil.Error, Refusal):
             return None
-        attachment.process = process
-        return _kernel(handle, attachment)
+        shared.process = process
+        return _kernel(handle, shared)
 
     def _attach(self, handle: Handle) -> SharedKernel:
         connection, identity = _read_connection(handle["file"]), handle["identity"]
@@ -217,11 +217,11 @@ class _Packages(LocalPackages):
         self._python_for = python_for
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **way.variables}
-        way = replace(way, python=self._python_for(way.python), variables=variables)
-        return await super()._perform(way, shape, step, *arguments)
+        variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **options.variables}
+        options = replace(options, python=self._python_for(options.python), variables=variables)
+        return await super()._perform(options, shape, step, *arguments)
 
 
 def _unconfined(launch: Launch, python_for: _PythonFor) -> Launch:
@@ -229,9 +229,9 @@ def _unconfined(launch: Launch, python_for: _PythonFor) -> Launch:
     return replace(launch, python=python_for(launch.python), confinement=confinement)
 
 
-def _kernel(handle: Handle, attachment: SharedKernel) -> Kernel:
+def _kernel(handle: Handle, shared: SharedKernel) -> Kernel:
     advice = "It is the person's, and a cell of theirs may be running. Try again later."
-    return Kernel(handle, attachment, attachment, lambda: advice)
+    return Kernel(handle, shared, shared, lambda: advice)
 
 
 def _read_connection(file: str | None) -> dict[str, Any]:

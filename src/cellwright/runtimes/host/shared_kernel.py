@@ -41,7 +41,11 @@ class _Request:
 
 
 class SharedKernel(Channel, Process):
-    """Both the channel and the process of that kernel. Ending it leaves the kernel running."""
+    """Both the channel and the process of that kernel. Ending it leaves the kernel running.
+
+    Each request has a ticket, a file that the kernel renames when it begins. Removing the file
+    first cancels the request, which Jupyter's protocol cannot do.
+    """
 
     is_shared = True
 
@@ -50,18 +54,18 @@ class SharedKernel(Channel, Process):
     ) -> None:
         self._connection = connection
         self._tickets = tickets
-        self._terms = {"daemon": os.getpid(), "folder": str(folder), "layer": layer}
+        self._options = {"daemon": os.getpid(), "folder": str(folder), "layer": layer}
         self._requests: dict[str, _Request] = {}
         self._sessions: set[str] = set()
         self._counts = itertools.count(1)
         self._deliver: Callable[[Message], None] = lambda message: None
-        self._has_left = asyncio.Event()
+        self._has_detached = asyncio.Event()
         self.process: psutil.Process | None = None
         tickets.mkdir(parents=True, exist_ok=True)
         self._channel = ZmqChannel(connection, identity, _QUEUED_MESSAGES)
         self._channel.listen(self._receive)
 
-    async def move_in(self) -> dict[str, Any]:
+    async def install(self) -> dict[str, Any]:
         """Waits for the person's cells. Gives the kernel's `pid` and `python`."""
         reply: asyncio.Future[Message] = asyncio.Future()
 
@@ -93,7 +97,7 @@ class SharedKernel(Channel, Process):
         self._deliver = on_message
 
     async def send(self, channel: ChannelName, message: Message) -> None:
-        if self._has_left.is_set():
+        if self._has_detached.is_set():
             # The sender learns of that from `ended`.
             return
         key, kind = message["header"]["msg_id"], message["header"]["msg_type"]
@@ -116,7 +120,7 @@ class SharedKernel(Channel, Process):
         count = next(self._counts) if content.get("store_history") else None
         content["store_history"] = False
         (ticket := self._tickets / key).touch()
-        message["metadata"][REQUEST_KEY] = {**self._terms, "ticket": str(ticket)}
+        message["metadata"][REQUEST_KEY] = {**self._options, "ticket": str(ticket)}
         self._requests[key] = _Request(message, count)
 
     def _receive(self, message: Message) -> None:
@@ -125,7 +129,7 @@ class SharedKernel(Channel, Process):
         if request is None and parent.get("session") not in self._sessions:
             return
         if kind == "colab_request":
-            in_background(self._refuse_for_the_page(message))
+            in_background(self._refuse_browser_request(message))
         elif kind == "clear_output" and content.get("output_tags"):
             # Colab's way of clearing only what has those tags, and we keep no tags.
             return
@@ -153,7 +157,7 @@ class SharedKernel(Channel, Process):
             key = message["parent_header"]["msg_id"]
             asyncio.get_running_loop().call_later(60, self._requests.pop, key, None)
 
-    async def _refuse_for_the_page(self, request: Message) -> None:
+    async def _refuse_browser_request(self, request: Message) -> None:
         """Colab addresses these to whoever runs the cell, and some wait for ever."""
         if (number := request["metadata"].get("colab_msg_id")) is not None:
             value = {"type": "colab_reply", "colab_msg_id": number, "error": _NO_PAGE}
@@ -190,20 +194,20 @@ class SharedKernel(Channel, Process):
         self._stop_our_code(with_processes=True)
 
     async def ended(self) -> int | None:
-        while not self._has_left.is_set() and await self.is_alive():
+        while not self._has_detached.is_set() and await self.is_alive():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_left.wait(), _POLL_SECONDS)
+                await asyncio.wait_for(self._has_detached.wait(), _POLL_SECONDS)
         return None
 
     def kill(self) -> None:
-        if not self._has_left.is_set():
+        if not self._has_detached.is_set():
             for key in list(self._requests):
                 self.cancel_request(key)
             self.interrupt()
             self.detach()
 
     def detach(self) -> None:
-        self._has_left.set()
+        self._has_detached.set()
 
     def close(self) -> None:
         self.detach()

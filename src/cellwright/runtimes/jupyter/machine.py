@@ -31,8 +31,8 @@ from cellwright.runtimes.remote.machine import CONSENT_SECONDS, hardware_of
 from cellwright.runtimes.remote.packages import RemotePackages
 from cellwright.runtimes.remote.process import RemoteCommand
 from cellwright.runtimes.remote.rpc import Rpc
+from cellwright.runtimes.support.files import FilesBelow
 from cellwright.runtimes.support.http import Unreachable
-from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.tasks import in_background
 
 _START_SECONDS = 120
@@ -223,10 +223,10 @@ class _ServerCleanRoom(RemoteCleanRoom):
         super().__init__(machine.rpc, machine.files, info.clean_room)
         self._machine = machine
         self.workspace_paths = {"files": info.top, "tmp": "/tmp"}
-        self.packages = RemotePackages(machine.rpc, f"{self.place}/packages/current")
+        self.packages = RemotePackages(machine.rpc, f"{self.path}/packages/current")
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         # Start-up scripts in the user's profile would be hidden state.
-        variables = {"IPYTHONDIR": f"{self.place}/home/.ipython"}
-        folder = f"{self.place}/files/{launch.start_folder}"
+        variables = {"IPYTHONDIR": f"{self.path}/home/.ipython"}
+        folder = f"{self.path}/files/{launch.start_folder}"
         return await self._machine.start_kernel_in(folder, variables)

@@ -26,8 +26,8 @@ from cellwright.runtimes.kubernetes.sandbox import PodSandbox
 from cellwright.runtimes.kubernetes.specs import TOP
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.machine import hardware_of
+from cellwright.runtimes.support.files import FilesBelow
 from cellwright.runtimes.support.http import Network
-from cellwright.runtimes.support.subfolder_files import FilesBelow
 from cellwright.settings import Settings
 from cellwright.text import duration, size, timestamp
 
@@ -198,7 +198,7 @@ class _PodCleanRoom(RemoteCleanRoom):
         super().__init__(machine.lease.rpc, machine.files, _CLEAN_ROOM)
         self._machine = machine
         self.workspace_paths = {name: f"{TOP}/{name}" for name in ("files", "home", "tmp")}
-        self.packages = PodPackages(machine.lease, machine.scratch, self.place, is_clean=True)
+        self.packages = PodPackages(machine.lease, machine.scratch, self.path, is_clean=True)
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)

@@ -41,20 +41,20 @@ class PodPackages(RemotePackages):
         self._is_clean = is_clean
 
     @property
-    def stamp(self) -> object:
+    def version(self) -> object:
         return self._lease.pod and self._lease.pod.record.name
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
         if step == "resolve":
             async with self._new_folder() as folder:
-                return await self._here(folder, way, shape, step, arguments)
+                return await self._here(folder, options, shape, step, arguments)
         if step == "build":
-            await self._build(way, *cast(tuple[str, list[str], list[str]], arguments))
+            await self._build(options, *cast(tuple[str, list[str], list[str]], arguments))
             return cast(T, None)
         # The index's URL may hold a password, and the pod has no use for it.
-        result = await super()._perform(replace(way, index_url=None), shape, step, *arguments)
+        result = await super()._perform(replace(options, index_url=None), shape, step, *arguments)
         if isinstance(result, InstalledPackages):
             self._survey = result
         return result
@@ -62,21 +62,21 @@ class PodPackages(RemotePackages):
     async def _here(
         self,
         folder: Path,
-        way: InstallOptions,
+        options: InstallOptions,
         shape: type[T],
         step: str,
         arguments: Sequence[object],
     ) -> T:
         target = _options_for(self._survey)
-        return await perform_here(folder, [sys.executable], way, shape, step, arguments, target)
+        return await perform_here(folder, [sys.executable], options, shape, step, arguments, target)
 
     async def _build(
-        self, way: InstallOptions, generation: str, lines: list[str], kept: list[str]
+        self, options: InstallOptions, generation: str, lines: list[str], kept: list[str]
     ) -> None:
         async with self._new_folder() as folder:
-            await self._here(folder, way, NoneType, "build", (generation, lines, []))
+            await self._here(folder, options, NoneType, "build", (generation, lines, []))
             await asyncio.to_thread(_pack, folder / generation, folder / "layer.zip")
-            way.progress("sending the packages to the pod")
+            options.progress("sending the packages to the pod")
             async with aclosing(FolderFiles(Folder(folder, "it")).read("layer.zip")) as content:
                 delivery = await PodFiles(self._lease.rpc).deliver(content)
         await self._rpc.call(NoneType, "wheels.unpack", self._is_clean, delivery, generation, kept)

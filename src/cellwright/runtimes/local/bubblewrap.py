@@ -1,4 +1,4 @@
-"""The best sandbox: namespaces of its own for files, processes and the network."""
+"""The bubblewrap sandbox: namespaces of its own for files, processes and the network."""
 
 import os
 import re
@@ -16,6 +16,8 @@ _TMP = Path("/tmp")
 
 
 class Bubblewrap:
+    """Builds the `bwrap` command line for a view."""
+
     description = "bubblewrap"
     has_proxy = True
     is_best = True
@@ -32,15 +34,15 @@ class Bubblewrap:
         return view.replaceable_links()
 
     def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
-        # No --die-with-parent, as a kernel outlives its daemon. As process 1, the keeper cannot be
-        # stopped from inside, and its end is the end of everything there.
+        # No --die-with-parent, as a kernel outlives its daemon. As process 1, the supervisor cannot
+        # be stopped from inside, and its end is the end of everything there.
         options = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
         options += ["--cap-drop", "ALL", "--chdir", str(plan.working_folder)]
         options += ["--share-net"] * view.open_network
         options += ["--disable-userns"] * ("--disable-userns" in self._options)
         mounts = [word for mount in self._mounts(plan, view) for word in mount]
-        keeper = plan.kept(command, MOST_TASKS if _counts_tasks_by_namespace() else 0)
-        return [self._program, *options, *map(str, mounts), "--", *keeper]
+        supervisor = plan.supervised(command, MOST_TASKS if _counts_tasks_by_namespace() else 0)
+        return [self._program, *options, *map(str, mounts), "--", *supervisor]
 
     def _mounts(self, plan: LaunchPlan, view: SandboxView) -> Iterator[Sequence[object]]:
         can_size = plan.memory_bytes and "--size" in self._options
@@ -56,7 +58,11 @@ class Bubblewrap:
             yield *sized, "--tmpfs", _TMP
         else:
             yield "--bind", plan.environment["TMPDIR"], _TMP
-        rules = {**dict.fromkeys(_ways_to_exceptions(view), "write"), **view.watched, **view.rules}
+        rules = {
+            **dict.fromkeys(_parents_of_exceptions(view), "write"),
+            **view.watched,
+            **view.rules,
+        }
         for path, access in sorted(rules.items()):
             if access == "hidden":
                 yield "--tmpfs", path
@@ -84,14 +90,14 @@ class Bubblewrap:
         if around != "write" or f"{option}-fd" not in self._options:
             return option, path, path
         # Code that is running in the same folder could swap it for a link meanwhile.
-        descriptor = plan.hand_over(os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        descriptor = plan.inherit(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         is_link = stat.S_ISLNK(os.fstat(descriptor).st_mode)
         if is_link or os.readlink(f"/proc/self/fd/{descriptor}") != str(path):
             raise OSError(f"{path} was replaced while the sandbox was being set up")
         return f"{option}-fd", descriptor, path
 
 
-def _ways_to_exceptions(view: SandboxView) -> Iterator[Path]:
+def _parents_of_exceptions(view: SandboxView) -> Iterator[Path]:
     """As mount points they cannot be renamed, which would move a folder from under its rule."""
     for path in view.exceptions():
         for folder in path.parents:

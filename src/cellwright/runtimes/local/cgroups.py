@@ -16,6 +16,8 @@ _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit 126; shift; done; shift;
 
 @dataclass(frozen=True)
 class Cgroup:
+    """Limits and measures the memory, CPU and tasks of the processes in it."""
+
     # By controller in version 1; in version 2 there is one, `unified`.
     folders: Mapping[str, str]
 
@@ -23,7 +25,7 @@ class Cgroup:
     def create(cls, name: str, memory_bytes: int) -> Self:
         parents = writable_parents()
         if _UNIFIED in parents:
-            _hand_down_controllers(parents[_UNIFIED])
+            _delegate_controllers(parents[_UNIFIED])
         group = cls({kind: str(parent / f"cellwright-{name}") for kind, parent in parents.items()})
         try:
             for folder in group.folders.values():
@@ -115,7 +117,7 @@ def _own_groups() -> Iterator[tuple[str, Path]]:
                 yield kind, mount[4] / groups[kind].relative_to(mount[3])
 
 
-def _hand_down_controllers(folder: Path) -> None:
+def _delegate_controllers(folder: Path) -> None:
     """In version 2 a group with limited children holds no process, so we move into a child."""
     if "memory" not in _words(folder / "cgroup.subtree_control"):
         (folder / "daemon").mkdir(exist_ok=True)

@@ -15,12 +15,14 @@ _FOLDERS = ("files", "home", "tmp")
 
 
 class LocalCleanRoom(CleanRoom):
+    """Runs its kernel with the network closed, and ends it with the daemon."""
+
     def __init__(self, machine: Machine, state: Path, working_folder: str) -> None:
         self._machine = machine
         self._folder = state / CLEAN_FOLDER
         self.files = machine.files
         self.packages = machine.packages
-        self.place = str(self._folder)
+        self.path = str(self._folder)
         self.workspace_paths = {
             **{name: str(state / name) for name in _FOLDERS},
             "files": working_folder,

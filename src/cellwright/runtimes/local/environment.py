@@ -21,6 +21,8 @@ _COMPILE = (
 
 
 class BaseEnvironment:
+    """The virtual environment for projects that have none of their own."""
+
     def __init__(self, home: Path) -> None:
         # Not our own virtual environment, which an upgrade or a pruned uvx cache can remove.
         self._base_python = os.path.realpath(sys.executable)
@@ -31,7 +33,7 @@ class BaseEnvironment:
         self.font_cache = self.folder / "matplotlib-cache"
         self._marker = self.folder / "complete"
         self._build: asyncio.Task[None] | None = None
-        self._watchers: list[Progress] = []
+        self._listeners: list[Progress] = []
 
     @property
     def is_built(self) -> bool:
@@ -42,12 +44,12 @@ class BaseEnvironment:
         if not self.is_built:
             if self._build is None or self._build.done():
                 self._build = asyncio.create_task(self._run_build(variables))
-            self._watchers.append(progress)
+            self._listeners.append(progress)
             progress("building the base environment (once)")
             try:
                 await asyncio.shield(self._build)
             finally:
-                self._watchers.remove(progress)
+                self._listeners.remove(progress)
         return self.python
 
     async def _run_build(self, variables: Mapping[str, str]) -> None:
@@ -55,8 +57,8 @@ class BaseEnvironment:
         wanted = ("--link-mode=copy", "--only-binary=:all:", *PACKAGES)
         fonts = {"MPLCONFIGDIR": str(self.font_cache)}
         try:
-            await make_environment(self.folder, self._base_python, wanted, variables, self._hear)
-            self._tell("compiling")
+            await make_environment(self.folder, self._base_python, wanted, variables, self._on_line)
+            self._report("compiling")
             for code in (_COMPILE, "import matplotlib.font_manager"):
                 await run_step([self.python, "-I", "-c", code, str(self.folder / "lib")], fonts)
         except StepFailed as failure:
@@ -68,10 +70,10 @@ class BaseEnvironment:
             ) from None
         self._marker.touch()
 
-    def _hear(self, line: str) -> None:
+    def _on_line(self, line: str) -> None:
         if line.startswith(("Resolved", "Download", "Prepared", "Installed")):
-            self._tell(line)
+            self._report(line)
 
-    def _tell(self, news: str) -> None:
-        for watcher in self._watchers:
-            watcher(f"building the base environment (once): {news}")
+    def _report(self, news: str) -> None:
+        for listener in self._listeners:
+            listener(f"building the base environment (once): {news}")

@@ -1,4 +1,4 @@
-"""What a local launch is given, in the words of the status."""
+"""The guarantees that a local launch gets, and its sandbox in words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from cellwright.text import some
 
 @dataclass(frozen=True)
 class Assessment:
+    """What one kind of launch gets from the sandbox that works here."""
+
     sandbox: str
     guarantees: Mapping[Guarantee, Enforcement]
     is_fallback: bool = True

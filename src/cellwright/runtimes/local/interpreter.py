@@ -22,7 +22,7 @@ from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, Pytho
 from cellwright.runtimes.support.python_locations import is_usual_installation, steps_to
 from cellwright.text import shorten
 
-_QUESTION = (
+_DESCRIBE_ITSELF = (
     "import json, sys; "
     "print(json.dumps([sys.executable, sys.base_prefix, sys.path, sys.version_info[:2]]))"
 )
@@ -34,6 +34,8 @@ _LARGEST_TEXT_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python, and the folders that it needs."""
+
     # What a shim such as pyenv's leads to.
     executable: str
     version: str
@@ -116,7 +118,7 @@ def _ask(python: str, target: str) -> tuple[str, str, list[str], str]:
     """`target` is part of the key, since an environment can be made anew on another Python."""
     try:
         answer = subprocess.run(
-            [python, "-I", "-S", "-c", _QUESTION],
+            [python, "-I", "-S", "-c", _DESCRIBE_ITSELF],
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,

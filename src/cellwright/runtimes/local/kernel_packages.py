@@ -1,6 +1,6 @@
 """Supplies ipykernel, and what it needs, to an interpreter that lacks it.
 
-A supply has only packages that the environment does not, in versions that suit those it has. It
+An overlay has only packages that the environment does not, in versions that suit those it has. It
 lies in our home, read-only to code, and serves every environment that agrees on those packages.
 """
 
@@ -38,7 +38,7 @@ _UNUSED_SECONDS = 60 * 24 * 3600
 
 
 def installed_in(interpreter: Interpreter) -> dict[str, str]:
-    """By the names of folders alone. What they say they need could put anything in a supply."""
+    """Versions, by the names of folders alone: their metadata could put anything in an overlay."""
     versions: dict[str, str] = {}
     for folder in (*interpreter.sites, *interpreter.sources):
         with suppress(OSError):
@@ -49,7 +49,7 @@ def installed_in(interpreter: Interpreter) -> dict[str, str]:
 
 
 def remove_unused(folders: Iterable[Path]) -> None:
-    """Each use sets a folder's time."""
+    """Goes by a folder's modification time, which each use sets."""
     for folder in folders:
         with suppress(OSError):
             if folder.stat().st_mtime < time.time() - _UNUSED_SECONDS:
@@ -57,11 +57,13 @@ def remove_unused(folders: Iterable[Path]) -> None:
 
 
 class KernelPackages:
+    """Finds or builds the overlay that gives an interpreter ipykernel."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "environments"
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    def fitting(
+    def find(
         self, interpreter: Interpreter, installed: Mapping[str, str], index_url: str | None
     ) -> Path | None:
         for file in sorted(self._folder.glob(f"kernel-*/{_FITS}")):
@@ -74,18 +76,18 @@ class KernelPackages:
         return None
 
     async def supply(
-        self, interpreter: Interpreter, installed: Mapping[str, str], way: InstallOptions
+        self, interpreter: Interpreter, installed: Mapping[str, str], options: InstallOptions
     ) -> Path:
-        way.progress("supplying ipykernel, which the environment lacks (once)")
-        async with self._turn:
-            if found := self.fitting(interpreter, installed, way.index_url):
+        options.progress("supplying ipykernel, which the environment lacks (once)")
+        async with self._lock:
+            if found := self.find(interpreter, installed, options.index_url):
                 return found
             await asyncio.to_thread(remove_unused, self._folder.glob("kernel-*"))
             folder = self._folder / f"kernel-{secrets.token_hex(5)}"
             try:
-                await _Supply(folder, interpreter).make(way, installed)
-                met = {name: installed.get(name) for name in _concerned(folder / _PACKAGES)}
-                fits = [_kind_of(interpreter, way.index_url), met]
+                await _OverlayBuilder(folder, interpreter).make(options, installed)
+                met = {name: installed.get(name) for name in _names_involved(folder / _PACKAGES)}
+                fits = [_kind_of(interpreter, options.index_url), met]
                 (folder / _FITS).write_text(json.dumps(fits))
             except BaseException as error:
                 remove_tree(folder)
@@ -100,24 +102,24 @@ class KernelPackages:
         return folder / _PACKAGES
 
 
-class _Supply(Layer):
-    stamp = None
+class _OverlayBuilder(Layer):
+    version = None
 
     def __init__(self, folder: Path, interpreter: Interpreter) -> None:
         self._folder = folder
         self._interpreter = interpreter
 
-    async def make(self, way: InstallOptions, installed: Mapping[str, str]) -> None:
+    async def make(self, options: InstallOptions, installed: Mapping[str, str]) -> None:
         has = {n: Distribution(version=v, requires=[], extras=[]) for n, v in installed.items()}
         staying = [f"{name}=={version}" for name, version in installed.items()]
-        pins = await self.resolve(way, [_WANTED], staying, [], has)
+        pins = await self.resolve(options, [_WANTED], staying, [], has)
         lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
-        await self._step(way, NoneType, "build", _PACKAGES, lines, [], None, True)
+        await self._step(options, NoneType, "build", _PACKAGES, lines, [], None, True)
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        return await perform_for(self._interpreter, self._folder, way, shape, step, arguments)
+        return await perform_for(self._interpreter, self._folder, options, shape, step, arguments)
 
 
 def _kind_of(interpreter: Interpreter, index_url: str | None) -> str:
@@ -125,8 +127,8 @@ def _kind_of(interpreter: Interpreter, index_url: str | None) -> str:
     return hashlib.sha256(repr(kind).encode()).hexdigest()
 
 
-def _concerned(packages: Path) -> set[str]:
-    """Those that a supply has, and those that it counts on."""
+def _names_involved(packages: Path) -> set[str]:
+    """The packages that an overlay has, and those that it depends on."""
     names = set[str]()
     for one in distributions(path=[str(packages)]):
         described = Distribution(version=one.version, requires=one.requires or [], extras=[])

@@ -14,6 +14,8 @@ _SCOPES_SIGNALS = 6
 
 
 class Landlock:
+    """Builds the command line that confines a command with Landlock and seccomp."""
+
     has_proxy = False
     is_best = False
     can_mask = False
@@ -38,13 +40,7 @@ class Landlock:
         grants += [f"read:{path}" for path in _READ]
         grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]
         network = "open" if view.open_network else "closed"
-        confined = [
-            *plan.script("launch.landlock"),
-            network,
-            *grants,
-            "share:/dev/shm",
-            "--",
-            *command,
-        ]
-        # The keeper stays outside, and so out of the command's reach.
-        return plan.kept(confined)
+        grants.append("share:/dev/shm")
+        confined = [*plan.script("launch.landlock"), network, *grants, "--", *command]
+        # The supervisor stays outside, and so out of the command's reach.
+        return plan.supervised(confined)

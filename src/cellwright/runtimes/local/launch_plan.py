@@ -20,7 +20,7 @@ LEASE = "lease"
 SCRIPTS = "in"
 PROXY = f"{SCRIPTS}/proxy"
 # On the sandbox's own loopback, below the ports that are handed out at random.
-RELAY_PORT = 31280
+PROXY_PORT = 31280
 
 
 def new_run_folder(home: Path) -> Path:
@@ -32,8 +32,10 @@ def new_run_folder(home: Path) -> Path:
 
 @dataclass
 class LaunchPlan:
+    """Builds one process's command line, and holds the descriptors that it inherits."""
+
     run_folder: Path
-    # For the keeper, so never one that code could have changed.
+    # For the supervisor, so never one that code could have changed.
     python: str
     working_folder: Path
     environment: dict[str, str]
@@ -48,7 +50,7 @@ class LaunchPlan:
     def scripts(self) -> Path:
         return self.run_folder / SCRIPTS
 
-    def hand_over(self, descriptor: int) -> int:
+    def inherit(self, descriptor: int) -> int:
         self.descriptors.append(descriptor)
         return descriptor
 
@@ -56,7 +58,7 @@ class LaunchPlan:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(os.fspath(self.run_folder / name))
             listener.listen()
-            return self.hand_over(listener.detach())
+            return self.inherit(listener.detach())
 
     def write_guest(self, module: str) -> str:
         path = self.scripts / f"{module.rpartition('.')[2]}.py"
@@ -74,18 +76,18 @@ class LaunchPlan:
         exporting = ["/bin/sh", "-c", 'export "$0" && exec "$@"']
         return [*(word for pair in pairs for word in (*exporting, pair)), *command]
 
-    def kept(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
-        """The command under a keeper, with its limits and its relay."""
-        limits = (self.file_bytes or 0, most_tasks, RELAY_PORT if self.has_proxy else 0)
+    def supervised(self, command: Sequence[str], most_tasks: int = 0) -> list[str]:
+        """The command under a supervisor, with its limits and its forwarder to the proxy."""
+        limits = (self.file_bytes or 0, most_tasks, PROXY_PORT if self.has_proxy else 0)
         arguments = (*limits, self.listen(LEASE), self.grace)
         return [*self.script("launch.entry"), *map(str, arguments), *command]
 
-    def watched(self, command: Sequence[str], terms: Mapping[str, object]) -> list[str]:
+    def watched(self, command: Sequence[str], options: Mapping[str, object]) -> list[str]:
         """The whole command line under a watcher, which stays outside any sandbox."""
-        terms_file = self.run_folder / "watcher.json"
-        terms_file.write_text(json.dumps(dict(terms)))
+        options_file = self.run_folder / "watcher.json"
+        options_file.write_text(json.dumps(dict(options)))
         ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
-        return [*ours, self.write_guest("watcher.watcher_main"), str(terms_file), *command]
+        return [*ours, self.write_guest("watcher.watcher_main"), str(options_file), *command]
 
     def close(self) -> None:
         while self.descriptors:

@@ -14,7 +14,7 @@ from cellwright.runtimes.api.python import PythonTrust
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
-from cellwright.runtimes.local.launch_plan import RELAY_PORT
+from cellwright.runtimes.local.launch_plan import PROXY_PORT
 from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.pythons import BYTECODE, PreparedPython
 from cellwright.runtimes.support.sockets import socket_folder
@@ -24,6 +24,8 @@ USUAL_LOCALE = "C.UTF-8"
 
 
 class SandboxLayout:
+    """Works out a launch's folders, environment variables and view."""
+
     def __init__(
         self,
         folder: Folder,
@@ -45,7 +47,7 @@ class SandboxLayout:
         # A clean run leaves nothing for the next.
         self._bytecode = None if state.name == CLEAN_FOLDER else state / BYTECODE
 
-    def furnish(self, python: PreparedPython) -> None:
+    def make_folders(self, python: PreparedPython) -> None:
         is_new = not os.path.lexists(self._home)
         folders = self._files, self._home, self._temporary, self._packages
         for folder in (*folders, *self._own_bytecode(python)):
@@ -95,7 +97,7 @@ class SandboxLayout:
     def view(self, python: PreparedPython, launch: Launch) -> SandboxView:
         interpreter, root = python.interpreter, launch.trust.root
         view = SandboxView(interpreter, launch.confinement.open_network)
-        # The keeper of an interpreter that code could have changed runs on ours.
+        # The supervisor of an interpreter that code could have changed runs on ours.
         added = [*python.additions, *own_interpreter().installation * interpreter.is_in_project]
         view.show_if_absent(added)
         view.show([self._folder.top, self._home, self._temporary], "write")
@@ -147,4 +149,4 @@ def network_variables(has_proxy: bool) -> dict[str, str]:
     if not has_proxy:
         return {"CELLWRIGHT_NETWORK": "closed"}
     names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-    return {"CELLWRIGHT_NETWORK": "proxy", **dict.fromkeys(names, f"http://127.0.0.1:{RELAY_PORT}")}
+    return {"CELLWRIGHT_NETWORK": "proxy", **dict.fromkeys(names, f"http://127.0.0.1:{PROXY_PORT}")}

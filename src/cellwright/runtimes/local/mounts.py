@@ -13,6 +13,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.local.interpreter import Interpreter
+from cellwright.runtimes.support.python_locations import steps_to
 
 Access = Literal["read", "write", "hidden"]
 
@@ -26,7 +27,6 @@ _SETTINGS = (
     *("fonts", "matplotlibrc", "python3*", "java*", "R", "OpenCL"),
 )
 _NAME_SERVICE = ("resolv.conf", "hosts", "nsswitch.conf", "gai.conf")
-_MOST_LINKS = 40
 
 
 def gpu_devices() -> list[str]:
@@ -99,7 +99,7 @@ class SandboxView:
             if access == "hidden" or (access == "read" and self.around(path) == "write")
         ]
 
-    def watcher_terms(self, is_enforced: bool) -> dict[str, object]:
+    def watcher_options(self, is_enforced: bool) -> dict[str, object]:
         shown = [str(path) for path, access in self.rules.items() if access != "hidden"]
         hidden = [path for path, access in self.rules.items() if access == "hidden"]
         # The workspace's own folders may lie in a hidden one.
@@ -123,15 +123,8 @@ class SandboxView:
         return [link for link in self.links if self.around(link) == "write"]
 
     def _resolve(self, path: Path) -> Path:
-        resolved, ahead, followed = Path("/"), list(reversed(path.parts)), 0
-        while ahead:
-            step = Path(os.path.normpath(resolved / ahead.pop()))
-            if followed < _MOST_LINKS and step.is_symlink():
-                self.links[step] = os.readlink(step)
-                ahead += reversed(Path(self.links[step]).parts)
-                followed += 1
-            else:
-                resolved = step
+        *links, resolved = steps_to(path)
+        self.links |= {link: os.readlink(link) for link in links}
         return resolved
 
 

@@ -1,4 +1,4 @@
-"""Installs into a workspace's layer, from the host."""
+"""Installs packages into a local workspace's layer."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class LocalPackages(Layer):
-    """It runs the interpreter on the host."""
+    """A layer whose installs run the interpreter on the host."""
 
     python_options: tuple[str, ...] = ("-I",)
 
@@ -30,19 +30,19 @@ class LocalPackages(Layer):
         self.path = str(layers / "current")
 
     @property
-    def stamp(self) -> object:
+    def version(self) -> object:
         return current_generation(self._layers)
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        interpreter = way.python or await self._base.ensure(way.progress, way.variables)
+        interpreter = options.python or await self._base.ensure(options.progress, options.variables)
         python = [interpreter, *self.python_options]
-        return await perform_here(self._layers, python, way, shape, step, arguments)
+        return await perform_here(self._layers, python, options, shape, step, arguments)
 
 
 class SandboxedPackages(LocalPackages):
-    """Any environment but the base may load what code has written, so only the sandbox runs it."""
+    """Runs any interpreter but the base in the sandbox, as it may load what code has written."""
 
     def __init__(
         self,
@@ -55,16 +55,16 @@ class SandboxedPackages(LocalPackages):
         self._ask = ask
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
-        launch = way.launch
+        launch = options.launch
         if launch is None or launch.python is None:
-            return await super()._perform(way, shape, step, *arguments)
-        if step == "survey":
+            return await super()._perform(options, shape, step, *arguments)
+        if step == "list_packages":
             script, generation = map(str, arguments)
-            said = await self._ask(launch, way.progress, script, str(self._layers / generation))
+            said = await self._ask(launch, options.progress, script, str(self._layers / generation))
             try:
-                found = {**json.loads(said), "generation": self.stamp}
+                found = {**json.loads(said), "generation": self.version}
                 return TypeAdapter(shape).validate_python(found)
             except (ValueError, TypeError):
                 raise Refusal(
@@ -73,13 +73,13 @@ class SandboxedPackages(LocalPackages):
         interpreter = inspect(launch.python, launch.trust)
         if step == "build":
             arguments = (*arguments, interpreter.executable)
-        return await perform_for(interpreter, self._layers, way, shape, step, arguments)
+        return await perform_for(interpreter, self._layers, options, shape, step, arguments)
 
 
 async def perform_for(
     interpreter: Interpreter,
     layers: Path,
-    way: InstallOptions,
+    options: InstallOptions,
     shape: type[T],
     step: str,
     arguments: Sequence[object],
@@ -87,4 +87,4 @@ async def perform_for(
     """uv runs the Python that it is given, so it gets one that stands in for the interpreter."""
     foreign = () if interpreter.plain else ("--python-version", interpreter.version)
     python = [interpreter.plain or sys.executable]
-    return await perform_here(layers, python, way, shape, step, arguments, foreign)
+    return await perform_here(layers, python, options, shape, step, arguments, foreign)

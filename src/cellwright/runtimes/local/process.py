@@ -1,10 +1,11 @@
-"""Starting a process tree under a keeper (guest/launch/supervisor.py), and finding it again."""
+"""Starting a process tree under a supervisor (guest/launch/supervisor.py), and finding it again."""
 
 import asyncio
+import codecs
 import shutil
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -21,8 +22,23 @@ from cellwright.runtimes.worker.supervised import spawn, take_lease
 _REMOVAL_ATTEMPTS = 40
 
 
+class TextPipe(asyncio.Protocol):
+    """Reads a command's output as text."""
+
+    def __init__(self, on_output: Callable[[str], None]) -> None:
+        self._on_output = on_output
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def data_received(self, data: bytes) -> None:
+        self._on_output(self._decoder.decode(data))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set_result(None)
+
+
 class SupervisedProcess(Process):
-    """It has ended only once its output is read, and its run folder and cgroup are gone."""
+    """A local process tree. It has ended once its output is read and its run folder is gone."""
 
     is_metered = True
 

@@ -32,7 +32,7 @@ from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
 from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
-from cellwright.runtimes.local.process import SupervisedProcess, sweep
+from cellwright.runtimes.local.process import SupervisedProcess, TextPipe, sweep
 from cellwright.runtimes.local.project_mounts import guard_files
 from cellwright.runtimes.local.pythons import (
     BYTECODE,
@@ -42,19 +42,19 @@ from cellwright.runtimes.local.pythons import (
 )
 from cellwright.runtimes.local.sandbox import LocalSandbox
 from cellwright.runtimes.local.sandbox_selection import SandboxLevel, find_level
-from cellwright.runtimes.local.text_pipe import TextPipe
-from cellwright.runtimes.support.files import FolderFiles
-from cellwright.runtimes.support.subfolder_files import FilesBelow
+from cellwright.runtimes.support.files import FilesBelow, FolderFiles
 from cellwright.runtimes.worker.hardware import host_hardware
 
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
 _LOG_TAIL_BYTES = 4096
-_DEPOT = "cellwright-cache"
+_CACHE_STAGING = "cellwright-cache"
 _ANSWER_SECONDS = 60
 _LONGEST_ANSWER = 20_000_000
 
 
 class LocalProvider(Provider):
+    """Makes local machines, which share the base environment and the choice of a sandbox."""
+
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.base = BaseEnvironment(home)
@@ -78,7 +78,7 @@ class LocalProvider(Provider):
         return LocalMachine(request, handle, self)
 
     def spare_kernel_key(self, launch: Launch) -> object:
-        return self.pythons.readiness(launch)
+        return self.pythons.spare_kernel_key(launch)
 
     async def project_support(self, confinement: Confinement) -> ProjectSupport:
         level = await self.level(confinement)
@@ -94,6 +94,8 @@ class LocalProvider(Provider):
 
 
 class LocalMachine(Machine):
+    """Starts one workspace's kernels and commands, each in a sandbox and under a supervisor."""
+
     def __init__(
         self,
         request: MachineRequest,
@@ -110,15 +112,15 @@ class LocalMachine(Machine):
         self._in_project = request.in_place is not None
         self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
         policy = handle.get("policy")
-        self._quarters = SandboxLayout(self._folder, request, provider.home, base, policy)
+        self._layout = SandboxLayout(self._folder, request, provider.home, base, policy)
         self._variables = variables
         self._bytecode = BytecodeSharing(self._state / BYTECODE)
         super().__init__(handle, FolderFiles(self._folder))
         self.sandbox: LocalSandbox = LocalSandbox(
-            self._quarters, provider.level, self._bytecode, self._in_project
+            self._layout, provider.level, self._bytecode, self._in_project
         )
         layers = self._state / "packages"
-        self.packages: LocalPackages = SandboxedPackages(layers, base, self._ask_as_kernel)
+        self.packages: LocalPackages = SandboxedPackages(layers, base, self._run_as_kernel)
 
     @property
     def location(self) -> str:
@@ -212,7 +214,9 @@ class LocalMachine(Machine):
 
     def cache(self) -> CacheStaging:
         temporary = FolderFiles(Folder(self._state / "tmp", "the workspace's temporary folder"))
-        return CacheStaging(str(self._state / "tmp" / _DEPOT), FilesBelow(temporary, _DEPOT))
+        return CacheStaging(
+            str(self._state / "tmp" / _CACHE_STAGING), FilesBelow(temporary, _CACHE_STAGING)
+        )
 
     @property
     def _start_log(self) -> Path:
@@ -241,7 +245,7 @@ class LocalMachine(Machine):
             return await pythons.find_for_kernel(launch, progress, partial(self._ask, launch))
         return await pythons.find(launch, progress)
 
-    async def _ask_as_kernel(
+    async def _run_as_kernel(
         self, launch: Launch, progress: Progress, script: str, argument: str
     ) -> str:
         python = await self._python(launch, progress, for_kernel=True)
@@ -272,8 +276,8 @@ class LocalMachine(Machine):
         self, python: PreparedPython, launch: Launch
     ) -> tuple[SandboxLevel, SandboxView]:
         level = await self._provider.level(launch.confinement)
-        self._quarters.furnish(python)
-        view = self._quarters.view(python, launch)
+        self._layout.make_folders(python)
+        view = self._layout.view(python, launch)
         if level.sandbox is None:
             return level, view
         if level.sandbox.can_mask:
@@ -293,7 +297,7 @@ class LocalMachine(Machine):
         if self._variables:
             variables = {**launch.environment, **self._variables(interpreter.executable)}
         else:
-            variables = self._quarters.variables(python, launch, view if level.sandbox else None)
+            variables = self._layout.variables(python, launch, view if level.sandbox else None)
         working_folder = self._folder.top / self._folder.locate(launch.start_folder)
         plan = LaunchPlan(
             new_run_folder(self._provider.home),
@@ -334,10 +338,10 @@ class LocalMachine(Machine):
                 plan.environment |= network_variables(plan.has_proxy)
             command = level.sandbox.command(plan, view, command)
         else:
-            command = plan.kept(command)
+            command = plan.supervised(command)
         if self._is_watched and not level.watcher_failure:
-            terms = {
-                **view.watcher_terms(is_enforced=bool(level.sandbox)),
+            options = {
+                **view.watcher_options(is_enforced=bool(level.sandbox)),
                 "top": str(self._folder.top.resolve()),
                 "is_project": self._in_project,
                 "may_mount": not level.sandbox,
@@ -345,14 +349,14 @@ class LocalMachine(Machine):
                 "journal": launch.journal,
             }
             if launch.on_demand:
-                terms["on_demand"] = {
+                options["on_demand"] = {
                     "project": launch.on_demand[0],
                     "left_out": launch.on_demand[1],
                     "patterns": launch.files.rules.patterns,
                     "secrets": sorted(launch.files.secrets),
                     "folders": sorted(launch.files.folders),
                 }
-            command = plan.watched(command, terms)
+            command = plan.watched(command, options)
         return SupervisedProcess.start(plan, command, self.sandbox.egress, stdout, stderr)
 
 

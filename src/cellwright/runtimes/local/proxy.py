@@ -1,4 +1,4 @@
-"""The only way out of a closed sandbox: an HTTP proxy that asks the doorman each time."""
+"""The only way out of a closed sandbox: an HTTP proxy that asks the egress policy each time."""
 
 import asyncio
 import ipaddress
@@ -38,10 +38,12 @@ class _Refused(Exception):
 
 
 class Proxy:
+    """Serves one process tree, on a Unix socket in its run folder."""
+
     def __init__(self, path: Path, egress_policy: EgressPolicy) -> None:
-        self._doorman = egress_policy
+        self._egress_policy = egress_policy
         self._connections: set[asyncio.Task[None]] = set()
-        self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._slots = asyncio.Semaphore(_MOST_CONNECTIONS)
         path.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
@@ -55,12 +57,12 @@ class Proxy:
             task.cancel()
 
     async def _accept(self, listener: socket.socket) -> None:
-        while await self._room.acquire():
+        while await self._slots.acquire():
             try:
                 client, _ = await asyncio.get_running_loop().sock_accept(listener)
             except OSError:
                 # Out of descriptors, until some connection ends.
-                self._room.release()
+                self._slots.release()
                 await asyncio.sleep(1)
                 continue
             task = asyncio.create_task(self._serve(client))
@@ -69,13 +71,13 @@ class Proxy:
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._connections.remove(task)
-        self._room.release()
+        self._slots.release()
 
     async def _serve(self, connection: socket.socket) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=connection)
         with closing(writer), suppress(OSError, EOFError):
             try:
-                await self._carry(reader, writer)
+                await self._forward(reader, writer)
             except _Refused as refused:
                 writer.write(_response(refused))
                 writer.write_eof()
@@ -84,26 +86,26 @@ class Proxy:
                     while await reader.read(1 << 16):
                         pass
 
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             async with asyncio.timeout(_HEAD_SECONDS):
                 request = _parse(await reader.readuntil(b"\r\n\r\n"))
             host, port, onward = _route(request)
         except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError):
             raise _Refused(400, "Send CONNECT host:port, or a whole http:// URL.") from None
-        if reason := self._doorman.refusal_of(host, port):
+        if reason := self._egress_policy.refusal_of(host, port):
             if _is_for_an_index(request):
-                self._doorman.note_refused_index()
+                self._egress_policy.note_refused_index()
             raise _Refused(403, reason)
-        far_reader, far_writer = await self._connect(host, port)
-        with closing(far_writer):
+        remote_reader, remote_writer = await self._connect(host, port)
+        with closing(remote_writer):
             if onward:
-                far_writer.write(onward)
+                remote_writer.write(onward)
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            upload = asyncio.create_task(_pour(reader, far_writer))
+            upload = asyncio.create_task(_copy(reader, remote_writer))
             try:
-                await _pour(far_reader, writer)
+                await _copy(remote_reader, writer)
                 await asyncio.wait([upload], timeout=_HEAD_SECONDS)
             finally:
                 upload.cancel()
@@ -120,7 +122,7 @@ class Proxy:
         failures = []
         for address in sorted(addresses, key=lambda a: (bool(private_form(a)), ":" in a)):
             private = private_form(address)
-            if private and (reason := self._doorman.refusal_of_address(host, port, private)):
+            if private and (reason := self._egress_policy.refusal_of_address(host, port, private)):
                 failures.append(_Refused(403, reason))
                 continue
             try:
@@ -190,7 +192,7 @@ def _response(refused: _Refused) -> bytes:
     return f"{head}Content-Type: text/plain\r\nConnection: close\r\n\r\n".encode() + body
 
 
-async def _pour(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
     with suppress(OSError):
         while block := await source.read(1 << 18):
             sink.write(block)

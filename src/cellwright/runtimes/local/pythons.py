@@ -26,7 +26,7 @@ _HAS_KERNEL = "import importlib.util as u; print('found' * bool(u.find_spec('ipy
 
 @dataclass(frozen=True)
 class PreparedPython:
-    """Its three folders lie in our home, and are read-only to code."""
+    """An interpreter with three folders of ours, which lie in our home, read-only to code."""
 
     interpreter: Interpreter
     kernel_packages: Path | None = None
@@ -40,18 +40,20 @@ class PreparedPython:
 
 
 class PythonFinder:
+    """Finds the interpreter for a launch, and prepares what we add to it."""
+
     def __init__(self, home: Path, base: BaseEnvironment) -> None:
         self._folder = home / "environments"
         self._base = base
         self._kernel_packages = KernelPackages(home)
 
-    def readiness(self, launch: Launch) -> object:
-        """See EagerProvider."""
+    def spare_kernel_key(self, launch: Launch) -> object:
+        """None if something has to be fetched or built first. It changes with the interpreter."""
         if launch.python is None:
             return self._base.is_built or None
         interpreter = inspect(launch.python, launch.trust)
         installed = installed_in(interpreter)
-        if "ipykernel" not in installed and not self._supply_for(interpreter, launch):
+        if "ipykernel" not in installed and not self._overlay_for(interpreter, launch):
             return None
         return interpreter, [site.stat().st_mtime_ns for site in interpreter.sites]
 
@@ -63,7 +65,7 @@ class PythonFinder:
 
         def look(python: str, trust: PythonTrust) -> PreparedPython:
             interpreter = inspect(python, trust)
-            return self._with_additions(interpreter, self._supply_for(interpreter, launch))
+            return self._with_additions(interpreter, self._overlay_for(interpreter, launch))
 
         return await asyncio.to_thread(look, launch.python, launch.trust.for_thread())
 
@@ -81,14 +83,14 @@ class PythonFinder:
         # It may get its packages in a way that no file shows.
         if "ipykernel" in installed or await ask(python, _HAS_KERNEL) == "found":
             return python
-        way = InstallOptions(launch.python, progress, launch.variables, launch.index_url)
-        supplied = await self._kernel_packages.supply(python.interpreter, installed, way)
+        options = InstallOptions(launch.python, progress, launch.variables, launch.index_url)
+        supplied = await self._kernel_packages.supply(python.interpreter, installed, options)
         return self._with_additions(python.interpreter, supplied)
 
-    def _supply_for(self, interpreter: Interpreter, launch: Launch) -> Path | None:
+    def _overlay_for(self, interpreter: Interpreter, launch: Launch) -> Path | None:
         if "ipykernel" in (installed := installed_in(interpreter)):
             return None
-        return self._kernel_packages.fitting(interpreter, installed, launch.index_url)
+        return self._kernel_packages.find(interpreter, installed, launch.index_url)
 
     def _with_additions(
         self, interpreter: Interpreter, kernel_packages: Path | None
@@ -115,7 +117,7 @@ class PythonFinder:
 
 
 class BytecodeSharing:
-    """Has the modules that one workspace compiled be compiled again, for all others.
+    """Compiles the modules that one workspace has imported into a cache that all of them share.
 
     Its own bytecode is never passed on, as its code could have written anything there.
     """

@@ -10,7 +10,26 @@ from cellwright.runtimes.local.layout import SandboxLayout
 from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.pythons import BytecodeSharing
 from cellwright.runtimes.local.sandbox_selection import SandboxLevel
-from cellwright.runtimes.local.text_pipe import EgressSlot
+
+
+class EgressSlot(EgressPolicy):
+    """Refuses everything until it has a policy, which a spare kernel gets with its workspace."""
+
+    egress_policy: EgressPolicy | None = None
+
+    def refusal_of(self, host: str, port: int) -> str | None:
+        if self.egress_policy:
+            return self.egress_policy.refusal_of(host, port)
+        return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
+
+    def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
+        if self.egress_policy:
+            return self.egress_policy.refusal_of_address(host, port, address)
+        return self.refusal_of(host, port)
+
+    def note_refused_index(self) -> None:
+        if self.egress_policy:
+            self.egress_policy.note_refused_index()
 
 
 class LocalSandbox(Sandbox):

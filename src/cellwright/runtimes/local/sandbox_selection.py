@@ -1,4 +1,4 @@
-"""Finds the best sandbox that works here by trying to get out of each, and proves the watcher."""
+"""Finds the best sandbox that works here, by testing that each one holds and can be watched."""
 
 import errno
 import os
@@ -30,6 +30,8 @@ _SHORTAGES = (
 
 
 class SandboxBackend(Protocol):
+    """A way to confine a command: bubblewrap or Landlock."""
+
     description: str
     has_proxy: bool
     is_best: bool
@@ -40,11 +42,13 @@ class SandboxBackend(Protocol):
         """What the view would keep from code, and this sandbox cannot."""
 
     def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
-        """The whole command line, keeper included."""
+        """The whole command line, supervisor included."""
 
 
 @dataclass(frozen=True)
 class SandboxLevel:
+    """The backend that works here, if any, and why no better one does."""
+
     sandbox: SandboxBackend | None
     # Why there is no better one.
     failures: tuple[str, ...] = ()
@@ -76,7 +80,7 @@ def find_level(home: Path, wants_sandbox: bool = True) -> SandboxLevel:
 
 def _failure_of(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> str | None:
     try:
-        _prove(sandbox, home, is_watched)
+        _probe(sandbox, home, is_watched)
     except OSError as error:
         return _cause_of(error, home)
     except subprocess.TimeoutExpired:
@@ -88,12 +92,12 @@ def _cause_of(error: OSError, home: Path) -> str:
     if error.errno in _SHORTAGES:
         raise Refusal(
             "runtime_unavailable",
-            f"The sandbox cannot be set up in {home}: {error.strerror}. Mend that, then try again.",
+            f"The sandbox cannot be set up in {home}: {error.strerror}. Fix that, then try again.",
         ) from error
     return shorten(str(error), 200)
 
 
-def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None:
+def _probe(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None:
     interpreter = inspect(os.path.realpath(sys.executable))
     with ExitStack() as stack:
         run_folder = new_run_folder(home)
@@ -113,7 +117,7 @@ def _prove(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None
             str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER_PATH}end")
         )
         check = [*plan.script("launch.sandbox_probe"), *targets]
-        command = sandbox.command(plan, view, check) if sandbox else plan.kept(check)
+        command = sandbox.command(plan, view, check) if sandbox else plan.supervised(check)
         if is_watched:
             quiet = list(map(str, view.quiet))
             command = plan.watched(command, {"top": str(own), "quiet": quiet, "may_mount": False})

@@ -18,6 +18,8 @@ _RECORD = "record"
 
 @dataclass
 class UsageMeter:
+    """Reads CPU, memory and GPU use from the cgroup or psutil. It is saved in the run folder."""
+
     pid: int
     # Seconds after boot. With it, a later process that gets the same id is not taken for this one.
     started: float

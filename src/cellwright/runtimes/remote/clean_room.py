@@ -5,7 +5,7 @@ from types import NoneType
 from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.remote.rpc import Rpc
-from cellwright.runtimes.support.subfolder_files import FilesBelow
+from cellwright.runtimes.support.files import FilesBelow
 
 
 class RemoteCleanRoom(CleanRoom):
@@ -13,7 +13,7 @@ class RemoteCleanRoom(CleanRoom):
 
     def __init__(self, rpc: Rpc, files: Files, place: str) -> None:
         self._rpc = rpc
-        self.place = place
+        self.path = place
         self.files = FilesBelow(files, f"{place}/files")
 
     async def empty(self) -> None:

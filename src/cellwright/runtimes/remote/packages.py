@@ -23,7 +23,7 @@ class RemotePackages(Layer):
         self.path = path
 
     @property
-    def stamp(self) -> object:
+    def version(self) -> object:
         """A new machine always has a new worker."""
         return self._workers_seen
 
@@ -37,12 +37,12 @@ class RemotePackages(Layer):
         await self._rpc.call(NoneType, "packages.cleanup")
 
     async def _perform(
-        self, way: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
     ) -> T:
         worker, key = await self._rpc.current(), secrets.token_hex(8)
         try:
             return await worker.call(
-                shape, "packages.perform", key, self.path, way.index_url, step, arguments
+                shape, "packages.perform", key, self.path, options.index_url, step, arguments
             )
         except asyncio.CancelledError:
             in_background(_stop(worker, key))

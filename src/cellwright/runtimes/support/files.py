@@ -1,7 +1,9 @@
-"""The Files seam over a folder on this machine."""
+"""`Files` for a folder on this machine, and for a subfolder on any machine."""
 
 import asyncio
+import posixpath
 from collections.abc import AsyncGenerator, AsyncIterable
+from dataclasses import replace
 
 from cellwright.folder import Entry, Folder
 from cellwright.runtimes.api.files import Files
@@ -10,6 +12,8 @@ _CHUNK_BYTES = 1 << 20
 
 
 class FolderFiles(Files):
+    """Reads and writes in a thread, so that a large file holds up nothing else."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
@@ -39,3 +43,35 @@ class FolderFiles(Files):
 
     async def remove(self, path: str) -> None:
         self._folder.remove(path)
+
+
+class FilesBelow(Files):
+    """One subfolder of another `Files`, with paths relative to it."""
+
+    def __init__(self, files: Files, top: str) -> None:
+        self._files = files
+        self._top = top
+
+    def _shown(self, entry: Entry) -> Entry:
+        return replace(entry, path=posixpath.relpath(entry.path, self._top))
+
+    async def locate(self, path: str) -> str:
+        return posixpath.relpath(await self._files.locate(f"{self._top}/{path}"), self._top)
+
+    async def find(self, path: str) -> Entry | None:
+        entry = await self._files.find(f"{self._top}/{path}")
+        return entry and self._shown(entry)
+
+    async def entries(self, path: str) -> list[Entry]:
+        return list(map(self._shown, await self._files.entries(f"{self._top}/{path}")))
+
+    def read(self, path: str) -> AsyncGenerator[bytes, None]:
+        return self._files.read(f"{self._top}/{path}")
+
+    async def write(
+        self, path: str, content: AsyncIterable[bytes], mode: int | None = None
+    ) -> Entry:
+        return self._shown(await self._files.write(f"{self._top}/{path}", content, mode))
+
+    async def remove(self, path: str) -> None:
+        await self._files.remove(f"{self._top}/{path}")

@@ -19,14 +19,14 @@ T = TypeVar("T")
 async def perform_here(
     layers: Path,
     python: list[str],
-    way: InstallOptions,
+    options: InstallOptions,
     shape: type[T],
     step: str,
     arguments: Sequence[object],
     foreign: Sequence[str] = (),
 ) -> T:
-    variables = environment_of(way.variables)
-    installer = Installer(layers, python, find_uv_bin(), variables, way.index_url, foreign)
+    variables = environment_of(options.variables)
+    installer = Installer(layers, python, find_uv_bin(), variables, options.index_url, foreign)
     work = asyncio.create_task(asyncio.to_thread(getattr(installer, step), *arguments))
     try:
         return TypeAdapter(shape).validate_python(await asyncio.shield(work))

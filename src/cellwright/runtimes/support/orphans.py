@@ -15,7 +15,7 @@ from cellwright.runtimes.support.sockets import socket_folder
 
 
 def end_orphans(home: Path, known: Sequence[Handle]) -> None:
-    """For a daemon that has started no process yet. guest/launch/supervisor.py takes the order."""
+    """For a daemon that has started no process yet. guest/launch/supervisor.py obeys the `K`."""
     named = json.dumps(known)
     for lease in socket_folder(home).glob("*/lease"):
         if lease.parent.name not in named:

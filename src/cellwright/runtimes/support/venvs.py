@@ -11,19 +11,19 @@ from cellwright.folder import remove_tree
 from cellwright.runtimes.api.launch import Progress
 from cellwright.text import shorten
 
-_CLIENTS_OWN = (
+_PER_CLIENT = (
     *("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     "PYTHONPATH",
 )
 
 
 class StepFailed(Exception):
-    """Its text is the last that the program said."""
+    """A step of making an environment failed. Its text is the last that the program said."""
 
 
 def environment_of(clients: Mapping[str, str]) -> dict[str, str]:
     """The daemon has the proxy of whichever client started it, which need not be this one."""
-    ours = {name: value for name, value in os.environ.items() if name.upper() not in _CLIENTS_OWN}
+    ours = {name: value for name, value in os.environ.items() if name.upper() not in _PER_CLIENT}
     return {**ours, **clients}
 
 

@@ -85,7 +85,7 @@ class Installer:
             if self._process and self._process.returncode is None:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def survey(self, script: str, generation: str) -> dict[str, Any]:
+    def list_packages(self, script: str, generation: str) -> dict[str, Any]:
         stdout = self._run([*self._python, "-c", script, str(self._folder / generation)])[0]
         found = json.loads(stdout.splitlines()[-1])
         return {**found, "generation": current_generation(self._folder)}
