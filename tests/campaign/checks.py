@@ -139,8 +139,8 @@ class Checks:
         # The daemon may have one spare kernel, in a folder that no workspace has ever had.
         taken = {manifest["folder"] for manifest in stage.manifests()}
         children = [pid for pid in strays if daemon and unexplained[pid] == daemon.pid]
-        spares = [pid for pid in children if set(_SPARES_FOLDER.findall(commands[pid])) - taken]
-        for pid in set(strays) - set(spares[:1]):
+        extra = [pid for pid in children if set(_SPARES_FOLDER.findall(commands[pid])) - taken]
+        for pid in set(strays) - set(extra[:1]):
             yield f"Process {pid} belongs to nothing: {commands[pid][-400:]}"
 
     def no_vm_or_pod_has_leaked(self):

@@ -51,7 +51,7 @@ def change(document, action):
     return result
 
 
-def take_in(document, base, cells):
+def store_content(document, base, cells):
     content = notebook_json([code_cell(source, cell_id) for cell_id, source in cells]).encode()
     file = ipynb.parse(content, "n.ipynb")
     return change(document, lambda draft: merge(draft, base, file, lambda: uuid.uuid4().hex))
@@ -85,12 +85,12 @@ def test_order_survives_more_inserts_in_one_gap_than_a_float_has_digits():
 def test_a_merge_keeps_their_changes_and_loses_none_of_ours_in_silence(our_steps, their_steps):
     start = [(f"s{n}", f"s{n}") for n in range(4)]
     document, ours, theirs = Document(Header({})), list(start), list(start)
-    base = take_in(document, MergeBase(), start).base
+    base = store_content(document, MergeBase(), start).base
     edits = list(play(ours, our_steps, "ours"))
     change(document, lambda draft: [apply_edit(draft, edit) for edit in edits])
     list(play(theirs, their_steps, "theirs"))
 
-    conflicts = take_in(document, base, theirs).conflicts
+    conflicts = store_content(document, base, theirs).conflicts
 
     merged = contents(document)
     assert set(theirs) - set(start) <= set(merged)

@@ -19,33 +19,35 @@ class TakenOver(Refusal):
 
 
 class Journal:
+    """Commits a workspace's changes with their events, and derives its status."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store = store
         self.manifest = manifest
         self.id = manifest.id
-        self._overdue: list[Callable[[], None]] = []
+        self._deferred: list[Callable[[], None]] = []
         # The numbers of the runs that wait for a person.
         self.waiting_runs: set[int] = set()
 
     def write_or_defer(self, write: Callable[[], None]) -> None:
         """For what has happened whether or not the store has room. No change overtakes it."""
-        self._overdue.append(write)
+        self._deferred.append(write)
         with suppress(Refusal):
-            self.write_overdue()
+            self.write_deferred()
 
-    def write_overdue(self) -> None:
+    def write_deferred(self) -> None:
         # Taken aside, since each of them opens a transaction, which comes here first.
-        writes, self._overdue = self._overdue, []
+        writes, self._deferred = self._deferred, []
         for done, write in enumerate(writes):
             try:
                 write()
             except Refusal:
-                self._overdue[:0] = writes[done:]
+                self._deferred[:0] = writes[done:]
                 raise
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
-        self.write_overdue()
+        self.write_deferred()
         with self.store.transaction(durable):
             yield
             self.store.save_manifest(self.manifest)
@@ -103,7 +105,7 @@ class Journal:
 
     def take_news(self, caller: Caller) -> list[Event]:
         with suppress(Refusal):
-            self.write_overdue()
+            self.write_deferred()
         events = self._by_others(caller, caller.told[self.id])
         is_newcomer = caller.told[self.id] < caller.joined.get(self.id, 0)
         latest = self.store.events.latest_id(self.id)

@@ -20,7 +20,7 @@ class Gauge:
 
 
 def gauges_of(workspace: Workspace, caller: Caller) -> list[Gauge]:
-    return [_gauge(usage) for usage in workspace.budget.standings(caller)]
+    return [_gauge(usage) for usage in workspace.budget.usages(caller)]
 
 
 def guarantees_of(workspace: Workspace) -> Mapping[Guarantee, str]:

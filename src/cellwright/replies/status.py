@@ -72,7 +72,7 @@ def workspace_status(
     page: str | None,
 ) -> Reply:
     manifest, machine = workspace.manifest, workspace.machine
-    policy, usages = caller.policy, workspace.budget.standings(caller)
+    policy, usages = caller.policy, workspace.budget.usages(caller)
     waiting = [a for a in workspace.approvals.pending() if a.workspace == manifest.id]
     task = f", task {manifest.task}" if manifest.task else ""
     levels: dict[str, list[str]] = {}
@@ -120,7 +120,7 @@ def _confinement(workspace: Workspace, caller: Caller) -> list[str]:
     if not machine.gives(Guarantee.NETWORK_ISOLATION):
         network = "open"
     sandbox = [f"Sandbox: {machine.sandbox.description}"] if machine.sandbox else []
-    if (failure := workspace.kernel.watcher_failure) is not None and workspace.machine.far:
+    if (failure := workspace.kernel.watcher_failure) is not None and workspace.machine.remote:
         watcher = f"none, as {shorten(failure, 200)}; the folder is compared" if failure else "on"
         sandbox.append(f"File watcher: {watcher}")
     return [*sandbox, f"Network: {network}"]

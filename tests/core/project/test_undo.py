@@ -43,7 +43,7 @@ SHELL = (
 )
 
 
-def furnish(site):
+def prepare_machine(site):
     for name in ("a", "b", "c.txt", "d/a", "d/e/f", "g/h"):
         site.write(name, f"the person's {name}\n")
     (site.root / "b").chmod(0o755)
@@ -69,7 +69,7 @@ def random_call(chance, has_hard_links):
 @pytest.mark.parametrize("kind", ["bubblewrap", "Landlock as a user", UNWATCHED])
 def test_random_changes_are_undone_byte_for_byte(site_on, kind):
     site = site_on(kind)
-    furnish(site)
+    prepare_machine(site)
     if kind == UNWATCHED:
         (site.root / "twin").unlink()
     agent = site.agent()

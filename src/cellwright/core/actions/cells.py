@@ -116,7 +116,7 @@ async def _run_in_kernel(
 
 
 async def _prepare(workspace: Workspace, job: Job, plan: ImportPlan | None) -> None:
-    await preparation.furnish(workspace, job)
+    await preparation.prepare_machine(workspace, job)
     if plan:
         await workspace.importer.carry_out(plan, job)
     await workspace.originals.follow(job)

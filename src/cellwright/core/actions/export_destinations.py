@@ -151,7 +151,9 @@ class Saver:
         """None if it is the same as the new one."""
         caller, artifacts = self._caller, self._artifacts
         async with aclosing(chunks):
-            content = await artifacts.take_in(with_progress(chunks, job, f"keeping {name}", size))
+            content = await artifacts.store_content(
+                with_progress(chunks, job, f"keeping {name}", size)
+            )
         if content.sha256 == new.sha256:
             return None
         stated = artifacts.class_at(caller, name, caller.policy.data.class_of(name))

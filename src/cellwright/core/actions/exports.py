@@ -130,7 +130,9 @@ async def _pack(
     # A copy of a secret file stays one.
     source = source if source and file_rules(caller).is_secret(source) else None
     async with aclosing(files.read(path)) as chunks:
-        content = await artifacts.take_in(with_progress(chunks, job, f"reading {path}", entry.size))
+        content = await artifacts.store_content(
+            with_progress(chunks, job, f"reading {path}", entry.size)
+        )
     if await files.find(path) != entry:
         artifacts.discard_unrecorded([content])
         raise Refusal(

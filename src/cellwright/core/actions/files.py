@@ -316,7 +316,7 @@ async def run_shell(
             cleaned = workspace.redactor.redact(text)
             (job.recorder.write if job.recorder else early.append)(cleaned)
 
-        await job.unless_stopped(preparation.furnish(workspace, job))
+        await job.unless_stopped(preparation.prepare_machine(workspace, job))
         journal_name = await workspace.changes.begin_code(job)
         launch = replace(workspace.launcher.launch_for(caller, "."), journal=journal_name)
         process = await job.unless_stopped(

@@ -26,7 +26,7 @@ async def start_install(
 ) -> Run:
     async def install(job: Job) -> RunStatus:
         try:
-            await job.unless_stopped(preparation.furnish(workspace, job))
+            await job.unless_stopped(preparation.prepare_machine(workspace, job))
             replaced = await workspace.packages.install(job, requirements, False, job.stop)
         except Refusal as refusal:
             return job.refused(refusal)

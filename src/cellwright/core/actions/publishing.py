@@ -134,7 +134,7 @@ async def _clear_for_export(
     artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
     for file in proof.outputs:
         job.set_phase(f"registering {file.path}")
-        contents.append(await artifacts.take_in(file.content))
+        contents.append(await artifacts.store_content(file.content))
         workspace.data_classes.require_safe(caller, file.path, contents[-1])
     rules.require_room(caller, manifest, contents, "a bundle")
     files = {file.path: file.sha256 for file in proof.outputs}

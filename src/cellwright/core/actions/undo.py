@@ -24,7 +24,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     """It also works once the workspace is closed, or has expired."""
     workspace.permissions.require_granted(caller, "file.write")
     require_runtime_allowed(caller, workspace)
-    await workspace.take_in_changes_to_files()
+    await workspace.store_file_changes()
     target = _run_to_undo(workspace, run_id)
     restoration = _restoration(workspace, target)
     paths = tuple(await asyncio.to_thread(restoration.check))
@@ -60,7 +60,7 @@ async def undo_for_command(
     """`cellwright undo`, which need not name the workspace. It waits for the outcome."""
     core = command.core
     for behind in filter(core.has_journals, core.index.owned(command.caller)):
-        await (await core.load(behind)).take_in_changes_to_files()
+        await (await core.load(behind)).store_file_changes()
     manifest = command.named(name, subject) if name else _implied_workspace(command, run_id)
     workspace = await core.load(manifest)
     return manifest, await require_success(workspace, await undo(command.caller, workspace, run_id))

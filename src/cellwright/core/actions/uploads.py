@@ -116,7 +116,7 @@ async def ask_for_upload(
             job.upload = None
             upload.end()
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
-        await job.unless_stopped(preparation.furnish(workspace, job))
+        await job.unless_stopped(preparation.prepare_machine(workspace, job))
         plan = ImportPlan([Transfer(artifact, target)])
         await job.unless_stopped(workspace.importer.carry_out(plan, job))
         return "ok"

@@ -170,7 +170,7 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) 
 
 def _start_import(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
     async def copy(job: Job) -> RunStatus:
-        await job.unless_stopped(preparation.furnish(workspace, job))
+        await job.unless_stopped(preparation.prepare_machine(workspace, job))
         await job.unless_stopped(workspace.importer.carry_out(plan, job))
         return "ok"
 

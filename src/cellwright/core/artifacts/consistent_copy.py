@@ -1,4 +1,4 @@
-"""Copies one whole version of a project's file into the registry, while others may write it."""
+"""Copies a consistent version of a project's file into the registry, while others may write it."""
 
 import asyncio
 import fcntl

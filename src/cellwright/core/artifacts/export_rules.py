@@ -1,4 +1,4 @@
-"""The policy's say on what may leave, by an export, a bundle or a download."""
+"""What the policy lets leave, by an export, a bundle or a download."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,6 +17,8 @@ from cellwright.text import size
 
 
 class ExportRules:
+    """Refuses an export by its size, data class or content, or asks a person."""
+
     def __init__(self, store: Store, artifacts: Artifacts, permissions: Permissions) -> None:
         self._rows = store.artifacts
         self._artifacts = artifacts
@@ -92,8 +94,10 @@ class ExportRules:
     ) -> None:
         """One approval answers for the grant, the class and the missing proof together."""
         self.require_class_may_leave(caller, manifest, data_class, need.what)
-        why = [f"{data_class} data"] * (caller.policy.data.rule_for(data_class).export != "allowed")
-        why += ["not proved by publish_notebook"] * (is_unproved and caller.policy.is_strict)
+        is_restricted = caller.policy.data.rule_for(data_class).export != "allowed"
+        why = [f"{data_class} data"] if is_restricted else []
+        if is_unproved and caller.policy.is_strict:
+            why.append("not proved by publish_notebook")
         if why:
             details = {**need.details, "data_class": data_class}
             what = f"{need.what} ({'; '.join(why)})"

@@ -87,7 +87,8 @@ class Inputs:
         is_followed = any(is_within(path, target) for target, _ in manifest.followed)
         if path in self.by_path:
             with self._journal.transaction():
-                manifest.unfollowed += [path] * (is_followed and not manifest.in_place)
+                if is_followed and not manifest.in_place:
+                    manifest.unfollowed.append(path)
                 self.drop(path)
 
     def drop(self, path: str) -> None:

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from cellwright import limits
 from cellwright.errors import ErrorCode, Refusal
+from cellwright.redaction import Redactor
 from cellwright.settings import Settings
 from cellwright.text import duration, shorten, some
 
@@ -36,6 +37,8 @@ _FAILURES: dict[str, tuple[ErrorCode, str]] = {
 
 @dataclass(frozen=True)
 class StoredObject:
+    """An object, or a folder of objects, in a named store."""
+
     settings: Settings = field(repr=False, compare=False)
     store: str
     key: str
@@ -99,7 +102,7 @@ def _check_key(key: str, shown: str) -> None:
 
 
 class Gateway:
-    """One worker process, started by the first request, for one request at a time."""
+    """A worker process that serves one request at a time. The first request starts it."""
 
     def __init__(self) -> None:
         self._worker: asyncio.subprocess.Process | None = None
@@ -138,12 +141,12 @@ class Gateway:
             raise Refusal("runtime_unavailable", f"{place.uri} changed on the way. Try again.")
 
     async def write(self, place: StoredObject, file: Path, size: int) -> None:
-        patience = size / _SLOWEST_BYTES_PER_SECOND
-        async for _ in self._ask(place, "write", patience, file=str(file), size=size):
+        extra_seconds = size / _SLOWEST_BYTES_PER_SECOND
+        async for _ in self._ask(place, "write", extra_seconds, file=str(file), size=size):
             pass
 
     async def _ask(
-        self, place: StoredObject, op: str, patience: float = 0, **more: object
+        self, place: StoredObject, op: str, extra_seconds: float = 0, **more: object
     ) -> AsyncGenerator[dict[str, Any], None]:
         settings = place.settings
         url, options = _parsed(settings.stores[place.store])
@@ -155,7 +158,7 @@ class Gateway:
         worker.stdin.write(json.dumps(request).encode() + b"\n")
         try:
             while True:
-                async with asyncio.timeout(settings.remote_timeout + patience):
+                async with asyncio.timeout(settings.remote_timeout + extra_seconds):
                     answer = json.loads(await worker.stdout.readuntil())
                     answer["content"] = await worker.stdout.readexactly(answer.get("bytes", 0))
                 if "done" in answer or "error" in answer:
@@ -165,7 +168,7 @@ class Gateway:
             await self.aclose()
             if not isinstance(error, TimeoutError | asyncio.IncompleteReadError):
                 raise
-            late = f"no answer in {duration(settings.remote_timeout + patience)}"
+            late = f"no answer in {duration(settings.remote_timeout + extra_seconds)}"
             cause = late if isinstance(error, TimeoutError) else "its driver stopped"
             answer = {"error": "Broken off", "message": cause}
         if "error" in answer:
@@ -190,8 +193,7 @@ async def _start_worker(settings: Settings) -> asyncio.subprocess.Process:
 
 
 def _refusal(place: StoredObject, kind: str, message: str) -> Refusal:
-    for secret in sorted(secrets_of(place.settings), key=len, reverse=True):
-        message = message.replace(secret, "[secret]")
+    message = Redactor(secrets_of(place.settings), "[secret]").redact(message)
     # A URL may be a signed one, and the store's address is the operator's business.
     message = shorten(re.sub(r"\w+://\S+", "[its address]", message), 300).rstrip(".")
     other: tuple[ErrorCode, str] = (

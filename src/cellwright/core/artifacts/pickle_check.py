@@ -1,4 +1,4 @@
-"""Says in words why a file is unsafe to load, if it is."""
+"""Runs the pickle scan on a file, and words its warning."""
 
 import asyncio
 import json
@@ -46,5 +46,6 @@ async def warning_for(file: Path, head: bytes) -> str | None:
     if dangerous:
         scan = f"The scan found dangerous imports: {some(sorted(dangerous), 5)}."
     else:
-        scan = f"The scan found no known dangerous import{', but could not read it all' * unread}."
+        gap = ", but could not read it all" if unread else ""
+        scan = f"The scan found no known dangerous import{gap}."
     return f"{_DANGER} {scan} {_INSTEAD}"

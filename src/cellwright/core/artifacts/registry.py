@@ -52,6 +52,8 @@ def secret_source(artifact: Artifact, rules: FileRules) -> str | None:
 
 
 class Artifacts:
+    """The artifact registry: versions of files, their data classes, and published bundles."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rows = store.artifacts
@@ -91,13 +93,13 @@ class Artifacts:
         return [a for a in self._rows.with_content(caller.subject, sha256) if _may_see(caller, a)]
 
     def content(self, artifact: Artifact) -> Path:
-        """To be read or copied. Only sharing.py may link to it."""
+        """To be read or copied. Only shared_copies.py may link to it."""
         return self._contents.path(artifact.sha256)
 
     def read(self, artifact: Artifact) -> AsyncGenerator[bytes, None]:
         return self._contents.read(artifact.sha256, artifact.uri)
 
-    async def take_in(self, source: Path | AsyncIterable[bytes]) -> Content:
+    async def store_content(self, source: Path | AsyncIterable[bytes]) -> Content:
         if isinstance(source, Path):
             folder = Folder(source.parent.resolve(), str(source.parent))
             source = FolderFiles(folder).read(source.name)
@@ -157,14 +159,14 @@ class Artifacts:
             self._rows.add(address.name, artifact)
         return artifact
 
-    def mark(self, subject: str, thing: str, data_class: DataClass) -> None:
+    def mark(self, subject: str, key: str, data_class: DataClass) -> None:
         """Remember the class of some bytes or a place, which a copy or an edit must not shed."""
         if data_class in ("confidential", "restricted"):
             with self._store.transaction():
-                self._rows.mark(subject, thing, self.at_least(subject, data_class, thing))
+                self._rows.mark(subject, key, self.at_least(subject, data_class, key))
 
-    def at_least(self, subject: str, data_class: DataClass, *things: str) -> DataClass:
-        return highest(data_class, *(self._rows.mark_of(subject, thing) for thing in things))
+    def at_least(self, subject: str, data_class: DataClass, *keys: str) -> DataClass:
+        return highest(data_class, *(self._rows.mark_of(subject, key) for key in keys))
 
     def mark_saved(self, caller: Caller, name: str, data_class: DataClass) -> None:
         """Every subject can read what one has saved to a store, so its class holds for all."""
@@ -231,17 +233,17 @@ class Artifacts:
     ) -> Artifact:
         """Only the operator can give a lower class than these bytes or their `origin` have had."""
         collection, path = self.check_name(caller, name)
-        content = await self.take_in(source)
-        things = [content.sha256] * bool(content.size) + [str(origin)] * bool(origin)
+        content = await self.store_content(source)
+        keys = [str(key) for key in (content.size and content.sha256, origin) if key]
         root = caller.settings.root
         known_as = str(origin.relative_to(root)) if origin and origin.is_relative_to(root) else path
         with self._store.transaction():
             if data_class and caller.is_operator:
-                for thing in things:
-                    self._rows.mark(caller.subject, thing, _mark_for(data_class))
+                for key in keys:
+                    self._rows.mark(caller.subject, key, _mark_for(data_class))
             else:
                 stated = highest(caller.policy.data.class_of(known_as), data_class)
-                data_class = self.at_least(caller.subject, stated, *things)
+                data_class = self.at_least(caller.subject, stated, *keys)
             artifact = self.record(caller, collection, path, content, "added", data_class)
             data = {"uri": artifact.uri, "sha256": artifact.sha256, "data_class": data_class}
             self._store.events.append(None, caller.actor, "artifact.added", data)

@@ -20,6 +20,8 @@ def _quoted(text: str) -> str:
 
 @dataclass(frozen=True)
 class ArtifactUri:
+    """The three parts of an artifact's URI."""
+
     collection: str
     version: str
     path: str

@@ -1,4 +1,4 @@
-"""Holds one workspace to its budget: charges what it uses, warns, and pauses or ends it."""
+"""Enforces a workspace's budget: charges what it uses, warns, and pauses or ends it."""
 
 import asyncio
 import logging
@@ -29,7 +29,8 @@ from cellwright.text import duration, size
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
-# Each look at a far machine crosses the network, and most of a server's machines are idle.
+# Each measurement of a remote machine crosses the network, and most of a server's machines are
+# idle.
 _RESTING_SECONDS = 3
 _BUSY_SHARE = 0.1
 
@@ -61,7 +62,7 @@ class BudgetEnforcer:
 
     def __post_init__(self) -> None:
         stored = self.manifest.metering
-        self._terms = BudgetLimits.from_json(stored) if stored else None
+        self._limits = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()
         self._disk = DiskGauge(self.machine, self.manifest, self.state_folder)
         self._ticking: asyncio.Task[None] | None = None
@@ -74,52 +75,52 @@ class BudgetEnforcer:
 
     def require_room(self, caller: Caller) -> None:
         """Before anything that would spend."""
-        terms = self._terms_of(caller)
-        if self._terms is None or self._terms.payer == terms.payer:
-            self._take(terms)
-        if terms.meters:
-            meters = ["max_runtime", "max_cpu_seconds", *self._charged_for_holding(terms)]
-            if over := self.budgets.first_over(terms, self.manifest.id, meters):
-                raise self._refusal(caller, terms, over)
+        limits = self._limits_of(caller)
+        if self._limits is None or self._limits.payer == limits.payer:
+            self._apply(limits)
+        if limits.meters:
+            meters = ["max_runtime", "max_cpu_seconds", *self._charged_for_holding(limits)]
+            if over := self.budgets.first_over(limits, self.manifest.id, meters):
+                raise self._refusal(caller, limits, over)
 
     def begin_code(self, job: Job) -> None:
         """Its caller's budget holds from now on, unless another's code is still running."""
         assert job.caller
         self.require_running(job.caller)
         if not any(other.run.executions for other in self.jobs.active.values()):
-            self._take(self._terms_of(job.caller))
+            self._apply(self._limits_of(job.caller))
 
     async def require_disk(self, caller: Caller, more: int) -> None:
         if more and caller.policy.budget.max_disk_bytes:
-            terms = BudgetLimits.of(caller)
+            limits = BudgetLimits.of(caller)
             await self._disk.measure()
-            if (disk := self._standing(terms, "max_disk_bytes", more)).is_over:
-                raise self._refusal(caller, terms, disk, f"That needs {size(more)}. ")
+            if (disk := self._usage(limits, "max_disk_bytes", more)).is_over:
+                raise self._refusal(caller, limits, disk, f"That needs {size(more)}. ")
 
     def require_running(self, caller: Caller) -> None:
-        if self._terms and (pause := self._pause) and self._is_still_over(self._terms, pause):
-            raise self._refusal(caller, self._terms, pause.over)
+        if self._limits and (pause := self._pause) and self._is_still_over(self._limits, pause):
+            raise self._refusal(caller, self._limits, pause.over)
 
     def _refusal(
-        self, caller: Caller, terms: BudgetLimits, over: BudgetUsage, first: str = ""
+        self, caller: Caller, limits: BudgetLimits, over: BudgetUsage, first: str = ""
     ) -> Refusal:
-        text = first + spent(over, self.budgets.ask_for_more(terms, self.manifest.id, over))
+        text = first + spent(over, self.budgets.ask_for_more(limits, self.manifest.id, over))
         permissions = self.permissions
         return permissions.denial(
             caller, self.manifest, "more work", over.rule, text, "budget_exceeded"
         )
 
-    def _terms_of(self, caller: Caller) -> BudgetLimits:
-        """The same object for the same terms, which keeps what it has worked out."""
-        terms = BudgetLimits.of(caller)
-        return self._terms if self._terms == terms and self._terms else terms
+    def _limits_of(self, caller: Caller) -> BudgetLimits:
+        """The same object for the same limits, which keeps what it has worked out."""
+        limits = BudgetLimits.of(caller)
+        return self._limits if self._limits == limits and self._limits else limits
 
-    def _take(self, terms: BudgetLimits) -> None:
-        if terms is not self._terms:
-            if self._terms is None:
+    def _apply(self, limits: BudgetLimits) -> None:
+        if limits is not self._limits:
+            if self._limits is None:
                 self._gauge.cpu_seen = dict.fromkeys(self._processes())
-            self._terms = terms if terms.meters else None
-            self.manifest.metering = terms.to_json() if terms.meters else None
+            self._limits = limits if limits.meters else None
+            self.manifest.metering = limits.to_json() if limits.meters else None
         self._start()
 
     def recover(self) -> None:
@@ -136,12 +137,12 @@ class BudgetEnforcer:
         self._start(since=stored.get("until"))
 
     def _start(self, since: float | None = None) -> None:
-        if self._terms and (self._ticking is None or self._ticking.done()):
+        if self._limits and (self._ticking is None or self._ticking.done()):
             self._ticking = asyncio.create_task(self._keep_ticking(since or time.time()))
 
-    def standings(self, caller: Caller) -> list[BudgetUsage]:
-        terms = BudgetLimits.of(caller)
-        return [self._standing(terms, meter) for meter in terms.meters]
+    def usages(self, caller: Caller) -> list[BudgetUsage]:
+        limits = BudgetLimits.of(caller)
+        return [self._usage(limits, meter) for meter in limits.meters]
 
     def longest_hold(self, caller: Caller, machine: RemoteMachine, runtime: str) -> float | None:
         """Seconds for which the budgets that pay for holding that machine could do so."""
@@ -153,30 +154,32 @@ class BudgetEnforcer:
         # A person may extend a budget that pauses, and a deadline cannot be moved.
         extensions = budget.on_exceeded == "PAUSE"
         spans = [
-            (standing.left + extensions * standing.limit) / rate + budget.grace
-            for standing in self.standings(caller)
-            if (rate := per_second.get(standing.meter))
+            (usage.left + extensions * usage.limit) / rate + budget.grace
+            for usage in self.usages(caller)
+            if (rate := per_second.get(usage.meter))
         ]
         return min(spans, default=None)
 
-    def _standing(self, terms: BudgetLimits, meter: str, more: float = 0) -> BudgetUsage:
+    def _usage(self, limits: BudgetLimits, meter: str, more: float = 0) -> BudgetUsage:
         levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
-        return self.budgets.standing(terms, self.manifest.id, meter, levels.get(meter, 0) + more)
+        return self.budgets.usage(limits, self.manifest.id, meter, levels.get(meter, 0) + more)
 
     def _processes(self) -> list[Process]:
         client = self.kernel.client
         kernel = client.kernel.process if client else None
         return ([kernel] if kernel and kernel.is_metered else []) + self.shells
 
-    def _charged_for_holding(self, terms: BudgetLimits) -> list[str]:
+    def _charged_for_holding(self, limits: BudgetLimits) -> list[str]:
         machine = self.machine
-        rate = hourly_rate(terms.budget, self.manifest.runtime, machine.far)
-        has_gpu = bool(machine.far and machine.far.has_accelerator)
-        return ["max_cost"] * (rate != 0) + ["max_gpu_seconds"] * has_gpu
+        rate = hourly_rate(limits.budget, self.manifest.runtime, machine.remote)
+        has_gpu = bool(machine.remote and machine.remote.has_accelerator)
+        return [
+            m for m, is_due in (("max_cost", rate != 0), ("max_gpu_seconds", has_gpu)) if is_due
+        ]
 
     def _note_finish(self, job: Job) -> None:
         self._is_resting = False
-        if self._terms:
+        if self._limits:
             self._clock.finish(job)
 
     async def _keep_ticking(self, since: float) -> None:
@@ -184,7 +187,7 @@ class BudgetEnforcer:
         try:
             while is_needed:
                 await asyncio.sleep(_TICK_SECONDS)
-                if (terms := self._terms) is None:
+                if (limits := self._limits) is None:
                     return
                 is_needed = bool(self._processes() or self.jobs.active or self.machine.held)
                 now = time.time()
@@ -192,47 +195,47 @@ class BudgetEnforcer:
                 if may_rest and now - since < _RESTING_SECONDS:
                     continue
                 try:
-                    await self._tick(terms, now - since)
+                    await self._tick(limits, now - since)
                 except Refusal as refusal:
                     _log.warning("%s is not charged just now. %s", self.manifest.name, refusal)
                 since = now
         finally:
             self._resume()
 
-    async def _tick(self, terms: BudgetLimits, elapsed: float) -> None:
-        amounts = await self._measure(terms, elapsed)
-        too_expensive = self._count_expensive_runs(terms, amounts)
-        self._charge(terms, amounts)
-        if self._pause and not self._is_still_over(terms, self._pause):
+    async def _tick(self, limits: BudgetLimits, elapsed: float) -> None:
+        amounts = await self._measure(limits, elapsed)
+        too_expensive = self._count_expensive_runs(limits, amounts)
+        self._charge(limits, amounts)
+        if self._pause and not self._is_still_over(limits, self._pause):
             self._resume()
-        watched = [meter for meter in terms.meters if amounts.get(meter) or meter in LEVELS]
+        watched = [meter for meter in limits.meters if amounts.get(meter) or meter in LEVELS]
         if self.machine.current.guarantees.get(Guarantee.MEMORY_LIMIT) == "enforced":
             watched = [meter for meter in watched if meter != "max_memory_bytes"]
-        standings = [self._standing(terms, meter) for meter in watched]
-        self._warn(standings)
-        over = too_expensive or next((s for s in standings if s.is_over), None)
+        usages = [self._usage(limits, meter) for meter in watched]
+        self._warn(usages)
+        over = too_expensive or next((s for s in usages if s.is_over), None)
         if over and not self._pause and self.manifest.status.is_open:
-            self._trip(terms, over)
+            self._on_exceeded(limits, over)
         if self._pause:
-            self._hold(terms, self._pause)
+            self._keep_paused(limits, self._pause)
         is_spending = amounts["max_cpu_seconds"] > _BUSY_SHARE * elapsed or any(
             amounts[meter] for meter in ("max_runtime", "max_gpu_seconds", "max_cost")
         )
-        self._is_resting = bool(self.machine.far) and not (is_spending or self._pause)
+        self._is_resting = bool(self.machine.remote) and not (is_spending or self._pause)
 
-    async def _measure(self, terms: BudgetLimits, elapsed: float) -> dict[str, float]:
+    async def _measure(self, limits: BudgetLimits, elapsed: float) -> dict[str, float]:
         manifest = self.manifest
-        if "max_disk_bytes" in terms.meters:
+        if "max_disk_bytes" in limits.meters:
             self._disk.refresh()
         cpu = await self._gauge.read(processes := self._processes())
         for job in self.jobs.active.values():
             self._clock.advance(job)
         running, machine = self._clock.claim(), self.machine
         held = elapsed if machine.is_held or processes else 0
-        rents_gpu = machine.far and machine.far.has_accelerator
+        rents_gpu = machine.remote and machine.remote.has_accelerator
         # A thread or a subprocess can go on training between cells.
         busy = elapsed if cpu > _BUSY_SHARE * elapsed else running
-        rate = hourly_rate(terms.budget, manifest.runtime, machine.far) or 0
+        rate = hourly_rate(limits.budget, manifest.runtime, machine.remote) or 0
         return {
             "max_runtime": running,
             "max_cpu_seconds": cpu,
@@ -241,69 +244,69 @@ class BudgetEnforcer:
         }
 
     def _count_expensive_runs(
-        self, terms: BudgetLimits, amounts: dict[str, float]
+        self, limits: BudgetLimits, amounts: dict[str, float]
     ) -> BudgetUsage | None:
         """Whether a run is one shows only once it has gone on for long enough."""
         meter, under_way = "max_training_runs", dict(self._clock.seconds.values())
         self._charged &= under_way.keys()
-        for key, seconds in under_way.items() if meter in terms.meters else ():
-            if seconds >= terms.execution.expensive_after and key not in self._charged:
-                standing = self._standing(terms, meter, amounts.get(meter, 0) + 1)
-                if standing.is_over:
-                    return standing
+        for key, seconds in under_way.items() if meter in limits.meters else ():
+            if seconds >= limits.execution.expensive_after and key not in self._charged:
+                usage = self._usage(limits, meter, amounts.get(meter, 0) + 1)
+                if usage.is_over:
+                    return usage
                 amounts[meter] = amounts.get(meter, 0) + 1
                 self._charged.add(key)
         return None
 
-    def _charge(self, terms: BudgetLimits, amounts: dict[str, float]) -> None:
+    def _charge(self, limits: BudgetLimits, amounts: dict[str, float]) -> None:
         journal = self.journal
-        if charges := {m: amount for m, amount in amounts.items() if amount and m in terms.meters}:
+        if charges := {m: amount for m, amount in amounts.items() if amount and m in limits.meters}:
             kernel_cpu = next((self._gauge.cpu_seen.get(p) for p in self._processes()), None)
             self._stored.update(until=time.time(), kernel_cpu=kernel_cpu)
             with journal.transaction(durable=False):
                 for meter, amount in charges.items():
-                    journal.store.ledger.add(terms.payer, journal.id, meter, amount)
+                    journal.store.ledger.add(limits.payer, journal.id, meter, amount)
 
     @property
     def _stored(self) -> dict[str, Any]:
         return self.manifest.metering or {}
 
-    def _warn(self, standings: list[BudgetUsage]) -> None:
+    def _warn(self, usages: list[BudgetUsage]) -> None:
         warned = self._stored.setdefault("warned", [])
-        for standing in standings:
-            if standing.is_nearly_over and standing.meter not in warned:
-                warned.append(standing.meter)
-                if not standing.is_over or standing.meter == "max_training_runs":
-                    self._record("budget.warning", standing)
-            elif not standing.is_nearly_over and standing.meter in warned:
-                warned.remove(standing.meter)
+        for usage in usages:
+            if usage.is_nearly_over and usage.meter not in warned:
+                warned.append(usage.meter)
+                if not usage.is_over or usage.meter == "max_training_runs":
+                    self._record("budget.warning", usage)
+            elif not usage.is_nearly_over and usage.meter in warned:
+                warned.remove(usage.meter)
 
-    def _record(self, event_type: str, standing: BudgetUsage, **data: object) -> None:
-        self.machine.note(event_type, what=str(standing), rule=standing.rule, **data)
+    def _record(self, event_type: str, usage: BudgetUsage, **data: object) -> None:
+        self.machine.note(event_type, what=str(usage), rule=usage.rule, **data)
 
-    def _is_still_over(self, terms: BudgetLimits, pause: _Pause) -> bool:
+    def _is_still_over(self, limits: BudgetLimits, pause: _Pause) -> bool:
         meter = pause.over.meter
-        if meter not in terms.meters:
+        if meter not in limits.meters:
             return False
         if meter != "max_training_runs":
-            return self._standing(terms, meter).is_over
-        is_waiting = any(not job.stop.done() for job in self._expensive_jobs(terms))
-        return is_waiting and self._standing(terms, meter, 1).is_over
+            return self._usage(limits, meter).is_over
+        is_waiting = any(not job.stop.done() for job in self._expensive_jobs(limits))
+        return is_waiting and self._usage(limits, meter, 1).is_over
 
-    def _expensive_jobs(self, terms: BudgetLimits) -> list[Job]:
+    def _expensive_jobs(self, limits: BudgetLimits) -> list[Job]:
         return [
             job
             for job, (key, seconds) in self._clock.seconds.items()
-            if seconds >= terms.execution.expensive_after and key not in self._charged
+            if seconds >= limits.execution.expensive_after and key not in self._charged
         ]
 
-    def _trip(self, terms: BudgetLimits, over: BudgetUsage) -> None:
+    def _on_exceeded(self, limits: BudgetLimits, over: BudgetUsage) -> None:
         if over.meter == "max_training_runs" and all(
-            job.stop.done() for job in self._expensive_jobs(terms)
+            job.stop.done() for job in self._expensive_jobs(limits)
         ):
             return
-        approval = self.budgets.ask_for_more(terms, self.manifest.id, over)
-        action, text = terms.budget.on_exceeded, spent(over, approval)
+        approval = self.budgets.ask_for_more(limits, self.manifest.id, over)
+        action, text = limits.budget.on_exceeded, spent(over, approval)
         self._record("budget.exceeded", over, action=action, message=text)
         if action == "PAUSE":
             self._pause = _Pause(over, approval)
@@ -323,25 +326,27 @@ class BudgetEnforcer:
                 job.run.error = "budget_exceeded"
                 job.ask_to_stop(reason)
 
-    def _hold(self, terms: BudgetLimits, pause: _Pause) -> None:
+    def _keep_paused(self, limits: BudgetLimits, pause: _Pause) -> None:
         pause.approval = self.journal.store.approvals.get(pause.approval.id) or pause.approval
         if pause.approval.state == "used":
-            pause.approval = self.budgets.ask_for_more(terms, self.manifest.id, pause.over)
+            pause.approval = self.budgets.ask_for_more(limits, self.manifest.id, pause.over)
         text = spent(pause.over, pause.approval)
         is_costly = self.machine.is_paid_for and self.manifest.status.is_open
         if pause.approval.state == "denied":
             self._stop_jobs(text.rstrip("."))
         if (
             is_costly
-            and time.time() > pause.since + terms.budget.grace
+            and time.time() > pause.since + limits.budget.grace
             and not pause.is_out_of_grace
         ):
             pause.is_out_of_grace = True
             self._stop_jobs(
-                reason := f"The budget was not extended in {duration(terms.budget.grace)}"
+                reason := f"The budget was not extended in {duration(limits.budget.grace)}"
             )
             self.machine.leave(reason)
-        grace = f" After {duration(terms.budget.grace)} the machine is released." * is_costly
+        grace = (
+            f" After {duration(limits.budget.grace)} the machine is released." if is_costly else ""
+        )
         running = [job for job in self.jobs.active.values() if job.run.executions]
         for job in running:
             if job not in pause.waits and job.run.status == "running" and not job.stop.done():

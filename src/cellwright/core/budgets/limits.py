@@ -39,6 +39,8 @@ LEVELS = ("max_memory_bytes", "max_disk_bytes")
 
 @dataclass(frozen=True)
 class BudgetUsage:
+    """How much of one budget is used."""
+
     meter: str
     limit: float
     # Less whatever a person has added.
@@ -98,7 +100,7 @@ class BudgetLimits:
         budget = Budget.model_validate(fields["budget"])
         return cls(fields["payer"], budget, ExecutionRules.model_validate(fields["execution"]))
 
-    def limits(self, meter: str) -> tuple[float | None, float | None]:
+    def of_meter(self, meter: str) -> tuple[float | None, float | None]:
         """For a workspace, and for the subject."""
         own = getattr(self.execution if meter == "max_training_runs" else self.budget, meter)
         if meter in LEVELS:
@@ -108,41 +110,43 @@ class BudgetLimits:
 
     @cached_property
     def meters(self) -> list[str]:
-        return [meter for meter in METERS if self.limits(meter) != (None, None)]
+        return [meter for meter in METERS if self.of_meter(meter) != (None, None)]
 
 
 class Budgets:
+    """Reads usage from the ledger, and extends a budget when a person approves."""
+
     def __init__(self, ledger: Ledger, approvals: Approvals) -> None:
         self._ledger = ledger
         self._approvals = approvals
         approvals.on_settling.add(self._extend)
 
-    def standing(
-        self, terms: BudgetLimits, workspace: str | None, meter: str, more: float = 0
+    def usage(
+        self, limits: BudgetLimits, workspace: str | None, meter: str, more: float = 0
     ) -> BudgetUsage:
         """Against the workspace's budget or the subject's, whichever has less left."""
-        (own, subject), period = terms.limits(meter), terms.budget.per_subject.period
-        standings = []
+        (own, subject), period = limits.of_meter(meter), limits.budget.per_subject.period
+        usages = []
         if own is not None:
             used = self._ledger.of_workspace(workspace, meter) if workspace else 0
-            standings.append(BudgetUsage(meter, own, used + more))
+            usages.append(BudgetUsage(meter, own, used + more))
         if subject is not None:
-            used = self._ledger.of_payer(terms.payer, meter, period)
-            standings.append(BudgetUsage(meter, subject, used + more, period))
-        return min(standings, key=lambda standing: round(standing.limit - standing.used, 6))
+            used = self._ledger.of_payer(limits.payer, meter, period)
+            usages.append(BudgetUsage(meter, subject, used + more, period))
+        return min(usages, key=lambda usage: round(usage.limit - usage.used, 6))
 
     def first_over(
-        self, terms: BudgetLimits, workspace: str | None, meters: Iterable[str]
+        self, limits: BudgetLimits, workspace: str | None, meters: Iterable[str]
     ) -> BudgetUsage | None:
-        standings = (self.standing(terms, workspace, m) for m in meters if m in terms.meters)
-        return next((standing for standing in standings if standing.is_over), None)
+        usages = (self.usage(limits, workspace, m) for m in meters if m in limits.meters)
+        return next((usage for usage in usages if usage.is_over), None)
 
     def ask_for_more(
-        self, terms: BudgetLimits, workspace: str | None, over: BudgetUsage
+        self, limits: BudgetLimits, workspace: str | None, over: BudgetUsage
     ) -> Approval:
-        details = {"budget": over.meter, "adds": over.limit, "for": terms.payer, "rule": over.rule}
+        details = {"budget": over.meter, "adds": over.limit, "for": limits.payer, "rule": over.rule}
         summary = f"as much again of {over.name}"
-        return self._approvals.request(workspace, SYSTEM, "budget", summary, details, terms.payer)
+        return self._approvals.request(workspace, SYSTEM, "budget", summary, details, limits.payer)
 
     def _extend(self, approval: Approval) -> None:
         if approval.kind != "budget" or approval.state != "approved":

@@ -57,6 +57,8 @@ class CodeClock:
 
 
 class ProcessGauge:
+    """Measures the CPU time, memory and GPU use of a workspace's processes."""
+
     def __init__(self) -> None:
         self.cpu_seen: dict[Process, float | None] = {}
         self.memory_bytes = 0
@@ -78,6 +80,8 @@ class ProcessGauge:
 
 
 class DiskGauge:
+    """Measures a workspace's disk use, locally or on its remote machine."""
+
     def __init__(self, machine: MachineLifecycle, manifest: Manifest, state_folder: Path) -> None:
         self._manifest = manifest
         self._machine = machine
@@ -97,12 +101,12 @@ class DiskGauge:
             Path(self._manifest.root) if self._manifest.in_place else None,
             self._manifest.created,
         )
-        started, far = time.monotonic(), self._machine.far
-        if far and far.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
+        started, remote = time.monotonic(), self._machine.remote
+        if remote and remote.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
             self.bytes = 0
-        elif far and self._machine.is_up:
+        elif remote and self._machine.is_up:
             with suppress(Refusal):
-                self.bytes = sum(entry.size for entry in await far.own_files())
+                self.bytes = sum(entry.size for entry in await remote.own_files())
         else:
             own = await asyncio.to_thread(_bytes_in, self._state_folder, 0)
             self.bytes = own + (await asyncio.to_thread(_bytes_in, root, since) if root else 0)
@@ -125,9 +129,9 @@ def _bytes_in(top: Path, since: float) -> int:
     return total
 
 
-def hourly_rate(budget: Budget, runtime: str, far: RemoteMachine | None) -> float | None:
+def hourly_rate(budget: Budget, runtime: str, remote: RemoteMachine | None) -> float | None:
     """None if the machine costs something, and nobody knows how much."""
     for pattern, rate in budget.rates.items():
         if fnmatchcase(runtime.lower(), pattern.lower()):
             return rate
-    return far.hourly_cost if far else 0
+    return remote.hourly_cost if remote else 0

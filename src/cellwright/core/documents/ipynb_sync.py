@@ -27,6 +27,8 @@ _RETRY_SECONDS = 2
 
 @dataclass(frozen=True)
 class FileReading:
+    """An .ipynb as it was read, with the file's signature at that moment."""
+
     signature: str
     notebook: ipynb.FileNotebook
 
@@ -59,6 +61,8 @@ def check_writable(folder: Folder, path: str) -> None:
 
 
 class NotebookFile:
+    """Writes the .ipynb soon after each change, and merges in what others have saved to it."""
+
     def __init__(
         self,
         journal: Journal,
@@ -96,7 +100,7 @@ class NotebookFile:
             return f"{self._path} was changed outside, and is not read in yet. {self._unreadable}"
         if self._unreadable:
             return (
-                f"{self._unreadable.message} Saving is paused until it is mended; if it is "
+                f"{self._unreadable.message} Saving is paused until it is fixed; if it is "
                 "deleted, it is written again from the store."
             )
         return self._write_failure
@@ -139,7 +143,7 @@ class NotebookFile:
         """One stat, unless another program has touched the file."""
         if self._signature() != self._state.signature or self._unreadable:
             async with self._lock:
-                await self._take_in()
+                await self._read_changes()
         if self._journal.manifest.unsaved:
             self._write_soon()
 
@@ -149,7 +153,7 @@ class NotebookFile:
         except OSError:
             return ""
 
-    async def _take_in(self) -> None:
+    async def _read_changes(self) -> None:
         signature = self._signature()
         if signature == self._unreadable_signature:
             return
@@ -219,7 +223,7 @@ class NotebookFile:
 
     async def save(self) -> None:
         async with self._lock:
-            await self._take_in()
+            await self._read_changes()
             if self._unreadable or not self._journal.manifest.unsaved:
                 return
             changed_keys, self._changed_keys = self._changed_keys, set()
@@ -252,9 +256,9 @@ class NotebookFile:
             writer = NotebookWriter(staged.file, outputs, previous, self._layout)
             layout = await asyncio.to_thread(writer.write, cells, fields, changed_keys)
             written = await asyncio.to_thread(staged.seal)
-            prints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
+            fingerprints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
             state = FileState(
-                written.signature, MergeBase(ipynb.digest(fields), prints), staged.name
+                written.signature, MergeBase(ipynb.digest(fields), fingerprints), staged.name
             )
             with self._store.transaction():
                 self._store.notebooks.add_file_state(self._journal.id, state)

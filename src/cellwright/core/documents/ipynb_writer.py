@@ -23,6 +23,8 @@ _COPY_BYTES = 1 << 20
 
 
 class Placement(NamedTuple):
+    """Where a cell's bytes are in the file."""
+
     cell: Cell
     start: int
     end: int
@@ -33,6 +35,8 @@ Layout = dict[str, Placement]
 
 
 class NotebookWriter:
+    """Writes one version of the file, reusing the previous version's unchanged cells."""
+
     def __init__(
         self, target: BinaryIO, outputs: OutputReader, previous: BinaryIO | None, layout: Layout
     ) -> None:

@@ -27,6 +27,8 @@ class Audience(Protocol):
 
 
 class StoredNotebook:
+    """The notebook's document. A change is a draft, which is committed and then applied."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.document = journal.store.notebooks.load(journal.id)
@@ -56,7 +58,7 @@ class StoredNotebook:
 
         `loading` is for the cells that a notebook starts with, which are no edits.
         """
-        self._journal.write_overdue()
+        self._journal.write_deferred()
         self.take_in_typing()
         journal, draft = self._journal, Draft(self.document)
         with journal.transaction(durable):

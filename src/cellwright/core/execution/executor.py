@@ -52,6 +52,8 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Executor:
+    """Runs one cell, or loads it from the cache, and stores its outcome and trace."""
+
     journal: Journal
     notebook: StoredNotebook
     kernel: KernelManager
@@ -69,7 +71,7 @@ class Executor:
         job: Job,
         client: KernelClient,
         cell: Cell,
-        order: RunSpec,
+        spec: RunSpec,
         set_up: NamespaceSetup | None = None,
     ) -> RunStatus:
         is_cell = job.run.kind == "cells"
@@ -81,16 +83,16 @@ class Executor:
             "refresh": set_up and asdict(set_up),
         }
         offer: CacheOffer | str = ""
-        if is_cell and order.uses_cache:
-            offer = await self._find_offer(job, client, cell, order, set_up)
+        if is_cell and spec.uses_cache:
+            offer = await self._find_offer(job, client, cell, spec, set_up)
         if isinstance(offer, CacheOffer):
-            offer = await self._restore(job, client, cell, order, terms, offer)
+            offer = await self._restore(job, client, cell, spec, terms, offer)
             if job.run.executions[-1].ended:
                 return job.run.executions[-1].status
             job.run.executions.pop()
-        keep = self.cache.terms(order.caller, cell, order.time_limit) if is_cell else None
-        execution = self._begin(job, cell, order)
-        status, reply, report = await self._send(job, client, cell, order, {**terms, "keep": keep})
+        keep = self.cache.terms(spec.caller, cell, spec.time_limit) if is_cell else None
+        execution = self._begin(job, cell, spec)
+        status, reply, report = await self._send(job, client, cell, spec, {**terms, "keep": keep})
         if status == "error" and cell.has_tag("raises-exception"):
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
@@ -99,7 +101,7 @@ class Executor:
         self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
         if keep and report.entry and report.account and status == "ok":
             kept = str(keep["path"]), report.entry, execution.key, report.account.seconds
-            self.cache.keep(order.caller, cell, *kept)
+            self.cache.keep(spec.caller, cell, *kept)
         return status
 
     async def _find_offer(
@@ -107,13 +109,13 @@ class Executor:
         job: Job,
         client: KernelClient,
         cell: Cell,
-        order: RunSpec,
+        spec: RunSpec,
         set_up: NamespaceSetup | None,
     ) -> CacheOffer | str:
         if self.cache.is_copying(cell):
             job.set_phase(f"copying {cell.id}'s cached result")
             await job.unless_stopped(self.cache.finish_copies(cell))
-        if not (entries := self.cache.candidates(order.caller, cell)):
+        if not (entries := self.cache.candidates(spec.caller, cell)):
             return ""
         if files := files_in(entries):
             await job.unless_stopped(self.dataflow.look(client, False, files))
@@ -124,23 +126,23 @@ class Executor:
         if isinstance(chosen := self.cache.choose(current, entries, held), str):
             return chosen
         job.set_phase(f"fetching {cell.id}'s cached result")
-        return await job.unless_stopped(self.cache.offer(order.caller, cell, chosen))
+        return await job.unless_stopped(self.cache.offer(spec.caller, cell, chosen))
 
     async def _restore(
         self,
         job: Job,
         client: KernelClient,
         cell: Cell,
-        order: RunSpec,
+        spec: RunSpec,
         terms: dict[str, Any],
         offer: CacheOffer,
     ) -> str:
         """If the kernel turns the offer down, the execution is left open, and this says why."""
-        execution = self._begin(job, cell, order)
+        execution = self._begin(job, cell, spec)
         execution.is_cached = True
         restore = {"path": offer.path, "sha256": offer.entry.sha256}
         status, reply, report = await self._send(
-            job, client, cell, order, terms | {"restore": restore}
+            job, client, cell, spec, terms | {"restore": restore}
         )
         await self.cache.withdraw(offer)
         if status == "ok" and not report.is_hit:
@@ -159,9 +161,9 @@ class Executor:
         self.conclude(job, status, status == "ok", reply, report, cell.source, remark)
         return ""
 
-    def _begin(self, job: Job, cell: Cell, order: RunSpec) -> Execution:
+    def _begin(self, job: Job, cell: Cell, spec: RunSpec) -> Execution:
         is_cell = job.run.kind == "cells"
-        execution = job.begin(cell.id, order.time_limit, cell.id if is_cell else None, cell.version)
+        execution = job.begin(cell.id, spec.time_limit, cell.id if is_cell else None, cell.version)
         execution.revision = self.notebook.document.header.revision
         execution.environment_hash = self.journal.manifest.environment_hash
         with self.notebook.changing(job.run.actor, durable=False) as draft:
@@ -173,7 +175,7 @@ class Executor:
         return execution
 
     async def _send(
-        self, job: Job, client: KernelClient, cell: Cell, order: RunSpec, terms: dict[str, Any]
+        self, job: Job, client: KernelClient, cell: Cell, spec: RunSpec, terms: dict[str, Any]
     ) -> tuple[RunStatus, Message, Report]:
         key = job.run.executions[-1].key
         request = client.execute(
@@ -181,7 +183,7 @@ class Executor:
             encodable(cell.source),
             cell.id,
             counted=job.run.kind == "cells",
-            allow_input=order.allow_input,
+            allow_input=spec.allow_input,
             metadata={TRACKING_KEY: terms},
         )
         status, reply = await supervise(job, self.kernel, client, asyncio.create_task(request))

@@ -1,9 +1,11 @@
-"""The guest's account of an exception. It comes from the kernel, so it is validated."""
+"""Guest code's report of an exception. It comes from the kernel, so it is validated."""
 
 from pydantic import BaseModel, ValidationError
 
 
 class Failure(BaseModel):
+    """Where an exception was raised in the user's own code, with hints."""
+
     # Cell id or file, line number, and the code on that line.
     frames: list[tuple[str, int | None, str]]
     hidden: int

@@ -1,4 +1,4 @@
-"""The life of a workspace's kernel: start, adoption, death and end."""
+"""Starts, adopts and stops a workspace's kernel."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,13 +24,15 @@ _START_SECONDS = 120
 
 
 class KernelManager:
+    """Holds the kernel's client, and records its start and end."""
+
     def __init__(
         self,
         journal: Journal,
         notebook: StoredNotebook,
         machine: MachineLifecycle,
         on_message: Callable[[Message], None],
-        tracker: Dataflow,
+        dataflow: Dataflow,
         spare: SpareKernel,
     ) -> None:
         self._journal = journal
@@ -38,7 +40,7 @@ class KernelManager:
         self._notebook = notebook
         self._machine = machine
         self._on_message = on_message
-        self._tracker = tracker
+        self._dataflow = dataflow
         self._readiness: asyncio.Task[KernelClient] | None = None
         self.client: KernelClient | None = None
         # Whoever's code is running learns of a death from their run, and needs no news of it.
@@ -83,9 +85,9 @@ class KernelManager:
                 async with asyncio.timeout(_START_SECONDS):
                     if not spare:
                         await client.get_ready(launch.start_folder)
-                        await self._tracker.settle_in(client, is_adopted=False)
+                        await self._dataflow.settle_in(client, is_adopted=False)
                     if self._machine.current.remote and not self.is_shared:
-                        self.watcher_failure = await self._tracker.watch_from_within(client)
+                        self.watcher_failure = await self._dataflow.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("kernel.workspace_folder", "add_import_folders", *folders)
                     self.on_environment.notify(await self._show_layer(client))
@@ -140,7 +142,7 @@ class KernelManager:
 
         async def become_ready() -> KernelClient:
             await client.get_ready(self._manifest.start_folder)
-            await self._tracker.settle_in(client, is_adopted=True)
+            await self._dataflow.settle_in(client, is_adopted=True)
             return client
 
         self._readiness = asyncio.create_task(become_ready())
@@ -171,7 +173,7 @@ class KernelManager:
 
     def _forget(self, actor: str, event_type: str, **data: str) -> None:
         self.client = self._readiness = self._manifest.kernel = None
-        self._tracker.forget()
+        self._dataflow.forget()
 
         def record() -> None:
             with self._notebook.changing(actor, reaches_file=False) as draft:

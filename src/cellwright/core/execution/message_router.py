@@ -1,4 +1,4 @@
-"""Sorts a kernel's messages to the executions that caused them."""
+"""Routes a kernel's messages to the executions that caused them."""
 
 from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.jobs.output_recorder import Recorder

@@ -23,7 +23,7 @@ from cellwright.tasks import in_background
 from cellwright.text import count, some
 
 # A look may have to hash large files, or to wait for a connection or a person's cell.
-_LOOK_SECONDS = 15
+_CHECK_SECONDS = 15
 _SHARED_SECONDS = 1
 _GAP = "[Output is missing here: Cellwright's daemon stopped while this was running.]\n"
 
@@ -48,7 +48,7 @@ class KernelQueue:
     def current(self) -> Job | None:
         return self.queued[0] if self.queued else None
 
-    def submit(self, run: Run, order: RunSpec, work: Work) -> None:
+    def submit(self, run: Run, spec: RunSpec, work: Work) -> None:
         """`work` is called once the job has the kernel. It prepares, and then calls `execute`."""
 
         async def unless_called_off(job: Job) -> RunStatus:
@@ -56,9 +56,9 @@ class KernelQueue:
                 raise Stopped
             return await work(job)
 
-        queued = self._enqueue(run, unless_called_off, order.caller)
+        queued = self._enqueue(run, unless_called_off, spec.caller)
         if run.kind == "cells":
-            queued.cells = order.cells
+            queued.cells = spec.cells
 
     def cells_on_the_way(self) -> set[tuple[str, int]]:
         """The id and version of each cell that is running or queued."""
@@ -75,7 +75,7 @@ class KernelQueue:
                     return status
                 finally:
                     if status != "ok":
-                        self._call_off_what_builds_on(job)
+                        self._cancel_dependent_jobs(job)
                     self._kernel.user, self._has_looked = SYSTEM, False
                     try:
                         await self._changes.end(job, has_the_kernel=True)
@@ -88,7 +88,7 @@ class KernelQueue:
         self.queued.append(started)
         return started
 
-    def _call_off_what_builds_on(self, failed: Job) -> None:
+    def _cancel_dependent_jobs(self, failed: Job) -> None:
         """As in Jupyter: a person who has queued cell after cell counts on each to succeed."""
         if not (failed.cells and failed.caller and failed.caller.is_person):
             return
@@ -104,18 +104,18 @@ class KernelQueue:
             job.run.not_run = some([cell.id for cell in job.cells])
             raise Stopped
 
-    async def execute(self, job: Job, order: RunSpec) -> RunStatus:
+    async def execute(self, job: Job, spec: RunSpec) -> RunStatus:
         """Starts a kernel if there is none, and runs the cells."""
         await self._changes.begin_code(job)
         self._looked_at = time.monotonic()
-        client = self._kernel.ready_client or await self.await_kernel(job, order.caller)
-        if order.refresh:
-            return await self._refresh(job, client, order, order.refresh)
-        for index, cell in enumerate(order.cells):
+        client = self._kernel.ready_client or await self.await_kernel(job, spec.caller)
+        if spec.refresh:
+            return await self._refresh(job, client, spec, spec.refresh)
+        for index, cell in enumerate(spec.cells):
             await self._file.take_in_changes()
-            status = await self._try(job, client, cell, order)
+            status = await self._try(job, client, cell, spec)
             if status != "ok":
-                job.run.not_run = some([later.id for later in order.cells[index + bool(status) :]])
+                job.run.not_run = some([later.id for later in spec.cells[index + bool(status) :]])
                 return status or "interrupted"
         return "ok"
 
@@ -124,7 +124,7 @@ class KernelQueue:
         job: Job,
         client: KernelClient,
         cell: Cell,
-        order: RunSpec,
+        spec: RunSpec,
         set_up: NamespaceSetup | None = None,
     ) -> RunStatus | None:
         """None if it was not begun."""
@@ -136,13 +136,13 @@ class KernelQueue:
             run.notes.append(f"{cell.id} was changed or deleted while it was queued.")
         elif not job.stop.done():
             with suppress(Stopped):
-                return await self._executor.execute(job, client, cell, order, set_up)
+                return await self._executor.execute(job, client, cell, spec, set_up)
         return None
 
     async def _refresh(
-        self, job: Job, client: KernelClient, order: RunSpec, refresh: StaleRun
+        self, job: Job, client: KernelClient, spec: RunSpec, refresh: StaleRun
     ) -> RunStatus:
-        run, foreseen, done = job.run, {cell.id for cell in order.cells}, list[Cell]()
+        run, foreseen, done = job.run, {cell.id for cell in spec.cells}, list[Cell]()
         unwatched = self._dataflow.files_read() - self._dataflow.held.keys()
         if unwatched or not self._has_looked:
             await job.unless_stopped(self._look(client, None, files=unwatched))
@@ -157,7 +157,7 @@ class KernelQueue:
                 break
             job.cells = [*done, cell, *refresh.ahead] if refresh.is_new_plan else job.cells
             run.planned = len(job.cells)
-            status = await self._try(job, client, cell, order, set_up)
+            status = await self._try(job, client, cell, spec, set_up)
             done.append(cell)
             if status in ("ok", "error") and refresh.deserves_another_run(cell.id):
                 status = "ok"
@@ -169,7 +169,7 @@ class KernelQueue:
 
     async def _leave_as_a_clean_run(self, client: KernelClient, refresh: StaleRun) -> None:
         if (final := refresh.final_state()) is not None:
-            await self._look(client, _LOOK_SECONDS, final=final)
+            await self._look(client, _CHECK_SECONDS, final=final)
 
     async def end_without_cells(self, refresh: StaleRun) -> None:
         """With nothing to run, scratch code may still have left the kernel in another folder."""
@@ -185,7 +185,7 @@ class KernelQueue:
         )
         return looking.done()
 
-    async def look(self, seconds: float = _LOOK_SECONDS) -> None:
+    async def look(self, seconds: float = _CHECK_SECONDS) -> None:
         """Find out whether something that cells have read has changed, if the kernel is idle."""
         client = self._kernel.ready_client
         may_change = self._kernel.is_shared or self._dataflow.watches_files

@@ -58,7 +58,7 @@ class _SpareOptions:
 
 @dataclass(eq=False)
 class _Spare:
-    terms: _SpareOptions
+    options: _SpareOptions
     folder: Path
     machine: Machine
     client: KernelClient | None = None
@@ -68,6 +68,8 @@ class _Spare:
 
 
 class SpareKernel:
+    """Keeps the spare ready, and hands it to a workspace that would start the same kernel."""
+
     def __init__(self, folders: Path, providers: Providers, grants: FileGrants) -> None:
         self._grants = grants
         self._folders = folders
@@ -78,11 +80,11 @@ class SpareKernel:
     def expect(self, caller: Caller) -> None:
         """For a client that has just connected. One that is there may be another's to use."""
         in_place = policy_against_project(caller) is None
-        terms = self._terms_of(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
-        if terms and not self._spare and (self._renewal is None or self._renewal.done()):
-            self._renew(terms, after=0)
+        options = self._options_for(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
+        if options and not self._spare and (self._renewal is None or self._renewal.done()):
+            self._renew(options, after=0)
 
-    def _terms_of(
+    def _options_for(
         self, caller: Caller, runtime: str, in_place: bool, folder: str
     ) -> _SpareOptions | None:
         """`folder` is the notebook's."""
@@ -110,12 +112,12 @@ class SpareKernel:
         """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
         is_usual = manifest.start_folder == "." and not manifest.one_shot
         kind = manifest.runtime, manifest.in_place, folder_of(manifest)
-        terms = self._terms_of(caller, *kind) if is_usual else None
+        options = self._options_for(caller, *kind) if is_usual else None
         spare = self._spare
-        if spare is None or spare.is_reserved or spare.terms != terms:
+        if spare is None or spare.is_reserved or spare.options != options:
             yield None
-            if terms:
-                self._renew(terms)
+            if options:
+                self._renew(options)
             return
         if self._renewal:
             self._renewal.cancel()
@@ -133,11 +135,12 @@ class SpareKernel:
         spare = self._spare
         if spare is None or spare.machine is not machine:
             return None
-        self._spare, client, terms = None, None, spare.terms
+        self._spare, client, options = None, None, spare.options
         progress("starting the kernel")
         try:
             is_same = (
-                launch == terms.launch and self._readiness(terms.runtime, launch) == terms.readiness
+                launch == options.launch
+                and self._readiness(options.runtime, launch) == options.readiness
             )
             is_fit = is_same and await _is_up_to_date(spare)
             if client := spare.client if is_fit else None:
@@ -146,31 +149,37 @@ class SpareKernel:
         finally:
             if client is None:
                 in_background(_end(spare))
-            self._renew(terms)
+            self._renew(options)
 
     def give_up(self, machine: Machine) -> None:
         """Its workspace has no use for it, or has changed what a kernel would load at its start."""
         if (spare := self._spare) and spare.machine is machine:
             self._spare = None
             in_background(_end(spare))
-            self._renew(spare.terms)
+            self._renew(spare.options)
 
-    def _renew(self, terms: _SpareOptions, after: float = _PAUSE_SECONDS) -> None:
+    def _renew(self, options: _SpareOptions, after: float = _PAUSE_SECONDS) -> None:
         async def renew() -> None:
             await asyncio.sleep(after)
-            if not (readiness := self._readiness(terms.runtime, terms.launch)):
+            if not (readiness := self._readiness(options.runtime, options.launch)):
                 return
             folder = self._folders / uuid.uuid4().hex[:12]
-            root = root_folder(terms.project[0], terms.settings.home) if terms.project else None
+            root = (
+                root_folder(options.project[0], options.settings.home) if options.project else None
+            )
             request = MachineRequest(
-                terms.runtime, folder, root, terms.settings, members_folder=terms.members_folder
+                options.runtime,
+                folder,
+                root,
+                options.settings,
+                members_folder=options.members_folder,
             )
             # Whoever then starts a kernel of their own is told what is wrong.
             with suppress(*_FAILURES):
-                machine = await self._providers.get(terms.runtime).acquire(request)
+                machine = await self._providers.get(options.runtime).acquire(request)
                 if self._spare:
                     in_background(_end(self._spare))
-                self._spare = _Spare(replace(terms, readiness=readiness), folder, machine)
+                self._spare = _Spare(replace(options, readiness=readiness), folder, machine)
                 self._spare.starting = asyncio.create_task(_start(self._spare))
 
         if self._renewal:
@@ -194,7 +203,7 @@ class SpareKernel:
 
 
 async def _start(spare: _Spare) -> object:
-    machine, launch = spare.machine, spare.terms.launch
+    machine, launch = spare.machine, spare.options.launch
     try:
         async with asyncio.timeout(_START_SECONDS):
             kernel = await machine.start_kernel(launch, lambda phase: None)

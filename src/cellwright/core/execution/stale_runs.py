@@ -1,4 +1,4 @@
-"""One run_cells() with no ids. It plans again as it goes, since each run shows what else holds."""
+"""run_cells() with no ids: runs what is stale, and plans again after each cell."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -17,9 +17,11 @@ _SHORT_NOTEBOOK = 100
 
 
 class StaleRun:
-    def __init__(self, document: Document, tracker: Dataflow) -> None:
+    """Chooses the next cell to run, until the notebook is as after a clean run."""
+
+    def __init__(self, document: Document, dataflow: Dataflow) -> None:
         self._document = document
-        self._tracker = tracker
+        self._dataflow = dataflow
         # Whether a cell may run that was not in the first plan.
         self.may_add: Callable[[Cell], bool] = lambda cell: True
         # What was there when the run was asked for. No unseen code is run.
@@ -45,7 +47,7 @@ class StaleRun:
             is_known = cell.id in self._as_queued and not is_left_out(cell)
             return is_known and self._runs[cell.id] < _MOST_RUNS_OF_A_CELL
 
-        steps, planner = self._document.flow_to(None).steps, self._tracker.planner()
+        steps, planner = self._document.flow_to(None).steps, self._dataflow.planner()
         chosen = reversed(planner.plan(may_run))
         self._ahead = {steps[step].cell.id: planner.is_settled(step) for step in chosen}
         self._steps_on_this_plan = 0
@@ -61,7 +63,7 @@ class StaleRun:
                 if (cell := document.by_id.get(cell_id)) is None:
                     continue
                 document.flow_to((step := document.index_of(cell)) + 1)
-                planner = self._tracker.planner()
+                planner = self._dataflow.planner()
                 if is_for_others or not planner.is_settled(step):
                     if planner.lacking(step):
                         break
@@ -70,7 +72,7 @@ class StaleRun:
         return self._begin(document.by_id[self._ahead.popitem()[0]]) if self.plan() else None
 
     def _begin(self, cell: Cell) -> tuple[Cell, NamespaceSetup]:
-        step, planner = self._document.index_of(cell), self._tracker.planner()
+        step, planner = self._document.index_of(cell), self._dataflow.planner()
         self._runs[cell.id] += 1
         self._needs = planner.needs(step)
         return self._as_queued[cell.id], planner.set_up(step, self._needs, self._ahead.__contains__)
@@ -80,7 +82,7 @@ class StaleRun:
         document, cell = self._document, self._document.by_id.get(cell_id)
         if cell is None or document.cause_of(cell_id) is None:
             return False
-        if self._tracker.planner().needs(document.index_of(cell)) <= self._needs:
+        if self._dataflow.planner().needs(document.index_of(cell)) <= self._needs:
             self._runs[cell_id] = _MOST_RUNS_OF_A_CELL
         self._must_plan = True
         return self._runs[cell_id] < _MOST_RUNS_OF_A_CELL
@@ -88,6 +90,6 @@ class StaleRun:
     def final_state(self) -> dict[str, ResourceVersion] | None:
         """What to put back at the end. None if the kernel has nothing to clear up."""
         flow = self._document.flow_to(None)
-        things = {*flow.definitions, *GENERATORS}
-        final = self._tracker.planner().put_back_for(things, len(flow.steps))
-        return final if final or self._tracker.has_shelved else None
+        resources = {*flow.definitions, *GENERATORS}
+        final = self._dataflow.planner().put_back_for(resources, len(flow.steps))
+        return final if final or self._dataflow.has_shelved else None

@@ -1,4 +1,4 @@
-"""Waits for one execution, and stops it by ever harder means when its time is up."""
+"""Timeouts and interrupts: waits for one execution, and stops it by ever harder means."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ _VARIABLES_LOST = "Variables are lost; run_cells rebuilds them."
 
 
 async def supervise(
-    job: Job, session: KernelManager, client: KernelClient, request: asyncio.Task[Message]
+    job: Job, kernel: KernelManager, client: KernelClient, request: asyncio.Task[Message]
 ) -> tuple[RunStatus, Message]:
     """How the job's latest execution ended, and the kernel's reply if there was one."""
     execution = job.run.executions[-1]
@@ -40,7 +40,7 @@ async def supervise(
         status = "interrupted" if job.stop.done() else "timed_out"
         job.ask_to_stop(_late(job))
         how = await strategy.stop(request, is_late=status == "timed_out")
-        how = how or await _escalate(job, session, client, request)
+        how = how or await _escalate(job, kernel, client, request)
         execution.remark = f"{job.stop.result()}. {how}"
     try:
         await asyncio.wait([request])
@@ -112,7 +112,7 @@ async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message])
 
 
 async def _escalate(
-    job: Job, session: KernelManager, client: KernelClient, request: asyncio.Task[Message]
+    job: Job, kernel: KernelManager, client: KernelClient, request: asyncio.Task[Message]
 ) -> str:
     async def ends_within(seconds: float) -> bool:
         await asyncio.wait([request], timeout=seconds)
@@ -130,21 +130,21 @@ async def _escalate(
         how = "It ignored the interrupt request, and SIGINT stopped it"
         if not await ends_within(_ESCALATION_SECONDS):
             await _outlast_any_gap(client, request)
-        if not request.done() and session.is_shared:
+        if not request.done() and kernel.is_shared:
             request.cancel()
             return (
                 "It ignored interrupts and is still running, as the kernel is a person's and is "
                 "never killed. Other cells wait until it ends, or they restart the kernel."
             )
         if not request.done():
-            await session.stop(job.run.actor, "It ignored interrupts", politely=False)
+            await kernel.stop(job.run.actor, "It ignored interrupts", politely=False)
             return (
                 "It ignored the interrupt request and SIGINT, so the kernel was killed and "
                 f"restarts with the next run. {_VARIABLES_LOST}"
             )
-    if session.client is not client and session.is_shared:
+    if kernel.client is not client and kernel.is_shared:
         return "It was interrupted. The person's kernel goes on, with its variables."
-    if session.client is not client:
+    if kernel.client is not client:
         return f"It ended with its kernel. {_VARIABLES_LOST}"
     if not (request.cancelled() or request.exception()) and request.result().get("status") == "ok":
         how = "It ran to its end first, or caught the interrupt"

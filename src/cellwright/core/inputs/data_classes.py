@@ -1,4 +1,4 @@
-"""Holds a workspace to the rules for the highest class of data that it has been given."""
+"""Enforces the policy's rules for the highest class of data that a workspace has been given."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase

@@ -157,8 +157,8 @@ class ImportBatch:
             return await self.machine.files.write(path, shown, mode)
 
     async def _share(self, artifact: Artifact, content: Content, path: str) -> Entry | None:
-        session = self.machine
-        is_here = not session.far and session.location == str(session.folder.top)
+        machine = self.machine
+        is_here = not machine.remote and machine.location == str(machine.folder.top)
         if artifact.size < shared_copies.LEAST_BYTES or not is_here:
             return None
         if not content.is_new:
@@ -167,4 +167,4 @@ class ImportBatch:
                 pass
         may_link = await self.is_watched(self.caller)
         stored = self.artifacts.content(artifact)
-        return await asyncio.to_thread(shared_copies.share, stored, session.folder, path, may_link)
+        return await asyncio.to_thread(shared_copies.share, stored, machine.folder, path, may_link)

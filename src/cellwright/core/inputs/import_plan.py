@@ -17,13 +17,15 @@ from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, is_hidden
 from cellwright.guest.file_rules import FileRules
 from cellwright.guest.file_signatures import is_by_product
-from cellwright.policy.rules import DataClass, highest
+from cellwright.policy.rules import Capability, DataClass, highest
 from cellwright.store.artifacts import Artifact
 from cellwright.text import some
 
 
 @dataclass(frozen=True)
 class Transfer:
+    """One file to import, and its path in the workspace."""
+
     source: Entry | Artifact | StoredObject
     path: str
 
@@ -42,6 +44,8 @@ class Transfer:
 
 @dataclass
 class ImportPlan:
+    """The files that an import copies, and those that it leaves out."""
+
     transfers: list[Transfer] = field(default_factory=list)
     # What a folder holds and does not bring along: hidden files and links, and secret files.
     skipped: list[str] = field(default_factory=list)
@@ -58,12 +62,17 @@ class ImportPlan:
     def needs(self, in_place: bool) -> list[PermissionRequest]:
         sources = tuple(transfer.name for transfer in self.transfers)
         shown = {"files": sources, "to": [transfer.path for transfer in self.transfers]}
-        needs = [PermissionRequest("artifact.import", some(sources), shown, sources)] * bool(
-            sources
-        )
         # In place, a copy under another name is a new file in the project.
         copies = tuple(t.path for t in self.transfers if in_place and t.path != t.name)
-        return needs + [PermissionRequest("file.write", some(copies), shown, copies)] * bool(copies)
+        asked: dict[Capability, tuple[str, ...]] = {
+            "artifact.import": sources,
+            "file.write": copies,
+        }
+        return [
+            PermissionRequest(name, some(paths), shown, paths)
+            for name, paths in asked.items()
+            if paths
+        ]
 
 
 async def plan_import(

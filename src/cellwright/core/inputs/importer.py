@@ -110,7 +110,7 @@ class InputImporter:
         for files, path in ((FolderFiles(self.root), known.source), (self._files, known.path)):
             if not await files.find(path):
                 continue
-            content = await self.artifacts.take_in(files.read(path))
+            content = await self.artifacts.store_content(files.read(path))
             if content.sha256 == known.sha256:
                 data_class = manifest.data_class or "internal"
                 artifact = self.artifacts.record(
@@ -202,7 +202,7 @@ class InputImporter:
             ),
         }
         if not self.manifest.in_place:
-            notes["Hidden files and links are taken in only by name, so not"] = some(
+            notes["Hidden files and links are imported only by name, so not"] = some(
                 plan.skipped, 4
             )
         notes[ONLY_BY_NAME] = some(plan.secret, 4)
@@ -260,7 +260,7 @@ class InputImporter:
     async def _stop_sharing_unless_watched(self, job: Job) -> None:
         """Only the watcher keeps code from making a shared file writable."""
         assert job.caller
-        if not self.inputs.by_path or self.manifest.in_place or self.machine.far:
+        if not self.inputs.by_path or self.manifest.in_place or self.machine.remote:
             return
         is_watched = await self.is_watched(job.caller)
         for path in list(self.inputs.by_path) if self._may_have_shared and not is_watched else ():
@@ -308,8 +308,8 @@ class InputImporter:
 def described(inputs: Sequence[Artifact]) -> str:
     names = []
     for one in inputs:
-        facts = [size(one.size), *[one.data_class] * (one.data_class != "internal")]
-        facts += ["unsafe to load: a pickle can run any code"] * bool(one.pickle)
+        facts = [size(one.size)] + ([] if one.data_class == "internal" else [one.data_class])
+        facts += ["unsafe to load: a pickle can run any code"] if one.pickle else []
         names.append(f"{one.path} ({', '.join(facts)})")
     total = f"; {count(len(inputs), 'file')} in all" if len(inputs) > 5 else ""
     return some(names, 5) + total

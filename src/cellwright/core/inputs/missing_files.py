@@ -1,4 +1,4 @@
-"""Says where private code would have found more in the project and how to get it."""
+"""Hints for files that a private workspace's code looked for, and that are in the project."""
 
 import asyncio
 import json
@@ -97,7 +97,9 @@ class MissingFiles:
         with suppress(Refusal):
             if entry := caller.root.find(path):
                 need = PermissionRequest(
-                    "artifact.import", path, paths=(entry.path + "/" * (entry.kind == "folder"),)
+                    "artifact.import",
+                    path,
+                    paths=(f"{entry.path}/" if entry.kind == "folder" else entry.path,),
                 )
                 return entry if self.permissions.is_in_scope(caller, self.manifest, need) else None
         return None

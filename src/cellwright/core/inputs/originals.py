@@ -1,7 +1,7 @@
 """Keeps a private workspace's inputs in step with their originals under the root.
 
-Any call marks the readers of one that has changed as stale. Before code runs, the change is taken
-in as an import. All of it happens in the daemon, so it is the same on a remote runtime.
+Any call marks the readers of one that has changed as stale. Before code runs, the change is
+imported. All of it happens in the daemon, so it is the same on a remote runtime.
 """
 
 import asyncio
@@ -63,7 +63,7 @@ class Originals:
     permissions: Permissions
 
     def __post_init__(self) -> None:
-        self._in_step: object = None
+        self._last_clean_state: object = None
         self._told: set[tuple[str, str]] = set()
 
     @property
@@ -78,20 +78,20 @@ class Originals:
         with suppress(Refusal):
             before = dict(self.inputs.by_path)
             drift = await self._compare(caller)
-            # A run may have taken it in meanwhile, and its cells have read the new version.
+            # A run may have imported it meanwhile, and its cells have read the new version.
             if self.inputs.by_path == before and not self.inputs.lock.locked():
                 self._mark_readers(drift)
                 if is_news:
-                    self._tell(drift)
+                    self._record_outdated(drift)
 
     async def outdated(self, caller: Caller) -> set[str]:
-        """The things of a trace that would now be otherwise, if the inputs were taken in again."""
+        """The resources that would change if the inputs were imported again."""
         if not self._follows_anything:
             return set()
-        return set(self._things_touched(await self._compare(caller)))
+        return set(self._resources_touched(await self._compare(caller)))
 
     async def follow(self, job: Job) -> None:
-        """Before a job's code. What cannot be taken in is said, and its readers stay stale."""
+        """Before a job's code. What cannot be imported is named, and its readers stay stale."""
         assert job.caller
         if not self._follows_anything:
             return
@@ -100,22 +100,24 @@ class Originals:
             self._mark_readers(drift)
             await self._remove(drift.gone, job)
             if transfers := await self._wanted(drift, job):
-                await self._take_in(ImportPlan(transfers), job)
+                await self._import_changes(ImportPlan(transfers), job)
 
     async def _compare(self, caller: Caller) -> _Drift:
         """In full only if anything has moved since the last comparison that found nothing."""
         manifest, known, rules = self.manifest, dict(self.inputs.by_path), file_rules(caller)
-        terms = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
+        basis = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
         tops = [top for top in (manifest.root, manifest.team_root) if top]
-        state = await asyncio.to_thread(_state_of, tops, known.values(), terms[1])
-        if state is not None and (terms, state) == self._in_step:
+        state = await asyncio.to_thread(_state_of, tops, known.values(), basis[1])
+        if state is not None and (basis, state) == self._last_clean_state:
             return _Drift()
         drift = await self._compare_in_full(caller, known)
-        self._in_step = (terms, state) if drift == _Drift() else None
+        self._last_clean_state = (basis, state) if drift == _Drift() else None
         return drift
 
     async def _compare_in_full(self, caller: Caller, known: dict[str, Input]) -> _Drift:
-        now = await asyncio.to_thread(self._as_they_are, caller.root, file_rules(caller), known)
+        now = await asyncio.to_thread(
+            self._current_originals, caller.root, file_rules(caller), known
+        )
         drift = _Drift(gone=[path for path, original in now.items() if original is None])
         for path, original in now.items():
             if original is None:
@@ -134,7 +136,7 @@ class Originals:
                 self.inputs.save(replace(record, source_signature=version))
         return drift
 
-    def _as_they_are(
+    def _current_originals(
         self, visible: Folder, rules: FileRules, known: dict[str, Input]
     ) -> dict[str, Entry | None]:
         """By path in the workspace. What cannot be looked at just now is left out."""
@@ -165,24 +167,24 @@ class Originals:
         return found
 
     def _mark_readers(self, drift: _Drift) -> None:
-        if not (things := set(self._things_touched(drift))):
+        if not (resources := set(self._resources_touched(drift))):
             return
         overtaken = {}
         for cell in self.notebook.document:
             if (trace := cell.trace) and not trace.overtaken_by:
                 # A file that a cell wrote is no longer the input.
                 read = (
-                    t for t in things & trace.reads.keys() if not _is_cells(t, trace.reads[t].by)
+                    t for t in resources & trace.reads.keys() if not _is_cells(t, trace.reads[t].by)
                 )
-                if thing := min(read, default=None):
-                    overtaken[cell.id] = trace.model_copy(update={"overtaken_by": thing})
+                if resource := min(read, default=None):
+                    overtaken[cell.id] = trace.model_copy(update={"overtaken_by": resource})
         if overtaken:
             notebook = self.notebook
             with notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
                 for cell_id in filter(draft.__contains__, overtaken):
                     draft.put(replace(draft.cell(cell_id), trace=overtaken[cell_id]))
 
-    def _things_touched(self, drift: _Drift) -> Iterator[str]:
+    def _resources_touched(self, drift: _Drift) -> Iterator[str]:
         """As guest/dataflow/file_hashes.py names them."""
         for path in (*drift.changed, *drift.gained, *drift.gone):
             yield from (f"file:{path}", f"entry:{path}")
@@ -196,7 +198,7 @@ class Originals:
                     break
                 yield f"file:{folder}"
 
-    def _tell(self, drift: _Drift) -> None:
+    def _record_outdated(self, drift: _Drift) -> None:
         """A new file goes by its folder's name, as whoever hears of it may not list the root."""
         now = {(path, version_of(original)) for path, original in drift.changed.items()}
         now |= {(path, "") for path in (*drift.gone, *drift.gained)}
@@ -258,7 +260,7 @@ class Originals:
             )
         return wanted
 
-    async def _take_in(self, plan: ImportPlan, job: Job) -> None:
+    async def _import_changes(self, plan: ImportPlan, job: Job) -> None:
         caller, inputs = job.caller, self.inputs
         assert caller
         taken, refusals = [], dict[str, Refusal]()
@@ -278,7 +280,7 @@ class Originals:
                         raise
                     refusals[transfer.path] = refusal
         if names := described([artifact for artifact in taken if artifact]):
-            job.run.notes.append(f"Changed under the root, and taken in: {names}.")
+            job.run.notes.append(f"Changed under the root, and imported again: {names}.")
         if refusals:
             names = some(sorted({self._name_of(path) for path in refusals}), 5)
             reason = shorten(next(iter(refusals.values())).message, 600)
@@ -311,8 +313,8 @@ def _state_of(
     return state
 
 
-def _is_cells(thing: str, writer: str) -> bool:
-    return bool(writer) and thing.startswith("file:")
+def _is_cells(resource: str, writer: str) -> bool:
+    return bool(writer) and resource.startswith("file:")
 
 
 def _folders_above(path: str) -> Iterator[str]:

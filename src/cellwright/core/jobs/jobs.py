@@ -43,6 +43,8 @@ async def unless_stopped(stop: asyncio.Future[str], work: Coroutine[Any, Any, T]
 
 
 class AwaitedFile(Protocol):
+    """An upload that a run is waiting for."""
+
     path: str
 
     async def hand_in(self, chunks: AsyncIterable[bytes], length: int) -> Artifact: ...

@@ -1,4 +1,4 @@
-"""Carries one execution's output into the store as it arrives."""
+"""Stores one execution's output as it arrives."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ _MOST_UNSAVED_BYTES = 2 * limits.MB
 
 
 class Recorder:
+    """Reduces kernel messages to outputs, and writes them to the store in batches."""
+
     def __init__(
         self,
         journal: Journal,

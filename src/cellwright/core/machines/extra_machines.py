@@ -1,4 +1,4 @@
-"""Far machines that a workspace holds besides its own: the one it moves to, or has left.
+"""Remote machines that a workspace holds besides its own: the one it moves to, or has left.
 
 A daemon that finds one in a manifest releases it.
 """
@@ -27,10 +27,12 @@ class _ExtraMachineEvents:
 
 
 class ExtraMachines:
+    """Holds those machines until their release is confirmed."""
+
     def __init__(
         self, save: Callable[[], None], note: Callable[..., None], hide: Callable[[str], None]
     ) -> None:
-        self._owner = _ExtraMachineEvents(save, note, hide)
+        self._events = _ExtraMachineEvents(save, note, hide)
         self.machines: list[RemoteMachine] = []
 
     @property
@@ -39,7 +41,7 @@ class ExtraMachines:
 
     def add(self, machine: RemoteMachine) -> None:
         self.machines.append(machine)
-        machine.report_to(self._owner)
+        machine.report_to(self._events)
 
     def remove(self, machine: Machine) -> None:
         self.machines = [other for other in self.machines if other is not machine]
@@ -54,7 +56,7 @@ class ExtraMachines:
                     if machine.is_held:
                         await machine.release()
                         ending = "machine.detached" if machine.is_borrowed else "machine.released"
-                        self._owner.note(ending, reason=reason, runtime=machine.runtime)
+                        self._events.note(ending, reason=reason, runtime=machine.runtime)
                 tried.set()
                 if not machine.is_held:
                     break

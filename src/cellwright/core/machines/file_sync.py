@@ -1,4 +1,4 @@
-"""Carries a workspace's files to a far machine, and home again before that is released."""
+"""Copies a workspace's files to a remote machine or VM, and back before that is released."""
 
 import asyncio
 import json
@@ -31,6 +31,8 @@ _ABOUT_THE_PATH = ("outside_root", "denied", "invalid_input", "not_found")
 
 @dataclass
 class SyncResult:
+    """Which files were copied back from a remote machine, and which were not."""
+
     fetched: list[str] = field(default_factory=list)
     # Each with its reason.
     left: list[str] = field(default_factory=list)
@@ -38,55 +40,57 @@ class SyncResult:
 
 
 class FileSync:
-    def __init__(self, kept: Folder, inputs: Inputs, manifest: Manifest) -> None:
+    """Copies only what differs between the local folder and the remote one."""
+
+    def __init__(self, folder: Folder, inputs: Inputs, manifest: Manifest) -> None:
         self._manifest = manifest
-        self._kept = kept
+        self._folder = folder
         self._inputs = inputs
-        self.files = FolderFiles(kept)
-        self._record = kept.top.with_name("carried.json")
+        self.files = FolderFiles(folder)
+        self._record = folder.top.with_name("carried.json")
         # Each file's signatures here and there, when the two were last the same.
-        self._in_step: dict[str, list[str]] = {}
+        self._synced: dict[str, list[str]] = {}
         # Inputs that went there, of which we still have a copy.
-        self._inputs_away: set[str] = set()
+        self._inputs_sent: set[str] = set()
         with suppress(OSError, ValueError):
-            self._in_step, inputs_away = json.loads(self._record.read_bytes())
-            self._inputs_away = set(inputs_away)
+            self._synced, inputs_sent = json.loads(self._record.read_bytes())
+            self._inputs_sent = set(inputs_sent)
 
     def _remember(self) -> None:
         # Without it, files are only copied once more than they need be.
         with suppress(OSError):
-            self._record.write_text(json.dumps([self._in_step, list(self._inputs_away)]))
+            self._record.write_text(json.dumps([self._synced, list(self._inputs_sent)]))
 
-    async def send(self, far: RemoteMachine, progress: Progress) -> list[str]:
+    async def send(self, remote: RemoteMachine, progress: Progress) -> list[str]:
         """Our copies stay, in case the machine is lost. Gives notes for the reply."""
-        at_home = await asyncio.to_thread(self._at_home)
+        local = await asyncio.to_thread(self._local_entries)
         sent: list[tuple[Entry, Entry]] = []
         set_aside = []
 
         async def send_one(entry: Entry) -> None:
             if entry.kind == "folder":
-                await _make_folder(far.files, entry.path)
+                await _make_folder(remote.files, entry.path)
                 return
-            here, there = self._in_step.get(entry.path, ("", ""))
-            present = await far.files.find(entry.path) if there or far.is_borrowed else None
-            is_theirs = present is not None and far.is_borrowed and present.signature != there
+            here, there = self._synced.get(entry.path, ("", ""))
+            present = await remote.files.find(entry.path) if there or remote.is_borrowed else None
+            is_theirs = present is not None and remote.is_borrowed and present.signature != there
             is_current = present is not None and (is_theirs or present.signature == there)
             if is_current and here == entry.signature and not self._inputs.is_our_copy(entry):
                 return
             if is_theirs:
                 entry = await self._set_aside(entry)
                 set_aside.append(entry.path)
-            sent.append((entry, await _copy(entry, self.files, far.files)))
+            sent.append((entry, await _copy(entry, self.files, remote.files)))
 
-        for path in self._in_step.keys() - {entry.path for entry in at_home}:
-            present = await _look(far.files, path)
-            if present and present.signature == self._in_step[path][1]:
-                await far.files.remove(path)
-            del self._in_step[path]
-        movable = [entry for entry in at_home if entry.kind in ("file", "folder")]
+        for path in self._synced.keys() - {entry.path for entry in local}:
+            present = await _find(remote.files, path)
+            if present and present.signature == self._synced[path][1]:
+                await remote.files.remove(path)
+            del self._synced[path]
+        movable = [entry for entry in local if entry.kind in ("file", "folder")]
         await _for_each(movable, send_one, progress, "sending files")
         self._note_copies(sent, is_outbound=True)
-        links = [entry.path for entry in at_home if entry.kind not in ("file", "folder")]
+        links = [entry.path for entry in local if entry.kind not in ("file", "folder")]
         notes = {
             "Sent to the machine from the workspace's folder": [copy.path for _, copy in sent],
             "The machine has other files of the same names, so the workspace's are": set_aside,
@@ -97,155 +101,155 @@ class FileSync:
     async def _set_aside(self, entry: Entry) -> Entry:
         async with aclosing(self.files.read(entry.path)) as content:
             copy = await self.files.write(f"{entry.path}.{entry.modified_ns // 10**9}", content)
-        self._kept.remove(entry.path)
+        self._folder.remove(entry.path)
         self._inputs.forget(entry.path)
         return copy
 
     def _note_copies(self, copies: list[tuple[Entry, Entry]], is_outbound: bool) -> None:
         for original, copy in copies:
             here, there = (original, copy) if is_outbound else (copy, original)
-            self._in_step[copy.path] = [here.signature, there.signature]
-            self._inputs_away.discard(copy.path)
+            self._synced[copy.path] = [here.signature, there.signature]
+            self._inputs_sent.discard(copy.path)
             if self._inputs.is_our_copy(original):
                 self._inputs.note_move(copy)
-                self._inputs_away |= {copy.path} if is_outbound else set()
+                self._inputs_sent |= {copy.path} if is_outbound else set()
         self._remember()
 
     def mark_local(self) -> None:
         """Our copy of an input counts again, unless a newer one was imported there."""
-        for path in self._inputs_away & self._inputs.by_path.keys() & self._in_step.keys():
-            here, there = self._in_step[path]
+        for path in self._inputs_sent & self._inputs.by_path.keys() & self._synced.keys():
+            here, there = self._synced[path]
             with suppress(Refusal):
-                if (copy := self._kept.find(path)) and copy.signature == here:
+                if (copy := self._folder.find(path)) and copy.signature == here:
                     if self._inputs.by_path[path].copy_signature == there:
                         self._inputs.note_move(copy)
                     else:
-                        self._kept.remove(path)
-        self._inputs_away.clear()
+                        self._folder.remove(path)
+        self._inputs_sent.clear()
         self._remember()
 
     def first_written_ns(self, entry: Entry) -> int:
         """A copy that we made is newer than what it was made from."""
-        pair = self._in_step.get(entry.path, [])
+        pair = self._synced.get(entry.path, [])
         if entry.signature not in pair:
             return entry.modified_ns
         return min(int(signature.rpartition(":")[2]) for signature in pair)
 
-    async def write_in_both(self, far: Files, path: str, content: bytes) -> Entry:
-        """What a file tool writes there is not lost with the machine. Ours takes its room first."""
-        beside = Folder(self._kept.top.parent, "Cellwright's home")
+    async def write_in_both(self, remote: Files, path: str, content: bytes) -> Entry:
+        """What a file tool writes there is not lost with the machine. Ours is written first."""
+        beside = Folder(self._folder.top.parent, "Cellwright's home")
         copy = await FolderFiles(beside).write("copy-of-a-write", in_one_piece(content))
         waiting = beside.top / copy.path
         try:
-            written = await far.write(path, in_one_piece(content))
+            written = await remote.write(path, in_one_piece(content))
             # A file of ours may stand where the machine has a folder by now.
-            with suppress(Refusal), self._kept.parent_of(written.path, True) as (folder, name):
+            with suppress(Refusal), self._folder.parent_of(written.path, True) as (folder, name):
                 waiting.chmod(_safe_mode(written))
                 os.rename(waiting, name, dst_dir_fd=folder)
-                self._in_step[written.path] = [copy.signature, written.signature]
+                self._synced[written.path] = [copy.signature, written.signature]
             return written
         finally:
             waiting.unlink(missing_ok=True)
 
-    async def fetch(self, far: RemoteMachine, progress: Progress, haul: SyncResult) -> None:
-        """After a Refusal, `haul` has what did come home, and another call goes on from there."""
-        await asyncio.to_thread(self._kept.top.mkdir, parents=True, exist_ok=True)
-        there = {entry.path: entry for entry in await far.own_files()}
-        await self._drop_what_is_gone(far, there)
+    async def fetch(self, remote: RemoteMachine, progress: Progress, result: SyncResult) -> None:
+        """After a Refusal, `result` has what was copied, and another call goes on from there."""
+        await asyncio.to_thread(self._folder.top.mkdir, parents=True, exist_ok=True)
+        there = {entry.path: entry for entry in await remote.own_files()}
+        await self._drop_what_is_gone(remote, there)
         spare_inputs = {path for path, e in there.items() if self._inputs.can_be_taken_again(e)}
         changed = [
             entry
             for path, entry in there.items()
-            if path not in spare_inputs and self._in_step.get(path, ("", ""))[1] != entry.signature
+            if path not in spare_inputs and self._synced.get(path, ("", ""))[1] != entry.signature
         ]
-        haul.links = [entry.path for entry in changed if entry.kind not in ("file", "folder")]
+        result.links = [entry.path for entry in changed if entry.kind not in ("file", "folder")]
         chosen, left = self._within_limits(
-            far, [entry for entry in changed if entry.kind == "file"]
+            remote, [entry for entry in changed if entry.kind == "file"]
         )
-        haul.left = [f"{entry.path} ({size(entry.size)}, past the limit)" for entry in left]
+        result.left = [f"{entry.path} ({size(entry.size)}, past the limit)" for entry in left]
         fetched: list[tuple[Entry, Entry]] = []
         failures: list[Refusal] = []
 
         async def fetch_one(entry: Entry) -> None:
             try:
-                await self._clear_the_way(entry)
+                await self._remove_what_is_in_the_way(entry)
                 if entry.kind == "file":
-                    fetched.append((entry, await _copy(entry, far.files, self.files)))
+                    fetched.append((entry, await _copy(entry, remote.files, self.files)))
             except Refusal as refusal:
                 if refusal.code in _ABOUT_THE_PATH:
-                    haul.left.append(f"{entry.path} ({refusal.message.rstrip('.')})")
+                    result.left.append(f"{entry.path} ({refusal.message.rstrip('.')})")
                     return
                 failures.append(refusal)
                 # One bad file must not keep the others there, but a dead machine ends it all.
-                await _look(far.files, entry.path)
+                await _find(remote.files, entry.path)
 
         try:
             folders = [entry for entry in changed if entry.kind == "folder"]
             await _for_each(chosen + folders, fetch_one, progress, "copying files back")
         finally:
             self._note_copies(fetched, is_outbound=False)
-            haul.fetched += sorted(copy.path for _, copy in fetched)
+            result.fetched += sorted(copy.path for _, copy in fetched)
         if failures:
             raise failures[0]
-        for path in spare_inputs if far.is_borrowed else ():
+        for path in spare_inputs if remote.is_borrowed else ():
             # A later workspace would take it for the owner's, however old.
-            await far.files.remove(path)
+            await remote.files.remove(path)
 
-    async def _drop_what_is_gone(self, far: RemoteMachine, there: dict[str, Entry]) -> None:
-        for entry in await asyncio.to_thread(self._at_home):
+    async def _drop_what_is_gone(self, remote: RemoteMachine, there: dict[str, Entry]) -> None:
+        for entry in await asyncio.to_thread(self._local_entries):
             if entry.path not in there and entry.kind in ("file", "folder"):
-                present = await _look(far.files, entry.path)
+                present = await _find(remote.files, entry.path)
                 if present is None or (present.kind, entry.kind) == ("folder", "file"):
-                    self._kept.remove(entry.path)
-                    self._in_step.pop(entry.path, None)
+                    self._folder.remove(entry.path)
+                    self._synced.pop(entry.path, None)
 
-    async def _clear_the_way(self, entry: Entry) -> None:
-        present = self._kept.find(entry.path)
+    async def _remove_what_is_in_the_way(self, entry: Entry) -> None:
+        present = self._folder.find(entry.path)
         if present and present.kind != entry.kind and present.kind == "folder":
-            await asyncio.to_thread(remove_tree, self._kept.top / present.path)
+            await asyncio.to_thread(remove_tree, self._folder.top / present.path)
         elif entry.kind == "folder":
             if present and present.kind != "folder":
-                self._kept.remove(entry.path)
-            self._kept.make_folder(entry.path)
+                self._folder.remove(entry.path)
+            self._folder.make_folder(entry.path)
 
     def _within_limits(
-        self, far: RemoteMachine, entries: list[Entry]
+        self, remote: RemoteMachine, entries: list[Entry]
     ) -> tuple[list[Entry], list[Entry]]:
         """A trained model is newer than its data, and does not come in thousands."""
-        free = shutil.disk_usage(self._kept.top).free
+        free = shutil.disk_usage(self._folder.top).free
         if entries and free < _FULL_DISK_BYTES:
             raise Refusal(
-                "runtime_unavailable", f"The disk of {self._kept.top} is full. Free some space."
+                "runtime_unavailable", f"The disk of {self._folder.top} is full. Free some space."
             )
         free -= min(_SPARE_DISK_BYTES, free // 2)
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
-        page = far.tab
-        most_bytes, most_files = page.copy_back_limit if page else (room, limits.COPY_BACK_FILES)
+        tab = remote.tab
+        most_bytes, most_files = tab.copy_back_limit if tab else (room, limits.COPY_BACK_FILES)
         room = min(room, most_bytes)
         for entry in sorted(entries, key=lambda entry: -entry.modified_ns):
             if entry.size <= room:
                 chosen.append(entry)
                 room -= entry.size
-        crowds = Counter(posixpath.dirname(entry.path) for entry in chosen)
-        chosen.sort(key=lambda entry: (crowds[posixpath.dirname(entry.path)], -entry.size))
+        per_folder = Counter(posixpath.dirname(entry.path) for entry in chosen)
+        chosen.sort(key=lambda entry: (per_folder[posixpath.dirname(entry.path)], -entry.size))
         del chosen[most_files:]
         return chosen, sorted(set(entries) - set(chosen), key=lambda entry: -entry.size)
 
-    def _at_home(self) -> list[Entry]:
+    def _local_entries(self) -> list[Entry]:
         """All but the folders that hold something."""
         found: list[Entry] = []
-        pending = self._kept.entries(".") if self._kept.top.exists() else []
+        pending = self._folder.entries(".") if self._folder.top.exists() else []
         while pending:
             entry = pending.pop()
             if posixpath.basename(entry.path) != "__pycache__":
-                inside = self._kept.entries(entry.path) if entry.kind == "folder" else []
+                inside = self._folder.entries(entry.path) if entry.kind == "folder" else []
                 pending += inside
-                found += [entry] * (not inside)
+                found += [] if inside else [entry]
         return found
 
 
-async def _look(files: Files, path: str) -> Entry | None:
+async def _find(files: Files, path: str) -> Entry | None:
     try:
         return await files.find(path)
     except Refusal as refusal:
@@ -255,7 +259,7 @@ async def _look(files: Files, path: str) -> Entry | None:
 
 
 def _safe_mode(entry: Entry) -> int:
-    """Always readable to us, and never set-user-id, whatever the far machine says."""
+    """Always readable to us, and never set-user-id, whatever the remote machine says."""
     return entry.mode & 0o777 | 0o400
 
 

@@ -1,7 +1,7 @@
-"""The life of a workspace's machine.
+"""Acquires a workspace's remote machine, and releases it when idle, on close and at expiry.
 
-A far machine is brought up by the first run that needs it, and put away when idle, on close and
-at expiry. In between, the workspace's files are in a folder here, the same that `local` uses.
+The first run that needs the machine brings it up. Without it, the workspace's files are in a local
+folder, the same that the runtime `local` uses.
 """
 
 import asyncio
@@ -40,16 +40,16 @@ class _PendingRelease:
     due: float = 0
     since: float = field(default_factory=time.time)
     # None unless the workspace's files were on the machine.
-    haul: SyncResult | None = None
+    synced: SyncResult | None = None
 
 
 class MachineLifecycle:
-    """Also the Owner of its far machine."""
+    """Holds the current machine, and owns the manifest's machine and sync fields."""
 
     def __init__(
         self,
         journal: Journal,
-        kept: Folder,
+        folder: Folder,
         inputs: Inputs,
         jobs: Jobs,
         stop_kernel: Callable[[str], Coroutine[Any, Any, None]],
@@ -60,33 +60,33 @@ class MachineLifecycle:
         self._journal = journal
         self._manifest = journal.manifest
         # The workspace's own folder on this machine.
-        self.folder = kept
-        self._luggage = FileSync(kept, inputs, journal.manifest)
-        self.first_written_ns = self._luggage.first_written_ns
+        self.folder = folder
+        self._sync = FileSync(folder, inputs, journal.manifest)
+        self.first_written_ns = self._sync.first_written_ns
         self._jobs = jobs
         self._stop_kernel = stop_kernel
         self.hide = hide
         self._is_closing = is_closing
         self._file_lock = asyncio.Lock()
-        self._is_carrying = False
+        self._is_syncing = False
         self._transit = asyncio.Lock()
-        self._departure: _PendingRelease | None = None
+        self._pending: _PendingRelease | None = None
         self._release_problem: str | None = None
-        self._minding: asyncio.Task[None] | None = None
+        self._release_timer: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
-        self.spares = ExtraMachines(self.save, self.note, hide)
+        self.extra = ExtraMachines(self.save, self.note, hide)
         self.has_lost_files = False
         self._refusal_of_drive = refusal_of_drive
 
     def take(self, machine: Machine) -> None:
         self.current = machine
-        self.far = machine.remote
+        self.remote = machine.remote
         self._manifest.machine = machine.handle
-        self._departure = self._release_problem = None
-        self._is_adopted = self.far is not None and self._manifest.files_away
-        if self.far:
-            self.far.report_to(self)
+        self._pending = self._release_problem = None
+        self._is_adopted = self.remote is not None and self._manifest.files_away
+        if self.remote:
+            self.remote.report_to(self)
             if self._manifest.status.is_open:
                 self.make_room()
 
@@ -95,15 +95,15 @@ class MachineLifecycle:
 
     @property
     def is_up(self) -> bool:
-        return self.far is None or self._manifest.files_away
+        return self.remote is None or self._manifest.files_away
 
     @property
     def is_held(self) -> bool:
-        return self.far is not None and self.far.is_held
+        return self.remote is not None and self.remote.is_held
 
     @property
     def held(self) -> list[RemoteMachine]:
-        return ([self.far] if self.far and self.far.is_held else []) + self.spares.held
+        return ([self.remote] if self.remote and self.remote.is_held else []) + self.extra.held
 
     @property
     def is_paid_for(self) -> bool:
@@ -115,7 +115,7 @@ class MachineLifecycle:
 
     @property
     def files(self) -> Files:
-        return self.current.files if self.is_up else self._luggage.files
+        return self.current.files if self.is_up else self._sync.files
 
     @property
     def location(self) -> str:
@@ -123,12 +123,12 @@ class MachineLifecycle:
 
     @property
     def warning(self) -> str | None:
-        return self._release_problem or (self.far.warning if self.far else None)
+        return self._release_problem or (self.remote.warning if self.remote else None)
 
     @asynccontextmanager
     async def changing_files(self) -> AsyncIterator[None]:
         """One at a time, or parallel edits would each start from the same old text."""
-        if self._is_carrying:
+        if self._is_syncing:
             raise Refusal(
                 "runtime_unavailable",
                 "The workspace's files are on their way between machines. Call wait_for_run, "
@@ -138,17 +138,17 @@ class MachineLifecycle:
             yield
 
     @asynccontextmanager
-    async def _carrying(self) -> AsyncIterator[None]:
-        self._is_carrying = True
+    async def _syncing(self) -> AsyncIterator[None]:
+        self._is_syncing = True
         try:
             async with self._file_lock:
                 yield
         finally:
-            self._is_carrying = False
+            self._is_syncing = False
 
     async def write_file(self, path: str, content: bytes) -> Entry:
-        if self._manifest.files_away and not (self.far and self.far.drive_around(path)):
-            return await self._luggage.write_in_both(self.files, path, content)
+        if self._manifest.files_away and not (self.remote and self.remote.drive_around(path)):
+            return await self._sync.write_in_both(self.files, path, content)
         return await self.files.write(path, in_one_piece(content))
 
     def after_removal(self, path: str) -> None:
@@ -165,7 +165,7 @@ class MachineLifecycle:
     def save(self) -> None:
         manifest = self._manifest
         manifest.machine, manifest.holds_machine = self.current.handle, bool(self.held)
-        manifest.spare_machines = [(spare.runtime, spare.handle) for spare in self.spares.held]
+        manifest.spare_machines = [(spare.runtime, spare.handle) for spare in self.extra.held]
         with self._journal.transaction():
             pass
 
@@ -180,10 +180,10 @@ class MachineLifecycle:
     def lost(self, cause: str) -> None:
         if not self._manifest.files_away:
             return
-        self._come_home()
+        self._mark_files_local()
         self.note("machine.lost", cause=cause)
-        if self._departure and self._departure.haul:
-            self._departure.haul.left.append("all that was not copied before the machine was lost")
+        if self._pending and self._pending.synced:
+            self._pending.synced.left.append("all that was not copied before the machine was lost")
         if self.is_in_transit:
             return
         for job in self._jobs.active.values():
@@ -191,50 +191,50 @@ class MachineLifecycle:
             job.ask_to_stop(cause)
         self._stopping = asyncio.create_task(self._stop_kernel("Its machine is gone"))
 
-    def _come_home(self) -> None:
-        self._luggage.mark_local()
+    def _mark_files_local(self) -> None:
+        self._sync.mark_local()
         self._manifest.files_away, self._manifest.inputs_missing = False, True
         self.save()
 
     async def bring_up(self, job: Job, admit: Callable[[], Awaitable[None]]) -> None:
-        """`admit` may refuse a far machine that has come, before any file is sent to it."""
+        """`admit` may refuse a remote machine that has started, before any file is sent to it."""
         if self._is_adopted and self.is_up:
-            # Its first errand tells a machine where its depot and its clean room are.
+            # Its first RPC call tells us where its cache folder and its clean room are.
             job.set_phase("reaching the machine")
             await self.files.find(".")
         self._is_adopted = False
-        if self.is_up and not self.is_in_transit and not self._departure:
+        if self.is_up and not self.is_in_transit and not self._pending:
             return
         # A close that is copying files back is called off too: the workspace has been reopened.
-        self._departure = self._release_problem = None
+        self._pending = self._release_problem = None
         job.set_phase("waiting for the machine")
         try:
             async with self._transit:
-                if self.far and not self._manifest.files_away:
-                    await self._bring_up(self.far, job, admit)
+                if self.remote and not self._manifest.files_away:
+                    await self._bring_up(self.remote, job, admit)
         finally:
             self.schedule_release()
 
     async def _bring_up(
-        self, far: RemoteMachine, job: Job, admit: Callable[[], Awaitable[None]]
+        self, remote: RemoteMachine, job: Job, admit: Callable[[], Awaitable[None]]
     ) -> None:
-        await far.bring_up(job.set_phase)
+        await remote.bring_up(job.set_phase)
         await admit()
-        async with self._carrying():
-            job.run.notes += await self._luggage.send(far, job.set_phase)
+        async with self._syncing():
+            job.run.notes += await self._sync.send(remote, job.set_phase)
             self._manifest.files_away, self._manifest.files_left = True, []
             self.save()
 
     def schedule_release(self) -> None:
-        """See to it that a machine which we hold is put away in time."""
+        """Makes sure that a machine which we hold is released in time."""
         self._woken.set()
-        if self.is_held and (self._minding is None or self._minding.done()):
-            self._minding = asyncio.create_task(self._mind())
+        if self.is_held and (self._release_timer is None or self._release_timer.done()):
+            self._release_timer = asyncio.create_task(self._release_when_due())
 
-    async def _mind(self) -> None:
+    async def _release_when_due(self) -> None:
         while self.is_held:
             self._woken.clear()
-            reason, due = self._next_departure()
+            reason, due = self._next_release()
             if due > time.time():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(
@@ -248,14 +248,14 @@ class MachineLifecycle:
             except Refusal as refusal:
                 _log.warning("%s: %s", self._manifest.name, refusal)
             except Exception:
-                _log.exception("The machine of %s could not be put away", self._manifest.name)
+                _log.exception("The machine of %s could not be released", self._manifest.name)
 
-    def _next_departure(self) -> tuple[str, float]:
-        manifest, limit = self._manifest, self.far and self.far.idle_limit
+    def _next_release(self) -> tuple[str, float]:
+        manifest, limit = self._manifest, self.remote and self.remote.idle_limit
         if self.is_in_transit:
             return "", time.time() + 1
-        if self._departure:
-            return self._departure.reason, self._departure.due
+        if self._pending:
+            return self._pending.reason, self._pending.due
         if not manifest.status.is_open:
             # A close that is under way stops the runs first, and then does this itself.
             return "The workspace was closed", time.time() + 1 if self._is_closing() else 0
@@ -264,93 +264,93 @@ class MachineLifecycle:
         if not limit:
             return "", float("inf")
         last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
-        deadline = self.far and self.far.release_by
+        deadline = self.remote and self.remote.release_by
         if deadline and deadline < last_use + limit:
             return _AT_DEADLINE, deadline
         return f"The machine was not used for {duration(limit)}", last_use + limit
 
     async def sync_and_release(self, reason: str, job: Job | None = None) -> None:
         """After a Refusal, it goes on trying in the background."""
-        departure = self._departure = self._departure or _PendingRelease(reason)
+        release = self._pending = self._pending or _PendingRelease(reason)
         try:
             async with self._transit:
-                if self.far and self.is_held and self._departure is departure:
-                    departure.attempts += 1
-                    await self._put_away(self.far, departure, job)
+                if self.remote and self.is_held and self._pending is release:
+                    release.attempts += 1
+                    await self._sync_and_release(self.remote, release, job)
         except Refusal as refusal:
             if self.is_held:
-                raise self._unconfirmed(departure, refusal) from refusal
+                raise self._unconfirmed(release, refusal) from refusal
         finally:
-            departure.due = time.time() + min(2**departure.attempts, _LONGEST_SLEEP)
+            release.due = time.time() + min(2**release.attempts, _LONGEST_SLEEP)
             self.schedule_release()
-        if self._departure is departure:
-            self._departure = self._release_problem = None
-        if job and departure.haul:
-            job.run.notes += _described(departure.haul)
+        if self._pending is release:
+            self._pending = self._release_problem = None
+        if job and release.synced:
+            job.run.notes += _described(release.synced)
 
-    def _unconfirmed(self, departure: _PendingRelease, refusal: Refusal) -> Refusal:
+    def _unconfirmed(self, release: _PendingRelease, refusal: Refusal) -> Refusal:
         text = f"The machine's release is not confirmed yet, and Cellwright keeps trying. {refusal}"
-        if self._departure is departure:
+        if self._pending is release:
             if not self._release_problem:
                 self.note("machine.release_unconfirmed", cause=refusal.message)
             self._release_problem = text
         return Refusal(refusal.code, text)
 
-    async def _put_away(
-        self, far: RemoteMachine, departure: _PendingRelease, job: Job | None
+    async def _sync_and_release(
+        self, remote: RemoteMachine, release: _PendingRelease, job: Job | None
     ) -> None:
         progress = job.set_phase if job else lambda phase: None
-        await self._stop_kernel(departure.reason)
+        await self._stop_kernel(release.reason)
         give_up: Exception | None = None
         if self._manifest.files_away:
-            departure.haul = departure.haul or SyncResult()
+            release.synced = release.synced or SyncResult()
             try:
                 await self._fetch(
-                    far, departure.haul, progress, lambda: self._departure is departure
+                    remote, release.synced, progress, lambda: self._pending is release
                 )
             except (Refusal, OSError) as failure:
                 # Its files are worth as much patience as an idle machine gets.
-                if far.idle_limit is None or time.time() < departure.since + far.idle_limit:
+                if remote.idle_limit is None or time.time() < release.since + remote.idle_limit:
                     text = f"Its files have to be copied back first. {failure}"
                     raise Refusal(
                         getattr(failure, "code", "runtime_unavailable"), text
                     ) from failure
                 give_up = failure
-        if self._departure is not departure:
+        if self._pending is not release:
             return
         progress("releasing the machine")
-        await far.release()
-        if departure.haul is None and self._manifest.files_left:
-            departure.haul = SyncResult(left=self._manifest.files_left)
-        haul, self._manifest.files_left = departure.haul, []
-        if give_up and haul:
-            haul.left.append(f"all that was not copied yet ({str(give_up).rstrip('.')})")
-            self._come_home()
-        self.has_lost_files = bool(haul and haul.left)
+        await remote.release()
+        if release.synced is None and self._manifest.files_left:
+            release.synced = SyncResult(left=self._manifest.files_left)
+        synced, self._manifest.files_left = release.synced, []
+        if give_up and synced:
+            synced.left.append(f"all that was not copied yet ({str(give_up).rstrip('.')})")
+            self._mark_files_local()
+        self.has_lost_files = bool(synced and synced.left)
         self.note(
-            "machine.detached" if far.is_borrowed else "machine.released",
-            reason=departure.reason,
-            copied_back=len(haul.fetched) if haul else None,
-            left=(haul.left + haul.links)[:_NAMED_FILES] if haul else [],
+            "machine.detached" if remote.is_borrowed else "machine.released",
+            reason=release.reason,
+            copied_back=len(synced.fetched) if synced else None,
+            left=(synced.left + synced.links)[:_NAMED_FILES] if synced else [],
             run=job and job.run.id,
         )
 
     async def _fetch(
         self,
-        far: RemoteMachine,
-        haul: SyncResult,
+        remote: RemoteMachine,
+        synced: SyncResult,
         progress: Progress,
         is_leaving: Callable[[], bool],
     ) -> None:
-        async with self._carrying():
+        async with self._syncing():
             self._manifest.inputs_missing = True
-            await self._luggage.fetch(far, progress, haul)
+            await self._sync.fetch(remote, progress, synced)
             if is_leaving():
-                if not haul.left and not haul.links:
-                    far.abandon_folder()
-                if self._departure:
-                    self._manifest.files_left = (haul.left + haul.links)[:_NAMED_FILES]
-                self._come_home()
+                if not synced.left and not synced.links:
+                    remote.abandon_folder()
+                if self._pending:
+                    self._manifest.files_left = (synced.left + synced.links)[:_NAMED_FILES]
+                self._mark_files_local()
 
     @asynccontextmanager
     async def changing_over(self) -> AsyncIterator[None]:
@@ -362,27 +362,27 @@ class MachineLifecycle:
             self.schedule_release()
 
     async def fetch_files(self, job: Job) -> None:
-        if self.far and self._manifest.files_away:
-            await self._fetch(self.far, haul := SyncResult(), job.set_phase, lambda: True)
-            job.run.notes += _described(haul)
+        if self.remote and self._manifest.files_away:
+            await self._fetch(self.remote, synced := SyncResult(), job.set_phase, lambda: True)
+            job.run.notes += _described(synced)
 
     def leave(self, reason: str) -> None:
-        self._departure = _PendingRelease(reason)
+        self._pending = _PendingRelease(reason)
         self.schedule_release()
 
     async def give_up(self, reason: str, wants_files: bool) -> None:
         """At expiry. A machine that does not hand its files over is released without them."""
-        if self.far and self.is_held and wants_files and self._manifest.files_away:
+        if self.remote and self.is_held and wants_files and self._manifest.files_away:
             with suppress(Refusal):
                 await self.sync_and_release(reason)
-        if self.far and self.is_held:
+        if self.remote and self.is_held:
             if not wants_files:
-                self.far.abandon_folder()
-            self._come_home()
+                self.remote.abandon_folder()
+            self._mark_files_local()
             self.leave(reason)
 
 
-def _described(haul: SyncResult) -> list[str]:
-    left = haul.left + [f"{path} (no regular file)" for path in haul.links]
-    lists = {"Copied back": some(haul.fetched), "Not copied back": some(left, 20)}
+def _described(synced: SyncResult) -> list[str]:
+    left = synced.left + [f"{path} (no regular file)" for path in synced.links]
+    lists = {"Copied back": some(synced.fetched), "Not copied back": some(left, 20)}
     return [f"{words}: {names}." for words, names in lists.items() if names]

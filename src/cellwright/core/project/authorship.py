@@ -34,7 +34,7 @@ def has_same_content(one: State, other: State) -> bool:
     """Whatever its mode. An empty file is the same whenever it was made."""
     if not (one and other):
         return one == other
-    keys = ("kind", "size", "target", *["modified"] * bool(one.get("size")))
+    keys = ("kind", "size", "target", "modified") if one.get("size") else ("kind", "size", "target")
     return all(one.get(key) == other.get(key) for key in keys)
 
 
@@ -69,12 +69,12 @@ class Authorship:
             return None
         moment = (change.after or {}).get("changed", 0) / 1e9 + TICK_SECONDS
         begun = [one for one in run.executions if one.started <= moment] or run.executions
-        things = f"file:{change.path}", f"folder:{change.path}"
+        resources = f"file:{change.path}", f"folder:{change.path}"
         for execution in reversed(begun):
             cell = self._document.by_id.get(execution.cell or "")
             trace = cell.trace if cell and cell.trace and cell.trace.run == execution.key else None
             # One whose trace is still here would have it among its writes.
-            if trace is None or not trace.writes.keys().isdisjoint(things):
+            if trace is None or not trace.writes.keys().isdisjoint(resources):
                 return execution
         return begun[-1]
 

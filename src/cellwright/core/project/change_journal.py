@@ -17,6 +17,8 @@ UNREADABLE = {"kind": "unreadable"}
 
 @dataclass
 class Journalled:
+    """What one run's journal records."""
+
     changes: list[FileChange] = field(default_factory=list)
     refusals: list[dict[str, Any]] = field(default_factory=list)
     # Open for writing when the run ended.

@@ -31,6 +31,8 @@ _log = logging.getLogger(__name__)
 
 
 class ProjectChanges:
+    """Records what each run changes in the project, with the old versions for undo."""
+
     def __init__(
         self,
         journal: Journal,
@@ -51,11 +53,11 @@ class ProjectChanges:
         self._snapshots = snapshots.Snapshots(self._top, folder / "ahead")
         self._settling = asyncio.Lock()
         # The journals that are still being written: the kernel's, and each job's own.
-        self._kernels = self._version = ""
+        self._kernel_journal = self._version = ""
         self._own: dict[Job, ChangeJournal] = {}
         self._rules: dict[str, Any] = {}
         with suppress(OSError, ValueError):
-            self._kernels, self._version = os.readlink(folder / "current").split()
+            self._kernel_journal, self._version = os.readlink(folder / "current").split()
             self._rules = json.loads((folder / "rules.json").read_bytes())
         # The files that the kernel has open for writing, as they were after its latest run.
         self._left_open: dict[str, State] = {}
@@ -92,13 +94,15 @@ class ProjectChanges:
             await self.end(job)
             self._own[job] = journal
         with _explained():
-            self._point(name if job.run.uses_kernel else self._kernels or _new_name(0), rules)
+            self._switch_journal(
+                name if job.run.uses_kernel else self._kernel_journal or _new_name(0), rules
+            )
             await self._settle_all(job)
             if not is_watched:
-                await self._keep_ahead(job, journal, rules)
+                await self._take_snapshot(job, journal, rules)
         return name
 
-    def _point(self, name: str, rules: dict[str, Any]) -> None:
+    def _switch_journal(self, name: str, rules: dict[str, Any]) -> None:
         """Tells the watchers where the kernel's changes go from now on, and by which rules."""
         if rules != self._rules or not self._folder.exists():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -108,9 +112,9 @@ class ProjectChanges:
         link = f"{self._folder}/current-{secrets.token_hex(4)}"
         os.symlink(f"{name} {self._version}", link)
         os.replace(link, f"{self._folder}/current")
-        self._kernels = name
+        self._kernel_journal = name
 
-    async def _keep_ahead(self, job: Job, journal: ChangeJournal, rules: dict[str, Any]) -> None:
+    async def _take_snapshot(self, job: Job, journal: ChangeJournal, rules: dict[str, Any]) -> None:
         but = tuple(f"{path}/" for path in rules["protected"])
         try:
             async with self._settling:
@@ -132,21 +136,21 @@ class ProjectChanges:
             await self._settle(job, has_the_kernel)
 
     async def settle(self, spares_kernel: bool = False) -> None:
-        """Takes in what threads, or a crash, have left. The kernel's journal may be in use."""
-        await self._settle(None, bool(self._kernels) and not spares_kernel)
+        """Stores what threads or a crash have left. The kernel's journal may be in use."""
+        await self._settle(None, bool(self._kernel_journal) and not spares_kernel)
 
     def require_settled(self) -> None:
         if self._journals():
             raise Refusal("runtime_unavailable", "Old versions of files are not in the store yet.")
 
-    async def _settle(self, job: Job | None, turns_kernel: bool) -> None:
+    async def _settle(self, job: Job | None, rotates_kernel_journal: bool) -> None:
         try:
             with _explained():
-                if turns_kernel and self._has_kernel_journal():
-                    self._point(_new_name(_run_of(self._kernels)), self._rules)
+                if rotates_kernel_journal and self._has_kernel_journal():
+                    self._switch_journal(_new_name(_run_of(self._kernel_journal)), self._rules)
                 await self._settle_all(job)
         except Refusal as refusal:
-            # The journal stays, and the next run takes it in.
+            # The journal stays, and the next run stores it.
             _log.warning("The changes of %s are not stored yet. %s", self._manifest.name, refusal)
             if job:
                 job.run.notes.append(f"Its changes to files are not listed yet. {refusal}")
@@ -167,24 +171,26 @@ class ProjectChanges:
 
     def _has_kernel_journal(self) -> bool:
         """Its folder is made with its first entry."""
-        return bool(self._kernels) and os.path.exists(f"{self._folder}/{self._kernels}")
+        return bool(self._kernel_journal) and os.path.exists(
+            f"{self._folder}/{self._kernel_journal}"
+        )
 
     def _journals(self) -> list[str]:
         return journals_in(self._folder)
 
     async def _settle_all(self, job: Job | None) -> None:
         async with self._settling:
-            going = {self._kernels, *(Path(one.folder).name for one in self._own.values())}
-            for name in [name for name in self._journals() if name not in going]:
+            in_use = {self._kernel_journal, *(Path(one.folder).name for one in self._own.values())}
+            for name in [name for name in self._journals() if name not in in_use]:
                 folder = self._folder / name
                 found = await asyncio.to_thread(read_journal, self._top, folder, self._rows.folder)
-                self._take_in(_run_of(name), found, job)
+                self._store_journal(_run_of(name), found, job)
                 if job:
                     job.missed.update(found.missed)
                     job.listed.update(found.listed)
                 await asyncio.to_thread(remove_tree, folder)
 
-    def _take_in(self, number: int, found: Journalled, job: Job | None) -> None:
+    def _store_journal(self, number: int, found: Journalled, job: Job | None) -> None:
         is_its_own = job is not None and job.run.number == number
         run = job.run if job and is_its_own else self._store.run(self._manifest.id, number)
         if found.left_open is not None:
@@ -195,9 +201,9 @@ class ProjectChanges:
             self.tell_of_refusals(job, found.refusals)
         changes = [change for change in found.changes if change.path not in self._closing]
         if changes and run:
-            said = self._record(run, changes)
-            if job and said and not is_its_own:
-                job.run.notes.append(f"After {run.id}, what it had started {said}.")
+            summary = self._record(run, changes)
+            if job and summary and not is_its_own:
+                job.run.notes.append(f"After {run.id}, what it had started {summary}.")
 
     def _record(self, run: Run, changes: list[FileChange]) -> str:
         limit, dropped = self._rules.get("limit"), []
@@ -206,28 +212,28 @@ class ProjectChanges:
             # A daemon may have died between storing a journal and removing it.
             if any(row.journal == changes[0].journal for row in earlier):
                 return ""
-            self._tell_originals(changes, is_undo=run.kind == "undo")
+            self._mark_originals(changes, is_undo=run.kind == "undo")
             for change in changes:
                 self._rows.add(self._manifest.id, run.number, self._top, change)
             if limit is not None and any(change.kept for change in changes):
                 dropped = self._rows.make_room(limit)
             changed = notes.changed_files([*earlier, *changes])
-            said = notes.describe(notes.changed_files(changes))
+            summary = notes.describe(notes.changed_files(changes))
             run.facts["changed"] = notes.for_programs(changed)
-            if said and run.kind != "file":
-                run.notes.append(f"In the project: {said}.")
+            if summary and run.kind != "file":
+                run.notes.append(f"In the project: {summary}.")
             if any(is_original for _, is_original in dropped):
                 run.notes.append(
                     "undo-size is reached, so the oldest runs can no longer be undone."
                 )
             self._store.save_run(self._manifest.id, run)
-            if said:
-                self._journal.record(run.actor, "project.changed", run=run.id, what=said)
+            if summary:
+                self._journal.record(run.actor, "project.changed", run=run.id, what=summary)
         for kept, _ in dropped:
             self._rows.remove(kept)
-        return said
+        return summary
 
-    def _tell_originals(self, changes: list[FileChange], is_undo: bool) -> None:
+    def _mark_originals(self, changes: list[FileChange], is_undo: bool) -> None:
         """What a run only moves or adds to is still the user's, as is what undo restores."""
         by_path = {change.path: change for change in changes}
         for change in changes:
@@ -303,7 +309,7 @@ class ProjectChanges:
             # It leads nowhere, which programs that copy the home may trip over.
             with suppress(OSError):
                 (self._folder / "current").unlink()
-                self._kernels = ""
+                self._kernel_journal = ""
 
 
 def journals_in(folder: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Brings files from a workspace's own folder into the project, so that undo can take them out."""
+"""Copies files from a workspace's own folder into the project, as changes that can be undone."""
 
 import asyncio
 from collections.abc import Iterable

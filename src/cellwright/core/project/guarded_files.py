@@ -14,7 +14,7 @@ from cellwright.runtimes.support.files import FolderFiles
 
 
 class GuardedFiles(FolderFiles):
-    """Without the secret ones, and with the linked folders that a person has allowed."""
+    """The project without its secret files, and with the linked folders that are approved."""
 
     def __init__(self, root: Folder, access: FilePolicy) -> None:
         super().__init__(root)

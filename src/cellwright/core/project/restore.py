@@ -1,4 +1,4 @@
-"""Puts a run's files back as they were. Each step is whole, so a second attempt ends the first."""
+"""Undo: puts a run's files back. Each step is atomic, so a second attempt finishes the first."""
 
 import os
 import posixpath
@@ -23,6 +23,8 @@ def _depth(path: str) -> int:
 
 
 class Restoration:
+    """The undoing of one run: checks that it is safe, then restores each path."""
+
     def __init__(self, root: Folder, versions: Path, run: str, rows: Sequence[FileChange]) -> None:
         self._root, self._top, self._versions, self._run = root, str(root.top), versions, run
         self._rows = rows

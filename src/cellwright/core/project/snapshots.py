@@ -1,4 +1,4 @@
-"""Undo where no watcher can stop a change: versions are kept ahead, and the folder is compared."""
+"""Undo without a watcher: files are copied before each run, and compared after it."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from cellwright.text import size
 
 
 class ProjectTooLarge(Exception):
-    """Its text says by what measure."""
+    """The project is too large to copy before each run. The text gives the limit."""
 
 
 def walk(top: str) -> Iterator[str]:

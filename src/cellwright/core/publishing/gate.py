@@ -81,7 +81,7 @@ async def run_gate(
     It uses the workspace's machine and budget, and leaves its kernel and folder as they are.
     """
     require_can_run(workspace, job)
-    await job.unless_stopped(preparation.furnish(workspace, job))
+    await job.unless_stopped(preparation.prepare_machine(workspace, job))
     workspace.budget.begin_code(job)
     staging = workspace.staging_folder
     project = ProjectInputs(workspace, job, candidate) if candidate.in_project else None

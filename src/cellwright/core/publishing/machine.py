@@ -28,7 +28,7 @@ async def machine_for_gate(
     core: WorkspaceManager, workspace: Workspace, job: Job
 ) -> AsyncIterator[tuple[Machine, str]]:
     """With its runtime's name. A remote one is held for this run alone."""
-    caller, manifest, spares = job.caller, workspace.manifest, workspace.machine.spares
+    caller, manifest, extra = job.caller, workspace.manifest, workspace.machine.extra
     assert caller
     runtime, machine = manifest.gate_runtime or manifest.runtime, workspace.machine.current
     if runtime != manifest.runtime:
@@ -41,9 +41,7 @@ async def machine_for_gate(
     if machine is workspace.machine.current or not (remote := machine.remote):
         yield machine, runtime
         return
-    metered = {"max_cost", "max_gpu_seconds"} & {
-        s.meter for s in workspace.budget.standings(caller)
-    }
+    metered = {"max_cost", "max_gpu_seconds"} & {s.meter for s in workspace.budget.usages(caller)}
     if metered and (remote.hourly_cost != 0 or remote.has_accelerator):
         raise Refusal(
             "denied",
@@ -51,8 +49,8 @@ async def machine_for_gate(
             f"not get {runtime}. Move the workspace there, and publish.",
         )
     await job.unless_stopped(preparation.permit_allocation(workspace, job, runtime, remote.account))
-    await preparation.set_terms(workspace, machine, runtime, job)
-    spares.add(remote)
+    await preparation.apply_limits(workspace, machine, runtime, job)
+    extra.add(remote)
     try:
         await job.unless_stopped(remote.bring_up(job.set_phase))
         # What a remote machine's sandbox can give shows only once it is there.
@@ -61,4 +59,4 @@ async def machine_for_gate(
         yield machine, runtime
     finally:
         remote.abandon_folder()
-        await spares.release(remote, "The gate is over").wait()
+        await extra.release(remote, "The gate is over").wait()

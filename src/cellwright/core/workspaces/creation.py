@@ -1,4 +1,4 @@
-"""Creates a workspace, or opens one again, on the terms that a caller asks for."""
+"""Creates a workspace, or resumes one."""
 
 import asyncio
 import posixpath
@@ -109,8 +109,8 @@ async def resume(
         manifest.in_place
         and not services.providers.get(runtime or manifest.runtime).project_support
     )
-    is_a_trip = is_moving and (is_leaving or manifest.returns_to_project)
-    for setting in ("notebook",) if is_settled or is_a_trip else ("notebook", "in_place"):
+    changes_kind = is_moving and (is_leaving or manifest.returns_to_project)
+    for setting in ("notebook",) if is_settled or changes_kind else ("notebook", "in_place"):
         value, current = getattr(wanted, setting), getattr(manifest, setting)
         if value not in (None, current):
             raise Refusal(
@@ -128,7 +128,7 @@ async def resume(
     workspace.journal.extend_life()
     manifest.task = wanted.task or manifest.task
     manifest.gate_runtime = gate_runtime or manifest.gate_runtime
-    if wanted.in_place not in (None, manifest.in_place) and not is_a_trip:
+    if wanted.in_place not in (None, manifest.in_place) and not changes_kind:
         manifest.in_place, manifest.inputs_missing = bool(wanted.in_place), True
     await workspace.reopen(caller.actor)
     present = manifest.runtime, manifest.account
@@ -136,8 +136,8 @@ async def resume(
     if move and stays and not workspace.machine.is_held:
         workspace.change_machine(move.machine, move.runtime, caller.actor)
         return None
-    if workspace.machine.far:
-        workspace.machine.far.update(caller.settings)
+    if workspace.machine.remote:
+        workspace.machine.remote.update(caller.settings)
         workspace.machine.save()
     return move
 

@@ -1,4 +1,4 @@
-"""Which agent works in each workspace, so that a person's runs there get the same terms."""
+"""Remembers each workspace's latest agent, so that a person's runs there get the same policy."""
 
 import json
 from dataclasses import replace
@@ -13,6 +13,8 @@ from cellwright.store.records import Manifest
 
 
 class LastAgents:
+    """Stores that agent's settings, and rebuilds its Caller after a restart."""
+
     def __init__(self, services: Services) -> None:
         self._index = services.index
         self._store = services.store
@@ -23,15 +25,16 @@ class LastAgents:
         known = self._known.get(manifest.id)
         if known and known.settings is caller.settings and known.policy is caller.policy:
             return
-        is_worker = not caller.is_person and is_granted(caller.policy, "cell.execute")
-        if not is_worker and self._store.worker(manifest.id):
+        can_run_code = not caller.is_person and is_granted(caller.policy, "cell.execute")
+        if not can_run_code and self._store.worker(manifest.id):
             return
         body = {
             "settings": caller.settings.storable(),
             "keeps_apart": caller.policy.keeps_apart,
             "token": caller.token,
         }
-        # Clients that take turns with the same terms need no write, and so can read on a full disk.
+        # Clients that take turns with the same settings need no write, and so can read on a full
+        # disk.
         if self._store.worker(manifest.id) != json.loads(json.dumps(body)):
             with self._store.transaction(durable=False):
                 self._store.save_worker(manifest.id, body)

@@ -89,4 +89,6 @@ def _in_words(workspace: Workspace, execution: Execution) -> str:
     cell = workspace.document.by_id.get(execution.cell)
     if cell is None:
         return f"{execution.cell}, which has been deleted since"
-    return cell.id + ", which has been edited since" * (cell.version != execution.version)
+    return (
+        cell.id if cell.version == execution.version else f"{cell.id}, which has been edited since"
+    )

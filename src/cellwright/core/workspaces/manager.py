@@ -1,4 +1,4 @@
-"""The workspaces of one home folder: which one a call means, and which are in memory."""
+"""The workspace manager: loads, creates, recovers and expires the workspaces of one home."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ _LONGEST_SLEEP = 60
 
 
 class WorkspaceManager(Services):
-    """Creates, loads, recovers and expires the workspaces of one home."""
+    """What every action starts from. It keeps the open workspaces in memory."""
 
     def __init__(self, home: Path) -> None:
         super().__init__(home)
@@ -74,8 +74,8 @@ class WorkspaceManager(Services):
 
     def _machine_handles(self) -> list[Handle]:
         manifests = self.index.manifests.values()
-        spares = [handle for m in manifests for _, handle in m.spare_machines]
-        return [m.machine for m in manifests if m.machine] + spares
+        extra = [handle for m in manifests for _, handle in m.spare_machines]
+        return [m.machine for m in manifests if m.machine] + extra
 
     async def _recover(self, manifest: Manifest) -> None:
         try:
@@ -83,8 +83,8 @@ class WorkspaceManager(Services):
             for runtime, handle in manifest.spare_machines:
                 spare = (await self.providers.get(runtime).adopt(request, handle)).remote
                 assert spare
-                workspace.machine.spares.add(spare)
-                workspace.machine.spares.release(spare, "The daemon stopped during a move")
+                workspace.machine.extra.add(spare)
+                workspace.machine.extra.release(spare, "The daemon stopped during a move")
             await workspace.recover()
         except Exception:
             _log.exception("Workspace %s could not be recovered", manifest.name)
@@ -162,10 +162,11 @@ class WorkspaceManager(Services):
             manifest = self.index.identify(caller, None)
         if manifest is None:
             open_names = [m.name for m in self.index.owned(caller) if m.status.is_open][::-1]
-            others = f", or pass one of these as `workspace`: {some(open_names)}" * bool(open_names)
+            others = f", or pass one of these as `workspace`: {some(open_names)}"
             raise Refusal(
                 "not_found",
-                f"This connection has no workspace yet. Call open_workspace or run_code{others}.",
+                f"This connection has no workspace yet. Call open_workspace or run_code"
+                f"{others if open_names else ''}.",
             )
         return await self.enter(caller, manifest)
 

@@ -14,6 +14,8 @@ from cellwright.runtimes.api.machine import Machine, RemoteMachine
 
 @dataclass(frozen=True)
 class Move:
+    """The machine that a workspace is about to move to."""
+
     machine: Machine
     runtime: str
     # Whether it works in the project once it is there.
@@ -28,28 +30,28 @@ async def move_workspace(
     workspace: Workspace, move: Move, job: Job, departure: project_transfer.Departure | None
 ) -> None:
     """There is a `departure` if it leaves the project."""
-    session, manifest = workspace.machine, workspace.manifest
+    machines, manifest = workspace.machine, workspace.manifest
     before, returns = manifest.runtime, move.in_place and not manifest.in_place
     reason, remote = f"The workspace moves to {move.runtime}", move.machine.remote
     try:
         if remote:
             await preparation.permit_allocation(workspace, job, remote.runtime, remote.account)
-            await preparation.set_terms(workspace, *move.destination, job)
-            session.spares.add(remote)
+            await preparation.apply_limits(workspace, *move.destination, job)
+            machines.extra.add(remote)
             await _get(remote, workspace, job)
-        async with session.changing_over():
+        async with machines.changing_over():
             await workspace.stop_all(job.run.actor, reason, but=job)
             assert job.caller
             # Again, as an import may have finished while the machine was on its way.
             await workspace.data_classes.require_fit(job.caller, moving_to=move.destination)
             await workspace.cache.finish_copies()
-            await session.fetch_files(job)
+            await machines.fetch_files(job)
             if departure:
                 await workspace.changes.clear_away()
                 await workspace.project_transfer.prepare_folder(departure)
             elif returns:
                 await workspace.project_transfer.land(job)
-            left = session.far
+            left = machines.remote
             with workspace.journal.transaction():
                 if departure:
                     workspace.project_transfer.leave_project(departure, job)
@@ -57,18 +59,18 @@ async def move_workspace(
                     workspace.project_transfer.return_to_project()
                 if not remote:
                     manifest.returns_to_project, manifest.import_folders = False, []
-                session.spares.remove(move.machine)
+                machines.extra.remove(move.machine)
                 if left:
-                    session.spares.add(left)
+                    machines.extra.add(left)
                 workspace.change_machine(move.machine, move.runtime, job.run.actor)
             if returns:
-                await asyncio.to_thread(remove_tree, session.folder.top)
+                await asyncio.to_thread(remove_tree, machines.folder.top)
             if left:
                 job.set_phase(f"releasing {before}")
-                await session.spares.release(left, reason).wait()
+                await machines.extra.release(left, reason).wait()
     finally:
-        if remote and session.current is not remote:
-            session.spares.release(remote, "The move did not happen")
+        if remote and machines.current is not remote:
+            machines.extra.release(remote, "The move did not happen")
     job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
 
 

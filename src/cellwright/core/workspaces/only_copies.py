@@ -84,7 +84,7 @@ class OnlyCopies:
         kept = []
         for entry in entries:
             async with aclosing(files.read(entry.path)) as chunks:
-                content = await artifacts.take_in(chunks)
+                content = await artifacts.store_content(chunks)
             if not ((last := self._exported(entry)) and last.sha256 == content.sha256):
                 known = self.inputs.by_path.get(entry.path)
                 source = known.source if known and known.from_root else None
@@ -112,9 +112,8 @@ class OnlyCopies:
         uris = json.dumps(
             [str(ArtifactUri(self.manifest.name, LATEST, top)) for top in tops[:_NAMED]]
         )
-        more = f" `cellwright artifacts list {self.manifest.name}` has the rest." * (
-            len(tops) > _NAMED
-        )
+        more = f" `cellwright artifacts list {self.manifest.name}` has the rest."
+        more = more if len(tops) > _NAMED else ""
         return (
             f"Kept when it expired: {shorten(some(tops, _NAMED), 400)}. To have them back, call "
             f'open_workspace(workspace="{self.manifest.name}", inputs={uris}).{more}'

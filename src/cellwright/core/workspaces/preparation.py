@@ -1,4 +1,4 @@
-"""Gets a workspace's machine ready for a job, on the terms of that job's policy."""
+"""Prepares a workspace's machine for a job, under that job's policy."""
 
 from functools import partial
 
@@ -42,7 +42,7 @@ async def permit_allocation(
     await job.waits.until_approved(partial(workspace.permit, job.caller, need))
 
 
-async def set_terms(workspace: Workspace, machine: Machine, runtime: str, job: Job) -> None:
+async def apply_limits(workspace: Workspace, machine: Machine, runtime: str, job: Job) -> None:
     """What the job's policy asks of a machine, before that is brought up."""
     assert job.caller
     if machine.sandbox:
@@ -53,17 +53,17 @@ async def set_terms(workspace: Workspace, machine: Machine, runtime: str, job: J
 
 
 async def _admit_arrival(workspace: Workspace, caller: Caller) -> None:
-    """What a far machine's sandbox can give shows only once it is there."""
+    """What a remote machine's sandbox can give shows only once it is there."""
     if workspace.machine.current.sandbox:
         await require_machine_allowed(caller, workspace)
 
 
 async def bring_up(workspace: Workspace, job: Job) -> None:
-    caller, manifest, session = job.caller, workspace.manifest, workspace.machine
+    caller, manifest, machine = job.caller, workspace.manifest, workspace.machine
     assert caller
-    if not session.is_up or job.run.kind in ("import", "install"):
+    if not machine.is_up or job.run.kind in ("import", "install"):
         await require_machine_allowed(caller, workspace)
-    if not session.is_up and not session.is_held and job.run.kind != "move":
+    if not machine.is_up and not machine.is_held and job.run.kind != "move":
         await permit_allocation(workspace, job, manifest.runtime, manifest.account)
     if job.run.kind in ("cells", "scratch", "shell"):
         workspace.budget.begin_code(job)
@@ -72,18 +72,18 @@ async def bring_up(workspace: Workspace, job: Job) -> None:
         # It may write what a kernel reads only at its start, such as IPython's profile.
         workspace.kernel.give_up_spare()
     await python_choice.prepare(workspace, job)
-    await set_terms(workspace, session.current, manifest.runtime, job)
-    await session.bring_up(job, partial(_admit_arrival, workspace, caller))
+    await apply_limits(workspace, machine.current, manifest.runtime, job)
+    await machine.bring_up(job, partial(_admit_arrival, workspace, caller))
     await workspace.tab.wait_until_open()
-    shortfall = runtime_policy.shortfall(caller.policy, manifest.runtime, session.current)
+    shortfall = runtime_policy.shortfall(caller.policy, manifest.runtime, machine.current)
     if shortfall and shortfall not in manifest.shortfalls:
         manifest.shortfalls.append(shortfall)
         job.run.notes.append(shortfall)
         workspace.permissions.log(caller, manifest, "unenforced", shortfall, "sandbox")
 
 
-async def furnish(workspace: Workspace, job: Job) -> None:
-    """See that there is a machine, with the workspace's files and inputs on it."""
+async def prepare_machine(workspace: Workspace, job: Job) -> None:
+    """Makes sure that there is a machine, with the workspace's files and inputs on it."""
     await bring_up(workspace, job)
     await restore(workspace, job)
     if job.run.kind == "shell":

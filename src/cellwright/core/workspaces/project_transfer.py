@@ -45,6 +45,8 @@ from cellwright.text import count, shorten, size, some
 
 @dataclass
 class Departure:
+    """What a workspace takes along when it leaves the project for a remote runtime."""
+
     plan: ImportPlan = field(default_factory=ImportPlan)
     # Those that cells write into, or expect to be there.
     folders: set[str] = field(default_factory=set)
@@ -160,7 +162,7 @@ class ProjectTransfer:
                 _parts_of(kept[0].path),
             )
             job.run.notes.append(
-                f"The remote version{' of each' * (len(kept) > 1)} is registered: "
+                f"The remote version{' of each' if len(kept) > 1 else ''} is registered: "
                 f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
             )
 
@@ -199,19 +201,19 @@ class ProjectTransfer:
 async def files_read(
     caller: Caller, notebook: str, traces: list[Trace], imported: list[str]
 ) -> Departure:
-    gathering = _Gathering(caller.root, file_rules(caller), notebook)
-    return await asyncio.to_thread(gathering.run, traces, imported)
+    collector = _FileCollector(caller.root, file_rules(caller), notebook)
+    return await asyncio.to_thread(collector.run, traces, imported)
 
 
 def _files_read(trace: Trace) -> Iterator[str]:
     """Not those whose size and time it only saw in a listing, as `ls -l` does."""
-    for thing in filter(is_file, trace.reads):
-        kind, _, path = thing.partition(":")
+    for resource in filter(is_file, trace.reads):
+        kind, _, path = resource.partition(":")
         if kind != "entry" or f"folder:{posixpath.dirname(path) or '.'}" not in trace.reads:
-            yield thing
+            yield resource
 
 
-class _Gathering:
+class _FileCollector:
     def __init__(self, root: Folder, rules: FileRules, notebook: str) -> None:
         self._root, self._rules, self._notebook = root, rules, notebook
         self._departure = Departure()
@@ -220,8 +222,10 @@ class _Gathering:
 
     def run(self, traces: list[Trace], imported: list[str]) -> Departure:
         departure = self._departure
-        read = {thing for trace in traces for thing in _files_read(trace)}
-        places = [thing.split(":", 1) for thing in sorted(read | {f"file:{p}" for p in imported})]
+        read = {resource for trace in traces for resource in _files_read(trace)}
+        places = [
+            resource.split(":", 1) for resource in sorted(read | {f"file:{p}" for p in imported})
+        ]
         # With no watcher, most cells depend on all of the project, which they have not all read.
         places = [[kind, path] for kind, path in places if path[0] != "/" and path != "."]
         for kind, path in places:
@@ -233,7 +237,7 @@ class _Gathering:
             # A folder that was read in full goes as one, and brings what it gains later.
             if (inside := list(self._below(path))) and all(t.path in self._files for t in inside):
                 departure.plan.followed.append((path, path))
-        written = (thing.partition(":") for trace in traces for thing in trace.writes)
+        written = (resource.partition(":") for trace in traces for resource in trace.writes)
         paths = (path for kind, _, path in written if kind == "file" and path[0] != "/")
         departure.folders.update(filter(None, map(posixpath.dirname, paths)))
         for path in [path for path in self._files if path + LOG in self._files]:
@@ -258,7 +262,8 @@ class _Gathering:
         if entry.kind == "folder":
             self._departure.folders.add(path)
         elif self._rules.is_secret(entry.path):
-            self._departure.plan.secret += [path] * (path not in self._departure.plan.secret)
+            if path not in self._departure.plan.secret:
+                self._departure.plan.secret.append(path)
         elif entry.kind == "file":
             self._files[path] = entry
             if path.endswith(".py"):

@@ -52,7 +52,7 @@ async def take_named(
     caller: Caller, workspace: Workspace, named: str, moving_to: tuple[Machine, str] | None
 ) -> None:
     """For open_workspace(python=). A kernel that runs on another Python is stopped."""
-    manifest, session = workspace.manifest, workspace.kernel
+    manifest, kernel = workspace.manifest, workspace.kernel
     machine, runtime = moving_to or (workspace.machine.current, manifest.runtime)
     if not machine.check_python:
         raise Refusal(
@@ -64,7 +64,7 @@ async def take_named(
     launch = workspace.launcher.with_python(workspace.launcher.launch_for(caller, "."), python)
     await _check(caller, workspace, machine.check_python, launch)
     running = (manifest.kernel or {}).get("chosen", "")
-    is_change = session.exists and not moving_to and running != python
+    is_change = kernel.exists and not moving_to and running != python
     if is_change:
         workspace.permissions.require_granted(caller, "cell.execute")
         workspace.journal.require_turn(caller.actor)
@@ -135,10 +135,10 @@ async def _check(
         return await check_python(launch)
     except BrokenPython as broken:
         is_venv = name.endswith(".venv")
-        mend = "Have a person make it anew, as with `uv sync`" if is_venv else "Name another"
+        fix = "Have a person make it anew, as with `uv sync`" if is_venv else "Name another"
         raise Refusal(
             broken.code,
-            f"{name} cannot be used: {broken} {mend}, or take the base environment: {other}.",
+            f"{name} cannot be used: {broken} {fix}, or take the base environment: {other}.",
         ) from None
     except PythonNotAllowed as refused:
         summary = f"run the Python in {refused.place}, outside the project"

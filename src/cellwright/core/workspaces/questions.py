@@ -137,7 +137,7 @@ class Questions:
 
 def _decision(question: Approval) -> str:
     asked = "\n".join([question.summary, *(f"- {o}" for o in question.details["options"])])
-    where = ", in the MCP client's form" * question.through_client
+    where = ", in the MCP client's form" if question.through_client else ""
     return (
         f"**The agent asked**\n\n{_as_text(asked)}\n\n"
         f"**A person decided** ({timestamp(question.settled or 0)}{where})\n\n"

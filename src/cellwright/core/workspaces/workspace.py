@@ -1,4 +1,4 @@
-"""One task's notebook, kernel and folder, and its passage through the six states."""
+"""A workspace: one task's notebook, kernel and folder."""
 
 import asyncio
 import time
@@ -172,7 +172,7 @@ class Workspace:
     def is_busy(self) -> bool:
         return bool(self.jobs.active) or self._transition.locked() or self.machine.is_in_transit
 
-    async def take_in_changes_to_files(self) -> None:
+    async def store_file_changes(self) -> None:
         await self.changes.settle(spares_kernel=bool(self.queue.current))
 
     async def _after_work(self, job: Job) -> None:
@@ -217,7 +217,7 @@ class Workspace:
                 # On a full disk, the run is settled when someone asks about it.
                 with suppress(Refusal):
                     self.jobs.finish(run, "interrupted")
-        await self.take_in_changes_to_files()
+        await self.store_file_changes()
         if any(run.kind == "gate" for run in runs):
             await self._clear_after_gate()
         if self.manifest.status is Status.WAITING_HUMAN:
@@ -232,7 +232,7 @@ class Workspace:
         await self.file.take_in_changes()
 
     async def _clear_after_gate(self) -> None:
-        """A far machine clears its own clean room, when its steward next starts."""
+        """A remote machine clears its own clean room, when its worker next starts."""
         await asyncio.to_thread(remove_tree, self.staging_folder)
         machine = self.machine.current
         if machine.clean_room and not machine.remote:
@@ -285,14 +285,14 @@ class Workspace:
         return None
 
     async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
-        """There is a run if a far machine has to be put away, which can take long."""
+        """There is a run if a remote machine has to be released, which can take long."""
         reason = "The workspace was closed"
 
         async def sync_and_release(job: Job) -> RunStatus:
             await self.machine.sync_and_release(reason, job)
             if self.machine.is_held:
                 fate = "The workspace has been opened again, and keeps its machine."
-            elif self.machine.far and self.machine.far.is_borrowed:
+            elif self.machine.remote and self.machine.remote.is_borrowed:
                 how = self.tab.by_hand("release")
                 fate = f"The machine is not ours, and is left running. {how}".strip()
             else:
@@ -307,7 +307,7 @@ class Workspace:
                 self.questions.withdraw_all()
             if self.manifest.status.is_open:
                 self.mark_closed(actor)
-                await self._let_go(actor, reason)
+                await self._stop_and_save(actor, reason)
             closing = (job.run for job in self.jobs.active.values() if job.run.kind == "close")
             is_away = self.machine.is_held or self.manifest.returns_to_project
             if (run := next(closing, None)) or not is_away:
@@ -323,7 +323,7 @@ class Workspace:
             if self.manifest.expires > time.time():
                 return
             self.journal.set_status(Status.CLEANING, SYSTEM, "workspace.cleaning")
-            await self._let_go(SYSTEM, "The workspace expired")
+            await self._stop_and_save(SYSTEM, "The workspace expired")
             await self.machine.give_up("The workspace expired", not self.manifest.is_strict)
             await self.only_copies.keep_before_expiry()
             self.changes.require_settled()
@@ -339,12 +339,12 @@ class Workspace:
                     Status.EXPIRED, SYSTEM, "workspace.expired", at=at, kept=kept
                 )
 
-    async def _let_go(self, actor: str, reason: str) -> None:
+    async def _stop_and_save(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)
         await self.changes.clear_away()
         self.tab.leave()
         await self.save()
-        if self.machine.far:
+        if self.machine.remote:
             return
         await self._settle_cache()
         release = asyncio.create_task(self.machine.current.release())
