@@ -18,6 +18,9 @@ from detect_secrets.plugins import keyword
 from detect_secrets.plugins.high_entropy_strings import Base64HighEntropyString
 from detect_secrets.plugins.jwt import JwtTokenDetector
 
+# Gives the secret in a match, or None for a look-alike. The flag says that the text is code.
+_Extract = Callable[[Match[str], bool], str | None]
+
 
 @dataclass(frozen=True)
 class SecretRule:
@@ -27,8 +30,7 @@ class SecretRule:
     # In lower case. The patterns are slow, so they are tried only near one of these.
     cues: tuple[str, ...]
     patterns: Iterable[Pattern[str]]
-    # The secret in a match, or None for a look-alike. The flag says that the text is code.
-    extract: Callable[[Match[str], bool], str | None]
+    extract: _Extract
 
 
 _ENTROPY = Base64HighEntropyString()
@@ -157,16 +159,12 @@ def _assigned(match: Match[str], is_code: bool) -> str | None:
     return value if is_mixed and word != "token" and not (is_variable or is_path) else None
 
 
-def _library(
-    kind: str, *cues: str, extract: Callable[[Match[str], bool], str | None] = _token
-) -> SecretRule:
+def _library(kind: str, *cues: str, extract: _Extract = _token) -> SecretRule:
     detectors: dict[str, Any] = get_mapping_from_secret_type_to_class()
     return SecretRule(kind, cues, detectors[kind]().denylist, extract)
 
 
-def _own(
-    kind: str, pattern: str, *cues: str, extract: Callable[[Match[str], bool], str | None] = _token
-) -> SecretRule:
+def _own(kind: str, pattern: str, *cues: str, extract: _Extract = _token) -> SecretRule:
     return SecretRule(kind, cues, [re.compile(pattern)], extract)
 
 

@@ -43,7 +43,7 @@ class Candidate:
     lock: LockedEnvironment | None = None
     # With none, all the files that cells write.
     outputs: Sequence[str] | None = None
-    # A bundle's outputs, each of which has to be written again.
+    # A bundle's copies of those outputs.
     expected: Sequence[GateFile] | None = None
     revision: int = 0
     # For each cell.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from pydantic import ValidationError
@@ -26,30 +26,26 @@ from cellwright.runtimes.api.packages import Environment
 from cellwright.text import some
 
 
+@dataclass
 class CleanPackages:
     """Installs the locked packages in a clean room, and has the findings of `packages_locked`."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        job: Job,
-        room: CleanRoom,
-        given: LockedEnvironment | None,
-        runtime: str,
-    ) -> None:
-        self._packages = workspace.packages
-        self._job = job
-        self._given = given
-        self._runtime = runtime
-        self._is_elsewhere = runtime != workspace.manifest.runtime
-        self._layer = room.packages
+    workspace: Workspace
+    job: Job
+    room: CleanRoom
+    given: LockedEnvironment | None
+    runtime: str
+
+    def __post_init__(self) -> None:
+        self._packages = self.workspace.packages
+        self._is_elsewhere = self.runtime != self.workspace.manifest.runtime
+        self._layer = self.room.packages
         self._lock: Lock | None = None
         # The distributions that the kernel itself runs on, which stay as each machine has them.
         self._kernel_packages: set[str] = set()
         # What the machine had when the working kernel started.
-        record = (
-            self._packages.record() if workspace.kernel.exists and not self._is_elsewhere else None
-        )
+        has_record = self.workspace.kernel.exists and not self._is_elsewhere
+        record = self._packages.record() if has_record else None
         self._working_base: list[str] | None = record["base"] if record else None
         self.path = self._layer.path if self._layer else ""
         self.findings: list[Finding] = []
@@ -59,12 +55,12 @@ class CleanPackages:
         return [pin for _, pin in sorted(self._lock.pins.items())] if self._lock else []
 
     async def build(self) -> None:
-        assert self._job.caller
+        assert self.job.caller
         lock = self._packages.lock
         try:
-            with self._packages.explaining(self._job.caller):
-                if self._given:
-                    await self._build_given(self._given)
+            with self._packages.explaining(self.job.caller):
+                if self.given:
+                    await self._build_given(self.given)
                 elif lock and lock.pins and not lock.is_missing:
                     planner = await self._planner()
                     await self._carry_out(planner, await self._plan_for(planner, lock))
@@ -80,11 +76,11 @@ class CleanPackages:
         plan = await planner.plan(parse_requirements(sorted(map(str, lock.pins.values()))), False)
         plan = planner.keeping_hashes(plan, lock.pins, lock.platform)
         if plan.pins.keys() - lock.pins.keys():
-            await self._packages.authorise(self._job, planner, plan)
+            await self._packages.authorise(self.job, planner, plan)
         return plan
 
     async def _planner(self) -> InstallPlanner:
-        return await self._packages.planner_for(self._job, self._layer, self._lock)
+        return await self._packages.planner_for(self.job, self._layer, self._lock)
 
     async def _build_given(self, given: LockedEnvironment) -> None:
         planner = await self._planner()
@@ -99,7 +95,7 @@ class CleanPackages:
             plan = await planner.plan(parse_requirements(sorted(wanted)) if wanted else [], False)
             plan = planner.keeping_hashes(plan, locked, given.platform)
         if plan.changed:
-            await self._packages.authorise(self._job, planner, plan)
+            await self._packages.authorise(self.job, planner, plan)
             await self._carry_out(planner, plan)
 
     def _to_match(self, given: LockedEnvironment) -> list[str]:
@@ -113,10 +109,10 @@ class CleanPackages:
 
     async def answer(self, cell: str, request: str) -> str:
         """For a `%pip install` in the clean run. It never upgrades what the lock has."""
-        assert self._job.caller
+        assert self.job.caller
         try:
             texts = InstallRequest.model_validate_json(request).requirements
-            with self._packages.explaining(self._job.caller):
+            with self._packages.explaining(self.job.caller):
                 replaced = await self._provide(cell, parse_requirements(texts)) if texts else {}
         except (Refusal, ValidationError) as error:
             self.findings.append(Finding(cell, f"Its install is not in the lock. {error}"))
@@ -132,7 +128,7 @@ class CleanPackages:
         ]
         if not lacking:
             return {}
-        if loose := [str(r) for r in lacking if self._given or not _is_pinned(r)]:
+        if loose := [str(r) for r in lacking if self.given or not _is_pinned(r)]:
             self.findings.append(
                 Finding(
                     cell,
@@ -142,7 +138,7 @@ class CleanPackages:
             )
         # Even so, as the other checks need the cells that follow.
         plan = await planner.plan(lacking, False)
-        await self._packages.authorise(self._job, planner, plan)
+        await self._packages.authorise(self.job, planner, plan)
         await self._carry_out(planner, plan)
         return {n: planner.installed[n].version for n in plan.changed if n in planner.installed}
 
@@ -150,10 +146,10 @@ class CleanPackages:
         """`imported` has the first cell for each `name==version`."""
         if any(finding.cell is None for finding in self.findings):
             return []
-        if self._given:
+        if self.given:
             # What is merely at hand here, and was not where it was published, can only be judged
             # by the results.
-            locked = {_name_in(pin): pin for pin in self._to_match(self._given)}
+            locked = {_name_in(pin): pin for pin in self._to_match(self.given)}
             return [
                 Finding(cell, f"It imports {pin}, and the lock has {wanted}. Install that version.")
                 for pin, cell in imported.items()
@@ -175,7 +171,7 @@ class CleanPackages:
     def environment(
         self, found: Environment, imported: Mapping[str, str], image: str | None
     ) -> LockedEnvironment:
-        record = record_of(found, self._runtime, self._pins)
+        record = record_of(found, self.runtime, self._pins)
         lock = LockedEnvironment(**{**record, "layer": self._pins}, imported=sorted(imported))
         return replace(lock, platform=self._lock.platform if self._lock else None, image=image)
 

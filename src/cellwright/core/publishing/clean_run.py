@@ -105,31 +105,24 @@ class RunOutcome:
     written: list[Entry] = field(default_factory=list)
 
 
+@dataclass
 class CleanRun:
     """Places the inputs, starts a new kernel, runs the cells and collects the access log."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        job: Job,
-        candidate: Candidate,
-        room: CleanRoom,
-        packages: CleanPackages,
-        is_remote: bool,
-        project: ProjectInputs | None = None,
-    ) -> None:
-        """With `project`, the run finds its inputs there."""
-        assert job.caller
-        self._workspace = workspace
-        self._job = job
-        self._caller = job.caller
-        self._candidate = candidate
-        self._room = room
-        self._packages = packages
-        self._is_remote = is_remote
-        self._project = project
-        self._root = "" if is_remote else workspace.manifest.root
-        self._home = "" if is_remote else os.path.realpath(job.caller.settings.home)
+    workspace: Workspace
+    job: Job
+    candidate: Candidate
+    room: CleanRoom
+    packages: CleanPackages
+    is_remote: bool
+    # With it, the run finds its inputs in the project.
+    project: ProjectInputs | None = None
+
+    def __post_init__(self) -> None:
+        assert self.job.caller
+        self._caller = self.job.caller
+        self._root = "" if self.is_remote else self.workspace.manifest.root
+        self._home = "" if self.is_remote else os.path.realpath(self.job.caller.settings.home)
         # The signatures of the files that were there before the first cell.
         self._placed: dict[str, str] = {}
         self._imports = LocalImports()
@@ -138,18 +131,18 @@ class CleanRun:
         self._install: asyncio.Task[None] | None = None
 
     async def perform(self, cells: list[Cell], title: str, days_later: int) -> RunOutcome:
-        job, budget = self._job, self._workspace.budget
-        await self._room.empty()
-        self._placed = {file.path: await self._place(file) for file in self._candidate.inputs}
-        seen = self._candidate.context.seen
-        launch = self._workspace.launcher.launch_for(self._caller, self._candidate.start_folder)
-        if project := self._project:
-            seen = await project.place_earlier(self._room.files)
+        job, budget = self.job, self.workspace.budget
+        await self.room.empty()
+        self._placed = {file.path: await self._place(file) for file in self.candidate.inputs}
+        seen = self.candidate.context.seen
+        launch = self.workspace.launcher.launch_for(self._caller, self.candidate.start_folder)
+        if project := self.project:
+            seen = await project.place_earlier(self.room.files)
         if self._root:
             # With all of it left out, the watcher only keeps the project from being changed.
             left_out = project.start.left_out if project else (self._root, *launch.files.folders)
             launch = replace(launch, on_demand=(self._root, left_out))
-        kernel = await self._room.start_kernel(launch, job.set_phase)
+        kernel = await self.room.start_kernel(launch, job.set_phase)
         self._client = KernelClient(kernel, self._receive)
         metered = [kernel.process] if kernel.process.is_metered else []
         budget.shells += metered
@@ -176,10 +169,10 @@ class CleanRun:
 
     def _written(self, outcome: RunOutcome) -> list[Entry]:
         def is_as_given(path: str, entry: Entry) -> bool:
-            if path in self._placed or not self._project:
+            if path in self._placed or not self.project:
                 return entry.signature == self._placed.get(path)
             # The room has taken it from the project in the meantime.
-            source = self._project.start.find(path)
+            source = self.project.start.find(path)
             is_alike = source and source.seen[1::2] == (entry.size, entry.modified_ns)
             is_new = entry.modified_ns >= min((t for _, t in outcome.access_log.starts), default=0)
             is_written = outcome.access_log.cells_that("wrote", path)
@@ -197,8 +190,8 @@ class CleanRun:
                 await asyncio.to_thread(digest.update, chunk)
                 yield chunk
 
-        self._job.set_phase(f"placing {file.path}")
-        copy = await self._room.files.write(file.path, content(), 0o644)
+        self.job.set_phase(f"placing {file.path}")
+        copy = await self.room.files.write(file.path, content(), 0o644)
         if digest.hexdigest() != file.sha256:
             raise Refusal(
                 "invalid_input", f"The input {file.path} does not have its hash. Import it again."
@@ -206,30 +199,30 @@ class CleanRun:
         return copy.signature
 
     async def _prepare(self, seen: Mapping[str, SeenFile], days_later: int) -> RunOutcome:
-        client, room = self._client, self._room
+        client, room = self._client, self.room
         options = {
             "is_isolated": room.is_isolated,
             "working": room.workspace_paths["files"],
             "project": self._root,
             "home": self._home,
-            "layer": self._packages.path,
+            "layer": self.packages.path,
         }
         try:
             async with asyncio.timeout(_GUEST_SECONDS):
-                await client.get_ready(self._candidate.start_folder)
-                found = await client.ask("kernel.package_path", "initialize", self._packages.path)
+                await client.get_ready(self.candidate.start_folder)
+                found = await client.ask("kernel.package_path", "initialize", self.packages.path)
                 await client.load("clean_run.recorder", "clean_run.date_shift")
-                if self._is_remote:
-                    await self._workspace.dataflow.watch_from_within(client)
+                if self.is_remote:
+                    await self.workspace.dataflow.watch_from_within(client)
                 is_watched = await client.ask("watcher.watcher_client", "is_watched")
-            if self._project and not is_watched:
-                seen = {**seen, **await self._project.place_up_front(room.files)}
+            if self.project and not is_watched:
+                seen = {**seen, **await self.project.place_up_front(room.files)}
             async with asyncio.timeout(_GUEST_SECONDS):
                 if seen:
                     await client.ask("clean_run.folder_setup", "arrange", json.dumps(seen))
                     present = await self._list_room()
                     self._placed = {path: entry.signature for path, entry in present.items()}
-                given = self._candidate.context.imports.model_dump_json()
+                given = self.candidate.context.imports.model_dump_json()
                 imports = await client.ask(
                     "clean_run.folder_setup", "redirect_imports", self._root, given
                 )
@@ -247,9 +240,9 @@ class CleanRun:
             ) from error
 
     async def _execute(self, cell: Cell, outcome: RunOutcome, phase: str) -> EarlyStop | None:
-        job, client = self._job, self._client
+        job, client = self.job, self._client
         execution = job.begin(
-            cell.id, self._caller.policy.cell_time_limit(self._candidate.time_limit)
+            cell.id, self._caller.policy.cell_time_limit(self.candidate.time_limit)
         )
         job.set_phase(phase)
         self._cell_of_request[execution.key] = cell.id
@@ -275,7 +268,7 @@ class CleanRun:
                     f"It passed its time limit of {duration(execution.time_limit)}. Make it "
                     "quicker, or give a longer timeout.",
                 )
-            reply = self._workspace.redactor.redact(request.result())
+            reply = self.workspace.redactor.redact(request.result())
             status = "ok" if reply.get("status") == "ok" else "error"
         except (KernelDied, GuestFailed) as error:
             status = "kernel_died"
@@ -297,7 +290,7 @@ class CleanRun:
         with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
             async with asyncio.timeout(_GUEST_SECONDS):
                 last = await self._client.ask("kernel.last_outcome", "last")
-            return read_failure(self._workspace.redactor.redact(last.get("failure")))
+            return read_failure(self.workspace.redactor.redact(last.get("failure")))
         return None
 
     async def _read_access_log(self, outcome: RunOutcome, cells: list[Cell]) -> None:
@@ -313,7 +306,7 @@ class CleanRun:
     async def _list_room(self) -> dict[str, Entry]:
         found, pending = {}, ["."]
         while pending:
-            for entry in await self._room.files.entries(pending.pop()):
+            for entry in await self.room.files.entries(pending.pop()):
                 if Path(entry.path).name != "__pycache__":
                     found[entry.path] = entry
                     if entry.kind == "folder":
@@ -324,7 +317,7 @@ class CleanRun:
         cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
         if cell is None or message["msg_type"] == "execute_input":
             return
-        content = self._workspace.redactor.redact(message["content"])
+        content = self.workspace.redactor.redact(message["content"])
         if message["msg_type"] != "input_request":
             self._outputs.apply(cell, message["msg_type"], content)
         elif self._install is None and str(content.get("prompt")).startswith(INSTALL_PROMPT):
@@ -332,6 +325,6 @@ class CleanRun:
             self._install = asyncio.create_task(self._answer(cell, request))
 
     async def _answer(self, cell: str, request: str) -> None:
-        answer = await self._packages.answer(cell, request)
+        answer = await self.packages.answer(cell, request)
         self._install = None
         await self._client.send("stdin", "input_reply", {"value": answer})

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import count
 from typing import Any
@@ -19,13 +19,8 @@ from cellwright.core.publishing.access_log import AccessLog
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.checks.changed_inputs import ChangesInProject, changes_in_private
 from cellwright.core.publishing.checks.order_and_inputs import (
+    RunChecks,
     UndeclaredFiles,
-    check_altered_inputs,
-    check_ending,
-    check_inotify_reads,
-    check_modules,
-    check_reads,
-    check_swallowed_errors,
     unseen_read,
 )
 from cellwright.core.publishing.checks.state_and_outputs import (
@@ -41,7 +36,7 @@ from cellwright.core.publishing.compare.output_masks import OutputMasks
 from cellwright.core.publishing.machine import machine_for_gate, no_clean_room
 from cellwright.core.publishing.project_context import LocalImports
 from cellwright.core.publishing.project_inputs import ProjectInputs
-from cellwright.core.publishing.result import Finding, GateFile, GateResult
+from cellwright.core.publishing.result import GateFile, GateResult
 from cellwright.core.publishing.waivers import waivers_of
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
@@ -128,60 +123,55 @@ async def _remove(room: CleanRoom, workspace: Workspace) -> None:
         _log.warning("The clean room of %s was not removed: %s", workspace.name, error)
 
 
+@dataclass
 class _Gate:
     """The clean runs and the checks, in one clean room."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        job: Job,
-        candidate: Candidate,
-        room: CleanRoom,
-        runtime: str,
-        is_remote: bool,
-        project: ProjectInputs | None,
-    ) -> None:
-        self._workspace = workspace
-        self._job = job
-        self._candidate = candidate
-        self._room = room
-        self._is_remote = is_remote
-        self._project = project
-        self._staging = workspace.staging_folder
+    workspace: Workspace
+    job: Job
+    candidate: Candidate
+    room: CleanRoom
+    runtime: str
+    is_remote: bool
+    project: ProjectInputs | None
+
+    def __post_init__(self) -> None:
+        self._staging = self.workspace.staging_folder
+        assert self.job.caller
+        self._caller = self.job.caller
         self._runs = 0
         # The run that only found the inputs, with its files, if it cannot count as the first.
         self._discovery: tuple[RunOutcome, list[GateFile]] | None = None
-        self._items = list(_with_ids(candidate.notebook.cells))
+        self._items = list(_with_ids(self.candidate.notebook.cells))
         self._cells = [item.cell for item in self._items if item.cell.is_runnable]
-        self._packages = CleanPackages(workspace, job, room, candidate.lock, runtime)
+        lock = self.candidate.lock
+        self._packages = CleanPackages(self.workspace, self.job, self.room, lock, self.runtime)
 
     async def find_inputs(self) -> Candidate:
         """For a gate on another machine. With complete traces, no cell has to run for it."""
-        assert self._project
+        assert self.project
         await self._packages.build()
-        is_known = await self._project.use_traces()
+        is_known = await self.project.use_traces()
         await self._run_in_project([] if is_known else self._cells)
-        return self._candidate
+        return self.candidate
 
     async def _run_in_project(self, cells: list[Cell]) -> RunOutcome:
-        assert self._project
-        outcome = await self._run("clean run", cells=cells, project=self._project)
-        self._candidate = await self._project.lock(
-            outcome.access_log, not outcome.stop, self._staging
-        )
+        assert self.project
+        outcome = await self._run("clean run", cells=cells, project=self.project)
+        self.candidate = await self.project.lock(outcome.access_log, not outcome.stop)
         return outcome
 
     async def _first_run(self) -> RunOutcome:
-        if self._project and not self._project.is_locked:
+        if self.project and not self.project.is_locked:
             outcome = await self._run_in_project(self._cells)
-            if outcome.stop or self._project.found_all_inputs(outcome.access_log):
+            if outcome.stop or self.project.found_all_inputs(outcome.access_log):
                 return outcome
             self._discovery = outcome, await self._stage_outputs(outcome)
             return await self._run("clean run with only the files that it read")
         return await self._run("clean run")
 
     async def perform(self) -> GateResult:
-        candidate, room, started = self._candidate, self._room, time.time()
+        candidate, room, started = self.candidate, self.room, time.time()
         waivers = waivers_of((item.cell for item in self._items), candidate.waivers_allowed_by)
         if not self._cells:
             raise Refusal(
@@ -191,13 +181,13 @@ class _Gate:
         loading = asyncio.get_running_loop().run_in_executor(None, import_module, _SECRET_CHECK)
         await self._packages.build()
         first = await self._first_run()
-        candidate, imports = self._candidate, first.access_log.local_imports or LocalImports()
+        candidate, imports = self.candidate, first.access_log.local_imports or LocalImports()
         imports = imports.only_for([file.path for file in candidate.inputs])
         result = GateResult(
-            self._workspace.name,
+            self.workspace.name,
             candidate.name,
             candidate.revision,
-            self._workspace.manifest.subject,
+            self.workspace.manifest.subject,
             candidate.start_folder,
             self._executed(first),
             self._packages.environment(first.environment, first.access_log.imported, first.image),
@@ -214,14 +204,13 @@ class _Gate:
         )
         await self._check_changes(first.access_log, result)
         runs = await self._compare(first, result)
-        check_inotify_reads(result, runs, candidate)
+        RunChecks(candidate, self._items, first, result).inotify_reads(runs[1:])
         for outcome in runs:
             await self._check(outcome, result)
-        assert self._job.caller
-        self._job.set_phase("looking for secrets")
+        self.job.set_phase("looking for secrets")
         secrets = await loading
-        workspace = self._workspace
-        known = secrets.known_secrets(workspace.redactor, workspace.providers, self._job.caller)
+        workspace = self.workspace
+        known = secrets.known_secrets(workspace.redactor, workspace.providers, self._caller)
         await asyncio.to_thread(secrets.check_secrets, result, known, self._recorded())
         result.ended = time.time()
         return result
@@ -234,42 +223,37 @@ class _Gate:
         project: ProjectInputs | None = None,
     ) -> RunOutcome:
         self._runs += 1
-        place = self._room, self._packages, self._is_remote
-        run = CleanRun(self._workspace, self._job, self._candidate, *place, project)
+        place = self.room, self._packages, self.is_remote
+        run = CleanRun(self.workspace, self.job, self.candidate, *place, project)
         return await run.perform(self._cells if cells is None else cells, title, days_later)
 
     async def _check_changes(self, access_log: AccessLog, result: GateResult) -> None:
-        candidate, workspace = self._candidate, self._workspace
-        if self._project:
-            changes = ChangesInProject(candidate, self._project.start, access_log)
+        candidate, workspace = self.candidate, self.workspace
+        if self.project:
+            changes = ChangesInProject(candidate, self.project.start, access_log)
             found = await asyncio.to_thread(changes.findings)
-            result.add("inputs_versioned", *found, *self._project.findings)
-            self._candidate = replace(candidate, leftovers=changes.leftovers)
+            result.add("inputs_versioned", *found, *self.project.findings)
+            self.candidate = replace(candidate, leftovers=changes.leftovers)
         elif candidate.expected is None:
-            assert self._job.caller
-            found = await changes_in_private(workspace, self._job.caller, candidate, access_log)
+            found = await changes_in_private(workspace, self._caller, candidate, access_log)
             result.add("inputs_versioned", *found)
 
     async def _stage_outputs(self, outcome: RunOutcome) -> list[GateFile]:
-        self._job.set_phase("copying the files that the clean run wrote")
-        paths = choose_outputs(self._candidate, outcome)[0] if not outcome.stop else []
-        writers_of = outcome.access_log.writers_of
-        return [
-            await stage_file(self._room.files, path, self._staging, writers_of(path))
-            for path in paths
-        ]
+        self.job.set_phase("copying the files that the clean run wrote")
+        paths = choose_outputs(self.candidate, outcome)[0] if not outcome.stop else []
+        files, writers_of = self.room.files, outcome.access_log.writers_of
+        return [await stage_file(files, path, self._staging, writers_of(path)) for path in paths]
 
     async def _compare(self, first: RunOutcome, result: GateResult) -> list[RunOutcome]:
         """Compares results with the recorded ones, running again if in doubt. Gives all runs."""
         result.outputs = await self._stage_outputs(first)
-        assert self._job.caller
-        for file in result.outputs if self._candidate.expected is None else ():
-            file.is_secret = file_rules(self._job.caller).is_secret(file.path)
-        places = {path: name for name, path in self._room.workspace_paths.items()}
-        places |= {f"{self._room.path}/{name}": name for name in ("files", "home", "tmp")}
+        for file in result.outputs if self.candidate.expected is None else ():
+            file.is_secret = file_rules(self._caller).is_secret(file.path)
+        places = {path: name for name, path in self.room.workspace_paths.items()}
+        places |= {f"{self.room.path}/{name}": name for name in ("files", "home", "tmp")}
         masks = await asyncio.to_thread(OutputMasks, self._cells, places)
         comparison = ResultComparison(
-            self._candidate, self._items, masks, first, result, self._room.path
+            self.candidate, self._items, masks, first, result, self.room.path
         )
         runs = [first]
         recorded = await self._recorded_files(comparison.files_to_compare)
@@ -280,13 +264,11 @@ class _Gate:
         is_in_doubt = bool(days_later or result.unseeded or first.access_log.of("overheard"))
         # A second run tells why results differ, and a changed input is reason enough.
         is_explained = comparison.has_differences and not result.checks["inputs_versioned"].passed
-        needs_second, unlike_discovery = comparison.needs_second_run, None
+        needs_second, differing = comparison.needs_second_run, None
         if self._discovery:
-            unlike_discovery = await asyncio.to_thread(
-                comparison.first_to_differ_in, *self._discovery
-            )
-            needs_second = unlike_discovery is not None
-            unlike_discovery = unlike_discovery or (first.stop.cell if first.stop else None)
+            differing = await asyncio.to_thread(comparison.first_to_differ_in, *self._discovery)
+            needs_second = differing is not None
+            differing = differing or (first.stop.cell if first.stop else None)
         is_needed = (needs_second or is_in_doubt) and not is_explained
         while is_needed and not runs[-1].stop:
             runs.append(later := await self._run(f"clean run {self._runs + 1}", days_later))
@@ -296,20 +278,20 @@ class _Gate:
                 file.content.unlink()
             is_cheap = len(runs) < _MOST_RUNS and time.time() < result.started + _SECONDS_FOR_RUNS
             is_needed = bool(result.unseeded) and is_cheap and not comparison.has_differences
-        if unlike_discovery and not (comparison.varies or is_explained):
-            result.add("inputs_versioned", unseen_read(self._candidate, unlike_discovery))
+        if differing and not (comparison.varies or is_explained):
+            result.add("inputs_versioned", unseen_read(self.candidate, differing))
         result.clean_runs = self._runs
         result.add("no_hidden_state", *await asyncio.to_thread(comparison.findings, is_explained))
         return runs
 
     async def _recorded_files(self, ours: Sequence[GateFile]) -> list[GateFile]:
-        if self._candidate.expected is not None:
-            return list(self._candidate.expected)
-        files, recorded = self._workspace.machine.files, []
+        if self.candidate.expected is not None:
+            return list(self.candidate.expected)
+        files, recorded = self.workspace.machine.files, []
         for file in ours:
             entry = None
             with suppress(Refusal):
-                if last_of(file.cells) in self._candidate.ran_here:
+                if last_of(file.cells) in self.candidate.ran_here:
                     entry = await files.find(file.path)
             if entry and entry.kind == "file":
                 recorded.append(await stage_file(files, file.path, self._staging))
@@ -318,32 +300,25 @@ class _Gate:
         return recorded
 
     async def _check(self, outcome: RunOutcome, result: GateResult) -> None:
-        candidate, workspace, access_log = self._candidate, self._workspace, outcome.access_log
-        assert self._job.caller
-        root = FolderFiles(self._job.caller.root)
+        candidate, workspace, access_log = self.candidate, self.workspace, outcome.access_log
+        root = FolderFiles(self._caller.root)
         places = [root, workspace.machine.files]
         if candidate.expected is not None or candidate.ran_here:
             places = places[1:] if candidate.ran_here else []
-        working = self._room.workspace_paths["files"]
-        await check_reads(result, outcome, UndeclaredFiles(places, outcome), working, candidate)
-        check_altered_inputs(result, outcome, candidate)
+        checks = RunChecks(candidate, self._items, outcome, result)
+        await checks.reads(UndeclaredFiles(places, outcome), self.room.workspace_paths["files"])
+        checks.altered_inputs()
         result.add("packages_locked", *self._packages.findings)
         result.add("packages_locked", *self._packages.check_imports(access_log.imported))
-        await check_modules(result, outcome, UndeclaredFiles([root], outcome), candidate)
+        await checks.modules(UndeclaredFiles([root], outcome))
         result.add("outputs_registered", *choose_outputs(candidate, outcome)[1])
-        check_swallowed_errors(result, outcome, self._cells)
-        if (stop := outcome.stop) and outcome.days_later:
-            message = (
-                f"It ran today, and failed when the date was put {outcome.days_later} days on. "
-                "Write the date out in the code, here or in the cells above."
-            )
-            result.add("no_hidden_state", Finding(stop.cell, message))
-        elif stop:
-            check_ending(result, stop, self._items, candidate)
+        checks.swallowed_errors()
+        if outcome.stop:
+            checks.ending(outcome.stop)
 
     def _recorded(self) -> dict[str, Any]:
         cells = [_cell_json(item.cell, item.outputs, None) for item in self._items]
-        return {**self._candidate.notebook.fields, "cells": cells}
+        return {**self.candidate.notebook.fields, "cells": cells}
 
     def _executed(self, outcome: RunOutcome) -> dict[str, Any]:
         """The notebook with the outputs of that run. A cell that did not run shows none."""
@@ -353,7 +328,7 @@ class _Gate:
             _cell_json(item.cell, outcome.outputs.of(item.cell.id), numbers.get(item.cell.id))
             for item in self._items
         ]
-        return _notebook_json(self._candidate.notebook, cells, self._candidate.start_folder)
+        return _notebook_json(self.candidate.notebook, cells, self.candidate.start_folder)
 
 
 def _first_unseeded(outcome: RunOutcome, cells: Sequence[Cell]) -> str | None:

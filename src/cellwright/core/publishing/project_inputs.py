@@ -7,6 +7,7 @@ that has none gets what the cells' traces name or, if those do not tell, a copy 
 import asyncio
 import hashlib
 import posixpath
+import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -131,7 +132,7 @@ class ProjectInputs:
         is_known = access_log.is_complete or self._traced is not None
         return is_known and read.isdisjoint(self._unplaced)
 
-    async def lock(self, access_log: AccessLog, has_ended: bool, staging: Path) -> Candidate:
+    async def lock(self, access_log: AccessLog, has_ended: bool) -> Candidate:
         """The candidate, with the inputs that this run has found."""
         given: Given = access_log.given if self._traced is None else self._traced
         if not has_ended:
@@ -144,16 +145,14 @@ class ProjectInputs:
             seen[path] = how
             reader = next(iter(access_log.cells_that("read", path)), None)
             is_read &= not is_by_product(posixpath.basename(path))
-            if is_read and (file := await self._lock(path, how, reader, staging)):
+            if is_read and (file := await self._lock(path, how, reader)):
                 inputs.append(file)
         commit = await asyncio.to_thread(commit_of, Path(self.start.top))
         imports = access_log.local_imports or LocalImports()
         context = ProjectContext(commit=commit, imports=imports, seen=seen)
         return replace(self._candidate, inputs=inputs, context=context)
 
-    async def _lock(
-        self, path: str, seen: SeenFile, reader: str | None, staging: Path
-    ) -> GateFile | None:
+    async def _lock(self, path: str, seen: SeenFile, reader: str | None) -> GateFile | None:
         candidate, source = self._candidate, self.start.find(path)
         file, problem = None, "changed while the gate ran. Try again once it has stopped changing"
         if source and self.start.is_withheld(path, source):
@@ -169,7 +168,7 @@ class ProjectInputs:
             )
         elif source:
             self._job.set_phase(f"locking {path}")
-            file = await self._copy(path, source, staging)
+            file = await self._copy(path, source)
             after = self.start.find(path)
             if not (after and _is_as_seen(after.seen, seen) and file.size == seen.size):
                 file = None
@@ -181,10 +180,10 @@ class ProjectInputs:
             self.findings.append(candidate.written_by(reader, path, writer))
         return file
 
-    async def _copy(self, path: str, source: FileSource, staging: Path) -> GateFile:
+    async def _copy(self, path: str, source: FileSource) -> GateFile:
         if source.is_secret:
             # Not into the registry, where other workspaces could read it with no approval.
-            copy = staging / f"secret-{hashlib.sha256(path.encode(errors='replace')).hexdigest()}"
+            copy = self._workspace.staging_folder / secrets.token_hex(8)
             sha256, size = await asyncio.to_thread(_write_privately, source, copy)
             return GateFile(path, sha256, size, copy, is_secret=True)
         workspace, caller = self._workspace, self._caller

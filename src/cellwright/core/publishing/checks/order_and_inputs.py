@@ -3,15 +3,15 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from cellwright.core.publishing.candidate import Candidate
 from cellwright.core.publishing.clean_run import EarlyStop, RunOutcome
 from cellwright.core.publishing.compare.outputs import texts_of
-from cellwright.core.publishing.result import Finding, GateResult, quoted
+from cellwright.core.publishing.result import CheckName, Finding, GateResult, quoted
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, is_hidden
-from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import shell_commands
 from cellwright.notebook.ipynb import FileCell
 from cellwright.notebook.terminal import plain
@@ -76,89 +76,198 @@ class UndeclaredFiles:
         return found
 
 
-def _undeclared(candidate: Candidate, cell: str, path: str) -> Finding:
-    what = f"It looks for {path}, which is not an input"
-    if candidate.expected is not None:
-        return Finding(cell, f"{what} of the bundle. Have it published again.")
-    if ".git" in path.split("/") and candidate.in_project:
+@dataclass
+class RunChecks:
+    """Adds what one clean run shows to the result. `items` are the notebook's cells, with ids."""
+
+    candidate: Candidate
+    items: Sequence[FileCell]
+    outcome: RunOutcome
+    result: GateResult
+
+    async def reads(self, undeclared: UndeclaredFiles, working: str) -> None:
+        """Call after the comparison: weak signs count only if the results are not as recorded."""
+        log, stop, findings = self.outcome.access_log, self.outcome.stop, []
+        in_project = self.candidate.in_project
+        cells = [item.cell for item in self.candidate.notebook.cells]
+        where = "of the project, and read that" if in_project else "and make that an input"
+        for cell, host in log.of("network"):
+            cause = f"It connects to {host}, and a clean run has no network"
+            findings.append(Finding(cell, f"{cause}. Save the download as a file {where}."))
+        findings += [self._absolute(cell, path) for cell, path in log.of("outside")]
+        for cell, path in log.of("working"):
+            if (entry := await undeclared.find(path)) and entry.kind == "file":
+                findings.append(self._absolute(cell, f"{working}/{path}"))
+        troubled = self._blamed_in("no_hidden_state") | ({stop.cell} if stop else set())
+        blamed = self._blamed_in("inputs_versioned")
+        for cell, path in log.of("missed"):
+            # It may be one that a cell would have written, had the run got that far.
+            is_reached = not stop or cell == stop.cell
+            # Libraries try such files as .git, and do without.
+            is_sure = cell in troubled - blamed or not (in_project or is_hidden(path))
+            if is_reached and is_sure and await undeclared.has(path):
+                findings.append(self._undeclared(cell, path))
+        inputs = {file.path for file in self.candidate.inputs}
+        for cell, path in log.of("read"):
+            # Only its name and size were there.
+            is_hole = log.given.get(path, [False])[0] and path not in inputs
+            if is_hole and cell not in blamed:
+                findings.append(self._undeclared(cell, path))
+        patterns = log.of("pattern")
+        listers = troubled - {cell for cell, _ in patterns}
+        patterns += [(c, posixpath.normpath(f"{p}/*")) for c, p in log.of("listed") if c in listers]
+        # In the project, a listing shows all that it would there.
+        for cell, pattern in [] if in_project else patterns:
+            paths = await undeclared.matching(pattern)
+            findings += [self._undeclared(cell, path) for path in paths[:3]]
+        for source in cells if not log.is_complete else ():
+            if shell_commands(source.source):
+                findings += self._missed_by_commands(source.id)
+        order = {cell.id: number for number, cell in enumerate(cells)}
+        findings.sort(key=lambda finding: order.get(finding.cell or "", 0))
+        self.result.add("inputs_versioned", *findings)
+
+    def _missed_by_commands(self, cell: str) -> list[Finding]:
+        """With no watcher to see it. A `!` line that fails does not fail its cell."""
+        printed = self._printed_by(cell)
+        paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
+        return [(self._absolute if p[0] == "/" else self._undeclared)(cell, p) for p in paths]
+
+    def inotify_reads(self, others: Sequence[RunOutcome]) -> None:
+        """Another program may have opened it just then, so it has to be logged in each run."""
+        for cell, path in self.outcome.access_log.of("overheard"):
+            if all(cell in other.access_log.cells_that("overheard", path) for other in others):
+                self.result.add("inputs_versioned", self._absolute(cell, path))
+
+    def altered_inputs(self) -> None:
+        """Call after the comparison. With results as recorded, the registered version passes."""
+        if self.result.checks["no_hidden_state"].passed and not self.outcome.stop:
+            return
+        for path in sorted(self.candidate.altered_inputs - {e.path for e in self.outcome.written}):
+            message = (
+                f"It reads {path}, which has changed in the folder since it was registered. "
+                "Register the new version with import_artifact, or make the change in a cell."
+            )
+            for cell in self.outcome.access_log.cells_that("read", path)[:1]:
+                self.result.add("inputs_versioned", Finding(cell, message))
+
+    async def modules(self, project: UndeclaredFiles) -> None:
+        log, stop, candidate = self.outcome.access_log, self.outcome.stop, self.candidate
+        for cell, module in log.of("unlocked"):
+            self._unlocked(cell, f"It imports {module}, which is no part of a locked package")
+        for cell, package in log.of("copied"):
+            message = (
+                f"It imports a copy of {package}, which no index has. Have it installed as "
+                "editable (`pip install -e`), so that its files become inputs."
+            )
+            self.result.add("packages_locked", Finding(cell, message))
+        # A private workspace can import the project's editable package; a clean run only inputs.
+        if stop and stop.exception == "ModuleNotFoundError" and candidate.expected is None:
+            for cell, path in [] if candidate.in_project else log.of("missed"):
+                if cell == stop.cell and path.endswith(".py") and await project.has(path):
+                    module = path.removesuffix("/__init__.py")
+                    self.result.add("inputs_versioned", self._undeclared(cell, module))
+
+    def swallowed_errors(self) -> None:
+        """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
+        raised = dict(self.outcome.access_log.of("raised"))
+        for cell in (item.cell for item in self.items):
+            if cell.id not in self.outcome.seconds or cell.has_tag("raises-exception"):
+                continue
+            if _STARTS_PYTHON.search("\n".join(shell_commands(cell.source))):
+                for name in _TRACEBACK.findall(plain(self._printed_by(cell.id))):
+                    raised[cell.id] = name
+            if cell.id in raised:
+                message = (
+                    f"In a clean run, code that it starts raises {quoted(raised[cell.id])}, though "
+                    "the cell goes on. Fix that, or tag the cell `raises-exception`."
+                )
+                self.result.add("top_to_bottom", Finding(cell.id, message))
+
+    def ending(self, stop: EarlyStop) -> None:
+        """Call after `reads`, which may have found the cause already."""
+        add, cell, items = self.result.add, stop.cell, self.items
+        if days := self.outcome.days_later:
+            message = (
+                f"It ran today, and failed when the date was put {days} days on. "
+                "Write the date out in the code, here or in the cells above."
+            )
+            add("no_hidden_state", Finding(cell, message))
+            return
+        if stop.exception is None:
+            add("top_to_bottom", Finding(cell, stop.cause))
+            return
+        frames = stop.failure.frames if stop.failure else []
+        line = next((f" on line {n}" for place, n, _ in frames if place in ("", cell) and n), "")
+        said = f": {quoted(stop.cause, length=200)}" if stop.cause else ""
+        fix = "Fix it, or what it depends on"
+        if stop.exception == "StdinNotImplementedError":
+            fix = "Nobody answers in a clean run, so put the value in the code or in an input"
+        message = f"In a clean run it raises {stop.exception}{line}{said}. {fix}."
+        add("top_to_bottom", Finding(cell, message))
+        lacks_the_lock = None in self._blamed_in("packages_locked")
+        if cell in self._blamed_in("inputs_versioned") or lacks_the_lock:
+            return
+        index = next(number for number, item in enumerate(items) if item.cell.id == cell)
+        name = re.search(r"'([\w.]+)'", stop.cause)
+        absolute = _QUOTED_PATH.findall(stop.cause) if "file" in stop.cause.lower() else []
+        absolute = [path for path in absolute if "clean-room/" not in path]
+        if stop.exception == "ModuleNotFoundError":
+            module = name[1] if name else "a module"
+            self._unlocked(cell, f"It imports {module}, which the lock does not have")
+        elif stop.exception == "NameError" and name:
+            add("no_hidden_state", Finding(cell, _undefined(name[1], items[index + 1 :])))
+        elif absolute:
+            add("inputs_versioned", self._absolute(cell, absolute[0]))
+        elif stop.exception == "FileNotFoundError":
+            where = "in the project" if self.candidate.in_project else "an input"
+            cause = f"It needs a file that is not {where}{said}"
+            add("inputs_versioned", Finding(cell, f"{cause}. Add it, or write it in a cell above."))
+        elif stop.exception != "StdinNotImplementedError" and self._had_passed(items[index]):
+            message = (
+                "It ran without an error when it was recorded, so it depends on something that the "
+                f"cells above it do not make. Add that, then {self.candidate.how_to_rerun}."
+            )
+            add("no_hidden_state", Finding(cell, message))
+
+    def _had_passed(self, item: FileCell) -> bool:
+        has_run = item.cell.id in self.candidate.ran_here or item.cell.execution_count is not None
+        return has_run and all(output.get("output_type") != "error" for output in item.outputs)
+
+    def _blamed_in(self, check: CheckName) -> set[str | None]:
+        return {finding.cell for finding in self.result.checks[check].findings}
+
+    def _printed_by(self, cell: str) -> str:
+        texts = texts_of(self.outcome.outputs.of(cell))
+        return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
+
+    def _undeclared(self, cell: str, path: str) -> Finding:
+        what = f"It looks for {path}, which is not an input"
+        how = self.candidate.how_to_import(path)
+        if self.candidate.expected is not None:
+            return Finding(cell, f"{what} of the bundle. Have it published again.")
+        if not self.candidate.in_project:
+            fix = f"Write it in a cell above or, if the project has it, {how}"
+            return Finding(cell, f"{what}. {fix}.")
+        if ".git" in path.split("/"):
+            what = "It uses git's own files, which no bundle holds"
+            return Finding(cell, f"{what}. Leave that out of the cell: the receipt has the commit.")
+        return Finding(cell, f"{what}. Write it in a cell above, or {how}.")
+
+    def _absolute(self, cell: str, path: str) -> Finding:
+        where = "the project" if self.candidate.in_project else "the inputs"
+        fix = f"Read it by a relative path from {where}, or write it in a cell"
+        return Finding(cell, f"It uses {path}, an absolute path that another machine lacks. {fix}.")
+
+    def _unlocked(self, cell: str, cause: str) -> None:
+        is_command, in_project = self.candidate.is_command, self.candidate.in_project
+        install = "a pinned `%pip install` in a cell" if is_command else "install_packages"
+        own = "keep it in the project" if in_project else "make it an input"
         message = (
-            "It uses git's own files, which no bundle holds. Leave that out of the cell: the "
-            "receipt has the commit."
+            f"{cause}. Add its package with {install} or, if it is your own file, {own}, and give "
+            "sys.path its folder by a relative path."
         )
-        return Finding(cell, message)
-    if candidate.in_project:
-        return Finding(
-            cell, f"{what}. Write it in a cell above, or {candidate.how_to_import(path)}."
-        )
-    how = candidate.how_to_import(path)
-    return Finding(cell, f"{what}. Write it in a cell above or, if the project has it, {how}.")
-
-
-def _absolute(candidate: Candidate, cell: str, path: str) -> Finding:
-    where = "the project" if candidate.in_project else "the inputs"
-    return Finding(
-        cell,
-        f"It uses {path}, an absolute path that another machine lacks. Read it by a relative "
-        f"path from {where}, or write it in a cell.",
-    )
-
-
-async def check_reads(
-    result: GateResult,
-    outcome: RunOutcome,
-    undeclared: UndeclaredFiles,
-    working: str,
-    candidate: Candidate,
-) -> None:
-    """Call after the comparison: weak signs count only if the results are not as recorded."""
-    access_log, findings = outcome.access_log, []
-    cells = [item.cell for item in candidate.notebook.cells]
-    for cell, host in access_log.of("network"):
-        where = (
-            "of the project, and read that" if candidate.in_project else "and make that an input"
-        )
-        message = (
-            f"It connects to {host}, and a clean run has no network. Save the download as a file "
-            f"{where}."
-        )
-        findings.append(Finding(cell, message))
-    findings += [_absolute(candidate, cell, path) for cell, path in access_log.of("outside")]
-    for cell, path in access_log.of("working"):
-        if (entry := await undeclared.find(path)) and entry.kind == "file":
-            findings.append(_absolute(candidate, cell, f"{working}/{path}"))
-    troubled = {finding.cell for finding in result.checks["no_hidden_state"].findings}
-    troubled |= {outcome.stop.cell} if outcome.stop else set()
-    blamed = {finding.cell for finding in result.checks["inputs_versioned"].findings}
-    for cell, path in access_log.of("missed"):
-        # It may be one that a cell would have written, had the run got that far.
-        is_reached = not outcome.stop or cell == outcome.stop.cell
-        # Libraries try such files as .git, and do without.
-        is_sure = cell in troubled - blamed or not (candidate.in_project or is_hidden(path))
-        if is_reached and is_sure and await undeclared.has(path):
-            findings.append(_undeclared(candidate, cell, path))
-    inputs = {file.path for file in candidate.inputs}
-    for cell, path in access_log.of("read"):
-        # Only its name and size were there.
-        is_hole = access_log.given.get(path, [False])[0] and path not in inputs
-        if is_hole and cell not in blamed:
-            findings.append(_undeclared(candidate, cell, path))
-    patterns = access_log.of("pattern")
-    by_pattern = {cell for cell, _ in patterns}
-    patterns += [
-        (cell, posixpath.normpath(f"{path}/*"))
-        for cell, path in access_log.of("listed")
-        if cell in troubled - by_pattern
-    ]
-    # In the project, a listing shows all that it would there.
-    for cell, pattern in [] if candidate.in_project else patterns:
-        findings += [
-            _undeclared(candidate, cell, path) for path in (await undeclared.matching(pattern))[:3]
-        ]
-    for source in cells if not access_log.is_complete else ():
-        if shell_commands(source.source):
-            findings += _missed_by_commands(candidate, source.id, outcome)
-    order = {cell.id: number for number, cell in enumerate(cells)}
-    result.add("inputs_versioned", *sorted(findings, key=lambda f: order.get(f.cell or "", 0)))
+        self.result.add("packages_locked", Finding(cell, message))
 
 
 def unseen_read(candidate: Candidate, cell: str) -> Finding:
@@ -168,142 +277,6 @@ def unseen_read(candidate: Candidate, cell: str) -> Finding:
         f"a program's reads can go unseen. For each file that it needs, "
         f"{candidate.how_to_import('FILE')}.",
     )
-
-
-async def check_modules(
-    result: GateResult, outcome: RunOutcome, project: UndeclaredFiles, candidate: Candidate
-) -> None:
-    access_log, stop = outcome.access_log, outcome.stop
-    for cell, module in access_log.of("unlocked"):
-        message = (
-            f"It imports {module}, which is no part of a locked package. {_to_lock(candidate)}"
-        )
-        result.add("packages_locked", Finding(cell, message))
-    for cell, package in access_log.of("copied"):
-        message = (
-            f"It imports a copy of {package}, which no index has. Have it installed as editable "
-            "(`pip install -e`), so that its files become inputs."
-        )
-        result.add("packages_locked", Finding(cell, message))
-    # A private workspace can import the project's editable package, and a clean run only inputs.
-    if stop and stop.exception == "ModuleNotFoundError" and candidate.expected is None:
-        for cell, path in [] if candidate.in_project else access_log.of("missed"):
-            if cell == stop.cell and path.endswith(".py") and await project.has(path):
-                module = path.removesuffix("/__init__.py")
-                result.add("inputs_versioned", _undeclared(candidate, cell, module))
-
-
-def _to_lock(candidate: Candidate) -> str:
-    install = "a pinned `%pip install` in a cell" if candidate.is_command else "install_packages"
-    own = "keep it in the project" if candidate.in_project else "make it an input"
-    return (
-        f"Add its package with {install} or, if it is your own file, {own}, and give sys.path "
-        "its folder by a relative path."
-    )
-
-
-def _printed_by(cell: str, outcome: RunOutcome) -> str:
-    texts = texts_of(outcome.outputs.of(cell))
-    return "\n".join(texts.get((0, name), "") for name in ("stdout", "stderr"))
-
-
-def _missed_by_commands(candidate: Candidate, cell: str, outcome: RunOutcome) -> list[Finding]:
-    """With no watcher to see it. A `!` line that fails does not fail its cell."""
-    printed = _printed_by(cell, outcome)
-    paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
-    return [
-        (_absolute if path.startswith("/") else _undeclared)(candidate, cell, path)
-        for path in paths
-    ]
-
-
-def check_altered_inputs(result: GateResult, outcome: RunOutcome, candidate: Candidate) -> None:
-    """Call after the comparison. With results as recorded, the registered version passes."""
-    access_log = outcome.access_log
-    if result.checks["no_hidden_state"].passed and not outcome.stop:
-        return
-    for path in sorted(candidate.altered_inputs - {entry.path for entry in outcome.written}):
-        message = (
-            f"It reads {path}, which has changed in the folder since it was registered. Register "
-            "the new version with import_artifact, or make the change in a cell."
-        )
-        readers = access_log.cells_that("read", path)[:1]
-        result.add("inputs_versioned", *(Finding(cell, message) for cell in readers))
-
-
-def check_inotify_reads(
-    result: GateResult, outcomes: Sequence[RunOutcome], candidate: Candidate
-) -> None:
-    """Another program may have opened it just then, so it has to be logged in each run."""
-    first, *others = (outcome.access_log for outcome in outcomes)
-    for cell, path in first.of("overheard"):
-        if all(cell in other.cells_that("overheard", path) for other in others):
-            result.add("inputs_versioned", _absolute(candidate, cell, path))
-
-
-def check_swallowed_errors(result: GateResult, outcome: RunOutcome, cells: Sequence[Cell]) -> None:
-    """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
-    raised = dict(outcome.access_log.of("raised"))
-    for cell in cells:
-        if cell.id not in outcome.seconds or cell.has_tag("raises-exception"):
-            continue
-        if _STARTS_PYTHON.search("\n".join(shell_commands(cell.source))):
-            for name in _TRACEBACK.findall(plain(_printed_by(cell.id, outcome))):
-                raised[cell.id] = name
-        if cell.id in raised:
-            message = (
-                f"In a clean run, code that it starts raises {quoted(raised[cell.id])}, though "
-                "the cell goes on. Fix that, or tag the cell `raises-exception`."
-            )
-            result.add("top_to_bottom", Finding(cell.id, message))
-
-
-def check_ending(
-    result: GateResult, stop: EarlyStop, cells: Sequence[FileCell], candidate: Candidate
-) -> None:
-    """Call after `check_reads`, which may have found the cause already."""
-    if stop.exception is None:
-        result.add("top_to_bottom", Finding(stop.cell, stop.cause))
-        return
-    frames = stop.failure.frames if stop.failure else []
-    line = next((f" on line {n}" for place, n, _ in frames if place in ("", stop.cell) and n), "")
-    said = f": {quoted(stop.cause, length=200)}" if stop.cause else ""
-    fix = "Fix it, or what it depends on"
-    if stop.exception == "StdinNotImplementedError":
-        fix = "Nobody answers in a clean run, so put the value in the code or in an input"
-    message = f"In a clean run it raises {stop.exception}{line}{said}. {fix}."
-    result.add("top_to_bottom", Finding(stop.cell, message))
-    has_cause = any(f.cell == stop.cell for f in result.checks["inputs_versioned"].findings)
-    lacks_the_lock = any(f.cell is None for f in result.checks["packages_locked"].findings)
-    if has_cause or lacks_the_lock:
-        return
-    index = next(number for number, item in enumerate(cells) if item.cell.id == stop.cell)
-    failed, name = cells[index], re.search(r"'([\w.]+)'", stop.cause)
-    absolute = _QUOTED_PATH.findall(stop.cause) if "file" in stop.cause.lower() else []
-    absolute = [path for path in absolute if "clean-room/" not in path]
-    if stop.exception == "ModuleNotFoundError":
-        module = name[1] if name else "a module"
-        message = f"It imports {module}, which the lock does not have. {_to_lock(candidate)}"
-        result.add("packages_locked", Finding(stop.cell, message))
-    elif stop.exception == "NameError" and name:
-        result.add("no_hidden_state", Finding(stop.cell, _undefined(name[1], cells[index + 1 :])))
-    elif absolute:
-        result.add("inputs_versioned", _absolute(candidate, stop.cell, absolute[0]))
-    elif stop.exception == "FileNotFoundError":
-        where = "in the project" if candidate.in_project else "an input"
-        message = f"It needs a file that is not {where}{said}. Add it, or write it in a cell above."
-        result.add("inputs_versioned", Finding(stop.cell, message))
-    elif stop.exception != "StdinNotImplementedError" and _had_passed(failed, candidate):
-        message = (
-            "It ran without an error when it was recorded, so it depends on something that the "
-            f"cells above it do not make. Add that, then {candidate.how_to_rerun}."
-        )
-        result.add("no_hidden_state", Finding(stop.cell, message))
-
-
-def _had_passed(item: FileCell, candidate: Candidate) -> bool:
-    has_run = item.cell.id in candidate.ran_here or item.cell.execution_count is not None
-    return has_run and all(output.get("output_type") != "error" for output in item.outputs)
 
 
 def _undefined(name: str, below: Sequence[FileCell]) -> str:

@@ -52,11 +52,7 @@ async def stage_file(files: Files, path: str, staging: Path, cells: Sequence[str
 def choose_outputs(candidate: Candidate, outcome: RunOutcome) -> tuple[list[str], list[Finding]]:
     """The files to publish, and what is wrong with that choice."""
     written = {entry.path: entry for entry in outcome.written}
-    named = (
-        [file.path for file in candidate.expected]
-        if candidate.expected is not None
-        else candidate.outputs
-    )
+    named = candidate.outputs
     side_effects = _folded_databases(candidate)
     usual = (path for path in written if not (is_hidden(path) or is_by_product(path)))
     chosen = [path for path in usual if named is None and path not in side_effects]
@@ -107,32 +103,27 @@ class _Difference:
         return f"{self.path}, which it writes," if self.path else "Its output"
 
 
+@dataclass
 class ResultComparison:
     """Compares the first clean run with what was recorded and, if need be, with later ones."""
 
-    def __init__(
-        self,
-        candidate: Candidate,
-        cells: Sequence[FileCell],
-        masks: OutputMasks,
-        first: RunOutcome,
-        result: GateResult,
-        place: str,
-    ) -> None:
-        self._place = place
-        self._candidate = candidate
-        self._cells = {item.cell.id: item.cell for item in cells}
-        self._masks = masks
-        self._first = first
-        self._result = result
-        self._ran = [item for item in cells if item.cell.id in first.seconds]
+    candidate: Candidate
+    items: Sequence[FileCell]
+    masks: OutputMasks
+    first: RunOutcome
+    result: GateResult
+    place: str
+
+    def __post_init__(self) -> None:
+        self._cells = {item.cell.id: item.cell for item in self.items}
+        self._ran = [item for item in self.items if item.cell.id in self.first.seconds]
         # Some tools strip the outputs and keep the counts.
-        is_kept = candidate.expected is not None or any(item.outputs for item in cells)
+        is_kept = self.candidate.expected is not None or any(item.outputs for item in self.items)
         self._recorded = {
             item.cell.id: item.outputs
             for item in self._ran
             if item.outputs
-            or item.cell.id in candidate.ran_here
+            or item.cell.id in self.candidate.ran_here
             or (is_kept and item.cell.execution_count is not None)
         }
         self._from_record: list[_Difference] = []
@@ -145,12 +136,12 @@ class ResultComparison:
 
     def _note(self, cell: str | None, path: str | None, found: Comparison) -> list[_Difference]:
         masks = [AppliedMask(cell or "", name) for name in found.masks if not found.difference]
-        self._result.masks += [m for m in dict.fromkeys(masks) if m not in self._result.masks]
+        self.result.masks += [m for m in dict.fromkeys(masks) if m not in self.result.masks]
         return [_Difference(cell, path, found.difference)] if found.difference else []
 
     def _of_outputs(self, cell: Cell, other: list[dict[str, object]]) -> list[_Difference]:
-        ours, tolerance = self._first.outputs.of(cell.id), tolerance_of(cell)
-        return self._note(cell.id, None, compare_outputs(cell, other, ours, self._masks, tolerance))
+        ours, tolerance = self.first.outputs.of(cell.id), tolerance_of(cell)
+        return self._note(cell.id, None, compare_outputs(cell, other, ours, self.masks, tolerance))
 
     def _of_file(self, ours: GateFile, other: GateFile) -> list[_Difference]:
         cell = last_of(ours.cells)
@@ -161,7 +152,7 @@ class ResultComparison:
 
     @property
     def files_to_compare(self) -> list[GateFile]:
-        return [file for file in self._result.outputs if not self._is_waived(last_of(file.cells))]
+        return [file for file in self.result.outputs if not self._is_waived(last_of(file.cells))]
 
     @property
     def _cells_to_compare(self) -> list[Cell]:
@@ -175,7 +166,7 @@ class ResultComparison:
                 self._lacks_a_record |= not only_pins(cell)
             elif is_abridged(recorded):
                 self._lacks_a_record = True
-                ends = compare_ends(recorded, self._first.outputs.of(cell.id))
+                ends = compare_ends(recorded, self.first.outputs.of(cell.id))
                 self._from_record += self._note(cell.id, None, ends)
             else:
                 self._from_record += self._of_outputs(cell, recorded)
@@ -216,7 +207,7 @@ class ResultComparison:
                 found += self._of_file(file, by_path[file.path])
             else:
                 found.append(_Difference(last_of(file.cells), file.path, ("no such file", "one")))
-        ours = {file.path for file in self._result.outputs}
+        ours = {file.path for file in self.result.outputs}
         blamed = {difference.cell for difference in found}
         for file in files:
             writer = last_of(file.cells)
@@ -251,7 +242,7 @@ class ResultComparison:
         blamed = {finding.cell for finding in findings}
         findings += [finding for finding in self._dated() if finding.cell not in blamed]
         findings += self._no_longer_written()
-        if cell := self._first.outputs.over_limit:
+        if cell := self.first.outputs.over_limit:
             findings.append(Finding(cell, "It shows too much to be compared. Write it to a file."))
         order = {cell: number for number, cell in enumerate(self._cells)}
         return sorted(findings, key=lambda finding: order.get(finding.cell or "", len(order)))
@@ -261,7 +252,7 @@ class ResultComparison:
         found = {}
         for file in self.files_to_compare:
             with file.content.open("rb") as content:
-                if self._place.encode() in content.read(_SEARCHED_BYTES):
+                if self.place.encode() in content.read(_SEARCHED_BYTES):
                     found[file.path] = Finding(
                         last_of(file.cells),
                         f"{file.path}, which it writes, holds its folder's absolute path, so it "
@@ -270,36 +261,34 @@ class ResultComparison:
         return found
 
     def _no_longer_written(self) -> list[Finding]:
-        first, named = self._first, self._candidate.outputs
+        first, named = self.first, self.candidate.outputs
         return [
             Finding(
                 cell,
                 f"It wrote {path} when it was recorded, and does not in a clean run. "
                 f"{self._explanation(cell)}",
             )
-            for path, cell in self._candidate.written_here.items()
+            for path, cell in self.candidate.written_here.items()
             if cell in first.seconds and not self._is_waived(cell)
             if named is None or any(name == "." or path.startswith(f"{name}/") for name in named)
             if path not in first.left and not first.access_log.cells_that("wrote", path)
         ]
 
     def _explanation(self, cell: str | None, is_of_a_file: bool = False) -> str:
-        if self._candidate.expected is not None:
+        if self.candidate.expected is not None:
             return (
                 "It depends on the machine or the day. Have it published again with that fixed, "
                 "or with a tag such as `tolerance=1e-6`."
             )
-        order, candidate = list(self._cells), self._candidate
+        order, candidate = list(self._cells), self.candidate
         for reader in order[order.index(cell) :: -1] if cell in order else ():
             if advice := candidate.leftovers.get(reader):
                 return advice
-        cause = self._candidate.known_causes.get(cell or "") or self._execution_count_clue(cell)
+        cause = self.candidate.known_causes.get(cell or "") or self._execution_count_clue(cell)
         if not cause:
             cause = "Something that is not in the notebook had a part in it, such as scratch code"
             cause += ", a file tool, or a file left open" if is_of_a_file else ""
-        return (
-            f"{cause}. Put what it needs in a cell above it, then {self._candidate.how_to_rerun}."
-        )
+        return f"{cause}. Put what it needs in a cell above it, then {self.candidate.how_to_rerun}."
 
     def _execution_count_clue(self, culprit: str | None) -> str | None:
         """What the recorded execution counts give away."""
@@ -317,7 +306,7 @@ class ResultComparison:
 
     def _dated(self) -> list[Finding]:
         cells = [item.cell for item in self._ran]
-        now = readings(cells, self._result.started, time.time())
+        now = readings(cells, self.result.started, time.time())
         message = (
             "Its result has today's date or the time, so it differs on every run on another day. "
             "Write the date out in the code, or tag the cell `varies`."
@@ -335,12 +324,12 @@ class ResultComparison:
 
     def _texts_of(self, cell: Cell) -> list[str]:
         texts = []
-        for (_, channel), text in texts_of(self._first.outputs.of(cell.id)).items():
-            for _, mask in self._masks.of(cell, channel):
+        for (_, channel), text in texts_of(self.first.outputs.of(cell.id)).items():
+            for _, mask in self.masks.of(cell, channel):
                 text = mask(text)
             if not channel.startswith("image/"):
                 texts.append(text)
-        for file in self._result.outputs:
+        for file in self.result.outputs:
             if last_of(file.cells) == cell.id:
                 with file.content.open("rb") as content:
                     head = content.read(_SEARCHED_BYTES)
