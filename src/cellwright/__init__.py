@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
-    # Every relay and keeper imports this package, and only a notebook needs these two.
+    # Every relay and supervisor imports this package, and only a notebook needs these two.
     if name in __all__:
         from cellwright.in_notebook import lifetime
 

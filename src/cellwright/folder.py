@@ -21,6 +21,7 @@ STAGED_PREFIX = ".cellwright-"
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Kind = Literal["file", "folder", "link", "special"]
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,7 @@ class Entry:
 
     @classmethod
     def of(cls, path: str, status: os.stat_result) -> Entry:
-        kinds: dict[int, Kind] = {
-            stat.S_IFREG: "file",
-            stat.S_IFDIR: "folder",
-            stat.S_IFLNK: "link",
-        }
-        kind = kinds.get(stat.S_IFMT(status.st_mode), "special")
+        kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
         mode = stat.S_IMODE(status.st_mode)
         facts = status.st_size, status.st_mtime_ns, status.st_ino, mode, status.st_ctime_ns
         return cls(path, kind, *facts)

@@ -10,7 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.settings import resolve
 
 
-def approve(options: Namespace, values: dict[str, str]) -> int:
+def approve(options: Namespace, values: dict[str, str]) -> None:
     if not options.id and (options.deny or options.answer or options.always):
         raise Refusal(
             "invalid_input", "Name the request to settle. `cellwright approve` lists them."
@@ -29,7 +29,6 @@ def approve(options: Namespace, values: dict[str, str]) -> int:
         if any(item["kind"] == "question" for item in items):
             advice += " A question needs --answer: an option, or your own words."
         print("\n\n".join([*map(_described, items), advice]) if items else "Nothing is waiting.")
-    return 0
 
 
 def _described(item: dict[str, Any]) -> str:

@@ -14,14 +14,13 @@ from cellwright.text import count, encodable, size
 Item = dict[str, Any]
 
 
-def _show(options: Namespace, item: Item, text: str) -> int:
+def _show(options: Namespace, item: Item, text: str) -> None:
     print(json.dumps(item, indent=2) if options.json else encodable(text))
     if item.get("pickle"):
         print(encodable(f"Unsafe. {item['pickle']}"), file=sys.stderr)
-    return 0
 
 
-def list_artifacts(options: Namespace, values: dict[str, str]) -> int:
+def list_artifacts(options: Namespace, values: dict[str, str]) -> None:
     items = items_of(
         resolve(values), "artifacts.list", collection=options.collection, owner=options.owner
     )
@@ -40,10 +39,9 @@ def list_artifacts(options: Namespace, values: dict[str, str]) -> int:
             row = (item["uri"], size(item["size"]), item["data_class"], kind, item["sha256"][:12])
             rows.append((*row, item["owner"])[: len(headers)])
         print_table(headers, rows)
-    return 0
 
 
-def add(options: Namespace, values: dict[str, str]) -> int:
+def add(options: Namespace, values: dict[str, str]) -> None:
     if not os.path.isfile(options.file):
         raise Refusal("not_found", f"There is no file {options.file}. Name one, not a folder.")
     name, base = options.name or "", os.path.basename(options.file)
@@ -55,10 +53,10 @@ def add(options: Namespace, values: dict[str, str]) -> int:
         data_class=options.data_class,
         owner=options.owner,
     )
-    return _show(options, item, item["uri"])
+    _show(options, item, item["uri"])
 
 
-def get(options: Namespace, values: dict[str, str]) -> int:
+def get(options: Namespace, values: dict[str, str]) -> None:
     is_folder = os.path.isdir(options.to) or options.to.endswith("/")
     to = os.path.realpath(options.to) + ("/" if is_folder else "")
     (item,) = items_of(
@@ -69,10 +67,10 @@ def get(options: Namespace, values: dict[str, str]) -> int:
         force=options.force,
         owner=options.owner,
     )
-    return _show(options, item, f"Saved {item['uri']} as {item['saved_to']}.")
+    _show(options, item, f"Saved {item['uri']} as {item['saved_to']}.")
 
 
-def trace(options: Namespace, values: dict[str, str]) -> int:
+def trace(options: Namespace, values: dict[str, str]) -> None:
     (top,) = items_of(resolve(values), "artifacts.trace", uri=options.uri, owner=options.owner)
     unprinted = {item["uri"]: item for item in (top, *top["made_from"])}
     lines, pending = [], [(top["uri"], "")]
@@ -84,7 +82,7 @@ def trace(options: Namespace, values: dict[str, str]) -> int:
         if item and item.get("lineage"):
             pending += [(inner, f"{indent}    ") for inner in reversed(item["lineage"]["inputs"])]
     lines += [f"Used by {user}" for user in top["used_by"]]
-    return _show(options, top, "\n".join(lines))
+    _show(options, top, "\n".join(lines))
 
 
 def _details(item: Item) -> list[str]:
@@ -102,14 +100,14 @@ def _details(item: Item) -> list[str]:
     return lines
 
 
-def remove(options: Namespace, values: dict[str, str]) -> int:
+def remove(options: Namespace, values: dict[str, str]) -> None:
     (item,) = items_of(resolve(values), "artifacts.remove", uri=options.uri, owner=options.owner)
-    return _show(options, item, f"Removed {item['uri']}. `cellwright gc` frees its space.")
+    _show(options, item, f"Removed {item['uri']}. `cellwright gc` frees its space.")
 
 
-def gc(options: Namespace, values: dict[str, str]) -> int:
+def gc(options: Namespace, values: dict[str, str]) -> None:
     (item,) = items_of(resolve(values), "gc", dry_run=options.dry_run, cache=options.cache)
     removed, freed = ("Would remove", "free") if options.dry_run else ("Removed", "freed")
     total = f"{count(len(item['versions']), 'version')} and {freed} {size(item['freed_bytes'])}"
     total += f", and {size(item['cache_bytes'])} of cached cells" if options.cache else ""
-    return _show(options, item, "\n".join([*item["versions"], f"{removed} {total}."]))
+    _show(options, item, "\n".join([*item["versions"], f"{removed} {total}."]))

@@ -14,7 +14,7 @@ from cellwright.settings import resolve, seconds
 from cellwright.text import count, printable, some
 
 
-def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
+def list_workspaces(options: Namespace, values: dict[str, str]) -> None:
     workspaces = items_of(resolve(values), "list")
     if options.json:
         print(json.dumps(workspaces, indent=2))
@@ -31,7 +31,6 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> int:
             rows.append([*row, item["subject_id"]] if has_team else row)
         headers = ["Workspace", "Status", "Runtime", "Expires", "Notebook"]
         print_table([*headers, "Subject"] if has_team else headers, rows)
-    return 0
 
 
 def _moment(text: str) -> float:
@@ -45,7 +44,7 @@ def _moment(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def log(options: Namespace, values: dict[str, str]) -> int:
+def log(options: Namespace, values: dict[str, str]) -> None:
     filters = {"workspace": options.workspace, "event_type": options.type, "last": options.last}
     if options.actor or options.since:
         filters.update(actor=options.actor, since=_moment(options.since) if options.since else 0)
@@ -57,7 +56,6 @@ def log(options: Namespace, values: dict[str, str]) -> int:
     else:
         for event in events:
             print(json.dumps(event["item"]) if options.jsonl else printable(event["line"]))
-    return 0
 
 
 def close(options: Namespace, values: dict[str, str]) -> int:
@@ -70,15 +68,14 @@ def close(options: Namespace, values: dict[str, str]) -> int:
     return int(bool(item and item.get("holds_machine")))
 
 
-def shutdown(options: Namespace, values: dict[str, str]) -> int:
+def shutdown(options: Namespace, values: dict[str, str]) -> None:
     settings = resolve(values)
     # With no daemon, one is still started if there is a store: kernels may be waiting for it.
     if not (settings.home / "store.db").exists():
         print("Nothing is running.")
-        return 0
+        return
     closed = answer(ask(settings, "shutdown"))
     print(f"Closed {some(closed) if closed else 'no workspaces'}, and stopped the daemon.")
-    return 0
 
 
 def run(options: Namespace, values: dict[str, str]) -> int:
@@ -121,21 +118,18 @@ def run(options: Namespace, values: dict[str, str]) -> int:
     return 0 if result["status"] == "ok" and result["is_tidy"] else 1
 
 
-def undo(options: Namespace, values: dict[str, str]) -> int:
-    return _print_lines(options, values, "undo", run=options.run, workspace=options.name)
+def undo(options: Namespace, values: dict[str, str]) -> None:
+    _print_lines(options, values, "undo", run=options.run, workspace=options.name)
 
 
-def take_over(options: Namespace, values: dict[str, str]) -> int:
-    return _print_lines(options, values, "take_over", workspace=options.workspace)
+def take_over(options: Namespace, values: dict[str, str]) -> None:
+    _print_lines(options, values, "take_over", workspace=options.workspace)
 
 
-def hand_back(options: Namespace, values: dict[str, str]) -> int:
-    return _print_lines(
-        options, values, "hand_back", workspace=options.workspace, note=options.note
-    )
+def hand_back(options: Namespace, values: dict[str, str]) -> None:
+    _print_lines(options, values, "hand_back", workspace=options.workspace, note=options.note)
 
 
-def _print_lines(options: Namespace, values: dict[str, str], command: str, **given: str) -> int:
+def _print_lines(options: Namespace, values: dict[str, str], command: str, **given: str) -> None:
     for message in ask(resolve(values), command, subject=options.subject, **given):
         print(printable(message["line"]))
-    return 0

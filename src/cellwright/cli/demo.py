@@ -66,13 +66,8 @@ async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
             await _call(client, "close_workspace")
             print("\nThe demo stopped, for the reason above.")
             return 1
-        title = {
-            "op": "insert",
-            "kind": "markdown",
-            "source": demo_job.TITLE_CELL,
-            "before": "load",
-        }
-        await _call(client, "edit_cells", edits=[title])
+        title = {"op": "insert", "kind": "markdown", "source": demo_job.TITLE_CELL}
+        await _call(client, "edit_cells", edits=[{**title, "before": "load"}])
         published = await _call(client, "publish_notebook")
         results = list(demo_job.RESULTS)
         if is_private:

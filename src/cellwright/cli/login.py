@@ -10,12 +10,11 @@ from cellwright.runtimes.colab.sign_in import ColabSignIn
 from cellwright.settings import Settings, resolve
 
 
-def login(options: Namespace, values: dict[str, str]) -> int:
+def login(options: Namespace, values: dict[str, str]) -> None:
     settings = resolve(values)
     account = options.account or settings.colab_account
     asyncio.run(_sign_in(settings, account))
     print(f"The account {account} is signed in. `cellwright doctor --colab` tries it.")
-    return 0
 
 
 async def _sign_in(settings: Settings, account: str) -> None:

@@ -186,6 +186,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         name = options.handler or ("serve.serve" if wants_http(values) else "mcp.relay_stdio")
         module, function = name.split(".")
         handler = getattr(importlib.import_module(f"cellwright.cli.{module}"), function)
+        # A command gives its exit status, or None for success.
         sys.exit(handler(options, values))
     except Refusal as refusal:
         print(f"cellwright: {refusal.message}", file=sys.stderr)

@@ -11,25 +11,24 @@ from cellwright.settings import resolve
 from cellwright.text import count, duration
 
 
-def open_pages(options: Namespace, values: dict[str, str]) -> int:
+def open_pages(options: Namespace, values: dict[str, str]) -> None:
     settings = resolve(values)
     if options.sign_out:
         if options.workspace or options.subject or options.print:
             raise Refusal("invalid_input", "--sign-out is for every browser. Give it by itself.")
         (browsers,) = items_of(settings, "sign_out")
         print(f"Signed out {count(browsers, 'browser')}.")
-        return 0
+        return
     (link,) = items_of(settings, "open", workspace=options.workspace, subject=options.subject)
     if not options.print and _has_browser() and webbrowser.open(link["url"]):
         print("Opened in your browser. If nothing appears, add --print for a link.")
-        return 0
+        return
     print(link["url"], flush=True)
     print(
         f"This link signs one browser in, within {duration(link['seconds'])}. Whoever opens it "
         "acts as you, so keep it from your agent.",
         file=sys.stderr,
     )
-    return 0
 
 
 def _has_browser() -> bool:

@@ -34,7 +34,7 @@ def launch_command(values: dict[str, str]) -> list[str]:
     return command
 
 
-def setup(options: Namespace, values: dict[str, str]) -> int:
+def setup(options: Namespace, values: dict[str, str]) -> None:
     program, *arguments = command = launch_command(values)
     server = {"command": program, "args": arguments}
     for name in filter(values.__contains__, _HOLDING_SECRETS):
@@ -52,4 +52,3 @@ def setup(options: Namespace, values: dict[str, str]) -> int:
         print(json.dumps({"servers": {"cellwright": {"type": "stdio", **server}}}, indent=2))
     else:
         print(json.dumps({"mcpServers": {"cellwright": server}}, indent=2))
-    return 0

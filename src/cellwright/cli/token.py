@@ -10,7 +10,7 @@ from cellwright.errors import Refusal
 from cellwright.settings import resolve
 
 
-def token(options: Namespace, values: dict[str, str]) -> int:
+def token(options: Namespace, values: dict[str, str]) -> None:
     settings = resolve(values)
     if options.revoke:
         (revoked,) = items_of(settings, "revoke_token", token=options.revoke)
@@ -48,4 +48,3 @@ def token(options: Namespace, values: dict[str, str]) -> int:
             f"until {minted['expires_at']}. It cannot be shown again.",
             file=sys.stderr,
         )
-    return 0

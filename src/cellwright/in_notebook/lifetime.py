@@ -54,16 +54,9 @@ def start(
     with _changing:
         try:
             kernel = _own_kernel()
+            earlier = _server.options if _server else None
             options = make_options(
-                _server.options if _server else None,
-                root=root,
-                token=token,
-                tunnel=tunnel,
-                base_url=base_url,
-                port=port,
-                show_token=show_token,
-                ngrok_authtoken=ngrok_authtoken,
-                workspace=workspace,
+                earlier, root, token, tunnel, base_url, port, show_token, ngrok_authtoken, workspace
             )
             server = _serve(options)
         except Refusal as refusal:

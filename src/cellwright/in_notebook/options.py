@@ -31,7 +31,6 @@ class StartOptions:
 
 def make_options(
     earlier: StartOptions | None,
-    *,
     root: str | os.PathLike[str] | None,
     token: str | None,
     tunnel: str | None,

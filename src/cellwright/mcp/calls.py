@@ -21,11 +21,10 @@ from cellwright.core.actions.waiting import LEAST_WAIT_SECONDS, AgentCall, Agent
 from cellwright.errors import Refusal
 from cellwright.mcp.arguments import Arguments, InWorkspace, Repeatable, Slow, explain, input_schema
 from cellwright.policy.rules import Capability
-from cellwright.replies.links import add_links
+from cellwright.replies.links import add_links, add_page_if_waiting
 from cellwright.replies.reply import Answer, Reply, frame
 from cellwright.replies.runs import Bookmark, RunReport
 from cellwright.replies.status import introduction
-from cellwright.replies.ui_link import add_page_if_waiting
 from cellwright.store.records import Run
 from cellwright.tasks import in_background
 from cellwright.text import encodable

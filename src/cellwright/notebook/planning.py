@@ -9,13 +9,7 @@ from cellwright.guest.constants import WORKING_FOLDER
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.flow import UNKNOWN, Definition, Flow
 from cellwright.notebook.static_analysis import predict
-from cellwright.notebook.trace import (
-    ABSENT,
-    SCRATCH,
-    ResourceVersion,
-    is_file,
-    is_variable,
-)
+from cellwright.notebook.trace import ABSENT, SCRATCH, ResourceVersion, is_file, is_variable
 
 _CHEAP_SECONDS = 1
 

@@ -1,8 +1,9 @@
-"""Links in a reply over HTTP. They are made for each reply, and so reach no log or notebook."""
+"""Links in a reply. They are made for each reply, and so reach no log or notebook."""
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import is_granted
 from cellwright.core.access.signed_links import LinkKind, LinkPayload
+from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.replies.reply import Reply
 from cellwright.store.records import Run
@@ -17,6 +18,7 @@ def link_for(caller: Caller, kind: LinkKind, what: str, path: str) -> str:
 
 
 def add_links(reply: Reply, caller: Caller, workspace: Workspace, run: Run) -> None:
+    """Adds links for uploads and downloads, for a caller over HTTP."""
     if caller.links is None:
         return
     job, this_run = workspace.jobs.active.get(run.number), f"{workspace.manifest.id}/{run.number}"
@@ -39,3 +41,25 @@ def add_links(reply: Reply, caller: Caller, workspace: Workspace, run: Run) -> N
     if rest := links[_LINKS_IN_TEXT:]:
         lines.append(f"That leaves out {count(len(rest), 'file')}; export a zip for one link.")
     reply.text = "\n".join(filter(None, [reply.text, *lines]))
+
+
+def page_url(core: WorkspaceManager, caller: Caller, workspace: Workspace | None) -> str | None:
+    """The person's page. The link signs nobody in, so the agent may have it."""
+    if (url := caller.links.base_url if caller.links else core.pages_url()) is None:
+        return None
+    return f"{url}/ui/w/{workspace.manifest.id}/" if workspace else f"{url}/ui/"
+
+
+def add_page_if_waiting(
+    reply: Reply, core: WorkspaceManager, caller: Caller, workspace: Workspace | None
+) -> None:
+    """Not for what waits on an upload or a consent, which have links of their own."""
+    if reply.status != "waiting_human":
+        return
+    place = workspace.manifest.id if workspace else None
+    is_asked = any(approval.workspace == place for approval in core.approvals.pending())
+    if (is_asked or (workspace and workspace.manifest.taken_over)) and (
+        url := page_url(core, caller, workspace)
+    ):
+        reply.text += f"\nThe person's page: {url}"
+        reply.facts["page"] = url

@@ -3,11 +3,11 @@
 import difflib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 from cellwright import limits
-from cellwright.replies.digest import digest
 from cellwright.replies.truncation import NEWS_BYTES
 from cellwright.store.records import Event
 from cellwright.text import byte_length, count, shorten, some, timestamp
@@ -15,6 +15,7 @@ from cellwright.text import byte_length, count, shorten, some, timestamp
 _ACTORS = {"person": "a person", "file": "another program", "system": "Cellwright"}
 _MOST_DIFFED_LINES = 500
 _LINE_WIDTH = 80
+_EDITS = ("cell.inserted", "cell.updated", "cell.deleted")
 
 
 def actor_in_words(actor: str) -> str:
@@ -28,7 +29,7 @@ def news_lines(events: Sequence[Event]) -> list[str]:
     opening = [event for event in hand_backs if event.data["note"]][-1:] or hand_backs[-1:]
     lines = [f"! {_hand_back(event, limits.REMARK_BYTES)}" for event in opening]
     by_weight = sorted(
-        (event for event in digest(events) if event not in opening),
+        (event for event in _net_effect(events) if event not in opening),
         key=lambda event: event.type.startswith(("cell.", "run.")),
     )
     room = NEWS_BYTES - 350
@@ -221,3 +222,50 @@ def log_line(event: Event, width: int) -> str:
         for key, value in event.data.items()
     )
     return f"{timestamp(event.time)} {event.actor} {event.type} {details}".rstrip()
+
+
+def _net_effect(events: Sequence[Event]) -> list[Event]:
+    """Sums up typing and reruns. Each event that is left stands where its last part stood."""
+    kept: dict[object, Event] = {}
+    # For each cell, who edited it last, and how often that has changed.
+    editors: dict[str, tuple[str, int]] = {}
+    for event in _with_outcomes(events):
+        data = event.data
+        key: object = event.id
+        if event.type in _EDITS:
+            actor, turn = editors.get(data["cell"], (event.actor, 0))
+            editors[data["cell"]] = (event.actor, turn + (actor != event.actor))
+            key = ("edit", data["cell"], editors[data["cell"]])
+        elif event.type == "cell.moved":
+            key = ("move", data["cell"], event.actor)
+        elif event.type == "run.queued" and data.get("cells"):
+            key = ("run", event.actor, *data["cells"])
+        earlier = kept.pop(key, None)
+        if net := _together(earlier, event) if earlier else event:
+            kept[key] = net
+    return list(kept.values())
+
+
+def _with_outcomes(events: Sequence[Event]) -> list[Event]:
+    """A run's end and its interruption are told with its start, if that is news too."""
+    started = {event.data["run"] for event in events if event.type == "run.queued"}
+    ends = {event.data["run"]: event.data for event in events if event.type == "run.finished"}
+    return [
+        replace(event, data={**event.data, **ends.get(event.data["run"], {})})
+        if event.type == "run.queued"
+        else event
+        for event in events
+        if not (event.type in ("run.finished", "run.interrupted") and event.data["run"] in started)
+    ]
+
+
+def _together(first: Event, last: Event) -> Event | None:
+    if last.type == "run.queued":
+        return replace(last, data={**last.data, "times": first.data.get("times", 1) + 1})
+    if last.type == "cell.moved":
+        return last
+    if first.type == "cell.inserted":
+        return None if last.type == "cell.deleted" else replace(last, type=first.type)
+    event_type = "cell.deleted" if last.type == "cell.deleted" else "cell.updated"
+    data = {**last.data, "previous": first.data["previous"], "in_steps": True}
+    return replace(last, type=event_type, data=data)

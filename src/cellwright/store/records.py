@@ -70,7 +70,7 @@ class Manifest:
     packages: dict[str, Any] | None = None
     # What the running kernel was confined with.
     confinement: dict[str, Any] | None = None
-    # What the policy would have liked and did not get, as far as that has been said.
+    # The guarantees that the policy wants and the runtime lacks, once they have been reported.
     shortfalls: list[str] = field(default_factory=list)
     # The budget that goes on being enforced between calls, and who pays.
     metering: dict[str, Any] | None = None

@@ -14,9 +14,9 @@ from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, S
 from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.notebook.ipynb import metadata_value
 from cellwright.replies import status
+from cellwright.replies.links import page_url
 from cellwright.replies.notebook import outline
 from cellwright.replies.reply import Reply
-from cellwright.replies.ui_link import page_url
 from cellwright.runtimes.registry import configured_runtimes
 from cellwright.text import shorten, timestamp
 
