@@ -37,7 +37,7 @@ _NOTEBOOKS = posixpath.dirname(default_notebook("any"))
 _START_SECONDS = 120
 _ANSWER_SECONDS = 5
 # The next one's start would slow the first calls of the workspace that took the last.
-_PAUSE_SECONDS = 1
+PAUSE_SECONDS = 1
 # No folder that is named after its workspace looks like this.
 _FOLDER_NAME = re.compile(r"[0-9a-f]{12}")
 _FAILURES = (Refusal, OSError, KernelDied, GuestFailed)
@@ -82,7 +82,7 @@ class SpareKernel:
         in_place = policy_against_project(caller) is None
         options = self._options_for(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
         if options and not self._spare and (self._renewal is None or self._renewal.done()):
-            self._renew(options, after=0)
+            self._renew(options, at_once=True)
 
     def _options_for(
         self, caller: Caller, runtime: str, in_place: bool, folder: str
@@ -158,9 +158,9 @@ class SpareKernel:
             in_background(_end(spare))
             self._renew(spare.options)
 
-    def _renew(self, options: _SpareOptions, after: float = _PAUSE_SECONDS) -> None:
+    def _renew(self, options: _SpareOptions, at_once: bool = False) -> None:
         async def renew() -> None:
-            await asyncio.sleep(after)
+            await asyncio.sleep(0 if at_once else PAUSE_SECONDS)
             if not (readiness := self._readiness(options.runtime, options.launch)):
                 return
             folder = self._folders / uuid.uuid4().hex[:12]
