@@ -1,4 +1,4 @@
-"""A third party's provider, found by its entry point."""
+"""A third party's provider, found by its entry point, and what the core asks of any provider."""
 
 import re
 
@@ -71,3 +71,10 @@ def test_the_guides_provider_runs_cells_and_faulty_ones_do_no_harm(own_site):
     agent.ok("open_workspace", runtime="sticky")
     agent.ok("close_workspace")
     assert "machine.release_unconfirmed" in agent.ok("workspace_status", log=1)
+
+
+def test_the_gate_knows_a_sign_in_that_no_workspace_has_used(site):
+    site.write("accounts/work/.config/colab-cli/token.json", '{"refresh_token": "plain words"}')
+    agent = site.agent()
+    agent.run("print('plain', 'words')")
+    assert "that Cellwright holds" in agent.finish("publish_notebook")

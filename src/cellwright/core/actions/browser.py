@@ -158,7 +158,7 @@ class BrowserUser:
         """Resumes a closed workspace, if that is free of cost."""
         caller, workspace = await self.enter(workspace_id)
         if not workspace.manifest.status.is_open:
-            if workspace.manifest.runtime != "local":
+            if workspace.machine.current.remote or workspace.machine.current.is_shared:
                 raise Refusal(
                     "invalid_input",
                     "This workspace is closed, and a new machine may cost money. Ask your agent to "
