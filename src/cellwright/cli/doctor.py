@@ -23,8 +23,8 @@ from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, PythonTrust
 from cellwright.runtimes.colab.accounts import Accounts
-from cellwright.runtimes.local.guarantees import assess
 from cellwright.runtimes.local.provider import LocalProvider
+from cellwright.runtimes.local.sandbox import assess
 from cellwright.runtimes.local.sandbox_selection import find_level
 from cellwright.runtimes.registry import Providers
 from cellwright.runtimes.worker.hardware import host_hardware

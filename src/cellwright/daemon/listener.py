@@ -19,7 +19,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
-from cellwright.runtimes.support.orphans import end_orphans
+from cellwright.runtimes.support.sockets import end_orphans
 from cellwright.settings import Settings
 
 _log = logging.getLogger(__name__)

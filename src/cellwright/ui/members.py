@@ -5,7 +5,7 @@ from typing import Protocol
 from cellwright.core.actions.browser import Membership
 
 
-class Provider(Protocol):
+class LoginProvider(Protocol):
     """An OAuth provider, as a browser meets it."""
 
     def browser_url(self, state: str, verifier: str) -> str: ...
@@ -21,7 +21,7 @@ class Members(Membership, Protocol):
     # A stranger gets the same 404 whatever they ask for.
     is_hidden: bool
     takes_tokens: bool
-    provider: Provider | None
+    provider: LoginProvider | None
     callback_path: str | None
 
     def holder_of(self, token: str) -> tuple[str, str] | None:

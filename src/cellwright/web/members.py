@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cellwright.core.access.caller import Caller
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.store.browser_sessions import BrowserSignIn
-from cellwright.ui.members import Provider
+from cellwright.ui.members import LoginProvider
 from cellwright.web.logs import log_event
 from cellwright.web.options import Options
 from cellwright.web.subjects import Identity, Subjects
@@ -39,7 +39,7 @@ class ServerMembers:
         self.base_url = base_url
         self.is_hidden = options.auth == "path"
         self.takes_tokens = bool(self._by_digest)
-        self.provider: Provider | None = sign_in
+        self.provider: LoginProvider | None = sign_in
         self.callback_path = options.oauth.redirect_path if options.oauth else None
 
     def holder_of(self, token: str) -> tuple[str, str] | None:

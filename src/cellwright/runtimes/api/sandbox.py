@@ -35,6 +35,7 @@ class Guarantee(StrEnum):
     FILES_DURING_A_CELL = "files during a cell"
 
 
+NETWORK = Guarantee.NETWORK_ISOLATION, Guarantee.NETWORK_ALLOWLIST
 BUDGETS = Guarantee.CPU_BUDGET, Guarantee.GPU_BUDGET, Guarantee.DISK_BUDGET
 
 

@@ -10,7 +10,6 @@ from urllib.parse import quote
 import httpx2
 from pydantic import Field
 
-from cellwright.runtimes.colab import refusals
 from cellwright.runtimes.colab.control_plane import (
     ApiModel,
     ColabRuntime,
@@ -20,7 +19,7 @@ from cellwright.runtimes.colab.control_plane import (
     require_success,
 )
 from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.refusals import Declined, Unanswered
+from cellwright.runtimes.colab.refusals import Declined, Reason, Unanswered, declined
 from cellwright.runtimes.colab.specs import MachineSpec
 from cellwright.tasks import pauses
 from cellwright.text import shorten
@@ -51,13 +50,9 @@ class _Runtime(ApiModel):
     connection_info: _Connection | None = None
 
     def runtime(self) -> ColabRuntime:
-        name, key, info = (
-            self.name.removeprefix("runtimes/"),
-            self.runtime_spec,
-            self.connection_info,
-        )
+        name, key = self.name.removeprefix("runtimes/"), self.runtime_spec
         server = None
-        if info:
+        if info := self.connection_info:
             server = ServerAccess(info.url, info.token, info.expire_time.timestamp() - time.time())
         spec = MachineSpec(key.accelerator, key.shape == _HIGH_MEMORY)
         return ColabRuntime(name, (info and info.endpoint) or name, spec, server)
@@ -133,7 +128,7 @@ class PublicPlane:
             fits = spec.has_one_shape or offer.key.shape == shape
             if offer.key.accelerator == spec.accelerator and fits and offer.eligible:
                 return offer.key
-        raise refusals.not_entitled(spec)
+        raise declined("not entitled", spec)
 
     async def _finished(self, operation: _Operation) -> _Operation:
         deadline, waits = time.monotonic() + _OPERATION_SECONDS, pauses(longest=1)
@@ -161,15 +156,15 @@ def _name_for(key: str) -> str:
 
 def _refusal_for(error: _Error, spec: MachineSpec) -> Declined:
     reason = next((str(detail["reason"]) for detail in error.details if "reason" in detail), "")
-    known = {
-        "TOO_MANY_ACTIVE_RUNTIMES": refusals.too_many(),
-        "QUOTA_EXCEEDED_USAGE_TIME": refusals.usage_spent(),
-        "DENYLISTED": refusals.blocked(),
+    known: dict[str, Reason] = {
+        "TOO_MANY_ACTIVE_RUNTIMES": "too many",
+        "QUOTA_EXCEEDED_USAGE_TIME": "usage spent",
+        "DENYLISTED": "blocked",
     }
     if reason in known:
-        return known[reason]
+        return declined(known[reason], spec)
     if reason.startswith("QUOTA"):
-        return refusals.no_quota_for(spec)
+        return declined("no quota", spec)
     if error.code == _FAILED_PRECONDITION:
-        return refusals.none_free(spec)
+        return declined("none free", spec)
     return Declined(f"Colab could not start it ({shorten(error.message, 300)}). Try again later.")

@@ -1,7 +1,25 @@
 """Colab's reasons for giving no machine, in plain words. Both control planes share them."""
 
+from typing import Literal
+
 from cellwright.errors import Refusal
 from cellwright.runtimes.colab.specs import MachineSpec
+
+Reason = Literal["not entitled", "none free", "too many", "no quota", "usage spent", "blocked"]
+_REASONS: dict[Reason, str] = {
+    "not entitled": "This account is not entitled to {spec} machines. Ask for another, such as "
+    "colab:T4 or colab, or have a person buy compute units or a plan that includes it.",
+    "none free": "Colab has no {spec} machine free just now. Try again later, or ask for another "
+    "kind.",
+    "too many": "This account has too many runtimes, or has met a passing limit. list_workspaces "
+    "shows them: close a workspace, or attach to a runtime, or try again later.",
+    "no quota": "This account has no quota left for {spec.kind} machines. Use another kind, wait "
+    "for the quota to refill, or have a person buy compute units.",
+    "usage spent": "This account has used up its quota of Colab time. Wait for it to refill, or "
+    "have a person buy compute units. Colab's terms forbid changing accounts to get round that.",
+    "blocked": "Google has blocked this account from Colab. Trying again does not help; a person "
+    "can appeal at colab.research.google.com.",
+}
 
 
 class Declined(Refusal):
@@ -19,42 +37,5 @@ class Unanswered(Refusal):
         super().__init__("runtime_unavailable", text)
 
 
-def not_entitled(spec: MachineSpec) -> Declined:
-    return Declined(
-        f"This account is not entitled to {spec} machines. Ask for another, such as colab:T4 or "
-        "colab, or have a person buy compute units or a plan that includes it."
-    )
-
-
-def none_free(spec: MachineSpec) -> Declined:
-    return Declined(
-        f"Colab has no {spec} machine free just now. Try again later, or ask for another kind."
-    )
-
-
-def too_many() -> Declined:
-    return Declined(
-        "This account has too many runtimes, or has met a passing limit. list_workspaces shows "
-        "them: close a workspace, or attach to a runtime, or try again later."
-    )
-
-
-def no_quota_for(spec: MachineSpec) -> Declined:
-    return Declined(
-        f"This account has no quota left for {spec.kind} machines. Use another kind, wait for the "
-        "quota to refill, or have a person buy compute units."
-    )
-
-
-def usage_spent() -> Declined:
-    return Declined(
-        "This account has used up its quota of Colab time. Wait for it to refill, or have a "
-        "person buy compute units. Colab's terms forbid changing accounts to get round that."
-    )
-
-
-def blocked() -> Declined:
-    return Declined(
-        "Google has blocked this account from Colab. Trying again does not help; a person can "
-        "appeal at colab.research.google.com."
-    )
+def declined(reason: Reason, spec: MachineSpec) -> Declined:
+    return Declined(_REASONS[reason].format(spec=spec))

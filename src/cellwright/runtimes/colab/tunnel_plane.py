@@ -7,7 +7,6 @@ from urllib.parse import quote
 import httpx2
 from pydantic import Field
 
-from cellwright.runtimes.colab import refusals
 from cellwright.runtimes.colab.control_plane import (
     ApiModel,
     ColabRuntime,
@@ -17,7 +16,7 @@ from cellwright.runtimes.colab.control_plane import (
     require_success,
 )
 from cellwright.runtimes.colab.credentials import Credentials
-from cellwright.runtimes.colab.refusals import Unanswered
+from cellwright.runtimes.colab.refusals import Reason, Unanswered, declined
 from cellwright.runtimes.colab.specs import MachineSpec
 
 _ORIGIN = "https://colab.research.google.com"
@@ -127,7 +126,7 @@ class TunnelPlane:
             # A front end that lost the real answer would say the same.
             if runtime := await self.find(key, spec):
                 return runtime
-            raise refusals.none_free(spec)
+            raise declined("none free", spec)
         assignment = _assignment_in(response, spec)
         if not assignment.endpoint:
             raise Unanswered(f"it named no machine, with outcome {assignment.outcome}")
@@ -141,10 +140,8 @@ class TunnelPlane:
 
     async def keep_alive(self, endpoint: str) -> int:
         """The HTTP status. Colab often takes the ping and never answers, which counts as 200."""
-        route, timeout = (
-            f"{quote(endpoint, safe='')}/keep-alive/",
-            httpx2.Timeout(15, read=_PING_SECONDS),
-        )
+        route = f"{quote(endpoint, safe='')}/keep-alive/"
+        timeout = httpx2.Timeout(15, read=_PING_SECONDS)
         try:
             response = await self._ask(
                 "GET", route, None, {"X-Colab-Tunnel": "Google"}, timeout=timeout
@@ -178,11 +175,11 @@ def _query(key: str, spec: MachineSpec) -> dict[str, str]:
 
 def _assignment_in(response: httpx2.Response, spec: MachineSpec) -> _Assignment:
     if response.status_code == 412:
-        raise refusals.too_many()
+        raise declined("too many", spec)
     if response.status_code == 400 and spec != MachineSpec():
-        raise refusals.not_entitled(spec)
+        raise declined("not entitled", spec)
     assignment = read(response, _Assignment)
-    denials = {1: refusals.no_quota_for(spec), 2: refusals.usage_spent(), 5: refusals.blocked()}
+    denials: dict[int, Reason] = {1: "no quota", 2: "usage spent", 5: "blocked"}
     if assignment.outcome in denials:
-        raise denials[assignment.outcome]
+        raise declined(denials[assignment.outcome], spec)
     return assignment

@@ -13,7 +13,7 @@ from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents, RemoteMachine
 from cellwright.runtimes.api.packages import InstallOptions
 from cellwright.runtimes.api.provider import MachineRequest, Provider
-from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee
+from cellwright.runtimes.api.sandbox import BUDGETS, NETWORK, Enforcement, Guarantee
 from cellwright.runtimes.colab_tab.address import NAME, canonical_name, page_for
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabNotConnected
 from cellwright.runtimes.colab_tab.channel import TabChannel
@@ -69,17 +69,11 @@ class TabMachine(RemoteMachine):
         Guarantee.FILE_ISOLATION: "enforced",
         Guarantee.CLEAN_ENVIRONMENT: "enforced",
         Guarantee.INTERRUPT_AT_TIME_LIMIT: "enforced",
-        **dict.fromkeys(
-            (Guarantee.TIME_LIMITS, Guarantee.INTERRUPT_ON_REQUEST, Guarantee.CHOICE_OF_HARDWARE),
-            "absent",
-        ),
+        **dict.fromkeys((Guarantee.TIME_LIMITS, Guarantee.INTERRUPT_ON_REQUEST), "absent"),
+        Guarantee.CHOICE_OF_HARDWARE: "absent",
         **dict.fromkeys((Guarantee.RESTART, Guarantee.RELEASE, Guarantee.DRIVE_GUARD), "absent"),
         **dict.fromkeys((Guarantee.INPUT_ANSWERS, Guarantee.FILES_DURING_A_CELL), "absent"),
-        **dict.fromkeys(
-            (Guarantee.NETWORK_ISOLATION, Guarantee.NETWORK_ALLOWLIST, Guarantee.MEMORY_LIMIT),
-            "absent",
-        ),
-        **dict.fromkeys(BUDGETS, "absent"),
+        **dict.fromkeys((*NETWORK, Guarantee.MEMORY_LIMIT, *BUDGETS), "absent"),
     }
     drive_folders = ("MyDrive", "Shareddrives")
     is_shared = True

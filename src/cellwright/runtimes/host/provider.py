@@ -19,7 +19,7 @@ from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.api.packages import InstallOptions, Layer
 from cellwright.runtimes.api.provider import MachineRequest, Provider
-from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
+from cellwright.runtimes.api.sandbox import NETWORK, Enforcement, Guarantee
 from cellwright.runtimes.host.shared_kernel import SharedKernel
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
@@ -29,35 +29,9 @@ from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
 
 T = TypeVar("T")
 _PythonFor = Callable[[str | None], str]
-_GUARANTEES: Mapping[Guarantee, Enforcement] = {
-    Guarantee.INTERRUPT_AT_TIME_LIMIT: "enforced",
-    Guarantee.DISK_BUDGET: "sampled",
-    # A cell that ignores interrupts could be stopped only with the person's kernel.
-    Guarantee.TIME_LIMITS: "absent",
-    **dict.fromkeys(
-        (Guarantee.CLEAN_ENVIRONMENT, Guarantee.FILE_ISOLATION, Guarantee.NETWORK_ISOLATION),
-        "absent",
-    ),
-    **dict.fromkeys(
-        (
-            Guarantee.NETWORK_ALLOWLIST,
-            Guarantee.MEMORY_LIMIT,
-            Guarantee.CPU_BUDGET,
-            Guarantee.GPU_BUDGET,
-        ),
-        "absent",
-    ),
-}
 _SERVERS_OWN = ("CELLWRIGHT_", "COLAB_CLI_MCP_", "MCP_AUTH_TOKEN", "NGROK_")
-_FOR_A_CLEAN_RUN = (
-    "PYTHONPATH",
-    "LD_LIBRARY_PATH",
-    "CUDA_",
-    "NVIDIA_",
-    "LANG",
-    "LC_",
-    "COLAB_RELEASE_TAG",
-)
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
+_FOR_A_CLEAN_RUN = (*_SEARCH_PATHS, "CUDA_", "NVIDIA_", "LANG", "LC_", "COLAB_RELEASE_TAG")
 
 
 class _Connection(BaseModel):
@@ -99,7 +73,15 @@ class HostProvider(Provider):
 class HostMachine(Machine):
     """The person's kernel. Its files and shell commands are a local machine's, with no sandbox."""
 
-    guarantees = _GUARANTEES
+    guarantees: Mapping[Guarantee, Enforcement] = {
+        Guarantee.INTERRUPT_AT_TIME_LIMIT: "enforced",
+        Guarantee.DISK_BUDGET: "sampled",
+        # A cell that ignores interrupts could be stopped only with the person's kernel.
+        Guarantee.TIME_LIMITS: "absent",
+        **dict.fromkeys((Guarantee.CLEAN_ENVIRONMENT, Guarantee.FILE_ISOLATION), "absent"),
+        **dict.fromkeys((*NETWORK, Guarantee.MEMORY_LIMIT), "absent"),
+        **dict.fromkeys((Guarantee.CPU_BUDGET, Guarantee.GPU_BUDGET), "absent"),
+    }
     is_shared = True
 
     def __init__(self, request: MachineRequest, handle: Handle, provider: LocalProvider) -> None:

@@ -69,11 +69,11 @@ class SharedKernel(Channel, Process):
         """Waits for the person's cells. Gives the kernel's `pid` and `python`."""
         reply: asyncio.Future[Message] = asyncio.Future()
 
-        def hear(message: Message) -> None:
+        def on_reply(message: Message) -> None:
             if message["msg_type"] == "execute_reply" and not reply.done():
                 reply.set_result(message["content"])
 
-        self._deliver = hear
+        self._deliver = on_reply
         request = new_message(uuid.uuid4().hex, "execute_request", evaluation(install_expression()))
         request["metadata"][REQUEST_KEY] = None
         self._requests[request["header"]["msg_id"]] = _Request(request)

@@ -34,10 +34,9 @@ class PodSandbox(Sandbox):
         # Another client may have had the pod made, under a looser policy.
         is_capped = terms.memory_bytes <= (asked.memory_bytes or math.inf)
         return {
-            **dict.fromkeys(
-                (Guarantee.TIME_LIMITS, Guarantee.CLEAN_ENVIRONMENT, Guarantee.FILE_ISOLATION),
-                "enforced",
-            ),
+            Guarantee.TIME_LIMITS: "enforced",
+            Guarantee.CLEAN_ENVIRONMENT: "enforced",
+            Guarantee.FILE_ISOLATION: "enforced",
             Guarantee.NETWORK_ISOLATION: "enforced" if is_confined or has_policy else "absent",
             Guarantee.NETWORK_ALLOWLIST: "absent",
             Guarantee.MEMORY_LIMIT: "enforced" if is_capped else "sampled",

@@ -62,13 +62,15 @@ class SandboxedPackages(LocalPackages):
             return await super()._perform(options, shape, step, *arguments)
         if step == "list_packages":
             script, generation = map(str, arguments)
-            said = await self._ask(launch, options.progress, script, str(self._layers / generation))
+            output = await self._ask(
+                launch, options.progress, script, str(self._layers / generation)
+            )
             try:
-                found = {**json.loads(said), "generation": self.version}
+                found = {**json.loads(output), "generation": self.version}
                 return TypeAdapter(shape).validate_python(found)
             except (ValueError, TypeError):
                 raise Refusal(
-                    "runtime_unavailable", f"{launch.python} did not list its packages: {said}"
+                    "runtime_unavailable", f"{launch.python} did not list its packages: {output}"
                 ) from None
         interpreter = inspect(launch.python, launch.trust)
         if step == "build":

@@ -8,7 +8,7 @@ import secrets
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -30,17 +30,15 @@ from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
-from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
 from cellwright.runtimes.local.process import SupervisedProcess, TextPipe, sweep
-from cellwright.runtimes.local.project_mounts import guard_files
 from cellwright.runtimes.local.pythons import (
     BYTECODE,
     BytecodeSharing,
     PreparedPython,
     PythonFinder,
 )
-from cellwright.runtimes.local.sandbox import LocalSandbox
+from cellwright.runtimes.local.sandbox import LocalSandbox, PreparedLaunch
 from cellwright.runtimes.local.sandbox_selection import SandboxLevel, find_level
 from cellwright.runtimes.support.files import FilesBelow, FolderFiles
 from cellwright.runtimes.worker.hardware import host_hardware
@@ -144,11 +142,11 @@ class LocalMachine(Machine):
 
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         python = await self._python(launch, progress, for_kernel=True)
-        level, view = await self._prepare(python, launch)
+        prepared = await self.sandbox.prepare(python, launch)
         executable = python.interpreter.executable
         progress("starting the kernel")
         self._folder.make_folder(launch.start_folder)
-        with self._planning(python, launch, level, view) as plan, self._start_log.open("wb") as log:
+        with self._planning(prepared) as plan, self._start_log.open("wb") as log:
             connection = {
                 "transport": "ipc",
                 "ip": str(plan.run_folder / "k"),
@@ -161,15 +159,10 @@ class LocalMachine(Machine):
             listeners = [plan.listen(f"k-{connection[name]}") for name in _PORTS]
             for listener in listeners:
                 os.set_blocking(listener, False)
-            command = [
-                executable,
-                plan.write_guest("launch.ipykernel_main"),
-                ",".join(map(str, listeners)),
-            ]
+            main = plan.write_guest("launch.ipykernel_main")
+            command = [executable, main, ",".join(map(str, listeners))]
             command += ["-f", str(connection_file), "--HistoryManager.enabled=False"]
-            process = self._start(
-                plan, level, view, launch, command, subprocess.DEVNULL, log.fileno()
-            )
+            process = self._start(plan, prepared, command, subprocess.DEVNULL, log.fileno())
         self._bytecode.follow(python, process)
         handle = {"connection": connection, "python": executable, "chosen": launch.python}
         return self._kernel({**handle, "variables": _digest_of_variables(launch)}, process)
@@ -189,20 +182,20 @@ class LocalMachine(Machine):
     async def _start_shell(
         self, command: str, python: PreparedPython, launch: Launch, on_output: Callable[[str], None]
     ) -> SupervisedProcess:
-        level, view = await self._prepare(python, launch)
         # No grace: nobody could read its output once this daemon is gone.
         at_top = replace(launch, start_folder=".", orphan_timeout=0)
+        prepared = await self.sandbox.prepare(python, at_top)
         read_end, write_end = os.pipe()
         try:
             _, output = await asyncio.get_running_loop().connect_read_pipe(
                 lambda: TextPipe(on_output), os.fdopen(read_end, "rb")
             )
-            with self._planning(python, at_top, level, view) as plan:
+            with self._planning(prepared) as plan:
                 # In a file, since one argument may hold only 128 KB.
                 script = plan.scripts / "command"
                 script.write_text(command, encoding="utf-8")
                 shell = [shutil.which("bash", path=os.defpath) or "/bin/sh", str(script)]
-                process = self._start(plan, level, view, launch, shell, write_end, write_end)
+                process = self._start(plan, prepared, shell, write_end, write_end)
         finally:
             os.close(write_end)
         process.output_read = output.closed
@@ -214,9 +207,8 @@ class LocalMachine(Machine):
 
     def cache(self) -> CacheStaging:
         temporary = FolderFiles(Folder(self._state / "tmp", "the workspace's temporary folder"))
-        return CacheStaging(
-            str(self._state / "tmp" / _CACHE_STAGING), FilesBelow(temporary, _CACHE_STAGING)
-        )
+        path = self._state / "tmp" / _CACHE_STAGING
+        return CacheStaging(str(path), FilesBelow(temporary, _CACHE_STAGING))
 
     @property
     def _start_log(self) -> Path:
@@ -255,49 +247,31 @@ class LocalMachine(Machine):
 
     async def _ask(self, launch: Launch, python: PreparedPython, *code_and_arguments: str) -> str:
         """Runs Python code in the sandbox, and gives the last line that it prints."""
-        said = ""
+        output = ""
 
-        def hear(text: str) -> None:
-            nonlocal said
-            said = (said + text)[-_LONGEST_ANSWER:]
+        def on_output(text: str) -> None:
+            nonlocal output
+            output = (output + text)[-_LONGEST_ANSWER:]
 
         command = shlex.join([python.interpreter.executable, "-I", "-B", "-c", *code_and_arguments])
         closed = replace(launch, confinement=replace(launch.confinement, open_network=False))
-        process = await self._start_shell(command, python, closed, hear)
+        process = await self._start_shell(command, python, closed, on_output)
         try:
             await asyncio.wait_for(process.ended(), _ANSWER_SECONDS)
         except TimeoutError:
             return f"it gave no answer in {_ANSWER_SECONDS} s"
         finally:
             process.kill()
-        return said.strip().rpartition("\n")[2]
-
-    async def _prepare(
-        self, python: PreparedPython, launch: Launch
-    ) -> tuple[SandboxLevel, SandboxView]:
-        level = await self._provider.level(launch.confinement)
-        self._layout.make_folders(python)
-        view = self._layout.view(python, launch)
-        if level.sandbox is None:
-            return level, view
-        if level.sandbox.can_mask:
-            for folder in view.guarded:
-                is_whole = bool(level.watcher_failure)
-                await asyncio.to_thread(guard_files, view, folder, launch.files, is_whole)
-            # A private workspace may see a part of the root, and no name from the rest.
-            view.masks = {path: mask for path, mask in view.masks.items() if view.access(path)}
-        self.sandbox.record(launch, level, view)
-        return level, view
+        return output.strip().rpartition("\n")[2]
 
     @contextmanager
-    def _planning(
-        self, python: PreparedPython, launch: Launch, level: SandboxLevel, view: SandboxView
-    ) -> Iterator[LaunchPlan]:
-        interpreter = python.interpreter
+    def _planning(self, prepared: PreparedLaunch) -> Iterator[LaunchPlan]:
+        launch, interpreter = prepared.launch, prepared.python.interpreter
         if self._variables:
             variables = {**launch.environment, **self._variables(interpreter.executable)}
         else:
-            variables = self._layout.variables(python, launch, view if level.sandbox else None)
+            view = prepared.view if prepared.level.sandbox else None
+            variables = self._layout.variables(prepared.python, launch, view)
         working_folder = self._folder.top / self._folder.locate(launch.start_folder)
         plan = LaunchPlan(
             new_run_folder(self._provider.home),
@@ -320,15 +294,9 @@ class LocalMachine(Machine):
             ) from error
 
     def _start(
-        self,
-        plan: LaunchPlan,
-        level: SandboxLevel,
-        view: SandboxView,
-        launch: Launch,
-        command: Sequence[str],
-        stdout: int,
-        stderr: int,
+        self, plan: LaunchPlan, prepared: PreparedLaunch, command: list[str], out: int, err: int
     ) -> SupervisedProcess:
+        launch, level, view = prepared.launch, prepared.level, prepared.view
         command = plan.with_loader_variables(command)
         # Also with no sandbox, as the watcher hides our home where that lies under the root.
         view.show([plan.scripts])
@@ -357,7 +325,7 @@ class LocalMachine(Machine):
                     "folders": sorted(launch.files.folders),
                 }
             command = plan.watched(command, options)
-        return SupervisedProcess.start(plan, command, self.sandbox.egress, stdout, stderr)
+        return SupervisedProcess.start(plan, command, self.sandbox.egress, out, err)
 
 
 def _run_folder_of(handle: Handle) -> Path:

@@ -18,13 +18,8 @@ _CONNECT_SECONDS = 15
 # Each takes two of the daemon's descriptors.
 _MOST_CONNECTIONS = 128
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
-_NOT_PASSED_ON = (
-    b"host",
-    b"connection",
-    b"keep-alive",
-    b"proxy-connection",
-    b"proxy-authorization",
-)
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
+_NOT_PASSED_ON = (b"host", *_HOP_BY_HOP)
 # Mapped, compatible and NAT64 addresses, which end in the IPv4 address that they lead to.
 _CARRYING_IPV4 = [
     ipaddress.IPv6Network(f"{start}/96") for start in ("::ffff:0:0", "::", "64:ff9b::")

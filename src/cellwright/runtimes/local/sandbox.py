@@ -1,15 +1,71 @@
-"""A local machine's sandbox, as the core sees it: what each launch is given."""
+"""A local machine's sandbox: what each launch is shown, and what it is guaranteed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from cellwright.runtimes.api.launch import Confinement, Launch, Progress
-from cellwright.runtimes.api.sandbox import EgressPolicy, Sandbox
-from cellwright.runtimes.local.guarantees import Assessment, assess, not_checked
+from cellwright.runtimes.api.sandbox import BUDGETS, EgressPolicy, Enforcement, Guarantee, Sandbox
+from cellwright.runtimes.local.cgroups import writable_parents
 from cellwright.runtimes.local.layout import SandboxLayout
 from cellwright.runtimes.local.mounts import SandboxView
-from cellwright.runtimes.local.pythons import BytecodeSharing
+from cellwright.runtimes.local.project_mounts import guard_files
+from cellwright.runtimes.local.pythons import BytecodeSharing, PreparedPython
 from cellwright.runtimes.local.sandbox_selection import SandboxLevel
+from cellwright.text import some
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What one kind of launch gets from the sandbox that works here."""
+
+    sandbox: str
+    guarantees: Mapping[Guarantee, Enforcement]
+    is_fallback: bool = True
+
+
+def assess(
+    level: SandboxLevel,
+    open_network: bool = False,
+    exposed: Sequence[Path] = (),
+    in_project: bool = False,
+) -> Assessment:
+    sandbox, has_cgroups = level.sandbox, bool(writable_parents())
+    is_closed = bool(sandbox) and not open_network
+    given = {
+        Guarantee.TIME_LIMITS: True,
+        Guarantee.CLEAN_ENVIRONMENT: True,
+        Guarantee.FILE_ISOLATION: bool(sandbox) and not exposed,
+        Guarantee.NETWORK_ISOLATION: is_closed,
+        Guarantee.NETWORK_ALLOWLIST: is_closed and bool(sandbox and sandbox.has_proxy),
+    }
+    guarantees: dict[Guarantee, Enforcement] = {
+        name: "enforced" if is_given else "absent" for name, is_given in given.items()
+    }
+    guarantees[Guarantee.MEMORY_LIMIT] = "enforced" if has_cgroups else "sampled"
+    guarantees |= dict.fromkeys(BUDGETS, "sampled")
+    if in_project:
+        is_masked = bool(sandbox and sandbox.can_mask)
+        is_guarded = is_masked or not level.watcher_failure
+        guarantees[Guarantee.GUARDED_FILES] = "watched" if is_guarded else "absent"
+    parts = [str(level)]
+    if level.watcher_failure:
+        parts.append(f"no file watcher, as {level.watcher_failure}")
+    if exposed:
+        parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
+    parts.append("a memory limit uses cgroups" if has_cgroups else "no cgroups, so psutil samples")
+    return Assessment("; ".join(parts), guarantees, not (sandbox and sandbox.is_best))
+
+
+@dataclass(frozen=True)
+class PreparedLaunch:
+    """A launch with its interpreter, its sandbox and what that shows."""
+
+    launch: Launch
+    python: PreparedPython
+    level: SandboxLevel
+    view: SandboxView
 
 
 class EgressSlot(EgressPolicy):
@@ -47,7 +103,8 @@ class LocalSandbox(Sandbox):
         self._bytecode = bytecode
         self._in_project = in_project
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
-        self.assessment = not_checked()
+        unconfined = assess(SandboxLevel(None)).guarantees
+        self.assessment = Assessment("not checked yet; the first run does that", unconfined)
         self.egress = EgressSlot()
 
     @property
@@ -68,10 +125,24 @@ class LocalSandbox(Sandbox):
             if level.sandbox:
                 trust = launch.trust.for_thread()
                 view = await asyncio.to_thread(self._layout.preview, launch, trust)
-            self.record(launch, level, view)
+            self._record(launch, level, view)
         self.assessment = self._assessments[asked]
 
-    def record(self, launch: Launch, level: SandboxLevel, view: SandboxView | None) -> None:
+    async def prepare(self, python: PreparedPython, launch: Launch) -> PreparedLaunch:
+        level = await self._level_for(launch.confinement)
+        self._layout.make_folders(python)
+        view = self._layout.view(python, launch)
+        if level.sandbox and level.sandbox.can_mask:
+            is_whole = bool(level.watcher_failure)
+            for folder in view.guarded:
+                await asyncio.to_thread(guard_files, view, folder, launch.files, is_whole)
+            # A private workspace may see a part of the root, and no name from the rest.
+            view.masks = {path: mask for path, mask in view.masks.items() if view.access(path)}
+        if level.sandbox:
+            self._record(launch, level, view)
+        return PreparedLaunch(launch, python, level, view)
+
+    def _record(self, launch: Launch, level: SandboxLevel, view: SandboxView | None) -> None:
         exposed = level.sandbox.exposed(view) if level.sandbox and view else []
         self._assessments[launch.python, launch.confinement] = assess(
             level, launch.confinement.open_network, exposed, self._in_project
