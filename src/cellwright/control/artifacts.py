@@ -5,7 +5,6 @@ from typing import Any
 
 from cellwright.control.connection import CommandConnection
 from cellwright.core.actions.artifacts import OperatorArtifacts
-from cellwright.policy.rules import DataClass
 
 
 async def _list(command: CommandConnection, collection: str | None, owner: str | None) -> None:
@@ -13,21 +12,13 @@ async def _list(command: CommandConnection, collection: str | None, owner: str |
         await command.send(item=artifact.facts())
 
 
-async def _add(
-    command: CommandConnection,
-    file: str,
-    name: str,
-    data_class: DataClass | None,
-    owner: str | None,
-) -> None:
-    artifact = await OperatorArtifacts(command, owner).add(Path(file), name, data_class)
+async def _add(command: CommandConnection, file: str, owner: str | None, **given: Any) -> None:
+    artifact = await OperatorArtifacts(command, owner).add(Path(file), **given)
     await command.send(item=artifact.facts())
 
 
-async def _get(
-    command: CommandConnection, uri: str, to: str, force: bool, owner: str | None
-) -> None:
-    artifact, target = await OperatorArtifacts(command, owner).save(uri, to, force)
+async def _get(command: CommandConnection, owner: str | None, **given: Any) -> None:
+    artifact, target = await OperatorArtifacts(command, owner).save(**given)
     await command.send(item={**artifact.facts(), "saved_to": str(target)})
 
 

@@ -26,7 +26,7 @@ _VERSIONS = (
 )
 
 
-class _Check:
+class _ColabCheck:
     def __init__(self, command: CommandConnection) -> None:
         self._core, self._caller = command.core, command.caller
         self.workspace: Workspace | None = None
@@ -91,7 +91,7 @@ class _Check:
 
 
 async def check_colab(command: CommandConnection) -> None:
-    check, hang_up = _Check(command), asyncio.create_task(command.hung_up())
+    check, hang_up = _ColabCheck(command), asyncio.create_task(command.hung_up())
 
     async def passes(step: Callable[[], Awaitable[str]]) -> bool:
         started = time.monotonic()

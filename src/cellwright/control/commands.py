@@ -31,19 +31,10 @@ async def _list(command: CommandConnection) -> None:
         await command.send(item=manifest_facts(manifest))
 
 
-async def _log(
-    command: CommandConnection,
-    workspace: str | None,
-    event_type: str | None,
-    last: int,
-    actor: str | None = None,
-    since: float = 0,
-    subject: str | None = None,
-) -> None:
-    chosen = operator_log(command, workspace, event_type, last, actor, since, subject)
-    for event, name, whose in chosen:
+async def _log(command: CommandConnection, **given: Any) -> None:
+    for event, name, whose in operator_log(command, **given):
         facts = {**vars(event), "workspace": name, "subject": whose, "time": timestamp(event.time)}
-        place = f"{whose}/" * (whose != OPERATOR) + (name or "-")
+        place = ("" if whose == OPERATOR else f"{whose}/") + (name or "-")
         await command.send(item=facts, line=f"{place} {log_line(event, width=80)}")
 
 

@@ -1,4 +1,8 @@
-"""What the tools' arguments share, and their schemas in the form that every client accepts."""
+"""What the tools' arguments share, and their schemas in the form that every client accepts.
+
+Each tool has a class of its own name for its arguments. Neither those nor `Arguments` have a
+docstring, as it would be sent to the model with the schema.
+"""
 
 import json
 from typing import Annotated, Any
@@ -32,18 +36,24 @@ class Arguments(BaseModel):
 
 
 class InWorkspace(Arguments):
+    """For a tool that may name its workspace."""
+
     workspace: str | None = None
 
 
 class Repeatable(Arguments):
+    """For a tool whose call may be retried safely."""
+
     request_id: Annotated[str, Field(min_length=1, max_length=200)] | None = None
 
 
 class Changing(Repeatable, InWorkspace):
-    pass
+    """For a tool that changes something in a workspace."""
 
 
 class Slow(Arguments):
+    """For a tool that may answer before its work is done."""
+
     wait: Annotated[float, Field(ge=0)] = limits.DEFAULT_WAIT_SECONDS
 
 

@@ -37,7 +37,7 @@ Request = ServerRequestContext[Any, Any]
 
 @dataclass(frozen=True)
 class ToolSpec:
-    """A tool's name, description and arguments are those of its handler."""
+    """One tool. Its name, description and arguments are those of its handler."""
 
     handler: Callable[["Call", Any], Awaitable[Reply]]
     effect: Literal["reads", "asks", "adds", "changes"]

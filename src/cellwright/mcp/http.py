@@ -26,6 +26,8 @@ _CANCELLATION_BYTES = 10 * limits.KB
 
 
 class Endpoint:
+    """The MCP server over HTTP, with a session for each recent caller."""
+
     def __init__(
         self, core: WorkspaceManager, settings: Settings, has_many_chats: bool, observer: Observer
     ) -> None:

@@ -29,7 +29,7 @@ from cellwright.settings import invalid
 from cellwright.text import shorten
 
 # For how long a provider's word on a token holds. Access that it withdraws ends after this.
-_VOUCHED_SECONDS = 300
+_VERIFIED_SECONDS = 300
 _ANSWER_SECONDS = 10
 # Anyone may register. Each use renews it, and no refresh token lasts longer.
 _REGISTRATION_SECONDS = 366 * 24 * 3600
@@ -47,7 +47,7 @@ _REFUSAL_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 @dataclass(frozen=True)
-class _Provider:
+class _ProviderEndpoints:
     authorize: str
     token: str
     user: str
@@ -59,7 +59,7 @@ class _Provider:
 
 
 _KNOWN = {
-    "google": _Provider(
+    "google": _ProviderEndpoints(
         "https://accounts.google.com/o/oauth2/v2/auth",
         "https://oauth2.googleapis.com/token",
         "https://openidconnect.googleapis.com/v1/userinfo",
@@ -68,7 +68,7 @@ _KNOWN = {
         # Without both there is no refresh token, and everyone would sign in every hour.
         parameters={"access_type": "offline", "prompt": "consent"},
     ),
-    "github": _Provider(
+    "github": _ProviderEndpoints(
         "https://github.com/login/oauth/authorize",
         "https://github.com/login/oauth/access_token",
         "https://api.github.com/user",
@@ -78,7 +78,7 @@ _KNOWN = {
 }
 
 
-def _discover(url: str) -> _Provider:
+def _discover(url: str) -> _ProviderEndpoints:
     # People give the issuer just as often.
     url = url if "/.well-known/" in url else url.rstrip("/") + _DISCOVERY
     try:
@@ -91,7 +91,7 @@ def _discover(url: str) -> _Provider:
     if not found.userinfo_endpoint:
         raise invalid("oidc-config-url", "the provider has no userinfo endpoint. Turn that on.")
     methods = found.token_endpoint_auth_methods_supported or ["client_secret_basic"]
-    return _Provider(
+    return _ProviderEndpoints(
         str(found.authorization_endpoint),
         str(found.token_endpoint),
         str(found.userinfo_endpoint),
@@ -100,13 +100,13 @@ def _discover(url: str) -> _Provider:
     )
 
 
-class _NameFinder(TokenVerifier):
+class _IdentityVerifier(TokenVerifier):
     """Puts the names that the provider vouches for in the claim `names`."""
 
-    def __init__(self, provider: _Provider, scopes: list[str]) -> None:
+    def __init__(self, provider: _ProviderEndpoints, scopes: list[str]) -> None:
         super().__init__(required_scopes=scopes)
         self._provider = provider
-        self._cache = TokenCache(ttl_seconds=_VOUCHED_SECONDS)
+        self._cache = TokenCache(ttl_seconds=_VERIFIED_SECONDS)
         self._http = httpx2.AsyncClient(timeout=_ANSWER_SECONDS)
 
     async def verify_token(self, token: str) -> AccessToken | None:
@@ -133,16 +133,16 @@ class _NameFinder(TokenVerifier):
         """None if the token is refused. An outage must not sign everyone out."""
         try:
             response = await self._http.get(url, headers={"Authorization": f"Bearer {token}"})
-            is_rationed = response.headers.get("x-ratelimit-remaining") == "0"
-            if response.status_code in (400, 401, 403, 404) and not is_rationed:
+            is_rate_limited = response.headers.get("x-ratelimit-remaining") == "0"
+            if response.status_code in (400, 401, 403, 404) and not is_rate_limited:
                 return None
             return response.raise_for_status().json()
         except (httpx2.HTTPError, ValueError) as error:
             raise TokenVerificationError(f"{url}: {error}") from None
 
 
-class _Proxy(OAuthProxy):
-    finder: _NameFinder
+class _OAuthProxy(OAuthProxy):
+    finder: _IdentityVerifier
     lets_in: Callable[[list[str]], bool]
 
     async def _handle_idp_callback(self, request: Request) -> HTMLResponse | RedirectResponse:
@@ -169,11 +169,15 @@ class _Proxy(OAuthProxy):
 
 @dataclass(frozen=True)
 class SignedIn:
+    """Whose a token is: the names that the provider has verified, and the OAuth client."""
+
     names: list[str]
     client: str
 
 
 class SignIn:
+    """A server's OAuth: the proxy's routes, the check of a token, and a browser's login."""
+
     def __init__(
         self,
         ours: Application,
@@ -183,10 +187,10 @@ class SignIn:
         lets_in: Callable[[list[str]], bool],
     ) -> None:
         provider = _KNOWN.get(ours.provider) or _discover(str(ours.config_url))
-        finder = _NameFinder(provider, list(dict.fromkeys([*provider.scopes, *ours.scopes])))
+        finder = _IdentityVerifier(provider, list(dict.fromkeys([*provider.scopes, *ours.scopes])))
         # Registrations and tokens go there, encrypted with a key from the client secret.
         fastmcp.settings.home = folder
-        self._proxy = _Proxy(
+        self._proxy = _OAuthProxy(
             upstream_authorization_endpoint=provider.authorize,
             upstream_token_endpoint=provider.token,
             upstream_client_id=ours.client_id,

@@ -18,7 +18,7 @@ class ProviderUnavailable(Exception):
 
 @dataclass(frozen=True)
 class Application:
-    """The operator's, at a sign-in provider."""
+    """The operator's OAuth application at a sign-in provider."""
 
     provider: str
     client_id: str

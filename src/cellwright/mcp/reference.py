@@ -39,7 +39,7 @@ def _rows(schema: dict[str, Any], prefix: str = "") -> list[str]:
         items = field.get("items", {})
         kind = ", ".join(f"`{value}`" for value in field.get("enum", ())) or field["type"]
         notes = [
-            "Required" * (name in schema.get("required", ())),
+            "Required" if name in schema.get("required", ()) else "",
             field.get("description", ""),
             f"Default: `{json.dumps(field['default'])}`" if "default" in field else "",
         ]

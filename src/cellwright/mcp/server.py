@@ -47,10 +47,7 @@ def _as_listed(spec: ToolSpec) -> types.Tool:
     else:
         hints = types.ToolAnnotations(destructive_hint=spec.effect == "changes")
     return types.Tool(
-        name=spec.name,
-        description=spec.description,
-        input_schema=spec.schema,
-        annotations=hints,
+        name=spec.name, description=spec.description, input_schema=spec.schema, annotations=hints
     )
 
 
@@ -122,7 +119,7 @@ async def _no_such_prompt(request: Request, params: types.GetPromptRequestParams
 
 
 class McpServer(Server[Any]):
-    """`session_of` finds the session that a request belongs to."""
+    """The SDK's server with our handlers. `session_of` finds a request's session."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
-from cellwright.core.actions.downloads import Download, PublishedBundle, artifact_for_page
+from cellwright.core.actions.downloads import BundleDownloads, Download, artifact_for_page
 from cellwright.ui import access
 from cellwright.ui.forms import whole_number
 
@@ -52,10 +52,10 @@ async def artifact(request: Request) -> Response:
     return await attachment(request, artifact_for_page(user.core, user.caller, uri, owner))
 
 
-def _published(request: Request) -> PublishedBundle:
+def _published(request: Request) -> BundleDownloads:
     user = access.user_of(request)
     manifest = user.exportable(request.path_params["workspace"])
-    return PublishedBundle(user.core, manifest, whole_number(request.path_params, "event") or 0)
+    return BundleDownloads(user.core, manifest, whole_number(request.path_params, "event") or 0)
 
 
 async def bundle(request: Request) -> Response:

@@ -23,7 +23,7 @@ class LabMount:
             if self._router is None:
                 # The extra may have been installed since the last attempt.
                 importlib.invalidate_caches()
-                routes = importlib.import_module("cellwright.ui.lab").routes()
+                routes = importlib.import_module("cellwright.ui.lab.routing").routes()
                 self._router = Router(routes, redirect_slashes=False)
         except ImportError as error:
             _log.info("The live notebook is not installed: %s", error)

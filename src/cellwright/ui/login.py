@@ -20,8 +20,8 @@ from cellwright.ui.members import Members
 COOKIE = "cellwright-"
 # The provider is asked only at the start, so what it withdraws ends after this.
 _OAUTH_SESSION_SECONDS = 12 * 3600
-_OAUTH_STATE_SECONDS = 900
-_OAUTH_STATE_COOKIE = "cellwright.oauth"
+_STATE_SECONDS = 900
+_STATE_COOKIE = "cellwright.oauth"
 # Tells a browser's return from an MCP client's, as the provider knows one callback only.
 _STATE = "pages."
 _PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
@@ -68,8 +68,8 @@ class LoginPages:
                     "One from `cellwright token` is for an agent, and opens no page."
                 )
                 return self._page(request, page, problem)
-            subject, seal = holder
-            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
+            subject, digest = holder
+            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, digest)
             return self._start_session(request, cookie, page)
         if members and members.provider and "provider" in form:
             return self._send_to_provider(request, page)
@@ -93,13 +93,10 @@ class LoginPages:
         self, request: Request, response: Response, name: str, value: str, path: str, seconds: int
     ) -> None:
         ours = self._members.base_url if self._members else ""
-        is_secure = f"https://{request.headers.get('host')}" in (
-            ours,
-            request.headers.get("origin"),
-        )
+        secure = f"https://{request.headers.get('host')}" in (ours, request.headers.get("origin"))
         # Lax, as Strict would be left out on the way back from a provider, or from a chat's link.
         response.set_cookie(
-            name, value, seconds, path=path, secure=is_secure, httponly=True, samesite="lax"
+            name, value, seconds, path=path, secure=secure, httponly=True, samesite="lax"
         )
 
     def _send_to_provider(self, request: Request, page: str) -> Response:
@@ -110,9 +107,7 @@ class LoginPages:
         response = RedirectResponse(members.provider.browser_url(state, verifier), 303)
         signed = self._state_signer.dumps([state, verifier, page])
         callback = str(members.callback_path)
-        self._set_cookie(
-            request, response, _OAUTH_STATE_COOKIE, signed, callback, _OAUTH_STATE_SECONDS
-        )
+        self._set_cookie(request, response, _STATE_COOKIE, signed, callback, _STATE_SECONDS)
         return response
 
     async def _oauth_callback(self, request: Request) -> Response:
@@ -120,17 +115,14 @@ class LoginPages:
         assert members
         assert members.provider
         try:
-            signed = request.cookies.get(_OAUTH_STATE_COOKIE, "")
-            state, verifier, page = self._state_signer.loads(signed, _OAUTH_STATE_SECONDS)
+            signed = request.cookies.get(_STATE_COOKIE, "")
+            state, verifier, page = self._state_signer.loads(signed, _STATE_SECONDS)
         except BadData:
             state, verifier, page = "", "", f"{PREFIX}/"
         if not hmac.compare_digest(state.encode(), given["state"].encode(errors="replace")):
             return self._page(request, page, "That sign-in began elsewhere, or too long ago.")
-        names = (
-            await members.provider.names_behind(given["code"], verifier)
-            if "code" in given
-            else None
-        )
+        code = given.get("code")
+        names = None if code is None else await members.provider.names_behind(code, verifier)
         if names is None:
             return self._page(request, page, "The provider did not sign you in. Try again.")
         if (subject := members.subject_among(names)) is None:
@@ -139,5 +131,5 @@ class LoginPages:
             return self._page(request, page, problem)
         cookie = self._core.sign_ins.admit(subject, _OAUTH_SESSION_SECONDS)
         response = self._start_session(request, cookie, page)
-        response.delete_cookie(_OAUTH_STATE_COOKIE, str(members.callback_path))
+        response.delete_cookie(_STATE_COOKIE, str(members.callback_path))
         return response

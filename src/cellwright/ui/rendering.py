@@ -111,7 +111,7 @@ def page(
     policy = (
         f"default-src 'none'; script-src {hash_source(script)}; style-src {hash_source(style)}; "
         "img-src data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ) + "; form-action 'self'" * bool(user)
+    ) + ("; form-action 'self'" if user else "")
     tag = f'"{hashlib.sha256(text.encode()).hexdigest()[:32]}"'
     headers = {"Content-Security-Policy": policy, "X-Frame-Options": "DENY", "ETag": tag}
     if status == 200 and connection.headers.get("if-none-match") == tag:

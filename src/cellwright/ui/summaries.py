@@ -45,7 +45,7 @@ def _doing(now: Activity, shows_output: bool) -> str:
     doing = (job.activity if shows_output else None) or job.run.kind
     if job.run.status == "needs_input":
         doing = "waits for input"
-    more = f" (and {count(len(now.jobs) - 1, 'more run')})" * (len(now.jobs) > 1)
+    more = f" (and {count(len(now.jobs) - 1, 'more run')})" if len(now.jobs) > 1 else ""
     doing = (job.waits.action or doing).removeprefix(f"{job.run.id} ")
     return f"{job.run.id} {shorten(doing, 300)}{more}"
 
@@ -62,9 +62,8 @@ def _prompt(now: Activity) -> Prompt | None:
 async def summary_of(user: BrowserUser, manifest: Manifest, is_asked: bool) -> Summary:
     if not manifest.status.is_open:
         ended = "Closed" if manifest.status is Status.COMPLETED else "Expired"
-        return Summary(
-            manifest, ended, "closed", "Its machine is not released yet" * manifest.holds_machine
-        )
+        warning = "Its machine is not released yet" if manifest.holds_machine else ""
+        return Summary(manifest, ended, "closed", warning)
     workspace = await user.core.load(manifest)
     now = Activity.of(workspace)
     is_busy = bool(now.jobs)

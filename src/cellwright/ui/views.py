@@ -1,7 +1,7 @@
 """The pages. Each shows only what its user may see, and a bounded amount of that."""
 
-import difflib
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import Any
 from urllib.parse import urlencode
 
@@ -146,9 +146,7 @@ def _marked_lines(version: cell_history.CellVersion) -> Sequence[tuple[str, str]
     if not version.previous or max(len(before), len(after)) > _MOST_DIFFED_LINES:
         return [("same", version.source)]
     pieces = []
-    for tag, old, old_end, new, new_end in difflib.SequenceMatcher(
-        None, before, after
-    ).get_opcodes():
+    for tag, old, old_end, new, new_end in SequenceMatcher(None, before, after).get_opcodes():
         if tag in ("replace", "delete"):
             pieces.append(("removed", "\n".join(before[old:old_end])))
         if tag != "delete":

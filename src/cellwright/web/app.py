@@ -222,7 +222,7 @@ class App:
         if self._options.auth == "path":
             # A 401 would send claude.ai looking for OAuth.
             return _NOT_FOUND
-        details = ['error="invalid_token"'] * bool(_bearer(request))
+        details = ['error="invalid_token"'] if _bearer(request) else []
         details += [f'resource_metadata="{self._sign_in.metadata_url}"'] if self._sign_in else []
         advice = (
             "Sign in again." if self._sign_in else "Send a valid token as `Authorization: Bearer`."

@@ -1,6 +1,5 @@
 """Turns the credential that a request carries into an identity."""
 
-import hashlib
 import hmac
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,7 @@ class IdentityNotAllowed(Exception):
 
 def _matches(offered: str, secret: str) -> bool:
     # By hashes, so that not even the length shows in the time taken.
-    digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in (offered, secret))
-    return hmac.compare_digest(*digests)
+    return hmac.compare_digest(tokens.secret_digest(offered), tokens.secret_digest(secret))
 
 
 class Authenticator:

@@ -33,7 +33,7 @@ def plain_text(status: int, text: str) -> Response:
 async def answer(
     core: WorkspaceManager, caller: Caller, link: LinkPayload, request: Request
 ) -> Response:
-    methods = ("GET", "HEAD", *["PUT"] * (link.kind == "upload"))
+    methods = ("GET", "HEAD", "PUT") if link.kind == "upload" else ("GET", "HEAD")
     if request.method not in methods:
         return Response(status_code=405, headers={"Allow": ", ".join(methods)})
     try:

@@ -1,9 +1,7 @@
 """Who may sign in to the pages of a server, by the same credentials as its MCP clients."""
 
-import hashlib
-from typing import TYPE_CHECKING
-
 from cellwright.core.access.caller import Caller
+from cellwright.core.access.tokens import secret_digest
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.ui.members import LoginProvider
@@ -11,12 +9,9 @@ from cellwright.web.logs import log_event
 from cellwright.web.options import Options
 from cellwright.web.subjects import Identity, Subjects
 
-if TYPE_CHECKING:
-    from cellwright.mcp.oauth import SignIn
-
 
 def _token_digest(token: str) -> str:
-    return hashlib.sha256(f"pages {token}".encode(errors="replace")).hexdigest()
+    return secret_digest(f"pages {token}")
 
 
 class ServerMembers:
@@ -28,7 +23,7 @@ class ServerMembers:
         options: Options,
         subjects: Subjects,
         base_url: str,
-        sign_in: "SignIn | None",
+        sign_in: LoginProvider | None,
     ) -> None:
         self._core = core
         self._subjects = subjects
@@ -39,14 +34,14 @@ class ServerMembers:
         self.base_url = base_url
         self.is_hidden = options.auth == "path"
         self.takes_tokens = bool(self._by_digest)
-        self.provider: LoginProvider | None = sign_in
+        self.provider = sign_in
         self.callback_path = options.oauth.redirect_path if options.oauth else None
 
     def holder_of(self, token: str) -> tuple[str, str] | None:
-        seal = _token_digest(token)
-        subject = self._by_digest.get(seal)
+        digest = _token_digest(token)
+        subject = self._by_digest.get(digest)
         log_event("signed_in" if subject else "sign_in_refused", subject=subject, to="pages")
-        return (subject, seal) if subject else None
+        return (subject, digest) if subject else None
 
     def subject_among(self, names: list[str]) -> str | None:
         subject = self._subjects.subject_among(names)

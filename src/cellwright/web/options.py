@@ -162,7 +162,7 @@ def _origin(name: str, value: str) -> str:
     if not (url and url.hostname) or "@" in url.netloc or re.search(r"[\s*]", url.netloc):
         raise invalid(name, "write it like https://cellwright.example.com.")
     host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
-    return f"{url.scheme}://{host}" + f":{port}" * bool(port)
+    return f"{url.scheme}://{host}:{port}" if port else f"{url.scheme}://{host}"
 
 
 def _base_url(value: str, path: str) -> str:
@@ -217,7 +217,7 @@ def _allowed(auth: str, items: list[str]) -> list[str]:
         is_address = _ADDRESS_OR_DOMAIN.fullmatch(entry) and not re.fullmatch(r"@[^.]*", entry)
         is_login = auth == "github" and _LOGIN.fullmatch(entry) and entry != "local"
         if not (is_address or is_login):
-            login = ", or a login without @" * (auth == "github")
+            login = ", or a login without @" if auth == "github" else ""
             raise invalid(
                 "allowed-identity", f"got {entry!r}. Write name@example.com or @example.com{login}."
             )
@@ -225,8 +225,8 @@ def _allowed(auth: str, items: list[str]) -> list[str]:
 
 
 def _oauth(auth: str, values: Mapping[str, str]) -> Application:
-    needed = ["oauth-client-id", "oauth-client-secret", *["oidc-config-url"] * (auth == "oidc")]
-    for name in needed:
+    for_oidc = ["oidc-config-url"] if auth == "oidc" else []
+    for name in ("oauth-client-id", "oauth-client-secret", *for_oidc):
         if name not in values:
             raise invalid(name, f"auth={auth} needs it. Take it from your provider's console.")
     return Application(

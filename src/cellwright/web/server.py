@@ -120,7 +120,8 @@ class WebServer:
         urls = {name: url + options.path for name, url in urls.items()}
         print(json.dumps({"event": "listening", **urls}), flush=True)
         facts = {"auth": options.auth, "team": self._subjects.is_team, "version": __version__}
-        log_event("started", url=urls["url"] + "/<token>" * (options.auth == "path"), **facts)
+        suffix = "/<token>" if options.auth == "path" else ""
+        log_event("started", url=urls["url"] + suffix, **facts)
         if base.scheme == "http" and not (
             is_loopback(options.host) and is_loopback(host_of(self._base_url))
         ):

@@ -1,1 +1,1 @@
-"""Who may do what: callers, permissions, approvals, tokens and redaction."""
+"""Who may do what: callers, permissions, approvals, tokens and browser sessions."""

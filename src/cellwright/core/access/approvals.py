@@ -1,4 +1,4 @@
-"""Requests that only a person can settle. No tool leads to `settle`."""
+"""Approvals and questions: requests that only a person can settle. No tool leads to `settle`."""
 
 import asyncio
 import hashlib
@@ -25,6 +25,8 @@ def how_to_approve(approval: Approval) -> str:
 
 
 class Approvals:
+    """Stores requests and their decisions, and wakes whoever waits for one."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._changed: asyncio.Future[None] | None = None
@@ -53,10 +55,10 @@ class Approvals:
         fingerprint = _fingerprint(workspace or scope, kind, details)
         if known := self._store.approvals.unused(fingerprint):
             return known
-        beside = (a for a in self.pending() if a.workspace == workspace)
-        is_crowded = sum(bool(workspace) or a.subject == subject for a in beside) >= _MOST_PENDING
+        same_place = (a for a in self.pending() if a.workspace == workspace)
+        is_full = sum(bool(workspace) or a.subject == subject for a in same_place) >= _MOST_PENDING
         # A budget has to be able to stop code, whatever that code has asked for.
-        if is_crowded and kind != "budget":
+        if is_full and kind != "budget":
             raise Refusal(
                 "denied",
                 f"{_MOST_PENDING} requests wait for a person already. `cellwright approve` "
@@ -117,9 +119,7 @@ class Approvals:
         assert caller.is_person
         approval = self._store.approvals.get(approval_id.strip().lower())
         if approval and always and (approval.kind != "file" or not allow):
-            raise Refusal(
-                "invalid_input", "Only leave for a file can stand for the root. Drop --always."
-            )
+            raise Refusal("invalid_input", "--always can only allow access to a file. Drop it.")
         if approval and approval.kind == "question":
             return self.answer(approval, answer, declines=not allow)
         if approval is None or approval.state == "used":
@@ -171,11 +171,13 @@ class Approvals:
 
 def _require_answerable(question: Approval, text: str, declines: bool) -> None:
     if question.state != "pending":
-        fate = f"answered with {shorten(question.answer or '', 80)!r}"
-        fate = "declined" if question.is_declined else fate if question.answer else "withdrawn"
+        outcome = f"answered with {shorten(question.answer or '', 80)!r}"
+        outcome = (
+            "declined" if question.is_declined else outcome if question.answer else "withdrawn"
+        )
         raise Refusal(
             "invalid_input",
-            f"{question.id} was {fate} already, and that stands. To tell the agent more, take "
+            f"{question.id} was {outcome} already, and that stands. To tell the agent more, take "
             "the workspace over, and hand it back with a note.",
         )
     if not (text or declines):

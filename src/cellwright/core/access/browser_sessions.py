@@ -1,11 +1,11 @@
 """Signs browsers in and out. No tool leads here."""
 
-import hashlib
 import secrets
 import time
 from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import OPERATOR, PERSON
+from cellwright.core.access.tokens import secret_digest
 from cellwright.settings import Settings
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.store import Store
@@ -26,14 +26,12 @@ class SessionCookie:
 
     @property
     def digest(self) -> str:
-        return _digest(f"{self.key} {self.secret}")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        return secret_digest(f"{self.key} {self.secret}")
 
 
 class BrowserSessions:
+    """The signed-in browsers, and the one-time links of `cellwright open`."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._rows = store.sign_ins
@@ -51,12 +49,12 @@ class BrowserSessions:
         code, expires = secrets.token_urlsafe(32), time.time() + LINK_SECONDS
         with self._store.transaction():
             self._rows.add(
-                BrowserSignIn(_digest(code), True, expires, OPERATOR, settings.storable())
+                BrowserSignIn(secret_digest(code), True, expires, OPERATOR, settings.storable())
             )
         return code
 
     def _link(self, code: str) -> BrowserSignIn | None:
-        found = self._rows.get(_digest(code))
+        found = self._rows.get(secret_digest(code))
         return found if found and found.is_link else None
 
     def is_link(self, code: str) -> bool:
@@ -70,7 +68,7 @@ class BrowserSessions:
             return self._issue(link, SIGN_IN_SECONDS)
 
     def admit(self, subject: str, seconds: float, seal: str | None = None) -> SessionCookie:
-        """For someone whom the server's own sign-in has vouched for."""
+        """After a login by OAuth, or by a server's token, whose digest is then `seal`."""
         with self._store.transaction():
             return self._issue(BrowserSignIn("", False, 0, subject, seal=seal), seconds)
 

@@ -25,6 +25,8 @@ OPERATOR = "local"
 
 @dataclass
 class Caller:
+    """An agent or a person, as every action gets it."""
+
     connection: str
     actor: str
     settings: Settings

@@ -1,4 +1,4 @@
-"""A person's leave for one file or folder, in one workspace or for all of a root."""
+"""A person's permission for one file or folder, in one workspace or for all of a root."""
 
 from pathlib import Path
 from typing import Literal
@@ -29,7 +29,7 @@ def file_rules(caller: Caller) -> FileRules:
 
 
 class FileGrants:
-    """Paths are absolute, and have no links in them."""
+    """Looks up and requests those permissions. Paths are absolute, and have no links in them."""
 
     def __init__(self, store: Store, approvals: Approvals) -> None:
         self._store = store
@@ -39,8 +39,11 @@ class FileGrants:
         found: dict[Access, set[str]] = {}
         for approval in self._store.approvals.approved_files():
             details = approval.details
-            stands = approval.is_standing and (approval.subject, details["root"]) == (subject, root)
-            if stands or (workspace and approval.workspace == workspace):
+            is_for_root = approval.is_standing and (approval.subject, details["root"]) == (
+                subject,
+                root,
+            )
+            if is_for_root or (workspace and approval.workspace == workspace):
                 found.setdefault(details["access"], set()).add(details["path"])
         return found
 

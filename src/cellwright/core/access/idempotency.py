@@ -20,6 +20,8 @@ class Attempt:
 
 
 class Requests:
+    """The calls that were made with a `request_id`, and their answers."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._under_way: dict[int, asyncio.Event] = {}

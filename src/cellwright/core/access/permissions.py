@@ -1,4 +1,4 @@
-"""The policy's say on each action: capabilities, their limits, and approval."""
+"""Checks each action against the policy: capabilities, their limits, and approval."""
 
 import posixpath
 from dataclasses import dataclass, field, replace
@@ -33,6 +33,8 @@ class NeedsApproval(Refusal):
 
 @dataclass(frozen=True)
 class PermissionRequest:
+    """One thing that an action wants to do, to be checked against the policy's grants."""
+
     capability: Capability
     # In words, for a person and the log.
     what: str
@@ -56,13 +58,15 @@ def account_need(verb: str, account: str) -> PermissionRequest:
 
 
 def is_granted(policy: Policy, capability: Capability) -> bool:
-    """For anything at all."""
+    """Whether the policy grants it for any resource at all."""
     if policy.capabilities is None:
         return not (policy.is_strict and capability in _NOT_UNDER_STRICT)
     return any(grant.capability == capability for grant in policy.capabilities)
 
 
 class Permissions:
+    """Checks requests against a caller's policy, counts calls, and logs each verdict."""
+
     def __init__(self, store: Store, approvals: Approvals) -> None:
         self._store = store
         self._approvals = approvals
@@ -123,7 +127,7 @@ class Permissions:
             raise self.denial(caller, manifest, what, rule, refusal.message) from None
 
     def require_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> None:
-        """For what is never rationed, and before a refusal could give anything away."""
+        """Counts no call. For what has no limit, and before a refusal could reveal anything."""
         self.require_granted(caller, need.capability)
         grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
         if grants and not any(_covers(grant, manifest, need) for grant in grants):
@@ -159,14 +163,7 @@ class Permissions:
                 only = " and ".join(f"the {name} {pattern}" for name, pattern in resource)
                 problem = f"{key}.resource", f"The policy grants {need.capability} only for {only}."
             elif grant.risk and _RISKS.index(need.risk) > _RISKS.index(grant.risk):
-                problem = (
-                    f"{key}.risk",
-                    (
-                        f"This code has {need.risk} risk, and the policy grants {grant.risk} at "
-                        "most. Shell commands, installs and network use are high; writing files "
-                        "is medium."
-                    ),
-                )
+                problem = f"{key}.risk", _too_risky(need, grant)
             elif self._is_spent(caller, manifest, grant):
                 code, rule, reason = "budget_exceeded", f"{key}.limits.max_calls", _spent(grant)
                 continue
@@ -177,7 +174,7 @@ class Permissions:
         raise self.denial(caller, manifest, str(need), rule, reason, code)
 
     def _cell_limits_for_a_shell(self, caller: Caller, manifest: Manifest | None) -> set[int]:
-        """Or a shell would be the way round them."""
+        """A shell command counts against the limits on cells too, or it would bypass them."""
         need = PermissionRequest("cell.execute", "a shell command")
         grants = caller.policy.capabilities or ()
         applies = any(g.capability == need.capability and g.limits.model_fields_set for g in grants)
@@ -241,6 +238,13 @@ def _not_granted(capability: str) -> str:
     return f"The policy does not grant {capability}. Do without, or have a person add it."
 
 
+def _too_risky(need: PermissionRequest, grant: Grant) -> str:
+    return (
+        f"This code has {need.risk} risk, and the policy grants {grant.risk} at most. Shell "
+        "commands, installs and network use are high; writing files is medium."
+    )
+
+
 def _spent(grant: Grant) -> str:
     return (
         f"The {grant.limits.max_calls} calls that the policy grants for {grant.capability} are "
@@ -250,7 +254,7 @@ def _spent(grant: Grant) -> str:
 
 @cache
 def _meter(grant: Grant) -> str:
-    """Not by its place in the list, which an edit of the file would change."""
+    """The ledger's key for a grant. Not its place in the list, which an edit would change."""
     return f"calls:{grant.model_dump_json(include={'capability', 'risk', 'resource', 'approval'})}"
 
 

@@ -40,7 +40,7 @@ def root_folder(root: Path, home: Path, is_members: bool = False) -> Folder:
 
 
 class Root(Folder):
-    """Reads fall through to the team's folder, and writes never do. What is withheld is absent."""
+    """A subject's root. Reads fall through to the team's folder, and writes never do."""
 
     def __init__(
         self, top: Path, home: Path, team_root: str | None, is_withheld: IsWithheld

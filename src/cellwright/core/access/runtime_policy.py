@@ -55,7 +55,7 @@ def _lacking(policy: Policy, machine: Machine) -> dict[Guarantee, tuple[str, boo
 
 
 def require_provider(permissions: Permissions, caller: Caller, runtime: str) -> None:
-    """All that can be said of a runtime that is not local before its name is spelled out."""
+    """Checks a remote runtime's provider, before the runtime's full name is known."""
     permissions.require_granted(caller, "runtime.allocate")
     provider = re.split("[:+]", runtime.lower())[0].strip()
     patterns = caller.policy.runtimes or ()
@@ -77,7 +77,8 @@ def require_runtime(
         )
         raise permissions.denial(caller, manifest, "in_place", "in_place", reason)
     if policy.runtimes is not None:
-        allowed = list(dict.fromkeys([DEFAULT_RUNTIME] * policy.is_strict + [*policy.runtimes]))
+        always = [DEFAULT_RUNTIME] if policy.is_strict else []
+        allowed = list(dict.fromkeys([*always, *policy.runtimes]))
         if not any(fnmatchcase(runtime.lower(), pattern.lower()) for pattern in allowed):
             reason = f"The policy does not allow {runtime}. It allows: {some(allowed) or 'none'}."
             raise permissions.denial(caller, manifest, f"the runtime {runtime}", "runtimes", reason)
@@ -96,21 +97,21 @@ async def require_guarantees(
     lacking = _lacking(caller.policy, machine)
     if missing := {name: key for name, (key, insists) in lacking.items() if insists}:
         keys = ", ".join(dict.fromkeys(missing.values()))
-        mend = "Use another runtime"
+        advice = "Use another runtime"
         if machine.sandbox:
-            doctor = "Mend that as `cellwright doctor` says"
-            way = mend if machine.remote else doctor
-            mend = f"The sandbox is {machine.sandbox.description}. {way}"
+            doctor = "Fix that as `cellwright doctor` says"
+            step = advice if machine.remote else doctor
+            advice = f"The sandbox is {machine.sandbox.description}. {step}"
         reason = (
             f"The policy requires {', '.join(missing)}, which {runtime} cannot give. "
-            f"{mend}, or have a person change {keys}."
+            f"{advice}, or have a person change {keys}."
         )
         logged = None if is_new else manifest
         raise permissions.denial(caller, logged, f"the runtime {runtime}", keys, reason)
 
 
 def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
-    """What a policy that does not insist would have liked, in words."""
+    """The guarantees that the policy prefers and the machine lacks, in words."""
     lacking = ", ".join(_lacking(policy, machine))
     if machine.sandbox:
         sandbox = f"The sandbox is {machine.sandbox.description}."
@@ -119,13 +120,13 @@ def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
         is_best = not machine.sandbox.is_fallback or policy.sandbox == "none"
         if is_best and not lacking:
             return None
-        absent = f" Not given: {lacking}." * bool(lacking)
-        return f"The sandbox is {machine.sandbox.description}.{absent} See `cellwright doctor`."
+        absent = f" Not given: {lacking}." if lacking else ""
+        return f"{sandbox}{absent} See `cellwright doctor`."
     return f"Not given on {runtime}: {lacking}." if lacking else None
 
 
 def require_tight_kernel(permissions: Permissions, caller: Caller, manifest: Manifest) -> None:
-    """Another client, under a looser policy, may have started it."""
+    """Refuses if the running kernel's sandbox is weaker than the caller's policy."""
     wanted = caller.launch(".").confinement
     given = Confinement(**manifest.confinement or {"sandbox": False, "open_network": True})
 

@@ -61,7 +61,7 @@ def _lines_of(value: str) -> Iterator[str]:
 
 
 class SecretValues:
-    """Tells `hide` of each, and again when its file has changed."""
+    """Passes each credential of some files to a redactor, and again when a file has changed."""
 
     def __init__(self, hide: Callable[[str], None]) -> None:
         self._hide = hide

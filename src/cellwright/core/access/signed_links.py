@@ -1,4 +1,4 @@
-"""Signed links, by which a person far from the server gets a file or hands one in."""
+"""Signed links, by which a person downloads a file from a server or uploads one."""
 
 import copy
 import hashlib
@@ -16,6 +16,8 @@ LinkKind = Literal["artifact", "bundle", "upload"]
 
 @dataclass(frozen=True)
 class LinkPayload:
+    """What a link is for, and for whom it was made."""
+
     kind: LinkKind
     # An artifact's URI, or a run as WORKSPACE_ID/RUN.
     what: str
@@ -25,6 +27,8 @@ class LinkPayload:
 
 
 class Links:
+    """Signs and reads links, which last for `seconds`."""
+
     def __init__(self, base_url: str, seconds: int) -> None:
         self.seconds = seconds
         self.base_url = base_url

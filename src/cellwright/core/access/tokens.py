@@ -19,7 +19,7 @@ PREFIX = "cwt_"
 _DEFAULT_CAPABILITIES = ("notebook.read", "notebook.edit", "cell.execute")
 
 
-def digest(secret: str) -> str:
+def secret_digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -44,7 +44,7 @@ def mint(
     token_id = f"t{secrets.token_hex(4)}"
     token = Token(token_id, workspace, subject, root, [*dict.fromkeys(names)], now, now + seconds)
     with store.transaction():
-        store.tokens.add(token, digest(secret))
+        store.tokens.add(token, secret_digest(secret))
         store.events.append(None, PERSON, "token.minted", facts(token))
     return token, secret
 

@@ -25,6 +25,8 @@ LOADED = 0
 
 @dataclass(frozen=True)
 class CellVersion:
+    """One version of a cell's source."""
+
     cell: str
     # The id of its event.
     id: int
@@ -117,12 +119,12 @@ async def restore(
         )
     fields: dict[str, str | None] = {"op": "update", "kind": wanted.kind}
     if cell_id not in workspace.document.by_id:
-        fields = {"op": "insert", **_as_it_stood(workspace, cell_id, wanted.kind)}
+        fields = {"op": "insert", **_former_place(workspace, cell_id, wanted.kind)}
     edit = Edit.model_validate({**fields, "cell": cell_id, "source": wanted.source})
     await cells.edit_cells(caller, workspace, [edit], None)
 
 
-def _as_it_stood(workspace: Workspace, cell_id: str, kind: str | None) -> dict[str, str | None]:
+def _former_place(workspace: Workspace, cell_id: str, kind: str | None) -> dict[str, str | None]:
     """Below the cell that it followed or, if that is gone too, the one that that followed."""
     document = workspace.document
     deletions = workspace.journal.store.events.last(workspace.manifest.id, "cell.deleted", -1)

@@ -199,9 +199,8 @@ async def edit_cells(
     workspace.file.require_saveable()
     if caller.policy.capabilities is not None:
         shown = [edit.model_dump(exclude_none=True) for edit in edits]
-        workspace.permit(
-            caller, PermissionRequest("notebook.edit", count(len(edits), "edit"), {"edits": shown})
-        )
+        need = PermissionRequest("notebook.edit", count(len(edits), "edit"), {"edits": shown})
+        workspace.permit(caller, need)
     with workspace.notebook.changing(caller.actor) as draft:
         return apply_edits(draft, edits)
 
@@ -235,7 +234,7 @@ async def _stop_kernel(caller: Caller, workspace: Workspace) -> None:
 
 def interrupt(caller: Caller, workspace: Workspace) -> Run | None:
     """Stops what the kernel is doing or, if it is idle, the latest shell command or import."""
-    # Stopping code is never rationed.
+    # No limit on calls applies to stopping code.
     _require_in_scope(caller, workspace, "cell.execute")
     job = workspace.queue.current or next(reversed(workspace.jobs.active.values()), None)
     if job is None:

@@ -29,6 +29,8 @@ _sign_ins: dict[tuple[str, str], ColabSignIn] = {}
 
 @dataclass(frozen=True)
 class ListedRuntime:
+    """One runtime of a Colab account."""
+
     name: str
     kind: str
     # The workspace that holds it.
@@ -45,14 +47,11 @@ def _holder_of(core: WorkspaceManager, endpoint: str) -> tuple[Workspace, ColabM
 
 
 async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
-    """None if the account is not signed in, and then Google is not asked."""
+    """Empty if the account is not signed in, and then Google is not asked."""
     accounts = Accounts(caller.settings)
     account = accounts.find(name := core.index.account_of(caller))
-    if (
-        account is None
-        or not is_granted(caller.policy, "runtime.allocate")
-        or caller.policy.runtimes == ()
-    ):
+    may_allocate = is_granted(caller.policy, "runtime.allocate") and caller.policy.runtimes != ()
+    if account is None or not may_allocate:
         return []
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
@@ -113,8 +112,7 @@ def list_accounts(core: WorkspaceManager, caller: Caller) -> list[tuple[Account,
 
 
 def _users_of(core: WorkspaceManager, account: Account) -> list[Workspace]:
-    holders = _holders(core)
-    return [w for w, m in holders if account.file in m.lease.client.credentials.files]
+    return [w for w, m in _holders(core) if account.file in m.lease.client.credentials.files]
 
 
 def switch_account(core: WorkspaceManager, caller: Caller, name: str) -> None:
@@ -168,8 +166,8 @@ async def authorize_account(
     if sign_in.outcome.done():
         _sign_ins.pop(key, None)
         if failure := sign_in.outcome.result():
-            again = " Call authorize_account without a code, for a new link." * bool(sign_in.link)
-            raise Refusal(failure.code, failure.message + again)
+            again = " Call authorize_account without a code, for a new link."
+            raise Refusal(failure.code, failure.message + (again if sign_in.link else ""))
     return sign_in
 
 

@@ -79,7 +79,7 @@ async def follow_link(
     return job.upload, workspace.name
 
 
-class PublishedBundle:
+class BundleDownloads:
     """The bundle of one `notebook.published` event. Each file is checked against its receipt."""
 
     def __init__(self, core: WorkspaceManager, manifest: Manifest, event_id: int) -> None:

@@ -37,9 +37,9 @@ def operator_log(
     workspace: str | None,
     event_type: str | None,
     last: int,
-    actor: str | None,
-    since: float,
-    subject: str | None,
+    actor: str | None = None,
+    since: float = 0,
+    subject: str | None = None,
 ) -> list[tuple[Event, str | None, str]]:
     """Each event with its workspace's name and its subject. A negative `last` means all."""
     core = command.core

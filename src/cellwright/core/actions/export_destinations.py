@@ -28,6 +28,8 @@ def name_of(destination: Destination) -> str:
 
 
 class Saver:
+    """Saves an export's files, and first keeps any different file that it replaces."""
+
     def __init__(self, core: WorkspaceManager, caller: Caller, workspace: Workspace) -> None:
         self._core = core
         self._manifest = workspace.manifest

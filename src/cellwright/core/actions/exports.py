@@ -8,8 +8,8 @@ from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
 from cellwright.core.access.permissions import PermissionRequest
-from cellwright.core.actions import files as file_actions
 from cellwright.core.actions.export_destinations import Destination, Saver, name_of
+from cellwright.core.actions.files import files_of, require_entry, walk
 from cellwright.core.artifacts.uris import LATEST, ArtifactUri
 from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.inputs.secret_files import ONLY_BY_NAME
@@ -30,7 +30,7 @@ _FILES_IN_DETAIL = 8
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _FileCopy:
     path: str
     to: Destination | None
     content: Content
@@ -43,17 +43,18 @@ class _Parcel:
 async def export(
     core: WorkspaceManager, caller: Caller, workspace: Workspace, path: str, save_to: str | None
 ) -> Run:
-    files, manifest = file_actions.files_of(workspace), workspace.manifest
+    files, manifest = files_of(workspace), workspace.manifest
     require_runtime_allowed(caller, workspace)
     located = await files.locate(path)
     top = await files.find(located)
     is_folder = top is not None and top.kind == "folder"
-    need = PermissionRequest("artifact.export", located, paths=(located + "/" * is_folder,))
+    scope = f"{located}/" if is_folder else located
+    need = PermissionRequest("artifact.export", located, paths=(scope,))
     workspace.permissions.require_in_scope(caller, manifest, need)
     data_class = workspace.data_classes.output_class(caller)
     core.export_rules.require_class_may_leave(caller, manifest, data_class, located)
     workspace.data_classes.raise_to(data_class)
-    entries = [entry async for entry in file_actions.walk(files, path)]
+    entries = [entry async for entry in walk(files, path)]
     secret = []
     if manifest.in_place and is_folder:
         secret = [entry.path for entry in entries if file_rules(caller).is_secret(entry.path)]
@@ -71,42 +72,43 @@ async def export(
         for entry in entries
     }
 
+    copies: list[_FileCopy] = []
+
     async def deliver(job: Job) -> RunStatus:
-        parcels: list[_Parcel] = []
         if secret:
             job.run.notes.append(f"{ONLY_BY_NAME} {some(secret, 4)}.")
         try:
-            return await pack_and_send(parcels, job)
+            return await copy_and_save(job)
         finally:
-            core.artifacts.discard_unrecorded(parcel.content for parcel in parcels)
+            core.artifacts.discard_unrecorded(copy.content for copy in copies)
 
-    async def pack_and_send(parcels: list[_Parcel], job: Job) -> RunStatus:
+    async def copy_and_save(job: Job) -> RunStatus:
         try:
             for file, to in wanted.items():
-                parcels.append(parcel := await _pack(caller, workspace, file, to, job))
-                workspace.data_classes.require_safe(caller, file, parcel.content)
-            contents = [parcel.content for parcel in parcels]
+                copies.append(copy := await _copy(caller, workspace, file, to, job))
+                workspace.data_classes.require_safe(caller, file, copy.content)
+            contents = [copy.content for copy in copies]
             core.export_rules.require_room(caller, manifest, contents, f"exporting {located}")
-            await _permit(caller, workspace, parcels, job)
+            await _permit(caller, workspace, copies, job)
         except Refusal as refusal:
             return job.refused(refusal)
         first_note, replaced = len(job.run.notes), 0
         try:
             async with aclosing(saver):
-                for number, parcel in enumerate(parcels):
+                for number, copy in enumerate(copies):
                     in_detail = number < _FILES_IN_DETAIL
-                    replaced += await _hand_over(workspace, saver, parcel, job, in_detail)
+                    replaced += await _register_and_save(workspace, saver, copy, job, in_detail)
         finally:
             # First, and after a failure too, so that no cut of the reply can lose it.
-            if replaced and len(parcels) > _FILES_IN_DETAIL:
+            if replaced and len(copies) > _FILES_IN_DETAIL:
                 job.run.notes.insert(
                     first_note,
                     f"It replaced {count(replaced, 'different file')}, kept below "
                     f"{ArtifactUri(manifest.name, LATEST, 'replaced')}.",
                 )
-        if len(parcels) > _FILES_IN_DETAIL:
+        if len(copies) > _FILES_IN_DETAIL:
             job.run.notes.append(
-                f"{count(len(parcels), 'file')} in all; `cellwright artifacts` lists them."
+                f"{count(len(copies), 'file')} in all; `cellwright artifacts` lists them."
             )
         return "ok"
 
@@ -114,13 +116,13 @@ async def export(
     return workspace.jobs.start(run, lambda job: job.unless_stopped(deliver(job)), caller).run
 
 
-async def _pack(
+async def _copy(
     caller: Caller, workspace: Workspace, path: str, to: Destination | None, job: Job
-) -> _Parcel:
+) -> _FileCopy:
     """What is checked and approved is this copy, whatever the kernel does to the file later."""
-    files, artifacts = file_actions.files_of(workspace), workspace.artifacts
+    files, artifacts = files_of(workspace), workspace.artifacts
     manifest, source = workspace.manifest, None
-    entry = await file_actions.require_entry(files, path)
+    entry = await require_entry(files, path)
     if manifest.in_place:
         files = GuardedFiles(workspace.root.own, workspace.grants.for_launch(caller, manifest))
         source = path
@@ -142,16 +144,16 @@ async def _pack(
     same = artifacts.with_content(caller, content.sha256)
     proved = [a for a in same if a.proved and (a.collection, a.root, a.path) == own]
     lineage = await lineage_of(workspace, entry)
-    return _Parcel(path, to, content, lineage, proved[-1] if proved else None, source)
+    return _FileCopy(path, to, content, lineage, proved[-1] if proved else None, source)
 
 
-async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], job: Job) -> None:
-    paths = [parcel.path for parcel in parcels]
-    targets = [name_of(parcel.to) for parcel in parcels if parcel.to]
-    what = some(paths) + f" to {some(targets)}" * bool(targets)
-    details = {"files": {p.path: p.content.sha256 for p in parcels}, "save_to": targets}
-    is_unproved = not all(parcel.proved for parcel in parcels)
-    hashes = (parcel.content.sha256 for parcel in parcels)
+async def _permit(caller: Caller, workspace: Workspace, copies: list[_FileCopy], job: Job) -> None:
+    paths = [copy.path for copy in copies]
+    targets = [name_of(copy.to) for copy in copies if copy.to]
+    what = f"{some(paths)} to {some(targets)}" if targets else some(paths)
+    details = {"files": {p.path: p.content.sha256 for p in copies}, "save_to": targets}
+    is_unproved = not all(copy.proved for copy in copies)
+    hashes = (copy.content.sha256 for copy in copies)
     known = workspace.artifacts.at_least(caller.subject, "public", *hashes)
     await job.waits.until_approved(
         lambda: workspace.data_classes.require_export(
@@ -160,44 +162,39 @@ async def _permit(caller: Caller, workspace: Workspace, parcels: list[_Parcel], 
     )
 
 
-async def _hand_over(
-    workspace: Workspace, saver: Saver, parcel: _Parcel, job: Job, in_detail: bool
+async def _register_and_save(
+    workspace: Workspace, saver: Saver, copy: _FileCopy, job: Job, in_detail: bool
 ) -> bool:
     """Whether it replaced a different file."""
     manifest, run = workspace.manifest, job.run
-    artifact = parcel.proved
+    artifact = copy.proved
     if artifact is None or artifact.data_class != highest(artifact.data_class, manifest.data_class):
         artifact = workspace.artifacts.add_output(
-            manifest, parcel.path, parcel.content, parcel.lineage, source=parcel.secret_source
+            manifest, copy.path, copy.content, copy.lineage, source=copy.secret_source
         )
     facts = artifact.facts()
-    listed = run.facts.setdefault("artifacts", [])
-    listed += [facts] * (len(listed) < limits.REPLY_ARTIFACTS)
-    workspace.journal.record(run.actor, "artifact.exported", uri=artifact.uri, path=parcel.path)
+    if len(listed := run.facts.setdefault("artifacts", [])) < limits.REPLY_ARTIFACTS:
+        listed.append(facts)
+    workspace.journal.record(run.actor, "artifact.exported", uri=artifact.uri, path=copy.path)
     if in_detail:
-        lineage = artifact.lineage or parcel.lineage
+        lineage = artifact.lineage or copy.lineage
         run.notes.append(
             f"Registered {artifact.uri} ({size(artifact.size)}, {artifact.data_class}), "
             f"written by {lineage.written_by or lineage.cell}."
         )
     if artifact.pickle:
-        run.notes.append(f"Unsafe: {parcel.path}. {artifact.pickle}")
-    if parcel.to is None:
+        run.notes.append(f"Unsafe: {copy.path}. {artifact.pickle}")
+    if copy.to is None:
         return False
-    is_hiding = saver.hides_the_teams_file(parcel.to)
-    old = await saver.save(artifact, parcel.to, job)
-    saved = {"saved_to": name_of(parcel.to), "replaced": old and old.uri}
+    is_hiding = saver.hides_the_teams_file(copy.to)
+    old = await saver.save(artifact, copy.to, job)
+    saved = {"saved_to": name_of(copy.to), "replaced": old and old.uri}
     facts.update(saved)
     workspace.journal.record(run.actor, "artifact.saved", uri=artifact.uri, **saved)
-    if old and in_detail:
-        run.notes.append(
-            f"Saved as {name_of(parcel.to)}. It replaced a different file, kept as {old.uri}."
-        )
-    elif is_hiding and in_detail:
-        run.notes.append(
-            f"Saved as {name_of(parcel.to)}, in your own folder. You now see it in place of the "
-            "team's file, which is unchanged."
-        )
-    elif in_detail:
-        run.notes.append(f"Saved as {name_of(parcel.to)}.")
+    remark = f". It replaced a different file, kept as {old.uri}." if old else "."
+    if is_hiding and not old:
+        remark = ", in your own folder. You now see it in place of the team's file, which is "
+        remark += "unchanged."
+    if in_detail:
+        run.notes.append(f"Saved as {name_of(copy.to)}{remark}")
     return old is not None

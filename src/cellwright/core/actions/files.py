@@ -1,4 +1,4 @@
-"""What a caller can do in the workspace's folder: files and shell commands."""
+"""Reading, writing and removing a workspace's files, and running shell commands there."""
 
 import asyncio
 import posixpath
@@ -42,7 +42,7 @@ _Shown = TypeVar("_Shown", bound=_HasText)
 
 
 @dataclass(frozen=True)
-class FileChange:
+class WrittenFile:
     """A file that has been written, edited or removed."""
 
     path: str
@@ -102,9 +102,8 @@ async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Fi
         located = await files.locate(path)
         entry = await files.find(located)
         inside = f"{located}/" if entry and entry.kind == "folder" else located
-        workspace.permit(
-            caller, PermissionRequest("file.read", located, {"path": located}, (inside,))
-        )
+        need = PermissionRequest("file.read", located, {"path": located}, (inside,))
+        workspace.permit(caller, need)
     if not workspace.manifest.in_place:
         return files
     allowed = workspace.grants.for_launch(caller, workspace.manifest)
@@ -121,9 +120,9 @@ async def _files_without_a_workspace(
 ) -> Files | None:
     """The project's, for a connection that has no workspace and would get one there."""
     provider = core.providers.get(caller.settings.runtime)
-    if not provider.project_support or await kind.reason_against_project(
-        caller, provider, core.store
-    ):
+    if not provider.project_support:
+        return None
+    if await kind.reason_against_project(caller, provider, core.store):
         return None
     # Grants are counted, requests are made and credentials are masked in a workspace.
     allowed = core.grants.for_launch(caller, None)
@@ -194,16 +193,14 @@ async def check_transfer(workspace: Workspace, path: str, content: bytes) -> Non
         raise Refusal("runtime_unavailable", "A file came back changed.")
 
 
-async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> FileChange:
+async def write_file(caller: Caller, workspace: Workspace, path: str, content: str) -> WrittenFile:
     async with workspace.machine.changing_files():
-        return await _write(
-            caller, workspace, path, content.encode(), "file.written", content=content
-        )
+        return await _write(caller, workspace, path, content.encode(), {"content": content})
 
 
 async def edit_file(
     caller: Caller, workspace: Workspace, path: str, old: str, new: str
-) -> FileChange:
+) -> WrittenFile:
     async with workspace.machine.changing_files():
         files = files_of(workspace)
         require_runtime_allowed(caller, workspace)
@@ -214,18 +211,13 @@ async def edit_file(
         # Bytes that are not UTF-8 pass through unchanged.
         text = (await read_whole(files, entry)).decode("utf-8", "surrogateescape")
         edited = replace_once(text, old, new, path).encode("utf-8", "surrogateescape")
-        return await _write(caller, workspace, path, edited, "file.edited", old=old, new=new)
+        return await _write(caller, workspace, path, edited, {"old": old, "new": new})
 
 
 async def _write(
-    caller: Caller,
-    workspace: Workspace,
-    path: str,
-    content: bytes,
-    event_type: str,
-    /,
-    **shown: str,
-) -> FileChange:
+    caller: Caller, workspace: Workspace, path: str, content: bytes, shown: dict[str, str]
+) -> WrittenFile:
+    """`shown` is what a person would approve: the content, or an edit's old and new text."""
     workspace.require_open()
     require_runtime_allowed(caller, workspace)
     located = await (files := workspace.machine.files).locate(path)
@@ -240,8 +232,9 @@ async def _write(
         caller, workspace, located, lambda: workspace.machine.write_file(located, content)
     )
     workspace.dataflow.note_file(located, content)
+    event_type = "file.written" if "content" in shown else "file.edited"
     _record_done(caller, workspace, event_type, path=located, size=len(content))
-    return FileChange(located, len(content), run)
+    return WrittenFile(located, len(content), run)
 
 
 def _require_changeable(caller: Caller, workspace: Workspace, path: str) -> None:
@@ -268,23 +261,21 @@ async def _change(
     return await require_success(workspace, run)
 
 
-async def remove_file(caller: Caller, workspace: Workspace, path: str) -> FileChange:
+async def remove_file(caller: Caller, workspace: Workspace, path: str) -> WrittenFile:
     files = files_of(workspace)
     require_runtime_allowed(caller, workspace)
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     _require_changeable(caller, workspace, located)
-    workspace.permit(
-        caller,
-        PermissionRequest("file.write", f"removing {located}", {"remove": located}, (located,)),
-    )
+    need = PermissionRequest("file.write", f"removing {located}", {"remove": located}, (located,))
+    workspace.permit(caller, need)
     async with workspace.machine.changing_files():
         run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
         workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
     workspace.dataflow.note_file(located, None)
     _record_done(caller, workspace, "file.removed", path=located)
-    return FileChange(located, 0, run)
+    return WrittenFile(located, 0, run)
 
 
 def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
@@ -313,8 +304,7 @@ async def run_shell(
         early: list[str] = []
 
         def on_output(text: str) -> None:
-            cleaned = workspace.redactor.redact(text)
-            (job.recorder.write if job.recorder else early.append)(cleaned)
+            (job.recorder.write if job.recorder else early.append)(workspace.redactor.redact(text))
 
         await job.unless_stopped(preparation.prepare_machine(workspace, job))
         journal_name = await workspace.changes.begin_code(job)
@@ -340,11 +330,11 @@ async def run_shell(
         code = await ended
         job.recorder.flush()
         # On a remote machine, it may have ended in time while the connection was down.
-        if in_time or code == 0:
-            execution.remark = (
-                (out_of_memory(job, process) or describe_exit(code)) if code != 0 else ""
-            )
-            return "ok" if code == 0 else "error"
+        if code == 0:
+            return "ok"
+        if in_time:
+            execution.remark = out_of_memory(job, process) or describe_exit(code)
+            return "error"
         late = f"It passed its time limit of {duration(time_limit)}"
         reason = job.stop.result() if job.stop.done() else late
         execution.remark = f"{reason}. It was ended, with every process that it started."

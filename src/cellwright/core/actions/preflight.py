@@ -73,10 +73,7 @@ def execution_of(
 
 
 def require_current(
-    caller: Caller,
-    workspace: Workspace,
-    cell_ids: Sequence[str],
-    expected_revision: int | None,
+    caller: Caller, workspace: Workspace, cell_ids: Sequence[str], expected_revision: int | None
 ) -> None:
     """Refuses if these cells have changed unseen. The refusal shows them as they are now."""
     workspace.require_open()

@@ -39,10 +39,9 @@ async def publish(
 ) -> Run:
     manifest, document = workspace.manifest, workspace.document
     workspace.require_open()
-    paths = None if outputs is None else [await _in_the_folder(workspace, path) for path in outputs]
-    workspace.permissions.require_in_scope(
-        caller, manifest, PermissionRequest("artifact.export", "a bundle")
-    )
+    paths = None if outputs is None else [await _output_path(workspace, path) for path in outputs]
+    need = PermissionRequest("artifact.export", "a bundle")
+    workspace.permissions.require_in_scope(caller, manifest, need)
     data_class = workspace.data_classes.output_class(caller)
     workspace.export_rules.require_class_may_leave(caller, manifest, data_class, "a bundle")
     await preflight(caller, workspace, "process")
@@ -63,15 +62,15 @@ async def publish(
         if document.header.revision != revision:
             cause = f"The notebook moved on from revision {revision} before the gate could start"
             return job.refused(Refusal("stale_revision", f"{cause}. Publish again."))
-        claim = await candidate_of(workspace, job, paths, timeout)
-        async with run_gate(core, workspace, job, claim) as proof:
-            return await _conclude(caller, workspace, job, proof)
+        candidate = await candidate_of(workspace, job, paths, timeout)
+        async with run_gate(core, workspace, job, candidate) as result:
+            return await _conclude(caller, workspace, job, result)
 
     run = workspace.jobs.record("gate", caller.actor, revision=revision)
     return workspace.jobs.start(run, work, runner).run
 
 
-async def _in_the_folder(workspace: Workspace, path: str) -> str:
+async def _output_path(workspace: Workspace, path: str) -> str:
     if not path.strip() or "\0" in path:
         raise Refusal("invalid_input", "An output has no usable name. Name files or folders.")
     # A relative one goes by its text, as a cell that has not run yet may be the one to write it.
@@ -85,65 +84,67 @@ async def _in_the_folder(workspace: Workspace, path: str) -> str:
     return relative
 
 
-async def _conclude(caller: Caller, workspace: Workspace, job: Job, proof: GateResult) -> RunStatus:
+async def _conclude(
+    caller: Caller, workspace: Workspace, job: Job, result: GateResult
+) -> RunStatus:
     run, journal = job.run, workspace.journal
-    run.facts["gate"] = proof.meta(_FINDINGS_IN_A_REPLY)
-    failed = [name for name, check in proof.checks.items() if not check.passed]
-    facts = {"run": run.id, "revision": proof.revision, "verdict": proof.verdict}
+    run.facts["gate"] = result.meta(_FINDINGS_IN_A_REPLY)
+    failed = [name for name, check in result.checks.items() if not check.passed]
+    facts = {"run": run.id, "revision": result.revision, "verdict": result.verdict}
     journal.record(run.actor, "gate.finished", **facts, failed=failed)
-    run.notes.append(describe(proof))
+    run.notes.append(describe(result))
     if failed:
         return job.refused(Refusal("gate_failed", "Nothing is published."))
     contents: list[Content] = []
     try:
-        await job.unless_stopped(_clear_for_export(caller, workspace, job, proof, contents))
-        await _register_inputs(workspace, proof)
-        _register(workspace, run, proof, contents)
+        await job.unless_stopped(_permit_export(caller, workspace, job, result, contents))
+        await _register_inputs(workspace, result)
+        _register(workspace, run, result, contents)
     except Refusal as refusal:
         return job.refused(Refusal(refusal.code, f"Nothing is published. {refusal}"))
     finally:
         workspace.artifacts.discard_unrecorded(contents)
-    run.facts["gate"] = proof.meta()
+    run.facts["gate"] = result.meta()
     job.set_phase("writing the bundle")
-    bundle = await asyncio.to_thread(write_bundle, proof, caller.root.own)
-    uris = [file.uri for file in (*proof.inputs, *proof.outputs) if file.uri]
+    bundle = await asyncio.to_thread(write_bundle, result, caller.root.own)
+    uris = [file.uri for file in (*result.inputs, *result.outputs) if file.uri]
     workspace.artifacts.hold(workspace.manifest, caller.root.top / bundle.path, uris)
     where = {"path": bundle.path, "report": bundle.report, "digest": bundle.digest}
     run.facts["bundle"] = where
-    journal.record(run.actor, "notebook.published", revision=proof.revision, **where)
+    journal.record(run.actor, "notebook.published", revision=result.revision, **where)
     run.notes.append(
         f"Published as {bundle.path}; a person can read {bundle.report}. "
         f"`cellwright verify {bundle.path}` proves it again."
     )
-    if workspace.manifest.in_place and proof.inputs:
-        commit = proof.context.commit
+    if workspace.manifest.in_place and result.inputs:
+        commit = result.context.commit
         at = f", with git at {commit[:10]}" if commit else ""
         run.notes.append(
-            f"Inputs, locked by content{at}: {some([f.path for f in proof.inputs], 5)}."
+            f"Inputs, locked by content{at}: {some([f.path for f in result.inputs], 5)}."
         )
     run.notes += bundle.notes
-    if (now := workspace.document.header.revision) != proof.revision:
+    if (now := workspace.document.header.revision) != result.revision:
         run.notes.append(f"The notebook has moved on to revision {now}, which is not proved.")
     return "ok"
 
 
-async def _clear_for_export(
-    caller: Caller, workspace: Workspace, job: Job, proof: GateResult, contents: list[Content]
+async def _permit_export(
+    caller: Caller, workspace: Workspace, job: Job, result: GateResult, contents: list[Content]
 ) -> None:
     """One approval, if any is needed, covers these very bytes and the waivers."""
     artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
-    for file in proof.outputs:
+    for file in result.outputs:
         job.set_phase(f"registering {file.path}")
         contents.append(await artifacts.store_content(file.content))
         workspace.data_classes.require_safe(caller, file.path, contents[-1])
     rules.require_room(caller, manifest, contents, "a bundle")
-    files = {file.path: file.sha256 for file in proof.outputs}
-    waived = [str(waiver) for waiver in proof.waivers]
-    what = f"publishing revision {proof.revision} of {proof.notebook}"
+    files = {file.path: file.sha256 for file in result.outputs}
+    waived = [str(waiver) for waiver in result.waivers]
+    what = f"publishing revision {result.revision} of {result.notebook}"
     need = PermissionRequest(
         "artifact.export",
-        what + f", waiving {some(waived)}" * bool(waived),
-        {"revision": proof.revision, "files": files, "waivers": waived},
+        f"{what}, waiving {some(waived)}" if waived else what,
+        {"revision": result.revision, "files": files, "waivers": waived},
         tuple(files),
         needs_person=bool(waived) and caller.policy.is_strict,
     )
@@ -158,13 +159,13 @@ async def _clear_for_export(
     )
     allowed_by = f"person (approval {approvals[-1]})" if approvals else allowed_by
     workspace.data_classes.raise_to(data_class)
-    proof.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in proof.waivers]
+    result.waivers = [replace(waiver, allowed_by=allowed_by) for waiver in result.waivers]
 
 
-async def _register_inputs(workspace: Workspace, proof: GateResult) -> None:
+async def _register_inputs(workspace: Workspace, result: GateResult) -> None:
     """Those that the gate has taken from the project."""
     manifest, store = workspace.manifest, workspace.journal.store
-    if not (locked := [(file, file.locked) for file in proof.inputs if file.locked]):
+    if not (locked := [(file, file.locked) for file in result.inputs if file.locked]):
         return
     await asyncio.to_thread(store.contents.sync, {file.sha256 for file, _ in locked})
     with store.transaction():
@@ -176,15 +177,15 @@ async def _register_inputs(workspace: Workspace, proof: GateResult) -> None:
 
 
 def _register(
-    workspace: Workspace, run: Run, proof: GateResult, contents: Sequence[Content]
+    workspace: Workspace, run: Run, result: GateResult, contents: Sequence[Content]
 ) -> None:
-    used = sorted(file.uri for file in proof.inputs if file.uri)
-    varying = {waiver.cell for waiver in proof.waivers if waiver.kind == "varies"}
+    used = sorted(file.uri for file in result.inputs if file.uri)
+    varying = {waiver.cell for waiver in result.waivers if waiver.kind == "varies"}
     listed = run.facts["artifacts"] = []
-    for file, content in zip(proof.outputs, contents, strict=True):
+    for file, content in zip(result.outputs, contents, strict=True):
         cell = last_of(file.cells)
         lineage = Lineage(
-            proof.notebook, proof.revision, cell, used, proof.environment.hash, run.id
+            result.notebook, result.revision, cell, used, result.environment.hash, run.id
         )
         artifact = workspace.artifacts.add_output(
             workspace.manifest, file.path, content, lineage, proved=cell not in varying
@@ -194,7 +195,7 @@ def _register(
             listed.append(artifact.facts())
         if len(listed) <= _FILES_IN_DETAIL:
             run.notes.append(f"Registered {artifact.uri} ({size(artifact.size)}), from {cell}.")
-    if len(proof.outputs) > _FILES_IN_DETAIL:
-        run.notes.append(f"{count(len(proof.outputs), 'output')} in all.")
-    if unsafe := [file for file in proof.outputs if file.warning]:
+    if len(result.outputs) > _FILES_IN_DETAIL:
+        run.notes.append(f"{count(len(result.outputs), 'output')} in all.")
+    if unsafe := [file for file in result.outputs if file.warning]:
         run.notes.append(f"Unsafe: {some([file.path for file in unsafe])}. {unsafe[0].warning}")

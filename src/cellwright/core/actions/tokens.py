@@ -48,7 +48,7 @@ def all_tokens(core: WorkspaceManager) -> list[Token]:
 def revoke_token(core: WorkspaceManager, id_or_secret: str) -> Token:
     store, named = core.store, id_or_secret.strip()
     by_id = (token for token in store.tokens.all() if token.id == named.lower())
-    token = store.tokens.with_digest(tokens.digest(named)) or next(by_id, None)
+    token = store.tokens.with_digest(tokens.secret_digest(named)) or next(by_id, None)
     if token is None:
         raise Refusal("not_found", "There is no such token. `cellwright token --list` has the ids.")
     token.revoked = token.revoked or time.time()
@@ -59,7 +59,7 @@ def revoke_token(core: WorkspaceManager, id_or_secret: str) -> Token:
 
 
 def valid_token(core: WorkspaceManager, secret: str) -> Token | None:
-    token = core.store.tokens.with_digest(tokens.digest(secret))
+    token = core.store.tokens.with_digest(tokens.secret_digest(secret))
     return token if token and tokens.state(token) == "valid" else None
 
 

@@ -30,11 +30,10 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
     paths = tuple(await asyncio.to_thread(restoration.check))
     if not caller.is_operator:
         shown = {"undo": target.id, "files": paths}
-        workspace.permit(
-            caller, PermissionRequest("file.write", f"undoing {target.id}", shown, paths)
-        )
+        need = PermissionRequest("file.write", f"undoing {target.id}", shown, paths)
+        workspace.permit(caller, need)
 
-    async def put_back(job: Job) -> RunStatus:
+    async def restore(job: Job) -> RunStatus:
         await _close_databases(workspace, job, paths)
         again = _restoration(workspace, target)
         try:
@@ -51,7 +50,7 @@ async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
         return "ok"
 
     run = workspace.jobs.record("undo", caller.actor, of=target.id)
-    return workspace.jobs.start(run, put_back, caller).run
+    return workspace.jobs.start(run, restore, caller).run
 
 
 async def undo_for_command(
@@ -87,18 +86,20 @@ def _implied_workspace(command: Command, run_id: str | None) -> Manifest:
 
 async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
     """A connection would go on with what it remembers, and spoil the file that is put back."""
-    manifest, session = workspace.manifest, workspace.kernel
+    manifest, kernel = workspace.manifest, workspace.kernel
 
     def writers() -> dict[str, bool | None]:
-        wholes = {path: f"{manifest.root}/{path}" for path in map(database_of, paths)}
-        files = (p for p, whole in wholes.items() if p in manifest.open_files or is_database(whole))
-        return {path: has_writer(wholes[path]) for path in files if os.path.exists(wholes[path])}
+        absolute = {path: f"{manifest.root}/{path}" for path in map(database_of, paths)}
+        files = (p for p, full in absolute.items() if p in manifest.open_files or is_database(full))
+        return {
+            path: has_writer(absolute[path]) for path in files if os.path.exists(absolute[path])
+        }
 
     found = await asyncio.to_thread(writers)
     is_unwatched = workspace.changes.guard_for_hooks is not None
     in_doubt = (path for path, is_open in found.items() if is_open is not False)
     ours = [path for path in in_doubt if path in manifest.open_files or is_unwatched]
-    if ours and session.exists and not session.is_shared:
+    if ours and kernel.exists and not kernel.is_shared:
         await workspace.queue.stop_everything(job.run.actor, "A run is being undone")
         job.run.notes.append(
             f"The kernel had {some(ours, 3)} open, so it was stopped. run_cells() brings the "

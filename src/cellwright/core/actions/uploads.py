@@ -31,7 +31,7 @@ class _UploadOffer:
 
 
 class Upload:
-    """It takes one file. After a transfer that broke, the person may try again."""
+    """An upload that a run waits for. After a transfer that broke, the person may try again."""
 
     def __init__(self, caller: Caller, workspace: Workspace, path: str) -> None:
         self.path = path
@@ -50,7 +50,7 @@ class Upload:
         self._next.set_result(offer := _UploadOffer(chunks, length))
         return await asyncio.shield(offer.outcome)
 
-    async def arrival(self, job: Job, seconds: float) -> Artifact:
+    async def wait_for_file(self, job: Job, seconds: float) -> Artifact:
         deadline = asyncio.get_running_loop().time() + seconds
         while True:
             with job.waits.waiting(Wait(f"{self.path} has to be uploaded by a person.")):
@@ -83,7 +83,7 @@ class Upload:
 
 
 def require_links(caller: Caller) -> float:
-    """Gives the seconds for which one lasts."""
+    """Gives the seconds for which an upload's link lasts."""
     if caller.links is None:
         raise Refusal(
             "invalid_input",
@@ -111,7 +111,7 @@ async def ask_for_upload(
     async def receive(job: Job) -> RunStatus:
         upload = job.upload = Upload(caller, workspace, target)
         try:
-            artifact = await job.unless_stopped(upload.arrival(job, seconds))
+            artifact = await job.unless_stopped(upload.wait_for_file(job, seconds))
         finally:
             job.upload = None
             upload.end()

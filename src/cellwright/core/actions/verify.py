@@ -51,11 +51,13 @@ async def verify_notebook(
             if not await command.follow(workspace, run):
                 raise _no_verdict(run)
 
-        async def claim(job: Job) -> Candidate:
+        async def candidate(job: Job) -> Candidate:
             return replace(await candidate_of(workspace, job, time_limit=timeout), name=source)
 
-        proof = await _prove(command, workspace, list(workspace.document), timeout, claim)
-    return {"gate": proof.meta(), "report": describe(proof)}
+        result = await _run_gate_job(
+            command, workspace, list(workspace.document), timeout, candidate
+        )
+    return {"gate": result.meta(), "report": describe(result)}
 
 
 async def verify_bundle(
@@ -79,7 +81,7 @@ async def verify_bundle(
     included = count(sum(file.is_included for file in files), "file")
     await command.say(f"{included} match the receipt, whose digest is {found.digest}")
 
-    async def claim(job: Job) -> Candidate:
+    async def candidate(job: Job) -> Candidate:
         return replace(made, time_limit=timeout)
 
     async with _temporary_workspace(command, made.name, made.start_folder) as workspace:
@@ -91,18 +93,18 @@ async def verify_bundle(
             workspace.data_classes.raise_to(artifacts.at_least(caller.subject, stated, *known))
         await workspace.budget.require_disk(caller, sum(file.size for file in made.inputs))
         cells = [item.cell for item in made.notebook.cells]
-        proof = await _prove(command, workspace, cells, timeout, claim)
-    report = [describe(proof), *_byte_comparison(made, proof)]
-    return {"gate": proof.meta(), "report": "\n".join(report)}
+        result = await _run_gate_job(command, workspace, cells, timeout, candidate)
+    report = [describe(result), *_byte_comparison(made, result)]
+    return {"gate": result.meta(), "report": "\n".join(report)}
 
 
-def _byte_comparison(claim: Candidate, proof: GateResult) -> Iterator[str]:
+def _byte_comparison(candidate: Candidate, result: GateResult) -> Iterator[str]:
     """A pass allows for masks and waivers, so it does not say by itself that the bytes agree."""
-    if proof.verdict == "REPRODUCIBLE":
-        published = {file.path: file.sha256 for file in claim.expected or ()}
-        if same := [f.path for f in proof.outputs if f.sha256 == published[f.path]]:
+    if result.verdict == "REPRODUCIBLE":
+        published = {file.path: file.sha256 for file in candidate.expected or ()}
+        if same := [f.path for f in result.outputs if f.sha256 == published[f.path]]:
             yield f"The same, byte for byte: {some(same)}."
-        if others := [f.path for f in proof.outputs if f.sha256 != published[f.path]]:
+        if others := [f.path for f in result.outputs if f.sha256 != published[f.path]]:
             yield f"Different only in masked noise, or under a waiver: {some(others)}."
 
 
@@ -132,20 +134,20 @@ async def _temporary_workspace(
                 await workspace.expire()
 
 
-async def _prove(
+async def _run_gate_job(
     command: Command,
     workspace: Workspace,
     cells: Sequence[Cell],
     timeout: float | None,
-    claim: Callable[[Job], Awaitable[Candidate]],
+    candidate: Callable[[Job], Awaitable[Candidate]],
 ) -> GateResult:
     caller = command.caller
-    proofs: list[GateResult] = []
+    results: list[GateResult] = []
 
     async def work(job: Job) -> RunStatus:
-        async with run_gate(command.core, workspace, job, await claim(job)) as proof:
-            proofs.append(proof)
-        return "ok" if proof.verdict == "REPRODUCIBLE" else "error"
+        async with run_gate(command.core, workspace, job, await candidate(job)) as result:
+            results.append(result)
+        return "ok" if result.verdict == "REPRODUCIBLE" else "error"
 
     await preflight(caller, workspace, "machine")
     if not (runnable := [cell for cell in cells if cell.is_runnable]):
@@ -155,9 +157,9 @@ async def _prove(
     run.planned = len(runnable)
     workspace.jobs.start(run, work, runner)
     await command.follow(workspace, run)
-    if not proofs:
+    if not results:
         raise _no_verdict(run)
-    return proofs[0]
+    return results[0]
 
 
 def _no_verdict(run: Run) -> Refusal:

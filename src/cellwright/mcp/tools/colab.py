@@ -28,8 +28,8 @@ async def list_accounts(call: Call, given: Arguments) -> Reply:
     accounts = colab.list_accounts(call.core, call.caller)
     lines = [
         f"{account.name}: signed in through {account.source}"
-        + "; your new workspaces use it" * (account.name == chosen)
-        + f"; machines for {some(users)}" * bool(users)
+        + ("; your new workspaces use it" if account.name == chosen else "")
+        + (f"; machines for {some(users)}" if users else "")
         for account, users in accounts
     ]
     names = [account.name for account, _ in accounts]

@@ -17,7 +17,7 @@ from cellwright.runtimes.api.files import Files
 from cellwright.text import size
 
 
-def _changed(text: str, changed: files.FileChange) -> Reply:
+def _changed(text: str, changed: files.WrittenFile) -> Reply:
     run = changed.run
     return Reply(text, facts={"run": run.id, "changed": [], **run.facts} if run else {})
 

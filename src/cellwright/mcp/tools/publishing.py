@@ -1,4 +1,4 @@
-"""The tool that proves a notebook and hands it over."""
+"""The tool that runs the gate and publishes a bundle."""
 
 from typing import Annotated
 

@@ -57,7 +57,7 @@ async def run(request: Request) -> Response:
             "denied", "The policy wants that run approved first. Do so above, and run it again."
         ) from None
     for cell_id in ids:
-        room.end_lease(cell_id)
+        room.end_typing(cell_id)
     if started:
         room.report_failure_of(started)
     return Response(status_code=204)

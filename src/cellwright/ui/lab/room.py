@@ -7,15 +7,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from pycrdt import (
-    Decoder,
-    Doc,
-    Encoder,
-    Map,
-    YMessageType,
-    YSyncMessageType,
-    read_message,
-)
+from pycrdt import Decoder, Doc, Encoder, Map, YMessageType, YSyncMessageType, read_message
 from starlette.websockets import WebSocketDisconnect
 
 from cellwright.core.actions.live_notebook import LiveNotebook
@@ -41,9 +33,9 @@ _TICK_SECONDS = 0.2
 _PAUSE_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 10
 # For this long after a keystroke, the cell is the person's.
-_LEASE_SECONDS = 3
+_TYPING_SECONDS = 3
 # A browser that is drawing a large notebook can take several seconds.
-_FENCE_SECONDS = 10
+_SYNC_SECONDS = 10
 _EMPTY_SECONDS = 10
 _NOTICE_SECONDS = 60
 _OWN_MESSAGE = 2
@@ -87,7 +79,7 @@ class Room:
         self._sync.commit()
 
     async def catch_up(self) -> None:
-        if not await self._fence(self._tabs):
+        if not await self._sync_tabs(self._tabs):
             raise Refusal(
                 "stale_revision",
                 "A person has the notebook open, and their browser did not say in time whether "
@@ -99,9 +91,9 @@ class Room:
 
     def is_typing_in(self, cell_id: str) -> bool:
         typed_at = self._sync.typed_at.get(cell_id)
-        return typed_at is not None and time.monotonic() - typed_at < _LEASE_SECONDS
+        return typed_at is not None and time.monotonic() - typed_at < _TYPING_SECONDS
 
-    def end_lease(self, cell_id: str) -> None:
+    def end_typing(self, cell_id: str) -> None:
         self._sync.typed_at.pop(cell_id, None)
 
     def report_failure_of(self, run: Run) -> None:
@@ -119,13 +111,13 @@ class Room:
         for tab in self._tabs:
             tab.send(message)
 
-    async def _fence(self, tabs: list[YjsSocket], ends: ConcurrentEdit | None = None) -> bool:
+    async def _sync_tabs(self, tabs: list[YjsSocket], ends: ConcurrentEdit | None = None) -> bool:
         """A tab that stays silent is dropped, or a sleeping laptop would hold everyone up."""
         state = self._doc.get_state()
-        asked = {tab.fence(state, ends): tab for tab in tabs}
+        asked = {tab.request_sync(state, ends): tab for tab in tabs}
         if not asked:
             return True
-        _, silent = await asyncio.wait(asked, timeout=_FENCE_SECONDS)
+        _, silent = await asyncio.wait(asked, timeout=_SYNC_SECONDS)
         for answer in silent:
             asked[answer].drop()
         return not silent
@@ -140,7 +132,7 @@ class Room:
             tab.concurrent_edits.append(edit)
 
         async def settle() -> None:
-            await self._fence(tabs, edit)
+            await self._sync_tabs(tabs, edit)
             edit.settle(self._notebook, theirs, self._notify)
 
         self._settling.add(task := asyncio.create_task(settle()))
@@ -173,7 +165,7 @@ class Room:
 
     async def _read_messages(self, tab: YjsSocket) -> None:
         # It is told nothing until it has shown all that it has, which may be from long ago.
-        tab.fence(_NOTHING_KNOWN)
+        tab.request_sync(_NOTHING_KNOWN)
         async for message in tab.messages():
             if tab.is_gone:
                 continue

@@ -42,8 +42,10 @@ class YjsSocket:
             self._unsent_bytes += len(message)
             self._outbox.put_nowait(message)
 
-    def fence(self, state: bytes, ends: ConcurrentEdit | None = None) -> asyncio.Future[bool]:
-        """The answer comes behind all that was typed before. False if the tab goes instead."""
+    def request_sync(
+        self, state: bytes, ends: ConcurrentEdit | None = None
+    ) -> asyncio.Future[bool]:
+        """The tab's answer comes after all that it has typed. False if it disconnects instead."""
         answered: asyncio.Future[bool] = asyncio.Future()
         if self.is_gone:
             answered.set_result(False)
