@@ -18,12 +18,10 @@ and overhearing.py are all there is.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import sys
 import tempfile
-import threading
 from typing import Any
 
 from cellwright.guest import file_signatures
@@ -44,7 +42,6 @@ _ACCESS_OF_NOTE = {
     "missed": file_signatures.LOOKED,
 }
 
-inside = threading.local()
 notes: dict[str, dict[tuple[str, str], None]] = {}
 # Absolute paths that cells looked at. They were inputs if the run has not written them by its end.
 suspects: dict[str, str] = {}
@@ -103,15 +100,6 @@ def begin(options: dict[str, Any]) -> None:
     # By the file system's own clock, which lags behind.
     with tempfile.TemporaryFile() as marker:
         began_ns = os.fstat(marker.fileno()).st_ctime_ns
-
-
-@contextlib.contextmanager
-def unheard() -> Any:
-    inside.is_busy = True
-    try:
-        yield
-    finally:
-        inside.is_busy = False
 
 
 def is_data(path: str) -> bool:

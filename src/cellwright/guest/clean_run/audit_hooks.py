@@ -10,11 +10,10 @@ import contextlib
 import functools
 import os
 import re
-import sys
 from collections.abc import Iterable
 from typing import Any
 
-from cellwright.guest import file_signatures
+from cellwright.guest import audit, file_signatures
 from cellwright.guest.clean_run import access_log, inotify, network_block
 from cellwright.guest.watcher import watcher_client
 
@@ -22,14 +21,17 @@ from cellwright.guest.watcher import watcher_client
 _PASS_THROUGH = re.compile(
     r"(_cellwright\..*|os|genericpath|posixpath|pathlib.*|glob|codecs|gzip|bz2|lzma|shutil"
     r"|IPython\.core\.interactiveshell|pandas\.(io\..*|util\._decorators)|PIL\.Image"
-    r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)$"
+    r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)"
 )
+
+# It calls this module's `on_` functions.
+hook = audit.AuditHook(TypeError, ValueError, FileNotFoundError)
 
 
 def begin() -> None:
     for name in ("stat", "lstat", "access"):
         _notice_calls_of(name)
-    sys.addaudithook(_audit)
+    hook.install()
 
 
 def _looking_at(texts: Iterable[str]) -> None:
@@ -51,32 +53,14 @@ def _looking_at(texts: Iterable[str]) -> None:
                 access_log.suspects.setdefault(path, access_log.cell)
 
 
-def command(line: str) -> None:
-    network_block.inspect_command(line)
-    if not access_log.is_watched:
-        _looking_at(inotify.words_of(line))
-
-
-def _running(code: Any) -> None:
-    if access_log.uses_inotify and sys._getframe(2).f_code.co_name == "run_code":
+def on_statement(code: Any) -> None:
+    if access_log.uses_inotify:
         _looking_at(inotify.absolute_paths_in(code))
 
 
 def _is_asked_by_a_cell() -> bool:
-    frame: Any = sys._getframe(1)
-    while frame and _PASS_THROUGH.match(str(frame.f_globals.get("__name__"))):
-        frame = frame.f_back
-    return bool(frame) and (
-        frame.f_globals.get("__name__") == "__main__"
-        or access_log.lies_in(frame.f_code.co_filename, access_log.top)
-    )
-
-
-def _is_search_for_modules() -> bool:
-    frame: Any = sys._getframe(1)
-    while frame and frame.f_globals is globals():
-        frame = frame.f_back
-    return bool(frame) and frame.f_code.co_filename.startswith("<frozen importlib")
+    names, file = audit.caller(_PASS_THROUGH)
+    return names.get("__name__") == "__main__" or access_log.lies_in(file, access_log.top)
 
 
 def _resolved(given: Any) -> str | None:
@@ -95,7 +79,7 @@ def _reading(given: Any, is_listing: bool = False) -> None:
         return
     if access_log.is_watched and access_log.lies_in(path, access_log.top):
         # The listing by which Python searches for a module is no part of a result.
-        if is_listing and _is_search_for_modules():
+        if is_listing and audit.caller(audit.OUR_MODULES)[1].startswith("<frozen importlib"):
             watcher_client.ask("search")
         return
     exists = os.path.exists(path)
@@ -145,7 +129,7 @@ class _Forbidden(PermissionError):
     pass
 
 
-def _opening(given: Any, _mode: Any, flags: int) -> None:
+def on_open(given: Any, flags: int) -> None:
     if flags & (os.O_WRONLY | os.O_RDWR):
         is_new = flags & (os.O_TRUNC | os.O_EXCL) or not os.path.exists(given)
         if not is_new:
@@ -155,60 +139,46 @@ def _opening(given: Any, _mode: Any, flags: int) -> None:
         _reading(given)
 
 
-def _changing_folder(given: Any) -> None:
+def on_chdir(given: Any) -> None:
     if (path := _resolved(given)) and access_log.is_original(path):
         access_log.note("outside", path)
         raise _Forbidden(f"A clean run cannot enter {path}")
 
 
-def _matching(pattern: Any) -> None:
+def on_glob(pattern: Any) -> None:
     if access_log.lies_in(path := os.path.abspath(os.fsdecode(pattern)), access_log.top):
         access_log.note("pattern", os.path.relpath(path, access_log.top))
 
 
-def _starting(given: Any) -> None:
+def on_command(given: Any) -> None:
     words = [given] if isinstance(given, (str, bytes, os.PathLike)) else given
-    command(" ".join(map(os.fsdecode, words)))
+    network_block.inspect_command(line := " ".join(map(os.fsdecode, words)))
+    if not access_log.is_watched:
+        _looking_at(inotify.words_of(line))
 
 
-def _removing(given: Any, folder: Any = None) -> None:
+def on_remove(given: Any, folder: Any = None) -> None:
     if folder in (None, -1) and access_log.is_original(os.path.abspath(given)):
         _writing(given)
 
 
-def _renaming(old: Any, new: Any, *_: Any) -> None:
+def on_rename(old: Any, new: Any) -> None:
     if not access_log.is_watched:
         _reading(old)
-    _removing(old)
+    on_remove(old)
     _writing(new, is_emptied=True)
 
 
-_LISTENERS: dict[str, Any] = {
-    "open": _opening,
-    "os.listdir": lambda path: _reading(path, True),
-    "os.scandir": lambda path: _reading(path, True),
-    "os.rename": _renaming,
-    "os.remove": _removing,
-    "shutil.rmtree": _removing,
-    "os.chdir": _changing_folder,
-    "glob.glob": lambda pattern, *_: _matching(pattern),
-    "pathlib.Path.glob": lambda folder, pattern: _matching(folder / pattern),
-    "pathlib.Path.rglob": lambda folder, pattern: _matching(folder / "**" / pattern),
-    "sqlite3.connect": lambda name: _looking_at([os.fsdecode(name)]),
-    "exec": _running,
-    "subprocess.Popen": lambda _, given, *__: _starting(given),
-    "os.system": _starting,
-    "socket.connect": lambda _, address: network_block.connecting(address),
-    "socket.getaddrinfo": lambda host, *_: network_block.looking_up(host),
-    "socket.gethostbyname": lambda host: network_block.looking_up(host),
-}
+def on_list(given: Any) -> None:
+    _reading(given, is_listing=True)
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _LISTENERS and access_log.cell and not getattr(access_log.inside, "is_busy", False):
-        # Arguments that we cannot read are ones that the call itself is about to refuse.
-        with access_log.unheard(), contextlib.suppress(TypeError, ValueError, FileNotFoundError):
-            _LISTENERS[event](*arguments)
+def on_database(path: str) -> None:
+    _looking_at([path])
+
+
+on_connect = network_block.connecting
+on_getaddrinfo = on_gethostbyname = network_block.looking_up
 
 
 def _notice_calls_of(name: str) -> None:
@@ -217,8 +187,8 @@ def _notice_calls_of(name: str) -> None:
 
     @functools.wraps(original)
     def noticed(*arguments: Any, **options: Any) -> Any:
-        if access_log.cell and arguments and not getattr(access_log.inside, "is_busy", False):
-            with access_log.unheard(), contextlib.suppress(TypeError):
+        if arguments and hook.is_listening():
+            with hook.paused(), contextlib.suppress(TypeError):
                 if _is_asked_by_a_cell():
                     _looking_at([os.fsdecode(arguments[0])])
         return original(*arguments, **options)

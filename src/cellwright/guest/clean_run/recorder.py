@@ -45,14 +45,15 @@ def begin(options_json: str) -> str | None:
 
 def next_cell(next_json: str) -> None:
     """The cell that is about to run, with what notebook/heuristics.py finds in its source."""
-    with access_log.unheard():
+    with audit_hooks.hook.paused():
+        audit_hooks.hook.listeners = [audit_hooks]
         _close_cell()
         access_log.cell, commands, modules, draws = json.loads(next_json)
         _starts.append((access_log.cell, time.time_ns()))
         import_origins.expect(modules)
         unseeded_random.next_cell(draws)
         for command in commands:
-            audit_hooks.command(command)
+            audit_hooks.on_command(command)
 
 
 def _close_cell() -> None:
@@ -132,7 +133,7 @@ def _recorded_outside(path: str, access: int, was: file_signatures.Signature | N
 
 
 def finish() -> dict[str, Any]:
-    access_log.inside.is_busy = True
+    audit_hooks.hook.thread.is_paused = True
     _close_cell()
     network_block.finish()
     for path, of_cell in access_log.suspects.items():

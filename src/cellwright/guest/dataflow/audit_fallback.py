@@ -6,13 +6,13 @@ unless it uses only what is known to open its files through Python.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Collection
 from typing import Any
 
 from cellwright.guest import file_rules, file_signatures
+from cellwright.guest.audit import AccessRefused
 from cellwright.guest.dataflow import file_hashes
 from cellwright.guest.watcher import access_record, path_resolver
 
@@ -34,10 +34,6 @@ def is_fully_audited(libraries: Collection[str], calls: str) -> bool:
     return not calls or (
         _FULLY_AUDITED.issuperset(libraries) and not _UNAUDITED_CALLS.search(calls)
     )
-
-
-class Refused(PermissionError):
-    pass
 
 
 class AuditFallback:
@@ -103,9 +99,9 @@ class AuditFallback:
             why = "protected"
         if why:
             self.refusals.append({"refused": why, "file": path})
-            raise Refused(13, "Permission denied", path)
+            raise AccessRefused(path)
 
-    def opening(self, given: Any, _mode: Any, flags: int) -> None:
+    def opening(self, given: Any, flags: int) -> None:
         if (path := self._path(given)) and not os.path.isdir(path):
             is_writing = bool(flags & (os.O_WRONLY | os.O_RDWR))
             keeps_content = not (is_writing and flags & (os.O_TRUNC | os.O_EXCL))
@@ -119,17 +115,16 @@ class AuditFallback:
         if path := self._path(given):
             self._record.used(path, file_signatures.LISTED)
 
-    def replacing(self, given: Any, folder: Any = None) -> None:
+    def on_remove(self, given: Any, folder: Any = None) -> None:
         if path := self._path(given, folder):
             self._require_allowed(path, is_change=True)
             self._record.changing(path, keeps_content=False)
 
-    def making(self, given: Any, _mode: Any, folder: Any = None) -> None:
-        with contextlib.suppress(TypeError):
-            if not os.path.lexists(given):
-                self.replacing(given, folder)
+    def on_make(self, given: Any, folder: Any) -> None:
+        if not os.path.lexists(given):
+            self.on_remove(given, folder)
 
-    def renaming(self, old: Any, new: Any, *_: Any) -> None:
-        self.opening(old, None, os.O_RDWR)
-        self.replacing(old)
-        self.replacing(new)
+    def on_rename(self, old: Any, new: Any) -> None:
+        self.opening(old, os.O_RDWR)
+        self.on_remove(old)
+        self.on_remove(new)

@@ -1,6 +1,6 @@
-"""The files that a cell reads and writes, and its other dealings with the world.
+"""The files that a cell reads and writes, and what else could make a second run differ.
 
-The files are those of the watcher's record or, where there is no watcher, of unwatched.py.
+The files are those of the watcher's record or, where there is no watcher, of audit_fallback.py.
 """
 
 from __future__ import annotations
@@ -12,25 +12,21 @@ import re
 import stat
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from cellwright.guest import file_signatures
+from cellwright.guest import audit, file_signatures
 from cellwright.guest.dataflow import audit_fallback, file_hashes
+from cellwright.guest.dataflow.file_hashes import Hashes
 from cellwright.guest.watcher import watcher_client
 
 # Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
 _NAMED_FILES = 2000
 _PASS_THROUGH = re.compile(r"_cellwright\..*|os|glob|pathlib.*|shutil|importlib(\._bootstrap.*)?")
-_OURS = re.compile(r"_cellwright\..*")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
-Hashes = dict[str, "str | None"]
-_current: FileAccess | None = None
-_is_listening = False
-_inside = threading.local()
+_hook = audit.AuditHook(TypeError, ValueError, OSError, AttributeError)
 
 
 class CannotKeepVersion(Exception):
@@ -44,16 +40,9 @@ def _is_importing() -> bool:
     return bool(frame)
 
 
-def _asking_module(but: re.Pattern[str]) -> dict[str, Any]:
-    frame: Any = sys._getframe(1)
-    while frame and but.fullmatch(str(frame.f_globals.get("__name__"))):
-        frame = frame.f_back
-    return frame.f_globals if frame else {}
-
-
-def is_search_for_modules() -> bool:
+def _is_search_for_modules() -> bool:
     """Whether the listing that is being audited is Python's own, for an import or a package."""
-    asker = str(_asking_module(_OURS).get("__name__"))
+    asker = str(audit.caller(audit.OUR_MODULES)[0].get("__name__"))
     return asker.startswith(("importlib", "_frozen_importlib", "pkg_resources"))
 
 
@@ -104,20 +93,16 @@ class FileAccess:
 
     def listen(self, libraries: Collection[str], calls: str) -> None:
         """Those that the cell uses, and makes."""
-        global _current, _is_listening
-        if not _is_listening:
-            _is_listening = True
-            sys.addaudithook(_audit)
+        _hook.install()
         if self.fallback and not audit_fallback.is_fully_audited(libraries, calls):
             self.fallback.compare_the_folder()
         elif not self.fallback and (unkept := watcher_client.ask("begin")):
             raise CannotKeepVersion(unkept[0])
-        _current = self
+        _hook.listeners = [self, self.fallback]
 
     def stop(self, left_open: Collection[str]) -> None:
-        global _current
-        _current = None
-        self._running(None)
+        _hook.listeners = []
+        self.on_statement(None)
         self._record = self.fallback.take(left_open) if self.fallback else watcher_client.ask("end")
         if self._record["network"]:
             self.uncacheable_reason = self.uncacheable_reason or "the network"
@@ -219,28 +204,36 @@ class FileAccess:
         for resource in self.written:
             self.read_on_import.pop(resource, None)
 
-    def _opening(self, given: Any, mode: Any, flags: int) -> None:
+    def on_open(self, given: Any, flags: int) -> None:
         if not isinstance(given, int) and "-packages/" not in (path := os.fsdecode(given)):
             if _is_importing():
                 self._imported_files.add(os.path.abspath(path))
             if self.fallback:
-                self.fallback.opening(given, mode, flags)
+                self.fallback.opening(given, flags)
 
-    def _listing(self, given: Any) -> None:
+    def on_list(self, given: Any) -> None:
         if isinstance(given, int) or "-packages" in (path := os.fsdecode(given or ".")):
             return
-        if not is_search_for_modules():
+        if not _is_search_for_modules():
             if self.fallback:
                 self.fallback.listing(given)
         elif not self.fallback and file_hashes.place_of(os.path.abspath(path)):
             watcher_client.ask("search")
 
-    def _importing(self, name: str, *_: Any) -> None:
-        asker = _asking_module(_PASS_THROUGH)
+    def on_import(self, name: str) -> None:
+        asker = audit.caller(_PASS_THROUGH)[0]
         if "." not in name and (
             asker.get("__name__") == "__main__" or file_hashes.source_of(asker)
         ):
             self._modules.add(name)
+
+    def on_connect(self, *_: Any) -> None:
+        self._reaching("the network")
+
+    def on_command(self, *_: Any) -> None:
+        self._reaching("a subprocess")
+
+    on_getaddrinfo, on_send, on_fork = on_connect, on_connect, on_command
 
     def _reaching(self, what: str) -> None:
         if not _is_importing():
@@ -249,10 +242,8 @@ class FileAccess:
             if self.fallback and self.has_run_programs:
                 self.fallback.compare_the_folder()
 
-    def _running(self, code: Any) -> None:
-        """IPython runs each statement by itself. A hit would spend the time of imports too."""
-        if code is not None and sys._getframe(2).f_code.co_name != "run_code":
-            return
+    def on_statement(self, code: Any) -> None:
+        """None ends the last one. Imports are timed, as a cache hit would spend that time too."""
         now, was_import = time.monotonic(), self._importing_since is not None
         self.statements += code is not None
         if self._importing_since is not None:
@@ -296,37 +287,3 @@ def _things_read(
         yield f"file:{place}"
     elif not access & file_signatures.REPLACED:
         yield f"file:{place}" if f"file:{place}" in written_by_cells else f"entry:{place}"
-
-
-_LISTENERS: dict[str, Any] = {
-    "open": FileAccess._opening,
-    "exec": FileAccess._running,
-    "import": FileAccess._importing,
-    **dict.fromkeys(("os.listdir", "os.scandir"), FileAccess._listing),
-    **dict.fromkeys(
-        ("socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"),
-        lambda self, *_: self._reaching("the network"),
-    ),
-    **dict.fromkeys(
-        ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"),
-        lambda self, *_: self._reaching("a subprocess"),
-    ),
-    "os.mkdir": lambda self, *given: self.fallback and self.fallback.making(*given),
-    "os.rename": lambda self, *given: self.fallback and self.fallback.renaming(*given),
-    "os.remove": lambda self, *given: self.fallback and self.fallback.replacing(*given),
-    "shutil.rmtree": lambda self, *given: self.fallback and self.fallback.replacing(*given),
-}
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _LISTENERS and (access := _current) and not getattr(_inside, "is_busy", False):
-        _inside.is_busy = True
-        try:
-            _LISTENERS[event](access, *arguments)
-        except audit_fallback.Refused as refused:
-            raise PermissionError(refused.errno, refused.strerror, refused.filename) from None
-        # Arguments that we cannot read are ones that the call itself is about to refuse.
-        except (TypeError, ValueError, OSError, AttributeError):
-            pass
-        finally:
-            _inside.is_busy = False

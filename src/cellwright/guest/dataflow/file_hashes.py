@@ -23,6 +23,7 @@ from typing import Any
 from cellwright.guest import file_signatures
 from cellwright.guest.watcher import watcher_client
 
+Hashes = dict[str, "str | None"]
 FOLDER = "folder"
 _SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
 _OF_NO_CONCERN = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_|/\.cellwright-|-shm$")

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from cellwright.guest.analysis import names
 from cellwright.guest.dataflow import file_hashes, function_effects
-
-Hashes = dict[str, "str | None"]
+from cellwright.guest.dataflow.file_hashes import Hashes
 
 
 class UserModule(NamedTuple):
