@@ -1,7 +1,7 @@
 """The watcher's process.
 
-python watcher.py OPTIONS_FILE COMMAND...   runs the command, whose supervisor sends the listener
-python - SOCKET OPTIONS                     for a kernel that puts the filter on itself
+python watcher_main.py OPTIONS_FILE COMMAND...  runs the command, whose supervisor sets the filter
+python - SOCKET OPTIONS                         for a kernel that puts the filter on itself
 
 The options are JSON. Imports are late, so that the command starts before them.
 """
@@ -85,7 +85,7 @@ def main() -> None:
     os.chdir("/")
     import json
 
-    from cellwright.guest.watcher import handlers, syscalls
+    from cellwright.guest.watcher import dispatch
 
     channel = _socket.socket(fileno=number)
     if is_inside_kernel:
@@ -99,11 +99,7 @@ def main() -> None:
             options = json.load(file)
     if received := _receive(channel):
         descriptor, process = received
-        _watch(
-            handlers.Watcher(syscalls.SeccompListener(descriptor), options, process),
-            descriptor,
-            child,
-        )
+        _watch(dispatch.Watcher(descriptor, options, process), descriptor, child)
     elif child:
         os.waitpid(child, 0)
     os._exit(0)
