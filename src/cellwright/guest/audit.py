@@ -3,8 +3,6 @@
 Dataflow and the clean run's access log each have a hook of their own, and judge for themselves.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

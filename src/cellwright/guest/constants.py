@@ -15,3 +15,5 @@ WATCHER_DIED = 1000
 FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
 # The resource for the working folder. Its hash is the path, from the workspace's folder if inside.
 WORKING_FOLDER = "setting:*:%cd:"
+# The Jupyter messages that add to a cell's outputs.
+OUTPUT_TYPES = ("stream", "display_data", "update_display_data", "execute_result", "error")

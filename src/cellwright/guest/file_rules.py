@@ -4,8 +4,6 @@ Both are known by name and place. A pattern matches at any depth unless it start
 folder's pattern covers what is in it, and case is ignored, as some disks ignore it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -81,7 +79,7 @@ def _compiled(patterns: tuple[str, ...], covers_folders: bool = True) -> re.Patt
 
 
 class FileRules:
-    """Paths are relative to the folder that the rules are for, and have no links in them."""
+    """The rules for one folder. Paths are relative to it, and have no links in them."""
 
     def __init__(
         self, hide: Iterable[str] = (), show: Iterable[str] = (), protect: Iterable[str] = ()

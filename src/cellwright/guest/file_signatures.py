@@ -1,6 +1,4 @@
-"""What the daemon, the watcher and the kernel's tracking have to do alike."""
-
-from __future__ import annotations
+"""Signatures, hashes and kinds of access, which the daemon, the watcher and the kernel share."""
 
 import hashlib
 import os
@@ -58,14 +56,10 @@ def hash_of_listing(folder: str, is_top: bool) -> str:
 def missed_and_listed(top: str, used: dict[str, list[Any]]) -> dict[str, list[str]]:
     """From a record: the paths, from `top`, that were looked for in vain, and those listed."""
     inside = (path for path in used if (path + "/").startswith(top + "/"))
-    access = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
-    missed = [p for p, (access, was) in access.items() if was is None and access & (LOOKED | READ)]
+    seen = {path[len(top) + 1 :] or ".": used[path][:2] for path in inside}
+    missed = [p for p, (access, was) in seen.items() if was is None and access & (LOOKED | READ)]
     # Such as `../data`, which a sandbox hides.
     above = (p for p in used if top.startswith(os.path.dirname(p).rstrip("/") + "/"))
     missed += [os.path.relpath(p, top) for p in above if used[p][1] is None and p != top]
-    return {
-        "missed": missed[:_MOST_SOUGHT],
-        "listed": [path for path, (access, was) in access.items() if was and access & LISTED][
-            :_MOST_SOUGHT
-        ],
-    }
+    listed = [path for path, (access, was) in seen.items() if was and access & LISTED]
+    return {"missed": missed[:_MOST_SOUGHT], "listed": listed[:_MOST_SOUGHT]}

@@ -36,7 +36,7 @@ _COPY_ATTEMPTS = 3
 
 
 class TooLarge(Exception):
-    """`is_alone` if this one file passes the limit, and not only all of the run's together."""
+    """A version passes the limit: `is_alone`, or else together with the run's others."""
 
     def __init__(self, path: str, is_alone: bool) -> None:
         self.path, self.is_alone = path, is_alone
@@ -76,14 +76,14 @@ def database_files(path: str) -> list[str]:
 
 
 def is_database(whole: str) -> bool:
-    with contextlib.suppress(OSError), _opened(whole) as file:
+    with contextlib.suppress(OSError), opened(whole) as file:
         start = os.read(file, 16)
         return start == b"SQLite format 3\0" or start[8:12] == b"DUCK"
     return False
 
 
 @contextlib.contextmanager
-def _opened(whole: str) -> Iterator[int]:
+def opened(whole: str) -> Iterator[int]:
     descriptor = os.open(whole, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         yield descriptor
@@ -105,7 +105,7 @@ def copy_bytes(source: int, target: int, size: int) -> None:
 def copy_file(whole: str, copy: str, size: int) -> None:
     """`copy` appears whole, or not at all."""
     try:
-        with _opened(whole) as source, open(f"{copy}.part", "wb", buffering=0) as target:
+        with opened(whole) as source, open(f"{copy}.part", "wb", buffering=0) as target:
             os.fchmod(target.fileno(), 0o600)
             copy_bytes(source, target.fileno(), size)
             os.fsync(target.fileno())
@@ -118,7 +118,7 @@ def copy_file(whole: str, copy: str, size: int) -> None:
 def has_writer(whole: str) -> bool | None:
     """Whether any process has it open for writing. Only Linux tells, by refusing a read lease."""
     if sys.platform == "linux":
-        with contextlib.suppress(OSError), _opened(whole) as file:
+        with contextlib.suppress(OSError), opened(whole) as file:
             # The usual signal for a broken lease would end us.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             try:
@@ -146,6 +146,8 @@ def read_entries(folder: str) -> list[dict[str, Any]]:
 
 
 class ChangeJournal:
+    """One run's journal. It keeps at most `limit` bytes."""
+
     def __init__(
         self, top: str, folder: str, limit: float, copies: DatabaseCopies | None = None
     ) -> None:
@@ -185,10 +187,8 @@ class ChangeJournal:
         if path not in self._before and is_database(os.path.join(self._top, database_of(path))):
             # A database and its journal are worth something only as they were at one moment.
             for part in database_files(path):
-                is_written = change == "overwrite" or part != path
-                self._keep(
-                    part, "overwrite" if is_written and change != "add" else change, may_lose
-                )
+                is_written = change != "add" and part != path
+                self._keep(part, "overwrite" if is_written else change, may_lose)
         self._keep(path, change, may_lose)
         before = self._before[path]
         if before and before.get("links", 1) > 1 and change != "remove":

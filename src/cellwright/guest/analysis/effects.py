@@ -28,21 +28,7 @@ _LOOKING = re.compile(
     r"|get\w*|is_?\w+|plot|hist|scatter|bar|barh|show|title|[xy]label|legend|tight_layout|figure"
 )
 # Looking, to all but the figure that is drawn on.
-_DRAWING = frozenset(
-    (
-        "plot",
-        "hist",
-        "scatter",
-        "bar",
-        "barh",
-        "legend",
-        "tight_layout",
-        "title",
-        "xlabel",
-        "ylabel",
-        "figure",
-    )
-)
+_DRAWING = re.compile(r"plot|hist|scatter|barh?|legend|tight_layout|title|[xy]label|figure")
 _SAVING = re.compile(r"(?!to_sql)(to|write)_\w+|save\w*|dump\w*")
 _HANDING_OUT = re.compile(
     r"get|setdefault|values|items|reshape|view|ravel|to_numpy|parameters|asarray|sorted|reversed"
@@ -107,6 +93,8 @@ def uncacheable_reason_in(calls: str) -> str | None:
 
 
 class Effects:
+    """What some statements seem to change, import, set and call."""
+
     def __init__(self, body: Iterable[ast.AST]) -> None:
         """It does not look into the functions that `body` defines at its top."""
         # Changed in place, by the look of it.
@@ -184,7 +172,7 @@ class Effects:
         if _FIRST_ARGUMENT_MUTATORS.fullmatch(last) and not name.startswith("__"):
             self.edits |= roots(first)
         self.edits |= roots(options.get("out"))
-        if last in _DRAWING:
+        if _DRAWING.fullmatch(last):
             self.drawn |= receivers | roots(options.get("ax"))
         if is_in_place or not _LOOKING.fullmatch(last):
             self.only_looks = False

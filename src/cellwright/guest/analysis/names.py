@@ -87,6 +87,8 @@ def _always_loops(iterable: ast.expr) -> bool:
 
 
 class Names(ast.NodeVisitor):
+    """The globals that some statements read and bind, following their control flow."""
+
     def __init__(
         self,
         body: Sequence[ast.stmt],

@@ -165,9 +165,7 @@ def _seeded_by_calling(
         own = "manual_seed" if resource == "random:torch" else "seed"
         if called is not None and called is getattr(sys.modules.get(module), own, None):
             return [resource]
-    loaded, home = [t for t, module in _MODULES.items() if module in sys.modules], _home_of(called)
+    loaded, home = [r for r, module in _MODULES.items() if module in sys.modules], _home_of(called)
     if home in own_modules:
-        return [
-            resource for resource in loaded if re.search(_SEEDING[resource], all_calls, re.M)
-        ] or loaded
+        return [one for one in loaded if re.search(_SEEDING[one], all_calls, re.M)] or loaded
     return loaded if "everything" in name or home.startswith(("transformers", "accelerate")) else []

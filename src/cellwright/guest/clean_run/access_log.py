@@ -1,7 +1,7 @@
-"""Notes what the cells of a clean run read and write.
+"""A clean run's access log: notes of what each cell used, and which folder a path belongs to.
 
-The notes come from the watcher's record, and witness_hooks.py adds to them. With no watcher, that
-and overhearing.py are all there is.
+recorder.py takes the notes from the watcher's record, and audit_hooks.py adds to them. With no
+watcher, that and inotify.py are all there is.
 
 | Kind of note | Subject |
 |---|---|
@@ -24,8 +24,8 @@ import sys
 import tempfile
 from typing import Any
 
-from cellwright.guest import file_signatures
 from cellwright.guest.clean_run import folder_use
+from cellwright.guest.file_signatures import CHANGED, LISTED, LOOKED, READ
 from cellwright.guest.kernel import workspace_folder
 from cellwright.guest.watcher import watcher_client
 
@@ -35,17 +35,13 @@ _SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/var", "/
 _SHARED_TEMPORARY = ("/tmp", "/var/tmp")
 
 CODE = re.compile(r"\.(pyc?|so(\.\d+)*)$")
-_ACCESS_OF_NOTE = {
-    "read": file_signatures.READ,
-    "listed": file_signatures.LISTED,
-    "wrote": file_signatures.CHANGED,
-    "missed": file_signatures.LOOKED,
-}
+_ACCESS_OF_NOTE = {"read": READ, "listed": LISTED, "wrote": CHANGED, "missed": LOOKED}
 
 notes: dict[str, dict[tuple[str, str], None]] = {}
 # Absolute paths that cells looked at. They were inputs if the run has not written them by its end.
 suspects: dict[str, str] = {}
 
+# `top` is the run's folder, inside `room`. `working` is the workspace's own folder.
 cell = top = room = working = project = _home = ""
 installed: tuple[str, ...] = ()
 # Of no concern: the machine's own files, and Python's.
@@ -78,11 +74,8 @@ def is_from_this_run(path: str) -> bool:
 def begin(options: dict[str, Any]) -> None:
     global top, room, working, installed, project, _home, ignored
     global began_ns, is_watched, uses_inotify, use
-    top, project, _home = (
-        os.path.realpath(workspace_folder.top),
-        options["project"],
-        options["home"],
-    )
+    top, project = os.path.realpath(workspace_folder.top), options["project"]
+    _home = options["home"]
     room, working = os.path.dirname(top), os.path.realpath(options["working"])
     is_watched = watcher_client.is_watched()
     uses_inotify = not (is_watched or options["is_isolated"])

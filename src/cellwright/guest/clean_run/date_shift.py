@@ -4,8 +4,6 @@ Only calls in the cells' own code are changed. The machine's clock, and so every
 and file's time, stays as it is.
 """
 
-from __future__ import annotations
-
 import ast
 import datetime
 import sys

@@ -15,15 +15,15 @@ from cellwright.guest.kernel import installed_packages, workspace_folder
 
 
 def arrange(entries_json: str) -> None:
-    """Each entry is as in gate/surroundings.py. A file that is no input is a hole of its size."""
+    """Entries are as in core/publishing/project_context.py. All but inputs are sparse files."""
     top = workspace_folder.top
     entries = sorted(json.loads(entries_json).items())
     for place, (is_folder, size, _, _) in entries:
         path = os.path.join(top, place)
         with contextlib.suppress(OSError):
             os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
-            with open(path, "xb") as hole:
-                hole.truncate(size)
+            with open(path, "xb") as sparse:
+                sparse.truncate(size)
     for place, (is_folder, _, mode, modified) in entries:
         with contextlib.suppress(OSError, OverflowError):
             if modified and not is_folder:
@@ -84,9 +84,7 @@ def _mapped(project: str, top: str) -> Iterator[tuple[str, str]]:
 
 def _editable_in(project: str) -> Iterator[tuple[str, str]]:
     for site in filter(os.path.isdir, (path for path in sys.path if path.endswith("-packages"))):
-        for record in filter(
-            None, map(installed_packages.RECORD_FOLDER.fullmatch, os.listdir(site))
-        ):
+        for record in installed_packages.records_in(site):
             source, is_editable = source_folder(f"{site}/{record[0]}")
             if is_editable and (source + "/").startswith(project + "/"):
                 yield record[1], record[2]

@@ -1,6 +1,6 @@
 """What a clean run has taken from its folder: the files that it read, and the names that it saw.
 
-With a watcher, that is in the record. With none, it is what Python's hooks heard, and the files'
+With a watcher, that is in the record. With none, it is what audit events told, and the files'
 times of access, which C libraries and programs move too.
 """
 
@@ -12,7 +12,14 @@ import stat
 from collections.abc import Iterator
 from typing import Any
 
-from cellwright.guest import file_signatures
+from cellwright.guest.file_signatures import (
+    CHANGED,
+    LISTED,
+    READ,
+    REPLACED,
+    Signature,
+    signature_of,
+)
 
 _LONG_AGO_NS = 1_000_000_000
 
@@ -29,35 +36,33 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 class FolderUse:
-    """Paths are relative to the folder."""
+    """How each path in the folder was used. Paths are relative to the folder."""
 
     def __init__(self, top: str, is_watched: bool) -> None:
         self._top, self._is_watched = top, is_watched
         # What each was before the run. None if it was absent.
-        self._was: dict[str, file_signatures.Signature | None] = {}
+        self._was: dict[str, Signature | None] = {}
         self._access: dict[str, int] = {}
         for place, status in [] if is_watched else list(walk(top)):
-            self._was[place] = file_signatures.signature_of(status)
+            self._was[place] = signature_of(status)
             # Most file systems note a read only if the last one was before the last write.
             with contextlib.suppress(OSError):
                 os.utime(f"{top}/{place}", ns=(_LONG_AGO_NS, status.st_mtime_ns))
 
-    def add(self, place: str, access: int, was: file_signatures.Signature | None = None) -> None:
+    def add(self, place: str, access: int, was: Signature | None = None) -> None:
         self._was.setdefault(place, was)
         earlier = self._access.get(place, 0)
         # What the run has made itself is nothing that it was given.
-        self._access[place] = earlier if earlier & file_signatures.REPLACED else earlier | access
+        self._access[place] = earlier if earlier & REPLACED else earlier | access
 
     def _add_by_times(self) -> None:
         now = dict(walk(self._top))
         for place in now.keys() | self._was.keys():
             was, status = self._was.get(place), now.get(place)
             if was and status and status.st_atime_ns > 2 * _LONG_AGO_NS:
-                self.add(
-                    place, file_signatures.LISTED if stat.S_ISDIR(was[3]) else file_signatures.READ
-                )
+                self.add(place, LISTED if stat.S_ISDIR(was[3]) else READ)
             if not (was and status) or was[:2] != (status.st_size, status.st_mtime_ns):
-                self.add(place, file_signatures.CHANGED)
+                self.add(place, CHANGED)
 
     def finish(self) -> dict[str, Any]:
         """For each that was there before the run: whether it was read, and its entry."""
@@ -72,15 +77,13 @@ class FolderUse:
         for place, access in self._access.items():
             if (was := self._was[place]) and not stat.S_ISDIR(was[3]):
                 entry = [False, was[0], stat.S_IMODE(was[3]), was[1]]
-                given[place] = [bool(access & file_signatures.READ), entry]
+                given[place] = [bool(access & READ), entry]
         for place, access in self._access.items():
             name(place, is_folder=True)
             with contextlib.suppress(OSError):
-                for one in (
-                    os.scandir(f"{self._top}/{place}") if access & file_signatures.LISTED else ()
-                ):
+                for one in os.scandir(f"{self._top}/{place}") if access & LISTED else ():
                     inner = os.path.normpath(f"{place}/{one.name}")
-                    # A program such as `ls -l` may have looked at it unheard.
+                    # A program such as `ls -l` may have looked at it unnoticed.
                     if (was := self._was.get(inner)) and not stat.S_ISDIR(was[3]):
                         given.setdefault(inner, [False, [False, was[0], was[3] & 0o777, was[1]]])
                     name(inner, one.is_dir())

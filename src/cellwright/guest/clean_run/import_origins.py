@@ -1,14 +1,14 @@
 """Finds out where each module that a clean run imports comes from."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys
 import types
 from typing import Any
 
-from cellwright.guest.clean_run import access_log, folder_setup
+from cellwright.guest.clean_run import access_log as log
+from cellwright.guest.clean_run import folder_setup
+from cellwright.guest.clean_run.access_log import lies_in, note
 from cellwright.guest.kernel import installed_packages
 
 _sites: list[str] = []
@@ -26,17 +26,17 @@ class _LastFinder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
         for folder in map(os.path.abspath, sys.path) if path is None else ():
-            if access_log.lies_in(folder, access_log.top):
-                relative = os.path.relpath(f"{folder}/{name}", access_log.top)
-                access_log.note("missed", f"{relative}.py")
-                access_log.note("missed", f"{relative}/__init__.py")
+            if lies_in(folder, log.top):
+                relative = os.path.relpath(f"{folder}/{name}", log.top)
+                note("missed", f"{relative}.py")
+                note("missed", f"{relative}/__init__.py")
 
 
 def begin(layer: str) -> None:
     _sites.extend(path for path in sys.path if path.endswith("-packages") or path == layer)
     _seen.update(sys.modules)
     for name in _seen.difference(_KERNELS_OWN):
-        if "." not in name and access_log.lies_in(_file_of(name), *_sites):
+        if "." not in name and lies_in(_file_of(name), *_sites):
             _preloaded.add(name)
     sys.meta_path.append(_LastFinder)
 
@@ -73,14 +73,12 @@ def collect() -> None:
         path = os.path.abspath(file)
         if "/.local-imports/" in path:
             path = os.path.realpath(path)
-        if site := next((site for site in _sites if access_log.lies_in(path, site)), None):
-            _files.setdefault(site, {}).setdefault(path[len(site) + 1 :], access_log.cell)
-        elif access_log.lies_in(path, access_log.top):
-            access_log.note("read", os.path.relpath(path, access_log.top))
-        elif not (
-            access_log.lies_in(path, *access_log.installed) or access_log.is_from_this_run(path)
-        ):
-            access_log.note("unlocked", f"{name.partition('.')[0]} from {_place_of(name, path)}")
+        if site := next((site for site in _sites if lies_in(path, site)), None):
+            _files.setdefault(site, {}).setdefault(path[len(site) + 1 :], log.cell)
+        elif lies_in(path, log.top):
+            note("read", os.path.relpath(path, log.top))
+        elif not (lies_in(path, *log.installed) or log.is_from_this_run(path)):
+            note("unlocked", f"{name.partition('.')[0]} from {_place_of(name, path)}")
 
 
 def _place_of(name: str, path: str) -> str:
@@ -93,19 +91,17 @@ def distributions() -> dict[str, str]:
     found = {}
     for site, files in _files.items():
         owned: set[str] = set()
-        for record in filter(
-            None, map(installed_packages.RECORD_FOLDER.fullmatch, os.listdir(site))
-        ):
+        for record in installed_packages.records_in(site):
             if own := _owned_by(os.path.join(site, record[0]), record[1], files):
                 found[f"{installed_packages.normalised(record[1])}=={record[2]}"] = files[own[0]]
                 owned.update(map(_top_name, own))
                 source, is_editable = folder_setup.source_folder(os.path.join(site, record[0]))
-                if not is_editable and access_log.lies_in(source, access_log.project):
-                    access_log.note("copied", f"{record[1]} from {source}", files[own[0]])
+                if not is_editable and lies_in(source, log.project):
+                    note("copied", f"{record[1]} from {source}", files[own[0]])
         for file, cell in files.items():
             if _top_name(file) not in owned:
                 owned.add(_top_name(file))
-                access_log.note("unlocked", f"{_top_name(file)} from {site}", cell)
+                note("unlocked", f"{_top_name(file)} from {site}", cell)
     return found
 
 

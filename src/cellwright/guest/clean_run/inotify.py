@@ -1,10 +1,8 @@
-"""The cautious way for a clean run with no watcher, about what Python's hooks cannot hear.
+"""For a clean run with no watcher: signs of the file use that raises no audit event.
 
 inotify tells of opens in the workspace's own folder by C libraries and other processes. For other
 places there are only the paths that a command or a cell spells out.
 """
-
-from __future__ import annotations
 
 import contextlib
 import ctypes

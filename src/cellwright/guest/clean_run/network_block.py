@@ -1,7 +1,5 @@
 """Notes and stops a clean run's attempts to reach the network. Its own servers are no network."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 import os

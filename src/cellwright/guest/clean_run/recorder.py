@@ -10,15 +10,25 @@ import sys
 import time
 from typing import Any
 
-from cellwright.guest import file_signatures
+from cellwright.guest.clean_run import access_log as log
 from cellwright.guest.clean_run import (
-    access_log,
     audit_hooks,
     folder_use,
     import_origins,
     inotify,
     network_block,
     unseeded_random,
+)
+from cellwright.guest.clean_run.access_log import lies_in, note
+from cellwright.guest.file_signatures import (
+    CHANGED,
+    LISTED,
+    LOOKED,
+    READ,
+    REPLACED,
+    Signature,
+    is_by_product,
+    signature_of,
 )
 from cellwright.guest.watcher import watcher_client
 
@@ -31,14 +41,14 @@ _has_gaps = False
 
 def begin(options_json: str) -> str | None:
     """Gives the name of the machine's image, if it has one."""
-    access_log.begin(options := json.loads(options_json))
+    log.begin(options := json.loads(options_json))
     import_origins.begin(options["layer"])
     network_block.begin()
     unseeded_random.begin()
-    if access_log.uses_inotify:
-        inotify.begin(access_log.working, access_log.room)
+    if log.uses_inotify:
+        inotify.begin(log.working, log.room)
     audit_hooks.begin()
-    if access_log.is_watched:
+    if log.is_watched:
         watcher_client.ask("begin")
     return next(filter(None, map(os.environ.get, _IMAGE_VARIABLES)), None)
 
@@ -46,10 +56,10 @@ def begin(options_json: str) -> str | None:
 def next_cell(next_json: str) -> None:
     """The cell that is about to run, with what notebook/heuristics.py finds in its source."""
     with audit_hooks.hook.paused():
-        audit_hooks.hook.listeners = [audit_hooks]
         _close_cell()
-        access_log.cell, commands, modules, draws = json.loads(next_json)
-        _starts.append((access_log.cell, time.time_ns()))
+        log.cell, commands, modules, draws = json.loads(next_json)
+        audit_hooks.hook.listeners = [audit_hooks]
+        _starts.append((log.cell, time.time_ns()))
         import_origins.expect(modules)
         unseeded_random.next_cell(draws)
         for command in commands:
@@ -58,17 +68,17 @@ def next_cell(next_json: str) -> None:
 
 def _close_cell() -> None:
     global _last_error
-    if access_log.cell and access_log.is_watched:
-        _take_record()
-    if access_log.cell:
+    if log.cell:
+        if log.is_watched:
+            _take_record()
         import_origins.collect()
         if (error := getattr(sys, "last_value", None)) is not _last_error:
             _last_error = error
-            access_log.note("raised", type(error).__name__)
-        if "unseeded" not in access_log.notes and unseeded_random.has_drawn():
-            access_log.note("unseeded", "")
-    for path in inotify.opened() if access_log.cell and access_log.uses_inotify else ():
-        access_log.note("overheard", path)
+            note("raised", type(error).__name__)
+        if "unseeded" not in log.notes and unseeded_random.has_drawn():
+            note("unseeded", "")
+        for path in inotify.opened() if log.uses_inotify else ():
+            note("overheard", path)
 
 
 def _take_record() -> None:
@@ -77,82 +87,70 @@ def _take_record() -> None:
     record = watcher_client.ask("end")
     _has_gaps |= record["gaps"]
     for path, (access, was, _) in record["paths"].items():
-        if access_log.lies_in(path, access_log.top):
+        if lies_in(path, log.top):
             _recorded_inside(path, access, was and tuple(was))
-        elif not (access_log.lies_in(path, *access_log.ignored) or access_log.is_scratch(path)):
+        elif not (lies_in(path, *log.ignored) or log.is_scratch(path)):
             _recorded_outside(path, access, was)
 
 
-def _recorded_inside(path: str, access: int, was: file_signatures.Signature | None) -> None:
-    place = os.path.relpath(path, access_log.top)
-    if any(map(file_signatures.is_by_product, place.split("/"))):
+def _recorded_inside(path: str, access: int, was: Signature | None) -> None:
+    place = os.path.relpath(path, log.top)
+    if any(map(is_by_product, place.split("/"))):
         return
-    access_log.use.add(place, access, was)
-    if was is None and access & (file_signatures.READ | file_signatures.LOOKED):
-        access_log.note("missed", place)
-    elif access & (file_signatures.READ | file_signatures.LISTED):
-        access_log.note("read" if access & file_signatures.READ else "listed", place)
-    if access & file_signatures.CHANGED:
+    log.use.add(place, access, was)
+    if was is None and access & (READ | LOOKED):
+        note("missed", place)
+    elif access & (READ | LISTED):
+        note("read" if access & READ else "listed", place)
+    if access & CHANGED:
         # SQLite opens a file for writing even to read it.
         is_unchanged = False
         with contextlib.suppress(OSError):
-            now = file_signatures.signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
-            is_unchanged = bool(
-                was and now[:2] == was[:2] and not access & file_signatures.REPLACED
-            )
+            now = signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
+            is_unchanged = bool(was and now[:2] == was[:2] and not access & REPLACED)
         if not is_unchanged:
-            access_log.note("wrote", place)
+            note("wrote", place)
 
 
-def _recorded_outside(path: str, access: int, was: file_signatures.Signature | None) -> None:
+def _recorded_outside(path: str, access: int, was: Signature | None) -> None:
     # An empty signature is for a file on a mount that the watcher keeps out of.
     is_file = was is not None and (not was or stat.S_ISREG(was[3]))
-    is_original = access_log.is_original(path)
-    is_written = access & file_signatures.CHANGED and (is_original or os.path.isfile(path))
-    if is_written and (
-        is_original or access_log.lies_in(path, access_log.room) or not access_log.is_common(path)
-    ):
-        access_log.note("escaped", path)
-    if is_file and access & file_signatures.READ and not access_log.lies_in(path, access_log.room):
+    is_original = log.is_original(path)
+    is_written = access & CHANGED and (is_original or os.path.isfile(path))
+    if is_written and (is_original or lies_in(path, log.room) or not log.is_common(path)):
+        note("escaped", path)
+    if is_file and access & READ and not lies_in(path, log.room):
         # Imports have a check of their own, and programs are the machine's.
-        is_machines = (
-            access_log.is_system(path) or access_log.CODE.search(path) or _is_program(path)
-        )
+        is_machines = log.is_system(path) or log.CODE.search(path) or _is_program(path)
         is_on_path = os.path.dirname(path) in os.get_exec_path() and os.access(path, os.X_OK)
-        if not is_on_path and (
-            is_original or not (is_machines or access_log.is_from_this_run(path))
-        ):
-            access_log.note("outside", path)
-    elif (
-        is_original
-        and access_log.lies_in(path, access_log.working)
-        and not access_log.lies_in(access_log.top, os.path.dirname(path))
-    ):
+        if not is_on_path and (is_original or not (is_machines or log.is_from_this_run(path))):
+            note("outside", path)
+    elif is_original and lies_in(path, log.working) and not lies_in(log.top, os.path.dirname(path)):
         # Libraries look for their settings in each folder above the working one.
-        access_log.note("working", os.path.relpath(path, access_log.working))
+        note("working", os.path.relpath(path, log.working))
 
 
 def finish() -> dict[str, Any]:
     audit_hooks.hook.thread.is_paused = True
     _close_cell()
     network_block.finish()
-    for path, of_cell in access_log.suspects.items():
-        if access_log.is_data(path) and not access_log.is_from_this_run(path):
-            access_log.note("outside", path, of_cell)
-    given = access_log.use.finish()
+    for path, of_cell in log.suspects.items():
+        if log.is_data(path) and not log.is_from_this_run(path):
+            note("outside", path, of_cell)
+    given = log.use.finish()
     changed = {
         place: status.st_ctime_ns
-        for place, status in folder_use.walk(access_log.top)
-        if status.st_ctime_ns >= access_log.began_ns and not stat.S_ISDIR(status.st_mode)
+        for place, status in folder_use.walk(log.top)
+        if status.st_ctime_ns >= log.began_ns and not stat.S_ISDIR(status.st_mode)
     }
     imported = import_origins.distributions()
     return {
-        "notes": {kind: list(known) for kind, known in access_log.notes.items()},
+        "notes": {kind: list(known) for kind, known in log.notes.items()},
         "starts": _starts,
         "changed": changed,
         "imported": imported,
         "given": given,
-        "is_complete": access_log.is_watched and not _has_gaps,
+        "is_complete": log.is_watched and not _has_gaps,
     }
 
 

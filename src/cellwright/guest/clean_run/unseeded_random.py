@@ -1,7 +1,5 @@
 """Notices a draw from Python's or numpy's global generator while that has no seed."""
 
-from __future__ import annotations
-
 import functools
 import random
 import sys

@@ -1,4 +1,4 @@
-"""Knows the agent's cell among those that a Colab page sends, and keeps a record of it.
+"""Recognises the agent's cell among those that a Colab tab sends, and records its output.
 
 The page's request has none of the daemon's options, and its output goes to a page that may be shut.
 The person's own cells pass untouched.
@@ -21,13 +21,11 @@ from typing import Any
 
 from cellwright.guest.colab_tab import secrets
 from cellwright.guest.colab_tab.protocol import ASKING, HELPER, SCRATCH
-from cellwright.guest.constants import TRACKING_KEY
+from cellwright.guest.constants import OUTPUT_TYPES, TRACKING_KEY
 from cellwright.guest.kernel import last_outcome, pip_magic
 from cellwright.guest.shared_kernel import shell_patch
 
-_OUTPUTS = (
-    *("stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"),
-)
+_OUTPUTS = (*OUTPUT_TYPES, "clear_output")
 _TAIL_BYTES = 2_000_000
 # Of the kernel's idle time. A cell that was called off must not be taken for ours an hour later.
 _EXPECTED_SECONDS = 60

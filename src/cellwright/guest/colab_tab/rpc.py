@@ -1,4 +1,4 @@
-"""What a helper cell calls, in the kernel of a person's Colab tab.
+"""The RPC server in the kernel of a person's Colab tab, which helper cells call.
 
 A call arrives in the cell's source, and its answer leaves as the cell's output. Both are compressed
 JSON in base64, so that no editor or renderer can alter them.
@@ -63,9 +63,8 @@ def serve(request: str) -> None:
         function, arguments = call
         if function == "initialize" and name not in _workspaces:
             _workspaces[name] = _TabWorkspace(name)
-        if (workspace := _workspaces.get(name)) and (
-            function == "initialize" or workspace.has_worker
-        ):
+        workspace = _workspaces.get(name)
+        if workspace and (function == "initialize" or workspace.has_worker):
             try:
                 answer = {"result": getattr(workspace, function)(*arguments)}
             except Exception as error:
@@ -149,15 +148,11 @@ class _TabWorkspace:
             text = repr(eval(expression, {}))
         return json.loads(secrets.masked(json.dumps(text).encode()))
 
-    def installs(self, code: str) -> Any:
-        return cells.installs(code)
+    installs, report = staticmethod(cells.installs), staticmethod(cells.report)
 
     def expect(self, spec: dict[str, Any]) -> bool:
         cells.expect({**spec, "layer": self._layer})
         return True
-
-    def report(self, key: str) -> Any:
-        return cells.report(key)
 
     def leave(self) -> None:
         """The layer stays, as the person's variables may need it."""

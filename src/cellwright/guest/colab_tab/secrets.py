@@ -1,7 +1,5 @@
 """Masks Colab's secrets in the kernel itself, so that the daemon never has to know them."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json

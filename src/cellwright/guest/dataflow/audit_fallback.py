@@ -1,6 +1,6 @@
-"""The cautious way, for a kernel with no watcher: Python's own hooks, and the folder as a whole.
+"""Stands in for the watcher where there is none: audit events, and the folder as a whole.
 
-The hooks hear nothing of C libraries, programs or `stat`. So a cell depends on all of the folder
+Audit events tell nothing of C libraries, programs or `stat`. So a cell depends on all of the folder
 unless it uses only what is known to open its files through Python.
 """
 
@@ -11,9 +11,10 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from cellwright.guest import file_rules, file_signatures
+from cellwright.guest import file_rules
 from cellwright.guest.audit import AccessRefused
 from cellwright.guest.dataflow import file_hashes
+from cellwright.guest.file_signatures import CHANGED, LISTED, READ, REPLACED, Signature
 from cellwright.guest.watcher import access_record, path_resolver
 
 _FULLY_AUDITED = frozenset(
@@ -24,27 +25,25 @@ _FULLY_AUDITED = frozenset(
     string struct sys textwrap time tqdm types typing uuid warnings yaml""".split()  # noqa: SIM905
 )
 # Where those libraries hand a path to C, and where IPython runs what we cannot see.
-_UNAUDITED_CALLS = re.compile(
+_UNAUDITED = re.compile(
     r"parquet|feather|_orc|_hdf|HDF|_sql|_spss|_xml|_iceberg|^__shell__|^%(?!%?(time|matplotlib))",
     re.MULTILINE,
 )
 
 
 def is_fully_audited(libraries: Collection[str], calls: str) -> bool:
-    return not calls or (
-        _FULLY_AUDITED.issuperset(libraries) and not _UNAUDITED_CALLS.search(calls)
-    )
+    return not calls or (_FULLY_AUDITED.issuperset(libraries) and not _UNAUDITED.search(calls))
 
 
 class AuditFallback:
-    """Of one execution. `guard` has the rules for a project's files, if code works in one."""
+    """The record of one execution. `guard` has the rules, if code works in a project."""
 
     def __init__(self, guard: dict[str, Any] | None) -> None:
         top = file_hashes.top
         self._record = access_record.AccessRecord(top, path_resolver.PathResolver(top, "", False))
         self._guard = guard
         self._rules = file_rules.FileRules(**guard["patterns"]) if guard else None
-        self._before: dict[str, file_signatures.Signature] | None = None
+        self._before: dict[str, Signature] | None = None
         self.tree_hash: str | None = None
         self.refusals: list[dict[str, str]] = []
 
@@ -68,11 +67,9 @@ class AuditFallback:
             was, found = before.get(path), now.get(path)
             is_folder = was and found and os.path.isdir(path)
             if was != found and not is_folder:
-                access = file_signatures.READ if self._before is None else file_signatures.REPLACED
+                access = READ if self._before is None else REPLACED
                 entry = record["paths"].setdefault(path, [0, was, None])
-                entry[0] |= (
-                    0 if entry[0] & file_signatures.CHANGED else file_signatures.CHANGED | access
-                )
+                entry[0] |= 0 if entry[0] & CHANGED else CHANGED | access
         return record
 
     def _path(self, given: Any, folder: Any = None) -> str | None:
@@ -88,11 +85,8 @@ class AuditFallback:
         if not (self._rules and self._guard and path.startswith(file_hashes.top + "/")):
             return
         inner, why = path[len(file_hashes.top) + 1 :], None
-        if (
-            self._rules.is_secret(inner)
-            and os.path.isfile(path)
-            and path not in self._guard["read"]
-        ):
+        is_granted = path in self._guard["read"]
+        if self._rules.is_secret(inner) and os.path.isfile(path) and not is_granted:
             why = "secret"
         is_listed = (path + "/").startswith(tuple(f"{one}/" for one in self._guard["protected"]))
         if is_change and (is_listed or self._rules.is_protected(file_hashes.top, inner)):
@@ -106,14 +100,14 @@ class AuditFallback:
             is_writing = bool(flags & (os.O_WRONLY | os.O_RDWR))
             keeps_content = not (is_writing and flags & (os.O_TRUNC | os.O_EXCL))
             if keeps_content:
-                self._record.used(path, file_signatures.READ)
+                self._record.used(path, READ)
             self._require_allowed(path, is_writing)
             if is_writing:
                 self._record.changing(path, keeps_content)
 
     def listing(self, given: Any) -> None:
         if path := self._path(given):
-            self._record.used(path, file_signatures.LISTED)
+            self._record.used(path, LISTED)
 
     def on_remove(self, given: Any, folder: Any = None) -> None:
         if path := self._path(given, folder):

@@ -1,4 +1,4 @@
-"""What one execution reads and writes, from its text and from the state before and after it."""
+"""Works out a cell's trace: its reads and writes, from its text and the state around its run."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ from typing import Any
 
 from cellwright.guest.analysis import effects, magics, names, random_state
 from cellwright.guest.constants import WORKING_FOLDER
-from cellwright.guest.dataflow import (
-    file_access,
-    file_hashes,
-    fingerprints,
-    function_effects,
-    kernel_state,
-    user_modules,
-)
+from cellwright.guest.dataflow import function_effects, kernel_state, user_modules
+from cellwright.guest.dataflow.file_access import FileAccess
+from cellwright.guest.dataflow.file_hashes import hash_of, path_of
+from cellwright.guest.dataflow.fingerprints import Fingerprint
+from cellwright.guest.dataflow.kernel_state import ABSENT, IPYTHON_NAMES, Version
 
 _QUICK_SECONDS = 0.02
 _HISTORY = re.compile(r"_+|_\d+|Out")
@@ -28,6 +25,8 @@ _SETTINGS_OF = {"seaborn": "matplotlib", "sys": "*", "warnings": "*", "logging":
 
 
 class CellTracer:
+    """Traces one execution: `begin` before it, then `stop`, `conclude` and `trace`."""
+
     def __init__(
         self, run: str, options: dict[str, Any], source: str, body: list[ast.stmt]
     ) -> None:
@@ -43,13 +42,12 @@ class CellTracer:
         self.calls = f"{self.effects.calls}{self._functions.calls}"
         reads_history = any(map(_HISTORY.fullmatch, self.names.reads))
         self.sees_all = effects.looks_names_up(self.effects.calls) or reads_history
-        self.sees_all |= (
-            "globals()" in self._functions.calls or len(source) > magics.MOST_CHARACTERS
-        )
+        self.sees_all |= "globals()" in self._functions.calls
+        self.sees_all |= len(source) > magics.MOST_CHARACTERS
         self._draws_unseeded = False
-        self.files = file_access.FileAccess(options.get("guard"))
-        self.reads: dict[str, kernel_state.Version] = {}
-        self.writes: dict[str, kernel_state.Version] = {}
+        self.files = FileAccess(options.get("guard"))
+        self.reads: dict[str, Version] = {}
+        self.writes: dict[str, Version] = {}
         # Read, and changed in place.
         self.changed: set[str] = set()
         # Changed through an object that they share with one of those: their earlier hashes.
@@ -72,25 +70,22 @@ class CellTracer:
         if self.sees_all:
             found.reads |= set(filter(kernel_state.is_users, list(namespace))) - found.binds
         unsure = found.may_bind - found.binds
-        self._before = {
-            n: kernel_state.variable(n) for n in found.reads | found.late_reads | unsure
-        }
+        wanted = found.reads | found.late_reads | unsure
+        self._before = {name: kernel_state.variable(name) for name in wanted}
         self._classes = {n for n in self._before if issubclass(type(namespace.get(n)), type)}
         # Binding the same object again leaves no mark, unless the name was out of the way.
         small = [n for n in unsure if self._before[n].hash and self._before[n].fingerprint.is_exact]
         self._pinned = {name: namespace[name] for name in small if name in namespace}
         self._swapped = self._pinned.keys() - found.reads - found.late_reads
-        self._states = {
-            resource: random_state.last_state_of(resource) for resource in random_state.GENERATORS
-        }
+        self._states = {one: random_state.last_state_of(one) for one in random_state.GENERATORS}
         self._threads = set(threading.enumerate())
-        self._called = self._libraries_at_hand()
+        self._called = self._reachable_libraries()
         self.files.listen(self._called, self.calls)
         for name in self._swapped:
             del namespace[name]
         self._began = time.monotonic()
 
-    def _libraries_at_hand(self) -> set[str]:
+    def _reachable_libraries(self) -> set[str]:
         """Those whose code the cell can get to, as far as shows before it runs."""
         libraries = set().union(*(one.fingerprint.libraries for one in self._before.values()))
         imports = (*self.effects.imports, *self._functions.imports)
@@ -99,13 +94,13 @@ class CellTracer:
         return libraries - {"builtins", "__main__", ""}
 
     def stop(self) -> None:
-        self.files.stop([file_hashes.path_of(resource) for resource in self._written_files])
+        self.files.stop([path_of(resource) for resource in self._written_files])
         self.seconds = time.monotonic() - self._began - self.files.import_seconds
         self._rebound = self._swapped & kernel_state.namespace.keys()
         kernel_state.namespace.update({n: self._pinned[n] for n in self._swapped - self._rebound})
 
     def conclude(self, has_succeeded: bool) -> None:
-        self.files.settle(self._written_files, bool(self._called), self._has_trace)
+        self.files.resolve(self._written_files, bool(self._called), self._has_trace)
         imported = user_modules.notice(self.files.read_on_import)
         bound = self._bound(has_succeeded)
         self._pinned.clear()
@@ -114,10 +109,7 @@ class CellTracer:
         if user_modules.known:
             self._note_user_modules(imported)
         self._note_generators(has_succeeded, bool(imported))
-        current = {
-            name: kernel_state.fingerprint_of(name)
-            for name in bound & kernel_state.namespace.keys()
-        }
+        current = {n: kernel_state.fingerprint_of(n) for n in bound & kernel_state.namespace.keys()}
         assumed = {name: self._assumed_parts(name, now) for name, now in current.items()}
         self._find_changes(bound, current)
         function_effects.learn((code for one in current.values() for code in one.codes), self.body)
@@ -125,17 +117,18 @@ class CellTracer:
         self._note_libraries(current)
         for name in bound | current.keys():
             if (now := current.get(name)) is None:
-                self.writes[name] = kernel_state.Version(None, self.run, self.by)
+                self.writes[name] = Version(None, self.run, self.by)
                 continue
             parts = assumed[name] if name in bound else kernel_state.versions[name].assumed
             digest = now.hash
             if not now.is_exact:
                 digest = kernel_state.hash_of(self._origin(now.has_figure), name, digest)
-            self.writes[name] = kernel_state.Version(digest, self.run, self.by, now, parts)
+            self.writes[name] = Version(digest, self.run, self.by, now, parts)
         self._links = self._find_links()
         linked = (name for shares, borrows in self._links.values() for name in shares + borrows)
+        # What it read, and has changed or keeps a part of.
         self.ties = {*linked, *self.changed} & self.reads.keys()
-        given = [(t, one.hash, t in self.ties and one.lineage) for t, one in self.reads.items()]
+        given = [(r, one.hash, r in self.ties and one.lineage) for r, one in self.reads.items()]
         self.lineage = kernel_state.hash_of(self._source, sorted(given))
         self.dragged = {name: kernel_state.versions[name] for name in self.drags}
         for resource, version in self.writes.items():
@@ -185,17 +178,15 @@ class CellTracer:
         if has_succeeded:
             # It may have bound these to what they were, so it depends on what they were.
             unsure = self.names.may_bind - bound - self._swapped
-            read |= {name for name in unsure if self._before.get(name, kernel_state.ABSENT).hash}
-        self.reads = {
-            n: self._before[n] for n in read if not kernel_state.IPYTHON_NAMES.fullmatch(n)
-        }
+            read |= {name for name in unsure if self._before.get(name, ABSENT).hash}
+        self.reads = {n: self._before[n] for n in read if not IPYTHON_NAMES.fullmatch(n)}
 
     def _note_files(self) -> None:
         found = self.files
         for resource, digest in found.read.items():
             self.reads[resource] = kernel_state.file_as_found(resource, digest)
         for resource, digest in found.written.items():
-            self.writes[resource] = kernel_state.Version(digest, self.run, self.by)
+            self.writes[resource] = Version(digest, self.run, self.by)
         kernel_state.notice_effects(found.changed, self.run, self.by)
 
     def _note_user_modules(self, imported: set[str]) -> None:
@@ -206,12 +197,12 @@ class CellTracer:
         for resource, digest in user_modules.files_of(self._modules).items():
             if resource in self.writes:
                 continue
-            found = kernel_state.file_as_found(resource, file_hashes.hash_of(resource))
+            found = kernel_state.file_as_found(resource, hash_of(resource))
             if found.hash == digest:
                 self.reads[resource] = found
             # Data that a cell has written since would come too late in a clean run as well.
             elif resource.endswith(".py") or not found.by:
-                self.reads[resource] = kernel_state.Version(digest)
+                self.reads[resource] = Version(digest)
         theirs = user_modules.effects_of(self._modules, f"{self._source}\n{self.calls}")
         self.calls += theirs.calls
         self._functions.edits_arguments |= theirs.edits_arguments
@@ -222,23 +213,17 @@ class CellTracer:
             own = {"__main__", *self._modules}
             seeded = random_state.seeded_by(self.body, kernel_state.namespace, own, self.calls)
         for resource, before in self._states.items():
-            now, known = (
-                random_state.state_of(resource),
-                kernel_state.versions.get(resource, kernel_state.ABSENT),
-            )
+            now, known = (random_state.state_of(resource), kernel_state.version_of(resource))
             if now is None or (now == before and resource not in seeded):
                 continue
-            if not (
-                known.hash or resource in seeded or self._has_drawn(resource, before, has_imported)
-            ):
+            is_seeded = known.hash or resource in seeded
+            if not (is_seeded or self._has_drawn(resource, before, has_imported)):
                 continue
             if not seeded.get(resource):
                 self.reads[resource] = known
                 self._draws_unseeded |= not known.hash
-            if known.hash or resource in seeded:
-                self.writes[resource] = kernel_state.Version(
-                    random_state.hash_of(now), self.run, self.by
-                )
+            if is_seeded:
+                self.writes[resource] = Version(random_state.hash_of(now), self.run, self.by)
 
     def _has_drawn(self, resource: str, before: Any, has_imported: bool) -> bool:
         """Some libraries draw an id as they are imported, which is no result."""
@@ -250,43 +235,39 @@ class CellTracer:
             return random_state.numpy_has_drawn() is not False
         return bool(random_state.DRAWS.search(self.calls))
 
-    def _assumed_parts(self, name: str, now: fingerprints.Fingerprint) -> frozenset[int]:
+    def _assumed_parts(self, name: str, now: Fingerprint) -> frozenset[int]:
         sources = self.effects.with_sources({name}) if now.parts else ()
         large = [n for n in sources if n in self.reads and self.reads[n].fingerprint.is_cut_short]
-        parts = frozenset(
-            id(kernel_state.namespace[n]) for n in large if n in kernel_state.namespace
-        )
+        namespace = kernel_state.namespace
+        parts = frozenset(id(namespace[name]) for name in large if name in namespace)
         now.parts |= parts
         return parts
 
-    def _suspects(self, current: dict[str, fingerprints.Fingerprint]) -> set[str]:
+    def _suspects(self, current: dict[str, Fingerprint]) -> set[str]:
         """Those whose text says that they were changed in place."""
         suspects = self.effects.edits | self._functions.edits
         for name in self.effects.edits:
             sources = self.effects.with_sources({name}) - {name}
             only = self.reads.get(min(sources)) if len(sources) == 1 else None
-            is_apart = (
-                only and name in current and not current[name].shares_parts_with(only.fingerprint)
-            )
-            suspects |= set() if is_apart else sources
+            if not only or name not in current or current[name].shares_parts_with(only.fingerprint):
+                suspects |= sources
         return suspects | self.names.loaded if self._functions.edits_arguments else suspects
 
     def _draws_on(self, name: str) -> bool:
         return name in self.effects.with_sources(self.effects.drawn) | self._functions.drawn
 
-    def _find_changes(self, bound: set[str], current: dict[str, fingerprints.Fingerprint]) -> None:
+    def _find_changes(self, bound: set[str], current: dict[str, Fingerprint]) -> None:
         """Adds what was changed in place to `current`."""
         suspects = self._suspects(current)
         handed = self.effects.with_sources(self.effects.handed) | self._functions.handed
         # Each earlier fingerprint whose objects may have changed, and whether that is certain.
-        pending: list[tuple[fingerprints.Fingerprint, bool]] = []
+        pending: list[tuple[Fingerprint, bool]] = []
 
         def check(name: str, is_suspected: bool) -> bool:
             known = kernel_state.versions[name]
             now = kernel_state.fingerprint_of(name, known.assumed)
-            if has_changed := now.differs_from(known.fingerprint) or (
-                is_suspected and not now.is_exact
-            ):
+            is_unsure = is_suspected and not now.is_exact
+            if has_changed := now.differs_from(known.fingerprint) or is_unsure:
                 current[name] = now
                 pending.append((known.fingerprint, True))
             return has_changed
@@ -305,7 +286,7 @@ class CellTracer:
             was, is_certain = pending.pop()
             for name, known in list(kernel_state.versions.items()):
                 its = known.fingerprint
-                if not (its.parts or its.borrowed) or name in bound or name in current:
+                if not its.is_mutable or name in bound or name in current:
                     continue
                 is_exposed = its.shares_parts_with(was) or its.borrows_from(was)
                 if (is_exposed or was.borrows_from(its)) and check(name, is_certain and is_exposed):
@@ -317,17 +298,14 @@ class CellTracer:
     def _note_working_folder(self) -> None:
         """Where a move ends may depend on where it began, so the cell reads that too."""
         resource, now = WORKING_FOLDER, kernel_state.working_folder()
-        has_moved, known = (
-            now != self._began_in,
-            kernel_state.versions.get(resource, kernel_state.ABSENT),
-        )
+        has_moved, known = (now != self._began_in, kernel_state.version_of(resource))
         if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
-            self.writes[resource] = kernel_state.Version(now, self.run, self.by)
+            self.writes[resource] = Version(now, self.run, self.by)
             # One that finds itself where it went before has done no harm by running again.
             if has_moved or known.by != self.by:
                 self.reads[resource] = known
 
-    def _note_libraries(self, current: dict[str, fingerprints.Fingerprint]) -> None:
+    def _note_libraries(self, current: dict[str, Fingerprint]) -> None:
         """The cell depends on the settings of those that it uses, and may make some."""
         used = [one.fingerprint for one in self.reads.values()]
         used += [one for one in current.values() if one.parts]
@@ -342,9 +320,8 @@ class CellTracer:
             libraries.add("os")
         self.libraries = {_SETTINGS_OF.get(library, library) for library in libraries} | {"*"}
         for root, target, statement in self.effects.settings:
-            if target == "%cd" or not (
-                library := kernel_state.library_set_through(root) if root else "*"
-            ):
+            library = kernel_state.library_set_through(root) if root else "*"
+            if target == "%cd" or not library:
                 continue
             library = _SETTINGS_OF.get(library, library)
             # What is in brackets may be a secret.
@@ -355,27 +332,19 @@ class CellTracer:
             hashes = [self.reads[name].hash for name in given if name in self.reads]
             hashes += [current[name].hash for name in given if name in current]
             digest = kernel_state.hash_of(ast.dump(statement), hashes)
-            self.writes[resource] = kernel_state.Version(digest, self.run, self.by)
+            self.writes[resource] = Version(digest, self.run, self.by)
         for resource, version in kernel_state.settings_for(self.libraries).items():
             if resource not in self.writes:
                 self.reads[resource] = version
 
     def _find_links(self) -> dict[str, tuple[list[str], list[str]]]:
         """For each written name: those that it shares objects with, and those it borrows from."""
-        versions = [*self.reads.items(), *self.writes.items()]
-        others = [
-            (name, one.fingerprint)
-            for name, one in versions
-            if one.fingerprint.parts or one.fingerprint.borrowed
-        ]
+        both = ((n, one.fingerprint) for n, one in (*self.reads.items(), *self.writes.items()))
+        others = [(name, other) for name, other in both if other.is_mutable]
         found = {}
         for name, version in self.writes.items():
             its = version.fingerprint
-            rest = [
-                (n, other)
-                for n, other in others
-                if other is not its and (its.parts or its.borrowed)
-            ]
+            rest = [(n, other) for n, other in others if other is not its and its.is_mutable]
             shares = {n for n, other in rest if its.shares_parts_with(other)}
             # A view of a frame's memory, which the frame does not know to copy.
             shares |= {n for n, other in rest if other.borrows_from(its) and n not in self.writes}
@@ -390,7 +359,7 @@ class CellTracer:
         for resource, version in self.writes.items():
             shares, borrows = self._links.get(resource, ([], []))
             uses = function_effects.of_codes(version.fingerprint.codes).loads
-            is_mutable = bool(version.fingerprint.parts or version.fingerprint.borrowed)
+            is_mutable = version.fingerprint.is_mutable
             writes[resource] = version.hash, is_mutable, shares, borrows, sorted(uses)
         values = (one for name, one in self.reads.items() if name not in self._classes)
         has_instances = any(one.fingerprint.borrowed for one in values)

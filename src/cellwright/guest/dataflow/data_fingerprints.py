@@ -1,14 +1,13 @@
 """Fingerprints of any value, with what is particular to arrays, tables, tensors and figures."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 
-from cellwright.guest.dataflow import fingerprints, type_kinds
+from cellwright.guest.dataflow import type_kinds
+from cellwright.guest.dataflow.fingerprints import ITEM_BYTES, SAMPLE, Fingerprint, Fingerprinter
 
 
-def fingerprint_of(value: Any, up_to: frozenset[int] = frozenset()) -> fingerprints.Fingerprint:
+def fingerprint_of(value: Any, up_to: frozenset[int] = frozenset()) -> Fingerprint:
     """It does not look into the objects whose ids are in `up_to`."""
     fingerprinter = _DataFingerprinter(up_to)
     fingerprinter.take(value)
@@ -22,7 +21,7 @@ def base_of(array: Any) -> Any:
     return array
 
 
-class _DataFingerprinter(fingerprints.Fingerprinter):
+class _DataFingerprinter(Fingerprinter):
     def _number(self, value: Any) -> None:
         self._feed(value.dtype.str, value.dtype.names, value.tobytes())
 
@@ -41,9 +40,9 @@ class _DataFingerprinter(fingerprints.Fingerprinter):
 
     def _elements(self, array: Any) -> None:
         numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
-        cost = array.size * fingerprints.ITEM_BYTES if holds_objects else array.nbytes
+        cost = array.size * ITEM_BYTES if holds_objects else array.nbytes
         if not self._pay(cost):
-            array = array.flat[:: array.size // fingerprints.SAMPLE + 1]
+            array = array.flat[:: array.size // SAMPLE + 1]
         elif holds_objects:
             self._bytes += cost
         if holds_objects:
@@ -100,7 +99,7 @@ class _DataFingerprinter(fingerprints.Fingerprinter):
             return self._take_into(None, value.column_names, *value.columns)
         count = len(value)
         self._feed(str(value.type), count)
-        if not self._pay(count * 4 * fingerprints.ITEM_BYTES):
+        if not self._pay(count * 4 * ITEM_BYTES):
             return self._feed(repr([value[at] for at in range(0, count, count // 32 + 1)]))
         return self._feed(repr(value.to_pylist()))
 
@@ -113,7 +112,7 @@ class _DataFingerprinter(fingerprints.Fingerprinter):
         self.result.counters.append(0 if value.is_inference() else value._version)
         flat = value.detach()
         if not self._pay(flat.numel() * flat.element_size()):
-            while flat.numel() > fingerprints.SAMPLE:
+            while flat.numel() > SAMPLE:
                 longest = max(range(flat.dim()), key=flat.size)
                 flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]
         plain = flat.cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)

@@ -16,9 +16,20 @@ import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from cellwright.guest import audit, file_signatures
+from cellwright.guest import audit
 from cellwright.guest.dataflow import audit_fallback, file_hashes
 from cellwright.guest.dataflow.file_hashes import Hashes
+from cellwright.guest.file_signatures import (
+    CHANGED,
+    LISTED,
+    LOOKED,
+    MAPPED,
+    ON_IMPORT,
+    READ,
+    REPLACED,
+    Signature,
+    missed_and_listed,
+)
 from cellwright.guest.watcher import watcher_client
 
 # Past this many in one folder, the folder as a whole stands for them, and a trace stays small.
@@ -64,7 +75,7 @@ def _summarised(resources: Collection[str]) -> dict[str, list[str]]:
 
 
 class FileAccess:
-    """Of one execution."""
+    """What one execution did to files. Its `on_` methods hear audit events."""
 
     def __init__(self, guard: dict[str, Any] | None = None) -> None:
         # What it found, as it first looked.
@@ -79,10 +90,11 @@ class FileAccess:
         self.made: list[str] = []
         # It has changed files that are not named here one by one.
         self.is_summarised = False
+        # For advice: the paths that it missed, and those that it listed.
         self.sought: dict[str, list[str]] = {}
         self.uncacheable_reason: str | None = None
         self.import_seconds = 0.0
-        # How many of the cell's have begun.
+        # How many of the cell's statements have begun.
         self.statements = 0
         self.has_run_programs = False
         self.fallback = None if watcher_client.is_watched() else audit_fallback.AuditFallback(guard)
@@ -92,7 +104,7 @@ class FileAccess:
         self._importing_since: float | None = None
 
     def listen(self, libraries: Collection[str], calls: str) -> None:
-        """Those that the cell uses, and makes."""
+        """Starts recording, for a cell that uses these libraries and makes these calls."""
         _hook.install()
         if self.fallback and not audit_fallback.is_fully_audited(libraries, calls):
             self.fallback.compare_the_folder()
@@ -105,57 +117,50 @@ class FileAccess:
         self.on_statement(None)
         self._record = self.fallback.take(left_open) if self.fallback else watcher_client.ask("end")
         if self._record["network"]:
-            self.uncacheable_reason = self.uncacheable_reason or "the network"
+            self._uses("the network")
         if self._record["gaps"]:
             self.uncacheable_reason = "a program that cannot be watched"
-        self.sought = file_signatures.missed_and_listed(file_hashes.top, self._record["paths"])
+        self.sought = missed_and_listed(file_hashes.top, self._record["paths"])
 
-    def settle(
+    def resolve(
         self, written_by_cells: Collection[str], uses_mappings: bool, has_trace: bool
     ) -> None:
         """Turns the record into resources. Scratch code has no trace: its reads get no hash."""
         read: dict[str, list[Any]] = {}
-        written: dict[str, file_signatures.Signature | None] = {}
+        written: dict[str, Signature | None] = {}
         for path, entry in self._record["paths"].items():
             if (place := file_hashes.place_of(path)) is None:
                 continue
             access, was = entry[0], None if entry[1] is None else tuple(entry[1])
             now = file_hashes.signature_at(path)
             entry[1] = was = now if was == () else was
-            is_changed = access & file_signatures.CHANGED and (
-                was != now or (now and access & file_signatures.REPLACED)
-            )
+            is_changed = access & CHANGED and (was != now or (now and access & REPLACED))
             if is_changed:
                 self.changed.append(path)
                 if (_is_folder(was) and not _is_folder(now)) or os.path.islink(path):
-                    self.uncacheable_reason = (
-                        self.uncacheable_reason or "a new link, or a folder that it removes"
-                    )
+                    self._uses("a new link, or a folder that it removes")
                 if not _is_folder(now or was) or (now and was and not _is_folder(was)):
                     written[f"file:{place}"] = now
                 elif now and not was and not place.startswith("/"):
                     self.made.append(f"folder:{place}")
-            access |= (
-                file_signatures.READ if access & file_signatures.MAPPED and uses_mappings else 0
-            )
-            for resource in _things_read(place, access, was, now, written_by_cells):
+            access |= READ if access & MAPPED and uses_mappings else 0
+            for resource in _resources_read(place, access, was, now, written_by_cells):
                 read[resource] = [path, now, *entry]
         if not has_trace and any(entry[1] for entry in read.values()):
-            self.uncacheable_reason = self.uncacheable_reason or "files"
-        self._settle_reads(
-            read if has_trace else {t: e for t, e in read.items() if self._is_imported(e)}
-        )
-        self._settle_writes(written)
+            self._uses("files")
+        self._resolve_reads({r: e for r, e in read.items() if has_trace or self._is_imported(e)})
+        self._resolve_writes(written)
+
+    def _uses(self, what: str) -> None:
+        self.uncacheable_reason = self.uncacheable_reason or what
 
     def _is_imported(self, entry: list[Any]) -> bool:
-        return bool(entry[2] & file_signatures.ON_IMPORT) or entry[0] in self._imported_files
+        return bool(entry[2] & ON_IMPORT) or entry[0] in self._imported_files
 
-    def _settle_reads(self, read: dict[str, list[Any]]) -> None:
+    def _resolve_reads(self, read: dict[str, list[Any]]) -> None:
         for tree, resources in _summarised(read).items():
             entries = [read.pop(resource) for resource in resources]
-            is_steady = all(
-                access & file_signatures.CHANGED or was == now for _, now, access, was, _ in entries
-            )
+            is_steady = all(access & CHANGED or was == now for _, now, access, was, _ in entries)
             self.read[tree] = file_hashes.hash_of(tree) if is_steady else os.urandom(12).hex()
             if any(path.startswith(file_hashes.path_of(tree) + "/") for path in self.changed):
                 self.is_summarised = True
@@ -167,19 +172,13 @@ class FileAccess:
                 digest = file_hashes.earlier_hash(resource, was)
                 # What it was can no longer be told, and it is not that any more.
                 digest = os.urandom(12).hex() if digest is None else digest or None
-            if (
-                was != now
-                and not access & file_signatures.CHANGED
-                and not resource.startswith("folder:")
-            ):
+            if was != now and not access & CHANGED and not resource.startswith("folder:"):
                 self.uncacheable_reason = "a file that changed while it ran"
-            if was is None and not access & file_signatures.READ and now:
+            if was is None and not access & READ and now:
                 self.vacant.add(resource)
             self.read[resource] = digest
-            is_data = (
-                resource.startswith("file:") and resource[5] != "/" and not resource.endswith(".py")
-            )
-            if is_data and self._is_imported(entry) and access & file_signatures.READ:
+            is_data = resource[:5] == "file:" and resource[5] != "/" and resource[-3:] != ".py"
+            if is_data and self._is_imported(entry) and access & READ:
                 self.read_on_import[resource] = digest
         # A module that was not found may be written later.
         for name in self._modules - sys.modules.keys():
@@ -190,17 +189,13 @@ class FileAccess:
         elif self._record["gaps"]:
             self.read["tree:."] = file_hashes.hash_of("tree:.")
 
-    def _settle_writes(self, written: dict[str, file_signatures.Signature | None]) -> None:
-        passing = f"file:{tempfile.gettempdir()}/"
-        resources = {
-            resource for resource, now in written.items() if now or not resource.startswith(passing)
-        }
+    def _resolve_writes(self, written: dict[str, Signature | None]) -> None:
+        temporary = f"file:{tempfile.gettempdir()}/"
+        resources = {file for file, now in written.items() if now or not file.startswith(temporary)}
         for inside in _summarised(resources).values():
             resources.difference_update(inside)
             self.is_summarised = True
-        self.written = {
-            resource: file_hashes.hash_of(resource, afresh=True) for resource in resources
-        }
+        self.written = {file: file_hashes.hash_of(file, afresh=True) for file in resources}
         for resource in self.written:
             self.read_on_import.pop(resource, None)
 
@@ -222,9 +217,8 @@ class FileAccess:
 
     def on_import(self, name: str) -> None:
         asker = audit.caller(_PASS_THROUGH)[0]
-        if "." not in name and (
-            asker.get("__name__") == "__main__" or file_hashes.source_of(asker)
-        ):
+        is_main = asker.get("__name__") == "__main__"
+        if "." not in name and (is_main or file_hashes.source_of(asker)):
             self._modules.add(name)
 
     def on_connect(self, *_: Any) -> None:
@@ -237,7 +231,7 @@ class FileAccess:
 
     def _reaching(self, what: str) -> None:
         if not _is_importing():
-            self.uncacheable_reason = self.uncacheable_reason or what
+            self._uses(what)
             self.has_run_programs |= what == "a subprocess"
             if self.fallback and self.has_run_programs:
                 self.fallback.compare_the_folder()
@@ -256,34 +250,34 @@ class FileAccess:
             watcher_client.ask("importing" if is_import else "imported")
 
 
-def _is_folder(signature: file_signatures.Signature | None) -> bool:
+def _is_folder(signature: Signature | None) -> bool:
     return bool(signature and stat.S_ISDIR(signature[3]))
 
 
-def _things_read(
+def _resources_read(
     place: str,
     access: int,
-    was: file_signatures.Signature | None,
-    now: file_signatures.Signature | None,
+    was: Signature | None,
+    now: Signature | None,
     written_by_cells: Collection[str],
 ) -> Iterator[str]:
     is_outside = place.startswith("/")
-    is_passing = is_outside and (place + "/").startswith(tempfile.gettempdir() + "/")
-    if access & file_signatures.LISTED and not is_passing:
+    is_temporary = is_outside and (place + "/").startswith(tempfile.gettempdir() + "/")
+    if access & LISTED and not is_temporary:
         yield f"folder:{place}"
-    if not access & (file_signatures.READ | file_signatures.LOOKED) or place == ".":
+    if not access & (READ | LOOKED) or place == ".":
         return
     if _is_folder(was or now):
         # One that it makes if need be is the same to it either way.
-        if not (is_outside or access & file_signatures.CHANGED):
+        if not (is_outside or access & CHANGED):
             yield f"file:{place}"
     elif was is None:
         # Libraries look for their settings in each folder above the working one.
         is_above = (file_hashes.top + "/").startswith(os.path.dirname(place).rstrip("/") + "/")
-        is_own_scratch = access & file_signatures.CHANGED and now is None
-        if not (is_passing or is_own_scratch or (is_outside and is_above)):
+        is_own_scratch = access & CHANGED and now is None
+        if not (is_temporary or is_own_scratch or (is_outside and is_above)):
             yield f"file:{place}"
-    elif access & file_signatures.READ:
+    elif access & READ:
         yield f"file:{place}"
-    elif not access & file_signatures.REPLACED:
+    elif not access & REPLACED:
         yield f"file:{place}" if f"file:{place}" in written_by_cells else f"entry:{place}"

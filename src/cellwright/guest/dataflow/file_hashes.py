@@ -20,13 +20,20 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cellwright.guest import file_signatures
+from cellwright.guest.file_signatures import (
+    HASHED_BYTES,
+    Signature,
+    hash_of_content,
+    hash_of_listing,
+    is_by_product,
+    signature_of,
+)
 from cellwright.guest.watcher import watcher_client
 
 Hashes = dict[str, "str | None"]
 FOLDER = "folder"
 _SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
-_OF_NO_CONCERN = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_|/\.cellwright-|-shm$")
+_IGNORED = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_|/\.cellwright-|-shm$")
 _JOURNALS = ("-wal", "-journal")
 
 top = ""
@@ -34,7 +41,7 @@ _given = ("", "")
 _elsewhere: tuple[str, ...] = ()
 _python: tuple[str, ...] = ()
 # By path: the signature that it had when it was last read, and its hash.
-_known: dict[str, tuple[file_signatures.Signature, str]] = {}
+_known: dict[str, tuple[Signature, str]] = {}
 # Closing any descriptor of a file drops all of the process's locks on it, so these stay open.
 _databases: dict[tuple[int, int], int] = {}
 
@@ -53,7 +60,7 @@ def begin(folder: str, layer: str) -> None:
 
 def place_of(path: str) -> str | None:
     """As a resource names it. None for what belongs to the machine or to Python."""
-    if _OF_NO_CONCERN.search(path) or (path + "/").startswith(_python):
+    if _IGNORED.search(path) or (path + "/").startswith(_python):
         return None
     if (path + "/").startswith(top + "/"):
         return path[len(top) + 1 :] or "."
@@ -72,14 +79,14 @@ def path_of(resource: str) -> str:
     return top if place == "." else os.path.join(top, place)
 
 
-def signature_at(path: str) -> file_signatures.Signature | None:
+def signature_at(path: str) -> Signature | None:
     try:
-        return file_signatures.signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
+        return signature_of(os.stat(path, dir_fd=watcher_client.own_call()))
     except (OSError, ValueError):
         return None
 
 
-def last_signature(path: str) -> file_signatures.Signature | None:
+def last_signature(path: str) -> Signature | None:
     """From when it was last read for a hash."""
     return _known[path][0] if path in _known else signature_at(path)
 
@@ -90,7 +97,7 @@ def hash_of(resource: str, afresh: bool = False) -> str | None:
     return hash_with(resource, signature_at(path_of(resource)))
 
 
-def hash_with(resource: str, signature: file_signatures.Signature | None) -> str | None:
+def hash_with(resource: str, signature: Signature | None) -> str | None:
     """`signature` is the path's present one."""
     if signature is None:
         return None
@@ -101,16 +108,16 @@ def hash_with(resource: str, signature: file_signatures.Signature | None) -> str
         if (digest := earlier_hash(resource, signature)) is not None:
             return digest or None
         if resource.startswith("folder:"):
-            digest = file_signatures.hash_of_listing(path, path == top)
+            digest = hash_of_listing(path, path == top)
         else:
-            digest = file_signatures.hash_of_content(blocks_of(path))
+            digest = hash_of_content(blocks_of(path))
     except (OSError, ValueError):
         return "unreadable"
     _known[path] = signature, digest
     return digest
 
 
-def earlier_hash(resource: str, signature: file_signatures.Signature) -> str | None:
+def earlier_hash(resource: str, signature: Signature) -> str | None:
     """For a path as it was. Empty if it counts as absent, and None if it would have to be read."""
     size, modified_ns, _, mode, _ = signature
     if not resource.startswith("folder:"):
@@ -118,7 +125,7 @@ def earlier_hash(resource: str, signature: file_signatures.Signature) -> str | N
             return FOLDER if stat.S_ISDIR(mode) else "special"
         if not size and resource.endswith(_JOURNALS):
             return ""
-        if size > file_signatures.HASHED_BYTES or resource.startswith(("entry:", "file:/")):
+        if size > HASHED_BYTES or resource.startswith(("entry:", "file:/")):
             return f"{size}@{modified_ns}"
     was, digest = _known.get(path_of(resource), ((), ""))
     return digest if was == signature else None
@@ -150,12 +157,10 @@ def _hold(identity: tuple[int, int], file: int) -> None:
 
 def is_outside_trees(name: str) -> bool:
     """Notebooks are saved all the time, and the rest is no data of a cell's."""
-    return (
-        name in (".git", ".venv") or name.endswith(".ipynb") or file_signatures.is_by_product(name)
-    )
+    return name in (".git", ".venv") or name.endswith(".ipynb") or is_by_product(name)
 
 
-def scan(folder: str) -> dict[str, file_signatures.Signature]:
+def scan(folder: str) -> dict[str, Signature]:
     """All that lies below it, by path. Not into a mounted Drive, where listing is slow."""
     found, pending, own_call = {}, [folder], watcher_client.own_call()
     device = os.stat(folder).st_dev
@@ -174,17 +179,13 @@ def scan(folder: str) -> dict[str, file_signatures.Signature]:
                     status = os.stat(path, dir_fd=own_call)
                 elif stat.S_ISDIR(status.st_mode) and status.st_dev == device:
                     pending.append(path)
-                found[path] = file_signatures.signature_of(status)
+                found[path] = signature_of(status)
     return found
 
 
-def hash_of_tree(found: dict[str, file_signatures.Signature]) -> str:
+def hash_of_tree(found: dict[str, Signature]) -> str:
     """By content, so that it holds on another machine too, unless that is too much to read."""
-    kind = (
-        "file" if sum(one[0] for one in found.values()) <= file_signatures.HASHED_BYTES else "entry"
-    )
+    kind = "file" if sum(one[0] for one in found.values()) <= HASHED_BYTES else "entry"
     resources = ((f"{kind}:{place_of(path) or path}", found[path]) for path in sorted(found))
-    hashes = (
-        f"{resource}\0{hash_with(resource, signature)}\0" for resource, signature in resources
-    )
-    return file_signatures.hash_of_content(map(os.fsencode, hashes))
+    hashes = (f"{file}\0{hash_with(file, signature)}\0" for file, signature in resources)
+    return hash_of_content(map(os.fsencode, hashes))

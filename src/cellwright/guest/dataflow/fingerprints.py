@@ -1,6 +1,6 @@
-"""A value's fingerprint: a digest of its content, and the parts that it may share with others.
+"""A value's fingerprint: a hash of its content, and the parts that it may share with others.
 
-The digest holds no address, so it is the same in another kernel. Taking it runs none of the
+The hash holds no address, so it is the same in another kernel. Taking it runs none of the
 user's code, keeps no reference, and has a bounded cost: what is larger is sampled.
 """
 
@@ -36,6 +36,8 @@ _CLASS_BOOKKEEPING = ("__slotnames__", "__firstlineno__", "__dataclass_fields__"
 
 
 class Fingerprint:
+    """What is known of one value's content and identity."""
+
     def __init__(self) -> None:
         self.hash = ""
         # Counters of changes, which mean something only in this process.
@@ -61,6 +63,10 @@ class Fingerprint:
     def is_exact(self) -> bool:
         return not (self.is_sampled or self.is_cut_short or self.is_opaque)
 
+    @property
+    def is_mutable(self) -> bool:
+        return bool(self.parts or self.borrowed)
+
     def shares_parts_with(self, other: Fingerprint) -> bool:
         return not self.parts.isdisjoint(other.parts)
 
@@ -76,7 +82,7 @@ def _caches_lazily(kind: type) -> bool:
 
 
 class Fingerprinter:
-    """Of Python's own values. data_prints.py adds those of the libraries."""
+    """Walks one of Python's own values. data_fingerprints.py adds those of libraries."""
 
     def __init__(self, up_to: frozenset[int]) -> None:
         self.result = Fingerprint()

@@ -12,6 +12,8 @@ from cellwright.guest.analysis import effects, names
 
 
 class FunctionEffects:
+    """What a call of a function, or of any of `others`, reads, changes and calls."""
+
     def __init__(self, others: Iterable[FunctionEffects] = ()) -> None:
         self.loads: set[str] = set()
         self.stores: set[str] = set()
@@ -38,9 +40,8 @@ _known: dict[types.CodeType, FunctionEffects] = {}
 
 def of_definition(definition: Any) -> FunctionEffects:
     if isinstance(definition, ast.ClassDef):
-        return FunctionEffects(
-            of_definition(one) for one in definition.body if isinstance(one, names.FUNCTIONS)
-        )
+        methods = (one for one in definition.body if isinstance(one, names.FUNCTIONS))
+        return FunctionEffects(map(of_definition, methods))
     found, body = FunctionEffects(), definition.body
     found.loads, found.stores = names.globals_of(definition)
     seen = effects.Effects([ast.Module(body, []) if isinstance(body, list) else body])
@@ -88,7 +89,6 @@ def _by_bytecode(code: types.CodeType) -> FunctionEffects:
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             found.stores.add(step.argval)
         found.edits_arguments |= step.opname == "STORE_SUBSCR"
-    found.calls += "".join(
-        f"\n{name}(…)" for name in code.co_names if code.co_filename != "<string>"
-    )
+    if code.co_filename != "<string>":
+        found.calls += "".join(f"\n{name}(…)" for name in code.co_names)
     return found

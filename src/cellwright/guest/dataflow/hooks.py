@@ -1,6 +1,6 @@
-"""Watches each execution that the daemon asks it to, and reports in that request's reply.
+"""IPython hooks that trace each cell, or load it from the cache, and report in the cell's reply.
 
-The request's metadata has the options, as core/execution/dataflow.py makes them.
+They act on requests whose metadata has options, as core/execution/executor.py makes them.
 """
 
 from __future__ import annotations
@@ -12,14 +12,11 @@ from typing import Any
 
 from cellwright.guest.analysis import magics
 from cellwright.guest.constants import TRACKING_KEY
-from cellwright.guest.dataflow import (
-    cell_trace,
-    file_access,
-    file_hashes,
-    kernel_state,
-    user_modules,
-)
+from cellwright.guest.dataflow import file_hashes, kernel_state, user_modules
 from cellwright.guest.dataflow.cache import entries
+from cellwright.guest.dataflow.cell_trace import CellTracer
+from cellwright.guest.dataflow.file_access import CannotKeepVersion
+from cellwright.guest.dataflow.kernel_state import Version, hidden_values, versions
 from cellwright.guest.kernel import last_outcome, package_path, workspace_folder
 
 _shell: Any = None
@@ -66,9 +63,7 @@ def _end(has_succeeded: bool) -> None:
 
 
 def _changes() -> dict[str, Any]:
-    hidden = {
-        resource: version[:3] for resource, (_, version) in kernel_state.hidden_values.items()
-    }
+    hidden = {resource: version[:3] for resource, (_, version) in hidden_values.items()}
     return {"held": kernel_state.take_changes(), "shelf": hidden}
 
 
@@ -84,16 +79,16 @@ def look(options_json: str) -> dict[str, Any]:
     _end(has_succeeded=False)
     _locate_folder()
     if options["is_shared"]:
-        kernel_state.notice_variables(list(kernel_state.versions))
+        kernel_state.notice_variables(list(versions))
     for resource, version in options["put_back"].items():
-        kernel_state.put_back(resource, kernel_state.Version(*version))
+        kernel_state.put_back(resource, Version(*version))
     if options["ends_refresh"]:
         kernel_state.rebound()
-        kernel_state.hidden_values.clear()
+        hidden_values.clear()
     kernel_state.notice_files()
     for resource in options["files"]:
         kernel_state.file_as_found(resource, file_hashes.hash_of(resource))
-    everything = {resource: version[:3] for resource, version in kernel_state.versions.items()}
+    everything = {resource: version[:3] for resource, version in versions.items()}
     return {**_changes(), "held": everything}
 
 
@@ -107,16 +102,18 @@ class _Replacement:
 
 
 class _Execution:
+    """One traced request, from before its code runs until after."""
+
     def __init__(self, run: str, info: Any, options: dict[str, Any]) -> None:
         self.run, self.info, self._options = run, info, options
         self.report: dict[str, Any] = {}
-        self._tracer: cell_trace.CellTracer | None = None
+        self._tracer: CellTracer | None = None
         self._replacement: _Replacement | None = None
         self._hidden: list[str] = []
         self._began = time.monotonic()
 
     def guarded(self, step: Any, *arguments: Any) -> None:
-        """A fault here must not become the cell's. All is then of unknown origin, so in doubt."""
+        """A fault here must not become the cell's. Each variable's origin is then unknown."""
         try:
             step(*arguments)
         except (Exception, KeyboardInterrupt) as error:
@@ -138,11 +135,9 @@ class _Execution:
         body = magics.parse(source, _shell.transform_cell) or []
         kernel_state.notice_files_if_cheap()
         if options.get("is_shared"):
-            kernel_state.notice_variables(
-                name for name in list(kernel_state.versions) if name in source
-            )
+            kernel_state.notice_variables(name for name in list(versions) if name in source)
         if (setup := options.get("refresh")) is None:
-            kernel_state.hidden_values.clear()
+            hidden_values.clear()
         else:
             self._set_up(setup)
         # In a person's kernel, their own cells decide when a module is imported again.
@@ -153,25 +148,22 @@ class _Execution:
             self._replace_with("")
             self._load_entry(entry, source, body)
         else:
-            tracer = cell_trace.CellTracer(self.run, options, source, body)
+            tracer = CellTracer(self.run, options, source, body)
             try:
                 tracer.begin()
                 self._tracer = tracer
-            except file_access.CannotKeepVersion as error:
+            except CannotKeepVersion as error:
                 refusal = f"{error} is open for writing, and no version of it can be kept"
                 self._replace_with(f"raise PermissionError({refusal!r})")
 
     def _set_up(self, setup: dict[str, Any]) -> None:
         """Makes the namespace what a clean run would have here, as far as this cell can tell."""
         for resource, version in setup["put_back"].items():
-            kernel_state.put_back(resource, kernel_state.Version(*version))
+            kernel_state.put_back(resource, Version(*version))
         for name in setup["keep"]:
-            if name in kernel_state.versions:
-                kernel_state.hidden_values[name] = (
-                    kernel_state.namespace[name],
-                    kernel_state.versions[name],
-                )
-        self._hidden = [resource for resource in setup["hide"] if resource in kernel_state.versions]
+            if name in versions:
+                hidden_values[name] = (kernel_state.namespace[name], versions[name])
+        self._hidden = [resource for resource in setup["hide"] if resource in versions]
         for resource in self._hidden:
             kernel_state.hide(resource)
         if self._hidden or setup["put_back"]:
@@ -183,9 +175,8 @@ class _Execution:
             trace = entries.load(entry, self.run, self._options["by"], body, filename)
         except Exception as error:
             is_ours = isinstance(error, entries.NotCacheable)
-            self.report["unusable"] = (
-                str(error) if is_ours else f"its entry did not load ({error!r})"
-            )
+            reason = str(error) if is_ours else f"its entry did not load ({error!r})"
+            self.report["unusable"] = reason
         else:
             self.report.update(account=trace, is_hit=bool(trace))
 
@@ -195,10 +186,8 @@ class _Execution:
         try:
             if tracer := self._tracer:
                 tracer.stop()
-                self.report.update(tracer.files.sought)
-                self.report["refusals"] = (
-                    tracer.files.fallback.refusals if tracer.files.fallback else []
-                )
+                sought, fallback = tracer.files.sought, tracer.files.fallback
+                self.report.update(sought, refusals=fallback.refusals if fallback else [])
                 tracer.conclude(has_succeeded)
                 trace = tracer.trace()
                 reads = {resource: version[:3] for resource, version in tracer.reads.items()}
@@ -209,22 +198,21 @@ class _Execution:
             self._bring_back_hidden()
 
     def _save_entry(
-        self, tracer: cell_trace.CellTracer, trace: dict[str, Any], options: dict[str, Any]
+        self, tracer: CellTracer, trace: dict[str, Any], options: dict[str, Any]
     ) -> None:
         if entries.is_worth_caching(tracer, options["is_tagged"]):
             left = options["time_limit"] - (time.monotonic() - self._began) - 1
+            options = {**options, "seconds_left": left}
             try:
-                self.report["entry"] = entries.save(
-                    tracer, trace, {**options, "seconds_left": left}
-                )
+                self.report["entry"] = entries.save(tracer, trace, options)
             except (entries.NotCacheable, OSError) as reason:
                 self.report["unfit"] = str(reason)[:300]
 
     def _bring_back_hidden(self) -> None:
         for resource in self._hidden:
-            if resource not in kernel_state.versions and resource not in kernel_state.namespace:
-                kernel_state.put_back(resource, kernel_state.hidden_values[resource][1])
+            if resource not in versions and resource not in kernel_state.namespace:
+                kernel_state.put_back(resource, hidden_values[resource][1])
             elif resource not in self._options["refresh"]["keep"]:
-                kernel_state.hidden_values.pop(resource, None)
+                hidden_values.pop(resource, None)
         if self._hidden:
             kernel_state.rebound()

@@ -1,4 +1,7 @@
-"""What the kernel holds: for each variable, file, setting and generator, whose version it is."""
+"""The kernel's state: the present version of each resource, and who wrote it.
+
+A resource is a variable, a file, a library's setting or a random generator (notebook/trace.py).
+"""
 
 from __future__ import annotations
 
@@ -13,24 +16,28 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from cellwright.guest.analysis import random_state
+from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import FILE_KINDS, WORKING_FOLDER
-from cellwright.guest.dataflow import data_fingerprints, file_hashes, fingerprints, user_modules
+from cellwright.guest.dataflow import data_fingerprints, file_hashes, user_modules
+from cellwright.guest.dataflow.fingerprints import Fingerprint
 
 IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
 # Looking at very many files before each cell may take up a tenth of the time, and no more.
 _FREE_CHECK_SECONDS, _CHECK_PAUSE_FACTOR = 0.1, 10
 _MANY_NAMES = 500
 _STORES_OF_SETTINGS = ("RcParams", "_Environ")
-_NOTHING = fingerprints.Fingerprint()
+_NOTHING = Fingerprint()
 
 
 class Version(NamedTuple):
+    """A resource's content and origin. The daemon gets the first three fields."""
+
     # Equal hashes mean equal content. What is absent has none.
     hash: str | None
     # The execution that wrote it, and that one's cell. Both are empty for what came from outside.
     run: str = ""
     by: str = ""
-    fingerprint: fingerprints.Fingerprint = _NOTHING
+    fingerprint: Fingerprint = _NOTHING
     # Parts that it is taken to have, of values that are too large to be searched.
     assumed: frozenset[int] = frozenset()
     # How it came about. Values with the same lineages share their objects in the same way.
@@ -84,7 +91,7 @@ def put(resource: str, version: Version) -> None:
 
 def take_changes() -> dict[str, Any]:
     """The changes since the last call, for the daemon's copy."""
-    changes = {resource: versions.get(resource, ABSENT)[:3] for resource in _unreported}
+    changes = {resource: version_of(resource)[:3] for resource in _unreported}
     _unreported.clear()
     return changes
 
@@ -92,7 +99,7 @@ def take_changes() -> dict[str, Any]:
 def rebound(likely: set[str] | None = None) -> set[str]:
     """The names that hold another object, or none, since the last call. No object is kept alive.
 
-    In a crowded namespace it looks only at the `likely` ones, if those are given.
+    Among many names it looks only at the `likely` ones, if those are given.
     """
     global _addresses
     # As good as `id`, which is slow under an audit hook.
@@ -108,7 +115,7 @@ def rebound(likely: set[str] | None = None) -> set[str]:
     return {name for name, _ in old.items() ^ now.items() if is_users(name)}
 
 
-def fingerprint_of(name: str, assumed: frozenset[int] = frozenset()) -> fingerprints.Fingerprint:
+def fingerprint_of(name: str, assumed: frozenset[int] = frozenset()) -> Fingerprint:
     found = data_fingerprints.fingerprint_of(namespace[name])
     found.parts |= assumed
     if user_modules.known and (modules := user_modules.behind(found.libraries)):
@@ -123,6 +130,10 @@ def _from_outside(name: str) -> Version:
     return Version(found.hash if found.is_exact else os.urandom(12).hex(), fingerprint=found)
 
 
+def version_of(resource: str) -> Version:
+    return versions.get(resource, ABSENT)
+
+
 def variable(name: str) -> Version:
     if name not in versions and name in namespace and is_users(name):
         put(name, _from_outside(name))
@@ -131,7 +142,7 @@ def variable(name: str) -> Version:
 
 def notice_variables(names: Iterable[str]) -> None:
     """In a kernel where a person's cells run too."""
-    for resource in random_state.GENERATORS:
+    for resource in GENERATORS:
         random_state.state_of(resource)
     for name in rebound() & versions.keys():
         put(name, _from_outside(name))
@@ -159,7 +170,7 @@ def settings_for(libraries: Iterable[str]) -> dict[str, Version]:
 
 
 def working_folder() -> str:
-    """As its hash has it."""
+    """Relative to the workspace's folder, if it is inside. This is also its hash."""
     try:
         path = os.getcwd()
     except OSError:
@@ -199,9 +210,7 @@ def notice_files_if_cheap() -> None:
 
 
 def written_files() -> set[str]:
-    return {
-        resource for resource in _files if versions[resource].by and resource.startswith("file:")
-    }
+    return {file for file in _files if versions[file].by and file.startswith("file:")}
 
 
 def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
@@ -211,17 +220,14 @@ def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
         while path != "/" and path not in reached:
             reached.add(path)
             path = os.path.dirname(path)
-    for resource in [
-        resource for resource in _files if reached and file_hashes.path_of(resource) in reached
-    ]:
-        if (digest := file_hashes.hash_of(resource, resource.startswith("folder:"))) != versions[
-            resource
-        ].hash:
+    for resource in [one for one in _files if reached and file_hashes.path_of(one) in reached]:
+        digest = file_hashes.hash_of(resource, afresh=resource.startswith("folder:"))
+        if digest != versions[resource].hash:
             put(resource, Version(digest, run, by))
 
 
 def hide(resource: str) -> None:
-    if resource in random_state.GENERATORS and resource in versions:
+    if resource in GENERATORS and resource in versions:
         hidden_values[resource] = random_state.state_of(resource), versions[resource]
         random_state.set_state(resource, None)
     elif resource in namespace and resource in versions:
@@ -233,7 +239,7 @@ def hide(resource: str) -> None:
 
 def put_back(resource: str, wanted: Version) -> None:
     """Nothing happens if that version is not at hand any more."""
-    if resource in random_state.GENERATORS:
+    if resource in GENERATORS:
         if state := random_state.remembered(str(wanted.hash)):
             random_state.set_state(resource, state)
             put(resource, wanted)
@@ -244,11 +250,9 @@ def put_back(resource: str, wanted: Version) -> None:
     elif resource in hidden_values and hidden_values[resource][1][:2] == wanted[:2]:
         value, version = hidden_values.pop(resource)
         namespace[resource] = value
-        is_intact = not fingerprint_of(resource, version.assumed).differs_from(version.fingerprint)
-        put(
-            resource,
-            version if is_intact else _from_outside(resource)._replace(run="?", by=version.by),
-        )
+        if fingerprint_of(resource, version.assumed).differs_from(version.fingerprint):
+            version = _from_outside(resource)._replace(run="?", by=version.by)
+        put(resource, version)
 
 
 def forget_variables() -> None:

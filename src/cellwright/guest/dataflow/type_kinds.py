@@ -1,7 +1,5 @@
 """Sorts types by how a fingerprint of their instances is taken."""
 
-from __future__ import annotations
-
 import collections
 import enum
 import functools

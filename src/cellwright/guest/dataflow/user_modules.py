@@ -20,6 +20,8 @@ from cellwright.guest.dataflow.file_hashes import Hashes
 
 
 class UserModule(NamedTuple):
+    """A module that was imported from the workspace's folder."""
+
     # As they were at its import: its source, what it read, and those of the modules it imported.
     files: Hashes
     # Anywhere in its source.
@@ -77,7 +79,7 @@ def _imported(nodes: list[ast.AST], package: str | None) -> Iterator[str]:
 
 
 def _reached(modules: Iterable[str]) -> set[str]:
-    """The modules that importing these runs, or may run later."""
+    """The user modules that importing these runs, or may run later."""
     found, pending = set[str](), list(modules)
     while pending:
         name = pending.pop()
@@ -89,17 +91,13 @@ def _reached(modules: Iterable[str]) -> set[str]:
 
 
 def behind(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
-    """The modules that code may run, if it uses those packages and has those imports."""
+    """The user modules that code may run, if it uses those packages and has those imports."""
     wanted = libraries | {name.partition(".")[0] for name in imports}
     return _reached(name for name in known if name.partition(".")[0] in wanted)
 
 
 def files_of(modules: Iterable[str]) -> Hashes:
-    return {
-        resource: digest
-        for name in sorted(modules)
-        for resource, digest in known[name].files.items()
-    }
+    return {file: digest for name in sorted(modules) for file, digest in known[name].files.items()}
 
 
 def libraries_of(modules: Iterable[str]) -> set[str]:
@@ -120,7 +118,7 @@ def effects_of(modules: Iterable[str], code: str) -> function_effects.FunctionEf
 
 
 def holder_of(value: Any) -> str | None:
-    """A module that has it as a global."""
+    """A user module that has it as a global."""
     loaded = ((name, vars(sys.modules[name])) for name in known if name in sys.modules)
     return next((n for n, its in loaded if any(one is value for one in its.values())), None)
 

@@ -26,7 +26,7 @@ def install(shell: Any) -> None:
 
     def format_with_summary(value: Any, *args: Any, **kwargs: Any) -> Any:
         data, metadata = format_value(value, *args, **kwargs)
-        # A description is a courtesy, and must never break the user's display.
+        # A description is optional, and must never break the user's display.
         with contextlib.suppress(Exception):
             if data and (summary := _summary(value)):
                 metadata = {**metadata, "cellwright": summary}

@@ -3,8 +3,6 @@
 It is a module in a kernel, and a script for an installer, which may have no kernel to ask.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import platform
@@ -12,11 +10,16 @@ import re
 import sys
 from typing import Any
 
-RECORD_FOLDER = re.compile(r"(.+?)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info")
+_RECORD_FOLDER = re.compile(r"(.+?)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info")
 
 
 def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def records_in(folder: str) -> list[re.Match[str]]:
+    """Each package's metadata folder, with the package's name and version as groups 1 and 2."""
+    return list(filter(None, map(_RECORD_FOLDER.fullmatch, sorted(os.listdir(folder)))))
 
 
 def _base_folders(layer: str) -> list[str]:
@@ -28,7 +31,7 @@ def environment(layer: str) -> dict[str, Any]:
     """By the names of folders, which is quick enough for a kernel's start."""
     versions: dict[str, str] = {}
     for folder in _base_folders(layer):
-        for match in filter(None, map(RECORD_FOLDER.fullmatch, sorted(os.listdir(folder)))):
+        for match in records_in(folder):
             versions.setdefault(normalised(match[1]), match[2])
     base = [f"{name}=={version}" for name, version in sorted(versions.items())]
     return {"python": platform.python_version(), "base": base}

@@ -1,4 +1,4 @@
-"""Remembers how the last cell ended, and explains a failure in options of the user's own code."""
+"""Remembers how the last cell ended, and explains a failure in terms of the user's own code."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ KEY = "cellwright_key"
 _shell: Any = None
 _cell_of_file: dict[str, str] = {}
 _last: dict[str, Any] = {}
-_NO_WAY_OUT = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
+_UNREACHABLE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
 # By what the sandbox says of itself in CELLWRIGHT_NETWORK.
 _NETWORK_ADVICE = {
     "proxy": "Only clients that honour HTTPS_PROXY, such as urllib, requests and curl, can get "
@@ -82,7 +82,7 @@ def _remember(result: Any) -> None:
         "ok": error is None,
         "execution_count": result and result.execution_count,
     }
-    # An explanation is a courtesy, and must never add an error to the user's own.
+    # An explanation is optional, and must never add an error to the user's own.
     with contextlib.suppress(Exception):
         if error is not None:
             _last["failure"] = _explain(error, result.info.raw_cell)
@@ -141,7 +141,7 @@ def _network_hints(error: BaseException, code: str) -> list[str]:
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 10:
         chain.append(earlier)
     if not advice or not any(
-        isinstance(link, socket.gaierror) or getattr(link, "errno", None) in _NO_WAY_OUT
+        isinstance(link, socket.gaierror) or getattr(link, "errno", None) in _UNREACHABLE
         for link in chain
     ):
         return []

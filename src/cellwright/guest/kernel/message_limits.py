@@ -1,7 +1,5 @@
 """Keeps what a kernel sends prompt, encodable and of bounded size."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

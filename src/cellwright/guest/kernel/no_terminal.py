@@ -3,12 +3,10 @@
 Landlock could allow one only together with all of the user's own terminals.
 """
 
-from __future__ import annotations
-
 import codecs
 import os
-import subprocess
 import sys
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import Any
 
 
@@ -22,14 +20,10 @@ def install(shell: Any) -> None:
 
 def _through_a_pipe(command: str) -> int:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    streams: Any = {
-        "stdin": subprocess.DEVNULL,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-    }
+    streams: Any = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
     # Python would hold its output back from a pipe.
     variables = {"PYTHONUNBUFFERED": "1", **os.environ}
-    with subprocess.Popen(command, shell=True, env=variables, **streams) as process:
+    with Popen(command, shell=True, env=variables, **streams) as process:
         assert process.stdout
         try:
             while data := os.read(process.stdout.fileno(), 65536):

@@ -1,10 +1,8 @@
-"""For a kernel behind a Jupyter server, whose connection can break and whose output can be cut.
+"""Numbers each request's output, for a kernel behind a Jupyter server, which may drop some.
 
-It numbers each request's output, so that the daemon knows exactly when some is missing, and
-remembers how requests ended, so that none is run twice or waited for in vain.
+The daemon then knows exactly when output is missing. It also remembers how requests ended, so that
+after a broken connection none is run twice or waited for in vain.
 """
-
-from __future__ import annotations
 
 import contextlib
 import importlib
@@ -13,9 +11,9 @@ import threading
 import time
 from typing import Any
 
+from cellwright.guest.constants import OUTPUT_TYPES
 from cellwright.guest.kernel import message_limits
 
-_OUTPUTS = ("stream", "display_data", "update_display_data", "execute_result", "error")
 _REMEMBERED_REQUESTS = 64
 # A stock server drops all output past 1 MB and 1,000 messages a second, taken over 3 s. This,
 # with one second's burst, stays below that.
@@ -80,7 +78,7 @@ def _keep_asking(send: Any, message: dict[str, Any]) -> None:
 
 
 def _count(kind: str, message: dict[str, Any]) -> None:
-    parent = message["parent_header"]
+    parent, content = message["parent_header"], message["content"]
     if kind == "execute_input":
         _requests[parent["msg_id"]] = {"parent": parent, "sent": 0, "reply": None, "error": None}
         if len(_requests) > _REMEMBERED_REQUESTS:
@@ -88,12 +86,10 @@ def _count(kind: str, message: dict[str, Any]) -> None:
     if (request := _requests.get(parent.get("msg_id"))) is None:
         return
     if kind == "execute_reply":
-        request["reply"] = {
-            key: message["content"].get(key) for key in ("status", "execution_count")
-        }
-    elif kind in _OUTPUTS or kind == "status":
+        request["reply"] = {key: content.get(key) for key in ("status", "execution_count")}
+    elif kind in OUTPUT_TYPES or kind == "status":
         if kind == "error":
-            request["error"] = _in_brief(message["content"])
+            request["error"] = _in_brief(content)
         numbering = {"before": request["sent"]}
         if kind == "status":
             numbering.update(reply=request["reply"], error=request["error"])
@@ -122,7 +118,7 @@ class _RateLimit:
 
 
 def initialize(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
-    # By this the steward knows the processes that have to end with this kernel.
+    # By this the remote worker knows the processes that have to end with this kernel.
     os.environ["CELLWRIGHT_KERNEL"] = kernel_id
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)

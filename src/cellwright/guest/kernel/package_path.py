@@ -1,7 +1,5 @@
 """Keeps the workspace's layer of packages importable, and knows which imports it has outdated."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json

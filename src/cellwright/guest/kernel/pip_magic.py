@@ -3,8 +3,6 @@
 This is a convenience and no guard: the daemon checks each request as if anyone had written it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -39,6 +37,8 @@ _system: Any = None
 
 
 class InstallError(Exception):
+    """A pip command has failed. It is shown without a traceback."""
+
     def _render_traceback_(self) -> list[str]:
         return [f"InstallError: {self}"]
 
@@ -138,10 +138,9 @@ def certain_requests(code: str) -> list[str]:
     found = []
     for line in re.findall(r"^(?:!|%(?=pip |uv ))([^{$\n]*)$", code.replace("\\\n", " "), re.M):
         if (match := re.fullmatch(_PIP, next(_commands(line))[0])) and match[2] == "install":
+            arguments = re.sub(_REDIRECTION, "", match[3])
             with contextlib.suppress(InstallError):
-                found.append(
-                    json.dumps(_request(f"{match[1]} {re.sub(_REDIRECTION, '', match[3])}"))
-                )
+                found.append(json.dumps(_request(f"{match[1]} {arguments}")))
     return found
 
 
@@ -155,7 +154,7 @@ def _words(text: str) -> list[str]:
     try:
         return shlex.split(text.replace("\\\n", " "))
     except ValueError as error:
-        raise InstallError(f"The pip command cannot be read: {error}. Mend its quotes.") from None
+        raise InstallError(f"The pip command cannot be read: {error}. Fix its quotes.") from None
 
 
 def _read_arguments(words: list[str], request: dict[str, Any], folder: str, depth: int) -> None:

@@ -1,11 +1,9 @@
-"""Sets limits, starts the relay, and becomes the supervisor, all in one start of Python.
+"""Sets limits, starts the proxy forwarder, and becomes the supervisor, in one start of Python.
 
-python entry.py FILE_BYTES PROCESSES RELAY_PORT KEEPER_ARGUMENT...
+python entry.py FILE_BYTES PROCESSES FORWARDER_PORT SUPERVISOR_ARGUMENT...
 
 A 0 stands for none. The proxy's socket lies beside this file.
 """
-
-from __future__ import annotations
 
 import os
 import resource

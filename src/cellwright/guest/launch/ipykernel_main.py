@@ -1,4 +1,4 @@
-"""Starts a stock ipykernel that loses no output to a slow reader, and waits for none in vain.
+"""Starts a stock ipykernel that loses no output to a slow reader, and has no needless waits.
 
 python ipykernel_main.py DESCRIPTORS OPTION...
 
@@ -31,7 +31,7 @@ _listeners: list[int] = []
 
 
 class PromptStream(OutStream):  # type: ignore[misc]
-    """A flush waits for another thread, and a cell has many. This one knows when it need not.
+    """An output stream that skips needless flushes, each of which would wait for another thread.
 
     It also takes in what was written to the descriptor, for which a stock kernel can only sleep.
     """
@@ -77,6 +77,8 @@ class PromptStream(OutStream):  # type: ignore[misc]
 
 
 class LosslessKernelApp(IPKernelApp):  # type: ignore[misc]
+    """A kernel on the daemon's sockets, which waits when its output is not being read."""
+
     def init_iopub(self, context: Any) -> None:
         usual = context.sockopts
         context.sockopts = {**usual, zmq.XPUB_NODROP: 1, zmq.SNDHWM: _QUEUED_MESSAGES}

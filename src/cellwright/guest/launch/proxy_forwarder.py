@@ -1,4 +1,4 @@
-"""Carries HTTP clients' requests from the sandbox's loopback to the daemon's proxy.
+"""Forwards HTTP clients' requests from the sandbox's loopback to the daemon's proxy.
 
 It decides nothing, as code in the sandbox could replace it. A request for a server on the sandbox's
 own loopback goes straight there; NO_PROXY would do that too, but would cut off the host's.

@@ -89,9 +89,9 @@ def _tell_watcher(request: str) -> bool:
 
 
 class _ModuleSearch:
-    """Or a cell that starts Python, as `n_jobs` does, would depend on every name in its folder.
+    """Tells the watcher of searches for modules, as dataflow/file_access.py does in the kernel.
 
-    It depends on the modules that were not found. The kernel itself has traffic.py for this.
+    Or a cell that starts Python, as `n_jobs` does, would depend on every name in its folder.
     """
 
     def _matters(self, folder: object) -> bool:

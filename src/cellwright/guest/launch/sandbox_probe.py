@@ -1,6 +1,4 @@
-"""Prints what it can reach: python self_check.py OWN_FILE CANARY_FILE PORT SOCKET REQUEST"""
-
-from __future__ import annotations
+"""Prints what a sandbox lets it reach: python sandbox_probe.py OWN CANARY PORT SOCKET REQUEST"""
 
 import contextlib
 import socket

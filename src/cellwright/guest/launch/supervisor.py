@@ -1,10 +1,10 @@
-"""Holds one process tree for the daemon: python supervisor.py LISTENER_FD GRACE COMMAND...
+"""Supervises one process tree for the daemon: python supervisor.py LISTENER_FD GRACE COMMAND...
 
 The daemon's connection to the listener is its lease. Through it the daemon signals the command
 and learns how it ended, so neither needs the other's process id, and a new daemon can take over.
 With no lease for GRACE seconds, the supervisor ends the tree.
 
-An order is one byte: Interrupt, Kill, Freeze or Thaw. The supervisor itself is never frozen, so a
+A request is one byte: Interrupt, Kill, Freeze or Thaw. The supervisor itself is never frozen, so a
 frozen tree can still be ended. It stays frozen without a daemon, and thaws for the next one.
 After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
 

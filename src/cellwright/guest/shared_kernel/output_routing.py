@@ -29,7 +29,7 @@ _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _DISPLAYS = ("display_data", "update_display_data", "clear_output")
 _PIPE_BYTES = 1 << 20
 
-_in_task: contextvars.ContextVar[RequestOutput | None] = contextvars.ContextVar("cellwright_outlet")
+_in_task: contextvars.ContextVar[RequestOutput | None] = contextvars.ContextVar("cellwright_output")
 _in_thread: weakref.WeakKeyDictionary[threading.Thread, RequestOutput] = weakref.WeakKeyDictionary()
 _shell: Any = None
 _persons_request: Any = {}

@@ -5,7 +5,7 @@ import signal
 # In the metadata of each request of ours.
 REQUEST_KEY = "cellwright_visit"
 BEGUN = ".begun"
-# Ignored by default. We listen for it only during a visit, so it can never stop a person's cell.
+# Ignored by default. We listen for it only during our requests, so it stops no person's cell.
 INTERRUPT = signal.SIGURG
-# The processes that a visit starts have its ticket in this variable.
+# The processes that a request starts have its ticket in this variable.
 TICKET_VARIABLE = "CELLWRIGHT_VISIT"

@@ -1,12 +1,10 @@
 """Runs an agent's request in a person's kernel, and then puts back what it changed for that.
 
-The other guest modules alter the shell, so here they are installed for one request at a time.
+Our hooks alter the shell, so here they are installed for one request at a time.
 
 A request comes with a ticket, which is a file. The kernel renames it in order to begin, and the
 daemon removes it in order to call the request off, so exactly one of the two happens.
 """
-
-from __future__ import annotations
 
 import contextlib
 import inspect

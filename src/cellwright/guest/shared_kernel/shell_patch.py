@@ -1,7 +1,5 @@
 """Alters a person's shell for one request of ours. `undo` then puts everything back."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import os

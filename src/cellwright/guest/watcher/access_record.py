@@ -7,21 +7,33 @@ import os
 import stat
 from typing import Any
 
-from cellwright.guest import file_signatures
-from cellwright.guest.watcher import path_resolver
+from cellwright.guest.file_signatures import (
+    CHANGED,
+    HASHED_BYTES,
+    LISTED,
+    ON_IMPORT,
+    READ,
+    REPLACED,
+    Signature,
+    hash_of_content,
+    hash_of_listing,
+)
+from cellwright.guest.watcher.path_resolver import PathResolver
 
 
 class AccessRecord:
-    def __init__(self, top: str, paths: path_resolver.PathResolver) -> None:
+    """The paths that were used since the last `take`."""
+
+    def __init__(self, top: str, paths: PathResolver) -> None:
         self._top, self._paths = top, paths
-        # By path: the ways, the signature, and the hash if the code has changed it since.
+        # By path: the access bits, the signature, and the hash if the code has changed it since.
         self.entries: dict[str, list[Any]] = {}
         self.is_importing = False
         self.has_connected = False
         # Some call could not be read.
         self.has_gaps = False
         self._probe: tuple[str, int, bytes] | None = None
-        self._hashes: dict[str, tuple[file_signatures.Signature, str]] = {}
+        self._hashes: dict[str, tuple[Signature, str]] = {}
 
     def take(self) -> dict[str, Any]:
         taken = {"paths": self.entries, "network": self.has_connected, "gaps": self.has_gaps}
@@ -37,12 +49,12 @@ class AccessRecord:
     def used(self, path: str, access: int) -> None:
         entry = self._entry(path)
         # What the code has made itself is nothing that it was given.
-        if not entry[0] & file_signatures.REPLACED:
-            entry[0] |= access | (file_signatures.ON_IMPORT if self.is_importing else 0)
+        if not entry[0] & REPLACED:
+            entry[0] |= access | (ON_IMPORT if self.is_importing else 0)
 
     def opening_to_update(self, path: str, thread: int) -> None:
         """Before `used`. HDF5 opens a file like this only to see that it is there."""
-        if not self.entries.get(path, [0])[0] & file_signatures.READ:
+        if not self.entries.get(path, [0])[0] & READ:
             self._probe = path, thread, _bytes_read_by(thread)
 
     def emptying(self, path: str, thread: int) -> None:
@@ -50,28 +62,28 @@ class AccessRecord:
         probe, self._probe = self._probe, None
         is_probed = probe and probe[:2] == (path, thread) and path in self.entries
         if probe and is_probed and probe[2] and probe[2] == _bytes_read_by(thread):
-            self.entries[path][0] &= ~file_signatures.READ
+            self.entries[path][0] &= ~READ
 
     def changing(self, path: str, keeps_content: bool) -> None:
         """Before the change. What was read has to be hashed now, or never."""
         if keeps_content:
-            self.used(path, file_signatures.READ)
+            self.used(path, READ)
         entry = self._entry(path)
-        if entry[0] & file_signatures.READ and not entry[0] & file_signatures.CHANGED:
+        if entry[0] & READ and not entry[0] & CHANGED:
             entry[2] = self._hash(path, entry[1])
-        entry[0] |= file_signatures.CHANGED
+        entry[0] |= CHANGED
         if not keeps_content or entry[1] is None:
-            entry[0] |= file_signatures.REPLACED
+            entry[0] |= REPLACED
         folder = os.path.dirname(path)
         listing = self.entries.get(folder)
-        if listing and listing[0] & file_signatures.LISTED and listing[1] and not listing[2]:
+        if listing and listing[0] & LISTED and listing[1] and not listing[2]:
             with contextlib.suppress(OSError):
                 if self._paths.signature(folder) == listing[1]:
                     on_host = self._paths.on_host(folder)
-                    listing[2] = file_signatures.hash_of_listing(on_host, folder == self._top)
+                    listing[2] = hash_of_listing(on_host, folder == self._top)
 
-    def _hash(self, path: str, signature: file_signatures.Signature | None) -> str | None:
-        is_hashed = signature and signature[0] <= file_signatures.HASHED_BYTES
+    def _hash(self, path: str, signature: Signature | None) -> str | None:
+        is_hashed = signature and signature[0] <= HASHED_BYTES
         if not (signature and is_hashed and stat.S_ISREG(signature[3])):
             return None
         if self._paths.signature(path) != signature:
@@ -80,7 +92,7 @@ class AccessRecord:
             try:
                 with open(self._paths.on_host(path), "rb", opener=_without_links) as file:
                     blocks = iter(lambda: file.read(1 << 20), b"")
-                    self._hashes[path] = signature, file_signatures.hash_of_content(blocks)
+                    self._hashes[path] = signature, hash_of_content(blocks)
             except OSError:
                 return None
         return self._hashes[path][1]

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from cellwright.guest.file_signatures import CHANGED, MAPPED, READ, Signature
+from cellwright.guest.file_versions import opened
 from cellwright.guest.watcher.access_record import AccessRecord
 from cellwright.guest.watcher.open_files import OpenFile, OpenFiles
 from cellwright.guest.watcher.path_resolver import PathResolver
@@ -59,17 +60,12 @@ class CellBoundaries:
         self._at_start = {}
         self._record.has_connected |= self._open_files.has_used_a_connection()
         if self._guard:
-            self._guard.note_open(
-                [p for p, how in self._open_files.files().items() if how.overwrites]
-            )
+            files = self._open_files.files()
+            self._guard.note_open([path for path, how in files.items() if how.overwrites])
         return self._record.take()
 
 
 def _write_back(path: str) -> None:
     """Linux dates a mapped file only when a page is first written after this."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    with contextlib.suppress(OSError), opened(path) as descriptor:
+        os.fsync(descriptor)

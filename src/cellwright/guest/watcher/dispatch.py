@@ -1,7 +1,5 @@
 """Takes the system calls that the filter has stopped, and gives each to its handler."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable

@@ -19,12 +19,13 @@ from typing import Any
 
 from cellwright.guest.constants import OWN_CALL, WATCHER_PATH
 from cellwright.guest.file_signatures import LISTED, LOOKED, READ, is_shared
-from cellwright.guest.watcher import access_record, on_demand, open_files, syscalls
+from cellwright.guest.watcher import access_record, on_demand, open_files
 from cellwright.guest.watcher.cell_boundaries import CellBoundaries
 from cellwright.guest.watcher.path_resolver import PathResolver, ResolvedPath
 from cellwright.guest.watcher.project_guard import CallDenied, ProjectGuard
+from cellwright.guest.watcher.syscalls import AT_FDCWD, SeccompListener
 
-HERE = syscalls.AT_FDCWD & 0xFFFFFFFF
+HERE = AT_FDCWD & 0xFFFFFFFF
 NO_FOLLOW, _FOLLOW, _EXCHANGE, _NO_REPLACE = 0x100, 0x400, 2, 1
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 # Services that libraries ask about the machine, and that hold no one's data.
@@ -35,9 +36,7 @@ _BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 class CallHandlers:
     """A method for each kind of call. `at` is a folder's descriptor, and `address` a path's."""
 
-    def __init__(
-        self, listener: syscalls.SeccompListener, options: dict[str, Any], process: int
-    ) -> None:
+    def __init__(self, listener: SeccompListener, options: dict[str, Any], process: int) -> None:
         """`process` is the first that is watched, and has the same mounts as all later ones."""
         self._listener, self._top = listener, options["top"]
         # Programs and packages. Code cannot change them, and most calls are about them.
@@ -232,10 +231,8 @@ class CallHandlers:
                 yield from self._moved(f"{old}/{name}", f"{new}/{name}")
 
     def link(self, old_at: int, old: int, new_at: int, new: int, flags: int) -> None:
-        source, target = (
-            self.named(old_at, old, bool(flags & _FOLLOW)),
-            self.named(new_at, new, False),
-        )
+        source = self.named(old_at, old, follows=bool(flags & _FOLLOW))
+        target = self.named(new_at, new, follows=False)
         if self._paths.kind(target.real) is not None:
             self._used(target, LOOKED)
             return
@@ -251,9 +248,8 @@ class CallHandlers:
         family = int.from_bytes(place[:2], "little")
         is_local = family == socket.AF_UNIX and not _SYSTEM_SOCKET.search(place)
         if is_local and (name := os.fsdecode(place[2:].partition(b"\0")[0])):
-            is_local = (
-                self._paths.signature(os.path.normpath(self._absolute(HERE, name))) is not None
-            )
+            path = os.path.normpath(self._absolute(HERE, name))
+            is_local = self._paths.signature(path) is not None
         if is_local or family in (socket.AF_INET, socket.AF_INET6):
             self.record.has_connected |= not self.record.is_importing
             with contextlib.suppress(OSError):

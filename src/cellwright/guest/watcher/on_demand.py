@@ -1,10 +1,8 @@
 """Fills an empty folder from the project, each file just before code needs it.
 
 Code then finds all that it would in the project, and can change none of it. The record says what
-it used. A file is a hole of the right size until it is opened, and a link becomes a copy.
+it used. A file is sparse, of the right size, until it is opened, and a link becomes a copy.
 """
-
-from __future__ import annotations
 
 import contextlib
 import errno
@@ -13,10 +11,13 @@ import stat
 from collections.abc import Container
 from typing import Any
 
-from cellwright.guest import file_rules, file_signatures, file_versions
+from cellwright.guest import file_rules, file_versions
+from cellwright.guest.file_signatures import is_by_product
 
 
 class OnDemandCopy:
+    """The folder `top`, as a lazy copy of the project."""
+
     def __init__(self, top: str, options: dict[str, Any]) -> None:
         self._top, self._project = top, options["project"]
         self._rules, self._secrets = file_rules.FileRules(**options["patterns"]), options["secrets"]
@@ -28,8 +29,8 @@ class OnDemandCopy:
 
     def is_original(self, path: str) -> bool:
         """In the project itself, which no sandbox may be there to protect."""
-        is_in_room = (path + "/").startswith(os.path.dirname(self._top) + "/")
-        return (path + "/").startswith(self._project + "/") and not is_in_room
+        is_in_clean_room = (path + "/").startswith(os.path.dirname(self._top) + "/")
+        return (path + "/").startswith(self._project + "/") and not is_in_clean_room
 
     def provide(self, path: str) -> None:
         """The name, and the folders on the way to it."""
@@ -66,9 +67,9 @@ class OnDemandCopy:
             is_withheld = is_secret and source not in self._secrets
             is_withheld |= file_rules.is_git_configuration(source)
             mode = 0 if is_withheld else stat.S_IMODE(status.st_mode) & 0o777 | 0o600
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as hole:
-                hole.truncate(status.st_size)
-                os.utime(hole.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as sparse:
+                sparse.truncate(status.st_size)
+                os.utime(sparse.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
             if not is_withheld:
                 self._unfilled[path] = source
 
@@ -105,9 +106,7 @@ def is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
 
 def _shows_as_empty(folder: str) -> bool:
     name = os.path.basename(folder)
-    return (
-        name == ".git" or file_signatures.is_by_product(name) or file_rules.is_environment(folder)
-    )
+    return name == ".git" or is_by_product(name) or file_rules.is_environment(folder)
 
 
 def _leads_back(parent: str, source: str) -> bool:

@@ -23,6 +23,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class OpenFile(NamedTuple):
+    """How a file is open, over all of its descriptors and mappings."""
+
     reads: bool = False
     appends: bool = False
     overwrites: bool = False
@@ -30,6 +32,8 @@ class OpenFile(NamedTuple):
 
 
 class OpenFiles:
+    """Follows open files through /proc and inotify, and connections by their byte counts."""
+
     def __init__(self) -> None:
         self._paths: set[str] = set()
         # Each connection's name in /proc, with its traffic when the cell began.
@@ -73,11 +77,9 @@ class OpenFiles:
     def _each_file(self) -> Iterator[tuple[str, OpenFile]]:
         for process, descriptor, path in self._descriptors():
             if path in self._paths:
-                with (
-                    contextlib.suppress(OSError),
-                    open(f"/proc/{process}/fdinfo/{descriptor}") as f,
-                ):
-                    flags = int(f.read().partition("flags:")[2].split()[0], 8)
+                details = f"/proc/{process}/fdinfo/{descriptor}"
+                with contextlib.suppress(OSError), open(details) as file:
+                    flags = int(file.read().partition("flags:")[2].split()[0], 8)
                     mode = flags & os.O_ACCMODE
                     appends = mode == os.O_WRONLY and bool(flags & os.O_APPEND)
                     yield path, OpenFile(mode != os.O_WRONLY, appends, bool(mode) and not appends)

@@ -8,7 +8,7 @@ import select
 import stat
 from typing import NamedTuple
 
-from cellwright.guest import file_signatures
+from cellwright.guest.file_signatures import Signature, signature_of
 
 _MOST_LINKS = 40
 _ITSELF = ("/proc/self", "/proc/thread-self")
@@ -16,6 +16,8 @@ _FUSE_MOUNT = re.compile(rb"^(?:\S+ ){4}(\S+) .* - fuse", re.MULTILINE)
 
 
 class ResolvedPath(NamedTuple):
+    """A path, with and without its links."""
+
     real: str
     # Absolute, and with its links still in it.
     spelled: str
@@ -24,8 +26,9 @@ class ResolvedPath(NamedTuple):
 
 
 class PathResolver:
+    """Resolves and examines paths. `root` is the sandbox's `/`, as the watcher reaches it."""
+
     def __init__(self, top: str, root: str, may_mount: bool) -> None:
-        """`root` is the sandbox's `/`, as the watcher reaches it."""
         self._top, self._inside, self._root = top, top + "/", root
         # The server of a FUSE mount may be a watched process, and wait for us as we wait for it.
         self._avoided: tuple[str, ...] = ()
@@ -44,7 +47,7 @@ class PathResolver:
             self._avoided = tuple(point for point in decoded if not self._inside.startswith(point))
         return (path + "/").startswith(self._avoided)
 
-    def signature(self, path: str) -> file_signatures.Signature | None:
+    def signature(self, path: str) -> Signature | None:
         if self._is_avoided(path):
             return ()
         try:
@@ -53,7 +56,7 @@ class PathResolver:
                 status = os.stat(self.on_host(self.resolve(0, path, follows=True).real))
         except OSError:
             return None
-        return file_signatures.signature_of(status)
+        return signature_of(status)
 
     def kind(self, path: str) -> int | None:
         """Of the name itself, as in `st_mode`. None if it is absent."""
@@ -65,7 +68,8 @@ class PathResolver:
 
     def resolve(self, thread: int, path: str, follows: bool) -> ResolvedPath:
         """`path` is absolute. `follows` says whether a link at its end is followed."""
-        real, rest = (self._top, path[len(self._top) :]) if self._is_below(path) else ("", path)
+        real = self._top if path.startswith(self._inside) else ""
+        rest = path[len(real) :]
         ahead, links = rest.split("/")[::-1], list[tuple[str, str]]()
         while ahead:
             name = ahead.pop()
@@ -84,9 +88,6 @@ class PathResolver:
         # After a link, `..` does not lead where it seems to.
         is_plain = links and not (links[0][0].startswith("/proc") or self._climbs(path, links))
         return ResolvedPath(real, os.path.normpath(path) if is_plain else real, links)
-
-    def _is_below(self, path: str) -> bool:
-        return path.startswith(self._inside)
 
     @staticmethod
     def _climbs(path: str, links: list[tuple[str, str]]) -> bool:

@@ -1,6 +1,6 @@
-"""The watcher's say on each use of a project's file: secrets, protected paths and kept versions.
+"""Guards a project's files: it hides secrets, protects paths, and keeps versions for undo.
 
-The daemon speaks through a folder that code cannot see, so that the guard outlasts it:
+The daemon gives it rules through a folder that code cannot see, so that the guard outlasts it:
 
     current       a link whose text is `JOURNAL VERSION`: where changes go, and the rules' version
     rules.json    the patterns, the protected paths, the limit, and what a person has allowed
@@ -21,8 +21,9 @@ import shutil
 import stat
 from typing import Any
 
-from cellwright.guest import file_rules, file_signatures, file_versions
-from cellwright.guest.watcher import path_resolver
+from cellwright.guest import file_rules, file_versions
+from cellwright.guest.file_signatures import missed_and_listed
+from cellwright.guest.watcher.path_resolver import ResolvedPath
 
 _MOST_REFUSALS = 50
 _LARGEST_SHOWN_BYTES = 10_000_000
@@ -37,11 +38,15 @@ _OWNER_OF_NAMESPACE, _DETACH_UNFOLLOWED = 0xB701, 2 | 8
 
 
 class CallDenied(Exception):
+    """Fails the system call with this errno."""
+
     def __init__(self, number: int = errno.EACCES) -> None:
         self.number = number
 
 
 class ProjectGuard:
+    """Judges each use of a path. Its methods raise CallDenied to refuse one."""
+
     def __init__(self, options: dict[str, Any], process: int) -> None:
         self._top: str = options["top"]
         self._folder: str = options["changes"]
@@ -106,7 +111,7 @@ class ProjectGuard:
         if self._own_journal and not self._is_project:
             with contextlib.suppress(OSError):
                 self.reload()
-                self.journal.note(**file_signatures.missed_and_listed(self._top, used))
+                self.journal.note(**missed_and_listed(self._top, used))
 
     def note_open(self, paths: list[str]) -> None:
         """Undo must not put a file back under a connection that has it open."""
@@ -132,7 +137,7 @@ class ProjectGuard:
         is_inside = is_inside and not (path + "/").startswith(self._exempt)
         return path[len(self._top) + 1 :] or "." if is_inside else None
 
-    def looking(self, path: path_resolver.ResolvedPath) -> None:
+    def looking(self, path: ResolvedPath) -> None:
         """A link out of the project would otherwise pass for a file that is missing."""
         if path.links and self._shown and not (path.real + "/").startswith(self._shown):
             for link, target in reversed(path.links):
@@ -231,9 +236,8 @@ class ProjectGuard:
             large = f"{self._top}/{error.path}" if error.is_alone else file_versions.ANY_FILE
             raise self._refuse("large", large) from None
         except OSError as error:
-            raise self._refuse(
-                "unkept", path, error.errno or errno.EIO, cause=error.strerror
-            ) from None
+            number = error.errno or errno.EIO
+            raise self._refuse("unkept", path, number, cause=error.strerror) from None
 
     def naming(self, pairs: list[tuple[str, str]], is_move: bool) -> None:
         """Before files get another name, or a second one. The first pair is the call's own."""

@@ -1,7 +1,5 @@
 """Starts a watcher from inside a kernel, on a remote machine that starts none for it."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

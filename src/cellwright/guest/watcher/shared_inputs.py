@@ -13,20 +13,18 @@ import os
 import stat
 from collections.abc import Callable
 
-from cellwright.guest import file_signatures
-from cellwright.guest.watcher import path_resolver, syscalls
+from cellwright.guest.file_signatures import is_shared
+from cellwright.guest.watcher.path_resolver import ResolvedPath
+from cellwright.guest.watcher.syscalls import AT_FDCWD, SeccompListener
 
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000
 
 
 class ModeGuard:
-    """For a private workspace in a sandbox, whose `/` the watcher reaches at `root`."""
+    """Makes a private workspace's `chmod` calls for it. Its sandbox's `/` is at `root`."""
 
     def __init__(
-        self,
-        listener: syscalls.SeccompListener,
-        root: str,
-        resolve: Callable[[int, int, bool], path_resolver.ResolvedPath],
+        self, listener: SeccompListener, root: str, resolve: Callable[..., ResolvedPath]
     ) -> None:
         self._listener, self._root, self._resolve = listener, root, resolve
 
@@ -37,7 +35,7 @@ class ModeGuard:
         if "chmod" not in call:
             return None
         if call == "chmod":
-            given = [syscalls.AT_FDCWD, *given]
+            given = [AT_FDCWD, *given]
         elif call == "fchmod":
             given = [given[0], 0, given[1], _EMPTY_PATH]
         at, address, mode = given[:3]
@@ -70,7 +68,7 @@ def _set_mode(place: int, mode: int) -> int:
     if stat.S_ISLNK(status.st_mode):
         return errno.EOPNOTSUPP
     # The watcher may be root, with rights that the caller lacks.
-    if file_signatures.is_shared(status.st_mode) or status.st_uid != os.geteuid():
+    if is_shared(status.st_mode) or status.st_uid != os.geteuid():
         return errno.EPERM
     # Or shutil.copy would pass the mark on to a file of the workspace's own.
     kept = 0o7777 & ~stat.S_ISVTX if stat.S_ISREG(status.st_mode) else 0o7777

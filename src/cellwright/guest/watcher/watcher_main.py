@@ -25,10 +25,9 @@ def _spawn(command: list[str]) -> tuple[int, int]:
     ours.setsockopt(_socket.SOL_SOCKET, _PASS_CREDENTIALS, 1)
     if not (child := os.fork()):
         os.set_inheritable(theirs.fileno(), True)
+        variables = {**os.environ, "CELLWRIGHT_WATCHER": str(theirs.fileno())}
         try:
-            os.execve(
-                command[0], command, {**os.environ, "CELLWRIGHT_WATCHER": str(theirs.fileno())}
-            )
+            os.execve(command[0], command, variables)
         except OSError as error:
             print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         os._exit(127)

@@ -1,1 +1,1 @@
-"""Saves what a cell did as a cache entry, and loads it again."""
+"""The kernel's half of the cell cache. core/execution/cell_cache.py stores the entries."""

@@ -54,6 +54,8 @@ def _with_gradient(kind: Any, data: Any, attributes: dict[str, Any]) -> Any:
 
 
 class ValuePickler(pickle.Pickler):
+    """Pickles modules, the notebook's functions, views and gradients too."""
+
     def __init__(self, file: Any, remade: set[str], bases: set[int]) -> None:
         """`remade` are the written names that a definition will bind again before loading.
 
@@ -102,7 +104,7 @@ class ValuePickler(pickle.Pickler):
 
 
 class ReferencePickler(ValuePickler):
-    """It is slower, as pickle asks it about each object."""
+    """Stores earlier variables by name. It is slower, as pickle asks it about each object."""
 
     def __init__(self, file: Any, remade: set[str], bases: set[int], names: dict[int, str]) -> None:
         super().__init__(file, remade, bases)
@@ -113,6 +115,8 @@ class ReferencePickler(ValuePickler):
 
 
 class ValueUnpickler(pickle.Unpickler):
+    """Takes what was stored by name from the kernel's namespace."""
+
     def persistent_load(self, name: str) -> Any:
         value = kernel_state.namespace[name.removesuffix(".base")]
         return data_fingerprints.base_of(value) if name.endswith(".base") else value
