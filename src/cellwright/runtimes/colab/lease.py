@@ -165,7 +165,7 @@ class Lease:
         headers = {**AGENT, "X-Colab-Runtime-Proxy-Token": self._server.token}
         return self._server.url.rstrip("/"), headers
 
-    async def turned_away(self, status: int | None) -> None:
+    async def after_failure(self, status: int | None) -> None:
         with suppress(Unanswered):
             await self._renew()
 

@@ -24,7 +24,7 @@ from cellwright.runtimes.colab.control_plane import ApiModel
 from cellwright.runtimes.colab.lease import Lease, LeaseRecord
 from cellwright.runtimes.colab.specs import MachineSpec, attachment_in, parse_spec
 from cellwright.runtimes.colab.tunnel_plane import ComputeUnits, browser_link
-from cellwright.runtimes.jupyter.machine import Layout, ServerMachine
+from cellwright.runtimes.jupyter.machine import ServerLayout, ServerMachine
 from cellwright.runtimes.remote.machine import refuse_in_place
 from cellwright.settings import Settings
 from cellwright.text import duration, size
@@ -102,7 +102,7 @@ class ColabMachine(ServerMachine):
         self._leases = leases
         leases.add(self.lease)
         # Notebooks that were written for Colab expect to work in /content.
-        layout = Layout("/", "content", f"tmp/cellwright-{workspace}")
+        layout = ServerLayout("/", "content", f"tmp/cellwright-{workspace}")
         super().__init__(handle["runtime"], handle, self.lease, workspace, layout, "python3")
 
     @property

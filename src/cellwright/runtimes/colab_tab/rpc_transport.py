@@ -143,9 +143,8 @@ class HelperCells(Rpc):
             code = base64.b64encode(zlib.compress(guests.encode())).decode()
             unpacking = f"__import__('zlib').decompress(__import__('base64').b64decode({code!r}))"
             first = f"__import__('builtins').exec({unpacking}, {{}})\n"
-            self.kernel_info = await self._exchange(
-                TabKernelInfo, "initialize", [script(_WORKER)], patient, first
-            )
+            call = "initialize", [script(_WORKER)]
+            self.kernel_info = await self._exchange(TabKernelInfo, *call, patient, first)
             self._on_initialized(self.kernel_info)
             return
         raise TabFailed("a helper cell", "its kernel does not take our code")

@@ -46,7 +46,7 @@ class NamedAddress:
     async def current(self) -> tuple[str, dict[str, str]]:
         return self.url, {"Authorization": f"token {self.token}"} if self.token else {}
 
-    async def turned_away(self, status: int | None) -> None:
+    async def after_failure(self, status: int | None) -> None:
         if status in (401, 403):
             raise self._bad_token()
         if status in _NOT_RUNNING and (place := _ON_A_HUB.fullmatch(self.url)):

@@ -13,6 +13,8 @@ from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.text import count, size
 
+GUEST = "guest.kernel.output_sequence"
+
 
 @dataclass
 class _Request:
@@ -74,7 +76,7 @@ class RecoveringChannel(Channel):
         # A kernel takes requests in order, so by this answer all that reached it are over.
         with suppress(KernelDied):
             try:
-                asking = calling("guest.kernel.output_sequence", "repeat_endings", list(in_doubt))
+                asking = calling(GUEST, "repeat_endings", list(in_doubt))
                 never_ran = await self._connection.evaluate(asking, patient=True)
             except GuestFailed:
                 # The server has replaced the kernel that had our guest in it.
@@ -102,21 +104,21 @@ class RecoveringChannel(Channel):
 
     def _check_sequence(self, request_id: str, request: _Request, message: Message) -> None:
         is_status = message["msg_type"] == "status"
-        tally = message["metadata"].get("cellwright")
+        sequence = message["metadata"].get("cellwright")
         request.has_error |= message["msg_type"] == "error"
-        if tally:
-            if (missing := tally["before"] - request.outputs) > 0:
+        if sequence:
+            if (missing := sequence["before"] - request.outputs) > 0:
                 lost = f"{count(missing, 'piece')} did not arrive from the remote machine"
                 text = f"\n[Output is missing here: {lost}.]\n"
                 self._emit(request_id, "stream", name="stderr", text=text)
-            request.outputs = max(request.outputs, tally["before"] + (not is_status))
+            request.outputs = max(request.outputs, sequence["before"] + (not is_status))
         if is_status and message["content"]["execution_state"] == "idle":
             del self._open_requests[request_id]
-            if tally and tally["error"] and not request.has_error:
-                self._emit(request_id, "error", **tally["error"])
-            if tally and tally["reply"]:
+            if sequence and sequence["error"] and not request.has_error:
+                self._emit(request_id, "error", **sequence["error"])
+            if sequence and sequence["reply"]:
                 # The real reply comes by another socket, and may be the one that is lost.
-                self._emit(request_id, "execute_reply", **tally["reply"])
+                self._emit(request_id, "execute_reply", **sequence["reply"])
 
     def _emit(self, request_id: str, kind: str, **content: Any) -> None:
         parent = {"msg_id": request_id}

@@ -6,8 +6,8 @@ import logging
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,12 +18,19 @@ from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import ChannelName, Message
 from cellwright.runtimes.jupyter.server import Server
-from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
+from cellwright.runtimes.kernel.client import (
+    GuestFailed,
+    KernelDied,
+    answer_in,
+    evaluation,
+    new_message,
+)
 from cellwright.runtimes.support.http import Unreachable, Websocket, explain
 from cellwright.tasks import pauses
 
 _log = logging.getLogger(__name__)
 _PING_SECONDS = 20
+_START_SECONDS = 120
 # A server writes other scripts as \uXXXX, which can triple a message.
 _LARGEST_FRAME_BYTES = 4 * limits.REMOTE_MESSAGE_BYTES
 
@@ -64,6 +71,19 @@ class KernelConnection:
         if self._task:
             self._task.cancel()
         self.on_close()
+
+    @asynccontextmanager
+    async def setting_up(self, failure: str) -> AsyncIterator[None]:
+        """Closes it if a new kernel cannot be set up. `failure` has a {} for the cause."""
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, KernelDied | GuestFailed | TimeoutError):
+                cause = str(error) or f"no answer in {_START_SECONDS} s"
+                raise Refusal("runtime_unavailable", failure.format(cause)) from error
+            raise
 
     @property
     def outage(self) -> Refusal | None:
@@ -164,7 +184,7 @@ class KernelConnection:
                 status = error.response.status_code if isinstance(error, InvalidStatus) else None
                 cause = f"HTTP {status}" if status else explain(error)
                 self._failure = Unreachable(address.name, cause)
-            await address.turned_away(status)
+            await address.after_failure(status)
             if status == 404 and not await self._server.has_kernel(self._kernel_id):
                 self.end()
         except Refusal as refusal:

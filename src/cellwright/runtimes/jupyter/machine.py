@@ -17,7 +17,7 @@ from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, RemoteMachine
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.code_bundle import calling, loading
-from cellwright.runtimes.jupyter.channel import RecoveringChannel
+from cellwright.runtimes.jupyter.channel import GUEST, RecoveringChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import ServerFiles
 from cellwright.runtimes.jupyter.kernel_spec import spec_with
@@ -25,7 +25,6 @@ from cellwright.runtimes.jupyter.processes import ServerKernelProcess
 from cellwright.runtimes.jupyter.rpc_transport import ServerRpc
 from cellwright.runtimes.jupyter.server import Address, Server
 from cellwright.runtimes.jupyter.sessions import Sessions
-from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.remote.clean_room import RemoteCleanRoom
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS, hardware_of
 from cellwright.runtimes.remote.packages import RemotePackages
@@ -35,12 +34,11 @@ from cellwright.runtimes.support.files import FilesBelow
 from cellwright.runtimes.support.http import Unreachable
 from cellwright.tasks import in_background
 
-_START_SECONDS = 120
 _ADOPTION_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Layout:
+class ServerLayout:
     """A workspace's folders, relative to the server's root. None is where its kernels start."""
 
     server_root: str | None
@@ -80,7 +78,7 @@ class ServerMachine(RemoteMachine):
         handle: Handle,
         address: Address,
         name: str,
-        layout: Layout,
+        layout: ServerLayout,
         kernel_name: str,
     ) -> None:
         self.server = Server(address)
@@ -129,9 +127,8 @@ class ServerMachine(RemoteMachine):
         progress("starting the kernel")
         await self.rpc.current()
         assert self.worker_info
-        return await self.start_kernel_in(
-            posixpath.join(self.worker_info.top, launch.start_folder), {}
-        )
+        folder = posixpath.join(self.worker_info.top, launch.start_folder)
+        return await self.start_kernel_in(folder, {})
 
     def clean_room(self) -> CleanRoom:
         assert self.worker_info
@@ -159,24 +156,9 @@ class ServerMachine(RemoteMachine):
         connection = self.sessions.connect(handle)
         connection.open()
         arguments = handle["id"], folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
-        try:
-            async with asyncio.timeout(_START_SECONDS):
-                await connection.evaluate(
-                    loading(
-                        "guest.kernel.message_limits", "guest.kernel.output_sequence", install=True
-                    )
-                )
-                await connection.evaluate(
-                    calling("guest.kernel.output_sequence", "initialize", *arguments)
-                )
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, KernelDied | GuestFailed | TimeoutError):
-                cause = str(error) or f"no answer in {_START_SECONDS} s"
-                raise Refusal(
-                    "runtime_unavailable", f"The kernel did not start ({cause}). Try again."
-                ) from error
-            raise
+        async with connection.setting_up("The kernel did not start ({}). Try again."):
+            await connection.evaluate(loading("guest.kernel.message_limits", GUEST, install=True))
+            await connection.evaluate(calling(GUEST, "initialize", *arguments))
         return self._kernel(handle, connection, RecoveringChannel(connection))
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:

@@ -6,7 +6,7 @@ from cellwright.runtimes.api.launch import Handle, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.jupyter.address import NamedAddress
-from cellwright.runtimes.jupyter.machine import Layout, ServerMachine
+from cellwright.runtimes.jupyter.machine import ServerLayout, ServerMachine
 from cellwright.runtimes.remote.machine import refuse_in_place
 from cellwright.runtimes.support.http import FIRST_CONTACT_SECONDS, Network
 from cellwright.settings import Settings
@@ -55,7 +55,7 @@ class JupyterMachine(ServerMachine):
     def __init__(self, workspace: str, handle: Handle) -> None:
         address = self._address = _address(handle)
         place = f"cellwright/{workspace}"
-        layout = Layout(None, f"{place}/files", f"{place}/transfers")
+        layout = ServerLayout(None, f"{place}/files", f"{place}/transfers")
         super().__init__(address.name, handle, address, workspace, layout, address.kernel_name)
 
     @property

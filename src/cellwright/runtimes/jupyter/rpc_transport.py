@@ -17,7 +17,9 @@ from cellwright.runtimes.remote.rpc import Rpc, decode
 
 T = TypeVar("T")
 _WORKER = "runtimes.worker.kernel_main"
-_START_SECONDS = 120
+_UNUSABLE = (
+    "No kernel could be used there ({}). It takes ipykernel 6 or newer, on Python 3.9 or newer."
+)
 # In case a notification is lost to the server's limit on output.
 _ASK_AGAIN_SECONDS = 10
 
@@ -49,19 +51,9 @@ class ServerRpc(Rpc):
 
     async def _start(self) -> "_KernelRpc":
         worker = _KernelRpc(self._sessions.connect(await self._sessions.start("worker")))
-        try:
-            async with asyncio.timeout(_START_SECONDS):
-                await worker.connection.evaluate(loading(_WORKER))
-                await self._initialize(worker)
-        except BaseException as error:
-            worker.connection.close()
-            if isinstance(error, KernelDied | GuestFailed | TimeoutError):
-                raise Refusal(
-                    "runtime_unavailable",
-                    f"No kernel could be used there ({str(error) or 'no answer'}). It takes "
-                    "ipykernel 6 or newer, on Python 3.9 or newer.",
-                ) from error
-            raise
+        async with worker.connection.setting_up(_UNUSABLE):
+            await worker.connection.evaluate(loading(_WORKER))
+            await self._initialize(worker)
         return worker
 
     async def call(

@@ -10,7 +10,7 @@ from cellwright.runtimes.support.http import Network, Retry, explain
 from cellwright.text import shorten
 
 # Colab's proxy answers an expired token and a dead machine alike, with 401 or 404.
-_TURNED_AWAY = (302, 401, 403, 404, 424, 429, 502, 503, 504)
+_TRANSIENT = (302, 401, 403, 404, 424, 429, 502, 503, 504)
 
 
 class Address(Protocol):
@@ -25,7 +25,7 @@ class Address(Protocol):
     async def current(self) -> tuple[str, dict[str, str]]:
         """The base URL, without a last slash, and the headers."""
 
-    async def turned_away(self, status: int | None) -> None:
+    async def after_failure(self, status: int | None) -> None:
         """Fix what can be fixed before the next attempt, or refuse if none can succeed."""
 
 
@@ -65,9 +65,9 @@ class Server:
                     return response
                 await response.aclose()
                 status, cause = response.status_code, f"HTTP {response.status_code}"
-                if status not in _TURNED_AWAY:
+                if status not in _TRANSIENT:
                     raise self._rejected(response, credentials)
-            await self.address.turned_away(status)
+            await self.address.after_failure(status)
             # From the first failure on, as a Hub may take long to start the server in between.
             retry = retry or Retry(self.address.name, patience or self.patience)
             await retry.after(cause)

@@ -172,30 +172,30 @@ class Cluster:
                 **secure,
             )
         except InvalidStatus as error:
-            status, said = error.response.status_code, error.response.body.decode(errors="replace")
+            status, cause = error.response.status_code, error.response.body.decode(errors="replace")
             if status == 401:
                 self._signed_in = None
             if status == 403:
                 raise _rejection(403, f"no exec into pods in {self.target.namespace}") from None
-            raise Unreachable("The pod", f"HTTP {status} {shorten(said, 200)}".strip()) from None
+            raise Unreachable("The pod", f"HTTP {status} {shorten(cause, 200)}".strip()) from None
         except (OSError, EOFError, WebSocketException) as error:
             raise Unreachable("The pod", explain(error)) from None
 
 
 def _rejection(status: int, message: str) -> ClusterRejected:
-    said = shorten(message.rpartition(" is forbidden: ")[2], 600).rstrip(".")
-    if "exceeded quota" in said:
+    cause = shorten(message.rpartition(" is forbidden: ")[2], 600).rstrip(".")
+    if "exceeded quota" in cause:
         text = (
-            f"The namespace's quota has no room for another pod ({said}). Close a workspace, try "
+            f"The namespace's quota has no room for another pod ({cause}). Close a workspace, try "
             "later, or use a smaller profile."
         )
     elif status == 401:
         text = "The cluster does not know our credentials. Have a person renew them."
-    elif status == 403 and (" cannot " in said or said.startswith("no exec")):
+    elif status == 403 and (" cannot " in cause or cause.startswith("no exec")):
         text = (
-            f"The cluster does not let us do that ({said}). Have a person grant the role in "
+            f"The cluster does not let us do that ({cause}). Have a person grant the role in "
             "deploy/kubernetes/role.yaml."
         )
     else:
-        text = f"The cluster refused ({said}). Have a person fix the profile or the cluster."
+        text = f"The cluster refused ({cause}). Have a person fix the profile or the cluster."
     return ClusterRejected("runtime_unavailable", text)

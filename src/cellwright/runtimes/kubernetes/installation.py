@@ -44,8 +44,8 @@ class Installation:
 
     def remember(self, cluster: Cluster) -> None:
         """Before the first pod is asked for there."""
-        way = {"variables": dict(cluster.network.variables), "timeout": cluster.network.timeout}
-        entry, known = {"place": asdict(cluster.target), "network": way}, self._record["places"]
+        network = {"variables": dict(cluster.network.variables), "timeout": cluster.network.timeout}
+        entry, known = {"place": asdict(cluster.target), "network": network}, self._record["places"]
         if entry not in known:
             places = [other for other in known if other["place"] != entry["place"]] + [entry]
             with Folder(self._folder, "the home").replacing(_RECORD, 0o600) as file:

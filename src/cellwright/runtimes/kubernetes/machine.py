@@ -203,5 +203,5 @@ class _PodCleanRoom(RemoteCleanRoom):
     async def start_kernel(self, launch: Launch, progress: Progress) -> Kernel:
         closed = replace(launch.confinement, open_network=False)
         shares_files = await self._rpc.call(bool, "layout.has_shared_files")
-        self.is_isolated = closed.sandbox and not self._machine.sandbox.flaw and not shares_files
+        self.is_isolated = closed.sandbox and not self._machine.sandbox.failure and not shares_files
         return await self._machine.start_kernel(replace(launch, confinement=closed), progress, True)

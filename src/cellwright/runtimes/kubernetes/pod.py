@@ -26,7 +26,7 @@ _REMOVAL_ATTEMPTS = 20
 
 @dataclass
 class PodRecord:
-    """A pod that we have, or may have. It is on disk before the pod is asked for."""
+    """A pod that we have, or may have. It is stored, by these keys, before it is requested."""
 
     name: str
     since: float

@@ -20,19 +20,19 @@ class PodSandbox(Sandbox):
         self.asked = launch.confinement
 
     @property
-    def flaw(self) -> str | None:
-        """Until a pod says otherwise, its node is taken to have Landlock. No code runs before."""
+    def failure(self) -> str | None:
+        """Why Landlock cannot be used. None until a pod has started, and no code runs before."""
         return self._lease.pod.record.flaw if self._lease.pod else None
 
     @property
     def guarantees(self) -> Mapping[Guarantee, Enforcement]:
         asked = self.asked or Confinement(open_network=True)
         pod = self._lease.pod
-        terms = pod.record.terms if pod else self._lease.limits_for(asked, None)
-        is_confined = asked.sandbox and not asked.open_network and not self.flaw
-        has_policy = not terms.open_network and self._lease.profile.enforces_network_policy
+        limits = pod.record.terms if pod else self._lease.limits_for(asked, None)
+        is_confined = asked.sandbox and not asked.open_network and not self.failure
+        has_policy = not limits.open_network and self._lease.profile.enforces_network_policy
         # Another client may have had the pod made, under a looser policy.
-        is_capped = terms.memory_bytes <= (asked.memory_bytes or math.inf)
+        is_capped = limits.memory_bytes <= (asked.memory_bytes or math.inf)
         return {
             Guarantee.TIME_LIMITS: "enforced",
             Guarantee.CLEAN_ENVIRONMENT: "enforced",
@@ -50,8 +50,8 @@ class PodSandbox(Sandbox):
             inside = "with nothing more, as the policy says `sandbox: none`"
         elif pod is None or not pod.record.has_started:
             inside = "with Landlock and seccomp if its node has them, which its start will show"
-        elif self.flaw:
-            inside = f"without Landlock ({shorten(self.flaw, 200)})"
+        elif self.failure:
+            inside = f"without Landlock ({shorten(self.failure, 200)})"
         else:
             inside = "with Landlock and seccomp (no single host can be allowed)"
         text = f"a pod of its own, {inside}"

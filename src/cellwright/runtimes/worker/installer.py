@@ -165,10 +165,8 @@ class Installer:
             ]
             if hashed_lines and self._uv:
                 # An edit to a hard link would reach uv's cache, and every later install.
-                options += ["--link-mode=copy"] + (
-                    [] if self._target_options else ["--compile-bytecode"]
-                )
-                self._run_uv("install", *options)
+                compiling = [] if self._target_options else ["--compile-bytecode"]
+                self._run_uv("install", *options, "--link-mode=copy", *compiling)
             elif hashed_lines:
                 self._run_pip("--no-user", *options)
             if scripts_python:
@@ -183,7 +181,7 @@ class Installer:
             target.rename(self._folder / generation)
 
     def activate(self, generation: str | None) -> None:
-        """Swap in one step, and remove all the others. With none, the layer is empty."""
+        """Swaps it in at once, and removes all the others. With none, the layer is empty."""
         if generation:
             link = self._folder / f"{generation}.link"
             link.symlink_to(generation)
@@ -266,7 +264,7 @@ def _listing(path: Path, lines: list[str]) -> str:
 
 
 def carry_over(old: Path, new: Path, kept: list[str]) -> None:
-    """Link the files of the distributions that stay. RECORD only ever chooses among them."""
+    """Links the files of the distributions that stay. RECORD only ever chooses among them."""
     dropped: set[str] = set()
     shared: set[str] = set()
     for record in old.glob("*.dist-info/RECORD"):
