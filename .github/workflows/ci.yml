@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     strategy:
       matrix:
         python: ["3.11", "3.13"]
@@ -23,3 +23,5 @@ jobs:
       - name: Allow the user namespaces that the Colab emulator's VMs run in
         run: sudo sysctl --ignore --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+        env:
+          REQUIRE_CLUSTER: "true"
