@@ -1,10 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Tests often wait, so four keep two cores busy.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+# Or every process of the tests would compile them, and the source, again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test histories faults soak extremes peers lint bench docs clean
+.PHONY: setup demo quick test thorough histories undo-rounds odd-arguments faults soak extremes
+.PHONY: peers lint bench docs clean
 
+# With the Python of the Colab emulator's VMs, so that `make quick` needs no network.
 setup: $(READY)
+	cd tests && ../$(BIN)/python -m support.peers vm_python
 
 # Debian's Python can lack ensurepip, so uv is fetched by whichever pip exists.
 $(READY): pyproject.toml
@@ -19,8 +27,14 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/cellwright demo
 
+quick: $(READY)
+	$(PYTEST) -m quick --every-tool $(ARGS)
+
 test: $(READY)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
+
+thorough: $(READY)
+	$(PYTEST) --thorough $(ARGS)
 
 # Other people's programs that tests run. A test installs what it lacks, while other workers wait.
 peers: $(READY)
@@ -36,7 +50,13 @@ lint: $(READY)
 	$(BIN)/check-jsonschema --builtin-schema vendor.github-workflows .github/workflows/*.yml
 
 histories: $(READY)
-	HISTORIES=5000 $(BIN)/pytest --numprocesses 2 tests/core/dataflow/test_histories.py
+	HISTORIES=5000 $(PYTEST) tests/core/dataflow/test_histories.py
+
+undo-rounds: $(READY)
+	UNDO_ROUNDS=300 $(PYTEST) --timeout 3600 tests/core/project/test_undo.py -k random_changes
+
+odd-arguments: $(READY)
+	EXAMPLES=100 $(PYTEST) tests/core/notebook/test_odd_arguments.py
 
 faults: $(READY)
 	cd tests && ../$(BIN)/python -m campaign --faults 420 $(ARGS)

@@ -1,7 +1,10 @@
+import gc
 import json
 import os
+import signal
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -21,45 +24,44 @@ from support.harness import Site, eventually  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Each worker takes a whole file at a time. These go first, so that none ends alone.
-LONG_FILES = (
-    *("test_colab_machines", "test_live_", "test_installing", "test_provider_contract"),
-    *("test_histories", "test_packages", "test_gate_", "test_budgets", "test_colab_", "test_cache"),
-    *("test_durability", "test_runs", "test_start", "test_jupyter_servers", "test_workspaces"),
-    *("test_publishing", "test_serving", "test_bundles", "test_fault_campaign"),
-)
-# CI runs each of these tests on another runtime, control plane, installer or budget.
-THOROUGH_VARIANTS = (
-    "only_for_a_grace[max_cost: 12]",
-    "the_layer_follows_a_move[pip]",
-    "after_we_gave_up_is_released[public]",
-    "a_404_proves_nothing[public]",
-    "leaves_the_notebook_and_is_replaced[public]",
-    "released_only_by_name[public]",
-    "is_said_and_tried_again[public]",
-    "the_account_on_a_cpu_machine[public]",
-)
+CORE_TESTS = Path(__file__).with_name("core")
 
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also what CI has no time for")
+    parser.addoption("--every-tool", action="store_true", help="fail if a tool is never used")
     parser.addoption("--cluster", help="an administrator's kubeconfig, for the tests with pods")
     parser.addoption("--cluster-image", help="a kernel image that its nodes can get")
 
 
+def pytest_configure(config):
+    # A shell's `&` has SIGINT ignored, and commands would inherit that. No handler is inherited.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The daemon's own threshold. At the usual 700, a worker spends much of its time collecting.
+    gc.set_threshold(20_000)
+    if config.getoption("every_tool"):
+        from support.every_tool import EveryTool
+
+        config.pluginmanager.register(EveryTool())
+
+
+# Before `-m` selects by marks.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    def rank(item):
-        ranks = (n for n, start in enumerate(LONG_FILES) if item.path.name.startswith(start))
-        return next(ranks, len(LONG_FILES))
+    for item in items:
+        if item.path.parent.name == "unit":
+            item.add_marker("quick")
+        for mark in list(item.iter_markers("thorough_on")):
+            if item.callspec.id in mark.args:
+                item.add_marker("thorough")
 
     def is_left_out(item):
-        marks = {mark.name for mark in item.iter_markers()}
-        if any(part in item.nodeid for part in THOROUGH_VARIANTS):
-            marks.add("thorough")
-        return any(mark in marks and not config.getoption(mark) for mark in ("cluster", "thorough"))
+        opt_ins = ("cluster", "thorough")
+        return any(item.get_closest_marker(n) and not config.getoption(n) for n in opt_ins)
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-    items[:] = sorted((item for item in items if not is_left_out(item)), key=rank)
+    chosen = (item for item in items if not is_left_out(item))
+    items[:] = sorted(chosen, key=lambda item: not item.get_closest_marker("long"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -71,44 +73,81 @@ def pytest_runtest_makereport(item):
     return report
 
 
-def _site(home, tmp_path):
+def _site(home, tmp_path, in_process=None):
     (tmp_path / "project").mkdir()
-    return Site(home, tmp_path / "project")
+    return Site(home, tmp_path / "project", in_process)
+
+
+def _check_the_log(home):
+    log = home / "daemon.log"
+    assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
 
 
 def _stop_and_check_the_log(site):
     site.command("shutdown")
-    log = site.home / "daemon.log"
-    assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+    _check_the_log(site.home)
 
 
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
+    """The home of a daemon process that tests share."""
     top = tmp_path_factory.mktemp("shared")
     site = _site(top / "home", top)
     yield site.home
     _stop_and_check_the_log(site)
 
 
-@pytest.fixture
-def site(shared_home, tmp_path):
-    """A new root on a daemon that other tests use too."""
-    site = _site(shared_home, tmp_path)
-    yield site
+@pytest.fixture(scope="session")
+def in_process_daemon(request, tmp_path_factory):
+    from support.in_process import InProcessDaemon
+
+    home = tmp_path_factory.mktemp("in-process") / "home"
+    with InProcessDaemon(home, replaces_spare=request.config.getoption("thorough")) as daemon:
+        yield daemon
+    _check_the_log(home)
+
+
+def _shared_site(request, folder):
+    if request.path.is_relative_to(CORE_TESTS) and not request.node.get_closest_marker("relay"):
+        daemon = request.getfixturevalue("in_process_daemon")
+        daemon.end_spare_kernel()
+        return _site(daemon.home, folder, daemon)
+    return _site(request.getfixturevalue("shared_home"), folder)
+
+
+def _close(site):
     if site.agents:
         site.close_workspaces()
     site.leave()
 
 
+@pytest.fixture
+def site(request, tmp_path):
+    """A new root on a daemon that other tests use too. In core/, that one is in this process."""
+    site = _shared_site(request, tmp_path)
+    yield site
+    _close(site)
+
+
+@pytest.fixture(scope="module")
+def shared_agent(request, tmp_path_factory):
+    """One workspace and kernel for those tests of a file that cannot disturb each other."""
+    site = _shared_site(request, tmp_path_factory.mktemp("module"))
+    agent = site.agent()
+    agent.ok("open_workspace", wait=50)
+    yield agent
+    _close(site)
+
+
 @pytest.fixture(scope="session")
-def homes_by_kind(shared_home, tmp_path_factory):
+def homes_by_kind(tmp_path_factory):
     sites = {}
 
     def home_for(kind):
-        if kind != "bubblewrap" and kind not in sites:
+        if kind not in sites:
             top = tmp_path_factory.mktemp("kind")
             sites[kind] = sandboxes.configure(_site(top / "home", top), kind, top)
-        return sites[kind].home if kind in sites else shared_home
+        return sites[kind].home
 
     yield home_for
     for site in sites.values():
@@ -116,18 +155,19 @@ def homes_by_kind(shared_home, tmp_path_factory):
 
 
 @pytest.fixture
-def site_on(homes_by_kind, tmp_path):
+def site_on(request, homes_by_kind, tmp_path):
     """Like `site`, for one of the kinds in sandboxes.py."""
     made = []
 
     def make(kind):
+        if kind == "bubblewrap":
+            return request.getfixturevalue("site")
         made.append(sandboxes.configure(_site(homes_by_kind(kind), tmp_path), kind, tmp_path))
         return made[0]
 
     yield make
     for site in made:
-        site.close_workspaces()
-        site.leave()
+        _close(site)
 
 
 @pytest.fixture

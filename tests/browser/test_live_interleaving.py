@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 import psutil
+import pytest
 from support.harness import eventually, notebook_json, read_valid
 from support.jupyterlab import Lab
 
@@ -88,6 +89,7 @@ def _in_the_file(path, daemon, kind, word, pick, place):
         daemon.resume()
 
 
+@pytest.mark.long
 def test_each_edit_is_kept_or_refused_and_none_is_lost_in_silence(own_site, browsers):
     chance = random.Random(7)
     # Most edits are near the top, so that they meet.

@@ -42,7 +42,6 @@ class Stage(Site):
         self.notebooks = self.root / "notebooks"
         self.notebooks.mkdir()
         self.env |= warm_start.variables() | {"HOME": str(folder / "user")}
-        self.env["CELLWRIGHT_SPARE_KERNEL"] = "true"
         self.env["CELLWRIGHT_UNDO_SIZE"] = "50MB"
         self.env |= fleet.variables if fleet else {}
         self.own_pids = set(psutil.pids())

@@ -57,6 +57,7 @@ def files_of(programs):
     return {file.relative_to(package.parent): file.read_bytes() for file in files}
 
 
+@pytest.mark.long
 def test_a_fresh_install_builds_its_base_environment_and_runs_the_demo(own_site, sources):
     installed = environment_with(sources.parent / "installed", as_wheel(sources))
     from_git = environment_with(sources.parent / "from-git", as_git_url(sources))

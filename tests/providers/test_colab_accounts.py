@@ -74,6 +74,7 @@ def test_login_signs_in_at_a_terminal(site, colab):
     assert "cannot name an account" in site.command("login", "../up", expect=2).stderr
 
 
+@pytest.mark.quick
 def test_the_users_own_client_signs_in_by_redirect_or_by_a_pasted_address(site, colab):
     client = {"client_id": "1-own.apps.example.com", "client_secret": colab.new_secret("own-")}
     config = site.write("client.json", "\ufeff" + json.dumps({"installed": client}))
@@ -102,6 +103,7 @@ def test_adc_counts_only_when_asked_for(site, colab, tmp_path):
     assert "gcloud auth" in missing.refused("needs_sign_in", "open_workspace", runtime="colab")
 
 
+@pytest.mark.quick
 def test_switching_concerns_one_callers_new_workspaces(site, colab, tmp_path):
     token = colab.sign_in(site.root / "accounts/work", SECOND)
     untouched = (tmp_path / "user/.config/colab-cli/token.json").read_bytes()

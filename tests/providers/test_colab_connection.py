@@ -192,6 +192,7 @@ def test_a_machine_that_cannot_be_reached_is_still_released_in_the_end(colab_sit
     )
 
 
+@pytest.mark.quick
 def test_drive_waits_for_a_persons_consent_and_is_never_copied_back(agent, colab):
     (colab.drive() / "data.csv").write_text("kept in Drive")
     asked = agent.call("run_code", code="from google.colab import drive\ndrive.mount('/content/d')")

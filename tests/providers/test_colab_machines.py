@@ -101,6 +101,7 @@ def test_an_answer_that_is_lost_makes_no_second_machine(colab_site, colab, plane
         colab.mend()
 
 
+@pytest.mark.thorough_on("public")
 def test_a_machine_that_appears_after_we_gave_up_is_released(colab_site, colab, plane):
     agent = colab_site.agent(*plane, "--remote-timeout", "5")
     late, retries = colab.hold("assign"), [colab.hold("assign") for _ in range(3)]
@@ -190,6 +191,7 @@ def test_killing_the_daemon_while_files_move_loses_none(own_colab_site, colab):
     assert (agent.folder() / "model.bin").read_bytes() == b"i" * 2_000_000
 
 
+@pytest.mark.thorough_on("public")
 def test_a_release_that_fails_is_said_and_tried_again(own_colab_site, colab, plane):
     agent = own_colab_site.agent(*plane)
     ask_for(agent, colab, "colab:T4")
@@ -204,6 +206,7 @@ def test_a_release_that_fails_is_said_and_tried_again(own_colab_site, colab, pla
     eventually(lambda: colab.machines == [])
 
 
+@pytest.mark.thorough_on("public")
 def test_tokens_are_renewed_and_a_404_proves_nothing(colab_site, colab, plane):
     colab.token_seconds = 6
     agent = colab_site.agent(*plane, "--runtime", "colab:T4")
@@ -227,6 +230,7 @@ def test_tokens_are_renewed_and_a_404_proves_nothing(colab_site, colab, plane):
     assert f"empty.ipynb?dbu=%2Ftun%2Fm%2F{machine.endpoint}#datalabBackendUrl=" in status
 
 
+@pytest.mark.thorough_on("public")
 def test_a_reclaimed_machine_leaves_the_notebook_and_is_replaced(colab_site, colab, plane):
     colab_site.write("in.txt", "input")
     agent = colab_site.agent(*plane)
@@ -312,6 +316,7 @@ def test_another_runtime_moves_the_work_there(colab_site, colab):
     agent.refused("denied", "write_file", path="in.txt", content="")
 
 
+@pytest.mark.thorough_on("public")
 def test_runtimes_of_others_are_listed_attached_to_and_released_only_by_name(
     colab_site, colab, plane
 ):
@@ -432,6 +437,7 @@ def test_packages_are_installed_on_the_machine(colab_site, colab):
     assert "Copied back: simple/lib/index.html." in close(agent)
 
 
+@pytest.mark.thorough_on("public")
 def test_doctor_tries_the_account_on_a_cpu_machine(colab_site, colab, plane):
     findings = json.loads(colab_site.command("doctor", "--colab", "--json", *plane).stdout)
     checks = ["sign-in", "machine", "cell", "interrupt", "files", "shell", "keep-alive", "release"]

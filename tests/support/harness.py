@@ -1,4 +1,4 @@
-"""Drives the installed `cellwright` command, and talks to it through the official MCP client."""
+"""Runs the installed `cellwright` command, and calls tools through the official MCP client."""
 
 import json
 import os
@@ -18,15 +18,21 @@ from mcp import Client, StdioServerParameters
 
 CELLWRIGHT = str(Path(sys.executable).with_name("cellwright"))
 REPOSITORY = Path(__file__).parents[2]
+# Each that has answered `ok`. every_tool.py reads it.
+TOOLS_USED = set()
+_SETTINGS_PREFIXES = ("CELLWRIGHT_", "COLAB_CLI_MCP_", "MCP_")
 
 
 def eventually(check, seconds=60):
     """Wait for something that happens off the request path. The deadline is no speed test."""
     deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+    while True:
+        started = time.monotonic()
+        if result := check():
+            return result
+        assert started < deadline, "it never happened"
+        # A check that starts a process must not take the cores from what it waits for.
+        time.sleep(min(max(time.monotonic() - started, 0.05), 0.5))
 
 
 def is_alive(pid):
@@ -112,13 +118,19 @@ class Reply:
 
 
 class Agent:
+    """One MCP client. Its calls block, but for `start`."""
+
     def __init__(self, site, flags, mode, env, **client_options):
         self.site = site
         self.is_plain = not (flags or env or client_options)
         self._stack = ExitStack()
-        self.portal = self._stack.enter_context(start_blocking_portal())
-        command, *arguments = [*site.prefix, CELLWRIGHT, "mcp", *site.flags, *flags]
-        server = StdioServerParameters(command=command, args=arguments, env={**site.env, **env})
+        flags, env = [*site.flags, *flags], {**site.env, **env}
+        if site.in_process:
+            self.portal, server = site.in_process.portal, site.in_process.connect(flags, env)
+        else:
+            self.portal = self._stack.enter_context(start_blocking_portal())
+            command, *arguments = [*site.prefix, CELLWRIGHT, "mcp", *flags]
+            server = StdioServerParameters(command=command, args=arguments, env=env)
         client = Client(server, mode=mode, **client_options)
         self.client = self._stack.enter_context(self.portal.wrap_async_context_manager(client))
 
@@ -133,7 +145,10 @@ class Agent:
     def call(self, tool, **arguments):
         result = self.start(tool, **arguments).result()
         self.site.said.append(result.model_dump_json())
-        return Reply(result)
+        reply = Reply(result)
+        if reply.status == "ok":
+            TOOLS_USED.add(tool)
+        return reply
 
     def finish(self, tool, **arguments):
         """Call, and wait for the end of whatever that starts."""
@@ -142,6 +157,8 @@ class Agent:
             run = {key: reply.meta[key] for key in ("workspace", "run")}
             text, reply = reply.text, self.call("wait_for_run", **run)
             reply.text = f"{text}\n{reply.text}"
+        if reply.status == "ok":
+            TOOLS_USED.add(tool)
         return reply
 
     def log(self, event_type):
@@ -200,20 +217,19 @@ class Agent:
 
 
 class Site:
-    """A home and a root."""
+    """A home and a root. Its agents start a relay, unless it is given an `InProcessDaemon`."""
 
-    def __init__(self, home, root):
-        self.home, self.root = home, root
+    def __init__(self, home, root, in_process=None):
+        self.home, self.root, self.in_process = home, root, in_process
         self.env = {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("CELLWRIGHT_", "MCP_"))},
+            **{k: v for k, v in os.environ.items() if not k.startswith(_SETTINGS_PREFIXES)},
             "XDG_CONFIG_HOME": str(home.parent / "config"),
             # Never the sign-in of whoever runs the tests.
             "CELLWRIGHT_COLAB_ACCOUNT": "nobody",
             "FASTMCP_CHECK_FOR_UPDATES": "off",
-            # Tests differ in their policies, so most spare kernels would be started in vain.
-            "CELLWRIGHT_SPARE_KERNEL": os.environ.get("SPARE_KERNEL", "false"),
         }
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        # The Python is named, or each home would first install a base environment.
         self.flags = ["--home", str(home), "--root", str(root), "--python", sys.executable]
         # What each command, and so the daemon, is started under.
         self.prefix = []
@@ -230,6 +246,7 @@ class Site:
         return self.agent("--policy", str(path), *flags, **options)
 
     def command(self, *arguments, expect=0, **options):
+        assert not (self.in_process and "shutdown" in arguments), "mark the test as `relay`"
         done = subprocess.run(
             [*self.prefix, CELLWRIGHT, *self.flags, *map(str, arguments)],
             **{"env": self.env, "cwd": self.root, **options},
@@ -276,13 +293,15 @@ class Site:
 
     def close_workspaces(self):
         """Through an agent that is still here and has no policy of its own, or else a new one."""
-        tidier = next((agent for agent in self.agents if agent.is_plain), None) or self.agent()
-        for manifest in tidier.ok("list_workspaces").meta["workspaces"]:
-            tidier.call("close_workspace", workspace=manifest["workspace"])
+        closer = next((agent for agent in self.agents if agent.is_plain), None) or self.agent()
+        for manifest in closer.ok("list_workspaces").meta["workspaces"]:
+            closer.call("close_workspace", workspace=manifest["workspace"])
 
     def leave(self):
         for agent in self.agents:
             agent.leave()
+        if self.in_process:
+            self.in_process.end_spare_kernel()
 
 
 class BareClient:

@@ -1,5 +1,6 @@
-"""Installs the programs that tests run, ahead of the tests."""
+"""Installs the programs that tests run, ahead of the tests: those that are named, or all."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from support.emulator import programs
@@ -12,5 +13,6 @@ INSTALLERS = [
 ]
 
 if __name__ == "__main__":
+    by_name = {install.__name__: install for install in INSTALLERS}
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda install: install(), INSTALLERS))
+        list(pool.map(lambda name: by_name[name](), sys.argv[1:] or by_name))

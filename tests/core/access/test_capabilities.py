@@ -33,6 +33,7 @@ CALLS = {
 }
 
 
+@pytest.mark.quick
 def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
     own_site.write("data.csv", "a")
     free, bound = own_site.agent(), own_site.agent_under("capabilities: []")
@@ -62,6 +63,7 @@ def test_what_is_not_granted_is_not_listed_and_is_refused(own_site):
     assert decisions(own_site, "--since", "2999-01-01") == []
 
 
+@pytest.mark.quick
 def test_resource_and_risk_narrow_a_grant(site):
     for name in ("data/a.csv", "keys.txt"):
         site.write(name, "x")

@@ -88,6 +88,7 @@ def test_a_person_allows_exactly_one_host_and_it_outlasts_the_daemon(own_site, s
     assert "Blocked" in agent.run(f"{CLIENTS}\nget('{server.url}')", workspace="another")
 
 
+@pytest.mark.quick
 def test_no_network_asks_nobody_and_explains_each_way_of_failing(site, serve):
     server, agent = serve(), with_clients(site.agent_under("network_profile: NO_NETWORK"))
     assert "change the policy" in (reply := agent.run(f"get('{server.url}/simple/x/')"))

@@ -42,6 +42,7 @@ def entries(site):
     return sorted(path for path in (site.home / "cache").glob("*") if not path.suffix)
 
 
+@pytest.mark.quick
 def test_a_hit_brings_back_outputs_variables_random_state_and_files(site, agent):
     site.write("seed.txt", "a")
     agent.finish("open_workspace", workspace="first")

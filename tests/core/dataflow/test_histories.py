@@ -93,6 +93,7 @@ class Player:
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("batch", range(HISTORIES // BATCH))
+@pytest.mark.long
 def test_what_is_not_stale_equals_a_clean_run(agent, tmp_path, batch):
     uses_cache = batch % 2 == 1
     agent.finish("open_workspace", workspace="play")

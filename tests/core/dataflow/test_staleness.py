@@ -10,6 +10,7 @@ def agent(agent):
     return agent
 
 
+@pytest.mark.relay
 def test_an_edit_reaches_what_depends_on_it_and_no_more(agent):
     fill(
         agent,
@@ -47,6 +48,7 @@ def test_an_edit_reaches_what_depends_on_it_and_no_more(agent):
     assert rewrite(later, "derive", "df['b'] = 0").meta["stale"] == ["derive", "total"]
 
 
+@pytest.mark.quick
 def test_a_name_that_a_clean_run_would_not_have_is_warned_of_at_once(agent):
     fill(agent, top="pass", gone="old = 1", low="late = 2")
     agent.edit({"op": "delete", "cell": "gone"})
@@ -125,6 +127,7 @@ def test_files_modules_settings_and_magics_are_followed(site, agent):
     assert "the setting pd.set_option from option, which was deleted" in refresh(agent)
 
 
+@pytest.mark.quick
 def test_a_change_to_a_file_that_a_cell_wrote_reaches_its_readers(site, agent):
     clean, report = site.root / "clean.csv", site.root / "report.txt"
     fill(
@@ -244,6 +247,7 @@ def from_environment(): return os.environ['N']
 """
 
 
+@pytest.mark.quick
 def test_an_edit_is_followed_through_everyday_idioms(agent):
     agent.ok("write_file", path="tools.py", content=TOOLS)
     for *sources, result in IDIOMS:

@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.quick
+
 
 def insert(source, **fields):
     return {"op": "insert", "source": source, **fields}
@@ -10,6 +12,13 @@ def abc(agent):
     agent.ok("open_workspace")
     agent.edit(*(insert(f"{name} = 1", cell=name) for name in "abc"))
     return agent
+
+
+@pytest.fixture(scope="module")
+def shared_abc(shared_agent):
+    """For the tests that change nothing."""
+    shared_agent.edit(*(insert(f"{name} = 1", cell=name) for name in "abc"))
+    return shared_agent
 
 
 def test_cells_go_where_they_are_told(abc):
@@ -38,11 +47,11 @@ def test_cells_go_where_they_are_told(abc):
         ("invalid_input", {"op": "delete", "cell": "a", "source": "x"}),
     ],
 )
-def test_edits_are_all_or_nothing(abc, code, edit):
-    reply = abc.refused(code, "edit_cells", edits=[{"op": "delete", "cell": "c"}, edit])
+def test_edits_are_all_or_nothing(shared_abc, code, edit):
+    reply = shared_abc.refused(code, "edit_cells", edits=[{"op": "delete", "cell": "c"}, edit])
     assert "Edit 2" in reply
     assert reply.meta["revision"] == 1
-    assert abc.cell_ids() == ["a", "b", "c"]
+    assert shared_abc.cell_ids() == ["a", "b", "c"]
 
 
 def test_run_code_does_not_turn_prose_into_code(abc):

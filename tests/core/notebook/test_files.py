@@ -8,6 +8,7 @@ import pytest
 from support.harness import eventually, is_alive, processes_in
 
 
+@pytest.mark.quick
 def test_inputs_are_read_only_copies_in_writable_folders(site, agent):
     site.write("data/a.csv", "1")
     site.write("data/deep/b.csv", "2")
@@ -41,6 +42,7 @@ def test_a_missing_file_that_is_under_the_root_says_how_to_import_it(site, agent
     assert "import_artifact" not in agent.call("run_code", code="open('nowhere.csv')")
 
 
+@pytest.mark.quick
 def test_an_import_never_replaces_the_workspaces_own_file(site, agent):
     site.write("a.txt", "theirs")
     agent.ok("open_workspace", in_place=False)
@@ -52,6 +54,7 @@ def test_an_import_never_replaces_the_workspaces_own_file(site, agent):
     assert "Inputs: raw/a.txt" in agent.ok("import_artifact", source="a.txt", path="raw/")
 
 
+@pytest.mark.quick
 def test_parallel_edits_of_one_file_all_apply(agent):
     agent.ok("open_workspace")
     agent.ok("write_file", path="t", content="A B C D")
@@ -60,6 +63,7 @@ def test_parallel_edits_of_one_file_all_apply(agent):
     assert (agent.folder() / "t").read_text() == "a b c d"
 
 
+@pytest.mark.quick
 def test_files_are_written_read_edited_searched_and_removed(agent):
     agent.ok("open_workspace")
     agent.ok("write_file", path="src/m.py", content="x = 1\r\ny = 1\r\nz = 2\r\n")
@@ -79,6 +83,7 @@ def test_files_are_written_read_edited_searched_and_removed(agent):
     agent.refused("not_found", "read_file", path="src/m.py")
 
 
+@pytest.mark.quick
 def test_images_binary_files_and_pipes(agent):
     agent.run(
         "import os\nfrom PIL import Image\nImage.new('L', (9, 9)).save('p.png')\n"
@@ -92,6 +97,7 @@ def test_images_binary_files_and_pipes(agent):
 
 
 @pytest.mark.parametrize("route", ["dots", "absolute", "file link", "folder link"])
+@pytest.mark.quick
 def test_file_tools_stay_inside_the_folder(agent, tmp_path, route):
     secret = tmp_path / "outside/secret.txt"
     secret.parent.mkdir()
@@ -129,6 +135,7 @@ def test_our_home_and_account_folders_are_out_of_reach_even_under_the_root(own_s
         agent.refused("denied", "import_artifact", source=path)
 
 
+@pytest.mark.quick
 def test_the_shell_runs_in_the_folder_with_the_kernels_python(agent):
     agent.ok("open_workspace")
     reply = agent.ok(
@@ -159,6 +166,7 @@ def test_the_time_limit_ends_the_whole_process_tree(agent):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.quick
 def test_the_guard_stands_before_the_shell(agent):
     agent.ok("open_workspace")
     # No such program exists, so this would be harmless even with no guard.

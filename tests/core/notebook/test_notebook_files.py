@@ -39,6 +39,7 @@ def test_a_file_opens_however_it_was_saved_and_is_not_rewritten(site, agent, con
     assert agent.saved().cells[0].outputs[0].text == "Ωμέγα שלום 🙂" * 2 + "\n"
 
 
+@pytest.mark.quick
 def test_what_we_do_not_understand_is_kept(site, agent):
     widget = {"application/vnd.jupyter.widget-view+json": {"model_id": "m"}, "text/plain": ["W()"]}
     outputs = [
@@ -65,6 +66,7 @@ def test_what_we_do_not_understand_is_kept(site, agent):
     assert path.stat().st_mode & 0o777 == 0o640
 
 
+@pytest.mark.quick
 def test_colabs_dialect_keeps_its_ids_and_validates(site, agent):
     cells = [code_cell("1", metadata={"id": "Xy_9-kQ"}), markdown("hi", metadata={"id": "b7Tq"})]
     widgets = {"application/vnd.jupyter.widget-state+json": {"abc": {"model_name": "HBoxModel"}}}
@@ -110,6 +112,7 @@ def test_cells_without_ids_keep_ours_through_an_outside_edit(site, agent):
     assert agent.cell_ids() == ["c5", "c1", "c2", "c3", "c4"]
 
 
+@pytest.mark.quick
 def test_a_notebook_full_of_plots_opens_as_a_short_outline(site, agent):
     png = base64.b64encode(os.urandom(30_000)).decode()
     plot = {"output_type": "display_data", "metadata": {}, "data": {"image/png": png}}
@@ -144,6 +147,7 @@ def test_a_notebook_full_of_plots_opens_as_a_short_outline(site, agent):
     ],
     ids=lambda value: value if len(value) < 25 else "",
 )
+@pytest.mark.quick
 def test_a_broken_file_gets_its_cause_and_stays_untouched(site, agent, content, cause):
     path = site.write("n.ipynb", content)
     assert cause in agent.refused("invalid_input", "open_workspace", notebook="n.ipynb")
@@ -167,6 +171,7 @@ def path(site, agent):
     return path
 
 
+@pytest.mark.quick
 def test_an_outside_edit_opens_the_next_reply_and_is_never_overwritten(agent, path):
     path.write_text(path.read_text().replace("= 31", "= 14"))
     reply = agent.refused("stale_revision", "run_code", code="HORIZON = 99", cell="params")
@@ -177,6 +182,7 @@ def test_an_outside_edit_opens_the_next_reply_and_is_never_overwritten(agent, pa
     assert agent.saved().cells[0].source == "HORIZON = 14"
 
 
+@pytest.mark.quick
 def test_cells_added_moved_and_deleted_outside_are_taken_in(agent, path):
     notebook = json.loads(path.read_text())
     notebook["cells"] = [notebook["cells"][1], markdown("A note", id="note"), notebook["cells"][0]]
@@ -216,6 +222,7 @@ def test_a_file_that_breaks_while_open_pauses_saving_until_it_is_mended(agent, p
     assert "!" not in agent.run("1")
 
 
+@pytest.mark.quick
 def test_a_deleted_file_is_written_again(agent, path):
     path.unlink()
     assert "had been removed" in agent.ok("read_notebook")

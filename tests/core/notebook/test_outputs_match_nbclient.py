@@ -2,9 +2,12 @@
 
 import nbclient
 import nbformat
+import pytest
 from support.harness import code_cell, notebook_json
 
 from cellwright.notebook.outputs import joined
+
+pytestmark = pytest.mark.quick
 
 SOURCES = [
     "import sys\nfrom IPython.display import *\nprint('one'); print('two'); 3",

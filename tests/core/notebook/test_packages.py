@@ -4,10 +4,12 @@ import json
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import sys
 import sysconfig
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -73,9 +75,13 @@ def sources(agent):
 
 def layers(agent):
     manifest = agent.ok("workspace_status").meta["manifest"]
-    folder = f"workspaces/{manifest['workspace']}-{manifest['workspace_id'][:6]}"
-    assert (agent.site.home / folder).is_dir()
-    return agent.site.home / folder / "packages"
+    with closing(sqlite3.connect(agent.site.home / "store.db")) as store:
+        query = "SELECT json_extract(body, '$.folder') FROM workspaces WHERE id = ?"
+        (of_the_spare,) = store.execute(query, [manifest["workspace_id"]]).fetchone()
+    own = f"{manifest['workspace']}-{manifest['workspace_id'][:6]}"
+    folder = agent.site.home / "workspaces" / (of_the_spare or own)
+    assert folder.is_dir()
+    return folder / "packages"
 
 
 def environment_hash(agent):
@@ -83,6 +89,7 @@ def environment_hash(agent):
     return agent.resource(f"notebook://{name}")["environment_hash"]
 
 
+@pytest.mark.quick
 def test_an_install_is_pinned_above_the_code_that_lacked_it(site, index):
     agent = site.agent(*policy(site, index))
     agent.run("x = 1")
@@ -139,6 +146,7 @@ def test_the_base_can_be_shadowed_but_not_the_kernel(site, index):
     assert not (layers(agent) / "current/tqdm").exists()
 
 
+@pytest.mark.quick
 def test_only_requirements_are_taken(site, index):
     agent = site.agent(*policy(site, index))
     for text, reason in {
@@ -378,6 +386,7 @@ def server(request, tmp_path, monkeypatch):
     server.stop()
 
 
+@pytest.mark.thorough_on("pip")
 def test_a_jupyter_server_installs_and_the_layer_follows_a_move(server, site, index):
     lab = {"CELLWRIGHT_JUPYTER": f"lab={server.url}?token={server.token}"}
     rules = {"allow": {"addon": {"sha256": [index.hashes["1.0"]]}}}

@@ -12,19 +12,23 @@ def opened(block):
     return Image.open(io.BytesIO(base64.b64decode(block.data)))
 
 
-def test_a_frame_is_a_compact_table_with_shape_and_dtypes(agent):
-    agent.run("import numpy as np, pandas as pd")
-    small = agent.run("pd.DataFrame({'day': pd.to_datetime(['2026-01-31']), 'x': [1234567.891]})")
+@pytest.mark.quick
+def test_a_frame_is_a_compact_table_with_shape_and_dtypes(shared_agent):
+    shared_agent.run("import numpy as np, pandas as pd")
+    small = shared_agent.run(
+        "pd.DataFrame({'day': pd.to_datetime(['2026-01-31']), 'x': [1234567.891]})"
+    )
     assert re.search(r"DataFrame 1 × 2; day datetime64\[\w+\], x float64", small.text)
     assert "0 | 2026-01-31 | 1234567.89" in small
-    wide = agent.run("pd.DataFrame(np.random.rand(1000, 80))")
+    wide = shared_agent.run("pd.DataFrame(np.random.rand(1000, 80))")
     assert "DataFrame 1,000 × 80; 80 float64" in wide
     assert "990 more rows" in wide
     assert "72 more columns" in wide
     assert len(wide.text) < 1500
-    assert "b | 2" in agent.run("pd.Series([1, 2], index=['a', 'b'])")
+    assert "b | 2" in shared_agent.run("pd.Series([1, 2], index=['a', 'b'])")
 
 
+@pytest.mark.quick
 def test_a_plot_is_an_image_with_a_line_of_description(agent):
     code = (
         "import matplotlib.pyplot as plt\nprint('drawing')\nfigure, axes = plt.subplots()\n"
@@ -46,8 +50,8 @@ def test_an_image_crosses_the_wire_once(site):
         assert client.receive_line().count(b"iVBORw0KGgo") == 1
 
 
-def test_a_huge_image_is_reduced_and_its_original_saved(agent):
-    reply = agent.run("from PIL import Image\nImage.new('RGB', (9000, 300), 'red')")
+def test_a_huge_image_is_reduced_and_its_original_saved(shared_agent):
+    reply = shared_agent.run("from PIL import Image\nImage.new('RGB', (9000, 300), 'red')")
     assert opened(reply.images[0]).size == (1568, 52)
     assert Image.open(reply.meta["images"][0]).size == (9000, 300)
 
@@ -64,29 +68,33 @@ def test_many_heavy_images_fit_a_reply_and_the_rest_can_be_paged(agent):
     assert len(agent.ok("read_notebook", cell="c1", offset=offset).images) == 2
 
 
-def test_plotly_and_vega_come_in_words(agent):
-    agent.run("import altair as alt, pandas as pd, plotly.express as px")
-    agent.run("df = pd.DataFrame({'day': range(5000), 'euros': [n / 2 for n in range(5000)]})")
-    plotly = agent.run("px.line(df, x='day', y='euros', title='Takings')")
+def test_plotly_and_vega_come_in_words(shared_agent):
+    shared_agent.run("import altair as alt, pandas as pd, plotly.express as px")
+    shared_agent.run(
+        "df = pd.DataFrame({'day': range(5000), 'euros': [n / 2 for n in range(5000)]})"
+    )
+    plotly = shared_agent.run("px.line(df, x='day', y='euros', title='Takings')")
     assert 'plotly figure "Takings", 1 trace' in plotly
     assert '5,000 points; x "day": 0 to 4999; y "euros": 0 to 2499.5' in plotly
     chart = "alt.Chart(df, title='Takings').mark_bar().encode(x='day', y='euros')"
     for renderer in ("html", "mimetype"):
-        vega = agent.run(f"alt.renderers.enable('{renderer}')\n{chart}")
+        vega = shared_agent.run(f"alt.renderers.enable('{renderer}')\n{chart}")
         assert 'Vega chart "Takings"' in vega
         assert 'bar, 5,000 rows; x "day": 0 to 4999' in vega
     beyond_floats = "{'application/vnd.plotly.v1+json': {'data': [{'y': [1, 10**400]}]}}"
-    assert "cannot be read" in agent.run(f"display({beyond_floats}, raw=True)")
+    assert "cannot be read" in shared_agent.run(f"display({beyond_floats}, raw=True)")
 
 
-def test_html_markdown_and_help_come_as_text(agent):
-    agent.run("from IPython.display import HTML, Markdown")
+@pytest.mark.quick
+def test_html_markdown_and_help_come_as_text(shared_agent):
+    shared_agent.run("from IPython.display import HTML, Markdown")
     html = "<style>b{}</style><table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2</td></table>"
-    assert "ok\na | b\n1 | 2" in agent.run(f"HTML({html!r})")
-    assert "**bold**" in agent.run("Markdown('**bold**')")
-    assert "Return the number of items" in agent.run("len?")
+    assert "ok\na | b\n1 | 2" in shared_agent.run(f"HTML({html!r})")
+    assert "**bold**" in shared_agent.run("Markdown('**bold**')")
+    assert "Return the number of items" in shared_agent.run("len?")
 
 
+@pytest.mark.quick
 def test_a_traceback_is_cut_to_the_users_frames(agent):
     agent.run(
         "import pandas as pd\ndef total(df):\n    return df.groupby('Region').sum()", cell="defs"
@@ -125,6 +133,7 @@ def test_a_progress_bar_keeps_only_its_last_state(agent, body):
         assert re.findall(r"\d+/900", text) == ["900/900"]
 
 
+@pytest.mark.quick
 def test_a_flood_gives_its_head_and_tail_and_the_rest_by_paging_or_grep(agent):
     rows = "''.join(f'row {n}\\n' for n in range(start, start + 100))"
     reply = agent.run(f"for start in range(0, 300_000, 100): print({rows}, end='')")
@@ -168,6 +177,7 @@ def test_hundreds_of_displays_and_cells_still_fit(agent):
     assert len(agent.ok("run_cells", wait=50).ran) == 60
 
 
+@pytest.mark.quick
 def test_scratch_output_is_paged_by_its_run(agent):
     reply = agent.run("for n in range(9000): print(n)", scratch=True)
     assert 'read_notebook(run="r1")' in reply
@@ -180,6 +190,7 @@ def test_a_bad_or_runaway_pattern_is_refused(agent):
     assert "too slow" in agent.refused("invalid_input", "read_notebook", grep="(a|aa)+$")
 
 
+@pytest.mark.quick
 def test_a_variable_is_summarised_without_leaving_a_trace(site, agent):
     agent.run(
         "import numpy as np, pandas as pd\ndf = pd.DataFrame({'a': [1, None]}); m = np.eye(3)"

@@ -6,6 +6,7 @@ import pytest
 from support.harness import Reply, code_cell, eventually, is_alive, notebook_json, until_file
 
 
+@pytest.mark.quick
 def test_a_slow_cell_answers_running_and_later_waits_give_only_what_is_new(agent):
     agent.run("1")
     code = f"print('early')\n{until_file('go')}print('late')"
@@ -32,6 +33,7 @@ def test_progress_is_notified_and_silence_is_not_taken_for_death(agent):
     assert "c2: epoch 1" in messages
 
 
+@pytest.mark.quick
 def test_eight_calls_at_once_each_run_once_in_one_workspace(agent):
     code = "globals().setdefault('seen', []).append({0}); print('own output {0}')"
     calls = [agent.start("run_code", code=code.format(n)) for n in range(8)]
@@ -42,6 +44,7 @@ def test_eight_calls_at_once_each_run_once_in_one_workspace(agent):
     assert agent.value("sorted(seen)") == str(list(range(8)))
 
 
+@pytest.mark.quick
 def test_input_is_answered_through_control_kernel(agent):
     asked = agent.call("run_code", code="print('Hello', input('Name? '))")
     assert asked.status == "needs_input"
@@ -54,6 +57,7 @@ def test_input_is_answered_through_control_kernel(agent):
     agent.refused("invalid_input", "control_kernel", action="input", text="again")
 
 
+@pytest.mark.quick
 def test_a_password_is_never_recorded_even_if_the_cell_prints_it(own_site):
     agent = own_site.agent()
     code = "import getpass\nkey = getpass.getpass()\nprint(len(key), key)\nraise ValueError(key)"
@@ -67,6 +71,7 @@ def test_a_password_is_never_recorded_even_if_the_cell_prints_it(own_site):
     assert [path for path in files if b"tangerine" in path.read_bytes()] == []
 
 
+@pytest.mark.quick
 def test_a_time_limit_stops_the_cell_and_keeps_its_output_and_the_variables(agent):
     agent.run("import time; x = 5")
     reply = agent.call("run_code", code="print('so far'); time.sleep(30)", timeout=1)
@@ -116,6 +121,7 @@ def test_an_interrupt_just_before_a_cell_leaves_none_of_our_code_in_its_output(a
     ("code", "cause"),
     [("os._exit(3)", "exit code 3"), ("time.sleep(0.08); ctypes.string_at(0)", "SIGSEGV")],
 )
+@pytest.mark.quick
 def test_a_dead_kernel_is_reported_with_the_output_so_far(agent, code, cause):
     reply = agent.call("run_code", code=f"import ctypes, os, time\nprint('last words')\n{code}")
     assert reply.status == "kernel_died"
@@ -135,6 +141,7 @@ def test_a_kernel_that_dies_while_idle_opens_the_next_reply_and_leaves_no_childr
     assert not is_alive(child)
 
 
+@pytest.mark.quick
 def test_a_restart_ends_the_queue_and_loses_the_variables(agent):
     agent.run("x = 1")
     running = agent.call("run_code", code="while True: pass", wait=0.5).meta["run"]
@@ -162,6 +169,7 @@ def test_the_queue_has_a_limit(agent):
     assert agent.cell_ids() == ["c1"]
 
 
+@pytest.mark.quick
 def test_scratch_code_stays_out_of_the_notebook_but_not_out_of_the_log(agent):
     agent.run("a = 1")
     assert agent.run("peek = a + 1", scratch=True).meta["cells"] == []
@@ -173,6 +181,7 @@ def test_scratch_code_stays_out_of_the_notebook_but_not_out_of_the_log(agent):
     ]
 
 
+@pytest.mark.quick
 def test_run_cells_stops_at_the_first_error_and_follows_tags(site, agent):
     cells = [
         code_cell("1/0", "expected", metadata={"tags": ["raises-exception"]}),
@@ -204,6 +213,7 @@ def test_a_policy_file_caps_a_cells_time(site):
     site.agent().run("1", timeout=5, workspace="work-1")
 
 
+@pytest.mark.quick
 def test_arguments_as_clients_really_send_them(agent):
     edits = json.dumps([{"op": "insert", "source": "print('hi')"}])
     agent.ok("open_workspace", notebook=None, wait="600")
@@ -219,6 +229,7 @@ def test_run_cells_waits_for_a_cell_that_is_on_its_way_instead_of_running_it_twi
 
 
 @pytest.mark.parametrize("edit", [{"op": "delete"}, {"op": "update", "source": "ran = 2"}])
+@pytest.mark.quick
 def test_a_cell_that_changes_while_it_is_queued_is_not_run(agent, edit):
     agent.call("run_code", code="input()")
     queued = agent.call("run_code", code="ran = 1", cell="later").meta["run"]

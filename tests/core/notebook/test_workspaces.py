@@ -35,6 +35,7 @@ FILE_TOOLS = {
 
 
 @pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])
+@pytest.mark.quick
 def test_the_first_call_gives_a_result_and_the_notebook_follows(site, mode):
     site.write("data/sales.csv", "region,sales\nnorth,3\nsouth,4\n")
     reply = site.agent(mode=mode).run("import pandas as pd\npd.read_csv('data/sales.csv')")
@@ -47,6 +48,7 @@ def test_the_first_call_gives_a_result_and_the_notebook_follows(site, mode):
     assert read_valid(path).cells[0].outputs[0].metadata == {}
 
 
+@pytest.mark.quick
 def test_the_tool_list_depends_on_toolsets_and_never_on_state(site, agent):
     before = agent.tools()
     assert {tool.name for tool in before} == NOTEBOOK_TOOLS | FILE_TOOLS | COLAB_TOOLS
@@ -57,6 +59,7 @@ def test_the_tool_list_depends_on_toolsets_and_never_on_state(site, agent):
     assert agent.tools() == before
 
 
+@pytest.mark.quick
 def test_schemas_suit_strict_clients(agent):
     assert "run_code" in agent.client.instructions
     for tool in agent.tools():
@@ -65,6 +68,7 @@ def test_schemas_suit_strict_clients(agent):
         assert all("type" in field for field in tool.input_schema["properties"].values())
 
 
+@pytest.mark.quick
 def test_two_clients_never_share_a_workspace_by_accident(site):
     first, second = site.agent(), site.agent()
     assert first.run("x = 'first'").meta["workspace"] == "work-1"
@@ -73,6 +77,7 @@ def test_two_clients_never_share_a_workspace_by_accident(site):
     assert site.agent().value("x", workspace="work-1") == "first"
 
 
+@pytest.mark.quick
 def test_with_several_workspaces_a_call_has_to_name_one(agent):
     agent.ok("open_workspace", workspace="north")
     agent.ok("open_workspace", workspace="south")
@@ -82,6 +87,7 @@ def test_with_several_workspaces_a_call_has_to_name_one(agent):
     assert "south" in agent.refused("not_found", "run_code", code="1", workspace="suoth")
 
 
+@pytest.mark.quick
 def test_workspaces_of_another_root_cannot_be_seen(site, agent, tmp_path):
     agent.run("1")
     (tmp_path / "other").mkdir()
@@ -92,6 +98,7 @@ def test_workspaces_of_another_root_cannot_be_seen(site, agent, tmp_path):
         stranger.resource("notebook://work-1")
 
 
+@pytest.mark.quick
 def test_closing_stops_the_kernel_and_keeps_the_rest(agent):
     agent.ok("open_workspace", workspace="sales", task="job-17")
     agent.run("import os\nopen('kept.txt', 'w').write('still here')")
@@ -163,6 +170,7 @@ def test_a_private_kernel_has_its_own_folder_and_none_of_the_servers_variables(o
     assert own_site.home.stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.quick
 def test_a_kernel_starts_beside_an_existing_notebook(site, agent):
     site.write("analysis/local.csv", "beside")
     site.write("data/top.csv", "above")
@@ -197,12 +205,14 @@ def test_a_notebook_that_we_made_starts_at_the_top_wherever_it_is_opened(site, a
         ("invalid_input", {"notebok": "a.ipynb"}),
     ],
 )
+@pytest.mark.quick
 def test_a_refused_open_creates_nothing(site, agent, code, arguments):
     agent.refused(code, "open_workspace", **arguments)
     assert agent.ok("list_workspaces").meta["workspaces"] == []
     assert os.listdir(site.root) == []
 
 
+@pytest.mark.quick
 def test_resources(site, agent):
     agent.run("x = 1", cell="first", type="INPUT")
     agent.run("import subprocess", type="ANALYSIS")
@@ -217,6 +227,7 @@ def test_resources(site, agent):
         assert agent.resource(uri)["root"] == str(site.root)
 
 
+@pytest.mark.quick
 def test_a_repeated_request_runs_once(site, agent):
     agent.run("n = 0")
     code = "import time; time.sleep(0.5); n += 1; print(n)"
@@ -230,6 +241,7 @@ def test_a_repeated_request_runs_once(site, agent):
     )
 
 
+@pytest.mark.quick
 def test_the_oldest_protocol_works_and_garbage_does_not_end_a_session(site):
     with BareClient(site, "2024-11-05") as client:
         assert client.greeting["result"]["protocolVersion"] == "2024-11-05"
@@ -238,6 +250,7 @@ def test_the_oldest_protocol_works_and_garbage_does_not_end_a_session(site):
         assert client.receive()["result"]["_meta"]["cellwright"]["status"] == "ok"
 
 
+@pytest.mark.relay
 def test_requests_and_sources_past_their_limits_are_refused(site, agent):
     assert "10 MB" in agent.refused("too_large", "run_code", code="#" * 10_000_001)
     assert "32 MB" in agent.refused("too_large", "write_file", path="a", content="x" * 33_000_000)

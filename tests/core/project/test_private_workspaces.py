@@ -114,6 +114,7 @@ data:
     assert "are used up" in agent.ok("run_cells")
 
 
+@pytest.mark.quick
 def test_a_sum_over_a_folder_that_has_grown_is_not_published(site, agent):
     site.write("data/a.csv", "1")
     agent.run(TOTAL, cell="total", inputs=["data"])
@@ -370,6 +371,7 @@ def test_secret_files_need_a_person_on_every_route(site, agent):
     site.assert_kept_secret(secrets)
 
 
+@pytest.mark.quick
 def test_in_the_project_imports_copy_nothing_or_can_be_undone(site, agent):
     content = os.urandom(5_000_000)
     site.write("data/big.bin", content)

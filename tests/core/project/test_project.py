@@ -186,6 +186,7 @@ def test_a_link_out_of_the_project_is_named_and_can_be_allowed(site_on, kind, tm
     assert stale(agent) == ["read"]
 
 
+@pytest.mark.quick
 def test_the_first_reply_says_why_a_workspace_is_private(site_on):
     site = site_on(UNWATCHED)
     site.write("big.bin", bytes(2000))
@@ -202,6 +203,7 @@ def test_the_first_reply_says_why_a_workspace_is_private(site_on):
     assert not (site.root / "note.txt").exists()
 
 
+@pytest.mark.quick
 def test_git_and_pytest_work(site, agent):
     site.write("test_shop.py", "def test_it():\n    assert True\n")
     site.write("keys/test.pem", "a fixture")

@@ -116,6 +116,7 @@ def test_what_the_host_runs_is_read_only_whether_or_not_it_exists(site_on, kind)
     )
 
 
+@pytest.mark.quick
 def test_a_policy_adds_and_takes_away_and_a_person_can_refuse(site):
     for path in ("hr/pay.csv", "raw/a.csv", "test.key"):
         site.write(path, "1")
@@ -145,6 +146,7 @@ def test_a_link_with_a_secret_name_makes_its_target_secret_for_every_connection(
     site.assert_kept_secret(["behind-the-link"])
 
 
+@pytest.mark.quick
 def test_secret_files_are_known_by_name_and_place():
     secret = """.env .env.local prod.env a/.netrc .pgpass id_ed25519 tls/server.key kaggle.json
     .aws/config api_key.txt token.txt token.json gcp-service-account.json .streamlit/secrets.toml
@@ -178,5 +180,6 @@ def test_secret_files_are_known_by_name_and_place():
         ("MODEL=gpt-large-0123456789\nHOST=db.internal.example.com", set()),
     ],
 )
+@pytest.mark.quick
 def test_only_credentials_are_masked(text, expected):
     assert credentials_in(text) == expected

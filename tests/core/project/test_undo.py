@@ -98,6 +98,7 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
     assert undone > 12
 
 
+@pytest.mark.quick
 def test_undo_is_for_tools_commands_and_closed_workspaces_and_spares_newer_work(site, agent):
     site.write("clean.py", "old")
     written = agent.ok("write_file", path="out/report.md", content="new")
@@ -234,6 +235,7 @@ def test_undo_outlasts_a_workspace_that_has_expired(own_site):
     assert notes.read_text() == "the person's"
 
 
+@pytest.mark.quick
 def test_each_undo_goes_one_step_further_back(site, agent):
     files = [site.write(name, "old") for name in ("a.txt", "b.txt")]
     for file in files:

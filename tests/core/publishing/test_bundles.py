@@ -290,6 +290,7 @@ def test_a_wheel_that_is_not_the_locked_one_is_not_installed(site, made, bundle)
     assert [message for check, _, message in found if check == "packages_locked"]
 
 
+@pytest.mark.quick
 def test_a_notebook_is_verified_and_left_as_it_is(site):
     site.write("n.txt", "3")
     printed = [{"output_type": "stream", "name": "stdout", "text": "3\n"}]

@@ -62,6 +62,7 @@ def test_errors_that_let_their_cell_pass(agent):
     )
 
 
+@pytest.mark.quick
 def test_a_name_from_a_deleted_cell_and_the_mend(agent):
     run(agent, rate="rate = 0.2", tax="print(100 * rate)")
     agent.edit({"op": "delete", "cell": "rate"})
@@ -339,6 +340,7 @@ def test_outputs_that_cannot_be_registered(site, agent):
     )
 
 
+@pytest.mark.quick
 def test_secrets_are_found_and_never_repeated(site, agent):
     # In halves, so that no scanner takes this file for a leak.
     key, token = "AKIA" + "Q7RZ3XK5TWM2PL6B", "ghp_" + "k3Jd9sLq0PzX7vBn2Mw5Rt8Yc1Ua4Ef6Hg0i"

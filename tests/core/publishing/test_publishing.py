@@ -30,6 +30,7 @@ def hold_the_gate(agent):
     return room
 
 
+@pytest.mark.quick
 def test_a_bundle_with_lineage_and_the_working_kernel_as_it_was(site, agent):
     site.write("data/n.txt", "21")
     agent.ok("open_workspace", inputs=["data/n.txt"], wait=50)
@@ -65,6 +66,7 @@ def test_a_bundle_with_lineage_and_the_working_kernel_as_it_was(site, agent):
     assert "notebook.published" in agent.log("notebook")
 
 
+@pytest.mark.quick
 def test_what_is_refused_before_anything_runs(site, agent):
     agent.ok("open_workspace", workspace="w", in_place=False, wait=50)
     assert "no code" in agent.refused("invalid_input", "publish_notebook")

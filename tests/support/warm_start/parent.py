@@ -21,9 +21,16 @@ MODULES = (
 )
 
 
+def reap(*_):
+    """Unlike ignoring the signal, this lets `time` count the children's seconds."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def next_connection(listener):
     """Returns only in a child."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, reap)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         connection, _ = listener.accept()
         if not os.fork():

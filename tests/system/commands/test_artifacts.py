@@ -26,6 +26,7 @@ def export(agent, path, **arguments):
     return agent.ok("export_artifact", path=path, wait=50, **arguments)
 
 
+@pytest.mark.quick
 def test_an_output_carries_its_lineage_into_another_workspace(site):
     site.write("data/a é.csv", b"\xef\xbb\xbfx\r\n1\r\n")
     agent = site.agent()

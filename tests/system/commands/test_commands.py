@@ -10,6 +10,7 @@ import pytest
 from support.harness import CELLWRIGHT, REPOSITORY, code_cell, eventually, notebook_json, read_valid
 
 
+@pytest.mark.quick
 def test_run_executes_a_notebook_and_releases_its_kernel(site):
     site.write("data/in.txt", "21")
     source = "n = int(open('data/' + 'in.txt').read()) * 2\nopen('out.txt', 'x').close(); n"
@@ -171,6 +172,7 @@ def test_the_relay_needs_only_the_standard_library():
     assert subprocess.check_output([sys.executable, "-c", probe]).split() == [b"cellwright"]
 
 
+@pytest.mark.quick
 def test_the_tool_reference_is_current():
     generated = subprocess.check_output([sys.executable, "-m", "cellwright.mcp.reference"])
     assert generated == (REPOSITORY / "docs/reference/tools.md").read_bytes(), "run `make docs`"

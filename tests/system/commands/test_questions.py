@@ -41,6 +41,7 @@ class Forms:
         self.results.append(ElicitResult(action="accept", content=content))
 
 
+@pytest.mark.quick
 def test_a_question_waits_and_its_answer_comes_with_the_edits(site, agent):
     agent.finish("open_workspace")
     agent.edit({"op": "insert", "cell": "params", "source": "LIMIT = 3"})

@@ -5,6 +5,7 @@ import threading
 import time
 
 import nbformat
+import pytest
 from support.harness import Reply, eventually, read_valid, until_file
 
 CHANGING = [
@@ -62,6 +63,7 @@ def edit_in_the_file(site, cell, source):
     site.write("edited.tmp", nbformat.writes(notebook)).replace(path)
 
 
+@pytest.mark.quick
 def test_every_change_waits_reading_goes_on_and_the_note_comes_first(site, agent):
     site.write("data.csv", "a\n")
     agent.run("HORIZON = 31\n_ = open('out.txt', 'w').write('kept')", cell="params")

@@ -124,6 +124,7 @@ def test_running_out_of_memory_is_reported_as_that(own_site):
 @pytest.mark.parametrize(
     "budget", ["max_gpu_seconds: 12", "max_cost: 12, rates: {'colab:*': 3600}", "max_cost: 12"]
 )
+@pytest.mark.thorough_on("max_cost: 12")
 def test_a_paid_machine_is_held_only_for_a_grace(own_colab_site, colab, budget):
     colab.rates["T4"] = 3600 if budget == "max_cost: 12" else 1
     colab.start_machine(accelerator="A100")

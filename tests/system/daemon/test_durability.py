@@ -44,6 +44,7 @@ def test_a_client_killed_mid_cell_loses_no_output(site, agent):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.quick
 def test_a_killed_daemon_loses_no_cell_and_no_variable(own_site, mode):
     agent = own_site.agent(mode=mode)
     for number in range(5):

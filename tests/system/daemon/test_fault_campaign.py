@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.harness import REPOSITORY
 
 FAULTS = (
@@ -12,6 +13,7 @@ FAULTS = (
 )
 
 
+@pytest.mark.long
 def test_every_promise_holds_after_each_fault(tmp_path):
     options = ["--faults", str(len(FAULTS)), "--only", *FAULTS, "--evidence", tmp_path]
     command = [sys.executable, "-m", "campaign", *options]

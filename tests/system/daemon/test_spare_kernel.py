@@ -10,16 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 from core.access.test_network import approve_what_is_named, serve, with_clients  # noqa: F401
 from core.project.test_project_python import uv_project
 from support.harness import eventually, is_alive
-
-
-@pytest.fixture
-def eager(own_site):
-    del own_site.env["CELLWRIGHT_SPARE_KERNEL"]
-    return own_site
 
 
 def spare_of(site, but=()):
@@ -59,42 +52,42 @@ def time_used(pids):
     return object() if is_busy else [process.cpu_times() for process in processes]
 
 
-def test_a_new_workspace_gets_the_spare_for_good_and_an_unused_one_ends(eager, serve):  # noqa: F811
-    first, server = eager.agent(), serve()
-    folder, pids = spare_of(eager)
+def test_a_new_workspace_gets_the_spare_for_good_and_an_unused_one_ends(own_site, serve):  # noqa: F811
+    first, server = own_site.agent(), serve()
+    folder, pids = spare_of(own_site)
     with_clients(first).run("secret = 7; import os; os.mkdir(os.path.expanduser('~/mine'))")
-    assert (first.folder(), state_of(first)) == (eager.root, folder)
+    assert (first.folder(), state_of(first)) == (own_site.root, folder)
     assert is_among(first, pids)
     blocked = first.run(f"get('{server.url}')")
-    approve_what_is_named(eager, blocked)
+    approve_what_is_named(own_site, blocked)
     assert first.value(f"get('{server.url}')") == "served"
 
-    next_folder, next_pids = spare_of(eager, but=[folder])
-    second = eager.agent()
+    next_folder, next_pids = spare_of(own_site, but=[folder])
+    second = own_site.agent()
     seen = f"'secret' in dir(), os.path.exists('{folder}/home/mine')"
     second.run("import os")
     assert second.value(seen) == "False False"
     assert is_among(second, next_pids)
 
-    unused_folder, unused_pids = spare_of(eager, but=[folder, next_folder])
-    eager.kill_daemon()
+    unused_folder, unused_pids = spare_of(own_site, but=[folder, next_folder])
+    own_site.kill_daemon()
     eventually(lambda: not any(map(is_alive, unused_pids)))
     assert first.value("secret, os.path.isdir(os.path.expanduser('~/mine'))") == "7 True"
     assert not unused_folder.exists()
 
-    last_folder, last_pids = spare_of(eager, but=[folder, next_folder])
-    eager.command("shutdown")
+    last_folder, last_pids = spare_of(own_site, but=[folder, next_folder])
+    own_site.command("shutdown")
     eventually(lambda: not any(map(is_alive, last_pids)) and not last_folder.exists())
 
 
-def test_a_spare_is_passed_over_unless_a_fresh_kernel_would_be_the_same(eager, tmp_path):
+def test_a_spare_is_passed_over_unless_a_fresh_kernel_would_be_the_same(own_site, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "ours.pth").write_text(sysconfig.get_path("purelib"))
-    eager.flags += ["--python", str(tmp_path / "env/bin/python")]
+    own_site.flags += ["--python", str(tmp_path / "env/bin/python")]
 
-    upgraded = eager.agent()
-    folder, pids = spare_of(eager)
+    upgraded = own_site.agent()
+    folder, pids = spare_of(own_site)
     # By the second look at which it has used no time, it is up and has taken stock.
     times = [None]
     eventually(lambda: times.append(time_used(pids)) or times[-1] == times[-2])
@@ -104,41 +97,41 @@ def test_a_spare_is_passed_over_unless_a_fresh_kernel_would_be_the_same(eager, t
     eventually(lambda: not any(map(is_alive, pids)))
 
     used = [folder, state_of(upgraded)]
-    next_folder, pids = spare_of(eager, but=used)
-    shelled = eager.agent()
+    next_folder, pids = spare_of(own_site, but=used)
+    shelled = own_site.agent()
     startup = "~/.ipython/profile_default/startup"
     # A question makes a workspace, and starts no kernel.
     shelled.call("ask_human", question="Which?", wait=0)
     shelled.ok("run_shell", command=f"mkdir -p {startup}; echo 'early = 1' > {startup}/a.py")
     assert (state_of(shelled), shelled.value("early")) == (next_folder, "1")
 
-    closed_folder, _ = spare_of(eager, but=[*used, next_folder])
-    opened = eager.agent_under("network_profile: FULL_NETWORK")
+    closed_folder, _ = spare_of(own_site, but=[*used, next_folder])
+    opened = own_site.agent_under("network_profile: FULL_NETWORK")
     assert opened.value("__import__('os').environ.get('CELLWRIGHT_NETWORK')") == "None"
     assert state_of(opened) != closed_folder
     eventually(lambda: not closed_folder.exists())
 
 
-def test_a_spare_runs_on_the_projects_python_and_with_its_clients_variables(eager):
-    uv_project(eager)
+def test_a_spare_runs_on_the_projects_python_and_with_its_clients_variables(own_site):
+    uv_project(own_site)
     where = "__import__('sys').prefix, __import__('time').tzname[0]"
-    tokyo, there = {"TZ": "Asia/Tokyo"}, f"{eager.root}/.venv JST"
+    tokyo, there = {"TZ": "Asia/Tokyo"}, f"{own_site.root}/.venv JST"
     # None is started until a workspace has needed ipykernel.
-    first = eager.agent(env=tokyo)
+    first = own_site.agent(env=tokyo)
     used = [state_of(first)]
 
-    second = eager.agent(env=tokyo)
-    folder, pids = spare_of(eager, but=used)
+    second = own_site.agent(env=tokyo)
+    folder, pids = spare_of(own_site, but=used)
     assert second.value(where) == there
     assert is_among(second, pids)
 
-    used += [folder, spare_of(eager, but=[*used, folder])[0]]
-    abroad = eager.agent(env={"TZ": "UTC"})
-    assert abroad.value(where) == f"{eager.root}/.venv UTC"
+    used += [folder, spare_of(own_site, but=[*used, folder])[0]]
+    abroad = own_site.agent(env={"TZ": "UTC"})
+    assert abroad.value(where) == f"{own_site.root}/.venv UTC"
     assert state_of(abroad) not in used
 
-    spare_of(eager, but=[*used, state_of(abroad)])
-    named = eager.agent(env={"TZ": "UTC"})
-    shutil.copytree(eager.root / ".venv", eager.root / "other", symlinks=True)
+    spare_of(own_site, but=[*used, state_of(abroad)])
+    named = own_site.agent(env={"TZ": "UTC"})
+    shutil.copytree(own_site.root / ".venv", own_site.root / "other", symlinks=True)
     named.finish("open_workspace", python="other")
-    assert named.value(where) == f"{eager.root}/other UTC"
+    assert named.value(where) == f"{own_site.root}/other UTC"
