@@ -50,11 +50,11 @@ class HookRefusal(BaseModel):
 
 class Report(BaseModel):
     run: str = ""
-    account: Trace | None = None
+    trace: Trace | None = None
     # What changed in the kernel before the code ran, and from then on.
     before: dict[str, ResourceVersion] = {}
     held: dict[str, ResourceVersion] = {}
-    shelf: dict[str, ResourceVersion] = {}
+    hidden_values: dict[str, ResourceVersion] = {}
     fault: str | None = None
     # Paths in the folder that it looked for in vain, and folders that it listed.
     missed: list[str] = []
@@ -64,7 +64,7 @@ class Report(BaseModel):
     is_hit: bool = False
     entry: Kept | None = None
     # Why no entry was written, and why the one that was offered is no good.
-    unfit: str | None = None
+    not_cacheable: str | None = None
     unusable: str | None = None
 
 
@@ -131,7 +131,7 @@ class Dataflow:
             report = Report.model_validate(
                 await client.ask("dataflow.hooks", "look", json.dumps(terms))
             )
-            self._shelf = report.shelf
+            self._shelf = report.hidden_values
             self.note_changes({**dict.fromkeys(self._held, ABSENT), **report.held})
 
     async def report_of(self, client: KernelClient, key: str, reply: Message) -> Report:
@@ -193,7 +193,7 @@ class Dataflow:
 
     def overwritten(self, report: Report, cell: Cell) -> list[str]:
         """Its own files that it has replaced after a change from outside. Ask before `absorb`."""
-        if not (cell.trace and (new := report.account)):
+        if not (cell.trace and (new := report.trace)):
             return []
         found = []
         for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
@@ -220,11 +220,11 @@ class Dataflow:
         """The cell's trace, and a warning about what it read. Scratch code has neither."""
         overtaken = self._take(report.before)
         trace, warning = None, ""
-        if cell and report.account:
-            trace, warning = self._placed(report.account, report.run, cell)
+        if cell and report.trace:
+            trace, warning = self._placed(report.trace, report.run, cell)
         overtaken |= self._take(report.held)
         if report.run:
-            self._shelf = report.shelf
+            self._shelf = report.hidden_values
         _mark(draft, overtaken)
         if trace:
             # A module of the workspace is in memory as it was, whatever becomes of its file.

@@ -97,10 +97,11 @@ class Executor:
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
             await self._explain(job, client, execution)
-        unfit = report.unfit and f"Not cached, as {self.redactor.redact(report.unfit)}."
+        reason = report.not_cacheable
+        unfit = reason and f"Not cached, as {self.redactor.redact(reason)}."
         self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
-        if keep and report.entry and report.account and status == "ok":
-            kept = str(keep["path"]), report.entry, execution.key, report.account.seconds
+        if keep and report.entry and report.trace and status == "ok":
+            kept = str(keep["path"]), report.entry, execution.key, report.trace.seconds
             self.cache.keep(spec.caller, cell, *kept)
         return status
 

@@ -64,7 +64,7 @@ def _end(has_succeeded: bool) -> None:
 
 def _changes() -> dict[str, Any]:
     hidden = {resource: version[:3] for resource, (_, version) in hidden_values.items()}
-    return {"held": kernel_state.take_changes(), "shelf": hidden}
+    return {"held": kernel_state.take_changes(), "hidden_values": hidden}
 
 
 def last() -> dict[str, Any]:
@@ -118,7 +118,7 @@ class _Execution:
             step(*arguments)
         except (Exception, KeyboardInterrupt) as error:
             self._tracer = None
-            self.report.pop("account", None)
+            self.report.pop("trace", None)
             self.report["fault"] = repr(error)[:300]
             kernel_state.forget_variables()
             if isinstance(error, KeyboardInterrupt) and step == self.begin:
@@ -178,7 +178,7 @@ class _Execution:
             reason = str(error) if is_ours else f"its entry did not load ({error!r})"
             self.report["unusable"] = reason
         else:
-            self.report.update(account=trace, is_hit=bool(trace))
+            self.report.update(trace=trace, is_hit=bool(trace))
 
     def end(self, has_succeeded: bool) -> None:
         if self._replacement:
@@ -191,7 +191,7 @@ class _Execution:
                 tracer.conclude(has_succeeded)
                 trace = tracer.trace()
                 reads = {resource: version[:3] for resource, version in tracer.reads.items()}
-                self.report["account"] = {**trace, "reads": reads}
+                self.report["trace"] = {**trace, "reads": reads}
                 if has_succeeded and self._options.get("keep"):
                     self._save_entry(tracer, trace, self._options["keep"])
         finally:
@@ -206,7 +206,7 @@ class _Execution:
             try:
                 self.report["entry"] = entries.save(tracer, trace, options)
             except (entries.NotCacheable, OSError) as reason:
-                self.report["unfit"] = str(reason)[:300]
+                self.report["not_cacheable"] = str(reason)[:300]
 
     def _bring_back_hidden(self) -> None:
         for resource in self._hidden:
