@@ -1,6 +1,10 @@
-"""A daemon that finds another version's code on a remote machine loses none of the files there."""
+"""A daemon that finds another version's code in a kernel adds none to it, and loses no file."""
 
-from support.harness import close, eventually
+import sys
+
+from support.dataflow import cached, fill, refresh
+from support.harness import close, eventually, is_alive
+from support.host_notebook import Person
 
 from providers.test_colab_tab import connect
 from providers.test_provider_contract import on, site_on  # noqa: F401
@@ -53,3 +57,33 @@ def test_a_tab_needs_a_restart_and_keeps_its_files(own_site, person, opened_link
     person.restart_session()
     assert agent.value("'x' in dir()") == "False"
     assert "Copied back: made.txt" in close(agent)
+
+
+def test_a_new_daemon_replaces_a_local_kernel_and_drops_its_cache_entries(own_site):
+    earlier = earlier_agent(own_site)
+    earlier.finish("open_workspace")
+    fill(earlier, tags=["cache"], work=WORK)
+    (entry,) = eventually(lambda: list(own_site.home.glob("cache/*.outputs")))
+    assert cached(refresh(earlier, cells=["work"])) == ["work"]
+    pid = earlier.host_pid()
+    agent = upgrade(own_site, earlier)
+
+    agent.finish("open_workspace", workspace="work-1")
+    assert "An earlier Cellwright had started it" in agent.log("kernel.stopped")
+    eventually(lambda: not is_alive(pid))
+    assert agent.value("'x' in dir(), open('made.txt').read()") == "False the only copy"
+    reply = refresh(agent, cells=["work"])
+    assert (reply.ran, cached(reply), entry.exists()) == (["work"], [], False)
+
+
+def test_a_persons_kernel_never_gets_a_second_set_of_hooks(own_site, tmp_path):
+    with Person(sys.executable, tmp_path / "person", own_site.env) as person:
+        own_site.flags += ["--runtime", "host", "--host-kernel", person.file]
+        earlier = earlier_agent(own_site)
+        earlier.run(WORK)
+        handler = "id(get_ipython().kernel.shell_handlers['execute_request'])"
+        hooked = person.run(handler)
+        agent = upgrade(own_site, earlier)
+
+        assert "Restart it" in agent.finish("run_code", code="x", scratch=True)
+        assert (person.run(handler), person.run("x")) == (hooked, "41")

@@ -27,6 +27,8 @@ class CacheEntry:
     sha256: str
     outputs_size: int
     outputs_sha256: str
+    # Of the guest code that wrote it, which alone can load it.
+    guest_version: int = 0
 
 
 class CacheStore(Tables):

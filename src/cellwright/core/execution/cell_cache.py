@@ -23,6 +23,7 @@ from cellwright.notebook.heuristics import installs
 from cellwright.notebook.outputs import Output
 from cellwright.notebook.trace import ABSENT, ResourceVersion, in_words, is_file
 from cellwright.runtimes.api.files import CacheStaging
+from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
@@ -87,6 +88,9 @@ class CellCache:
 
     def candidates(self, caller: Caller, cell: Cell) -> list[CacheEntry]:
         entries = self._entries.for_source(self._manifest.subject, cell.source_hash)
+        for outdated in [entry for entry in entries if entry.guest_version != GUEST_VERSION]:
+            self.discard(outdated, "its cache entry is another version's")
+            entries.remove(outdated)
         if not entries or self._depot_for(caller, cell) is None:
             return []
         trust_scope = self._trust_scope(caller)
@@ -199,6 +203,7 @@ class CellCache:
             kept.sha256,
             len(packed),
             hashlib.sha256(packed).hexdigest(),
+            GUEST_VERSION,
         )
         task = asyncio.create_task(self._copy(depot, entry, packed, caller.settings.cache_size))
         self._copies[task] = cell.source_hash
