@@ -9,6 +9,7 @@ import pytest
 from compatibility import homes, interface
 from support.harness import REPOSITORY, read_valid
 
+from cellwright.store.cache import CacheEntry
 from cellwright.store.store import Store
 
 
@@ -87,26 +88,17 @@ def test_a_kept_home_opens_whole_and_works(own_site, kept):
     assert agent.value("total") == "7"
 
 
-def test_format_8_gives_logged_edits_a_kind_and_cache_entries_a_trust_scope(own_site):
+def test_a_cache_entry_of_format_7_keeps_its_trust_scope(own_site):
     site = own_site
     homes.restore(homes.KEPT / "format-7", site)
+    entry = CacheEntry(
+        "id", "local", "hash", "sales", "ours", "env", {"x": None}, 2, 3, "a", 4, "b"
+    )
+    body = json.dumps(vars(entry)).replace('"trust_scope"', '"circle"')
     with closing(sqlite3.connect(site.home / "store.db", isolation_level=None)) as store:
-        store.executescript("""
-            UPDATE events SET data = json_remove(data, '$.kind') WHERE type = 'cell.inserted';
-            DELETE FROM cells WHERE id IN ('table', 'failed');
-            INSERT INTO events SELECT NULL, id, 0, 'person', 'cell.deleted',
-                '{"cell": "table", "kind": "raw"}' FROM workspaces;
-            INSERT INTO cache VALUES ('entry', 'local', 'hash', 0, 0, '{"circle": "ours"}');
-        """)
-    Store(site.home).close()
-    rows = homes.rows_of(site.home)
-    added = [json.loads(row["data"]) for row in rows["events"] if row["type"] == "cell.inserted"]
-    assert {data["cell"]: data["kind"] for data in added} == {
-        **dict.fromkeys(("load", "total", "failed"), "code"),
-        "notes": "markdown",
-        "table": "raw",
-    }
-    assert [json.loads(row["body"]) for row in rows["cache"]] == [{"trust_scope": "ours"}]
+        store.execute("INSERT INTO cache VALUES ('id', 'local', 'hash', 0, 7, ?)", [body])
+    with closing(Store(site.home)) as migrated:
+        assert migrated.cache.for_source("local", "hash") == [entry]
     shutil.rmtree(site.home)
 
 

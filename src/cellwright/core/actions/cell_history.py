@@ -37,7 +37,7 @@ class CellVersion:
     source: str
     # What an edit replaced.
     previous: str | None = None
-    # Typing that was set aside has neither.
+    # None where the event has none, as for typing that was set aside.
     number: int | None = None
     kind: str | None = None
 
@@ -60,7 +60,7 @@ def _version(event: Event) -> CellVersion:
 def _as_loaded(workspace: Workspace, cell_id: str) -> CellVersion | None:
     first = workspace.journal.store.events.first_change(workspace.manifest.id, cell_id)
     if first and first.type != "cell.inserted":
-        source, kind = first.data["previous"], first.data.get("was") or first.data["kind"]
+        source, kind = first.data["previous"], first.data.get("was") or first.data.get("kind")
     elif not first and (cell := workspace.document.by_id.get(cell_id)):
         source, kind = cell.source, cell.kind
     else:

@@ -28,17 +28,6 @@ CREATE TABLE replaced_outputs (
 );
 CREATE INDEX replaced_outputs_by_cell ON replaced_outputs (subject, notebook, cell);
 
--- Every edit in the log names its cell's kind. Those that did not get the last that is known.
-UPDATE events SET data = json_set(data, '$.kind', coalesce(
-    (SELECT json_extract(body, '$.kind') FROM cells
-     WHERE workspace = events.workspace AND id = json_extract(events.data, '$.cell')),
-    (SELECT json_extract(later.data, '$.kind') FROM events AS later
-     WHERE later.workspace = events.workspace AND later.type = 'cell.deleted'
-     AND json_extract(later.data, '$.cell') = json_extract(events.data, '$.cell')
-     ORDER BY later.id DESC),
-    'code'))
-WHERE type IN ('cell.inserted', 'cell.updated', 'cell.deleted')
-AND json_extract(data, '$.kind') IS NULL;
-
+-- A cache entry's `circle` is its `trust_scope`.
 UPDATE cache
 SET body = json_remove(json_set(body, '$.trust_scope', json_extract(body, '$.circle')), '$.circle');
