@@ -102,15 +102,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_serving_flags(command("serve", "serve.serve", "serve MCP over HTTP"), is_main=False)
     token = command("token", "token.token", "mint, list or revoke tokens for one workspace")
     token.add_argument("workspace", nargs="?", help="it need not exist yet")
-    repeated(
-        token,
-        "--capability",
-        "NAME",
-        "repeats (default: notebook.read, notebook.edit and cell.execute)",
-    )
-    token.add_argument(
-        "--expires", default="24h", metavar="TIME", help="such as 30m (default: 24h)"
-    )
+    usual = "notebook.read, notebook.edit and cell.execute"
+    repeated(token, "--capability", "NAME", f"repeats (default: {usual})")
+    token.add_argument("--expires", default="24h", metavar="TIME", help="like 30m (default: 24h)")
     token.add_argument("--list", action="store_true", help="list the tokens, without their secrets")
     token.add_argument("--revoke", metavar="ID", help="a token's id, or the token")
     demo = command("demo", "demo.demo", "play an agent: load sales, forecast, plot, publish")
@@ -124,9 +118,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = command("verify", "verify.verify", "check that a notebook or a bundle runs again")
     verify.add_argument("target", metavar="NOTEBOOK_OR_BUNDLE")
     repeated(verify, "--input", "PATH", "a file or folder that it reads")
-    verify.add_argument(
-        "--digest", metavar="SHA256", help="accept only the bundle with this digest"
-    )
+    verify.add_argument("--digest", metavar="SHA256", help="accept only a bundle with this digest")
     verify.add_argument("--timeout", metavar="TIME", help="limit for each cell, such as 90 or 10m")
     opening = command("open", "open.open_pages", "sign your browser in, and show the notebook")
     opening.add_argument("workspace", nargs="?", help="default: the only open one, or all")

@@ -56,7 +56,7 @@ class Artifact:
 
 
 @dataclass(frozen=True)
-class PublishedBundle:
+class BundleRecord:
     """A bundle: where it was written, from which workspace, and the artifacts that it names."""
 
     folder: str
@@ -157,13 +157,13 @@ class ArtifactStore(Tables):
         row = self._sql.execute(query, (subject, json.dumps(key))).fetchone()
         return row[0] if row else None
 
-    def add_bundle(self, bundle: PublishedBundle) -> None:
+    def add_bundle(self, bundle: BundleRecord) -> None:
         row = (json.dumps(bundle.folder), bundle.subject, bundle.workspace, json.dumps(bundle.uris))
         self._sql.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?, ?, ?)", row)
 
-    def bundles(self) -> list[PublishedBundle]:
+    def bundles(self) -> list[BundleRecord]:
         return [
-            PublishedBundle(json.loads(folder), subject, workspace, json.loads(uris))
+            BundleRecord(json.loads(folder), subject, workspace, json.loads(uris))
             for folder, subject, workspace, uris in self._sql.execute("SELECT * FROM bundles")
         ]
 

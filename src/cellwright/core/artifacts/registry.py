@@ -18,7 +18,7 @@ from cellwright.guest.file_rules import FileRules
 from cellwright.policy.rules import DataClass, highest
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.scanning import pickles
-from cellwright.store.artifacts import Artifact, ArtifactKind, Lineage, PublishedBundle
+from cellwright.store.artifacts import Artifact, ArtifactKind, BundleRecord, Lineage
 from cellwright.store.contents import Content
 from cellwright.store.records import Manifest
 from cellwright.store.store import Store
@@ -250,7 +250,7 @@ class Artifacts:
         return artifact
 
     def hold(self, manifest: Manifest, folder: Path, uris: Iterable[str]) -> None:
-        bundle = PublishedBundle(str(folder), manifest.subject, manifest.name, list(uris))
+        bundle = BundleRecord(str(folder), manifest.subject, manifest.name, list(uris))
         with self._store.transaction():
             self._rows.add_bundle(bundle)
         self._bundles[folder] = bundle
