@@ -195,7 +195,7 @@ def _on_colab(site, colab, tmp_path):
     site.env.update(colab.env, HOME=str(tmp_path / "user"), CELLWRIGHT_COLAB_ACCOUNT="default")
     colab.sign_in(tmp_path / "user")
     yield site
-    colab.mend()
+    colab.clear_faults()
     listing = json.loads(site.command("list", "--json").stdout)
     for item in listing:
         if item["root"] == str(site.root) and item["holds_machine"]:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from support.harness import REPOSITORY
 
-from .conductor import Campaign
 from .faults import FAULTS
 from .fleets import Pods, Vms
-from .sabotage import try_the_checks
-from .stage import Stage, enter_namespaces
+from .isolated_site import IsolatedSite, enter_namespaces
+from .runner import Campaign
+from .sabotage import sabotage_each_check
 
 _COLUMNS = ("faults", "calls", "acknowledged", "of those, not ok", "refused", "cut off")
 
@@ -24,15 +24,15 @@ def run(campaign, count):
     campaign.check(campaign.ledger.current)
     for number, fault in enumerate(campaign.faults(count), 1):
         print(f"{number}/{count} {fault.__name__}", file=sys.stderr, flush=True)
-        campaign.play(number, fault)
-    for name, problem in try_the_checks(campaign):
+        campaign.run_round(number, fault)
+    for name, problem in sabotage_each_check(campaign):
         print(f"Sabotaged, {name} says: {problem[:100]}")
     campaign.finish()
 
 
-def print_table(tallies):
+def print_table(counts):
     print(f"| Fault | {' | '.join(map(str.capitalize, _COLUMNS))} |")
-    for name, tally in [*sorted(tallies.items()), ("all", sum(tallies.values(), Counter()))]:
+    for name, tally in [*sorted(counts.items()), ("all", sum(counts.values(), Counter()))]:
         figures = " | ".join(f"{tally[column]:,}" for column in _COLUMNS)
         print(f"| {name.replace('_', ' ').capitalize()} | {figures} |")
 
@@ -60,22 +60,22 @@ def main():
         parser.error(f"{', '.join(unknown)}: the faults are {', '.join(kinds)}")
     folder, began = enter_namespaces(), time.monotonic()
     with ExitStack() as stack:
-        stage = Stage(folder, options.runtime, fleet_for(options, stack, folder))
-        campaign = Campaign(stage, options.seed, [kinds[name] for name in options.only or kinds])
+        site = IsolatedSite(folder, options.runtime, fleet_for(options, stack, folder))
+        campaign = Campaign(site, options.seed, [kinds[name] for name in options.only or kinds])
         try:
             run(campaign, options.faults)
         except Exception:
-            print_table(campaign.tallies)
+            print_table(campaign.counts)
             traceback.print_exc()
-            stage.keep_evidence(options.evidence)
+            site.keep_evidence(options.evidence)
             (options.evidence / "calls.txt").write_text("\n".join(campaign.transcript))
             print(f"The home, the project and every call are in {options.evidence}.", flush=True)
             stack.close()
             # A client may hang in a call. Leaving the namespaces ends every process.
             os._exit(1)
-    print_table(campaign.tallies)
-    seconds, books = time.monotonic() - began, len(campaign.ledger.books)
-    print(f"Every promise held: seed {options.seed}, {books} workspaces, {seconds:.0f} s.")
+    print_table(campaign.counts)
+    seconds, workspaces = time.monotonic() - began, len(campaign.ledger.workspaces)
+    print(f"Every promise held: seed {options.seed}, {workspaces} workspaces, {seconds:.0f} s.")
 
 
 main()

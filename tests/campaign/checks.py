@@ -25,55 +25,57 @@ def _sha256(text):
 class Checks:
     def __init__(self, campaign):
         self._campaign = campaign
-        self._stage, self._ledger = campaign.stage, campaign.ledger
-        self._line = campaign.inspector
-        # By name, as a machine's files may come home, or go with it.
+        self._site, self._ledger = campaign.site, campaign.ledger
+        self._connection = campaign.inspector
+        # By name, as a machine's files may be copied back, or be lost with it.
         self._marks = set()
         # The workspaces to look at.
-        self.books = []
+        self.workspaces = []
 
     def acknowledged_changes_are_there(self):
-        for book in self.books:
-            message = self._line.request("resources/read", uri=f"notebook://{book.name}")
+        for workspace in self.workspaces:
+            message = self._connection.request("resources/read", uri=f"notebook://{workspace.name}")
             if "result" not in message:
-                yield f"{book.name} cannot be read: {message}"
+                yield f"{workspace.name} cannot be read: {message}"
                 continue
             cells = json.loads(message["result"]["contents"][0]["text"])["cells"]
             stored = {cell["id"]: cell["source_hash"] for cell in cells}
-            for cell in stored.keys() - book.cells.keys():
-                yield f"{book.name} has {cell}, which nobody wrote"
-            for cell, possible in book.cells.items():
+            for cell in stored.keys() - workspace.cells.keys():
+                yield f"{workspace.name} has {cell}, which nobody wrote"
+            for cell, possible in workspace.cells.items():
                 # From now on, what has been seen counts as acknowledged.
                 if found := [each for each in possible if _sha256(each.text) == stored.get(cell)]:
-                    book.cells[cell] = found[:1]
+                    workspace.cells[cell] = found[:1]
                 else:
-                    yield f"{cell} of {book.name} is {stored.get(cell)}, and none of {possible}"
-            for path, possible in book.files.items():
-                answer = self._line.call("read_file", workspace=book.name, path=path)
+                    yield f"{cell} of {workspace.name} is {stored.get(cell)}, none of {possible}"
+            for path, possible in workspace.files.items():
+                answer = self._connection.call("read_file", workspace=workspace.name, path=path)
                 if not any(
                     each.text in answer.text if each.text else answer.error == "not_found"
                     for each in possible
                 ):
-                    yield f"{path} of {book.name} gives {answer}, and none of {possible}"
+                    yield f"{path} of {workspace.name} gives {answer}, and none of {possible}"
 
     def notebook_files_have_them_too(self):
-        for book in self.books:
+        for workspace in self.workspaces:
             try:
-                notebook = json.loads((self._stage.notebooks / f"{book.name}.ipynb").read_text())
+                notebook = json.loads(
+                    (self._site.notebooks / f"{workspace.name}.ipynb").read_text()
+                )
             except (OSError, ValueError) as error:
-                yield f"{book.name}.ipynb: {error}"
+                yield f"{workspace.name}.ipynb: {error}"
                 continue
             cells = {cell["id"]: cell for cell in notebook["cells"]}
-            for name, (expected, *_) in book.cells.items():
+            for name, (expected, *_) in workspace.cells.items():
                 cell = cells.get(name)
                 if (cell and "".join(cell["source"])) != expected.text or (
                     cell and expected.shown not in _printed(cell)
                 ):
-                    yield f"{name} in {book.name}.ipynb is {str(cell)[:600]}, not {expected}"
+                    yield f"{name} in {workspace.name}.ipynb is {str(cell)[:600]}, not {expected}"
 
     def no_cell_ran_twice(self):
-        self._marks |= marks_under(self._stage.home / "workspaces") | marks_under(self._stage.root)
-        self._marks |= self._stage.fleet.marks() if self._stage.fleet else set()
+        self._marks |= marks_under(self._site.home / "workspaces") | marks_under(self._site.root)
+        self._marks |= self._site.fleet.marks() if self._site.fleet else set()
         times = Counter(mark.split("-")[1] for mark in self._marks)
         for token, (least, most) in self._ledger.runs.items():
             if not least <= times[token] <= most:
@@ -81,37 +83,37 @@ class Checks:
 
     def old_bytes_are_safe(self):
         """Each original is whole, or is once the run that changed it has been undone."""
-        for book in self.books:
-            for path, content in list(book.originals.items()):
-                file, answer = self._stage.root / path, None
+        for workspace in self.workspaces:
+            for path, content in list(workspace.originals.items()):
+                file, answer = self._site.root / path, None
                 if not (file.exists() and file.read_bytes() == content):
-                    answer = self._undo(book, path)
+                    answer = self._undo(workspace, path)
                 if file.exists() and file.read_bytes() == content:
                     file.unlink()
-                    del book.originals[path]
+                    del workspace.originals[path]
                 else:
-                    yield f"{path} of {book.name} is lost: {answer}"
+                    yield f"{path} of {workspace.name} is lost: {answer}"
 
-    def _undo(self, book, path):
+    def _undo(self, workspace, path):
         # Any undo first takes in what a full disk has kept out of the store.
-        self._line.call("undo_run", workspace=book.name, run="none")
-        with self._stage.store() as store:
+        self._connection.call("undo_run", workspace=workspace.name, run="none")
+        with self._site.store() as store:
             query = "SELECT run FROM file_changes WHERE path = ? ORDER BY id"
             row = store.execute(query, [json.dumps(path)]).fetchone()
-        return row and self._line.call("undo_run", workspace=book.name, run=f"r{row[0]}")
+        return row and self._connection.call("undo_run", workspace=workspace.name, run=f"r{row[0]}")
 
     def every_notebook_validates(self):
-        for path in self._stage.notebooks.iterdir():
+        for path in self._site.notebooks.iterdir():
             with suppress(FileNotFoundError):
                 status = path.stat()
                 if path.suffix != ".ipynb":
                     yield f"{path.name} was left beside the notebooks"
-                elif flaw := _flaw_in(path, status.st_ino, status.st_mtime_ns):
-                    yield f"{path.name}: {flaw}"
+                elif error := _error_in(path, status.st_ino, status.st_mtime_ns):
+                    yield f"{path.name}: {error}"
 
     def the_store_is_sound(self):
         try:
-            with self._stage.store() as store:
+            with self._site.store() as store:
                 verdicts = store.execute("PRAGMA integrity_check").fetchall()
                 yield from (verdict for (verdict,) in verdicts if verdict != "ok")
                 yield from map(str, store.execute("PRAGMA foreign_key_check").fetchall())
@@ -119,43 +121,47 @@ class Checks:
         except sqlite3.DatabaseError as error:
             yield f"The store: {error}"
             return
-        present = set(os.listdir(self._stage.home / "blobs"))
+        present = set(os.listdir(self._site.home / "blobs"))
         yield from (f"The blob {blob} is missing" for (blob,) in blobs if blob not in present)
 
     def no_process_has_leaked(self):
         """The namespace holds only what the campaign has caused, so each process needs a reason."""
-        stage, daemon = self._stage, self._stage.daemon()
-        relays = {line.relay.process.pid for line in self._campaign.lines if line.relay}
-        accounted = stage.own_pids | relays | {daemon and daemon.pid}
-        kernels = [manifest["kernel"] or {} for manifest in stage.open_manifests()]
+        site, daemon = self._site, self._site.daemon()
+        relays = {
+            connection.relay.process.pid
+            for connection in self._campaign.connections
+            if connection.relay
+        }
+        accounted = site.own_pids | relays | {daemon and daemon.pid}
+        kernels = [manifest["kernel"] or {} for manifest in site.open_manifests()]
         owned = [str(Path(k["connection"]["ip"]).parent) for k in kernels if "connection" in k]
-        owned += stage.fleet.process_folders() if stage.fleet else []
+        owned += site.fleet.process_folders() if site.fleet else []
         everyone = psutil.process_iter(["cmdline", "ppid", "status"])
         living = [each for each in everyone if each.info["status"] != psutil.STATUS_ZOMBIE]
         commands = {each.pid: " ".join(each.info["cmdline"] or ()) for each in living}
         unexplained = {each.pid: each.info["ppid"] for each in living if each.pid not in accounted}
         tops = [pid for pid, parent in unexplained.items() if parent not in unexplained]
-        strays = [pid for pid in tops if not any(folder in commands[pid] for folder in owned)]
+        orphans = [pid for pid in tops if not any(folder in commands[pid] for folder in owned)]
         # The daemon may have one spare kernel, in a folder that no workspace has ever had.
-        taken = {manifest["folder"] for manifest in stage.manifests()}
-        children = [pid for pid in strays if daemon and unexplained[pid] == daemon.pid]
+        taken = {manifest["folder"] for manifest in site.manifests()}
+        children = [pid for pid in orphans if daemon and unexplained[pid] == daemon.pid]
         extra = [pid for pid in children if set(_SPARES_FOLDER.findall(commands[pid])) - taken]
-        for pid in set(strays) - set(extra[:1]):
+        for pid in set(orphans) - set(extra[:1]):
             yield f"Process {pid} belongs to nothing: {commands[pid][-400:]}"
 
     def no_vm_or_pod_has_leaked(self):
-        held = json.dumps([manifest["machine"] for manifest in self._stage.open_manifests()])
-        for name in self._stage.fleet.names():
+        held = json.dumps([manifest["machine"] for manifest in self._site.open_manifests()])
+        for name in self._site.fleet.names():
             if name not in held:
                 yield f"{name} belongs to no open workspace"
 
     def only_current_workspaces_are_open(self):
-        found = {manifest["name"] for manifest in self._stage.open_manifests()}
-        if found != (expected := {book.name for book in self._ledger.current}):
+        found = {manifest["name"] for manifest in self._site.open_manifests()}
+        if found != (expected := {workspace.name for workspace in self._ledger.current}):
             yield f"The open workspaces are {sorted(found)}, not {sorted(expected)}"
 
     def no_sandbox_was_given_up(self):
-        first, *later = sorted(self._stage.manifests(), key=lambda manifest: manifest["created"])
+        first, *later = sorted(self._site.manifests(), key=lambda manifest: manifest["created"])
         for manifest in later:
             for shortfall in set(manifest["shortfalls"]) - set(first["shortfalls"]):
                 yield f"{manifest['name']}: {shortfall}"
@@ -164,13 +170,13 @@ class Checks:
         yield from self._ledger.crashes
 
     def no_crash_was_logged(self):
-        log = (self._stage.home / "daemon.log").read_text(errors="replace")
+        log = (self._site.home / "daemon.log").read_text(errors="replace")
         yield from re.findall(r"Traceback .*\n(?: .*\n)*.*", log)
 
 
-def for_stage(stage):
+def for_site(site):
     every = [check for name, check in vars(Checks).items() if not name.startswith("_")]
-    elsewhere = Checks.old_bytes_are_safe if stage.fleet else Checks.no_vm_or_pod_has_leaked
+    elsewhere = Checks.old_bytes_are_safe if site.fleet else Checks.no_vm_or_pod_has_leaked
     return [check for check in every if check is not elsewhere]
 
 
@@ -179,7 +185,7 @@ def _printed(cell):
 
 
 @lru_cache(maxsize=4096)
-def _flaw_in(path, *_version):
+def _error_in(path, *_version):
     try:
         read_valid(path)
     except FileNotFoundError:

@@ -1,6 +1,6 @@
-"""The faults. Each is called while clients work; one that lasts calls `scene.let_them_work`.
+"""The faults. Each is called while clients work; one that lasts calls `trial.let_them_work`.
 
-A fault that finds nothing to strike waits for it, and in the end fails the campaign.
+A fault that finds no target waits for one, and in the end fails the campaign.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ from .ledger import ABSENT, Content
 
 _PIDFD_GETFD = 438
 _LARGE_BYTES, _MOST_ATTEMPTS = 8_000_000, 100
-# It runs inside a pod. A kernel's command is `python ipykernel_main.py`; its keeper's ends so.
+# It runs inside a pod. A kernel's command is `python ipykernel_main.py`; its supervisor's ends so.
 _KILL_THE_KERNEL = """python3 -c "
 import glob, os
 for path in glob.glob('/proc/[0-9]*/cmdline'):
@@ -31,61 +31,61 @@ for path in glob.glob('/proc/[0-9]*/cmdline'):
 " """
 
 
-def kill_a_relay(scene):
-    line = scene.random.choice(scene.clients).line
-    eventually(lambda: line.relay).process.kill()
+def kill_a_relay(trial):
+    connection = trial.random.choice(trial.clients).connection
+    eventually(lambda: connection.relay).process.kill()
 
 
-def kill_a_kernel(scene):
+def kill_a_kernel(trial):
     _kill_one(
-        scene,
+        trial,
         lambda words: words[1].endswith("/ipykernel_main.py") or "ipykernel_launcher" in words,
     )
 
 
-def kill_a_keeper(scene):
-    _kill_one(scene, lambda words: "bwrap" not in words[0] and words[4].endswith("/entry.py"))
+def kill_a_supervisor(trial):
+    _kill_one(trial, lambda words: "bwrap" not in words[0] and words[4].endswith("/entry.py"))
 
 
-def kill_a_watcher(scene):
-    _kill_one(scene, _is_a_watcher)
+def kill_a_watcher(trial):
+    _kill_one(trial, _is_a_watcher)
 
 
 def _is_a_watcher(words):
     return any(word.endswith("/watcher_main.py") for word in words[:8])
 
 
-def _overwrite_a_large_original(scene, name):
+def _overwrite_a_large_original(trial, name):
     """In a workspace that stays open. Gives the answer."""
-    book = next(book for book in scene.books if not book.is_retired)
-    book.originals[name] = scene.random.randbytes(_LARGE_BYTES)
-    scene.stage.write(name, book.originals[name])
-    return scene.inspector.call("run_shell", workspace=book.name, command=f"echo new > {name}")
+    workspace = next(workspace for workspace in trial.workspaces if not workspace.is_retired)
+    workspace.originals[name] = trial.random.randbytes(_LARGE_BYTES)
+    trial.site.write(name, workspace.originals[name])
+    return trial.inspector.call("run_shell", workspace=workspace.name, command=f"echo new > {name}")
 
 
-def crash_while_a_version_is_kept(scene):
+def crash_while_a_version_is_kept(trial):
     """The watcher, and half of the time the daemon too, with a part of the copy written."""
-    scene.await_clients()
-    kills_the_daemon, has_struck = scene.random.random() < 0.5, False
+    trial.await_clients()
+    kills_the_daemon, was_injected = trial.random.random() < 0.5, False
     with ThreadPoolExecutor(1) as thread:
         for attempt in range(_MOST_ATTEMPTS):
-            name = f"original-{scene.number}-{attempt}"
-            overwriting = thread.submit(_overwrite_a_large_original, scene, name)
+            name = f"original-{trial.number}-{attempt}"
+            overwriting = thread.submit(_overwrite_a_large_original, trial, name)
             while not overwriting.done():
-                has_struck |= _kill_a_copying_watcher(scene)
-                if has_struck and kills_the_daemon:
-                    kill_the_daemon(scene)
+                was_injected |= _kill_a_copying_watcher(trial)
+                if was_injected and kills_the_daemon:
+                    kill_the_daemon(trial)
                     break
             overwriting.result()
-            if has_struck:
+            if was_injected:
                 return
-            scene.require_old_bytes()
+            trial.require_old_bytes()
     raise AssertionError("No copy was caught half way")
 
 
-def _kill_a_copying_watcher(scene):
+def _kill_a_copying_watcher(trial):
     """Each watcher moves in short steps, and stands still while its copies are looked for."""
-    for child in scene.stage.daemon().children():
+    for child in trial.site.daemon().children():
         with suppress(psutil.NoSuchProcess, FileNotFoundError):
             if _is_a_watcher(words := child.cmdline()) and words[-1].endswith("/command"):
                 while is_alive(child.pid):
@@ -98,14 +98,14 @@ def _kill_a_copying_watcher(scene):
     return False
 
 
-def leave_no_room_for_a_version(scene):
-    scene.await_clients()
-    with _full(scene, scene.stage.home, spare=_LARGE_BYTES // 2):
-        answer = _overwrite_a_large_original(scene, f"original-{scene.number}")
+def leave_no_room_for_a_version(trial):
+    trial.await_clients()
+    with _full(trial, trial.site.home, spare=_LARGE_BYTES // 2):
+        answer = _overwrite_a_large_original(trial, f"original-{trial.number}")
     assert "could not be kept for undo" in answer.text, answer
 
 
-def _kill_one(scene, is_target):
+def _kill_one(trial, is_target):
     """Only the campaign's own processes are to be seen in its namespace."""
 
     def kill(target):
@@ -118,32 +118,32 @@ def _kill_one(scene, is_target):
         commands = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])}
         return [each for each, words in commands.items() if len(words) > 4 and is_target(words)]
 
-    _strike_one(scene, targets, kill)
+    _pick_one(trial, targets, kill)
 
 
-def _strike_one(scene, targets, strike):
+def _pick_one(trial, targets, inject):
     """One draw, however many there are to choose from, so that the seed decides the later ones."""
-    place = scene.random.random()
-    eventually(lambda: (found := targets()) and strike(found[int(place * len(found))]) is not False)
+    place = trial.random.random()
+    eventually(lambda: (found := targets()) and inject(found[int(place * len(found))]) is not False)
 
 
-def kill_the_daemon(scene, sign=signal.SIGKILL):
-    daemon = eventually(scene.stage.daemon)
+def kill_the_daemon(trial, sign=signal.SIGKILL):
+    daemon = eventually(trial.site.daemon)
     daemon.send_signal(sign)
     eventually(lambda: not is_alive(daemon.pid))
 
 
-def terminate_the_daemon(scene):
-    kill_the_daemon(scene, signal.SIGTERM)
+def terminate_the_daemon(trial):
+    kill_the_daemon(trial, signal.SIGTERM)
 
 
-def drop_the_relays_sockets(scene):
-    eventually(lambda: _shut_sockets(scene, lambda end: str(end.getsockname()).endswith("/daemon")))
+def drop_the_relays_sockets(trial):
+    eventually(lambda: _shut_sockets(trial, lambda end: str(end.getsockname()).endswith("/daemon")))
 
 
-def _shut_sockets(scene, is_target):
+def _shut_sockets(trial, is_target):
     """Borrows the daemon's descriptors, as a debugger would, and shuts the connections."""
-    daemon = scene.stage.daemon()
+    daemon = trial.site.daemon()
     handle, shut = os.pidfd_open(daemon.pid), 0
     for number in os.listdir(f"/proc/{daemon.pid}/fd"):
         if (borrowed := ctypes.CDLL(None).syscall(_PIDFD_GETFD, handle, int(number), 0)) < 0:
@@ -162,9 +162,9 @@ def _shut_sockets(scene, is_target):
 
 
 @contextmanager
-def _full(scene, disk, spare=0):
+def _full(trial, disk, spare=0):
     """A few pages may be left, so that the first write to fail differs."""
-    spare += scene.random.choice([0, 0, 1, 4, 16, 40]) * 4096
+    spare += trial.random.choice([0, 0, 1, 4, 16, 40]) * 4096
     with open(disk / "ballast", "wb") as ballast:
         while (room := psutil.disk_usage(disk).free - spare) > 0:
             with suppress(OSError):
@@ -174,139 +174,144 @@ def _full(scene, disk, spare=0):
 
 
 @contextmanager
-def _store_full(scene):
+def _store_full(trial):
     # Or SQLite would go on for megabytes in the room that its log already has.
-    with scene.stage.store() as store:
+    with trial.site.store() as store:
         store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    with _full(scene, scene.stage.home):
+    with _full(trial, trial.site.home):
         yield
 
 
-def fill_the_homes_disk(scene):
-    with _store_full(scene):
-        scene.let_them_work()
+def fill_the_homes_disk(trial):
+    with _store_full(trial):
+        trial.let_them_work()
 
 
-def fill_it_and_kill_the_daemon(scene):
-    with _store_full(scene):
-        time.sleep(scene.random.random() / 5)
-        kill_the_daemon(scene)
-        scene.let_them_work()
+def fill_it_and_kill_the_daemon(trial):
+    with _store_full(trial):
+        time.sleep(trial.random.random() / 5)
+        kill_the_daemon(trial)
+        trial.let_them_work()
 
 
-def fill_the_projects_disk(scene):
-    with _full(scene, scene.stage.root):
-        scene.let_them_work()
+def fill_the_projects_disk(trial):
+    with _full(trial, trial.site.root):
+        trial.let_them_work()
 
 
-def take_the_folders_write_mode(scene):
-    scene.stage.notebooks.chmod(0o555)
-    scene.let_them_work()
-    scene.stage.notebooks.chmod(0o755)
+def take_the_folders_write_mode(trial):
+    trial.site.notebooks.chmod(0o555)
+    trial.let_them_work()
+    trial.site.notebooks.chmod(0o755)
 
 
-def mount_the_project_read_only(scene):
+def mount_the_project_read_only(trial):
     """The system lets root through modes, but not through this. It waits for open files."""
-    remount = ["mount", scene.stage.root, "-o"]
+    remount = ["mount", trial.site.root, "-o"]
     eventually(lambda: not subprocess.call([*remount, "remount,ro"], stderr=subprocess.DEVNULL))
-    scene.let_them_work()
+    trial.let_them_work()
     subprocess.run([*remount, "remount,rw"], check=True)
 
 
 @contextmanager
-def _editor(scene):
+def _editor(trial):
     """The daemon stands still meanwhile, as a save of an older copy would rightly undo its work."""
-    daemon = scene.stage.daemon()
+    daemon = trial.site.daemon()
     daemon.suspend()
     eventually(lambda: daemon.status() == psutil.STATUS_STOPPED)
-    paths = [(book, scene.stage.notebooks / f"{book.name}.ipynb") for book in scene.books]
-    yield scene.random.choice(paths)
+    paths = [
+        (workspace, trial.site.notebooks / f"{workspace.name}.ipynb")
+        for workspace in trial.workspaces
+    ]
+    yield trial.random.choice(paths)
     daemon.resume()
 
 
-def _edited(scene, book, path):
+def _edited(trial, workspace, path):
     """The file's text, with a cell added and the editor's last one changed or deleted."""
-    notebook, token = json.loads(path.read_text()), f"outside{scene.number}"
-    cells, is_deletion = notebook["cells"], scene.random.random() < 0.5
+    notebook, token = json.loads(path.read_text()), f"outside{trial.number}"
+    cells, is_deletion = notebook["cells"], trial.random.random() < 0.5
     for cell in [cell for cell in cells if cell["id"].startswith("outside")][-1:]:
         cell["source"] = f"{token} = 'changed'"
-        book.cells[cell["id"]] = [ABSENT if is_deletion else Content(cell["source"])]
+        workspace.cells[cell["id"]] = [ABSENT if is_deletion else Content(cell["source"])]
         if is_deletion:
             cells.remove(cell)
-    cells.insert(int(scene.random.random() * len(cells)), code_cell(f"{token} = 'new'", token))
-    book.cells[token] = [Content(f"{token} = 'new'")]
+    cells.insert(int(trial.random.random() * len(cells)), code_cell(f"{token} = 'new'", token))
+    workspace.cells[token] = [Content(f"{token} = 'new'")]
     return json.dumps(notebook)
 
 
-def edit_the_notebook(scene):
-    with _editor(scene) as (book, path):
-        path.with_suffix(".new").write_text(_edited(scene, book, path))
+def edit_the_notebook(trial):
+    with _editor(trial) as (workspace, path):
+        path.with_suffix(".new").write_text(_edited(trial, workspace, path))
         path.with_suffix(".new").replace(path)
 
 
-def edit_it_and_kill_the_daemon(scene):
-    edit_the_notebook(scene)
-    time.sleep(scene.random.random() / 20)
-    kill_the_daemon(scene)
+def edit_it_and_kill_the_daemon(trial):
+    edit_the_notebook(trial)
+    time.sleep(trial.random.random() / 20)
+    kill_the_daemon(trial)
 
 
-def leave_the_notebook_half_saved(scene):
-    with _editor(scene) as (book, path):
-        text = _edited(scene, book, path)
+def leave_the_notebook_half_saved(trial):
+    with _editor(trial) as (workspace, path):
+        text = _edited(trial, workspace, path)
         path.write_text(text[: len(text) // 2])
-    scene.let_them_work()
+    trial.let_them_work()
     with path.open("a") as file:
         file.write(text[len(text) // 2 :])
 
 
-def delete_the_notebook(scene):
+def delete_the_notebook(trial):
     """Of a workspace that stays open. A closed one's is the person's to delete."""
-    book = scene.random.choice([book for book in scene.books if not book.is_retired])
-    (scene.stage.notebooks / f"{book.name}.ipynb").unlink()
+    workspace = trial.random.choice(
+        [workspace for workspace in trial.workspaces if not workspace.is_retired]
+    )
+    (trial.site.notebooks / f"{workspace.name}.ipynb").unlink()
 
 
-def drop_the_websockets(scene):
-    scene.stage.fleet.colab.drop_sockets()
+def drop_the_websockets(trial):
+    trial.site.fleet.colab.drop_sockets()
 
 
-def reclaim_a_vm(scene):
-    colab = scene.stage.fleet.colab
-    _strike_one(scene, lambda: colab.machines, colab.reclaim)
+def reclaim_a_vm(trial):
+    colab = trial.site.fleet.colab
+    _pick_one(trial, lambda: colab.machines, colab.reclaim)
 
 
-def fail_a_vms_start_or_release(scene):
-    step, after_effect = scene.random.choice(["assign", "unassign"]), scene.random.random() < 0.5
-    scene.stage.fleet.colab.fail(step, 503, times=2, after_effect=after_effect)
-    scene.let_them_work()
-    scene.stage.fleet.colab.mend()
+def fail_a_vms_start_or_release(trial):
+    step, after_effect = trial.random.choice(["assign", "unassign"]), trial.random.random() < 0.5
+    trial.site.fleet.colab.fail(step, 503, times=2, after_effect=after_effect)
+    trial.let_them_work()
+    trial.site.fleet.colab.clear_faults()
 
 
-def kill_the_daemon_in_a_vms_start_or_release(scene):
-    step, when = (scene.random.choice(of) for of in (["assign", "unassign"], ["before", "after"]))
-    gate = scene.stage.fleet.colab.hold(step, when)
-    eventually(lambda: gate.reached.is_set() or scene.is_over(), 180)
-    kill_the_daemon(scene)
-    scene.stage.fleet.colab.mend()
+def kill_the_daemon_in_a_vms_start_or_release(trial):
+    step, when = (trial.random.choice(of) for of in (["assign", "unassign"], ["before", "after"]))
+    held = trial.site.fleet.colab.hold(step, when)
+    eventually(lambda: held.reached.is_set() or trial.is_over(), 180)
+    kill_the_daemon(trial)
+    trial.site.fleet.colab.clear_faults()
 
 
-def drop_the_exec_streams(scene):
-    eventually(lambda: _shut_sockets(scene, lambda end: end.family != socket.AF_UNIX))
+def drop_the_exec_streams(trial):
+    eventually(lambda: _shut_sockets(trial, lambda end: end.family != socket.AF_UNIX))
 
 
-def kill_a_pods_kernel(scene):
-    pods = scene.stage.fleet
-    _strike_one(scene, pods.names, lambda pod: "killed" in pods.run_in(pod, _KILL_THE_KERNEL))
+def kill_a_pods_kernel(trial):
+    pods = trial.site.fleet
+    _pick_one(trial, pods.names, lambda pod: "killed" in pods.run_in(pod, _KILL_THE_KERNEL))
 
 
-def delete_a_pod(scene):
-    pods, scene.loses_marks = scene.stage.fleet, True
+def delete_a_pod(trial):
+    pods, trial.loses_marks = trial.site.fleet, True
     deletion = ("delete", "pod", "--ignore-not-found")
-    _strike_one(scene, pods.names, lambda pod: bool(pods.cluster.inside(*deletion, pod)))
+    _pick_one(trial, pods.names, lambda pod: bool(pods.cluster.inside(*deletion, pod)))
 
 
-def kill_the_daemon_in_a_pods_start_or_release(scene):
-    time.sleep(scene.random.random() * 3)
-    kill_the_daemon(scene)
+def kill_the_daemon_in_a_pods_start_or_release(trial):
+    time.sleep(trial.random.random() * 3)
+    kill_the_daemon(trial)
 
 
 _ANYWHERE = [kill_a_relay, kill_the_daemon, fill_the_homes_disk]
@@ -316,7 +321,7 @@ IN_A_MOVE = [*_IN_A_VMS_MOVE, kill_the_daemon_in_a_pods_start_or_release]
 FAULTS = {
     "local": [
         *_ANYWHERE,
-        *(kill_a_kernel, kill_a_keeper, terminate_the_daemon, drop_the_relays_sockets),
+        *(kill_a_kernel, kill_a_supervisor, terminate_the_daemon, drop_the_relays_sockets),
         *(kill_a_watcher, crash_while_a_version_is_kept, leave_no_room_for_a_version),
         *(fill_it_and_kill_the_daemon, fill_the_projects_disk),
         *(take_the_folders_write_mode, mount_the_project_read_only, edit_the_notebook),

@@ -1,4 +1,4 @@
-"""Where far machines come from, seen from the side of whoever lends them."""
+"""Remote machines as their provider sees them: the emulator's VMs, or a cluster's pods."""
 
 import os
 from contextlib import contextmanager

@@ -26,8 +26,8 @@ ABSENT = Content(None)
 
 
 @dataclass
-class Book:
-    """One workspace."""
+class ExpectedWorkspace:
+    """What one workspace may hold by now."""
 
     name: str
     cells: dict[str, list[Content]] = field(default_factory=dict)
@@ -54,16 +54,16 @@ def note(table, key, content, outcome):
 
 @dataclass
 class Ledger:
-    books: list[Book] = field(default_factory=list)
+    workspaces: list[ExpectedWorkspace] = field(default_factory=list)
     # The least and the most times that each piece of code may have run, by its token.
     runs: dict[str, tuple[int, int]] = field(default_factory=dict)
     # Replies that no client should ever get.
     crashes: list[str] = field(default_factory=list)
 
-    def new_book(self):
-        self.books.append(Book(f"task-{len(self.books) + 1}"))
-        return self.books[-1]
+    def new_workspace(self):
+        self.workspaces.append(ExpectedWorkspace(f"task-{len(self.workspaces) + 1}"))
+        return self.workspaces[-1]
 
     @property
     def current(self):
-        return [book for book in self.books if not book.is_retired]
+        return [workspace for workspace in self.workspaces if not workspace.is_retired]

@@ -4,65 +4,65 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-from .checks import Checks, for_stage
-from .conductor import Broken
+from .checks import Checks, for_site
 from .ledger import Content
+from .runner import BrokenPromise
 
 
 @contextmanager
-def _losing_a_cell(campaign, book):
+def _losing_a_cell(campaign, workspace):
     edit = {"cell": "victim", "op": "insert", "source": "1"}
-    campaign.inspector.call("edit_cells", workspace=book.name, edits=[edit])
-    book.cells["victim"] = [Content("1")]
-    campaign.check([book])
+    campaign.inspector.call("edit_cells", workspace=workspace.name, edits=[edit])
+    workspace.cells["victim"] = [Content("1")]
+    campaign.check([workspace])
     campaign.inspector.call(
-        "edit_cells", workspace=book.name, edits=[{"cell": "victim", "op": "delete"}]
+        "edit_cells", workspace=workspace.name, edits=[{"cell": "victim", "op": "delete"}]
     )
     yield
-    del book.cells["victim"]
+    del workspace.cells["victim"]
 
 
 @contextmanager
-def _losing_an_output(campaign, book):
-    campaign.inspector.call("run_code", workspace=book.name, cell="mute", code="print('said')")
-    book.cells["mute"] = [Content("print('said')", "said")]
-    campaign.check([book])
-    with _replaced(campaign.stage.notebooks / f"{book.name}.ipynb", b'"said\\n"', b'"gone\\n"'):
+def _losing_an_output(campaign, workspace):
+    campaign.inspector.call("run_code", workspace=workspace.name, cell="mute", code="print('said')")
+    workspace.cells["mute"] = [Content("print('said')", "said")]
+    campaign.check([workspace])
+    with _replaced(campaign.site.notebooks / f"{workspace.name}.ipynb", b'"said\\n"', b'"gone\\n"'):
         yield
-    book.cells["mute"] = [Content("print('said')")]
+    workspace.cells["mute"] = [Content("print('said')")]
 
 
 @contextmanager
-def _running_a_cell_again(campaign, book):
+def _running_a_cell_again(campaign, workspace):
     code = "import tempfile; tempfile.mkstemp(prefix='ran-twice-', dir='.')"
-    campaign.inspector.call("run_code", workspace=book.name, cell="twice", code=code)
-    book.cells["twice"], campaign.ledger.runs["twice"] = [Content(code)], (1, 1)
-    campaign.check([book])
-    campaign.inspector.call("run_cells", workspace=book.name, cells=["twice"], cache=False)
+    campaign.inspector.call("run_code", workspace=workspace.name, cell="twice", code=code)
+    workspace.cells["twice"], campaign.ledger.runs["twice"] = [Content(code)], (1, 1)
+    campaign.check([workspace])
+    campaign.inspector.call("run_cells", workspace=workspace.name, cells=["twice"], cache=False)
     yield
     del campaign.ledger.runs["twice"]
 
 
 @contextmanager
-def _changing_a_file_unseen(campaign, book):
-    book.originals["unseen"] = b"old"
-    campaign.stage.write("unseen", "new")
+def _changing_a_file_unseen(campaign, workspace):
+    workspace.originals["unseen"] = b"old"
+    campaign.site.write("unseen", "new")
     yield
-    campaign.stage.write("unseen", "old")
+    campaign.site.write("unseen", "old")
 
 
 @contextmanager
-def _spoiling_a_notebook(campaign, book):
-    with _replaced(campaign.stage.notebooks / f"{book.name}.ipynb", b'"outputs"', b'"outcome"'):
+def _spoiling_a_notebook(campaign, workspace):
+    with _replaced(campaign.site.notebooks / f"{workspace.name}.ipynb", b'"outputs"', b'"outcome"'):
         yield
 
 
 @contextmanager
-def _spoiling_an_index(campaign, book):
+def _spoiling_an_index(campaign, workspace):
     """The index is redefined, and so no longer agrees with its table."""
 
     def redefine(old, new):
-        with campaign.stage.store() as store:
+        with campaign.site.store() as store:
             store.execute("PRAGMA writable_schema = ON")
             query = "UPDATE sqlite_master SET sql = replace(sql, ?, ?) WHERE name = ?"
             store.execute(query, (old, new, "events_by_workspace"))
@@ -74,26 +74,26 @@ def _spoiling_an_index(campaign, book):
 
 
 @contextmanager
-def _leaving_a_process(campaign, book):
+def _leaving_a_process(campaign, workspace):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
         yield
 
 
-def _leaving_a_machine(campaign, book):
-    return campaign.stage.fleet.one_too_many()
+def _leaving_a_machine(campaign, workspace):
+    return campaign.site.fleet.one_too_many()
 
 
 @contextmanager
-def _ignoring_a_close(campaign, book):
-    book.is_retired = True
+def _ignoring_a_close(campaign, workspace):
+    workspace.is_retired = True
     yield
-    book.is_retired = False
+    workspace.is_retired = False
 
 
 @contextmanager
-def _noting_a_shortfall(campaign, book):
+def _noting_a_shortfall(campaign, workspace):
     def note(shortfalls):
-        with campaign.stage.store() as store:
+        with campaign.site.store() as store:
             change = "json_set(body, '$.shortfalls', json(?))"
             store.execute(
                 f"UPDATE workspaces SET body = {change} WHERE name = 'task-2'", [shortfalls]
@@ -106,15 +106,15 @@ def _noting_a_shortfall(campaign, book):
 
 
 @contextmanager
-def _showing_a_traceback(campaign, book):
-    campaign.inspector.call("run_code", workspace=book.name, code="'Traceback'", scratch=True)
+def _showing_a_traceback(campaign, workspace):
+    campaign.inspector.call("run_code", workspace=workspace.name, code="'Traceback'", scratch=True)
     yield
     campaign.ledger.crashes.clear()
 
 
 @contextmanager
-def _logging_a_traceback(campaign, book):
-    log = campaign.stage.home / "daemon.log"
+def _logging_a_traceback(campaign, workspace):
+    log = campaign.site.home / "daemon.log"
     length = log.stat().st_size
     with log.open("a") as file:
         file.write("Traceback (most recent call last):\nValueError: planted\n")
@@ -146,13 +146,13 @@ _SABOTAGE = {
 }
 
 
-def try_the_checks(campaign):
+def sabotage_each_check(campaign):
     """Yields each check's name, and what it said."""
-    book = campaign.ledger.current[0]
-    for check in for_stage(campaign.stage):
-        with _SABOTAGE[check](campaign, book):
+    workspace = campaign.ledger.current[0]
+    for check in for_site(campaign.site):
+        with _SABOTAGE[check](campaign, workspace):
             problems = list(check(campaign.checks))
         if not problems:
-            raise Broken(f"The check {check.__name__} noticed nothing")
+            raise BrokenPromise(f"The check {check.__name__} noticed nothing")
         campaign.require(check)
         yield check.__name__, problems[0]

@@ -3,20 +3,20 @@
 import threading
 
 import pytest
-from support.emulator.tab import Desk, until_done
+from support.emulator.tab import TabBrowser, until_done
 from support.harness import Agent
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with Desk(tmp_path_factory.mktemp("desk")) as desk:
-        yield desk
+def tab_browser(tmp_path_factory):
+    with TabBrowser(tmp_path_factory.mktemp("tab")) as tab_browser:
+        yield tab_browser
 
 
 @pytest.fixture
-def person(desk):
+def person(tab_browser):
     """At a stand-in for Colab's page."""
-    person = desk.person()
+    person = tab_browser.person()
     yield person
     person.leave()
 

@@ -30,7 +30,7 @@ def test_a_cell_that_ends_in_a_gap_ends_properly(agent, colab):
     agent.wait_to_see("cannot be reached (HTTP 502)")
     touch(colab, "go")
     exists(colab, "done")
-    colab.mend()
+    colab.clear_faults()
     ended = agent.finish("wait_for_run")
     assert ended.status == "error"
     # The server kept it all for us, so nothing is declared missing.
@@ -116,7 +116,7 @@ def test_a_kernel_that_died_in_a_gap_is_not_taken_for_the_old_one(agent, colab):
     colab.drop_sockets()
     touch(colab, "go")
     agent.wait_to_see("cannot be reached")
-    colab.mend()
+    colab.clear_faults()
     assert agent.finish("wait_for_run").status == "kernel_died"
     assert agent.value("'count' in dir()") == "False"
 
@@ -165,10 +165,10 @@ def test_files_arrive_whole_through_cuts_caps_and_damage(colab_site, agent, cola
     )
     colab.cut_transfer_after(9_000_000)
     colab.corrupt_next("download")
-    gate = colab.hold("unassign")
+    held = colab.hold("unassign")
     assert "damaged on the way" in agent.finish("close_workspace")
-    assert gate.reached.wait(60)
-    gate.go()
+    assert held.reached.wait(60)
+    held.go()
     eventually(lambda: colab.machines == [])
     closed = eventually(lambda: "was released" in (reply := agent.ok("list_files")) and reply)
     assert "sparse (11.8 GB, past the limit)" in closed

@@ -77,7 +77,7 @@ def test_each_refusal_has_its_own_message_and_leaves_nothing_open(colab_site, co
         colab.refuse_next(kind)
         reply = agent.refused("runtime_unavailable", "open_workspace", runtime="colab:A100")
         assert message in reply
-        colab.mend()
+        colab.clear_faults()
     assert colab.created == 0
     ask_for(agent, colab, "colab:T4")
     assert agent.ok("list_files").meta["workspace"] == f"work-{len(messages) + 1}"
@@ -98,7 +98,7 @@ def test_an_answer_that_is_lost_makes_no_second_machine(colab_site, colab, plane
         ask_for(agent, colab, "colab:T4")
         assert (colab.created, len(colab.machines)) == (number, 1)
         close(agent)
-        colab.mend()
+        colab.clear_faults()
 
 
 @pytest.mark.thorough_on("public")
@@ -127,11 +127,11 @@ def test_killing_the_daemon_at_each_step_of_allocation_forgets_nothing(
     agent = site.agent(*plane, *IMPATIENT)
     for step, when in crash_points(plane):
         colab.hold("data")
-        gate, name = colab.hold(step, when), f"{step}-{when}"
+        held, name = colab.hold(step, when), f"{step}-{when}"
         agent.call("open_workspace", runtime="colab:T4", workspace=name, wait=0)
-        assert gate.reached.wait(60)
+        assert held.reached.wait(60)
         site.kill_daemon()
-        gate.go()
+        held.go()
 
         def is_settled(name=name):
             reply = agent.call("workspace_status", workspace=name)
@@ -139,7 +139,7 @@ def test_killing_the_daemon_at_each_step_of_allocation_forgets_nothing(
 
         eventually(is_settled)
         assert colab.machines == [], name
-        colab.mend()
+        colab.clear_faults()
     assert colab.created == len(crash_points(plane)) - (0 if plane else 2)
 
 
@@ -149,24 +149,24 @@ def test_killing_the_daemon_at_each_step_of_release_forgets_nothing(own_colab_si
     steps = ["unassign", "list"] if plane else ["unassign_preflight", "unassign", "list"]
     for step, when in [(step, when) for step in steps for when in ("before", "after")]:
         ask_for(agent, colab, "colab:T4")
-        gate = colab.hold(step, when)
+        held = colab.hold(step, when)
         agent.call("close_workspace", wait=0)
-        assert gate.reached.wait(60)
+        assert held.reached.wait(60)
         site.kill_daemon()
-        gate.drop()
+        held.drop()
         eventually(lambda: '"holds_machine": true' not in site.command("list", "--json").stdout)
         assert colab.machines == [], (step, when)
-        colab.mend()
+        colab.clear_faults()
 
 
 def test_killing_the_daemon_while_files_move_loses_none(own_colab_site, colab):
     site = own_colab_site
     site.write("input.bin", b"i" * 1_000_000)
-    agent, gate = site.agent(), colab.hold("upload")
+    agent, held = site.agent(), colab.hold("upload")
     agent.call("open_workspace", runtime="colab:T4", inputs=["input.bin"], wait=0)
-    assert gate.reached.wait(60)
+    assert held.reached.wait(60)
     site.kill_daemon()
-    gate.drop()
+    held.drop()
     eventually(lambda: agent.call("list_workspaces").status == "ok")
     double = "open('model.bin', 'wb').write(open('input.bin', 'rb').read() * 2)"
     agent.run(double, inputs=["input.bin"])
@@ -177,11 +177,11 @@ def test_killing_the_daemon_while_files_move_loses_none(own_colab_site, colab):
         assert agent.call("write_file", path="notes.txt", content="second").status == "refused"
     assert "first" in agent.ok("read_file", path="notes.txt")
 
-    gate, release = colab.hold("download"), colab.hold("unassign")
+    held, release = colab.hold("download"), colab.hold("unassign")
     agent.call("close_workspace", wait=0)
-    assert gate.reached.wait(60)
+    assert held.reached.wait(60)
     site.kill_daemon()
-    gate.drop()
+    held.drop()
     site.command("list")
     assert release.reached.wait(60)
     site.kill_daemon()
@@ -202,7 +202,7 @@ def test_a_release_that_fails_is_said_and_tried_again(own_colab_site, colab, pla
     assert "machine not released yet" in own_colab_site.command("list").stdout
     assert "stays up" in own_colab_site.command("shutdown", expect=2).stderr
     assert "live machine" in agent.refused("denied", "forget_account", account="default")
-    colab.mend()
+    colab.clear_faults()
     eventually(lambda: colab.machines == [])
 
 
@@ -242,7 +242,7 @@ def test_a_reclaimed_machine_leaves_the_notebook_and_is_replaced(colab_site, col
     agent.wait_to_see("training")
     agent.ok("write_file", path="train.py", content="# by a tool")
 
-    colab.mend()
+    colab.clear_faults()
     colab.reclaim(colab.machines[0])
     lost = agent.finish("wait_for_run")
     assert (lost.status, lost.error) == ("interrupted", "runtime_lost")
@@ -372,9 +372,9 @@ def test_killing_the_daemon_in_a_move_or_a_run_leaves_no_second_machine(own_cola
     site = own_colab_site
     agent = site.agent("--runtime", "colab:T4")
     agent.run("x = 1")
-    gate = colab.hold("assign", "after")
+    held = colab.hold("assign", "after")
     agent.call("open_workspace", workspace="work-1", runtime="colab:A100", wait=0)
-    assert gate.reached.wait(60)
+    assert held.reached.wait(60)
     site.kill_daemon()
     site.command("list")
     eventually(lambda: [machine.accelerator for machine in colab.machines] == ["T4"])

@@ -5,7 +5,7 @@ import random
 from contextlib import closing
 
 import pytest
-from support.cluster import Line, pod_of
+from support.cluster import FlakyProxy, pod_of
 from support.harness import close, eventually, until_file
 
 pytestmark = pytest.mark.cluster
@@ -109,13 +109,13 @@ def test_an_eviction_and_a_lost_node_are_told_apart(cluster_site, cluster, tmp_p
     def patch(*flags, **fields):
         cluster.inside("patch", "pod", pod, *flags, "--patch", json.dumps(fields))
 
-    with closing(Line(cluster, tmp_path)) as line:
-        agent = cluster_site.agent("--kubeconfig", str(line.kubeconfig))
+    with closing(FlakyProxy(cluster, tmp_path)) as proxy:
+        agent = cluster_site.agent("--kubeconfig", str(proxy.kubeconfig))
         run = hold(agent, "run_code", code=ENDLESS)
         pod = pod_of(agent)
         # The stream dies, and the pod is marked as Kubernetes would, with no harm to the node.
         # A live kubelet takes the mark off a pod that still runs.
-        with line.cut():
+        with proxy.cut():
             patch(metadata={"finalizers": ["cellwright.test/keep"]})
             cluster.inside("delete", "pod", pod, "--wait=false")
             eventually(lambda: cluster.pods()[pod]["metadata"]["deletionGracePeriodSeconds"] == 0)
@@ -139,23 +139,23 @@ def test_an_eviction_and_a_lost_node_are_told_apart(cluster_site, cluster, tmp_p
 def test_a_dropped_stream_loses_no_output_and_no_bytes(cluster_site, cluster, tmp_path):
     content = random.Random(2).randbytes(6_000_000)
     cluster_site.write("weights.bin", content)
-    with closing(Line(cluster, tmp_path)) as line:
-        agent = cluster_site.agent("--kubeconfig", str(line.kubeconfig))
+    with closing(FlakyProxy(cluster, tmp_path)) as proxy:
+        agent = cluster_site.agent("--kubeconfig", str(proxy.kubeconfig))
         flood = "for n in range(5000): print(n)\nopen('printed', 'w').close()\nruns += 1\n1 / 0"
         assert agent.finish("run_code", code="runs = 0").status == "ok"
         pod = pod_of(agent)
         hold(agent, "run_code", code=f"print('begun')\n{until_file('go')}{flood}")
-        with line.cut():
+        with proxy.cut():
             wait = "until test -e printed; do sleep 0.1; done"
             in_pod(cluster, pod, f"cd /workspace/files; date > go; {wait}")
             agent.wait_to_see("Code that was running goes on")
         assert "ZeroDivisionError" in agent.finish("wait_for_run", run="r2")
         assert agent.value("runs") == "1"
 
-        line.bytes_until_break = 3_000_000
+        proxy.bytes_until_break = 3_000_000
         assert agent.finish("import_artifact", source="weights.bin").status == "ok"
         agent.ok("run_shell", command="cp weights.bin copy.bin")
-        line.bytes_until_break = 3_000_000
+        proxy.bytes_until_break = 3_000_000
         notebook = agent.saved()
         assert agent.log("machine.reconnected").count("machine.reconnected") >= 3
     assert (agent.folder() / "copy.bin").read_bytes() == content

@@ -95,7 +95,7 @@ def test_a_strict_job_is_confined_and_installs_caches_and_publishes(cluster_site
 
 
 @pytest.mark.thorough
-def test_a_move_to_an_open_pod_which_is_put_away_before_its_deadline(cluster_site, cluster):
+def test_a_move_to_an_open_pod_which_is_released_before_its_deadline(cluster_site, cluster):
     brief = cluster.variables(brief={"lifetime": 30})
     agent = cluster_site.agent_under("network_profile: FULL_NETWORK", env=brief)
     name = agent.finish("open_workspace", runtime="local", in_place=False).meta["workspace"]

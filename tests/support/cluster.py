@@ -51,11 +51,11 @@ class Cluster:
         config["contexts"][0]["context"]["namespace"] = self.namespace
         self.kubeconfig.write_text(json.dumps(config))
         self.kubectl("wait", "--for=create", "serviceaccount/default", "-n", self.namespace)
-        way_in = load(Target(str(self.kubeconfig), None, self.namespace), self.kubeconfig.parent)
+        access = load(Target(str(self.kubeconfig), None, self.namespace), self.kubeconfig.parent)
         self._api = httpx2.Client(
-            base_url=way_in.url,
-            headers=way_in.headers,
-            verify=way_in.tls,
+            base_url=access.url,
+            headers=access.headers,
+            verify=access.tls,
             timeout=60,
             trust_env=False,
         )
@@ -79,7 +79,7 @@ class Cluster:
         return self.kubectl("create", "--warnings-as-errors", *flags, "-f", "-", given=listing)
 
     def pods(self):
-        """Tests poll this, which would be dear with kubectl."""
+        """Tests poll this, which would be slow with kubectl."""
         listing = self._api.get(f"api/v1/namespaces/{self.namespace}/pods").raise_for_status()
         return {pod["metadata"]["name"]: pod for pod in listing.json()["items"]}
 
@@ -96,7 +96,7 @@ def pod_of(agent, **arguments):
     return re.search(r"Pod: (\S+)", agent.ok("workspace_status", **arguments).text)[1]
 
 
-class Line:
+class FlakyProxy:
     """Carries the product's connections to the cluster, until it is cut."""
 
     def __init__(self, cluster, folder):
@@ -106,22 +106,22 @@ class Line:
         self._listener = socket.create_server(("127.0.0.1", 0))
         entry["server"] = f"https://127.0.0.1:{self._listener.getsockname()[1]}{self._server.path}"
         entry.setdefault("tls-server-name", self._server.hostname)
-        self.kubeconfig = folder / "kubeconfig-by-line"
+        self.kubeconfig = folder / "kubeconfig-by-proxy"
         self.kubeconfig.write_text(json.dumps(config))
         self._ends, self._is_cut = [], False
-        # In either direction. The line then breaks once, and is whole again at once.
+        # In either direction. The connection then breaks once, and new ones work.
         self.bytes_until_break = math.inf
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
         with suppress(OSError):
-            while near := self._listener.accept()[0]:
-                far = socket.create_connection((self._server.hostname, self._server.port or 443))
-                self._ends += near, far
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self._pour, args=ends, daemon=True).start()
+            while client := self._listener.accept()[0]:
+                server = socket.create_connection((self._server.hostname, self._server.port or 443))
+                self._ends += client, server
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
-    def _pour(self, source, sink):
+    def _forward(self, source, sink):
         with source, suppress(OSError):
             while (block := source.recv(1 << 16)) and not self._is_cut:
                 self.bytes_until_break -= len(block)
@@ -129,23 +129,23 @@ class Line:
                     self.bytes_until_break = math.inf
                     break
                 sink.sendall(block)
-        _hang_up(sink)
+        _shut_down(sink)
 
     @contextmanager
     def cut(self):
         self._is_cut = True
         for end in self._ends:
-            _hang_up(end)
+            _shut_down(end)
         try:
             yield
         finally:
             self._is_cut = False
 
     def close(self):
-        _hang_up(self._listener)
+        _shut_down(self._listener)
         self._listener.close()
 
 
-def _hang_up(end):
+def _shut_down(end):
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)

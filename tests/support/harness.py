@@ -60,10 +60,10 @@ def until_file(name):
 
 def ask_for(agent, colab, runtime, **arguments):
     """Get as far as a machine, without the seconds that booting one takes."""
-    gate = colab.hold("data")
+    held = colab.hold("data")
     reply = agent.call("open_workspace", runtime=runtime, wait=0, **arguments)
     assert reply.status == "running", reply
-    assert gate.reached.wait(60)
+    assert held.reached.wait(60)
     return reply
 
 

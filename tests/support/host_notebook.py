@@ -9,7 +9,7 @@ from queue import Empty
 from jupyter_client import BlockingKernelClient
 from jupyter_client.connect import write_connection_file
 
-from support.emulator.programs import furnish_home
+from support.emulator.programs import make_home
 from support.harness import REPOSITORY, eventually
 
 
@@ -19,7 +19,7 @@ class Person:
         (folder / "own").mkdir(parents=True)
         self.file = str(folder / "kernel.json")
         write_connection_file(self.file, ip="127.0.0.1", key=os.urandom(16).hex().encode())
-        variables = {**(env or os.environ), "HOME": str(furnish_home(folder / "user"))}
+        variables = {**(env or os.environ), "HOME": str(make_home(folder / "user"))}
         # With this, ipykernel leaves the output of subprocesses alone.
         variables.pop("PYTEST_CURRENT_TEST", None)
         if on_colab:

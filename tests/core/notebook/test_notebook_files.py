@@ -94,7 +94,7 @@ def test_format_3_is_converted(site, agent):
     assert code.outputs[0].data == {"text/plain": "2"}
 
 
-def test_missing_and_duplicate_ids_are_mended(site, agent):
+def test_missing_and_duplicate_ids_are_fixed(site, agent):
     cells = [code_cell("1", "same"), code_cell("2", "same"), code_cell("3"), code_cell("4", "c1")]
     site.write("n.ipynb", notebook_json([*cells, code_cell("5", "not valid!")]))
     agent.ok("open_workspace", notebook="n.ipynb")
@@ -212,7 +212,7 @@ def test_an_outside_edit_during_a_run_survives_with_the_runs_output(agent, path)
     assert (cells[0].source, cells[2].outputs[0].text) == ("HORIZON = 14", "answer\nanswer\n")
 
 
-def test_a_file_that_breaks_while_open_pauses_saving_until_it_is_mended(agent, path):
+def test_a_file_that_breaks_while_open_pauses_saving_until_it_is_fixed(agent, path):
     whole = path.read_text()
     path.write_text(whole[:100])
     assert "cut short" in agent.refused("invalid_input", "run_code", code="1")
@@ -287,7 +287,7 @@ def test_the_file_of_a_closed_workspace_stays_deleted_until_it_is_resumed(agent,
     eventually(path.exists)
 
 
-def test_saving_resumes_by_itself_once_the_file_is_mended(agent, path):
+def test_saving_resumes_by_itself_once_the_file_is_fixed(agent, path):
     agent.call("run_code", code=until_file("go") + "6 * 7000", wait=0)
     whole = eventually(lambda: "7000" in (text := path.read_text()) and text)
     path.write_text(whole[:100])

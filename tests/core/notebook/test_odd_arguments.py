@@ -1,6 +1,6 @@
 """Every tool is fed wrong types, huge values and odd Unicode, and answers each call in words.
 
-A few arguments of a sound call are spoiled at a time, so that calls get past the first check.
+A few arguments of a valid call are spoiled at a time, so that calls get past the first check.
 EXAMPLES and SEED choose how many calls each tool gets, and which.
 """
 
@@ -23,7 +23,7 @@ from cellwright.mcp.server import TOOLSETS
 
 EXAMPLES, SEED = int(os.environ.get("EXAMPLES", 12)), int(os.environ.get("SEED", 0))
 SCHEMAS = {tool.name: tool.schema for tools in TOOLSETS.values() for tool in tools}
-SOUND = {
+VALID = {
     "run_code": [{"code": "1"}, {"code": "1", "cell": "a"}, {"code": "1", "scratch": True}],
     "run_cells": [{"cells": ["a"]}],
     "control_kernel": [{"action": "interrupt"}, {"action": "input", "text": "yes"}],
@@ -83,17 +83,17 @@ _anything = st.recursive(
 ) | st.sampled_from([json.loads("[" * 300 + "]" * 300), [0] * 50_000])
 
 
-def _odd(schema, sound):
-    """Mostly of the right type, as a wrong one stops at the door."""
+def _odd(schema, valid):
+    """Mostly of the right type, as a wrong one is refused at once."""
     if schema["type"] == "array":
-        items = _odd(schema["items"], sound[0] if sound else None)
+        items = _odd(schema["items"], valid[0] if valid else None)
         crowds = items.filter(lambda item: len(str(item)) < 99).map(lambda item: [item] * 1500)
         fitting = st.lists(items, min_size=1, max_size=2)
         fitting = st.one_of(fitting, fitting, crowds, items)
     elif schema["type"] == "object":
-        fitting = _spoiled(schema, sound)
+        fitting = _spoiled(schema, valid)
     elif schema["type"] == "string":
-        beside = st.tuples(_short_texts, st.just(sound or "a")).flatmap(st.permutations)
+        beside = st.tuples(_short_texts, st.just(valid or "a")).flatmap(st.permutations)
         choices = st.sampled_from(schema["enum"]) if "enum" in schema else beside.map("".join)
         fitting = _texts | choices
     else:
@@ -102,24 +102,24 @@ def _odd(schema, sound):
 
 
 @st.composite
-def _spoiled(draw, schema, sound):
-    fields, call = schema["properties"], dict(sound)
+def _spoiled(draw, schema, valid):
+    fields, call = schema["properties"], dict(valid)
     own = [name for name in fields if name not in SHARED]
     for name in draw(st.lists(st.sampled_from([*own * 5, *fields, None]), min_size=1, max_size=2)):
         if name is None:
             call[draw(_short_texts)] = draw(_anything)
         else:
-            call[name] = draw(_odd(fields[name], sound.get(name)))
+            call[name] = draw(_odd(fields[name], valid.get(name)))
     return call
 
 
-def _is_sound_json(value):
+def _is_valid_json(value):
     """A parser may turn down half of a surrogate pair, and very deep nesting."""
     text = json.dumps(value, ensure_ascii=False)
     return not re.search(r"[\ud800-\udfff]|\[{300}", text)
 
 
-class Feeder:
+class RawAgent:
     """The SDK's client would refuse to send much of this."""
 
     def __init__(self, site, client):
@@ -131,7 +131,7 @@ class Feeder:
         message = self._client.receive()
         assert message["id"] == self._calls
         if "error" in message:
-            assert (message["error"]["code"], _is_sound_json(arguments)) == (_PARSE_ERROR, False)
+            assert (message["error"]["code"], _is_valid_json(arguments)) == (_PARSE_ERROR, False)
             return None
         reply = Reply(CallToolResult.model_validate(message["result"]))
         assert reply.text.strip()
@@ -154,7 +154,7 @@ class Feeder:
 
 
 @pytest.fixture(scope="module")
-def feeder(shared_home, tmp_path_factory):
+def raw_agent(shared_home, tmp_path_factory):
     """Code runs in the sandbox, the index is an empty one of our own, and nobody can sign in."""
     top = tmp_path_factory.mktemp("odd")
     site = Site(shared_home, top / "project")
@@ -165,20 +165,20 @@ def feeder(shared_home, tmp_path_factory):
         site.flags += ["--policy", str(top / "policy"), "--executable", str(top / "absent")]
         site.env |= {"HOME": str(top), "NO_GCE_CHECK": "true"}
         with BareClient(site) as client:
-            feeder = Feeder(site, client)
-            feeder.ok("open_workspace", wait=50)
-            feeder.ok("run_code", cell="a", code="a = 1; print(a)", wait=50)
-            feeder.ok("run_code", cell="b", code="b = 2", wait=50)
-            yield feeder
-            feeder.ok("close_workspace")
+            raw_agent = RawAgent(site, client)
+            raw_agent.ok("open_workspace", wait=50)
+            raw_agent.ok("run_code", cell="a", code="a = 1; print(a)", wait=50)
+            raw_agent.ok("run_code", cell="b", code="b = 2", wait=50)
+            yield raw_agent
+            raw_agent.ok("close_workspace")
 
 
 @pytest.mark.timeout(0 if "EXAMPLES" in os.environ else 300)
 @pytest.mark.parametrize("tool", SCHEMAS)
-def test_odd_arguments_get_an_answer_and_break_nothing(feeder, tool):
+def test_odd_arguments_get_an_answer_and_break_nothing(raw_agent, tool):
     schema, outcomes = SCHEMAS[tool], Counter()
     where = {"workspace": "odd"} if "workspace" in schema["properties"] else {}
-    feeder.ok("write_file", path="notes.txt", content="a note")
+    raw_agent.ok("write_file", path="notes.txt", content="a note")
 
     @seed(f"{SEED} {tool}")
     @settings(
@@ -186,25 +186,25 @@ def test_odd_arguments_get_an_answer_and_break_nothing(feeder, tool):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.one_of(_spoiled(schema, where | call) for call in SOUND.get(tool, [{}])))
+    @given(st.one_of(_spoiled(schema, where | call) for call in VALID.get(tool, [{}])))
     def feed(arguments):
         if tool == "ask_human":
             with suppress(TypeError):
                 arguments["wait"] = min(arguments["wait"], 0) if arguments["wait"] else 0
-        reply = feeder.call(tool, arguments)
+        reply = raw_agent.call(tool, arguments)
         outcomes[(reply.error or reply.status) if reply else "not parsed"] += 1
         if tool == "open_workspace":
-            feeder.close_others()
+            raw_agent.close_others()
 
     feed()
     print(tool, json.dumps(outcomes))
-    feeder.ok("open_workspace", wait=50)
-    assert "42" in feeder.ok("run_code", code="6 * 7", scratch=True, wait=50)
+    raw_agent.ok("open_workspace", wait=50)
+    assert "42" in raw_agent.ok("run_code", code="6 * 7", scratch=True, wait=50)
 
 
-def test_the_notebook_is_sound_after_it_all(feeder):
-    feeder.ok("close_workspace")
+def test_the_notebook_is_valid_after_it_all(raw_agent):
+    raw_agent.ok("close_workspace")
     assert {"a", "b"} <= {
-        cell.id for cell in read_valid(feeder.site.root / "notebooks/odd.ipynb").cells
+        cell.id for cell in read_valid(raw_agent.site.root / "notebooks/odd.ipynb").cells
     }
-    assert "Traceback" not in (feeder.site.home / "daemon.log").read_text()
+    assert "Traceback" not in (raw_agent.site.home / "daemon.log").read_text()

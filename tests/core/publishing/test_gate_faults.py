@@ -63,7 +63,7 @@ def test_errors_that_let_their_cell_pass(agent):
 
 
 @pytest.mark.quick
-def test_a_name_from_a_deleted_cell_and_the_mend(agent):
+def test_a_name_from_a_deleted_cell_and_the_fix(agent):
     run(agent, rate="rate = 0.2", tax="print(100 * rate)")
     agent.edit({"op": "delete", "cell": "rate"})
     rejected(agent, (ORDER, "tax", "NameError"), (STATE, "tax", "no cell above it defines"))
@@ -183,7 +183,7 @@ def test_results_that_someone_typed_into_the_file(site):
     rejected(agent, (STATE, "score", "`accuracy 0.99`"))
 
 
-def test_a_file_that_is_no_input_and_the_mend(site, private):
+def test_a_file_that_is_no_input_and_the_fix(site, private):
     private.ok("write_file", path="stray.csv", content="1\n")
     run(private, load="print(open('stray.csv').read())")
     rejected(private, (ORDER, "load", "FileNotFoundError"), (INPUTS, "load", "stray.csv"))

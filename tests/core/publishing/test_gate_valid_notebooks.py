@@ -1,4 +1,4 @@
-"""Sound notebooks in ordinary styles, each of which has to pass in one clean run."""
+"""Valid notebooks in ordinary styles, each of which has to pass in one clean run."""
 
 import pytest
 from support.publishing import published, rerun, run

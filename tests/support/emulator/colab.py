@@ -13,7 +13,7 @@ from aiohttp import web
 
 from . import oauth, public_api, tunnel_api
 from .data_plane import DataPlane, step_of
-from .faults import REFUSALS, STEPS, Dropped, Failure, Faults, Gate, Rejected
+from .faults import REFUSALS, STEPS, Dropped, Failure, Faults, HeldRequest, Rejected
 from .fleet import Fleet
 from .machine import DOMAIN
 from .network import Network, cut
@@ -141,9 +141,9 @@ class Colab:
 
     def reset(self):
         """End every VM and fault. Sign-ins, Drive folders, settings and records stay."""
-        for gate in self.faults.gates:
-            gate.drop()
-        self.mend()
+        for held in self.faults.holds:
+            held.drop()
+        self.clear_faults()
         for machine in self.machines:
             self.reclaim(machine)
 
@@ -157,17 +157,17 @@ class Colab:
         """Hold the step's next request before it takes effect, or between effect and answer."""
         assert step in STEPS
         assert when in ("before", "after")
-        gate = Gate(step, when)
-        self.faults.gates.append(gate)
-        return gate
+        held = HeldRequest(step, when)
+        self.faults.holds.append(held)
+        return held
 
     def fail(self, step, status, times=1, after_effect=False):
-        """Answer the step with this status. With `times=None`, do so until `mend()`."""
+        """Answer the step with this status. With `times=None`, do so until `clear_faults()`."""
         assert step in STEPS
         when = "after" if after_effect else "before"
         self.faults.failures.append(Failure(step, status, times, when))
 
-    def mend(self):
+    def clear_faults(self):
         """Clear the faults, and let held requests go. Half-dead sockets stay so until dropped."""
         self.body_limit = None
         self._call(self.faults.clear)

@@ -23,7 +23,7 @@ class Dropped(Exception):
     """Ends a request by cutting its connection."""
 
 
-class Gate:
+class HeldRequest:
     """Holds one request. `reached` is set once it is held."""
 
     def __init__(self, step, when):
@@ -57,13 +57,13 @@ class Failure:
 
 class Faults:
     def __init__(self):
-        self.gates = []
+        self.holds = []
         self.clear()
 
     def clear(self):
-        for gate in self.gates:
-            gate.go()
-        self.gates = []
+        for held in self.holds:
+            held.go()
+        self.holds = []
         self.failures = []
         self.refusals = []
         self.corruptions = []
@@ -72,18 +72,18 @@ class Faults:
     @asynccontextmanager
     async def around(self, *steps):
         """Wraps the part of a request that takes effect."""
-        await self._strike(steps, "before")
+        await self._apply(steps, "before")
         try:
             yield
         except Rejected:
-            await self._strike(steps, "after")
+            await self._apply(steps, "after")
             raise
-        await self._strike(steps, "after")
+        await self._apply(steps, "after")
 
-    async def _strike(self, steps, when):
-        for gate in self.gates:
-            if gate.step in steps and gate.when == when and not gate.reached.is_set():
-                await gate.wait()
+    async def _apply(self, steps, when):
+        for held in self.holds:
+            if held.step in steps and held.when == when and not held.reached.is_set():
+                await held.wait()
                 break
         for failure in self.failures:
             if failure.step in steps and failure.when == when and failure.times != 0:

@@ -14,7 +14,7 @@ import aiohttp
 
 from .faults import Dropped
 from .network import cut
-from .programs import JUPYTER_SERVER, furnish_home, vm_python
+from .programs import JUPYTER_SERVER, make_home, vm_python
 
 DOMAIN = "prod.colab.dev"
 GPUS = ("T4", "L4", "G4", "A100", "H100")
@@ -141,7 +141,7 @@ class Machine:
             *("--proc", "/proc", "--dev", "/dev"),
             *("--bind", self.content, "/content"),
             *("--bind", self.folder / "tmp", "/tmp"),
-            *("--bind", furnish_home(self.folder / "home"), "/root"),
+            *("--bind", make_home(self.folder / "home"), "/root"),
             *("--bind", self.folder / "run", "/run/colab"),
             *("--bind", self._drive, "/run/.drivefs"),
             *("--ro-bind", GUEST_PACKAGES, "/env/python"),

@@ -89,7 +89,7 @@ def vm_python():
     return _environment("vm", THIS_PYTHON, packages, list_fonts) / "python"
 
 
-def furnish_home(home):
+def make_home(home):
     """Make a home folder in which matplotlib has already listed the fonts."""
     fonts = vm_python().parents[1] / "fonts"
     shutil.copytree(fonts, home / ".cache/matplotlib", dirs_exist_ok=True)

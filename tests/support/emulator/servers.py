@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from .programs import JUPYTER_SERVER, furnish_home, hub_proxy, hub_python, vm_python
+from .programs import JUPYTER_SERVER, hub_proxy, hub_python, make_home, vm_python
 
 _WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -96,7 +96,7 @@ class JupyterServer(_Server):
         super().__init__(folder)
         self.root = self.folder / "root"
         self.root.mkdir(exist_ok=True)
-        furnish_home(self.home)
+        make_home(self.home)
         (self.port,) = _free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}{self.BASE_URL}"
 

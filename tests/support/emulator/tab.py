@@ -49,7 +49,7 @@ class _Machines(JupyterServer):
         super()._launch(*arguments, TMPDIR=str(self.temporary), PYTHONPATH=str(_GUEST), **env)
 
 
-class Desk:
+class TabBrowser:
     """A browser, and the server that has the VMs' kernels."""
 
     def __init__(self, folder):
@@ -61,10 +61,10 @@ class Desk:
     def __enter__(self):
         starting = self.thread.submit(self._stack.enter_context, running_chromium())
         self.server.start()
-        self.thread.submit(self._furnish, starting.result()).result()
+        self.thread.submit(self._open_window, starting.result()).result()
         return self
 
-    def _furnish(self, chromium):
+    def _open_window(self, chromium):
         """Tests share the window, as each new one costs seconds."""
         self.context = chromium.new_context(viewport={"width": 400, "height": 300})
         self.context.set_default_timeout(60_000)
@@ -98,26 +98,28 @@ class Desk:
 
 
 class _Person:
-    def __init__(self, desk):
-        self._desk, self._page = desk, desk.page
+    def __init__(self, tab_browser):
+        self._browser, self._page = tab_browser, tab_browser.page
         self.get_a_new_machine()
 
     def get_a_new_machine(self):
-        desk = self._desk
+        tab_browser = self._browser
         self._end_kernel()
-        shutil.rmtree(desk.server.temporary)
-        desk.server.temporary.mkdir()
-        self._folder = desk.server.root / secrets.token_hex(4)
+        shutil.rmtree(tab_browser.server.temporary)
+        tab_browser.server.temporary.mkdir()
+        self._folder = tab_browser.server.root / secrets.token_hex(4)
         self._folder.mkdir()
-        desk.kernel = desk.ask_server("POST", "kernels", {"path": self._folder.name})["id"]
+        tab_browser.kernel = tab_browser.ask_server("POST", "kernels", {"path": self._folder.name})[
+            "id"
+        ]
 
     def restart_session(self):
-        self._desk.ask_server("POST", f"kernels/{self._desk.kernel}/restart", {})
+        self._browser.ask_server("POST", f"kernels/{self._browser.kernel}/restart", {})
 
     def _end_kernel(self):
-        if kernel := self._desk.kernel:
-            self._desk.kernel = None
-            self._desk.ask_server("DELETE", f"kernels/{kernel}")
+        if kernel := self._browser.kernel:
+            self._browser.kernel = None
+            self._browser.ask_server("DELETE", f"kernels/{kernel}")
 
     def leave(self):
         self._page.goto(_ELSEWHERE)
@@ -143,13 +145,13 @@ class _Person:
         return _connect(self._page)
 
     def try_in_another_tab(self, link):
-        with self._desk.context.new_page() as page:
+        with self._browser.context.new_page() as page:
             page.goto(link)
             return _connect(page)
 
     def close_tab(self):
         self._page.close()
-        self._page = self._desk.page = self._desk.context.new_page()
+        self._page = self._browser.page = self._browser.context.new_page()
 
     def reload(self):
         self._page.reload()

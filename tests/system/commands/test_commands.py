@@ -157,7 +157,7 @@ def test_a_bad_setting_stops_the_start_with_its_cause(site, flags, cause):
     assert cause in site.command("mcp", *flags, expect=2, input="").stderr
 
 
-def test_doctor_says_what_works_and_how_to_mend_the_rest(site):
+def test_doctor_says_what_works_and_how_to_fix_the_rest(site):
     findings = {f["check"]: f for f in json.loads(site.command("doctor", "--json").stdout)}
     assert findings["kernel"]["level"] == findings["daemon"]["level"] == "ok"
     assert "it is no Python" in site.command("doctor", "--python", "false", expect=1).stdout

@@ -1,4 +1,4 @@
-"""Where a campaign happens: two small disks, in namespaces that hold nothing else."""
+"""A campaign's home and root: two small disks, in namespaces that hold nothing else."""
 
 import json
 import os
@@ -32,7 +32,7 @@ def enter_namespaces():
         sys.exit(subprocess.call([*command, *sys.orig_argv[1:]], env=environment))
 
 
-class Stage(Site):
+class IsolatedSite(Site):
     def __init__(self, folder, runtime, fleet):
         super().__init__(folder / "home", folder / "project")
         self.runtime, self.fleet = runtime, fleet
