@@ -71,6 +71,11 @@ class CacheStore(Tables):
     def sizes(self) -> dict[str, int]:
         return dict(self._sql.execute("SELECT id, bytes FROM cache").fetchall())
 
+    def remove_other_versions(self, guest_version: int) -> None:
+        query = "SELECT id FROM cache WHERE json_extract(body, '$.guest_version') IS NOT ?"
+        for (entry_id,) in self._sql.execute(query, (guest_version,)).fetchall():
+            self.remove(entry_id)
+
     def remove_unfinished(self) -> None:
         known = self.sizes()
         for path in self.folder.glob("*"):

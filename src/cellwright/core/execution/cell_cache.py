@@ -88,9 +88,6 @@ class CellCache:
 
     def candidates(self, caller: Caller, cell: Cell) -> list[CacheEntry]:
         entries = self._entries.for_source(self._manifest.subject, cell.source_hash)
-        for outdated in [entry for entry in entries if entry.guest_version != GUEST_VERSION]:
-            self.discard(outdated, "its cache entry is another version's")
-            entries.remove(outdated)
         if not entries or self._depot_for(caller, cell) is None:
             return []
         trust_scope = self._trust_scope(caller)

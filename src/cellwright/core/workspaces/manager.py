@@ -25,6 +25,7 @@ from cellwright.errors import Refusal
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Handle
+from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.settings import Settings
 from cellwright.store.records import Approval, Manifest, Run, Status
 from cellwright.tasks import in_background
@@ -56,6 +57,8 @@ class WorkspaceManager(Services):
     async def start(self) -> None:
         self.store.outputs.remove_unused_blobs()
         self.store.contents.remove_unfinished()
+        with suppress(Refusal), self.store.transaction(durable=False):
+            self.store.cache.remove_other_versions(GUEST_VERSION)
         self.store.cache.remove_unfinished()
         self.spare_kernel.remove_leftovers({m.folder for m in self.index.manifests.values()})
         unsettled = (
