@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import TypeVar
+from typing import TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import InvalidVersion, Version
@@ -40,6 +40,16 @@ class InstallOptions:
         # A token can stand in the place of the name.
         secret = url.password or url.username
         return {secret, unquote(secret)} if secret else set()
+
+
+@dataclass(frozen=True)
+class InstallStep:
+    """A call of one method of `Installer`, whose result has to be of the type `shape`."""
+
+    name: str
+    arguments: Sequence[object]
+    shape: type[object]
+    options: InstallOptions
 
 
 class Environment(BaseModel):
@@ -79,21 +89,14 @@ class Layer(Interface):
         """It costs next to nothing, and changes whenever the layer may have been lost."""
 
     @abstractmethod
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        """Call a method of Installer on the machine, and stop it if this is cancelled."""
+    async def _perform(self, step: InstallStep) -> object:
+        """Takes the step on the machine, and stops it if this is cancelled."""
 
     async def list_packages(
         self, options: InstallOptions, generation: str = "current"
     ) -> InstalledPackages:
-        return await self._step(
-            options,
-            InstalledPackages,
-            "list_packages",
-            script("guest.kernel.installed_packages"),
-            generation,
-        )
+        lister = script("guest.kernel.installed_packages")
+        return await self._step(options, InstalledPackages, "list_packages", lister, generation)
 
     async def resolve(
         self,
@@ -116,10 +119,10 @@ class Layer(Interface):
         await self._step(options, NoneType, "activate", generation)
 
     async def _step(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
+        self, options: InstallOptions, shape: type[T], name: str, *arguments: object
     ) -> T:
         try:
-            return await self._perform(options, shape, step, *arguments)
+            return cast(T, await self._perform(InstallStep(name, arguments, shape, options)))
         except Refusal as refusal:
             text = Redactor(options.secrets).redact(without_passwords(refusal.message))
             text = shorten(text, _LONGEST_COMPLAINT).rstrip(".")

@@ -4,14 +4,14 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import NoneType
-from typing import Any, TypeVar
+from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.kernel import Kernel, Process, Usage
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import Machine, MachineEvents, RemoteMachine
-from cellwright.runtimes.api.packages import InstallOptions
+from cellwright.runtimes.api.packages import InstallStep
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import BUDGETS, NETWORK, Enforcement, Guarantee
 from cellwright.runtimes.colab_tab.address import NAME, canonical_name, page_for
@@ -26,7 +26,6 @@ from cellwright.runtimes.remote.process import RemoteCommand
 from cellwright.settings import Settings
 from cellwright.text import some
 
-T = TypeVar("T")
 _NEW_MACHINE = "The tab is on another machine now"
 _BY_HAND = (
     "Runtime > Interrupt execution, Restart session, Change runtime type (for a GPU), and "
@@ -203,16 +202,14 @@ class TabMachine(RemoteMachine):
 class _Packages(RemotePackages):
     keeps_base = True
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        if options.secrets:
+    async def _perform(self, step: InstallStep) -> object:
+        if step.options.secrets:
             raise Refusal(
                 "denied",
                 "The package index's password would have to pass through a cell of the person's "
                 "notebook. Use another runtime for this index",
             )
-        return await super()._perform(options, shape, step, *arguments)
+        return await super()._perform(step)
 
 
 class _Command(RemoteCommand):

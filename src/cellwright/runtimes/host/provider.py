@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import psutil
 from pydantic import BaseModel, ValidationError
@@ -17,17 +17,16 @@ from cellwright.errors import Refusal
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
-from cellwright.runtimes.api.packages import InstallOptions, Layer
+from cellwright.runtimes.api.packages import InstallStep, Layer
 from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import NETWORK, Enforcement, Guarantee
 from cellwright.runtimes.host.shared_kernel import SharedKernel
 from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
-from cellwright.runtimes.local.environment import BaseEnvironment
-from cellwright.runtimes.local.packages import LocalPackages
+from cellwright.runtimes.local.packages import LocalLayer
 from cellwright.runtimes.local.provider import LocalMachine, LocalProvider
+from cellwright.runtimes.support.local_install import perform_here
 
-T = TypeVar("T")
 _PythonFor = Callable[[str | None], str]
 _SERVERS_OWN = ("CELLWRIGHT_", "COLAB_CLI_MCP_", "MCP_AUTH_TOKEN", "NGROK_")
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
@@ -89,7 +88,7 @@ class HostMachine(Machine):
         self._provider = provider
         self._local = LocalMachine(request, {}, provider, self._shell_variables, is_watched=False)
         super().__init__(handle, self._local.files)
-        self.packages: Layer = _Packages(self._state / "packages", provider.base, self.python_for)
+        self.packages: Layer = _Packages(self._state / "packages", self.python_for)
 
     @property
     def location(self) -> str:
@@ -158,8 +157,7 @@ class HostMachine(Machine):
         """A new kernel on the person's interpreter. Their own kernel has no part in it."""
         request = MachineRequest("local", self._state / CLEAN_FOLDER, None)
         machine = LocalMachine(request, {}, self._provider, self._clean_variables)
-        layers = request.state_folder / "packages"
-        machine.packages = _Packages(layers, self._provider.base, self.python_for)
+        machine.packages = _Packages(request.state_folder / "packages", self.python_for)
         return _CleanRoom(machine, self._state, self.location, self.python_for)
 
     def _clean_variables(self, python: str) -> dict[str, str]:
@@ -189,21 +187,18 @@ class _CleanRoom(LocalCleanRoom):
         return await super().start_kernel(_unconfined(launch, self._python_for), progress)
 
 
-class _Packages(LocalPackages):
+class _Packages(LocalLayer):
     keeps_base = True
-    # Not isolated: the person's user site and PYTHONPATH are part of what the kernel has.
-    python_options = ()
 
-    def __init__(self, layers: Path, base: BaseEnvironment, python_for: _PythonFor) -> None:
-        super().__init__(layers, base)
+    def __init__(self, layers: Path, python_for: _PythonFor) -> None:
+        super().__init__(layers)
         self._python_for = python_for
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **options.variables}
-        options = replace(options, python=self._python_for(options.python), variables=variables)
-        return await super()._perform(options, shape, step, *arguments)
+    async def _perform(self, step: InstallStep) -> object:
+        # Not isolated: the person's user site and PYTHONPATH are part of what the kernel has.
+        variables = {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **step.options.variables}
+        step = replace(step, options=replace(step.options, variables=variables))
+        return await perform_here(step, self._layers, [self._python_for(step.options.python)])
 
 
 def _unconfined(launch: Launch, python_for: _PythonFor) -> Launch:

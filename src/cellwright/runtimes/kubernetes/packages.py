@@ -5,16 +5,15 @@ import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import NoneType
-from typing import TypeVar, cast
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder, remove_tree
-from cellwright.runtimes.api.packages import InstalledPackages, InstallOptions
+from cellwright.runtimes.api.packages import InstalledPackages, InstallStep
 from cellwright.runtimes.kubernetes.files import PodFiles
 from cellwright.runtimes.kubernetes.lease import PodLease
 from cellwright.runtimes.remote.packages import RemotePackages
@@ -22,7 +21,6 @@ from cellwright.runtimes.support.files import FolderFiles
 from cellwright.runtimes.support.local_install import perform_here
 from cellwright.text import shorten
 
-T = TypeVar("T")
 _PLATFORM = re.compile(r"cpython-\d+ linux (x86_64|aarch64) (?:glibc 2\.(\d+)|(?!glibc).*)")
 # The versions of glibc that uv has a name for.
 _GLIBC_MINORS = (17, 28, *range(31, 41))
@@ -44,39 +42,29 @@ class PodPackages(RemotePackages):
     def version(self) -> object:
         return self._lease.pod and self._lease.pod.record.name
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        if step == "resolve":
+    async def _perform(self, step: InstallStep) -> object:
+        if step.name == "resolve":
             async with self._new_folder() as folder:
-                return await self._here(folder, options, shape, step, arguments)
-        if step == "build":
-            await self._build(options, *cast(tuple[str, list[str], list[str]], arguments))
-            return cast(T, None)
+                return await self._here(step, folder)
+        if step.name == "build":
+            await self._build(step)
+            return None
         # The index's URL may hold a password, and the pod has no use for it.
-        result = await super()._perform(replace(options, index_url=None), shape, step, *arguments)
+        options = replace(step.options, index_url=None)
+        result = await super()._perform(replace(step, options=options))
         if isinstance(result, InstalledPackages):
             self._survey = result
         return result
 
-    async def _here(
-        self,
-        folder: Path,
-        options: InstallOptions,
-        shape: type[T],
-        step: str,
-        arguments: Sequence[object],
-    ) -> T:
-        target = _options_for(self._survey)
-        return await perform_here(folder, [sys.executable], options, shape, step, arguments, target)
+    async def _here(self, step: InstallStep, folder: Path) -> object:
+        return await perform_here(step, folder, [sys.executable], _options_for(self._survey))
 
-    async def _build(
-        self, options: InstallOptions, generation: str, lines: list[str], kept: list[str]
-    ) -> None:
+    async def _build(self, step: InstallStep) -> None:
+        generation, lines, kept = step.arguments
         async with self._new_folder() as folder:
-            await self._here(folder, options, NoneType, "build", (generation, lines, []))
-            await asyncio.to_thread(_pack, folder / generation, folder / "layer.zip")
-            options.progress("sending the packages to the pod")
+            await self._here(replace(step, arguments=(generation, lines, [])), folder)
+            await asyncio.to_thread(_pack, folder / str(generation), folder / "layer.zip")
+            step.options.progress("sending the packages to the pod")
             async with aclosing(FolderFiles(Folder(folder, "it")).read("layer.zip")) as content:
                 delivery = await PodFiles(self._lease.rpc).deliver(content)
         await self._rpc.call(NoneType, "wheels.unpack", self._is_clean, delivery, generation, kept)

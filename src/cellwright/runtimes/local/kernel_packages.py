@@ -16,7 +16,6 @@ from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from types import NoneType
-from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -24,11 +23,10 @@ from packaging.version import InvalidVersion, Version
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.policy.requirements import Distribution, name_of
-from cellwright.runtimes.api.packages import InstallerFailed, InstallOptions, Layer
+from cellwright.runtimes.api.packages import InstallerFailed, InstallOptions, InstallStep, Layer
 from cellwright.runtimes.local.interpreter import Interpreter
 from cellwright.runtimes.local.packages import perform_for
 
-T = TypeVar("T")
 _WANTED = "ipykernel>=6.17,<8"
 _RECORD_FOLDER = re.compile(
     r"([a-z0-9][\w.]*)-(\d[^-]*)(?:-py[^-]*)?\.(?:dist|egg)-info", re.I | re.A
@@ -116,10 +114,8 @@ class _OverlayBuilder(Layer):
         lines = [" --hash=sha256:".join([str(pin), *pin.sha256]) for pin in pins]
         await self._step(options, NoneType, "build", _PACKAGES, lines, [], None, True)
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        return await perform_for(self._interpreter, self._folder, options, shape, step, arguments)
+    async def _perform(self, step: InstallStep) -> object:
+        return await perform_for(self._interpreter, step, self._folder)
 
 
 def _kind_of(interpreter: Interpreter, index_url: str | None) -> str:

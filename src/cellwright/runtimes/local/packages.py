@@ -2,91 +2,67 @@
 
 import json
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Launch, Progress
-from cellwright.runtimes.api.packages import InstallOptions, Layer
+from cellwright.runtimes.api.packages import InstallStep, Layer
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import Interpreter, inspect
 from cellwright.runtimes.support.local_install import perform_here
 from cellwright.runtimes.worker.installer import current_generation
 
-T = TypeVar("T")
+# Runs a script with one argument in the sandbox, and gives the last line that it prints.
+_RunScript = Callable[[Launch, Progress, str, str], Awaitable[str]]
 
 
-class LocalPackages(Layer):
-    """A layer whose installs run the interpreter on the host."""
+class LocalLayer(Layer):
+    """A layer in a folder on this machine."""
 
-    python_options: tuple[str, ...] = ("-I",)
-
-    def __init__(self, layers: Path, base: BaseEnvironment) -> None:
+    def __init__(self, layers: Path) -> None:
         self._layers = layers
-        self._base = base
         self.path = str(layers / "current")
 
     @property
     def version(self) -> object:
         return current_generation(self._layers)
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        interpreter = options.python or await self._base.ensure(options.progress, options.variables)
-        python = [interpreter, *self.python_options]
-        return await perform_here(self._layers, python, options, shape, step, arguments)
 
-
-class SandboxedPackages(LocalPackages):
+class SandboxedPackages(LocalLayer):
     """Runs any interpreter but the base in the sandbox, as it may load what code has written."""
 
-    def __init__(
-        self,
-        layers: Path,
-        base: BaseEnvironment,
-        ask: Callable[[Launch, Progress, str, str], Awaitable[str]],
-    ) -> None:
-        """`ask` runs a script with one argument, and gives the last line that it prints."""
-        super().__init__(layers, base)
-        self._ask = ask
+    def __init__(self, layers: Path, base: BaseEnvironment, run_script: _RunScript) -> None:
+        super().__init__(layers)
+        self._base = base
+        self._run_script = run_script
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
-        launch = options.launch
+    async def _perform(self, step: InstallStep) -> object:
+        options, launch = step.options, step.options.launch
         if launch is None or launch.python is None:
-            return await super()._perform(options, shape, step, *arguments)
-        if step == "list_packages":
-            script, generation = map(str, arguments)
-            output = await self._ask(
-                launch, options.progress, script, str(self._layers / generation)
-            )
+            python = options.python or await self._base.ensure(options.progress, options.variables)
+            return await perform_here(step, self._layers, [python, "-I"])
+        if step.name == "list_packages":
+            script, generation = map(str, step.arguments)
+            folder = str(self._layers / generation)
+            output = await self._run_script(launch, options.progress, script, folder)
             try:
                 found = {**json.loads(output), "generation": self.version}
-                return TypeAdapter(shape).validate_python(found)
+                return TypeAdapter(step.shape).validate_python(found)
             except (ValueError, TypeError):
                 raise Refusal(
                     "runtime_unavailable", f"{launch.python} did not list its packages: {output}"
                 ) from None
         interpreter = inspect(launch.python, launch.trust)
-        if step == "build":
-            arguments = (*arguments, interpreter.executable)
-        return await perform_for(interpreter, self._layers, options, shape, step, arguments)
+        if step.name == "build":
+            step = replace(step, arguments=(*step.arguments, interpreter.executable))
+        return await perform_for(interpreter, step, self._layers)
 
 
-async def perform_for(
-    interpreter: Interpreter,
-    layers: Path,
-    options: InstallOptions,
-    shape: type[T],
-    step: str,
-    arguments: Sequence[object],
-) -> T:
+async def perform_for(interpreter: Interpreter, step: InstallStep, layers: Path) -> object:
     """uv runs the Python that it is given, so it gets one that stands in for the interpreter."""
-    foreign = () if interpreter.plain else ("--python-version", interpreter.version)
-    python = [interpreter.plain or sys.executable]
-    return await perform_here(layers, python, options, shape, step, arguments, foreign)
+    target_options = () if interpreter.plain else ("--python-version", interpreter.version)
+    return await perform_here(step, layers, [interpreter.plain or sys.executable], target_options)

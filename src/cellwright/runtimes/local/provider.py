@@ -30,7 +30,7 @@ from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
 from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout, network_variables
-from cellwright.runtimes.local.packages import LocalPackages, SandboxedPackages
+from cellwright.runtimes.local.packages import SandboxedPackages
 from cellwright.runtimes.local.process import SupervisedProcess, TextPipe, sweep
 from cellwright.runtimes.local.pythons import (
     BYTECODE,
@@ -117,8 +117,7 @@ class LocalMachine(Machine):
         self.sandbox: LocalSandbox = LocalSandbox(
             self._layout, provider.level, self._bytecode, self._in_project
         )
-        layers = self._state / "packages"
-        self.packages: LocalPackages = SandboxedPackages(layers, base, self._run_as_kernel)
+        self.packages = SandboxedPackages(self._state / "packages", base, self._run_as_kernel)
 
     @property
     def location(self) -> str:

@@ -4,14 +4,11 @@ import asyncio
 import secrets
 from contextlib import suppress
 from types import NoneType
-from typing import TypeVar
 
 from cellwright.errors import Refusal
-from cellwright.runtimes.api.packages import InstallOptions, Layer
+from cellwright.runtimes.api.packages import InstallStep, Layer
 from cellwright.runtimes.remote.rpc import Rpc
 from cellwright.tasks import in_background
-
-T = TypeVar("T")
 
 
 class RemotePackages(Layer):
@@ -36,14 +33,11 @@ class RemotePackages(Layer):
         self._workers_seen += 1
         await self._rpc.call(NoneType, "packages.cleanup")
 
-    async def _perform(
-        self, options: InstallOptions, shape: type[T], step: str, *arguments: object
-    ) -> T:
+    async def _perform(self, step: InstallStep) -> object:
         worker, key = await self._rpc.current(), secrets.token_hex(8)
+        arguments = key, self.path, step.options.index_url, step.name, step.arguments
         try:
-            return await worker.call(
-                shape, "packages.perform", key, self.path, options.index_url, step, arguments
-            )
+            return await worker.call(step.shape, "packages.perform", *arguments)
         except asyncio.CancelledError:
             in_background(_stop(worker, key))
             raise
