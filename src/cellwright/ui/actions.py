@@ -84,9 +84,6 @@ IN_A_WORKSPACE: dict[str, Callable[[Request], Awaitable[Response]]] = {
 async def settle(request: Request) -> Response:
     user, form = access.user_of(request), await read_form(request)
     approval = approvals.find_to_settle(user.core, user.caller, request.path_params["request"])
-    # From a page that is behind, a click would otherwise overturn someone's decision unseen.
-    if approval.state != "pending" and approval.kind != "question":
-        raise Refusal("stale_revision", f"{approval.id} is settled already, so nothing was done.")
     decision, answer = form.get("decision"), form.get("answer")
     # By its place, as a page spells out what is invisible in its text.
     if (option := whole_number(form, "option")) is not None:

@@ -32,6 +32,7 @@ def pending_requests(core: WorkspaceManager, caller: Caller | None = None) -> li
 
 
 def find_to_settle(core: WorkspaceManager, caller: Caller, approval_id: str) -> Approval:
+    """For the pages. At the command line, the operator may also change a decision."""
     approval = core.store.approvals.get(approval_id)
     if approval is None or not may_see(core, caller, approval):
         raise Refusal("not_found", "There is no such request. The home page lists what waits.")
@@ -41,6 +42,9 @@ def find_to_settle(core: WorkspaceManager, caller: Caller, approval_id: str) -> 
             "That would lift a limit that this server's operator has set. They can, with "
             f"`cellwright approve {approval.id}`.",
         )
+    # From a page that is behind, a click would otherwise overturn someone's decision unseen.
+    if approval.state != "pending" and approval.kind != "question":
+        raise Refusal("stale_revision", f"{approval.id} is settled already, so nothing was done.")
     return approval
 
 
