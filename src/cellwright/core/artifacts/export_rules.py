@@ -1,7 +1,7 @@
 """What the policy lets leave, by an export, a bundle or a download."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import file_rules
@@ -16,13 +16,13 @@ from cellwright.store.store import Store
 from cellwright.text import size
 
 
+@dataclass(eq=False)
 class ExportRules:
     """Refuses an export by its size, data class or content, or asks a person."""
 
-    def __init__(self, store: Store, artifacts: Artifacts, permissions: Permissions) -> None:
-        self._rows = store.artifacts
-        self._artifacts = artifacts
-        self._permissions = permissions
+    store: Store
+    artifacts: Artifacts
+    permissions: Permissions
 
     def require_room(
         self, caller: Caller, manifest: Manifest, contents: Iterable[Content], what: str
@@ -31,7 +31,7 @@ class ExportRules:
         most = caller.policy.budget.max_disk_bytes
         if not most:
             return
-        held = self._rows.exported_sizes(manifest.subject, manifest.root, manifest.name)
+        held = self.store.artifacts.exported_sizes(manifest.subject, manifest.root, manifest.name)
         more = sum({c.sha256: c.size for c in contents if c.sha256 not in held}.values())
         if more and more + sum(held.values()) > most:
             rule = "budget.max_disk_bytes"
@@ -40,11 +40,11 @@ class ExportRules:
                 f"{size(sum(held.values()))} of {size(most)}. Export less, or have a person run "
                 f"`cellwright artifacts remove` or raise {rule}."
             )
-            raise self._permissions.denial(caller, manifest, what, rule, reason, "budget_exceeded")
+            raise self.permissions.denial(caller, manifest, what, rule, reason, "budget_exceeded")
 
     def require_release(self, caller: Caller, artifact: Artifact) -> None:
         """Before its bytes leave by a way other than a workspace's export."""
-        self._permissions.require_granted(caller, "artifact.export")
+        self.permissions.require_granted(caller, "artifact.export")
         self.require_safe(caller, None, artifact.uri, artifact.pickle)
         if (secret := secret_source(artifact, file_rules(caller))) and not caller.is_operator:
             raise Refusal(
@@ -62,7 +62,7 @@ class ExportRules:
             if source
             else []
         )
-        data_class = self._artifacts.class_now(caller, artifact)
+        data_class = self.artifacts.class_now(caller, artifact)
         self.require_export(caller, None, data_class, need, is_unproved, reading)
 
     def require_safe(
@@ -70,7 +70,7 @@ class ExportRules:
     ) -> None:
         if pickle and caller.policy.is_strict:
             reason = f"A strict policy does not let {what} out. {pickle}"
-            raise self._permissions.denial(caller, manifest, f"exporting {what}", "extends", reason)
+            raise self.permissions.denial(caller, manifest, f"exporting {what}", "extends", reason)
 
     def require_class_may_leave(
         self, caller: Caller, manifest: Manifest | None, data_class: DataClass, what: str
@@ -81,7 +81,7 @@ class ExportRules:
                 f"That is {data_class} data, which the policy lets nobody export. Report what you "
                 f"found, or have a person change {rule}."
             )
-            raise self._permissions.denial(caller, manifest, f"exporting {what}", rule, reason)
+            raise self.permissions.denial(caller, manifest, f"exporting {what}", rule, reason)
 
     def require_export(
         self,
@@ -102,4 +102,4 @@ class ExportRules:
             details = {**need.details, "data_class": data_class}
             what = f"{need.what} ({'; '.join(why)})"
             need = replace(need, what=what, details=details, needs_person=True)
-        self._permissions.require(caller, manifest, need, *other_needs)
+        self.permissions.require(caller, manifest, need, *other_needs)

@@ -23,7 +23,7 @@ from cellwright.runtimes.api.kernel import Process
 from cellwright.runtimes.api.machine import RemoteMachine
 from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.runtimes.api.waits import Wait
-from cellwright.store.records import Approval, Manifest
+from cellwright.store.records import Approval
 from cellwright.tasks import in_background
 from cellwright.text import duration, size
 
@@ -50,7 +50,6 @@ class BudgetEnforcer:
     """Measures a workspace several times a second while it has a budget, and acts on it."""
 
     journal: Journal
-    manifest: Manifest
     jobs: Jobs
     machine: MachineLifecycle
     kernel: KernelManager
@@ -61,6 +60,7 @@ class BudgetEnforcer:
     close_workspace: Callable[[str], Awaitable[object]]
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         stored = self.manifest.metering
         self._limits = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()

@@ -60,23 +60,20 @@ def check_writable(folder: Folder, path: str) -> None:
             )
 
 
+@dataclass(eq=False)
 class NotebookFile:
     """Writes the .ipynb soon after each change, and merges in what others have saved to it."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        notebook: StoredNotebook,
-        folder: Folder,
-        path: str,
-        merge_tab: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._journal = journal
-        self._store = journal.store
-        self._notebook = notebook
-        self._folder = folder
-        self._path = path
-        self._staged_prefix = f"{STAGED_PREFIX}{journal.id[:8]}-"
+    journal: Journal
+    notebook: StoredNotebook
+    folder: Folder
+    path: str
+    # A machine's browser tab is another place where the notebook is edited.
+    merge_tab: Callable[[], Awaitable[None]]
+
+    def __post_init__(self) -> None:
+        self._store = self.journal.store
+        self._staged_prefix = f"{STAGED_PREFIX}{self.journal.id[:8]}-"
         self._lock = asyncio.Lock()
         self._state = self._recover_state()
         self._layout: Layout = {}
@@ -86,18 +83,16 @@ class NotebookFile:
         self._unreadable: Refusal | None = None
         self._unreadable_signature: str | None = None
         self._write_failure: str | None = None
-        # A machine's browser tab is another place where the notebook is edited.
-        self._merge_tab = merge_tab
-        notebook.on_unsaved.add(self.fell_behind)
+        self.notebook.on_unsaved.add(self.fell_behind)
 
     @property
     def place(self) -> tuple[Folder, str]:
-        return self._folder, self._path
+        return self.folder, self.path
 
     @property
     def problem(self) -> str | None:
         if self._unreadable and not self._unreadable_signature:
-            return f"{self._path} was changed outside, and is not read in yet. {self._unreadable}"
+            return f"{self.path} was changed outside, and is not read in yet. {self._unreadable}"
         if self._unreadable:
             return (
                 f"{self._unreadable.message} Saving is paused until it is fixed; if it is "
@@ -108,48 +103,48 @@ class NotebookFile:
     def _recover_state(self) -> FileState:
         """Clear up after a write that a crash cut short."""
         leftovers = {}
-        if self._journal.manifest.unsaved:
+        if self.journal.manifest.unsaved:
             with suppress(Refusal):
-                beside = self._folder.entries(posixpath.dirname(self._path))
+                beside = self.folder.entries(posixpath.dirname(self.path))
                 names = {posixpath.basename(entry.path): entry.path for entry in beside}
                 leftovers = {n: p for n, p in names.items() if n.startswith(self._staged_prefix)}
-        states = self._store.notebooks.file_states(self._journal.id)
+        states = self._store.notebooks.file_states(self.journal.id)
         if states and states[0].staged_name in leftovers:
             try:
                 with self._store.transaction():
-                    self._store.notebooks.remove_file_state(self._journal.id, states[0])
+                    self._store.notebooks.remove_file_state(self.journal.id, states[0])
             except Refusal:
                 # The file has to stay for as long as the store counts it as written.
                 del leftovers[states[0].staged_name]
             del states[0]
         for path in leftovers.values():
             with suppress(Refusal):
-                self._folder.remove(path)
+                self.folder.remove(path)
         return states[0] if states else FileState("", MergeBase())
 
     def require_saveable(self) -> None:
         if self._unreadable and not self._unreadable_signature:
             raise Refusal(self._unreadable.code, self._unreadable.message)
         if self._unreadable:
-            raise Refusal("invalid_input", f"Nothing was changed, as {self._path} is unreadable.")
-        check_writable(self._folder, self._path)
+            raise Refusal("invalid_input", f"Nothing was changed, as {self.path} is unreadable.")
+        check_writable(self.folder, self.path)
 
     async def take_in_changes(self) -> None:
-        self._notebook.take_in_typing()
+        self.notebook.take_in_typing()
         await self.look_at_disk()
-        await self._merge_tab()
+        await self.merge_tab()
 
     async def look_at_disk(self) -> None:
         """One stat, unless another program has touched the file."""
         if self._signature() != self._state.signature or self._unreadable:
             async with self._lock:
                 await self._read_changes()
-        if self._journal.manifest.unsaved:
+        if self.journal.manifest.unsaved:
             self._write_soon()
 
     def _signature(self) -> str:
         try:
-            return Entry.of(self._path, os.lstat(self._folder.top / self._path)).signature
+            return Entry.of(self.path, os.lstat(self.folder.top / self.path)).signature
         except OSError:
             return ""
 
@@ -162,19 +157,19 @@ class NotebookFile:
             return
         self._layout = {}
         if not signature:
-            manifest = self._journal.manifest
+            manifest = self.journal.manifest
             if not (manifest.status.is_open or manifest.unsaved):
                 return
             self._state = FileState("", self._state.base)
-            with suppress(Refusal), self._journal.transaction():
-                self._journal.manifest.unsaved = True
-                self._journal.record(FILE, "notebook.missing", path=self._path)
+            with suppress(Refusal), self.journal.transaction():
+                self.journal.manifest.unsaved = True
+                self.journal.record(FILE, "notebook.missing", path=self.path)
             return
         # The file has changed already, so a browser that is slow cannot have this refused.
         with suppress(Refusal):
-            await self._notebook.catch_up()
+            await self.notebook.catch_up()
         try:
-            self.absorb(await asyncio.to_thread(read_notebook_file, self._folder, self._path))
+            self.absorb(await asyncio.to_thread(read_notebook_file, self.folder, self.path))
         except Refusal as refusal:
             self._unreadable = refusal
             # If the store is what failed, the same file is worth another try.
@@ -183,24 +178,22 @@ class NotebookFile:
             )
 
     def absorb(self, reading: FileReading, loading: bool = False) -> None:
-        workspace = self._journal.id
-        with self._notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
+        workspace = self.journal.id
+        with self.notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
             merged = merge(
                 draft,
                 self._state.base,
                 reading.notebook,
                 lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
-                self._changed_keys | self._notebook.running_keys,
+                self._changed_keys | self.notebook.running_keys,
             )
             for key, outputs in merged.outputs.items():
                 written = dict(enumerate(chunked(outputs)))
                 self._store.outputs.apply(workspace, key, OutputChanges(written=written))
             if merged.replaced_outputs:
-                self._journal.record(
-                    FILE, "notebook.outputs_changed", cells=merged.replaced_outputs
-                )
+                self.journal.record(FILE, "notebook.outputs_changed", cells=merged.replaced_outputs)
             if merged.conflicts:
-                self._journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
+                self.journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
             state = FileState(reading.signature, merged.base)
             self._store.notebooks.add_file_state(workspace, state)
         self._state = state
@@ -215,16 +208,16 @@ class NotebookFile:
             self._writing = asyncio.create_task(self._keep_writing())
 
     async def _keep_writing(self) -> None:
-        while self._journal.manifest.unsaved:
+        while self.journal.manifest.unsaved:
             await asyncio.sleep(_RETRY_SECONDS if self.problem else _WRITE_DELAY_SECONDS)
             await self.save()
-            if self.problem and not self._journal.manifest.status.is_open:
+            if self.problem and not self.journal.manifest.status.is_open:
                 return
 
     async def save(self) -> None:
         async with self._lock:
             await self._read_changes()
-            if self._unreadable or not self._journal.manifest.unsaved:
+            if self._unreadable or not self.journal.manifest.unsaved:
                 return
             changed_keys, self._changed_keys = self._changed_keys, set()
             try:
@@ -239,19 +232,17 @@ class NotebookFile:
     async def rename(self, path: str) -> None:
         """Within its folder, and over any file that has that name."""
         async with self._lock:
-            with self._folder.parent_of(self._path) as (folder, name):
+            with self.folder.parent_of(self.path) as (folder, name):
                 os.replace(name, posixpath.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
-            self._path = path
+            self.path = path
 
     async def _write(self, changed_keys: set[str]) -> None:
-        check_writable(self._folder, self._path)
-        changes, document = self._changes, self._notebook.document
+        check_writable(self.folder, self.path)
+        changes, document = self._changes, self.notebook.document
         cells, fields = list(document), document.header.fields
         with ExitStack() as stack:
-            previous = stack.enter_context(self._folder.open(self._path)) if self._layout else None
-            staged = stack.enter_context(
-                self._folder.staging(self._path, prefix=self._staged_prefix)
-            )
+            previous = stack.enter_context(self.folder.open(self.path)) if self._layout else None
+            staged = stack.enter_context(self.folder.staging(self.path, prefix=self._staged_prefix))
             outputs = stack.enter_context(self._store.output_snapshot())
             writer = NotebookWriter(staged.file, outputs, previous, self._layout)
             layout = await asyncio.to_thread(writer.write, cells, fields, changed_keys)
@@ -261,7 +252,7 @@ class NotebookFile:
                 written.signature, MergeBase(ipynb.digest(fields), fingerprints), staged.name
             )
             with self._store.transaction():
-                self._store.notebooks.add_file_state(self._journal.id, state)
+                self._store.notebooks.add_file_state(self.journal.id, state)
             published = False
             try:
                 # Last of all, so that an edit made while we wrote is merged and not replaced.
@@ -273,8 +264,8 @@ class NotebookFile:
                     self._changed_keys |= changed_keys
                     self._layout = {}
                     with self._store.transaction():
-                        self._store.notebooks.remove_file_state(self._journal.id, state)
+                        self._store.notebooks.remove_file_state(self.journal.id, state)
         if published:
             self._state, self._layout = state, layout
-            with self._journal.transaction(durable=False):
-                self._journal.manifest.unsaved = self._changes != changes
+            with self.journal.transaction(durable=False):
+                self.journal.manifest.unsaved = self._changes != changes

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
@@ -23,24 +24,19 @@ from cellwright.tasks import Subscribers
 _START_SECONDS = 120
 
 
+@dataclass(eq=False)
 class KernelManager:
     """Holds the kernel's client, and records its start and end."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        notebook: StoredNotebook,
-        machine: MachineLifecycle,
-        on_message: Callable[[Message], None],
-        dataflow: Dataflow,
-        spare: SpareKernel,
-    ) -> None:
-        self._journal = journal
-        self._manifest = journal.manifest
-        self._notebook = notebook
-        self._machine = machine
-        self._on_message = on_message
-        self._dataflow = dataflow
+    journal: Journal
+    notebook: StoredNotebook
+    machine: MachineLifecycle
+    on_message: Callable[[Message], None]
+    dataflow: Dataflow
+    spare: SpareKernel
+
+    def __post_init__(self) -> None:
+        self._manifest = self.journal.manifest
         self._readiness: asyncio.Task[KernelClient] | None = None
         self.client: KernelClient | None = None
         # Whoever's code is running learns of a death from their run, and needs no news of it.
@@ -48,7 +44,6 @@ class KernelManager:
         self.on_environment = Subscribers[Environment]()
         # Why a remote kernel's files are not watched. Empty if they are, and None if not known.
         self.watcher_failure: str | None = None
-        self._spare = spare
 
     @property
     def exists(self) -> bool:
@@ -56,7 +51,7 @@ class KernelManager:
 
     @property
     def is_shared(self) -> bool:
-        return self._machine.current.is_shared
+        return self.machine.current.is_shared
 
     @property
     def ready_client(self) -> KernelClient | None:
@@ -75,26 +70,24 @@ class KernelManager:
     async def _start(self, launch: Launch, progress: Progress) -> KernelClient:
         try:
             spare = await self._take_spare(launch, progress)
-            kernel = (
-                spare.kernel
-                if spare
-                else await self._machine.current.start_kernel(launch, progress)
+            client = spare or KernelClient(
+                await self.machine.current.start_kernel(launch, progress), self.on_message
             )
-            client = spare or KernelClient(kernel, self._on_message)
+            kernel = client.kernel
             try:
                 async with asyncio.timeout(_START_SECONDS):
                     if not spare:
                         await client.get_ready(launch.start_folder)
-                        await self._dataflow.settle_in(client, is_adopted=False)
-                    if self._machine.current.remote and not self.is_shared:
-                        self.watcher_failure = await self._dataflow.watch_from_within(client)
+                        await self.dataflow.settle_in(client, is_adopted=False)
+                    if self.machine.current.remote and not self.is_shared:
+                        self.watcher_failure = await self.dataflow.watch_from_within(client)
                     if folders := self._manifest.import_folders:
                         await client.ask("kernel.workspace_folder", "add_import_folders", *folders)
                     self.on_environment.notify(await self._show_layer(client))
                 self._manifest.kernel = kernel.handle
                 self._manifest.guest_version, self._manifest.open_files = GUEST_VERSION, []
                 self._manifest.kernels_started += 1
-                self._journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
+                self.journal.set_status(Status.RUNNING, SYSTEM, "kernel.started")
             except BaseException as error:
                 self._manifest.kernel = None
                 await client.shut_down(politely=False)
@@ -110,16 +103,16 @@ class KernelManager:
     async def _take_spare(self, launch: Launch, progress: Progress) -> KernelClient | None:
         if self._manifest.packages:
             self.give_up_spare()
-        if client := await self._spare.take(self._machine.current, launch, progress):
-            client.on_message = self._on_message
+        if client := await self.spare.take(self.machine.current, launch, progress):
+            client.on_message = self.on_message
             return client
         return None
 
     def give_up_spare(self) -> None:
-        self._spare.give_up(self._machine.current)
+        self.spare.give_up(self.machine.current)
 
     async def _show_layer(self, client: KernelClient) -> Environment:
-        layer = self._machine.current.packages
+        layer = self.machine.current.packages
         answer = await client.ask("kernel.package_path", "initialize", layer.path if layer else "")
         try:
             return Environment.model_validate(answer)
@@ -130,11 +123,11 @@ class KernelManager:
         """Take over a kernel from an earlier daemon. The task ends once that kernel is idle."""
         if self._manifest.kernel is None:
             return None
-        kernel = await self._machine.current.adopt_kernel(self._manifest.kernel)
+        kernel = await self.machine.current.adopt_kernel(self._manifest.kernel)
         if kernel is None:
             self._forget(SYSTEM, "kernel.died", cause="it ended while no daemon was running")
             return None
-        client = KernelClient(kernel, self._on_message)
+        client = KernelClient(kernel, self.on_message)
         self._attach(client)
         if self._manifest.guest_version != GUEST_VERSION:
             await self.stop(SYSTEM, "An earlier Cellwright had started it", politely=True)
@@ -142,7 +135,7 @@ class KernelManager:
 
         async def become_ready() -> KernelClient:
             await client.get_ready(self._manifest.start_folder)
-            await self._dataflow.settle_in(client, is_adopted=True)
+            await self.dataflow.settle_in(client, is_adopted=True)
             return client
 
         self._readiness = asyncio.create_task(become_ready())
@@ -173,15 +166,15 @@ class KernelManager:
 
     def _forget(self, actor: str, event_type: str, **data: str) -> None:
         self.client = self._readiness = self._manifest.kernel = None
-        self._dataflow.forget()
+        self.dataflow.forget()
 
         def record() -> None:
-            with self._notebook.changing(actor, reaches_file=False) as draft:
+            with self.notebook.changing(actor, reaches_file=False) as draft:
                 draft.forget_kernel()
-                self._journal.store.outputs.forget_display_ids(self._journal.id)
-                self._journal.record(actor, event_type, **data)
+                self.journal.store.outputs.forget_display_ids(self.journal.id)
+                self.journal.record(actor, event_type, **data)
 
-        self._journal.write_or_defer(record)
+        self.journal.write_or_defer(record)
 
 
 def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:

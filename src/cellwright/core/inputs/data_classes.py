@@ -14,7 +14,6 @@ from cellwright.policy.rules import DataClass, DataRules, NetworkProfile, highes
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.sandbox import Guarantee
 from cellwright.store.contents import Content
-from cellwright.store.records import Manifest
 from cellwright.text import some
 
 
@@ -23,13 +22,13 @@ class DataClassGuard:
     """Refuses the runtimes, networks and exports that the workspace's data may not have."""
 
     journal: Journal
-    manifest: Manifest
     inputs: Inputs
     machine: MachineLifecycle
     permissions: Permissions
     export_rules: ExportRules
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         # For each set of rules: the sources that it has judged, and their highest class.
         self._judged: dict[str, tuple[set[str], DataClass | None]] = {}
 

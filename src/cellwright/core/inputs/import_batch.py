@@ -1,11 +1,11 @@
 """Registers and places the inputs of one run. No byte reaches a machine before its class fits."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from cellwright.core.access.caller import OPERATOR, Caller
+from cellwright.core.access.caller import OPERATOR
 from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts import shared_copies
 from cellwright.core.artifacts.consistent_copy import copy_whole
@@ -51,15 +51,11 @@ class ImportBatch:
     changes: ProjectChanges
     data_classes: DataClassGuard
     secret_files: SecretFiles
-    is_watched: Callable[[Caller], Awaitable[bool]]
 
     def __post_init__(self) -> None:
         assert self.job.caller
-        self.caller, self.manifest, self._store = (
-            self.job.caller,
-            self.journal.manifest,
-            self.journal.store,
-        )
+        self.caller = self.job.caller
+        self.manifest, self._store = self.journal.manifest, self.journal.store
         allowed = self.secret_files.grants.for_launch(self.caller, self.manifest)
         self._originals = GuardedFiles(self.root, allowed)
         self._gateway = Gateway()
@@ -165,6 +161,6 @@ class ImportBatch:
             self.job.set_phase(f"checking {path}")
             async for _ in self.artifacts.read(artifact):
                 pass
-        may_link = await self.is_watched(self.caller)
+        may_link = await self.changes.is_watched(self.caller)
         stored = self.artifacts.content(artifact)
         return await asyncio.to_thread(shared_copies.share, stored, machine.folder, path, may_link)

@@ -1,13 +1,12 @@
 """Imports inputs: checks a plan, copies its files in, and puts them back in a new folder."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.access.file_grants import FileGrants
 from cellwright.core.access.permissions import Permissions
 from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import copy_whole, find_original, version_of
@@ -31,7 +30,7 @@ from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
-from cellwright.store.records import Input, Manifest
+from cellwright.store.records import Input
 from cellwright.text import count, size, some
 
 _ABOUT_THE_MACHINE = ("runtime_unavailable", "runtime_lost", "needs_sign_in")
@@ -42,20 +41,18 @@ class InputImporter:
     """Brings files from the project, the registry or an object store into a workspace."""
 
     journal: Journal
-    manifest: Manifest
     root: Root
     inputs: Inputs
     artifacts: Artifacts
     machine: MachineLifecycle
     permissions: Permissions
-    grants: FileGrants
-    changes: ProjectChanges
     budget: BudgetEnforcer
     data_classes: DataClassGuard
     secret_files: SecretFiles
-    is_watched: Callable[[Caller], Awaitable[bool]]
+    changes: ProjectChanges
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         self._may_have_shared = True
         # In the project: for each path, the version of the file that was last registered.
         self._present: dict[str, tuple[str, Artifact]] = {}
@@ -89,7 +86,7 @@ class InputImporter:
         if self.inputs.is_our_copy(entry) and (imported := self.inputs.registered(known)):
             return imported
         if path not in self._present or self._present[path][0] != version_of(entry):
-            granted = self.grants.granted(manifest.subject, manifest.root, manifest.id)
+            granted = self.secret_files.grants.granted(manifest.subject, manifest.root, manifest.id)
             allowed = FilePolicy(secrets=frozenset(granted.get("secret", ())))
             files = GuardedFiles(self.root, allowed)
             content, entry = await copy_whole(
@@ -173,19 +170,8 @@ class InputImporter:
         return bool(present and present.path == transfer.name)
 
     def batch(self, job: Job) -> "aclosing[ImportBatch]":
-        return aclosing(
-            ImportBatch(
-                job,
-                self.journal,
-                self.root,
-                self.artifacts,
-                self.machine,
-                self.changes,
-                self.data_classes,
-                self.secret_files,
-                self.is_watched,
-            )
-        )
+        parts = self.journal, self.root, self.artifacts, self.machine, self.changes
+        return aclosing(ImportBatch(job, *parts, self.data_classes, self.secret_files))
 
     async def carry_out(self, plan: ImportPlan, job: Job) -> None:
         if not (plan.transfers or plan.followed):
@@ -262,7 +248,7 @@ class InputImporter:
         assert job.caller
         if not self.inputs.by_path or self.manifest.in_place or self.machine.remote:
             return
-        is_watched = await self.is_watched(job.caller)
+        is_watched = await self.changes.is_watched(job.caller)
         for path in list(self.inputs.by_path) if self._may_have_shared and not is_watched else ():
             with suppress(Refusal):
                 if (copy := await self._files.find(path)) and copy.mode == SHARED_MODE:

@@ -34,7 +34,7 @@ from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import FileRules
-from cellwright.store.records import Input, Manifest
+from cellwright.store.records import Input
 from cellwright.text import shorten, some
 
 _NAMED_IN_NEWS = 20
@@ -53,7 +53,6 @@ class Originals:
     """Compares inputs with the project's files, and imports those that have changed."""
 
     journal: Journal
-    manifest: Manifest
     root: Root
     notebook: StoredNotebook
     inputs: Inputs
@@ -63,6 +62,7 @@ class Originals:
     permissions: Permissions
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         self._last_clean_state: object = None
         self._told: set[tuple[str, str]] = set()
 

@@ -116,20 +116,18 @@ class Job:
 Work = Callable[[Job], Awaitable[RunStatus]]
 
 
+@dataclass(eq=False)
 class Jobs:
     """A workspace's runs: records them, performs them, and lets callers wait for them."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        approvals: Approvals,
-        after_work: Callable[[Job], Awaitable[None]],
-        after_changing_files: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._journal, self._approvals = journal, approvals
-        self._after_work, self._after_changing_files = after_work, after_changing_files
-        self._store = journal.store
-        self.last_number = self._store.last_run_number(journal.id)
+    journal: Journal
+    approvals: Approvals
+    after_work: Callable[[Job], Awaitable[None]]
+    after_changing_files: Callable[[], Awaitable[None]]
+
+    def __post_init__(self) -> None:
+        self._store = self.journal.store
+        self.last_number = self._store.last_run_number(self.journal.id)
         # Threads that outlive a cell stay under the policy that it ran under.
         self.latest_caller: Caller | None = None
         self.on_finish = Subscribers[Job]()
@@ -140,7 +138,7 @@ class Jobs:
         self, kind: RunKind, actor: str, cells: list[str] | None = None, **details: object
     ) -> Run:
         """Call within the transaction of the change that the run is for, then `start` it."""
-        self._journal.require_turn(actor)
+        self.journal.require_turn(actor)
         if len(self.active) >= limits.QUEUED_RUNS:
             raise Refusal(
                 "too_large",
@@ -148,17 +146,17 @@ class Jobs:
             )
         first_cell = cells[0] if cells else None
         run = Run(self.last_number + 1, kind, actor, time.time(), first_cell, len(cells or ()))
-        with self._journal.transaction():
-            self._store.save_run(self._journal.id, run)
+        with self.journal.transaction():
+            self._store.save_run(self.journal.id, run)
             named = {"cells": cells} if cells else {}
             # A file tool's event is its change, and nobody waits for its run.
             if kind != "file":
-                self._journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
+                self.journal.record(actor, "run.queued", run=run.id, kind=kind, **named, **details)
         return run
 
     def job_for(self, run: Run, caller: Caller | None) -> Job:
         stop = asyncio.Future[str]()
-        waits = Waits(run, stop, self._journal, self._approvals, self.announce)
+        waits = Waits(run, stop, self.journal, self.approvals, self.announce)
         return Job(run, stop, waits, caller)
 
     def start(self, run: Run, work: Work, caller: Caller | None = None) -> Job:
@@ -177,9 +175,9 @@ class Jobs:
             try:
                 status = await work(job)
             finally:
-                await self._after_work(job)
+                await self.after_work(job)
             if run.kind in ("shell", "import", "undo"):
-                await self._after_changing_files()
+                await self.after_changing_files()
         except Stopped:
             status = "interrupted"
             run.notes.append(f"{run.id} did not run: {job.stop.result()}.")
@@ -201,17 +199,17 @@ class Jobs:
 
     def finish(self, run: Run, status: RunStatus, error: ErrorCode | None = None) -> None:
         run.status, run.error = status, error or run.error
-        self._journal.extend_life()
-        with self._journal.transaction():
+        self.journal.extend_life()
+        with self.journal.transaction():
             for execution in run.executions[-1:]:
                 if execution.ended is None:
                     execution.status, execution.ended = status, time.time()
-                    self._store.save_execution(self._journal.id, run, execution)
-            self._store.save_run(self._journal.id, run)
+                    self._store.save_execution(self.journal.id, run, execution)
+            self._store.save_run(self.journal.id, run)
             stopped_at = [e.cell for e in run.executions[-1:] if e.cell and e.status != "ok"]
             where = {"at": stopped_at[0]} if stopped_at else {}
             if run.kind != "file":
-                self._journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
+                self.journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
 
     def announce(self) -> None:
         self._changed.set_result(None)
@@ -235,7 +233,7 @@ class Jobs:
             number = int(match[1]) if match else 0
         if number in self.active:
             return self.active[number].run
-        if run := self._store.run(self._journal.id, number):
+        if run := self._store.run(self.journal.id, number):
             if not run.finished:
                 run.notes.append(f"How {run.id} ended is lost, as the store could not be written.")
                 self.finish(run, "interrupted", "runtime_unavailable")
@@ -251,7 +249,7 @@ class Jobs:
         """A person's runs go between an agent's, and are not what it is waiting for."""
         if going := [n for n, job in self.active.items() if job.run.actor != PERSON]:
             return max(going)
-        queued = list(self._store.events.matching(self._journal.id, "run.queued", "agent", 0, 1))
+        queued = list(self._store.events.matching(self.journal.id, "run.queued", "agent", 0, 1))
         return int(queued[0].data["run"][1:]) if queued else self.last_number
 
     @property
@@ -289,7 +287,7 @@ class Jobs:
                 job.recorder.flush()
             try:
                 with self._store.transaction():
-                    self._store.save_run(self._journal.id, run)
+                    self._store.save_run(self.journal.id, run)
             except Refusal as refusal:
                 # The run goes on, so a refusal would invite the caller to start it again.
                 if refusal.message not in run.notes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
 from cellwright import limits
 from cellwright.core.documents.stored_notebook import StoredNotebook
@@ -14,25 +15,20 @@ _FLUSH_DELAY_SECONDS = 0.25
 _MOST_UNSAVED_BYTES = 2 * limits.MB
 
 
+@dataclass(eq=False)
 class Recorder:
     """Reduces kernel messages to outputs, and writes them to the store in batches."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        notebook: StoredNotebook,
-        key: str,
-        *,
-        in_notebook: bool,
-        next_index: int = 0,
-        limit: int = limits.RUN_OUTPUT_BYTES,
-    ) -> None:
-        self._journal = journal
-        self._notebook = notebook
-        self._key = key
-        self._in_notebook = in_notebook
+    journal: Journal
+    notebook: StoredNotebook
+    key: str
+    in_notebook: bool
+    next_index: int = 0
+    limit: int = limits.RUN_OUTPUT_BYTES
+
+    def __post_init__(self) -> None:
         self._timer: asyncio.TimerHandle | None = None
-        self.reducer = OutputReducer(next_index, limit)
+        self.reducer = OutputReducer(self.next_index, self.limit)
         self.failure: str | None = None
 
     def apply(self, message_type: str, content: Output) -> None:
@@ -51,16 +47,16 @@ class Recorder:
             self._timer = None
         if not (changes := self.reducer.take()):
             return
-        journal = self._journal
+        journal = self.journal
         try:
             with journal.transaction(durable=False):
-                keys = journal.store.outputs.apply(journal.id, self._key, changes)
+                keys = journal.store.outputs.apply(journal.id, self.key, changes)
                 # Scratch code can update a display that a cell made.
-                reaches_file = self._in_notebook or len(keys) > 1
+                reaches_file = self.in_notebook or len(keys) > 1
                 journal.manifest.unsaved |= reaches_file
         except Refusal as refusal:
             self.failure = f"Some output was lost. {refusal}"
             _log.error("%s", self.failure)
             return
         if reaches_file:
-            self._notebook.outputs_changed(keys)
+            self.notebook.outputs_changed(keys)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cellwright.core.access.approvals import Approvals
@@ -22,19 +23,17 @@ _EVENTS = {
 }
 
 
+@dataclass(eq=False)
 class Waits:
     """What one run waits for. Several of its tasks may wait, and the latest is the one shown."""
 
-    def __init__(
-        self,
-        run: Run,
-        stop: asyncio.Future[str],
-        journal: Journal,
-        approvals: Approvals,
-        announce: Callable[[], None],
-    ) -> None:
-        self._run, self._stop = run, stop
-        self._journal, self._approvals, self._announce = journal, approvals, announce
+    run: Run
+    stop: asyncio.Future[str]
+    journal: Journal
+    approvals: Approvals
+    announce: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._open: list[Wait] = []
         self._since = 0.0
         self.current: Wait | None = None
@@ -45,7 +44,7 @@ class Waits:
 
     @property
     def is_over(self) -> bool:
-        return self._run.finished
+        return self.run.finished
 
     @property
     def action(self) -> str | None:
@@ -54,14 +53,14 @@ class Waits:
 
     def recover(self) -> None:
         """For a cell that an earlier daemon left running, perhaps at a prompt."""
-        if prompt := self._run.executions[-1].prompt:
+        if prompt := self.run.executions[-1].prompt:
             kind: Any = "password" if prompt.get("password") else "input"
             link = prompt.get("link")
             self.current = Wait(prompt.get("text", ""), link, "consent" if link else kind)
             self._open.append(self.current)
-            self._journal.waiting_runs.add(self._run.number)
+            self.journal.waiting_runs.add(self.run.number)
         else:
-            self._run.status = "running"
+            self.run.status = "running"
 
     def begin(self, wait: Wait) -> None:
         self._open.append(wait)
@@ -99,13 +98,13 @@ class Waits:
                 return await result if isinstance(result, Awaitable) else result
             except NeedsApproval as needed:
                 on_request(needed.approval.id)
-                self._run.facts["approval"] = needed.approval.id
+                self.run.facts["approval"] = needed.approval.id
                 try:
                     with self.waiting(Wait(needed.message)):
-                        await self._approvals.decided(needed.approval)
+                        await self.approvals.decided(needed.approval)
                 finally:
-                    del self._run.facts["approval"]
-                    self._approvals.withdraw(needed.approval)
+                    del self.run.facts["approval"]
+                    self.approvals.withdraw(needed.approval)
 
     def _show_latest(self, **facts: str) -> None:
         # A task that the run has started may go on waiting after it.
@@ -118,13 +117,13 @@ class Waits:
             self._record(ended, **facts)
         if latest:
             self.current, self._since, latest.is_shown = latest, time.time(), False
-            self.is_for_stop = bool(self.action) and self._stop.done()
+            self.is_for_stop = bool(self.action) and self.stop.done()
             self._record(latest)
-            self._announce()
+            self.announce()
 
     def _record(self, wait: Wait, **facts: object) -> None:
         """Stores the beginning of the current wait, or the end of another."""
-        run, journal, begins = self._run, self._journal, wait is self.current
+        run, journal, begins = self.run, self.journal, wait is self.current
         is_input = wait.kind in ("input", "password")
         (journal.waiting_runs.add if begins else journal.waiting_runs.discard)(run.number)
         run.status = ("needs_input" if is_input else "waiting_human") if begins else "running"

@@ -6,18 +6,21 @@ A daemon that finds one in a manifest releases it.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.machine import Machine, RemoteMachine
 from cellwright.tasks import in_background, pauses
 
 
-@dataclass(frozen=True)
-class _ExtraMachineEvents:
+@dataclass(eq=False)
+class ExtraMachines:
+    """Holds those machines until their release is confirmed, and is their MachineEvents."""
+
     save: Callable[[], None]
     note: Callable[..., None]
     hide: Callable[[str], None]
+    machines: list[RemoteMachine] = field(default_factory=list)
 
     def refusal_of_drive(self) -> str | None:
         return "No code runs on a spare machine."
@@ -25,23 +28,13 @@ class _ExtraMachineEvents:
     def lost(self, cause: str) -> None:
         """It has none of the workspace's files."""
 
-
-class ExtraMachines:
-    """Holds those machines until their release is confirmed."""
-
-    def __init__(
-        self, save: Callable[[], None], note: Callable[..., None], hide: Callable[[str], None]
-    ) -> None:
-        self._events = _ExtraMachineEvents(save, note, hide)
-        self.machines: list[RemoteMachine] = []
-
     @property
     def held(self) -> list[RemoteMachine]:
         return [machine for machine in self.machines if machine.is_held]
 
     def add(self, machine: RemoteMachine) -> None:
         self.machines.append(machine)
-        machine.report_to(self._events)
+        machine.report_to(self)
 
     def remove(self, machine: Machine) -> None:
         self.machines = [other for other in self.machines if other is not machine]
@@ -56,7 +49,7 @@ class ExtraMachines:
                     if machine.is_held:
                         await machine.release()
                         ending = "machine.detached" if machine.is_borrowed else "machine.released"
-                        self._events.note(ending, reason=reason, runtime=machine.runtime)
+                        self.note(ending, reason=reason, runtime=machine.runtime)
                 tried.set()
                 if not machine.is_held:
                     break

@@ -43,30 +43,24 @@ class _PendingRelease:
     synced: SyncResult | None = None
 
 
+@dataclass(eq=False)
 class MachineLifecycle:
     """Holds the current machine, and owns the manifest's machine and sync fields."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        folder: Folder,
-        inputs: Inputs,
-        jobs: Jobs,
-        stop_kernel: Callable[[str], Coroutine[Any, Any, None]],
-        hide: Callable[[str], None],
-        is_closing: Callable[[], bool],
-        refusal_of_drive: Callable[[], str | None],
-    ) -> None:
-        self._journal = journal
-        self._manifest = journal.manifest
-        # The workspace's own folder on this machine.
-        self.folder = folder
-        self._sync = FileSync(folder, inputs, journal.manifest)
+    journal: Journal
+    # The workspace's own folder on this machine.
+    folder: Folder
+    inputs: Inputs
+    jobs: Jobs
+    stop_kernel: Callable[[str], Coroutine[Any, Any, None]]
+    hide: Callable[[str], None]
+    is_closing: Callable[[], bool]
+    refusal_of_drive: Callable[[], str | None]
+
+    def __post_init__(self) -> None:
+        self._manifest = self.journal.manifest
+        self._sync = FileSync(self.folder, self.inputs, self._manifest)
         self.first_written_ns = self._sync.first_written_ns
-        self._jobs = jobs
-        self._stop_kernel = stop_kernel
-        self.hide = hide
-        self._is_closing = is_closing
         self._file_lock = asyncio.Lock()
         self._is_syncing = False
         self._transit = asyncio.Lock()
@@ -75,9 +69,8 @@ class MachineLifecycle:
         self._release_timer: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
-        self.extra = ExtraMachines(self.save, self.note, hide)
+        self.extra = ExtraMachines(self.save, self.note, self.hide)
         self.has_lost_files = False
-        self._refusal_of_drive = refusal_of_drive
 
     def take(self, machine: Machine) -> None:
         self.current = machine
@@ -166,16 +159,13 @@ class MachineLifecycle:
         manifest = self._manifest
         manifest.machine, manifest.holds_machine = self.current.handle, bool(self.held)
         manifest.spare_machines = [(spare.runtime, spare.handle) for spare in self.extra.held]
-        with self._journal.transaction():
+        with self.journal.transaction():
             pass
 
     def note(self, event_type: str, **data: object) -> None:
         # A full disk must not keep a machine from being looked after.
         with suppress(Refusal):
-            self._journal.record(SYSTEM, event_type, **data)
-
-    def refusal_of_drive(self) -> str | None:
-        return self._refusal_of_drive()
+            self.journal.record(SYSTEM, event_type, **data)
 
     def lost(self, cause: str) -> None:
         if not self._manifest.files_away:
@@ -186,10 +176,10 @@ class MachineLifecycle:
             self._pending.synced.left.append("all that was not copied before the machine was lost")
         if self.is_in_transit:
             return
-        for job in self._jobs.active.values():
+        for job in self.jobs.active.values():
             job.run.error = "runtime_lost"
             job.ask_to_stop(cause)
-        self._stopping = asyncio.create_task(self._stop_kernel("Its machine is gone"))
+        self._stopping = asyncio.create_task(self.stop_kernel("Its machine is gone"))
 
     def _mark_files_local(self) -> None:
         self._sync.mark_local()
@@ -241,7 +231,7 @@ class MachineLifecycle:
                         self._woken.wait(), min(due - time.time(), _LONGEST_SLEEP)
                     )
                 continue
-            for job in self._jobs.active.values() if reason == _AT_DEADLINE else ():
+            for job in self.jobs.active.values() if reason == _AT_DEADLINE else ():
                 job.ask_to_stop(reason)
             try:
                 await self.sync_and_release(reason)
@@ -258,12 +248,12 @@ class MachineLifecycle:
             return self._pending.reason, self._pending.due
         if not manifest.status.is_open:
             # A close that is under way stops the runs first, and then does this itself.
-            return "The workspace was closed", time.time() + 1 if self._is_closing() else 0
+            return "The workspace was closed", time.time() + 1 if self.is_closing() else 0
         if not manifest.files_away:
             return "Setting it up was not finished", 0
         if not limit:
             return "", float("inf")
-        last_use = time.time() if self._jobs.active else manifest.expires - manifest.ttl
+        last_use = time.time() if self.jobs.active else manifest.expires - manifest.ttl
         deadline = self.remote and self.remote.release_by
         if deadline and deadline < last_use + limit:
             return _AT_DEADLINE, deadline
@@ -300,7 +290,7 @@ class MachineLifecycle:
         self, remote: RemoteMachine, release: _PendingRelease, job: Job | None
     ) -> None:
         progress = job.set_phase if job else lambda phase: None
-        await self._stop_kernel(release.reason)
+        await self.stop_kernel(release.reason)
         give_up: Exception | None = None
         if self._manifest.files_away:
             release.synced = release.synced or SyncResult()

@@ -41,7 +41,6 @@ from cellwright.runtimes.api.packages import (
     InstallOptions,
     Layer,
 )
-from cellwright.store.records import Manifest
 from cellwright.text import duration, shorten, some
 
 _Word = Annotated[str, Field(pattern=r"^[\w.!+-]+$", max_length=100)]
@@ -65,7 +64,6 @@ class Packages:
     """Installs into the workspace's layer, and keeps its lock."""
 
     journal: Journal
-    manifest: Manifest
     notebook: StoredNotebook
     file: NotebookFile
     machine: MachineLifecycle
@@ -77,6 +75,7 @@ class Packages:
     redactor: Redactor
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         self._locked = Locked(self.manifest)
         self._turn = asyncio.Lock()
         # The layer, its stamp and the interpreter, when the lock was last seen to.

@@ -64,21 +64,20 @@ def _with_valid_versions(survey: InstalledPackages) -> dict[str, str]:
     return versions
 
 
+@dataclass(eq=False)
 class InstallPlanner:
-    def __init__(
-        self,
-        layer: Layer,
-        way: InstallOptions,
-        policy: Policy,
-        survey: InstalledPackages,
-        present: Mapping[str, Pin],
-    ) -> None:
-        self.layer = layer
-        self.way = way
-        self.survey = survey
-        self._policy = policy
-        self._present = {name: pin for name, pin in present.items() if name in survey.layer}
-        self._kept = _with_valid_versions(survey) if layer.keeps_base else {}
+    """Resolves requirements against what is installed and the policy, and builds the result."""
+
+    layer: Layer
+    way: InstallOptions
+    policy: Policy
+    survey: InstalledPackages
+    locked: Mapping[str, Pin]
+
+    def __post_init__(self) -> None:
+        survey = self.survey
+        self._present = {name: pin for name, pin in self.locked.items() if name in survey.layer}
+        self._kept = _with_valid_versions(survey) if self.layer.keeps_base else {}
         self.installed = {**survey.base, **{name: survey.layer[name] for name in self._present}}
 
     async def plan(self, requirements: Sequence[Requirement], upgrade: bool) -> InstallPlan:
@@ -90,7 +89,7 @@ class InstallPlanner:
         lacking = [name_of(r) for r in wanted if name_of(r) in upgrades or not self._has(r)]
         if not lacking:
             return InstallPlan(self._present, [])
-        _refuse(allowlist.unlisted(self._policy, dict.fromkeys(lacking)))
+        _refuse(allowlist.unlisted(self.policy, dict.fromkeys(lacking)))
         uncovered = [name_of(r) for r in wanted if not upgrade and self._only_base_has(r)]
         kept = {name: pin for name, pin in self._present.items() if name not in uncovered}
         self.way.progress(f"resolving {count(len(names), 'package')}")
@@ -102,8 +101,8 @@ class InstallPlanner:
         return self.plan_exactly(kept)
 
     def plan_exactly(self, pins: Mapping[str, Pin]) -> InstallPlan:
-        _refuse(allowlist.objections_to(self._policy, pins.values()))
-        pins = {name: allowlist.with_operator_hashes(self._policy, pins[name]) for name in pins}
+        _refuse(allowlist.objections_to(self.policy, pins.values()))
+        pins = {name: allowlist.with_operator_hashes(self.policy, pins[name]) for name in pins}
         fetched = [pin for name, pin in sorted(pins.items()) if pin != self._present.get(name)]
         if unhashed := [str(pin) for pin in fetched if not pin.sha256]:
             raise Refusal(
@@ -124,7 +123,7 @@ class InstallPlanner:
     def _has(self, requirement: Requirement) -> bool:
         found = dependency_closure([requirement], self.installed, self.survey.markers)
         versions = {name: self.installed[name].version for name in found.names}
-        return found.is_met and not allowlist.wrong_versions(self._policy, versions)
+        return found.is_met and not allowlist.wrong_versions(self.policy, versions)
 
     def _only_base_has(self, requirement: Requirement) -> bool:
         name = name_of(requirement)
@@ -176,13 +175,13 @@ class InstallPlanner:
             texts = [str(requirement) for requirement in wanted]
             return await self.layer.resolve(self.way, texts, constraints, upgrades, installed)
 
-        constraints = allowlist.constraints(self._policy)
+        constraints = allowlist.constraints(self.policy)
         try:
             return await resolve(constraints)
         except InstallerFailed as failure:
             if constraints and failure.code == "invalid_input":
                 # If it can be done without the policy's versions, then they are the cause.
-                _refuse(allowlist.objections_to(self._policy, await resolve([])))
+                _refuse(allowlist.objections_to(self.policy, await resolve([])))
             raise
 
     async def build(self, plan: InstallPlan) -> str:
@@ -195,9 +194,7 @@ class InstallPlanner:
         except InstallerFailed as failure:
             said = failure.message.lower().replace("_", "-")
             if "hash mismatch" in said or "do not match the hashes" in said:
-                listed = (
-                    p for p in plan.fetched if allowlist.operator_hashes(self._policy, p.name)
-                )
+                listed = (p for p in plan.fetched if allowlist.operator_hashes(self.policy, p.name))
                 _refuse([allowlist.wrong_file(pin) for pin in listed if str(pin) in said])
             raise
         return generation

@@ -11,6 +11,7 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -30,35 +31,31 @@ from cellwright.text import size
 _log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class ProjectChanges:
     """Records what each run changes in the project, with the old versions for undo."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        folder: Path,
-        grants: FileGrants,
-        protected: Callable[[], list[str]],
-        is_watched: Callable[[Caller], Awaitable[bool]],
-        is_shared: Callable[[], bool],
-    ) -> None:
-        """`protected` gives the root's open notebooks and bundles, and Cellwright's home."""
-        self._journal, self._manifest, self._store = journal, journal.manifest, journal.store
-        self._rows = journal.store.file_changes
+    journal: Journal
+    folder: Path
+    grants: FileGrants
+    # Gives the root's open notebooks and bundles, and Cellwright's home.
+    protected: Callable[[], list[str]]
+    is_watched: Callable[[Caller], Awaitable[bool]]
+    is_shared: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._manifest, self._store = self.journal.manifest, self.journal.store
+        self._rows = self._store.file_changes
         self._top = self._manifest.root
-        self._folder = folder
-        self._grants = grants
-        self._protected = protected
-        self._is_watched, self._is_shared = is_watched, is_shared
-        self._snapshots = snapshots.Snapshots(self._top, folder / "ahead")
+        self._snapshots = snapshots.Snapshots(self._top, self.folder / "ahead")
         self._settling = asyncio.Lock()
         # The journals that are still being written: the kernel's, and each job's own.
         self._kernel_journal = self._version = ""
         self._own: dict[Job, ChangeJournal] = {}
         self._rules: dict[str, Any] = {}
         with suppress(OSError, ValueError):
-            self._kernel_journal, self._version = os.readlink(folder / "current").split()
-            self._rules = json.loads((folder / "rules.json").read_bytes())
+            self._kernel_journal, self._version = os.readlink(self.folder / "current").split()
+            self._rules = json.loads((self.folder / "rules.json").read_bytes())
         # The files that the kernel has open for writing, as they were after its latest run.
         self._left_open: dict[str, State] = {}
         self._closing: set[str] = set()
@@ -66,11 +63,11 @@ class ProjectChanges:
         self._has_said_too_large = False
 
     def _granted(self) -> dict[Any, set[str]]:
-        return self._grants.granted(self._manifest.subject, self._top, self._manifest.id)
+        return self.grants.granted(self._manifest.subject, self._top, self._manifest.id)
 
     def _protected_for(self, caller: Caller) -> list[str]:
         policy = caller.settings.policy
-        return [*self._protected(), *([policy] if os.path.isabs(policy) else [])]
+        return [*self.protected(), *([policy] if os.path.isabs(policy) else [])]
 
     async def begin_code(self, job: Job) -> str:
         """Before a job's cells or its shell command. Gives the name of its journal."""
@@ -84,12 +81,12 @@ class ProjectChanges:
             "lose": sorted(granted.get("unkept", ())),
             "limit": caller.settings.undo_size,
         }
-        is_watched = await self._is_watched(caller)
-        is_guarded = self._manifest.in_place and not self._is_shared()
+        is_watched = await self.is_watched(caller)
+        is_guarded = self._manifest.in_place and not self.is_shared()
         self.guard_for_hooks = rules if is_guarded and not is_watched else None
         if not (is_watched or self._manifest.in_place):
             return name
-        journal = ChangeJournal(self._top, str(self._folder / name), rules["limit"])
+        journal = ChangeJournal(self._top, str(self.folder / name), rules["limit"])
         if not job.run.uses_kernel:
             await self.end(job)
             self._own[job] = journal
@@ -104,14 +101,14 @@ class ProjectChanges:
 
     def _switch_journal(self, name: str, rules: dict[str, Any]) -> None:
         """Tells the watchers where the kernel's changes go from now on, and by which rules."""
-        if rules != self._rules or not self._folder.exists():
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            (self._folder / "rules.new").write_text(json.dumps(rules))
-            os.replace(self._folder / "rules.new", self._folder / "rules.json")
+        if rules != self._rules or not self.folder.exists():
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            (self.folder / "rules.new").write_text(json.dumps(rules))
+            os.replace(self.folder / "rules.new", self.folder / "rules.json")
             self._rules, self._version = rules, secrets.token_hex(4)
-        link = f"{self._folder}/current-{secrets.token_hex(4)}"
+        link = f"{self.folder}/current-{secrets.token_hex(4)}"
         os.symlink(f"{name} {self._version}", link)
-        os.replace(link, f"{self._folder}/current")
+        os.replace(link, f"{self.folder}/current")
         self._kernel_journal = name
 
     async def _take_snapshot(self, job: Job, journal: ChangeJournal, rules: dict[str, Any]) -> None:
@@ -172,17 +169,17 @@ class ProjectChanges:
     def _has_kernel_journal(self) -> bool:
         """Its folder is made with its first entry."""
         return bool(self._kernel_journal) and os.path.exists(
-            f"{self._folder}/{self._kernel_journal}"
+            f"{self.folder}/{self._kernel_journal}"
         )
 
     def _journals(self) -> list[str]:
-        return journals_in(self._folder)
+        return journals_in(self.folder)
 
     async def _settle_all(self, job: Job | None) -> None:
         async with self._settling:
             in_use = {self._kernel_journal, *(Path(one.folder).name for one in self._own.values())}
             for name in [name for name in self._journals() if name not in in_use]:
-                folder = self._folder / name
+                folder = self.folder / name
                 found = await asyncio.to_thread(read_journal, self._top, folder, self._rows.folder)
                 self._store_journal(_run_of(name), found, job)
                 if job:
@@ -228,7 +225,7 @@ class ProjectChanges:
                 )
             self._store.save_run(self._manifest.id, run)
             if summary:
-                self._journal.record(run.actor, "project.changed", run=run.id, what=summary)
+                self.journal.record(run.actor, "project.changed", run=run.id, what=summary)
         for kept, _ in dropped:
             self._rows.remove(kept)
         return summary
@@ -247,7 +244,7 @@ class ProjectChanges:
 
     def tell_of_refusals(self, job: Job, refusals: Iterable[dict[str, Any]]) -> None:
         def ask(access: Any, path: str, summary: str) -> Any:
-            return self._grants.request(self._manifest, job.run.actor, access, path, summary)
+            return self.grants.request(self._manifest, job.run.actor, access, path, summary)
 
         told = notes.of_refusals(
             refusals, self._top, self._rules.get("limit", 0), ask, self._manifest.one_shot
@@ -261,10 +258,10 @@ class ProjectChanges:
         if f"{whole}/".startswith(protected) or file_rules(caller).is_protected(self._top, path):
             raise Refusal("denied", f"{path} {notes.PROTECTED}")
         if present and present["kind"] == "file":
-            self._grants.require_readable(caller, self._manifest, self._top, path)
+            self.grants.require_readable(caller, self._manifest, self._top, path)
             if present["size"] > caller.settings.undo_size and not self._may_lose(whole):
                 summary = f"change {path} ({size(present['size'])}), with no way to undo it"
-                self._grants.require(caller, self._manifest, "unkept", whole, summary)
+                self.grants.require(caller, self._manifest, "unkept", whole, summary)
 
     def _may_lose(self, whole: str) -> bool:
         return not self._granted().get("unkept", set()).isdisjoint((whole, ANY_FILE))
@@ -294,21 +291,21 @@ class ProjectChanges:
         if "limit" not in self._rules:
             self._rules = {"limit": job.caller.settings.undo_size}
         if job not in self._own:
-            folder = str(self._folder / _new_name(job.run.number))
+            folder = str(self.folder / _new_name(job.run.number))
             self._own[job] = ChangeJournal(self._top, folder, float("inf"))
         return self._own[job]
 
     async def clear_away(self) -> None:
         """When the workspace is closed."""
         await self.after_kernel_ended()
-        self._snapshots = snapshots.Snapshots(self._top, self._folder / "ahead")
+        self._snapshots = snapshots.Snapshots(self._top, self.folder / "ahead")
         if not self._journals():
-            for name in os.listdir(self._folder) if self._folder.exists() else ():
+            for name in os.listdir(self.folder) if self.folder.exists() else ():
                 if name.startswith(("ahead", "spares-")):
-                    await asyncio.to_thread(remove_tree, self._folder / name)
+                    await asyncio.to_thread(remove_tree, self.folder / name)
             # It leads nowhere, which programs that copy the home may trip over.
             with suppress(OSError):
-                (self._folder / "current").unlink()
+                (self.folder / "current").unlink()
                 self._kernel_journal = ""
 
 

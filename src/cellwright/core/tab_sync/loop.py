@@ -16,7 +16,7 @@ from cellwright.errors import Refusal
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.api.tab import BrowserTab, ManualAction
-from cellwright.store.records import Manifest, Run
+from cellwright.store.records import Run
 
 _log = logging.getLogger(__name__)
 # A page tells us of no edit, and may be shut at any moment.
@@ -35,13 +35,13 @@ class TabSync:
     """Merges the notebook with the machine's tab, if it has one: on demand and on a timer."""
 
     journal: Journal
-    manifest: Manifest
     notebook: StoredNotebook
     jobs: Jobs
     machine: MachineLifecycle
     redactor: Redactor
 
     def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
         self.current: BrowserTab | None = None
         self._problem: str | None = None
         self._rounds: asyncio.Task[None] | None = None

@@ -22,7 +22,6 @@ from cellwright.guest.file_rules import is_environment
 from cellwright.guest.file_signatures import is_by_product
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact, Lineage
-from cellwright.store.records import Manifest
 from cellwright.text import shorten, some, timestamp
 
 _NAMED = 6
@@ -35,12 +34,14 @@ class OnlyCopies:
     """Finds, names and registers the files that would be lost with the workspace's folder."""
 
     journal: Journal
-    manifest: Manifest
     root: Root
     notebook: StoredNotebook
     inputs: Inputs
     artifacts: Artifacts
     machine: MachineLifecycle
+
+    def __post_init__(self) -> None:
+        self.manifest = self.journal.manifest
 
     async def own_files(self) -> list[Entry]:
         """In the folder here: all but the inputs, by-products and Python environments."""

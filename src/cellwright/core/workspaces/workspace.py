@@ -118,15 +118,13 @@ class Workspace:
         parts = kernel, self.router, self.stdin, redactor, self.dataflow, self.cache, self.changes
         executor = Executor(journal, notebook, *parts, self.missing_files.hint)
         self.queue = KernelQueue(jobs, self.file, executor, self.launcher)
-        self.tab = TabSync(journal, manifest, notebook, jobs, machine, redactor)
+        self.tab = TabSync(journal, notebook, jobs, machine, redactor)
         running = machine, kernel, self.queue, self.cache, self.launcher
-        self.packages = Packages(
-            journal, manifest, notebook, self.file, *running, permissions, redactor
-        )
+        self.packages = Packages(journal, notebook, self.file, *running, permissions, redactor)
         self.stdin.route(INSTALL_PROMPT, CellInstalls(self.packages, kernel))
         rules = permissions, self.approvals, services.budgets
         self.budget = BudgetEnforcer(
-            journal, manifest, jobs, machine, kernel, *rules, self.state_folder, self.close
+            journal, jobs, machine, kernel, *rules, self.state_folder, self.close
         )
 
     def _build_files(self) -> None:
@@ -136,26 +134,13 @@ class Workspace:
         self.secret_files = SecretFiles(manifest, inputs, artifacts, self.grants, values)
         self.secret_files.mask()
         self.data_classes = DataClassGuard(
-            journal, manifest, inputs, machine, self.permissions, self.export_rules
+            journal, inputs, machine, self.permissions, self.export_rules
         )
         files = inputs, artifacts, machine
-        self.importer = InputImporter(
-            journal,
-            manifest,
-            root,
-            *files,
-            self.permissions,
-            self.grants,
-            self.changes,
-            self.budget,
-            self.data_classes,
-            self.secret_files,
-            self.is_watched,
-        )
-        self.originals = Originals(
-            journal, manifest, root, notebook, *files, self.importer, self.permissions
-        )
-        self.only_copies = OnlyCopies(journal, manifest, root, notebook, *files)
+        checks = self.permissions, self.budget, self.data_classes, self.secret_files
+        self.importer = InputImporter(journal, root, *files, *checks, self.changes)
+        self.originals = Originals(journal, root, notebook, *files, self.importer, self.permissions)
+        self.only_copies = OnlyCopies(journal, root, notebook, *files)
         self.project_transfer = ProjectTransfer(
             manifest, root, notebook, *files, self.changes, self.data_classes, self.only_copies
         )
