@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, closing, suppress
 from dataclasses import replace
 
+from cellwright.core.project.authorship import TICK_SECONDS
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.runtimes.support.files import FolderFiles
@@ -19,8 +20,6 @@ from cellwright.store.store import Store
 
 LOG = "-wal"
 _ATTEMPTS = 3
-# A second write within one tick of the system's clock would leave a file's times as they were.
-TICK_SECONDS = 0.011
 # A file that is open for writing counts as at rest after this long, as an idle database is.
 _REST_SECONDS = 2
 _PATIENCE_SECONDS = 5

@@ -55,13 +55,10 @@ class ExportRules:
             "artifact.export", artifact.uri, {"uri": artifact.uri}, (artifact.path,)
         )
         is_unproved = artifact.kind == "output" and not artifact.proved
+        reading = []
         # Or saving over a file would be a way to read it.
-        source = artifact.source if artifact.kind == "replaced" else None
-        reading = (
-            [PermissionRequest("artifact.import", source, need.details, (source,))]
-            if source
-            else []
-        )
+        if artifact.kind == "replaced" and (source := artifact.source):
+            reading.append(PermissionRequest("artifact.import", source, need.details, (source,)))
         data_class = self.artifacts.class_now(caller, artifact)
         self.require_export(caller, None, data_class, need, is_unproved, reading)
 

@@ -105,8 +105,7 @@ class BudgetEnforcer:
         self, caller: Caller, limits: BudgetLimits, over: BudgetUsage, first: str = ""
     ) -> Refusal:
         text = first + spent(over, self.budgets.ask_for_more(limits, self.manifest.id, over))
-        permissions = self.permissions
-        return permissions.denial(
+        return self.permissions.denial(
             caller, self.manifest, "more work", over.rule, text, "budget_exceeded"
         )
 
@@ -152,7 +151,7 @@ class BudgetEnforcer:
             "max_cost": (hourly_rate(budget, runtime, machine) or 0) / 3600,
         }
         # A person may extend a budget that pauses, and a deadline cannot be moved.
-        extensions = budget.on_exceeded == "PAUSE"
+        extensions = 1 if budget.on_exceeded == "PAUSE" else 0
         spans = [
             (usage.left + extensions * usage.limit) / rate + budget.grace
             for usage in self.usages(caller)
@@ -239,7 +238,7 @@ class BudgetEnforcer:
         return {
             "max_runtime": running,
             "max_cpu_seconds": cpu,
-            "max_gpu_seconds": held if rents_gpu else busy * self._gauge.uses_gpu,
+            "max_gpu_seconds": held if rents_gpu else busy if self._gauge.uses_gpu else 0,
             "max_cost": held * rate / 3600,
         }
 
@@ -334,24 +333,18 @@ class BudgetEnforcer:
         is_costly = self.machine.is_paid_for and self.manifest.status.is_open
         if pause.approval.state == "denied":
             self._stop_jobs(text.rstrip("."))
-        if (
-            is_costly
-            and time.time() > pause.since + limits.budget.grace
-            and not pause.is_out_of_grace
-        ):
+        grace = limits.budget.grace
+        if is_costly and time.time() > pause.since + grace and not pause.is_out_of_grace:
             pause.is_out_of_grace = True
-            self._stop_jobs(
-                reason := f"The budget was not extended in {duration(limits.budget.grace)}"
-            )
+            reason = f"The budget was not extended in {duration(grace)}"
+            self._stop_jobs(reason)
             self.machine.leave(reason)
-        grace = (
-            f" After {duration(limits.budget.grace)} the machine is released." if is_costly else ""
-        )
+        if is_costly:
+            text += f" After {duration(grace)} the machine is released."
         running = [job for job in self.jobs.active.values() if job.run.executions]
         for job in running:
             if job not in pause.waits and job.run.status == "running" and not job.stop.done():
-                reason = f"{job.run.id} is paused, with its variables. {text}{grace}"
-                pause.waits[job] = Wait(reason)
+                pause.waits[job] = Wait(f"{job.run.id} is paused, with its variables. {text}")
                 job.waits.begin(pause.waits[job])
         for job in [job for job in pause.waits if job.stop.done() or job not in running]:
             job.waits.end(pause.waits.pop(job))

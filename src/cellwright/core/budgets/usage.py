@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -79,13 +80,15 @@ class ProcessGauge:
         return spent
 
 
+@dataclass(eq=False)
 class DiskGauge:
     """Measures a workspace's disk use, locally or on its remote machine."""
 
-    def __init__(self, machine: MachineLifecycle, manifest: Manifest, state_folder: Path) -> None:
-        self._manifest = manifest
-        self._machine = machine
-        self._state_folder = state_folder
+    machine: MachineLifecycle
+    manifest: Manifest
+    state_folder: Path
+
+    def __post_init__(self) -> None:
         self._measuring: asyncio.Task[None] | None = None
         self._due = 0.0
         self.bytes = 0
@@ -97,19 +100,17 @@ class DiskGauge:
 
     async def measure(self) -> None:
         """In place, only what has changed in the root since the workspace began counts."""
-        root, since = (
-            Path(self._manifest.root) if self._manifest.in_place else None,
-            self._manifest.created,
-        )
-        started, remote = time.monotonic(), self._machine.remote
+        started, remote = time.monotonic(), self.machine.remote
         if remote and remote.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
             self.bytes = 0
-        elif remote and self._machine.is_up:
+        elif remote and self.machine.is_up:
             with suppress(Refusal):
                 self.bytes = sum(entry.size for entry in await remote.own_files())
         else:
-            own = await asyncio.to_thread(_bytes_in, self._state_folder, 0)
-            self.bytes = own + (await asyncio.to_thread(_bytes_in, root, since) if root else 0)
+            total = await asyncio.to_thread(_bytes_in, self.state_folder, 0)
+            if (manifest := self.manifest).in_place:
+                total += await asyncio.to_thread(_bytes_in, Path(manifest.root), manifest.created)
+            self.bytes = total
         now = time.monotonic()
         self._due = now + max((now - started) * _DISK_PAUSE_FACTOR, _LEAST_DISK_SECONDS)
 

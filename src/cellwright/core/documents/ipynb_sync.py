@@ -16,7 +16,8 @@ from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder
 from cellwright.notebook import ipynb
-from cellwright.notebook.merge import MergeBase, merge
+from cellwright.notebook.document import Draft
+from cellwright.notebook.merge import MergeBase, MergeResult, merge
 from cellwright.notebook.outputs import OutputChanges, chunked
 from cellwright.store.notebooks import FileState
 from cellwright.text import size
@@ -43,6 +44,17 @@ def read_notebook_file(folder: Folder, path: str) -> FileReading:
                 "Clear its outputs or split it.",
             )
         return FileReading(entry.signature, ipynb.parse(file.read(), path))
+
+
+def merge_and_store(
+    journal: Journal, draft: Draft, base: MergeBase, theirs: ipynb.FileNotebook, live: set[str]
+) -> MergeResult:
+    """Merges the file's or the tab's copy into the draft, and stores the outputs that it brings."""
+    merged = merge(draft, base, theirs, lambda: FROM_FILE_PREFIX + uuid.uuid4().hex, live)
+    for key, outputs in merged.outputs.items():
+        written = dict(enumerate(chunked(outputs)))
+        journal.store.outputs.apply(journal.id, key, OutputChanges(written=written))
+    return merged
 
 
 def check_writable(folder: Folder, path: str) -> None:
@@ -178,24 +190,16 @@ class NotebookFile:
             )
 
     def absorb(self, reading: FileReading, loading: bool = False) -> None:
-        workspace = self.journal.id
+        journal = self.journal
         with self.notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
-            merged = merge(
-                draft,
-                self._state.base,
-                reading.notebook,
-                lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
-                self._changed_keys | self.notebook.running_keys,
-            )
-            for key, outputs in merged.outputs.items():
-                written = dict(enumerate(chunked(outputs)))
-                self._store.outputs.apply(workspace, key, OutputChanges(written=written))
+            live = self._changed_keys | self.notebook.running_keys
+            merged = merge_and_store(journal, draft, self._state.base, reading.notebook, live)
             if merged.replaced_outputs:
-                self.journal.record(FILE, "notebook.outputs_changed", cells=merged.replaced_outputs)
+                journal.record(FILE, "notebook.outputs_changed", cells=merged.replaced_outputs)
             if merged.conflicts:
-                self.journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
+                journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
             state = FileState(reading.signature, merged.base)
-            self._store.notebooks.add_file_state(workspace, state)
+            self._store.notebooks.add_file_state(journal.id, state)
         self._state = state
 
     def fell_behind(self, changed_keys: set[str]) -> None:

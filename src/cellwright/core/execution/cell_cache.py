@@ -15,6 +15,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.execution.dataflow import Kept
 from cellwright.core.journal import Journal
 from cellwright.core.machines.environment_lock import Locked
+from cellwright.core.machines.file_sync import SPARE_DISK_BYTES
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
@@ -29,7 +30,6 @@ from cellwright.store.cache import CacheEntry
 from cellwright.text import duration, some
 
 _log = logging.getLogger(__name__)
-_SPARE_DISK_BYTES = 500 * limits.MB
 # A cautious guess, by which an upload is weighed against running the cell.
 _UPLOAD_BYTES_A_SECOND = 5 * limits.MB
 _PATIENCE_SECONDS = 600
@@ -212,7 +212,7 @@ class CellCache:
         entries, is_far, is_stored = self._entries, self._is_far, False
         try:
             entries.folder.mkdir(mode=0o700, exist_ok=True)
-            free = shutil.disk_usage(entries.folder).free - _SPARE_DISK_BYTES
+            free = shutil.disk_usage(entries.folder).free - SPARE_DISK_BYTES
             if outputs and entry.size + len(outputs) <= min(most, free):
                 await self._download(depot, entry)
                 await asyncio.to_thread(entries.outputs_path(entry.id).write_bytes, outputs)

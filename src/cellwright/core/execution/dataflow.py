@@ -16,7 +16,7 @@ from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import TRACKING_KEY, WORKING_FOLDER
 from cellwright.guest.file_signatures import hash_of_content
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.document import Document, Draft
+from cellwright.notebook.document import Draft
 from cellwright.notebook.planning import RunPlanner
 from cellwright.notebook.staleness import unreachable_origin
 from cellwright.notebook.trace import (
@@ -75,34 +75,16 @@ async def install_hooks(client: KernelClient) -> None:
 
 class Dataflow:
     def __init__(self, notebook: StoredNotebook) -> None:
-        self._notebook = notebook
-        self._held: dict[str, ResourceVersion] = {}
-        self._shelf: dict[str, ResourceVersion] = {}
-
-    @property
-    def _document(self) -> Document:
-        return self._notebook.document
-
-    @property
-    def held(self) -> Mapping[str, ResourceVersion]:
-        return self._held
-
-    @property
-    def has_shelved(self) -> bool:
-        return bool(self._shelf)
+        self._notebook, self._document = notebook, notebook.document
+        self.held: dict[str, ResourceVersion] = {}
+        self.hidden_values: dict[str, ResourceVersion] = {}
 
     @property
     def watches_files(self) -> bool:
-        return any(map(is_file, self._held))
+        return any(map(is_file, self.held))
 
     def planner(self) -> RunPlanner:
-        return RunPlanner(self._document.flow, self._held, self._shelf)
-
-    async def settle_in(self, client: KernelClient, is_adopted: bool) -> None:
-        self.forget()
-        await install_hooks(client)
-        if is_adopted:
-            await self.look(client, is_shared=False)
+        return RunPlanner(self._document.flow, self.held, self.hidden_values)
 
     async def watch_from_within(self, client: KernelClient) -> str:
         """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
@@ -111,7 +93,7 @@ class Dataflow:
         return str(await client.ask("watcher.remote_start", "watch_this_kernel", *scripts))
 
     def forget(self) -> None:
-        self._held, self._shelf = {}, {}
+        self.held, self.hidden_values = {}, {}
 
     def files_read(self) -> set[str]:
         traces = (cell.trace for cell in self._document if cell.trace)
@@ -131,8 +113,8 @@ class Dataflow:
             report = Report.model_validate(
                 await client.ask("dataflow.hooks", "look", json.dumps(terms))
             )
-            self._shelf = report.hidden_values
-            self.note_changes({**dict.fromkeys(self._held, ABSENT), **report.held})
+            self.hidden_values = report.hidden_values
+            self.note_changes({**dict.fromkeys(self.held, ABSENT), **report.held})
 
     async def report_of(self, client: KernelClient, key: str, reply: Message) -> Report:
         """An empty one if the kernel has none."""
@@ -150,25 +132,25 @@ class Dataflow:
     def note_file(self, path: str, content: bytes | None) -> None:
         """With the stamp that the kernel will find, so that it need not be idle."""
         stamp = None if content is None else hash_of_content([content])
-        self._held.setdefault(f"file:{path}", ResourceVersion("?"))
+        self.held.setdefault(f"file:{path}", ResourceVersion("?"))
         self.note_changes({f"file:{path}": ResourceVersion(stamp)})
 
     def note_changes(self, changes: Mapping[str, ResourceVersion]) -> None:
         if overtaken := self._take(changes):
             with self._notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
-                _mark(draft, overtaken)
+                mark_stale(draft, overtaken)
 
     def _take(self, changes: Mapping[str, ResourceVersion]) -> dict[str, str]:
         """Gives the cells whose reading of one of these a change has overtaken, with the thing."""
         moved = {}
         for thing, now in changes.items():
-            was = self._held.get(thing)
+            was = self.held.get(thing)
             if was != now and (is_file(thing) or (was and not was.by)):
                 moved[thing] = now, was is None
             if now.hash or is_file(thing):
-                self._held[thing] = now
+                self.held[thing] = now
             else:
-                self._held.pop(thing, None)
+                self.held.pop(thing, None)
         overtaken, by_id = {}, self._document.by_id
         for cell in by_id.values() if moved else ():
             if (trace := cell.trace) is None or trace.overtaken_by:
@@ -197,7 +179,7 @@ class Dataflow:
             return []
         found = []
         for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
-            was = report.before.get(thing) or self._held.get(thing, ABSENT)
+            was = report.before.get(thing) or self.held.get(thing, ABSENT)
             is_built_on = new.reads.get(thing, ABSENT).hash is not None
             if was.hash and _is_from_outside(was) and not is_built_on:
                 # A new kernel takes what an earlier one wrote to be from outside.
@@ -224,12 +206,12 @@ class Dataflow:
             trace, warning = self._placed(report.trace, report.run, cell)
         overtaken |= self._take(report.held)
         if report.run:
-            self._shelf = report.hidden_values
-        _mark(draft, overtaken)
+            self.hidden_values = report.hidden_values
+        mark_stale(draft, overtaken)
         if trace:
             # A module of the workspace is in memory as it was, whatever becomes of its file.
             for thing, had in trace.reads.items():
-                now = self._held.get(thing, ABSENT)
+                now = self.held.get(thing, ABSENT)
                 if is_file(thing) and not (had.by or now.by) and had.hash != now.hash:
                     trace = trace.model_copy(update={"overtaken_by": thing})
         return trace, warning
@@ -249,7 +231,7 @@ class Dataflow:
                 is_variable(thing) or thing in (*GENERATORS, WORKING_FOLDER)
             ):
                 reads[thing] = ResourceVersion(had.hash)
-        around = {n: self._held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
+        around = {n: self.held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
         warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
         return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
 
@@ -268,7 +250,8 @@ def _report_in(reply: Message) -> Any:
     return next((p.get("report") for p in ours if p.get("source") == TRACKING_KEY), None)
 
 
-def _mark(draft: Draft, overtaken: Mapping[str, str]) -> None:
+def mark_stale(draft: Draft, overtaken: Mapping[str, str]) -> None:
+    """`overtaken` has, by cell id, the resource that has changed since the cell read it."""
     for cell in (draft.cell(cell_id) for cell_id in overtaken if cell_id in draft):
         if cell.trace:
             trace = cell.trace.model_copy(update={"overtaken_by": overtaken[cell.id]})

@@ -51,6 +51,17 @@ class RunSpec:
 
 
 @dataclass(frozen=True)
+class CellRun:
+    """One cell of a job, and the kernel that it is to run in."""
+
+    job: Job
+    client: KernelClient
+    cell: Cell
+    spec: RunSpec
+    set_up: NamespaceSetup | None = None
+
+
+@dataclass(frozen=True)
 class Executor:
     """Runs one cell, or loads it from the cache, and stores its outcome and trace."""
 
@@ -66,37 +77,31 @@ class Executor:
     # How to get the first of these files that the workspace lacks, and could have.
     import_hint: Callable[[Caller | None, list[str]], Awaitable[str | None]]
 
-    async def execute(
-        self,
-        job: Job,
-        client: KernelClient,
-        cell: Cell,
-        spec: RunSpec,
-        set_up: NamespaceSetup | None = None,
-    ) -> RunStatus:
+    async def execute(self, cell_run: CellRun) -> RunStatus:
+        job, cell, spec = cell_run.job, cell_run.cell, cell_run.spec
         is_cell = job.run.kind == "cells"
         terms = {
             "by": cell.id if is_cell else SCRATCH,
             "has_trace": is_cell,
             "guard": self.changes.guard_for_hooks,
             "is_shared": self.kernel.is_shared,
-            "refresh": set_up and asdict(set_up),
+            "refresh": cell_run.set_up and asdict(cell_run.set_up),
         }
         offer: CacheOffer | str = ""
         if is_cell and spec.uses_cache:
-            offer = await self._find_offer(job, client, cell, spec, set_up)
+            offer = await self._find_offer(cell_run)
         if isinstance(offer, CacheOffer):
-            offer = await self._restore(job, client, cell, spec, terms, offer)
+            offer = await self._restore(cell_run, terms, offer)
             if job.run.executions[-1].ended:
                 return job.run.executions[-1].status
             job.run.executions.pop()
         keep = self.cache.terms(spec.caller, cell, spec.time_limit) if is_cell else None
-        execution = self._begin(job, cell, spec)
-        status, reply, report = await self._send(job, client, cell, spec, {**terms, "keep": keep})
+        execution = self._begin(cell_run)
+        status, reply, report = await self._send(cell_run, {**terms, "keep": keep})
         if status == "error" and cell.has_tag("raises-exception"):
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
-            await self._explain(job, client, execution)
+            await self._explain(job, cell_run.client, execution)
         reason = report.not_cacheable
         unfit = reason and f"Not cached, as {self.redactor.redact(reason)}."
         self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
@@ -105,21 +110,20 @@ class Executor:
             self.cache.keep(spec.caller, cell, *kept)
         return status
 
-    async def _find_offer(
-        self,
-        job: Job,
-        client: KernelClient,
-        cell: Cell,
-        spec: RunSpec,
-        set_up: NamespaceSetup | None,
-    ) -> CacheOffer | str:
+    async def _find_offer(self, cell_run: CellRun) -> CacheOffer | str:
+        job, cell, caller, set_up = (
+            cell_run.job,
+            cell_run.cell,
+            cell_run.spec.caller,
+            cell_run.set_up,
+        )
         if self.cache.is_copying(cell):
             job.set_phase(f"copying {cell.id}'s cached result")
             await job.unless_stopped(self.cache.finish_copies(cell))
-        if not (entries := self.cache.candidates(spec.caller, cell)):
+        if not (entries := self.cache.candidates(caller, cell)):
             return ""
         if files := files_in(entries):
-            await job.unless_stopped(self.dataflow.look(client, False, files))
+            await job.unless_stopped(self.dataflow.look(cell_run.client, False, files))
         held = {**self.dataflow.held, **(set_up.put_back if set_up else {})}
         for thing in set_up.hide if set_up else ():
             held.pop(thing, None)
@@ -127,24 +131,14 @@ class Executor:
         if isinstance(chosen := self.cache.choose(current, entries, held), str):
             return chosen
         job.set_phase(f"fetching {cell.id}'s cached result")
-        return await job.unless_stopped(self.cache.offer(spec.caller, cell, chosen))
+        return await job.unless_stopped(self.cache.offer(caller, cell, chosen))
 
-    async def _restore(
-        self,
-        job: Job,
-        client: KernelClient,
-        cell: Cell,
-        spec: RunSpec,
-        terms: dict[str, Any],
-        offer: CacheOffer,
-    ) -> str:
+    async def _restore(self, cell_run: CellRun, terms: dict[str, Any], offer: CacheOffer) -> str:
         """If the kernel turns the offer down, the execution is left open, and this says why."""
-        execution = self._begin(job, cell, spec)
+        job, execution = cell_run.job, self._begin(cell_run)
         execution.is_cached = True
         restore = {"path": offer.path, "sha256": offer.entry.sha256}
-        status, reply, report = await self._send(
-            job, client, cell, spec, terms | {"restore": restore}
-        )
+        status, reply, report = await self._send(cell_run, terms | {"restore": restore})
         await self.cache.withdraw(offer)
         if status == "ok" and not report.is_hit:
             self.dataflow.note_changes(report.before | report.held)
@@ -159,10 +153,11 @@ class Executor:
             remark = self.cache.note_hit(offer.entry)
         elif status == "kernel_died":
             self.cache.discard(offer.entry, "")
-        self.conclude(job, status, status == "ok", reply, report, cell.source, remark)
+        self.conclude(job, status, status == "ok", reply, report, cell_run.cell.source, remark)
         return ""
 
-    def _begin(self, job: Job, cell: Cell, spec: RunSpec) -> Execution:
+    def _begin(self, cell_run: CellRun) -> Execution:
+        job, cell, spec = cell_run.job, cell_run.cell, cell_run.spec
         is_cell = job.run.kind == "cells"
         execution = job.begin(cell.id, spec.time_limit, cell.id if is_cell else None, cell.version)
         execution.revision = self.notebook.document.header.revision
@@ -176,15 +171,16 @@ class Executor:
         return execution
 
     async def _send(
-        self, job: Job, client: KernelClient, cell: Cell, spec: RunSpec, terms: dict[str, Any]
+        self, cell_run: CellRun, terms: dict[str, Any]
     ) -> tuple[RunStatus, Message, Report]:
+        job, client, cell = cell_run.job, cell_run.client, cell_run.cell
         key = job.run.executions[-1].key
         request = client.execute(
             key,
             encodable(cell.source),
             cell.id,
             counted=job.run.kind == "cells",
-            allow_input=spec.allow_input,
+            allow_input=cell_run.spec.allow_input,
             metadata={TRACKING_KEY: terms},
         )
         status, reply = await supervise(job, self.kernel, client, asyncio.create_task(request))

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from cellwright.core.access.caller import SYSTEM
 from cellwright.core.documents.stored_notebook import StoredNotebook
-from cellwright.core.execution.dataflow import Dataflow
-from cellwright.core.execution.spare_kernel import SpareKernel
+from cellwright.core.execution.dataflow import Dataflow, install_hooks
+from cellwright.core.execution.spare_kernel import START_SECONDS, SpareKernel
 from cellwright.core.journal import Journal
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
@@ -20,8 +20,6 @@ from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Status
 from cellwright.tasks import Subscribers
-
-_START_SECONDS = 120
 
 
 @dataclass(eq=False)
@@ -75,10 +73,11 @@ class KernelManager:
             )
             kernel = client.kernel
             try:
-                async with asyncio.timeout(_START_SECONDS):
+                async with asyncio.timeout(START_SECONDS):
                     if not spare:
                         await client.get_ready(launch.start_folder)
-                        await self.dataflow.settle_in(client, is_adopted=False)
+                        self.dataflow.forget()
+                        await install_hooks(client)
                     if self.machine.current.remote and not self.is_shared:
                         self.watcher_failure = await self.dataflow.watch_from_within(client)
                     if folders := self._manifest.import_folders:
@@ -135,7 +134,9 @@ class KernelManager:
 
         async def become_ready() -> KernelClient:
             await client.get_ready(self._manifest.start_folder)
-            await self.dataflow.settle_in(client, is_adopted=True)
+            self.dataflow.forget()
+            await install_hooks(client)
+            await self.dataflow.look(client, is_shared=False)
             return client
 
         self._readiness = asyncio.create_task(become_ready())
@@ -178,7 +179,7 @@ class KernelManager:
 
 
 def _could_not_start(kernel: Kernel, error: Exception) -> Refusal:
-    cause = str(error) or f"no answer in {_START_SECONDS} s"
+    cause = str(error) or f"no answer in {START_SECONDS} s"
     return Refusal(
         "runtime_unavailable", f"The kernel did not start ({cause}). {kernel.start_failure()}"
     )

@@ -8,14 +8,19 @@ from typing import Any
 
 from cellwright.core.access.caller import SYSTEM, Caller
 from cellwright.core.documents.ipynb_sync import NotebookFile
-from cellwright.core.execution.executor import GUEST_SECONDS, Executor, RunSpec, last_outcome
+from cellwright.core.execution.executor import (
+    GUEST_SECONDS,
+    CellRun,
+    Executor,
+    RunSpec,
+    last_outcome,
+)
 from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.execution.timeouts import supervise
 from cellwright.core.jobs.jobs import Job, Jobs, Stopped, Work
 from cellwright.core.machines.launcher import Launcher
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.planning import NamespaceSetup
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 from cellwright.store.records import Run, RunStatus
@@ -113,22 +118,16 @@ class KernelQueue:
             return await self._refresh(job, client, spec, spec.refresh)
         for index, cell in enumerate(spec.cells):
             await self._file.take_in_changes()
-            status = await self._try(job, client, cell, spec)
+            status = await self._try(CellRun(job, client, cell, spec))
             if status != "ok":
-                job.run.not_run = some([later.id for later in spec.cells[index + bool(status) :]])
+                left = spec.cells[index + 1 :] if status else spec.cells[index:]
+                job.run.not_run = some([later.id for later in left])
                 return status or "interrupted"
         return "ok"
 
-    async def _try(
-        self,
-        job: Job,
-        client: KernelClient,
-        cell: Cell,
-        spec: RunSpec,
-        set_up: NamespaceSetup | None = None,
-    ) -> RunStatus | None:
+    async def _try(self, cell_run: CellRun) -> RunStatus | None:
         """None if it was not begun."""
-        run = job.run
+        job, run, cell = cell_run.job, cell_run.job.run, cell_run.cell
         if job.ends_early:
             run.notes.append(f"{job.ends_early}, so {run.id} started no further cell.")
         elif job.cells and not self._is_as_queued(cell):
@@ -136,7 +135,7 @@ class KernelQueue:
             run.notes.append(f"{cell.id} was changed or deleted while it was queued.")
         elif not job.stop.done():
             with suppress(Stopped):
-                return await self._executor.execute(job, client, cell, spec, set_up)
+                return await self._executor.execute(cell_run)
         return None
 
     async def _refresh(
@@ -157,12 +156,13 @@ class KernelQueue:
                 break
             job.cells = [*done, cell, *refresh.ahead] if refresh.is_new_plan else job.cells
             run.planned = len(job.cells)
-            status = await self._try(job, client, cell, spec, set_up)
+            status = await self._try(CellRun(job, client, cell, spec, set_up))
             done.append(cell)
             if status in ("ok", "error") and refresh.deserves_another_run(cell.id):
                 status = "ok"
             elif status != "ok":
-                run.not_run = some([later.id for later in [cell] * (not status) + refresh.ahead])
+                left = refresh.ahead if status else [cell, *refresh.ahead]
+                run.not_run = some([later.id for later in left])
         if self._kernel.client is client:
             await self._leave_as_a_clean_run(client, refresh)
         return status or "interrupted"

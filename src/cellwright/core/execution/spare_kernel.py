@@ -34,7 +34,7 @@ from cellwright.tasks import in_background
 
 _log = logging.getLogger(__name__)
 _NOTEBOOKS = posixpath.dirname(default_notebook("any"))
-_START_SECONDS = 120
+START_SECONDS = 120
 _ANSWER_SECONDS = 5
 # The next one's start would slow the first calls of the workspace that took the last.
 PAUSE_SECONDS = 1
@@ -163,16 +163,10 @@ class SpareKernel:
             await asyncio.sleep(0 if at_once else PAUSE_SECONDS)
             if not (readiness := self._readiness(options.runtime, options.launch)):
                 return
-            folder = self._folders / uuid.uuid4().hex[:12]
-            root = (
-                root_folder(options.project[0], options.settings.home) if options.project else None
-            )
+            folder, settings = self._folders / uuid.uuid4().hex[:12], options.settings
+            root = root_folder(options.project[0], settings.home) if options.project else None
             request = MachineRequest(
-                options.runtime,
-                folder,
-                root,
-                options.settings,
-                members_folder=options.members_folder,
+                options.runtime, folder, root, settings, members_folder=options.members_folder
             )
             # Whoever then starts a kernel of their own is told what is wrong.
             with suppress(*_FAILURES):
@@ -205,7 +199,7 @@ class SpareKernel:
 async def _start(spare: _Spare) -> object:
     machine, launch = spare.machine, spare.options.launch
     try:
-        async with asyncio.timeout(_START_SECONDS):
+        async with asyncio.timeout(START_SECONDS):
             kernel = await machine.start_kernel(launch, lambda phase: None)
             kernel.process.end_with_daemon(True)
             spare.client = KernelClient(kernel, lambda message: None)

@@ -92,4 +92,4 @@ class StaleRun:
         flow = self._document.flow_to(None)
         resources = {*flow.definitions, *GENERATORS}
         final = self._dataflow.planner().put_back_for(resources, len(flow.steps))
-        return final if final or self._dataflow.has_shelved else None
+        return final if final or self._dataflow.hidden_values else None

@@ -5,11 +5,7 @@ import time
 
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job
-from cellwright.runtimes.api.kernel import (
-    Channel,
-    Message,
-    Process,
-)
+from cellwright.runtimes.api.kernel import Channel, Message, Process
 from cellwright.runtimes.kernel.client import KernelClient, KernelDied
 from cellwright.store.records import RunStatus
 from cellwright.text import duration, size
@@ -65,19 +61,13 @@ def _late(job: Job) -> str:
 async def _gets_its_turn(job: Job, channel: Channel, request: asyncio.Task[Message]) -> bool:
     """It waits for the person's cells for as long as its time limit, which then starts anew."""
     key = job.run.executions[-1].key
-
-    async def turn_or_end() -> None:
-        turn = asyncio.create_task(channel.wait_for_turn(key))
-        try:
-            await asyncio.wait([turn, request], return_when="FIRST_COMPLETED")
-        finally:
-            turn.cancel()
-
     job.set_phase(BEHIND_THE_PERSON)
-    waiting = asyncio.create_task(turn_or_end())
+    turn = asyncio.create_task(channel.wait_for_turn(key))
+    waiting = asyncio.create_task(asyncio.wait([turn, request], return_when="FIRST_COMPLETED"))
     await job.within_time_limit(waiting)
     has_come = waiting.done()
     waiting.cancel()
+    turn.cancel()
     job.set_phase("")
     return has_come or not channel.cancel_request(key)
 

@@ -101,8 +101,7 @@ class DataClassGuard:
                 f"{what} {data_class} data, which {problem}. Work where that holds, or have a "
                 f"person change the policy ({key})."
             )
-            permissions = self.permissions
-            raise permissions.denial(caller, self.manifest, f"{data_class} data", key, reason)
+            raise self.permissions.denial(caller, self.manifest, f"{data_class} data", key, reason)
 
     async def _wider_network(
         self, caller: Caller, machine: Machine, widest: NetworkProfile, keeps_kernel: bool

@@ -25,7 +25,6 @@ from cellwright.core.project.guarded_files import GuardedFiles
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.guest.file_signatures import SHARED_MODE
-from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.launch import FilePolicy
 from cellwright.runtimes.api.machine import Machine
 from cellwright.runtimes.support.files import FolderFiles
@@ -57,10 +56,6 @@ class InputImporter:
         # In the project: for each path, the version of the file that was last registered.
         self._present: dict[str, tuple[str, Artifact]] = {}
 
-    @property
-    def _files(self) -> Files:
-        return self.machine.files
-
     async def versions(self) -> dict[str, Artifact]:
         """By path: what code reads there now. One whose bytes are nowhere is left out."""
         found: dict[str, Artifact] = {}
@@ -68,10 +63,10 @@ class InputImporter:
             try:
                 if self.manifest.in_place:
                     artifact = await self._present_version(known)
+                elif known.uri:
+                    artifact = self.inputs.registered(known)
                 else:
-                    artifact = (
-                        self.inputs.registered(known) if known.uri else await self._register(known)
-                    )
+                    artifact = await self._register(known)
             except Refusal as refusal:
                 if refusal.code in _ABOUT_THE_MACHINE:
                     raise
@@ -104,7 +99,10 @@ class InputImporter:
     async def _register(self, known: Input) -> Artifact | None:
         """For one that has a hash and no version, from whichever place still has those bytes."""
         manifest = self.manifest
-        for files, path in ((FolderFiles(self.root), known.source), (self._files, known.path)):
+        for files, path in (
+            (FolderFiles(self.root), known.source),
+            (self.machine.files, known.path),
+        ):
             if not await files.find(path):
                 continue
             content = await self.artifacts.store_content(files.read(path))
@@ -159,7 +157,7 @@ class InputImporter:
         return present if found == source.sha256 else None
 
     async def would_replace_work(self, transfer: Transfer) -> bool:
-        present = await self._files.find(transfer.path)
+        present = await self.machine.files.find(transfer.path)
         return bool(
             present and not self.inputs.is_our_copy(present) and not self._is_in_place(transfer)
         )
@@ -213,7 +211,7 @@ class InputImporter:
 
     async def _restore(self, known: Input, batch: ImportBatch) -> None:
         notes, in_place = batch.job.run.notes, self.manifest.in_place
-        present = await self._files.find(known.path)
+        present = await self.machine.files.find(known.path)
         if self.inputs.is_our_copy(present) or (in_place and known.source == known.path):
             return
         if present:
@@ -248,12 +246,12 @@ class InputImporter:
         assert job.caller
         if not self.inputs.by_path or self.manifest.in_place or self.machine.remote:
             return
-        is_watched = await self.changes.is_watched(job.caller)
+        is_watched, files = await self.changes.is_watched(job.caller), self.machine.files
         for path in list(self.inputs.by_path) if self._may_have_shared and not is_watched else ():
             with suppress(Refusal):
-                if (copy := await self._files.find(path)) and copy.mode == SHARED_MODE:
-                    async with aclosing(self._files.read(path)) as content:
-                        self.inputs.note_move(await self._files.write(path, content, READ_ONLY))
+                if (copy := await files.find(path)) and copy.mode == SHARED_MODE:
+                    async with aclosing(files.read(path)) as content:
+                        self.inputs.note_move(await files.write(path, content, READ_ONLY))
         self._may_have_shared = is_watched
 
     async def take(
@@ -283,10 +281,8 @@ class InputImporter:
         with self.journal.store.transaction(durable=False):
             self.inputs.save(record)
             self.journal.record(run.actor, "input.added", **facts)
-        if (
-            artifact
-            and len(listed := run.facts.setdefault("artifacts", [])) < limits.REPLY_ARTIFACTS
-        ):
+        listed = run.facts.setdefault("artifacts", []) if artifact else []
+        if artifact and len(listed) < limits.REPLY_ARTIFACTS:
             listed.append({**facts, "data_class": artifact.data_class})
         return artifact and replace(artifact, path=copy.path)
 

@@ -28,7 +28,7 @@ _MOST_HINTS = 3
 # Libraries look whether these exist before they write them, whatever the answer.
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".webp")
 # Libraries and programs look for these wherever they start, and do without.
-_SETTINGS = re.compile(
+_TOOL_FILES = re.compile(
     r"pyproject\.toml|setup\.(cfg|py)|(tox|pytest|mypy)\.ini|matplotlibrc|pyvenv\.cfg|uv\.toml"
     r"|package\.json|node_modules|HEAD|.*\.(egg|dist)-info|.*\.ipynb"
 )
@@ -96,11 +96,8 @@ class MissingFiles:
             return None
         with suppress(Refusal):
             if entry := caller.root.find(path):
-                need = PermissionRequest(
-                    "artifact.import",
-                    path,
-                    paths=(f"{entry.path}/" if entry.kind == "folder" else entry.path,),
-                )
+                located = f"{entry.path}/" if entry.kind == "folder" else entry.path
+                need = PermissionRequest("artifact.import", path, paths=(located,))
                 return entry if self.permissions.is_in_scope(caller, self.manifest, need) else None
         return None
 
@@ -143,11 +140,8 @@ class MissingFiles:
     async def _about_listing(self, caller: Caller, folder: str) -> str | None:
         manifest, files = self.manifest, self.machine.files
         need = PermissionRequest("artifact.import", folder, paths=(f"{folder}/",))
-        permissions = self.permissions
-        if not (
-            permissions.is_in_scope(caller, manifest, need)
-            and permissions.allows_unasked(caller, manifest, need)
-        ):
+        is_in_scope = self.permissions.is_in_scope(caller, manifest, need)
+        if not (is_in_scope and self.permissions.allows_unasked(caller, manifest, need)):
             return None
         try:
             there = await asyncio.to_thread(caller.root.entries, folder)
@@ -187,7 +181,7 @@ def _is_noise(caller: Caller, path: str) -> bool:
     names = path.split("/") if path != "." else []
     is_hidden = any(name.startswith(".") for name in names)
     return (
-        any(is_by_product(name) or _SETTINGS.fullmatch(name) for name in names)
+        any(is_by_product(name) or _TOOL_FILES.fullmatch(name) for name in names)
         or names[:1] == ["bundles"]
         # An imported database has its log within it.
         or path.endswith(LOG)

@@ -17,20 +17,17 @@ from cellwright.core.access.caller import SYSTEM, Caller
 from cellwright.core.access.file_grants import file_rules
 from cellwright.core.access.permissions import Permissions
 from cellwright.core.access.project_root import Root
-from cellwright.core.artifacts.consistent_copy import (
-    LOG,
-    TICK_SECONDS,
-    find_original,
-    version_of,
-)
+from cellwright.core.artifacts.consistent_copy import LOG, find_original, version_of
 from cellwright.core.artifacts.inputs import Inputs, is_within
 from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.execution.dataflow import mark_stale
 from cellwright.core.inputs.import_plan import ImportPlan, Transfer, plan_files
 from cellwright.core.inputs.importer import InputImporter, described
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.journal import Journal
 from cellwright.core.machines.lifecycle import MachineLifecycle
+from cellwright.core.project.authorship import TICK_SECONDS
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import FileRules
@@ -173,16 +170,13 @@ class Originals:
         for cell in self.notebook.document:
             if (trace := cell.trace) and not trace.overtaken_by:
                 # A file that a cell wrote is no longer the input.
-                read = (
-                    t for t in resources & trace.reads.keys() if not _is_cells(t, trace.reads[t].by)
-                )
+                touched = resources & trace.reads.keys()
+                read = (r for r in touched if not (trace.reads[r].by and r.startswith("file:")))
                 if resource := min(read, default=None):
-                    overtaken[cell.id] = trace.model_copy(update={"overtaken_by": resource})
+                    overtaken[cell.id] = resource
         if overtaken:
-            notebook = self.notebook
-            with notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
-                for cell_id in filter(draft.__contains__, overtaken):
-                    draft.put(replace(draft.cell(cell_id), trace=overtaken[cell_id]))
+            with self.notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
+                mark_stale(draft, overtaken)
 
     def _resources_touched(self, drift: _Drift) -> Iterator[str]:
         """As guest/dataflow/file_hashes.py names them."""
@@ -311,10 +305,6 @@ def _state_of(
                 folders[:] = [name for name in folders if not name.startswith(".")]
                 state.append((folder, names))
     return state
-
-
-def _is_cells(resource: str, writer: str) -> bool:
-    return bool(writer) and resource.startswith("file:")
 
 
 def _folders_above(path: str) -> Iterator[str]:

@@ -11,6 +11,7 @@ from cellwright.core.access.secret_values import SecretValues
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.artifacts.object_stores import StoredObject
 from cellwright.core.artifacts.registry import Artifacts, secret_source
+from cellwright.core.project.notes import how_to_approve_for_good
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.guest.file_rules import FileRules
@@ -53,12 +54,8 @@ class SecretFiles:
             except NeedsApproval as waiting:
                 if not self.manifest.one_shot:
                     raise
-                # This workspace is gone by the time that a person decides.
-                raise Refusal(
-                    "denied",
-                    f"{place[1]} is a secret file. To allow it, run `cellwright approve "
-                    f"{waiting.approval.id} --always`, and try again.",
-                ) from None
+                advice = how_to_approve_for_good(waiting.approval)
+                raise Refusal("denied", f"{place[1]} is a secret file. {advice}") from None
             self.mask()
 
     def mask(self) -> None:
@@ -66,9 +63,8 @@ class SecretFiles:
         granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
         allowed = granted.get("secret", set())
         if outside := granted.get("outside"):
-            allowed = allowed | outside.intersection(
-                linked_secrets(self.manifest.root, FileRules())
-            )
+            linked = linked_secrets(self.manifest.root, FileRules())
+            allowed = allowed | outside.intersection(linked)
         self.values.mask([*allowed, *self._imported_copies(allowed)])
 
     def _imported_copies(self, allowed: set[str]) -> list[str]:

@@ -218,7 +218,7 @@ class Jobs:
     async def wait_until(
         self, is_over: Callable[[], bool], seconds: float, progress: Callable[[], Awaitable[None]]
     ) -> None:
-        """For a person. Whatever makes `is_over` true calls `announce`."""
+        """Whatever makes `is_over` true calls `announce`."""
         deadline = time.monotonic() + seconds
         while not is_over() and (left := deadline - time.monotonic()) > 0:
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
@@ -265,16 +265,14 @@ class Jobs:
         self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
     ) -> None:
         """Until the run ends, cannot go on without input, or the time is up."""
-        deadline = time.monotonic() + seconds
-        while (job := self.active.get(run.number)) and (left := deadline - time.monotonic()) > 0:
+        if (job := self.active.get(run.number)) is None:
+            return
+
+        def is_over() -> bool:
             asking = self.holding_up(job)
-            if asking and (wait := asking.waits.current) and not wait.is_shown:
-                is_ending = asking.stop.done() and not asking.waits.is_for_stop
-                if not is_ending:
-                    break
-            done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
-            if not done:
-                await progress(job.activity)
+            return run.number not in self.active or bool(asking and asking.waits.is_news)
+
+        await self.wait_until(is_over, seconds, lambda: progress(job.activity))
 
     async def finished(self, run: Run) -> None:
         if (job := self.active.get(run.number)) and job.task:

@@ -38,7 +38,7 @@ class Waits:
         self._since = 0.0
         self.current: Wait | None = None
         # The run has been asked to stop, and only a person can stop it.
-        self.is_for_stop = False
+        self._is_for_stop = False
         # For how long the latest execution has waited for an action.
         self.paused_seconds = 0.0
 
@@ -50,6 +50,12 @@ class Waits:
     def action(self) -> str | None:
         """What a person has to do, unless it is to answer the cell's own prompt."""
         return self.current.text if self.current and self.current.kind == "action" else None
+
+    @property
+    def is_news(self) -> bool:
+        """Whether a caller has yet to hear of the wait. That of a run which is ending is none."""
+        is_ending = self.stop.done() and not self._is_for_stop
+        return bool(self.current and not self.current.is_shown and not is_ending)
 
     def recover(self) -> None:
         """For a cell that an earlier daemon left running, perhaps at a prompt."""
@@ -117,7 +123,7 @@ class Waits:
             self._record(ended, **facts)
         if latest:
             self.current, self._since, latest.is_shown = latest, time.time(), False
-            self.is_for_stop = bool(self.action) and self.stop.done()
+            self._is_for_stop = bool(self.action) and self.stop.done()
             self._record(latest)
             self.announce()
 

@@ -22,7 +22,8 @@ from cellwright.store.records import Manifest
 from cellwright.text import count, size, some
 
 _AT_ONCE = 4
-_SPARE_DISK_BYTES = 500 * limits.MB
+# What is copied from a machine leaves this much of the local disk free.
+SPARE_DISK_BYTES = 500 * limits.MB
 # With less than this free, the disk is at fault and not the files, so the machine waits for room.
 _FULL_DISK_BYTES = 10 * limits.MB
 # These are about one path. Any other refusal is about the machine, and may pass.
@@ -221,7 +222,7 @@ class FileSync:
             raise Refusal(
                 "runtime_unavailable", f"The disk of {self._folder.top} is full. Free some space."
             )
-        free -= min(_SPARE_DISK_BYTES, free // 2)
+        free -= min(SPARE_DISK_BYTES, free // 2)
         budget = (self._manifest.metering or {}).get("budget", {}).get("max_disk_bytes")
         room, chosen = min(budget or limits.COPY_BACK_BYTES, free), []
         tab = remote.tab
@@ -270,7 +271,6 @@ async def _copy(entry: Entry, source: Files, target: Files) -> Entry:
 
 async def _make_folder(files: Files, path: str) -> None:
     """A write makes the folders that it needs."""
-
     await files.remove((await files.write(f"{path}/.cellwright-folder", in_one_piece(b""))).path)
 
 

@@ -27,8 +27,8 @@ from cellwright.settings import Settings
 from cellwright.text import duration, some
 
 _log = logging.getLogger(__name__)
-# The timer's clock stops while a laptop sleeps.
-_LONGEST_SLEEP = 60
+# A timer's clock stops while a laptop sleeps, so none runs for longer than this.
+LONGEST_SLEEP = 60
 _NAMED_FILES = 100
 _AT_DEADLINE = "The machine was close to its deadline"
 
@@ -198,12 +198,9 @@ class MachineLifecycle:
         # A close that is copying files back is called off too: the workspace has been reopened.
         self._pending = self._release_problem = None
         job.set_phase("waiting for the machine")
-        try:
-            async with self._transit:
-                if self.remote and not self._manifest.files_away:
-                    await self._bring_up(self.remote, job, admit)
-        finally:
-            self.schedule_release()
+        async with self.changing_over():
+            if self.remote and not self._manifest.files_away:
+                await self._bring_up(self.remote, job, admit)
 
     async def _bring_up(
         self, remote: RemoteMachine, job: Job, admit: Callable[[], Awaitable[None]]
@@ -228,7 +225,7 @@ class MachineLifecycle:
             if due > time.time():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(
-                        self._woken.wait(), min(due - time.time(), _LONGEST_SLEEP)
+                        self._woken.wait(), min(due - time.time(), LONGEST_SLEEP)
                     )
                 continue
             for job in self.jobs.active.values() if reason == _AT_DEADLINE else ():
@@ -271,7 +268,7 @@ class MachineLifecycle:
             if self.is_held:
                 raise self._unconfirmed(release, refusal) from refusal
         finally:
-            release.due = time.time() + min(2**release.attempts, _LONGEST_SLEEP)
+            release.due = time.time() + min(2**release.attempts, LONGEST_SLEEP)
             self.schedule_release()
         if self._pending is release:
             self._pending = self._release_problem = None

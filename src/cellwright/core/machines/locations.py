@@ -37,12 +37,9 @@ def identity_of(machine: Machine, runtime: str) -> tuple[str, str | None]:
 
 
 def notebook_place(root: Folder, notebook: str) -> tuple[Folder, str]:
-    path = Path(notebook)
-    return (
-        (Folder(path.parent, str(path.parent)), path.name)
-        if path.is_absolute()
-        else (root, notebook)
-    )
+    if (path := Path(notebook)).is_absolute():
+        return Folder(path.parent, str(path.parent)), path.name
+    return root, notebook
 
 
 def start_folder_of(notebook: str, reading: FileReading | None) -> str:

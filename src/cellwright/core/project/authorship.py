@@ -11,7 +11,8 @@ from cellwright.notebook.document import Document
 from cellwright.store.file_changes import FileChange, State
 from cellwright.store.records import Execution, Run
 
-# A file's time is that of the system's last tick, so it can lie just before its cell's start.
+# A file's time is that of the system's last tick. So it can lie just before its cell's start, and
+# a second write within one tick leaves it as it was.
 TICK_SECONDS = 0.011
 
 

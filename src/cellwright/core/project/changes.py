@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import FileGrants, file_rules
 from cellwright.core.jobs.jobs import Job
@@ -216,7 +217,7 @@ class ProjectChanges:
                 dropped = self._rows.make_room(limit)
             changed = notes.changed_files([*earlier, *changes])
             summary = notes.describe(notes.changed_files(changes))
-            run.facts["changed"] = notes.for_programs(changed)
+            run.facts["changed"] = changed[: limits.REPLY_CHANGED_FILES]
             if summary and run.kind != "file":
                 run.notes.append(f"In the project: {summary}.")
             if any(is_original for _, is_original in dropped):

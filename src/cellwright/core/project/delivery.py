@@ -1,6 +1,5 @@
 """Copies files from a workspace's own folder into the project, as changes that can be undone."""
 
-import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing
 
@@ -10,6 +9,7 @@ from cellwright.core.project.changes import ProjectChanges
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.support.files import FolderFiles
 from cellwright.text import some
 
 
@@ -23,12 +23,8 @@ async def deliver(
         try:
             path = root.own.locate(entry.path)
             await changes.keep(job, path)
-            with root.own.staging(path, entry.mode & 0o755 | 0o600) as staged:
-                async with aclosing(files.read(entry.path)) as chunks:
-                    async for chunk in chunks:
-                        await asyncio.to_thread(staged.file.write, chunk)
-                await asyncio.to_thread(staged.seal)
-                staged.publish()
+            async with aclosing(files.read(entry.path)) as chunks:
+                await FolderFiles(root.own).write(path, chunks, entry.mode & 0o755 | 0o600)
         except Refusal as refusal:
             left.append(entry.path)
             reasons.append(refusal.message)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cellwright import limits
 from cellwright.core.access.approvals import how_to_approve
 from cellwright.core.access.file_grants import Access
 from cellwright.core.project.change_journal import is_by_product
@@ -47,8 +46,9 @@ def describe(changed: Sequence[dict[str, str]]) -> str:
     )
 
 
-def for_programs(changed: Sequence[dict[str, str]]) -> list[dict[str, str]]:
-    return list(changed[: limits.REPLY_CHANGED_FILES])
+def how_to_approve_for_good(approval: Approval) -> str:
+    """The workspace of `cellwright run` is gone by the time that a person decides."""
+    return f"To allow it, run `cellwright approve {approval.id} --always`, and try again."
 
 
 def _by_folder(refusals: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
@@ -68,10 +68,7 @@ def of_refusals(
     ask: Callable[[Access, str, str], Approval],
     is_one_shot: bool,
 ) -> list[str]:
-    """`ask` makes the request for a person, from its access, path and summary.
-
-    The workspace of `cellwright run` is gone by the time that a person decides.
-    """
+    """`ask` makes the request for a person, from its access, path and summary."""
 
     def named(path: str) -> str:
         return shorten(path.removeprefix(f"{top}/"), 200)
@@ -84,7 +81,7 @@ def of_refusals(
         if approval.state == "denied":
             return "A person has denied that. Do without it."
         if is_one_shot:
-            return f"To allow it, run `cellwright approve {approval.id} --always`, and try again."
+            return how_to_approve_for_good(approval)
         if approval.state == "approved":
             return f"A person has allowed it; {then}."
         return f"{how_to_approve(approval)} Then {then}."

@@ -5,7 +5,6 @@ then writes our own changes. So the page wins wherever both have changed a cell.
 """
 
 import time
-import uuid
 from collections import defaultdict, deque
 from collections.abc import Container
 from contextlib import suppress
@@ -13,15 +12,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cellwright.core.access.caller import PERSON, SYSTEM
-from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
+from cellwright.core.documents.ipynb_sync import merge_and_store
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
-from cellwright.notebook.merge import MergeBase, longest_rising, merge
-from cellwright.notebook.outputs import OutputChanges, chunked
+from cellwright.notebook.merge import MergeBase, longest_rising
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable
@@ -197,28 +195,16 @@ class TabMerge:
                     read = replace(read, execution_count=result.execution_count)
                     outputs = self.redactor.redact(result.outputs)
                 theirs.append(ipynb.FileCell(read, outputs))
-            self._merge(draft, _base_of(draft, known, theirs, ran), theirs)
+            base, live = _base_of(draft, known, theirs, ran), self.notebook.running_keys
+            copy = ipynb.FileNotebook(draft.header.fields, theirs)
+            if conflicts := merge_and_store(self.journal, draft, base, copy, live).conflicts:
+                self.journal.record(PERSON, "notebook.crossed", cells=conflicts)
             if begun := [ran[key] for key in ran if _has_run_since(results[key], links[key])]:
                 self.journal.record(PERSON, "notebook.ran_in_page", cells=begun)
             if is_start and cells:
                 self.journal.record(SYSTEM, "notebook.read_in", cells=len(cells))
             self.manifest.page_cells = _listed(seen)
         self._links = seen
-
-    def _merge(self, draft: Draft, base: MergeBase, theirs: list[ipynb.FileCell]) -> None:
-        journal = self.journal
-        merged = merge(
-            draft,
-            base,
-            ipynb.FileNotebook(draft.header.fields, theirs),
-            lambda: FROM_FILE_PREFIX + uuid.uuid4().hex,
-            self.notebook.running_keys,
-        )
-        for key, outputs in merged.outputs.items():
-            written = dict(enumerate(chunked(outputs)))
-            journal.store.outputs.apply(journal.id, key, OutputChanges(written=written))
-        if merged.conflicts:
-            journal.record(PERSON, "notebook.crossed", cells=merged.conflicts)
 
     async def _write(self) -> None:
         page, cells = self._page, list(self.notebook.document)
@@ -283,10 +269,8 @@ def _base_of(
     draft: Draft, links: dict[str, _LinkedCell], theirs: list[ipynb.FileCell], ran: Container[str]
 ) -> MergeBase:
     """Only sources and order are compared, and the outputs of the cells that the person ran."""
-    base, blank = (
-        MergeBase(ipynb.digest(draft.header.fields)),
-        ipynb.fingerprint(Cell("", "", ""), []),
-    )
+    base = MergeBase(ipynb.digest(draft.header.fields))
+    blank = ipynb.fingerprint(Cell("", "", ""), [])
     shown = {item.cell.id: item.cell for item in theirs}
     for key, link in links.items():
         sides = shown.get(link.cell), draft.cell(link.cell) if link.cell in draft else None

@@ -56,11 +56,7 @@ async def move_for(
 
 
 async def _kind_on(
-    services: Services,
-    caller: Caller,
-    wanted: OpenRequest,
-    workspace: Workspace,
-    runtime: str,
+    services: Services, caller: Caller, wanted: OpenRequest, workspace: Workspace, runtime: str
 ) -> bool:
     """Whether it would work in the project there."""
     manifest, provider = workspace.manifest, services.providers.get(runtime)

@@ -126,10 +126,8 @@ class WorkspaceIndex:
                 f"This connection is for the workspace {only} alone. "
                 "Leave out `workspace` and `notebook`.",
             )
-        if is_in_notebook(caller.settings) and wanted.runtime not in (
-            None,
-            caller.settings.runtime,
-        ):
+        settings = caller.settings
+        if is_in_notebook(settings) and wanted.runtime not in (None, settings.runtime):
             raise Refusal(
                 "denied",
                 "This connection is for the kernel of a person's notebook. Leave out `runtime`; "

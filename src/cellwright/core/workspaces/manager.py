@@ -13,6 +13,7 @@ from cellwright.core.access.browser_sessions import BrowserSessions
 from cellwright.core.access.caller import PERSON, Caller, load_policy
 from cellwright.core.access.idempotency import Requests
 from cellwright.core.artifacts.object_stores import secrets_of
+from cellwright.core.machines.lifecycle import LONGEST_SLEEP
 from cellwright.core.machines.locations import machine_request, state_folder
 from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
@@ -32,8 +33,6 @@ from cellwright.tasks import in_background
 from cellwright.text import some
 
 _log = logging.getLogger(__name__)
-# The timer's clock stops while a laptop sleeps, so it never runs for longer than this.
-_LONGEST_SLEEP = 60
 
 
 class WorkspaceManager(Services):
@@ -244,7 +243,7 @@ class WorkspaceManager(Services):
             deadlines = [
                 m.expires for m in self.index.manifests.values() if m.expires > time.time()
             ]
-            sleep = min([_LONGEST_SLEEP, *(at - time.time() for at in deadlines)])
+            sleep = min([LONGEST_SLEEP, *(at - time.time() for at in deadlines)])
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._deadlines_changed.wait(), sleep)
 

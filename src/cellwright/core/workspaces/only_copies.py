@@ -45,18 +45,14 @@ class OnlyCopies:
 
     async def own_files(self) -> list[Entry]:
         """In the folder here: all but the inputs, by-products and Python environments."""
-        inputs = self.inputs
-
-        def is_input(entry: Entry) -> bool:
-            known = inputs.by_path[entry.path] if inputs.is_our_copy(entry) else None
-            return bool(known and (known.uri or known.is_carried)) or inputs.can_be_taken_again(
-                entry
-            )
-
         found = await asyncio.to_thread(_files_in, self.machine.folder)
-        return sorted(
-            (entry for entry in found if not is_input(entry)), key=lambda entry: entry.path
-        )
+        return sorted((e for e in found if not self._is_input(e)), key=lambda entry: entry.path)
+
+    def _is_input(self, entry: Entry) -> bool:
+        if not self.inputs.is_our_copy(entry):
+            return False
+        known = self.inputs.by_path[entry.path]
+        return bool(known.uri or known.is_carried) or self.inputs.can_be_taken_again(entry)
 
     async def _not_in_project(self) -> list[Entry]:
         def is_there(entry: Entry) -> bool:
@@ -100,24 +96,20 @@ class OnlyCopies:
             return
         entries = await self._not_in_project()
         kept = await self.register(entries, "the workspace, and kept when it expired")
-        tops = dict.fromkeys(artifact.path.partition("/")[0] for artifact in kept)
+        tops = [artifact.path.partition("/")[0] for artifact in kept] + manifest.kept_at_expiry
         with self.journal.transaction():
-            manifest.kept_at_expiry = list(tops | dict.fromkeys(manifest.kept_at_expiry))[
-                :_REMEMBERED
-            ]
+            manifest.kept_at_expiry = list(dict.fromkeys(tops))[:_REMEMBERED]
 
     def after_expiry(self) -> str | None:
         """For the reply that resumes it."""
         if not (tops := self.manifest.kept_at_expiry):
             return None
-        uris = json.dumps(
-            [str(ArtifactUri(self.manifest.name, LATEST, top)) for top in tops[:_NAMED]]
-        )
-        more = f" `cellwright artifacts list {self.manifest.name}` has the rest."
-        more = more if len(tops) > _NAMED else ""
+        name = self.manifest.name
+        uris = json.dumps([str(ArtifactUri(name, LATEST, top)) for top in tops[:_NAMED]])
+        more = f" `cellwright artifacts list {name}` has the rest." if len(tops) > _NAMED else ""
         return (
             f"Kept when it expired: {shorten(some(tops, _NAMED), 400)}. To have them back, call "
-            f'open_workspace(workspace="{self.manifest.name}", inputs={uris}).{more}'
+            f'open_workspace(workspace="{name}", inputs={uris}).{more}'
         )
 
     async def in_words(self) -> str | None:
@@ -143,8 +135,7 @@ class OnlyCopies:
             uri = ArtifactUri(self.manifest.name, LATEST, paths[0])
             fate = (
                 "export_artifact(path=, save_to=) puts one in the project. They are registered "
-                f"{at}, "
-                f'and import_artifact(source="{uri}") then brings one back.'
+                f'{at}, and import_artifact(source="{uri}") then brings one back.'
             )
         return f"Only in the workspace's folder: {shorten(some(paths, _NAMED), 400)}. {fate}"
 

@@ -93,19 +93,13 @@ class ProjectTransfer:
             record = Input(transfer.path, transfer.name, "", "", transfer.source.size, "")
             inputs.save(replace(record, is_carried=transfer.path not in by_name))
         manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
-        manifest.followed, manifest.unfollowed, manifest.left_project = (
-            plan.followed,
-            [],
-            time.time(),
-        )
-        manifest.made_anew = []
+        manifest.followed, manifest.unfollowed = plan.followed, []
+        manifest.left_project, manifest.made_anew = time.time(), []
         manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
         if paths := [transfer.path for transfer in plan.transfers]:
-            total = (
-                f"{count(len(paths), 'file')}, {size(sum(t.source.size for t in plan.transfers))}"
-            )
+            total = size(sum(transfer.source.size for transfer in plan.transfers))
             job.run.notes.append(
-                f"What the cells read goes along as inputs ({total}): "
+                f"What the cells read goes along as inputs ({count(len(paths), 'file')}, {total}): "
                 f"{shorten(some(paths, 12), 900)}."
             )
         else:
@@ -129,14 +123,11 @@ class ProjectTransfer:
         landing, contested = list[Entry](), list[Entry]()
         hashes = {e.path: await asyncio.to_thread(folder.sha256, e.path) for e in entries}
         for entry in entries:
-            ours = Input(
-                entry.path, entry.path, "", hashes[entry.path], entry.size, entry.signature
-            )
             if entry.path.endswith(LOG) and not entry.size:
                 continue
-            if (present := _find(root, entry.path)) and await self.inputs.matches_original(
-                ours, present
-            ):
+            facts = hashes[entry.path], entry.size, entry.signature
+            ours, present = Input(entry.path, entry.path, "", *facts), _find(root, entry.path)
+            if present and await inputs.matches_original(ours, present):
                 continue
             # A database and its journal land together, or not at all.
             is_free = await self._is_free(database_of(entry.path))
@@ -157,10 +148,8 @@ class ProjectTransfer:
                 f"Changed, in use or never sent, and left as it is in the project: {names}."
             )
         if kept:
-            uri, (stem, ending) = (
-                ArtifactUri(self.manifest.name, LATEST, kept[0].path),
-                _parts_of(kept[0].path),
-            )
+            uri = ArtifactUri(self.manifest.name, LATEST, kept[0].path)
+            stem, ending = posixpath.splitext(posixpath.basename(kept[0].path).lstrip("."))
             job.run.notes.append(
                 f"The remote version{' of each' if len(kept) > 1 else ''} is registered: "
                 f'import_artifact(source="{uri}", path="{stem}-remote{ending}").'
@@ -191,9 +180,8 @@ class ProjectTransfer:
     async def land_on_closing(self, job: Job) -> None:
         """Without a caller, or against the policy, the files stay in the workspace's folder."""
         manifest, caller = self.manifest, job.caller
-        is_home = manifest.returns_to_project and not (
-            manifest.files_away or manifest.status.is_open
-        )
+        is_over = not (manifest.files_away or manifest.status.is_open)
+        is_home = manifest.returns_to_project and is_over
         if is_home and caller and not self.reason_against_landing(caller):
             await self.land(job)
 
@@ -278,10 +266,6 @@ class _FileCollector:
         if top != module and top not in self._packages:
             self._packages.add(top)
             self._add_all(top, ".py")
-
-
-def _parts_of(path: str) -> tuple[str, str]:
-    return posixpath.splitext(posixpath.basename(path).lstrip("."))
 
 
 def _find(root: Folder, path: str) -> Entry | None:

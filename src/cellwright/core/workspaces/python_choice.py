@@ -14,16 +14,13 @@ from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.access.secret_values import credentials_in
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.project.kind import policy_against_project
+from cellwright.core.project.notes import how_to_approve_for_good
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.machine import CheckPython, Machine
-from cellwright.runtimes.api.python import (
-    BrokenPython,
-    PythonNotAllowed,
-    PythonReport,
-)
+from cellwright.runtimes.api.python import BrokenPython, PythonNotAllowed, PythonReport
 from cellwright.runtimes.support.python_locations import conda_environment
 from cellwright.settings.parsing import BASE_PYTHON
 from cellwright.text import shorten
@@ -190,7 +187,5 @@ def _ask_for_source(caller: Caller, workspace: Workspace, name: str, path: str) 
     if approval.state == "denied":
         return f"{lack} A person has denied that."
     if manifest.one_shot:
-        return (
-            f"{lack} To allow it, run `cellwright approve {approval.id} --always`, and try again."
-        )
+        return f"{lack} {how_to_approve_for_good(approval)}"
     return f"{lack} {how_to_approve(approval)} Then call run_cells(restart=true)."
