@@ -110,7 +110,7 @@ async def restore(
 ) -> None:
     """It is an edit like any other, so what it replaces stays in the history."""
     # Typing that is under way becomes a version first.
-    await workspace.file.take_in_changes()
+    await workspace.file.merge_edits()
     wanted, (latest,) = find(workspace, cell_id, version_id), versions(workspace, cell_id, 1)
     if latest_seen not in (None, latest.id):
         raise Refusal(

@@ -145,7 +145,7 @@ async def run_cells(
     if not ids and not restart:
         await workspace.originals.look(caller, is_news=False)
         await workspace.queue.look()
-    workspace.notebook.take_in_typing()
+    workspace.notebook.commit_typing()
     document = workspace.document
     refresh = None if ids else StaleRun(document, workspace.dataflow)
     if refresh is None:

@@ -17,7 +17,7 @@ def may_read(caller: Caller, workspace: Workspace) -> bool:
 
 async def take_news(caller: Caller, workspace: Workspace, began: float) -> list[Event]:
     """What others have done since the caller was last told. `began` is when its call did."""
-    await workspace.file.take_in_changes()
+    await workspace.file.merge_edits()
     await workspace.originals.look(caller)
     await workspace.queue.look_unless_since(began)
     news = workspace.journal.take_news(caller)

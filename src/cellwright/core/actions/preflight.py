@@ -77,7 +77,7 @@ def require_current(
 ) -> None:
     """Refuses if these cells have changed unseen. The refusal shows them as they are now."""
     workspace.require_open()
-    workspace.notebook.take_in_typing()
+    workspace.notebook.commit_typing()
     document, named = workspace.document, set(cell_ids)
     audience = None if caller.is_person else workspace.notebook.audience
     typing = [name for name in cell_ids if audience and audience.is_typing_in(name)]

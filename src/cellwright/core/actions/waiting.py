@@ -129,7 +129,7 @@ class AgentCall(ABC, Generic[P]):
                 workspace = self.workspace = await self.core.enter(self.caller, taken.manifest)
             if not await self.wait_for_hand_back(workspace, deadline - time.monotonic()):
                 return None
-            await workspace.file.take_in_changes()
+            await workspace.file.merge_edits()
             takeover.require_informed(self.caller, workspace)
             left = max(deadline - time.monotonic(), min(wait, LEAST_WAIT_SECONDS))
 

@@ -141,8 +141,8 @@ class NotebookFile:
             raise Refusal("invalid_input", f"Nothing was changed, as {self.path} is unreadable.")
         check_writable(self.folder, self.path)
 
-    async def take_in_changes(self) -> None:
-        self.notebook.take_in_typing()
+    async def merge_edits(self) -> None:
+        self.notebook.commit_typing()
         await self.look_at_disk()
         await self.merge_tab()
 

@@ -13,7 +13,7 @@ from cellwright.tasks import Subscribers
 class Audience(Protocol):
     """People who have the notebook open in a browser, and may be typing in it."""
 
-    def take_in_typing(self) -> None:
+    def commit_typing(self) -> None:
         """Commit what has arrived from them."""
 
     async def catch_up(self) -> None:
@@ -37,9 +37,9 @@ class StoredNotebook:
         self.on_unsaved = Subscribers[set[str]]()
         self.audience: Audience | None = None
 
-    def take_in_typing(self) -> None:
+    def commit_typing(self) -> None:
         if self.audience:
-            self.audience.take_in_typing()
+            self.audience.commit_typing()
 
     async def catch_up(self) -> None:
         if self.audience:
@@ -59,7 +59,7 @@ class StoredNotebook:
         `loading` is for the cells that a notebook starts with, which are no edits.
         """
         self._journal.write_deferred()
-        self.take_in_typing()
+        self.commit_typing()
         journal, draft = self._journal, Draft(self.document)
         with journal.transaction(durable):
             yield draft

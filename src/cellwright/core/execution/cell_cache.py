@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from cellwright import limits
 from cellwright.core.access.caller import Caller
-from cellwright.core.execution.dataflow import Kept
+from cellwright.core.execution.dataflow import WrittenEntry
 from cellwright.core.journal import Journal
 from cellwright.core.machines.environment_lock import Locked
 from cellwright.core.machines.file_sync import SPARE_DISK_BYTES
@@ -32,17 +32,21 @@ from cellwright.text import duration, some
 _log = logging.getLogger(__name__)
 # A cautious guess, by which an upload is weighed against running the cell.
 _UPLOAD_BYTES_A_SECOND = 5 * limits.MB
-_PATIENCE_SECONDS = 600
+_COPY_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class CacheOffer:
+    """A cache entry that has been put where the kernel can load it."""
+
     entry: CacheEntry
     outputs: list[Output]
     path: str
 
 
 class CellCache:
+    """Finds a cell's cached result and offers it to the kernel, and stores new ones."""
+
     def __init__(self, journal: Journal, machine: MachineLifecycle) -> None:
         self._journal = journal
         self._manifest = journal.manifest
@@ -56,7 +60,7 @@ class CellCache:
         """Until a restart, the kernel is in an environment that has no hash."""
         self._outdated_kernel = self._manifest.kernels_started
 
-    def _depot_for(self, caller: Caller, cell: Cell) -> CacheStaging | None:
+    def _staging_for(self, caller: Caller, cell: Cell) -> CacheStaging | None:
         machine = self._machine.current
         is_outdated = self._outdated_kernel == self._manifest.kernels_started
         is_off = not caller.settings.cache_size or self._manifest.one_shot or is_outdated
@@ -88,7 +92,7 @@ class CellCache:
 
     def candidates(self, caller: Caller, cell: Cell) -> list[CacheEntry]:
         entries = self._entries.for_source(self._manifest.subject, cell.source_hash)
-        if not entries or self._depot_for(caller, cell) is None:
+        if not entries or self._staging_for(caller, cell) is None:
             return []
         trust_scope = self._trust_scope(caller)
         return [
@@ -97,18 +101,18 @@ class CellCache:
 
     def outlook(self, caller: Caller, cells: Iterable[Cell]) -> list[str]:
         """On a new machine: what it will take to have the variables again."""
-        fates: dict[str, list[str]] = {}
+        plans: dict[str, list[str]] = {}
         for cell in (cell for cell in cells if cell.trace):
             environments = {entry.environment for entry in self.candidates(caller, cell)}
             if self._environment_hash() in environments:
-                fate = "takes {} from the cache"
+                plan = "takes {} from the cache"
             elif environments:
-                fate = "runs {} again, as the cached result is from another environment"
+                plan = "runs {} again, as the cached result is from another environment"
             else:
-                fate = "runs {}, for which nothing is cached"
-            fates.setdefault(fate, []).append(cell.id)
-        told = "; ".join(fate.format(some(ids)) for fate, ids in sorted(fates.items()))
-        return [f"run_cells() brings the variables back: it {told}."] if fates else []
+                plan = "runs {}, for which nothing is cached"
+            plans.setdefault(plan, []).append(cell.id)
+        told = "; ".join(plan.format(some(ids)) for plan, ids in sorted(plans.items()))
+        return [f"run_cells() brings the variables back: it {told}."] if plans else []
 
     def choose(
         self, cell: Cell, entries: list[CacheEntry], held: Mapping[str, ResourceVersion]
@@ -120,14 +124,14 @@ class CellCache:
         for entry in alike:
             if not _unmet(entry, held):
                 return entry
-        thing = in_words(min((_unmet(entry, held) for entry in alike), key=len)[0])
+        resource = in_words(min((_unmet(entry, held) for entry in alike), key=len)[0])
         is_recovery = cell.state is State.SAVED and cell.trace and cell.trace.source is None
-        return f"It ran again, as {thing} is not what it was cached with." if is_recovery else ""
+        return f"It ran again, as {resource} is not what it was cached with." if is_recovery else ""
 
     async def offer(self, caller: Caller, cell: Cell, entry: CacheEntry) -> CacheOffer | str:
         """Puts it where the kernel can read it."""
-        depot = self._depot_for(caller, cell)
-        assert depot
+        staging = self._staging_for(caller, cell)
+        assert staging
         try:
             packed = await asyncio.to_thread(self._entries.outputs_path(entry.id).read_bytes)
             if hashlib.sha256(packed).hexdigest() != entry.outputs_sha256:
@@ -137,21 +141,21 @@ class CellCache:
         except OSError:
             return self.discard(entry, "its cache entry is gone")
         try:
-            if not await depot.files.find(entry.id):
-                if self._is_far and entry.size / _UPLOAD_BYTES_A_SECOND > entry.seconds:
+            if not await staging.files.find(entry.id):
+                if self._is_remote and entry.size / _UPLOAD_BYTES_A_SECOND > entry.seconds:
                     return "It ran again, as that is quicker than uploading its cached result."
                 stored = FolderFiles(Folder(self._entries.folder, "the cache"))
-                await depot.files.write(entry.id, stored.read(entry.id))
+                await staging.files.write(entry.id, stored.read(entry.id))
         except Refusal as refusal:
             return f"It ran again, as its cached result could not be brought. {refusal.message}"
-        return CacheOffer(entry, json.loads(packed), f"{depot.path}/{entry.id}")
+        return CacheOffer(entry, json.loads(packed), f"{staging.path}/{entry.id}")
 
     @property
-    def _is_far(self) -> bool:
+    def _is_remote(self) -> bool:
         return self._machine.current.remote is not None
 
     async def withdraw(self, offer: CacheOffer) -> None:
-        if (machine := self._machine.current).cache and not self._is_far:
+        if (machine := self._machine.current).cache and not self._is_remote:
             with suppress(Refusal):
                 await machine.cache().files.remove(offer.entry.id)
 
@@ -165,25 +169,33 @@ class CellCache:
             self._entries.remove(entry.id)
         return f"It ran again, as {reason}."
 
-    def terms(self, caller: Caller, cell: Cell, time_limit: float) -> dict[str, object] | None:
-        """On which the kernel may write an entry."""
-        if (depot := self._depot_for(caller, cell)) is None or installs(cell.source):
+    def write_options(
+        self, caller: Caller, cell: Cell, time_limit: float
+    ) -> dict[str, object] | None:
+        """Where, and within which limits, the kernel may write an entry."""
+        if (staging := self._staging_for(caller, cell)) is None or installs(cell.source):
             return None
         # It passes through the workspace's disk.
         disk = caller.policy.budget.max_disk_bytes
         return {
-            "path": f"{depot.path}/{uuid.uuid4().hex}",
+            "path": f"{staging.path}/{uuid.uuid4().hex}",
             "room": min(caller.settings.cache_size, disk // 10 if disk else float("inf")),
             "is_tagged": cell.has_tag("cache"),
             "time_limit": time_limit,
         }
 
     def keep(
-        self, caller: Caller, cell: Cell, path: str, kept: Kept, outputs_key: str, seconds: float
+        self,
+        caller: Caller,
+        cell: Cell,
+        path: str,
+        kept: WrittenEntry,
+        outputs_key: str,
+        seconds: float,
     ) -> None:
         """Copies it off the machine in the background."""
-        outputs, depot = self._journal.store.outputs, self._depot_for(caller, cell)
-        if depot is None:
+        outputs, staging = self._journal.store.outputs, self._staging_for(caller, cell)
+        if staging is None:
             return
         fits = sum(row.bytes for row in outputs.rows(outputs_key)) <= limits.CACHED_OUTPUT_BYTES
         packed = json.dumps(list(outputs.each(outputs_key))).encode() if fits else b""
@@ -202,23 +214,23 @@ class CellCache:
             hashlib.sha256(packed).hexdigest(),
             GUEST_VERSION,
         )
-        task = asyncio.create_task(self._copy(depot, entry, packed, caller.settings.cache_size))
+        task = asyncio.create_task(self._copy(staging, entry, packed, caller.settings.cache_size))
         self._copies[task] = cell.source_hash
         task.add_done_callback(self._copies.pop)
 
     async def _copy(
-        self, depot: CacheStaging, entry: CacheEntry, outputs: bytes, most: int
+        self, staging: CacheStaging, entry: CacheEntry, outputs: bytes, most: int
     ) -> None:
-        entries, is_far, is_stored = self._entries, self._is_far, False
+        entries, is_remote, is_stored = self._entries, self._is_remote, False
         try:
             entries.folder.mkdir(mode=0o700, exist_ok=True)
             free = shutil.disk_usage(entries.folder).free - SPARE_DISK_BYTES
             if outputs and entry.size + len(outputs) <= min(most, free):
-                await self._download(depot, entry)
+                await self._download(staging, entry)
                 await asyncio.to_thread(entries.outputs_path(entry.id).write_bytes, outputs)
                 with self._journal.store.transaction():
                     for old in entries.for_source(entry.subject, entry.source_hash):
-                        if _stands_for(old) == _stands_for(entry):
+                        if _identity(old) == _identity(entry):
                             entries.remove(old.id)
                     entries.add(entry, most)
                 is_stored = True
@@ -228,14 +240,14 @@ class CellCache:
             if not is_stored:
                 entries.values_path(entry.id).unlink(missing_ok=True)
                 entries.outputs_path(entry.id).unlink(missing_ok=True)
-        if not is_far:
+        if not is_remote:
             with suppress(Refusal):
-                await depot.files.remove(entry.id)
+                await staging.files.remove(entry.id)
 
-    async def _download(self, depot: CacheStaging, entry: CacheEntry) -> None:
+    async def _download(self, staging: CacheStaging, entry: CacheEntry) -> None:
         left = entry.size
         with self._entries.values_path(entry.id).open("wb") as file:
-            async with aclosing(depot.files.read(entry.id)) as chunks:
+            async with aclosing(staging.files.read(entry.id)) as chunks:
                 async for chunk in chunks:
                     if (left := left - len(chunk)) < 0:
                         raise OSError("it is larger than the kernel said")
@@ -249,7 +261,7 @@ class CellCache:
             task for task, source in self._copies.items() if not of or of.source_hash == source
         ]
         if tasks:
-            await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
+            await asyncio.wait(tasks, timeout=_COPY_SECONDS)
 
     def give_up_copies(self) -> None:
         for task in self._copies:
@@ -257,15 +269,15 @@ class CellCache:
 
 
 def files_in(entries: list[CacheEntry]) -> set[str]:
-    return {thing for entry in entries for thing in entry.conditions if is_file(thing)}
+    return {resource for entry in entries for resource in entry.conditions if is_file(resource)}
 
 
 def _unmet(entry: CacheEntry, held: Mapping[str, ResourceVersion]) -> list[str]:
     wanted = entry.conditions.items()
-    return [thing for thing, stamp in wanted if held.get(thing, ABSENT).hash != stamp]
+    return [resource for resource, digest in wanted if held.get(resource, ABSENT).hash != digest]
 
 
-def _stands_for(entry: CacheEntry) -> object:
+def _identity(entry: CacheEntry) -> object:
     return entry.workspace, entry.environment, entry.conditions
 
 

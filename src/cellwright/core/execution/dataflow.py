@@ -1,4 +1,4 @@
-"""Turns the kernel's reports into cells' traces, and keeps a copy of what the kernel holds."""
+"""Turns the kernel's reports into cells' traces, and tracks what the kernel holds."""
 
 import asyncio
 import json
@@ -37,18 +37,24 @@ _log = logging.getLogger(__name__)
 _REPORT_SECONDS = 10
 
 
-class Kept(BaseModel):
+class WrittenEntry(BaseModel):
+    """A cache entry that the kernel has written, and the hashes of what it depends on."""
+
     size: int
     sha256: str
     conditions: dict[str, str | None]
 
 
 class HookRefusal(BaseModel):
+    """A file that Python's hooks kept the code from using."""
+
     refused: Literal["secret", "protected"]
     file: str
 
 
 class Report(BaseModel):
+    """What guest code tells of one execution, or of the time between two."""
+
     run: str = ""
     trace: Trace | None = None
     # What changed in the kernel before the code ran, and from then on.
@@ -62,7 +68,7 @@ class Report(BaseModel):
     # What Python's hooks refused, where there is no watcher to write it down.
     refusals: list[HookRefusal] = []
     is_hit: bool = False
-    entry: Kept | None = None
+    entry: WrittenEntry | None = None
     # Why no entry was written, and why the one that was offered is no good.
     not_cacheable: str | None = None
     unusable: str | None = None
@@ -74,9 +80,12 @@ async def install_hooks(client: KernelClient) -> None:
 
 
 class Dataflow:
+    """Tracks the version of each variable and file in the kernel, and marks stale cells."""
+
     def __init__(self, notebook: StoredNotebook) -> None:
         self._notebook, self._document = notebook, notebook.document
         self.held: dict[str, ResourceVersion] = {}
+        # Values that the kernel has set aside, so that a cell runs as in a clean run.
         self.hidden_values: dict[str, ResourceVersion] = {}
 
     @property
@@ -97,7 +106,7 @@ class Dataflow:
 
     def files_read(self) -> set[str]:
         traces = (cell.trace for cell in self._document if cell.trace)
-        return {thing for trace in traces for thing in trace.reads if is_file(thing)}
+        return {resource for trace in traces for resource in trace.reads if is_file(resource)}
 
     async def look(
         self,
@@ -107,11 +116,11 @@ class Dataflow:
         final: Mapping[str, ResourceVersion] | None = None,
     ) -> None:
         """Finds out what has changed between executions. `final` ends a refresh."""
-        terms = {"is_shared": is_shared, "files": sorted(files), "put_back": final or {}}
-        terms["ends_refresh"] = final is not None
+        options = {"is_shared": is_shared, "files": sorted(files), "put_back": final or {}}
+        options["ends_refresh"] = final is not None
         with suppress(KernelDied, GuestFailed, ValidationError):
             report = Report.model_validate(
-                await client.ask("dataflow.hooks", "look", json.dumps(terms))
+                await client.ask("dataflow.hooks", "look", json.dumps(options))
             )
             self.hidden_values = report.hidden_values
             self.note_changes({**dict.fromkeys(self.held, ABSENT), **report.held})
@@ -130,47 +139,49 @@ class Dataflow:
         return Report()
 
     def note_file(self, path: str, content: bytes | None) -> None:
-        """With the stamp that the kernel will find, so that it need not be idle."""
-        stamp = None if content is None else hash_of_content([content])
+        """With the hash that the kernel will find, so that it need not be idle."""
+        digest = None if content is None else hash_of_content([content])
         self.held.setdefault(f"file:{path}", ResourceVersion("?"))
-        self.note_changes({f"file:{path}": ResourceVersion(stamp)})
+        self.note_changes({f"file:{path}": ResourceVersion(digest)})
 
     def note_changes(self, changes: Mapping[str, ResourceVersion]) -> None:
-        if overtaken := self._take(changes):
+        if overtaken := self._apply(changes):
             with self._notebook.changing(SYSTEM, durable=False, reaches_file=False) as draft:
                 mark_stale(draft, overtaken)
 
-    def _take(self, changes: Mapping[str, ResourceVersion]) -> dict[str, str]:
-        """Gives the cells whose reading of one of these a change has overtaken, with the thing."""
+    def _apply(self, changes: Mapping[str, ResourceVersion]) -> dict[str, str]:
+        """Updates `held`. Gives the cells that read an older version, each with the resource."""
         moved = {}
-        for thing, now in changes.items():
-            was = self.held.get(thing)
-            if was != now and (is_file(thing) or (was and not was.by)):
-                moved[thing] = now, was is None
-            if now.hash or is_file(thing):
-                self.held[thing] = now
+        for resource, now in changes.items():
+            was = self.held.get(resource)
+            if was != now and (is_file(resource) or (was and not was.by)):
+                moved[resource] = now, was is None
+            if now.hash or is_file(resource):
+                self.held[resource] = now
             else:
-                self.held.pop(thing, None)
+                self.held.pop(resource, None)
         overtaken, by_id = {}, self._document.by_id
         for cell in by_id.values() if moved else ():
             if (trace := cell.trace) is None or trace.overtaken_by:
                 continue
-            for thing in moved.keys() & trace.reads.keys():
-                (now, is_first_sight), had = moved[thing], trace.reads[thing]
+            for resource in moved.keys() & trace.reads.keys():
+                (now, is_first_sight), had = moved[resource], trace.reads[resource]
                 writer = by_id.get(now.by)
                 is_own_doing = (writer and writer.position >= cell.position) or (
-                    is_first_sight and not now.by and self._is_written(thing)
+                    is_first_sight and not now.by and self._is_written(resource)
                 )
                 if had.hash == now.hash or is_own_doing:
                     continue
                 # What cells do to each other's files is for the flow to judge.
-                if not had.by or (_is_from_outside(now) and self._reads_last(cell, thing)):
-                    overtaken[cell.id] = thing
+                if not had.by or (_is_from_outside(now) and self._reads_last(cell, resource)):
+                    overtaken[cell.id] = resource
         return overtaken
 
-    def _reads_last(self, cell: Cell, thing: str) -> bool:
+    def _reads_last(self, cell: Cell, resource: str) -> bool:
         """Whether it reads the version of a file that a clean run leaves behind."""
-        given = self._document.flow_to(None).definitions.get(thing) if is_file(thing) else None
+        if not is_file(resource):
+            return False
+        given = self._document.flow_to(None).definitions.get(resource)
         return bool(given and given[-1].step < self._document.index_of(cell))
 
     def overwritten(self, report: Report, cell: Cell) -> list[str]:
@@ -178,61 +189,62 @@ class Dataflow:
         if not (cell.trace and (new := report.trace)):
             return []
         found = []
-        for thing in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
-            was = report.before.get(thing) or self.held.get(thing, ABSENT)
-            is_built_on = new.reads.get(thing, ABSENT).hash is not None
+        for resource in filter(is_file, new.writes.keys() & cell.trace.writes.keys()):
+            was = report.before.get(resource) or self.held.get(resource, ABSENT)
+            is_built_on = new.reads.get(resource, ABSENT).hash is not None
             if was.hash and _is_from_outside(was) and not is_built_on:
                 # A new kernel takes what an earlier one wrote to be from outside.
                 traces = [new, *(other.trace for other in self._document if other.trace)]
-                if all(t.writes[thing].hash != was.hash for t in traces if thing in t.writes):
-                    found.append(in_words(thing))
+                if all(t.writes[resource].hash != was.hash for t in traces if resource in t.writes):
+                    found.append(in_words(resource))
         return sorted(found)
 
-    def _is_written(self, thing: str) -> bool:
+    def _is_written(self, resource: str) -> bool:
         """As far as a new kernel can tell, which has not seen who changed it."""
         definitions = self._document.flow_to(None).definitions
-        if thing.startswith(("folder:", "tree:")):
-            place = thing.partition(":")[2]
+        if resource.startswith(("folder:", "tree:")):
+            place = resource.partition(":")[2]
             return any(
                 one.startswith("file:" + f"{place}/".removeprefix("./")) for one in definitions
             )
-        return thing in definitions
+        return resource in definitions
 
     def absorb(self, draft: Draft, report: Report, cell: Cell | None) -> tuple[Trace | None, str]:
         """The cell's trace, and a warning about what it read. Scratch code has neither."""
-        overtaken = self._take(report.before)
+        overtaken = self._apply(report.before)
         trace, warning = None, ""
         if cell and report.trace:
-            trace, warning = self._placed(report.trace, report.run, cell)
-        overtaken |= self._take(report.held)
+            trace, warning = self._in_context(report.trace, report.run, cell)
+        overtaken |= self._apply(report.held)
         if report.run:
             self.hidden_values = report.hidden_values
         mark_stale(draft, overtaken)
         if trace:
             # A module of the workspace is in memory as it was, whatever becomes of its file.
-            for thing, had in trace.reads.items():
-                now = self.held.get(thing, ABSENT)
-                if is_file(thing) and not (had.by or now.by) and had.hash != now.hash:
-                    trace = trace.model_copy(update={"overtaken_by": thing})
+            for resource, had in trace.reads.items():
+                now = self.held.get(resource, ABSENT)
+                if is_file(resource) and not (had.by or now.by) and had.hash != now.hash:
+                    trace = trace.model_copy(update={"overtaken_by": resource})
         return trace, warning
 
-    def _placed(self, trace: Trace, run: str, cell: Cell) -> tuple[Trace, str]:
+    def _in_context(self, trace: Trace, run: str, cell: Cell) -> tuple[Trace, str]:
         """A file or a setting cannot be hidden. If no cell above provides it, it is given."""
         document, step = self._document, self._document.index_of(cell)
         flow = document.flow_to(step)
-        reads, strays = dict(trace.reads), []
-        for thing, had in trace.reads.items():
-            provider = flow.provider(thing, step)
+        reads, unreachable = dict(trace.reads), []
+        for resource, had in trace.reads.items():
+            provider = flow.provider(resource, step)
             if not had.by or (provider and provider.hash == had.hash):
                 continue
-            if (origin := unreachable_origin(document, cell, had.by)) and _has_content(thing, had):
-                strays.append(f"{in_words(thing)} from {origin}")
-            if provider is None and not (
-                is_variable(thing) or thing in (*GENERATORS, WORKING_FOLDER)
-            ):
-                reads[thing] = ResourceVersion(had.hash)
+            origin = unreachable_origin(document, cell, had.by)
+            if origin and _has_content(resource, had):
+                unreachable.append(f"{in_words(resource)} from {origin}")
+            can_be_hidden = is_variable(resource) or resource in (*GENERATORS, WORKING_FOLDER)
+            if provider is None and not can_be_hidden:
+                reads[resource] = ResourceVersion(had.hash)
         around = {n: self.held.get(n, ABSENT) for n in flow.within_reach(trace.changed, step)}
-        warning = f"Warning: it read {some(strays, 4)}. A clean run would not." if strays else ""
+        named = some(unreachable, 4)
+        warning = f"Warning: it read {named}. A clean run would not." if named else ""
         return trace.model_copy(update={"run": run, "reads": reads, "around": around}), warning
 
 
@@ -240,8 +252,10 @@ def _is_from_outside(version: ResourceVersion) -> bool:
     return version.by in ("", SCRATCH)
 
 
-def _has_content(thing: str, version: ResourceVersion) -> bool:
-    return not (is_file(thing) and (not thing.startswith("file:") or version.hash == "folder"))
+def _has_content(resource: str, version: ResourceVersion) -> bool:
+    if resource.startswith("file:"):
+        return version.hash != "folder"
+    return not is_file(resource)
 
 
 def _report_in(reply: Message) -> Any:

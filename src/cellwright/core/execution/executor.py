@@ -80,7 +80,7 @@ class Executor:
     async def execute(self, cell_run: CellRun) -> RunStatus:
         job, cell, spec = cell_run.job, cell_run.cell, cell_run.spec
         is_cell = job.run.kind == "cells"
-        terms = {
+        options = {
             "by": cell.id if is_cell else SCRATCH,
             "has_trace": is_cell,
             "guard": self.changes.guard_for_hooks,
@@ -91,32 +91,28 @@ class Executor:
         if is_cell and spec.uses_cache:
             offer = await self._find_offer(cell_run)
         if isinstance(offer, CacheOffer):
-            offer = await self._restore(cell_run, terms, offer)
+            offer = await self._restore(cell_run, options, offer)
             if job.run.executions[-1].ended:
                 return job.run.executions[-1].status
             job.run.executions.pop()
-        keep = self.cache.terms(spec.caller, cell, spec.time_limit) if is_cell else None
+        keep = self.cache.write_options(spec.caller, cell, spec.time_limit) if is_cell else None
         execution = self._begin(cell_run)
-        status, reply, report = await self._send(cell_run, {**terms, "keep": keep})
+        status, reply, report = await self._send(cell_run, {**options, "keep": keep})
         if status == "error" and cell.has_tag("raises-exception"):
             status, execution.remark = "ok", "It raised, as its tag expects."
         if reply and reply.get("status") != "ok":
             await self._explain(job, cell_run.client, execution)
         reason = report.not_cacheable
-        unfit = reason and f"Not cached, as {self.redactor.redact(reason)}."
-        self.conclude(job, status, status == "ok", reply, report, cell.source, offer or unfit)
+        not_cached = reason and f"Not cached, as {self.redactor.redact(reason)}."
+        self.conclude(job, status, status == "ok", reply, report, cell.source, offer or not_cached)
         if keep and report.entry and report.trace and status == "ok":
             kept = str(keep["path"]), report.entry, execution.key, report.trace.seconds
             self.cache.keep(spec.caller, cell, *kept)
         return status
 
     async def _find_offer(self, cell_run: CellRun) -> CacheOffer | str:
-        job, cell, caller, set_up = (
-            cell_run.job,
-            cell_run.cell,
-            cell_run.spec.caller,
-            cell_run.set_up,
-        )
+        job, cell, set_up = cell_run.job, cell_run.cell, cell_run.set_up
+        caller = cell_run.spec.caller
         if self.cache.is_copying(cell):
             job.set_phase(f"copying {cell.id}'s cached result")
             await job.unless_stopped(self.cache.finish_copies(cell))
@@ -125,20 +121,20 @@ class Executor:
         if files := files_in(entries):
             await job.unless_stopped(self.dataflow.look(cell_run.client, False, files))
         held = {**self.dataflow.held, **(set_up.put_back if set_up else {})}
-        for thing in set_up.hide if set_up else ():
-            held.pop(thing, None)
+        for resource in set_up.hide if set_up else ():
+            held.pop(resource, None)
         current = self.notebook.document.by_id.get(cell.id, cell)
         if isinstance(chosen := self.cache.choose(current, entries, held), str):
             return chosen
         job.set_phase(f"fetching {cell.id}'s cached result")
         return await job.unless_stopped(self.cache.offer(caller, cell, chosen))
 
-    async def _restore(self, cell_run: CellRun, terms: dict[str, Any], offer: CacheOffer) -> str:
+    async def _restore(self, cell_run: CellRun, options: dict[str, Any], offer: CacheOffer) -> str:
         """If the kernel turns the offer down, the execution is left open, and this says why."""
         job, execution = cell_run.job, self._begin(cell_run)
         execution.is_cached = True
         restore = {"path": offer.path, "sha256": offer.entry.sha256}
-        status, reply, report = await self._send(cell_run, terms | {"restore": restore})
+        status, reply, report = await self._send(cell_run, options | {"restore": restore})
         await self.cache.withdraw(offer)
         if status == "ok" and not report.is_hit:
             self.dataflow.note_changes(report.before | report.held)
@@ -171,7 +167,7 @@ class Executor:
         return execution
 
     async def _send(
-        self, cell_run: CellRun, terms: dict[str, Any]
+        self, cell_run: CellRun, options: dict[str, Any]
     ) -> tuple[RunStatus, Message, Report]:
         job, client, cell = cell_run.job, cell_run.client, cell_run.cell
         key = job.run.executions[-1].key
@@ -181,7 +177,7 @@ class Executor:
             cell.id,
             counted=job.run.kind == "cells",
             allow_input=cell_run.spec.allow_input,
-            metadata={TRACKING_KEY: terms},
+            metadata={TRACKING_KEY: options},
         )
         status, reply = await supervise(job, self.kernel, client, asyncio.create_task(request))
         return status, reply, await self.dataflow.report_of(client, key, reply)

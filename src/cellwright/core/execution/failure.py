@@ -14,8 +14,8 @@ class Failure(BaseModel):
     missing: list[str] = []
 
 
-def read_failure(account: object) -> Failure | None:
+def read_failure(report: object) -> Failure | None:
     try:
-        return Failure.model_validate(account)
+        return Failure.model_validate(report)
     except ValidationError:
         return None

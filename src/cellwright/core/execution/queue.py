@@ -117,7 +117,7 @@ class KernelQueue:
         if spec.refresh:
             return await self._refresh(job, client, spec, spec.refresh)
         for index, cell in enumerate(spec.cells):
-            await self._file.take_in_changes()
+            await self._file.merge_edits()
             status = await self._try(CellRun(job, client, cell, spec))
             if status != "ok":
                 left = spec.cells[index + 1 :] if status else spec.cells[index:]
@@ -147,7 +147,7 @@ class KernelQueue:
             await job.unless_stopped(self._look(client, None, files=unwatched))
         status: RunStatus | None = "ok"
         while status == "ok":
-            await self._file.take_in_changes()
+            await self._file.merge_edits()
             if (step := refresh.next()) is None:
                 break
             cell, set_up = step
@@ -177,9 +177,9 @@ class KernelQueue:
             async with self._turn:
                 await self._leave_as_a_clean_run(client, refresh)
 
-    async def _look(self, client: KernelClient, seconds: float | None, **terms: Any) -> bool:
+    async def _look(self, client: KernelClient, seconds: float | None, **options: Any) -> bool:
         """Whether the answer came in time. One that comes later still counts."""
-        looking = in_background(self._dataflow.look(client, self._kernel.is_shared, **terms))
+        looking = in_background(self._dataflow.look(client, self._kernel.is_shared, **options))
         await asyncio.wait(
             [looking], timeout=_SHARED_SECONDS if self._kernel.is_shared else seconds
         )

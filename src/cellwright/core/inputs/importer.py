@@ -98,11 +98,8 @@ class InputImporter:
 
     async def _register(self, known: Input) -> Artifact | None:
         """For one that has a hash and no version, from whichever place still has those bytes."""
-        manifest = self.manifest
-        for files, path in (
-            (FolderFiles(self.root), known.source),
-            (self.machine.files, known.path),
-        ):
+        manifest, project = self.manifest, FolderFiles(self.root)
+        for files, path in ((project, known.source), (self.machine.files, known.path)):
             if not await files.find(path):
                 continue
             content = await self.artifacts.store_content(files.read(path))

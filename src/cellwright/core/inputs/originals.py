@@ -223,10 +223,10 @@ class Originals:
                     manifest.followed.append((path, known.source))
                 self.inputs.drop(path)
         if paths:
-            way = f' import_artifact(source="{last.uri}") has it as it was.' if last else ""
+            advice = f' import_artifact(source="{last.uri}") has it as it was.' if last else ""
             job.run.notes.append(
                 f"No longer under the root, and so no longer an input: {some(paths, 5)}."
-                + (way if len(paths) == 1 else "")
+                + (advice if len(paths) == 1 else "")
             )
 
     async def _wanted(self, drift: _Drift, job: Job) -> list[Transfer]:

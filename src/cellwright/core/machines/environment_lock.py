@@ -13,8 +13,11 @@ from cellwright.store.records import Manifest
 
 
 class Lock(BaseModel):
+    """The exact packages of a layer, from which it can be built again."""
+
     generation: str
     platform: str
+    # A digest of the platform and the base environment that the pins were resolved for.
     ground: str
     pins: dict[str, Pin]
     # Pinned on an earlier machine. This one's base has them, but the next one's may not.
@@ -24,7 +27,7 @@ class Lock(BaseModel):
 
 
 class Locked:
-    """Changes reach the manifest at once, and the store with the caller's transaction."""
+    """A manifest's lock and environment. The caller's transaction stores a change."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest

@@ -27,7 +27,7 @@ from cellwright.core.packages.resolver import (
     InstallPlan,
     InstallPlanner,
     PackageNotAllowed,
-    ground_of,
+    base_digest,
 )
 from cellwright.errors import Refusal
 from cellwright.notebook.install_cells import leave_install_cell
@@ -78,8 +78,8 @@ class Packages:
         self.manifest = self.journal.manifest
         self._locked = Locked(self.manifest)
         self._turn = asyncio.Lock()
-        # The layer, its stamp and the interpreter, when the lock was last seen to.
-        self._seen_to: tuple[object, object, str | None] | None = None
+        # The layer, its version and the interpreter, when the lock was last checked.
+        self._checked: tuple[object, object, str | None] | None = None
         self.kernel.on_environment.add(self._locked.update)
 
     @property
@@ -130,15 +130,15 @@ class Packages:
                 "runtime_unavailable", f"{self.manifest.runtime} cannot install. Use another."
             )
         launch = self.launcher.launch_for(job.caller, ".")
-        way = InstallOptions(
+        options = InstallOptions(
             launch.python, job.set_phase, settings.variables, policy.packages.index_url, launch
         )
-        for secret in way.secrets:
+        for secret in options.secrets:
             self.redactor.add(secret)
         job.set_phase("looking at what is installed")
-        survey = await layer.list_packages(way)
+        survey = await layer.list_packages(options)
         return InstallPlanner(
-            layer, way, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
+            layer, options, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
         )
 
     @contextmanager
@@ -187,18 +187,21 @@ class Packages:
                 "less at a time, or have a person raise execution.max_cell_runtime.",
             ) from None
         return _Built(
-            planner, plan, generation, await planner.layer.list_packages(planner.way, generation)
+            planner,
+            plan,
+            generation,
+            await planner.layer.list_packages(planner.options, generation),
         )
 
     async def _swap(self, built: _Built, in_base: Mapping[str, Pin]) -> Lock:
         assert built.generation
         # If this is cut short, the next run finds out how far it came.
-        self._seen_to = None
-        await built.planner.layer.activate(built.planner.way, built.generation)
+        self._checked = None
+        await built.planner.layer.activate(built.planner.options, built.generation)
         return Lock(
             generation=built.generation,
             platform=built.after.platform,
-            ground=ground_of(built.after),
+            ground=base_digest(built.after),
             pins=dict(built.plan.pins),
             in_base=dict(in_base),
         )
@@ -243,7 +246,7 @@ class Packages:
         asker = job.run.executions[-1].cell if job.run.executions else None
         is_continued = earlier and _is_in(earlier, built.planner.survey)
         in_base = earlier.in_base if earlier and is_continued else {}
-        await self.file.take_in_changes()
+        await self.file.merge_edits()
         lock = await self._swap(built, {n: pin for n, pin in in_base.items() if n not in changed})
         with self.notebook.changing(job.run.actor) as draft:
             self._locked.update(built.after.environment, lock)
@@ -256,7 +259,11 @@ class Packages:
                 remark = f" Cell {cell} has the pins." if cell else ""
             except Refusal as refusal:
                 remark = f" No cell has the pins. {refusal}"
-        self._seen_to = (built.planner.layer, built.planner.layer.version, built.planner.way.python)
+        self._checked = (
+            built.planner.layer,
+            built.planner.layer.version,
+            built.planner.options.python,
+        )
         job.run.notes.append(f"Installed {some(pins, _LISTED_PINS)}.{remark}")
         if earlier and not is_continued and (lost := earlier.pins.keys() - lock.pins.keys()):
             job.run.notes.append(f"No longer locked, as this machine lacks them: {some([*lost])}.")
@@ -293,10 +300,10 @@ class Packages:
 
     async def restore(self, job: Job) -> None:
         """Put the locked packages on a machine that lacks them."""
-        if self._locked.lock is None or job.caller is None or self._is_seen_to(job.caller):
+        if self._locked.lock is None or job.caller is None or self._is_checked(job.caller):
             return
         async with self._turn:
-            if self._is_seen_to(job.caller):
+            if self._is_checked(job.caller):
                 return
             try:
                 with self.explaining(job.caller):
@@ -311,17 +318,17 @@ class Packages:
                     f"The workspace's packages could not be put on this machine. {refusal} "
                     "Running its INSTALL cells tries again."
                 )
-            self._seen_to = self._situation(job.caller)
+            self._checked = self._situation(job.caller)
 
     def _situation(self, caller: Caller) -> tuple[object, object, str | None]:
         layer = self.machine.current.packages
         return layer, layer and layer.version, self.launcher.python_for(caller)
 
-    def _is_seen_to(self, caller: Caller) -> bool:
+    def _is_checked(self, caller: Caller) -> bool:
         now = self._situation(caller)
         # Another client's interpreter counts only once it is the one to start a kernel.
         compared = 2 if self.kernel.exists else 3
-        return self._seen_to is not None and self._seen_to[:compared] == now[:compared]
+        return self._checked is not None and self._checked[:compared] == now[:compared]
 
     async def _restore(self, job: Job, lock: Lock) -> None:
         assert job.caller
@@ -332,9 +339,9 @@ class Packages:
             missing = lock.model_copy(update={"is_missing": True})
             self._locked.update(planner.survey.environment, missing)
         if planner.survey.generation:
-            await planner.layer.activate(planner.way, None)
+            await planner.layer.activate(planner.options, None)
         locked, policy = {**lock.in_base, **lock.pins}, job.caller.policy
-        if lock.ground == ground_of(planner.survey):
+        if lock.ground == base_digest(planner.survey):
             plan = planner.plan_exactly(lock.pins)
         else:
             plan = await planner.plan([Requirement(str(pin)) for pin in locked.values()], False)

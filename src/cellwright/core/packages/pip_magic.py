@@ -18,15 +18,19 @@ _log = logging.getLogger(__name__)
 
 
 class InstallRequest(BaseModel):
+    """What %pip sends: packages to install, or the loaded ones that are outdated."""
+
     requirements: list[str] = []
     upgrade: bool = False
     outdated: Outdated = {}
 
 
 class CellInstalls:
-    def __init__(self, packages: Packages, session: KernelManager) -> None:
+    """The prompt handler that performs a cell's %pip request."""
+
+    def __init__(self, packages: Packages, kernel: KernelManager) -> None:
         self._packages = packages
-        self._session = session
+        self._kernel = kernel
         # Ends the install under way, which stops with its cell while the run may go on.
         self._stop: asyncio.Future[str] | None = None
         self._refusal: Refusal | None = None
@@ -45,7 +49,7 @@ class CellInstalls:
         self._refusal = None
 
     async def _answer(self, job: Job | None, stop: asyncio.Future[str] | None, text: str) -> None:
-        client = self._session.client
+        client = self._kernel.client
         try:
             if not (job and job.caller and stop):
                 raise Refusal("denied", "No run is there to install for. Use install_packages.")
@@ -62,7 +66,7 @@ class CellInstalls:
         finally:
             if self._stop is stop:
                 self._stop = None
-        if client and client is self._session.client and not (stop and stop.done()):
+        if client and client is self._kernel.client and not (stop and stop.done()):
             await client.send("stdin", "input_reply", {"value": json.dumps(answer)})
 
     async def _perform(self, job: Job, stop: asyncio.Future[str], text: str) -> dict[str, Any]:

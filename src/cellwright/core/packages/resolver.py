@@ -31,12 +31,16 @@ from cellwright.text import count, some
 
 
 class PackageNotAllowed(Exception):
+    """The policy objects to some of an install's packages."""
+
     def __init__(self, objections: Sequence[Objection]) -> None:
         self.objections = objections
 
 
 @dataclass(frozen=True)
 class InstallPlan:
+    """What an install would change in the layer."""
+
     # The whole layer as it is to be.
     pins: Mapping[str, Pin]
     # The part of it that has to be fetched.
@@ -49,10 +53,10 @@ class InstallPlan:
         return sorted([*(pin.name for pin in self.fetched), *self.uncovered])
 
 
-def ground_of(survey: InstalledPackages) -> str:
+def base_digest(survey: InstalledPackages) -> str:
     """Pins are complete only on the base and platform that they were resolved for."""
-    ground = f"{survey.platform} {survey.environment.base}"
-    return hashlib.sha256(ground.encode()).hexdigest()[:16]
+    base = f"{survey.platform} {survey.environment.base}"
+    return hashlib.sha256(base.encode()).hexdigest()[:16]
 
 
 def _with_valid_versions(survey: InstalledPackages) -> dict[str, str]:
@@ -69,7 +73,7 @@ class InstallPlanner:
     """Resolves requirements against what is installed and the policy, and builds the result."""
 
     layer: Layer
-    way: InstallOptions
+    options: InstallOptions
     policy: Policy
     survey: InstalledPackages
     locked: Mapping[str, Pin]
@@ -92,7 +96,7 @@ class InstallPlanner:
         _refuse(allowlist.unlisted(self.policy, dict.fromkeys(lacking)))
         uncovered = [name_of(r) for r in wanted if not upgrade and self._only_base_has(r)]
         kept = {name: pin for name, pin in self._present.items() if name not in uncovered}
-        self.way.progress(f"resolving {count(len(names), 'package')}")
+        self.options.progress(f"resolving {count(len(names), 'package')}")
         for pin in await self._resolve(wanted, upgrades, kept):
             if (in_base := self.survey.base.get(pin.name)) and in_base.version == pin.version:
                 kept.pop(pin.name, None)
@@ -173,7 +177,7 @@ class InstallPlanner:
         async def resolve(constraints: list[str]) -> list[Pin]:
             constraints = [*constraints, *self._kernel_constraints()]
             texts = [str(requirement) for requirement in wanted]
-            return await self.layer.resolve(self.way, texts, constraints, upgrades, installed)
+            return await self.layer.resolve(self.options, texts, constraints, upgrades, installed)
 
         constraints = allowlist.constraints(self.policy)
         try:
@@ -188,9 +192,9 @@ class InstallPlanner:
         """Gives the new generation."""
         generation = secrets.token_hex(6)
         kept = [name for name, pin in plan.pins.items() if pin not in plan.fetched]
-        self.way.progress(f"installing {count(len(plan.fetched), 'package')}")
+        self.options.progress(f"installing {count(len(plan.fetched), 'package')}")
         try:
-            await self.layer.build(self.way, generation, plan.fetched, kept)
+            await self.layer.build(self.options, generation, plan.fetched, kept)
         except InstallerFailed as failure:
             said = failure.message.lower().replace("_", "-")
             if "hash mismatch" in said or "do not match the hashes" in said:

@@ -38,12 +38,12 @@ def state_now(top: str, path: str) -> State:
 def is_same(path: str, one: State, other: State) -> bool:
     """By what undo restores, so a file that it has put back is the same as it was."""
 
-    def essence(state: State) -> object:
+    def restorable(state: State) -> object:
         is_empty_journal = state and state.get("size") == 0 and database_of(path) != path
         keys = ("kind", "mode", "size", "modified", "target")
         return [state.get(key) for key in keys] if state and not is_empty_journal else None
 
-    return essence(one) == essence(other)
+    return restorable(one) == restorable(other)
 
 
 def read_journal(top: str, folder: Path, versions: Path) -> Journalled:

@@ -103,7 +103,7 @@ class CleanPackages:
 
     async def _carry_out(self, planner: InstallPlanner, plan: InstallPlan) -> None:
         generation = await planner.build(plan)
-        await planner.layer.activate(planner.way, generation)
+        await planner.layer.activate(planner.options, generation)
         platform = planner.survey.platform
         self._lock = Lock(generation=generation, platform=platform, ground="", pins=dict(plan.pins))
 

@@ -1,4 +1,4 @@
-"""A workspace's dealings with its machine's own notebook page, if that has one."""
+"""Keeps the notebook in step with its machine's browser tab, if that has one."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from cellwright.runtimes.api.tab import BrowserTab, ManualAction
 from cellwright.store.records import Run
 
 _log = logging.getLogger(__name__)
-# A page tells us of no edit, and may be shut at any moment.
+# A tab tells us of no edit, and may be shut at any moment.
 _LOOK_SECONDS = 2
 _LOOK_PAUSE_FACTOR = 20
 # A browser can freeze a tab. The call then goes on, and the merge comes later.
@@ -51,10 +51,10 @@ class TabSync:
 
     def follow(self, machine: Machine) -> None:
         self._stop()
-        self.current = page = machine.tab
-        if page:
-            self._sync = TabMerge(self.journal, self.notebook, self.redactor, page)
-            page.place_cell = self._place
+        self.current = tab = machine.tab
+        if tab:
+            self._sync = TabMerge(self.journal, self.notebook, self.redactor, tab)
+            tab.place_cell = self._place
 
     @property
     def is_awaited(self) -> bool:
@@ -64,11 +64,11 @@ class TabSync:
     def problem(self) -> str | None:
         return None if self.is_awaited else self._problem
 
-    def by_hand(self, chore: ManualAction) -> str:
-        return self.current.manual_steps[chore] if self.current else ""
+    def by_hand(self, action: ManualAction) -> str:
+        return self.current.manual_steps[action] if self.current else ""
 
     def invite_again(self) -> Run | None:
-        """Gives the run that is waiting for the page already, and has it tell of that anew."""
+        """Gives the run that is waiting for the tab already, and has it tell of that anew."""
         waiting = None
         for job in self.jobs.active.values():
             if not waiting and job.waits.action and (wait := job.waits.current) and wait.link:
@@ -83,11 +83,11 @@ class TabSync:
         if self.current:
             self._start()
             await self.current.wait_until_open()
-            if not self._sync.has_read_this_opening:
+            if not self._sync.has_read_since_connecting:
                 await self._round()
 
     def leave(self) -> None:
-        """A machine that is still held hangs up by itself, when it is released."""
+        """A machine that is still held disconnects by itself, when it is released."""
         self._stop()
         if self.current and not self.machine.is_held:
             self.current.disconnect()
@@ -111,19 +111,19 @@ class TabSync:
     async def _place(self, cell_id: str) -> str | None:
         if refusal := await self._round():
             raise refusal
-        return self._sync.id_in_page(cell_id)
+        return self._sync.id_in_tab(cell_id)
 
     def _start(self) -> None:
         if self._rounds is None:
             # Apart from the job that happens to ask first.
-            self._rounds = asyncio.create_task(self._keep_going(), context=Context())
+            self._rounds = asyncio.create_task(self._loop(), context=Context())
 
     async def _round(self) -> Refusal | None:
         self._start()
         self._wanted.set()
         return await asyncio.shield(self._next)
 
-    async def _keep_going(self) -> None:
+    async def _loop(self) -> None:
         pause = float(_LOOK_SECONDS)
         while True:
             with suppress(TimeoutError):
@@ -132,11 +132,11 @@ class TabSync:
             this, self._next, started = self._next, asyncio.Future(), time.monotonic()
             failure = None
             try:
-                await self._sync.go_round()
+                await self._sync.run_round()
             except Refusal as refusal:
                 failure = refusal
             except Exception:
-                _log.exception("The page of %s could not be followed", self.manifest.name)
+                _log.exception("The tab of %s could not be followed", self.manifest.name)
                 failure = Refusal("runtime_unavailable", "daemon.log has the cause.")
             finally:
                 this.set_result(failure)

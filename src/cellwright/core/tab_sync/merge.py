@@ -1,7 +1,7 @@
-"""Keeps the notebook and the machine's own notebook page as one.
+"""Merges the notebook with its copy in the machine's browser tab.
 
-Each round reads the page, takes in what differs from the last reading as a person's edits, and only
-then writes our own changes. So the page wins wherever both have changed a cell.
+Each round reads the tab, applies what differs from the last reading as a person's edits, and only
+then writes our own changes. So the tab wins wherever both have changed a cell.
 """
 
 import time
@@ -24,13 +24,13 @@ from cellwright.redaction import Redactor
 from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable
 
-# A page saves by itself, now and then. What was written within this time may not outlast a reload.
+# A tab saves by itself, now and then. What was written within this time may not outlast a reload.
 _UNSAVED_SECONDS = 120
 _ATTEMPTS = 10
 
 
 class _LinkedCell(NamedTuple):
-    """One of the page's cells, as it was last seen there."""
+    """One of the tab's cells, as it was last seen there."""
 
     cell: str
     digest: str
@@ -40,13 +40,13 @@ class _LinkedCell(NamedTuple):
 @dataclass(frozen=True)
 class _TabWrite:
     time: float
-    page_id: str
+    tab_id: str
     # None for a cell that was added.
     before: _LinkedCell | None
 
 
 class _Overtaken(Exception):
-    """The person has changed the page since this round read it."""
+    """The person has changed the tab since this round read it."""
 
 
 @dataclass(eq=False)
@@ -56,28 +56,28 @@ class TabMerge:
     journal: Journal
     notebook: StoredNotebook
     redactor: Redactor
-    _page: BrowserTab
+    tab: BrowserTab
 
     def __post_init__(self) -> None:
         self.manifest = self.journal.manifest
-        # By the page's ids, and in its order.
+        # By the tab's ids, and in its order.
         self._links = {row[0]: _LinkedCell(*row[1:]) for row in self.manifest.page_cells}
-        # The ids of all that the page has, helper cells and blank ones too.
-        self._row = list(self._links)
+        # The ids of all that the tab has, helper cells and blank ones too.
+        self._order = list(self._links)
         self._writes: deque[_TabWrite] = deque()
-        self._opening = 0
+        self._connection = 0
         # The cell that the person ran last, as we last saw it. It may still be running.
         self._latest: TabCell | None = None
 
-    def id_in_page(self, cell_id: str) -> str | None:
+    def id_in_tab(self, cell_id: str) -> str | None:
         return next((key for key, link in self._links.items() if link.cell == cell_id), None)
 
     @property
-    def has_read_this_opening(self) -> bool:
-        return self._opening == self._page.connection_count
+    def has_read_since_connecting(self) -> bool:
+        return self._connection == self.tab.connection_count
 
-    async def go_round(self) -> None:
-        async with self._page.editing:
+    async def run_round(self) -> None:
+        async with self.tab.editing:
             for _ in range(_ATTEMPTS):
                 await self._read()
                 with suppress(_Overtaken):
@@ -88,14 +88,14 @@ class TabMerge:
         raise Refusal("runtime_unavailable", "It changes whenever we are about to write to it.")
 
     def _remember(self) -> None:
-        self._links = {key: self._links[key] for key in self._row if key in self._links}
+        self._links = {key: self._links[key] for key in self._order if key in self._links}
         if (listed := _listed(self._links)) != list(map(tuple, self.manifest.page_cells)):
             with self.journal.transaction(durable=False):
                 self.manifest.page_cells = listed
 
     async def _read(self) -> None:
-        opening, everything = self._page.connection_count, await self._page.cells()
-        links, is_reopened = dict(self._links), opening != self._opening
+        connection, everything = self.tab.connection_count, await self.tab.cells()
+        links, is_reopened = dict(self._links), connection != self._connection
         if is_reopened:
             links, self._latest = self._as_reopened(everything), None
         # A new notebook starts with a blank cell, which is nobody's work.
@@ -105,17 +105,17 @@ class TabMerge:
         for cell in cells:
             is_new = self._has_new_result(cell, links.get(cell.id), is_reopened)
             if is_new or self._may_have_more(cell):
-                found = await self._page.cell_at(indexes[cell.id], with_outputs=True)
+                found = await self.tab.cell_at(indexes[cell.id], with_outputs=True)
                 if found and found.id == cell.id and (is_new or found != self._latest):
                     results[cell.id] = found
         lost = [link.cell for key, link in self._links.items() if links.get(key) != link]
-        self._take_in(cells, links, results)
+        self._apply_edits(cells, links, results)
         if not is_reopened:
             self._note_typing(links)
             self._note_latest(cells, links, results)
         if lost := [cell_id for cell_id in lost if cell_id in self.notebook.document.by_id]:
             self.journal.record(SYSTEM, "notebook.put_back", cells=lost)
-        self._row, self._opening = list(indexes), opening
+        self._order, self._connection = list(indexes), connection
         while self._writes and self._writes[0].time < time.monotonic() - _UNSAVED_SECONDS:
             self._writes.popleft()
 
@@ -128,7 +128,7 @@ class TabMerge:
     def _note_latest(
         self, cells: list[TabCell], before: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
-        """A page does not say when a cell has ended, but that is so once another has begun."""
+        """A tab does not say when a cell has ended, but that is so once another has begun."""
         if begun := [cell for cell in cells if _has_run_since(cell, before.get(cell.id))]:
             self._latest = results.get(max(begun, key=lambda cell: cell.execution_count or 0).id)
         elif self._latest:
@@ -140,13 +140,13 @@ class TabMerge:
         return bool(is_latest and link and self._at_rest(link))
 
     def _as_reopened(self, cells: list[TabCell]) -> dict[str, _LinkedCell]:
-        """Links by which what the page has lost counts as not written yet, and not as undone."""
+        """Links by which what the tab has lost counts as not written yet, and not as undone."""
         shown = {cell.id: cell for cell in cells}
         links = dict(self._links)
         for write in self._writes:
-            cell, before = shown.get(write.page_id), write.before
+            cell, before = shown.get(write.tab_id), write.before
             if before is None and not (cell and cell.source.strip()):
-                links.pop(write.page_id, None)
+                links.pop(write.tab_id, None)
             elif cell and before and _digest(cell) == before.digest:
                 links[cell.id] = before
         is_same_notebook = any(cell.id in links and cell.source.strip() for cell in cells)
@@ -158,7 +158,7 @@ class TabMerge:
         if not (_has_run_since(cell, link) and (ours := self._at_rest(link))):
             return False
         if is_reopened:
-            # A lower number is that of an earlier result, which the page had saved.
+            # A lower number is that of an earlier result, which the tab had saved.
             return (cell.execution_count or 0) > (ours.execution_count or 0)
         return cell.execution_count != ours.execution_count
 
@@ -168,23 +168,23 @@ class TabMerge:
         return None if ours and ours.outputs_key in self.notebook.running_keys else ours
 
     def _as_ours(self, cell: TabCell, link: _LinkedCell) -> Cell:
-        """Without the differences that are the page's own doing. It has no raw cells."""
+        """Without the differences that are the tab's own doing. It has no raw cells."""
         ours = self.notebook.document.by_id.get(link.cell)
         kind = ours.kind if ours and ours.is_code == (cell.kind == "code") else cell.kind
         is_same = ours and same_text(encodable(ours.source), cell.source)
         return Cell(link.cell, kind, ours.source if ours and is_same else cell.source)
 
-    def _take_in(
+    def _apply_edits(
         self, cells: list[TabCell], links: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
-        self.notebook.take_in_typing()
+        self.notebook.commit_typing()
         as_last_seen = [(key, link.digest) for key, link in links.items()]
         if not results and [(cell.id, _digest(cell)) for cell in cells] == as_last_seen:
             self._links = {cell.id: _seen(cell, links[cell.id]) for cell in cells}
             return
         is_start = not (self.notebook.document or self.notebook.document.header.revision)
         with self.notebook.changing(PERSON, loading=is_start) as draft:
-            known = {**links, **_twins(draft, cells, links)}
+            known = {**links, **_matching_cells(draft, cells, links)}
             ran = {key: known[key].cell for key in results if key in links}
             taken, theirs, seen = {link.cell for link in known.values()}, [], {}
             for cell in cells:
@@ -207,7 +207,7 @@ class TabMerge:
         self._links = seen
 
     async def _write(self) -> None:
-        page, cells = self._page, list(self.notebook.document)
+        tab, cells = self.tab, list(self.notebook.document)
         wanted = {cell.id: cell for cell in cells}
         for key, link in list(self._links.items()):
             cell = wanted.get(link.cell)
@@ -216,33 +216,33 @@ class TabMerge:
             shown = await self._unchanged(key, link)
             self._writes.append(_TabWrite(time.monotonic(), key, link))
             if cell and cell.is_code == (shown.kind == "code"):
-                await page.update(key, cell.source)
+                await tab.update(key, cell.source)
                 self._links[key] = link._replace(digest=_digest(cell))
             else:
-                await page.delete(key)
-                self._row.remove(key)
+                await tab.delete(key)
+                self._order.remove(key)
                 del self._links[key]
         keys = {link.cell: key for key, link in self._links.items()}
-        ranks = {key: index for index, key in enumerate(self._row)}
+        ranks = {key: index for index, key in enumerate(self._order)}
         staying = longest_rising([ranks[keys[cell.id]] for cell in cells if cell.id in keys])
         above = None
         for cell in cells:
             key = keys.get(cell.id, "")
             if ranks.get(key) not in staying:
-                row = [other for other in self._row if other != key]
-                index = row.index(above) + 1 if above else 0
+                order = [other for other in self._order if other != key]
+                index = order.index(above) + 1 if above else 0
                 if key:
-                    await page.move(key, index)
+                    await tab.move(key, index)
                 else:
-                    key = await page.add(index, cell.kind, cell.source)
+                    key = await tab.add(index, cell.kind, cell.source)
                     self._links[key] = _LinkedCell(cell.id, _digest(cell))
                     self._writes.append(_TabWrite(time.monotonic(), key, None))
-                self._row = [*row[:index], key, *row[index:]]
+                self._order = [*order[:index], key, *order[index:]]
             above = key
 
     async def _unchanged(self, key: str, link: _LinkedCell) -> TabCell:
-        """A last look, since the page has no way to make a change depend on what it holds."""
-        cell = await self._page.cell_at(self._row.index(key))
+        """A last look, since the tab has no way to make a change depend on what it holds."""
+        cell = await self.tab.cell_at(self._order.index(key))
         if cell is None or cell.id != key or _digest(cell) != link.digest:
             raise _Overtaken
         return cell
@@ -257,7 +257,7 @@ def _listed(links: dict[str, _LinkedCell]) -> list[tuple[str, str, str, int | No
 
 
 def _digest(cell: Cell | TabCell) -> str:
-    """Of as much as a page can tell apart."""
+    """Of as much as a tab can tell apart."""
     return ipynb.digest([cell.kind == "code", encodable(cell.source).replace("\r\n", "\n")])
 
 
@@ -281,10 +281,10 @@ def _base_of(
     return base
 
 
-def _twins(
+def _matching_cells(
     draft: Draft, cells: list[TabCell], links: dict[str, _LinkedCell]
 ) -> dict[str, _LinkedCell]:
-    """Pairs new cells of the page with ours that are not in it, if they are the same cells."""
+    """Pairs new cells of the tab with ours that are not in it, if they are the same cells."""
     placed = {link.cell for link in links.values()}
     loose = {cell_id: draft.cell(cell_id) for cell_id in draft.order if cell_id not in placed}
     new = [cell for cell in cells if cell.id not in links]
@@ -298,8 +298,8 @@ def _twins(
     return {key: _LinkedCell(ours.id, _digest(ours)) for key, ours in pairs.items()}
 
 
-def _free_id(draft: Draft, page_id: str, taken: set[str]) -> str:
-    cell_id = page_id
+def _free_id(draft: Draft, tab_id: str, taken: set[str]) -> str:
+    cell_id = tab_id
     while not CELL_ID.fullmatch(cell_id) or cell_id in draft or cell_id in taken:
         cell_id = draft.new_id()
     taken.add(cell_id)

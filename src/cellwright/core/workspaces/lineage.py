@@ -25,7 +25,7 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
         used = sorted(inputs.values())
         return Lineage(manifest.notebook, revision, None, used, environment, written_by=by)
     run, execution = writers[0]
-    rivals = "".join(
+    alternative = "".join(
         f", or else {other.label}, which ran just then too" for _, other in writers[1:2]
     )
     # The versions that it had then, though they may have been replaced or removed since.
@@ -42,7 +42,7 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
         sorted(set(filter(None, then.values()))),
         execution.environment_hash or environment,
         f"r{run}",
-        _in_words(workspace, execution) + rivals,
+        _in_words(workspace, execution) + alternative,
     )
 
 

@@ -177,7 +177,7 @@ class WorkspaceManager(Services):
         manifest = self.index.identify(caller, name)
         assert manifest
         workspace = await self.load(manifest)
-        await workspace.file.take_in_changes()
+        await workspace.file.merge_edits()
         return workspace
 
     async def enter(self, caller: Caller, manifest: Manifest) -> Workspace:
@@ -186,7 +186,7 @@ class WorkspaceManager(Services):
         workspace.journal.join(caller)
         self.workers.note(manifest, caller)
         workspace.journal.extend_life()
-        await workspace.file.take_in_changes()
+        await workspace.file.merge_edits()
         return workspace
 
     def _closed_by(self, caller: Caller, manifest: Manifest) -> bool:
@@ -205,7 +205,7 @@ class WorkspaceManager(Services):
         move = await creation.resume(self, caller, wanted, workspace, self.enter)
         self._open[manifest.id] = workspace
         self._deadlines_changed.set()
-        await workspace.file.take_in_changes()
+        await workspace.file.merge_edits()
         return workspace, move
 
     async def _create(self, caller: Caller, wanted: OpenRequest) -> Workspace:

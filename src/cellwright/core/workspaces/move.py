@@ -38,7 +38,7 @@ async def move_workspace(
             await preparation.permit_allocation(workspace, job, remote.runtime, remote.account)
             await preparation.apply_limits(workspace, *move.destination, job)
             machines.extra.add(remote)
-            await _get(remote, workspace, job)
+            await _bring_up(remote, workspace, job)
         async with machines.changing_over():
             await workspace.stop_all(job.run.actor, reason, but=job)
             assert job.caller
@@ -74,7 +74,7 @@ async def move_workspace(
     job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
 
 
-async def _get(machine: RemoteMachine, workspace: Workspace, job: Job) -> None:
+async def _bring_up(machine: RemoteMachine, workspace: Workspace, job: Job) -> None:
     try:
         await machine.bring_up(job.set_phase)
     except Refusal as refusal:

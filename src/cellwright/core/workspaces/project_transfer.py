@@ -125,8 +125,8 @@ class ProjectTransfer:
         for entry in entries:
             if entry.path.endswith(LOG) and not entry.size:
                 continue
-            facts = hashes[entry.path], entry.size, entry.signature
-            ours, present = Input(entry.path, entry.path, "", *facts), _find(root, entry.path)
+            copy = hashes[entry.path], entry.size, entry.signature
+            ours, present = Input(entry.path, entry.path, "", *copy), _find(root, entry.path)
             if present and await inputs.matches_original(ours, present):
                 continue
             # A database and its journal land together, or not at all.

@@ -42,9 +42,9 @@ class Questions:
         self, caller: Caller, text: str, options: Sequence[str], request_id: str | None
     ) -> Approval:
         """A repeat gets the question that was asked before, in whatever state."""
-        cleaned = self.redactor.redact
-        text = cleaned(encodable(text))
-        options = list(dict.fromkeys(cleaned(encodable(option)) for option in options))
+        redact = self.redactor.redact
+        text = redact(encodable(text))
+        options = list(dict.fromkeys(redact(encodable(option)) for option in options))
         details = {"question": text, "options": options}
         for earlier in self._records.questions(self.journal.id) if request_id else ():
             if request_id in earlier.request_ids and earlier.details == details:

@@ -138,7 +138,9 @@ class Workspace:
         )
         files = inputs, artifacts, machine
         checks = self.permissions, self.budget, self.data_classes, self.secret_files
-        self.importer = InputImporter(journal, root, *files, *checks, self.changes)
+        self.importer = InputImporter(
+            journal, root, inputs, artifacts, machine, *checks, self.changes
+        )
         self.originals = Originals(journal, root, notebook, *files, self.importer, self.permissions)
         self.only_copies = OnlyCopies(journal, root, notebook, *files)
         self.project_transfer = ProjectTransfer(
@@ -214,7 +216,7 @@ class Workspace:
         self.budget.recover()
         if self.manifest.one_shot and self.manifest.status.is_open:
             in_background(self._close_when_done())
-        await self.file.take_in_changes()
+        await self.file.merge_edits()
 
     async def _clear_after_gate(self) -> None:
         """A remote machine clears its own clean room, when its worker next starts."""
@@ -350,6 +352,6 @@ class Workspace:
         await self.jobs.stop_all(reason, self.queue.stop_everything(actor, reason), but)
 
     async def save(self) -> None:
-        self.notebook.take_in_typing()
+        self.notebook.commit_typing()
         self.router.flush()
         await self.file.save()

@@ -33,7 +33,7 @@ async def run(request: Request) -> Response:
     room, by_id = Room.of(workspace), workspace.document.by_id
 
     def are_as_seen() -> bool:
-        room.take_in_typing()
+        room.commit_typing()
         return all(
             (cell := by_id.get(cell_id)) and cell.is_code and shown_source(cell.source) == seen
             for cell_id, seen in given.cells

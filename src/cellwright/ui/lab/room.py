@@ -75,7 +75,7 @@ class Room:
         self._notebook.show_to(self)
         self._ticking = asyncio.create_task(self._tick_until_empty())
 
-    def take_in_typing(self) -> None:
+    def commit_typing(self) -> None:
         self._sync.commit()
 
     async def catch_up(self) -> None:
@@ -87,7 +87,7 @@ class Room:
             )
         if self._settling:
             await asyncio.wait(self._settling)
-        self.take_in_typing()
+        self.commit_typing()
 
     def is_typing_in(self, cell_id: str) -> bool:
         typed_at = self._sync.typed_at.get(cell_id)
@@ -158,7 +158,7 @@ class Room:
             self._tabs = [other for other in self._tabs if other is not tab]
             self._connections -= 1
             self._empty_since = time.monotonic()
-            self.take_in_typing()
+            self.commit_typing()
             for step in steps:
                 step.cancel()
             await asyncio.gather(*steps, return_exceptions=True)
@@ -196,7 +196,7 @@ class Room:
     def _admit(self, tab: YjsSocket, everything: bytes) -> None:
         view: Doc[Any] = Doc()
         view.apply_update(everything)
-        self.take_in_typing()
+        self.commit_typing()
         typed, came_from = list(typed_in(view)) if tab.may_edit else [], _ours_in(view).get("room")
         is_behind = any(has_conflict(self._notebook, one) for one in typed)
         if came_from is not None and (came_from != self._id or is_behind):
@@ -206,7 +206,7 @@ class Room:
             return
         self._receive(tab, everything)
         if came_from:
-            self.take_in_typing()
+            self.commit_typing()
             recover_typing(self._notebook, typed, self._notify)
         if tab.may_edit:
             for text in _held_notices.pop(self._workspace.manifest.id, []):
@@ -233,7 +233,7 @@ class Room:
                 now = time.monotonic()
                 is_paused = now - self._last_typed > _PAUSE_SECONDS
                 if is_paused or now - self._burst_began > _LONGEST_BURST_SECONDS:
-                    self.take_in_typing()
+                    self.commit_typing()
                 await self._notebook.check_file()
                 self._show_status()
                 await asyncio.sleep(_TICK_SECONDS)
