@@ -6,9 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from cellwright.guest.file_rules import FileRules
+from cellwright.runtimes.support.files import walk
 
-# A call must not take longer in a large project.
-_MOST_ENTRIES = 3000
 _FRESH_SECONDS = 2
 
 
@@ -22,16 +21,10 @@ def linked_secrets(root: str, rules: FileRules) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def _search(root: str, rules: FileRules, moment: object) -> tuple[str, ...]:
-    found, pending, room = set[str](), [""], _MOST_ENTRIES
-    for folder in pending:
-        with suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
-            for entry in entries:
-                if (room := room - 1) < 0:
-                    return tuple(sorted(found))
-                path = folder + entry.name
-                if entry.is_symlink():
-                    if rules.is_secret(path):
-                        found.add(os.path.realpath(entry.path))
-                elif entry.is_dir() and entry.name not in (".git", ".venv", "node_modules"):
-                    pending.append(f"{path}/")
+    found, folders = set[str](), [""]
+    for path, kind in walk(root, folders):
+        if kind == "link" and rules.is_secret(path):
+            found.add(os.path.realpath(f"{root}/{path}"))
+        elif kind == "folder" and os.path.basename(path) not in (".git", ".venv", "node_modules"):
+            folders.append(f"{path}/")
     return tuple(sorted(found))

@@ -1,14 +1,18 @@
-"""`Files` for a folder on this machine, and for a subfolder on any machine."""
+"""`Files` for a folder on this machine and for a subfolder on any, and a bounded walk."""
 
 import asyncio
+import os
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from cellwright.folder import Entry, Folder
+from cellwright.folder import Entry, Folder, Kind
 from cellwright.runtimes.api.files import Files
 
 _CHUNK_BYTES = 1 << 20
+# Neither a call nor a kernel's start may take longer in a large project.
+MOST_ENTRIES = 3000
 
 
 class FolderFiles(Files):
@@ -75,3 +79,17 @@ class FilesBelow(Files):
 
     async def remove(self, path: str) -> None:
         await self._files.remove(f"{self._top}/{path}")
+
+
+def walk(top: str, folders: list[str], most: float = MOST_ENTRIES) -> Iterator[tuple[str, Kind]]:
+    """Lists `folders` below `top`, breadth first. The caller appends those that it wants entered.
+
+    The top itself is "", and any other ends in a slash. A special file counts as a file.
+    """
+    for folder in folders:
+        with suppress(OSError), os.scandir(f"{top}/{folder}") as entries:
+            for entry in entries:
+                if (most := most - 1) < 0:
+                    return
+                kind: Kind = "folder" if entry.is_dir(follow_symlinks=False) else "file"
+                yield folder + entry.name, "link" if entry.is_symlink() else kind
