@@ -15,7 +15,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.runtimes.colab.accounts import Account, Accounts
-from cellwright.runtimes.colab.client import AccountSettings, ColabClient
+from cellwright.runtimes.colab.client import ColabClient
 from cellwright.runtimes.colab.provider import ColabMachine
 from cellwright.runtimes.colab.sign_in import ColabSignIn
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS
@@ -55,7 +55,7 @@ async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRu
         return []
     try:
         async with asyncio.timeout(_LISTING_SECONDS):
-            runtimes = await ColabClient(AccountSettings.of(caller.settings, name)).plane.runtimes()
+            runtimes = await ColabClient.of(caller.settings, name).plane.runtimes()
     except TimeoutError:
         raise Refusal("runtime_unavailable", "Google did not answer in time.") from None
     names = accounts.runtime_names(account)
@@ -78,7 +78,7 @@ async def release_runtime(
     name = name.strip().removeprefix("colab:").removeprefix("@")
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.index.account_of(caller)
-    client = ColabClient(AccountSettings.of(caller.settings, account))
+    client = ColabClient.of(caller.settings, account)
     runtime = await client.require_listed(
         Accounts(caller.settings).endpoint_of(client.account, name)
     )

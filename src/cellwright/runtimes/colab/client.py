@@ -1,7 +1,7 @@
 """A client of Colab's control planes, for one account and one caller's settings."""
 
 import asyncio
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Self
 
 from cellwright.errors import Refusal
@@ -19,50 +19,40 @@ from cellwright.text import shorten, some
 _RELEASE_ATTEMPTS = 4
 
 
-@dataclass
-class AccountSettings:
-    """What a client needs. It is kept in the machine's handle, as a new daemon has no caller."""
+class ColabClient:
+    """Lists and releases one account's runtimes, on the control plane that it is set up for."""
 
-    account: Account
-    newer_files: list[str]
-    project: str | None
-    variables: dict[str, str]
-    timeout: float
-    identity: str | None = None
+    def __init__(self, credentials: Credentials, project: str | None) -> None:
+        self.credentials = credentials
+        self.account = credentials.account
+        self.network = credentials.network
+        self._project = project
+        self.tunnel = TunnelPlane(credentials)
+        self.plane: ControlPlane = PublicPlane(credentials, project) if project else self.tunnel
 
     @classmethod
     def of(cls, settings: Settings, name: str) -> Self:
         accounts = Accounts(settings)
         newer = [] if accounts.uses_adc(name) else [str(accounts.own_file(name))]
-        variables, timeout = dict(settings.variables), settings.remote_timeout
-        return cls(accounts.require(name), newer, settings.colab_project, variables, timeout)
-
-
-class ColabClient:
-    """Lists and releases one account's runtimes, on the control plane that it is set up for."""
-
-    def __init__(self, settings: AccountSettings) -> None:
-        self._settings = settings
-        self.account = settings.account
-        self.network = Network(settings.variables, settings.timeout)
-        self.credentials = Credentials(
-            settings.account, self.network, settings.identity, settings.newer_files
-        )
-        self.tunnel = TunnelPlane(self.credentials)
-        self.plane: ControlPlane = self.tunnel
-        if settings.project:
-            self.plane = PublicPlane(self.credentials, settings.project)
+        network = Network(settings.variables, settings.remote_timeout)
+        return cls(Credentials(accounts.require(name), network, newer), settings.colab_project)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(AccountSettings(**{**fields, "account": Account(**fields["account"])}))
+        account = Account(**fields["account"])
+        network = Network(fields["variables"], fields["timeout"])
+        credentials = Credentials(account, network, fields["newer_files"], fields["identity"])
+        return cls(credentials, fields["project"])
 
     def to_json(self) -> dict[str, Any]:
+        """For the machine's handle, as a new daemon has no caller."""
         return {
-            **asdict(self._settings),
-            "identity": self.credentials.identity,
+            "account": asdict(self.account),
+            "newer_files": self.credentials.newer_files,
+            "project": self._project,
             "variables": dict(self.network.variables),
             "timeout": self.network.timeout,
+            "identity": self.credentials.identity,
         }
 
     async def listed(self, name: str) -> ColabRuntime | None:

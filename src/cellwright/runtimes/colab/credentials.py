@@ -5,7 +5,6 @@ Google's library is imported where it is used, as it takes 10 MB that local work
 
 import asyncio
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,21 +27,20 @@ class _Response:
     data: bytes
 
 
+@dataclass(eq=False)
 class Credentials:
     """Gives a valid access token, and renews it when needed."""
 
-    def __init__(
-        self, account: Account, network: Network, identity: str | None, newer: Sequence[str] = ()
-    ) -> None:
-        """Once `identity` is known, only a sign-in of that same person is accepted.
+    account: Account
+    network: Network
+    # Where a later sign-in under this account's name would be.
+    newer_files: list[str]
+    # Once it is known, only a sign-in of that same person is accepted. Another person's list would
+    # lack our machine, and we would take it for gone.
+    identity: str | None = None
 
-        Another person's list would lack our machine, and we would take it for gone. `newer` are
-        files where a later sign-in under this account's name would be.
-        """
-        self.account = account
-        self.network = network
-        self.identity = identity
-        self.files = list(dict.fromkeys([*newer, account.file]))
+    def __post_init__(self) -> None:
+        self.files = list(dict.fromkeys([*self.newer_files, self.account.file]))
         self._loaded: Any = None
         self._token: str | None = None
         self._lock = asyncio.Lock()

@@ -19,7 +19,7 @@ from cellwright.runtimes.api.provider import MachineRequest, Provider
 from cellwright.runtimes.api.sandbox import Enforcement, Guarantee
 from cellwright.runtimes.colab.accounts import Accounts
 from cellwright.runtimes.colab.browser_requests import BrowserRequests
-from cellwright.runtimes.colab.client import AccountSettings, ColabClient
+from cellwright.runtimes.colab.client import ColabClient
 from cellwright.runtimes.colab.control_plane import ApiModel
 from cellwright.runtimes.colab.lease import Lease, LeaseRecord
 from cellwright.runtimes.colab.specs import MachineSpec, attachment_in, parse_spec
@@ -45,15 +45,15 @@ class ColabProvider(Provider):
         attach_to = attachment_in(request.runtime)
         spec = MachineSpec() if attach_to else parse_spec(request.runtime)
         refuse_in_place(request)
-        chosen = AccountSettings.of(settings, request.account or settings.colab_account)
+        client = ColabClient.of(settings, request.account or settings.colab_account)
         handle = {
             "runtime": f"colab:@{attach_to}" if attach_to else spec.runtime,
-            "attach_to": attach_to and Accounts(settings).endpoint_of(chosen.account, attach_to),
+            "attach_to": attach_to and Accounts(settings).endpoint_of(client.account, attach_to),
             "is_ours": not attach_to,
             "idle": settings.colab_idle,
             "spec": asdict(spec),
             "claim": asdict(LeaseRecord()),
-            "terms": ColabClient(chosen).to_json(),
+            "terms": client.to_json(),
         }
         return await self.adopt(request, handle)
 
