@@ -55,6 +55,6 @@ EXPOSE 8080
 HEALTHCHECK --start-period=30s --timeout=5s \
   CMD ["sh", "-c", "curl -fsS --noproxy '*' http://127.0.0.1:$CELLWRIGHT_PORT/health || exit 1"]
 
-# tini passes SIGTERM on, and reaps the keepers of kernels, which detach from the server.
+# tini passes SIGTERM on, and reaps the supervisors of kernels, which detach from the server.
 ENTRYPOINT ["tini", "--", "cellwright"]
 CMD ["serve"]

@@ -1,1 +1,1 @@
-"""Talks to a Jupyter kernel, and ships our code to it."""
+"""A client for Jupyter kernels, and a channel to their ZeroMQ sockets."""

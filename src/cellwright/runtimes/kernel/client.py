@@ -17,12 +17,12 @@ _HOOK_MODULES = (
     *("kernel.message_limits", "kernel.describe", "kernel.last_outcome"),
     *("kernel.package_path", "kernel.pip_magic", "kernel.no_terminal"),
 )
-_LAST_WORDS_SECONDS = 0.1
+_LATE_OUTPUT_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 2
 
 
 class KernelDied(Exception):
-    """Its text says how."""
+    """The kernel has ended. The text says how."""
 
 
 class GuestFailed(Exception):
@@ -84,13 +84,15 @@ def _times_of(reply: Message) -> list[float] | None:
 
 
 class KernelClient:
+    """Sends requests to one kernel, and passes its other messages to `on_message`."""
+
     def __init__(self, kernel: Kernel, on_message: Callable[[Message], None]) -> None:
         self.kernel = kernel
         self.on_message = on_message
         self._session = uuid.uuid4().hex
         self._replies: dict[str, asyncio.Future[Message]] = {}
         self._idles: dict[str, asyncio.Future[None]] = {}
-        self._hears_output = asyncio.Event()
+        self._is_subscribed = asyncio.Event()
         kernel.channel.listen(self._receive)
         self.death = asyncio.create_task(self._watch())
 
@@ -98,7 +100,7 @@ class KernelClient:
         try:
             code = await self.kernel.process.ended()
             # Its last output may still be on the way.
-            await asyncio.sleep(_LAST_WORDS_SECONDS)
+            await asyncio.sleep(_LATE_OUTPUT_SECONDS)
             return describe_exit(code)
         finally:
             self.kernel.channel.close()
@@ -112,7 +114,7 @@ class KernelClient:
             if (reply := self._replies.get(parent)) and not reply.done():
                 reply.set_result({**message["content"], "machine_times": _times_of(message)})
         elif message_type == "status":
-            self._hears_output.set()
+            self._is_subscribed.set()
             idle = self._idles.get(parent)
             if idle and not idle.done() and message["content"]["execution_state"] == "idle":
                 idle.set_result(None)
@@ -148,9 +150,9 @@ class KernelClient:
             del self._replies[message_id]
 
     async def get_ready(self, start_folder: str) -> None:
-        """Returns once the kernel is idle, we hear its output, and the guest is in place."""
-        # Output that is published before our subscription arrives is lost, so ask until heard.
-        while not self._hears_output.is_set():
+        """Returns once the kernel is idle, its output reaches us, and our hooks are in place."""
+        # Output that is published before our subscription arrives is lost, so ask until some comes.
+        while not self._is_subscribed.is_set():
             await self._request("kernel_info_request", {})
         # A person's kernel has them already, and installs them for one request at a time.
         if not self.kernel.channel.is_shared:
@@ -205,12 +207,12 @@ class KernelClient:
             del self._replies[message_id], self._idles[message_id]
 
     async def shut_down(self, politely: bool) -> None:
-        """A polite end lets open files be flushed, but is not waited for for long."""
+        """A polite end lets open files be flushed, and gets a short time for that."""
         if politely and not self.death.done():
             await self.send("control", "shutdown_request", {"restart": False})
             await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
         self.kernel.process.kill()
         await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)
-        # If even its keeper is stuck, let go: the lost lease ends it once it moves again.
+        # If even its supervisor is stuck, let go: the lost lease ends it once it moves again.
         self.kernel.process.detach()
         await asyncio.wait([self.death])

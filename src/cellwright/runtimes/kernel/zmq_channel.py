@@ -23,6 +23,8 @@ _MESSAGES_AT_A_TIME = 4
 
 
 class ZmqChannel(Channel):
+    """Signs what it sends, and checks the signature of what it receives."""
+
     def __init__(self, connection: dict[str, Any], identity: str, queued: int = 4) -> None:
         self._key: bytes = connection["key"].encode()
         self._digest: str = connection["signature_scheme"].removeprefix("hmac-")
@@ -73,13 +75,13 @@ class ZmqChannel(Channel):
                 return
             frames = socket.recv_multipart(zmq.NOBLOCK)
             try:
-                self._on_message(self._opened(frames))
+                self._on_message(self._decode(frames))
             except Exception as error:
                 # The kernel is untrusted: nothing that it sends may stop its reader.
                 _log.warning("Dropped a kernel message: %s", type(error).__name__)
         self._read_soon(name)
 
-    def _opened(self, frames: list[bytes]) -> Message:
+    def _decode(self, frames: list[bytes]) -> Message:
         start = frames.index(_DELIMITER) + 1
         signature, *parts = frames[start : start + 1 + len(_PARTS)]
         if not hmac.compare_digest(signature, self._signature(parts)):
