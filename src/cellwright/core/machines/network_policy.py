@@ -61,7 +61,7 @@ class NetworkGuard(EgressPolicy):
     def watch(self, machine: Machine) -> None:
         """Called for each machine that the workspace takes, before anything runs on it."""
         if machine.sandbox:
-            machine.sandbox.set_egress_policy(self)
+            machine.sandbox.egress_policy = self
 
     def refusal_of(self, host: str, port: int) -> str | None:
         return self._refusal(_Destination(host, port))

@@ -1,6 +1,6 @@
 """What a machine guarantees, and the sandbox with which it does so."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from enum import StrEnum
 from typing import Literal
 
@@ -39,24 +39,29 @@ NETWORK = Guarantee.NETWORK_ISOLATION, Guarantee.NETWORK_ALLOWLIST
 BUDGETS = Guarantee.CPU_BUDGET, Guarantee.GPU_BUDGET, Guarantee.DISK_BUDGET
 
 
-class EgressPolicy(ABC):
-    """Decides on each connection that sandboxed code wants to make. The core implements it."""
+class EgressPolicy:
+    """Decides on each connection that sandboxed code wants to make. The core overrides it.
 
-    @abstractmethod
+    As it stands it refuses everything: a spare kernel gets a policy only with its workspace.
+    """
+
     def refusal_of(self, host: str, port: int) -> str | None:
         """Why not, in words for that code's user; None to let it through."""
+        return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
 
-    @abstractmethod
     def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
         """The same, when a host that was let through turns out to have a private address."""
+        return self.refusal_of(host, port)
 
-    @abstractmethod
     def note_refused_index(self) -> None:
         """What was just refused looks like a request to a package index."""
 
 
 class Sandbox(Interface):
     """The part of a machine whose guarantees depend on what the policy asks for."""
+
+    # The core sets it. A sandbox that can ask about single connections reads it for each.
+    egress_policy = EgressPolicy()
 
     @abstractmethod
     async def confine(self, launch: Launch, progress: Progress) -> None:
@@ -71,6 +76,3 @@ class Sandbox(Interface):
     def is_fallback(self) -> bool:
         """Whether a stronger one could be had on this machine, which the user is then told."""
         return False
-
-    def set_egress_policy(self, egress_policy: EgressPolicy) -> None:
-        """For a sandbox that can ask about single connections."""

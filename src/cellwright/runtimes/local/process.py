@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from cellwright.runtimes.api.kernel import Process, Usage
-from cellwright.runtimes.api.sandbox import EgressPolicy
+from cellwright.runtimes.api.sandbox import Sandbox
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
 from cellwright.runtimes.local.launch_plan import LEASE, PROXY, LaunchPlan
 from cellwright.runtimes.local.proxy import Proxy
@@ -63,19 +63,14 @@ class SupervisedProcess(Process):
 
     @classmethod
     def start(
-        cls,
-        plan: LaunchPlan,
-        command: Sequence[str],
-        egress_policy: EgressPolicy,
-        stdout: int,
-        stderr: int,
+        cls, plan: LaunchPlan, command: Sequence[str], sandbox: Sandbox, stdout: int, stderr: int
     ) -> Self:
         """Every local process starts here. It never waits, so it cannot be cancelled half way."""
         with ExitStack() as undo:
             lease = undo.enter_context(take_lease(plan.run_folder / LEASE, is_blocking=False))
             proxy = cgroup = None
             if plan.has_proxy:
-                proxy = Proxy(plan.run_folder / PROXY, egress_policy)
+                proxy = Proxy(plan.run_folder / PROXY, sandbox)
                 undo.callback(proxy.close)
             if plan.memory_bytes and writable_parents():
                 cgroup = Cgroup.create(plan.run_folder.name, plan.memory_bytes)
@@ -91,7 +86,7 @@ class SupervisedProcess(Process):
         return cls(plan.run_folder, lease, meter, proxy, launcher)
 
     @classmethod
-    def adopt(cls, run_folder: Path, egress_policy: EgressPolicy) -> Self | None:
+    def adopt(cls, run_folder: Path, sandbox: Sandbox) -> Self | None:
         try:
             lease = take_lease(run_folder / LEASE, is_blocking=False)
         except OSError:
@@ -102,7 +97,7 @@ class SupervisedProcess(Process):
             with lease, suppress(OSError):
                 lease.send(b"K")
             return None
-        proxy = Proxy(run_folder / PROXY, egress_policy) if (run_folder / PROXY).exists() else None
+        proxy = Proxy(run_folder / PROXY, sandbox) if (run_folder / PROXY).exists() else None
         return cls(run_folder, lease, meter, proxy)
 
     async def _await_end(self) -> int | None:

@@ -167,7 +167,7 @@ class LocalMachine(Machine):
         return self._kernel({**handle, "variables": _digest_of_variables(launch)}, process)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
-        process = SupervisedProcess.adopt(_run_folder_of(handle), self.sandbox.egress)
+        process = SupervisedProcess.adopt(_run_folder_of(handle), self.sandbox)
         return self._kernel(handle, process) if process else None
 
     async def start_shell(
@@ -324,7 +324,7 @@ class LocalMachine(Machine):
                     "folders": sorted(launch.files.folders),
                 }
             command = plan.watched(command, options)
-        return SupervisedProcess.start(plan, command, self.sandbox.egress, out, err)
+        return SupervisedProcess.start(plan, command, self.sandbox, out, err)
 
 
 def _run_folder_of(handle: Handle) -> Path:

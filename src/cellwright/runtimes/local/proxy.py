@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from cellwright.runtimes.api.sandbox import EgressPolicy
+from cellwright.runtimes.api.sandbox import Sandbox
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _HEAD_SECONDS = 30
@@ -35,8 +35,8 @@ class _Refused(Exception):
 class Proxy:
     """Serves one process tree, on a Unix socket in its run folder."""
 
-    def __init__(self, path: Path, egress_policy: EgressPolicy) -> None:
-        self._egress_policy = egress_policy
+    def __init__(self, path: Path, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
         self._connections: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(_MOST_CONNECTIONS)
         path.unlink(missing_ok=True)
@@ -88,9 +88,10 @@ class Proxy:
             host, port, onward = _route(request)
         except (ValueError, h11.ProtocolError, asyncio.LimitOverrunError):
             raise _Refused(400, "Send CONNECT host:port, or a whole http:// URL.") from None
-        if reason := self._egress_policy.refusal_of(host, port):
+        policy = self._sandbox.egress_policy
+        if reason := policy.refusal_of(host, port):
             if _is_for_an_index(request):
-                self._egress_policy.note_refused_index()
+                policy.note_refused_index()
             raise _Refused(403, reason)
         remote_reader, remote_writer = await self._connect(host, port)
         with closing(remote_writer):
@@ -114,10 +115,11 @@ class Proxy:
         except OSError as error:
             raise _Refused(502, f"{host} cannot be found: {error.strerror}.") from error
         addresses = dict.fromkeys(str(entry[4][0]) for entry in found)
+        policy = self._sandbox.egress_policy
         failures = []
         for address in sorted(addresses, key=lambda a: (bool(private_form(a)), ":" in a)):
             private = private_form(address)
-            if private and (reason := self._egress_policy.refusal_of_address(host, port, private)):
+            if private and (reason := policy.refusal_of_address(host, port, private)):
                 failures.append(_Refused(403, reason))
                 continue
             try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cellwright.runtimes.api.launch import Confinement, Launch, Progress
-from cellwright.runtimes.api.sandbox import BUDGETS, EgressPolicy, Enforcement, Guarantee, Sandbox
+from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee, Sandbox
 from cellwright.runtimes.local.cgroups import writable_parents
 from cellwright.runtimes.local.layout import SandboxLayout
 from cellwright.runtimes.local.mounts import SandboxView
@@ -68,26 +68,6 @@ class PreparedLaunch:
     view: SandboxView
 
 
-class EgressSlot(EgressPolicy):
-    """Refuses everything until it has a policy, which a spare kernel gets with its workspace."""
-
-    egress_policy: EgressPolicy | None = None
-
-    def refusal_of(self, host: str, port: int) -> str | None:
-        if self.egress_policy:
-            return self.egress_policy.refusal_of(host, port)
-        return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
-
-    def refusal_of_address(self, host: str, port: int, address: str) -> str | None:
-        if self.egress_policy:
-            return self.egress_policy.refusal_of_address(host, port, address)
-        return self.refusal_of(host, port)
-
-    def note_refused_index(self) -> None:
-        if self.egress_policy:
-            self.egress_policy.note_refused_index()
-
-
 class LocalSandbox(Sandbox):
     """Assesses each kind of launch once, and remembers the one that was last asked about."""
 
@@ -105,7 +85,6 @@ class LocalSandbox(Sandbox):
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         unconfined = assess(SandboxLevel(None)).guarantees
         self.assessment = Assessment("not checked yet; the first run does that", unconfined)
-        self.egress = EgressSlot()
 
     @property
     def description(self) -> str:
@@ -114,9 +93,6 @@ class LocalSandbox(Sandbox):
     @property
     def is_fallback(self) -> bool:
         return self.assessment.is_fallback
-
-    def set_egress_policy(self, egress_policy: EgressPolicy) -> None:
-        self.egress.egress_policy = egress_policy
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
         self._bytecode.catch_up()
