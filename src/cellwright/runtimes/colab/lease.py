@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Progress
@@ -37,24 +37,19 @@ class LeaseRecord:
     since_ns: int | None = None
 
 
+@dataclass(eq=False)
 class Lease:
     """Allocates a VM, keeps it alive and releases it. Also its Jupyter server's `Address`."""
 
-    events: MachineEvents
+    client: ColabClient
+    spec: MachineSpec
+    record: LeaseRecord
+    on_loss: Callable[[], None]
+    events: MachineEvents = field(init=False, repr=False)
 
-    def __init__(
-        self,
-        client: ColabClient,
-        spec: MachineSpec,
-        record: LeaseRecord,
-        on_loss: Callable[[], None],
-    ) -> None:
-        self.client = client
-        self.network = client.network
-        self.spec = spec
-        self.record = record
+    def __post_init__(self) -> None:
+        self.network = self.client.network
         self.warning: str | None = None
-        self._on_loss = on_loss
         self._server: ServerAccess | None = None
         self._renew_at = self._expires = 0.0
         self._renewing = asyncio.Lock()
@@ -84,12 +79,13 @@ class Lease:
                     raise Refusal(
                         "denied", f"{attach_to} is in use by another workspace. Use that one."
                     )
+                self.spec = runtime.spec
             else:
                 progress(f"asking Colab for a {self.spec} machine")
                 runtime = await self._allocate()
             self.record.name, self.record.endpoint = runtime.name, runtime.endpoint
             self.record.since = time.time()
-            self.record.asked_at, self.spec = None, runtime.spec if attach_to else self.spec
+            self.record.asked_at = None
             self.events.save()
             event_type = "machine.attached" if attach_to else "machine.acquired"
             self.events.note(
@@ -149,7 +145,7 @@ class Lease:
                     self.stop_keeping_alive("the machine is gone")
                     self._forget()
                     self.events.lost(_GONE)
-                    self._on_loss()
+                    self.on_loss()
         if self.record.name is None:
             raise Refusal("runtime_lost", f"{_GONE}. The next run gets a new one.")
 
@@ -209,10 +205,8 @@ class Lease:
             await self._confirm_release(is_ours)
         except Refusal:
             # An account that is refused for good would otherwise be owed a release for ever.
-            if (
-                time.time()
-                < (self.record.since or self.record.asked_at or 0) + _LONGEST_LIFE_SECONDS
-            ):
+            began = self.record.since or self.record.asked_at or 0
+            if time.time() < began + _LONGEST_LIFE_SECONDS:
                 raise
         self._forget()
 

@@ -27,17 +27,13 @@ class SandboxLayout:
     """Works out a launch's folders, environment variables and view."""
 
     def __init__(
-        self,
-        folder: Folder,
-        request: MachineRequest,
-        our_home: Path,
-        base: BaseEnvironment,
-        policy: str | None,
+        self, request: MachineRequest, our_home: Path, base: BaseEnvironment, policy: str | None
     ) -> None:
         state = request.state_folder
+        self.folder = request.in_place or Folder(state / "files", "the workspace's folder")
+        self.in_project = request.in_place is not None
         self._members = request.members_folder
         self._policy_files = [Path(policy)] if policy else []
-        self._folder = folder
         self._our_home = our_home
         self._base = base
         self._files = state / "files"
@@ -100,7 +96,7 @@ class SandboxLayout:
         # The supervisor of an interpreter that code could have changed runs on ours.
         added = [*python.additions, *own_interpreter().installation * interpreter.is_in_project]
         view.show_if_absent(added)
-        view.show([self._folder.top, self._home, self._temporary], "write")
+        view.show([self.folder.top, self._home, self._temporary], "write")
         view.show(self._own_bytecode(python), "write")
         view.show([self._packages])
         # The project's own code stays writable for work in place.
@@ -122,8 +118,8 @@ class SandboxLayout:
         view.hide(sorted(folder.resolve() for folder in (*ours, Path.home())))
         if self._members and self._members.is_dir():
             view.hide([self._members])
-        if self._folder.top != self._files:
-            view.guard_project(self._folder)
+        if self.folder.top != self._files:
+            view.guard_project(self.folder)
             view.protect(self._policy_files)
         return view
 

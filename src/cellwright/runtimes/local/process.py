@@ -7,6 +7,7 @@ import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -37,25 +38,21 @@ class TextPipe(asyncio.Protocol):
         self.closed.set_result(None)
 
 
+@dataclass(eq=False)
 class SupervisedProcess(Process):
     """A local process tree. It has ended once its output is read and its run folder is gone."""
 
     is_metered = True
 
-    def __init__(
-        self,
-        run_folder: Path,
-        lease: socket.socket,
-        meter: UsageMeter,
-        proxy: Proxy | None,
-        launcher: subprocess.Popen[bytes] | None = None,
-    ) -> None:
-        self._run_folder = run_folder
-        self._lease = lease
-        self._meter = meter
-        self._cgroup = meter.cgroup
-        self._proxy = proxy
-        self._launcher = launcher
+    run_folder: Path
+    # The connection to its supervisor, which takes one-byte orders and sends the exit code.
+    lease: socket.socket
+    meter: UsageMeter
+    proxy: Proxy | None
+    # None if it was adopted.
+    launcher: subprocess.Popen[bytes] | None = None
+
+    def __post_init__(self) -> None:
         self._detached = False
         self._was_killed_for_memory = False
         self.output_read: asyncio.Future[None] | None = None
@@ -102,20 +99,20 @@ class SupervisedProcess(Process):
 
     async def _await_end(self) -> int | None:
         code = None
-        with self._lease, suppress(OSError, ValueError):
-            code = int(await asyncio.get_running_loop().sock_recv(self._lease, 32))
-        if self._proxy:
-            self._proxy.close()
+        with self.lease, suppress(OSError, ValueError):
+            code = int(await asyncio.get_running_loop().sock_recv(self.lease, 32))
+        if self.proxy:
+            self.proxy.close()
         if self._detached:
             return None
-        if self._launcher:
-            await asyncio.to_thread(self._launcher.wait)
+        if self.launcher:
+            await asyncio.to_thread(self.launcher.wait)
         if self.output_read:
             await asyncio.wait([self.output_read], timeout=1)
         self._was_killed_for_memory = self.ran_out_of_memory
         # An adopted launcher is not our child, so its exit cannot be waited for.
         for _ in range(_REMOVAL_ATTEMPTS):
-            if _remove_remains(self._run_folder):
+            if _remove_remains(self.run_folder):
                 break
             await asyncio.sleep(0.025)
         return code
@@ -124,11 +121,11 @@ class SupervisedProcess(Process):
         return await asyncio.shield(self._end)
 
     async def usage(self) -> Usage | None:
-        return await asyncio.to_thread(self._meter.read)
+        return await asyncio.to_thread(self.meter.read)
 
     @property
     def ran_out_of_memory(self) -> bool:
-        cgroup = self._cgroup
+        cgroup = self.meter.cgroup
         return self._was_killed_for_memory or bool(cgroup and cgroup.has_killed_for_memory())
 
     def interrupt(self) -> None:
@@ -149,11 +146,11 @@ class SupervisedProcess(Process):
     def detach(self) -> None:
         self._detached = True
         with suppress(OSError):
-            self._lease.shutdown(socket.SHUT_RDWR)
+            self.lease.shutdown(socket.SHUT_RDWR)
 
     def _order(self, order: bytes) -> None:
         with suppress(OSError):
-            self._lease.send(order)
+            self.lease.send(order)
 
 
 def sweep(home: Path) -> None:

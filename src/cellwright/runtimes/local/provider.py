@@ -103,21 +103,17 @@ class LocalMachine(Machine):
         is_watched: bool = True,
     ) -> None:
         """With `variables`, the interpreter is a person's own kernel's, and is taken as it is."""
-        base = provider.base
         self._state = request.state_folder
         self._provider = provider
-        self._is_watched = is_watched
-        self._in_project = request.in_place is not None
-        self._folder = request.in_place or Folder(self._state / "files", "the workspace's folder")
-        policy = handle.get("policy")
-        self._layout = SandboxLayout(self._folder, request, provider.home, base, policy)
         self._variables = variables
+        self._is_watched = is_watched
+        self._layout = SandboxLayout(request, provider.home, provider.base, handle.get("policy"))
+        self._folder = self._layout.folder
         self._bytecode = BytecodeSharing(self._state / BYTECODE)
         super().__init__(handle, FolderFiles(self._folder))
-        self.sandbox: LocalSandbox = LocalSandbox(
-            self._layout, provider.level, self._bytecode, self._in_project
-        )
-        self.packages = SandboxedPackages(self._state / "packages", base, self._run_as_kernel)
+        self.sandbox: LocalSandbox = LocalSandbox(self._layout, provider.level, self._bytecode)
+        layers = self._state / "packages"
+        self.packages = SandboxedPackages(layers, provider.base, self._run_as_kernel)
 
     @property
     def location(self) -> str:
@@ -310,7 +306,7 @@ class LocalMachine(Machine):
             options = {
                 **view.watcher_options(is_enforced=bool(level.sandbox)),
                 "top": str(self._folder.top.resolve()),
-                "is_project": self._in_project,
+                "is_project": self._layout.in_project,
                 "may_mount": not level.sandbox,
                 "changes": str(self._state / CHANGES_FOLDER),
                 "journal": launch.journal,

@@ -68,20 +68,15 @@ class PreparedLaunch:
     view: SandboxView
 
 
+@dataclass(eq=False)
 class LocalSandbox(Sandbox):
     """Assesses each kind of launch once, and remembers the one that was last asked about."""
 
-    def __init__(
-        self,
-        layout: SandboxLayout,
-        level_for: Callable[[Confinement], Awaitable[SandboxLevel]],
-        bytecode: BytecodeSharing,
-        in_project: bool,
-    ) -> None:
-        self._layout = layout
-        self._level_for = level_for
-        self._bytecode = bytecode
-        self._in_project = in_project
+    layout: SandboxLayout
+    level_for: Callable[[Confinement], Awaitable[SandboxLevel]]
+    bytecode: BytecodeSharing
+
+    def __post_init__(self) -> None:
         self._assessments: dict[tuple[str | None, Confinement], Assessment] = {}
         unconfined = assess(SandboxLevel(None)).guarantees
         self.assessment = Assessment("not checked yet; the first run does that", unconfined)
@@ -95,19 +90,19 @@ class LocalSandbox(Sandbox):
         return self.assessment.is_fallback
 
     async def confine(self, launch: Launch, progress: Progress) -> None:
-        self._bytecode.catch_up()
+        self.bytecode.catch_up()
         if (asked := (launch.python, launch.confinement)) not in self._assessments:
-            level, view = await self._level_for(launch.confinement), None
+            level, view = await self.level_for(launch.confinement), None
             if level.sandbox:
                 trust = launch.trust.for_thread()
-                view = await asyncio.to_thread(self._layout.preview, launch, trust)
+                view = await asyncio.to_thread(self.layout.preview, launch, trust)
             self._record(launch, level, view)
         self.assessment = self._assessments[asked]
 
     async def prepare(self, python: PreparedPython, launch: Launch) -> PreparedLaunch:
-        level = await self._level_for(launch.confinement)
-        self._layout.make_folders(python)
-        view = self._layout.view(python, launch)
+        level = await self.level_for(launch.confinement)
+        self.layout.make_folders(python)
+        view = self.layout.view(python, launch)
         if level.sandbox and level.sandbox.can_mask:
             is_whole = bool(level.watcher_failure)
             for folder in view.guarded:
@@ -121,5 +116,5 @@ class LocalSandbox(Sandbox):
     def _record(self, launch: Launch, level: SandboxLevel, view: SandboxView | None) -> None:
         exposed = level.sandbox.exposed(view) if level.sandbox and view else []
         self._assessments[launch.python, launch.confinement] = assess(
-            level, launch.confinement.open_network, exposed, self._in_project
+            level, launch.confinement.open_network, exposed, self.layout.in_project
         )
