@@ -36,6 +36,7 @@ class OwnClientSignIn:
         self._state, self._verifier = secrets.token_urlsafe(16), secrets.token_urlsafe(48)
         self._listener: asyncio.Server | None = None
         self._redirect = ""
+        # It comes with the redirect, unless someone pastes it first.
         self.code: asyncio.Future[str] = asyncio.Future()
 
     async def link(self, progress: Progress) -> str:

@@ -1,7 +1,6 @@
 """A sign-in in two steps: a link for the person, then the code that Google gives them."""
 
 import asyncio
-from typing import Protocol
 
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Progress
@@ -14,18 +13,6 @@ from cellwright.text import duration
 LINK_SECONDS = 15 * 60
 
 
-class _Method(Protocol):
-    instruction: str
-    # The code, if it comes without anyone pasting it.
-    code: asyncio.Future[str]
-
-    async def link(self, progress: Progress) -> str: ...
-
-    async def redeem(self, code: str) -> bytes: ...
-
-    def close(self) -> None: ...
-
-
 class ColabSignIn:
     """One sign-in that is under way, through Google's CLI or the user's own OAuth client."""
 
@@ -36,9 +23,8 @@ class ColabSignIn:
         self._accounts = Accounts(settings)
         if self._accounts.uses_adc(account):
             raise sign_in_needed(account, True, "uses Application Default Credentials")
-        self._method: _Method = (
-            OwnClientSignIn(settings) if settings.colab_oauth_config else CliSignIn(settings)
-        )
+        method = OwnClientSignIn if settings.colab_oauth_config else CliSignIn
+        self._method: OwnClientSignIn | CliSignIn = method(settings)
         self.instruction = self._method.instruction
         self.phase = "starting"
         self.link: str | None = None

@@ -21,6 +21,7 @@ class Bubblewrap:
     description = "bubblewrap"
     has_proxy = True
     is_best = True
+    # It can put a mount over a single file.
     can_mask = True
 
     def __init__(self) -> None:
@@ -31,9 +32,11 @@ class Bubblewrap:
         self._options = set(usage.stdout.split())
 
     def exposed(self, view: SandboxView) -> list[Path]:
+        """What the view would keep from code, and this sandbox cannot."""
         return view.replaceable_links()
 
     def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
+        """The whole command line, supervisor included."""
         # No --die-with-parent, as a kernel outlives its daemon. As process 1, the supervisor cannot
         # be stopped from inside, and its end is the end of everything there.
         options = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
@@ -58,11 +61,7 @@ class Bubblewrap:
             yield *sized, "--tmpfs", _TMP
         else:
             yield "--bind", plan.environment["TMPDIR"], _TMP
-        rules = {
-            **dict.fromkeys(_parents_of_exceptions(view), "write"),
-            **view.watched,
-            **view.rules,
-        }
+        rules = dict.fromkeys(_parents_of_exceptions(view), "write") | view.watched | view.rules
         for path, access in sorted(rules.items()):
             if access == "hidden":
                 yield "--tmpfs", path

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cellwright.guest.file_rules import is_environment
 from cellwright.guest.launch.landlock import version
 from cellwright.runtimes.local.launch_plan import LaunchPlan
 from cellwright.runtimes.local.mounts import SandboxView, gpu_devices
@@ -29,11 +30,8 @@ class Landlock:
 
     def exposed(self, view: SandboxView) -> list[Path]:
         """A right to a folder is a right to all that it holds."""
-        ours = (path for path in view.exceptions() if not view.is_environment(path))
-        return [
-            *ours,
-            *(link for link in view.replaceable_links() if not view.is_environment(link)),
-        ]
+        paths = *view.exceptions(), *view.replaceable_links()
+        return [path for path in paths if not _is_in_environment(path)]
 
     def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
         grants = [f"{access}:{path}" for path, access in view.rules.items() if access != "hidden"]
@@ -44,3 +42,8 @@ class Landlock:
         confined = [*plan.script("launch.landlock"), network, *grants, "--", *command]
         # The supervisor stays outside, and so out of the command's reach.
         return plan.supervised(confined)
+
+
+def _is_in_environment(path: Path) -> bool:
+    """A project's own environment counts as one of its protected files."""
+    return any(is_environment(str(folder)) for folder in (path, *path.parents))

@@ -11,7 +11,6 @@ from typing import Literal
 import cellwright
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.guest.file_rules import is_environment
 from cellwright.runtimes.local.interpreter import Interpreter
 from cellwright.runtimes.support.python_locations import steps_to
 
@@ -114,10 +113,6 @@ class SandboxView:
             "unwritable": [str(path) for path in self.exceptions() if self.rules[path] == "read"],
             "masked": list(map(str, self.masks)),
         }
-
-    def is_environment(self, path: Path) -> bool:
-        """Part of a project's own, which is one of its protected files."""
-        return any(is_environment(str(folder)) for folder in (path, *path.parents))
 
     def replaceable_links(self) -> list[Path]:
         return [link for link in self.links if self.around(link) == "write"]

@@ -6,11 +6,9 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from cellwright.errors import Refusal
 from cellwright.guest.constants import WATCHER_PATH
@@ -28,21 +26,7 @@ _SHORTAGES = (
     *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),
 )
 
-
-class SandboxBackend(Protocol):
-    """A way to confine a command: bubblewrap or Landlock."""
-
-    description: str
-    has_proxy: bool
-    is_best: bool
-    # It can put a mount over a single file.
-    can_mask: bool
-
-    def exposed(self, view: SandboxView) -> list[Path]:
-        """What the view would keep from code, and this sandbox cannot."""
-
-    def command(self, plan: LaunchPlan, view: SandboxView, command: Sequence[str]) -> list[str]:
-        """The whole command line, supervisor included."""
+SandboxBackend = Bubblewrap | Landlock
 
 
 @dataclass(frozen=True)
@@ -113,10 +97,8 @@ def _probe(sandbox: SandboxBackend | None, home: Path, is_watched: bool) -> None
         view = SandboxView(interpreter, open_network=False)
         view.show([plan.scripts])
         view.show([own], "write")
-        targets = map(
-            str, (own / "written", canary, port, run_folder / LEASE, f"{WATCHER_PATH}end")
-        )
-        check = [*plan.script("launch.sandbox_probe"), *targets]
+        targets = own / "written", canary, port, run_folder / LEASE, f"{WATCHER_PATH}end"
+        check = [*plan.script("launch.sandbox_probe"), *map(str, targets)]
         command = sandbox.command(plan, view, check) if sandbox else plan.supervised(check)
         if is_watched:
             quiet = list(map(str, view.quiet))
