@@ -75,11 +75,9 @@ class BrowserRequests(Channel):
                 in_background(self._answer(number, session, errors.get(kind, _NO_PAGE)))
 
     async def _answer(self, number: object, parent: Message, error: str | None) -> None:
-        value = {
-            "type": "colab_reply",
-            "colab_msg_id": number,
-            **({"error": error} if error else {}),
-        }
+        value = {"type": "colab_reply", "colab_msg_id": number}
+        if error:
+            value["error"] = error
         session = str(parent.get("session", ""))
         await self._channel.send("stdin", new_message(session, "input_reply", {"value": value}))
 

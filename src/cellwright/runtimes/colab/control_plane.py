@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import httpx2
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from cellwright.runtimes.colab.credentials import Credentials
@@ -67,12 +67,8 @@ async def request_google(
     token = None
     for _ in range(2):
         token = await credentials.token(rejected=token)
-        sent = {
-            **AGENT,
-            **headers,
-            "Accept": "application/json",
-            "Authorization": f"Bearer {token}",
-        }
+        sent = {**AGENT, **headers, "Accept": "application/json"}
+        sent["Authorization"] = f"Bearer {token}"
         try:
             response = await credentials.network.send(method, url, headers=sent, **options)
         except httpx2.HTTPError as error:
@@ -104,5 +100,5 @@ def read(response: httpx2.Response, shape: type[W]) -> W:
     require_success(response)
     try:
         return shape.model_validate(json.loads(response.content.removeprefix(_XSSI_GUARD)))
-    except (ValueError, ValidationError):
+    except ValueError:
         raise Unanswered("what came is not what Colab sends") from None

@@ -85,10 +85,9 @@ class OwnClientSignIn:
         except (httpx2.HTTPError, ValueError) as error:
             raise Unanswered(explain(error)) from None
         if "refresh_token" not in tokens:
-            bad_client = tokens.get("error") == "invalid_client"
-            cause = (
-                "Google does not know that client" if bad_client else "the code is wrong or used"
-            )
+            cause = "the code is wrong or used"
+            if tokens.get("error") == "invalid_client":
+                cause = "Google does not know that client"
             raise Refusal("needs_sign_in", f"The sign-in failed: {cause}.")
         if SCOPES[-1] not in tokens.get("scope", SCOPES[-1]):
             raise Refusal("needs_sign_in", "The sign-in failed: the box for Colab was not ticked.")

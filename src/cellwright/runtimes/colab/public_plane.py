@@ -122,9 +122,8 @@ class PublicPlane:
 
     async def _choose(self, spec: MachineSpec) -> _Key:
         shape = _HIGH_MEMORY if spec.high_memory else "SHAPE_STANDARD"
-        for offer in read(
-            await self._ask("GET", "v1beta/runtimespecs"), _OfferedSpecs
-        ).runtime_specs:
+        offers = read(await self._ask("GET", "v1beta/runtimespecs"), _OfferedSpecs)
+        for offer in offers.runtime_specs:
             fits = spec.has_one_shape or offer.key.shape == shape
             if offer.key.accelerator == spec.accelerator and fits and offer.eligible:
                 return offer.key

@@ -160,9 +160,8 @@ def _read(python: str, prefix: Path, trust: PythonTrust, root: Path) -> Interpre
     else:
         raise PythonNotAllowed(base)
     # Python finds its library by this spelling, which may hold links.
-    if os.path.realpath(spelled := Path("/", settings.get("home", ""), program.name)) == str(
-        program
-    ):
+    spelled = Path("/", settings.get("home", ""), program.name)
+    if os.path.realpath(spelled) == str(program):
         shown.append(spelled)
     in_use = [prefix] * is_virtual + [base] * (not is_virtual or _sees_base(settings))
     sites = tuple(site for one in in_use for site in _sites(one))

@@ -66,8 +66,8 @@ class KernelPackages:
     ) -> Path | None:
         for file in sorted(self._folder.glob(f"kernel-*/{_FITS}")):
             with suppress(OSError, ValueError):
-                kind, met = json.loads(file.read_bytes())
-                is_alike = all(installed.get(name) == version for name, version in met.items())
+                kind, versions = json.loads(file.read_bytes())
+                is_alike = all(installed.get(name) == wanted for name, wanted in versions.items())
                 if is_alike and kind == _kind_of(interpreter, index_url):
                     os.utime(file.parent)
                     return file.parent / _PACKAGES
@@ -84,8 +84,8 @@ class KernelPackages:
             folder = self._folder / f"kernel-{secrets.token_hex(5)}"
             try:
                 await _OverlayBuilder(folder, interpreter).make(options, installed)
-                met = {name: installed.get(name) for name in _names_involved(folder / _PACKAGES)}
-                fits = [_kind_of(interpreter, options.index_url), met]
+                versions = {n: installed.get(n) for n in _names_involved(folder / _PACKAGES)}
+                fits = [_kind_of(interpreter, options.index_url), versions]
                 (folder / _FITS).write_text(json.dumps(fits))
             except BaseException as error:
                 remove_tree(folder)

@@ -330,5 +330,5 @@ def _run_folder_of(handle: Handle) -> Path:
 def _digest_of_variables(launch: Launch) -> str | None:
     """For the cache's key. PATH differs between any two clients."""
     given = launch.environment.items()
-    telling = sorted(one for one in given if one[0] != "PATH" and one != ("LANG", USUAL_LOCALE))
-    return hashlib.sha256(repr(telling).encode()).hexdigest()[:16] if telling else None
+    relevant = sorted(one for one in given if one[0] != "PATH" and one != ("LANG", USUAL_LOCALE))
+    return hashlib.sha256(repr(relevant).encode()).hexdigest()[:16] if relevant else None

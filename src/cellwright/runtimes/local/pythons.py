@@ -58,7 +58,7 @@ class PythonFinder:
         return interpreter, [site.stat().st_mtime_ns for site in interpreter.sites]
 
     async def find(self, launch: Launch, progress: Progress) -> PreparedPython:
-        """With ipykernel only if that is at hand."""
+        """Supplies ipykernel only if an overlay for it is already built."""
         if launch.python is None:
             base = await self._base.ensure(progress, launch.variables)
             return PreparedPython(await asyncio.to_thread(inspect, base), startup=self._startup())
@@ -143,13 +143,13 @@ class BytecodeSharing:
 
     async def _share(self, python: PreparedPython) -> None:
         interpreter = python.interpreter
-        script = f"{python.startup}/sitecustomize.py"
+        compiler = f"{python.startup}/sitecustomize.py"
         folders = python.shared_bytecode, self._own, *interpreter.installation
         with suppress(OSError):
             while (changed := self._own.lstat().st_mtime_ns) != self._shared_up_to:
                 self._shared_up_to = changed
                 process = await asyncio.create_subprocess_exec(
-                    *map(str, (interpreter.plain, "-I", "-S", "-B", script, *folders)),
+                    *map(str, (interpreter.plain, "-I", "-S", "-B", compiler, *folders)),
                     cwd="/",
                     env={},
                     stdin=subprocess.DEVNULL,

@@ -109,10 +109,10 @@ class Network:
         route = (self.proxy_for(url), self.tls)
         if route not in _clients:
             _clients[route] = httpx2.AsyncClient(proxy=route[0], verify=route[1], trust_env=False)
-        options.setdefault("timeout", httpx2.Timeout(self.timeout, connect=min(self.timeout, 15)))
+        usual = httpx2.Timeout(self.timeout, connect=min(self.timeout, 15))
+        timeout = httpx2.Timeout(options.pop("timeout", usual)).as_dict()
         options["headers"] = {"User-Agent": USER_AGENT, **options.get("headers", {})}
         # Not built by the client, whose cookies would pass from one account to another.
-        timeout = httpx2.Timeout(options.pop("timeout")).as_dict()
         request = httpx2.Request(method, url, extensions={"timeout": timeout}, **options)
         return await _clients[route].send(request, stream=stream)
 
