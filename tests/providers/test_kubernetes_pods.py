@@ -78,9 +78,10 @@ def test_a_strict_job_is_confined_and_installs_caches_and_publishes(cluster_site
         assert "KUBERNETES" not in agent.ok("run_shell", command="export -p; ! ls /var/run/secrets")
 
         site.write("seed.txt", "21")
-        slow = "import app\nanswer = 2 * int(open('seed.txt').read())\n" + SLOW
+        # A node may forbid the file watcher, and an unknown library then prevents caching.
+        slow = "answer = 2 * int(open('seed.txt').read())\n" + SLOW
         agent.run(slow, cell="slow", inputs=["seed.txt"])
-        agent.run("print(app.VERSION, answer, file=open('answer.txt', 'w'))")
+        agent.run("import app\nprint(app.VERSION, answer, file=open('answer.txt', 'w'))")
         assert cached(refresh(agent, restart=True)) == ["slow"]
         agent.ok("write_file", path="by-hand.txt", content="")
         agent.run("open('/workspace/files/by-hand.txt').read()", cell="hidden")
