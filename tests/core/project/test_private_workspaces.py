@@ -64,7 +64,7 @@ def test_inputs_follow_their_originals(site, jupyter, runtime):
     rate.write_text("3")
     plain = agent.run("print('now', open('rate.txt').read(), open('fixed.txt').read())")
     assert "now 3 old" in plain
-    assert "taken in: rate.txt" in plain
+    assert "imported again: rate.txt" in plain
     assert "rate" in plain.meta["stale"]
 
     rate.unlink()
