@@ -249,6 +249,7 @@ def test_a_receipt_and_a_lock_are_not_trusted(bundle, path, old, new, fault):
     assert fault in message
 
 
+@pytest.mark.relay
 def test_a_forgery_with_every_hash_put_right_fails_when_it_is_run(site, made, bundle):
     forge(bundle, "outputs/out/total.csv", "7,", "9,")
     forge(bundle, "notebook.ipynb", "total 7", "total 9")
