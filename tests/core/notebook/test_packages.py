@@ -233,7 +233,9 @@ def test_an_approval_covers_exactly_the_resolved_set(site, index):
     install(agent, "app", status="waiting_human")
     assert settle(["app==1.0", "lib==2.0"]).status == "ok"
     install(agent, "app")
-    assert agent.finish("run_code", code="%pip install addon").status == "waiting_human"
+    waiting = agent.finish("run_code", code="%pip install addon")
+    (request,) = json.loads(site.command("approve", "--json").stdout)
+    assert (waiting.status, waiting.meta["approval"]) == ("waiting_human", request["id"])
     reply = settle(["addon==1.0"], "--deny")
     assert (reply.status, reply.error) == ("error", "denied")
     assert "ModuleNotFoundError" in agent.call("run_code", code="import addon")

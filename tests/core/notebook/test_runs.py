@@ -71,6 +71,14 @@ def test_a_password_is_never_recorded_even_if_the_cell_prints_it(own_site):
     assert [path for path in files if b"tangerine" in path.read_bytes()] == []
 
 
+def test_a_password_that_starts_with_another_is_hidden_whole(agent):
+    agent.call("run_code", code="from getpass import getpass\nkeys = [getpass() for _ in range(8)]")
+    for length in range(8):
+        agent.call("control_kernel", action="input", text="kumquat" + "#" * length)
+    assert agent.run("print(*keys)").text.count("[password]") == 8
+    assert "#" not in agent.value("keys")
+
+
 @pytest.mark.quick
 def test_a_time_limit_stops_the_cell_and_keeps_its_output_and_the_variables(agent):
     agent.run("import time; x = 5")
