@@ -58,7 +58,9 @@ def test_what_happens_while_there_is_no_room_is_made_good_afterwards(own_site, a
     assert agent.ok("run_cells", wait=50).ran == ["c1", "outside"]
 
 
-def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_disk(own_site, agent):
+def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_disk(own_site):
+    # Its start would look for a sandbox before the disk is full.
+    agent = own_site.agent("--spare-kernel", "false")
     stray = agent.host_pid()
     own_site.kill_daemon()
     # As if the daemon had been killed between starting the kernel and recording it.
@@ -69,7 +71,7 @@ def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_dis
     eventually(lambda: not is_alive(stray))
 
     # This daemon has not looked for a sandbox yet.
-    careful = own_site.agent_under("sandbox: required")
+    careful = own_site.agent_under("sandbox: required", "--spare-kernel", "false")
     with own_site.without_room():
         refusal = careful.refused("runtime_unavailable", "open_workspace")
     assert "The sandbox cannot be set up" in refusal
