@@ -3,7 +3,7 @@ import json
 import os
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -21,10 +21,13 @@ from support.emulator import Colab  # noqa: E402
 from support.emulator.servers import JupyterServer  # noqa: E402
 from support.harness import Site, eventually  # noqa: E402
 
+from cellwright.daemon.link import dial  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 CORE_TESTS = Path(__file__).with_name("core")
+_kept_connections = {}
 
 
 def pytest_addoption(parser):
@@ -107,7 +110,7 @@ def in_process_daemon(request, tmp_path_factory):
     _check_the_log(home)
 
 
-def _shared_site(request, folder):
+def _site_on_shared_daemon(request, folder):
     if request.path.is_relative_to(CORE_TESTS) and not request.node.get_closest_marker("relay"):
         daemon = request.getfixturevalue("in_process_daemon")
         daemon.end_spare_kernel()
@@ -118,25 +121,35 @@ def _shared_site(request, folder):
 def _close(site):
     if site.agents:
         site.close_workspaces()
+    # An open connection keeps a shared daemon from its idle exit, and so saves another start.
+    if connection := not site.in_process and dial(site.home):
+        with _kept_connections.get(site.home, nullcontext()):
+            _kept_connections[site.home] = connection
     site.leave()
 
 
 @pytest.fixture
 def site(request, tmp_path):
     """A new root on a daemon that other tests use too. In core/, that one is in this process."""
-    site = _shared_site(request, tmp_path)
+    site = _site_on_shared_daemon(request, tmp_path)
     yield site
     _close(site)
 
 
 @pytest.fixture(scope="module")
-def shared_agent(request, tmp_path_factory):
-    """One workspace and kernel for those tests of a file that cannot disturb each other."""
-    site = _shared_site(request, tmp_path_factory.mktemp("module"))
-    agent = site.agent()
-    agent.ok("open_workspace", wait=50)
-    yield agent
+def shared_site(request, tmp_path_factory):
+    """Like `site`, for a whole file."""
+    site = _site_on_shared_daemon(request, tmp_path_factory.mktemp("module"))
+    yield site
     _close(site)
+
+
+@pytest.fixture(scope="module")
+def shared_agent(shared_site):
+    """One workspace and kernel for those tests of a file that cannot disturb each other."""
+    agent = shared_site.agent()
+    agent.ok("open_workspace", wait=50)
+    return agent
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import pytest
 from rocrate.rocrate import ROCrate
-from support.harness import Site, code_cell, notebook_json, read_valid
+from support.harness import code_cell, notebook_json, read_valid
 from support.package_index import Index
 from support.publishing import published, rejected, rerun, run
 
@@ -42,9 +42,9 @@ SHOW = f"""
 
 
 @pytest.fixture(scope="module")
-def made(shared_home, tmp_path_factory):
+def made(shared_site):
     """One bundle with a little of everything, and a policy that leads to its package."""
-    site = Site(shared_home, tmp_path_factory.mktemp("publisher"))
+    site = shared_site
     site.write("data/sales.csv", "amount\n3\n4\n")
     site.write("pay.csv", PAY)
     with Index() as index:
@@ -61,7 +61,6 @@ def made(shared_home, tmp_path_factory):
         run(agent, tags=["varies"], luck="import random\nrandom.random()")
         reply = published(agent)
         agent.ok("close_workspace")
-        site.leave()
         index.add("ledger", "2.0")
         yield SimpleNamespace(
             folder=site.root / reply.meta["bundle"]["path"],
@@ -249,7 +248,6 @@ def test_a_receipt_and_a_lock_are_not_trusted(bundle, path, old, new, fault):
     assert fault in message
 
 
-@pytest.mark.relay
 def test_a_forgery_with_every_hash_put_right_fails_when_it_is_run(site, made, bundle):
     forge(bundle, "outputs/out/total.csv", "7,", "9,")
     forge(bundle, "notebook.ipynb", "total 7", "total 9")
