@@ -121,9 +121,8 @@ async def _hand_back(
 
 
 async def _mint_token(command: CommandConnection, **given: Any) -> None:
-    if server := command.daemon.server:
-        given |= {"default_subject": server.default_subject, "is_admitted": server.admits}
-    token, secret = mint_token(command, **given)
+    server = command.daemon.server
+    token, secret = mint_token(command, server=server.subjects if server else None, **given)
     await command.send(item={**tokens.facts(token), "token": secret})
 
 

@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from cellwright import __version__, limits
 from cellwright.core.access.caller import Caller
+from cellwright.core.actions.subjects import Subjects
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.daemon.link import socket_path
 from cellwright.errors import Refusal
@@ -55,10 +56,7 @@ def send(writer: asyncio.StreamWriter, message: Mapping[str, Any]) -> None:
 class HttpFrontEnd(Protocol):
     """The HTTP front end. A daemon that has one stays up until it is told to stop."""
 
-    # Whose a token is, unless the person says.
-    default_subject: str
-
-    def admits(self, subject: str) -> bool: ...
+    subjects: Subjects
 
     async def start(self) -> None: ...
 

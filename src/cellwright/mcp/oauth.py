@@ -206,7 +206,7 @@ class SignIn:
             client_registration_ttl_seconds=_REGISTRATION_SECONDS,
         )
         self._ours, self._provider, self._finder = ours, provider, finder
-        self._callback = base_url + ours.redirect_path
+        self.callback_path, self._callback = ours.redirect_path, base_url + ours.redirect_path
         self._proxy.finder, self._proxy.lets_in = finder, lets_in
         routes = Starlette(routes=self._proxy.get_routes(path))
         # The consent page takes its title from this.

@@ -20,8 +20,7 @@ from cellwright.ui import access, actions, downloads, live_reload, rendering, vi
 from cellwright.ui.access import PREFIX
 from cellwright.ui.forms import read_body
 from cellwright.ui.lab_mount import LabMount
-from cellwright.ui.login import COOKIE, LoginPages
-from cellwright.ui.members import Members
+from cellwright.ui.login import COOKIE, LoginPages, Members
 
 _KEYED = re.compile(rf"{PREFIX}/~([\w-]{{16}})(/.*)?", re.ASCII | re.DOTALL)
 # For a response that does not say otherwise.
@@ -74,7 +73,8 @@ class Pages:
             return None
         cookie = SessionCookie(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
         sign_in = self._daemon.core.sign_ins.find(cookie)
-        user = sign_in and BrowserUser(self._daemon.core, cookie, sign_in, self._members)
+        subjects = self._members.subjects if self._members else None
+        user = sign_in and BrowserUser(self._daemon.core, cookie, sign_in, subjects)
         return user if user and user.is_signed_in else None
 
     def shows_login(self, connection: HTTPConnection) -> bool:

@@ -3,19 +3,22 @@
 import hmac
 import re
 import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 
 from cellwright.core.access.browser_sessions import SIGN_IN_SECONDS, SessionCookie
+from cellwright.core.actions.subjects import Subjects
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.text import shorten
 from cellwright.ui import rendering
 from cellwright.ui.access import PREFIX, base_of
 from cellwright.ui.forms import read_form
-from cellwright.ui.members import Members
 
 COOKIE = "cellwright-"
 # The provider is asked only at the start, so what it withdraws ends after this.
@@ -28,12 +31,36 @@ _PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
 _OF_A_WORKSPACE = re.compile(rf"{PREFIX}/(?:w|lab)/(\w+)(/.*)?")
 
 
+class LoginProvider(Protocol):
+    """An OAuth provider, as a browser meets it."""
+
+    callback_path: str
+
+    def browser_url(self, state: str, verifier: str) -> str: ...
+
+    async def names_behind(self, code: str, verifier: str) -> list[str] | None: ...
+
+
+@dataclass(frozen=True)
+class Members:
+    """The ways in which the members of `cellwright serve` sign in to its pages."""
+
+    subjects: Subjects
+    base_url: str
+    # A stranger gets the same 404 whatever they ask for.
+    is_hidden: bool
+    provider: LoginProvider | None
+    # Takes the subject that was let in, or None, and more facts by name.
+    log_sign_in: Callable[..., None]
+
+
 class LoginPages:
     """Answers every request of a browser that is not signed in."""
 
     def __init__(self, core: WorkspaceManager, members: Members | None) -> None:
         self._core = core
         self._members = members
+        self._provider = members.provider if members else None
         self._state_signer = URLSafeTimedSerializer(secrets.token_bytes(32))
 
     def answers(self, connection: HTTPConnection, path: str) -> bool:
@@ -46,7 +73,7 @@ class LoginPages:
         return self._core.sign_ins.is_link(connection.query_params.get("code", ""))
 
     def is_callback(self, connection: HTTPConnection) -> bool:
-        is_there = self._members and connection.scope["path"] == self._members.callback_path
+        is_there = self._provider and connection.scope["path"] == self._provider.callback_path
         return bool(is_there) and connection.query_params.get("state", "").startswith(_STATE)
 
     async def answer(self, request: Request) -> Response:
@@ -61,18 +88,19 @@ class LoginPages:
         if request.method in ("GET", "HEAD"):
             return self._page(request, page)
         form, members = await read_form(request), self._members
-        if members and members.takes_tokens and "token" in form:
-            if not (holder := members.holder_of(form["token"].strip())):
+        if members and members.subjects.by_secret and "token" in form:
+            subject, seal = members.subjects.holder_of(form["token"].strip())
+            members.log_sign_in(subject, to="pages")
+            if subject is None:
                 problem = (
                     "That is not one of this server's tokens. "
                     "One from `cellwright token` is for an agent, and opens no page."
                 )
                 return self._page(request, page, problem)
-            subject, digest = holder
-            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, digest)
+            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
             return self._start_session(request, cookie, page)
-        if members and members.provider and "provider" in form:
-            return self._send_to_provider(request, page)
+        if self._provider and "provider" in form:
+            return self._send_to(self._provider, request, page)
         raise Refusal("needs_sign_in", "You are not signed in, so nothing was done. Sign in again.")
 
     def _page(self, request: Request, page: str, problem: str | None = None) -> Response:
@@ -99,14 +127,11 @@ class LoginPages:
             name, value, seconds, path=path, secure=secure, httponly=True, samesite="lax"
         )
 
-    def _send_to_provider(self, request: Request, page: str) -> Response:
-        members = self._members
-        assert members
-        assert members.provider
+    def _send_to(self, provider: LoginProvider, request: Request, page: str) -> Response:
         state, verifier = _STATE + secrets.token_urlsafe(24), secrets.token_urlsafe(48)
-        response = RedirectResponse(members.provider.browser_url(state, verifier), 303)
+        response = RedirectResponse(provider.browser_url(state, verifier), 303)
         signed = self._state_signer.dumps([state, verifier, page])
-        callback = str(members.callback_path)
+        callback = provider.callback_path
         self._set_cookie(request, response, _STATE_COOKIE, signed, callback, _STATE_SECONDS)
         return response
 
@@ -125,11 +150,13 @@ class LoginPages:
         names = None if code is None else await members.provider.names_behind(code, verifier)
         if names is None:
             return self._page(request, page, "The provider did not sign you in. Try again.")
-        if (subject := members.subject_among(names)) is None:
+        subject = members.subjects.subject_among(names)
+        members.log_sign_in(subject, names=names, to="pages")
+        if subject is None:
             who = shorten(names[0], 100) if names else "An account with no verified address"
             problem = f"{who} is not let in. The operator can add it to allowed-identity."
             return self._page(request, page, problem)
         cookie = self._core.sign_ins.admit(subject, _OAUTH_SESSION_SECONDS)
         response = self._start_session(request, cookie, page)
-        response.delete_cookie(_STATE_COOKIE, str(members.callback_path))
+        response.delete_cookie(_STATE_COOKIE, members.provider.callback_path)
         return response

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cellwright import limits
 from cellwright.core.access.signed_links import ROUTE, Links
+from cellwright.core.actions.subjects import Subjects
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.mcp.http import Endpoint
@@ -21,14 +22,13 @@ from cellwright.mcp.oauth_application import ProviderUnavailable
 from cellwright.text import size
 from cellwright.ui.access import PREFIX
 from cellwright.ui.application import Pages
+from cellwright.ui.login import Members
 from cellwright.web import files
 from cellwright.web.authentication import Authenticator, IdentityNotAllowed
 from cellwright.web.guards import Addresses, RateLimit
-from cellwright.web.logs import log_event
-from cellwright.web.members import ServerMembers
+from cellwright.web.logs import log_event, log_sign_in
 from cellwright.web.metrics import Metrics
 from cellwright.web.options import Options
-from cellwright.web.subjects import Subjects
 
 if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn
@@ -75,7 +75,8 @@ class App:
         self._rate = RateLimit(options.rate_limit)
         self._metrics = Metrics(core)
         self._links = Links(base_url, options.link_seconds)
-        self._pages = Pages(daemon, ServerMembers(core, options, subjects, base_url, sign_in))
+        members = Members(subjects, base_url, options.auth == "path", sign_in, log_sign_in)
+        self._pages = Pages(daemon, members)
         core.pages_url = lambda: base_url
         self.endpoint = Endpoint(
             core, subjects.settings, options.only_workspace is None, self._note_call

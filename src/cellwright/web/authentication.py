@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import OPERATOR
 from cellwright.core.access.signed_links import LinkPayload
+from cellwright.core.actions.subjects import Identity, Subjects
 from cellwright.core.actions.tokens import valid_token, valid_token_by_id
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.web.options import Options
-from cellwright.web.subjects import Identity, Subjects
 
 if TYPE_CHECKING:
     from cellwright.mcp.oauth import SignIn

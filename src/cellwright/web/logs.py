@@ -14,6 +14,10 @@ def log_event(event: str, level: int = logging.INFO, /, **facts: object) -> None
     _events.log(level, event, extra={"facts": {"event": event, **facts}})
 
 
+def log_sign_in(subject: str | None, **facts: object) -> None:
+    log_event("signed_in" if subject else "sign_in_refused", subject=subject, **facts)
+
+
 class _JsonLines(logging.Formatter):
     def __init__(self, secrets: Set[str]) -> None:
         super().__init__()

@@ -1,6 +1,5 @@
 """The settings of `serve`, checked before anything listens."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -12,8 +11,8 @@ from cellwright.mcp.oauth_application import Application
 from cellwright.settings import invalid, policy_name, switch
 from cellwright.text import shorten
 
-OAUTH_MODES = ("google", "github", "oidc")
-_MODES = ("token", "path", *OAUTH_MODES, "none")
+_OAUTH_MODES = ("google", "github", "oidc")
+_MODES = ("token", "path", *_OAUTH_MODES, "none")
 _SHORTEST_TOKEN = 16
 _TAKEN_PATHS = (
     "/ui",
@@ -65,10 +64,6 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def name_of_unnamed(secret: str) -> str:
-    return f"token-{hashlib.sha256(secret.encode()).hexdigest()[:8]}"
-
-
 def parse_options(values: Mapping[str, str]) -> Options:
     auth = values.get("auth", "token").lower()
     if auth not in _MODES:
@@ -77,7 +72,7 @@ def parse_options(values: Mapping[str, str]) -> Options:
     if tunnel not in ("ngrok", "none"):
         raise invalid("tunnel", f"got {tunnel!r}. Choose ngrok, or give another's as base-url.")
     path = _path("path", values.get("path", "/mcp"))
-    oauth = _oauth(auth, values) if auth in OAUTH_MODES else None
+    oauth = _oauth(auth, values) if auth in _OAUTH_MODES else None
     if oauth is None and "allowed-identity" in values:
         raise invalid(
             "allowed-identity", f"auth={auth} knows no identities. Choose google, github or oidc."

@@ -7,19 +7,20 @@ import os
 import socket
 import threading
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from cellwright import __version__
+from cellwright.core.actions.subjects import Subjects
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.mcp.oauth_application import prepare_fastmcp
 from cellwright.settings import Settings
 from cellwright.ui.loopback import HttpServer
 from cellwright.web.app import App
-from cellwright.web.logs import log_event
+from cellwright.web.logs import log_event, log_sign_in
 from cellwright.web.options import Options, host_of, is_loopback
-from cellwright.web.subjects import Subjects
 from cellwright.web.tunnel import open_tunnel
 
 if TYPE_CHECKING:
@@ -56,13 +57,18 @@ class WebServer:
 
     def __init__(self, settings: Settings, options: Options) -> None:
         self._options = options
-        self._subjects = Subjects(settings, options)
+        settings = replace(
+            settings,
+            max_workspaces=options.max_workspaces,
+            max_workspaces_total=options.max_workspaces_total,
+        )
+        self.subjects = Subjects(
+            settings, options.tokens, options.allowed, options.policies, options.only_workspace
+        )
         self._listener = _listen(options)
         self._base_url = options.base_url or _local_url(self._listener)
         self._sign_in: SignIn | None = None
         self._running = AsyncExitStack()
-        self.admits = self._subjects.admits
-        self.default_subject = self._subjects.default_subject
 
     @classmethod
     async def prepare(cls, settings: Settings, options: Options) -> Self:
@@ -86,13 +92,13 @@ class WebServer:
         return server
 
     def _admits_names(self, names: list[str]) -> bool:
-        subject = self._subjects.subject_among(names)
-        log_event("signed_in" if subject else "sign_in_refused", subject=subject, names=names)
+        subject = self.subjects.subject_among(names)
+        log_sign_in(subject, names=names)
         return subject is not None
 
     def attach(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._app = App(daemon, self._options, self._subjects, self._base_url, self._sign_in)
+        self._app = App(daemon, self._options, self.subjects, self._base_url, self._sign_in)
 
     async def start(self) -> None:
         await self._running.enter_async_context(self._app.endpoint.running())
@@ -119,7 +125,7 @@ class WebServer:
         urls = {"url": self._base_url, "local_url": _local_url(self._listener)}
         urls = {name: url + options.path for name, url in urls.items()}
         print(json.dumps({"event": "listening", **urls}), flush=True)
-        facts = {"auth": options.auth, "team": self._subjects.is_team, "version": __version__}
+        facts = {"auth": options.auth, "team": self.subjects.is_team, "version": __version__}
         suffix = "/<token>" if options.auth == "path" else ""
         log_event("started", url=urls["url"] + suffix, **facts)
         if base.scheme == "http" and not (

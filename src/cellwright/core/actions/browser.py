@@ -4,13 +4,13 @@ import hmac
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from cellwright.core.access.browser_sessions import SessionCookie
 from cellwright.core.access.caller import OPERATOR, PERSON, Caller, load_policy
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.approvals import may_settle
 from cellwright.core.actions.command import Command
+from cellwright.core.actions.subjects import Identity, Subjects
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
@@ -38,15 +38,6 @@ def login_link(command: Command, workspace: str | None, subject: str | None) -> 
     return f"{url}/ui/{page}?code={core.sign_ins.new_link(caller.settings)}"
 
 
-class Membership(Protocol):
-    """Whom `cellwright serve` lets in beside its operator, and under which policy."""
-
-    def still_admits(self, sign_in: BrowserSignIn) -> bool: ...
-
-    def caller(self, subject: str) -> Caller:
-        """As an agent of theirs would be."""
-
-
 @dataclass
 class BrowserUser:
     """A signed-in browser: whose it is, and what they may see."""
@@ -54,7 +45,8 @@ class BrowserUser:
     core: WorkspaceManager
     cookie: SessionCookie
     sign_in: BrowserSignIn
-    members: Membership | None
+    # Under `cellwright serve`, whom it lets in beside its operator.
+    members: Subjects | None
 
     @property
     def is_operator(self) -> bool:
@@ -75,7 +67,7 @@ class BrowserUser:
         """For what runs no code, and so must work even if an agent's policy is unreadable."""
         if self.sign_in.settings is None:
             assert self.members
-            return self._as_person(self.members.caller(self.sign_in.subject))
+            return self._as_person(self.members.caller(self.core, Identity(self.sign_in.subject)))
         settings = Settings.from_json(self.sign_in.settings)
         return self._as_person(Caller("", "", settings, named_policy("personal")))
 
@@ -84,7 +76,8 @@ class BrowserUser:
         workers = self.core.workers
         if self.members and (not self.is_operator or manifest.subject != OPERATOR):
             # As the server has them today, whatever they were before it was restarted.
-            agent = workers.under_its_token(manifest, self.members.caller(manifest.subject))
+            member = self.members.caller(self.core, Identity(manifest.subject))
+            agent = workers.under_its_token(manifest, member)
         else:
             agent = workers.of(manifest) or self._default_agent_of(manifest)
         return self._as_person(agent)

@@ -1,11 +1,11 @@
 """Minting, listing, revoking and looking up the tokens of `cellwright token`."""
 
 import time
-from collections.abc import Callable
 
 from cellwright.core.access import tokens
 from cellwright.core.access.caller import OPERATOR, PERSON
 from cellwright.core.actions.command import Command
+from cellwright.core.actions.subjects import Subjects
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal
 from cellwright.store.records import Token
@@ -18,13 +18,13 @@ def mint_token(
     subject: str | None,
     capabilities: list[str],
     seconds: float,
-    default_subject: str = OPERATOR,
-    is_admitted: Callable[[str], bool] = lambda subject: True,
+    server: Subjects | None,
 ) -> tuple[Token, str]:
-    """Gives the token and its secret. The last two arguments are those of a running server."""
+    """Gives the token and its secret. `server` has the subjects of a running server."""
     manifest = command.find(workspace, subject)
-    subject = manifest.subject if manifest else (subject or default_subject).lower()
-    if subject != OPERATOR and not is_admitted(subject):
+    default = server.default_subject if server else OPERATOR
+    subject = manifest.subject if manifest else (subject or default).lower()
+    if server and subject != OPERATOR and not server.admits(subject):
         raise Refusal(
             "denied",
             f"The server does not let {shorten(subject, 80)} in, so the token would not work. "

@@ -1,8 +1,8 @@
-"""Who the server lets in, and the root, tenant and policy that each of them gets."""
+"""Whom `cellwright serve` lets in, and the root, tenant and policy that each of them gets."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,8 @@ from cellwright.core.access.caller import OPERATOR, Caller, load_policy
 from cellwright.core.access.project_root import member_root
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.settings import Settings, invalid
+from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.records import Token
-from cellwright.web.options import Options, name_of_unnamed
 
 
 @dataclass(frozen=True)
@@ -36,35 +36,47 @@ def _domain(subject: str) -> str:
     return "".join(subject.rpartition("@")[1:]) if "@" in subject else ""
 
 
+def _name_of_unnamed(secret: str) -> str:
+    return f"token-{hashlib.sha256(secret.encode()).hexdigest()[:8]}"
+
+
+def _seal(secret: str) -> str:
+    return tokens.secret_digest(f"pages {secret}")
+
+
 class Subjects:
     """A server's list of allowed identities, and the caller that each becomes."""
 
-    def __init__(self, settings: Settings, options: Options) -> None:
-        self._options = options
-        self.settings = replace(
-            settings,
-            max_workspaces=options.max_workspaces,
-            max_workspaces_total=options.max_workspaces_total,
-        )
-        is_single = len(options.tokens) == 1
+    def __init__(
+        self,
+        settings: Settings,
+        server_tokens: Mapping[str, str | None],
+        identities: Sequence[str],
+        policy_names: Mapping[str, str],
+        only_workspace: str | None,
+    ) -> None:
+        self.settings, self._only_workspace = settings, only_workspace
+        self._policy_names, self._has_oauth = policy_names, bool(identities)
         self.by_secret = {
-            secret: name or (OPERATOR if is_single else name_of_unnamed(secret))
-            for secret, name in options.tokens.items()
+            secret: name or (OPERATOR if len(server_tokens) == 1 else _name_of_unnamed(secret))
+            for secret, name in server_tokens.items()
         }
-        self._allowed = {*options.allowed, *self.by_secret.values()}
+        self._by_seal = {_seal(secret): name for secret, name in self.by_secret.items()}
+        self._allowed = {*identities, *self.by_secret.values()}
         self.is_team = len(self._allowed) > 1 or any(a.startswith("@") for a in self._allowed)
+        # Whose a minted token is, unless the person says.
         self.default_subject = OPERATOR if self.is_team else min(self._allowed, default=OPERATOR)
-        names = {settings.policy, *options.policies.values()}
+        names = {settings.policy, *policy_names.values()}
         self._policies = {name: load_policy(name) for name in names}
-        for who in options.policies:
+        for who in policy_names:
             # A typo would leave someone under the default policy, which may be looser.
             if not (self.admits(who) or who in map(_domain, self._allowed)):
                 raise invalid(
                     "identity-policy",
                     f"{who} is not let in. Write it as in allowed-identity, or as a token's name.",
                 )
-        if options.only_workspace:
-            workspace_names.check_name(options.only_workspace)
+        if only_workspace:
+            workspace_names.check_name(only_workspace)
 
     def admits(self, subject: str) -> bool:
         return subject in self._allowed or _domain(subject) in self._allowed
@@ -76,9 +88,20 @@ class Subjects:
         listed = (name for name in names if name in self._allowed)
         return next(listed, None) or next(filter(self.admits, names), None)
 
+    def holder_of(self, secret: str) -> tuple[str | None, str]:
+        """The subject that a server's token signs in to the pages, and that sign-in's seal."""
+        # A minted token is not among them: it is made to be handed to an agent.
+        return self._by_seal.get(seal := _seal(secret)), seal
+
+    def still_admits(self, sign_in: BrowserSignIn) -> bool:
+        """The tokens, the list or the mode may have changed since."""
+        if sign_in.seal:
+            return self._by_seal.get(sign_in.seal) == sign_in.subject
+        return self._has_oauth and self.admits(sign_in.subject)
+
     def caller(self, core: WorkspaceManager, identity: Identity) -> Caller:
         subject, minted, settings = identity.subject, identity.minted, self.settings
-        policies = self._options.policies
+        policies = self._policy_names
         name = policies.get(subject) or policies.get(_domain(subject)) or settings.policy
         settings, policy = replace(settings, policy=name), self._policies[name]
         if self.is_team and subject != OPERATOR:
@@ -86,7 +109,7 @@ class Subjects:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             settings = replace(settings, root=root, team_root=str(settings.root))
             policy = policy.model_copy(update={"keeps_apart": True})
-        only = self._options.only_workspace
+        only = self._only_workspace
         if minted:
             settings = replace(settings, root=Path(minted.root or settings.root))
             policy, only = tokens.narrowed(policy, minted), minted.workspace
