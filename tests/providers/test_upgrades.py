@@ -43,13 +43,18 @@ def test_a_new_daemon_replaces_the_kernel_and_the_worker(site_on):  # noqa: F811
     assert (agent.folder() / "made.txt").read_text() == "the only copy"
 
 
-def test_a_tab_needs_a_restart_and_keeps_its_files(own_site, person, opened_links):
-    earlier = earlier_agent(own_site)
+def upgrade_with_a_tab(site, person):
+    earlier = earlier_agent(site)
     connect(earlier, person, runtime="colab-tab")
     earlier.run(WORK)
-    agent = upgrade(own_site, earlier)
+    agent = upgrade(site, earlier)
     eventually(lambda: "mcpProxyToken" in agent.call("workspace_status", workspace="work-1"))
     assert person.connect() == "connected"
+    return agent
+
+
+def test_a_tab_needs_a_restart_and_keeps_its_files(own_site, person, opened_links):
+    agent = upgrade_with_a_tab(own_site, person)
     agent.finish("open_workspace", workspace="work-1")
 
     refused = agent.finish("run_code", code="x", scratch=True)
@@ -57,6 +62,19 @@ def test_a_tab_needs_a_restart_and_keeps_its_files(own_site, person, opened_link
     person.restart_session()
     assert agent.value("'x' in dir()") == "False"
     assert "Copied back: made.txt" in close(agent)
+
+
+def test_a_close_before_that_restart_says_how_to_fetch_the_files(own_site, person, opened_links):
+    agent = upgrade_with_a_tab(own_site, person)
+    closed = close(agent)
+    assert "Not copied back" in closed
+    assert "Runtime > Restart session" in closed
+    assert "call open_workspace, and close or move it again" in closed
+
+    person.restart_session()
+    connect(agent, person, workspace="work-1")
+    assert "Copied back: made.txt" in close(agent)
+    assert (agent.folder() / "made.txt").read_text() == "the only copy"
 
 
 def test_a_new_daemon_replaces_a_local_kernel_and_drops_its_cache_entries(own_site):

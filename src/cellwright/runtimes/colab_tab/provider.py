@@ -18,7 +18,12 @@ from cellwright.runtimes.colab_tab.address import NAME, canonical_name, page_for
 from cellwright.runtimes.colab_tab.bridge import Bridge, TabNotConnected
 from cellwright.runtimes.colab_tab.channel import TabChannel
 from cellwright.runtimes.colab_tab.files import TabFiles
-from cellwright.runtimes.colab_tab.rpc_transport import HelperCells, KernelBusy, TabKernelInfo
+from cellwright.runtimes.colab_tab.rpc_transport import (
+    HelperCells,
+    KernelBusy,
+    RestartNeeded,
+    TabKernelInfo,
+)
 from cellwright.runtimes.colab_tab.tab import ColabTab
 from cellwright.runtimes.remote.machine import Hardware, refuse_in_place
 from cellwright.runtimes.remote.packages import RemotePackages
@@ -180,6 +185,11 @@ class TabMachine(RemoteMachine):
         since_ns = self.handle["since_ns"]
         try:
             return await self._helpers.call(list[Entry], "disk.own_files", since_ns, patient=False)
+        except RestartNeeded:
+            # A close goes on without the files, so trying that again would fetch nothing.
+            raise RestartNeeded(
+                "fetch the files: call open_workspace, and close or move it again"
+            ) from None
         except (TabNotConnected, KernelBusy) as refusal:
             state = "not connected" if isinstance(refusal, TabNotConnected) else "busy with a cell"
             raise Refusal(

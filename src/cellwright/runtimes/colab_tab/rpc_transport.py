@@ -33,10 +33,6 @@ _WORKER = "runtimes.worker.tab_main"
 _ATTEMPTS = 4
 _WAIT_SECONDS = 20
 _LONGEST_ANSWER = 10 * limits.TAB_OUTPUT_BYTES
-_OTHER_VERSION = (
-    "Another version of Cellwright has used the tab's kernel. Have the person choose Runtime > "
-    "Restart session, which keeps the machine's files and loses its variables, then try again."
-)
 
 
 class TabKernelInfo(BaseModel):
@@ -56,6 +52,18 @@ class KernelBusy(Refusal):
     def __init__(self, advice: str) -> None:
         cause = "The tab's kernel is busy with a cell, and this has to go through that kernel."
         super().__init__("runtime_unavailable", f"{cause} {advice}")
+
+
+class RestartNeeded(Refusal):
+    """The tab's kernel has another version's code, which only a restart takes out."""
+
+    def __init__(self, next_step: str = "try again") -> None:
+        super().__init__(
+            "runtime_unavailable",
+            "Another version of Cellwright has used the tab's kernel. Have the person choose "
+            "Runtime > Restart session, which keeps the machine's files and loses its variables, "
+            f"then {next_step}.",
+        )
 
 
 class _Missing(Exception):
@@ -194,7 +202,7 @@ class HelperCells(Rpc):
                 if is_answer and int(words[1]) <= _LONGEST_ANSWER:
                     return words[2], int(words[1])
                 if output.get("ename") == OtherVersion.__name__:
-                    raise Refusal("runtime_unavailable", _OTHER_VERSION)
+                    raise RestartNeeded
                 if "ename" in output:
                     cause = f"{output['ename']}: {output.get('evalue')}"
         raise TabFailed("a helper cell", cause)
