@@ -69,10 +69,8 @@ class ArtifactStore(Tables):
     """Artifacts' versions, the data classes given to bytes and places, and published bundles."""
 
     def add(self, name: str, artifact: Artifact) -> None:
-        self._sql.execute(
-            "INSERT INTO artifacts VALUES (NULL, ?, ?, ?, ?, 0, ?)",
-            (artifact.owner, artifact.uri, name, artifact.sha256, json.dumps(asdict(artifact))),
-        )
+        row = artifact.owner, artifact.uri, name, artifact.sha256, 0, json.dumps(asdict(artifact))
+        self._insert("artifacts", None, *row)
 
     def get(self, subject: str, uri: str) -> Artifact | None:
         return next(iter(self._where("subject = ? AND uri = ?", subject, uri)), None)
@@ -93,7 +91,7 @@ class ArtifactStore(Tables):
             "SELECT DISTINCT name FROM artifacts WHERE subject = ?1 AND NOT removed"
             " AND name > ?2 || '/' AND name < ?2 || '0' ORDER BY name"
         )
-        return [name for (name,) in self._sql.execute(query, (subject, folder))]
+        return self._column(query, subject, folder)
 
     def exported_sizes(self, subject: str, root: str, collection: str) -> dict[str, int]:
         """By SHA-256, what the exports of one workspace have put here."""
@@ -132,15 +130,14 @@ class ArtifactStore(Tables):
             "SELECT count(*) FROM artifacts"
             " WHERE subject = ? AND name = ? AND json_extract(body, '$.version') LIKE ?"
         )
-        return int(self._sql.execute(query, (subject, name, f"{day}%")).fetchone()[0])
+        return int(self._value(query, subject, name, f"{day}%"))
 
     def remove(self, artifact: Artifact) -> None:
         query = "UPDATE artifacts SET removed = 1 WHERE subject = ? AND uri = ?"
         self._sql.execute(query, (artifact.owner, artifact.uri))
 
     def mark(self, subject: str, key: str, data_class: DataClass) -> None:
-        query = "INSERT OR REPLACE INTO class_marks VALUES (?, ?, ?)"
-        self._sql.execute(query, (subject, json.dumps(key), data_class))
+        self._insert("class_marks", subject, json.dumps(key), data_class, replace=True)
 
     def class_marked_below(self, subject: str, folder: str) -> DataClass | None:
         """The highest of any file that is still there."""
@@ -159,7 +156,7 @@ class ArtifactStore(Tables):
 
     def add_bundle(self, bundle: BundleRecord) -> None:
         row = (json.dumps(bundle.folder), bundle.subject, bundle.workspace, json.dumps(bundle.uris))
-        self._sql.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?, ?, ?)", row)
+        self._insert("bundles", *row, replace=True)
 
     def bundles(self) -> list[BundleRecord]:
         return [

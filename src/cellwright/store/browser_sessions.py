@@ -32,10 +32,7 @@ class BrowserSessionStore(Tables):
     def add(self, record: BrowserSignIn) -> None:
         self._sql.execute("DELETE FROM sign_ins WHERE expires <= ?", (time.time(),))
         body = json.dumps({key: getattr(record, key) for key in ("subject", "settings", "seal")})
-        self._sql.execute(
-            "INSERT INTO sign_ins VALUES (?, ?, ?, ?)",
-            (record.digest, record.is_link, record.expires, body),
-        )
+        self._insert("sign_ins", record.digest, record.is_link, record.expires, body)
 
     def remove(self, digest: str) -> None:
         self._sql.execute("DELETE FROM sign_ins WHERE digest = ?", (digest,))

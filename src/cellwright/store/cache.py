@@ -51,13 +51,12 @@ class CacheStore(Tables):
     def add(self, entry: CacheEntry, most_bytes: int) -> None:
         """The subject's entries that were used longest ago make room."""
         weight, body = entry.size + entry.outputs_size, json.dumps(asdict(entry))
-        row = entry.id, entry.subject, entry.source_hash, time.time(), weight, body
-        self._sql.execute("INSERT INTO cache VALUES (?, ?, ?, ?, ?, ?)", row)
-        for (entry_id,) in self._sql.execute(
+        self._insert("cache", entry.id, entry.subject, entry.source_hash, time.time(), weight, body)
+        over_the_limit = (
             "SELECT id FROM (SELECT id, sum(bytes) OVER (ORDER BY used DESC) AS total"
-            " FROM cache WHERE subject = ?) WHERE total > ?",
-            (entry.subject, most_bytes),
-        ).fetchall():
+            " FROM cache WHERE subject = ?) WHERE total > ?"
+        )
+        for entry_id in self._column(over_the_limit, entry.subject, most_bytes):
             self.remove(entry_id)
 
     def note_use(self, entry_id: str) -> None:
@@ -73,7 +72,7 @@ class CacheStore(Tables):
 
     def remove_other_versions(self, guest_version: int) -> None:
         query = "SELECT id FROM cache WHERE json_extract(body, '$.guest_version') IS NOT ?"
-        for (entry_id,) in self._sql.execute(query, (guest_version,)).fetchall():
+        for entry_id in self._column(query, guest_version):
             self.remove(entry_id)
 
     def remove_unfinished(self) -> None:

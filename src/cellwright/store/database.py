@@ -93,12 +93,10 @@ class Database:
     def snapshot(self) -> Iterator[sqlite3.Connection]:
         """A connection for a worker thread, which sees the store as it is right now."""
         reader = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-        try:
+        with closing(reader):
             reader.execute("BEGIN")
             reader.execute("SELECT 1 FROM workspaces LIMIT 1").fetchall()
             yield reader
-        finally:
-            reader.close()
 
 
 class Tables:
@@ -107,7 +105,18 @@ class Tables:
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
 
+    def _insert(self, table: str, *row: object, replace: bool = False) -> None:
+        """`row` has a value for each column, and None for an id that SQLite is to choose."""
+        verb = "INSERT OR REPLACE" if replace else "INSERT"
+        self._sql.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        return [value for (value,) in self._sql.execute(query, values)]
+
+    def _value(self, query: str, *values: object) -> Any:
+        """The first of that column, or None."""
+        return next(iter(self._column(query, *values)), None)
+
     def _bodies(self, source: str, *values: object) -> list[Any]:
         """The JSON column `body` of each row. `source` is a table, with any condition."""
-        rows = self._sql.execute(f"SELECT body FROM {source}", values)
-        return [json.loads(body) for (body,) in rows]
+        return [json.loads(body) for body in self._column(f"SELECT body FROM {source}", *values)]

@@ -19,17 +19,13 @@ class EventStore(Tables):
     def append(
         self, workspace: str | None, actor: str, event_type: str, data: dict[str, Any]
     ) -> None:
-        self._sql.execute(
-            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
-            (workspace, time.time(), actor, event_type, json.dumps(data)),
-        )
+        self._insert("events", None, workspace, time.time(), actor, event_type, json.dumps(data))
 
     def latest_id(self, workspace: str) -> int:
-        query = "SELECT coalesce(max(id), 0) FROM events WHERE workspace = ?"
-        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+        return self._value("SELECT max(id) FROM events WHERE workspace = ?", workspace) or 0
 
     def latest_of_all(self) -> int:
-        return int(self._sql.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
+        return self._value("SELECT max(id) FROM events") or 0
 
     def get(self, workspace: str, event_id: int) -> Event | None:
         return next(self._select("workspace = ? AND id = ?", workspace, event_id), None)
@@ -111,8 +107,7 @@ class EventStore(Tables):
         return dict(self._sql.execute(query, (connection,)))
 
     def told_anyone(self, workspace: str) -> int:
-        query = "SELECT coalesce(max(told), 0) FROM readers WHERE workspace = ?"
-        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+        return self._value("SELECT max(told) FROM readers WHERE workspace = ?", workspace) or 0
 
     def set_told(self, connection: str, workspace: str, event_id: int) -> None:
         self._sql.execute(

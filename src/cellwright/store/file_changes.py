@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cellwright.store.database import Tables
+
 # As guest/file_versions.py describes a path. None for one that is absent.
 State = dict[str, Any] | None
 
@@ -32,20 +34,18 @@ class FileChange:
     id: int = 0
 
 
-class FileChangeStore:
+class FileChangeStore(Tables):
     """The changes by run and by path, and the limit on kept versions."""
 
     def __init__(self, sql: sqlite3.Connection, folder: Path) -> None:
-        self._sql = sql
+        super().__init__(sql)
         self.folder = folder
 
     def add(self, workspace: str, run: int, root: str, change: FileChange) -> None:
         size = change.before["size"] if change.kept and change.before else 0
         place = workspace, run, root, json.dumps(change.path)
-        self._sql.execute(
-            "INSERT INTO file_changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*place, change.kept, size, change.is_original, json.dumps(vars(change))),
-        )
+        body = json.dumps(vars(change))
+        self._insert("file_changes", None, *place, change.kept, size, change.is_original, body)
 
     def update(self, change: FileChange) -> None:
         query = "UPDATE file_changes SET body = ? WHERE id = ?"
@@ -55,10 +55,8 @@ class FileChangeStore:
         return self._select("workspace = ? AND run = ? ORDER BY id", workspace, run)
 
     def latest_of(self, root: str, path: str) -> FileChange | None:
-        found = self._select(
-            "root = ? AND path = ? ORDER BY id DESC LIMIT 1", root, json.dumps(path)
-        )
-        return found[0] if found else None
+        condition = "root = ? AND path = ? ORDER BY id DESC LIMIT 1"
+        return next(iter(self._select(condition, root, json.dumps(path))), None)
 
     def history_of(self, root: str, path: str) -> list[tuple[str, int, FileChange]]:
         """The oldest first, each with its workspace and run."""
@@ -69,21 +67,17 @@ class FileChangeStore:
 
     def paths_changed_by(self, workspace: str) -> list[str]:
         query = "SELECT DISTINCT path FROM file_changes WHERE workspace = ?"
-        return [json.loads(path) for (path,) in self._sql.execute(query, (workspace,))]
+        return [json.loads(path) for path in self._column(query, workspace)]
 
     def latest_runs(self, workspace: str, most: int = 1) -> list[int]:
         """Those that changed any file, the latest change first."""
-        rows = self._sql.execute(
-            "SELECT run FROM file_changes WHERE workspace = ?"
-            " GROUP BY run ORDER BY max(id) DESC LIMIT ?",
-            (workspace, most),
-        )
-        return [run for (run,) in rows]
+        query = "SELECT run FROM file_changes WHERE workspace = ? GROUP BY 1 ORDER BY max(id) DESC"
+        return self._column(f"{query} LIMIT ?", workspace, most)
 
     def latest_workspaces(self, root: str) -> list[str]:
         """Those that changed any of its files, the latest change first."""
         query = "SELECT workspace FROM file_changes WHERE root = ? GROUP BY 1 ORDER BY max(id) DESC"
-        return [workspace for (workspace,) in self._sql.execute(query, (root,))]
+        return self._column(query, root)
 
     def make_room(self, limit: int) -> list[tuple[str, bool]]:
         """Gives up versions until they fit: our own first, and the oldest first.

@@ -35,14 +35,17 @@ def _body_of(cell: Cell) -> str:
     return json.dumps({**{key: getattr(cell, key) for key in _CELL_FIELDS}, "trace": trace})
 
 
+def _base_in(body: str) -> MergeBase:
+    fields_digest, cells = json.loads(body)
+    return MergeBase(fields_digest, {key: CellFingerprint(*parts) for key, parts in cells.items()})
+
+
 class NotebookStore(Tables):
     """Loads a notebook's document, and saves drafts of it."""
 
     def create(self, workspace: str, header: Header) -> None:
-        self._sql.execute(
-            "INSERT INTO notebooks VALUES (?, ?, ?, ?)",
-            (workspace, header.revision, header.next_number, json.dumps(header.fields)),
-        )
+        top_level = json.dumps(header.fields)
+        self._insert("notebooks", workspace, header.revision, header.next_number, top_level)
 
     def load(self, workspace: str) -> Document:
         revision, next_number, header = self._sql.execute(
@@ -71,18 +74,9 @@ class NotebookStore(Tables):
 
     def file_states(self, workspace: str) -> list[FileState]:
         """Newest first."""
-        states = []
-        for signature, staged_name, body in self._sql.execute(
-            "SELECT signature, staged_name, body FROM file_states WHERE workspace = ?"
-            " ORDER BY id DESC",
-            (workspace,),
-        ):
-            fields_digest, cells = json.loads(body)
-            base = MergeBase(
-                fields_digest, {key: CellFingerprint(*parts) for key, parts in cells.items()}
-            )
-            states.append(FileState(signature, base, staged_name))
-        return states
+        query = "SELECT signature, staged_name, body FROM file_states WHERE workspace = ?"
+        rows = self._sql.execute(f"{query} ORDER BY id DESC", (workspace,))
+        return [FileState(signature, _base_in(body), staged) for signature, staged, body in rows]
 
     def add_file_state(self, workspace: str, state: FileState) -> None:
         """Keeps the one before it too, in case the file never arrives."""
@@ -92,10 +86,7 @@ class NotebookStore(Tables):
             (workspace,),
         )
         body = json.dumps([state.base.fields, state.base.cells])
-        self._sql.execute(
-            "INSERT INTO file_states VALUES (NULL, ?, ?, ?, ?)",
-            (workspace, state.signature, state.staged_name, body),
-        )
+        self._insert("file_states", None, workspace, state.signature, state.staged_name, body)
 
     def remove_file_state(self, workspace: str, state: FileState) -> None:
         self._sql.execute(

@@ -48,24 +48,22 @@ class OutputHistory(Tables):
                 self.add(manifest, actor, old)
 
     def add(self, manifest: Manifest, actor: str, cell: Cell) -> None:
-        last = self._sql.execute(
+        is_error = self._value(
             "SELECT json_extract(body, '$.output_type') IS 'error' FROM outputs"
             " WHERE key = ? ORDER BY position DESC LIMIT 1",
-            (cell.outputs_key,),
-        ).fetchone()
-        if last is None:
+            cell.outputs_key,
+        )
+        if is_error is None:
             return
         address = _address(manifest, cell.id)
         body = json.dumps([actor, time.time(), _source_that_ran(cell)])
-        self._sql.execute(
-            "INSERT OR REPLACE INTO replaced_outputs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (*address, manifest.id, cell.outputs_key, last[0], body),
-        )
+        row = *address, manifest.id, cell.outputs_key, is_error, body
+        self._insert("replaced_outputs", None, *row, replace=True)
         dropped = self._sql.execute(
             "DELETE FROM replaced_outputs WHERE id IN (SELECT id FROM replaced_outputs"
             " WHERE subject = ? AND notebook = ? AND cell = ? AND is_error = ?"
             " ORDER BY id DESC LIMIT -1 OFFSET ?) RETURNING key, workspace",
-            (*address, last[0], MOST_KEPT),
+            (*address, is_error, MOST_KEPT),
         ).fetchall()
         # Any other workspace still has them as a run's output, until it expires.
         self._sql.executemany(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cellwright.notebook.outputs import Output, OutputChanges, stream_name
 from cellwright.store.blobs import Blobs
+from cellwright.store.database import Tables
 from cellwright.text import byte_length
 
 _INLINE_BYTES = 16_000
@@ -29,11 +30,11 @@ class OutputRow(NamedTuple):
         return self.kind in ("stdout", "stderr")
 
 
-class OutputReader:
+class OutputReader(Tables):
     """Reads outputs, from the store or from a snapshot of it."""
 
     def __init__(self, sql: sqlite3.Connection, blobs: Blobs) -> None:
-        self._sql = sql
+        super().__init__(sql)
         self._blobs = blobs
 
     def rows(self, key: str | None, after: int = 0) -> list[OutputRow]:
@@ -95,22 +96,8 @@ class OutputStore(OutputReader):
             kind, weight, lines = "image" if is_image else "other", len(body), 1
             if len(body) > _INLINE_BYTES:
                 blob = self._blobs.put(body.encode())
-        inline = None if blob else body
-        self._sql.execute(
-            "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                key,
-                position,
-                workspace,
-                kind,
-                self._written_at,
-                weight,
-                lines,
-                display_id,
-                blob,
-                inline,
-            ),
-        )
+        listed = key, position, workspace, kind, self._written_at, weight, lines
+        self._insert("outputs", *listed, display_id, blob, None if blob else body, replace=True)
 
     def forget_display_ids(self, workspace: str) -> None:
         self._sql.execute(
@@ -131,5 +118,5 @@ class OutputStore(OutputReader):
 
     def remove_unused_blobs(self) -> None:
         """Only while no snapshot is open, as one could still name them."""
-        used = self._sql.execute("SELECT blob FROM outputs WHERE blob IS NOT NULL")
-        self._blobs.keep_only({digest for (digest,) in used})
+        used = self._column("SELECT blob FROM outputs WHERE blob IS NOT NULL")
+        self._blobs.keep_only(set(used))

@@ -23,5 +23,4 @@ class Ledger(Tables):
         return self._total("payer = ? AND meter = ? AND minute >= ?", payer, meter, since)
 
     def _total(self, condition: str, *values: object) -> float:
-        query = f"SELECT total(amount) FROM spending WHERE {condition}"
-        return float(self._sql.execute(query, values).fetchone()[0])
+        return float(self._value(f"SELECT total(amount) FROM spending WHERE {condition}", *values))

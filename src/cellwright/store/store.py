@@ -65,16 +65,11 @@ class Store(Tables):
 
     def save_run(self, workspace: str, run: Run) -> None:
         body = json.dumps({**vars(run), "executions": []})
-        self._sql.execute(
-            "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)",
-            (workspace, run.number, run.finished, body),
-        )
+        self._insert("runs", workspace, run.number, run.finished, body, replace=True)
 
     def save_execution(self, workspace: str, run: Run, execution: Execution) -> None:
-        self._sql.execute(
-            "INSERT OR REPLACE INTO executions VALUES (?, ?, ?, ?)",
-            (workspace, run.number, execution.position, _json(execution)),
-        )
+        body = _json(execution)
+        self._insert("executions", workspace, run.number, execution.position, body, replace=True)
 
     def run(self, workspace: str, number: int) -> Run | None:
         return next(iter(self._runs(workspace, "number = ?", number)), None)
@@ -105,14 +100,10 @@ class Store(Tables):
         return [(run, Execution(**json.loads(body))) for run, body in rows]
 
     def last_run_number(self, workspace: str) -> int:
-        query = "SELECT coalesce(max(number), 0) FROM runs WHERE workspace = ?"
-        return int(self._sql.execute(query, (workspace,)).fetchone()[0])
+        return self._value("SELECT max(number) FROM runs WHERE workspace = ?", workspace) or 0
 
     def save_input(self, workspace: str, record: Input) -> None:
-        self._sql.execute(
-            "INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)",
-            (workspace, json.dumps(record.path), _json(record)),
-        )
+        self._insert("inputs", workspace, json.dumps(record.path), _json(record), replace=True)
 
     def remove_input(self, workspace: str, path: str) -> None:
         query = "DELETE FROM inputs WHERE workspace = ? AND path = ?"
@@ -130,11 +121,9 @@ class Store(Tables):
         return [RequestRecord(*row) for row in rows]
 
     def add_request(self, subject: str, root: str, request_id: str, new: RequestRecord) -> int:
-        added = self._sql.execute(
-            "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id",
-            (subject, root, request_id, new.workspace, new.connection, new.fingerprint),
-        )
-        return int(added.fetchall()[0][0])
+        query = "INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id"
+        row = subject, root, request_id, new.workspace, new.connection, new.fingerprint
+        return int(self._value(query, *row))
 
     def answer_request(self, row: int, workspace: str | None, answer: str) -> None:
         query = "UPDATE requests SET workspace = ?, answer = ? WHERE id = ?"
@@ -154,15 +143,13 @@ class Store(Tables):
         return next((str(account) for (account,) in self._sql.execute(query, (connection,))), None)
 
     def choose_account(self, connection: str, account: str) -> None:
-        query = "INSERT OR REPLACE INTO chosen_accounts VALUES (?, ?)"
-        self._sql.execute(query, (connection, account))
+        self._insert("chosen_accounts", connection, account, replace=True)
 
     def worker(self, workspace: str) -> dict[str, Any] | None:
         return next(iter(self._bodies("workers WHERE workspace = ?", workspace)), None)
 
     def save_worker(self, workspace: str, body: dict[str, Any]) -> None:
-        query = "INSERT OR REPLACE INTO workers VALUES (?, ?)"
-        self._sql.execute(query, (workspace, json.dumps(body)))
+        self._insert("workers", workspace, json.dumps(body), replace=True)
 
 
 def _json(record: object) -> str:

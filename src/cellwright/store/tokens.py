@@ -10,8 +10,7 @@ class TokenStore(Tables):
     """Minted tokens. Only the hash of a secret is stored."""
 
     def add(self, token: Token, digest: str) -> None:
-        query = "INSERT INTO tokens VALUES (?, ?, ?)"
-        self._sql.execute(query, (token.id, digest, json.dumps(vars(token))))
+        self._insert("tokens", token.id, digest, json.dumps(vars(token)))
 
     def update(self, token: Token) -> None:
         query = "UPDATE tokens SET body = ? WHERE id = ?"
