@@ -11,8 +11,8 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -30,15 +30,19 @@ def socket_path(home: Path) -> Path:
     return socket_folder(home) / "daemon"
 
 
-@dataclass(frozen=True)
+def json_line(message: Mapping[str, Any]) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
 class DaemonConnection:
     """A client's socket to the daemon."""
 
-    connection: socket.socket
-    lines: BinaryIO
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.lines = connection.makefile("rb")
 
     def send(self, message: dict[str, Any]) -> None:
-        self.connection.sendall(json.dumps(message).encode() + b"\n")
+        self.connection.sendall(json_line(message))
 
     def close(self) -> None:
         self.lines.close()
@@ -63,7 +67,7 @@ def connect(
         connection = dial(settings.home) or _start_daemon(settings)
         if connection is None:
             continue
-        link = DaemonConnection(connection, connection.makefile("rb"))
+        link = DaemonConnection(connection)
         try:
             link.send(_hello(settings, kind, connection_id))
             welcome = json.loads(link.lines.readline())
@@ -103,10 +107,7 @@ def displace_daemon(settings: Settings) -> None:
     """Ask one that a client has started to leave. Hold the start lock, or they start another."""
     if (connection := dial(settings.home)) is None:
         return
-    with (
-        closing(DaemonConnection(connection, connection.makefile("rb"))) as link,
-        suppress(ConnectionError),
-    ):
+    with closing(DaemonConnection(connection)) as link, suppress(ConnectionError):
         link.send(_hello(settings, "control", "serve"))
         link.send({"command": "make_way", "arguments": {}})
         for message in map(json.loads, link.lines):

@@ -18,7 +18,7 @@ from cellwright import __version__, limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.subjects import Subjects
 from cellwright.core.workspaces.manager import WorkspaceManager
-from cellwright.daemon.link import socket_path
+from cellwright.daemon.link import json_line, socket_path
 from cellwright.errors import Refusal
 from cellwright.runtimes.support.sockets import end_orphans
 from cellwright.settings import Settings
@@ -50,7 +50,7 @@ def take_lock(home: Path) -> None:
 
 
 def send(writer: asyncio.StreamWriter, message: Mapping[str, Any]) -> None:
-    writer.write(json.dumps(message).encode() + b"\n")
+    writer.write(json_line(message))
 
 
 class HttpFrontEnd(Protocol):

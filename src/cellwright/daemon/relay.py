@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from cellwright import limits
-from cellwright.daemon.link import DaemonConnection, connect
+from cellwright.daemon.link import DaemonConnection, connect, json_line
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.settings import Settings
 from cellwright.text import size
@@ -88,7 +88,7 @@ class Relay:
                 asked_as = self._asked.pop(str(answered), None)
             if asked_as is None:
                 return
-            line = _encoded({**message, "id": asked_as})
+            line = json_line({**message, "id": asked_as})
         if method == "initialize":
             self._initialize = message
         if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
@@ -154,7 +154,7 @@ class Relay:
             if "method" in message and (request_id := _id_of(message)) is not None:
                 name = _ASKED_PREFIX + uuid.uuid4().hex
                 self._asked[name] = request_id
-                return _encoded({**message, "id": name})
+                return json_line({**message, "id": name})
             if message.get("method") == "notifications/cancelled":
                 for known, request_id in self._asked.items():
                     if request_id == message["params"].get("requestId"):
@@ -184,7 +184,7 @@ class Relay:
                 "_meta": {"cellwright": {**unknown, "status": status, "error": code}},
             }
             body = {"result": result}
-        self._write(_encoded({"jsonrpc": "2.0", "id": request_id, **body}))
+        self._write(json_line({"jsonrpc": "2.0", "id": request_id, **body}))
 
     def _write(self, line: bytes) -> None:
         # If the client is gone, our input ends too, and that ends us.
@@ -193,13 +193,9 @@ class Relay:
             sys.stdout.buffer.flush()
 
 
-def _encoded(message: dict[str, Any]) -> bytes:
-    return json.dumps(message).encode() + b"\n"
-
-
 def _cancellation(request_id: RequestId, reason: str) -> bytes:
     params = {"requestId": request_id, "reason": reason}
-    return _encoded({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+    return json_line({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
