@@ -14,6 +14,10 @@ from cellwright.text import count, encodable, size
 Item = dict[str, Any]
 
 
+def _items(options: Namespace, values: dict[str, str], action: str, **given: object) -> list[Item]:
+    return items_of(resolve(values), f"artifacts.{action}", owner=options.owner, **given)
+
+
 def _show(options: Namespace, item: Item, text: str) -> None:
     print(json.dumps(item, indent=2) if options.json else encodable(text))
     if item.get("pickle"):
@@ -21,9 +25,7 @@ def _show(options: Namespace, item: Item, text: str) -> None:
 
 
 def list_artifacts(options: Namespace, values: dict[str, str]) -> None:
-    items = items_of(
-        resolve(values), "artifacts.list", collection=options.collection, owner=options.owner
-    )
+    items = _items(options, values, "list", collection=options.collection)
     if options.json:
         print(json.dumps(items, indent=2))
     elif not items and (options.collection or options.owner):
@@ -44,34 +46,22 @@ def list_artifacts(options: Namespace, values: dict[str, str]) -> None:
 def add(options: Namespace, values: dict[str, str]) -> None:
     if not os.path.isfile(options.file):
         raise Refusal("not_found", f"There is no file {options.file}. Name one, not a folder.")
-    name, base = options.name or "", os.path.basename(options.file)
-    (item,) = items_of(
-        resolve(values),
-        "artifacts.add",
-        file=os.path.realpath(options.file),
-        name=name + base if not name or name.endswith("/") else name,
-        data_class=options.data_class,
-        owner=options.owner,
-    )
+    name, file = options.name or "", os.path.realpath(options.file)
+    if not name or name.endswith("/"):
+        name += os.path.basename(options.file)
+    (item,) = _items(options, values, "add", file=file, name=name, data_class=options.data_class)
     _show(options, item, item["uri"])
 
 
 def get(options: Namespace, values: dict[str, str]) -> None:
     is_folder = os.path.isdir(options.to) or options.to.endswith("/")
     to = os.path.realpath(options.to) + ("/" if is_folder else "")
-    (item,) = items_of(
-        resolve(values),
-        "artifacts.get",
-        uri=options.uri,
-        to=to,
-        force=options.force,
-        owner=options.owner,
-    )
+    (item,) = _items(options, values, "get", uri=options.uri, to=to, force=options.force)
     _show(options, item, f"Saved {item['uri']} as {item['saved_to']}.")
 
 
 def trace(options: Namespace, values: dict[str, str]) -> None:
-    (top,) = items_of(resolve(values), "artifacts.trace", uri=options.uri, owner=options.owner)
+    (top,) = _items(options, values, "trace", uri=options.uri)
     unprinted = {item["uri"]: item for item in (top, *top["made_from"])}
     lines, pending = [], [(top["uri"], "")]
     while pending:
@@ -101,7 +91,7 @@ def _details(item: Item) -> list[str]:
 
 
 def remove(options: Namespace, values: dict[str, str]) -> None:
-    (item,) = items_of(resolve(values), "artifacts.remove", uri=options.uri, owner=options.owner)
+    (item,) = _items(options, values, "remove", uri=options.uri)
     _show(options, item, f"Removed {item['uri']}. `cellwright gc` frees its space.")
 
 

@@ -4,12 +4,11 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 
 from cellwright.daemon.link import connect
 from cellwright.errors import Refusal
-from cellwright.settings import Settings, resolve
+from cellwright.settings import Settings
 from cellwright.text import printable
 
 
@@ -65,10 +64,3 @@ def answer(messages: Iterator[dict[str, Any]]) -> Any:
             else:
                 item = message["item"]
     return item
-
-
-def settings_for(notebook: Path, values: dict[str, str]) -> Settings:
-    settings = resolve(values)
-    if "root" not in values and not notebook.is_relative_to(settings.root):
-        return resolve({**values, "root": str(notebook.parent)})
-    return settings

@@ -118,7 +118,7 @@ def _colab(settings: Settings) -> Finding:
     return "note", "not signed in; `cellwright login` does that"
 
 
-def _isolation(settings: Settings) -> Finding:
+def _sandbox(settings: Settings) -> Finding:
     level = find_level(settings.home)
     found = assess(level).sandbox
     if level.sandbox and level.sandbox.is_best:
@@ -157,7 +157,7 @@ _CHECKS: dict[str, Callable[[Settings], Finding]] = {
     "kernel": _kernel,
     "gpu": _gpu,
     "colab": _colab,
-    "sandbox": _isolation,
+    "sandbox": _sandbox,
 }
 
 

@@ -33,18 +33,18 @@ def token(options: Namespace, values: dict[str, str]) -> None:
             lifetime = seconds(options.expires)
         except ValueError as error:
             raise Refusal("invalid_input", f"--expires {error}.") from None
-        wanted = {
-            "workspace": options.workspace,
-            "subject": options.subject,
-            "capabilities": " ".join(options.capability).replace(",", " ").split(),
-            "seconds": lifetime,
-        }
-        (minted,) = items_of(settings, "mint_token", **wanted)
+        (minted,) = items_of(
+            settings,
+            "mint_token",
+            workspace=options.workspace,
+            subject=options.subject,
+            capabilities=" ".join(options.capability).replace(",", " ").split(),
+            seconds=lifetime,
+        )
         print(json.dumps(minted, indent=2) if options.json else minted["token"])
         whose = "the operator" if minted["subject"] == "local" else minted["subject"]
         print(
             f"{minted['id']} grants {', '.join(minted['capabilities'])} in {whose}'s workspace "
-            f"{minted['workspace']} "
-            f"until {minted['expires_at']}. It cannot be shown again.",
+            f"{minted['workspace']} until {minted['expires_at']}. It cannot be shown again.",
             file=sys.stderr,
         )

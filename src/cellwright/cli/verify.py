@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from cellwright.cli.daemon_client import answer, ask, settings_for
+from cellwright.cli.daemon_client import answer, ask
 from cellwright.errors import Refusal
 from cellwright.settings import resolve, seconds
 from cellwright.text import printable
@@ -39,9 +39,10 @@ def verify(options: Namespace, values: dict[str, str]) -> int:
     elif options.digest is not None:
         raise Refusal("invalid_input", "Only a bundle has a digest. Name the bundle's folder.")
     else:
-        messages = ask(
-            settings_for(target, values), "verify_notebook", notebook=str(target), **shared
-        )
+        settings = resolve(values)
+        if "root" not in values and not target.is_relative_to(settings.root):
+            settings = resolve({**values, "root": str(target.parent)})
+        messages = ask(settings, "verify_notebook", notebook=str(target), **shared)
     try:
         result = answer(messages)
     except Refusal as refusal:
