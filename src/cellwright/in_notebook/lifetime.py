@@ -5,13 +5,14 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from cellwright.errors import Refusal
-from cellwright.in_notebook.announcement import ConnectorUrl, announcement
+from cellwright.in_notebook.credentials import is_on_colab
 from cellwright.in_notebook.options import StartOptions, make_options
 from cellwright.in_notebook.process import ServerProcess
 from cellwright.runtimes.host.bootstrap import install_expression
+from cellwright.web.tunnel import COLAB_TERMS
 
 _server: ServerProcess | None = None
 _changing = threading.Lock()
@@ -23,6 +24,21 @@ class StartError(Refusal):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this. A traceback would quote the call, and any token in it."""
         return [f"Cellwright did not start. {self.message}"]
+
+
+class ConnectorUrl(str):
+    """The whole URL. With show_token=False, a notebook displays it without the token."""
+
+    _shown: str
+
+    @classmethod
+    def of(cls, server: ServerProcess) -> Self:
+        url = cls(f"{server.endpoint}/{server.options.token}")
+        url._shown = str(url) if server.options.show_token else f"{server.endpoint}/<token>"
+        return url
+
+    def __repr__(self) -> str:
+        return repr(self._shown)
 
 
 def start(
@@ -63,7 +79,7 @@ def start(
             raise StartError(refusal.code, refusal.message) from None
     # After this cell: IPython and %%capture each put the streams back as they were before it.
     kernel.io_loop.add_callback(eval, install_expression(), {})
-    print(announcement(server))
+    print(_announcement(server))
     return ConnectorUrl.of(server)
 
 
@@ -76,6 +92,26 @@ def stop() -> None:
         if server:
             server.stop()
     print("Cellwright has stopped." if was_running else "Cellwright is not running.")
+
+
+def _announcement(server: ServerProcess) -> str:
+    options = server.options
+    hidden = "" if options.show_token else "The URL that start() returns has the token. "
+    lines = [
+        f"Connector URL: {ConnectorUrl.of(server)._shown}",
+        f"{hidden}Whoever has it can run code here, until cellwright.stop().",
+        f"The agent shares this kernel's variables, and works in {options.root}.",
+    ]
+    if not (options.has_tunnel or options.base_url):
+        lines.append(
+            "This URL is local to the kernel's machine. For one that claude.ai can reach, pass "
+            'tunnel="ngrok", or the base_url of a tunnel of your own.'
+        )
+    elif not options.has_tunnel:
+        lines.append(f"Point your tunnel at http://127.0.0.1:{options.port}.")
+    if (options.has_tunnel or options.base_url) and is_on_colab():
+        lines.append(COLAB_TERMS)
+    return "\n".join(lines)
 
 
 def _own_kernel() -> Any:

@@ -39,7 +39,7 @@ class ServerProcess:
     """A listening server. It stops when its input closes, so also with the kernel."""
 
     def __init__(self, options: StartOptions) -> None:
-        home_lock = lock_home(options)
+        home_lock = _lock_home(options)
         log = home_lock.home / "server.log"
         self._persons_home = os.environ.get(_HOME_VARIABLE)
         with home_lock.lock, log.open("wb") as errors:
@@ -131,7 +131,7 @@ def _start_request(options: StartOptions, home_lock: HomeLock) -> dict[str, obje
     }
 
 
-def lock_home(options: StartOptions) -> HomeLock:
+def _lock_home(options: StartOptions) -> HomeLock:
     """Gives each notebook's server a home of its own, and the same one after a restart."""
     numbered = (f"shared-{number}" for number in itertools.count(2))
     names = [options.workspace] if options.workspace else itertools.chain(["shared"], numbered)
