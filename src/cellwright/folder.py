@@ -198,15 +198,12 @@ class Folder:
         except FileNotFoundError as error:
             raise self.missing(shown) from error
         except OSError as error:
+            cause = f"{shown} in {self.label}: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise Refusal(
-                    "runtime_unavailable",
-                    f"{shown} in {self.label}: {error.strerror}. Free some space, then try again.",
-                ) from error
+                advice = "Free some space, then try again."
+                raise Refusal("runtime_unavailable", f"{cause} {advice}") from error
             code: ErrorCode = "denied" if isinstance(error, PermissionError) else "invalid_input"
-            raise Refusal(
-                code, f"{shown} in {self.label}: {error.strerror}. Fix that or use another path."
-            ) from error
+            raise Refusal(code, f"{cause} Fix that or use another path.") from error
         except ValueError as error:
             raise Refusal("invalid_input", f"{shown!r} is not a path. Name a file.") from error
 

@@ -106,7 +106,7 @@ class Flow:
         prefixes = tuple(f"setting:{library}:" for library in trace.libraries)
         resources = [resource for resource in self._settings if resource.startswith(prefixes)]
         resources += filter(is_variable, self.definitions) if trace.sees_all else ()
-        return (t for t in resources if t not in trace.writes and self.provider(t, step))
+        return (one for one in resources if one not in trace.writes and self.provider(one, step))
 
     def take(self, cell: Cell) -> None:
         step = Step(cell)
@@ -178,13 +178,11 @@ class Flow:
         elif trace.overtaken_by:
             step.cause = cause("overtaken", trace.overtaken_by)
         elif broken:
-            step.cause = cause(
-                "reads", min(broken, key=lambda resource: (":" in resource, resource))
-            )
-        elif detached or missed:
-            step.cause = (
-                cause("detached", min(detached)) if detached else cause("beside", missed[0])
-            )
+            step.cause = cause("reads", min(broken, key=lambda one: (not is_variable(one), one)))
+        elif detached:
+            step.cause = cause("detached", min(detached))
+        elif missed:
+            step.cause = cause("beside", missed[0])
         is_sure = not (broken or trace.is_superseded) and trace.source is None
         kept = set(trace.writes) if is_sure else self._unaffected(cell, trace, set(broken))
         given_up = _no_longer_bound(trace.source, cell.source)
@@ -198,9 +196,8 @@ class Flow:
             in_place = resource in trace.drags or (
                 resource in trace.changed and resource in write.shares
             )
-            self._give(
-                step, resource, write.hash if resource in kept else UNKNOWN, in_place=in_place
-            )
+            new_hash = write.hash if resource in kept else UNKNOWN
+            self._give(step, resource, new_hash, in_place=in_place)
         for name in (set(missed) if kept.issuperset(trace.writes) else reached) - kept:
             self._give(step, name, in_place=True)
         if trace.source is not None:

@@ -85,6 +85,10 @@ def fingerprint(cell: Cell, outputs: list[Output]) -> CellFingerprint:
     )
 
 
+class _Broken(Exception):
+    """Why a file is no notebook, and what to do."""
+
+
 def parse(content: bytes, name: str) -> FileNotebook:
     try:
         return _parse(content)
@@ -92,10 +96,6 @@ def parse(content: bytes, name: str) -> FileNotebook:
         raise Refusal(
             "invalid_input", f"{name} cannot be read: {cause}. The file is left as it is."
         ) from None
-
-
-class _Broken(Exception):
-    pass
 
 
 def _parse(content: bytes) -> FileNotebook:

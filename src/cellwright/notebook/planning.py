@@ -126,7 +126,7 @@ class RunPlanner:
 
     def put_back_for(self, resources: Iterable[str], step: int) -> dict[str, ResourceVersion]:
         """The working folder is always among them. An absent one is where the kernel started."""
-        providers = {t: self._flow.provider(t, step) for t in (*resources, WORKING_FOLDER)}
+        providers = {one: self._flow.provider(one, step) for one in (*resources, WORKING_FOLDER)}
         versions = {
             resource: p.version
             for resource, p in providers.items()
@@ -140,7 +140,7 @@ class RunPlanner:
         self, step: int, needs: set[str], is_to_run: Callable[[str], bool]
     ) -> NamespaceSetup:
         flow, resources = self._flow, needs | set(GENERATORS)
-        unprovided = (t for t in resources if not ((p := flow.provider(t, step)) and p.hash))
+        unprovided = (one for one in resources if not ((p := flow.provider(one, step)) and p.hash))
         ours = (resource for resource in unprovided if self._held.get(resource, ABSENT).by)
         hide = [resource for resource in ours if is_variable(resource) or resource in GENERATORS]
         keep = [

@@ -2,7 +2,6 @@
 
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
-from cellwright.notebook.flow import Cause
 from cellwright.notebook.trace import SCRATCH, in_words
 from cellwright.text import shorten
 
@@ -19,14 +18,9 @@ def unreachable_origin(document: Document, cell: Cell, by: str) -> str | None:
 
 
 def why_stale(document: Document, cell_id: str) -> str:
-    cause = document.cause_of(cell_id)
-    return _described(document, document.by_id[cell_id], cause) if cause else _UNWATCHED
-
-
-_UNWATCHED = "or code above it has changed since its result was saved"
-
-
-def _described(document: Document, cell: Cell, cause: Cause) -> str:
+    cell, cause = document.by_id[cell_id], document.cause_of(cell_id)
+    if cause is None:
+        return "or code above it has changed since its result was saved"
     resource = in_words(cause.resource)
     match cause.kind:
         case "edited":

@@ -191,9 +191,8 @@ def _difference(old: str, new: str) -> str:
     if max(len(before), len(after)) > _MOST_DIFFED_LINES:
         return f"now {count(len(after), 'line')}; read_notebook shows it"
     changed = []
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, before, after
-    ).get_opcodes():
+    opcodes = difflib.SequenceMatcher(None, before, after).get_opcodes()
+    for tag, start, end, new_start, new_end in opcodes:
         if tag != "equal":
             # In pairs, so that a cut leaves some of the new text too.
             for pair in zip_longest(before[start:end], after[new_start:new_end]):

@@ -17,9 +17,8 @@ def question_reply(question: Approval) -> Reply:
         return Reply(text, "waiting_human", facts=facts)
     if question.is_declined:
         said = f" They said: {question.answer}" if question.answer else ""
-        return Reply(
-            f"The person declined to answer {asked}.{said}", "refused", "denied", [], facts
-        )
+        text = f"The person declined to answer {asked}.{said}"
+        return Reply(text, "refused", "denied", facts=facts)
     if question.answer is None:
         text = f"{asked} was withdrawn when the workspace was closed. Ask anew if you need to."
         return Reply(text, "interrupted", facts=facts)

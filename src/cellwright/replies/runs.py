@@ -106,10 +106,9 @@ class RunReport:
         is_current = current is not None and current.outputs_key == execution.key
         address = f'cell="{execution.cell}"' if is_current else f'run="{self._run.id}"'
         how = f"read_notebook({address}) takes offset or grep"
-        blocks = [
-            list(group)
-            for _, group in groupby(rows, key=lambda row: row.is_stream or (row.position,))
-        ]
+        # Neighbouring chunks of the streams are one block, and any other output is its own.
+        groups = groupby(rows, key=lambda row: row.is_stream or (row.position,))
+        blocks = [list(group) for _, group in groups]
         kept = _worth_showing(blocks, most_blocks)
         for is_kept, numbers in groupby(range(len(blocks)), key=kept.__contains__):
             chosen = [blocks[number] for number in numbers]

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from cellwright.settings import parsing, variables
 from cellwright.settings.parsing import checked, invalid
-from cellwright.settings.variables import without_secrets
 from cellwright.text import size
 
 _HOME_HELP = "folder for the store and the workspaces (default: the platform's data folder)"
@@ -138,8 +137,8 @@ class Settings:
         return ({"kubernetes": default} if "image" in default else {}) | named
 
     def storable(self) -> dict[str, Any]:
-        """Without the ways into servers and object stores, and variables that could be secrets."""
-        plain = without_secrets(self.environment)
+        """Without the URLs of servers and object stores, and variables that could be secrets."""
+        plain = variables.without_secrets(self.environment)
         return replace(self, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
     def to_json(self) -> dict[str, Any]:
@@ -149,12 +148,9 @@ class Settings:
     def from_json(cls, sent: Mapping[str, Any]) -> Self:
         """Keys that only a newer client knows are left out."""
         known = {name: sent[name] for name in cls.__dataclass_fields__ if name in sent}
-        typed = {
-            "home": Path(sent["home"]),
-            "root": Path(sent["root"]),
-            "toolsets": tuple(sent["toolsets"]),
-        }
-        return cls(**{**known, **typed})
+        known.update(home=Path(sent["home"]), root=Path(sent["root"]))
+        known.update(toolsets=tuple(sent["toolsets"]))
+        return cls(**known)
 
 
 _ROWS = {f.name.replace("_", "-"): f for f in fields(Settings) if f.metadata.get("parse")}
