@@ -11,6 +11,7 @@ from cellwright.store.records import Event
 _SOURCES = (
     "workspace = ? AND type IN ('cell.inserted', 'cell.updated', 'cell.deleted', 'cell.set_aside')"
 )
+_OF_TYPE = "(?2 IS NULL OR type = ?2 OR instr(type, ?2 || '.') = 1)"
 
 
 class EventStore(Tables):
@@ -33,7 +34,7 @@ class EventStore(Tables):
     def of_cell(self, workspace: str, cell: str, before: int | None, most: int) -> list[Event]:
         """The latest that give or take away its source."""
         inner = f"{_SOURCES} AND json_extract(data, '$.cell') = ? AND id < coalesce(?, id + 1)"
-        return self._latest(inner, most, workspace, cell, before)
+        return list(self._latest(inner, most, workspace, cell, before))
 
     def first_change(self, workspace: str, cell: str) -> Event | None:
         inner = (
@@ -61,41 +62,34 @@ class EventStore(Tables):
     ) -> list[Event]:
         """The latest of those workspaces, or of the whole log."""
         chosen = "1" if workspaces is None else "workspace IN (SELECT value FROM json_each(?1))"
-        inner = (
-            f"{chosen} AND (?2 IS NULL OR type = ?2 OR instr(type, ?2 || '.') = 1)"
-            " AND id < coalesce(?3, id + 1)"
-        )
-        return self._latest(inner, most, json.dumps(workspaces), event_type, before)
-
-    def _latest(self, condition: str, most: int, *values: object) -> list[Event]:
-        inner = f"SELECT id FROM events WHERE {condition} ORDER BY id DESC LIMIT {most:d}"
-        return list(self._select(f"id IN ({inner})", *values))
+        condition = f"{chosen} AND {_OF_TYPE} AND id < coalesce(?3, id + 1)"
+        return list(self._latest(condition, most, json.dumps(workspaces), event_type, before))
 
     def by_others(self, workspace: str, after: int, actor: str) -> list[Event]:
-        return list(
-            self._select("workspace = ? AND id > ? AND actor != ?", workspace, after, actor)
-        )
+        condition = "workspace = ? AND id > ? AND actor != ?"
+        return list(self._select(condition, workspace, after, actor))
 
-    def last(self, workspace: str | None, event_type: str | None, most: int) -> Iterator[Event]:
-        """A `most` of -1 means all."""
-        return self.matching(workspace, event_type, None, 0, most)
-
-    def matching(
+    def last(
         self,
         workspace: str | None,
         event_type: str | None,
-        actor: str | None,
-        since: float,
-        most: int,
+        most: int = -1,
+        actor: str | None = None,
+        since: float = 0,
     ) -> Iterator[Event]:
-        """`event_type` is a whole type or the part before its dot, and `actor` a name's start."""
-        return self._select(
-            "id IN (SELECT id FROM events WHERE (?1 IS NULL OR workspace = ?1)"
-            " AND (?2 IS NULL OR type = ?2 OR instr(type, ?2 || '.') = 1)"
+        """The latest that match, oldest first. A `most` of -1 means all.
+
+        `event_type` is a whole type or the part before its dot, and `actor` a name's start.
+        """
+        condition = (
+            f"(?1 IS NULL OR workspace = ?1) AND {_OF_TYPE}"
             " AND (?3 IS NULL OR instr(actor, ?3) = 1) AND time >= ?4"
-            " ORDER BY id DESC LIMIT ?5)",
-            *(workspace, event_type, actor, since, most),
         )
+        return self._latest(condition, most, workspace, event_type, actor, since)
+
+    def _latest(self, condition: str, most: int, *values: object) -> Iterator[Event]:
+        inner = f"SELECT id FROM events WHERE {condition} ORDER BY id DESC LIMIT {most:d}"
+        return self._select(f"id IN ({inner})", *values)
 
     def _select(self, condition: str, *values: object) -> Iterator[Event]:
         rows = self._sql.execute(f"SELECT * FROM events WHERE {condition} ORDER BY id", values)

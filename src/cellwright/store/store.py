@@ -145,10 +145,10 @@ class Store(Tables):
     def choose_account(self, connection: str, account: str) -> None:
         self._insert("chosen_accounts", connection, account, replace=True)
 
-    def worker(self, workspace: str) -> dict[str, Any] | None:
+    def last_agent(self, workspace: str) -> dict[str, Any] | None:
         return next(iter(self._bodies("workers WHERE workspace = ?", workspace)), None)
 
-    def save_worker(self, workspace: str, body: dict[str, Any]) -> None:
+    def save_last_agent(self, workspace: str, body: dict[str, Any]) -> None:
         self._insert("workers", workspace, json.dumps(body), replace=True)
 
 

@@ -46,7 +46,7 @@ def operator_log(
     workspace_id = command.named(workspace, subject).id if workspace else None
     most = -1 if subject else last
     chosen = []
-    for event in core.store.events.matching(workspace_id, event_type, actor, since, most):
+    for event in core.store.events.last(workspace_id, event_type, most, actor, since):
         manifest = core.index.manifests.get(event.workspace or "")
         whose = manifest.subject if manifest else event.data.get("subject") or OPERATOR
         if not subject or whose == subject.lower():

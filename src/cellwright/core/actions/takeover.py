@@ -83,7 +83,7 @@ def run_ended_meanwhile(workspace: Workspace) -> Run | None:
     """The agents' last run to end since the take-over. They may not know how it did."""
     events, where = workspace.journal.store.events, workspace.manifest.id
     for taking in list(events.last(where, "workspace.taken_over", 1)):
-        for end in list(events.matching(where, "run.finished", "agent", taking.time, 1)):
+        for end in list(events.last(where, "run.finished", 1, actor="agent", since=taking.time)):
             return workspace.jobs.find(end.data["run"])
     return None
 

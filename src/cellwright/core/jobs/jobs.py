@@ -249,7 +249,7 @@ class Jobs:
         """A person's runs go between an agent's, and are not what it is waiting for."""
         if going := [n for n, job in self.active.items() if job.run.actor != PERSON]:
             return max(going)
-        queued = list(self._store.events.matching(self.journal.id, "run.queued", "agent", 0, 1))
+        queued = list(self._store.events.last(self.journal.id, "run.queued", 1, actor="agent"))
         return int(queued[0].data["run"][1:]) if queued else self.last_number
 
     @property

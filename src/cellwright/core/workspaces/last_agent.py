@@ -26,7 +26,7 @@ class LastAgents:
         if known and known.settings is caller.settings and known.policy is caller.policy:
             return
         can_run_code = not caller.is_person and is_granted(caller.policy, "cell.execute")
-        if not can_run_code and self._store.worker(manifest.id):
+        if not can_run_code and self._store.last_agent(manifest.id):
             return
         body = {
             "settings": caller.settings.storable(),
@@ -35,16 +35,16 @@ class LastAgents:
         }
         # Clients that take turns with the same settings need no write, and so can read on a full
         # disk.
-        if self._store.worker(manifest.id) != json.loads(json.dumps(body)):
+        if self._store.last_agent(manifest.id) != json.loads(json.dumps(body)):
             with self._store.transaction(durable=False):
-                self._store.save_worker(manifest.id, body)
+                self._store.save_last_agent(manifest.id, body)
         self._known[manifest.id] = caller
 
     def of(self, manifest: Manifest) -> Caller | None:
         """After a restart its policy is read again, as it would be for the agent."""
         if known := self._known.get(manifest.id):
             return known
-        if (body := self._store.worker(manifest.id)) is None:
+        if (body := self._store.last_agent(manifest.id)) is None:
             return None
         settings = Settings.from_json(body["settings"])
         policy = load_policy(settings.policy)
@@ -57,7 +57,7 @@ class LastAgents:
 
     def under_its_token(self, manifest: Manifest, caller: Caller) -> Caller:
         """Held to the minted token that the workspace's agent came with, if it did."""
-        token_id = (self._store.worker(manifest.id) or {}).get("token")
+        token_id = (self._store.last_agent(manifest.id) or {}).get("token")
         minted = token_id and next((t for t in self._store.tokens.all() if t.id == token_id), None)
         if not minted:
             return caller

@@ -29,7 +29,7 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
         f", or else {other.label}, which ran just then too" for _, other in writers[1:2]
     )
     # The versions that it had then, though they may have been replaced or removed since.
-    events = workspace.journal.store.events.last(manifest.id, "input.added", -1)
+    events = workspace.journal.store.events.last(manifest.id, "input.added")
     then = {
         event.data["path"]: event.data.get("uri") or inputs.get(event.data["path"])
         for event in events
@@ -77,7 +77,7 @@ def _source_when_run(workspace: Workspace, execution: Execution) -> str:
     if cell and cell.version == execution.version:
         return cell.source
     events = workspace.journal.store.events
-    for event in list(events.matching(workspace.manifest.id, "cell", None, execution.started, -1)):
+    for event in list(events.last(workspace.manifest.id, "cell", since=execution.started)):
         if event.data["cell"] == execution.cell and event.type != "cell.moved":
             return str(event.data.get("previous", ""))
     return ""

@@ -96,7 +96,9 @@ class Questions:
 
     def _has_run_since(self, moment: float) -> bool:
         events = self.journal.store.events
-        return bool(list(events.matching(self.journal.id, "run.queued", "agent", moment, 1)))
+        return bool(
+            list(events.last(self.journal.id, "run.queued", 1, actor="agent", since=moment))
+        )
 
     def note_told(self, question: Approval) -> None:
         if (current := self.find(question.id)) and current.state in ("approved", "denied"):
