@@ -54,12 +54,12 @@ class AuditHook:
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event not in _EVENTS or not self.is_listening():
                 return
-            # IPython runs each statement of a cell by itself.
-            if event == "exec" and sys._getframe(1).f_code.co_name != "run_code":
-                return
             method, decode = _EVENTS[event]
             self.thread.is_paused = True
             try:
+                # IPython runs each statement of a cell by itself. C code may have no frame.
+                if event == "exec" and sys._getframe(1).f_code.co_name != "run_code":
+                    return
                 for listener in self.listeners:
                     if handle := getattr(listener, method, None):
                         handle(*decode(*arguments))
