@@ -121,13 +121,13 @@ def is_environment(folder: str) -> bool:
     return os.path.lexists(f"{folder}/pyvenv.cfg") or os.path.lexists(f"{folder}/conda-meta")
 
 
-def _open_unfollowed(path: str, flags: int) -> int:
+def open_unfollowed(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 def start_of(path: str, size: int) -> bytes:
     """Empty if it cannot be read. It may be a pipe or a link that code has left."""
-    with contextlib.suppress(OSError), open(path, "rb", opener=_open_unfollowed) as file:
+    with contextlib.suppress(OSError), open(path, "rb", opener=open_unfollowed) as file:
         return file.read(size) or b""
     return b""
 

@@ -41,7 +41,7 @@ notes: dict[str, dict[tuple[str, str], None]] = {}
 # Absolute paths that cells looked at. They were inputs if the run has not written them by its end.
 suspects: dict[str, str] = {}
 
-# `top` is the run's folder, inside `room`. `working` is the workspace's own folder.
+# `room` holds `top`, the run's folder, beside its home and tmp. `working` is the workspace's own.
 cell = top = room = working = project = _home = ""
 installed: tuple[str, ...] = ()
 # Of no concern: the machine's own files, and Python's.

@@ -181,15 +181,15 @@ class _AgentCell:
         if outdated := request.get("outdated"):
             print(f"A restart is needed for: {', '.join(outdated)}.", file=sys.stderr)
             return {}
-        key, error = json.dumps(request), pip_magic.InstallError
+        key = json.dumps(request)
         if key not in self.spec["installs"]:
             _late_installs.setdefault(self.code, []).append(key)
-            raise error(
+            raise pip_magic.InstallError(
                 "In a Colab tab an install is made before its cell starts, and this one could not "
                 "be told from the cell's text. It is known now: run the cell again."
             )
         if "error" in (answer := json.loads(self.spec["installs"][key])):
-            raise error(answer["error"])
+            raise pip_magic.InstallError(answer["error"])
         return answer
 
     def report(self) -> dict[str, Any]:

@@ -36,10 +36,10 @@ def install(shell: Any) -> None:
     secrets.watch()
     if shell.kernel.get_parent("shell")["content"].get("store_history", True):
         with contextlib.suppress(Exception):
-            _leave_the_history()
+            _remove_from_history()
 
 
-def _leave_the_history() -> None:
+def _remove_from_history() -> None:
     """Our first cell is counted before it can ask not to be."""
     history = _shell.history_manager
     line = len(history.input_hist_raw) - 1

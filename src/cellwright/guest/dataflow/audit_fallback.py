@@ -40,7 +40,7 @@ class AuditFallback:
 
     def __init__(self, guard: dict[str, Any] | None) -> None:
         top = file_hashes.top
-        self._record = access_record.AccessRecord(top, path_resolver.PathResolver(top, "", False))
+        self.record = access_record.AccessRecord(top, path_resolver.PathResolver(top, "", False))
         self._guard = guard
         self._rules = file_rules.FileRules(**guard["patterns"]) if guard else None
         self._before: dict[str, Signature] | None = None
@@ -52,12 +52,9 @@ class AuditFallback:
             self._before = file_hashes.scan(file_hashes.top)
             self.tree_hash = file_hashes.hash_of_tree(self._before)
 
-    def set_importing(self, is_importing: bool) -> None:
-        self._record.is_importing = is_importing
-
     def take(self, left_open: Collection[str]) -> dict[str, Any]:
         """`left_open` are the files that earlier cells wrote, and may still have open."""
-        record = self._record.take()
+        record = self.record.take()
         before = {path: file_hashes.last_signature(path) for path in left_open}
         now = {path: file_hashes.signature_at(path) for path in left_open}
         if self._before is not None:
@@ -100,19 +97,19 @@ class AuditFallback:
             is_writing = bool(flags & (os.O_WRONLY | os.O_RDWR))
             keeps_content = not (is_writing and flags & (os.O_TRUNC | os.O_EXCL))
             if keeps_content:
-                self._record.used(path, READ)
+                self.record.used(path, READ)
             self._require_allowed(path, is_writing)
             if is_writing:
-                self._record.changing(path, keeps_content)
+                self.record.changing(path, keeps_content)
 
     def listing(self, given: Any) -> None:
         if path := self._path(given):
-            self._record.used(path, LISTED)
+            self.record.used(path, LISTED)
 
     def on_remove(self, given: Any, folder: Any = None) -> None:
         if path := self._path(given, folder):
             self._require_allowed(path, is_change=True)
-            self._record.changing(path, keeps_content=False)
+            self.record.changing(path, keeps_content=False)
 
     def on_make(self, given: Any, folder: Any) -> None:
         if not os.path.lexists(given):

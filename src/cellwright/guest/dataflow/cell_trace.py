@@ -213,7 +213,7 @@ class CellTracer:
             own = {"__main__", *self._modules}
             seeded = random_state.seeded_by(self.body, kernel_state.namespace, own, self.calls)
         for resource, before in self._states.items():
-            now, known = (random_state.state_of(resource), kernel_state.version_of(resource))
+            now, known = random_state.state_of(resource), kernel_state.version_of(resource)
             if now is None or (now == before and resource not in seeded):
                 continue
             is_seeded = known.hash or resource in seeded
@@ -298,7 +298,7 @@ class CellTracer:
     def _note_working_folder(self) -> None:
         """Where a move ends may depend on where it began, so the cell reads that too."""
         resource, now = WORKING_FOLDER, kernel_state.working_folder()
-        has_moved, known = (now != self._began_in, kernel_state.version_of(resource))
+        has_moved, known = now != self._began_in, kernel_state.version_of(resource)
         if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
             self.writes[resource] = Version(now, self.run, self.by)
             # One that finds itself where it went before has done no harm by running again.
@@ -313,8 +313,7 @@ class CellTracer:
         used += [kernel_state.fingerprint_of(n) for n in imported if kernel_state.module_at(n)]
         libraries = set().union(*(one.libraries for one in used)) - {"builtins", ""}
         libraries |= {"matplotlib"} if _PLOTS.search(self.calls) else set()
-        if self._modules:
-            libraries |= user_modules.libraries_of(self._modules)
+        libraries |= user_modules.libraries_of(self._modules)
         # A program is given the environment variables.
         if self.files.has_run_programs:
             libraries.add("os")

@@ -41,7 +41,7 @@ class _DataFingerprinter(Fingerprinter):
     def _elements(self, array: Any) -> None:
         numpy, holds_objects = sys.modules["numpy"], array.dtype.hasobject
         cost = array.size * ITEM_BYTES if holds_objects else array.nbytes
-        if not self._pay(cost):
+        if not self._fits_budget(cost):
             array = array.flat[:: array.size // SAMPLE + 1]
         elif holds_objects:
             self._bytes += cost
@@ -99,7 +99,7 @@ class _DataFingerprinter(Fingerprinter):
             return self._take_into(None, value.column_names, *value.columns)
         count = len(value)
         self._feed(str(value.type), count)
-        if not self._pay(count * 4 * ITEM_BYTES):
+        if not self._fits_budget(count * 4 * ITEM_BYTES):
             return self._feed(repr([value[at] for at in range(0, count, count // 32 + 1)]))
         return self._feed(repr(value.to_pylist()))
 
@@ -111,7 +111,7 @@ class _DataFingerprinter(Fingerprinter):
         self.result.parts.add(value.untyped_storage().data_ptr() or id(value))
         self.result.counters.append(0 if value.is_inference() else value._version)
         flat = value.detach()
-        if not self._pay(flat.numel() * flat.element_size()):
+        if not self._fits_budget(flat.numel() * flat.element_size()):
             while flat.numel() > SAMPLE:
                 longest = max(range(flat.dim()), key=flat.size)
                 flat = flat[(slice(None),) * longest + (slice(None, None, 16),)]

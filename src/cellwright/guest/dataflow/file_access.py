@@ -77,7 +77,7 @@ def _summarised(resources: Collection[str]) -> dict[str, list[str]]:
 class FileAccess:
     """What one execution did to files. Its `on_` methods hear audit events."""
 
-    def __init__(self, guard: dict[str, Any] | None = None) -> None:
+    def __init__(self, guard: dict[str, Any] | None) -> None:
         # What it found, as it first looked.
         self.read: Hashes = {}
         # The folder's files that modules read as they were imported.
@@ -177,7 +177,8 @@ class FileAccess:
             if was is None and not access & READ and now:
                 self.vacant.add(resource)
             self.read[resource] = digest
-            is_data = resource[:5] == "file:" and resource[5] != "/" and resource[-3:] != ".py"
+            is_inside = resource.startswith("file:") and not resource.startswith("file:/")
+            is_data = is_inside and not resource.endswith(".py")
             if is_data and self._is_imported(entry) and access & READ:
                 self.read_on_import[resource] = digest
         # A module that was not found may be written later.
@@ -245,7 +246,7 @@ class FileAccess:
         is_import = code is not None and _IMPORT in code.co_code[:16:2]
         self._importing_since = now if is_import else None
         if self.fallback:
-            self.fallback.set_importing(is_import)
+            self.fallback.record.is_importing = is_import
         elif is_import != was_import and code is not None:
             watcher_client.ask("importing" if is_import else "imported")
 

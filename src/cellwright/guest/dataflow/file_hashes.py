@@ -31,7 +31,6 @@ from cellwright.guest.file_signatures import (
 from cellwright.guest.watcher import watcher_client
 
 Hashes = dict[str, "str | None"]
-FOLDER = "folder"
 _SYSTEM = "/proc /sys /dev /usr /etc /opt /bin /sbin /lib /lib64 /var/lib /var/cache /run /nix"
 _IGNORED = re.compile(r"/__pycache__(/|$)|-packages(/|$)|/\.ipynb_|/\.cellwright-|-shm$")
 _JOURNALS = ("-wal", "-journal")
@@ -122,7 +121,7 @@ def earlier_hash(resource: str, signature: Signature) -> str | None:
     size, modified_ns, _, mode, _ = signature
     if not resource.startswith("folder:"):
         if not stat.S_ISREG(mode):
-            return FOLDER if stat.S_ISDIR(mode) else "special"
+            return "folder" if stat.S_ISDIR(mode) else "special"
         if not size and resource.endswith(_JOURNALS):
             return ""
         if size > HASHED_BYTES or resource.startswith(("entry:", "file:/")):

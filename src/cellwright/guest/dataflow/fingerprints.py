@@ -99,17 +99,18 @@ class Fingerprinter:
         # Later versions of the format show which strings are interned.
         self.sha.update(marshal.dumps(atoms, 2))
 
-    def _pay(self, cost: int) -> bool:
-        if is_affordable := cost <= self._bytes:
+    def _fits_budget(self, cost: int) -> bool:
+        """Takes the cost from the budget if it fits. Otherwise the value will be sampled."""
+        if fits := cost <= self._bytes:
             self._bytes -= cost
         else:
             self.result.is_sampled = True
-        return is_affordable
+        return fits
 
     def take(self, value: Any) -> None:
         kind = type(value)
         if kind in _ATOMS:
-            if kind in (str, bytes) and not self._pay(len(value)):
+            if kind in (str, bytes) and not self._fits_budget(len(value)):
                 value = len(value), value[:: len(value) // SAMPLE + 1]
             return self._feed(value)
         if id(value) in self._up_to:
@@ -257,7 +258,7 @@ class Fingerprinter:
 
     def _items(self, items: Any, count: int, is_ordered: bool = True) -> None:
         self._feed(count)
-        is_whole = self._pay(count * ITEM_BYTES)
+        is_whole = self._fits_budget(count * ITEM_BYTES)
         if is_whole:
             chosen = list(items)
         elif isinstance(items, (list, tuple)):
@@ -267,7 +268,7 @@ class Fingerprinter:
         if _ATOMS.issuperset(map(type, chosen)):
             some = chosen[:: len(chosen) // 32 + 1]
             texts = sum(len(item) for item in some if type(item) in (str, bytes))
-            if self._pay(texts * (len(chosen) // 32 + 1)):
+            if self._fits_budget(texts * (len(chosen) // 32 + 1)):
                 return self._feed(chosen if is_ordered else sorted(chosen, key=repr))
             chosen = some
         elif not is_whole:

@@ -162,7 +162,7 @@ class _Execution:
             kernel_state.put_back(resource, Version(*version))
         for name in setup["keep"]:
             if name in versions:
-                hidden_values[name] = (kernel_state.namespace[name], versions[name])
+                hidden_values[name] = kernel_state.namespace[name], versions[name]
         self._hidden = [resource for resource in setup["hide"] if resource in versions]
         for resource in self._hidden:
             kernel_state.hide(resource)

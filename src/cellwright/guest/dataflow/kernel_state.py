@@ -137,7 +137,7 @@ def version_of(resource: str) -> Version:
 def variable(name: str) -> Version:
     if name not in versions and name in namespace and is_users(name):
         put(name, _from_outside(name))
-    return versions.get(name, ABSENT)
+    return version_of(name)
 
 
 def notice_variables(names: Iterable[str]) -> None:

@@ -26,12 +26,13 @@ _requests: dict[str, dict[str, Any]] = {}
 # The request for input, or to Colab's page, that has had no answer yet.
 _question: list[dict[str, Any]] = []
 _lock = threading.RLock()
+_next_send = 0.0
 
 
 def install(shell: Any) -> None:
     global _kernel
     _kernel = shell.kernel
-    send, kernel_pid, rate_limit = _kernel.session.send, os.getpid(), _RateLimit()
+    send, kernel_pid = _kernel.session.send, os.getpid()
 
     def counting_send(
         stream: Any, kind: Any, content: Any = None, parent: Any = None, *args: Any, **kwargs: Any
@@ -44,7 +45,7 @@ def install(shell: Any) -> None:
         kind = message["header"]["msg_type"]
         if kind not in ("status", "execute_reply"):
             text = message["content"].get("text", "") if kind == "stream" else ""
-            rate_limit.wait_for_room(len(_kernel.session.pack({"text": text})))
+            _wait_for_room(len(_kernel.session.pack({"text": text})))
         # Held while sending, so that the numbers are in the order of arrival.
         with _lock:
             _count(kind, message)
@@ -102,19 +103,15 @@ def _in_brief(error: dict[str, Any]) -> dict[str, Any]:
     return {"ename": name, "evalue": value, "traceback": [f"{name}: {value}"]}
 
 
-class _RateLimit:
-    """Many short waits, as a long one would keep a cell from answering an interrupt."""
-
-    def __init__(self) -> None:
-        self._paid_until = 0.0
-
-    def wait_for_room(self, size: int) -> None:
-        with _lock:
-            now = time.monotonic()
-            cost = max(size / _BYTES_A_SECOND, 1 / _MESSAGES_A_SECOND)
-            self._paid_until = due = max(self._paid_until, now - 1) + cost
-        if due > now:
-            time.sleep(due - now)
+def _wait_for_room(size: int) -> None:
+    """Keeps to the rate limit by many short waits, as a long one would hold up an interrupt."""
+    global _next_send
+    with _lock:
+        now = time.monotonic()
+        cost = max(size / _BYTES_A_SECOND, 1 / _MESSAGES_A_SECOND)
+        _next_send = due = max(_next_send, now - 1) + cost
+    if due > now:
+        time.sleep(due - now)
 
 
 def initialize(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:

@@ -7,6 +7,7 @@ import os
 import stat
 from typing import Any
 
+from cellwright.guest.file_rules import open_unfollowed
 from cellwright.guest.file_signatures import (
     CHANGED,
     HASHED_BYTES,
@@ -83,14 +84,13 @@ class AccessRecord:
                     listing[2] = hash_of_listing(on_host, folder == self._top)
 
     def _hash(self, path: str, signature: Signature | None) -> str | None:
-        is_hashed = signature and signature[0] <= HASHED_BYTES
-        if not (signature and is_hashed and stat.S_ISREG(signature[3])):
+        if not (signature and signature[0] <= HASHED_BYTES and stat.S_ISREG(signature[3])):
             return None
         if self._paths.signature(path) != signature:
             return None
         if self._hashes.get(path, ((), ""))[0] != signature:
             try:
-                with open(self._paths.on_host(path), "rb", opener=_without_links) as file:
+                with open(self._paths.on_host(path), "rb", opener=open_unfollowed) as file:
                     blocks = iter(lambda: file.read(1 << 20), b"")
                     self._hashes[path] = signature, hash_of_content(blocks)
             except OSError:
@@ -102,7 +102,3 @@ def _bytes_read_by(thread: int) -> bytes:
     with contextlib.suppress(OSError), open(f"/proc/{thread}/task/{thread}/io", "rb") as counts:
         return counts.readline()
     return b""
-
-
-def _without_links(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -49,7 +49,7 @@ class OnDemandCopy:
     def _make(self, path: str) -> None:
         source = os.path.realpath(self._project + path[len(self._top) :])
         folder = next((one for one in self._readable if (source + "/").startswith(one)), None)
-        if folder is None or is_left_out(source, folder, self._left_out):
+        if folder is None or _is_left_out(source, folder, self._left_out):
             return
         # Code may have put a link on the way, and we are outside the sandbox.
         if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
@@ -91,7 +91,7 @@ class OnDemandCopy:
                 os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
+def _is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
     """For a path with no link in it, below `folder/`."""
     if os.path.basename(source).startswith(".cellwright-"):
         return True

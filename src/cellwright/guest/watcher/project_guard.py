@@ -212,7 +212,7 @@ class ProjectGuard:
             return
         self.reload()
         self._require_changeable(path, inner)
-        self.keep(inner, change)
+        self._keep_version(inner, change)
 
     def _require_changeable(self, path: str, inner: str) -> None:
         if (path + "/").startswith(self._forbidden):
@@ -223,7 +223,7 @@ class ProjectGuard:
         if self._is_withheld(path):
             raise self._refuse("secret", path)
 
-    def keep(self, inner: str, change: file_versions.Change) -> None:
+    def _keep_version(self, inner: str, change: file_versions.Change) -> None:
         path = f"{self._top}/{inner}"
         database = file_versions.database_of(path)
         may_lose = not self._losable.isdisjoint((path, database, file_versions.ANY_FILE))
@@ -251,10 +251,10 @@ class ProjectGuard:
         for old, new in pairs:
             for path in (old, new):
                 self._require_changeable(path, str(self.in_project(path)))
-        self.keep(str(self.in_project(pairs[0][1])), "remove" if is_move else "add")
+        self._keep_version(str(self.in_project(pairs[0][1])), "remove" if is_move else "add")
         for old, new in pairs:
-            self.keep(str(self.in_project(new)), "add")
-            self.keep(str(self.in_project(old)), "add")
+            self._keep_version(str(self.in_project(new)), "add")
+            self._keep_version(str(self.in_project(old)), "add")
 
 
 def _for_git(path: str) -> bytes | None:

@@ -99,14 +99,11 @@ def _referred(tracer: CellTracer) -> dict[int, str]:
         parts = version.fingerprint.parts
         if referred and parts:
             parts = fingerprint_of(kernel_state.namespace[name], frozenset(referred)).parts
-        if other := _unwritten_holder(parts | version.assumed, tracer.writes):
-            raise NotCacheable(f"{name} shares objects with {other}, and a copy would not")
+        parts = parts | version.assumed
+        for other, one in versions.items() if parts else ():
+            if other not in tracer.writes and not parts.isdisjoint(one.fingerprint.parts):
+                raise NotCacheable(f"{name} shares objects with {other}, and a copy would not")
     return referred
-
-
-def _unwritten_holder(parts: set[int], allowed: Any) -> str | None:
-    others = ((n, one) for n, one in versions.items() if parts and n not in allowed)
-    return next((name for name, one in others if not parts.isdisjoint(one.fingerprint.parts)), None)
 
 
 def _lineages(
@@ -311,8 +308,10 @@ def _load_values(
         if resource in versions:
             random_state.set_state(resource, state)
     for name in header["trace"]["writes"]:
-        if ":" not in name:
-            namespace.update({name: values[name]}) if name in values else namespace.pop(name, None)
+        if ":" not in name and name in values:
+            namespace[name] = values[name]
+        elif ":" not in name:
+            namespace.pop(name, None)
     found = {name: kernel_state.fingerprint_of(name) for name in values if ":" not in name}
     altered = [name for name, digest in header["hashes"].items() if found[name].hash != digest]
     if altered or _sharing(found) != header["sharing"]:
