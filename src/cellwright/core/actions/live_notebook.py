@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, suppress
 from typing import Literal
 
 from cellwright.core.access.caller import PERSON, Caller
-from cellwright.core.access.permissions import PermissionRequest
+from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
+from cellwright.core.actions import cells
 from cellwright.core.actions.downloads import Download
 from cellwright.core.documents.stored_notebook import Audience
 from cellwright.core.workspaces.workspace import Workspace
@@ -15,7 +16,8 @@ from cellwright.policy.rules import Capability
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.kernel.client import KernelDied
 from cellwright.runtimes.support.files import FolderFiles
-from cellwright.store.records import UNFINISHED, Approval, Event
+from cellwright.store.records import UNFINISHED, Approval, Event, Run
+from cellwright.text import encodable
 
 # How far back a text is looked for, to tell whether it had arrived after all.
 _RECENT_EDITS = 500
@@ -34,6 +36,46 @@ def may(caller: Caller, workspace: Workspace, capability: Capability) -> bool:
         require(caller, workspace, capability)
         return True
     return False
+
+
+def shown_source(source: str) -> str:
+    """The editor counts CRLF as one character, and would then type in the wrong place."""
+    return encodable(source).replace("\r\n", "\n").replace("\r", "\n")
+
+
+async def run_as_seen(
+    caller: Caller, workspace: Workspace, seen: list[tuple[str, str]]
+) -> Run | None:
+    """Runs cells, each given as its id and source, unless one is not as the person saw it."""
+    document = workspace.document
+
+    def are_as_seen() -> bool:
+        workspace.notebook.commit_typing()
+        return all(
+            (cell := document.by_id.get(i)) and cell.is_code and shown_source(cell.source) == source
+            for i, source in seen
+        )
+
+    # The request may have overtaken the last keystrokes.
+    if not are_as_seen():
+        await workspace.notebook.catch_up()
+    if not are_as_seen():
+        advice = "That cell changed just now, so it did not run. Look, and run it again."
+        raise Refusal("stale_revision", advice)
+    ids, revision = [cell_id for cell_id, _ in seen], document.header.revision
+    try:
+        return await cells.run_cells(
+            caller, workspace, ids, expected_revision=revision, uses_cache=False
+        )
+    except NeedsApproval:
+        advice = "The policy wants that run approved first. Do so above, and run it again."
+        raise Refusal("denied", advice) from None
+
+
+async def answer_prompt(caller: Caller, workspace: Workspace, prompt_id: str, text: str) -> None:
+    if prompt_id != LiveNotebook(workspace).prompt_id():
+        raise Refusal("stale_revision", "That prompt has been answered already.")
+    await cells.answer_input(caller, workspace, text)
 
 
 async def download_notebook(caller: Caller, workspace: Workspace, name: str) -> Download:

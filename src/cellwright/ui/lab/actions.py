@@ -4,17 +4,14 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions import cells
-from cellwright.core.actions.live_notebook import LiveNotebook, download_notebook
-from cellwright.errors import Refusal
+from cellwright.core.actions.live_notebook import answer_prompt, download_notebook, run_as_seen
 from cellwright.ui import access
 from cellwright.ui.downloads import attachment
 from cellwright.ui.forms import parse_json
 from cellwright.ui.lab.jupyter_api import kernel_model
 from cellwright.ui.lab.page import name_in_lab
 from cellwright.ui.lab.room import Room
-from cellwright.ui.lab.shared_cells import shown_source
 
 
 class _RunRequest(BaseModel):
@@ -30,33 +27,9 @@ class _InputRequest(BaseModel):
 async def run(request: Request) -> Response:
     given = parse_json(await request.body(), _RunRequest)
     caller, workspace = await access.user_of(request).enter_to_run(request.path_params["workspace"])
-    room, by_id = Room.of(workspace), workspace.document.by_id
-
-    def are_as_seen() -> bool:
-        room.commit_typing()
-        return all(
-            (cell := by_id.get(cell_id)) and cell.is_code and shown_source(cell.source) == seen
-            for cell_id, seen in given.cells
-        )
-
-    # The request may have overtaken the last keystrokes.
-    if not are_as_seen():
-        await room.catch_up()
-    if not are_as_seen():
-        raise Refusal(
-            "stale_revision",
-            "That cell changed just now, so it did not run. Look, and run it again.",
-        )
-    ids, revision = [cell_id for cell_id, _ in given.cells], workspace.document.header.revision
-    try:
-        started = await cells.run_cells(
-            caller, workspace, ids, expected_revision=revision, uses_cache=False
-        )
-    except NeedsApproval:
-        raise Refusal(
-            "denied", "The policy wants that run approved first. Do so above, and run it again."
-        ) from None
-    for cell_id in ids:
+    room = Room.of(workspace)
+    started = await run_as_seen(caller, workspace, given.cells)
+    for cell_id, _ in given.cells:
         room.end_typing(cell_id)
     if started:
         room.report_failure_of(started)
@@ -76,10 +49,7 @@ async def restart(request: Request) -> Response:
 
 async def answer_input(request: Request) -> Response:
     given = parse_json(await request.body(), _InputRequest)
-    caller, workspace = await access.enter(request)
-    if given.prompt != LiveNotebook(workspace).prompt_id():
-        raise Refusal("stale_revision", "That prompt has been answered already.")
-    await cells.answer_input(caller, workspace, given.text)
+    await answer_prompt(*await access.enter(request), given.prompt, given.text)
     return Response(status_code=204)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from pycrdt import Doc
 
 from cellwright import limits
-from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.live_notebook import LiveNotebook, shown_source
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
-from cellwright.ui.lab.shared_cells import EditableCell, cells_of, hash_of, hashes_of, shown_source
+from cellwright.ui.lab.shared_cells import EditableCell, cells_of, hash_of, hashes_of
 
 _MOST_ADDED_BYTES = 1 * limits.MB
 _MOST_ADDED_UPDATES = 100

@@ -10,6 +10,7 @@ from typing import Any
 
 from pycrdt import Array, Doc, Map, Text
 
+from cellwright.core.actions.live_notebook import shown_source
 from cellwright.notebook.cell import Cell
 from cellwright.text import encodable
 
@@ -53,11 +54,6 @@ class EditableCell:
 
 def hash_of(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:16]
-
-
-def shown_source(source: str) -> str:
-    """The editor counts CRLF as one character, and would then type in the wrong place."""
-    return encodable(source).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def shareable(value: Any) -> Any:
