@@ -8,8 +8,7 @@ from typing import Any
 
 from cellwright.control.connection import CommandConnection
 from cellwright.control.wording import for_a_person, notes_for_a_person, with_flags
-from cellwright.core.actions.run_notebook.project_root import find_project
-from cellwright.core.actions.run_notebook.run import NotebookRun
+from cellwright.core.actions.run_notebook.run import NotebookRun, find_project
 from cellwright.core.actions.verify import verify_bundle, verify_notebook
 from cellwright.errors import Refusal
 from cellwright.replies.runs import Bookmark, RunReport

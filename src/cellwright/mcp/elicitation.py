@@ -19,6 +19,7 @@ from cellwright.core.actions.approvals import (
     wait_until_settled,
 )
 from cellwright.mcp.calls import Call
+from cellwright.replies.questions import question_reply
 from cellwright.replies.reply import Answer, Reply
 from cellwright.store.records import Approval
 from cellwright.tasks import in_background
@@ -26,7 +27,15 @@ from cellwright.tasks import in_background
 _FORM = "form"
 
 
-def offer(call: Call, question: Approval) -> Reply | None:
+async def wait_for_answer(call: Call, question: Approval, wait: float) -> Reply:
+    # A form may hold the call up for as long as the person likes.
+    is_open = call.current(question).state == "pending"
+    if wait and is_open and (form := _offer(call, question)):
+        return form
+    return question_reply(await call.wait_for_answer(question, wait))
+
+
+def _offer(call: Call, question: Approval) -> Reply | None:
     """Since 2026-07-28 the form is the call's result, and the client calls again with the answer.
 
     Before, it is a request of ours. That one stays open when the call's wait is over.

@@ -20,22 +20,12 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp import elicitation, resources
 from cellwright.mcp.calls import Call, Request, Session, ToolSpec
 from cellwright.mcp.instructions import instructions
-from cellwright.mcp.tools import cells, colab, files, packages, publishing, questions, workspaces
+from cellwright.mcp.tools import cells, colab, files, workspaces
 from cellwright.replies.reply import Answer
 from cellwright.settings import Settings
 from cellwright.text import shorten
 
-TOOLSETS = {
-    "notebook": [
-        *cells.TOOLS,
-        *workspaces.TOOLS,
-        *packages.TOOLS,
-        *questions.TOOLS,
-        *publishing.TOOLS,
-    ],
-    "files": files.TOOLS,
-    "colab": colab.TOOLS,
-}
+TOOLSETS = {"notebook": cells.TOOLS + workspaces.TOOLS, "files": files.TOOLS, "colab": colab.TOOLS}
 
 # The subject, the tool, the reply's facts and the seconds that it took.
 Observer = Callable[[str, str, dict[str, Any], float], None]

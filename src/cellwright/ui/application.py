@@ -1,6 +1,8 @@
 """The pages' ASGI application: it checks a request's sign-in, Origin and CSRF token."""
 
 import hmac
+import importlib
+import logging
 import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
@@ -19,9 +21,9 @@ from cellwright.errors import Refusal
 from cellwright.ui import access, actions, downloads, live_reload, rendering, views
 from cellwright.ui.access import PREFIX
 from cellwright.ui.forms import read_body
-from cellwright.ui.lab_mount import LabMount
 from cellwright.ui.login import COOKIE, LoginPages, Members
 
+_log = logging.getLogger(__name__)
 _KEYED = re.compile(rf"{PREFIX}/~([\w-]{{16}})(/.*)?", re.ASCII | re.DOTALL)
 # For a response that does not say otherwise.
 _HEADERS = {
@@ -65,7 +67,7 @@ class Pages:
         self._daemon = daemon
         self._members = members
         self.login = LoginPages(daemon.core, members)
-        self._lab = LabMount()
+        self._lab_router: Router | None = None
         self._router = Router(_ROUTES, redirect_slashes=False, default=self._unknown)
 
     def signed_in_user(self, connection: HTTPConnection) -> BrowserUser | None:
@@ -125,6 +127,25 @@ class Pages:
             receive = await _check_csrf(Request(scope, receive), user)
         is_lab = scope["path"].startswith(f"{PREFIX}/lab/")
         await (self._lab if is_lab else self._router)(scope, receive, send)
+
+    async def _lab(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Imports the live notebook at its first request, or says how to install the `ui` extra."""
+        try:
+            if self._lab_router is None:
+                # The extra may have been installed since the last attempt.
+                importlib.invalidate_caches()
+                routes = importlib.import_module("cellwright.ui.lab.routing").routes()
+                self._lab_router = Router(routes, redirect_slashes=False)
+        except ImportError as error:
+            _log.info("The live notebook is not installed: %s", error)
+            if scope["type"] != "http":
+                raise Refusal("not_found", "The live notebook is not installed.") from None
+            connection = HTTPConnection(scope)
+            manifest = access.user_of(connection).manifest(scope["path"].split("/")[3])
+            page = rendering.page(connection, "no_extra", 501, manifest=manifest)
+            await page(scope, receive, send)
+            return
+        await self._lab_router(scope, receive, send)
 
     def _is_from_our_page(self, headers: Mapping[str, str], is_socket: bool) -> bool:
         """Another port of the same host is another origin. A socket has no token to show."""

@@ -12,7 +12,6 @@ from cellwright.errors import Refusal
 from cellwright.mcp import elicitation
 from cellwright.mcp.arguments import Changing, InWorkspace, Listed, Offset, Seconds, Slow
 from cellwright.mcp.calls import Call, ToolSpec, still_taken_over
-from cellwright.mcp.tools.questions import wait_for_answer
 from cellwright.notebook.edits import Edit
 from cellwright.notebook.heuristics import CellType
 from cellwright.replies.history import MOST_VERSIONS, cell_history
@@ -81,14 +80,14 @@ class WaitForRun(InWorkspace, Slow):
 async def wait_for_run(call: Call, given: WaitForRun) -> Reply:
     """Wait for a `running` run, or for a person; returns new output and the outcome."""
     if question := await elicitation.take_returned(call):
-        return await wait_for_answer(call, question, given.wait)
+        return await elicitation.wait_for_answer(call, question, given.wait)
     match await call.awaited(given.workspace, given.run):
         case list() as undone:
             what = some([approval.summary for approval in undone])
             text = f"Approved, but not done yet: {what}. Make that call again."
             return Reply(text, "waiting_human")
         case Approval() as question:
-            return await wait_for_answer(call, question, given.wait)
+            return await elicitation.wait_for_answer(call, question, given.wait)
         case Run() as run:
             reply = await call.report(run, given.wait)
             reply.text = reply.text or f"{run.id} {run.status}"

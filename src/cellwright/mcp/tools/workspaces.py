@@ -1,16 +1,20 @@
-"""The tools of the `notebook` toolset that concern a workspace as a whole."""
+"""The `notebook` toolset's tools for workspaces, artifacts, packages, questions and publishing."""
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
-from cellwright.core.actions import colab, exports, uploads, workspaces
+from cellwright import limits
+from cellwright.core.actions import colab, exports, publishing, uploads, workspaces
+from cellwright.core.actions.approvals import ask_question
 from cellwright.core.actions.events import last_events, may_read
+from cellwright.core.actions.packages import check_install, start_install
 from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, Slow
+from cellwright.mcp import elicitation
+from cellwright.mcp.arguments import Arguments, Changing, InWorkspace, Listed, Seconds, Slow
 from cellwright.mcp.calls import Call, ToolSpec
 from cellwright.notebook.ipynb import metadata_value
 from cellwright.replies import status
@@ -21,6 +25,8 @@ from cellwright.runtimes.registry import configured_runtimes
 from cellwright.text import shorten, timestamp
 
 _OUTLINE_BYTES = 3500
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Option = Annotated[_Text, Field(max_length=limits.OPTION_CHARACTERS)]
 
 
 class OpenWorkspace(Changing, Slow):
@@ -172,6 +178,51 @@ async def export_artifact(call: Call, given: ExportArtifact) -> Reply:
     return await call.report(run, given.wait)
 
 
+class InstallPackages(Changing, Slow):
+    packages: Annotated[list[str], Listed] = Field(description="Like seaborn or scipy>=1.12")
+
+
+async def install_packages(call: Call, given: InstallPackages) -> Reply:
+    """Install wheels for this workspace, and pin them in a cell. `%pip install` does the same."""
+    requirements = check_install(call.core, call.caller, given.packages)
+    workspace = await call.use(given.workspace, create=True)
+    run = await start_install(call.caller, workspace, requirements)
+    return await call.report(run, given.wait)
+
+
+class AskHuman(Changing, Slow):
+    question: _Text = Field(max_length=limits.QUESTION_CHARACTERS)
+    options: Annotated[list[_Option], Listed] = Field([], max_length=limits.QUESTION_OPTIONS)
+
+
+async def ask_human(call: Call, given: AskHuman) -> Reply:
+    """Ask the person for a decision; never for a secret. The notebook records the answer."""
+    question = await elicitation.take_returned(call)
+    if question is None:
+        workspace = await call.use(given.workspace, create=True)
+        text, options = given.question, given.options
+        question = ask_question(call.caller, workspace, text, options, given.request_id)
+    return await elicitation.wait_for_answer(call, question, given.wait)
+
+
+class PublishNotebook(Changing, Slow):
+    outputs: Annotated[list[str], Listed] | None = Field(
+        None, description="Default: all files that cells write"
+    )
+    timeout: Seconds | None = None
+    expected_revision: int | None = None
+
+
+async def publish_notebook(call: Call, given: PublishNotebook) -> Reply:
+    """Rerun the notebook in a clean room. If the results match, write a bundle with a report;
+    if not, say which cell to fix."""
+    workspace = await call.use(given.workspace)
+    run = await publishing.publish(
+        call.core, call.caller, workspace, given.outputs, given.timeout, given.expected_revision
+    )
+    return await call.report(run, given.wait)
+
+
 TOOLS = [
     ToolSpec(open_workspace, "adds", implies_workspace=False),
     ToolSpec(list_workspaces, "reads"),
@@ -179,4 +230,7 @@ TOOLS = [
     ToolSpec(close_workspace, "changes"),
     ToolSpec(import_artifact, "adds", needs=("artifact.import",)),
     ToolSpec(export_artifact, "changes", needs=("artifact.export",)),
+    ToolSpec(install_packages, "changes", needs=("package.install",)),
+    ToolSpec(ask_human, "asks"),
+    ToolSpec(publish_notebook, "adds", needs=("artifact.export",)),
 ]
