@@ -65,7 +65,7 @@ def _tune_interpreter() -> None:
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
-def _leave(core: WorkspaceManager) -> NoReturn:
+def _exit_at_once(core: WorkspaceManager) -> NoReturn:
     core.store.close()
     # Cancelling the remaining tasks would end runs that the next daemon can still follow.
     os._exit(0)
@@ -87,7 +87,7 @@ def run_server(settings: Settings, options: Options) -> NoReturn:
             daemon = Daemon(core, settings.idle_exit, _FRONT_ENDS, server)
             server.attach(daemon)
             await daemon.run(starting.close)
-        _leave(core)
+        _exit_at_once(core)
 
     asyncio.run(run())
 
@@ -107,7 +107,7 @@ async def _run(home: Path, idle_exit: float) -> None:
     daemon = Daemon(core, idle_exit, _FRONT_ENDS)
     UiPort(core, partial(_serve_pages, daemon)).start()
     await daemon.run(announce)
-    _leave(core)
+    _exit_at_once(core)
 
 
 def main() -> None:

@@ -185,6 +185,6 @@ async def serve_command(
 ) -> None:
     if line := await reader.readline():
         request = json.loads(line)
-        command = CommandConnection(daemon, caller, reader, writer)
+        command = CommandConnection(daemon.core, caller, daemon, reader, writer)
         await _COMMANDS[request["command"]](command, **request["arguments"])
         await command.send(done=True)

@@ -2,9 +2,9 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 from cellwright.control.wording import notes_for_a_person
-from cellwright.core.access.caller import Caller
 from cellwright.core.actions.command import Command
 from cellwright.core.actions.runs import take_wait_notice, wait_for
 from cellwright.core.workspaces.workspace import Workspace
@@ -15,20 +15,13 @@ from cellwright.text import duration
 _REPORT_SECONDS = 1.1
 
 
+@dataclass
 class CommandConnection(Command):
     """A command whose display is the command line at the other end of a socket."""
 
-    def __init__(
-        self,
-        daemon: Daemon,
-        caller: Caller,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
-        super().__init__(daemon.core, caller)
-        self.daemon = daemon
-        self._reader = reader
-        self._writer = writer
+    daemon: Daemon
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
 
     async def send(self, **message: object) -> None:
         """A command goes on to its end, and tidies up, even if nobody is listening."""

@@ -3,7 +3,6 @@
 What a form gives is the client's word, so it settles questions and never an approval.
 """
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +21,7 @@ from cellwright.mcp.calls import Call
 from cellwright.replies.questions import question_reply
 from cellwright.replies.reply import Answer, Reply
 from cellwright.store.records import Approval
-from cellwright.tasks import in_background
+from cellwright.tasks import first_of, in_background
 
 _FORM = "form"
 
@@ -70,7 +69,7 @@ async def take_returned(call: Call) -> Approval | None:
     for asked, result in call.forms_returned.items():
         if isinstance(result, ElicitResult) and (question := await find_question(call, asked)):
             call.forms_shown.add(question.id)
-            _take(call, question, result)
+            _store_answer(call, question, result)
             return question
     return None
 
@@ -79,16 +78,15 @@ async def _show_until_decided(call: Call, session: ServerSession, question: Appr
     async def show() -> None:
         form = _form(question)
         with suppress(MCPError, ValidationError):
-            _take(call, question, await session.elicit_form(form.message, form.requested_schema))
+            _store_answer(
+                call, question, await session.elicit_form(form.message, form.requested_schema)
+            )
 
-    steps = [in_background(show()), asyncio.create_task(wait_until_settled(call.core, question))]
-    await asyncio.wait(steps, return_when="FIRST_COMPLETED")
-    # The SDK tells the client, which then takes down a form that was answered elsewhere.
-    for step in steps:
-        step.cancel()
+    # The SDK tells the client of a cancelled request, so a form that was answered elsewhere closes.
+    await first_of(show(), wait_until_settled(call.core, question))
 
 
-def _take(call: Call, question: Approval, result: ElicitResult) -> None:
+def _store_answer(call: Call, question: Approval, result: ElicitResult) -> None:
     """A form that is declined, dismissed, empty or late leaves the question as it is."""
     fields = (result.content or {}) if result.action == "accept" else {}
     parts = [fields.get(name) for name in ("answer", "own_words")]

@@ -142,7 +142,7 @@ class _IdentityVerifier(TokenVerifier):
 
 
 class _OAuthProxy(OAuthProxy):
-    finder: _IdentityVerifier
+    identities: _IdentityVerifier
     lets_in: Callable[[list[str]], bool]
 
     async def _handle_idp_callback(self, request: Request) -> HTMLResponse | RedirectResponse:
@@ -153,7 +153,7 @@ class _OAuthProxy(OAuthProxy):
         if not (code and (issued := await self._code_store.get(key=code))):
             return response
         try:
-            found = await self.finder.verify_token(issued.idp_tokens["access_token"])
+            found = await self.identities.verify_token(issued.idp_tokens["access_token"])
         except TokenVerificationError:
             # Each request is checked too.
             return response
@@ -187,7 +187,9 @@ class SignIn:
         lets_in: Callable[[list[str]], bool],
     ) -> None:
         provider = _KNOWN.get(ours.provider) or _discover(str(ours.config_url))
-        finder = _IdentityVerifier(provider, list(dict.fromkeys([*provider.scopes, *ours.scopes])))
+        identities = _IdentityVerifier(
+            provider, list(dict.fromkeys([*provider.scopes, *ours.scopes]))
+        )
         # Registrations and tokens go there, encrypted with a key from the client secret.
         fastmcp.settings.home = folder
         self._proxy = _OAuthProxy(
@@ -195,7 +197,7 @@ class SignIn:
             upstream_token_endpoint=provider.token,
             upstream_client_id=ours.client_id,
             upstream_client_secret=ours.client_secret,
-            token_verifier=finder,
+            token_verifier=identities,
             token_endpoint_auth_method=provider.client_authentication,
             base_url=base_url,
             redirect_path=ours.redirect_path,
@@ -205,9 +207,9 @@ class SignIn:
             forward_resource=False,
             client_registration_ttl_seconds=_REGISTRATION_SECONDS,
         )
-        self._ours, self._provider, self._finder = ours, provider, finder
+        self._ours, self._provider, self._identities = ours, provider, identities
         self.callback_path, self._callback = ours.redirect_path, base_url + ours.redirect_path
-        self._proxy.finder, self._proxy.lets_in = finder, lets_in
+        self._proxy.identities, self._proxy.lets_in = identities, lets_in
         routes = Starlette(routes=self._proxy.get_routes(path))
         # The consent page takes its title from this.
         routes.state.fastmcp_server = fastmcp.FastMCP("Cellwright")
@@ -256,7 +258,7 @@ class SignIn:
                     data=form | ours if is_in_form else form,
                     headers={"Accept": "application/json"},
                 )
-            found = await self._finder.verify_token(response.json()["access_token"])
+            found = await self._identities.verify_token(response.json()["access_token"])
         except (httpx2.HTTPError, TokenVerificationError, ValueError, KeyError):
             return None
         return (found.claims or {})["names"] if found else None

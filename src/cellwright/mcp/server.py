@@ -48,55 +48,6 @@ def _as_result(answer: Answer) -> types.CallToolResult:
     return types.CallToolResult(content=content, _meta=meta, is_error=answer["is_error"])
 
 
-class _Handlers:
-    def __init__(
-        self,
-        settings: Settings,
-        session_of: Callable[[Request], Session],
-        observer: Observer | None,
-    ) -> None:
-        chosen = [tools for name, tools in TOOLSETS.items() if name in settings.toolsets]
-        self._tools = {spec.name: spec for tools in chosen for spec in tools}
-        self._session_of = session_of
-        self._observer = observer
-
-    def schema_of(self, name: str) -> dict[str, Any] | None:
-        return self._tools[name].schema if name in self._tools else None
-
-    async def list_tools(self, request: Request, _: object) -> types.ListToolsResult:
-        """The other tools can still be called, so that the core refuses them, and logs that."""
-        policy = self._session_of(request).caller.policy
-        granted = [
-            spec
-            for spec in self._tools.values()
-            if not spec.needs or any(is_granted(policy, need) for need in spec.needs)
-        ]
-        return types.ListToolsResult(tools=[_as_listed(spec) for spec in granted])
-
-    async def call_tool(
-        self, request: Request, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
-        if params.name not in self._tools:
-            unknown = types.TextContent(text=f"Unknown tool: {shorten(params.name, 200)!r}")
-            return types.CallToolResult(content=[unknown], is_error=True)
-        session, started = self._session_of(request), time.monotonic()
-
-        def note(answer: Answer) -> None:
-            if self._observer:
-                seconds = time.monotonic() - started
-                self._observer(session.caller.subject, params.name, answer["meta"], seconds)
-
-        call = Call(session, request, params.input_responses or {})
-        answer = await call.perform(self._tools[params.name], params.arguments or {}, note)
-        return elicitation.as_result(answer) or _as_result(answer)
-
-    async def read_resource(
-        self, request: Request, params: types.ReadResourceRequestParams
-    ) -> types.ReadResourceResult:
-        session = self._session_of(request)
-        return await resources.read(session.core, session.caller, params.uri)
-
-
 def _always(result: types.Result) -> Any:
     async def answer(request: Request, params: object) -> types.Result:
         return result.model_copy()
@@ -118,19 +69,21 @@ class McpServer(Server[Any]):
         has_many_chats: bool = False,
         observer: Observer | None = None,
     ) -> None:
-        handlers = _Handlers(settings, session_of, observer)
+        chosen = [tools for name, tools in TOOLSETS.items() if name in settings.toolsets]
+        self._tools = {spec.name: spec for tools in chosen for spec in tools}
+        self._session_of, self._observer = session_of, observer
         self.listeners = ListenHandler(InMemorySubscriptionBus())
         templates = types.ListResourceTemplatesResult(resource_templates=resources.TEMPLATES)
         super().__init__(
             "cellwright",
             version=__version__,
             instructions=instructions(settings, has_many_chats),
-            get_tool_input_schema=handlers.schema_of,
-            on_list_tools=handlers.list_tools,
-            on_call_tool=handlers.call_tool,
+            get_tool_input_schema=self._schema_of,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
             on_list_resources=_always(types.ListResourcesResult(resources=resources.FIXED)),
             on_list_resource_templates=_always(templates),
-            on_read_resource=handlers.read_resource,
+            on_read_resource=self._read_resource,
             # We have no prompts, log messages or changing lists, but clients ask all the same.
             on_list_prompts=_always(types.ListPromptsResult(prompts=[])),
             on_get_prompt=_no_such_prompt,
@@ -140,6 +93,42 @@ class McpServer(Server[Any]):
         self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, accept)
         # By default it holds OpenTelemetry's, which prepares a span for each message.
         self.middleware.clear()
+
+    def _schema_of(self, name: str) -> dict[str, Any] | None:
+        return self._tools[name].schema if name in self._tools else None
+
+    async def _list_tools(self, request: Request, _: object) -> types.ListToolsResult:
+        """The other tools can still be called, so that the core refuses them, and logs that."""
+        policy = self._session_of(request).caller.policy
+        granted = [
+            spec
+            for spec in self._tools.values()
+            if not spec.needs or any(is_granted(policy, need) for need in spec.needs)
+        ]
+        return types.ListToolsResult(tools=[_as_listed(spec) for spec in granted])
+
+    async def _call_tool(
+        self, request: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        if params.name not in self._tools:
+            unknown = types.TextContent(text=f"Unknown tool: {shorten(params.name, 200)!r}")
+            return types.CallToolResult(content=[unknown], is_error=True)
+        session, started = self._session_of(request), time.monotonic()
+
+        def note(answer: Answer) -> None:
+            if self._observer:
+                seconds = time.monotonic() - started
+                self._observer(session.caller.subject, params.name, answer["meta"], seconds)
+
+        call = Call(session, request, params.input_responses or {})
+        answer = await call.perform(self._tools[params.name], params.arguments or {}, note)
+        return elicitation.as_result(answer) or _as_result(answer)
+
+    async def _read_resource(
+        self, request: Request, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        session = self._session_of(request)
+        return await resources.read(session.core, session.caller, params.uri)
 
 
 class _SocketFile:

@@ -36,8 +36,8 @@ async def enter(connection: HTTPConnection) -> tuple[Caller, Workspace]:
     return await user_of(connection).enter(connection.path_params["workspace"])
 
 
-async def ended(connection: HTTPConnection) -> None:
-    """Returns once the sign-in has, for a websocket that has to close then."""
+async def signed_out(connection: HTTPConnection) -> None:
+    """Returns once the sign-in has ended, for a websocket that has to close then."""
     who = user_of(connection)
     while who.is_signed_in:  # noqa: ASYNC110 (it also ends by the clock)
         await asyncio.sleep(_CHECK_SECONDS)

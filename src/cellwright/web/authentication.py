@@ -1,6 +1,7 @@
 """Turns the credential that a request carries into an identity."""
 
 import hmac
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cellwright.core.access import tokens
@@ -24,16 +25,14 @@ def _matches(offered: str, secret: str) -> bool:
     return hmac.compare_digest(tokens.secret_digest(offered), tokens.secret_digest(secret))
 
 
+@dataclass
 class Authenticator:
     """Checks a server's token, a minted token or an OAuth token."""
 
-    def __init__(
-        self, options: Options, subjects: Subjects, core: WorkspaceManager, sign_in: "SignIn | None"
-    ) -> None:
-        self._options = options
-        self._subjects = subjects
-        self._core = core
-        self._sign_in = sign_in
+    _options: Options
+    _subjects: Subjects
+    _core: WorkspaceManager
+    _sign_in: "SignIn | None"
 
     async def identify(self, offered: str) -> Identity | None:
         subjects = self._subjects

@@ -1,5 +1,7 @@
 """Prometheus metrics. No label names a subject or a workspace, as any subject may read them."""
 
+from functools import partial
+
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -39,25 +41,14 @@ class Metrics:
             buckets=_BUCKETS,
             registry=registry,
         )
-        self._workspaces = Gauge(
-            "cellwright_workspaces", "Workspaces", ["status"], registry=registry
-        )
-        gauges = {
-            "runs": (
-                "Runs under way or queued",
-                lambda: sum(len(Activity.of(w).jobs) for w in core.unsettled()),
-            ),
-            "remote_machines": (
-                "Workspaces that hold a remote machine",
-                lambda: len(core.holding_machines()),
-            ),
-            "approvals_waiting": (
-                "Requests that wait for a person",
-                lambda: len(pending_requests(core)),
-            ),
-        }
-        for name, (meaning, measure) in gauges.items():
-            Gauge(f"cellwright_{name}", meaning, registry=registry).set_function(measure)
+        gauge = partial(Gauge, registry=registry)
+        self._workspaces = gauge("cellwright_workspaces", "Workspaces", ["status"])
+        runs = gauge("cellwright_runs", "Runs under way or queued")
+        runs.set_function(lambda: sum(len(Activity.of(w).jobs) for w in core.unsettled()))
+        machines = gauge("cellwright_remote_machines", "Workspaces that hold a remote machine")
+        machines.set_function(lambda: len(core.holding_machines()))
+        approvals = gauge("cellwright_approvals_waiting", "Requests that wait for a person")
+        approvals.set_function(lambda: len(pending_requests(core)))
 
     def response(self) -> Response:
         for status in Status:

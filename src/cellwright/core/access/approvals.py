@@ -171,10 +171,8 @@ class Approvals:
 
 def _require_answerable(question: Approval, text: str, declines: bool) -> None:
     if question.state != "pending":
-        outcome = f"answered with {shorten(question.answer or '', 80)!r}"
-        outcome = (
-            "declined" if question.is_declined else outcome if question.answer else "withdrawn"
-        )
+        answered = f"answered with {shorten(question.answer, 80)!r}" if question.answer else None
+        outcome = "declined" if question.is_declined else answered or "withdrawn"
         raise Refusal(
             "invalid_input",
             f"{question.id} was {outcome} already, and that stands. To tell the agent more, take "

@@ -23,9 +23,8 @@ def file_rules(caller: Caller) -> FileRules:
     rules, root = FileRules(patterns.hide, patterns.show, patterns.protect), caller.settings.root
     linked = (Path(path) for path in linked_secrets(str(root), rules))
     inside = [f"/{path.relative_to(root)}" for path in linked if root in path.parents]
-    return (
-        FileRules([*patterns.hide, *inside], patterns.show, patterns.protect) if inside else rules
-    )
+    hidden = [*patterns.hide, *inside]
+    return FileRules(hidden, patterns.show, patterns.protect) if inside else rules
 
 
 class FileGrants:
@@ -39,11 +38,9 @@ class FileGrants:
         found: dict[Access, set[str]] = {}
         for approval in self._store.approvals.approved_files():
             details = approval.details
-            is_for_root = approval.is_standing and (approval.subject, details["root"]) == (
-                subject,
-                root,
-            )
-            if is_for_root or (workspace and approval.workspace == workspace):
+            is_same_root = approval.subject == subject and details["root"] == root
+            is_same_workspace = workspace and approval.workspace == workspace
+            if (approval.is_standing and is_same_root) or is_same_workspace:
                 found.setdefault(details["access"], set()).add(details["path"])
         return found
 

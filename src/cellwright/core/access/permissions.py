@@ -75,9 +75,8 @@ class Permissions:
         """What can be refused before a workspace is known."""
         for capability in capabilities:
             if not is_granted(caller.policy, capability):
-                raise self.denial(
-                    caller, None, capability, "capabilities", _not_granted(capability)
-                )
+                reason = _not_granted(capability)
+                raise self.denial(caller, None, capability, "capabilities", reason)
 
     def require(
         self, caller: Caller, manifest: Manifest | None, *needs: PermissionRequest
@@ -128,16 +127,15 @@ class Permissions:
 
     def require_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> None:
         """Counts no call. For what has no limit, and before a refusal could reveal anything."""
-        self.require_granted(caller, need.capability)
-        grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
-        if grants and not any(_covers(grant, manifest, need) for grant in grants):
+        if not self.is_in_scope(caller, manifest, need):
+            self.require_granted(caller, need.capability)
             self._choose(caller, manifest, need)
 
     def is_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
         """Logs no denial, for a page that asks again at every event."""
-        grants = [g for g in caller.policy.capabilities or () if g.capability == need.capability]
-        is_covered = not grants or any(_covers(grant, manifest, need) for grant in grants)
-        return is_granted(caller.policy, need.capability) and is_covered
+        if (grants := caller.policy.capabilities) is None:
+            return is_granted(caller.policy, need.capability)
+        return any(g.capability == need.capability and _covers(g, manifest, need) for g in grants)
 
     def allows_unasked(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
         """For a convenience, which must not use up calls or trouble a person."""
@@ -266,6 +264,5 @@ def _covers(grant: Grant, manifest: Manifest | None, need: PermissionRequest) ->
         return not (resource.notebook or resource.workspace)
     name = posixpath.basename(manifest.notebook)
     spellings = (manifest.notebook, name, posixpath.splitext(name)[0])
-    return any(fnmatchcase(text, resource.notebook or "*") for text in spellings) and fnmatchcase(
-        manifest.name, resource.workspace or "*"
-    )
+    covers_notebook = any(fnmatchcase(text, resource.notebook or "*") for text in spellings)
+    return covers_notebook and fnmatchcase(manifest.name, resource.workspace or "*")

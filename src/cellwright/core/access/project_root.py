@@ -53,10 +53,10 @@ class Root(Folder):
     def find(self, path: str) -> Entry | None:
         if entry := self.own.find(path):
             return None if self._is_withheld(self.top / entry.path) else entry
-        return self._teams(path)
+        return self._find_in_team(path)
 
     def entries(self, path: str) -> list[Entry]:
-        own, teams = self.own.find(path), self._teams(path)
+        own, teams = self.own.find(path), self._find_in_team(path)
         found: dict[str, Entry] = {}
         if self._team and teams and teams.kind == "folder":
             found = {e.path: e for e in self._team.entries(teams.path) if self._is_shared(e)}
@@ -66,7 +66,7 @@ class Root(Folder):
         return [found[name] for name in sorted(found)]
 
     def open(self, path: str) -> BinaryIO:
-        if self._team and not self.own.find(path) and (teams := self._teams(path)):
+        if self._team and not self.own.find(path) and (teams := self._find_in_team(path)):
             return self._team.open(teams.path)
         if self._is_withheld(self.top / self.locate(path)):
             raise self.missing(path)
@@ -74,11 +74,11 @@ class Root(Folder):
 
     def make_own(self, path: str) -> None:
         """Copy the team's file, if that is the one which shows at `path`."""
-        if not self.own.find(path) and self._teams(path):
+        if not self.own.find(path) and self._find_in_team(path):
             with self.open(path) as source, self.own.replacing(path) as copy:
                 shutil.copyfileobj(source, copy)
 
-    def _teams(self, path: str) -> Entry | None:
+    def _find_in_team(self, path: str) -> Entry | None:
         if self._team is None:
             return None
         try:

@@ -18,30 +18,18 @@ def _wanted(policy: Policy) -> dict[Guarantee, tuple[str, bool]]:
     """Each guarantee that the policy asks for, with its key, and whether it insists."""
     budget, profile, strict = policy.budget, policy.network_profile, policy.is_strict
     required, subject = policy.sandbox == "required", budget.per_subject
+    is_sandboxed, insists_on_files = policy.sandbox != "none", required or policy.keeps_apart
+    limits_network = is_sandboxed and profile != "FULL_NETWORK"
+    limits_cpu = budget.max_cpu_seconds or subject.max_cpu_seconds
+    limits_gpu = {budget.max_gpu_seconds, subject.max_gpu_seconds} != {None}
     rules = {
-        Guarantee.FILE_ISOLATION: (
-            "sandbox",
-            policy.sandbox != "none",
-            required or policy.keeps_apart,
-        ),
-        Guarantee.NETWORK_ISOLATION: (
-            "network_profile",
-            profile != "FULL_NETWORK" and policy.sandbox != "none",
-            strict or required,
-        ),
+        Guarantee.FILE_ISOLATION: ("sandbox", is_sandboxed, insists_on_files),
+        Guarantee.NETWORK_ISOLATION: ("network_profile", limits_network, strict or required),
         Guarantee.NETWORK_ALLOWLIST: ("network_profile", profile == "ALLOWLIST", strict),
         Guarantee.MEMORY_LIMIT: ("budget.max_memory_bytes", budget.max_memory_bytes, strict),
         Guarantee.DISK_BUDGET: ("budget.max_disk_bytes", budget.max_disk_bytes, strict),
-        Guarantee.CPU_BUDGET: (
-            "budget.max_cpu_seconds",
-            budget.max_cpu_seconds or subject.max_cpu_seconds,
-            strict,
-        ),
-        Guarantee.GPU_BUDGET: (
-            "budget.max_gpu_seconds",
-            {budget.max_gpu_seconds, subject.max_gpu_seconds} != {None},
-            strict,
-        ),
+        Guarantee.CPU_BUDGET: ("budget.max_cpu_seconds", limits_cpu, strict),
+        Guarantee.GPU_BUDGET: ("budget.max_gpu_seconds", limits_gpu, strict),
     }
     return {name: (key, insists) for name, (key, asks, insists) in rules.items() if asks}
 
@@ -113,16 +101,13 @@ async def require_guarantees(
 def shortfall(policy: Policy, runtime: str, machine: Machine) -> str | None:
     """The guarantees that the policy prefers and the machine lacks, in words."""
     lacking = ", ".join(_lacking(policy, machine))
-    if machine.sandbox:
-        sandbox = f"The sandbox is {machine.sandbox.description}."
-        if machine.remote:
-            return f"Not given on {runtime}: {lacking}. {sandbox}" if lacking else None
-        is_best = not machine.sandbox.is_fallback or policy.sandbox == "none"
-        if is_best and not lacking:
-            return None
+    sandbox = f" The sandbox is {machine.sandbox.description}." if machine.sandbox else ""
+    if machine.remote or not machine.sandbox:
+        return f"Not given on {runtime}: {lacking}.{sandbox}" if lacking else None
+    if lacking or (machine.sandbox.is_fallback and policy.sandbox != "none"):
         absent = f" Not given: {lacking}." if lacking else ""
-        return f"{sandbox}{absent} See `cellwright doctor`."
-    return f"Not given on {runtime}: {lacking}." if lacking else None
+        return f"{sandbox}{absent} See `cellwright doctor`.".strip()
+    return None
 
 
 def require_tight_kernel(permissions: Permissions, caller: Caller, manifest: Manifest) -> None:

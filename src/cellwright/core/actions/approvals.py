@@ -12,7 +12,7 @@ from cellwright.store.records import Approval
 
 
 def may_see(core: WorkspaceManager, caller: Caller, approval: Approval) -> bool:
-    if approval.workspace:
+    if approval.workspace and not caller.is_operator:
         return caller.may_see(core.index.manifests[approval.workspace])
     return caller.is_operator or approval.subject == caller.subject
 

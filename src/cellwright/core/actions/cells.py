@@ -146,13 +146,12 @@ async def run_cells(
         await workspace.originals.look(caller, is_news=False)
         await workspace.queue.look()
     workspace.notebook.commit_typing()
-    document = workspace.document
-    refresh = None if ids else StaleRun(document, workspace.dataflow)
-    if refresh is None:
-        assert ids
+    document, refresh = workspace.document, None
+    if ids:
         require_current(caller, workspace, ids, expected_revision)
         chosen = [document.cell(cell_id) for cell_id in dict.fromkeys(ids)]
     else:
+        refresh = StaleRun(document, workspace.dataflow)
         on_the_way = workspace.queue.cells_on_the_way()
         planned = refresh.plan(lambda cell: (cell.id, cell.version) in on_the_way)
         chosen = [cell for cell in document if cell.is_runnable] if restart else planned

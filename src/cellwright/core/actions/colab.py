@@ -42,10 +42,6 @@ def _holders(core: WorkspaceManager) -> list[tuple[Workspace, ColabMachine]]:
     return [(w, machine) for w, machine in machines if isinstance(machine, ColabMachine)]
 
 
-def _holder_of(core: WorkspaceManager, endpoint: str) -> tuple[Workspace, ColabMachine] | None:
-    return next(((w, m) for w, m in _holders(core) if m.lease.record.endpoint == endpoint), None)
-
-
 async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
     """Empty if the account is not signed in, and then Google is not asked."""
     accounts = Accounts(caller.settings)
@@ -82,15 +78,15 @@ async def release_runtime(
     runtime = await client.require_listed(
         Accounts(caller.settings).endpoint_of(client.account, name)
     )
-    holder = _holder_of(core, runtime.endpoint)
-    if expected and expected is not (holder and holder[0]):
+    holders = ((w, m) for w, m in _holders(core) if m.lease.record.endpoint == runtime.endpoint)
+    workspace, machine = next(holders, (None, None))
+    if expected and expected is not workspace:
         raise Refusal(
             "invalid_input", f"{expected.name} does not use {name}. Leave out one of the two."
         )
-    if holder is None:
+    if workspace is None or machine is None:
         await client.release(runtime.name)
         return None
-    workspace, machine = holder
     if workspace.manifest not in core.index.owned(caller, any_root=caller.is_operator):
         raise Refusal("denied", f"{name} is in use by a workspace of another project. Leave it.")
     workspace.journal.require_turn(caller.actor)

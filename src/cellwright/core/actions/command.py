@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.workspaces.manager import WorkspaceManager
@@ -11,15 +12,15 @@ from cellwright.store.records import Manifest, Run
 from cellwright.text import shorten, some
 
 
+@dataclass
 class Command(ABC):
     """What an action that takes several steps needs from the command line: who asks, and a display.
 
     A person may mean a workspace of any root and subject. Their own root comes first.
     """
 
-    def __init__(self, core: WorkspaceManager, caller: Caller) -> None:
-        self.core = core
-        self.caller = caller
+    core: WorkspaceManager
+    caller: Caller
 
     @abstractmethod
     async def say(self, line: str) -> None: ...

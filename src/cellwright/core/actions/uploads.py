@@ -9,10 +9,10 @@ from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.preflight import preflight
+from cellwright.core.actions.workspaces import copy_inputs
 from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.inputs.import_plan import ImportPlan, Transfer, file_target
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.waits import Wait
@@ -116,9 +116,6 @@ async def ask_for_upload(
             job.upload = None
             upload.end()
         job.run.notes.append(f"Uploaded as {artifact.uri}.")
-        await job.unless_stopped(preparation.prepare_machine(workspace, job))
-        plan = ImportPlan([Transfer(artifact, target)])
-        await job.unless_stopped(workspace.importer.carry_out(plan, job))
-        return "ok"
+        return await copy_inputs(workspace, ImportPlan([Transfer(artifact, target)]), job)
 
     return workspace.jobs.start(workspace.jobs.record("import", caller.actor), receive, caller).run

@@ -169,12 +169,14 @@ async def import_inputs(caller: Caller, workspace: Workspace, plan: ImportPlan) 
 
 
 def _start_import(caller: Caller, workspace: Workspace, plan: ImportPlan) -> Run:
-    async def copy(job: Job) -> RunStatus:
-        await job.unless_stopped(preparation.prepare_machine(workspace, job))
-        await job.unless_stopped(workspace.importer.carry_out(plan, job))
-        return "ok"
+    run = workspace.jobs.record("import", caller.actor)
+    return workspace.jobs.start(run, lambda job: copy_inputs(workspace, plan, job), caller).run
 
-    return workspace.jobs.start(workspace.jobs.record("import", caller.actor), copy, caller).run
+
+async def copy_inputs(workspace: Workspace, plan: ImportPlan, job: Job) -> RunStatus:
+    await job.unless_stopped(preparation.prepare_machine(workspace, job))
+    await job.unless_stopped(workspace.importer.carry_out(plan, job))
+    return "ok"
 
 
 async def close_all(command: Command) -> list[str]:

@@ -22,11 +22,8 @@ def name_in_lab(manifest: Manifest) -> str:
 @cache
 def _template() -> jinja2.Template:
     (entry,) = re.findall(r"main\.\w+\.js(?=\?)", (LAB / "static" / "index.html").read_text())
-    template: jinja2.Template = jinja2.Template(
-        (OURS.parent / "page.html.jinja").read_text(), autoescape=True
-    )
-    template.globals = {**template.globals, "entry": entry}
-    return template
+    text = (OURS.parent / "page.html.jinja").read_text()
+    return jinja2.Environment(autoescape=True).from_string(text, {"entry": entry})
 
 
 async def page(request: Request) -> Response:
@@ -66,9 +63,9 @@ async def page(request: Request) -> Response:
     host = request.headers["host"]
     policy = (
         f"default-src 'none'; script-src {host}{assets}/ {host}{base}/remember.js 'unsafe-eval'; "
-        "style-src 'self' 'unsafe-inline'; img-src data: blob:; font-src 'self' data:; "
-        f"connect-src 'self'; frame-src {host}{base}/lab/charts/; base-uri 'none'; "
-        "form-action 'none'; frame-ancestors 'none'"
-    ).replace("img-src", f"img-src {host}{assets}/")
+        f"style-src 'self' 'unsafe-inline'; img-src {host}{assets}/ data: blob:; "
+        f"font-src 'self' data:; connect-src 'self'; frame-src {host}{base}/lab/charts/; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
     text = _template().render(configuration=configuration, base=base, name=manifest.name)
     return HTMLResponse(text, headers={"Content-Security-Policy": policy})

@@ -1,6 +1,6 @@
 """The routes under /ui/lab/. Whoever gets here is signed in."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -51,16 +51,12 @@ def _api(path: str, endpoint: _Endpoint, *methods: str) -> Route:
     return Route(path, refusing_in_json, methods=list(methods))
 
 
-async def _while_signed_in(socket: WebSocket, serving: Coroutine[Any, Any, object]) -> None:
-    await first_of(serving, access.ended(socket))
-
-
 async def _document(socket: WebSocket) -> None:
     caller, workspace = await access.enter(socket)
     require(caller, workspace, "notebook.read")
     tab = YjsSocket(socket, may_edit=may(caller, workspace, "notebook.edit"))
     await socket.accept()
-    await _while_signed_in(socket, Room.of(workspace).serve(tab))
+    await first_of(Room.of(workspace).serve(tab), access.signed_out(socket))
 
 
 async def _kernel(socket: WebSocket) -> None:
@@ -68,12 +64,12 @@ async def _kernel(socket: WebSocket) -> None:
     # To complete or inspect an attribute may run a property.
     kernel = KernelSocket(workspace, socket, may_introspect=may(caller, workspace, "cell.execute"))
     await socket.accept(PROTOCOL)
-    await _while_signed_in(socket, kernel.serve())
+    await first_of(kernel.serve(), access.signed_out(socket))
 
 
 async def _no_events(socket: WebSocket) -> None:
     await socket.accept()
-    await _while_signed_in(socket, socket.receive())
+    await first_of(socket.receive(), access.signed_out(socket))
 
 
 def routes() -> list[BaseRoute]:

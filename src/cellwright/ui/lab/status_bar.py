@@ -6,7 +6,7 @@ from cellwright.core.access.caller import PERSON
 from cellwright.core.actions.live_notebook import LiveNotebook
 from cellwright.core.actions.runs import Activity
 from cellwright.notebook.staleness import why_stale
-from cellwright.store.records import Event, Run
+from cellwright.store.records import Approval, Event, Run
 
 
 def failure_notice(run: Run) -> str | None:
@@ -42,16 +42,13 @@ def status_of(notebook: LiveNotebook, now: Activity) -> dict[str, Any]:
         "stale": [(cell_id, why_stale(document, cell_id)) for cell_id in document.stale_ids()],
         "problem": notebook.problem(),
         "prompt": prompt and {**prompt, "id": notebook.prompt_id(), "isYours": is_yours},
-        "requests": [
-            {"id": one.id, "kind": one.kind, "text": one.summary, "options": _options(one.details)}
-            for one in notebook.pending_requests()
-        ],
+        "requests": [_request(approval) for approval in notebook.pending_requests()],
     }
 
 
-def _options(details: dict[str, Any]) -> list[str]:
-    options = details.get("options")
-    return options if isinstance(options, list) else []
+def _request(approval: Approval) -> dict[str, Any]:
+    options = approval.details["options"] if approval.kind == "question" else []
+    return {"id": approval.id, "kind": approval.kind, "text": approval.summary, "options": options}
 
 
 def _activity(now: Activity) -> str | None:

@@ -143,7 +143,7 @@ class Lookups:
             for path in set(project.names_in(folder)) - given:
                 entry = project.find(path)
                 if entry and (entry.kind == "file" or any(project.files_below(path))):
-                    # A link is taken in only by its own name.
+                    # A link is imported only when it is named itself.
                     is_link = entry.path != path and folder in given
                     lacking.add(path if is_link else folder)
         for tree in self.trees - {"."}:
