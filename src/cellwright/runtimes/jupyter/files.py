@@ -9,10 +9,9 @@ import base64
 import hashlib
 import secrets
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing, suppress
 from types import NoneType
-from typing import Any
 from urllib.parse import quote
 
 import httpx2
@@ -133,9 +132,7 @@ class ServerFiles(RemoteFiles):
         except BaseException:
             for task in in_flight:
                 task.cancel()
-            in_background(
-                _discard(worker, upload, asyncio.gather(*in_flight, return_exceptions=True))
-            )
+            in_background(_discard(worker, upload, *in_flight))
             raise
 
     async def _upload(self, worker: Rpc, upload: str, part: bytes) -> list[str]:
@@ -162,8 +159,7 @@ class ServerFiles(RemoteFiles):
         raise Refusal("runtime_unavailable", "Uploads arrive damaged. Check the connection.")
 
 
-async def _discard(worker: Rpc, prefix: str, after: Awaitable[Any] | None = None) -> None:
-    if after is not None:
-        await after
+async def _discard(worker: Rpc, prefix: str, *uploads: asyncio.Task[list[str]]) -> None:
+    await asyncio.gather(*uploads, return_exceptions=True)
     with suppress(Refusal):
         await worker.call(NoneType, "disk.discard", prefix)

@@ -1,12 +1,14 @@
 """A Jupyter server as a workspace's machine, whoever provides the server."""
 
 import asyncio
+import json
 import posixpath
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType
 from typing import Any
+from urllib.parse import quote
 
 from cellwright import limits
 from cellwright.errors import Refusal
@@ -20,7 +22,6 @@ from cellwright.runtimes.code_bundle import calling, loading
 from cellwright.runtimes.jupyter.channel import GUEST, RecoveringChannel
 from cellwright.runtimes.jupyter.connection import KernelConnection
 from cellwright.runtimes.jupyter.files import ServerFiles
-from cellwright.runtimes.jupyter.kernel_spec import spec_with
 from cellwright.runtimes.jupyter.processes import ServerKernelProcess
 from cellwright.runtimes.jupyter.rpc_transport import ServerRpc
 from cellwright.runtimes.jupyter.server import Address, Server
@@ -142,17 +143,9 @@ class ServerMachine(RemoteMachine):
     async def start_kernel_in(self, folder: str, variables: Mapping[str, str]) -> Kernel:
         # The last kernel has to give up its memory first.
         await self.sessions.sweep()
-        # Or the order of a set of strings would differ from kernel to kernel.
-        variables = {"PYTHONHASHSEED": "0", **variables}
-        names = self._kernel_name, self._spec_name
-        async with self._starting, spec_with(self.server, self.rpc, *names, variables) as spec:
-            try:
-                handle = await self.sessions.start("kernel", spec)
-            except Refusal as refusal:
-                # A server may list a spec that its own way of starting kernels cannot use.
-                if spec == self._kernel_name or isinstance(refusal, Unreachable):
-                    raise
-                handle = await self.sessions.start("kernel")
+        async with self._starting:
+            # Or the order of a set of strings would differ from kernel to kernel.
+            handle = await self._start_session({"PYTHONHASHSEED": "0", **variables})
         connection = self.sessions.connect(handle)
         connection.open()
         arguments = handle["id"], folder, limits.REMOTE_MESSAGE_BYTES, CONSENT_SECONDS + 60
@@ -160,6 +153,32 @@ class ServerMachine(RemoteMachine):
             await connection.evaluate(loading("guest.kernel.message_limits", GUEST, install=True))
             await connection.evaluate(calling(GUEST, "initialize", *arguments))
         return self._kernel(handle, connection, RecoveringChannel(connection))
+
+    async def _start_session(self, variables: Mapping[str, str]) -> Handle:
+        """A server takes a kernel's variables only from a kernel spec, so one is made for it."""
+        try:
+            if await self._add_kernel_spec(variables):
+                try:
+                    return await self.sessions.start("kernel", self._spec_name)
+                except Refusal as refusal:
+                    # A server may list a spec that its own way of starting kernels cannot use.
+                    if isinstance(refusal, Unreachable):
+                        raise
+            return await self.sessions.start("kernel")
+        finally:
+            with suppress(Refusal):
+                await self.rpc.call(NoneType, "clean_room.remove_spec", self._spec_name)
+
+    async def _add_kernel_spec(self, variables: Mapping[str, str]) -> bool:
+        """A copy of the original, with these variables. False if the server allows no copy."""
+        with suppress(Refusal, ValueError, KeyError, TypeError):
+            original = await self.server.json("GET", f"api/kernelspecs/{quote(self._kernel_name)}")
+            if "{resource_dir}" not in json.dumps(spec := original["spec"]):
+                copy = {**spec, "env": {**variables, **spec.get("env", {})}}
+                await self.rpc.call(NoneType, "clean_room.add_spec", self._spec_name, copy)
+                listing = await self.server.json("GET", "api/kernelspecs")
+                return self._spec_name in listing["kernelspecs"]
+        return False
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         connection = self.sessions.connect(handle)

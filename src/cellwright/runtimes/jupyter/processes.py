@@ -47,7 +47,7 @@ class ServerKernelProcess(RemoteProcess):
         with suppress(Refusal):
             worker = await self._rpc.current()
             shape = cast(type[_Exit], _Exit | None)
-            if ending := await worker.call(shape, "processes.await_exit", self._key, patient=True):
+            if ending := await worker.call(shape, "processes.await_exit", self.key, patient=True):
                 self._connection.end()
                 return ending.code
         return None
@@ -56,7 +56,7 @@ class ServerKernelProcess(RemoteProcess):
         async def send_sigint() -> None:
             # Not for long: a late one would hit the next cell.
             with suppress(Refusal):
-                await self._server.request("POST", f"api/kernels/{self._key}/interrupt", patience=1)
+                await self._server.request("POST", f"api/kernels/{self.key}/interrupt", patience=1)
 
         in_background(send_sigint())
 

@@ -24,14 +24,12 @@ class Sessions:
 
     async def start(self, role: str, kernel_name: str | None = None) -> Handle:
         path = f"{self._prefix}{role}-{secrets.token_hex(4)}"
+        kernel = {"name": kernel_name or self._kernel_name}
+        body = {"path": path, "name": path, "type": "console", "kernel": kernel}
         self._wanted.add(path)
         try:
             # A second request for the same path gets the first one's kernel.
-            body = {"path": path, "name": path, "type": "console"}
-            kernel = {"name": kernel_name or self._kernel_name}
-            session = await self._server.json(
-                "POST", "api/sessions", json={**body, "kernel": kernel}
-            )
+            session = await self._server.json("POST", "api/sessions", json=body)
         except BaseException:
             self._wanted.discard(path)
             raise

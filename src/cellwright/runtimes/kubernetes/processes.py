@@ -39,7 +39,7 @@ class PodProcess(RemoteProcess, Channel):
             self._finish(head[2] if type(head[2]) is int else None)
 
     def _finish(self, code: int | None) -> None:
-        self._stream.listeners.pop(self._key, None)
+        self._stream.listeners.pop(self.key, None)
         super()._finish(code)
 
     async def wait_for_connection(self) -> bool:
@@ -47,11 +47,11 @@ class PodProcess(RemoteProcess, Channel):
 
     def listen(self, on_message: Callable[[Message], None]) -> None:
         self._on_message = on_message
-        self._stream.send(["listen", self._key])
+        self._stream.send(["listen", self.key])
 
     async def send(self, channel: ChannelName, message: Message) -> None:
         body = PART_END.join(json.dumps(message[part]).encode() for part in _PARTS)
-        self._stream.send(["message", self._key, channel], body)
+        self._stream.send(["message", self.key, channel], body)
 
     def close(self) -> None:
         """Its sockets are the worker's."""
@@ -62,4 +62,4 @@ class PodProcess(RemoteProcess, Channel):
     def _order(self, letter: str) -> None:
         """As a frame, which keeps its place among the kernel's messages."""
         if not self._end.done():
-            self._stream.send(["order", self._key, letter])
+            self._stream.send(["order", self.key, letter])

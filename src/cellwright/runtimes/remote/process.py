@@ -25,7 +25,7 @@ class RemoteProcess(Process):
 
     def __init__(self, rpc: Rpc, key: str, on_output: Callable[[str], None]) -> None:
         self._rpc = rpc
-        self._key = key
+        self.key = key
         self._on_output = on_output
         self._end: asyncio.Future[int | None] = asyncio.Future()
         self._in_order = asyncio.Lock()
@@ -42,7 +42,7 @@ class RemoteProcess(Process):
     async def _usage(self) -> Usage | None:
         with suppress(Refusal):
             shape = cast(type[Usage], Usage | None)
-            return await self._rpc.call(shape, "processes.usage", self._key)
+            return await self._rpc.call(shape, "processes.usage", self.key)
         return None
 
     def interrupt(self) -> None:
@@ -68,7 +68,7 @@ class RemoteProcess(Process):
             async with self._in_order:
                 with suppress(Refusal):
                     await self._rpc.call(
-                        NoneType, "processes.order", self._key, letter, patient=True
+                        NoneType, "processes.order", self.key, letter, patient=True
                     )
 
         in_background(send())
@@ -108,13 +108,13 @@ class RemoteCommand(RemoteProcess):
         # An order waits, or it could come before there is anything to obey it.
         async with self._in_order:
             supervisor = script("guest.launch.supervisor")
-            await self._rpc.call(NoneType, "processes.start", self._key, command, supervisor)
+            await self._rpc.call(NoneType, "processes.start", self.key, command, supervisor)
 
     async def _follow(self, starting: asyncio.Task[None]) -> None:
         try:
             await starting
             while True:
-                output = await self._rpc.call(_Output, "processes.read", self._key, patient=True)
+                output = await self._rpc.call(_Output, "processes.read", self.key, patient=True)
                 if not self._end.done():
                     self._on_output(output.text)
                 if output.code != "running":
