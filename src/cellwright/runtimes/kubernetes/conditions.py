@@ -25,9 +25,10 @@ _NO_SUCH_IMAGE = re.compile("not found|does not exist|denied|unauthorized|manife
 class PendingReason:
     """Why a pod is not running yet."""
 
-    phase: str
     # What to say if it stays so.
     message: str
+    # What to show meanwhile.
+    phase: str = ""
     is_final: bool = False
 
 
@@ -59,10 +60,8 @@ def is_node_silent(pod: Resource) -> bool:
 
 def _last_ending(pod: Resource) -> Resource:
     container = _container(pod)
-    ending = container["state"].get("terminated") or container.get("lastState", {}).get(
-        "terminated"
-    )
-    return ending or {}
+    state, last_state = container["state"], container.get("lastState", {})
+    return state.get("terminated") or last_state.get("terminated") or {}
 
 
 def ran_out_of_memory(pod: Resource) -> bool:
@@ -84,22 +83,16 @@ def loss_cause(pod: Resource) -> str | None:
         return "The pod reached its deadline"
     if status.get("reason") == "Evicted" or disruption.get("reason") == "TerminationByKubelet":
         return f"The pod was evicted by its node ({_message_of(disruption or status)})"
-    if "deletionTimestamp" in pod["metadata"] or status.get("phase") == "Failed":
-        if disruption.get("reason") in _DISRUPTIONS:
-            return _DISRUPTIONS[disruption["reason"]]
-        return (
-            DELETED
-            if "deletionTimestamp" in pod["metadata"]
-            else f"The pod failed ({_message_of(status)})"
-        )
+    is_deleted = "deletionTimestamp" in pod["metadata"]
+    if is_deleted or status.get("phase") == "Failed":
+        cause = DELETED if is_deleted else f"The pod failed ({_message_of(status)})"
+        return _DISRUPTIONS.get(disruption.get("reason", ""), cause)
     if status.get("phase") == "Succeeded" or _last_ending(pod).get("reason") == "Completed":
         return "The pod ended itself, as no daemon came for it within orphan-timeout"
     return None
 
 
 def pending_reason(pod: Resource, image: str) -> PendingReason:
-    waiting = _container(pod)["state"].get("waiting", {})
-    reason = waiting.get("reason", "")
     if unscheduled := _condition(pod, "PodScheduled", "False"):
         why = _message_of(unscheduled).partition(" preemption: ")[0]
         why = why.removesuffix(" no new claims to deallocate,").rstrip(".")
@@ -107,27 +100,25 @@ def pending_reason(pod: Resource, image: str) -> PendingReason:
             f"No node can take the pod ({why}). Try later, use another profile, or have a person "
             "add a node."
         )
-        return PendingReason(f"waiting for a node ({why})", message)
+        return PendingReason(message, f"waiting for a node ({why})")
     if ending := _last_ending(pod):
         cause = f"{_message_of(ending)[-200:]}; exit code {ending['exitCode']}"
+        message = f"{image} could not run Python ({cause}). {NEEDS}"
         if ran_out_of_memory(pod):
-            return PendingReason(
-                "", "The pod ran out of memory as it started. It needs about 200 MB.", True
-            )
-        return PendingReason("", f"{image} could not run Python ({cause}). {NEEDS}", True)
+            message = "The pod ran out of memory as it started. It needs about 200 MB."
+        return PendingReason(message, is_final=True)
+    waiting = _container(pod)["state"].get("waiting", {})
+    reason, why = waiting.get("reason", ""), _message_of(waiting)
     advice = "Have a person check the profile's image and image_pull_secrets."
-    if reason in ("ErrImageNeverPull", "InvalidImageName") or (
-        reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(_message_of(waiting))
-    ):
-        return PendingReason(
-            "", f"The image {image} was not found ({_message_of(waiting)}). {advice}", True
-        )
+    is_missing = reason in _PULL_FAILURES and _NO_SUCH_IMAGE.search(why)
+    if is_missing or reason in ("ErrImageNeverPull", "InvalidImageName"):
+        return PendingReason(f"The image {image} was not found ({why}). {advice}", is_final=True)
     if reason in _PULL_FAILURES:
-        message = f"The image {image} could not be pulled ({_message_of(waiting)}). {advice}"
-        return PendingReason(f"trying again to pull {image}", message)
+        message = f"The image {image} could not be pulled ({why}). {advice}"
+        return PendingReason(message, f"trying again to pull {image}")
     message = (
-        f"The pod did not start ({_message_of(waiting)}). Try again, or have a person look at its "
-        "namespace's events."
+        f"The pod did not start ({why}). Try again, or have a person look at its namespace's "
+        "events."
     )
     is_final = reason == "CreateContainerConfigError"
-    return PendingReason(f"starting the pod, and pulling {image} if need be", message, is_final)
+    return PendingReason(message, f"starting the pod, and pulling {image} if need be", is_final)

@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -63,19 +64,16 @@ def _code() -> dict[str, dict[str, str]]:
     return {"modules": {"_cellwright_start": start}, "scripts": scripts}
 
 
+@dataclass(eq=False)
 class ExecStream(Rpc):
     """The connection to one worker. It lasts as long as that worker, through any gap."""
 
-    def __init__(
-        self,
-        dial: Callable[[], Awaitable[ClientConnection]],
-        replace_worker: Callable[[], Awaitable[None]],
-        patience: float,
-    ) -> None:
-        self._dial = dial
-        self._replace_worker = replace_worker
-        self._patience = patience
-        self._name = secrets.token_hex(8)
+    dial: Callable[[], Awaitable[ClientConnection]]
+    replace_worker: Callable[[], Awaitable[None]]
+    patience: float
+
+    def __post_init__(self) -> None:
+        self._daemon_id = secrets.token_hex(8)
         self._frames = Frames()
         self._answers: dict[str, asyncio.Future[Frame]] = {}
         self._has_output = asyncio.Event()
@@ -118,11 +116,11 @@ class ExecStream(Rpc):
 
     async def ready(self, seconds: float | None = None) -> Welcome:
         if not self._is_up.is_set() or self.ended.done():
-            rising = asyncio.create_task(self._is_up.wait())
+            coming_up = asyncio.create_task(self._is_up.wait())
             try:
-                await self._await(rising, seconds or self._patience)
+                await self._await(coming_up, seconds or self.patience)
             finally:
-                rising.cancel()
+                coming_up.cancel()
         assert self.welcome
         return self.welcome
 
@@ -165,7 +163,7 @@ class ExecStream(Rpc):
         body: bytes = b"",
     ) -> T:
         """`body` is the last argument. Bytes travel beside the JSON, in both directions."""
-        patience = math.inf if patient else self._patience
+        patience = math.inf if patient else self.patience
         # What the caller is told has failed should not happen once the stream is back.
         await self.ready(patience)
         head, content = await self._ask("call", [method, arguments], body, patience)
@@ -181,11 +179,11 @@ class ExecStream(Rpc):
         waits = pauses()
         while True:
             try:
-                websocket = await self._dial()
+                websocket = await self.dial()
                 try:
                     await self._exchange(websocket)
                 except _OtherVersion:
-                    await self._replace_worker()
+                    await self.replace_worker()
                 finally:
                     websocket.transport.abort()
             except Refusal as refusal:
@@ -205,7 +203,7 @@ class ExecStream(Rpc):
             await asyncio.sleep(next(waits))
 
     async def _exchange(self, websocket: ClientConnection) -> None:
-        async with asyncio.timeout(self._patience):
+        async with asyncio.timeout(self.patience):
             welcome, rest = await self._greet(websocket)
         if self.welcome and welcome.instance != self.welcome.instance:
             # Another worker. The pod's status says why, and whoever watches that ends this stream.
@@ -230,7 +228,7 @@ class ExecStream(Rpc):
                 helper.cancel()
 
     async def _greet(self, websocket: ClientConnection) -> tuple[Welcome, bytes]:
-        greeting = {"daemon": self._name, "received": self._frames.received, **_code()}
+        greeting = {"daemon": self._daemon_id, "received": self._frames.received, **_code()}
         await websocket.send(_INPUT + json.dumps(greeting).encode() + b"\n")
         heard = b""
         while b"\n" not in heard and len(heard) < _LONGEST_WELCOME_BYTES:
@@ -258,8 +256,8 @@ class ExecStream(Rpc):
                     await websocket.send(_INPUT + piece)
 
     async def _ping(self, websocket: ClientConnection) -> None:
-        pause = min(_PING_SECONDS, self._patience / 2)
-        while time.monotonic() - self._last_heard < pause + self._patience:
+        pause = min(_PING_SECONDS, self.patience / 2)
+        while time.monotonic() - self._last_heard < pause + self.patience:
             self.send(["ping", ""])
             await asyncio.sleep(pause)
         websocket.transport.abort()

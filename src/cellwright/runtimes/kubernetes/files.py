@@ -43,28 +43,21 @@ class PodFiles(RemoteFiles):
         stream, key, blocks = await self._rpc.current(), secrets.token_hex(8), _in_blocks(content)
         if len(first := await anext(blocks)) < BLOCK_BYTES:
             return await stream.call(Entry, "transfers.write_whole", key, path, mode, body=first)
-        return await _upload(
-            stream, key, ("transfers.begin_writing", key, path, mode), first, blocks
-        )
+        return await _upload(stream, key, first, blocks, "transfers.begin_writing", path, mode)
 
     async def deliver(self, content: AsyncIterable[bytes]) -> str:
         """Uploads a file for the worker, outside the folder. Gives the name that it has there."""
-        key, blocks = secrets.token_hex(8), _in_blocks(content)
-        await _upload(
-            await self._rpc.current(), key, ("transfers.begin_delivery", key), b"", blocks
-        )
+        stream, key = await self._rpc.current(), secrets.token_hex(8)
+        await _upload(stream, key, b"", _in_blocks(content), "transfers.begin_delivery")
         return key
 
 
 async def _upload(
-    stream: ExecStream,
-    key: str,
-    beginning: tuple[Any, ...],
-    first: bytes,
-    rest: AsyncIterator[bytes],
+    stream: ExecStream, key: str, first: bytes, rest: AsyncIterator[bytes], begin: str, *where: Any
 ) -> Entry:
+    """`begin` is the worker's method that opens the file."""
     with _transfer(stream, key) as in_flight:
-        await stream.call(NoneType, *beginning)
+        await stream.call(NoneType, begin, key, *where)
         offset = 0
         block: bytes | None = first
         while block is not None:

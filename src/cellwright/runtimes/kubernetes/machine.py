@@ -132,17 +132,18 @@ class PodMachine(RemoteMachine):
         self, launch: Launch, progress: Progress, is_clean: bool = False
     ) -> Kernel:
         progress("starting the kernel")
-        key, stderr = secrets.token_hex(8), [""]
+        stderr = ""
 
         def keep_the_end(text: str) -> None:
-            stderr[0] = (stderr[0] + text)[-4096:]
+            nonlocal stderr
+            stderr = (stderr + text)[-4096:]
 
         def start_failure() -> str:
-            lines = stderr[0].strip().splitlines() or ["It left no message"]
+            lines = stderr.strip().splitlines() or ["It left no message"]
             return f"{lines[-1][:300]}. {NEEDS}"
 
-        process = await self._start(key, None, launch, is_clean, keep_the_end, progress)
-        return Kernel({"key": key}, process, process, start_failure)
+        process = await self._start(None, launch, progress, keep_the_end, is_clean)
+        return Kernel({"key": process.key}, process, process, start_failure)
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
         if (pod := self.lease.pod) is None:
@@ -161,17 +162,17 @@ class PodMachine(RemoteMachine):
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]
     ) -> Process:
-        return await self._start(secrets.token_hex(8), command, launch, False, on_output, progress)
+        return await self._start(command, launch, progress, on_output)
 
     async def _start(
         self,
-        key: str,
         command: str | None,
         launch: Launch,
-        is_clean: bool,
-        on_output: Callable[[str], None],
         progress: Progress,
+        on_output: Callable[[str], None],
+        is_clean: bool = False,
     ) -> PodProcess:
+        """With no `command`, it starts a kernel."""
         if self.lease.pod:
             # Its container may be starting again.
             await self.lease.pod.await_start(progress)
@@ -184,6 +185,7 @@ class PodMachine(RemoteMachine):
             "open_network": launch.confinement.open_network,
             "file_bytes": launch.confinement.file_bytes,
         }
+        key = secrets.token_hex(8)
         self.lease.stream().send(["start", key, options])
         return self._process(key, on_output)
 

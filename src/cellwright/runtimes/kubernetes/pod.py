@@ -36,22 +36,17 @@ class PodRecord:
     flaw: str | None = None
 
 
+@dataclass(eq=False)
 class Pod:
     """Watches one pod's status, and keeps an exec stream to its worker."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        record: PodRecord,
-        profile: PodProfile,
-        events: Callable[[], MachineEvents],
-        on_loss: Callable[[str], None],
-    ) -> None:
-        self.cluster = cluster
-        self.record = record
-        self._profile = profile
-        self._events = events
-        self._on_loss = on_loss
+    cluster: Cluster
+    record: PodRecord
+    profile: PodProfile
+    events: Callable[[], MachineEvents]
+    on_loss: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self._seen: Resource | None = None
         self._endings: int | None = None
         self._problem: Refusal | None = None
@@ -79,7 +74,7 @@ class Pod:
 
     async def _exec(self, *arguments: str) -> ClientConnection:
         entry = script("runtimes.worker.pod.exec_entry")
-        command = [self._profile.python, "-I", "-S", "-c", entry, *arguments]
+        command = [self.profile.python, "-I", "-S", "-c", entry, *arguments]
         return await self.cluster.execute(self.record.name, specs.CONTAINER, command)
 
     async def _replace_worker(self) -> None:
@@ -90,12 +85,12 @@ class Pod:
             while self._endings == before:
                 self._changed.clear()
                 await self._changed.wait()
-        self._events().note("machine.restarted", cause="had another version's worker")
+        self.events().note("machine.restarted", cause="had another version's worker")
 
     def _new_stream(self) -> ExecStream:
         stream = ExecStream(self._exec, self._replace_worker, self.cluster.patience)
-        stream.on_drop = lambda: self._events().note("machine.disconnected")
-        stream.on_return = lambda: self._events().note("machine.reconnected")
+        stream.on_drop = lambda: self.events().note("machine.disconnected")
+        stream.on_return = lambda: self.events().note("machine.reconnected")
         return stream
 
     async def create(self, spec: Resource) -> None:
@@ -131,7 +126,7 @@ class Pod:
         if self._is_deleting:
             return pod is not None
         if cause := conditions.loss_cause(pod) if pod else conditions.DELETED:
-            self._on_loss(cause)
+            self.on_loss(cause)
             self.stream.end(Refusal("runtime_lost", f"{cause}. The next run gets a new one."))
             in_background(remove(self.cluster, self.record.name))
             return False
@@ -143,7 +138,7 @@ class Pod:
             text = f"The pod's container {why}, and starts again with its files. Try again."
             ended, self.stream = self.stream, self._new_stream()
             ended.end(Refusal("runtime_unavailable", text), for_memory)
-            self._events().note("machine.restarted", cause=why)
+            self.events().note("machine.restarted", cause=why)
         if conditions.is_running(pod):
             self.stream.open()
         return True
@@ -151,11 +146,11 @@ class Pod:
     async def await_start(self, progress: Progress) -> None:
         """An unschedulable pod is waited for, as the cluster may be adding a node."""
         self.watch()
-        limit = self._profile.start_timeout
+        limit = self.profile.start_timeout
         deadline = time.monotonic() + limit
         while not (self.stream.welcome or self.stream.ended.done()):
             self._changed.clear()
-            pending = self._seen and conditions.pending_reason(self._seen, self._profile.image)
+            pending = self._seen and conditions.pending_reason(self._seen, self.profile.image)
             is_running = self._seen and conditions.is_running(self._seen)
             problem = self.stream.failure if is_running else self._problem
             if isinstance(self._problem, ClusterRejected):

@@ -187,11 +187,8 @@ def own_files(since_ns: int) -> list[Entry]:
     while pending:
         entry = pending.pop()
         path = folder.top / entry.path
-        if (
-            path.name == "__pycache__"
-            or path.name.startswith(STAGED_PREFIX)
-            or os.path.ismount(path)
-        ):
+        is_by_product = path.name == "__pycache__" or path.name.startswith(STAGED_PREFIX)
+        if is_by_product or os.path.ismount(path):
             continue
         try:
             inside = folder.entries(entry.path) if entry.kind == "folder" else []

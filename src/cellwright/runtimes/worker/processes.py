@@ -120,12 +120,10 @@ def await_exit(kernel_id: str) -> dict[str, Any] | None:
 def _tree(top: str | None) -> dict[str, list[bytes]]:
     """The status of a process, and of all that descend from it."""
     statuses = {path.name: _status(path.name) for path in Path("/proc").glob("[0-9]*")}
-    pids = [top]
+    pids = [top] if top else []
     for pid in pids:
-        pids += [
-            other for other, status in statuses.items() if pid and status[1:2] == [pid.encode()]
-        ]
-    return {pid: statuses[pid] for pid in pids if pid and statuses.get(pid)}
+        pids += [other for other, status in statuses.items() if status[1:2] == [pid.encode()]]
+    return {pid: statuses[pid] for pid in pids if statuses.get(pid)}
 
 
 def usage(key: str) -> dict[str, Any] | None:
