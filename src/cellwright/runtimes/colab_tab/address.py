@@ -23,9 +23,9 @@ _DRIVE_URLS = (
 def canonical_name(runtime: str) -> str:
     """`colab-tab` or `colab-tab:drive/ID`."""
     name, _, given = (part.strip() for part in runtime.partition(":"))
-    if name.lower() == NAME and not given:
-        return NAME
     if name.lower() == NAME:
+        if not given:
+            return NAME
         for pattern in _DRIVE_URLS:
             if match := re.fullmatch(pattern, given, re.ASCII):
                 return f"{NAME}:drive/{match['id']}"

@@ -264,9 +264,8 @@ def _differences(tools: list[_Tool], others: list[str]) -> str | None:
     faults = [f"{name} is missing" for name in _TOOLS if name not in offered]
     for name, given in _TOOLS.items():
         if (takes := offered.get(name)) and not takes.required <= given <= set(takes.properties):
-            faults.append(
-                f"{name} takes {some(list(map(_printable_name, takes.properties))) or 'nothing'}"
-            )
+            names = [_printable_name(argument) for argument in takes.properties]
+            faults.append(f"{name} takes {some(names) or 'nothing'}")
     if not faults:
         return None
     instead = f" It also has: {some(others)}." if others else ""

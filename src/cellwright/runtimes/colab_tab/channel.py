@@ -61,9 +61,9 @@ class TabChannel(Channel, Process):
 
     is_shared = True
 
-    def __init__(self, page: ColabTab, helpers: HelperCells, kernel: str) -> None:
+    def __init__(self, tab: ColabTab, helpers: HelperCells, kernel: str) -> None:
         self.kernel = kernel
-        self._page = page
+        self._tab = tab
         self._helpers = helpers
         self._deliver: Callable[[Message], None] = lambda message: None
         self._requests: dict[str, _Request] = {}
@@ -99,7 +99,7 @@ class TabChannel(Channel, Process):
         self, request: _Request, work: Callable[[_Request], Coroutine[Any, Any, _CellRecord]]
     ) -> None:
         try:
-            account = await work(request)
+            record = await work(request)
         except KernelDied:
             self.kill()
             return
@@ -108,11 +108,11 @@ class TabChannel(Channel, Process):
                 _log.exception("A request to a Colab tab failed")
             failure = {"ename": "TabError", "evalue": str(error), "traceback": [str(error)]}
             self._emit(request.key, "error", failure)
-            account = _CellRecord(reply={"status": "error", **failure})
+            record = _CellRecord(reply={"status": "error", **failure})
         finally:
             del self._requests[request.key]
-        times = {"metadata": {"started": account.started}, "header": {"date": account.ended}}
-        self._emit(request.key, "execute_reply", account.reply or {}, **times)
+        times = {"metadata": {"started": record.started}, "header": {"date": record.ended}}
+        self._emit(request.key, "execute_reply", record.reply or {}, **times)
         self._emit(request.key, "status", {"execution_state": "idle"})
 
     async def _evaluate(self, request: _Request) -> _CellRecord:
@@ -131,7 +131,7 @@ class TabChannel(Channel, Process):
 
     async def _execute(self, request: _Request) -> _CellRecord:
         delta = OutputDelta(lambda output: self._emit(request.key, output["output_type"], output))
-        order = {
+        spec = {
             "key": request.key,
             "content": request.content,
             "metadata": request.metadata,
@@ -141,9 +141,9 @@ class TabChannel(Channel, Process):
         }
         async with self._helpers.for_a_cell():
             while True:
-                await self._helpers.ask_in_turn(bool, "expect", order, kernel=self.kernel)
-                if account := await self._attempt(request, delta):
-                    return account
+                await self._helpers.ask_in_turn(bool, "expect", spec, kernel=self.kernel)
+                if record := await self._attempt(request, delta):
+                    return record
 
     async def _install_for(self, request: _Request) -> dict[str, str]:
         """A running cell cannot ask us, as its question would go to the page. So we ask first."""
@@ -165,25 +165,25 @@ class TabChannel(Channel, Process):
             request.begun.set()
             watch = asyncio.create_task(self._watch(cell_id, delta))
             stack.callback(watch.cancel)
-            running = self._helpers.running = asyncio.create_task(self._page.run(cell_id))
+            running = self._helpers.running = asyncio.create_task(self._tab.run(cell_id))
             running.add_done_callback(lambda _: running.cancelled() or running.exception())
             await asyncio.wait([running])
             if not (failure := running.exception()):
                 watch.cancel()
             try:
-                account = await self._helpers.ask_in_turn(
+                record = await self._helpers.ask_in_turn(
                     _CellRecord, "report", request.key, kernel=self.kernel
                 )
             except (KernelDied, Refusal):
                 if not failure:
                     delta.update(running.result())
                 raise
-        if account.reply:
-            delta.update([output for output in account.outputs if "output_type" in output])
-            return account
-        if isinstance(failure, TabNotConnected) and not account.saw_others:
+        if record.reply:
+            delta.update([output for output in record.outputs if "output_type" in output])
+            return record
+        if isinstance(failure, TabNotConnected) and not record.saw_others:
             return None
-        if failure and not account.saw_others:
+        if failure and not record.saw_others:
             raise failure
         if not failure:
             delta.update([*running.result(), stream("stderr", "[That is what the tab shows.]\n")])
@@ -193,10 +193,10 @@ class TabChannel(Channel, Process):
     async def _cell_for(self, request: _Request, stack: AsyncExitStack) -> str:
         code = request.content["code"]
         if not request.content["store_history"]:
-            return await stack.enter_async_context(self._page.helper(f"{SCRATCH}\n{code}"))
-        cell_id = await self._page.place_cell(label := request.metadata["cellId"])
-        async with self._page.editing:
-            cells = await self._page.cells()
+            return await stack.enter_async_context(self._tab.helper(f"{SCRATCH}\n{code}"))
+        cell_id = await self._tab.place_cell(label := request.metadata["cellId"])
+        async with self._tab.editing:
+            cells = await self._tab.cells()
         if cell_id and any(cell.id == cell_id and same_text(cell.source, code) for cell in cells):
             return cell_id
         raise Refusal(
@@ -212,7 +212,7 @@ class TabChannel(Channel, Process):
                 await asyncio.sleep(pause)
                 started, outputs = time.monotonic(), []
                 with suppress(Refusal):
-                    outputs = await self._page.outputs_of(cell_id)
+                    outputs = await self._tab.outputs_of(cell_id)
                 pause = max((time.monotonic() - started) * _LOOK_PAUSE_FACTOR, _LOOK_SECONDS)
                 signs = [o for o in outputs if o.get("data") in (ASKING, {"text/plain": ""})]
                 # A page that was reloaded may show nothing of a cell that goes on.

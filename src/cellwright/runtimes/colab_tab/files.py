@@ -46,15 +46,13 @@ class TabFiles(RemoteFiles):
                 _require_small(path, spool.tell())
             length = spool.tell()
             spool.seek(0)
-            while True:
-                text = base64.b64encode(spool.read(_PIECE_BYTES)).decode()
-                if spool.tell() == length:
-                    whole = digest.hexdigest()
-                    return await self._rpc.call(
-                        Entry, "disk.assemble", path, parts, text, whole, mode
-                    )
+            text = base64.b64encode(spool.read(_PIECE_BYTES)).decode()
+            while spool.tell() < length:
                 parts.append(f"{upload}-{len(parts)}")
                 await self._rpc.call(NoneType, "disk.write_part", parts[-1], text)
+                text = base64.b64encode(spool.read(_PIECE_BYTES)).decode()
+        whole = digest.hexdigest()
+        return await self._rpc.call(Entry, "disk.assemble", path, parts, text, whole, mode)
 
 
 def _require_small(path: str, length: int) -> None:

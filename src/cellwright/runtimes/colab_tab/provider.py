@@ -54,10 +54,8 @@ class TabProvider(Provider):
                 "A Colab tab connects only to a server on its browser's own machine, and this one "
                 'is a team\'s. Use runtime="colab", or run Cellwright on your own machine.',
             )
-        handle = {"runtime": runtime, "token": secrets.token_urlsafe(16), "port": 0, "held": False}
-        machine = TabMachine(
-            request.state_folder.name, {**handle, "url": page_for(request.runtime)}
-        )
+        link = {"url": page_for(request.runtime), "token": secrets.token_urlsafe(16), "port": 0}
+        machine = TabMachine(request.state_folder.name, {"runtime": runtime, "held": False, **link})
         machine.update(request.settings)
         return machine
 
@@ -79,6 +77,7 @@ class TabMachine(RemoteMachine):
         **dict.fromkeys((Guarantee.INPUT_ANSWERS, Guarantee.FILES_DURING_A_CELL), "absent"),
         **dict.fromkeys((*NETWORK, Guarantee.MEMORY_LIMIT, *BUDGETS), "absent"),
     }
+    tab: ColabTab
     drive_folders = ("MyDrive", "Shareddrives")
     is_shared = True
     is_borrowed = True
@@ -87,8 +86,8 @@ class TabMachine(RemoteMachine):
 
     def __init__(self, workspace: str, handle: Handle) -> None:
         self._bridge = Bridge(handle["token"], handle["port"], self._note_connection)
-        self.tab = self._page = ColabTab(self._bridge, handle["url"])
-        self._helpers = HelperCells(self._page, workspace, self._on_initialized)
+        self.tab = ColabTab(self._bridge, handle["url"])
+        self._helpers = HelperCells(self.tab, workspace, self._on_initialized)
         super().__init__(handle["runtime"], handle, TabFiles(self._helpers))
         self.packages: _Packages = _Packages(self._helpers, handle.get("layer", ""))
         self._channel: TabChannel | None = None
@@ -103,8 +102,8 @@ class TabMachine(RemoteMachine):
 
     @property
     def warning(self) -> str | None:
-        is_missed = self.is_held and not self._page.is_open
-        return self._bridge.problem or (self._page.how_to_connect if is_missed else None)
+        is_missed = self.is_held and not self.tab.is_open
+        return self._bridge.problem or (self.tab.how_to_connect if is_missed else None)
 
     def report_to(self, events: MachineEvents) -> None:
         super().report_to(events)
@@ -113,7 +112,7 @@ class TabMachine(RemoteMachine):
             self._listen()
 
     def update(self, settings: Settings) -> None:
-        self._page.desktop = settings.desktop
+        self.tab.desktop = settings.desktop
 
     def _listen(self) -> None:
         self._bridge.listen()
@@ -140,9 +139,9 @@ class TabMachine(RemoteMachine):
         self._listen()
         self.handle.update(held=True, is_settled=False)
         self.events.save()
-        if not self._page.is_open:
-            self._page.show()
-        await self._page.wait_until_open()
+        if not self.tab.is_open:
+            self.tab.show()
+        await self.tab.wait_until_open()
         progress("waiting for the tab's kernel to be connected and free")
         hardware = await self._helpers.call(Hardware, "disk.hardware", patient=True)
         self.handle.update(hardware=hardware.model_dump(), is_settled=True)
@@ -151,7 +150,7 @@ class TabMachine(RemoteMachine):
     async def hardware(self) -> dict[str, Any]:
         """As it was when we came: a status must not wait for the kernel."""
         details = {
-            "Tab": "connected" if self._page.is_open else "not connected",
+            "Tab": "connected" if self.tab.is_open else "not connected",
             "Only the person can, in the tab": _BY_HAND,
         }
         if others := self._bridge.other_tools:
@@ -168,7 +167,7 @@ class TabMachine(RemoteMachine):
         return self._kernel(handle)
 
     def _kernel(self, handle: Handle) -> Kernel:
-        channel = self._channel = TabChannel(self._page, self._helpers, handle["id"])
+        channel = self._channel = TabChannel(self.tab, self._helpers, handle["id"])
         advice = "It is the person's: have them look at the tab, then try again."
         return Kernel(handle, channel, channel, lambda: advice, channel.stop_strategy)
 
@@ -203,7 +202,7 @@ class TabMachine(RemoteMachine):
         if self._helpers.has_just_answered:
             with suppress(Refusal):
                 await self._helpers.ask(NoneType, "leave", patient=False)
-        await self._page.close()
+        await self.tab.close()
         self._helpers.kernel_info = None
         self.handle.update(held=False, is_settled=False)
         self.events.save()

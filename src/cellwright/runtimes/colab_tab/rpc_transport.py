@@ -74,9 +74,9 @@ class HelperCells(Rpc):
     """Runs helper cells one at a time. `ask` calls guest code, and `call` the worker."""
 
     def __init__(
-        self, page: ColabTab, name: str, on_initialized: Callable[[TabKernelInfo], None]
+        self, tab: ColabTab, name: str, on_initialized: Callable[[TabKernelInfo], None]
     ) -> None:
-        self._page = page
+        self._tab = tab
         self._name = name
         self._on_initialized = on_initialized
         self.kernel_info: TabKernelInfo | None = None
@@ -112,7 +112,7 @@ class HelperCells(Rpc):
         """By default a job waits for the tab and the kernel, and anything else is refused."""
         if patient is None:
             patient = (waits := current_waits.get()) is not None and not waits.is_over
-        if not patient and not self._page.is_open:
+        if not patient and not self._tab.is_open:
             raise TabNotConnected
         if not patient and (self._is_cells_turn or (self.running and not self.running.done())):
             raise KernelBusy("Call wait_for_run, then try again.")
@@ -180,17 +180,17 @@ class HelperCells(Rpc):
         attempts, cause = 0, ""
         while attempts < _ATTEMPTS:
             if patient:
-                await self._page.wait_until_open()
+                await self._tab.wait_until_open()
             try:
-                async with self._page.helper(source) as cell_id:
-                    outputs = await self._page.run(cell_id)
+                async with self._tab.helper(source) as cell_id:
+                    outputs = await self._tab.run(cell_id)
             except TabNotConnected:
                 if patient:
                     continue
                 raise
-            except TabFailed as failure:
+            except TabFailed:
                 if (attempts := attempts + 1) == _ATTEMPTS:
-                    raise failure
+                    raise
                 continue
             attempts, cause = attempts + 1, "it did not run"
             for output in outputs:
