@@ -8,9 +8,14 @@ import io
 import lzma
 import random
 import string
+import tarfile
+import tracemalloc
 import zipfile
+import zlib
 
+import lz4.frame
 import pytest
+import zstandard
 
 from cellwright.scanning.secrets import HELD, SecretScanner
 
@@ -125,7 +130,35 @@ def zipped(content):
     return packed.getvalue()
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zipped])
+def tarred(content, name="rows.csv"):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for path, member in (("weights.bin", b"\0" * 100), (name, content)):
+            entry = tarfile.TarInfo(path)
+            entry.size = len(member)
+            archive.addfile(entry, io.BytesIO(member))
+    return packed.getvalue()
+
+
+PACKINGS = {
+    "gzip": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "lzma": lambda content: lzma.compress(content, lzma.FORMAT_ALONE),
+    "zlib": zlib.compress,
+    "lz4": lz4.frame.compress,
+    "zstd": zstandard.compress,
+    "zstd in two frames": lambda content: b"".join(
+        map(zstandard.compress, (content[:2000], content[2000:]))
+    ),
+    "zip": zipped,
+    "tar": tarred,
+    "tar.gz": lambda content: gzip.compress(tarred(content)),
+    "tar.zst": lambda content: zstandard.compress(tarred(content)),
+    "xlsx in a tar.gz": lambda content: gzip.compress(tarred(zipped(content))),
+}
+
+
+@pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)
 def test_compressed_text_is_text(pack, tmp_path):
     file, rows = tmp_path / "packed", "1,2\n" * 1000
     file.write_bytes(packed := pack(f"{rows}{GITHUB}\n".encode()))
@@ -133,3 +166,38 @@ def test_compressed_text_is_text(pack, tmp_path):
     for harmless in (pack(rows.encode()), packed[:30], packed[:12] + b"\xff" * 50):
         file.write_bytes(harmless)
         assert SecretScanner([]).file(file) == []
+
+
+def test_what_only_looks_like_an_archive_is_still_searched(tmp_path):
+    file = tmp_path / "file"
+    for start in (b"x^2", b" " * 256 + b"mustard", b"7z\xbc\xaf\x27\x1c", b"\x93NUMPY    '|O'"):
+        file.write_bytes(start + f"\n{GITHUB}\n".encode())
+        assert [match.value for match in SecretScanner([]).file(file)] == [GITHUB]
+
+
+def test_a_value_that_we_hold_is_found_in_the_name_of_a_member(tmp_path):
+    (file := tmp_path / "file").write_bytes(gzip.compress(tarred(b"", name="plain words")))
+    assert [match.kind for match in SecretScanner(["plain words"]).file(file)] == [HELD]
+
+
+def test_unpacking_is_bounded_for_each_layer(tmp_path, monkeypatch):
+    monkeypatch.setattr("cellwright.scanning.secrets._MOST_UNPACKED_BYTES", 1 << 20)
+    file, rows, secret = tmp_path / "file", b"1,2\n" * (1 << 19), GITHUB.encode()
+    file.write_bytes(gzip.compress(tarred(rows + secret)))
+    assert SecretScanner([]).file(file) == []
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("large.csv.gz", gzip.compress(rows))
+        archive.writestr("small.txt", secret)
+    assert SecretScanner([]).file(file)
+
+
+def test_the_headers_of_a_tar_do_not_fill_the_memory(tmp_path):
+    many = tarfile.TarInfo("n" * 5000).tobuf() * 2000
+    (file := tmp_path / "file").write_bytes(many + tarfile.TarInfo("n" * 10_000_000).tobuf())
+    scanner = SecretScanner([])
+    tracemalloc.start()
+    try:
+        assert scanner.file(file) == []
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()

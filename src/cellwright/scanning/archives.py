@@ -18,6 +18,7 @@ DAMAGE = (
     *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
 )
 _READ_BYTES = 64 << 10
+_LARGEST_TAR_HEADER_BYTES = 1 << 20
 _MAGIC = {
     "zip": rb"PK\x03\x04",
     "tar": rb"(?s).{257}ustar",
@@ -47,8 +48,8 @@ def members(file: IO[bytes], kind: str) -> Iterator[Callable[[], Any]]:
         archive = zipfile.ZipFile(file)
         yield from (partial(archive.open, entry) for entry in archive.infolist())
     elif kind == "tar":
-        with tarfile.open(fileobj=file, mode="r|") as tar:
-            yield from (partial(tar.extractfile, entry) for entry in tar if entry.isfile())
+        with tarfile.open(fileobj=file, mode="r|", tarinfo=_TarEntry) as tar:
+            yield from (partial(tar.extractfile, e) for e in iter(tar.next, None) if e.isfile())
     elif kind == "npy":
         # The header's length comes first, and may itself hold a newline.
         file.read(12)
@@ -67,6 +68,16 @@ def members(file: IO[bytes], kind: str) -> Iterator[Callable[[], Any]]:
             "zlib": _Inflating,
         }
         yield partial(openers[kind], file)
+
+
+class _TarEntry(tarfile.TarInfo):
+    """Bounds the memory of tarfile, which keeps all entries and reads a header of any size."""
+
+    def _proc_member(self, tar: Any) -> Any:
+        tar.members.clear()
+        if not self.isfile() and self.size > _LARGEST_TAR_HEADER_BYTES:
+            raise tarfile.ReadError("a header is too large")
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 class _Inflating(io.RawIOBase):

@@ -5,12 +5,15 @@ import codecs
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
+
+import zstandard
 
 from cellwright.limits import MB
 from cellwright.scanning import archives
@@ -27,8 +30,11 @@ _DISTINCTIVE_LENGTH = 8
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TOKEN_LIKE = re.compile(r"[A-Za-z0-9+/_-]{16,}")
 _CUES = {cue: cue.encode() for rule in RULES for cue in rule.cues}
-_UNPACKED_FORMATS = ("zip", "gzip", "bz2", "xz")
+# An .xlsx in a .tar.gz takes three.
+_MOST_LAYERS = 3
+# For each layer, so that an inner archive cannot keep the files beside it from being read.
 _MOST_UNPACKED_BYTES = 1000 * MB
+_DAMAGE = (*archives.DAMAGE, zstandard.ZstdError)
 
 
 @dataclass(frozen=True)
@@ -58,23 +64,41 @@ def _lines_near(text: str, lowered: bytes, cue: bytes) -> Iterator[tuple[int, in
         at = lowered.find(cue, end if end >= 0 else at + _AFTER // 2)
 
 
-def _contents_of(file: IO[bytes]) -> Iterator[Iterator[bytes]]:
-    """The pieces of each member, as far as they can be read, and then those of the file itself."""
-    room = _MOST_UNPACKED_BYTES
+class _Unpacker:
+    """Reads one file and the archives in it, within the limits."""
 
-    def unpacked(open_member: Callable[[], IO[bytes]]) -> Iterator[bytes]:
-        nonlocal room
-        with suppress(*archives.DAMAGE), open_member() as member:
-            while room > 0 and (piece := member.read(_PIECE)):
-                room -= len(piece)
-                yield piece
+    def __init__(self) -> None:
+        self._bytes_left = [_MOST_UNPACKED_BYTES] * _MOST_LAYERS
 
-    if (kind := archives.format_of(file.read(8))) in _UNPACKED_FORMATS:
+    def contents(self, file: IO[bytes], layer: int = 0) -> Iterator[Iterator[bytes]]:
+        """The pieces of each member, as far as they can be read, then those of the file itself."""
+        for open_member in self._members(file) if layer < _MOST_LAYERS else ():
+            rest = self._pieces(open_member, layer)
+            head = next(rest, b"")
+            pieces = itertools.chain([head], rest)
+            if not archives.format_of(head):
+                yield pieces
+                continue
+            # An archive is read twice, and not every member can be rewound.
+            with tempfile.TemporaryFile() as copy:
+                copy.writelines(pieces)
+                yield from self.contents(copy, layer + 1)
         file.seek(0)
-        with suppress(*archives.DAMAGE):
-            yield from map(unpacked, archives.members(file, kind))
-    file.seek(0)
-    yield iter(lambda: file.read(_PIECE), b"")
+        yield iter(lambda: file.read(_PIECE), b"")
+
+    def _members(self, file: IO[bytes]) -> Iterator[Callable[[], IO[bytes]]]:
+        file.seek(0)
+        if kind := archives.format_of(file.read(_PIECE)):
+            file.seek(0)
+            with suppress(*_DAMAGE):
+                yield from archives.members(file, kind)
+
+    def _pieces(self, open_member: Callable[[], IO[bytes]], layer: int) -> Iterator[bytes]:
+        with suppress(*_DAMAGE):
+            member = open_member()
+            while self._bytes_left[layer] > 0 and (piece := member.read(_PIECE)):
+                self._bytes_left[layer] -= len(piece)
+                yield piece
 
 
 class SecretScanner:
@@ -90,7 +114,7 @@ class SecretScanner:
 
     def file(self, path: Path) -> list[SecretMatch]:
         with path.open("rb") as file:
-            for pieces in _contents_of(file):
+            for pieces in _Unpacker().contents(file):
                 if matches := self._content(pieces):
                     return matches
         return []
