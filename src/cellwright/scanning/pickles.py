@@ -9,6 +9,7 @@ import json
 import pickletools
 import re
 import sys
+import tempfile
 from typing import IO, Any
 
 from cellwright.scanning import archives
@@ -24,10 +25,10 @@ def is_pickle(head: bytes) -> bool:
     """The old protocols have no mark, and much plain text starts with valid opcodes."""
     stream = io.BytesIO(head)
     is_marked = re.match(rb"\x80[\x02-\x05]", head) is not None
-    steps, has_import, has_arguments, has_memo = 0, False, False, False
+    has_import = has_arguments = has_memo = False
     try:
         for opcode, argument, _ in pickletools.genops(stream):
-            steps, name = steps + 1, opcode.name
+            name = opcode.name
             if name in ("GLOBAL", "INST") and not re.fullmatch(r"[\w.]+ [\w.]+", str(argument)):
                 return False
             if has_arguments and (name == "INST" or (has_import and name in _CALLS)):
@@ -59,8 +60,6 @@ def _report(**finding: object) -> None:
 
 
 def _examine(stream: IO[bytes], depth: int = 0) -> None:
-    import tempfile
-
     head = b""
     while len(head) < _HEAD_BYTES and (piece := stream.read(_HEAD_BYTES - len(head))):
         head += piece

@@ -51,5 +51,5 @@ class AccessLog(BaseModel):
         naming = [c for kind in ("missed", "read") for c in self.cells_that(kind, path)]
         likeliest = [c for c in reversed(logged) if c in possible]
         likeliest += [cell for cell in naming if cell in possible]
-        last = [*likeliest, *logged[-1:], *possible][:1] if likeliest or logged else possible[:1]
+        last = [*likeliest, *logged[-1:], *possible][:1]
         return [cell for cell in logged if cell not in last] + last

@@ -59,14 +59,14 @@ class CleanOutputs:
         self._reducers: dict[str, OutputReducer] = {}
         self._outputs: dict[str, dict[int, Output]] = {}
         self._displays: dict[str, list[tuple[str, int]]] = {}
-        self._room = limits.RUN_OUTPUT_BYTES
+        self._bytes_left = limits.RUN_OUTPUT_BYTES
         # The first cell whose output was over the limit, and so cannot be compared.
         self.over_limit: str | None = None
 
     def begin(self, cell: str) -> None:
         if self._reducers:
-            self._room -= next(reversed(self._reducers.values())).kept_bytes
-        self._reducers[cell], self._outputs[cell] = OutputReducer(limit=self._room), {}
+            self._bytes_left -= next(reversed(self._reducers.values())).kept_bytes
+        self._reducers[cell], self._outputs[cell] = OutputReducer(limit=self._bytes_left), {}
 
     def apply(self, cell: str, message_type: str, content: Output) -> None:
         reducer, outputs = self._reducers[cell], self._outputs[cell]
@@ -173,7 +173,7 @@ class CleanRun:
                 return entry.signature == self._placed.get(path)
             # The room has taken it from the project in the meantime.
             source = self.project.start.find(path)
-            is_alike = source and source.seen[1::2] == (entry.size, entry.modified_ns)
+            is_alike = source and source.seen.matches(entry)
             is_new = entry.modified_ns >= min((t for _, t in outcome.access_log.starts), default=0)
             is_written = outcome.access_log.cells_that("wrote", path)
             return not is_written and bool(is_alike or (source and not is_new))

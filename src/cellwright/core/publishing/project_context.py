@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from cellwright.folder import Entry
 from cellwright.text import shorten
 
 
@@ -28,6 +29,9 @@ class SeenFile(NamedTuple):
     size: _Number
     mode: _Number
     modified_ns: int
+
+    def matches(self, other: "SeenFile | Entry") -> bool:
+        return (self.size, self.modified_ns) == (other.size, other.modified_ns)
 
 
 class LocalImports(BaseModel):

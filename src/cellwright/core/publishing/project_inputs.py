@@ -170,7 +170,7 @@ class ProjectInputs:
             self._job.set_phase(f"locking {path}")
             file = await self._copy(path, source)
             after = self.start.find(path)
-            if not (after and _is_as_seen(after.seen, seen) and file.size == seen.size):
+            if not (after and after.seen.matches(seen) and file.size == seen.size):
                 file = None
         if file is None:
             self.findings.append(Finding(reader, f"It reads {path}, which {problem}."))
@@ -204,10 +204,6 @@ class ProjectInputs:
     def release(self) -> None:
         """Discards the copies that publishing has not registered."""
         self._workspace.artifacts.discard_unrecorded(self._contents)
-
-
-def _is_as_seen(now: SeenFile, seen: SeenFile) -> bool:
-    return (now.size, now.modified_ns) == (seen.size, seen.modified_ns)
 
 
 async def _chunks_of(source: FileSource) -> AsyncIterator[bytes]:

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.project.authorship import TICK_SECONDS, Authorship, PathChange
@@ -27,6 +26,7 @@ from cellwright.settings import configuration_file
 from cellwright.text import shorten
 
 _CHUNK_BYTES = 1 << 20
+_A_FOLDER = SeenFile(is_folder=True, size=0, mode=0, modified_ns=0)
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,9 @@ class FileSource:
     path: str
     is_secret: bool = False
 
-    def open(self) -> BinaryIO:
-        assert self.folder
-        return self.folder.open(self.path)
-
     def chunks(self) -> Iterator[bytes]:
-        with self.open() as file:
+        assert self.folder
+        with self.folder.open(self.path) as file:
             left = self.seen.size
             while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
                 left -= len(chunk)
@@ -113,7 +110,7 @@ class StartingPoint:
             await self._rewind(path)
             await asyncio.sleep(0)
         if self._was_bundles_listed():
-            self.earlier[layout.FOLDER] = FileSource(SeenFile(True, 0, 0, 0), None, layout.FOLDER)
+            self.earlier[layout.FOLDER] = FileSource(_A_FOLDER, None, layout.FOLDER)
         # Where no changes are kept, as in a large project with no watcher, there are the traces.
         found: set[str] = set()
         for cell in workspace.document:
@@ -133,7 +130,7 @@ class StartingPoint:
                 return
             before = step.change.before
             if before is None and found and found.seen.is_folder:
-                names = (name for name in self._names_in(path) if not is_by_product(name))
+                names = (name for name in self.names_in(path) if not is_by_product(name))
                 if any(self.find(f"{path}/{name}") for name in names):
                     return
             found = self._kept(path, step)
@@ -149,7 +146,7 @@ class StartingPoint:
         if not before or before["kind"] not in ("file", "folder"):
             return None
         if before["kind"] == "folder":
-            return FileSource(SeenFile(True, 0, 0, 0), None, path)
+            return FileSource(_A_FOLDER, None, path)
         seen = SeenFile(False, before["size"], before["mode"], before["modified"])
         kept, folder = self._authorship.bytes_before(step.change), None
         if kept:
@@ -217,9 +214,10 @@ class StartingPoint:
         if inner.name.startswith(STAGED_PREFIX) or any(map(_is_excluded, above)):
             return None
         with suppress(Refusal):
-            if (entry := folder.find(str(inner))) and entry.kind in ("file", "folder"):
-                if entry.kind == "folder":
-                    return FileSource(SeenFile(True, 0, 0, 0), None, path)
+            entry = folder.find(str(inner))
+            if entry and entry.kind == "folder":
+                return FileSource(_A_FOLDER, None, path)
+            if entry and entry.kind == "file":
                 seen = SeenFile(False, entry.size, entry.mode & 0o777, entry.modified_ns)
                 is_secret = self._is_secret(entry.path) or self._is_secret(path)
                 return FileSource(seen, folder, entry.path, is_secret)
@@ -232,7 +230,7 @@ class StartingPoint:
         real = os.path.realpath(f"{self.top}/{path}")
         return source.is_secret and real not in self.access.secrets | self.access.folders
 
-    def _names_in(self, folder: str) -> list[str]:
+    def names_in(self, folder: str) -> list[str]:
         with suppress(OSError):
             return sorted(os.listdir(f"{self.top}/{folder}"))
         return []
@@ -240,7 +238,7 @@ class StartingPoint:
     def inside(self, folder: str) -> Iterator[tuple[str, FileSource]]:
         """What it has of that folder's present names."""
         is_excluded = folder != "." and _is_excluded(Path(self.top, folder))
-        for name in [] if is_excluded else self._names_in(folder):
+        for name in [] if is_excluded else self.names_in(folder):
             if source := self.find(path := posixpath.normpath(f"{folder}/{name}")):
                 yield path, source
 

@@ -98,29 +98,29 @@ class CellRenderer:
     """Renders the cells and files of one report, and keeps it small enough for a browser."""
 
     def __init__(self) -> None:
-        self._room = _PAGE_CHARACTERS
+        self._characters_left = _PAGE_CHARACTERS
         self._highlighting = _HIGHLIGHTED_CHARACTERS
         self._markdown = MarkdownIt("commonmark", {"html": False}).enable(
             ["table", "strikethrough"]
         )
 
-    def _within_room(self, parts: Iterator[ReportPart]) -> list[ReportPart]:
+    def _within_limit(self, parts: Iterator[ReportPart]) -> list[ReportPart]:
         kept: list[ReportPart] = []
         for part in parts:
-            if self._room <= 0:
+            if self._characters_left <= 0:
                 return [*kept, ReportPart("note", f"This report is full. {_ELSEWHERE}")]
-            self._room -= len(str(part.content)) + 100
+            self._characters_left -= len(str(part.content)) + 100
             kept.append(part)
         return kept
 
     def source(self, cell: Mapping[str, Any]) -> list[ReportPart]:
-        return self._within_room(self._source(cell))
+        return self._within_limit(self._source(cell))
 
     def outputs(self, cell: Mapping[str, Any]) -> list[ReportPart]:
-        return self._within_room(p for o in cell.get("outputs", []) for p in self._output(o))
+        return self._within_limit(p for o in cell.get("outputs", []) for p in self._output(o))
 
     def preview(self, file: GateFile) -> list[ReportPart]:
-        return self._within_room(_preview(file))
+        return self._within_limit(_preview(file))
 
     def _source(self, cell: Mapping[str, Any]) -> Iterator[ReportPart]:
         source = _clipped("".join(cell["source"]))

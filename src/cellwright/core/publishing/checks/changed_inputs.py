@@ -71,7 +71,6 @@ class ChangesInProject:
         self._access_log = access_log
         self._reads = _Reads(candidate, access_log)
         self._hashes: dict[str, str | None] = {file.path: file.sha256 for file in candidate.inputs}
-        self._notebook = candidate.name
         # As in Candidate.
         self.leftovers: dict[str, str] = {}
 
@@ -156,17 +155,12 @@ class ChangesInProject:
 
     def _added_to(self, folder: str, trace: Trace, since: float) -> list[str]:
         """By anyone but the cells. If a file has gone, the results show whether that matters."""
-        real, names = self._start.real_path(folder), set[str]()
-        with suppress(OSError):
-            names = set(os.listdir(f"{self._start.top}/{folder}"))
-        paths = {
-            n: posixpath.normpath(f"{real}/{n}")
-            for n in names
-            if not file_signatures.is_by_product(n)
-        }
+        real, notebook = self._start.real_path(folder), self._candidate.name
+        names = (n for n in self._start.names_in(folder) if not file_signatures.is_by_product(n))
+        paths = {name: posixpath.normpath(f"{real}/{name}") for name in names}
         paths = {name: path for name, path in paths.items() if path != layout.FOLDER}
         newer = {name for name, path in paths.items() if self._is_newer(path, since)}
-        ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == self._notebook}
+        ours = {n for n in newer if paths[n] in self._start.earlier or paths[n] == notebook}
         had = {
             resource.partition(":")[2] for resource, version in trace.reads.items() if version.hash
         }
@@ -178,7 +172,7 @@ class ChangesInProject:
         made_by = {n: order.get(self._start.writers.get(paths[n], ""), -1) for n in ours}
         for last in (*set(made_by.values()), math.inf):
             later = {name for name, writer in made_by.items() if writer >= last}
-            for absent in (later, later | {posixpath.basename(self._notebook)}):
+            for absent in (later, later | {posixpath.basename(notebook)}):
                 shown = (os.fsencode(name) + b"/" for name in sorted(paths.keys() - absent))
                 if file_signatures.hash_of_content(shown) == trace.reads[f"folder:{folder}"].hash:
                     return []

@@ -112,7 +112,7 @@ class ResultComparison:
     masks: OutputMasks
     first: RunOutcome
     result: GateResult
-    place: str
+    room_path: str
 
     def __post_init__(self) -> None:
         self._cells = {item.cell.id: item.cell for item in self.items}
@@ -127,7 +127,7 @@ class ResultComparison:
             or (is_kept and item.cell.execution_count is not None)
         }
         self._from_record: list[_Difference] = []
-        self._between_runs: list[_Difference] | None = None
+        self._between_runs: list[_Difference] = []
         self._lacks_a_record = False
         self._days_later = 0
 
@@ -217,7 +217,7 @@ class ResultComparison:
 
     def findings(self, is_explained: bool) -> list[Finding]:
         """If it `is_explained` by the inputs, a difference needs no advice of its own."""
-        varying = {(d.cell, d.path): d for d in self._between_runs or ()}
+        varying = {(d.cell, d.path): d for d in self._between_runs}
         when = f", with the date put {self._days_later} days on," if self._days_later else ""
         findings = [
             Finding(
@@ -252,7 +252,7 @@ class ResultComparison:
         found = {}
         for file in self.files_to_compare:
             with file.content.open("rb") as content:
-                if self.place.encode() in content.read(_SEARCHED_BYTES):
+                if self.room_path.encode() in content.read(_SEARCHED_BYTES):
                     found[file.path] = Finding(
                         last_of(file.cells),
                         f"{file.path}, which it writes, holds its folder's absolute path, so it "

@@ -175,9 +175,8 @@ def _without_bars(text: str) -> str:
     lines = []
     # A lone bar that was closed tells where its loop stopped.
     is_final = text.count("%|") == 1 and bool(_CLOSED_BAR.search(text))
-    for line in _KERAS_BAR.sub(r"\1", _ESCAPE.sub("", text) if "s/step" in text else text).split(
-        "\n"
-    ):
+    uncoloured = _ESCAPE.sub("", text) if "s/step" in text else text
+    for line in _KERAS_BAR.sub(r"\1", uncoloured).split("\n"):
         if bar := _TQDM_BAR.search(line):
             if is_final or bar[1] == bar[2] or line[bar.end() :].startswith(","):
                 lines.append(f"{line[: bar.start()]} {bar[1]}/{bar[2]}{line[bar.end() :]}".strip())
