@@ -89,11 +89,10 @@ async def _conclude(
 ) -> RunStatus:
     run, journal = job.run, workspace.journal
     run.facts["gate"] = result.meta(_FINDINGS_IN_A_REPLY)
-    failed = [name for name, check in result.checks.items() if not check.passed]
     facts = {"run": run.id, "revision": result.revision, "verdict": result.verdict}
-    journal.record(run.actor, "gate.finished", **facts, failed=failed)
+    journal.record(run.actor, "gate.finished", **facts, failed=result.failed)
     run.notes.append(describe(result))
-    if failed:
+    if result.failed:
         return job.refused(Refusal("gate_failed", "Nothing is published."))
     contents: list[Content] = []
     try:

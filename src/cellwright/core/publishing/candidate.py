@@ -62,7 +62,6 @@ class Candidate:
     how_to_rerun: str = "call run_cells(restart=true)"
     # A person has asked at the command line, and so has no tools.
     is_command: bool = False
-    waivers_allowed_by: str = "person"
 
     def how_to_import(self, path: str) -> str:
         if self.is_command:

@@ -44,7 +44,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.notebook.cell import METADATA_KEY, Cell
-from cellwright.notebook.ipynb import FileCell, FileNotebook
+from cellwright.notebook.ipynb import FileCell
 from cellwright.notebook.outputs import Output
 from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.support.files import FolderFiles
@@ -172,7 +172,7 @@ class _Gate:
 
     async def perform(self) -> GateResult:
         candidate, room, started = self.candidate, self.room, time.time()
-        waivers = waivers_of((item.cell for item in self._items), candidate.waivers_allowed_by)
+        waivers = waivers_of(item.cell for item in self._items)
         if not self._cells:
             raise Refusal(
                 "invalid_input", f"{candidate.name} has no code to run, so nothing to check."
@@ -263,7 +263,7 @@ class _Gate:
         days_later = DAYS_LATER if await asyncio.to_thread(uses_the_date, self._cells) else 0
         is_in_doubt = bool(days_later or result.unseeded or first.access_log.of("overheard"))
         # A second run tells why results differ, and a changed input is reason enough.
-        is_explained = comparison.has_differences and not result.checks["inputs_versioned"].passed
+        is_explained = comparison.has_differences and "inputs_versioned" in result.failed
         needs_second, differing = comparison.needs_second_run, None
         if self._discovery:
             differing = await asyncio.to_thread(comparison.first_to_differ_in, *self._discovery)
@@ -328,7 +328,13 @@ class _Gate:
             _cell_json(item.cell, outcome.outputs.of(item.cell.id), numbers.get(item.cell.id))
             for item in self._items
         ]
-        return _notebook_json(self.candidate.notebook, cells, self.candidate.start_folder)
+        metadata = dict(self.candidate.notebook.fields.get("metadata", {}))
+        # The state of widgets belongs to the kernel that is gone.
+        metadata.pop("widgets", None)
+        ours = metadata.get(METADATA_KEY)
+        ours = ours if isinstance(ours, dict) else {}
+        metadata[METADATA_KEY] = {**ours, "start_folder": self.candidate.start_folder}
+        return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
 
 
 def _first_unseeded(outcome: RunOutcome, cells: Sequence[Cell]) -> str | None:
@@ -359,14 +365,3 @@ def _cell_json(cell: Cell, outputs: list[Output], number: int | None) -> dict[st
     if cell.is_code:
         return {**fields, "execution_count": number, "outputs": outputs}
     return {**fields, **{key: cell.extra[key] for key in cell.extra.keys() & {"attachments"}}}
-
-
-def _notebook_json(
-    notebook: FileNotebook, cells: list[dict[str, Any]], start_folder: str
-) -> dict[str, Any]:
-    # The state of widgets belongs to the kernel that is gone.
-    metadata = {k: v for k, v in notebook.fields.get("metadata", {}).items() if k != "widgets"}
-    ours = metadata.get(METADATA_KEY)
-    ours = {**(ours if isinstance(ours, dict) else {}), "start_folder": start_folder}
-    metadata[METADATA_KEY] = ours
-    return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}

@@ -37,17 +37,6 @@ class Finding:
     message: str
 
 
-@dataclass
-class Check:
-    """The findings of one of the six checks."""
-
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def passed(self) -> bool:
-        return not self.findings
-
-
 @dataclass(frozen=True)
 class Waiver:
     """A cell's tag that excuses it from part of the gate."""
@@ -56,7 +45,7 @@ class Waiver:
     kind: WaiverKind
     tolerance: float | None = None
     # `person`, `person (approval ID)`, or `policy NAME` where the policy asks for nobody.
-    allowed_by: str = ""
+    allowed_by: str = "person"
 
     def __str__(self) -> str:
         return f"{self.cell}: {self.kind}" + (f" {self.tolerance:g}" if self.tolerance else "")
@@ -130,7 +119,10 @@ class GateResult:
     environment: LockedEnvironment
     started: float
     ended: float
-    checks: dict[CheckName, Check] = field(default_factory=lambda: {n: Check() for n in CHECKS})
+    # A check passes if it has none.
+    findings: dict[CheckName, list[Finding]] = field(
+        default_factory=lambda: {n: [] for n in CHECKS}
+    )
     waivers: list[Waiver] = field(default_factory=list)
     masks: list[AppliedMask] = field(default_factory=list)
     inputs: list[GateFile] = field(default_factory=list)
@@ -147,34 +139,33 @@ class GateResult:
     isolated: bool = False
 
     @property
+    def failed(self) -> list[CheckName]:
+        return [check for check in CHECKS if self.findings[check]]
+
+    @property
     def verdict(self) -> Verdict:
-        return "REPRODUCIBLE" if all(self.checks[name].passed for name in CHECKS) else "REJECTED"
+        return "REJECTED" if self.failed else "REPRODUCIBLE"
 
     def add(self, check: CheckName, *findings: Finding) -> None:
-        known = self.checks[check].findings
-        known[:] = dict.fromkeys([*known, *findings])
+        self.findings[check] = list(dict.fromkeys([*self.findings[check], *findings]))
 
     def meta(self, most_findings: int | None = None) -> dict[str, Any]:
         """For `_meta.cellwright.gate`, and for `verify --json`."""
         checks = {
-            name: {
-                "passed": check.passed,
-                "findings": [asdict(finding) for finding in check.findings[:most_findings]],
-            }
-            for name, check in self.checks.items()
+            name: {"passed": not findings, "findings": list(map(asdict, findings[:most_findings]))}
+            for name, findings in self.findings.items()
         }
-        waivers = [asdict(waiver) for waiver in self.waivers]
         return {
             "verdict": self.verdict,
             "checks": checks,
             "revision": self.revision,
-            "waivers": waivers,
+            "waivers": list(map(asdict, self.waivers)),
         }
 
 
 def describe(result: GateResult, most_findings: int = 3) -> str:
     """The result as text for a reply."""
-    failed = {name: check.findings for name, check in result.checks.items() if not check.passed}
+    failed = {name: result.findings[name] for name in result.failed}
     runs = count(result.clean_runs, "clean run")
     outcome = f"fails {', '.join(failed)}" if failed else "passes all six checks"
     lines = [

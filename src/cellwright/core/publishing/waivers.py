@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from cellwright.core.publishing.result import Waiver, WaiverKind
 from cellwright.errors import Refusal
@@ -13,14 +14,12 @@ _TOLERANCE = re.compile(r"tolerance\s*[=:]\s*(.*)")
 _WIDEST_TOLERANCE = 0.1
 
 
-def waivers_of(cells: Iterable[Cell], allowed_by: str = "") -> list[Waiver]:
+def waivers_of(cells: Iterable[Cell]) -> list[Waiver]:
     waivers = []
     for cell in (cell for cell in cells if cell.is_code):
-        waivers += [
-            Waiver(cell.id, kind, None, allowed_by) for kind in _PLAIN if cell.has_tag(kind)
-        ]
+        waivers += [Waiver(cell.id, kind) for kind in _PLAIN if cell.has_tag(kind)]
         if tolerance := tolerance_of(cell):
-            waivers.append(Waiver(cell.id, "tolerance", tolerance, allowed_by))
+            waivers.append(Waiver(cell.id, "tolerance", tolerance))
     return waivers
 
 
@@ -29,11 +28,9 @@ def tolerance_of(cell: Cell) -> float:
     matches = (_TOLERANCE.fullmatch(str(tag)) for tag in (tags if isinstance(tags, list) else ()))
     if (match := next(filter(None, matches), None)) is None:
         return 0
-    try:
+    with suppress(ValueError):
         if 0 < (tolerance := float(match[1])) <= _WIDEST_TOLERANCE:
             return tolerance
-    except ValueError:
-        pass
     raise Refusal(
         "invalid_input",
         f"{cell.id} has the tag {shorten(match[0], 60)!r}. Give a relative tolerance of at most "

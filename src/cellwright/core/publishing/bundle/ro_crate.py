@@ -93,7 +93,7 @@ def _facts(result: GateResult) -> list[Entity]:
         meaning = "The project's HEAD. The inputs have hashes of their own, and may differ from it"
         facts.append(_fact("commit", "git commit", commit, description=meaning))
     for number, waiver in enumerate(result.waivers, 1):
-        allowed = f"Allowed by {waiver.allowed_by or 'the policy'}"
+        allowed = f"Allowed by {waiver.allowed_by}"
         facts.append(_fact(f"waiver-{number}", "waiver", waiver, description=allowed))
     for number, mask in enumerate(result.masks, 1):
         facts.append(_fact(f"mask-{number}", "mask", f"{mask.cell}: {mask.name}"))
@@ -146,7 +146,7 @@ def write_receipt(result: GateResult, title: str, own: Mapping[str, tuple[str, i
             "@id": f"#{name}",
             "@type": "AssessAction",
             "name": name,
-            "description": "passed" if result.checks[name].passed else "failed",
+            "description": "failed" if name in result.failed else "passed",
             "instrument": {"@id": gate["@id"]},
             "object": {"@id": run["@id"]},
             "actionStatus": _COMPLETED,

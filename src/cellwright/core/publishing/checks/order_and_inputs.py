@@ -44,7 +44,7 @@ class UndeclaredFiles:
                     if refusal.code.startswith("runtime"):
                         raise
             self._listings[folder] = found
-        return self._listings.get(folder, {})
+        return self._listings[folder]
 
     async def find(self, path: str) -> Entry | None:
         if path.startswith(("/", "..")) or path in ("", "."):
@@ -110,8 +110,8 @@ class RunChecks:
         inputs = {file.path for file in self.candidate.inputs}
         for cell, path in log.of("read"):
             # Only its name and size were there.
-            is_hole = log.given.get(path, [False])[0] and path not in inputs
-            if is_hole and cell not in blamed:
+            is_placeholder = log.given.get(path, [False])[0] and path not in inputs
+            if is_placeholder and cell not in blamed:
                 findings.append(self._undeclared(cell, path))
         patterns = log.of("pattern")
         listers = troubled - {cell for cell, _ in patterns}
@@ -141,7 +141,7 @@ class RunChecks:
 
     def altered_inputs(self) -> None:
         """Call after the comparison. With results as recorded, the registered version passes."""
-        if self.result.checks["no_hidden_state"].passed and not self.outcome.stop:
+        if "no_hidden_state" not in self.result.failed and not self.outcome.stop:
             return
         for path in sorted(self.candidate.altered_inputs - {e.path for e in self.outcome.written}):
             message = (
@@ -235,7 +235,7 @@ class RunChecks:
         return has_run and all(output.get("output_type") != "error" for output in item.outputs)
 
     def _blamed_in(self, check: CheckName) -> set[str | None]:
-        return {finding.cell for finding in self.result.checks[check].findings}
+        return {finding.cell for finding in self.result.findings[check]}
 
     def _printed_by(self, cell: str) -> str:
         texts = texts_of(self.outcome.outputs.of(cell))

@@ -26,9 +26,7 @@ _FIXES = {
 _SHORTEST = 4
 
 
-def check_secrets(
-    result: GateResult, known: Iterable[str], recorded: dict[str, Any] | None = None
-) -> None:
+def check_secrets(result: GateResult, known: Iterable[str], recorded: dict[str, Any]) -> None:
     """Comes last, as it also takes secrets out of the other findings."""
     scanner = SecretScanner(known)
     found: list[tuple[str | None, str, str, SecretMatch]] = []
@@ -37,21 +35,21 @@ def check_secrets(
         found.extend((cell, place, fix, match) for match in matches)
 
     seen: set[tuple[str | None, str, int]] = set()
-    for notebook in (result.executed, recorded or {}):
+    for notebook in (result.executed, recorded):
         for cell, part, text, is_code in _texts(notebook):
             if (key := (cell, part, hash(text))) not in seen:
                 seen.add(key)
                 place = f"its {part}" if cell else "the notebook's metadata"
                 report(cell, place, part, scanner.text(text, is_code))
     secret_files = {file.sha256 for file in result.inputs if file.is_secret}
-    for file in (file for file in result.outputs if file.is_secret):
-        message = (
-            f"{file.path}, which it writes, is a secret file by its name or place. Leave it out "
-            "of `outputs` or, if it holds no secret, give it another name."
-        )
-        result.add("no_secrets", Finding(file.cells[-1] if file.cells else None, message))
     for file in result.outputs:
         writer = file.cells[-1] if file.cells else None
+        if file.is_secret:
+            message = (
+                f"{file.path}, which it writes, is a secret file by its name or place. Leave it "
+                "out of `outputs` or, if it holds no secret, give it another name."
+            )
+            result.add("no_secrets", Finding(writer, message))
         report(writer, file.path, "file", scanner.file(file.content))
         if file.size and file.sha256 in secret_files:
             report(writer, file.path, "file", [SecretMatch(HELD, 0, "")])
@@ -63,8 +61,8 @@ def check_secrets(
         # An input is not the notebook's doing, so it only stays out of the bundle.
         file.holds_secret = not reason_to_leave_out(file) and bool(scanner.file(file.content))
 
-    for check in result.checks.values():
-        check.findings = [replace(f, message=scanner.scrub(f.message)) for f in check.findings]
+    for check, findings in result.findings.items():
+        result.findings[check] = [replace(f, message=scanner.scrub(f.message)) for f in findings]
     for cell, place, fix, match in found:
         where = shorten(scanner.scrub(place), 200) if fix == "file" else place
         if match.line and fix in ("source", "output", "file"):
@@ -81,11 +79,10 @@ def _texts(notebook: dict[str, Any]) -> Iterator[tuple[str | None, str, str, boo
         yield name, "metadata", _flattened(cell.get("metadata", {})), False
         yield name, "metadata", _flattened(cell.get("attachments", {})), False
         for output in cell.get("outputs", []):
+            traceback = _joined(output.get("traceback", []), "\n")
             texts = [
                 _joined(output.get("text", "")),
-                _joined(
-                    [output.get("evalue", ""), _joined(output.get("traceback", []), "\n")], "\n"
-                ),
+                f"{output.get('evalue', '')}\n{traceback}",
                 _flattened(output.get("metadata", {})),
                 *_shown(output.get("data", {})),
             ]
