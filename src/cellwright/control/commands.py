@@ -12,9 +12,10 @@ from cellwright.control.connection import CommandConnection
 from cellwright.core.access import tokens
 from cellwright.core.access.browser_sessions import LINK_SECONDS
 from cellwright.core.access.caller import OPERATOR, Caller
-from cellwright.core.actions import browser, colab, takeover
+from cellwright.core.actions import colab, takeover
 from cellwright.core.actions.approvals import pending_requests, settle
 from cellwright.core.actions.events import operator_log
+from cellwright.core.actions.pages import browser
 from cellwright.core.actions.runs import Activity
 from cellwright.core.actions.tokens import all_tokens, mint_token, revoke_token
 from cellwright.core.actions.undo import undo_for_command

@@ -13,7 +13,7 @@ from mcp import MCPError, types
 from cellwright import __version__, limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.cells import NotebookAccess
-from cellwright.core.actions.downloads import find_artifact, release_artifact
+from cellwright.core.actions.pages.downloads import find_artifact, release_artifact
 from cellwright.core.actions.workspaces import describe_host
 from cellwright.core.artifacts.uris import ArtifactUri
 from cellwright.core.workspaces.manager import WorkspaceManager

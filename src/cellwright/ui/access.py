@@ -6,7 +6,7 @@ from starlette.requests import HTTPConnection
 
 from cellwright.core.access.browser_sessions import SessionCookie
 from cellwright.core.access.caller import Caller
-from cellwright.core.actions.browser import BrowserUser
+from cellwright.core.actions.pages.browser import BrowserUser
 from cellwright.core.workspaces.workspace import Workspace
 
 PREFIX = "/ui"

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from cellwright.core.access.browser_sessions import SessionCookie
-from cellwright.core.actions.browser import BrowserUser
+from cellwright.core.actions.pages.browser import BrowserUser
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.ui import access, actions, downloads, live_reload, rendering, views

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
-from cellwright.core.actions.downloads import BundleDownloads, Download, artifact_for_page
+from cellwright.core.actions.pages.downloads import BundleDownloads, Download, artifact_for_page
 from cellwright.ui import access
 from cellwright.ui.forms import whole_number
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-from cellwright.core.actions.browser import BrowserUser
+from cellwright.core.actions.pages.browser import BrowserUser
 from cellwright.core.actions.runs import Activity
 from cellwright.errors import Refusal
 from cellwright.replies.gauges import Gauge, gauges_of

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from cellwright.core.actions import cell_history
 from cellwright.core.actions.approvals import pending_requests
-from cellwright.core.actions.browser import BrowserUser
+from cellwright.core.actions.pages.browser import BrowserUser
 from cellwright.core.actions.runs import Activity
 from cellwright.core.project.notes import describe
 from cellwright.replies.gauges import guarantees_of

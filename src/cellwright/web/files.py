@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.signed_links import LinkPayload
-from cellwright.core.actions.downloads import Download, follow_link
+from cellwright.core.actions.pages.downloads import Download, follow_link
 from cellwright.core.jobs.jobs import AwaitedFile
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.errors import Refusal

@@ -5,7 +5,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from cellwright.core.actions import cells
-from cellwright.core.actions.live_notebook import answer_prompt, download_notebook, run_as_seen
+from cellwright.core.actions.pages.live_notebook import (
+    answer_prompt,
+    download_notebook,
+    run_as_seen,
+)
 from cellwright.ui import access
 from cellwright.ui.downloads import attachment
 from cellwright.ui.forms import parse_json

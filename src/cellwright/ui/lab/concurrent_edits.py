@@ -8,7 +8,7 @@ from typing import Any
 from pycrdt import Doc
 
 from cellwright import limits
-from cellwright.core.actions.live_notebook import LiveNotebook, shown_source
+from cellwright.core.actions.pages.live_notebook import LiveNotebook, shown_source
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft

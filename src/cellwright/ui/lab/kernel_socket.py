@@ -10,7 +10,7 @@ from typing import Literal
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from cellwright import __version__
-from cellwright.core.actions.live_notebook import introspect
+from cellwright.core.actions.pages.live_notebook import introspect
 from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.runtimes.api.kernel import Message

@@ -8,7 +8,7 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from cellwright.core.actions.live_notebook import may, require
+from cellwright.core.actions.pages.live_notebook import may, require
 from cellwright.store.records import Manifest
 from cellwright.ui import access
 from cellwright.ui.lab.installed import DISABLED, DOCPROVIDER, DOCPROVIDER_BUILD, LAB, OURS, VERSION

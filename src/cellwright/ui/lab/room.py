@@ -10,7 +10,7 @@ from typing import Any
 from pycrdt import Decoder, Doc, Encoder, Map, YMessageType, YSyncMessageType, read_message
 from starlette.websockets import WebSocketDisconnect
 
-from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.pages.live_notebook import LiveNotebook
 from cellwright.core.actions.runs import Activity
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
-from cellwright.core.actions.live_notebook import may, require
+from cellwright.core.actions.pages.live_notebook import may, require
 from cellwright.errors import Refusal
 from cellwright.tasks import first_of
 from cellwright.ui import access

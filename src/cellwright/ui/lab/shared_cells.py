@@ -10,7 +10,7 @@ from typing import Any
 
 from pycrdt import Array, Doc, Map, Text
 
-from cellwright.core.actions.live_notebook import shown_source
+from cellwright.core.actions.pages.live_notebook import shown_source
 from cellwright.notebook.cell import Cell
 from cellwright.text import encodable
 

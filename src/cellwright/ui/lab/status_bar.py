@@ -3,7 +3,7 @@
 from typing import Any
 
 from cellwright.core.access.caller import PERSON
-from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.pages.live_notebook import LiveNotebook
 from cellwright.core.actions.runs import Activity
 from cellwright.notebook.staleness import why_stale
 from cellwright.store.records import Approval, Event, Run

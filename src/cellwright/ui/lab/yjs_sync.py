@@ -12,7 +12,7 @@ from typing import Any
 
 from pycrdt import Doc, Map
 
-from cellwright.core.actions.live_notebook import LiveNotebook
+from cellwright.core.actions.pages.live_notebook import LiveNotebook
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, Cell, State
 from cellwright.notebook.document import Draft, check_source_size

@@ -7,7 +7,7 @@ from typing import Literal
 from cellwright.core.access.caller import PERSON, Caller
 from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.actions import cells
-from cellwright.core.actions.downloads import Download
+from cellwright.core.actions.pages.downloads import Download
 from cellwright.core.documents.stored_notebook import Audience
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal

@@ -1,0 +1,1 @@
+"""What a person in a browser may see and do."""
