@@ -165,6 +165,16 @@ def test_only_one_tab_of_colabs_with_the_token_gets_in(site, person):
     assert agent.value("1 + 1", workspace="other") == "2"
 
 
+# The listing has shown the person's new cell as not run, and the closer look finds it running.
+RUN_WHILE_IT_IS_FIRST_READ = """beforeCall = async (name, {includeOutputs, cellIndexStart}) => {
+  const cell = cells[cellIndexStart];
+  if (!(includeOutputs && cell?.source.includes("'theirs'"))) return;
+  beforeCall = () => {};
+  run(cell);
+  while (!cell.execution_count) await new Promise((resolve) => setTimeout(resolve, 10));
+}; null"""
+
+
 def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
     agent = site.agent()
     link = connect(agent, person, runtime=f"colab-tab:{DRIVE_URL}").link
@@ -184,8 +194,8 @@ def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
 
     person.click("Up", "a = ")
     person.click("Delete", "b = ")
-    person.add(f"print('theirs')\n{until_file('go')}print('the end')")
-    person.click("Run", "print(")
+    person.script(RUN_WHILE_IT_IS_FIRST_READ)
+    person.add(f"{until_file('start')}print('theirs')\n{until_file('go')}print('the end')")
     news = []
     eventually(lambda: news.append(agent.ok("workspace_status").text) or "theirs" in "".join(news))
     *kept, new = agent.cell_ids()
@@ -196,6 +206,7 @@ def test_edits_cross_in_both_directions_and_outlast_the_tab(site, person):
         cells = read_valid(site.root / "notebooks/work-1.ipynb").cells
         return "".join(output.text for cell in cells[-1:] for output in cell.get("outputs", []))
 
+    (person.folder() / "start").touch()
     eventually(lambda: saved_output() == "theirs\n")
     (person.folder() / "go").touch()
     eventually(lambda: saved_output() == "theirs\nthe end\n")

@@ -102,12 +102,17 @@ class TabMerge:
         cells = [c for c in everything if not c.is_helper and (c.id in links or c.source.strip())]
         indexes = {cell.id: index for index, cell in enumerate(everything)}
         results = {}
-        for cell in cells:
-            is_new = self._has_new_result(cell, links.get(cell.id), is_reopened)
+        for number, cell in enumerate(cells):
+            link = links.get(cell.id)
+            is_new = self._has_new_result(cell, link, is_reopened)
             if is_new or self._may_have_more(cell):
                 found = await self.tab.cell_at(indexes[cell.id], with_outputs=True)
-                if found and found.id == cell.id and (is_new or found != self._latest):
-                    results[cell.id] = found
+                # A run counts as seen only with its outputs. It may have begun since the listing.
+                if not (found and found.id == cell.id):
+                    count = link.execution_count if link else None
+                    cells[number] = replace(cell, execution_count=count)
+                elif is_new or found != self._latest:
+                    cells[number] = results[cell.id] = found
         lost = [link.cell for key, link in self._links.items() if links.get(key) != link]
         self._apply_edits(cells, links, results)
         if not is_reopened:
