@@ -96,7 +96,11 @@ class CellCache:
             return []
         trust_scope = self._trust_scope(caller)
         return [
-            e for e in entries if e.workspace == self._manifest.id or e.trust_scope == trust_scope
+            entry
+            for entry in entries
+            # On a full disk, other versions' entries outlast the daemon's start.
+            if entry.guest_version == GUEST_VERSION
+            and (entry.workspace == self._manifest.id or entry.trust_scope == trust_scope)
         ]
 
     def outlook(self, caller: Caller, cells: Iterable[Cell]) -> list[str]:
