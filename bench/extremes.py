@@ -84,7 +84,6 @@ def try_out(group):
     with tempfile.TemporaryDirectory(prefix="extremes-") as folder, ExitStack() as stack:
         site = Site(Path(folder, "home"), Path(folder, "project"))
         site.root.mkdir()
-        site.env["CELLWRIGHT_SPARE_KERNEL"] = "true"
         bench = Bench(site, stack)
         try:
             group(bench)

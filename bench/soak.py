@@ -124,7 +124,6 @@ def main():
         site = Site(Path(folder, "home"), Path(folder, "project"))
         site.root.mkdir()
         site.flags += ["--orphan-timeout", "5"]
-        site.env["CELLWRIGHT_SPARE_KERNEL"] = "true"
         sys.exit(not report(soak(site, options), options.seconds))
 
 

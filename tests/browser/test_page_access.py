@@ -158,7 +158,8 @@ def test_a_tab_keeps_the_daemon_up_and_outlasts_it(own_site, browsers):
     own_site.flags += ["--idle-exit", "1"]
     own_site.agent().ok("list_workspaces")
     daemon = psutil.Process(own_site.daemon_pid)
-    assert daemon.net_connections("tcp") == []
+    # The probe of the spare kernel's sandbox listens for a moment.
+    eventually(lambda: daemon.net_connections("tcp") == [])
     own_site.leave()
 
     page = browsers.at_home(own_site)
