@@ -98,7 +98,7 @@ async def _open(command: CommandConnection, workspace: str | None, subject: str 
 
 
 async def _sign_out(command: CommandConnection) -> None:
-    await command.send(item=command.core.sign_ins.end_all())
+    await command.send(item=command.core.browser_sessions.end_all())
 
 
 async def _take_over(

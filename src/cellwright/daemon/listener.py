@@ -123,7 +123,7 @@ class Daemon:
             self._idle_since = time.monotonic()
 
     def _exit_if_idle(self) -> None:
-        has_browser = self._browsers or self.core.sign_ins.has_unspent_link
+        has_browser = self._browsers or self.core.browser_sessions.has_unspent_link
         if self._clients or has_browser or self.core.is_needed:
             self._idle_since = time.monotonic()
         left = self._idle_since + self._idle_exit - time.monotonic()

@@ -28,7 +28,7 @@ class UiPort:
     def start(self) -> None:
         """Tabs that were open under the last daemon find this one."""
         self._core.pages_url = self.url
-        if self._core.sign_ins.exist:
+        if self._core.browser_sessions.exist:
             self.url()
 
     def url(self) -> str | None:
@@ -47,7 +47,7 @@ class UiPort:
                 listener = socket.create_server((_HOST, port))
             except OSError:
                 # Whatever has the port now is sent the cookies of any tab that is still open.
-                self._core.sign_ins.end_all()
+                self._core.browser_sessions.end_all()
         if listener is None:
             listener = socket.create_server((_HOST, 0))
             self._record.write_text(f"{listener.getsockname()[1]}\n")

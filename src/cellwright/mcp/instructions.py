@@ -14,7 +14,7 @@ _IN_A_KERNEL_OF_OURS = {
 - Code and file tools work in the user's project, with its .venv. Replies name the files that \
 changed; undo_run puts them back. Secret files such as .env need a person.
 - For untrusted data or work that must not touch the project, open_workspace(in_place=false, \
-inputs=[...]) is private: it sees only its inputs. Remote runtimes are too.
+inputs=[...]) is private: it sees only its inputs. So are remote runtimes.
 - Code has no network unless a person allows it. install_packages adds packages.""",
     "hardware": """\
 For a GPU, use open_workspace(runtime="colab:T4"). It may cost money until close_workspace.""",

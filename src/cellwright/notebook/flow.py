@@ -19,7 +19,7 @@ from cellwright.notebook.trace import ABSENT, ResourceVersion, Trace, is_variabl
 UNKNOWN = "?"
 # A name's object: the name, and the step that bound it.
 _Object = tuple[str, int]
-_Kind = Literal["edited", "overtaken", "reads", "detached", "beside"]
+_Kind = Literal["edited", "input_changed", "reads", "detached", "shared_object"]
 
 
 class Definition(NamedTuple):
@@ -176,13 +176,13 @@ class Flow:
         elif trace.source is not None:
             step.cause = Cause("edited")
         elif trace.overtaken_by:
-            step.cause = cause("overtaken", trace.overtaken_by)
+            step.cause = cause("input_changed", trace.overtaken_by)
         elif broken:
             step.cause = cause("reads", min(broken, key=lambda one: (not is_variable(one), one)))
         elif detached:
             step.cause = cause("detached", min(detached))
         elif missed:
-            step.cause = cause("beside", missed[0])
+            step.cause = cause("shared_object", missed[0])
         is_sure = not (broken or trace.is_superseded) and trace.source is None
         kept = set(trace.writes) if is_sure else self._unaffected(cell, trace, set(broken))
         given_up = _no_longer_bound(trace.source, cell.source)

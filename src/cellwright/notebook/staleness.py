@@ -25,13 +25,13 @@ def why_stale(document: Document, cell_id: str) -> str:
     match cause.kind:
         case "edited":
             return "was edited"
-        case "overtaken" if cause.provider and cause.provider == cause.had.by:
+        case "input_changed" if cause.provider and cause.provider == cause.had.by:
             return f"read {resource}, which has changed since {cause.provider} wrote it"
-        case "overtaken":
+        case "input_changed":
             return f"read {resource}, which has changed"
         case "detached":
             return f"changes or holds {resource}, which {cause.provider} has made anew"
-        case "beside":
+        case "shared_object":
             return f"changes an object that {resource} from {cause.provider} has too"
     if origin := unreachable_origin(document, cell, cause.had.by):
         return f"reads {resource} from {origin}"

@@ -39,7 +39,7 @@ class Store(Tables):
         self.file_changes = FileChangeStore(self._sql, home / "versions")
         self.ledger = Ledger(self._sql)
         self.tokens = TokenStore(self._sql)
-        self.sign_ins = BrowserSessionStore(self._sql)
+        self.browser_sessions = BrowserSessionStore(self._sql)
         self.notebooks = NotebookStore(self._sql)
         self.outputs = OutputStore(self._sql, self._blobs)
         self.output_history = OutputHistory(self._sql)

@@ -100,7 +100,7 @@ async def settle(request: Request) -> Response:
 
 async def sign_out(request: Request) -> Response:
     user = access.user_of(request)
-    user.core.sign_ins.end(user.sign_in)
+    user.core.browser_sessions.end(user.sign_in)
     response = _done(request)
     response.delete_cookie(COOKIE + user.cookie.key, access.base(request))
     return response

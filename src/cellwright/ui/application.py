@@ -74,7 +74,7 @@ class Pages:
         if not (keyed := _KEYED.fullmatch(connection.scope["path"])):
             return None
         cookie = SessionCookie(keyed[1], connection.cookies.get(COOKIE + keyed[1], ""))
-        sign_in = self._daemon.core.sign_ins.find(cookie)
+        sign_in = self._daemon.core.browser_sessions.find(cookie)
         subjects = self._members.subjects if self._members else None
         user = sign_in and BrowserUser(self._daemon.core, cookie, sign_in, subjects)
         return user if user and user.is_signed_in else None

@@ -21,8 +21,6 @@ from cellwright.ui.access import PREFIX, base_of
 from cellwright.ui.forms import read_form
 
 COOKIE = "cellwright-"
-# The provider is asked only at the start, so what it withdraws ends after this.
-_OAUTH_SESSION_SECONDS = 12 * 3600
 _STATE_SECONDS = 900
 _STATE_COOKIE = "cellwright.oauth"
 # Tells a browser's return from an MCP client's, as the provider knows one callback only.
@@ -70,7 +68,7 @@ class LoginPages:
         named = _OF_A_WORKSPACE.fullmatch(path)
         if named and named[1] in self._core.index.manifests:
             return True
-        return self._core.sign_ins.is_link(connection.query_params.get("code", ""))
+        return self._core.browser_sessions.is_link(connection.query_params.get("code", ""))
 
     def is_callback(self, connection: HTTPConnection) -> bool:
         is_there = self._provider and connection.scope["path"] == self._provider.callback_path
@@ -82,22 +80,21 @@ class LoginPages:
         if self.is_callback(request):
             return await self._oauth_callback(request)
         if request.method == "GET" and (code := request.query_params.get("code")):
-            if cookie := self._core.sign_ins.spend(code):
+            if cookie := self._core.browser_sessions.spend(code):
                 return self._start_session(request, cookie, page)
             return self._page(request, page, "This link has been used, or is too old.")
         if request.method in ("GET", "HEAD"):
             return self._page(request, page)
         form, members = await read_form(request), self._members
         if members and members.subjects.by_secret and "token" in form:
-            subject, seal = members.subjects.holder_of(form["token"].strip())
+            subject, cookie = members.subjects.sign_in_by_token(self._core, form["token"].strip())
             members.log_sign_in(subject, to="pages")
-            if subject is None:
+            if cookie is None:
                 problem = (
                     "That is not one of this server's tokens. "
                     "One from `cellwright token` is for an agent, and opens no page."
                 )
                 return self._page(request, page, problem)
-            cookie = self._core.sign_ins.admit(subject, SIGN_IN_SECONDS, seal)
             return self._start_session(request, cookie, page)
         if self._provider and "provider" in form:
             return self._send_to(self._provider, request, page)
@@ -150,13 +147,12 @@ class LoginPages:
         names = None if code is None else await members.provider.names_behind(code, verifier)
         if names is None:
             return self._page(request, page, "The provider did not sign you in. Try again.")
-        subject = members.subjects.subject_among(names)
+        subject, cookie = members.subjects.sign_in_by_names(self._core, names)
         members.log_sign_in(subject, names=names, to="pages")
-        if subject is None:
+        if cookie is None:
             who = shorten(names[0], 100) if names else "An account with no verified address"
             problem = f"{who} is not let in. The operator can add it to allowed-identity."
             return self._page(request, page, problem)
-        cookie = self._core.sign_ins.admit(subject, _OAUTH_SESSION_SECONDS)
         response = self._start_session(request, cookie, page)
         response.delete_cookie(_STATE_COOKIE, members.provider.callback_path)
         return response

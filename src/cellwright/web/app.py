@@ -198,7 +198,7 @@ class App:
         if self._options.base_url or self._options.has_tunnel:
             return self._links
         is_secure = request.headers.get("x-forwarded-proto") == "https"
-        return self._links.at(f"http{'s' * is_secure}://{request.headers['host']}")
+        return self._links.at(f"http{'s' if is_secure else ''}://{request.headers['host']}")
 
     async def _follow_link(self, request: Request, entry: _LogEntry, signed: str) -> Response:
         entry.route = "files"

@@ -55,7 +55,7 @@ async def _receive(request: Request, upload: AwaitedFile) -> Response:
     if "content-length" not in request.headers or "transfer-encoding" in request.headers:
         return plain_text(411, "The size has to be known. Send a file, as with `curl -T FILE`.")
     length = int(request.headers["content-length"])
-    artifact = await upload.hand_in(_chunks_or_refusal(request.stream()), length)
+    artifact = await upload.receive(_chunks_or_refusal(request.stream()), length)
     facts = {"uri": artifact.uri, "sha256": artifact.sha256, "size": artifact.size}
     return JSONResponse(facts, 201, PRIVATE)
 

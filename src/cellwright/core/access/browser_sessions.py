@@ -34,7 +34,7 @@ class BrowserSessions:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._rows = store.sign_ins
+        self._rows = store.browser_sessions
 
     @property
     def exist(self) -> bool:

@@ -152,7 +152,7 @@ async def run_cells(
         chosen = [document.cell(cell_id) for cell_id in dict.fromkeys(ids)]
     else:
         refresh = StaleRun(document, workspace.dataflow)
-        on_the_way = workspace.queue.cells_on_the_way()
+        on_the_way = workspace.queue.pending_cells()
         planned = refresh.plan(lambda cell: (cell.id, cell.version) in on_the_way)
         chosen = [cell for cell in document if cell.is_runnable] if restart else planned
         refresh.may_add = lambda cell: workspace.permissions.allows_unasked(

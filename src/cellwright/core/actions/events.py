@@ -19,7 +19,7 @@ async def take_news(caller: Caller, workspace: Workspace, began: float) -> list[
     """What others have done since the caller was last told. `began` is when its call did."""
     await workspace.file.merge_edits()
     await workspace.originals.look(caller)
-    await workspace.queue.look_unless_since(began)
+    await workspace.queue.check_files_if_due(began)
     news = workspace.journal.take_news(caller)
     if may_read(caller, workspace):
         return news

@@ -79,8 +79,8 @@ def require_current(
     workspace.require_open()
     workspace.notebook.commit_typing()
     document, named = workspace.document, set(cell_ids)
-    audience = None if caller.is_person else workspace.notebook.audience
-    typing = [name for name in cell_ids if audience and audience.is_typing_in(name)]
+    editors = None if caller.is_person else workspace.notebook.editors
+    typing = [name for name in cell_ids if editors and editors.is_typing_in(name)]
     unseen = {
         event.data["cell"]: None
         for event in workspace.journal.unseen(caller)

@@ -8,12 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from cellwright.core.access import tokens, workspace_names
+from cellwright.core.access.browser_sessions import SIGN_IN_SECONDS, SessionCookie
 from cellwright.core.access.caller import OPERATOR, Caller, load_policy
 from cellwright.core.access.project_root import member_root
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.settings import Settings, invalid
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.records import Token
+
+# The provider is asked only at the start, so what it withdraws ends after this.
+_OAUTH_SESSION_SECONDS = 12 * 3600
+# The subject and its session, or None twice for someone who is not let in.
+_SignIn = tuple[str | None, SessionCookie | None]
 
 
 @dataclass(frozen=True)
@@ -88,10 +94,18 @@ class Subjects:
         listed = (name for name in names if name in self._allowed)
         return next(listed, None) or next(filter(self.admits, names), None)
 
-    def holder_of(self, secret: str) -> tuple[str | None, str]:
-        """The subject that a server's token signs in to the pages, and that sign-in's seal."""
+    def sign_in_by_token(self, core: WorkspaceManager, secret: str) -> _SignIn:
+        """Starts a browser session for the holder of one of the server's tokens."""
         # A minted token is not among them: it is made to be handed to an agent.
-        return self._by_seal.get(seal := _seal(secret)), seal
+        if (subject := self._by_seal.get(seal := _seal(secret))) is None:
+            return None, None
+        return subject, core.browser_sessions.admit(subject, SIGN_IN_SECONDS, seal)
+
+    def sign_in_by_names(self, core: WorkspaceManager, names: Sequence[str]) -> _SignIn:
+        """Starts a browser session for someone whom an OAuth provider vouches for."""
+        if (subject := self.subject_among(names)) is None:
+            return None, None
+        return subject, core.browser_sessions.admit(subject, _OAUTH_SESSION_SECONDS)
 
     def still_admits(self, sign_in: BrowserSignIn) -> bool:
         """The tokens, the list or the mode may have changed since."""

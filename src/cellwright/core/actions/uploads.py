@@ -39,7 +39,7 @@ class Upload:
         self._caller = caller
         self._next: asyncio.Future[_UploadOffer] = asyncio.Future()
 
-    async def hand_in(self, chunks: AsyncIterable[bytes], length: int) -> Artifact:
+    async def receive(self, chunks: AsyncIterable[bytes], length: int) -> Artifact:
         if self._next.done():
             raise Refusal("invalid_input", "Another upload is using this link. Wait for its end.")
         if length > limits.UPLOAD_BYTES:

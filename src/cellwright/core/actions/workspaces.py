@@ -76,7 +76,7 @@ async def open_workspace(
     core: WorkspaceManager, caller: Caller, wanted: OpenRequest, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """There is no run if the kernel is up and nothing has to be copied."""
-    wanted = _resuming(core, caller, core.index.held_to_its_own(caller, wanted))
+    wanted = _resuming(core, caller, core.index.restrict_to_own_workspace(caller, wanted))
     wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
     known = core.index.existing(caller, wanted)
@@ -91,10 +91,10 @@ async def open_workspace(
             await python_choice.take_named(
                 caller, workspace, wanted.python, move.destination if move else None
             )
-        departure, whole = None, plan
+        transfer_plan, whole = None, plan
         if move and workspace.manifest.in_place and not move.in_place:
-            departure = await workspace.project_transfer.plan_departure(caller)
-            whole = ImportPlan(departure.plan.transfers + plan.transfers)
+            transfer_plan = await workspace.project_transfer.plan_transfer(caller)
+            whole = ImportPlan(transfer_plan.plan.transfers + plan.transfers)
             whole = whole.classify(caller, core.artifacts)
         needs = whole.needs(move.in_place if move else workspace.manifest.in_place)
         # A move leaves this machine, and its job checks the next one.
@@ -119,7 +119,7 @@ async def open_workspace(
     async def prepare(job: Job) -> RunStatus | None:
         try:
             if move:
-                await move_workspace(workspace, move, job, departure)
+                await move_workspace(workspace, move, job, transfer_plan)
             await preparation.bring_up(workspace, job)
         except Refusal as refusal:
             # Or a second attempt would leave the caller with two open workspaces.

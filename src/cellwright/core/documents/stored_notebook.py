@@ -10,7 +10,7 @@ from cellwright.notebook.document import Draft
 from cellwright.tasks import Subscribers
 
 
-class Audience(Protocol):
+class LiveEditors(Protocol):
     """People who have the notebook open in a browser, and may be typing in it."""
 
     def commit_typing(self) -> None:
@@ -35,20 +35,20 @@ class StoredNotebook:
         self.running_keys: set[str] = set()
         # Called with the keys of changed outputs, whenever the file has fallen behind.
         self.on_unsaved = Subscribers[set[str]]()
-        self.audience: Audience | None = None
+        self.editors: LiveEditors | None = None
 
     def commit_typing(self) -> None:
-        if self.audience:
-            self.audience.commit_typing()
+        if self.editors:
+            self.editors.commit_typing()
 
     async def catch_up(self) -> None:
-        if self.audience:
-            await self.audience.catch_up()
+        if self.editors:
+            await self.editors.catch_up()
 
     def outputs_changed(self, keys: set[str]) -> None:
         self.on_unsaved.notify(keys)
-        if self.audience:
-            self.audience.show_outputs(keys)
+        if self.editors:
+            self.editors.show_outputs(keys)
 
     @contextmanager
     def changing(
@@ -75,5 +75,5 @@ class StoredNotebook:
         self.document.apply(draft)
         if reaches_file:
             self.on_unsaved.notify(set())
-        if self.audience:
-            self.audience.show(draft)
+        if self.editors:
+            self.editors.show(draft)

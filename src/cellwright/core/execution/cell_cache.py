@@ -14,7 +14,7 @@ from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.execution.dataflow import WrittenEntry
 from cellwright.core.journal import Journal
-from cellwright.core.machines.environment_lock import Locked
+from cellwright.core.machines.environment_lock import LockState
 from cellwright.core.machines.file_sync import SPARE_DISK_BYTES
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
@@ -73,7 +73,7 @@ class CellCache:
         # The time zone, the locale and the like change results, and C libraries read them unseen.
         variables = (self._manifest.kernel or {}).get("variables")
         if self._environment[0] != (whole := f"{self._manifest.environment_hash} {variables}"):
-            record = Locked(self._manifest).record() or {}
+            record = LockState(self._manifest).record() or {}
             layer = [[pin["name"], pin["version"]] for pin in record.get("layer", ())]
             parts = [record.get("python"), record.get("base"), layer, *filter(None, [variables])]
             self._environment = whole, _digest(parts)

@@ -65,7 +65,7 @@ class KernelQueue:
         if run.kind == "cells":
             queued.cells = spec.cells
 
-    def cells_on_the_way(self) -> set[tuple[str, int]]:
+    def pending_cells(self) -> set[tuple[str, int]]:
         """The id and version of each cell that is running or queued."""
         return {(cell.id, cell.version) for job in self.queued for cell in job.cells}
 
@@ -194,7 +194,7 @@ class KernelQueue:
                 self._has_looked = await self._look(client, seconds)
                 self._looked_at = time.monotonic()
 
-    async def look_unless_since(self, moment: float) -> None:
+    async def check_files_if_due(self, moment: float) -> None:
         """So that any call tells of a project file that has changed. It must be brief."""
         is_due = self._journal.manifest.in_place and self._looked_at < moment
         if is_due and not self._kernel.is_shared:

@@ -47,7 +47,7 @@ class AwaitedFile(Protocol):
 
     path: str
 
-    async def hand_in(self, chunks: AsyncIterable[bytes], length: int) -> Artifact: ...
+    async def receive(self, chunks: AsyncIterable[bytes], length: int) -> Artifact: ...
 
 
 @dataclass(eq=False)

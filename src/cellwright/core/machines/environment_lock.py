@@ -26,7 +26,7 @@ class Lock(BaseModel):
     is_missing: bool = False
 
 
-class Locked:
+class LockState:
     """A manifest's lock and environment. The caller's transaction stores a change."""
 
     def __init__(self, manifest: Manifest) -> None:

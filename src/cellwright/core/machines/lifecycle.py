@@ -198,7 +198,7 @@ class MachineLifecycle:
         # A close that is copying files back is called off too: the workspace has been reopened.
         self._pending = self._release_problem = None
         job.set_phase("waiting for the machine")
-        async with self.changing_over():
+        async with self.switching_machine():
             if self.remote and not self._manifest.files_away:
                 await self._bring_up(self.remote, job, admit)
 
@@ -340,7 +340,7 @@ class MachineLifecycle:
                 self._mark_files_local()
 
     @asynccontextmanager
-    async def changing_over(self) -> AsyncIterator[None]:
+    async def switching_machine(self) -> AsyncIterator[None]:
         """Runs that come meanwhile wait, and then find the new machine."""
         try:
             async with self._transit:

@@ -20,7 +20,7 @@ from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.execution.queue import KernelQueue
 from cellwright.core.jobs.jobs import Job, unless_stopped
 from cellwright.core.journal import Journal
-from cellwright.core.machines.environment_lock import Lock, Locked
+from cellwright.core.machines.environment_lock import Lock, LockState
 from cellwright.core.machines.launcher import Launcher
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.core.packages.resolver import (
@@ -76,7 +76,7 @@ class Packages:
 
     def __post_init__(self) -> None:
         self.manifest = self.journal.manifest
-        self._locked = Locked(self.manifest)
+        self._locked = LockState(self.manifest)
         self._turn = asyncio.Lock()
         # The layer, its version and the interpreter, when the lock was last checked.
         self._checked: tuple[object, object, str | None] | None = None
@@ -111,7 +111,7 @@ class Packages:
             planner = await self._planner(job)
             plan = await planner.plan(requirements, upgrade)
             if not plan.changed:
-                return _Built(planner, plan, None, planner.survey)
+                return _Built(planner, plan, None, planner.inventory)
             return await self._build(planner, plan, await self.authorise(job, planner, plan))
 
         async with AsyncExitStack() as turn:
@@ -136,9 +136,9 @@ class Packages:
         for secret in options.secrets:
             self.redactor.add(secret)
         job.set_phase("looking at what is installed")
-        survey = await layer.list_packages(options)
+        inventory = await layer.list_packages(options)
         return InstallPlanner(
-            layer, options, policy, survey, lock.pins if lock and _is_in(lock, survey) else {}
+            layer, options, policy, inventory, lock.pins if lock and _is_in(lock, inventory) else {}
         )
 
     @contextmanager
@@ -209,10 +209,13 @@ class Packages:
     async def _conclude(
         self, job: Job, built: _Built, requirements: Sequence[Requirement]
     ) -> dict[str, str]:
-        planner, plan, survey, notes = built.planner, built.plan, built.after, job.run.notes
-        installed = {**survey.base, **{n: d for n, d in survey.layer.items() if n in plan.pins}}
-        wanted = applying(requirements, survey.markers)
-        needed = dependency_closure(wanted, installed, survey.markers).names & plan.pins.keys()
+        planner, plan, inventory, notes = built.planner, built.plan, built.after, job.run.notes
+        installed = {
+            **inventory.base,
+            **{n: d for n, d in inventory.layer.items() if n in plan.pins},
+        }
+        wanted = applying(requirements, inventory.markers)
+        needed = dependency_closure(wanted, installed, inventory.markers).names & plan.pins.keys()
         versions = {n: _version_after(n, plan, planner) for n in sorted({*needed, *plan.changed})}
         replaced = {
             name: before.version
@@ -232,7 +235,7 @@ class Packages:
             notes.append(f"The base environment already has {_listed(in_base)}.")
         if not wanted:
             notes.append("Nothing was installed, as no marker holds on this machine.")
-        if broken := conflicts(replaced, installed, survey.markers):
+        if broken := conflicts(replaced, installed, inventory.markers):
             notes.append(f"These may no longer work: {some(broken)}.")
         facts = _facts_of(job)
         pins = (f"{name}=={version}" for name, version in {**in_base, **versions}.items())
@@ -244,7 +247,7 @@ class Packages:
     ) -> None:
         earlier, changed = self._locked.lock, built.plan.changed
         asker = job.run.executions[-1].cell if job.run.executions else None
-        is_continued = earlier and _is_in(earlier, built.planner.survey)
+        is_continued = earlier and _is_in(earlier, built.planner.inventory)
         in_base = earlier.in_base if earlier and is_continued else {}
         await self.file.merge_edits()
         lock = await self._swap(built, {n: pin for n, pin in in_base.items() if n not in changed})
@@ -333,15 +336,15 @@ class Packages:
     async def _restore(self, job: Job, lock: Lock) -> None:
         assert job.caller
         planner, journal = await self._planner(job), self.journal
-        if _is_in(lock, planner.survey):
+        if _is_in(lock, planner.inventory):
             return
         with journal.transaction():
             missing = lock.model_copy(update={"is_missing": True})
-            self._locked.update(planner.survey.environment, missing)
-        if planner.survey.generation:
+            self._locked.update(planner.inventory.environment, missing)
+        if planner.inventory.generation:
             await planner.layer.activate(planner.options, None)
         locked, policy = {**lock.in_base, **lock.pins}, job.caller.policy
-        if lock.ground == base_digest(planner.survey):
+        if lock.ground == base_digest(planner.inventory):
             plan = planner.plan_exactly(lock.pins)
         else:
             plan = await planner.plan([Requirement(str(pin)) for pin in locked.values()], False)
@@ -363,8 +366,8 @@ def _facts_of(job: Job) -> dict[str, Any]:
     return job.run.facts
 
 
-def _is_in(lock: Lock, survey: InstalledPackages) -> bool:
-    return (lock.generation, lock.platform) == (survey.generation, survey.platform)
+def _is_in(lock: Lock, inventory: InstalledPackages) -> bool:
+    return (lock.generation, lock.platform) == (inventory.generation, inventory.platform)
 
 
 def _for_installs(policy: Policy) -> Policy:
@@ -374,7 +377,7 @@ def _for_installs(policy: Policy) -> Policy:
 
 
 def _version_after(name: str, plan: InstallPlan, planner: InstallPlanner) -> str:
-    return (plan.pins.get(name) or planner.survey.base[name]).version
+    return (plan.pins.get(name) or planner.inventory.base[name]).version
 
 
 def _listed(versions: Mapping[str, str]) -> str:

@@ -53,16 +53,16 @@ class InstallPlan:
         return sorted([*(pin.name for pin in self.fetched), *self.uncovered])
 
 
-def base_digest(survey: InstalledPackages) -> str:
+def base_digest(inventory: InstalledPackages) -> str:
     """Pins are complete only on the base and platform that they were resolved for."""
-    base = f"{survey.platform} {survey.environment.base}"
+    base = f"{inventory.platform} {inventory.environment.base}"
     return hashlib.sha256(base.encode()).hexdigest()[:16]
 
 
-def _with_valid_versions(survey: InstalledPackages) -> dict[str, str]:
+def _with_valid_versions(inventory: InstalledPackages) -> dict[str, str]:
     """A resolver refuses the others, which some of Debian's packages have."""
     versions = {}
-    for name, distribution in survey.base.items():
+    for name, distribution in inventory.base.items():
         with suppress(InvalidVersion):
             versions[name] = str(Version(distribution.version))
     return versions
@@ -75,17 +75,20 @@ class InstallPlanner:
     layer: Layer
     options: InstallOptions
     policy: Policy
-    survey: InstalledPackages
+    inventory: InstalledPackages
     locked: Mapping[str, Pin]
 
     def __post_init__(self) -> None:
-        survey = self.survey
-        self._present = {name: pin for name, pin in self.locked.items() if name in survey.layer}
-        self._kept = _with_valid_versions(survey) if self.layer.keeps_base else {}
-        self.installed = {**survey.base, **{name: survey.layer[name] for name in self._present}}
+        inventory = self.inventory
+        self._present = {name: pin for name, pin in self.locked.items() if name in inventory.layer}
+        self._kept = _with_valid_versions(inventory) if self.layer.keeps_base else {}
+        self.installed = {
+            **inventory.base,
+            **{name: inventory.layer[name] for name in self._present},
+        }
 
     async def plan(self, requirements: Sequence[Requirement], upgrade: bool) -> InstallPlan:
-        wanted = applying(requirements, self.survey.markers)
+        wanted = applying(requirements, self.inventory.markers)
         self._protect_the_kernel(wanted)
         self._protect_the_base(wanted)
         names = list(dict.fromkeys(map(name_of, wanted)))
@@ -98,7 +101,7 @@ class InstallPlanner:
         kept = {name: pin for name, pin in self._present.items() if name not in uncovered}
         self.options.progress(f"resolving {count(len(names), 'package')}")
         for pin in await self._resolve(wanted, upgrades, kept):
-            if (in_base := self.survey.base.get(pin.name)) and in_base.version == pin.version:
+            if (in_base := self.inventory.base.get(pin.name)) and in_base.version == pin.version:
                 kept.pop(pin.name, None)
             elif pin.name not in kept or kept[pin.name].version != pin.version:
                 kept[pin.name] = pin
@@ -120,12 +123,12 @@ class InstallPlanner:
         self, plan: InstallPlan, locked: Mapping[str, Pin], platform: str | None
     ) -> InstallPlan:
         """On the platform that they were locked for, the same wheels fit."""
-        if platform != self.survey.platform:
+        if platform != self.inventory.platform:
             return plan
         return self.plan_exactly({name: locked.get(name, pin) for name, pin in plan.pins.items()})
 
     def _has(self, requirement: Requirement) -> bool:
-        found = dependency_closure([requirement], self.installed, self.survey.markers)
+        found = dependency_closure([requirement], self.installed, self.inventory.markers)
         versions = {name: self.installed[name].version for name in found.names}
         return found.is_met and not allowlist.wrong_versions(self.policy, versions)
 
@@ -133,15 +136,15 @@ class InstallPlanner:
         name = name_of(requirement)
         return (
             name in self._present
-            and name in self.survey.base
-            and admits(requirement.specifier, self.survey.base[name].version)
+            and name in self.inventory.base
+            and admits(requirement.specifier, self.inventory.base[name].version)
             and not admits(requirement.specifier, self._present[name].version)
         )
 
     def _protect_the_kernel(self, wanted: Sequence[Requirement]) -> None:
         for requirement in wanted:
             name = name_of(requirement)
-            own = self.survey.base.get(name) if name in PROTECTED else None
+            own = self.inventory.base.get(name) if name in PROTECTED else None
             if own and not admits(requirement.specifier, own.version):
                 raise Refusal(
                     "invalid_input",
@@ -160,9 +163,11 @@ class InstallPlanner:
 
     def _kernel_constraints(self) -> list[str]:
         """Its own packages stay, and what they depend on stays within what they can use."""
-        base = self.survey.base
+        base = self.inventory.base
         own = [name for name in PROTECTED if name in base]
-        needs = [need for name in own for need in applying(base[name].needs, self.survey.markers)]
+        needs = [
+            need for name in own for need in applying(base[name].needs, self.inventory.markers)
+        ]
         return [f"{name}=={base[name].version}" for name in {*own, *self._kept}] + [
             f"{name}{need.specifier}"
             for need in needs
@@ -172,7 +177,7 @@ class InstallPlanner:
     async def _resolve(
         self, wanted: Sequence[Requirement], upgrades: Sequence[str], kept: Mapping[str, Pin]
     ) -> list[Pin]:
-        installed = {**self.survey.base, **{name: self.survey.layer[name] for name in kept}}
+        installed = {**self.inventory.base, **{name: self.inventory.layer[name] for name in kept}}
 
         async def resolve(constraints: list[str]) -> list[Pin]:
             constraints = [*constraints, *self._kernel_constraints()]

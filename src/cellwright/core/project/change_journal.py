@@ -16,7 +16,7 @@ UNREADABLE = {"kind": "unreadable"}
 
 
 @dataclass
-class Journalled:
+class JournalContents:
     """What one run's journal records."""
 
     changes: list[FileChange] = field(default_factory=list)
@@ -46,9 +46,9 @@ def is_same(path: str, one: State, other: State) -> bool:
     return restorable(one) == restorable(other)
 
 
-def read_journal(top: str, folder: Path, versions: Path) -> Journalled:
+def read_journal(top: str, folder: Path, versions: Path) -> JournalContents:
     """The bytes that are worth keeping are linked into `versions`."""
-    found = Journalled()
+    found = JournalContents()
     before: dict[str, tuple[State, str | None]] = {}
     for entry in read_entries(str(folder)):
         if "path" in entry:

@@ -21,7 +21,7 @@ from cellwright.core.access.file_grants import FileGrants, file_rules
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.journal import Journal
 from cellwright.core.project import notes, snapshots
-from cellwright.core.project.change_journal import Journalled, is_same, read_journal, state_now
+from cellwright.core.project.change_journal import JournalContents, is_same, read_journal, state_now
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.guest.file_versions import ANY_FILE, ChangeJournal, database_files, state_of
@@ -188,7 +188,7 @@ class ProjectChanges:
                     job.listed.update(found.listed)
                 await asyncio.to_thread(remove_tree, folder)
 
-    def _store_journal(self, number: int, found: Journalled, job: Job | None) -> None:
+    def _store_journal(self, number: int, found: JournalContents, job: Job | None) -> None:
         is_its_own = job is not None and job.run.number == number
         run = job.run if job and is_its_own else self._store.run(self._manifest.id, number)
         if found.left_open is not None:
@@ -296,7 +296,7 @@ class ProjectChanges:
             self._own[job] = ChangeJournal(self._top, folder, float("inf"))
         return self._own[job]
 
-    async def clear_away(self) -> None:
+    async def cleanup(self) -> None:
         """When the workspace is closed."""
         await self.after_kernel_ended()
         self._snapshots = snapshots.Snapshots(self._top, self.folder / "ahead")

@@ -84,11 +84,11 @@ class CleanPackages:
 
     async def _build_given(self, given: LockedEnvironment) -> None:
         planner = await self._planner()
-        survey, locked = planner.survey, {pin.name: pin for pin in given.layer}
+        inventory, locked = planner.inventory, {pin.name: pin for pin in given.layer}
         self._kernel_packages = dependency_closure(
-            map(Requirement, PROTECTED), survey.base, survey.markers
+            map(Requirement, PROTECTED), inventory.base, inventory.markers
         ).names
-        if set(given.base) <= set(survey.environment.base):
+        if set(given.base) <= set(inventory.environment.base):
             plan = planner.plan_exactly(locked)
         else:
             wanted = {*map(str, given.layer), *self._to_match(given)}
@@ -104,7 +104,7 @@ class CleanPackages:
     async def _carry_out(self, planner: InstallPlanner, plan: InstallPlan) -> None:
         generation = await planner.build(plan)
         await planner.layer.activate(planner.options, generation)
-        platform = planner.survey.platform
+        platform = planner.inventory.platform
         self._lock = Lock(generation=generation, platform=platform, ground="", pins=dict(plan.pins))
 
     async def answer(self, cell: str, request: str) -> str:
@@ -121,7 +121,7 @@ class CleanPackages:
 
     async def _provide(self, cell: str, requirements: Sequence[Requirement]) -> dict[str, str]:
         planner = await self._planner()
-        markers = planner.survey.markers
+        markers = planner.inventory.markers
         wanted = applying(requirements, markers)
         lacking = [
             r for r in wanted if not dependency_closure([r], planner.installed, markers).is_met

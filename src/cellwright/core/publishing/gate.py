@@ -261,7 +261,7 @@ class _Gate:
         result.unseeded = _first_unseeded(first, self._cells)
         result.unsorted = _first_unsorted(first, self._cells)
         days_later = DAYS_LATER if await asyncio.to_thread(uses_the_date, self._cells) else 0
-        is_in_doubt = bool(days_later or result.unseeded or first.access_log.of("overheard"))
+        is_in_doubt = bool(days_later or result.unseeded or first.access_log.of("opened_unseen"))
         # A second run tells why results differ, and a changed input is reason enough.
         is_explained = comparison.has_differences and "inputs_versioned" in result.failed
         needs_second, differing = comparison.needs_second_run, None

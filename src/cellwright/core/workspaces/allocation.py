@@ -65,7 +65,7 @@ async def _kind_on(
         return stays if wanted.in_place is None else wanted.in_place
     if not manifest.returns_to_project or wanted.in_place is False:
         return manifest.in_place if wanted.in_place is None else wanted.in_place
-    reason = workspace.project_transfer.reason_against_landing(caller)
+    reason = workspace.project_transfer.why_not_copy_back(caller)
     if reason and wanted.in_place:
         raise Refusal(
             "denied",

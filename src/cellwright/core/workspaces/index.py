@@ -112,7 +112,7 @@ class WorkspaceIndex:
             )
         return next(iter(still_open or used[-1:]), None)
 
-    def held_to_its_own(self, caller: Caller, wanted: OpenRequest) -> OpenRequest:
+    def restrict_to_own_workspace(self, caller: Caller, wanted: OpenRequest) -> OpenRequest:
         only = caller.only_workspace
         if only is None:
             return wanted

@@ -41,7 +41,7 @@ class WorkspaceManager(Services):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.requests = Requests(self.store)
-        self.sign_ins = BrowserSessions(self.store)
+        self.browser_sessions = BrowserSessions(self.store)
         self.workers = LastAgents(self)
         # Where the pages are, or None. Whatever serves them sets it.
         self.pages_url: Callable[[], str | None] = lambda: None
@@ -196,7 +196,7 @@ class WorkspaceManager(Services):
         return any(event.actor == caller.actor for event in closings)
 
     async def open(self, caller: Caller, wanted: OpenRequest) -> tuple[Workspace, Move | None]:
-        wanted = self.index.held_to_its_own(caller, wanted)
+        wanted = self.index.restrict_to_own_workspace(caller, wanted)
         async with self._creating:
             manifest = self.index.existing(caller, wanted)
             if manifest is None:

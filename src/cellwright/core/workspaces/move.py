@@ -27,7 +27,7 @@ class Move:
 
 
 async def move_workspace(
-    workspace: Workspace, move: Move, job: Job, departure: project_transfer.Departure | None
+    workspace: Workspace, move: Move, job: Job, transfer_plan: project_transfer.TransferPlan | None
 ) -> None:
     """There is a `departure` if it leaves the project."""
     machines, manifest = workspace.machine, workspace.manifest
@@ -39,22 +39,22 @@ async def move_workspace(
             await preparation.apply_limits(workspace, *move.destination, job)
             machines.extra.add(remote)
             await _bring_up(remote, workspace, job)
-        async with machines.changing_over():
+        async with machines.switching_machine():
             await workspace.stop_all(job.run.actor, reason, but=job)
             assert job.caller
             # Again, as an import may have finished while the machine was on its way.
             await workspace.data_classes.require_fit(job.caller, moving_to=move.destination)
             await workspace.cache.finish_copies()
             await machines.fetch_files(job)
-            if departure:
-                await workspace.changes.clear_away()
-                await workspace.project_transfer.prepare_folder(departure)
+            if transfer_plan:
+                await workspace.changes.cleanup()
+                await workspace.project_transfer.prepare_folder(transfer_plan)
             elif returns:
-                await workspace.project_transfer.land(job)
+                await workspace.project_transfer.copy_to_project(job)
             left = machines.remote
             with workspace.journal.transaction():
-                if departure:
-                    workspace.project_transfer.leave_project(departure, job)
+                if transfer_plan:
+                    workspace.project_transfer.leave_project(transfer_plan, job)
                 elif returns:
                     workspace.project_transfer.return_to_project()
                 if not remote:
@@ -71,7 +71,9 @@ async def move_workspace(
     finally:
         if remote and machines.current is not remote:
             machines.extra.release(remote, "The move did not happen")
-    job.run.notes.append(f"It has left {before}{'' if departure else ': its files come along'}.")
+    job.run.notes.append(
+        f"It has left {before}{'' if transfer_plan else ': its files come along'}."
+    )
 
 
 async def _bring_up(machine: RemoteMachine, workspace: Workspace, job: Job) -> None:

@@ -44,7 +44,7 @@ from cellwright.text import count, shorten, size, some
 
 
 @dataclass
-class Departure:
+class TransferPlan:
     """What a workspace takes along when it leaves the project for a remote runtime."""
 
     plan: ImportPlan = field(default_factory=ImportPlan)
@@ -68,24 +68,26 @@ class ProjectTransfer:
     data_classes: DataClassGuard
     only_copies: OnlyCopies
 
-    async def plan_departure(self, caller: Caller) -> Departure:
+    async def plan_transfer(self, caller: Caller) -> TransferPlan:
         traces = [cell.trace for cell in self.notebook.document if cell.trace]
-        departure = await files_read(caller, self.manifest.notebook, traces, [*self.inputs.by_path])
-        departure.plan.classify(caller, self.artifacts)
-        return departure
+        transfer_plan = await files_read(
+            caller, self.manifest.notebook, traces, [*self.inputs.by_path]
+        )
+        transfer_plan.plan.classify(caller, self.artifacts)
+        return transfer_plan
 
-    async def prepare_folder(self, departure: Departure) -> None:
+    async def prepare_folder(self, transfer_plan: TransferPlan) -> None:
         """It may hold files from a time when the workspace was private."""
         entries = await self.only_copies.own_files()
         await self.only_copies.register(entries, "the workspace, while it was private")
         await asyncio.to_thread(remove_tree, self.machine.folder.top)
         self.machine.make_room()
-        for folder in departure.folders:
+        for folder in transfer_plan.folders:
             self.machine.folder.make_folder(folder)
 
-    def leave_project(self, departure: Departure, job: Job) -> None:
+    def leave_project(self, transfer_plan: TransferPlan, job: Job) -> None:
         """Within the move's transaction. The next step that needs the inputs copies them."""
-        manifest, inputs, plan = self.manifest, self.inputs, departure.plan
+        manifest, inputs, plan = self.manifest, self.inputs, transfer_plan.plan
         by_name = set(inputs.by_path)
         for path in by_name:
             inputs.drop(path)
@@ -95,7 +97,7 @@ class ProjectTransfer:
         manifest.in_place, manifest.returns_to_project, manifest.inputs_missing = False, True, True
         manifest.followed, manifest.unfollowed = plan.followed, []
         manifest.left_project, manifest.made_anew = time.time(), []
-        manifest.import_folders = sorted(departure.import_folders - {manifest.start_folder})
+        manifest.import_folders = sorted(transfer_plan.import_folders - {manifest.start_folder})
         if paths := [transfer.path for transfer in plan.transfers]:
             total = size(sum(transfer.source.size for transfer in plan.transfers))
             job.run.notes.append(
@@ -107,16 +109,17 @@ class ProjectTransfer:
         if plan.secret:
             job.run.notes.append(f"Secret files never go along, so not {some(plan.secret, 4)}.")
         job.run.notes.append(
-            "What it writes there lands in the project when it moves back to local, or is closed."
+            "What it writes there is copied to the project when it moves back to local, or is "
+            "closed."
         )
 
-    def reason_against_landing(self, caller: Caller) -> str | None:
+    def why_not_copy_back(self, caller: Caller) -> str | None:
         data_class = self.data_classes.output_class(caller)
         if caller.policy.data.rule_for(data_class).export != "allowed":
             return f"it holds {data_class} data"
         return policy_against_project(caller)
 
-    async def land(self, job: Job) -> None:
+    async def copy_to_project(self, job: Job) -> None:
         """Saves the remote runs' files in the project, and registers any that cannot go there."""
         folder, root, inputs = self.machine.folder, self.root, self.inputs
         entries = await self.only_copies.own_files()
@@ -177,18 +180,18 @@ class ProjectTransfer:
         manifest.in_place, manifest.inputs_missing, manifest.why_private = True, True, None
         manifest.followed, manifest.unfollowed = [], []
 
-    async def land_on_closing(self, job: Job) -> None:
+    async def copy_to_project_on_close(self, job: Job) -> None:
         """Without a caller, or against the policy, the files stay in the workspace's folder."""
         manifest, caller = self.manifest, job.caller
         is_over = not (manifest.files_away or manifest.status.is_open)
         is_home = manifest.returns_to_project and is_over
-        if is_home and caller and not self.reason_against_landing(caller):
-            await self.land(job)
+        if is_home and caller and not self.why_not_copy_back(caller):
+            await self.copy_to_project(job)
 
 
 async def files_read(
     caller: Caller, notebook: str, traces: list[Trace], imported: list[str]
-) -> Departure:
+) -> TransferPlan:
     collector = _FileCollector(caller.root, file_rules(caller), notebook)
     return await asyncio.to_thread(collector.run, traces, imported)
 
@@ -204,12 +207,12 @@ def _files_read(trace: Trace) -> Iterator[str]:
 class _FileCollector:
     def __init__(self, root: Folder, rules: FileRules, notebook: str) -> None:
         self._root, self._rules, self._notebook = root, rules, notebook
-        self._departure = Departure()
+        self._transfer_plan = TransferPlan()
         self._files: dict[str, Entry] = {}
         self._packages: set[str] = set()
 
-    def run(self, traces: list[Trace], imported: list[str]) -> Departure:
-        departure = self._departure
+    def run(self, traces: list[Trace], imported: list[str]) -> TransferPlan:
+        transfer_plan = self._transfer_plan
         read = {resource for trace in traces for resource in _files_read(trace)}
         places = [
             resource.split(":", 1) for resource in sorted(read | {f"file:{p}" for p in imported})
@@ -224,15 +227,15 @@ class _FileCollector:
         for path in (path for kind, path in places if kind == "folder"):
             # A folder that was read in full goes as one, and brings what it gains later.
             if (inside := list(self._below(path))) and all(t.path in self._files for t in inside):
-                departure.plan.followed.append((path, path))
+                transfer_plan.plan.followed.append((path, path))
         written = (resource.partition(":") for trace in traces for resource in trace.writes)
         paths = (path for kind, _, path in written if kind == "file" and path[0] != "/")
-        departure.folders.update(filter(None, map(posixpath.dirname, paths)))
+        transfer_plan.folders.update(filter(None, map(posixpath.dirname, paths)))
         for path in [path for path in self._files if path + LOG in self._files]:
             # Its commits go along within the database.
             del self._files[path + LOG]
-        departure.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
-        return departure
+        transfer_plan.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
+        return transfer_plan
 
     def _below(self, folder: str) -> Iterator[Transfer]:
         with suppress(Refusal):
@@ -248,10 +251,10 @@ class _FileCollector:
         if ".git" in entry.path.split("/") or entry.path == self._notebook:
             return
         if entry.kind == "folder":
-            self._departure.folders.add(path)
+            self._transfer_plan.folders.add(path)
         elif self._rules.is_secret(entry.path):
-            if path not in self._departure.plan.secret:
-                self._departure.plan.secret.append(path)
+            if path not in self._transfer_plan.plan.secret:
+                self._transfer_plan.plan.secret.append(path)
         elif entry.kind == "file":
             self._files[path] = entry
             if path.endswith(".py"):
@@ -262,7 +265,7 @@ class _FileCollector:
         top, above = module, posixpath.dirname(module)
         while above and _find(self._root, f"{above}/__init__.py"):
             top, above = above, posixpath.dirname(above)
-        self._departure.import_folders.add(above or ".")
+        self._transfer_plan.import_folders.add(above or ".")
         if top != module and top not in self._packages:
             self._packages.add(top)
             self._add_all(top, ".py")

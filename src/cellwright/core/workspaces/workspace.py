@@ -285,7 +285,7 @@ class Workspace:
             else:
                 fate = "The machine is released."
             job.run.notes.append(fate)
-            await self.project_transfer.land_on_closing(job)
+            await self.project_transfer.copy_to_project_on_close(job)
             return "ok"
 
         async with self._transition:
@@ -328,7 +328,7 @@ class Workspace:
 
     async def _stop_and_save(self, actor: str, reason: str) -> None:
         await self.stop_all(actor, reason)
-        await self.changes.clear_away()
+        await self.changes.cleanup()
         self.tab.leave()
         await self.save()
         if self.machine.remote:

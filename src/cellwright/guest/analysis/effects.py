@@ -75,7 +75,7 @@ def roots(node: ast.AST | None) -> set[str]:
     parts: list[ast.AST] = []
     if isinstance(node, ast.Call) and _HANDING_OUT.fullmatch(_last(node)):
         is_method = isinstance(node.func, ast.Attribute) and _last(node) != "copy"
-        parts = [*[node.func] * is_method, *node.args]
+        parts = [node.func, *node.args] if is_method else [*node.args]
     elif isinstance(node, (ast.List, ast.Tuple)):
         parts = [*node.elts]
     elif isinstance(node, (ast.ListComp, ast.DictComp)):
@@ -143,7 +143,7 @@ class Effects:
             self.imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
             self.imports.append(node.module)
-            self.stars += [node.module] * (node.names[0].name == "*")
+            self.stars += [node.module] if node.names[0].name == "*" else []
 
     def _note_assignment(
         self, statement: ast.AST, targets: list[ast.expr], value: ast.expr | None

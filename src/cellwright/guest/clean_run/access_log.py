@@ -9,7 +9,7 @@ watcher, that and inotify.py are all there is.
 | missed | One that is not there, and that code tried to use |
 | working | A path in the workspace's own folder, looked up by its absolute name |
 | outside, escaped | An absolute path that was read, or written |
-| overheard | One in the workspace's own folder that some process opened meanwhile |
+| opened_unseen | One in the workspace's own folder that some process opened meanwhile |
 | copied | A package that was installed from a folder, and not as editable |
 | network, unlocked | A host, or a module that no package owns |
 | raised | The class of an exception that IPython has shown |

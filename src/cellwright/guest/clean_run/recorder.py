@@ -78,7 +78,7 @@ def _close_cell() -> None:
         if "unseeded" not in log.notes and unseeded_random.has_drawn():
             note("unseeded", "")
         for path in inotify.opened() if log.uses_inotify else ():
-            note("overheard", path)
+            note("opened_unseen", path)
 
 
 def _take_record() -> None:

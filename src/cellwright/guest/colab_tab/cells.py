@@ -197,5 +197,5 @@ class _AgentCell:
             return [{**json.loads(content), "output_type": kind} for kind, content in items]
 
         text = f"\n[Output is missing here: {self._cut_bytes:,} bytes, past the limit for a tab.]\n"
-        gap = [{"output_type": "stream", "name": "stderr", "text": text}] * bool(self._cut_bytes)
+        gap = [{"output_type": "stream", "name": "stderr", "text": text}] if self._cut_bytes else []
         return {**self._facts, "outputs": unpack(self._head) + gap + unpack(self._tail)}

@@ -90,7 +90,7 @@ class CellTracer:
         libraries = set().union(*(one.fingerprint.libraries for one in self._before.values()))
         imports = (*self.effects.imports, *self._functions.imports)
         libraries |= {name.partition(".")[0] for name in imports}
-        libraries |= user_modules.libraries_of(user_modules.behind(libraries))
+        libraries |= user_modules.libraries_of(user_modules.reachable_modules(libraries))
         return libraries - {"builtins", "__main__", ""}
 
     def stop(self) -> None:
@@ -193,7 +193,7 @@ class CellTracer:
         """It has read their files as they were when they were imported."""
         libraries = set().union(*(one.fingerprint.libraries for one in self.reads.values()))
         imports = (*self.effects.imports, *self._functions.imports, *imported)
-        self._modules = user_modules.behind(libraries, imports)
+        self._modules = user_modules.reachable_modules(libraries, imports)
         for resource, digest in user_modules.files_of(self._modules).items():
             if resource in self.writes:
                 continue

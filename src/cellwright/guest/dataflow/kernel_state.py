@@ -118,7 +118,7 @@ def rebound(likely: set[str] | None = None) -> set[str]:
 def fingerprint_of(name: str, assumed: frozenset[int] = frozenset()) -> Fingerprint:
     found = data_fingerprints.fingerprint_of(namespace[name])
     found.parts |= assumed
-    if user_modules.known and (modules := user_modules.behind(found.libraries)):
+    if user_modules.known and (modules := user_modules.reachable_modules(found.libraries)):
         found.hash = hash_of(found.hash, sorted(user_modules.files_of(modules).items()))
     return found
 

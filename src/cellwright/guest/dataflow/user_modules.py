@@ -90,7 +90,7 @@ def _reached(modules: Iterable[str]) -> set[str]:
     return found
 
 
-def behind(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
+def reachable_modules(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
     """The user modules that code may run, if it uses those packages and has those imports."""
     wanted = libraries | {name.partition(".")[0] for name in imports}
     return _reached(name for name in known if name.partition(".")[0] in wanted)

@@ -62,7 +62,7 @@ def _distributions(folders: list[str]) -> dict[str, Any]:
     return found
 
 
-def _survey(layer: str) -> dict[str, Any]:
+def _inventory(layer: str) -> dict[str, Any]:
     python = ".".join(platform.python_version_tuple()[:2])
     system = (sys.platform, platform.machine(), *platform.libc_ver())
     return {
@@ -87,4 +87,4 @@ def _survey(layer: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_survey(sys.argv[1])))
+    print(json.dumps(_inventory(sys.argv[1])))

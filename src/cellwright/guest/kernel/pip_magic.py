@@ -224,7 +224,7 @@ def _answer(verb: str, words: list[str]) -> str:
     if verb == "show":
         for name in (word for word in words if word not in options):
             try:
-                lines += ["---"] * bool(lines) + _details(metadata.distribution(name))
+                lines += (["---"] if lines else []) + _details(metadata.distribution(name))
             except metadata.PackageNotFoundError:
                 missing.append(name)
     else:

@@ -69,7 +69,7 @@ def _closing(request: bytes) -> bytes:
 
 
 def _own_server(authority: bytes, own_port: int) -> socket.socket | None:
-    host, _, port = (authority + b":80" * (authority in _LOOPBACK)).rpartition(b":")
+    host, _, port = (authority + b":80" if authority in _LOOPBACK else authority).rpartition(b":")
     if port.isdigit() and int(port) < 65536 and int(port) != own_port:
         for address in _LOOPBACK.get(host.lower(), ()):
             with contextlib.suppress(OSError):

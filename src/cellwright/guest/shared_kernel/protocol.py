@@ -7,5 +7,5 @@ REQUEST_KEY = "cellwright_visit"
 BEGUN = ".begun"
 # Ignored by default. We listen for it only during our requests, so it stops no person's cell.
 INTERRUPT = signal.SIGURG
-# The processes that a request starts have its ticket in this variable.
-TICKET_VARIABLE = "CELLWRIGHT_VISIT"
+# The processes that a request starts have its marker in this variable.
+REQUEST_VARIABLE = "CELLWRIGHT_REQUEST"

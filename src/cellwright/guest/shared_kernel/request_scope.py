@@ -2,7 +2,7 @@
 
 Our hooks alter the shell, so here they are installed for one request at a time.
 
-A request comes with a ticket, which is a file. The kernel renames it in order to begin, and the
+A request comes with a marker, which is a file. The kernel renames it in order to begin, and the
 daemon removes it in order to call the request off, so exactly one of the two happens.
 """
 
@@ -14,7 +14,7 @@ import sys
 from typing import Any
 
 from cellwright.guest.shared_kernel import output_routing, shell_patch
-from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
+from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, REQUEST_VARIABLE
 
 _shell: Any = None
 # Where each workspace's last cell left off.
@@ -59,14 +59,14 @@ def _for_both(handle: Any) -> Any:
 
 
 def _claim(undo: contextlib.ExitStack, options: dict[str, Any]) -> bool:
-    ticket = options["ticket"]
+    marker = options["marker"]
     try:
         # A daemon that has gone could not call it off.
         os.kill(options["daemon"], 0)
-        os.rename(ticket, ticket + BEGUN)
+        os.rename(marker, marker + BEGUN)
     except OSError:
         return False
-    undo.callback(shell_patch.quietly, os.unlink, ticket + BEGUN)
+    undo.callback(shell_patch.quietly, os.unlink, marker + BEGUN)
     return True
 
 
@@ -76,8 +76,8 @@ def _prepare(undo: contextlib.ExitStack, request: Any, options: dict[str, Any]) 
     undo.enter_context(output_routing.diverted(request))
     shell_patch.protect_history(undo, _shell, request["content"]["code"])
     _enter_folder(undo, options)
-    shell_patch.restore_items_later(undo, os.environ, TICKET_VARIABLE)
-    os.environ[TICKET_VARIABLE] = options["ticket"]
+    shell_patch.restore_items_later(undo, os.environ, REQUEST_VARIABLE)
+    os.environ[REQUEST_VARIABLE] = options["marker"]
 
 
 def _interrupt(number: int, frame: Any) -> None:
@@ -87,7 +87,7 @@ def _interrupt(number: int, frame: Any) -> None:
 
 
 def _enter_folder(undo: contextlib.ExitStack, options: dict[str, Any]) -> None:
-    workspace = os.path.dirname(options["ticket"])
+    workspace = os.path.dirname(options["marker"])
 
     def remember() -> None:
         _working_folders[workspace] = os.getcwd()

@@ -206,7 +206,7 @@ class ColabMachine(ServerMachine):
     async def _gpus(self) -> list[str]:
         with suppress(Refusal, TimeoutError, ValidationError):
             async with asyncio.timeout(_STATUS_SECONDS):
-                response = await self.server.request("GET", "api/colab/resources", patience=1)
+                response = await self.server.request("GET", "api/colab/resources", outage_seconds=1)
             return list(map(str, _Resources.model_validate_json(response.content).gpus))
         return []
 

@@ -32,7 +32,9 @@ class MachineSpec:
 
     def __str__(self) -> str:
         names = {"CPU": "CPU", "TPU": self.accelerator.lower(), "GPU": self.accelerator}
-        return names[self.kind] + "+highmem" * (self.high_memory and not self.has_one_shape)
+        return names[self.kind] + (
+            "+highmem" if self.high_memory and not self.has_one_shape else ""
+        )
 
     @property
     def runtime(self) -> str:

@@ -134,8 +134,8 @@ class HostMachine(Machine):
     def _attach(self, handle: Handle) -> SharedKernel:
         connection, identity = _read_connection(handle["file"]), handle["identity"]
         folder = Path(self.location, handle["start_folder"])
-        tickets = self._state / "tickets" / identity
-        return SharedKernel(connection, identity, tickets, folder, self.packages.path)
+        markers = self._state / "markers" / identity
+        return SharedKernel(connection, identity, markers, folder, self.packages.path)
 
     async def start_shell(
         self, command: str, launch: Launch, progress: Progress, on_output: Callable[[str], None]

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, TICKET_VARIABLE
+from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, REQUEST_VARIABLE
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message, Process
 from cellwright.runtimes.host.bootstrap import install_expression
 from cellwright.runtimes.kernel.client import KernelDied, answer_in, evaluation, new_message
@@ -43,17 +43,17 @@ class _Request:
 class SharedKernel(Channel, Process):
     """Both the channel and the process of that kernel. Ending it leaves the kernel running.
 
-    Each request has a ticket, a file that the kernel renames when it begins. Removing the file
+    Each request has a marker, a file that the kernel renames when it begins. Removing the file
     first cancels the request, which Jupyter's protocol cannot do.
     """
 
     is_shared = True
 
     def __init__(
-        self, connection: dict[str, Any], identity: str, tickets: Path, folder: Path, layer: str
+        self, connection: dict[str, Any], identity: str, markers: Path, folder: Path, layer: str
     ) -> None:
         self._connection = connection
-        self._tickets = tickets
+        self._markers = markers
         self._options = {"daemon": os.getpid(), "folder": str(folder), "layer": layer}
         self._requests: dict[str, _Request] = {}
         self._sessions: set[str] = set()
@@ -61,7 +61,7 @@ class SharedKernel(Channel, Process):
         self._deliver: Callable[[Message], None] = lambda message: None
         self._has_detached = asyncio.Event()
         self.process: psutil.Process | None = None
-        tickets.mkdir(parents=True, exist_ok=True)
+        markers.mkdir(parents=True, exist_ok=True)
         self._channel = ZmqChannel(connection, identity, _QUEUED_MESSAGES)
         self._channel.listen(self._receive)
 
@@ -109,18 +109,18 @@ class SharedKernel(Channel, Process):
         elif channel == "shell":
             message["metadata"][REQUEST_KEY] = None
             if kind == "execute_request":
-                self._issue_ticket(key, message)
+                self._create_marker(key, message)
             await self._channel.send(channel, message)
         # A late answer could reach a prompt of the person's.
         elif channel == "stdin" and self._begun():
             await self._channel.send(channel, message)
 
-    def _issue_ticket(self, key: str, message: Message) -> None:
+    def _create_marker(self, key: str, message: Message) -> None:
         content = message["content"]
         count = next(self._counts) if content.get("store_history") else None
         content["store_history"] = False
-        (ticket := self._tickets / key).touch()
-        message["metadata"][REQUEST_KEY] = {**self._options, "ticket": str(ticket)}
+        (marker := self._markers / key).touch()
+        message["metadata"][REQUEST_KEY] = {**self._options, "marker": str(marker)}
         self._requests[key] = _Request(message, count)
 
     def _receive(self, message: Message) -> None:
@@ -170,23 +170,23 @@ class SharedKernel(Channel, Process):
 
     def cancel_request(self, message_id: str) -> bool:
         try:
-            (self._tickets / message_id).unlink()
+            (self._markers / message_id).unlink()
         except FileNotFoundError:
             return False
         self._requests.pop(message_id, None)
         return True
 
     def _begun(self) -> list[str]:
-        return [str(ticket.with_suffix("")) for ticket in self._tickets.glob(f"*{BEGUN}")]
+        return [str(marker.with_suffix("")) for marker in self._markers.glob(f"*{BEGUN}")]
 
     def _stop_our_code(self, with_processes: bool) -> None:
-        if not (self.process and (tickets := self._begun())):
+        if not (self.process and (markers := self._begun())):
             return
         with suppress(psutil.Error):
             # Never the whole group, which has the person's processes too.
             for child in self.process.children(recursive=True) if with_processes else ():
                 with suppress(psutil.Error):
-                    if child.environ().get(TICKET_VARIABLE) in tickets:
+                    if child.environ().get(REQUEST_VARIABLE) in markers:
                         child.send_signal(signal.SIGINT)
             self.process.send_signal(INTERRUPT)
 
@@ -212,7 +212,7 @@ class SharedKernel(Channel, Process):
     def close(self) -> None:
         self.detach()
         self._channel.close()
-        shutil.rmtree(self._tickets, ignore_errors=True)
+        shutil.rmtree(self._markers, ignore_errors=True)
 
 
 def _is_listening(connection: dict[str, Any]) -> bool:

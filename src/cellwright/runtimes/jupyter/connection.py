@@ -97,7 +97,9 @@ class KernelConnection:
         while not self.ended.done():
             with suppress(ConnectionClosed, TimeoutError):
                 if self._websocket:
-                    await asyncio.wait_for(await self._websocket.ping(), self._server.patience)
+                    await asyncio.wait_for(
+                        await self._websocket.ping(), self._server.outage_seconds
+                    )
                     break
             had_gap = True
             await asyncio.wait([self.ended], timeout=0.2)
@@ -129,7 +131,7 @@ class KernelConnection:
                     raise KernelDied("it ended")
                 if not patient and self._down_since is not None:
                     waited = time.monotonic() - max(self._down_since, asked)
-                    if waited > self._server.patience:
+                    if waited > self._server.outage_seconds:
                         raise Refusal(self._failure.code, self._failure.message)
                 timeout = None if patient else 1
                 await asyncio.wait(awaited, timeout=timeout, return_when="FIRST_COMPLETED")
@@ -173,7 +175,7 @@ class KernelConnection:
                     f"{url}/{path}",
                     headers,
                     proxy=proxy,
-                    open_timeout=self._server.patience,
+                    open_timeout=self._server.outage_seconds,
                     ping_interval=ping_seconds,
                     ping_timeout=ping_seconds,
                     max_size=_LARGEST_FRAME_BYTES,

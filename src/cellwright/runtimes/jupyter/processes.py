@@ -56,7 +56,9 @@ class ServerKernelProcess(RemoteProcess):
         async def send_sigint() -> None:
             # Not for long: a late one would hit the next cell.
             with suppress(Refusal):
-                await self._server.request("POST", f"api/kernels/{self.key}/interrupt", patience=1)
+                await self._server.request(
+                    "POST", f"api/kernels/{self.key}/interrupt", outage_seconds=1
+                )
 
         in_background(send_sigint())
 

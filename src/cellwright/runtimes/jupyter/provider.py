@@ -78,7 +78,9 @@ class JupyterMachine(ServerMachine):
 
     async def bring_up(self, progress: Progress) -> None:
         progress(f"connecting to {self.runtime}")
-        specs = await self.server.json("GET", "api/kernelspecs", patience=FIRST_CONTACT_SECONDS)
+        specs = await self.server.json(
+            "GET", "api/kernelspecs", outage_seconds=FIRST_CONTACT_SECONDS
+        )
         if self._address.kernel_name not in (names := specs.get("kernelspecs", {})):
             raise Refusal(
                 "runtime_unavailable",

@@ -36,8 +36,8 @@ class Server:
         self.address = address
 
     @property
-    def patience(self) -> float:
-        return self.address.network.patience
+    def outage_seconds(self) -> float:
+        return self.address.network.outage_seconds
 
     async def request(
         self,
@@ -45,7 +45,7 @@ class Server:
         path: str,
         *,
         accept: Container[int] = (),
-        patience: float | None = None,
+        outage_seconds: float | None = None,
         headers: dict[str, str] | None = None,
         **options: Any,
     ) -> httpx2.Response:
@@ -69,7 +69,7 @@ class Server:
                     raise self._rejected(response, credentials)
             await self.address.after_failure(status)
             # From the first failure on, as a Hub may take long to start the server in between.
-            retry = retry or Retry(self.address.name, patience or self.patience)
+            retry = retry or Retry(self.address.name, outage_seconds or self.outage_seconds)
             await retry.after(cause)
 
     def _rejected(self, response: httpx2.Response, credentials: dict[str, str]) -> Refusal:

@@ -49,8 +49,8 @@ class Cluster:
         self._signing_in = asyncio.Lock()
 
     @property
-    def patience(self) -> float:
-        return self.network.patience
+    def outage_seconds(self) -> float:
+        return self.network.outage_seconds
 
     def use(self, network: Network) -> None:
         if network.variables != self.network.variables:
@@ -99,14 +99,16 @@ class Cluster:
         method: str,
         resource: str,
         accept: Container[str] = (),
-        patience: float | None = None,
+        outage_seconds: float | None = None,
         **options: Any,
     ) -> Resource | None:
         """Only for requests that are safe to repeat. None for a reason that is in `accept`."""
-        retry, was_unauthorized = Retry("The cluster", patience or self.patience), False
+        retry, was_unauthorized = Retry("The cluster", outage_seconds or self.outage_seconds), False
         while True:
             try:
-                response = await self._send(method, resource, timeout=self.patience, **options)
+                response = await self._send(
+                    method, resource, timeout=self.outage_seconds, **options
+                )
                 answer: Resource = response.json()
                 if response.is_success:
                     return answer
@@ -138,7 +140,7 @@ class Cluster:
         since = listing["metadata"]["resourceVersion"]
         query |= {"watch": "1", "resourceVersion": since, "timeoutSeconds": str(_WATCH_SECONDS)}
         try:
-            timeout = httpx2.Timeout(self.patience, read=_WATCH_SECONDS + self.patience)
+            timeout = httpx2.Timeout(self.outage_seconds, read=_WATCH_SECONDS + self.outage_seconds)
             response = await self._send("GET", "pods", True, params=query, timeout=timeout)
             async with aclosing(response):
                 if response.status_code == 403:
@@ -166,7 +168,7 @@ class Cluster:
                 found.headers,
                 subprotocols=[_EXEC_PROTOCOL],
                 proxy=self._proxy(found),
-                open_timeout=self.patience,
+                open_timeout=self.outage_seconds,
                 # ExecStream pings the worker itself.
                 ping_interval=None,
                 **secure,

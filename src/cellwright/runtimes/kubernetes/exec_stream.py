@@ -70,7 +70,7 @@ class ExecStream(Rpc):
 
     dial: Callable[[], Awaitable[ClientConnection]]
     replace_worker: Callable[[], Awaitable[None]]
-    patience: float
+    outage_seconds: float
 
     def __post_init__(self) -> None:
         self._daemon_id = secrets.token_hex(8)
@@ -118,13 +118,13 @@ class ExecStream(Rpc):
         if not self._is_up.is_set() or self.ended.done():
             coming_up = asyncio.create_task(self._is_up.wait())
             try:
-                await self._await(coming_up, seconds or self.patience)
+                await self._await(coming_up, seconds or self.outage_seconds)
             finally:
                 coming_up.cancel()
         assert self.welcome
         return self.welcome
 
-    async def _await(self, future: asyncio.Future[Any], patience: float) -> None:
+    async def _await(self, future: asyncio.Future[Any], outage_seconds: float) -> None:
         """For as long as it takes, unless the stream ends or is down for too long."""
         asked = time.monotonic()
         while True:
@@ -134,15 +134,17 @@ class ExecStream(Rpc):
             if future.done():
                 return
             waited = time.monotonic() - max(self._down_since, asked)
-            if not self._is_up.is_set() and waited > patience:
+            if not self._is_up.is_set() and waited > outage_seconds:
                 raise Refusal(self.failure.code, self.failure.message)
 
-    async def _ask(self, kind: str, details: list[Any], body: bytes, patience: float) -> Frame:
+    async def _ask(
+        self, kind: str, details: list[Any], body: bytes, outage_seconds: float
+    ) -> Frame:
         call_id = secrets.token_hex(6)
         answer = self._answers[call_id] = asyncio.Future()
         try:
             self.send([kind, call_id, *details], body)
-            await self._await(answer, patience)
+            await self._await(answer, outage_seconds)
             return answer.result()
         finally:
             del self._answers[call_id]
@@ -163,10 +165,10 @@ class ExecStream(Rpc):
         body: bytes = b"",
     ) -> T:
         """`body` is the last argument. Bytes travel beside the JSON, in both directions."""
-        patience = math.inf if patient else self.patience
+        outage_seconds = math.inf if patient else self.outage_seconds
         # What the caller is told has failed should not happen once the stream is back.
-        await self.ready(patience)
-        head, content = await self._ask("call", [method, arguments], body, patience)
+        await self.ready(outage_seconds)
+        head, content = await self._ask("call", [method, arguments], body, outage_seconds)
         try:
             answer = json.loads(head[2])
             return decode(shape, {**answer, "result": content} if shape is bytes else answer)
@@ -203,7 +205,7 @@ class ExecStream(Rpc):
             await asyncio.sleep(next(waits))
 
     async def _exchange(self, websocket: ClientConnection) -> None:
-        async with asyncio.timeout(self.patience):
+        async with asyncio.timeout(self.outage_seconds):
             welcome, rest = await self._greet(websocket)
         if self.welcome and welcome.instance != self.welcome.instance:
             # Another worker. The pod's status says why, and whoever watches that ends this stream.
@@ -256,8 +258,8 @@ class ExecStream(Rpc):
                     await websocket.send(_INPUT + piece)
 
     async def _ping(self, websocket: ClientConnection) -> None:
-        pause = min(_PING_SECONDS, self.patience / 2)
-        while time.monotonic() - self._last_heard < pause + self.patience:
+        pause = min(_PING_SECONDS, self.outage_seconds / 2)
+        while time.monotonic() - self._last_heard < pause + self.outage_seconds:
             self.send(["ping", ""])
             await asyncio.sleep(pause)
         websocket.transport.abort()

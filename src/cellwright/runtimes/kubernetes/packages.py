@@ -30,7 +30,7 @@ class PodPackages(RemotePackages):
     """A layer in a pod. The steps that need an index are taken here."""
 
     # The latest. Every install begins with one.
-    _survey: InstalledPackages
+    _inventory: InstalledPackages
 
     def __init__(self, lease: PodLease, scratch: Path, place: str, is_clean: bool) -> None:
         super().__init__(lease.rpc, f"{place}/packages/current")
@@ -53,11 +53,11 @@ class PodPackages(RemotePackages):
         options = replace(step.options, index_url=None)
         result = await super()._perform(replace(step, options=options))
         if isinstance(result, InstalledPackages):
-            self._survey = result
+            self._inventory = result
         return result
 
     async def _here(self, step: InstallStep, folder: Path) -> object:
-        return await perform_here(step, folder, [sys.executable], _options_for(self._survey))
+        return await perform_here(step, folder, [sys.executable], _options_for(self._inventory))
 
     async def _build(self, step: InstallStep) -> None:
         generation, lines, kept = step.arguments
@@ -79,15 +79,15 @@ class PodPackages(RemotePackages):
             await asyncio.to_thread(remove_tree, folder)
 
 
-def _options_for(survey: InstalledPackages) -> list[str]:
-    """The survey comes from the pod, so only what matches reaches a command line."""
-    version = re.match(r"3\.\d+\.\d+", survey.environment.python)
-    platform = _PLATFORM.fullmatch(survey.platform)
+def _options_for(inventory: InstalledPackages) -> list[str]:
+    """The inventory comes from the pod, so only what matches reaches a command line."""
+    version = re.match(r"3\.\d+\.\d+", inventory.environment.python)
+    platform = _PLATFORM.fullmatch(inventory.platform)
     if not version or not platform:
         raise Refusal(
             "invalid_input",
-            f"No wheels can be fetched for {shorten(survey.platform, 80)}, so packages have to be "
-            "in the image",
+            f"No wheels can be fetched for {shorten(inventory.platform, 80)}, so packages have to "
+            "be in the image",
         )
     machine, glibc = platform.groups()
     known = [minor for minor in _GLIBC_MINORS if minor <= int(glibc or 0)]

@@ -80,7 +80,7 @@ class Pod:
     async def _replace_worker(self) -> None:
         """By a restart of the container, which keeps the pod's files and loses its variables."""
         before, self.has_replaced_worker = self._endings, True
-        async with asyncio.timeout(self.cluster.patience), await self._exec("stop"):
+        async with asyncio.timeout(self.cluster.outage_seconds), await self._exec("stop"):
             # Or the watch could take this ending for that of the next worker.
             while self._endings == before:
                 self._changed.clear()
@@ -88,7 +88,7 @@ class Pod:
         self.events().note("machine.restarted", cause="had another version's worker")
 
     def _new_stream(self) -> ExecStream:
-        stream = ExecStream(self._exec, self._replace_worker, self.cluster.patience)
+        stream = ExecStream(self._exec, self._replace_worker, self.cluster.outage_seconds)
         stream.on_drop = lambda: self.events().note("machine.disconnected")
         stream.on_return = lambda: self.events().note("machine.reconnected")
         return stream
@@ -194,4 +194,4 @@ async def remove(cluster: Cluster, name: str) -> None:
             at_once = {"gracePeriodSeconds": 0}
             await cluster.request("DELETE", f"pods/{name}", ["NotFound"], params=at_once)
             return
-        await asyncio.sleep(cluster.patience)
+        await asyncio.sleep(cluster.outage_seconds)

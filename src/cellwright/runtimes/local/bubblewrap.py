@@ -41,8 +41,8 @@ class Bubblewrap:
         # be stopped from inside, and its end is the end of everything there.
         options = ["--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
         options += ["--cap-drop", "ALL", "--chdir", str(plan.working_folder)]
-        options += ["--share-net"] * view.open_network
-        options += ["--disable-userns"] * ("--disable-userns" in self._options)
+        options += ["--share-net"] if view.open_network else []
+        options += ["--disable-userns"] if "--disable-userns" in self._options else []
         mounts = [word for mount in self._mounts(plan, view) for word in mount]
         supervisor = plan.supervised(command, MOST_TASKS if _counts_tasks_by_namespace() else 0)
         return [self._program, *options, *map(str, mounts), "--", *supervisor]

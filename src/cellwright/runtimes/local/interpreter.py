@@ -99,7 +99,7 @@ def _installation_of(python: str) -> Interpreter:
     prefix, real = Path(executable).parent.parent, os.path.realpath(executable)
     is_virtual = (prefix / "pyvenv.cfg").exists()
     settings = _configuration(prefix)
-    prefixes = [prefix] * is_virtual + [Path(base)]
+    prefixes = [prefix, Path(base)] if is_virtual else [Path(base)]
     in_use = prefixes[:1] if is_virtual and not _sees_base(settings) else prefixes
     plain = _base_program(Path(executable), prefix, settings) if is_virtual else Path(real)
     return Interpreter(
@@ -163,7 +163,8 @@ def _read(python: str, prefix: Path, trust: PythonTrust, root: Path) -> Interpre
     spelled = Path("/", settings.get("home", ""), program.name)
     if os.path.realpath(spelled) == str(program):
         shown.append(spelled)
-    in_use = [prefix] * is_virtual + [base] * (not is_virtual or _sees_base(settings))
+    in_use = [prefix] if is_virtual else []
+    in_use += [base] if not is_virtual or _sees_base(settings) else []
     sites = tuple(site for one in in_use for site in _sites(one))
     if is_virtual and not any(site.parent.name.rstrip("t").endswith(version) for site in sites):
         raise BrokenPython(f"{name} is Python {version}, and has no site-packages for that.")
@@ -219,7 +220,7 @@ def _own_parts(prefix: Path, root: Path) -> list[Path]:
     is_apart = _parts(prefix) == [prefix] and not root.is_relative_to(prefix)
     if is_apart and (prefix / "conda-meta").is_dir():
         return [prefix]
-    parts = (prefix / name for name in (*_PARTS, *("share", "etc") * is_apart))
+    parts = (prefix / name for name in ((*_PARTS, "share", "etc") if is_apart else _PARTS))
     inside = {prefix / name for name in (*_PARTS, "share", "etc")}
     return [part for part in parts if Path(os.path.realpath(part)) in inside]
 
@@ -264,7 +265,7 @@ def _with_packages(found: Interpreter, only_below: Path | None) -> Interpreter:
             continue
         if only_below is None:
             # Code that could write to the project may have put a link in its place.
-            sources += [source] * (real == source)
+            sources += [source] if real == source else []
         elif real.is_relative_to(only_below):
             sources.append(source)
         elif not any(map(real.is_relative_to, has)):

@@ -156,7 +156,7 @@ def _parse(head: bytes) -> h11.Request:
 def _route(request: h11.Request) -> tuple[str, int, bytes | None]:
     """The host, the port and, unless it is a tunnel, the head to send there."""
     is_tunnel = request.method == b"CONNECT"
-    url = urlsplit("//" * is_tunnel + request.target.decode("ascii"))
+    url = urlsplit(("//" if is_tunnel else "") + request.target.decode("ascii"))
     host = (url.hostname or "").removesuffix(".")
     if not _NAME.fullmatch(host):
         host = str(ipaddress.IPv6Address(host.replace("%", "/")))

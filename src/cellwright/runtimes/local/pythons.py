@@ -21,7 +21,7 @@ from cellwright.tasks import in_background
 
 # Code's record of files leaves out whatever lies in a folder of this name.
 BYTECODE = "__pycache__"
-_HAS_KERNEL = "import importlib.util as u; print('found' * bool(u.find_spec('ipykernel')))"
+_HAS_KERNEL = "import importlib.util as u; print('found' if u.find_spec('ipykernel') else '')"
 
 
 @dataclass(frozen=True)

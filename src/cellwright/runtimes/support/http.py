@@ -78,7 +78,7 @@ class Network:
         self.timeout = timeout
 
     @property
-    def patience(self) -> float:
+    def outage_seconds(self) -> float:
         """The seconds for which an outage is waited out."""
         return min(self.timeout, _LONGEST_OUTAGE_SECONDS)
 

@@ -50,7 +50,7 @@ class Room:
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Room":
-        known = LiveNotebook(workspace).audience
+        known = LiveNotebook(workspace).editors
         room = known if isinstance(known, Room) else cls(workspace)
         # Or it might end before whoever asked has come in.
         room._empty_since = time.monotonic()

@@ -35,7 +35,7 @@ def login_link(command: Command, workspace: str | None, subject: str | None) -> 
             f"Nothing can listen on 127.0.0.1. {core.home / 'daemon.log'} says why.",
         )
     page = f"lab/{meant[0].id}/" if len(meant) == 1 else ""
-    return f"{url}/ui/{page}?code={core.sign_ins.new_link(caller.settings)}"
+    return f"{url}/ui/{page}?code={core.browser_sessions.new_link(caller.settings)}"
 
 
 @dataclass
@@ -54,7 +54,7 @@ class BrowserUser:
 
     @property
     def is_signed_in(self) -> bool:
-        if not self.core.sign_ins.find(self.cookie):
+        if not self.core.browser_sessions.find(self.cookie):
             return False
         return self.is_operator or bool(self.members and self.members.still_admits(self.sign_in))
 

@@ -8,7 +8,7 @@ from cellwright.core.access.caller import PERSON, Caller
 from cellwright.core.access.permissions import NeedsApproval, PermissionRequest
 from cellwright.core.actions import cells
 from cellwright.core.actions.pages.downloads import Download
-from cellwright.core.documents.stored_notebook import Audience
+from cellwright.core.documents.stored_notebook import LiveEditors
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.document import Draft
@@ -110,11 +110,11 @@ class LiveNotebook:
         self._last_event = self._events.latest_id(self.manifest.id)
 
     @property
-    def audience(self) -> Audience | None:
-        return self._workspace.notebook.audience
+    def editors(self) -> LiveEditors | None:
+        return self._workspace.notebook.editors
 
-    def show_to(self, audience: Audience | None) -> None:
-        self._workspace.notebook.audience = audience
+    def show_to(self, editors: LiveEditors | None) -> None:
+        self._workspace.notebook.editors = editors
 
     def editing(self) -> AbstractContextManager[Draft]:
         return self._workspace.notebook.changing(PERSON)

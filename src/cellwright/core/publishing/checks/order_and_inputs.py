@@ -135,8 +135,8 @@ class RunChecks:
 
     def inotify_reads(self, others: Sequence[RunOutcome]) -> None:
         """Another program may have opened it just then, so it has to be logged in each run."""
-        for cell, path in self.outcome.access_log.of("overheard"):
-            if all(cell in other.access_log.cells_that("overheard", path) for other in others):
+        for cell, path in self.outcome.access_log.of("opened_unseen"):
+            if all(cell in other.access_log.cells_that("opened_unseen", path) for other in others):
                 self.result.add("inputs_versioned", self._absolute(cell, path))
 
     def altered_inputs(self) -> None:
