@@ -45,7 +45,7 @@ class AuditHook:
     """Passes each event to the listeners that have its method, but not the events they cause."""
 
     def __init__(self, *ignored: type[Exception]) -> None:
-        """Arguments that make a listener raise one of these are about to be refused by the call."""
+        """Listeners' `ignored` errors are dropped: the audited call will reject such arguments."""
         self.listeners: list[Any] = []
         self.thread = threading.local()
         self._ignored, self._is_installed = ignored, False

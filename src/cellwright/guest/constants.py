@@ -2,16 +2,16 @@
 
 # The key of the tracking options in a request's metadata, and the source of its reply's report.
 TRACKING_KEY = "cellwright_tracking"
-# It opens a prompt on the stdin channel that asks the daemon to install, and is for no person.
+# Starts a stdin prompt that is an install request to the daemon, and not a question for a person.
 INSTALL_PROMPT = "\x1ecellwright-packages "
 # Opening a path below this one is a request to the watcher.
 WATCHER_PATH = "/proc/cellwright/"
 # As the `dir_fd` of a call with an absolute path, which ignores it: the call is Cellwright's own.
 # Such a `stat` is not stopped at all. An `open` is, but is no part of the watcher's record.
 OWN_CALL = 0x7FFFCE11
-# In place of an exit code. No process can have it.
+# The exit code that is reported when the watcher dies. No process can have it.
 WATCHER_DIED = 1000
-# How the names of resources begin that are files, as guest/dataflow/file_hashes.py describes them.
+# The prefixes of file resources, which guest/dataflow/file_hashes.py describes.
 FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
 # The resource for the working folder. Its hash is the path, from the workspace's folder if inside.
 WORKING_FOLDER = "setting:*:%cd:"

@@ -1,4 +1,4 @@
-"""Which files are secret, and which are write-protected. Every route to a file asks here.
+"""Which files are secret, and which are write-protected. All file access uses these rules.
 
 Both are known by name and place. A pattern matches at any depth unless it starts with a slash, a
 folder's pattern covers what is in it, and case is ignored, as some disks ignore it.
@@ -43,7 +43,7 @@ _NOT_SECRET = (
     *("*.pub", "*cert.pem", "*certs.pem", "*chain.pem", "ca.pem", "*bundle.pem", "*public*.pem"),
     *("*.py", "*.md", ".gitkeep", ".gitignore"),
 )
-# What programs on the host run or obey by themselves.
+# Files and folders that programs on the host run or obey automatically.
 PROTECTED = (
     *(".git", ".gitconfig", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", ".hg"),
     *(".mcp.json", ".claude", ".claude.json", ".cursor", ".codex", ".gemini", ".windsurf"),
@@ -97,7 +97,7 @@ class FileRules:
         return hash(repr(self.patterns))
 
     def is_secret(self, path: str) -> bool:
-        """For a file. A folder's names can always be listed."""
+        """Whether a file is secret. The names in a folder can always be listed."""
         path = f"/{path}"
         first = _COPY.sub("", path)
         is_usual = self._secret.search(first) or self._secret_folder.search(first)
@@ -109,7 +109,7 @@ class FileRules:
         return bool(is_listed) and not self._shown.search(f"/{path}")
 
     def is_protected(self, top: str, path: str) -> bool:
-        """By its name, or as part of an environment, whether or not it exists."""
+        """Whether a path, existing or not, is protected by name or as part of an environment."""
         parts = path.split("/")
         folders = (os.path.join(top, *parts[: n + 1]) for n in range(len(parts)))
         return self.has_protected_name(path) or (
@@ -126,7 +126,7 @@ def open_unfollowed(path: str, flags: int) -> int:
 
 
 def start_of(path: str, size: int) -> bytes:
-    """Empty if it cannot be read. It may be a pipe or a link that code has left."""
+    """Reads a file's first bytes, or none on error. Safe if code has left a pipe or a link."""
     with contextlib.suppress(OSError), open(path, "rb", opener=open_unfollowed) as file:
         return file.read(size) or b""
     return b""
@@ -137,7 +137,7 @@ def git_index(folder: str) -> bytes:
 
 
 def is_tracked(path: str, index: bytes) -> bool:
-    """An entry has its name's length just before the name."""
+    """Whether a git index lists the path. An entry has its name's length just before the name."""
     name = os.fsencode(path)
     return len(name).to_bytes(2, "big") + name + b"\0" in index
 

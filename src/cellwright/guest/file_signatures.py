@@ -12,7 +12,7 @@ HASHED_BYTES = 1_000_000_000
 # The mode of an input that is a hard link to the registry's file. The sticky bit marks it.
 SHARED_MODE = 0o1444
 
-# They serve only for advice.
+# The most missed or listed paths to report. They serve only for advice.
 _MOST_SOUGHT = 500
 
 # The ways in which a path was used, as bits. `REPLACED` means that none of its old content is left,
@@ -28,7 +28,7 @@ def is_shared(mode: int) -> bool:
 
 
 def signature_of(status: os.stat_result) -> Signature:
-    # Each workspace that links to a shared input moves its time of change.
+    # Ignores a shared input's ctime, which changes whenever a workspace links to it.
     changed_ns = 0 if is_shared(status.st_mode) else status.st_ctime_ns
     return status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode, changed_ns
 
@@ -41,13 +41,13 @@ def hash_of_content(blocks: Iterable[bytes]) -> str:
 
 
 def is_by_product(name: str) -> bool:
-    """Python, Jupyter, SQLite or Cellwright leaves it in passing, and it holds no data."""
+    """Whether a name is a temporary of Python, Jupyter, SQLite or Cellwright, with no data."""
     is_folder = name in ("__pycache__", ".ipynb_checkpoints")
     return is_folder or name.startswith(".cellwright-") or name.endswith("-shm")
 
 
 def hash_of_listing(folder: str, is_top: bool) -> str:
-    """Publishing makes `bundles`, which must not outdate what was published."""
+    """Hashes a folder's names. Omits `bundles`, so that publishing makes no result stale."""
     names = set(os.listdir(folder)) - ({"bundles"} if is_top else set())
     shown = sorted(name for name in names if not is_by_product(name))
     return hash_of_content(os.fsencode(name) + b"/" for name in shown)

@@ -25,7 +25,7 @@ ENTRIES = "entries"
 Change = Literal["add", "remove", "overwrite"]
 State = dict[str, Any]
 
-# As a path in a request: a person can let versions go where no single file is too large.
+# Stands for every path, when a person gives up versions that are too large only in total.
 ANY_FILE = "*"
 _JOURNALS = ("-wal", "-journal", ".wal")
 _JOURNAL = re.compile(r"(-wal|-journal|\.wal)$")
@@ -36,14 +36,14 @@ _COPY_ATTEMPTS = 3
 
 
 class TooLarge(Exception):
-    """A version passes the limit: `is_alone`, or else together with the run's others."""
+    """An old version exceeds the limit, by itself if `is_alone`, or else with the run's others."""
 
     def __init__(self, path: str, is_alone: bool) -> None:
         self.path, self.is_alone = path, is_alone
 
 
 def state_of(top: str, path: str) -> State | None:
-    """None if it is absent, or lies behind a link."""
+    """Returns a path's kind and metadata. None if it is absent, or lies behind a link."""
     whole = os.path.join(top, path)
     try:
         status = os.lstat(whole)
@@ -62,7 +62,7 @@ def state_of(top: str, path: str) -> State | None:
 
 
 def outwait_tick(changed_ns: int) -> None:
-    """Or a write within the same tick of the clock that dates files could pass for none."""
+    """Waits one tick of the file clock, so that a later write changes the timestamp."""
     if 0 <= time.time_ns() - changed_ns < _TICK_NS:
         time.sleep(_TICK_NS / 1e9)
 
@@ -92,7 +92,7 @@ def opened(whole: str) -> Iterator[int]:
 
 
 def copy_bytes(source: int, target: int, size: int) -> None:
-    """The first `size` of them. Btrfs and XFS share the blocks, and copy nothing."""
+    """Copies the first `size` bytes. Btrfs and XFS share the blocks, and copy nothing."""
     with contextlib.suppress(OSError):
         fcntl.ioctl(target, _CLONE, source)
         os.ftruncate(target, size)
@@ -103,7 +103,7 @@ def copy_bytes(source: int, target: int, size: int) -> None:
 
 
 def copy_file(whole: str, copy: str, size: int) -> None:
-    """`copy` appears whole, or not at all."""
+    """Copies a file's first `size` bytes atomically: `copy` appears whole, or not at all."""
     try:
         with opened(whole) as source, open(f"{copy}.part", "wb", buffering=0) as target:
             os.fchmod(target.fileno(), 0o600)
@@ -119,7 +119,7 @@ def has_writer(whole: str) -> bool | None:
     """Whether any process has it open for writing. Only Linux tells, by refusing a read lease."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError), opened(whole) as file:
-            # The usual signal for a broken lease would end us.
+            # SIGIO, the default signal for a broken lease, would end this process.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             try:
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -130,12 +130,12 @@ def has_writer(whole: str) -> bool | None:
 
 
 def _can_be_linked(whole: str, state: State) -> bool:
-    """Nothing else can change its bytes, or they could not be copied anyway."""
+    """Whether a hard link can serve as the copy: nothing else can write it, or it is unreadable."""
     return state["links"] == 1 and (has_writer(whole) is False or not os.access(whole, os.R_OK))
 
 
 def read_entries(folder: str) -> list[dict[str, Any]]:
-    """A line that a crash or a full disk has cut short stands for no change."""
+    """Reads a journal's entries, skipping any line that a crash or a full disk cut short."""
     entries = []
     with contextlib.suppress(FileNotFoundError), open(f"{folder}/{ENTRIES}", "rb") as lines:
         fcntl.flock(lines, fcntl.LOCK_SH)
@@ -162,7 +162,7 @@ class ChangeJournal:
         self._hard_links: dict[int, list[str]] | None = None
 
     def give_up(self, path: str) -> None:
-        """A person has let its old bytes go."""
+        """Records a path without keeping its old bytes, as a person has allowed."""
         room, self._room = self._room, 0
         try:
             self.before(path, "remove", may_lose=True)
@@ -170,7 +170,7 @@ class ChangeJournal:
             self._room = room
 
     def is_own(self, path: str) -> bool:
-        """The run has created it."""
+        """Whether this run created the path."""
         return self._before.get(path, {}) is None
 
     def note(self, **entry: Any) -> None:
@@ -181,11 +181,11 @@ class ChangeJournal:
             file.write(b"\n" + json.dumps(entry).encode() + b"\n")
 
     def before(self, path: str, change: Change, may_lose: bool = False) -> None:
-        """Raises TooLarge or OSError unless the old bytes are safe, or a person lets them go."""
+        """Keeps a path's old state. Raises TooLarge or OSError, unless a person allows a loss."""
         if path.endswith("-shm") and is_database(os.path.join(self._top, path[:-4])):
             return
         if path not in self._before and is_database(os.path.join(self._top, database_of(path))):
-            # A database and its journal are worth something only as they were at one moment.
+            # A database and its journal are usable only if they are kept at the same moment.
             for part in database_files(path):
                 is_written = change != "add" and part != path
                 self._keep(part, "overwrite" if is_written else change, may_lose)
@@ -196,7 +196,7 @@ class ChangeJournal:
                 self._keep(other, "add", may_lose)
 
     def _names_of(self, inode: int) -> list[str]:
-        """A change shows under each of a file's hard links, and only a search finds them."""
+        """Finds a file's hard links by a search, since a change shows under each of them."""
         if self._hard_links is None:
             self._hard_links = {}
             for parent, folders, names in os.walk(self._top):

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "_cellwright"
-# Every kernel of a Cellwright without this loader has this module.
+# A kernel that an older Cellwright, without this loader, has used has this module.
 _EARLIER_GUEST = "_cellwright_wire"
 
 

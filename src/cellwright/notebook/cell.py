@@ -70,7 +70,7 @@ class Cell:
 
     @cached_property
     def risk(self) -> Risk:
-        """From the source alone, so that a given type cannot lower it."""
+        """The cell's risk, from its source alone, so that a given type cannot lower it."""
         return infer_risk(self.source) if self.is_code else "low"
 
     def has_tag(self, tag: str) -> bool:

@@ -41,7 +41,7 @@ class Document:
         self._stale: set[str] = set()
         self.flow = Flow()
         self._last_traced_position = -math.inf
-        # No cell beyond this position has run unwatched, which spares appends a search.
+        # No cell beyond this position has run without a trace, which saves appends a search.
         self.last_run_position = -math.inf
         self._index(self.by_id.values())
 
@@ -63,7 +63,7 @@ class Document:
         return self.by_id[cell_id].position
 
     def flow_to(self, end: int | None) -> Flow:
-        """With at least that many steps taken, or all."""
+        """Returns the flow, simulated for at least `end` cells, or for all."""
         for cell_id in self.order[len(self.flow.steps) : end]:
             self.flow.take(self.by_id[cell_id])
         return self.flow
@@ -275,7 +275,7 @@ class Draft:
 
 
 def _after_edit(old: Cell, new: Cell) -> Trace | None:
-    """An edit that is taken back leaves the result as good as it was."""
+    """Returns an edited cell's trace. Reverting the edit makes the result current again."""
     if old.trace is None or not new.is_code:
         return None
     ran = old.source if old.trace.source is None else old.trace.source

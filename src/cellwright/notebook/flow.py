@@ -44,7 +44,7 @@ class Cause(NamedTuple):
 
     kind: _Kind
     resource: str = ""
-    # What the cell had, and who gives it in a clean run.
+    # The version that the cell read, and the cell that provides it in a clean run.
     had: ResourceVersion = ABSENT
     provider: str | None = None
 
@@ -56,7 +56,7 @@ class Step:
     cell: Cell
     cause: Cause | None = None
     gives: list[str] = field(default_factory=list)
-    # The steps whose very objects it has changed, or holds.
+    # The steps whose objects (not equal copies) this cell has changed, or holds.
     tied_to: set[int] = field(default_factory=set)
     links: list[_Object] = field(default_factory=list)
 
@@ -82,7 +82,7 @@ class Flow:
                 _pop(self._reaches, source)
 
     def provider(self, resource: str, step: int) -> Definition | None:
-        """The last one above that step."""
+        """Returns the last definition of a resource above that step."""
         if not (given := self.definitions.get(resource)):
             return None
         if given[-1].step < step:
@@ -209,7 +209,7 @@ class Flow:
         if provider is None:
             return had.hash is None or not had.by
         if not provider.run and self.steps[provider.step].cell.state is State.OK:
-            # It ran without being watched.
+            # The provider ran without a trace.
             return not had.by
         return had.hash == provider.hash
 
@@ -249,7 +249,7 @@ class Flow:
         at = len(self.steps)
 
         def objects(name: str) -> set[_Object]:
-            """A name that was both read and bound stands for either."""
+            """Returns a name's objects: the old and the new, if it was both read and bound."""
             steps = [at] if name in trace.reads else []
             steps += [at + 1] if name in trace.writes else []
             return {(name, p.bound_at) for one in steps if (p := self.provider(name, one))}

@@ -72,7 +72,7 @@ def imported_packages(source: str) -> list[str]:
 
 
 def names_a_draw(source: str) -> bool:
-    """From Python's own `random`."""
+    """Whether the source seems to draw from Python's own `random`."""
     return bool(_DRAWS.search(_code(source)))
 
 

@@ -29,7 +29,7 @@ def _pins_in(cell: Cell) -> list[tuple[str, str]]:
 
 
 def leave_install_cell(draft: Draft, versions: Mapping[str, str], asker: str | None) -> str | None:
-    """Gives the new cell's id; None if the notebook pins these versions already."""
+    """Inserts a cell that pins these versions, and returns its id. None if they are pinned."""
     wanted = {name: canonicalize_version(version) for name, version in versions.items()}
     cells = [draft.cell(cell_id) for cell_id in draft.order]
     asked_at = draft.index_of(asker) if asker is not None and asker in draft else None
@@ -47,7 +47,7 @@ def leave_install_cell(draft: Draft, versions: Mapping[str, str], asker: str | N
 
 
 def _earliest_place(cells: list[Cell], wanted: Mapping[str, str]) -> int:
-    """Any cell may come to import them, but no later install may undo this one."""
+    """Returns an index above the code that may import them, but below any conflicting pin."""
     code = (n for n, c in enumerate(cells) if c.is_code and not only_pins(c))
     after_rivals = (
         index + 1

@@ -43,7 +43,7 @@ def merge(
     new_key: Callable[[], str],
     live_outputs: Container[str | None] = (),
 ) -> MergeResult:
-    """`live_outputs` are keys of outputs that are newer than any copy that the file could have."""
+    """Merges `file` into `draft`. It keeps the outputs in `live_outputs`, which are newer."""
     fingerprints = [cell.fingerprint for cell in file.cells]
     ids = _identify(draft, base, [cell.cell.id for cell in file.cells], fingerprints)
     result = MergeResult(MergeBase(digest(file.fields), dict(zip(ids, fingerprints, strict=True))))

@@ -156,7 +156,7 @@ class OutputReducer:
         finished, newline, unfinished = screen.rpartition("\n")
         redraws = new.startswith(("\r", "\b")) or unfinished.endswith("\r")
         if index is not None and unfinished and redraws and len(unfinished) < CHUNK_CHARACTERS:
-            # A bar that other output has overtaken moves down, instead of leaving a copy.
+            # A progress bar with other output after it moves down, instead of leaving a copy.
             self._rewrite(name, index, screen, finished + newline)
         else:
             unfinished = ""

@@ -99,7 +99,7 @@ class RunPlanner:
             while pending:
                 if (step := pending.pop()) not in chosen and may_run(steps[step].cell):
                     chosen.add(step)
-                    # New objects leave behind whatever holds the old ones.
+                    # A rerun makes new objects, so the cells that hold the old ones run too.
                     pending += [*self.lacking(step), *tied[step]]
 
         choose(index for index in range(len(steps)) if not self.is_settled(index))
@@ -107,7 +107,7 @@ class RunPlanner:
         return sorted(chosen)
 
     def _needed_for_final_state(self, chosen: set[int]) -> list[int]:
-        """A name that no other cell reads, such as a loop's, is not worth much work."""
+        """Returns the steps that restore final values. An unread name is restored only if cheap."""
         flow, needed = self._flow, []
         traces = [step.cell.trace for step in flow.steps if step.cell.trace]
         read = {resource for trace in traces for resource, had in trace.reads.items() if had.hash}
@@ -125,7 +125,7 @@ class RunPlanner:
         return needed
 
     def put_back_for(self, resources: Iterable[str], step: int) -> dict[str, ResourceVersion]:
-        """The working folder is always among them. An absent one is where the kernel started."""
+        """Returns the versions to restore, with the working folder. ABSENT is the start folder."""
         providers = {one: self._flow.provider(one, step) for one in (*resources, WORKING_FOLDER)}
         versions = {
             resource: p.version

@@ -7,7 +7,7 @@ from cellwright.text import shorten
 
 
 def unreachable_origin(document: Document, cell: Cell, by: str) -> str | None:
-    """Where something came from, if a clean run could not get it from there."""
+    """Describes the origin `by`, if a clean run could not get a value from there."""
     if by in ("", SCRATCH):
         return by or None
     if by == cell.id:

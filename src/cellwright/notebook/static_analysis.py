@@ -29,7 +29,7 @@ class Slice:
 
     code: tuple[str, ...]
     loads: frozenset[str]
-    # Then it may also depend on files, random state, settings and the globals of functions.
+    # With calls, the value may also depend on files, random state, settings and functions' globals.
     has_calls: bool
 
 
@@ -81,7 +81,7 @@ def _statements(source: str) -> list[_Statement]:
 
 @lru_cache(8 * _CACHED)
 def slice_of(source: str, name: str | None, with_all_calls: bool) -> Slice | None:
-    """With no name, all that is not merely shown. None if the text does not tell."""
+    """Returns the statements behind `name`, or with None all but displays. None if unknown."""
     try:
         statements = _statements(source)
     except RecursionError:

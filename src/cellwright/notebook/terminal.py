@@ -7,7 +7,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\
 
 
 def append_to_screen(screen: str, text: str) -> str:
-    """`screen` is an earlier result of this function."""
+    """Appends text as a terminal would. `screen` is an earlier result of this function."""
     if not any(sign in text for sign in ("\r", "\b", _CURSOR_UP)) and not screen.endswith("\r"):
         return screen + text
     lines = screen.split("\n") if _CURSOR_UP in text else screen.rsplit("\n", 1)
@@ -36,5 +36,5 @@ def _redraw(line: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Without colours and carriage returns, for a reader that is not a terminal."""
+    """Removes colours and carriage returns, for a reader that is not a terminal."""
     return _ESCAPE.sub("", text).replace("\r", "")

@@ -35,7 +35,7 @@ class ResourceWrite(NamedTuple):
     is_mutable: bool
     # The names with which it has objects in common.
     shares: list[str]
-    # Those whose change reaches it, but not the other way round: an instance borrows its class.
+    # Names whose changes affect it, but not the other way round: an instance borrows its class.
     borrows: list[str]
     # The globals that its functions read when they are called.
     uses: list[str]
@@ -49,17 +49,17 @@ class Trace(BaseModel):
     run: str = ""
     reads: dict[str, ResourceVersion] = {}
     writes: dict[str, ResourceWrite] = {}
-    # Read, and changed in place.
+    # Names that the cell read and changed in place.
     changed: list[str] = []
-    # Classes that it read beside instances, which an equal class would not count as its own.
+    # Classes that the cell read beside instances. An equal class would fail `isinstance` on those.
     compared: list[str] = []
-    # Changed through an object that they share with one of those: their earlier hashes.
+    # Names that changed through an object shared with one in `changed`, with their earlier hashes.
     drags: dict[str, str | None] = {}
-    # What the kernel had of the names that would share objects with those in a clean run.
+    # The kernel's versions of the names that share objects with `changed` in a clean run.
     around: dict[str, ResourceVersion] = {}
-    # Whose settings it depends on.
+    # The libraries whose settings the cell depends on.
     libraries: list[str] = []
-    # It looks variables up as it runs, so it may have read any.
+    # The cell looks variables up as it runs, so it may have read any.
     sees_all: bool = False
     seconds: float = 0
     # The source that it ran, if the cell has another now.
@@ -71,7 +71,7 @@ class Trace(BaseModel):
 
     @property
     def ties(self) -> set[str]:
-        """What it read, and has changed or keeps a part of. An equal copy would not do."""
+        """The resources that the cell read, and changed or keeps part of. A copy would not do."""
         linked = (name for write in self.writes.values() for name in write.shares + write.borrows)
         return {*linked, *self.changed, *self.compared} & self.reads.keys()
 

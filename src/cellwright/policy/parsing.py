@@ -1,4 +1,4 @@
-"""From a name or a YAML file to a policy. Nothing in doubt falls back to something looser."""
+"""Builds a policy from a name or a YAML file. Anything in doubt is refused, never loosened."""
 
 from typing import Any
 
@@ -72,7 +72,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def _without_text(error: Exception) -> str:
-    """The line itself is left out, since an index's URL may hold a password."""
+    """Describes a YAML error without its line's text, as an index's URL may hold a password."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"Line {error.problem_mark.line + 1}: {error.problem}."
     return str(error)

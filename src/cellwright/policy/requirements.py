@@ -46,7 +46,7 @@ class Distribution(BaseModel):
 
     @cached_property
     def needs(self) -> list[Requirement]:
-        """Those that can be read, and with no address that an installer might follow."""
+        """The requirements that parse, without any URL that an installer might follow."""
         needs = []
         for text in self.requires:
             with suppress(InvalidRequirement):
@@ -107,10 +107,10 @@ def _parse(text: str) -> Requirement:
 def applying(
     requirements: Iterable[Requirement], markers: Mapping[str, str], extra: str = ""
 ) -> list[Requirement]:
-    """Those that hold on this platform, without their markers."""
+    """Returns the requirements that apply on this platform, without their markers."""
     chosen = []
     for requirement in requirements:
-        # A marker that compares what cannot be compared holds nowhere.
+        # A marker that cannot be evaluated counts as false.
         with suppress(ValueError, KeyError):
             if not requirement.marker or requirement.marker.evaluate({**markers, "extra": extra}):
                 chosen.append(copy.copy(requirement))

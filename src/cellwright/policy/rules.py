@@ -179,7 +179,7 @@ class Budget(Totals):
 class ClassRule(Section):
     """Where data of one class may go."""
 
-    # With none, any that the policy allows.
+    # None means any runtime that the policy allows.
     runtimes: Annotated[tuple[str, ...], Listed] | None = None
     # The widest profile under which code may see it.
     network: Annotated[NetworkProfile, _Upper] = "FULL_NETWORK"
@@ -212,7 +212,7 @@ class DataRules(Section):
         return rule
 
     def listed_class_of(self, name: str) -> DataClass | None:
-        """A folder's pattern covers what is in it. Case is ignored, as some disks ignore it."""
+        """The highest class matching a name or its folders. Case is ignored, as on some disks."""
         found = []
         for pattern, data_class in self.classify.items():
             tidy = pattern.strip().lower().replace("\\", "/").removeprefix("./").rstrip("/")
@@ -296,7 +296,7 @@ class Policy(Section):
     keeps_apart: bool = Field(default=False, exclude=True)
     extends: Annotated[Literal["personal", "strict"], _Lower] = "personal"
     sandbox: Annotated[Literal["required", "best_available", "none"], _Lower] = "best_available"
-    # With none, any that is set up.
+    # None means any runtime that is set up.
     runtimes: Annotated[tuple[str, ...], Listed] | None = None
     in_place: bool = True
     network_profile: Annotated[NetworkProfile, _Upper] = "PACKAGE_MIRROR_ONLY"
@@ -331,12 +331,12 @@ class Policy(Section):
 
     @property
     def is_strict(self) -> bool:
-        """A guarantee that a runtime cannot give is then a refusal, and no warning."""
+        """Whether a guarantee that a runtime cannot give is a refusal, rather than a warning."""
         return self.extends == "strict"
 
     @property
     def installs_listed_only(self) -> bool:
-        """The name of a package reaches the index, and so could carry data out."""
+        """Whether unlisted packages are refused. A name sent to the index could carry data out."""
         return self.packages.deny_unlisted or self.network_profile == "NO_NETWORK"
 
     @property
@@ -353,7 +353,7 @@ class Policy(Section):
         return asked or self.max_cell_runtime
 
     def lists_host(self, host: str, port: int) -> bool:
-        """`host` is in lower case, without brackets or a last dot."""
+        """Whether the allowlist has this host, given in lower case with no brackets or last dot."""
         return self.network_profile == "ALLOWLIST" and any(
             port == listed_port and fnmatchcase(host, listed)
             for entry in self.network_allow

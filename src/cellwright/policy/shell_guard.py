@@ -1,4 +1,4 @@
-"""Refuses the classic shell accidents. A guard rail: whoever wants to get round it can."""
+"""Refuses the classic shell accidents. This is no security boundary: it is easy to bypass."""
 
 import posixpath
 import re

@@ -15,7 +15,7 @@ _HOST = re.compile(
 
 
 def destinations(value: object) -> list[tuple[str, int]]:
-    """A host with no port stands for the web's two."""
+    """Parses a host into (host, port) pairs. With no port or scheme, it gets 443 and 80."""
     text = str(value).strip().lower()
     scheme, _, rest = text.rpartition("://")
     match = _HOST.fullmatch(rest.removesuffix("/"))

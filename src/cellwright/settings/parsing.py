@@ -74,7 +74,7 @@ def interpreter(value: str) -> str:
 
 
 def executable(value: str) -> str | None:
-    """Not checked here, as only a sign-in needs it."""
+    """Returns a program's absolute path. It is not checked here, as only a sign-in needs it."""
     value = os.path.expanduser(value)
     return os.path.abspath(shutil.which(value) or value) if value else None
 

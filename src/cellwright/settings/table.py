@@ -119,13 +119,13 @@ class Settings:
     environment: Mapping[str, str] = _secret()
     # Set by a server with several identities, for each of which `root` is a folder in this one.
     team_root: str | None = None
-    # Open workspaces: one subject's, and all. Only a server has them.
+    # Limits on open workspaces, for one subject and in all. Only a server sets them.
     max_workspaces: int | None = None
     max_workspaces_total: int | None = None
 
     @property
     def kubernetes_profiles(self) -> dict[str, dict[str, Any]]:
-        """By runtime. Each takes what it leaves out from `default`, and needs an image."""
+        """The profiles by runtime. Each inherits from `default`, and needs an image."""
         tables = json.loads(self.kubernetes or "{}")
         given = {
             "image": self.kubernetes_image,
@@ -137,7 +137,7 @@ class Settings:
         return ({"kubernetes": default} if "image" in default else {}) | named
 
     def storable(self) -> dict[str, Any]:
-        """Without the URLs of servers and object stores, and variables that could be secrets."""
+        """Returns the settings as JSON, without URLs or variables that could hold secrets."""
         plain = variables.without_secrets(self.environment)
         return replace(self, jupyter={}, stores={}, store_variables={}, environment=plain).to_json()
 
@@ -146,7 +146,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, sent: Mapping[str, Any]) -> Self:
-        """Keys that only a newer client knows are left out."""
+        """Builds settings from JSON, ignoring keys that only a newer client knows."""
         known = {name: sent[name] for name in cls.__dataclass_fields__ if name in sent}
         known.update(home=Path(sent["home"]), root=Path(sent["root"]))
         known.update(toolsets=tuple(sent["toolsets"]))
@@ -155,7 +155,7 @@ class Settings:
 
 _ROWS = {f.name.replace("_", "-"): f for f in fields(Settings) if f.metadata.get("parse")}
 DESCRIPTIONS: dict[str, str] = {name: row.metadata["help"] for name, row in _ROWS.items()}
-# Those of `serve`, which stay in the server's process. web/options.py parses them.
+# The settings of `serve`, which stay in the server's process. web/options.py parses them.
 SERVING_DESCRIPTIONS = {
     "transport": "with no command: stdio, or http for `serve` (default: stdio)",
     "host": "address to listen on (default: 127.0.0.1)",

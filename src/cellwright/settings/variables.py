@@ -32,7 +32,7 @@ _FOR_STORES = ("AWS_", "AZURE_", "FSSPEC_")
 
 
 def for_kernels(environment: Mapping[str, str], listed: Iterable[str]) -> dict[str, str]:
-    """An empty value counts: an empty CUDA_VISIBLE_DEVICES hides every GPU."""
+    """Picks the kernel's variables, even empty ones: an empty CUDA_VISIBLE_DEVICES hides GPUs."""
     return {name: environment[name] for name in (*_FOR_KERNELS, *listed) if name in environment}
 
 

@@ -1,4 +1,4 @@
-"""What code seems to do, by its text: change values in place, read the clock.
+"""Guesses from code's text what it does, such as change values in place or read the clock.
 
 Values that can be compared are compared. This decides only where they cannot, and guesses at
 code that has not run yet.
@@ -27,7 +27,7 @@ _LOOKING = re.compile(
     r"|keys|values|items|copy|predict\w*|score|\w+_score|transform|summary|to_string|tolist|join"
     r"|get\w*|is_?\w+|plot|hist|scatter|bar|barh|show|title|[xy]label|legend|tight_layout|figure"
 )
-# Looking, to all but the figure that is drawn on.
+# Calls that only read their arguments, but change the figure that they draw on.
 _DRAWING = re.compile(r"plot|hist|scatter|barh?|legend|tight_layout|title|[xy]label|figure")
 _SAVING = re.compile(r"(?!to_sql)(to|write)_\w+|save\w*|dump\w*")
 _HANDING_OUT = re.compile(
@@ -88,7 +88,7 @@ def looks_names_up(calls: str) -> bool:
 
 
 def uncacheable_reason_in(calls: str) -> str | None:
-    """What could make a second run differ. `calls` has one to a line."""
+    """Names what could make a second run differ. `calls` has one call on each line."""
     return next((what for what, sign in _UNCACHEABLE.items() if re.search(sign, calls, re.M)), None)
 
 
@@ -96,8 +96,8 @@ class Effects:
     """What some statements seem to change, import, set and call."""
 
     def __init__(self, body: Iterable[ast.AST]) -> None:
-        """It does not look into the functions that `body` defines at its top."""
-        # Changed in place, by the look of it.
+        """Scans `body`, but not the functions and classes that it defines at top level."""
+        # Names that seem to be changed in place.
         self.edits: set[str] = set()
         # Given to code that may change them.
         self.handed: set[str] = set()
@@ -107,7 +107,7 @@ class Effects:
         self.taken_from: dict[str, set[str]] = {}
         self.imports: list[str] = []
         self.stars: list[str] = []
-        # What may set something in a module: the root name, the target and the whole of it.
+        # Possible changes to a module's settings: the root name, the target and the whole node.
         self.settings: list[tuple[str, str, ast.AST]] = []
         self.only_looks = True
         self._calls: list[str] = []

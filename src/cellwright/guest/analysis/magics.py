@@ -1,4 +1,4 @@
-"""Parses a cell, with its magics unfolded into the Python that they run or stand for.
+"""Parses a cell, with its magics expanded into the Python that they run or stand for.
 
 What is no Python becomes a call that effects.py knows: `__shell__`, `__magic__` or `__setting__`.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 Transform = Callable[[str], str]
 
-# A longer cell is pasted data.
+# A longer cell is taken to be pasted data, and is not parsed.
 MOST_CHARACTERS = 200_000
 _WITH_PYTHON = ("time", "timeit", "prun", "capture")
 _SHELLS = ("bash", "sh", "script", "system", "sx")
@@ -60,7 +60,7 @@ def _parse(source: str, transform: Transform) -> list[ast.stmt]:
 
 
 def _magic_in(node: ast.expr) -> tuple[str, str, str] | None:
-    """Its name, line and body."""
+    """Returns the name, line and body of the magic that `node` calls, if it calls one."""
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
         return None
     shell, method = node.func.value, node.func.attr
@@ -96,7 +96,7 @@ class _Unfolder(ast.NodeTransformer):
         statements = _parse(rest, self._transform) + _parse(body, self._transform)
         if name != "timeit":
             return statements or [ast.Pass()]
-        # It runs them in a function, so that they bind nothing.
+        # %timeit runs the statements in a function, so they bind no globals.
         timed = ast.parse("def __timed__(): pass\n__timed__()\n__magic__('%timeit')").body
         timed[0].body = statements or [ast.Pass()]  # type: ignore[attr-defined]
         return timed

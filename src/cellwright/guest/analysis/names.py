@@ -32,7 +32,7 @@ def _words_in(call: ast.Call) -> list[str]:
 
 
 def _in_defaults(scope: ast.AST) -> set[str]:
-    """They are read where the function is made, as in `lambda row, k=k: …`."""
+    """Returns the globals in default values, which are read at definition: `lambda row, k=k: …`."""
     if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
         return set()
     defaults = ast.List([*scope.args.defaults, *filter(None, scope.args.kw_defaults)], ast.Load())
@@ -40,7 +40,7 @@ def _in_defaults(scope: ast.AST) -> set[str]:
 
 
 def globals_of(scope: ast.AST) -> Globals:
-    """Of a function, lambda, class or comprehension, with all that is nested in it."""
+    """Returns the globals that a function, lambda, class or comprehension uses, at any depth."""
     loads: set[str] = set()
     local: set[str] = set()
     declared: set[str] = set()
@@ -139,7 +139,7 @@ class Names(ast.NodeVisitor):
         self.binds.add(name)
 
     def _branch(self, nodes: Sequence[ast.AST | None]) -> set[str]:
-        """Gives what would be bound after it, and binds nothing for certain."""
+        """Visits code that may not run. Returns what would be bound after it, if it did."""
         before = self.binds
         self.binds = set(before)
         self._visit_all(nodes)
@@ -160,7 +160,7 @@ class Names(ast.NodeVisitor):
         return after
 
     def _defer(self, name: str, node: ast.AST) -> None:
-        """Its globals are read once it is used."""
+        """Binds a definition's name. Its globals count as read only once that name is used."""
         loads, stores = globals_of(node)
         earlier = self._deferred.get(name, (set(), set()))
         self._deferred[name] = loads | earlier[0], stores | earlier[1]

@@ -1,6 +1,6 @@
 """The global random generators of Python, numpy and torch, as resources that cells read and write.
 
-One that nobody has seeded has no hash: no run could bring its state back.
+An unseeded generator has no hash, since no run could reproduce its state.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def last_state_of(resource: str) -> Any:
 
 
 def state_of(resource: str) -> Any:
-    """None while its module is not loaded."""
+    """Reads a generator's state and remembers it. None while its module is not loaded."""
     _last[resource] = _read_state(resource)
     return _last[resource]
 
@@ -72,7 +72,7 @@ def set_state(resource: str, state: Any) -> None:
 
 
 def hash_of(state: Any) -> str:
-    """It can be brought back by that hash for a good while."""
+    """Hashes a state, and keeps it so that `remembered` can return it while it is recent."""
     packed = marshal.dumps(state, 2)
     digest = hashlib.sha256(packed).hexdigest()[:24]
     _states.pop(digest, None)
@@ -87,14 +87,14 @@ def remembered(digest: str) -> Any:
 
 
 def place_of(value: Any) -> str | None:
-    """For a global generator itself, as `pkgutil.resolve_name` takes it."""
+    """Returns a global generator's name for `pkgutil.resolve_name`. None for other values."""
     places = ("random", "_inst"), ("numpy.random.mtrand", "_rand")
     found = (f"{m}:{n}" for m, n in places if getattr(sys.modules.get(m), n, ...) is value)
     return next(found, None)
 
 
 def numpy_has_drawn() -> bool | None:
-    """Since it was imported. None if that cannot be told, as after a seed."""
+    """Whether numpy has drawn since its import. None if that cannot be told, as after a seed."""
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         generator = sys.modules["numpy.random"].get_bit_generator()
         # np.random.seed(n) takes away the entropy that the generator started from.
@@ -119,7 +119,7 @@ def seeded_by(
 ) -> dict[str, bool]:
     """The generators that the cell's statements seed, and whether that is before any draw.
 
-    `all_calls` has those in the user's functions too.
+    `all_calls` includes the calls in the user's functions.
     """
     seeded: dict[str, bool] = {}
     is_first = True
@@ -139,7 +139,7 @@ def seeded_by(
 
 
 def _has_a_seed(call: ast.Call) -> bool:
-    """A helper such as `seed_everything()` has one of its own."""
+    """Whether the call sets a fixed seed. A helper such as `seed_everything()` has its own."""
     if call.args or call.keywords:
         return not any(getattr(argument, "value", 0) is None for argument in call.args)
     return ast.unparse(call.func).rpartition(".")[2] != "seed"

@@ -6,10 +6,10 @@ watcher, that and inotify.py are all there is.
 | Kind of note | Subject |
 |---|---|
 | read, wrote, listed, pattern | A path in the folder |
-| missed | One that is not there, and that code tried to use |
+| missed | A path in the folder that code tried to use, and that is absent |
 | working | A path in the workspace's own folder, looked up by its absolute name |
 | outside, escaped | An absolute path that was read, or written |
-| opened_unseen | One in the workspace's own folder that some process opened meanwhile |
+| opened_unseen | A file in the workspace's own folder that some process opened meanwhile |
 | copied | A package that was installed from a folder, and not as editable |
 | network, unlocked | A host, or a module that no package owns |
 | raised | The class of an exception that IPython has shown |
@@ -41,10 +41,10 @@ notes: dict[str, dict[tuple[str, str], None]] = {}
 # Absolute paths that cells looked at. They were inputs if the run has not written them by its end.
 suspects: dict[str, str] = {}
 
-# `room` holds `top`, the run's folder, beside its home and tmp. `working` is the workspace's own.
+# `room` holds `top` (the run's folder), its home and its tmp. `working` is the workspace's folder.
 cell = top = room = working = project = _home = ""
 installed: tuple[str, ...] = ()
-# Of no concern: the machine's own files, and Python's.
+# Folders that are not logged: the machine's own, and Python's.
 ignored: tuple[str, ...] = ()
 
 began_ns = 0
@@ -90,7 +90,7 @@ def begin(options: dict[str, Any]) -> None:
     for name in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ.pop(f"XDG_{name}_HOME", None)
     tempfile.tempdir = None
-    # By the file system's own clock, which lags behind.
+    # Takes the start time from the file system's clock, which lags behind the system's.
     with tempfile.TemporaryFile() as marker:
         began_ns = os.fstat(marker.fileno()).st_ctime_ns
 
@@ -101,7 +101,7 @@ def is_data(path: str) -> bool:
 
 
 def is_original(path: str) -> bool:
-    """In the workspace's own folder or the project, either of which may hold Cellwright's home."""
+    """Whether a path is in the workspace's folder or project, and not elsewhere in our home."""
     if lies_in(path, _home):
         return lies_in(working, _home) and lies_in(path, working)
     return lies_in(path, working, project) and not lies_in(path, room)
@@ -116,6 +116,6 @@ def is_common(path: str) -> bool:
 
 
 def is_scratch(path: str) -> bool:
-    """Programs keep their caches and settings in hidden folders."""
+    """Whether a path is temporary, bytecode, or a program's hidden cache or settings."""
     is_cache = "/__pycache__" in path or f"{room}/home/." in path
     return is_cache or lies_in(path, f"{room}/tmp") or path == f"{room}/home"

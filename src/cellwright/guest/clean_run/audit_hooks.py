@@ -27,7 +27,7 @@ _PASS_THROUGH = re.compile(
     r"|numpy\.lib\._?(npyio|datasource)\w*|joblib\.numpy_pickle|torch\.serialization)"
 )
 
-# It calls this module's `on_` functions.
+# The hook calls this module's `on_` functions.
 hook = audit.AuditHook(TypeError, ValueError, FileNotFoundError)
 
 
@@ -65,7 +65,7 @@ def _is_asked_by_a_cell() -> bool:
 
 
 def _resolved(given: Any) -> str | None:
-    """None for what is no concern of ours."""
+    """Returns the real path, or None for a descriptor or a path that is not logged."""
     if isinstance(given, int):
         return None
     name = os.fsdecode(given or ".")
@@ -175,7 +175,7 @@ on_getaddrinfo = on_gethostbyname = network_block.looking_up
 
 
 def _notice_calls_of(name: str) -> None:
-    """No audit event tells of `os.path.exists`, behind which a cell can do without a file."""
+    """Wraps an `os` function to log lookups, as `os.path.exists` raises no audit event."""
     original = getattr(os, name)
 
     @functools.wraps(original)

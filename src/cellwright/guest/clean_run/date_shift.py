@@ -34,7 +34,7 @@ def begin(days: str) -> None:
 
 
 def shifted(value: Any) -> Any:
-    """Anything may be called `now`, so only what is in fact the present is moved."""
+    """Moves a date forward only if it is the present, since any method may be called `now`."""
     if isinstance(value, datetime.date) and _is_present(value):
         return value + datetime.timedelta(days=_days)
     if type(value).__name__ == "datetime64" and _is_present(value):

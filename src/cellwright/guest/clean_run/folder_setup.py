@@ -15,7 +15,7 @@ from cellwright.guest.kernel import installed_packages, workspace_folder
 
 
 def arrange(entries_json: str) -> None:
-    """Entries are as in core/publishing/project_context.py. All but inputs are sparse files."""
+    """Creates the entries of core/publishing/project_context.py. All but inputs are sparse."""
     top = workspace_folder.top
     entries = sorted(json.loads(entries_json).items())
     for place, (is_folder, size, _, _) in entries:
@@ -33,7 +33,7 @@ def arrange(entries_json: str) -> None:
 
 
 def redirect_imports(project: str, given_json: str) -> dict[str, Any]:
-    """Gives those that were given, with what this Python has installed from the project."""
+    """Imports local packages from the run's folder. Returns the given ones plus those found."""
     top = os.path.realpath(workspace_folder.top)
     local = json.loads(given_json)
     folders, renamed = local["folders"], local["renamed"]
@@ -61,7 +61,7 @@ def redirect_imports(project: str, given_json: str) -> dict[str, Any]:
 
 
 def _place_in(project: str, entry: str, top: str) -> str | None:
-    """None unless it is one of the project's own folders."""
+    """Returns a path entry relative to the project. None unless it is the project's own."""
     path = os.path.realpath(entry) + "/"
     library = os.path.dirname(os.path.dirname(os.path.realpath(os.__file__)))
     is_installed = "-packages/" in path or path.startswith((library + "/", os.path.dirname(top)))
@@ -101,7 +101,7 @@ def source_folder(dist_info: str) -> tuple[str, bool]:
 
 
 def _fake_install(top: str, renamed: dict[str, str], versions: dict[str, str]) -> str:
-    """A folder that serves for their installation, as many a package asks for its own version."""
+    """Makes a folder of links and metadata, as many packages look up their own version."""
     folder = f"{os.path.dirname(top)}/home/.local-imports"
     os.makedirs(folder)
     for name, source in renamed.items():

@@ -1,7 +1,7 @@
 """What a clean run has taken from its folder: the files that it read, and the names that it saw.
 
-With a watcher, that is in the record. With none, it is what audit events told, and the files'
-times of access, which C libraries and programs move too.
+With a watcher, that comes from its record. With none, it comes from audit events and from
+the files' access times, which C libraries and other programs update too.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _LONG_AGO_NS = 1_000_000_000
 
 
 def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """A folder is looked at before it is listed."""
+    """Yields each path below `top` with its status. A folder's is read before it is listed."""
     pending = ["."]
     for place in pending:
         with contextlib.suppress(OSError):
@@ -40,7 +40,7 @@ class FolderUse:
 
     def __init__(self, top: str, is_watched: bool) -> None:
         self._top, self._is_watched = top, is_watched
-        # What each was before the run. None if it was absent.
+        # Each path's signature before the run. None if it was absent.
         self._was: dict[str, Signature | None] = {}
         self._access: dict[str, int] = {}
         for place, status in [] if is_watched else list(walk(top)):
@@ -52,7 +52,7 @@ class FolderUse:
     def add(self, place: str, access: int, was: Signature | None = None) -> None:
         self._was.setdefault(place, was)
         earlier = self._access.get(place, 0)
-        # What the run has made itself is nothing that it was given.
+        # Once the run has replaced a file, later reads of it are not reads of an input.
         self._access[place] = earlier if earlier & REPLACED else earlier | access
 
     def _add_by_times(self) -> None:
@@ -65,7 +65,7 @@ class FolderUse:
                 self.add(place, CHANGED)
 
     def finish(self) -> dict[str, Any]:
-        """For each that was there before the run: whether it was read, and its entry."""
+        """Returns each path that existed before the run: whether it was read, and its entry."""
         if not self._is_watched:
             self._add_by_times()
         given: dict[str, Any] = {}

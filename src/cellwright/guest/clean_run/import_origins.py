@@ -21,7 +21,7 @@ _files: dict[str, dict[str, str]] = {}
 
 
 class _LastFinder:
-    """Asked only for what nothing else has found, which a cell may be ready to do without."""
+    """The last import finder. It notes modules that were not found, which a cell may tolerate."""
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
@@ -42,7 +42,7 @@ def begin(layer: str) -> None:
 
 
 def expect(packages: list[str]) -> None:
-    """A cell imports these. They, and what they use, count as new if they were preloaded."""
+    """Counts preloaded packages that a cell imports, and those they use, as newly imported."""
     while packages:
         if (package := packages.pop()) in _preloaded:
             _preloaded.remove(package)
@@ -87,7 +87,7 @@ def _place_of(name: str, path: str) -> str:
 
 
 def distributions() -> dict[str, str]:
-    """`name==version` for each that was imported from, with the first cell that did."""
+    """Maps each imported distribution, as `name==version`, to the first cell that used it."""
     found = {}
     for site, files in _files.items():
         owned: set[str] = set()
@@ -110,7 +110,7 @@ def _top_name(file: str) -> str:
 
 
 def _owned_by(folder: str, name: str, files: dict[str, str]) -> list[str]:
-    """In the order of their import. A system's packages often have no list of their files."""
+    """Returns a package's files in import order. System packages often have no RECORD."""
     with contextlib.suppress(OSError), open(f"{folder}/RECORD", errors="replace") as lines:
         listed = files.keys() & (line.partition(",")[0] for line in lines)
         return [file for file in files if file in listed] if listed else []

@@ -32,7 +32,7 @@ def begin(working: str, room: str) -> None:
 
 
 def _walk(top: str, room: str) -> Iterator[str]:
-    """Not into a mounted Drive, where listing is slow, or into what tools and packages own."""
+    """Yields the folders to watch. Skips mounts (Drive lists slowly), tools' and packages'."""
     for parent, names, _ in os.walk(top):
         names[:] = [
             name
@@ -45,7 +45,7 @@ def _walk(top: str, room: str) -> Iterator[str]:
 
 
 def opened() -> Iterator[str]:
-    """Since the last call. Notebooks and hidden files are left out, as editors open them."""
+    """Yields files opened since the last call, except editors' notebooks and hidden files."""
     with contextlib.suppress(OSError):
         while events := os.read(_descriptor, 1 << 16):
             offset = 0

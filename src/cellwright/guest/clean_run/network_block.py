@@ -1,4 +1,4 @@
-"""Notes and stops a clean run's attempts to reach the network. Its own servers are no network."""
+"""Logs and blocks a clean run's network use. Servers that the run itself starts are allowed."""
 
 import contextlib
 import ipaddress

@@ -40,7 +40,7 @@ _has_gaps = False
 
 
 def begin(options_json: str) -> str | None:
-    """Gives the name of the machine's image, if it has one."""
+    """Starts logging. Returns the name of the machine's image, if it has one."""
     log.begin(options := json.loads(options_json))
     import_origins.begin(options["layer"])
     network_block.begin()
@@ -54,7 +54,7 @@ def begin(options_json: str) -> str | None:
 
 
 def next_cell(next_json: str) -> None:
-    """The cell that is about to run, with what notebook/heuristics.py finds in its source."""
+    """Starts the next cell's log, given its id and what notebook/heuristics.py finds in it."""
     with audit_hooks.hook.paused():
         _close_cell()
         log.cell, commands, modules, draws = json.loads(next_json)
@@ -82,7 +82,7 @@ def _close_cell() -> None:
 
 
 def _take_record() -> None:
-    """With no new `begin`, so that nothing which a thread does between two cells is lost."""
+    """Logs the watcher's record. Sends no `begin`, which would lose threads' work between cells."""
     global _has_gaps
     record = watcher_client.ask("end")
     _has_gaps |= record["gaps"]
@@ -155,5 +155,5 @@ def finish() -> dict[str, Any]:
 
 
 def _is_program(path: str) -> bool:
-    """By its place too, as some disks mark every file as executable."""
+    """Whether a file is executable and in a bin folder, as some disks mark all as executable."""
     return os.access(path, os.X_OK) and any(f"/{name}/" in path for name in ("bin", "libexec"))

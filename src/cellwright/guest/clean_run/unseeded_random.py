@@ -7,7 +7,7 @@ from typing import Any
 
 from cellwright.guest.analysis import random_state
 
-# As the cell began. None once it has been seeded.
+# The generator's state as the cell began. None once it has been seeded.
 _state: Any = None
 _modules = 0
 _has_drawn = _names_a_draw = False
@@ -38,6 +38,6 @@ def has_drawn() -> bool:
 
 
 def _python_has_drawn(is_likely: bool) -> bool:
-    """Some libraries draw an id as they are imported, which is no result."""
+    """Whether `random` was drawn from, ignoring libraries that draw an id on import."""
     has_moved = _state not in (None, random.getstate())
     return _has_drawn or (has_moved and (is_likely or len(sys.modules) == _modules))

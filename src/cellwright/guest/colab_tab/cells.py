@@ -27,7 +27,7 @@ from cellwright.guest.shared_kernel import shell_patch
 
 _OUTPUTS = (*OUTPUT_TYPES, "clear_output")
 _TAIL_BYTES = 2_000_000
-# Of the kernel's idle time. A cell that was called off must not be taken for ours an hour later.
+# Counted in the kernel's idle time, so that a cancelled cell is not taken for ours an hour later.
 _EXPECTED_SECONDS = 60
 
 _shell: Any = None
@@ -137,7 +137,7 @@ class _AgentCell:
                 **{key: reply.get(key) for key in ("status", "execution_count", "payload")},
                 "is_timed_out": self._is_timed_out and reply["status"] != "ok",
             }
-            # The page would not know what to make of ours.
+            # Removes our tracking payload, which the page would not understand.
             payloads = reply.get("payload", ())
             reply["payload"] = [one for one in payloads if one.get("source") != TRACKING_KEY]
         message = self._send(stream, kind, *args, **kwargs)
@@ -161,7 +161,7 @@ class _AgentCell:
                 self._cut_bytes += dropped
 
     def _ask_for_input(self, prompt: str, *args: Any, **kwargs: Any) -> Any:
-        """The page asks the person. The daemon can see only outputs, so one tells it of that."""
+        """Has the page ask the person, and shows a notice, as the daemon sees only outputs."""
         sign = {"metadata": {}, "transient": {"display_id": uuid.uuid4().hex}}
         socket = _shell.kernel.iopub_socket
         sys.stdout.flush()

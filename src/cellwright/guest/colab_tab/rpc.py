@@ -40,7 +40,7 @@ def install(shell: Any) -> None:
 
 
 def _remove_from_history() -> None:
-    """Our first cell is counted before it can ask not to be."""
+    """Removes our first cell from the history, which stores it before it can opt out."""
     history = _shell.history_manager
     line = len(history.input_hist_raw) - 1
     # IPython's database would refuse the next cell, for having the same number.
@@ -48,7 +48,7 @@ def _remove_from_history() -> None:
     with history.db:
         where = history.session_number, line
         history.db.execute("DELETE FROM history WHERE session = ? AND line = ?", where)
-    # The last is Colab's own.
+    # `_input_hist_cells` is Colab's own.
     for name in ("input_hist_raw", "input_hist_parsed", "_input_hist_cells"):
         del getattr(history, name, [])[line:]
     _shell.execution_count -= 1
@@ -96,7 +96,7 @@ class _TabWorkspace:
     def initialize(self, program: str) -> dict[str, Any]:
         self._stop_worker()
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        # Its time is our first use, by the clock that dates the files. It lasts as the disk does.
+        # The marker's time is our first use, by the file clock. It lasts as long as the disk.
         with contextlib.suppress(FileExistsError):
             open(os.path.join(self._folder, "arrival"), "x").close()
         with open(script := os.path.join(self._folder, "worker.py"), "wb") as file:
@@ -115,7 +115,7 @@ class _TabWorkspace:
         return {**found, "top": self._top, "layer": self._layer}
 
     def call_worker(self, call_id: str, *call: Any) -> Any:
-        """Empty if it is still under way. Asking with the id alone waits for it again."""
+        """Calls the worker. The answer is empty while it runs; the id alone waits for it again."""
         assert self._worker
         assert self._worker.stdin
         tag = uuid.uuid4().hex
@@ -124,7 +124,7 @@ class _TabWorkspace:
         return self._read_answer(tag)
 
     def _read_answer(self, tag: str) -> Any:
-        """An interrupt may have left an earlier answer unread."""
+        """Reads the answer with this tag, skipping any that an interrupt left unread."""
         assert self._worker
         assert self._worker.stdout
         for line in self._worker.stdout:
@@ -134,7 +134,7 @@ class _TabWorkspace:
         raise RuntimeError("the process that handles files has ended")
 
     def enter(self, start_folder: str) -> str:
-        """The working folder is shared with the person, as the notebook is."""
+        """Changes to the start folder. The person shares the working folder, like the notebook."""
         workspace_folder.top = self._top
         if start_folder != ".":
             self._earlier_folder = self._earlier_folder or os.getcwd()
@@ -155,7 +155,7 @@ class _TabWorkspace:
         return True
 
     def leave(self) -> None:
-        """The layer stays, as the person's variables may need it."""
+        """Cleans up and stops the worker. The layer stays, as a person's variables may need it."""
         self.call_worker(uuid.uuid4().hex, "disk.cleanup", [False])
         self._stop_worker()
         if self._earlier_folder:

@@ -5,7 +5,7 @@ import importlib
 import json
 from typing import Any
 
-# A shorter one would turn up by chance, as in an image's data.
+# A shorter secret would match by chance, as in an image's data.
 _SHORTEST = 8
 
 # Longest first, as one secret may be a part of another.
@@ -38,7 +38,7 @@ def _note(secret: object) -> None:
 
 
 def masked(packed: bytes) -> bytes:
-    """`packed` is JSON."""
+    """Replaces each known secret in the JSON `packed`."""
     for spelling in _spellings:
         packed = packed.replace(spelling, b"[secret]")
     return packed

@@ -53,7 +53,7 @@ class AuditFallback:
             self.tree_hash = file_hashes.hash_of_tree(self._before)
 
     def take(self, left_open: Collection[str]) -> dict[str, Any]:
-        """`left_open` are the files that earlier cells wrote, and may still have open."""
+        """Returns the record. `left_open` are files that earlier cells wrote and may hold open."""
         record = self.record.take()
         before = {path: file_hashes.last_signature(path) for path in left_open}
         now = {path: file_hashes.signature_at(path) for path in left_open}

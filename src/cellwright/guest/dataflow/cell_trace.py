@@ -48,9 +48,9 @@ class CellTracer:
         self.files = FileAccess(options.get("guard"))
         self.reads: dict[str, Version] = {}
         self.writes: dict[str, Version] = {}
-        # Read, and changed in place.
+        # Names that the cell read and changed in place.
         self.changed: set[str] = set()
-        # Changed through an object that they share with one of those: their earlier hashes.
+        # Names that changed through an object shared with one in `changed`, with earlier hashes.
         self.drags: dict[str, str | None] = {}
         self.libraries: set[str] = set()
         self._modules: set[str] = set()
@@ -73,7 +73,7 @@ class CellTracer:
         wanted = found.reads | found.late_reads | unsure
         self._before = {name: kernel_state.variable(name) for name in wanted}
         self._classes = {n for n in self._before if issubclass(type(namespace.get(n)), type)}
-        # Binding the same object again leaves no mark, unless the name was out of the way.
+        # Rebinding a name to the same object is undetectable, unless the name is removed first.
         small = [n for n in unsure if self._before[n].hash and self._before[n].fingerprint.is_exact]
         self._pinned = {name: namespace[name] for name in small if name in namespace}
         self._swapped = self._pinned.keys() - found.reads - found.late_reads
@@ -86,7 +86,7 @@ class CellTracer:
         self._began = time.monotonic()
 
     def _reachable_libraries(self) -> set[str]:
-        """Those whose code the cell can get to, as far as shows before it runs."""
+        """Returns the libraries that the cell can call, as far as is known before it runs."""
         libraries = set().union(*(one.fingerprint.libraries for one in self._before.values()))
         imports = (*self.effects.imports, *self._functions.imports)
         libraries |= {name.partition(".")[0] for name in imports}
@@ -126,7 +126,7 @@ class CellTracer:
             self.writes[name] = Version(digest, self.run, self.by, now, parts)
         self._links = self._find_links()
         linked = (name for shares, borrows in self._links.values() for name in shares + borrows)
-        # What it read, and has changed or keeps a part of.
+        # The resources that the cell read, and has changed or keeps a part of.
         self.ties = {*linked, *self.changed} & self.reads.keys()
         given = [(r, one.hash, r in self.ties and one.lineage) for r, one in self.reads.items()]
         self.lineage = kernel_state.hash_of(self._source, sorted(given))
@@ -143,13 +143,13 @@ class CellTracer:
 
     @property
     def has_left_threads(self) -> bool:
-        """A library's idle workers, and tqdm's monitor, do nothing by themselves."""
+        """Whether the cell left a thread running, other than idle workers or tqdm's monitor."""
         started = set(threading.enumerate()) - self._threads
         own = (one for one in started if type(one).__module__ in ("threading", "__main__"))
         return any("Pool" not in one.name for one in own)
 
     def _origin(self, of_figure: bool) -> str:
-        """Stands in for content that cannot be compared: the same code, on the same values."""
+        """Hashes the cell's code and inputs, to stand for content that cannot be compared."""
         if of_figure not in self._origins:
             code = [ast.dump(one) for one in self.body if not effects.only_shows(one, of_figure)]
             given = sorted((resource, one.hash) for resource, one in self.reads.items() if one.hash)
@@ -176,7 +176,7 @@ class CellTracer:
     def _note_reads(self, bound: set[str], has_succeeded: bool) -> None:
         read = self.names.reads | (self.names.late_reads - bound)
         if has_succeeded:
-            # It may have bound these to what they were, so it depends on what they were.
+            # The cell may have rebound these to the same objects, so it depends on their values.
             unsure = self.names.may_bind - bound - self._swapped
             read |= {name for name in unsure if self._before.get(name, ABSENT).hash}
         self.reads = {n: self._before[n] for n in read if not IPYTHON_NAMES.fullmatch(n)}
@@ -190,7 +190,7 @@ class CellTracer:
         kernel_state.notice_effects(found.changed, self.run, self.by)
 
     def _note_user_modules(self, imported: set[str]) -> None:
-        """It has read their files as they were when they were imported."""
+        """Records a read of each user module's files, as they were when it was imported."""
         libraries = set().union(*(one.fingerprint.libraries for one in self.reads.values()))
         imports = (*self.effects.imports, *self._functions.imports, *imported)
         self._modules = user_modules.reachable_modules(libraries, imports)
@@ -226,7 +226,7 @@ class CellTracer:
                 self.writes[resource] = Version(random_state.hash_of(now), self.run, self.by)
 
     def _has_drawn(self, resource: str, before: Any, has_imported: bool) -> bool:
-        """Some libraries draw an id as they are imported, which is no result."""
+        """Whether the cell drew from a generator, ignoring libraries that draw an id on import."""
         if resource == "random:python":
             return not has_imported or bool(_PYTHON_DRAWS.search(self.calls))
         if before is not None:
@@ -244,7 +244,7 @@ class CellTracer:
         return parts
 
     def _suspects(self, current: dict[str, Fingerprint]) -> set[str]:
-        """Those whose text says that they were changed in place."""
+        """Returns the names that the code's text suggests were changed in place."""
         suspects = self.effects.edits | self._functions.edits
         for name in self.effects.edits:
             sources = self.effects.with_sources({name}) - {name}
@@ -296,17 +296,17 @@ class CellTracer:
                         self.drags[name] = known.hash
 
     def _note_working_folder(self) -> None:
-        """Where a move ends may depend on where it began, so the cell reads that too."""
+        """Records a change of working folder as a write, and as a read since it may be relative."""
         resource, now = WORKING_FOLDER, kernel_state.working_folder()
         has_moved, known = now != self._began_in, kernel_state.version_of(resource)
         if has_moved or any(target == "%cd" for _, target, _ in self.effects.settings):
             self.writes[resource] = Version(now, self.run, self.by)
-            # One that finds itself where it went before has done no harm by running again.
+            # A rerun that is already in the folder that it moved to last time needs no read.
             if has_moved or known.by != self.by:
                 self.reads[resource] = known
 
     def _note_libraries(self, current: dict[str, Fingerprint]) -> None:
-        """The cell depends on the settings of those that it uses, and may make some."""
+        """Records reads of the settings of the libraries used, and writes of those it sets."""
         used = [one.fingerprint for one in self.reads.values()]
         used += [one for one in current.values() if one.parts]
         imported = self.names.loaded & self.names.binds
@@ -353,7 +353,7 @@ class CellTracer:
         return found
 
     def trace(self) -> dict[str, Any]:
-        """What notebook/trace.py holds, but for the versions that were read."""
+        """Returns the fields of notebook/trace.py's Trace, except the versions that were read."""
         writes = {}
         for resource, version in self.writes.items():
             shares, borrows = self._links.get(resource, ([], []))

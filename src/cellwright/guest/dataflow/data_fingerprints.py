@@ -8,7 +8,7 @@ from cellwright.guest.dataflow.fingerprints import ITEM_BYTES, SAMPLE, Fingerpri
 
 
 def fingerprint_of(value: Any, up_to: frozenset[int] = frozenset()) -> Fingerprint:
-    """It does not look into the objects whose ids are in `up_to`."""
+    """Fingerprints a value, without looking into the objects whose ids are in `up_to`."""
     fingerprinter = _DataFingerprinter(up_to)
     fingerprinter.take(value)
     fingerprinter.result.hash = fingerprinter.sha.hexdigest()[:24]
@@ -94,7 +94,7 @@ class _DataFingerprinter(Fingerprinter):
         self._buffers = before
 
     def _arrow(self, value: Any) -> None:
-        """Arrow's memory never changes."""
+        """Hashes an Arrow table or array. Its memory is immutable, so it has no parts to share."""
         if hasattr(value, "schema"):
             return self._take_into(None, value.column_names, *value.columns)
         count = len(value)

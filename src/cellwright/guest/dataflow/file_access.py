@@ -75,20 +75,20 @@ def _summarised(resources: Collection[str]) -> dict[str, list[str]]:
 
 
 class FileAccess:
-    """What one execution did to files. Its `on_` methods hear audit events."""
+    """What one execution did to files. Its `on_` methods receive audit events."""
 
     def __init__(self, guard: dict[str, Any] | None) -> None:
-        # What it found, as it first looked.
+        # The hash of each file resource as the cell first found it.
         self.read: Hashes = {}
         # The folder's files that modules read as they were imported.
         self.read_on_import: Hashes = {}
         self.written: Hashes = {}
-        # Those that it only saw to be absent, before it wrote them.
+        # Files that the cell only saw to be absent, before it wrote them.
         self.vacant: set[str] = set()
-        # Every path that it has changed, folders among them.
+        # Every path that the cell has changed, including folders.
         self.changed: list[str] = []
         self.made: list[str] = []
-        # It has changed files that are not named here one by one.
+        # Whether the cell changed too many files to name one by one.
         self.is_summarised = False
         # For advice: the paths that it missed, and those that it listed.
         self.sought: dict[str, list[str]] = {}
@@ -170,7 +170,7 @@ class FileAccess:
                 digest = file_hashes.hash_with(resource, now)
             elif was and (resource.startswith("file:/") or not digest):
                 digest = file_hashes.earlier_hash(resource, was)
-                # What it was can no longer be told, and it is not that any more.
+                # The earlier content is unknown, so a random hash marks it as changed.
                 digest = os.urandom(12).hex() if digest is None else digest or None
             if was != now and not access & CHANGED and not resource.startswith("folder:"):
                 self.uncacheable_reason = "a file that changed while it ran"
@@ -238,7 +238,7 @@ class FileAccess:
                 self.fallback.compare_the_folder()
 
     def on_statement(self, code: Any) -> None:
-        """None ends the last one. Imports are timed, as a cache hit would spend that time too."""
+        """Notes a statement's start (None: the end). Times imports, which a hit pays for too."""
         now, was_import = time.monotonic(), self._importing_since is not None
         self.statements += code is not None
         if self._importing_since is not None:
@@ -269,7 +269,7 @@ def _resources_read(
     if not access & (READ | LOOKED) or place == ".":
         return
     if _is_folder(was or now):
-        # One that it makes if need be is the same to it either way.
+        # A folder that the cell creates if it is missing is no input.
         if not (is_outside or access & CHANGED):
             yield f"file:{place}"
     elif was is None:

@@ -41,7 +41,7 @@ _elsewhere: tuple[str, ...] = ()
 _python: tuple[str, ...] = ()
 # By path: the signature that it had when it was last read, and its hash.
 _known: dict[str, tuple[Signature, str]] = {}
-# Closing any descriptor of a file drops all of the process's locks on it, so these stay open.
+# Open databases. Closing any descriptor of a file would drop all of the process's locks on it.
 _databases: dict[tuple[int, int], int] = {}
 
 
@@ -58,7 +58,7 @@ def begin(folder: str, layer: str) -> None:
 
 
 def place_of(path: str) -> str | None:
-    """As a resource names it. None for what belongs to the machine or to Python."""
+    """Returns a path as resources spell it. None if it belongs to the machine or to Python."""
     if _IGNORED.search(path) or (path + "/").startswith(_python):
         return None
     if (path + "/").startswith(top + "/"):
@@ -86,7 +86,7 @@ def signature_at(path: str) -> Signature | None:
 
 
 def last_signature(path: str) -> Signature | None:
-    """From when it was last read for a hash."""
+    """Returns a path's signature from when it was last hashed, or else its present one."""
     return _known[path][0] if path in _known else signature_at(path)
 
 
@@ -97,7 +97,7 @@ def hash_of(resource: str, afresh: bool = False) -> str | None:
 
 
 def hash_with(resource: str, signature: Signature | None) -> str | None:
-    """`signature` is the path's present one."""
+    """Hashes a resource, given its path's present signature."""
     if signature is None:
         return None
     path = path_of(resource)
@@ -117,7 +117,7 @@ def hash_with(resource: str, signature: Signature | None) -> str | None:
 
 
 def earlier_hash(resource: str, signature: Signature) -> str | None:
-    """For a path as it was. Empty if it counts as absent, and None if it would have to be read."""
+    """Returns the hash for a past signature. Empty if absent, None if it would need a read."""
     size, modified_ns, _, mode, _ = signature
     if not resource.startswith("folder:"):
         if not stat.S_ISREG(mode):
@@ -155,12 +155,12 @@ def _hold(identity: tuple[int, int], file: int) -> None:
 
 
 def is_outside_trees(name: str) -> bool:
-    """Notebooks are saved all the time, and the rest is no data of a cell's."""
+    """Whether trees skip a name: notebooks, which are saved constantly, and what is not data."""
     return name in (".git", ".venv") or name.endswith(".ipynb") or is_by_product(name)
 
 
 def scan(folder: str) -> dict[str, Signature]:
-    """All that lies below it, by path. Not into a mounted Drive, where listing is slow."""
+    """Returns the signatures of all below a folder. Skips mounts, as Drive lists slowly."""
     found, pending, own_call = {}, [folder], watcher_client.own_call()
     device = os.stat(folder).st_dev
     for parent in pending:
@@ -183,7 +183,7 @@ def scan(folder: str) -> dict[str, Signature]:
 
 
 def hash_of_tree(found: dict[str, Signature]) -> str:
-    """By content, so that it holds on another machine too, unless that is too much to read."""
+    """Hashes a scan by content, to match on other machines. A large one goes by sizes and times."""
     kind = "file" if sum(one[0] for one in found.values()) <= HASHED_BYTES else "entry"
     resources = ((f"{kind}:{place_of(path) or path}", found[path]) for path in sorted(found))
     hashes = (f"{file}\0{hash_with(file, signature)}\0" for file, signature in resources)

@@ -28,7 +28,7 @@ ITEM_BYTES = 60
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-# The state that their C code holds is cheap to ask for.
+# Libraries whose native state is cheap to get through `__reduce_ex__`.
 _REDUCIBLE = ("builtins", "array", "_random", "itertools", "numpy", "pandas", "sklearn", "scipy")
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _WITH_LAZY_CACHES = ("pandas", "statsmodels", "xarray", "scipy")
@@ -42,19 +42,19 @@ class Fingerprint:
         self.hash = ""
         # Counters of changes, which mean something only in this process.
         self.counters: list[int] = []
-        # The ids of what can change in it.
+        # The ids of the mutable objects within the value.
         self.parts: set[int] = set()
         # The same for classes, and for memory that pandas would copy before writing to it.
         self.borrowed: set[int] = set()
-        # Of the notebook's own functions.
+        # The code objects of the notebook's own functions within the value.
         self.codes: set[types.CodeType] = set()
         self.libraries: set[str] = set()
         self.is_sampled = False
-        # Parts of it that can change were not reached.
+        # Some of the value's mutable parts were not reached.
         self.is_cut_short = False
-        # It has state that cannot be read.
+        # The value has state that cannot be read.
         self.is_opaque = False
-        # That state moves with any use: a generator, an open file.
+        # That state changes with any use, as a generator's or an open file's does.
         self.is_stream = False
         self.has_library_objects = False
         self.has_figure = False
@@ -89,14 +89,14 @@ class Fingerprinter:
         self.sha = hashlib.sha256()
         self._up_to = up_to
         self._bytes, self._steps, self._depth = _MOST_BYTES, _MOST_STEPS, 0
-        # The objects are held, or a temporary one's id could come again.
+        # The objects are kept alive, so that a temporary one's id is not reused.
         self._seen: dict[int, tuple[int, Any]] = {}
-        # Where ids go. Those of temporary objects go nowhere.
+        # The set that collects ids. None while walking temporary objects.
         self._parts: set[int] | None = self.result.parts
         self._buffers = self.result.parts
 
     def _feed(self, *atoms: Any) -> None:
-        # Later versions of the format show which strings are interned.
+        # Version 2, as later marshal formats depend on which strings are interned.
         self.sha.update(marshal.dumps(atoms, 2))
 
     def _fits_budget(self, cost: int) -> bool:
@@ -165,28 +165,28 @@ class Fingerprinter:
         owner = value.__self__ if type(value) is types.BuiltinFunctionType else None
         self._feed(type_kinds.name_of(type(value)), re.sub(" at 0x[0-9a-f]+", "", repr(value)))
         self.take(owner)
-        # The repr of pandas' business days leaves them out.
+        # The repr of pandas' business days omits their holidays.
         if "Business" in type(value).__name__:
             self._feed(repr(getattr(value, "holidays", None)))
 
     def _pattern(self, value: re.Pattern[Any]) -> None:
-        """Its repr stops at 200 characters."""
+        """Hashes a regular expression by its source, as its repr stops at 200 characters."""
         self._feed("pattern", value.pattern, value.flags)
 
     def _random(self, value: Any) -> None:
-        """A global one is followed as a resource of its own."""
+        """Hashes a random generator. A global one goes by name, as it is a resource itself."""
         place = random_state.place_of(value)
         return self._feed(place) if place else self._object(value)
 
     def _memo(self, value: Any) -> None:
-        """What it remembers cannot be read, and may be from other globals or files."""
+        """Hashes an lru_cache. Its entries are unreadable, and may come from older inputs."""
         self._object(value)
         if value.__module__ == "__main__" and (misses := value.cache_info().misses):
             self._feed(misses)
             self.result.is_sampled = True
 
     def _generator(self, value: Any) -> None:
-        """The rest of its code runs when it is used, on the globals and objects of that time."""
+        """Hashes a generator and notes its code, which runs later on the globals of that time."""
         frame = value.gi_frame
         if self._is_new(value) and frame and frame.f_globals.get("__name__") == "__main__":
             self.result.codes.add(value.gi_code)
@@ -234,7 +234,7 @@ class Fingerprinter:
             if self._is_new(value):
                 self._closure(value, cells)
             return
-        # What a library's factory was given. The rest of a closure is its machinery.
+        # Hashes only the plain values that a library's factory was given, not its internals.
         self._take_into(None, *(content for _, content in cells if type(content) in _ATOMS))
         # A library's decorator, around one of the notebook's functions.
         if value.__module__ == "__main__" and self._is_new(value, can_change=False):
@@ -280,7 +280,7 @@ class Fingerprinter:
         return None
 
     def _attributes(self, attributes: dict[str, Any], kind: type = object) -> None:
-        """Without those that fill up as a value is looked at."""
+        """Hashes attributes, except caches that fill up when the value is read."""
         for name in sorted(attributes, key=str):
             lazy = type(getattr(kind, name, None)).__name__ in ("cached_property", "CachedProperty")
             if not (lazy or (name in ("_cache", "_item_cache") and _caches_lazily(kind))):
@@ -325,7 +325,7 @@ class Fingerprinter:
             return self._opaque(value)
         if generator := getattr(value, "bit_generator", None):
             self.take(generator)
-        # An iterator hands out the very container that it is over.
+        # A built-in iterator's arguments hold the very container that it iterates over.
         _, arguments, *state = value.__reduce_ex__(4)
         if home == "builtins":
             self._take_into(self._parts, *arguments)

@@ -55,7 +55,7 @@ def of_definition(definition: Any) -> FunctionEffects:
 
 
 def learn(codes: Iterable[types.CodeType], body: Sequence[ast.stmt]) -> None:
-    """`body` is that of the cell in which these were first met."""
+    """Remembers the effects of new functions, from the `body` of the cell that has them."""
     if not (pending := [code for code in codes if code not in _known]):
         return
     by_name: dict[str, list[ast.AST]] = {}
@@ -81,7 +81,7 @@ def of_codes(codes: Iterable[types.CodeType]) -> FunctionEffects:
 
 
 def _by_bytecode(code: types.CodeType) -> FunctionEffects:
-    """For a function whose definition was in no cell."""
+    """Derives effects from bytecode, for a function whose definition was in no cell."""
     found = of_codes(_inner(code))
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not step.argval.startswith("_"):

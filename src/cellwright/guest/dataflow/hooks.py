@@ -68,7 +68,7 @@ def _changes() -> dict[str, Any]:
 
 
 def last() -> dict[str, Any]:
-    """For a reply that was lost."""
+    """Returns the last execution's report, for when its reply was lost."""
     _end(has_succeeded=False)
     return _last
 
@@ -93,7 +93,7 @@ def look(options_json: str) -> dict[str, Any]:
 
 
 class _Replacement:
-    """An AST transformer by which a cell keeps its place in the history, and runs other code."""
+    """An AST transformer that swaps in other code, while the history keeps the cell's source."""
 
     code = ""
 
@@ -113,7 +113,7 @@ class _Execution:
         self._began = time.monotonic()
 
     def guarded(self, step: Any, *arguments: Any) -> None:
-        """A fault here must not become the cell's. Each variable's origin is then unknown."""
+        """Runs a step so that its fault cannot fail the cell. A fault forgets all variables."""
         try:
             step(*arguments)
         except (Exception, KeyboardInterrupt) as error:

@@ -22,7 +22,7 @@ from cellwright.guest.dataflow import data_fingerprints, file_hashes, user_modul
 from cellwright.guest.dataflow.fingerprints import Fingerprint
 
 IPYTHON_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__|In|Out")
-# Looking at very many files before each cell may take up a tenth of the time, and no more.
+# When checking the files before each cell is slow, it may take a tenth of the time at most.
 _FREE_CHECK_SECONDS, _CHECK_PAUSE_FACTOR = 0.1, 10
 _MANY_NAMES = 500
 _STORES_OF_SETTINGS = ("RcParams", "_Environ")
@@ -38,9 +38,9 @@ class Version(NamedTuple):
     run: str = ""
     by: str = ""
     fingerprint: Fingerprint = _NOTHING
-    # Parts that it is taken to have, of values that are too large to be searched.
+    # Ids of the values that it may share parts with, but that are too large to search.
     assumed: frozenset[int] = frozenset()
-    # How it came about. Values with the same lineages share their objects in the same way.
+    # A hash of how it was made. Values with equal lineages share their objects in the same way.
     lineage: str = ""
 
 
@@ -55,7 +55,7 @@ _unreported: set[str] = set()
 _files: dict[str, None] = {}
 _settings: set[str] = set()
 _next_check = 0.0
-# Where the kernel was before any code that we watched moved it.
+# The working folder before any traced code changed it.
 _start_folder = "."
 
 
@@ -141,7 +141,7 @@ def variable(name: str) -> Version:
 
 
 def notice_variables(names: Iterable[str]) -> None:
-    """In a kernel where a person's cells run too."""
+    """Notices changes that a person's own cells made to variables in a shared kernel."""
     for resource in GENERATORS:
         random_state.state_of(resource)
     for name in rebound() & versions.keys():
@@ -157,7 +157,7 @@ def module_at(name: str) -> str:
 
 
 def library_set_through(name: str) -> str:
-    """As in `pd.set_option(…)`, or after `from sklearn import set_config`."""
+    """Returns the library whose settings a name can set, as `pd` or an imported `set_config`."""
     value = namespace.get(name)
     is_its_own = type(value) is types.FunctionType or type(value).__name__ in _STORES_OF_SETTINGS
     library = module_at(name) or (str(value.__module__) if is_its_own else "")
@@ -170,7 +170,7 @@ def settings_for(libraries: Iterable[str]) -> dict[str, Version]:
 
 
 def working_folder() -> str:
-    """Relative to the workspace's folder, if it is inside. This is also its hash."""
+    """Returns the working folder, relative to the workspace's if inside. This is also its hash."""
     try:
         path = os.getcwd()
     except OSError:
@@ -180,7 +180,7 @@ def working_folder() -> str:
 
 
 def notice_working_folder() -> str:
-    """A person or a thread may have moved the kernel."""
+    """Returns the working folder, and records it if a person or a thread has changed it."""
     global _start_folder
     now, known = working_folder(), versions.get(WORKING_FOLDER)
     if known is None:
@@ -214,7 +214,7 @@ def written_files() -> set[str]:
 
 
 def notice_effects(paths: Iterable[str], run: str, by: str) -> None:
-    """An execution has changed these, and with them the listings and trees that they are in."""
+    """Credits an execution with these changed paths, and the listings and trees above them."""
     reached = set()
     for path in paths:
         while path != "/" and path not in reached:
@@ -238,7 +238,7 @@ def hide(resource: str) -> None:
 
 
 def put_back(resource: str, wanted: Version) -> None:
-    """Nothing happens if that version is not at hand any more."""
+    """Restores a version of a resource, unless that version is no longer available."""
     if resource in GENERATORS:
         if state := random_state.remembered(str(wanted.hash)):
             random_state.set_state(resource, state)

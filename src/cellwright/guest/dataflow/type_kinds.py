@@ -11,7 +11,7 @@ from typing import Any
 
 _NATIVE_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _HEAP_TYPE = 1 << 9
-# Their text says all about them, and it never changes.
+# Immutable types whose repr describes them fully.
 _BY_TEXT = re.compile(
     r"builtins\.(range|slice|ellipsis|NotImplementedType|builtin_function_or_method)"
     r"|builtins\.(method|wrapper|classmethod)_descriptor"
@@ -36,7 +36,7 @@ def _is_native(kind: type) -> bool:
 
 
 def _classify(kind: type) -> tuple[str, Any, list[Any]]:
-    """The method that takes its instances, its first native base, and its slots."""
+    """Returns the Fingerprinter method for a type, its first native base, and its slots."""
     bases = kind.__mro__
     native = next(filter(_is_native, bases))
     members = (member for base in bases[: bases.index(native)] for member in vars(base).values())
@@ -77,6 +77,6 @@ ATTRIBUTES: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     collections.deque: ("maxlen",),
     collections.defaultdict: ("default_factory",),
-    # Its `__wrapped__` is among its attributes.
+    # An lru_cache has its `__wrapped__` among its ordinary attributes.
     type(classify): (),
 }

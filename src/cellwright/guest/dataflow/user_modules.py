@@ -22,9 +22,9 @@ from cellwright.guest.dataflow.file_hashes import Hashes
 class UserModule(NamedTuple):
     """A module that was imported from the workspace's folder."""
 
-    # As they were at its import: its source, what it read, and those of the modules it imported.
+    # Hashes at import time: of its source, the files it read, and those of its own imports.
     files: Hashes
-    # Anywhere in its source.
+    # The modules that are imported anywhere in its source.
     imports: set[str]
     definitions: list[Any]
 
@@ -49,7 +49,7 @@ def notice(read_on_import: Hashes) -> set[str]:
         if resource := file_hashes.source_of(members):
             files = {**read_on_import, resource: file_hashes.hash_of(resource)}
             known[name] = UserModule(files, *_contents(resource, members.get("__package__")))
-            # Python tells an outdated compiled file by the second and the size alone.
+            # Removes new bytecode, as Python checks it only by the source's size and whole second.
             with contextlib.suppress(OSError, KeyError, TypeError):
                 if os.stat(members["__cached__"]).st_mtime >= _began:
                     os.remove(members["__cached__"])
@@ -105,7 +105,7 @@ def libraries_of(modules: Iterable[str]) -> set[str]:
 
 
 def effects_of(modules: Iterable[str], code: str) -> function_effects.FunctionEffects:
-    """Of their functions and classes that the code names, and of those that these call."""
+    """Returns the effects of the modules' definitions that `code` names, and of their callees."""
     left = [definition for name in modules for definition in known[name].definitions]
     found: list[function_effects.FunctionEffects] = []
     while code:
@@ -118,7 +118,7 @@ def effects_of(modules: Iterable[str], code: str) -> function_effects.FunctionEf
 
 
 def holder_of(value: Any) -> str | None:
-    """A user module that has it as a global."""
+    """Returns the name of a user module that has this value as a global, if any."""
     loaded = ((name, vars(sys.modules[name])) for name in known if name in sys.modules)
     return next((n for n, its in loaded if any(one is value for one in its.values())), None)
 

@@ -36,7 +36,7 @@ def install(shell: Any) -> None:
 
 
 def _is(value: Any, module: str, name: str) -> bool:
-    """Never imports the module: if nobody has, the value cannot be of its type."""
+    """Tests a value's type without importing `module`. If that is not loaded, it cannot match."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

@@ -1,6 +1,6 @@
 """What an interpreter has installed. It reads metadata, and imports no package.
 
-It is a module in a kernel, and a script for an installer, which may have no kernel to ask.
+Kernels import this module. An installer, which may have no kernel to ask, runs it as a script.
 """
 
 import json
@@ -28,7 +28,7 @@ def _base_folders(layer: str) -> list[str]:
 
 
 def environment(layer: str) -> dict[str, Any]:
-    """By the names of folders, which is quick enough for a kernel's start."""
+    """Lists the Python and base packages from folder names, quickly enough for a kernel's start."""
     versions: dict[str, str] = {}
     for folder in _base_folders(layer):
         for match in records_in(folder):
@@ -38,7 +38,7 @@ def environment(layer: str) -> dict[str, Any]:
 
 
 def _requirements(distribution: Any, metadata: Any) -> list[str]:
-    # An egg keeps them in a file of their own.
+    # An egg keeps its requirements in a file of their own.
     is_egg = distribution.read_text("requires.txt") is not None
     return list((distribution.requires if is_egg else metadata.get_all("Requires-Dist")) or [])
 

@@ -21,7 +21,7 @@ _shell: Any = None
 _cell_of_file: dict[str, str] = {}
 _last: dict[str, Any] = {}
 _UNREACHABLE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.ECONNREFUSED, errno.EOPNOTSUPP)
-# By what the sandbox says of itself in CELLWRIGHT_NETWORK.
+# Keyed by the sandbox's network mode, from CELLWRIGHT_NETWORK.
 _NETWORK_ADVICE = {
     "proxy": "Only clients that honour HTTPS_PROXY, such as urllib, requests and curl, can get "
     "out of the sandbox, and only to hosts that the policy or a person allows.",
@@ -46,7 +46,7 @@ def install(shell: Any) -> None:
 
 
 def _let_timed_code_fail(shell: Any) -> None:
-    """Before IPython 8, %time prints an exception and lets the cell pass for a success."""
+    """Makes an exception under %time fail the cell. Before IPython 8, it is only printed."""
     show = shell.showtraceback
 
     def show_or_raise(*args: Any, **kwargs: Any) -> Any:
@@ -69,7 +69,7 @@ def _request() -> Any:
 
 
 def request_key() -> Any:
-    """The daemon's name for the present request. One that a page has sent has another id."""
+    """Returns the daemon's id for this request. If a Colab page sent it, `msg_id` differs."""
     request = _request()
     return request.get("metadata", {}).get(KEY) or request.get("header", {}).get("msg_id")
 
@@ -135,7 +135,7 @@ def _explain(error: BaseException, cell: str) -> dict[str, Any]:
 
 
 def _network_hints(error: BaseException, code: str) -> list[str]:
-    """For a connection that went round the proxy, which therefore could not explain it."""
+    """Explains a failed connection that bypassed the proxy, which otherwise gives the reason."""
     advice = _NETWORK_ADVICE.get(os.environ.get("CELLWRIGHT_NETWORK", ""))
     chain = [error]
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and len(chain) < 10:
@@ -151,7 +151,7 @@ def _network_hints(error: BaseException, code: str) -> list[str]:
 
 
 def _host_in(chain: list[BaseException], code: str) -> str | None:
-    """From the library that was connecting, or else from the user's own line."""
+    """Finds the host in the connecting library's frames, or else in the user's own line."""
     for link in reversed(chain):
         for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__))):
             host = frame.f_locals.get("host")
@@ -162,7 +162,7 @@ def _host_in(chain: list[BaseException], code: str) -> str | None:
 
 
 def _timed_line(cell: str, line_in_body: int) -> tuple[int, str]:
-    """The body's numbering starts at the first line after `%%time` that is not blank."""
+    """Maps a line of a `%%time` body to the cell's. The body starts at its first non-blank line."""
     lines = cell.split("\n")
     body_start = [index for index, text in enumerate(lines) if text.strip()][1]
     return body_start + line_in_body, lines[body_start + line_in_body - 1]
@@ -185,7 +185,7 @@ def _keys_on_line(code: str, names: dict[str, Any], include_dicts: bool) -> list
 
 
 def _missing_paths(error: BaseException) -> list[str]:
-    """Relative to the workspace's folder: what the code may have been looking for."""
+    """Returns the paths that the code may have missed, relative to the workspace's folder."""
     if isinstance(error, FileNotFoundError):
         # numpy, for one, puts the name in the message only.
         in_message = [str(error).removesuffix(" not found."), *str(error).split()[:20]]

@@ -1,4 +1,4 @@
-"""Keeps what a kernel sends prompt, encodable and of bounded size."""
+"""Makes a kernel's messages timely, encodable and of bounded size."""
 
 import json
 import os
@@ -60,9 +60,9 @@ def _shrunk(content: dict[str, Any], size: int) -> dict[str, Any]:
 
 
 def pace(stream: Any) -> None:
-    """Send a flood in pieces, waiting for each, and send a trickle at once.
+    """Sends heavy output in pieces, waiting for each, and sends occasional lines at once.
 
-    ipykernel gathers text for 0.2 s. That makes one huge message of a flood, and loses the last
+    ipykernel gathers text for 0.2 s. That turns heavy output into one message, and loses the last
     lines before a crash, which are the ones that matter.
     """
     write, kernel_pid, main_thread = stream.write, os.getpid(), threading.main_thread()

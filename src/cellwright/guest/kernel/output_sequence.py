@@ -69,7 +69,7 @@ def install(shell: Any) -> None:
 
 
 def _keep_asking(send: Any, message: dict[str, Any]) -> None:
-    """The question or its answer may be lost, and a cell that waits lets nobody ask us."""
+    """Repeats a question until it is answered. Either may be lost, and the shell is blocked."""
     while True:
         time.sleep(_REPEAT_SECONDS)
         if not any(asked is message for asked in _question[:]):
@@ -115,7 +115,7 @@ def _wait_for_room(size: int) -> None:
 
 
 def initialize(kernel_id: str, folder: str, message_bytes: int, consent_seconds: float) -> None:
-    # By this the remote worker knows the processes that have to end with this kernel.
+    # The remote worker uses this to find the processes that have to end with this kernel.
     os.environ["CELLWRIGHT_KERNEL"] = kernel_id
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
@@ -125,7 +125,7 @@ def initialize(kernel_id: str, folder: str, message_bytes: int, consent_seconds:
 
 
 def _wait_longer_for_consent(messages: Any, seconds: float) -> None:
-    """drive.mount() allows two minutes, too few for a link that goes through a chat."""
+    """Extends drive.mount()'s two minutes, too few for a link that goes through a chat."""
     ask = messages.blocking_request
 
     def patient_request(request_type: str, *args: Any, **kwargs: Any) -> Any:
@@ -137,7 +137,7 @@ def _wait_longer_for_consent(messages: Any, seconds: float) -> None:
 
 
 def repeat_endings(request_ids: list[str]) -> list[str]:
-    """Say again that these requests are over. Gives those that never arrived."""
+    """Sends `idle` again for these requests. Returns those that never arrived."""
     for request_id in request_ids:
         if request := _requests.get(request_id):
             idle = {"execution_state": "idle"}

@@ -21,7 +21,7 @@ def install(shell: Any) -> None:
 
 
 def initialize(layer: str) -> Any:
-    """Gives the environment, which spares a kernel's start a second request."""
+    """Uses the layer, and returns the environment too, to save a request at a kernel's start."""
     use(layer)
     return installed_packages.environment(layer)
 
@@ -56,7 +56,7 @@ def _notice_swap() -> None:
 
 
 def outdated(replaced_json: str) -> dict[str, list[str]]:
-    """Given the versions that an install replaced: the loaded and installed ones that differ."""
+    """Returns the loaded and installed versions of replaced packages, where the two differ."""
     from importlib import metadata
 
     _notice_swap()

@@ -67,7 +67,7 @@ def install(shell: Any) -> None:
 
 
 def _run(runner: Callable[..., Any], line: str, *args: Any, **kwargs: Any) -> Any:
-    """The line's variables are filled in already, and their values must stay as they are."""
+    """Runs a shell line without expanding its variables a second time."""
 
     def as_it_is(cmd: str, *_: Any, **__: Any) -> str:
         vars(_shell).pop("var_expand", None)
@@ -92,7 +92,7 @@ def _commands(line: str) -> Iterator[tuple[str, str]]:
 
 
 def _without_pip(line: str) -> str:
-    """Perform the line up to its last install. Gives what is left for a shell."""
+    """Runs the line up to its last install. Returns what is left for a shell."""
     commands = list(_commands(line)) if "pip" in line else []
     matches = [re.fullmatch(_PIP, command, re.S) for command, _ in commands]
     if not any(matches):

@@ -33,7 +33,7 @@ _listeners: list[int] = []
 class PromptStream(OutStream):  # type: ignore[misc]
     """An output stream that skips needless flushes, each of which would wait for another thread.
 
-    It also takes in what was written to the descriptor, for which a stock kernel can only sleep.
+    It also reads what was written to the descriptor, where a stock kernel can only sleep and wait.
     """
 
     _fid: int | None = None
@@ -46,7 +46,7 @@ class PromptStream(OutStream):  # type: ignore[misc]
 
     def write(self, string: str) -> Any:
         written = super().write(string)
-        # The first hands the text to the socket's thread, and the second sees it sent.
+        # The first flush hands the text to the socket's thread, and the second waits for the send.
         self._flushes_due = 2
         return written
 
@@ -65,7 +65,7 @@ class PromptStream(OutStream):  # type: ignore[misc]
         return self._fid is not None and bool(select.select([self._fid], [], [], seconds)[0])
 
     def _read_descriptor(self) -> bool:
-        """False once there will be no more."""
+        """Forwards what was written to the descriptor. False once there will be no more."""
         with self._reading:
             if self._fid is None or not self._is_readable(0):
                 return True
@@ -90,10 +90,10 @@ class LosslessKernelApp(IPKernelApp):  # type: ignore[misc]
         return super()._try_bind_socket(socket, port)
 
     def init_heartbeat(self) -> None:
-        """The supervisor reports a death."""
+        """Starts no heartbeat, as the supervisor reports the kernel's death."""
 
     def write_connection_file(self, **_: Any) -> None:
-        """The daemon wrote it, and it is read-only."""
+        """Does nothing, as the daemon wrote the file and it is read-only."""
 
 
 def main() -> None:
@@ -115,7 +115,7 @@ def main() -> None:
         os._exit(1)
     start_log.close()
     app.kernel._execute_sleep = 0
-    # Or it makes a record of every message, for handlers that drop them.
+    # Otherwise the logger makes a record of every message, for handlers that drop them.
     app.log.setLevel(app.log_level)
     if sys.modules["debugpy"] is None:
         del sys.modules["debugpy"]

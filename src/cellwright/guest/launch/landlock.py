@@ -28,7 +28,7 @@ _RIGHTS = {
     "share": _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE,
 }
 _SCOPE_SOCKETS_AND_SIGNALS = 3
-# Before it, any file could be truncated.
+# Before this version of Landlock, any file could be truncated.
 _LEAST_VERSION = 3
 
 # The audit code; socket; socketpair; then io_uring_setup, the three calls for key rings, and
@@ -59,7 +59,7 @@ def _call(function: str, *arguments: int | bytes) -> int:
 
 
 def version() -> int:
-    """Of Landlock's interface; 0 where there is none."""
+    """Returns the version of Landlock's interface, or 0 where there is none."""
     try:
         return _call("syscall", _CREATE_RULESET, 0, 0, 1)
     except OSError:

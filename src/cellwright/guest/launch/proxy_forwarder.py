@@ -62,7 +62,7 @@ def _forward(client: socket.socket, proxy: str) -> None:
 
 
 def _closing(request: bytes) -> bytes:
-    """Or the client would send its next request, for any host, down the same connection."""
+    """Adds `Connection: close`, so that a request for another host cannot reuse the connection."""
     head, _, body = request.partition(b"\r\n\r\n")
     kept = [line for line in head.split(b"\r\n") if not line.lower().startswith(b"connection:")]
     return b"\r\n".join([*kept, b"Connection: close", b"", body])

@@ -35,7 +35,7 @@ def _hash(content: bytes) -> bytes:
 
 
 def _entry_of(path: str, source: bytes) -> tuple[str, bytes]:
-    """Its name, and how it begins."""
+    """Returns the file name of a source's cache entry, and the header that it starts with."""
     return _hash(os.fsencode(path)).hex(), os.fsencode(path) + b"\0" + _hash(source)
 
 
@@ -91,7 +91,7 @@ def _tell_watcher(request: str) -> bool:
 class _ModuleSearch:
     """Tells the watcher of searches for modules, as dataflow/file_access.py does in the kernel.
 
-    Or a cell that starts Python, as `n_jobs` does, would depend on every name in its folder.
+    Otherwise a cell that starts Python, as `n_jobs` does, would depend on its folder's listing.
     """
 
     def _matters(self, folder: object) -> bool:
@@ -113,7 +113,7 @@ class _ModuleSearch:
 
 
 def _stat_for_import(path: str) -> os.stat_result:
-    """These are most of the calls that an import makes, and need not be stopped."""
+    """A `stat` that the watcher skips for libraries. These are most of an import's calls."""
     is_library = isinstance(path, str) and path.startswith(_LIBRARIES)
     return os.stat(path, dir_fd=OWN_CALL if is_library else None)
 
@@ -127,7 +127,7 @@ def _start() -> None:
         _use_cache(*folders.partition("\n")[::2])
     ours = sys.modules.pop(__name__)
     try:
-        # The one that this has hidden.
+        # Imports the environment's own sitecustomize, which this one hides.
         __import__(__name__)
     except ModuleNotFoundError as error:
         if error.name != __name__:

@@ -26,7 +26,7 @@ from cellwright.guest.constants import WATCHER_DIED
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_DUMPABLE = 4
 _SET_CHILD_SUBREAPER = 36
-# A process can arrange its own SIGCONT, with a timer.
+# A frozen tree is stopped again this often, as a process can arrange its own SIGCONT by timer.
 _REFREEZE_SECONDS = 0.5
 
 
@@ -156,7 +156,7 @@ def main() -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
     listener.set_inheritable(False)
     _prctl(_SET_CHILD_SUBREAPER, 1)
-    # Or the command could trace us, and take the lease.
+    # Otherwise the command could trace this process, and take the lease.
     _prctl(_SET_DUMPABLE, 0)
     wakeups, waker = socket.socketpair()
     waker.setblocking(False)

@@ -1,4 +1,4 @@
-"""Has the dataflow hooks installed for each request of ours, and never for a person's cell."""
+"""Registers the dataflow hooks for each request of ours, and never for a person's cell."""
 
 from cellwright.guest.dataflow import hooks
 from cellwright.guest.shared_kernel import shell_patch

@@ -1,6 +1,6 @@
 """In a kernel that a person uses too, keeps each output with the cell whose code made it.
 
-ipykernel gives all output to the latest request. Here the person's streams never hear of an
+ipykernel gives all output to the latest request. Here the person's streams never switch to an
 agent's request: each of those has streams of its own, and its tasks and threads keep them.
 """
 
@@ -38,7 +38,7 @@ _open: RequestOutput | None = None
 
 class _Stream(OutStream):  # type: ignore[misc]
     def close(self) -> None:
-        """It owns nothing, and ipykernel 6.17 cannot close one that watches no descriptor."""
+        """Does nothing. ipykernel 6.17 cannot close a stream that watches no descriptor."""
 
 
 class RequestOutput:
@@ -55,7 +55,7 @@ class RequestOutput:
 
 
 def _current() -> RequestOutput | None:
-    """None in the person's code."""
+    """Returns the output of the request that this code belongs to. None in the person's code."""
     return _in_task.get(_in_thread.get(threading.current_thread()))
 
 
@@ -140,7 +140,7 @@ def _follow_threads() -> None:
 
 
 def _follow_pools() -> None:
-    """A pool's threads are started by one cell, and then work for any."""
+    """Routes a pool's output by who submitted the work, as its threads serve any cell."""
     submit = ThreadPoolExecutor.submit
 
     def submit_with_output(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -183,7 +183,7 @@ def diverted(request: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _own_descriptors(output: RequestOutput) -> Iterator[None]:
-    """A process that starts meanwhile inherits these pipes, and keeps them after the cell."""
+    """Points stdout and stderr at pipes. A new process inherits them, even beyond the cell."""
     with contextlib.ExitStack() as undo:
         for name, descriptor in _DESCRIPTORS.items():
             pipe, persons = _Pipe(output.streams[name]), os.dup(descriptor)

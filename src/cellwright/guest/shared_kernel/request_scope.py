@@ -3,7 +3,7 @@
 Our hooks alter the shell, so here they are installed for one request at a time.
 
 A request comes with a marker, which is a file. The kernel renames it in order to begin, and the
-daemon removes it in order to call the request off, so exactly one of the two happens.
+daemon removes it in order to cancel the request, so exactly one of the two happens.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from cellwright.guest.shared_kernel import output_routing, shell_patch
 from cellwright.guest.shared_kernel.protocol import BEGUN, INTERRUPT, REQUEST_KEY, REQUEST_VARIABLE
 
 _shell: Any = None
-# Where each workspace's last cell left off.
+# The working folder in which each workspace's last cell ended.
 _working_folders: dict[str, str] = {}
 _is_interruptible = False
 
@@ -61,7 +61,7 @@ def _for_both(handle: Any) -> Any:
 def _claim(undo: contextlib.ExitStack, options: dict[str, Any]) -> bool:
     marker = options["marker"]
     try:
-        # A daemon that has gone could not call it off.
+        # Checks that the daemon is alive, as a dead one could not cancel the request.
         os.kill(options["daemon"], 0)
         os.rename(marker, marker + BEGUN)
     except OSError:

@@ -64,7 +64,7 @@ def _install_hooks(undo: contextlib.ExitStack, shell: Any) -> None:
 
 
 def protect_history(undo: contextlib.ExitStack, shell: Any, code: str) -> None:
-    """`_`, `Out` and `%debug` go on meaning the person's own cells."""
+    """Keeps `_`, `Out` and `%debug` referring to the person's own cells."""
     hook = shell.displayhook
     restore_later(undo, hook, "update_user_ns", "log_output", "quiet")
     hook.update_user_ns = hook.log_output = lambda result: None
@@ -85,9 +85,9 @@ def _ends_in_semicolon(shell: Any, code: str) -> bool:
 
 
 def _show_layer(undo: contextlib.ExitStack, layer_folder: str) -> None:
-    # It stays, since shared variables may need it. It is last, so that it hides nothing.
+    # The entry stays, as shared variables may need it. It is last, so that it hides nothing.
     if layer_folder not in sys.path:
         sys.path.append(layer_folder)
-    # These do not stay, or the person's pip would take our packages for installed.
+    # The variables are restored, or the person's pip would see our packages as installed.
     restore_items_later(undo, os.environ, "PATH", "PYTHONPATH")
     package_path.use(layer_folder)

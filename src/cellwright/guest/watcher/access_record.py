@@ -49,24 +49,24 @@ class AccessRecord:
 
     def used(self, path: str, access: int) -> None:
         entry = self._entry(path)
-        # What the code has made itself is nothing that it was given.
+        # Once the code has replaced a file, later reads of it are not reads of an input.
         if not entry[0] & REPLACED:
             entry[0] |= access | (ON_IMPORT if self.is_importing else 0)
 
     def opening_to_update(self, path: str, thread: int) -> None:
-        """Before `used`. HDF5 opens a file like this only to see that it is there."""
+        """Notes a read-write open, before `used`. HDF5 does one only to see that a file exists."""
         if not self.entries.get(path, [0])[0] & READ:
             self._probe = path, thread, _bytes_read_by(thread)
 
     def emptying(self, path: str, thread: int) -> None:
-        """A file that the thread has just opened, and read nothing from, was not read."""
+        """Takes back a file's READ if the thread truncates it without having read since opening."""
         probe, self._probe = self._probe, None
         is_probed = probe and probe[:2] == (path, thread) and path in self.entries
         if probe and is_probed and probe[2] and probe[2] == _bytes_read_by(thread):
             self.entries[path][0] &= ~READ
 
     def changing(self, path: str, keeps_content: bool) -> None:
-        """Before the change. What was read has to be hashed now, or never."""
+        """Records a change before it happens, and hashes what was read while that still can be."""
         if keeps_content:
             self.used(path, READ)
         entry = self._entry(path)

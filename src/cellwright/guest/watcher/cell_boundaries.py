@@ -25,12 +25,12 @@ class CellBoundaries:
         self._has_begun = False
 
     def begin(self) -> list[str]:
-        """Gives the open files whose old bytes cannot be kept, so that the cell does not run."""
+        """Starts a cell's record. Returns open files with no safe copy, which stop the cell."""
         if self._guard:
             self._guard.reload()
         if not self._has_begun:
             self._has_begun = True
-            # They are the kernel's own.
+            # Connections from before the first cell are the kernel's own.
             self._open_files.forget_connections()
         files, unkept = self._open_files.files(), []
         for path, how in files.items():
@@ -66,6 +66,6 @@ class CellBoundaries:
 
 
 def _write_back(path: str) -> None:
-    """Linux dates a mapped file only when a page is first written after this."""
+    """Flushes a mapped file, as Linux updates its time only on the first write after a flush."""
     with contextlib.suppress(OSError), opened(path) as descriptor:
         os.fsync(descriptor)

@@ -15,7 +15,7 @@ _BAD_ARGUMENT = (errno.EFAULT, errno.ENAMETOOLONG, errno.ENOENT, errno.ESRCH)
 
 
 def _by_call(to: CallHandlers, listener: SeccompListener) -> dict[str, Callable[..., Any]]:
-    """Each takes the call's six arguments, and may give the content to answer an `open` with."""
+    """Maps calls to handlers, which take six arguments and may return content for an `open`."""
     table: dict[str, Callable[..., Any]] = {
         "open": lambda path, flags, *_: to.open(HERE, path, flags),
         "openat": lambda at, path, flags, *_: to.open(at, path, flags),
@@ -67,7 +67,7 @@ class Watcher:
         self._modes = ModeGuard(listener, handlers.root, handlers.named) if is_confined else None
 
     def answer_one(self) -> bool:
-        """False if there was none to answer."""
+        """Answers the next stopped call. False if there was none."""
         listener = self._listener
         if (call := listener.receive()) is None:
             return False

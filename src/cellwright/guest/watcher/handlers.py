@@ -100,7 +100,7 @@ class CallHandlers:
         if text and not self._is_quiet(path := self._absolute(at, text)):
             found = self._resolve(path, not flags & NO_FOLLOW)
             self._used(found, LOOKED)
-            # realpath() looks at each folder on its way like that.
+            # Not for `lstat`, which realpath() calls on each folder of a path.
             if not flags & NO_FOLLOW:
                 self._seeking(found, is_listing=False)
 
@@ -162,7 +162,7 @@ class CallHandlers:
         return None
 
     def _require_unshared(self, path: str) -> None:
-        """With no sandbox, root could write it in spite of its mode."""
+        """Refuses a change to a shared input. With no sandbox, root could ignore its mode."""
         signature = self.guard and self._paths.signature(path)
         if signature and is_shared(signature[3]):
             with contextlib.suppress(OSError):
@@ -256,7 +256,7 @@ class CallHandlers:
                 self._open_files.connecting(self._listener.thread, descriptor & 0xFFFFFFFF)
 
     def _serve(self, request: str) -> Any:
-        """What guest/watcher/watcher_client.py asks for."""
+        """Answers a request from guest/watcher/watcher_client.py."""
         if request == "search":
             self._searching[self._listener.thread] = 2
         elif request in ("importing", "imported"):

@@ -28,12 +28,12 @@ class OnDemandCopy:
         self._unfilled: dict[str, str] = {}
 
     def is_original(self, path: str) -> bool:
-        """In the project itself, which no sandbox may be there to protect."""
+        """Whether a path is in the project itself, which may have no sandbox to protect it."""
         is_in_clean_room = (path + "/").startswith(os.path.dirname(self._top) + "/")
         return (path + "/").startswith(self._project + "/") and not is_in_clean_room
 
     def provide(self, path: str) -> None:
-        """The name, and the folders on the way to it."""
+        """Creates a path's placeholder, and the folders above it."""
         if path.startswith(self._top + "/") and path not in self._seen:
             self.provide(os.path.dirname(path))
             self._seen.add(path)
@@ -74,7 +74,7 @@ class OnDemandCopy:
                 self._unfilled[path] = source
 
     def fill(self, path: str, is_wanted: bool = True) -> None:
-        """Before a file is opened or moved. One that is about to be emptied is not wanted."""
+        """Copies in a file's bytes before an open or a move, unless it is about to be emptied."""
         source = self._unfilled.pop(path, None)
         if source and is_wanted and os.path.realpath(path) == path:
             # The working kernel may have put a link on the way since, to a file that is not shown.
@@ -92,7 +92,7 @@ class OnDemandCopy:
 
 
 def _is_left_out(source: str, folder: str, left_out: Container[str]) -> bool:
-    """For a path with no link in it, below `folder/`."""
+    """Whether the copy omits `source`, which is below `folder/` and has no link in it."""
     if os.path.basename(source).startswith(".cellwright-"):
         return True
     while source not in left_out:

@@ -66,7 +66,7 @@ class OpenFiles:
                 self._processes.add(int(status.read().partition(b"Tgid:")[2].split()[0]))
 
     def files(self) -> dict[str, OpenFile]:
-        """As of now. What has been closed is forgotten."""
+        """Returns the files that are open now, and forgets those that have been closed."""
         found: dict[str, OpenFile] = {}
         if self._paths:
             for path, how in self._each_file():
@@ -107,7 +107,7 @@ class OpenFiles:
                     yield process, int(descriptor), os.readlink(f"/proc/{process}/fd/{descriptor}")
 
     def begin(self, files: dict[str, str]) -> None:
-        """`files` has where the watcher reaches each of those that can be read."""
+        """Starts watching for use. `files` maps each readable file to its path on the host."""
         self._drain()
         if files and self._inotify < 0:
             self._inotify = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -119,7 +119,7 @@ class OpenFiles:
         self._sockets = self._traffic()
 
     def unread(self) -> set[str]:
-        """Since `begin`, by any process."""
+        """Returns the watched files that no process has read since `begin`."""
         self._drain()
         return set(self._unread.values())
 
@@ -142,7 +142,7 @@ class OpenFiles:
 
 
 def _traffic_of(process: int, descriptor: int) -> bytes | None:
-    """None where it cannot be told, as for a Unix socket."""
+    """Returns a connection's byte counts. None where they are unknown, as for a Unix socket."""
     with contextlib.suppress(OSError, AttributeError), open(os.pidfd_open(process)) as handle:
         copy = _libc.syscall(*map(ctypes.c_long, (_PIDFD_GETFD, handle.fileno(), descriptor, 0)))
         if copy >= 0:

@@ -21,7 +21,7 @@ class ResolvedPath(NamedTuple):
     real: str
     # Absolute, and with its links still in it.
     spelled: str
-    # Those that were followed, each with where it leads.
+    # The links that were followed, each with its target.
     links: list[tuple[str, str]]
 
 
@@ -59,7 +59,7 @@ class PathResolver:
         return signature_of(status)
 
     def kind(self, path: str) -> int | None:
-        """Of the name itself, as in `st_mode`. None if it is absent."""
+        """Returns the `st_mode` file type, without following a link. None if it is absent."""
         try:
             is_avoided = self._is_avoided(path)
             return stat.S_IFREG if is_avoided else stat.S_IFMT(os.lstat(self.on_host(path)).st_mode)
@@ -67,7 +67,7 @@ class PathResolver:
             return None
 
     def resolve(self, thread: int, path: str, follows: bool) -> ResolvedPath:
-        """`path` is absolute. `follows` says whether a link at its end is followed."""
+        """Resolves an absolute path. `follows` says whether a link at its end is followed."""
         real = self._top if path.startswith(self._inside) else ""
         rest = path[len(real) :]
         ahead, links = rest.split("/")[::-1], list[tuple[str, str]]()

@@ -27,7 +27,7 @@ from cellwright.guest.watcher.path_resolver import ResolvedPath
 
 _MOST_REFUSALS = 50
 _LARGEST_SHOWN_BYTES = 10_000_000
-# Python tells an outdated one by the second and the size alone, and the host would run it too.
+# New bytecode is refused: Python checks it only by second and size, and the host would run it too.
 _NEW_BYTECODE = re.compile(r"(?!.*(-packages|/lib/python[\d.]+)/).*\.pyc\.\d+$")
 # Outside the project, programs look for these by themselves, and do without.
 _NOT_DATA = re.compile(
@@ -78,7 +78,7 @@ class ProjectGuard:
 
     @property
     def _rules(self) -> file_rules.FileRules:
-        """Compiled on first use, which many commands never get to."""
+        """The file rules, compiled on first use, as many commands never need them."""
         if self._file_rules is None:
             self._file_rules = file_rules.FileRules(**self._patterns)
         return self._file_rules
@@ -106,7 +106,7 @@ class ProjectGuard:
         self._current = [name, version]
 
     def close(self, used: dict[str, list[Any]]) -> None:
-        """A shell command has no kernel to take its record, so that goes into its journal."""
+        """Cleans up. A shell command's record goes into its journal, as no kernel takes it."""
         shutil.rmtree(self._copies.folder, ignore_errors=True)
         if self._own_journal and not self._is_project:
             with contextlib.suppress(OSError):
@@ -114,7 +114,7 @@ class ProjectGuard:
                 self.journal.note(**missed_and_listed(self._top, used))
 
     def note_open(self, paths: list[str]) -> None:
-        """Undo must not put a file back under a connection that has it open."""
+        """Journals the files that are open, so that undo does not restore one that is in use."""
         inner = [one for one in map(self.in_project, paths) if one]
         if inner or self._had_open:
             with contextlib.suppress(OSError):
@@ -138,7 +138,7 @@ class ProjectGuard:
         return path[len(self._top) + 1 :] or "." if is_inside else None
 
     def looking(self, path: ResolvedPath) -> None:
-        """A link out of the project would otherwise pass for a file that is missing."""
+        """Hides forbidden paths, and reports a link out of the project, which looks missing."""
         if path.links and self._shown and not (path.real + "/").startswith(self._shown):
             for link, target in reversed(path.links):
                 if self.in_project(link) and os.path.exists(target):
@@ -150,7 +150,7 @@ class ProjectGuard:
             raise CallDenied(errno.ENOENT)
 
     def seeking(self, path: str, is_listing: bool) -> None:
-        """Outside the project, a glob would otherwise come back empty in silence."""
+        """Reports a lookup outside the project, where a glob would silently find nothing."""
         if not (self._is_project and self._shown) or (path + "/").startswith(self._shown):
             return
         is_on_the_way = any(one.startswith(path + "/") for one in self._shown)
@@ -160,7 +160,7 @@ class ProjectGuard:
             self._note_refusal("above" if is_on_the_way else "outside", path)
 
     def listing(self, path: str) -> None:
-        """A walk from the top finds bundles empty, or it would count each input twice."""
+        """Shows bundles as empty to a walk from the top, which would count each input twice."""
         bundles = f"{self._top}/bundles"
         if self._is_project and path == self._top:
             self.reload()
@@ -173,7 +173,7 @@ class ProjectGuard:
                 raise self._refuse("bundles", bundles, number=0)
 
     def _is_own(self, path: str) -> bool:
-        """In one of the workspace's own folders, or on the way there."""
+        """Whether a path is in one of the workspace's own folders, or above one."""
         path += "/"
         return path.startswith(self._exempt) or any(one.startswith(path) for one in self._exempt)
 
@@ -190,7 +190,7 @@ class ProjectGuard:
         return False
 
     def reading(self, path: str, thread: int, is_quiet: bool) -> bytes | None:
-        """Gives what to show in place of the file, if anything."""
+        """Checks a read. Returns the content to show in place of the file's, if any."""
         if not path.startswith(self._guarded) or path.startswith(self._exempt):
             return None
         self.reload()
@@ -218,7 +218,7 @@ class ProjectGuard:
         if (path + "/").startswith(self._forbidden):
             raise CallDenied
         if (path + "/").startswith(self._protected) or self._rules.is_protected(self._top, inner):
-            # git refreshes its index whenever it looks, and does without.
+            # Not reported: git tries to refresh its index on every read, and copes if it cannot.
             raise CallDenied if path.endswith("/index.lock") else self._refuse("protected", path)
         if self._is_withheld(path):
             raise self._refuse("secret", path)
@@ -240,11 +240,11 @@ class ProjectGuard:
             raise self._refuse("unkept", path, number, cause=error.strerror) from None
 
     def naming(self, pairs: list[tuple[str, str]], is_move: bool) -> None:
-        """Before files get another name, or a second one. The first pair is the call's own."""
+        """Checks a rename or link, and keeps versions. The first pair is the call's own."""
         (old, new), are_inside = pairs[0], [bool(self.in_project(path)) for path in pairs[0]]
         if not (any(are_inside) or old.startswith(self._guarded)):
             return
-        # As between two disks, so that the program copies, and each step is seen.
+        # Fails as if between two disks, so that the program copies, and each step is seen.
         if not all(are_inside):
             raise CallDenied(errno.EXDEV)
         self.reload()
@@ -258,7 +258,7 @@ class ProjectGuard:
 
 
 def _for_git(path: str) -> bytes | None:
-    """git stops at a tracked file that it cannot read. It gets what it has already, or stars."""
+    """Returns a tracked secret's bytes if git has them, else stars. git stops at a refusal."""
     folder = os.path.dirname(path)
     while folder != "/" and not os.path.isdir(f"{folder}/.git"):
         folder = os.path.dirname(folder)

@@ -19,7 +19,7 @@ _SYSTEM = ("/usr", "/lib", "/lib64", "/sys", "/etc")
 
 
 def watch_this_kernel(watcher_script: str, trial_script: str) -> str:
-    """Gives the reason if it cannot be done. A filter stays for good, so a child tries it first."""
+    """Starts watching, or returns why it cannot. A filter is permanent, so a child tries first."""
     if watcher_client.is_watched():
         return ""
     if os.getuid() and shutil.which("sudo") and not _has_no_new_privileges():
@@ -59,12 +59,12 @@ def _python(
 
 @contextlib.contextmanager
 def _watcher(script: str, options: str) -> Iterator[socket.socket]:
-    """It ends by itself when no process is left to watch, or no listener comes."""
+    """Starts a watcher, which ends when no process is left to watch, or no listener comes."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            # Apart from the kernel, whose group gets every interrupt.
+            # In its own session, as the kernel's group gets every interrupt.
             _python(script, theirs, options, stderr=subprocess.DEVNULL, start_new_session=True)
         ours.settimeout(_TIMEOUT_SECONDS)
         if not ours.recv(1):

@@ -29,7 +29,7 @@ class ModeGuard:
         self._listener, self._root, self._resolve = listener, root, resolve
 
     def answer(self, call: str, given: list[int]) -> int | None:
-        """The call's errno, which is 0 if it is done. None if it cannot change a mode."""
+        """Handles a mode change, and returns its errno, or 0. None for any other call."""
         if "setxattr" in call:
             return errno.EOPNOTSUPP
         if "chmod" not in call:
@@ -53,7 +53,7 @@ class ModeGuard:
             return error.errno or errno.EIO
 
     def _open(self, path: str) -> int:
-        """A step at a time, so that a link which has appeared since leads nowhere."""
+        """Opens a path one name at a time, so that a link which has appeared is not followed."""
         place = os.open(self._root, os.O_PATH)
         for name in filter(None, path.split("/")):
             try:
@@ -70,7 +70,7 @@ def _set_mode(place: int, mode: int) -> int:
     # The watcher may be root, with rights that the caller lacks.
     if is_shared(status.st_mode) or status.st_uid != os.geteuid():
         return errno.EPERM
-    # Or shutil.copy would pass the mark on to a file of the workspace's own.
+    # Drops the sticky bit, or shutil.copy would mark the workspace's own copy as shared.
     kept = 0o7777 & ~stat.S_ISVTX if stat.S_ISREG(status.st_mode) else 0o7777
     os.chmod(f"/proc/self/fd/{place}", mode & kept)
     return 0

@@ -49,7 +49,7 @@ _ALLOW, _NOTIFY = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
 _NO_SUCH_CALL = (_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)
 _X32_CALLS = 0x40000000
 _ALL_THREADS, _NEW_LISTENER, _WAIT_KILLABLE = 1 | 16, 8, 32
-# Or older kernels would slow all of the process down, against speculative execution.
+# Without this flag, older kernels slow the whole process to guard against speculative execution.
 _ALLOW_SPECULATION = 4
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _SET_NO_NEW_PRIVILEGES, _SET_DUMPABLE = 38, 4
@@ -132,7 +132,7 @@ class SeccompListener:
         return self._names[number], arguments
 
     def read(self, address: int, most: int) -> bytes:
-        """Of the caller's memory, up to the end of the page."""
+        """Reads the caller's memory, up to the end of the page."""
         source = struct.pack("PN", address, min(most, _PAGE - address % _PAGE))
         if (size := self._read_memory(self.thread, self._into, 1, source, 1, 0)) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -147,7 +147,7 @@ class SeccompListener:
         return found[:end].decode("utf-8", "surrogateescape")
 
     def make_restarting(self, action: int) -> None:
-        """For a handler of SIGCHLD that is about to be set.
+        """Adds SA_RESTART to a handler of SIGCHLD that is about to be set.
 
         A signal can fail a stopped call with EINTR, which no program expects of `stat`. Other
         signals are sent in order to interrupt, but children end at any time.

@@ -23,7 +23,7 @@ def is_watched(afresh: bool = False) -> bool:
 
 
 def own_call() -> int | None:
-    """As `dir_fd`, with an absolute path, it keeps a call out of the record."""
+    """Returns the `dir_fd` that keeps a call on an absolute path out of the record."""
     return OWN_CALL if _is_watched else None
 
 

@@ -20,7 +20,7 @@ _PASS_CREDENTIALS = 16
 
 
 def _spawn(command: list[str]) -> tuple[int, int]:
-    """First of all, so that the sandbox starts while the watcher loads."""
+    """Starts the command before anything else, so that the sandbox starts as the watcher loads."""
     ours, theirs = _socket.socketpair()
     ours.setsockopt(_socket.SOL_SOCKET, _PASS_CREDENTIALS, 1)
     if not (child := os.fork()):
@@ -89,7 +89,7 @@ def main() -> None:
     channel = _socket.socket(fileno=number)
     if is_inside_kernel:
         options = json.loads(sys.argv[2])
-        # Code that ends or waits for its own children must not meet us.
+        # Detaches, so that code which ends or waits for its own children leaves the watcher alone.
         if os.fork():
             os._exit(0)
         channel.send(b"R")

@@ -31,7 +31,7 @@ from cellwright.guest.dataflow.fingerprints import Fingerprint
 from cellwright.guest.dataflow.kernel_state import ABSENT, Version, versions
 
 _LEAST_SECONDS = 1
-# A hit copies the entry, checks it and loads it.
+# The assumed speed of a hit, which copies the entry, checks it and loads it.
 _HIT_BYTES_A_SECOND = 100_000_000
 _MOST_LEFT_BYTES = 4_000_000_000
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -84,7 +84,7 @@ def _require_repeatable(tracer: CellTracer, is_tagged: bool) -> None:
 
 
 def _referred(tracer: CellTracer) -> dict[int, str]:
-    """The values that it read and left alone, and that its own now hold."""
+    """Returns, by object id, the unchanged variables that the cell's own values refer to."""
     its = set().union(*(version.fingerprint.parts for version in tracer.writes.values()))
     referred = {
         id(kernel_state.namespace[name]): name
@@ -109,7 +109,7 @@ def _referred(tracer: CellTracer) -> dict[int, str]:
 def _lineages(
     ties: Iterable[str], referred: Iterable[str], before: dict[str, Version]
 ) -> dict[str, str]:
-    """Equal content does not say which objects are one and the same. Equal lineages do."""
+    """Returns the lineages of variables that share objects. Equal content cannot show identity."""
     found = set(referred)
     for name in (name for name in ties if name in before):
         its = before[name].fingerprint
@@ -119,7 +119,7 @@ def _lineages(
 
 
 def _relations(reads: dict[str, Version]) -> list[list[str]]:
-    """What `is` and `isinstance` can tell, and content does not."""
+    """Returns the pairs of names that `is` or `isinstance` can relate, and content cannot."""
     named = sorted((n, one.fingerprint) for n, one in reads.items() if one.fingerprint.parts)
     pairs = ((a, x, b, y) for a, x in named for b, y in named if a != b)
     return [[a, b] for a, x, b, y in pairs if x.shares_parts_with(y) or x.borrows_from(y)]
@@ -143,7 +143,7 @@ def _imported(tracer: CellTracer) -> set[str]:
 
 
 def _can_be_compared(found: Fingerprint) -> bool:
-    """A library may leave out of a pickle what it can work out again."""
+    """Whether a value's hash survives pickling. A library may omit what it can recompute."""
     return not (found.has_library_objects or found.is_opaque)
 
 
@@ -216,7 +216,7 @@ def save(tracer: CellTracer, trace: dict[str, Any], options: dict[str, Any]) -> 
 
 
 def _make_room(folder: str) -> None:
-    """A remote machine keeps its latest entries, which spares a hit the upload."""
+    """Removes the oldest entries. A remote machine keeps the latest, so a hit needs no upload."""
     os.makedirs(folder, exist_ok=True)
     total = 0
     for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
@@ -251,7 +251,7 @@ def _all_but(names: set[str]) -> dict[str, Version]:
 def load(
     options: dict[str, Any], run: str, by: str, body: list[ast.stmt], filename: str
 ) -> dict[str, Any] | None:
-    """The cell's trace, or None if the entry is for another state. Raises if it is no good."""
+    """Loads an entry and returns its trace. None if it is for another state; raises if unusable."""
     whole = hashlib.sha256()
     for block in file_hashes.blocks_of(options["path"]):
         whole.update(block)
