@@ -1,1 +1,1 @@
-"""Where kernels live."""
+"""The runtimes: the providers of machines and kernels, and what they share."""

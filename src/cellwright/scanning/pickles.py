@@ -22,7 +22,7 @@ _CALLS = ("REDUCE", "OBJ", "NEWOBJ", "NEWOBJ_EX")
 
 
 def is_pickle(head: bytes) -> bool:
-    """The old protocols have no mark, and much plain text starts with valid opcodes."""
+    """Whether bytes start a pickle. Old protocols have no mark, and much text is valid opcodes."""
     stream = io.BytesIO(head)
     is_marked = re.match(rb"\x80[\x02-\x05]", head) is not None
     has_import = has_arguments = has_memo = False

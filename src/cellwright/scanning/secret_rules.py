@@ -57,7 +57,7 @@ _NAME_OF_A_KEY = re.compile(r"(?:api|access|secret|auth|private|app|license)[_-]
 
 
 def looks_random(value: str) -> bool:
-    """As a generated token does, and a long name or a path does not."""
+    """Whether a value looks random, as a generated token does and a long name or path does not."""
     changes = len(re.findall(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]", value))
     return (
         len(value) >= 16
@@ -82,7 +82,7 @@ def _anywhere(match: Match[str], is_code: bool) -> str:
 
 
 def _token(match: Match[str], is_code: bool) -> str | None:
-    """Any shape turns up by chance inside a long run of base64."""
+    """The match, unless it starts within a word: any shape turns up by chance in long base64."""
     before = match.string[max(match.start() - 3, 0) : match.start()]
     is_escape = re.search(r"\\[nrt]$|%[0-9A-F]{2}$", before)
     return None if before[-1:].isalnum() and not is_escape else match[0]

@@ -20,7 +20,7 @@ class AccessLog(BaseModel):
     # When each new or changed file was last written.
     changed: dict[str, int] = {}
     imported: dict[str, str] = {}
-    # What it used of the folder as that was at the start: whether it read it, and what it saw.
+    # The files there at the start that the run used: whether it read each, and what it saw.
     given: dict[InnerPath, tuple[bool, SeenFile]] = {}
     # A watcher saw every call.
     is_complete: bool = False
@@ -41,7 +41,7 @@ class AccessLog(BaseModel):
         return self._cells.get((kind, path), ())
 
     def writers_of(self, path: str) -> list[str]:
-        """The last is the one that left it as it is. C code and programs are known by the time."""
+        """The cells that wrote the file, latest last. Writes by C code or programs go by mtime."""
         logged = list(self.cells_that("wrote", path))
         if (moment := self.changed.get(path)) is None:
             return logged

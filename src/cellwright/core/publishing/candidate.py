@@ -39,14 +39,14 @@ class Candidate:
     # Its inputs are the project's files that the cells read, which the gate has to find first.
     in_project: bool = False
     context: ProjectContext = field(default_factory=ProjectContext)
-    # A bundle's. With none, the workspace's lock holds, and cells may add pinned packages to it.
+    # A bundle's lock. If None, the workspace's applies, and cells may add pinned packages to it.
     lock: LockedEnvironment | None = None
-    # With none, all the files that cells write.
+    # The files to publish. If None, all the files that cells write.
     outputs: Sequence[str] | None = None
     # A bundle's copies of those outputs.
     expected: Sequence[GateFile] | None = None
     revision: int = 0
-    # For each cell.
+    # The time limit for each cell.
     time_limit: float | None = None
     # The cells that have run in this workspace, whose files are therefore results too.
     ran_here: frozenset[str] = frozenset()
@@ -58,7 +58,7 @@ class Candidate:
     altered_inputs: frozenset[str] = frozenset()
     # For cells that met a file which an earlier run had left: the cause and the fix.
     leftovers: Mapping[str, str] = field(default_factory=dict)
-    # For findings.
+    # The advice that findings give for running all cells again.
     how_to_rerun: str = "call run_cells(restart=true)"
     # A person has asked at the command line, and so has no tools.
     is_command: bool = False
@@ -164,7 +164,7 @@ async def _altered_inputs(workspace: Workspace, paths: Collection[str]) -> froze
 
 
 async def _files_among(files: Files, paths: Collection[str]) -> dict[str, Entry]:
-    """Folder by folder, as each request to a remote machine takes a round trip."""
+    """The entries of the paths that are files. Lists by folder, to save remote round trips."""
     found: dict[str, Entry] = {}
     for folder in {posixpath.dirname(path) or "." for path in paths}:
         with suppress(Refusal):

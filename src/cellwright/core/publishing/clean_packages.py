@@ -108,7 +108,7 @@ class CleanPackages:
         self._lock = Lock(generation=generation, platform=platform, ground="", pins=dict(plan.pins))
 
     async def answer(self, cell: str, request: str) -> str:
-        """For a `%pip install` in the clean run. It never upgrades what the lock has."""
+        """Answers a `%pip install` in the clean run. It never upgrades what the lock has."""
         assert self.job.caller
         try:
             texts = InstallRequest.model_validate_json(request).requirements
@@ -136,7 +136,7 @@ class CleanPackages:
                     "bring another version. Pin it as name==version, or run the cell to lock it.",
                 )
             )
-        # Even so, as the other checks need the cells that follow.
+        # Install them anyway, as the other checks need the cells that follow.
         plan = await planner.plan(lacking, False)
         await self._packages.authorise(self.job, planner, plan)
         await self._carry_out(planner, plan)

@@ -115,7 +115,7 @@ class CleanRun:
     room: CleanRoom
     packages: CleanPackages
     is_remote: bool
-    # With it, the run finds its inputs in the project.
+    # If set, the run finds its inputs in the project.
     project: ProjectInputs | None = None
 
     def __post_init__(self) -> None:
@@ -182,7 +182,7 @@ class CleanRun:
         return [e for path, e in left if e.kind != "folder" and not is_as_given(path, e)]
 
     async def _place(self, file: GateFile) -> str:
-        """Gives the copy's signature. It is writable, as a cell may replace what it has read."""
+        """Copies an input in, and gives its signature. It is writable, as a cell may replace it."""
         digest, source = hashlib.sha256(), file.content.resolve()
 
         async def content() -> AsyncIterator[bytes]:

@@ -115,7 +115,7 @@ async def run_gate(
 
 
 async def _remove(room: CleanRoom, workspace: Workspace) -> None:
-    """What stays behind goes with the machine, or before the next clean run."""
+    """Removes the room. What is left goes with the machine, or before the next clean run."""
     try:
         if workspace.machine.is_up:
             await room.remove()
@@ -148,7 +148,7 @@ class _Gate:
         self._packages = CleanPackages(self.workspace, self.job, self.room, lock, self.runtime)
 
     async def find_inputs(self) -> Candidate:
-        """For a gate on another machine. With complete traces, no cell has to run for it."""
+        """Finds the inputs for a gate on another machine. With complete traces, no cell runs."""
         assert self.project
         await self._packages.build()
         is_known = await self.project.use_traces()

@@ -12,7 +12,7 @@ _MOST_STEPS = 5
 
 
 def commit_of(root: Path) -> str | None:
-    """The root may be a folder of the repository, a worktree or a submodule."""
+    """The hash of HEAD. The root may be a folder of the repository, a worktree or a submodule."""
     git = next(
         (one / ".git" for one in (root, *root.parents) if os.path.lexists(one / ".git")), None
     )

@@ -27,7 +27,7 @@ def no_clean_room(workspace: Workspace, runtime: str) -> Refusal:
 async def machine_for_gate(
     core: WorkspaceManager, workspace: Workspace, job: Job
 ) -> AsyncIterator[tuple[Machine, str]]:
-    """With its runtime's name. A remote one is held for this run alone."""
+    """Yields the gate's machine and its runtime's name. A second remote one is released after."""
     caller, manifest, extra = job.caller, workspace.manifest, workspace.machine.extra
     assert caller
     runtime, machine = manifest.gate_runtime or manifest.runtime, workspace.machine.current

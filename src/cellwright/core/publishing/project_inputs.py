@@ -43,7 +43,7 @@ class ProjectInputs:
         self.findings: list[Finding] = []
         # What the room was given up front. None if that was more than the traces name.
         self._traced: Given | None = None
-        # While they are held, nothing collects their bytes.
+        # The inputs' stored contents, held so that their bytes are not collected.
         self._contents: list[Content] = []
         self._unplaced: set[str] = set()
         self.is_locked = False
@@ -85,7 +85,7 @@ class ProjectInputs:
         return await self._place(files, earlier, wanted)
 
     async def place_up_front(self, files: Files) -> dict[str, SeenFile]:
-        """For a room with no watcher."""
+        """Copies the project's files in before the run, for a room with no watcher."""
         given, is_complete = await asyncio.to_thread(self.by_traces)
         self._traced = given if is_complete else None
         sources = None if is_complete else await asyncio.to_thread(self._everything)
@@ -97,7 +97,7 @@ class ProjectInputs:
         return {path: given[path][1] for path in seen}
 
     def _everything(self) -> dict[str, FileSource] | None:
-        """None if that is too much to copy."""
+        """All of the project's files, or None if that is too much to copy."""
         sources, room = {}, limits.SNAPSHOT_BYTES
         for path, source in self.start.everything():
             sources[path], room = source, room - source.seen.size
@@ -106,7 +106,7 @@ class ProjectInputs:
         return sources
 
     def _with_imports(self, given: Given) -> dict[str, tuple[bool, SeenFile]]:
-        """Where a read may go unseen, importing a file is the way to make it an input."""
+        """Adds the imported files. Where a read may go unseen, an import makes a file an input."""
         named = (one.path for one in self._workspace.inputs.by_path.values() if not one.is_carried)
         found = {path: self.start.find(path) for path in named}
         return {**given, **{path: (True, one.seen) for path, one in found.items() if one}}

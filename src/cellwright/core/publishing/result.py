@@ -69,18 +69,18 @@ class GateFile:
     size: int
     # Its bytes on this machine. For an output they are there only until `run_gate` ends.
     content: Path
-    # Those that read an input, or wrote an output.
+    # The cells that read this input, or wrote this output.
     cells: list[str] = field(default_factory=list)
     # An output has these once it is registered.
     uri: str | None = None
     data_class: DataClass | None = None
-    # An input that seems to hold one is kept out of the bundle.
+    # An input that seems to hold a secret is kept out of the bundle.
     holds_secret: bool = False
-    # By its name or place, whatever it holds. No bundle has its bytes.
+    # A secret file by its name or place, whatever it holds. No bundle has its bytes.
     is_secret: bool = False
     # For an input from the project, which is registered only if the notebook is published.
     locked: Content | None = None
-    # For whoever receives it, as that it is a pickle.
+    # A warning for whoever receives the file, such as that it is a pickle.
     warning: str | None = None
 
 
@@ -94,7 +94,7 @@ class LockedEnvironment:
     base: list[str]
     # What was installed over that, with the hashes of its wheels.
     layer: list[Pin]
-    # Over the four fields above, as in a workspace's snapshot.
+    # The hash of the four fields above, as in a workspace's snapshot.
     hash: str
     # `name==version` for what the cells imported. Another machine has to have these.
     imported: list[str] = field(default_factory=list)
@@ -133,7 +133,7 @@ class GateResult:
     unseeded: str | None = None
     # The first cell that takes a folder's files in the order that the file system gives.
     unsorted: str | None = None
-    # By cell, for the first clean run.
+    # The seconds that each cell took in the first clean run.
     seconds: dict[str, float] = field(default_factory=dict)
     # Whether a sandbox kept the clean run from other files and the network, or it was only watched.
     isolated: bool = False
@@ -201,7 +201,7 @@ def quoted(text: str, around: int = 0, length: int = _AFTER) -> str:
     if not text.strip():
         return "nothing"
     start, end = max(around - _BEFORE, 0), around + length
-    # Blanked in place before it is cut, so that no piece of one is left.
+    # Tokens are blanked before the text is cut, so that no piece of one is left.
     offset = max(start - 200, 0)
     nearby = _TOKEN.sub(lambda token: "\0" * len(token[0]), text[offset : end + 200])
     excerpt = re.sub("\0+", "…", nearby[start - offset : end - offset])

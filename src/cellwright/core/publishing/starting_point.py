@@ -66,7 +66,7 @@ class StartingPoint:
         self.access: FilePolicy = workspace.grants.for_launch(caller, manifest)
         self._folders = [workspace.root.own]
         self._folders += [Folder(Path(one), one) for one in sorted(self.access.folders)]
-        # Those in which this notebook has run, whose cells are therefore these.
+        # The workspaces in which this notebook has run, whose cells are therefore the same.
         self._own = {manifest.id} | {
             other.id
             for other in workspace.journal.store.manifests()
@@ -74,7 +74,7 @@ class StartingPoint:
         }
         ours = (home, socket_folder(home), configuration_file().parent)
         self._hidden = {os.path.realpath(folder) for folder in ours}
-        # Or a search of all folders would find the copies that the last publishing has made.
+        # Hide the bundles, or a search of all folders would find the last publishing's copies.
         read = (resource.partition(":")[2] for resource in workspace.dataflow.files_read())
         if not any(path.startswith(f"{layout.FOLDER}/") for path in read):
             self._hidden.add(f"{self.top}/{layout.FOLDER}")
@@ -157,7 +157,7 @@ class StartingPoint:
         return FileSource(seen, folder, inner, self._is_secret(path))
 
     async def is_imported(self, path: str, source: FileSource | None) -> bool:
-        """With these very bytes."""
+        """Whether the file was imported as an input, with exactly these bytes."""
         known = self._workspace.inputs.by_path.get(path)
         if not (known and not known.is_carried and source and known.size == source.seen.size):
             return False
@@ -186,7 +186,7 @@ class StartingPoint:
         return self._workspace.journal.store.file_changes.latest_of(self.top, path) is not None
 
     def real_path(self, path: str) -> str:
-        """Absolute if it leads out of the project."""
+        """The path with links resolved: from the root, or absolute if it leaves the project."""
         return os.path.realpath(f"{self.top}/{path}").removeprefix(f"{self.top}/")
 
     @property
@@ -202,7 +202,7 @@ class StartingPoint:
         return self.earlier[real] if real in self.earlier else self._present(path)
 
     def _present(self, path: str) -> FileSource | None:
-        """By the same rules as guest/watcher/on_demand.py."""
+        """Finds the file as it is now, by the same rules as guest/watcher/on_demand.py."""
         real = Path(os.path.realpath(f"{self.top}/{path}"))
         folder = next((one for one in self._folders if real.is_relative_to(one.top)), None)
         if folder is None:
@@ -236,7 +236,7 @@ class StartingPoint:
         return []
 
     def inside(self, folder: str) -> Iterator[tuple[str, FileSource]]:
-        """What it has of that folder's present names."""
+        """The folder's present entries that a clean run may see, each with its source."""
         is_excluded = folder != "." and _is_excluded(Path(self.top, folder))
         for name in [] if is_excluded else self.names_in(folder):
             if source := self.find(path := posixpath.normpath(f"{folder}/{name}")):
@@ -254,5 +254,5 @@ class StartingPoint:
 
 
 def _is_excluded(folder: Path) -> bool:
-    """No bundle holds a repository's history, a cache or an environment."""
+    """Whether the folder is git's, a cache or an environment, none of which a bundle holds."""
     return folder.name == ".git" or is_by_product(folder.name) or is_environment(str(folder))

@@ -37,7 +37,7 @@ class Files(Interface):
 
 
 async def in_one_piece(content: bytes) -> AsyncIterator[bytes]:
-    """For `Files.write`, when all of the content is at hand."""
+    """Wraps bytes as the async iterable that `Files.write` takes."""
     yield content
 
 

@@ -76,18 +76,18 @@ class Process(Interface):
         """Leaves the process running, for another daemon to adopt."""
 
     async def usage(self) -> Usage | None:
-        """None if it cannot be told just now."""
+        """The present usage, or None if it cannot be measured just now."""
         return None
 
     def freeze(self) -> None:
         """Suspends it until `thaw`."""
 
     def thaw(self) -> None:
-        """Lets it go on."""
+        """Resumes it after `freeze`."""
 
     @property
     def ran_out_of_memory(self) -> bool:
-        """Whether something in it has been killed for that, as far as is known."""
+        """Whether any of its processes was killed for lack of memory, as far as is known."""
         return False
 
     def end_with_daemon(self, ends: bool) -> None:

@@ -43,12 +43,12 @@ class Launch:
     confinement: Confinement = Confinement()
     # The connection file of a person's kernel, for a machine that `is_shared`.
     host_kernel: str | None = None
-    # The client's, for building the base environment. None reaches the kernel.
+    # The client's variables, for building the base environment. The kernel gets none of them.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # Those of the client's variables that code gets. Some may be secrets.
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     trust: PythonTrust = field(default_factory=PythonTrust)
-    # The policy's, for an interpreter that lacks ipykernel.
+    # The policy's package index, for an interpreter that lacks ipykernel.
     index_url: str | None = field(default=None, repr=False)
     files: FilePolicy = field(default_factory=FilePolicy)
     # For a shell command: the name of the journal for its changes, in the folder `changes`.

@@ -90,7 +90,7 @@ class Machine(Interface):
 
     @property
     def guarantees(self) -> Mapping[Guarantee, Enforcement]:
-        """A policy takes one that is left out as absent."""
+        """How each guarantee is enforced. A policy takes one that is left out as absent."""
         return {}
 
     def gives(self, guarantee: Guarantee) -> bool:
@@ -187,7 +187,7 @@ class RemoteMachine(Machine):
 
     @property
     def has_accelerator(self) -> bool:
-        """One that is paid for whether or not code uses it."""
+        """Whether it has a GPU or TPU that is paid for whether or not code uses it."""
         return False
 
     @property

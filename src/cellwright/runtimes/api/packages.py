@@ -86,7 +86,7 @@ class Layer(Interface):
     @property
     @abstractmethod
     def version(self) -> object:
-        """It costs next to nothing, and changes whenever the layer may have been lost."""
+        """A cheap value that changes whenever the layer may have been lost."""
 
     @abstractmethod
     async def _perform(self, step: InstallStep) -> object:

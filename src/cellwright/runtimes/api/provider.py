@@ -22,7 +22,7 @@ class MachineRequest:
     state_folder: Path
     # The root, if the workspace works in place.
     in_place: Folder | None
-    # Those of the caller who asks. An adoption has no caller, and only the handle to go by.
+    # The caller's settings. An adoption has no caller, and only the handle to go by.
     settings: Settings | None = None
     account: str | None = None
     # Where a team's members have their roots, which a sandbox must not show to each other.

@@ -21,7 +21,7 @@ class PythonTrust:
     allowed: Callable[[], Collection[str]] = field(default=tuple, repr=False, compare=False)
 
     def for_thread(self) -> "PythonTrust":
-        """Only the daemon's own thread can ask the store."""
+        """A copy that any thread may use, since only the daemon's own thread can ask the store."""
         allowed = self.allowed()
         return replace(self, allowed=lambda: allowed)
 

@@ -46,7 +46,7 @@ class EgressPolicy:
     """
 
     def refusal_of(self, host: str, port: int) -> str | None:
-        """Why not, in words for that code's user; None to let it through."""
+        """Why the connection is refused, in words for the code's user. None allows it."""
         return f"{host}:{port} is blocked, as no policy is in force. Run the code again."
 
     def refusal_of_address(self, host: str, port: int, address: str) -> str | None:

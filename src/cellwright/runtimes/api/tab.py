@@ -48,7 +48,7 @@ class BrowserTab(Interface):
     @property
     @abstractmethod
     def connection_count(self) -> int:
-        """After each connection it may have lost its latest changes, or be another notebook."""
+        """Counts connections. After each, the tab may lack changes, or be another notebook."""
 
     @abstractmethod
     async def wait_until_open(self) -> None:
@@ -63,7 +63,7 @@ class BrowserTab(Interface):
 
     @abstractmethod
     async def cells(self) -> list[TabCell]:
-        """Without their outputs."""
+        """The tab's cells, without their outputs."""
 
     @abstractmethod
     async def cell_at(self, index: int, with_outputs: bool = False) -> TabCell | None: ...
@@ -76,12 +76,12 @@ class BrowserTab(Interface):
 
     @abstractmethod
     async def move(self, cell_id: str, index: int) -> None:
-        """`index` is where it ends up."""
+        """Moves a cell so that it ends up at `index`."""
 
     @abstractmethod
     async def delete(self, cell_id: str) -> None: ...
 
 
 def same_text(one: str, other: str) -> bool:
-    """A page's editor has its own idea of line endings."""
+    """Whether two sources are equal but for line endings, which a page's editor may change."""
     return one == other or one.replace("\r\n", "\n") == other.replace("\r\n", "\n")

@@ -107,7 +107,7 @@ class Accounts:
             )
 
     def endpoint_of(self, account: Account, name: str) -> str:
-        """Any name that the official CLI does not have stands as it is."""
+        """The endpoint of the runtime that the official CLI calls `name`, or else `name` itself."""
         return {v: k for k, v in self.runtime_names(account).items()}.get(name, name)
 
     def runtime_names(self, account: Account) -> dict[str, str]:

@@ -45,7 +45,7 @@ class ColabClient:
         return cls(credentials, fields["project"])
 
     def to_json(self) -> dict[str, Any]:
-        """For the machine's handle, as a new daemon has no caller."""
+        """The client as JSON for the machine's handle, as a new daemon has no caller to ask."""
         return {
             "account": asdict(self.account),
             "newer_files": self.credentials.newer_files,
@@ -70,7 +70,7 @@ class ColabClient:
         )
 
     async def release(self, name: str) -> None:
-        """Whatever the deletion answers, only the list says whether it worked."""
+        """Deletes a runtime, until it leaves the list. The deletion's own answer is not trusted."""
         failure: Refusal = Unanswered("the machine is still on its list")
         for _, pause in zip(range(_RELEASE_ATTEMPTS), pauses(), strict=False):
             try:

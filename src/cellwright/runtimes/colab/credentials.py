@@ -46,7 +46,7 @@ class Credentials:
         self._lock = asyncio.Lock()
 
     def reset(self) -> None:
-        """With no machine at stake, the account is whatever its file says now."""
+        """Forgets the token and identity. With no machine held, any sign-in in the file will do."""
         self._loaded = self._token = self.identity = None
 
     async def token(self, rejected: str | None = None) -> str:
@@ -115,7 +115,7 @@ class Credentials:
 
 
 def _identity_of(loaded: Any) -> str | None:
-    """Not verified, as the token has come straight from Google."""
+    """The account's email or id. The token is not verified, as it came straight from Google."""
     from google.auth import jwt
 
     if token := getattr(loaded, "id_token", None):

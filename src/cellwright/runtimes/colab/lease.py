@@ -95,7 +95,7 @@ class Lease:
         self.keep_alive()
 
     async def _allocate(self) -> ColabRuntime:
-        """Every attempt has the same key, so together they make one machine at most."""
+        """Requests a VM, with retries. All attempts share a key, so they make one VM at most."""
         record, waits = self.record, list(_ALLOCATION_PAUSES)
         record.key = record.key or str(uuid.uuid4())
 

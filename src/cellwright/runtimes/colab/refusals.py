@@ -23,14 +23,14 @@ _REASONS: dict[Reason, str] = {
 
 
 class Declined(Refusal):
-    """Colab has answered, so this request made no machine."""
+    """Colab refused the request, so it made no machine."""
 
     def __init__(self, message: str) -> None:
         super().__init__("runtime_unavailable", message)
 
 
 class Unanswered(Refusal):
-    """Nobody knows whether the request took effect."""
+    """Google gave no usable answer, so the request may or may not have taken effect."""
 
     def __init__(self, cause: str) -> None:
         text = f"Google did not answer ({cause}). Check the connection, then try again."

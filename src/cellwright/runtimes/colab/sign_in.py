@@ -34,7 +34,7 @@ class ColabSignIn:
         self.outcome = asyncio.create_task(self._run(account))
 
     async def wait_for_link(self) -> None:
-        """Or for the failure to get one."""
+        """Waits until the link is ready, or the attempt to get one has failed."""
         await self._first_step_over.wait()
 
     def _set_phase(self, phase: str) -> None:
@@ -42,7 +42,7 @@ class ColabSignIn:
         self._progress(phase)
 
     def give(self, code: str) -> None:
-        """A terminal may have wrapped the code, and a person may have quoted it."""
+        """Takes the person's code, less any whitespace and quotes that came with pasting it."""
         if not self._method.code.done():
             self._method.code.set_result("".join(code.split()).strip("'\"`"))
 

@@ -30,7 +30,7 @@ class _Proxy(ApiModel):
 
 
 class _Assignment(ApiModel):
-    """Also the answer before one exists, which has only `token`, and a refusal's `outcome`."""
+    """A VM's assignment. Before one exists it has only `token`, or a refusal's `outcome`."""
 
     endpoint: str = ""
     accelerator: str = "NONE"

@@ -45,14 +45,14 @@ def canonical_name(runtime: str) -> str:
 
 
 def page_for(runtime: str) -> str:
-    """Of a URL's options, it keeps only which of the browser's Google accounts has the notebook."""
+    """The URL to open. Of the given URL's options it keeps only the choice of Google account."""
     path = canonical_name(runtime).partition(":")[2] or "notebooks/empty.ipynb"
     user = re.search(r"(?:/u/|[?&]authuser=)(\d{1,2})\b", runtime, re.ASCII)
     return f"{ORIGINS[0]}/{path}" + (f"?authuser={user[1]}" if user else "")
 
 
 def open_in_browser(link: str, variables: Mapping[str, str]) -> None:
-    """In a process of its own, as the desktop is the caller's and may not be the daemon's."""
+    """Opens a link from a new process, as the caller's desktop may not be the daemon's."""
     # Without a display, Python would start a text browser.
     if sys.platform == "darwin" or variables.keys() & {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"}:
         opener = subprocess.Popen(

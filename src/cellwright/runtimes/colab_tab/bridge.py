@@ -147,7 +147,7 @@ class Bridge:
         self._changed: asyncio.Future[None] = asyncio.Future()
 
     def listen(self) -> None:
-        """On the same port as before, so that an old link goes on working, unless that is taken."""
+        """Starts listening, on the same port as before if it is free, so that old links work."""
         if self._serving is None:
             try:
                 listener = socket.create_server(("127.0.0.1", self.port))

@@ -116,7 +116,7 @@ class TabChannel(Channel, Process):
         self._emit(request.key, "status", {"execution_state": "idle"})
 
     async def _evaluate(self, request: _Request) -> _CellRecord:
-        """The same question is put only once, however often it comes while the kernel is busy."""
+        """Evaluates an expression. Identical requests share one call while the kernel is busy."""
         expression = request.content["user_expressions"]["answer"]
         if expression not in self._evaluations:
             asking = self._evaluations[expression] = asyncio.create_task(
@@ -146,7 +146,7 @@ class TabChannel(Channel, Process):
                     return record
 
     async def _install_for(self, request: _Request) -> dict[str, str]:
-        """A running cell cannot ask us, as its question would go to the page. So we ask first."""
+        """Does a cell's pip installs before it runs, as a request from it would go to the page."""
         code, answers = request.content["code"], {}
         if "pip" in code:
             for install in await self._helpers.ask(list[str], "installs", code, kernel=self.kernel):
@@ -156,7 +156,7 @@ class TabChannel(Channel, Process):
         return answers
 
     async def _attempt(self, request: _Request, delta: OutputDelta) -> _CellRecord | None:
-        """None if the tab went away and the cell is known not to have run."""
+        """Runs the cell once. None if the tab went away and the cell is known not to have run."""
         async with AsyncExitStack() as stack:
             try:
                 cell_id = await self._cell_for(request, stack)
@@ -239,7 +239,7 @@ class TabChannel(Channel, Process):
         return None
 
     def interrupt(self) -> None:
-        """Only the person can."""
+        """Does nothing, as only the person can interrupt a tab's kernel."""
 
     def kill(self) -> None:
         self._is_detached.set()

@@ -29,7 +29,7 @@ class TabFiles(RemoteFiles):
             first, piece = first or entry, base64.b64decode(text)
             if entry.signature != first.signature or (not piece and done < first.size):
                 raise Refusal("runtime_unavailable", f"{path} changed on the way. Try again.")
-            # Not before its first piece, which is all that some readers want.
+            # The size is checked only after the first piece, which is all that some readers want.
             _require_small(path, first.size if done else 0)
             done += len(piece)
             yield piece

@@ -13,7 +13,7 @@ class OutputDelta:
         self._emitted: list[Output] = []
 
     def update(self, outputs: Sequence[Output]) -> None:
-        """`output_type` may also be that of any other message about output."""
+        """Emits what is new. An `output_type` may also be that of any message about output."""
         whole = list(joined(outputs))
         rest = self._new_part(whole)
         for output in [{"output_type": "clear_output"}, *whole] if rest is None else rest:
@@ -42,7 +42,7 @@ class OutputDelta:
 
 
 def _are_alike(one: Output, other: Output) -> bool:
-    """Only the kernel's own copy has a display's id, and is sure to have its metadata."""
+    """Whether two outputs are the same. Only the kernel's copy is sure to have id and metadata."""
     is_plain = not (other.get("transient") or other.get("metadata", {}) != one.get("metadata", {}))
     keys = ("output_type", "name", "text", "data", "traceback")
     return is_plain and all(one.get(key) == other.get(key) for key in keys)

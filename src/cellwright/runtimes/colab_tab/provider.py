@@ -148,7 +148,7 @@ class TabMachine(RemoteMachine):
         self.events.save()
 
     async def hardware(self) -> dict[str, Any]:
-        """As it was when we came: a status must not wait for the kernel."""
+        """The hardware as recorded at `bring_up`, since a status must not wait for the kernel."""
         details = {
             "Tab": "connected" if self.tab.is_open else "not connected",
             "Only the person can, in the tab": _BY_HAND,
@@ -163,7 +163,7 @@ class TabMachine(RemoteMachine):
         return self._kernel({"id": kernel})
 
     async def adopt_kernel(self, handle: Handle) -> Kernel | None:
-        """Whether it is still there shows only once the tab is back."""
+        """Adopts the kernel unchecked. Whether it still runs shows only once the tab is back."""
         return self._kernel(handle)
 
     def _kernel(self, handle: Handle) -> Kernel:
@@ -223,5 +223,5 @@ class _Packages(RemotePackages):
 
 class _Command(RemoteCommand):
     async def usage(self) -> Usage | None:
-        """Each sample would be a cell in the person's notebook."""
+        """Reports no usage, as each sample would be a cell in the person's notebook."""
         return None

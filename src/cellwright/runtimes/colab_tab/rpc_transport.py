@@ -93,7 +93,7 @@ class HelperCells(Rpc):
 
     @asynccontextmanager
     async def for_a_cell(self) -> AsyncIterator[None]:
-        """Within it, use `ask_in_turn`."""
+        """Holds the kernel's turn for one of our cells. Within it, use `ask_in_turn`."""
         async with self._turn:
             self._is_cells_turn = True
             try:
@@ -109,7 +109,7 @@ class HelperCells(Rpc):
         patient: bool | None = None,
         kernel: str | None = None,
     ) -> T:
-        """By default a job waits for the tab and the kernel, and anything else is refused."""
+        """Calls guest code. By default a job waits for a busy or closed tab; others are refused."""
         if patient is None:
             patient = (waits := current_waits.get()) is not None and not waits.is_over
         if not patient and not self._tab.is_open:
@@ -132,7 +132,7 @@ class HelperCells(Rpc):
         patient: bool = True,
         kernel: str | None = None,
     ) -> T:
-        """Raises KernelDied if the page's kernel is no longer `kernel`."""
+        """Like `ask`, with the turn held. Raises KernelDied if the kernel is not `kernel`."""
         for _ in range(_ATTEMPTS):
             if self.kernel_info is None:
                 await self._initialize(patient)
@@ -160,7 +160,7 @@ class HelperCells(Rpc):
     async def _exchange(
         self, shape: type[T], function: str, arguments: object, patient: bool, first: str = ""
     ) -> T:
-        """With its id a call is performed once, however often it has to be made."""
+        """Makes one call and collects its answer. Its id keeps a repeat from running twice."""
         call_id, answer, length = secrets.token_hex(8), "", 1
         while len(answer) < length:
             call = [] if answer else [function, arguments]
@@ -210,7 +210,7 @@ class HelperCells(Rpc):
     async def call(
         self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
     ) -> T:
-        """A slow call is polled, so that cells can run in between."""
+        """Calls the worker. A slow call is polled, so that cells can run in between."""
         call_id, call = secrets.token_hex(8), [method, arguments]
         while not (answer := await self.ask(dict, "call_worker", call_id, *call, patient=patient)):
             call = []

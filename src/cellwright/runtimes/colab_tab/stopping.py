@@ -27,7 +27,7 @@ class ManualStop(StopStrategy):
         return bool(reply.get("is_timed_out"))
 
     async def stop(self, request: asyncio.Task[Message], is_late: bool) -> str:
-        """The run goes on until the cell has ended, so that its output and outcome are not lost."""
+        """Waits until the cell has ended, so that its output and outcome are not lost."""
         await asyncio.wait([request], timeout=_OWN_STOP_SECONDS if is_late else _GRACE_SECONDS)
         if not request.done():
             with waiting_for_person(_HOW_TO_INTERRUPT):

@@ -50,7 +50,7 @@ class ColabTab(BrowserTab):
 
     @property
     def link(self) -> str:
-        """A browser keeps the fragment to itself, so the token does not go to Google's servers."""
+        """The link to connect. The token is in the fragment, which a browser does not send."""
         return f"{self._url}#mcpProxyToken={self.bridge.token}&mcpProxyPort={self.bridge.port}"
 
     @property
@@ -80,7 +80,7 @@ class ColabTab(BrowserTab):
         self.disconnect()
 
     async def cells(self) -> list[TabCell]:
-        """Helper cells that an earlier connection or daemon has left behind go first."""
+        """Reads the cells, and deletes helper cells that an earlier connection or daemon left."""
         cells = []
         for cell in await self._read(includeOutputs=False):
             if cell.is_helper and cell.id not in self._helpers_in_use:
@@ -159,7 +159,7 @@ class ColabTab(BrowserTab):
                 await self.cells()
 
     async def outputs_of(self, cell_id: str) -> list[Output]:
-        """As far as the page shows them just now."""
+        """A cell's outputs, as far as the page shows them just now."""
         with suppress(TabNotConnected, TabFailed, ValueError):
             index = [cell.id for cell in await self._read(includeOutputs=False)].index(cell_id)
             if (cell := await self.cell_at(index, with_outputs=True)) and cell.id == cell_id:

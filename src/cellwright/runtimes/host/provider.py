@@ -144,7 +144,7 @@ class HostMachine(Machine):
         return await self._local.start_shell(command, launch, progress, on_output)
 
     def _shell_variables(self, python: str) -> dict[str, str]:
-        """The person's, since on Colab even the GPU's libraries are found through them."""
+        """The person's variables, since on Colab even the GPU's libraries are found by them."""
         variables = {k: v for k, v in os.environ.items() if not k.startswith(_SERVERS_OWN)}
         layer = self.packages.path
         paths = {
@@ -161,7 +161,7 @@ class HostMachine(Machine):
         return _CleanRoom(machine, self._state, self.location, self.python_for)
 
     def _clean_variables(self, python: str) -> dict[str, str]:
-        """Those that find the person's packages and GPU, and none that could hold a secret."""
+        """The variables that find the person's packages and GPU, and none that may be secret."""
         room = self._state / CLEAN_FOLDER
         return {
             **{k: v for k, v in os.environ.items() if k.startswith(_FOR_A_CLEAN_RUN)},
@@ -174,7 +174,7 @@ class HostMachine(Machine):
 
 
 class _CleanRoom(LocalCleanRoom):
-    """With no sandbox, which would hide packages that the person's kernel has."""
+    """A clean room with no sandbox, which would hide packages that the person's kernel has."""
 
     def __init__(
         self, machine: LocalMachine, state: Path, root: str, python_for: _PythonFor

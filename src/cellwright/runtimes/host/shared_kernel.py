@@ -158,7 +158,7 @@ class SharedKernel(Channel, Process):
             asyncio.get_running_loop().call_later(60, self._requests.pop, key, None)
 
     async def _refuse_browser_request(self, request: Message) -> None:
-        """Colab addresses these to whoever runs the cell, and some wait for ever."""
+        """Refuses a request meant for Colab's page. Unanswered, some of those wait for ever."""
         if (number := request["metadata"].get("colab_msg_id")) is not None:
             value = {"type": "colab_reply", "colab_msg_id": number, "error": _NO_PAGE}
             session = request["parent_header"]["session"]

@@ -24,7 +24,7 @@ class _Request:
 
     @property
     def runs_code(self) -> bool:
-        """Any other request only asks, and can be sent twice."""
+        """Whether it runs code. Any other request only asks, and can be sent twice."""
         return bool(self.message["content"].get("code"))
 
 
@@ -66,7 +66,7 @@ class RecoveringChannel(Channel):
         self._connection.close()
 
     def recover(self) -> None:
-        """After a gap, or a time without any daemon."""
+        """Starts to recover open requests, after a broken connection or a time with no daemon."""
         self._answer_in_doubt = True
         if self._recovery:
             self._recovery.cancel()

@@ -39,7 +39,7 @@ class KernelConnection:
     """A kernel's websocket, which reconnects until the kernel has ended."""
 
     def __init__(self, server: Server, kernel_id: str, session: str) -> None:
-        """While `session` is away, the server keeps what the kernel sends it, if it can."""
+        """While `session` is disconnected, the server buffers its messages, if it can."""
         self._server = server
         self._kernel_id = kernel_id
         self._session = session
@@ -92,7 +92,7 @@ class KernelConnection:
         return self._failure if is_down and not self.ended.done() else None
 
     async def wait_for_connection(self) -> bool:
-        """A socket can look open for long after it has died, so this asks for an answer."""
+        """Waits for a ping's answer, as a dead socket can look open. True if it was down."""
         had_gap = False
         while not self.ended.done():
             with suppress(ConnectionClosed, TimeoutError):
@@ -106,7 +106,7 @@ class KernelConnection:
         return had_gap
 
     def send(self, channel: ChannelName, message: Message) -> bool:
-        """Never waits: in a gap, it goes out after the gap. False if it is too large."""
+        """Queues a message, to go out once the connection is up. False if it is too large."""
         # A kernel ignores a message that it has seen before, so a repeat needs a new date.
         header = {**message["header"], "date": datetime.now(UTC).isoformat()}
         frame = json.dumps({**message, "header": header, "channel": channel, "buffers": []})
@@ -117,7 +117,7 @@ class KernelConnection:
         return True
 
     async def evaluate(self, expression: str, patient: bool = False) -> Any:
-        """Asked again after a gap, so it has to be safe to repeat."""
+        """Evaluates an expression. It is resent after a reconnect, so must be safe to repeat."""
         request = new_message(self._session, "execute_request", evaluation(expression))
         if not self.send("shell", request):
             raise Refusal("too_large", "That is too large for a remote machine. Send less.")
@@ -240,6 +240,6 @@ class KernelConnection:
 
 
 def _acknowledge_at_once(tcp_socket: Any) -> None:
-    """A Jupyter server holds each small frame until the last is acknowledged: 40 ms a cell."""
+    """Sets TCP_QUICKACK. A server holds each small frame until the last is acked: 40 ms a cell."""
     with suppress(AttributeError, OSError):
         tcp_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

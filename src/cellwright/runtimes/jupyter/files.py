@@ -43,7 +43,7 @@ class ServerFiles(RemoteFiles):
         self._part_bytes = _PART_BYTES
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
-        """Damage shows only at the end, so whoever keeps the bytes has to read that far."""
+        """Downloads a file. Damage shows only at the end, so read that far before keeping it."""
         encoded, entry = await self._rpc.call(
             tuple[str, Entry], "disk.read_piece", path, 0, _INLINE_BYTES
         )
@@ -136,7 +136,7 @@ class ServerFiles(RemoteFiles):
             raise
 
     async def _upload(self, worker: Rpc, upload: str, part: bytes) -> list[str]:
-        """The names under which it arrived, whole."""
+        """Uploads one part, halved on a 413. Gives the names under which it arrived intact."""
         for _ in range(_ATTEMPTS):
             name = f"{upload}-{secrets.token_hex(6)}"
             response = await self._server.request(

@@ -144,7 +144,7 @@ class ServerMachine(RemoteMachine):
         # The last kernel has to give up its memory first.
         await self.sessions.sweep()
         async with self._starting:
-            # Or the order of a set of strings would differ from kernel to kernel.
+            # A fixed seed, or the order of a set of strings would differ from kernel to kernel.
             handle = await self._start_session({"PYTHONHASHSEED": "0", **variables})
         connection = self.sessions.connect(handle)
         connection.open()
@@ -155,7 +155,7 @@ class ServerMachine(RemoteMachine):
         return self._kernel(handle, connection, RecoveringChannel(connection))
 
     async def _start_session(self, variables: Mapping[str, str]) -> Handle:
-        """A server takes a kernel's variables only from a kernel spec, so one is made for it."""
+        """Starts a kernel from a temporary spec, the only way that a server takes variables."""
         try:
             if await self._add_kernel_spec(variables):
                 try:
@@ -208,7 +208,7 @@ class ServerMachine(RemoteMachine):
         return Kernel(handle, self.wrap_channel(channel), process, lambda: "Try again.")
 
     def wrap_channel(self, channel: Channel) -> Channel:
-        """For a provider that has to answer some of the kernel's messages itself."""
+        """A hook for a provider that has to answer some of the kernel's messages itself."""
         return channel
 
     async def start_shell(
@@ -218,7 +218,7 @@ class ServerMachine(RemoteMachine):
 
 
 class _ServerCleanRoom(RemoteCleanRoom):
-    """A server has no sandbox, so its kernel can only be watched."""
+    """A clean room on a Jupyter server. It has no sandbox, so its kernel is only watched."""
 
     def __init__(self, machine: ServerMachine, info: WorkerInfo) -> None:
         super().__init__(machine.rpc, machine.files, info.clean_room)

@@ -43,7 +43,7 @@ class ServerKernelProcess(RemoteProcess):
             watch.cancel()
 
     async def _watch(self) -> int | None:
-        """Without this, the server still tells us of a death, a few seconds later."""
+        """Has the worker wait for the exit. The server reports it too, but some seconds later."""
         with suppress(Refusal):
             worker = await self._rpc.current()
             shape = cast(type[_Exit], _Exit | None)

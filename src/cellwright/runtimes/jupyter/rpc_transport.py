@@ -59,7 +59,7 @@ class ServerRpc(Rpc):
     async def call(
         self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
     ) -> T:
-        """For calls that can be repeated: code on that machine may just have ended the worker."""
+        """Makes a repeatable call, and retries once if code on that machine ended the worker."""
         with suppress(WorkerEnded):
             return await (await self.current()).call(shape, method, *arguments, patient=patient)
         return await (await self.current()).call(shape, method, *arguments, patient=patient)

@@ -49,7 +49,7 @@ class Server:
         headers: dict[str, str] | None = None,
         **options: Any,
     ) -> httpx2.Response:
-        """Only for requests that are safe to repeat."""
+        """Sends a request, with retries. Only for requests that are safe to repeat."""
         retry = None
         while True:
             status = None
@@ -96,5 +96,5 @@ class Server:
             ) from None
 
     async def has_kernel(self, kernel_id: str) -> bool:
-        """By the list, since a 404 may come from a proxy."""
+        """Whether the server lists the kernel. A 404 is no proof, as it may come from a proxy."""
         return any(kernel["id"] == kernel_id for kernel in await self.json("GET", "api/kernels"))

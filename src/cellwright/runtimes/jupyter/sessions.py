@@ -62,7 +62,7 @@ class Sessions:
             connection.close()
 
     async def try_to_sweep(self) -> None:
-        """What is left is swept before the next kernel starts, and at the release."""
+        """Sweeps, ignoring failure. The next kernel's start and the release sweep again."""
         with suppress(Refusal):
             await self.sweep()
 

@@ -207,7 +207,7 @@ class KernelClient:
             del self._replies[message_id], self._idles[message_id]
 
     async def shut_down(self, politely: bool) -> None:
-        """A polite end lets open files be flushed, and gets a short time for that."""
+        """Ends the kernel. If `politely`, it first gets a short time to flush its open files."""
         if politely and not self.death.done():
             await self.send("control", "shutdown_request", {"restart": False})
             await asyncio.wait([self.death], timeout=_SHUTDOWN_SECONDS)

@@ -58,7 +58,7 @@ class ZmqChannel(Channel):
             self._read_soon(name)
 
     def _read_soon(self, name: str) -> None:
-        """A socket's descriptor signals only a change, and any use of the socket takes that in."""
+        """Schedules a read. The descriptor is edge-triggered, and any socket call may reset it."""
 
         def read() -> None:
             self._due.remove(name)

@@ -58,7 +58,7 @@ class Cluster:
         self.network = network
 
     async def _sign_in(self) -> tuple[ClusterCredentials, httpx2.AsyncClient]:
-        """Read again whenever the cluster turns them down, as tokens expire."""
+        """The credentials and a client. They are read again after a 401, as tokens expire."""
         async with self._signing_in:
             if self._signed_in is None:
                 found = await asyncio.to_thread(credentials.load, self.target, self._private_folder)
@@ -156,7 +156,7 @@ class Cluster:
             return
 
     async def execute(self, pod: str, container: str, command: Sequence[str]) -> ClientConnection:
-        """Each message begins with the number of its stream: 0 for input, 1 for output."""
+        """Opens an exec stream. Each message starts with a byte: 0 for input, 1 for output."""
         found, _ = await self._sign_in()
         query = {"container": container, "command": command, "stdin": 1, "stdout": 1, "stderr": 1}
         path = f"{self._path(f'pods/{pod}/exec')}?{urlencode(query, doseq=True)}"

@@ -38,7 +38,7 @@ def _condition(pod: Resource, kind: str, status: str) -> Resource:
 
 
 def _container(pod: Resource) -> Resource:
-    """By name, as a cluster may add containers of its own."""
+    """The status of our container, found by name, as a cluster may add containers of its own."""
     by_name = {known["name"]: known for known in pod["status"].get("containerStatuses", ())}
     found: Resource = by_name.get(CONTAINER, {"state": {}, "restartCount": 0})
     return found
@@ -54,7 +54,7 @@ def is_running(pod: Resource) -> bool:
 
 
 def is_node_silent(pod: Resource) -> bool:
-    """It has no probes, so only a silent node makes a running pod unready."""
+    """Whether the node has stopped answering: with no probes, nothing else makes a pod unready."""
     return is_running(pod) and bool(_condition(pod, "Ready", "False"))
 
 
@@ -65,7 +65,7 @@ def _last_ending(pod: Resource) -> Resource:
 
 
 def ran_out_of_memory(pod: Resource) -> bool:
-    """The reason stays after any of its processes was killed, whatever ends the container later."""
+    """Whether memory ended the container. The reason alone stays after any process's OOM kill."""
     ending = _last_ending(pod)
     return (ending.get("reason"), ending.get("exitCode")) == ("OOMKilled", 137)
 

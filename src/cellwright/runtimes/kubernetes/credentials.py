@@ -57,7 +57,7 @@ def resolve(kubeconfig: str | None, context: str | None, namespace: str | None) 
 
 
 def load(target: Target, private_folder: Path) -> ClusterCredentials:
-    """This may run the kubeconfig's own program for signing in."""
+    """Loads the credentials. This may run the kubeconfig's own program for signing in."""
     from kubernetes import client, config
 
     with _loading, tempfile.TemporaryDirectory(dir=private_folder) as keys:

@@ -44,7 +44,7 @@ class Welcome(BaseModel):
     # It differs after a restart of the container.
     instance: str
     received: int
-    # The keys of those that have outlived a daemon.
+    # The keys of the kernels that have outlived a daemon.
     kernels: list[str]
     # Why Landlock cannot be used, if it cannot.
     sandbox_failure: str | None
@@ -109,7 +109,7 @@ class ExecStream(Rpc):
         return self.failure if is_down and time.monotonic() - self._down_since > 3 else None
 
     def send(self, head: list[Any], body: bytes = b"") -> None:
-        """Never waits: in a gap, it goes out after the gap."""
+        """Queues a frame, to go out once the stream is up. It never waits."""
         if not self.ended.done():
             self._frames.send(head, body)
             self._has_output.set()
@@ -125,7 +125,7 @@ class ExecStream(Rpc):
         return self.welcome
 
     async def _await(self, future: asyncio.Future[Any], outage_seconds: float) -> None:
-        """For as long as it takes, unless the stream ends or is down for too long."""
+        """Waits for the future. Refuses if the stream ends or is down for too long."""
         asked = time.monotonic()
         while True:
             await asyncio.wait([future, self.ended], timeout=1, return_when="FIRST_COMPLETED")
@@ -150,7 +150,7 @@ class ExecStream(Rpc):
             del self._answers[call_id]
 
     async def wait_for_connection(self) -> bool:
-        """A stream can look open for long after it has died, so this asks for an answer."""
+        """Waits for a ping's answer, as a dead stream can look open. True if it was down."""
         was_up, last_drop = self._is_up.is_set(), self._down_since
         with suppress(Refusal):
             await self._ask("ping", [], b"", math.inf)

@@ -84,7 +84,7 @@ def _transfer(stream: ExecStream, key: str) -> Iterator[deque[asyncio.Task[Any]]
 
 
 async def _in_blocks(content: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    """The last is short, even if that makes it empty."""
+    """Cuts the content into blocks. The last is always short, even if that makes it empty."""
     unsent = bytearray()
     async for chunk in content:
         unsent += chunk

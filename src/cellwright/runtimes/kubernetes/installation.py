@@ -34,16 +34,16 @@ class Installation:
 
     @property
     def label(self) -> str:
-        """With the path in it, a copy of the home does not take the original's pods for orphans."""
+        """The pods' label. It hashes the path too, so a copied home spares the original's pods."""
         return hashlib.sha256(f"{self._record['id']} {self._home}".encode()).hexdigest()[:32]
 
     def cluster(self, target: Target, network: Network) -> Cluster:
-        """One for each target, so that its pods share a sign-in."""
+        """The client for a target. There is one for each, so that its pods share a sign-in."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self._clusters.setdefault(target, Cluster(target, network, self._folder))
 
     def remember(self, cluster: Cluster) -> None:
-        """Before the first pod is asked for there."""
+        """Records a cluster, before the first pod is asked for there."""
         network = {"variables": dict(cluster.network.variables), "timeout": cluster.network.timeout}
         entry, known = {"place": asdict(cluster.target), "network": network}, self._record["places"]
         if entry not in known:

@@ -31,7 +31,7 @@ from cellwright.runtimes.support.http import Network
 from cellwright.settings import Settings
 from cellwright.text import duration, size, timestamp
 
-# Where the worker has them.
+# The paths that the worker uses for these folders.
 _CLEAN_ROOM, _CACHE_STAGING = f"{TOP}/cellwright-clean-room", f"{TOP}/cellwright-cache"
 _ADOPTION_SECONDS = 10
 
@@ -108,7 +108,7 @@ class PodMachine(RemoteMachine):
         await self.lease.release()
 
     async def hardware(self) -> dict[str, Any]:
-        """Only the details if the pod does not answer: a status is wanted most just then."""
+        """The hardware, or only the details if the pod is silent, when a status matters most."""
         pod, profile = self.lease.pod, self.lease.profile
         if pod is None or self.release_by is None:
             return {}

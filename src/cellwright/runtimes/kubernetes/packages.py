@@ -29,7 +29,7 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))
 class PodPackages(RemotePackages):
     """A layer in a pod. The steps that need an index are taken here."""
 
-    # The latest. Every install begins with one.
+    # The latest list of the pod's packages. Every install begins by fetching one.
     _inventory: InstalledPackages
 
     def __init__(self, lease: PodLease, scratch: Path, place: str, is_clean: bool) -> None:
@@ -80,7 +80,7 @@ class PodPackages(RemotePackages):
 
 
 def _options_for(inventory: InstalledPackages) -> list[str]:
-    """The inventory comes from the pod, so only what matches reaches a command line."""
+    """uv's options for the pod's platform. The pod is untrusted, so only matched text is used."""
     version = re.match(r"3\.\d+\.\d+", inventory.environment.python)
     platform = _PLATFORM.fullmatch(inventory.platform)
     if not version or not platform:

@@ -19,7 +19,7 @@ from cellwright.runtimes.kubernetes.profile import PodProfile
 from cellwright.tasks import in_background, pauses
 from cellwright.text import duration
 
-# Until it is gone, its node and the quota have no room for the next one.
+# How long to wait for a deletion. Until then, the node and quota have no room for the next pod.
 _DELETION_SECONDS = 10
 _REMOVAL_ATTEMPTS = 20
 
@@ -78,7 +78,7 @@ class Pod:
         return await self.cluster.execute(self.record.name, specs.CONTAINER, command)
 
     async def _replace_worker(self) -> None:
-        """By a restart of the container, which keeps the pod's files and loses its variables."""
+        """Restarts the container, which keeps the pod's files and loses its variables."""
         before, self.has_replaced_worker = self._endings, True
         async with asyncio.timeout(self.cluster.outage_seconds), await self._exec("stop"):
             # Or the watch could take this ending for that of the next worker.
@@ -94,7 +94,7 @@ class Pod:
         return stream
 
     async def create(self, spec: Resource) -> None:
-        """It is not cancelled half way, or the pod could appear after its deletion."""
+        """Creates the pod. It is shielded from cancellation, or it could appear after deletion."""
         asking = self.cluster.request("POST", "pods", accept=["AlreadyExists"], json=spec)
         self._creation = asyncio.create_task(asking)
         self._creation.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -144,7 +144,7 @@ class Pod:
         return True
 
     async def await_start(self, progress: Progress) -> None:
-        """An unschedulable pod is waited for, as the cluster may be adding a node."""
+        """Waits for the worker, even if the pod is unschedulable, as a node may be on its way."""
         self.watch()
         limit = self.profile.start_timeout
         deadline = time.monotonic() + limit
@@ -188,7 +188,7 @@ class Pod:
 
 
 async def remove(cluster: Cluster, name: str) -> None:
-    """At once, as a lost node would never confirm it. What is left goes at the next start."""
+    """Force-deletes a pod, as a lost node never confirms. The next start removes what is left."""
     for _ in range(_REMOVAL_ATTEMPTS):
         with suppress(Refusal):
             at_once = {"gracePeriodSeconds": 0}

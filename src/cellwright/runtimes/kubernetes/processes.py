@@ -54,12 +54,12 @@ class PodProcess(RemoteProcess, Channel):
         self._stream.send(["message", self.key, channel], body)
 
     def close(self) -> None:
-        """Its sockets are the worker's."""
+        """Does nothing, as the worker owns the kernel's sockets."""
 
     def detach(self) -> None:
         self._finish(None)
 
     def _order(self, letter: str) -> None:
-        """As a frame, which keeps its place among the kernel's messages."""
+        """Sends an order as a frame, which keeps its place among the kernel's messages."""
         if not self._end.done():
             self._stream.send(["order", self.key, letter])

@@ -60,7 +60,7 @@ class PodProfile(Section):
 
 
 def profile_for(runtime: str, settings: Settings) -> tuple[str, PodProfile]:
-    """With the runtime's name as we store it."""
+    """The runtime's name as we store it, and its profile."""
     provider, _, name = (part.strip() for part in runtime.partition(":"))
     spelled = provider.lower() + ("" if name in ("", "default") else f":{name}")
     if spelled not in (profiles := settings.kubernetes_profiles):

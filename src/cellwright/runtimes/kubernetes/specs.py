@@ -37,7 +37,7 @@ def new_pod_name(workspace: str) -> str:
 
 
 def network_policy(is_open: bool) -> Resource:
-    """Two serve all pods, so that each is in force before its pod exists. Nothing may come in."""
+    """The open or closed policy. All pods share the two, so each predates its pod. No ingress."""
     kind = "open" if is_open else "closed"
     outside = [
         {"ipBlock": {"cidr": every, "except": [but]}} for every, but in _METADATA_RANGES.items()
@@ -56,7 +56,7 @@ def network_policy(is_open: bool) -> Resource:
 
 
 def pod(name: str, installation: str, profile: PodProfile, limits: PodLimits) -> Resource:
-    """It meets the restricted Pod Security Standard."""
+    """A pod's spec, which meets the restricted Pod Security Standard."""
     network = "open" if limits.open_network else "closed"
     shared_memory = {"medium": "Memory", "sizeLimit": str(limits.memory_bytes // 2)}
     volumes = {"workspace": (TOP, {}), "tmp": ("/tmp", {}), "shm": ("/dev/shm", shared_memory)}
@@ -112,7 +112,7 @@ def pod(name: str, installation: str, profile: PodProfile, limits: PodLimits) ->
 
 
 def _resources(profile: PodProfile, limits: PodLimits) -> Resource:
-    """A limit with no request is its own request."""
+    """The container's limits and requests. A limit with no request is its own request."""
     most = {"cpu": f"{profile.cpu * 1000:.0f}m", "memory": str(limits.memory_bytes)}
     requests = {"cpu": f"{min(profile.cpu_request or profile.cpu, profile.cpu) * 1000:.0f}m"}
     if limits.disk_bytes:

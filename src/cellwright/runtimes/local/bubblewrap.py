@@ -97,7 +97,7 @@ class Bubblewrap:
 
 
 def _parents_of_exceptions(view: SandboxView) -> Iterator[Path]:
-    """As mount points they cannot be renamed, which would move a folder from under its rule."""
+    """The folders to bind, since renaming one would move a path from under its rule."""
     for path in view.exceptions():
         for folder in path.parents:
             if view.access(folder) == "write":
@@ -106,7 +106,7 @@ def _parents_of_exceptions(view: SandboxView) -> Iterator[Path]:
 
 
 def _kernel_controls() -> Iterator[Path]:
-    """Root may write these without any capability.
+    """The parts of /proc to make read-only, as root may write them without any capability.
 
     The rest of /proc stays writable, because CUDA names its threads there.
     """
@@ -118,7 +118,7 @@ def _kernel_controls() -> Iterator[Path]:
 
 
 def _identity(plan: LaunchPlan, view: SandboxView) -> dict[str, str]:
-    """Without these, getpass.getuser() and `localhost` fail."""
+    """The files for the sandbox's /etc. Without them, getpass.getuser() and `localhost` fail."""
     user, group = os.getuid(), os.getgid()
     files = {
         "passwd": f"cellwright:x:{user}:{group}::{plan.environment['HOME']}:/bin/sh\n",
@@ -131,5 +131,5 @@ def _identity(plan: LaunchPlan, view: SandboxView) -> dict[str, str]:
 
 
 def _counts_tasks_by_namespace() -> bool:
-    """An older Linux counts all of the user's processes against the limit."""
+    """Whether Linux is 5.14 or newer. Older ones count all the user's processes in the limit."""
     return [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]

@@ -61,7 +61,7 @@ class Cgroup:
         return None
 
     def memory_bytes(self) -> int:
-        """Without cached files, which give way by themselves."""
+        """The memory in use, without the page cache, which Linux reclaims by itself."""
         table = self._table("memory.stat")
         return table["anon" if self._is_unified else "rss"] + table.get("shmem", 0)
 
@@ -72,7 +72,7 @@ class Cgroup:
         return False
 
     def remove(self) -> bool:
-        """False while a process is still in it."""
+        """Removes the group. False while a process is still in it."""
         for folder in self.folders.values():
             with suppress(OSError):
                 os.rmdir(folder)
@@ -118,7 +118,7 @@ def _own_groups() -> Iterator[tuple[str, Path]]:
 
 
 def _delegate_controllers(folder: Path) -> None:
-    """In version 2 a group with limited children holds no process, so we move into a child."""
+    """Enables controllers for child groups. Version 2 requires that we first move to a child."""
     if "memory" not in _words(folder / "cgroup.subtree_control"):
         (folder / "daemon").mkdir(exist_ok=True)
         (folder / "daemon" / "cgroup.procs").write_text("0")

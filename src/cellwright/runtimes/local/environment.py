@@ -40,7 +40,7 @@ class BaseEnvironment:
         return self._marker.exists() and os.path.exists(self.python)
 
     async def ensure(self, progress: Progress, variables: Mapping[str, str]) -> str:
-        """`variables` are those of the client, with its proxy."""
+        """Builds it if need be, and gives its Python. `variables` have the client's proxy."""
         if not self.is_built:
             if self._build is None or self._build.done():
                 self._build = asyncio.create_task(self._run_build(variables))

@@ -57,7 +57,7 @@ def own_interpreter() -> Interpreter:
 
 
 def inspect(python: str, trust: PythonTrust | None = None) -> Interpreter:
-    """With no `trust`, it is ours or a person's own."""
+    """Describes a Python. With no `trust`, it is taken to be ours or a person's own."""
     root = trust.root if trust else None
     if not os.path.isfile(python):
         is_link = os.path.islink(python)
@@ -94,7 +94,7 @@ def _short(path: str | Path, root: Path | None) -> str:
 
 
 def _installation_of(python: str) -> Interpreter:
-    """Runs it on the host."""
+    """Describes a trusted Python by running it on the host."""
     executable, base, library, version = _ask(python, os.path.realpath(python))
     prefix, real = Path(executable).parent.parent, os.path.realpath(executable)
     is_virtual = (prefix / "pyvenv.cfg").exists()
@@ -115,7 +115,7 @@ def _installation_of(python: str) -> Interpreter:
 
 @cache
 def _ask(python: str, target: str) -> tuple[str, str, list[str], str]:
-    """`target` is part of the key, since an environment can be made anew on another Python."""
+    """Asks a Python about itself. `target` keys the cache, as a venv can be remade on another."""
     try:
         answer = subprocess.run(
             [python, "-I", "-S", "-c", _DESCRIBE_ITSELF],
@@ -133,7 +133,7 @@ def _ask(python: str, target: str) -> tuple[str, str, list[str], str]:
 
 
 def _read(python: str, prefix: Path, trust: PythonTrust, root: Path) -> Interpreter:
-    """Of an interpreter that code could have changed, from its files."""
+    """Describes an interpreter that code could have changed, from its files alone."""
     name, settings = _short(python, root), _configuration(prefix)
     is_virtual = os.path.lexists(prefix / "pyvenv.cfg")
     real = Path(os.path.realpath(python))
@@ -172,7 +172,7 @@ def _read(python: str, prefix: Path, trust: PythonTrust, root: Path) -> Interpre
 
 
 def _base_program(python: Path, prefix: Path, settings: dict[str, str]) -> Path | None:
-    """Of a virtual environment, which has either a link to it or a copy."""
+    """The base Python of a virtual environment, which has either a link to it or a copy."""
     real = Path(os.path.realpath(python))
     if real.parent.parent != Path(os.path.realpath(prefix)):
         return real
@@ -182,7 +182,7 @@ def _base_program(python: Path, prefix: Path, settings: dict[str, str]) -> Path 
 
 
 def _version_of(program: Path) -> str | None:
-    """None unless it is named like Python, and has a standard library beside it."""
+    """Its version. None unless it is named like Python, and has a standard library beside it."""
     if not (_PROGRAM.fullmatch(program.name) and program.parent.name == "bin"):
         return None
     marks = program.parent.parent.glob("lib*/py*3.*/os.py")
@@ -193,7 +193,7 @@ def _version_of(program: Path) -> str | None:
 
 
 def _text_of(path: Path) -> str:
-    """It may be anything, such as a pipe that would keep us waiting."""
+    """Reads a file without blocking, as it may be anything, such as a pipe."""
     with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         return (file.read(_LARGEST_TEXT_BYTES) or b"").decode("utf-8-sig", "replace")
     return ""
@@ -209,14 +209,14 @@ def _sees_base(settings: dict[str, str]) -> bool:
 
 
 def _parts(prefix: Path) -> list[Path]:
-    """It may hold more than Python: the user's home, ~/.local, or a project's `venv .`."""
+    """The folders to show of a prefix, which may also be the user's home, ~/.local or a project."""
     is_project = any((prefix / name).exists() for name in (".git", "pyproject.toml"))
     holds_more = is_project or (Path.home() / ".local").is_relative_to(prefix)
     return [prefix / part for part in _PARTS] if holds_more else [prefix]
 
 
 def _own_parts(prefix: Path, root: Path) -> list[Path]:
-    """Of a folder that may hold the project's files too. A link would show its target."""
+    """Python's own parts of a folder that may hold the project too, less links that lead out."""
     is_apart = _parts(prefix) == [prefix] and not root.is_relative_to(prefix)
     if is_apart and (prefix / "conda-meta").is_dir():
         return [prefix]
@@ -234,7 +234,7 @@ def _sites(prefix: Path) -> list[Path]:
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
-    """A listing waits for other threads at each name, so it is made once while nothing changes."""
+    """The entries that match. Listings are cached, as each name read waits for other threads."""
     with suppress(OSError):
         status = folder.stat()
         # A change in the same tick of the clock would not show.
@@ -250,13 +250,13 @@ def _names_in(folder: Path, changed: int) -> list[str]:
 
 
 def _has_sources(prefix: Path) -> bool:
-    """Python imports `sitecustomize` from an editable install too."""
+    """Whether it has editable installs, from which Python would import `sitecustomize` too."""
     real = os.path.realpath(prefix)
     return any(not source.is_relative_to(real) for source in _added_by(_sites(prefix)))
 
 
 def _with_packages(found: Interpreter, only_below: Path | None) -> Interpreter:
-    """A path that is not below `only_below` needs a person."""
+    """Adds the folders of editable installs. Those outside `only_below` need an approval."""
     sources, withheld = list(found.sources), []
     has = [Path(os.path.realpath(path)) for path in (*found.installation, Path("/usr"))]
     for source in _added_by(found.sites):

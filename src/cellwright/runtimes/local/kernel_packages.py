@@ -47,7 +47,7 @@ def installed_in(interpreter: Interpreter) -> dict[str, str]:
 
 
 def remove_unused(folders: Iterable[Path]) -> None:
-    """Goes by a folder's modification time, which each use sets."""
+    """Removes the folders that are long unused, by their modification time, which each use sets."""
     for folder in folders:
         with suppress(OSError):
             if folder.stat().st_mtime < time.time() - _UNUSED_SECONDS:

@@ -29,7 +29,7 @@ class Landlock:
         )
 
     def exposed(self, view: SandboxView) -> list[Path]:
-        """A right to a folder is a right to all that it holds."""
+        """The paths that Landlock cannot protect, as a right to a folder covers all in it."""
         paths = *view.exceptions(), *view.replaceable_links()
         return [path for path in paths if not _is_in_environment(path)]
 
@@ -45,5 +45,5 @@ class Landlock:
 
 
 def _is_in_environment(path: Path) -> bool:
-    """A project's own environment counts as one of its protected files."""
+    """Whether the path is in an environment, which counts among a project's protected files."""
     return any(is_environment(str(folder)) for folder in (path, *path.parents))

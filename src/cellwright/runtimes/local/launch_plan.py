@@ -70,7 +70,7 @@ class LaunchPlan:
         return [self.python, "-I", "-S", "-B", self.write_guest(module)]
 
     def with_loader_variables(self, command: Sequence[str]) -> list[str]:
-        """Gives them to the command alone, or the watcher could load a library of the project's."""
+        """Sets LD_* for the command alone, or the watcher could load a library of the project's."""
         names = [name for name in self.environment if name.startswith(("LD_", "DYLD_", "GCONV_"))]
         pairs = [f"{name}={self.environment.pop(name)}" for name in names]
         exporting = ["/bin/sh", "-c", 'export "$0" && exec "$@"']

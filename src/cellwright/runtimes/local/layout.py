@@ -61,13 +61,13 @@ class SandboxLayout:
     def variables(
         self, python: PreparedPython, launch: Launch, view: SandboxView | None
     ) -> dict[str, str]:
-        """Of the client's, only those of the launch. With no sandbox, there is no `view`."""
+        """The code's environment. Of the client's, only the launch's. No sandbox, no `view`."""
         layer, given = self._packages / "current", launch.environment
         programs = [layer / "bin", os.path.dirname(python.interpreter.executable)]
         programs += [*_shown(given.get("PATH", ""), view), "/usr/local/bin", "/usr/bin", "/bin"]
         modules = python.startup, layer, given.get("PYTHONPATH"), python.kernel_packages
         variables = {
-            # Or the order of a set of strings would differ from kernel to kernel.
+            # A fixed seed, or the order of a set of strings would differ from kernel to kernel.
             "PYTHONHASHSEED": "0",
             "LANG": USUAL_LOCALE,
             # git then looks without trying to refresh its index, which is protected.
@@ -141,7 +141,7 @@ def _shown(search_path: str, view: SandboxView | None) -> Iterator[str]:
 
 
 def network_variables(has_proxy: bool) -> dict[str, str]:
-    """With no network. guest/kernel/last_outcome.py bases its advice on CELLWRIGHT_NETWORK."""
+    """The variables for a closed network. guest/kernel/last_outcome.py reads CELLWRIGHT_NETWORK."""
     if not has_proxy:
         return {"CELLWRIGHT_NETWORK": "closed"}
     names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")

@@ -39,7 +39,7 @@ class SandboxView:
     def __init__(self, interpreter: Interpreter, open_network: bool) -> None:
         self.open_network = open_network
         self.rules: dict[Path, Access] = {}
-        # Those on the way to what is shown, each with its target.
+        # The symbolic links on the way to what is shown, each with its target.
         self.links: dict[Path, str] = {}
         settings = (*_SETTINGS, *(_NAME_SERVICE if open_network else ()))
         self.show(map(Path, _SYSTEM))

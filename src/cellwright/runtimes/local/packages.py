@@ -63,6 +63,6 @@ class SandboxedPackages(LocalLayer):
 
 
 async def perform_for(interpreter: Interpreter, step: InstallStep, layers: Path) -> object:
-    """uv runs the Python that it is given, so it gets one that stands in for the interpreter."""
+    """Performs an install step. uv runs the Python that it is given, so it gets a safe stand-in."""
     target_options = () if interpreter.plain else ("--python-version", interpreter.version)
     return await perform_here(step, layers, [interpreter.plain or sys.executable], target_options)

@@ -16,7 +16,7 @@ _LARGEST_CONFIGURATION_BYTES = 1_000_000
 
 
 def guard_files(view: SandboxView, top: Path, access: FilePolicy, is_whole: bool) -> None:
-    """With `is_whole`, which is for where there is no watcher, the search has no limit."""
+    """Adds the files under `top`. With `is_whole`, for lack of a watcher, it searches them all."""
     rules, index, folders = access.rules, file_rules.git_index(str(top)), [""]
     for path, kind in walk(str(top), folders, math.inf if is_whole else MOST_ENTRIES):
         if kind == "link":

@@ -1,4 +1,4 @@
-"""The local runtime: a private folder, and a sandboxed kernel reached over Unix sockets."""
+"""The local runtime: a sandboxed kernel on Unix sockets, in the project or a private folder."""
 
 import asyncio
 import hashlib
@@ -328,7 +328,7 @@ def _run_folder_of(handle: Handle) -> Path:
 
 
 def _digest_of_variables(launch: Launch) -> str | None:
-    """For the cache's key. PATH differs between any two clients."""
+    """Hashes the launch's variables for the cache's key, less PATH, which differs by client."""
     given = launch.environment.items()
     relevant = sorted(one for one in given if one[0] != "PATH" and one != ("LANG", USUAL_LOCALE))
     return hashlib.sha256(repr(relevant).encode()).hexdigest()[:16] if relevant else None

@@ -107,7 +107,7 @@ class Proxy:
                 upload.cancel()
 
     async def _connect(self, host: str, port: int) -> _Streams:
-        """To the very address that was checked: a second look-up could give another."""
+        """Connects to the very address that was checked, as a second look-up could give another."""
         try:
             found = await asyncio.get_running_loop().getaddrinfo(
                 host, port, type=socket.SOCK_STREAM
@@ -182,7 +182,7 @@ def _is_for_an_index(request: h11.Request) -> bool:
 
 
 def _response(refused: _Refused) -> bytes:
-    """The reason is in the status line too, as that is all that a tunnel's client shows."""
+    """The HTTP error. Its status line has the reason too, as a tunnel's client shows only that."""
     body = f"{refused.reason}\n".encode()
     line = re.sub(r"[^ -~]", " ", refused.reason)
     head = f"HTTP/1.1 {refused.status} {line}\r\nContent-Length: {len(body)}\r\n"

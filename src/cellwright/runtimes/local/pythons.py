@@ -48,7 +48,7 @@ class PythonFinder:
         self._kernel_packages = KernelPackages(home)
 
     def spare_kernel_key(self, launch: Launch) -> object:
-        """None if something has to be fetched or built first. It changes with the interpreter."""
+        """A key that changes with the interpreter. None if anything has to be built first."""
         if launch.python is None:
             return self._base.is_built or None
         interpreter = inspect(launch.python, launch.trust)
@@ -75,7 +75,7 @@ class PythonFinder:
         progress: Progress,
         ask: Callable[[PreparedPython, str], Awaitable[str]],
     ) -> PreparedPython:
-        """`ask` runs code on it in the sandbox, and gives the last line that it prints."""
+        """Like `find`, but supplies ipykernel. `ask` runs sandboxed code, for its last line."""
         python = await self.find(launch, progress)
         if launch.python is None or python.kernel_packages:
             return python

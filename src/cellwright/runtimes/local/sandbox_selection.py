@@ -20,7 +20,7 @@ from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.text import shorten
 
 _CHECK_SECONDS = 60
-# These pass, and say nothing about a sandbox. Code would run without one until the daemon ends.
+# Passing shortages. If one counted as a sandbox's failure, code would run unsandboxed from then on.
 _SHORTAGES = (
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS),
     *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),

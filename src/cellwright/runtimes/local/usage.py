@@ -46,7 +46,7 @@ class UsageMeter:
         return Cgroup(self.cgroup_folders) if self.cgroup_folders else None
 
     def top(self) -> psutil.Process | None:
-        """None once it has ended."""
+        """The tree's top process, or None once it has ended."""
         with suppress(psutil.Error):
             top = psutil.Process(self.pid)
             if abs(_start_of(top) - self.started) < 2 and top.status() != psutil.STATUS_ZOMBIE:

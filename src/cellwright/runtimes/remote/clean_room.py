@@ -9,7 +9,7 @@ from cellwright.runtimes.support.files import FilesBelow
 
 
 class RemoteCleanRoom(CleanRoom):
-    """Its folders, which the worker makes. A provider adds the packages, and starts the kernel."""
+    """A clean room whose folders the worker makes. A provider adds its packages and kernel."""
 
     def __init__(self, rpc: Rpc, files: Files, place: str) -> None:
         self._rpc = rpc

@@ -9,7 +9,7 @@ from cellwright.runtimes.remote.rpc import Rpc
 
 
 class RemoteFiles(Files):
-    """What the worker does alone. A provider adds `read` and `write`, which carry the bytes."""
+    """The file operations that are plain RPC calls. A provider adds `read` and `write`."""
 
     def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc

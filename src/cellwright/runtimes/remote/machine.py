@@ -31,7 +31,7 @@ class Hardware(BaseModel):
 
 
 async def hardware_of(rpc: Rpc) -> dict[str, Any]:
-    """Empty if the machine does not answer: a status is wanted most just then."""
+    """The machine's hardware. Empty if it does not answer, since a status matters most then."""
     with suppress(Refusal, TimeoutError):
         async with asyncio.timeout(_STATUS_SECONDS):
             return (await rpc.call(Hardware, "disk.hardware")).model_dump()

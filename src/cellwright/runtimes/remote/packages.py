@@ -21,11 +21,11 @@ class RemotePackages(Layer):
 
     @property
     def version(self) -> object:
-        """A new machine always has a new worker."""
+        """The count of workers so far, since a new machine always has a new worker."""
         return self._workers_seen
 
     def move_to(self, path: str) -> None:
-        """To where a worker that has just started keeps it."""
+        """Points the layer at the path where a worker that has just started keeps it."""
         self._workers_seen += 1
         self.path = path
 

@@ -126,4 +126,4 @@ class RemoteCommand(RemoteProcess):
             self._finish(None)
 
     def detach(self) -> None:
-        """A new daemon's worker takes the old one's place, which ends its commands."""
+        """Does nothing. A new daemon's worker replaces the old one, which ends its commands."""

@@ -20,7 +20,7 @@ class Rpc(ABC):
     async def call(
         self, shape: type[T], method: str, *arguments: object, patient: bool | None = None
     ) -> T:
-        """If `patient`, it waits out a broken connection, however long that takes."""
+        """Calls a method. If `patient`, it waits out a broken connection, however long."""
 
     async def current(self) -> "Rpc":
         """The worker that is there now, for calls that share state or must not be repeated."""

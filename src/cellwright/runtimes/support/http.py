@@ -66,7 +66,7 @@ class Websocket(connect):
         )
 
     def process_redirect(self, exc: Exception) -> Exception:
-        """A redirect leads to a login page, which has no business with our token."""
+        """Refuses redirects, which lead to a login page that must not get our token."""
         return exc
 
 

@@ -41,7 +41,7 @@ def is_usual_installation(prefix: Path, client: Mapping[str, str], root: Path) -
 
 
 def _real_outside(path: str | Path, root: Path) -> Path | None:
-    """None if code could have chosen where it leads."""
+    """The resolved path, or None if it passes through the root, where code could redirect it."""
     steps = list(steps_to(Path(os.path.abspath(path))))
     return None if any(step.is_relative_to(root) for step in steps) else steps[-1]
 

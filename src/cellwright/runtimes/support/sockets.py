@@ -17,7 +17,7 @@ _LONGEST_FOLDER = 70
 
 
 def socket_folder(home: Path) -> Path:
-    """The same for every client, so it depends on no variable such as TMPDIR."""
+    """The private folder for sockets. All clients must agree on it, so TMPDIR is not used."""
     folder = home / "run"
     if len(os.fsencode(folder)) > _LONGEST_FOLDER:
         digest = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]

@@ -22,7 +22,7 @@ class StepFailed(Exception):
 
 
 def environment_of(clients: Mapping[str, str]) -> dict[str, str]:
-    """The daemon has the proxy of whichever client started it, which need not be this one."""
+    """The daemon's variables with this client's proxy, as another client may have started it."""
     ours = {name: value for name, value in os.environ.items() if name.upper() not in _PER_CLIENT}
     return {**ours, **clients}
 
@@ -34,7 +34,7 @@ async def make_environment(
     variables: Mapping[str, str],
     on_line: Progress = lambda line: None,
 ) -> None:
-    """In place of whatever an earlier attempt has left."""
+    """Builds a virtual environment, in place of whatever an earlier attempt has left."""
     await asyncio.to_thread(remove_tree, folder)
     for arguments in (
         ("venv", "--no-project", "--python", python, str(folder)),

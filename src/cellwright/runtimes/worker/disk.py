@@ -21,7 +21,7 @@ from cellwright.runtimes.worker.hardware import host_hardware
 _BLOCK_BYTES = 1 << 20
 # Of a file on another disk, such as Drive, only so much is copied for one download.
 _WINDOW_BYTES = 32 << 20
-# By signature. A link counts as a change, and would make a file that we only read look new.
+# Files' ctimes by signature. A hard link sets ctime, so a file that we only read would look new.
 _changed_before_linking: dict[str, int] = {}
 
 folder: Folder
@@ -68,7 +68,7 @@ def split(path: str) -> tuple[Folder, str]:
 
 
 def for_daemon(place: Folder, entry: Entry) -> Entry:
-    """Outside the workspace's folder, its path is absolute."""
+    """The entry as the daemon gets it: outside the workspace's folder, with an absolute path."""
     return entry if place is folder else replace(entry, path=str(place.top / entry.path))
 
 
@@ -100,7 +100,7 @@ def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 
 def read_piece(path: str, start: int, most_bytes: int) -> tuple[str, Entry]:
-    """In base64, with the file's entry as it is after the read."""
+    """Reads a piece of a file as base64. Also gives the file's entry as it is after the read."""
     place, inside = split(path)
     with place.open(inside) as file:
         file.seek(start)
@@ -114,7 +114,7 @@ def write_part(name: str, text: str) -> None:
 
 
 def make_transfer_folder() -> None:
-    """User code may have removed it."""
+    """Makes the transfer folder again, as user code may have removed it."""
     transfers.mkdir(parents=True, exist_ok=True)
 
 

@@ -181,7 +181,7 @@ class Installer:
             target.rename(self._folder / generation)
 
     def activate(self, generation: str | None) -> None:
-        """Swaps it in at once, and removes all the others. With none, the layer is empty."""
+        """Makes a generation current, and removes the others. With None, the layer is empty."""
         if generation:
             link = self._folder / f"{generation}.link"
             link.symlink_to(generation)

@@ -12,7 +12,7 @@ from cellwright.folder import remove_tree
 from cellwright.runtimes.worker import disk
 from cellwright.runtimes.worker.installer import Installer
 
-# As the server gave them, without the layer.
+# The variables as the server gave them, without the layer.
 _variables = dict(os.environ)
 _installers: dict[str, Installer] = {}
 
@@ -22,7 +22,7 @@ def _folder() -> Path:
 
 
 def initialize() -> str:
-    """Shell commands inherit our variables. Gives the place where kernels find the layer."""
+    """Puts the layer on the paths that shell commands inherit. Gives the layer's own path."""
     layer = _folder() / "current"
     for name, folder in (("PYTHONPATH", layer), ("PATH", layer / "bin")):
         os.environ[name] = os.pathsep.join(filter(None, [str(folder), _variables.get(name)]))

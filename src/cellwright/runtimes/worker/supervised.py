@@ -16,7 +16,7 @@ from pathlib import Path
 
 
 def take_lease(path: Path, is_blocking: bool = True) -> socket.socket:
-    """Before the supervisor is spawned, so that it is never without a lease by accident."""
+    """Connects to a supervisor's socket. Do so before spawning it, so it never lacks a lease."""
     lease = socket.socket(socket.AF_UNIX)
     lease.setblocking(is_blocking)
     try:
@@ -35,7 +35,7 @@ def spawn(
     stdout: int,
     stderr: int,
 ) -> subprocess.Popen[bytes]:
-    """Not as one of asyncio's subprocesses, which are killed when their transport is collected."""
+    """Starts a process with Popen, as asyncio kills a child whose transport is collected."""
     return subprocess.Popen(
         command,
         cwd=folder,

@@ -32,7 +32,7 @@ def reason_to_leave_out(file: GateFile) -> str | None:
 
 
 def checksum_list(digests: Mapping[str, str]) -> bytes:
-    """As `sha256sum` writes it, so that anyone can check a bundle's bytes without us."""
+    """The content of SHA256SUMS, in `sha256sum` format, so that anyone can check a bundle."""
     lines = []
     for path, digest in sorted(digests.items()):
         name = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")

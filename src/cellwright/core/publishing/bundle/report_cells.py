@@ -67,7 +67,7 @@ def _formatting_of(markup: str) -> str:
         attribute_filter=_attribute,
         url_schemes={"http", "https", "data"},
     )
-    # One that would have to be fetched has lost its address.
+    # An image that would have to be fetched has lost its `src`.
     return re.sub(r'<img(?: alt="[^"]*")?>', "<i>[a linked image]</i>", cleaned)
 
 
@@ -83,7 +83,7 @@ def _address(media_type: str, encoded: str) -> str:
 
 
 def _image(data: Mapping[str, Any]) -> str | None:
-    """SVG too is shown as an image, in which no script runs."""
+    """An output's image as a data URL. SVG too is shown as an image, in which no script runs."""
     for media_type in _IMAGE_TYPES.values():
         lines = data.get(media_type)
         content = "".join(map(str, lines)) if isinstance(lines, list) else str(lines or "")

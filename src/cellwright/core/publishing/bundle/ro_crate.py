@@ -203,7 +203,7 @@ class Receipt:
     files: dict[str, ListedFile]
 
     def under(self, folder: str) -> dict[str, ListedFile]:
-        """By their paths in the notebook's own folder."""
+        """The files under `folder`, keyed by their paths in the notebook's own folder."""
         inside = (file for file in self.files.values() if file.path.startswith(f"{folder}/"))
         return {file.path.removeprefix(f"{folder}/"): file for file in inside}
 

@@ -90,7 +90,7 @@ def _notebook(found: Inspection, listed: ListedFile) -> ipynb.FileNotebook | Non
     except Refusal:
         found.fault(listed.path, "is not a sound notebook")
         return None
-    # Publishing leaves none there, and no run would expose them.
+    # Publishing leaves no outputs in such cells, and no run would expose forged ones.
     for item in notebook.cells:
         if item.outputs and not item.cell.is_runnable:
             found.fault(listed.path, f"has outputs in {item.cell.id}, a cell that is never run")
@@ -108,7 +108,7 @@ def _by_hash(offered: Sequence[str], wanted: Sequence[ListedFile]) -> dict[str, 
 
 
 def _by_name(offered: Sequence[str], path: str, listed: ListedFile) -> GateFile | None:
-    """Never from a folder that was offered, or a bundle could help itself to any file there."""
+    """Finds a secret file by name. It skips folders, or a bundle could take any file in them."""
     named = [one for one in map(Path, offered) if one.name == Path(path).name]
     named.sort(key=lambda one: not one.as_posix().endswith(f"/{path}"))
     for one in filter(Path.is_file, named):

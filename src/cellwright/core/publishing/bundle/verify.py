@@ -126,7 +126,7 @@ def _read_small(found: Inspection, entries: dict[str, Entry], path: str) -> byte
 
 
 def _environment(content: bytes) -> LockedEnvironment:
-    """What is in it reaches an installer, so it can only be names, versions and hashes."""
+    """Parses lock.json. It reaches an installer, so only names, versions and hashes are allowed."""
     environment = TypeAdapter(LockedEnvironment).validate_json(content)
     if unhashed := [pin for pin in environment.layer if not pin.sha256]:
         raise ValueError(f"{unhashed[0]} has no hash")

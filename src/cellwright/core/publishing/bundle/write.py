@@ -32,7 +32,7 @@ class Bundle:
     # Both are relative to the root.
     path: str
     report: str
-    # Of the receipt, which has the hash of everything else.
+    # The receipt's digest. The receipt has the hash of everything else.
     digest: str
     notes: list[str]
 
@@ -57,7 +57,7 @@ def write_bundle(result: GateResult, root: Folder) -> Bundle:
 
 
 def _fill(result: GateResult, root: Folder, staged: str) -> str:
-    # Its templates, Markdown and highlighting would add a tenth to the daemon's start.
+    # Imported late: templates, Markdown and highlighting would add a tenth to the daemon's start.
     from cellwright.core.publishing.bundle.report import render_report, title_of
 
     digests: dict[str, str] = {}
@@ -115,7 +115,7 @@ def _move_into_place(result: GateResult, bundles: int, staged: str) -> str:
 
 
 def _remove_abandoned(root: Folder, bundles: int) -> None:
-    """What a daemon was writing when it was killed."""
+    """Removes old, unfinished bundles that a killed daemon left behind."""
     for entry in root.entries(layout.FOLDER):
         name = PurePosixPath(entry.path).name
         is_old = entry.modified_ns / 1e9 < time.time() - _ABANDONED_AFTER_SECONDS

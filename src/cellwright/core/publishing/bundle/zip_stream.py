@@ -14,7 +14,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class _Buffer(io.RawIOBase):
-    """As it cannot seek, zipfile never goes back to what has been sent."""
+    """Collects zipfile's output. It cannot seek, so zipfile never rewrites what has been sent."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []

@@ -33,11 +33,11 @@ class _Reads:
         self._access_log = access_log
         cells = [item.cell for item in candidate.notebook.cells if item.cell.is_runnable]
         self._order = {cell.id: number for number, cell in enumerate(cells)}
-        # The trace of a cell that has been edited tells of other code.
+        # An edited cell is left out, as its trace describes its old code.
         self.traced = [(c, c.trace) for c in cells if c.trace and c.trace.source is None]
 
     def is_written_by(self, cell: Cell, path: str, or_itself: bool) -> bool:
-        """By a cell above it, in the clean run."""
+        """Whether a cell above it, or optionally the cell itself, wrote that in the clean run."""
         last = self._order[cell.id] + or_itself
         writers = self._access_log.cells_that("wrote", path)
         return any(self._order.get(writer, last) < last for writer in writers)
@@ -75,7 +75,7 @@ class ChangesInProject:
         self.leftovers: dict[str, str] = {}
 
     def findings(self) -> list[Finding]:
-        """It reads files, so call it in a thread."""
+        """One finding for each changed path. It reads files, so call it in a thread."""
         found: dict[tuple[str, str], Finding] = {}
         for cell, trace, kind, path, digest in self._reads:
             since = self._start.start_of(trace)
@@ -126,7 +126,7 @@ class ChangesInProject:
         return self._candidate.written_by(cell.id, path, origin, has_to_run=True)
 
     def _note_later_files(self, cell: Cell, folder: str) -> None:
-        """Those that it saw only because a cell below it had run before."""
+        """Notes the files that a cell listed only because a cell below it had run before."""
         writes = {path for _, path in self._access_log.of("wrote")}
         made = (p for p, was in self._start.earlier.items() if was is None and p in writes)
         inside = (path for path in made if (posixpath.dirname(path) or ".") == folder)
@@ -146,7 +146,7 @@ class ChangesInProject:
         return False
 
     def _changed_below(self, folder: str, cell: Cell, since: float) -> list[str]:
-        """Its trace has only the folder as a whole, so it goes by what the clean run read."""
+        """The changed files that the clean run read in a folder, which a trace has as a whole."""
         read = (path for reader, path in self._access_log.of("read") if reader == cell.id)
         inside = (path for path in read if folder == "." or path.startswith(f"{folder}/"))
         given = (path for path in inside if path in self._hashes)
@@ -154,7 +154,7 @@ class ChangesInProject:
         return [p for p in paths if p not in self._start.earlier and self._is_newer(p, since)]
 
     def _added_to(self, folder: str, trace: Trace, since: float) -> list[str]:
-        """By anyone but the cells. If a file has gone, the results show whether that matters."""
+        """Files that others than the cells added. A removal shows in the results, if it matters."""
         real, notebook = self._start.real_path(folder), self._candidate.name
         names = (n for n in self._start.names_in(folder) if not file_signatures.is_by_product(n))
         paths = {name: posixpath.normpath(f"{real}/{name}") for name in names}
@@ -182,7 +182,7 @@ class ChangesInProject:
 async def changes_in_private(
     workspace: Workspace, caller: Caller, candidate: Candidate, access_log: AccessLog
 ) -> list[Finding]:
-    """An input may have been imported anew since, or its original may have moved on."""
+    """Finds a private workspace's inputs that were imported again, or whose originals changed."""
     hashes = {file.path: file.sha256[:_HASH_LENGTH] for file in candidate.inputs}
     reads, found = _Reads(candidate, access_log), dict[str, Finding]()
     with_inputs = {posixpath.dirname(path) or "." for path in hashes}

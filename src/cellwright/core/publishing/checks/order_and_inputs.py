@@ -52,7 +52,7 @@ class UndeclaredFiles:
         return (await self.listing(posixpath.dirname(path) or ".")).get(path)
 
     async def has(self, path: str) -> bool:
-        """One that the notebook makes for itself, as it would a cache, is not undeclared."""
+        """Whether the file is undeclared. One that the notebook makes, like a cache, is not."""
         outcome = self._outcome
         left = outcome.left.get(path)
         # SQLite leaves an empty file where it finds none.
@@ -86,7 +86,7 @@ class RunChecks:
     result: GateResult
 
     async def reads(self, undeclared: UndeclaredFiles, working: str) -> None:
-        """Call after the comparison: weak signs count only if the results are not as recorded."""
+        """Reports undeclared reads. Call after the comparison: weak signs need a difference."""
         log, stop, findings = self.outcome.access_log, self.outcome.stop, []
         in_project = self.candidate.in_project
         cells = [item.cell for item in self.candidate.notebook.cells]
@@ -128,19 +128,19 @@ class RunChecks:
         self.result.add("inputs_versioned", *findings)
 
     def _missed_by_commands(self, cell: str) -> list[Finding]:
-        """With no watcher to see it. A `!` line that fails does not fail its cell."""
+        """Finds missing files in a cell's output, for lack of a watcher. `!` fails no cell."""
         printed = self._printed_by(cell)
         paths = _NOT_THERE.findall(printed)[:3] if "No such file" in printed else []
         return [(self._absolute if p[0] == "/" else self._undeclared)(cell, p) for p in paths]
 
     def inotify_reads(self, others: Sequence[RunOutcome]) -> None:
-        """Another program may have opened it just then, so it has to be logged in each run."""
+        """Reports opens seen by inotify in every run. A single one may be another program's."""
         for cell, path in self.outcome.access_log.of("opened_unseen"):
             if all(cell in other.access_log.cells_that("opened_unseen", path) for other in others):
                 self.result.add("inputs_versioned", self._absolute(cell, path))
 
     def altered_inputs(self) -> None:
-        """Call after the comparison. With results as recorded, the registered version passes."""
+        """Reports edited inputs, if results differ or the run stopped. Call after comparing."""
         if "no_hidden_state" not in self.result.failed and not self.outcome.stop:
             return
         for path in sorted(self.candidate.altered_inputs - {e.path for e in self.outcome.written}):
@@ -169,7 +169,7 @@ class RunChecks:
                     self.result.add("inputs_versioned", self._undeclared(cell, module))
 
     def swallowed_errors(self) -> None:
-        """`%run`, `%%capture` and `!python` let a cell pass whose code has raised."""
+        """Reports exceptions that `%run`, `%%capture` or `!python` kept from failing a cell."""
         raised = dict(self.outcome.access_log.of("raised"))
         for cell in (item.cell for item in self.items):
             if cell.id not in self.outcome.seconds or cell.has_tag("raises-exception"):
@@ -185,7 +185,7 @@ class RunChecks:
                 self.result.add("top_to_bottom", Finding(cell.id, message))
 
     def ending(self, stop: EarlyStop) -> None:
-        """Call after `reads`, which may have found the cause already."""
+        """Reports why the run stopped early. Call after `reads`, which may have found the cause."""
         add, cell, items = self.result.add, stop.cell, self.items
         if days := self.outcome.days_later:
             message = (

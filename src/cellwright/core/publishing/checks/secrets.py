@@ -27,7 +27,7 @@ _SHORTEST = 4
 
 
 def check_secrets(result: GateResult, known: Iterable[str], recorded: dict[str, Any]) -> None:
-    """Comes last, as it also takes secrets out of the other findings."""
+    """Scans for secrets. Call it last, as it also takes secrets out of the other findings."""
     scanner = SecretScanner(known)
     found: list[tuple[str | None, str, str, SecretMatch]] = []
 
@@ -96,7 +96,7 @@ def _shown(data: dict[str, Any]) -> Iterator[str]:
 
 
 def _joined(value: Any, between: str = "") -> str:
-    """A file can have anything where the format has text."""
+    """A notebook's field as one string. A file can have any JSON where the format has text."""
     return between.join(map(str, value)) if isinstance(value, list) else _flattened(value)
 
 

@@ -81,7 +81,7 @@ def choose_outputs(candidate: Candidate, outcome: RunOutcome) -> tuple[list[str]
 
 
 def _folded_databases(candidate: Candidate) -> set[str]:
-    """SQLite's last reader folds the log into the database, and in a clean run each is the last."""
+    """SQLite inputs and their WALs, which change on being read: the last reader merges the two."""
     logs = (file.path for file in candidate.inputs if file.path.endswith("-wal") and file.size)
     pairs = ({log, log.removesuffix("-wal")} for log in logs)
     return {path for pair in pairs if pair.isdisjoint(candidate.written_here) for path in pair}
@@ -216,7 +216,7 @@ class ResultComparison:
         return found
 
     def findings(self, is_explained: bool) -> list[Finding]:
-        """If it `is_explained` by the inputs, a difference needs no advice of its own."""
+        """The differences as findings. Those that the inputs explain get no advice of their own."""
         varying = {(d.cell, d.path): d for d in self._between_runs}
         when = f", with the date put {self._days_later} days on," if self._days_later else ""
         findings = [
@@ -248,7 +248,7 @@ class ResultComparison:
         return sorted(findings, key=lambda finding: order.get(finding.cell or "", len(order)))
 
     def _with_absolute_paths(self) -> dict[str, Finding]:
-        """Every clean run here has the same folder, and another machine's has another."""
+        """Finds files that hold the room's path, which is the same here but differs elsewhere."""
         found = {}
         for file in self.files_to_compare:
             with file.content.open("rb") as content:
@@ -291,7 +291,7 @@ class ResultComparison:
         return f"{cause}. Put what it needs in a cell above it, then {self.candidate.how_to_rerun}."
 
     def _execution_count_clue(self, culprit: str | None) -> str | None:
-        """What the recorded execution counts give away."""
+        """A likely cause of a difference, from the recorded execution counts."""
         cells = [item.cell for item in self._ran]
         counts = [(c.id, c.execution_count) for c in cells if c.execution_count is not None]
         for (above, earlier), (below, later) in pairwise(counts):

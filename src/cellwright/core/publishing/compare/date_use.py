@@ -26,7 +26,7 @@ def reads_the_clock(cell: Cell) -> bool:
 
 
 def uses_the_date(cells: Iterable[Cell]) -> bool:
-    """Other than as a stopwatch, which only takes one reading from another."""
+    """Whether the cells use the clock for more than timing, which subtracts two readings."""
     names: set[str] = set()
 
     def is_reading(node: ast.AST) -> bool:
@@ -70,6 +70,6 @@ def readings(cells: Iterable[Cell], start: float, end: float) -> re.Pattern[str]
     for form in formats:
         with suppress(ValueError):
             texts |= {time.strftime(form, zone(m)) for m in moments for zone in _ZONES}
-    # One that the code spells out is no reading.
+    # A date that is a literal in the code did not come from the clock.
     texts = {text for text in texts if not any(text in source for source in sources)}
     return re.compile(rf"(?<![\d.])(?:{'|'.join(map(re.escape, texts)) or '(?!)'})(?!\d)")

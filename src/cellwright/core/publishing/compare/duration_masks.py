@@ -33,7 +33,7 @@ _LONGEST_SOURCE = 100_000
 
 @dataclass(frozen=True)
 class _Line:
-    """One that the code prints. Its pattern's groups are the durations."""
+    """A line that the code prints. Its pattern's groups are the durations."""
 
     pattern: re.Pattern[str]
     # How much of it the code spells out.
@@ -41,7 +41,7 @@ class _Line:
 
 
 def printed_durations(cells: Iterable[Cell]) -> dict[tuple[str, str], list[Callable[[str], str]]]:
-    """By cell and channel, masks for whole lines."""
+    """The masks for lines that print a duration, by cell and channel."""
     reader = _Reader()
     found: dict[tuple[str, str], list[Callable[[str], str]]] = {}
     for cell in cells:
@@ -72,7 +72,7 @@ def parsed(cell: Cell) -> ast.Module:
 
 
 def _masked(line: _Line, others: Iterable[_Line], match: re.Match[str]) -> str:
-    """A line that another print accounts for as well is that one's result."""
+    """Masks a line's durations, unless a print with no duration matches the line as well."""
     is_result = any(o.fixed >= line.fixed and o.pattern.fullmatch(match[0]) for o in others)
     return match[0] if is_result else without_groups(match)
 
@@ -111,7 +111,7 @@ class _Reader(ast.NodeVisitor):
                 self.lines += _lines([False, *self._pieces(filled)])
 
     def ending_of(self, tree: ast.Module) -> str | None:
-        """The channel whose last line is a bare duration. Its place marks it, for lack of words."""
+        """The channel whose last line is a bare duration, which only its position identifies."""
         match tree.body:
             case [*_, ast.Expr(ast.Call(ast.Name("print"), [value], []))]:
                 return "stdout" if self._kind(value) == "duration" else None
@@ -165,7 +165,7 @@ class _Reader(ast.NodeVisitor):
 
 
 def _lines(pieces: list[_Piece]) -> Iterator[_Line]:
-    """A line needs words of its own, or any line with a number would match."""
+    """Patterns for the printed lines that have fixed words. Others would match any number."""
     lines: list[list[_Piece]] = [[]]
     for piece in pieces:
         first, *rest = piece.split("\n") if isinstance(piece, str) else [piece]

@@ -37,7 +37,7 @@ _OFFICE_STAMP = re.compile(rb"(<dcterms:(?:created|modified)[^>]*>)[^<]*")
 
 
 def masked_hash(file: IO[bytes]) -> str | None:
-    """A hash of all but that noise. None for a format that has none, or a damaged file."""
+    """A hash without time stamps and ids. None for a format that has none, or a damaged file."""
     head = file.read(1024)
     file.seek(0)
     digest, blocks = hashlib.sha256(), _blocks_of(head, file)

@@ -64,12 +64,12 @@ def without_loguru_times(stderr: str) -> str:
 
 
 def without_log_times(channel: str, text: str) -> str:
-    """On stdout, a line with a time and a level may well be data."""
+    """Masks log timestamps. Fewer forms on stdout, where a time and a level may well be data."""
     text = _LOG_TIME.sub(r"\1<time>", text)
     return _OTHER_LOG_TIME.sub(r"\1<time>", text) if channel == "stderr" else text
 
 
 def without_summary_time(text: str) -> str:
-    """statsmodels dates each table that it makes."""
+    """Masks the date and time that statsmodels puts in each summary table."""
     is_summary = "Dep. Variable" in text or "Dependent Variable:" in text
     return _SUMMARY_TIME.sub(r"\1", text) if is_summary else text

@@ -133,20 +133,20 @@ class OutputMasks:
 
 
 def warnings_in(stderr: str) -> list[tuple[str, str]]:
-    """Each one's line and class, and what it says."""
+    """The warnings in stderr: for each, its line number and class, and its message."""
     found = _WARNING.findall(stderr) if "Warning: " in stderr else []
     return [(place, _without_addresses(f"{first} {rest}".strip())) for place, first, rest in found]
 
 
 def own_warnings_in(stderr: str, source: str) -> set[str]:
-    """What is said by those that this code itself gives, with `warn`."""
+    """The messages of the warnings that this source itself gives, with `warn`."""
     found = _WARNING.finditer(stderr) if "warn(" in source and "Warning: " in stderr else ()
     shown = ((match[2], match[0].splitlines()[-1].strip()) for match in found)
     return {said for said, line in shown if "warn(" in line and line in source}
 
 
 def _without_warnings(text: str) -> str:
-    """Python shows each once for a kernel, so a cell that was run again has none."""
+    """Removes warnings. Python shows each once for a kernel, so a cell that ran again has none."""
     return (_WARNING.sub("", text) if "Warning: " in text else text).replace(_FONT_CACHE, "")
 
 
@@ -165,13 +165,13 @@ def _in_order(words: re.Match[str]) -> str:
 
 
 def _without_any_bars(text: str) -> str:
-    """Where results are printed, blank lines count unless a bar has been there."""
+    """Masks progress bars in stdout or a result, where blank lines count if there was no bar."""
     has_bar = "s/step" in text or (("/s" in text or "s/" in text) and _TQDM_COUNT.search(text))
     return _without_bars(text) if has_bar or not text.strip() else text
 
 
 def _without_bars(text: str) -> str:
-    """A bar's label, counts and figures stay. One that a redraw has left half way goes."""
+    """Masks progress bars, but keeps labels, counts and figures. Drops half-drawn bars."""
     lines = []
     # A lone bar that was closed tells where its loop stopped.
     is_final = text.count("%|") == 1 and bool(_CLOSED_BAR.search(text))

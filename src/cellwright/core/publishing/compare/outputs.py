@@ -45,7 +45,7 @@ class Comparison:
 def compare_outputs(
     cell: Cell, one: Sequence[Output], other: Sequence[Output], masks: OutputMasks, tolerance: float
 ) -> Comparison:
-    """`other` is from a clean run."""
+    """Compares two sets of a cell's outputs. `other` is from a clean run."""
     comparison, ones, others = Comparison(), texts_of(one), texts_of(other)
     for key in dict.fromkeys([*ones, *others]):
         channel, left, right = key[1], ones.get(key, ""), others.get(key, "")
@@ -80,7 +80,7 @@ def _is_gap(output: Output) -> bool:
 
 
 def compare_ends(abridged: Sequence[Output], whole: Sequence[Output]) -> Comparison:
-    """For a very long output, of which a notebook's file has only the two ends."""
+    """Compares the two ends of a very long output, which are all that a notebook's file has."""
     gap = next(number for number, output in enumerate(abridged) if _is_gap(output))
     head, tail, ours = map(texts_of, (abridged[:gap], abridged[gap:], whole))
     start, end, text = (texts.get((0, "stdout"), "") for texts in (head, tail, ours))
@@ -91,7 +91,7 @@ def compare_ends(abridged: Sequence[Output], whole: Sequence[Output]) -> Compari
 
 
 def texts_of(outputs: Sequence[Output]) -> dict[tuple[int, str], str]:
-    """By number and channel. Each stream is one text, as how they interleave is chance."""
+    """The outputs' texts by number and channel. Each stream is joined, as interleaving varies."""
     streams: dict[str, list[str]] = {}
     texts, number = {}, 0
     for output in outputs:
@@ -120,7 +120,7 @@ def _picture(channel: str, text: str) -> str | None:
 
 
 def _changed_warning(left: str, right: str, masks: OutputMasks) -> tuple[str, str] | None:
-    """A warning may be missing on one side. One that says something else is a result."""
+    """Finds a warning whose message differs. One that is missing on one side does not count."""
     said: list[dict[str, set[str]]] = [{}, {}]
     for by_mark, text in zip(said, (left, right), strict=True):
         for place, warning in warnings_in(masks.without_places(text)):
@@ -133,7 +133,7 @@ def _changed_warning(left: str, right: str, masks: OutputMasks) -> tuple[str, st
 
 
 def compare_files(one: Path, other: Path, tolerance: float) -> Comparison:
-    """For two files whose hashes differ."""
+    """Compares two files whose hashes differ, with masks and the tolerance."""
     with one.open("rb") as left, other.open("rb") as right:
         if (same := masked_hash(left)) and same == masked_hash(right):
             return Comparison(masks=[_STAMPS])

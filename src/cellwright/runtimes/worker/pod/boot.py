@@ -16,7 +16,7 @@ from typing import Any
 
 
 def next_caller(listener: socket.socket) -> tuple[socket.socket, list[int], dict[str, Any]]:
-    """Its connection, the input and output of its exec stream, and the daemon's greeting."""
+    """Waits for an exec. Gives its connection, its input and output, and the daemon's greeting."""
     while True:
         connection, streams = listener.accept()[0], list[int]()
         try:

@@ -16,7 +16,7 @@ from typing import Any
 # it is a bare receipt, and is not counted.
 _PREFIX = struct.Struct("!IIQ")
 LARGEST_BYTES = 64 << 20
-# Of a file. A kernel's messages wait behind a few of these at most.
+# The size of a file's blocks. A kernel's messages wait behind a few of these at most.
 BLOCK_BYTES = 512 << 10
 # Between the JSON parts of a Jupyter message, none of which can hold it.
 PART_END = b"\0"
@@ -30,7 +30,7 @@ class Frames:
     def __init__(self) -> None:
         self.received = 0
         self.unconfirmed_bytes = 0
-        # Of what has come since we last told the other end our count.
+        # The bytes received since we last told the other end our count.
         self.unreported_bytes = 0
         # The owner takes from its start whatever it has written.
         self.outgoing = bytearray()
@@ -75,7 +75,7 @@ class Frames:
             self._confirmed += 1
 
     def receive(self, data: bytes) -> Iterator[Frame]:
-        """Raises ValueError at what is no frame."""
+        """Yields the frames that `data` completes. Raises ValueError for an invalid frame."""
         incoming = self._incoming
         incoming += data
         while len(incoming) >= _PREFIX.size:

@@ -23,7 +23,7 @@ sandbox_failure: str | None = None
 
 
 def initialize(scripts: dict[str, str]) -> None:
-    """It also runs after a restart of the container, which leaves the volumes as they were."""
+    """Sets up the pod's folders, also after a container restart, which keeps the volumes."""
     global sandbox_failure
     if importlib.util.find_spec("ipykernel") is None:
         raise ModuleNotFoundError("No module named 'ipykernel'")
@@ -43,7 +43,7 @@ def initialize(scripts: dict[str, str]) -> None:
 
 
 def place(is_clean: bool) -> Path:
-    """It holds `files`, `home` and `tmp`."""
+    """The folder that holds `files`, `home` and `tmp`."""
     return disk.clean_room if is_clean else TOP
 
 
@@ -61,7 +61,7 @@ def _writable(is_clean: bool) -> list[Path]:
 
 
 def make_folders(is_clean: bool) -> None:
-    """Landlock can give a right only to what exists."""
+    """Makes the folders first, as Landlock can give a right only to what exists."""
     for folder in (*_writable(is_clean), layers(is_clean)):
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -81,7 +81,7 @@ def has_shared_files() -> bool:
 
 
 def variables(is_clean: bool) -> dict[str, str]:
-    """The image's own stay, as CUDA and conda need them."""
+    """The environment for code. The image's own variables stay, as CUDA and conda need them."""
     given = {k: v for k, v in os.environ.items() if not k.startswith("KUBERNETES_")}
     layer, home = layers(is_clean) / "current", place(is_clean) / "home"
 
@@ -98,7 +98,7 @@ def variables(is_clean: bool) -> dict[str, str]:
         "HOME": str(home),
         "IPYTHONDIR": str(home / ".ipython"),
         "TMPDIR": str(place(is_clean) / "tmp"),
-        # Or the order of a set of strings would differ from kernel to kernel.
+        # A fixed seed, or the order of a set of strings would differ from kernel to kernel.
         "PYTHONHASHSEED": "0",
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",
     }

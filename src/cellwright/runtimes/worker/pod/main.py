@@ -121,7 +121,7 @@ class PodWorker:
             os.set_blocking(stream, False)
 
     def _reset(self) -> None:
-        """For a new daemon, which knows of nothing but the workspace's kernel."""
+        """Drops all state but the workspace's kernel, which is all that a new daemon knows of."""
         unconfirmed, self._frames = self._frames.unconfirmed(), Frames()
         transfers.drop_all()
         for key, process in processes.running.items():

@@ -96,7 +96,7 @@ class Child(Supervised):
 
     @property
     def sources(self) -> list[Any]:
-        """To poll, before `receive`."""
+        """The sockets and the pipe to poll, before `receive`."""
         return [*self.sockets.values(), *([self.output] if self._has_output else [])]
 
     def receive(self, source: Any) -> Iterator[Frame]:

@@ -35,7 +35,7 @@ def begin_writing(key: str, path: str, mode: int | None) -> None:
 
 
 def begin_delivery(key: str) -> None:
-    """Of a file named `key`, which is for the worker and out of code's reach."""
+    """Starts the upload of a file named `key`, which is for the worker and out of code's reach."""
     _stage(key, Folder(layout.SOCKETS, "the pod"), key, None)
 
 
