@@ -49,5 +49,5 @@ def _described(item: dict[str, Any]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """An agent wrote it, and an escape sequence could hide a part of it from the person."""
+    """Escapes unprintable characters, with which an agent could hide text from the person."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

@@ -34,7 +34,7 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> None:
 
 
 def _moment(text: str) -> float:
-    """UTC unless it says otherwise, like the log itself."""
+    """Parses the time of --since. It is UTC unless it names a zone, like the log itself."""
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:

@@ -25,7 +25,7 @@ def ask(settings: Settings, command: str, **arguments: object) -> Iterator[dict[
                 if not done:
                     yield message
     if not done:
-        # A new one finishes what that one began, and releases any machine of this command's.
+        # The daemon died. Start another, to finish its work and release this command's machine.
         with suppress(Refusal, OSError):
             connect(settings, "control", "command-line").close()
         log = settings.home / "daemon.log"
@@ -49,7 +49,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def answer(messages: Iterator[dict[str, Any]]) -> Any:
-    """Shows progress and notes on the way to the command's one item, if it has one."""
+    """Prints progress and notes, and returns the command's one item, if it has one."""
     from rich.console import Console
     from rich.text import Text
 

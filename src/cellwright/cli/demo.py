@@ -50,7 +50,7 @@ async def _play(server: StdioServerParameters, root: Path, data: str) -> int:
     print(f'The request: "Load {data}, forecast next month, plot it and publish the result."')
     async with Client(server) as client:
         outcome = await _call(client, "open_workspace")
-        # On a remote runtime, or under a policy that keeps workspaces private.
+        # A workspace is private on a remote runtime, or if the policy requires it.
         is_private = outcome["status"] == "ok" and not outcome["manifest"]["in_place"]
         load = demo_job.load_cell(data)
         if is_private:

@@ -31,7 +31,7 @@ def sample_sales() -> dict[str, bytes]:
 
 
 def load_cell(data: str = SAMPLE_FOLDER) -> str:
-    """`data` is the sample's folder, or one file."""
+    """The source of the cell that loads `data`: the sample's folder, or one file."""
     is_sample = data == SAMPLE_FOLDER
     imports = "from glob import glob\n\n" if is_sample else ""
     paths = f'sorted(glob("{data}/*.csv"))' if is_sample else repr([data])
@@ -43,7 +43,7 @@ sales.head()"""
 
 
 def with_helper_inside(cell: str) -> str:
-    """For a policy that lets only data be imported."""
+    """Inlines the helper module into the cell, for a policy that allows importing only data."""
     return helper_source().decode() + "\n\n" + cell.replace(_IMPORT_HELPER, "")
 
 

@@ -93,7 +93,7 @@ def _kernel(settings: Settings) -> Finding:
 
 
 async def _probe(provider: LocalProvider, launch: Launch, python: str) -> str:
-    """Its last line. It runs in the sandbox, as code may have changed that interpreter."""
+    """Returns the probe's last line. It runs sandboxed, as code may have changed that Python."""
     said: list[str] = []
     provider.home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="doctor-", dir=provider.home) as folder:

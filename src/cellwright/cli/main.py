@@ -15,7 +15,7 @@ CLIENTS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini-cli", "vs
 
 
 def _client_name(text: str) -> str:
-    """`Claude Code`, `vscode` and `gemini` all name a client."""
+    """Matches a client's name loosely, so that `Claude Code`, `vscode` and `gemini` all work."""
     letters = "".join(filter(str.isalpha, text.lower()))
     matches = [name for name in CLIENTS if name.replace("-", "").startswith(letters)]
     return matches[0] if len(matches) == 1 else text
@@ -59,7 +59,7 @@ def _add_serving_flags(parser: argparse.ArgumentParser, is_main: bool) -> None:
         if name in REPEATED:
             kind["action"], description = "append", f"{description}; repeats"
         elif name in SWITCHES:
-            # Before a command, a switch with a value would take the command for it.
+            # Before the command, a switch takes no value, or it would consume the command.
             kind = {"const": "true", **({"action": "store_const"} if is_main else {"nargs": "?"})}
             kind["metavar"] = "false"
         shown = argparse.SUPPRESS if is_main else description

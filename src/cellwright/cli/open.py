@@ -32,5 +32,5 @@ def open_pages(options: Namespace, values: dict[str, str]) -> None:
 
 
 def _has_browser() -> bool:
-    """Without a display, Python would spend the link on a text browser."""
+    """Whether a graphical browser can open. A text browser would use up the one-time link."""
     return any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))

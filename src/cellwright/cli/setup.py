@@ -21,7 +21,7 @@ _HOLDING_SECRETS = ("jupyter", "stores")
 
 
 def launch_command(values: dict[str, str]) -> list[str]:
-    """Clients pass on few variables and start anywhere, so every setting is spelled out."""
+    """The server's command, with settings as flags: clients drop variables and start anywhere."""
     script = os.path.join(os.path.dirname(sys.executable), "cellwright")
     command = [script] if os.path.exists(script) else [sys.executable, "-P", "-m", "cellwright"]
     command.append("mcp")
@@ -43,7 +43,7 @@ def setup(options: Namespace, values: dict[str, str]) -> None:
     if options.client == "claude-code":
         print(shlex.join(["claude", "mcp", "add", "cellwright", "--", *command]))
     elif options.client == "codex":
-        # JSON's strings and arrays are TOML's too.
+        # JSON's strings and arrays are valid TOML too.
         lines = [
             f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in server.items()
         ]

@@ -52,7 +52,7 @@ def verify(options: Namespace, values: dict[str, str]) -> int:
 
 
 def _digest(text: str) -> str:
-    """An empty one is refused too: it is what an unset variable of a CI job comes to."""
+    """Parses --digest. An empty one is refused too, as it may be a CI job's unset variable."""
     if match := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", text.strip().lower()):
         return f"sha256:{match[1]}"
     raise Refusal("invalid_input", "--digest takes sha256: and 64 hex digits, as publishing gave.")

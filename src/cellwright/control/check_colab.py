@@ -99,7 +99,7 @@ async def check_colab(command: CommandConnection) -> None:
             level, message = "ok", f"{await step()} ({duration(time.monotonic() - started)})"
         except Refusal as refusal:
             level, message = "problem", refusal.message
-        # People paste this report in public.
+        # Hide email addresses, as people paste this report in public.
         message = re.sub(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]+", "[address]", message)
         name = step.__name__.replace("_", "-")
         await command.send(item={"check": name, "level": level, "message": message})

@@ -142,7 +142,7 @@ async def _shutdown(command: CommandConnection) -> None:
 
 
 async def _make_way(command: CommandConnection) -> None:
-    """For `serve`, which adopts the kernels."""
+    """Stops this daemon, if it is idle, so that `serve` can take over and adopt the kernels."""
     if command.daemon.server or command.core.is_busy:
         problem = "is served already" if command.daemon.server else "has runs under way"
         raise Refusal(

@@ -24,7 +24,7 @@ class CommandConnection(Command):
     _writer: asyncio.StreamWriter
 
     async def send(self, **message: object) -> None:
-        """A command goes on to its end, and tidies up, even if nobody is listening."""
+        """Sends a message, unless the client has left. The command still runs to its end."""
         if not self._writer.is_closing():
             send(self._writer, message)
             with suppress(ConnectionError):

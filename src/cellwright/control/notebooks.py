@@ -36,7 +36,7 @@ async def _verify_bundle(command: CommandConnection, **given: Any) -> None:
 
 
 async def _run(command: CommandConnection, typed_in: str, **given: Any) -> None:
-    """`typed_in` is the folder in which the command was typed."""
+    """Performs `cellwright run`. `typed_in` is the folder in which the command was typed."""
     try:
         done = NotebookRun(command, **given)
         await done.perform()

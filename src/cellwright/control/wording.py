@@ -11,7 +11,7 @@ _TOOLS = (
     "search_files|remove_file|undo_run|run_shell|mount_drive|list_accounts|switch_account|"
     "authorize_account|forget_account"
 )
-# Not as a part of a file's name.
+# Matches a tool's name, unless it is part of a file's name.
 _NAMES_A_TOOL = re.compile(rf"(?<![\w/.-])(?:{_TOOLS})(?![\w/-]|\.\w)")
 _SENTENCE_END = re.compile(r"(?<=[.?])(?= [A-Za-z`])|(?=\n)")
 _PHRASES = {
@@ -30,14 +30,14 @@ _PHRASES = {
 
 
 def with_flags(text: str) -> str:
-    """Only whole phrases of ours are changed, so the text may hold a cell's output."""
+    """Rewrites our advice to name flags. Only whole phrases match, so cell output may be in it."""
     for phrase, instead in _PHRASES.items():
         text = re.sub(phrase, instead, text)
     return text
 
 
 def for_a_person(message: str) -> str:
-    """A sentence that still names a tool is advice that a person cannot take, and is left out."""
+    """Rewords a message, and drops each sentence that still names a tool, which people lack."""
     sentences = _SENTENCE_END.split(with_flags(message))
     return "".join(one for one in sentences if not _NAMES_A_TOOL.search(one)).strip()
 

@@ -1,1 +1,1 @@
-"""Process life: lock, socket, start, idle exit, and the stdio relay."""
+"""The daemon's lifecycle: lock, socket, start, idle exit, and the stdio relay."""

@@ -72,7 +72,7 @@ def connect(
             link.send(_hello(settings, kind, connection_id))
             welcome = json.loads(link.lines.readline())
         except (OSError, ValueError):
-            # It was on its way out, or is making way for our newer version.
+            # The daemon was exiting, or is making way for our newer version.
             link.close()
             continue
         if "error" not in welcome:
@@ -96,7 +96,7 @@ def dial(home: Path) -> socket.socket | None:
 
 
 def start_lock(home: Path) -> BinaryIO:
-    """Of several clients that start together, one starts the daemon and the rest find it."""
+    """Takes the lock that lets only one of several clients start the daemon."""
     socket_folder(home)
     lock = (home / "start.lock").open("wb")
     fcntl.flock(lock, fcntl.LOCK_EX)
@@ -104,7 +104,7 @@ def start_lock(home: Path) -> BinaryIO:
 
 
 def displace_daemon(settings: Settings) -> None:
-    """Ask one that a client has started to leave. Hold the start lock, or they start another."""
+    """Asks a running daemon to exit. Hold the start lock, or a client will start another."""
     if (connection := dial(settings.home)) is None:
         return
     with closing(DaemonConnection(connection)) as link, suppress(ConnectionError):

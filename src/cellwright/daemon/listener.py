@@ -30,7 +30,7 @@ FrontEnd = Callable[["Daemon", Caller, asyncio.StreamReader, asyncio.StreamWrite
 
 
 def take_lock(home: Path) -> None:
-    """Held until the process ends. It waits a while, as an earlier daemon may be leaving."""
+    """Locks the home until this process ends. Waits a while for an earlier daemon to exit."""
     home.chmod(0o700)
     lock = os.open(home / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
@@ -84,7 +84,7 @@ class Daemon:
         self.ready = asyncio.Event()
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        """Kernels are left running on the way out, for the next daemon to adopt."""
+        """Serves until stopped. Kernels are left running, for the next daemon to adopt."""
         end_orphans(
             self.core.home, [m.kernel for m in self.core.index.manifests.values() if m.kernel]
         )
@@ -114,7 +114,7 @@ class Daemon:
 
     @contextmanager
     def visited(self) -> Iterator[None]:
-        """A browser keeps an idle daemon up, but not from making way for a newer one."""
+        """Counts a browser request, which prevents an idle exit, but not an upgrade."""
         self._browsers += 1
         try:
             yield

@@ -105,7 +105,7 @@ class Relay:
             self._fail(request_id, str(method), "runtime_unavailable", str(failure))
 
     def _deliver(self, line: bytes, request_id: RequestId | None, method: str) -> bool:
-        """False if the line did not arrive, and nobody else will answer it."""
+        """Sends a line. False if it did not arrive, and no other thread will answer it."""
         with self._state_lock:
             link = self._link
             if link is None:
@@ -149,7 +149,7 @@ class Relay:
             self._fail(request_id, method, "runtime_lost", _LOST)
 
     def _renamed(self, message: dict[str, Any]) -> bytes | None:
-        """Each daemon counts from 1, and a late answer must not be taken for a later request's."""
+        """Gives the daemon's requests unique ids, since each new daemon counts from 1 again."""
         with self._state_lock:
             if "method" in message and (request_id := _id_of(message)) is not None:
                 name = _ASKED_PREFIX + uuid.uuid4().hex
@@ -187,7 +187,7 @@ class Relay:
         self._write(json_line({"jsonrpc": "2.0", "id": request_id, **body}))
 
     def _write(self, line: bytes) -> None:
-        # If the client is gone, our input ends too, and that ends us.
+        # If the client is gone, stdin closes too, which ends the relay.
         with self._output_lock, suppress(BrokenPipeError):
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
@@ -199,7 +199,7 @@ def _cancellation(request_id: RequestId, reason: str) -> bytes:
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
-    """What cannot be parsed goes on as it is, for the daemon to judge."""
+    """Parses a message, or returns {}. An invalid line is forwarded for the daemon to reject."""
     with suppress(ValueError, RecursionError):
         if isinstance(message := json.loads(line), dict):
             return message

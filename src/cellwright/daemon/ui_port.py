@@ -26,7 +26,7 @@ class UiPort:
         self._listener: socket.socket | None = None
 
     def start(self) -> None:
-        """Tabs that were open under the last daemon find this one."""
+        """Listens at once if a browser is signed in, so that its open tabs can reconnect."""
         self._core.pages_url = self.url
         if self._core.browser_sessions.exist:
             self.url()
@@ -46,7 +46,7 @@ class UiPort:
             try:
                 listener = socket.create_server((_HOST, port))
             except OSError:
-                # Whatever has the port now is sent the cookies of any tab that is still open.
+                # Another program has the port, and gets open tabs' cookies, so revoke them.
                 self._core.browser_sessions.end_all()
         if listener is None:
             listener = socket.create_server((_HOST, 0))

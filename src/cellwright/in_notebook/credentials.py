@@ -12,11 +12,11 @@ _FITS_A_URL = re.compile(r"[\w.~+=/!$&*@-]{15,499}[\w~+=!$&*@-]", re.ASCII)
 
 
 class _Unreadable(Exception):
-    """A secret may be there. The text says why it cannot be had."""
+    """Raised when a Colab secret may exist but cannot be read. The message says why."""
 
 
 def is_on_colab() -> bool:
-    """Its kernel is a class of that package."""
+    """Whether this is Colab's kernel, whose class comes from the package google.colab."""
     return "google.colab" in sys.modules
 
 
@@ -57,7 +57,7 @@ def _stored(name: str) -> str:
 
 
 def _colab_secret(name: str) -> str:
-    """Only in the starting cell: while Colab waits for one, it drops the answers to prompts."""
+    """Reads a Colab secret. Only for the starting cell, as Colab drops prompt answers meanwhile."""
     userdata = importlib.import_module("google.colab.userdata")
     try:
         return str(userdata.get(name) or "").strip()

@@ -22,7 +22,7 @@ class StartError(Refusal):
     """Why `start()` failed."""
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this. A traceback would quote the call, and any token in it."""
+        """What IPython shows in place of a traceback, which could quote a token."""
         return [f"Cellwright did not start. {self.message}"]
 
 
@@ -147,7 +147,7 @@ def _serve(options: StartOptions) -> ServerProcess:
 
 
 def _forget_server() -> None:
-    """A forked worker that held the server's input open would make it outlive the kernel."""
+    """Closes the server's pipes in a forked child, or the server could outlive the kernel."""
     global _server
     if _server:
         _server.close_pipes()

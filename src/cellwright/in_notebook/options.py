@@ -65,7 +65,7 @@ def make_options(
         workspace=workspace or options.workspace,
         show_token=options.show_token if show_token is None else show_token,
     )
-    # Together, or another tunnel's address would be taken for a domain at ngrok.
+    # Set both together, or another tunnel's address would be taken for an ngrok domain.
     if base_url or tunnel not in (None, ""):
         options = replace(options, has_tunnel=has_tunnel, base_url=base_url)
     if options.has_tunnel and not options.ngrok_authtoken:

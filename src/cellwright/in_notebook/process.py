@@ -31,7 +31,7 @@ class HomeLock:
 
     workspace: str
     home: Path
-    # It lasts as long as any process has this open.
+    # The lock is held as long as any process has this file open.
     lock: BinaryIO
 
 
@@ -51,7 +51,7 @@ class ServerProcess:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 pass_fds=[home_lock.lock.fileno()],
-                # The notebook's stop button signals the kernel's whole group.
+                # Its own session, as the notebook's stop button signals the kernel's group.
                 start_new_session=True,
             )
         try:
@@ -69,7 +69,7 @@ class ServerProcess:
     def _begin(self, request: dict[str, object], log: Path) -> dict[str, str]:
         assert self._process.stdin
         assert self._process.stdout
-        # By the pipe, since others can read a process's arguments.
+        # Send the settings through the pipe, since others can read a process's arguments.
         with suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
         answered = select.poll()
@@ -95,7 +95,7 @@ class ServerProcess:
             os.environ.pop(_HOME_VARIABLE, None)
         else:
             os.environ[_HOME_VARIABLE] = self._persons_home
-        # A fork that Python has not heard of may still hold its input.
+        # Signal it too, as a fork made outside Python may still hold its stdin open.
         self._process.terminate()
         try:
             self._process.wait(_STOP_SECONDS)
@@ -159,7 +159,7 @@ def _lock_home(options: StartOptions) -> HomeLock:
 
 
 def _take(lock: BinaryIO) -> bool:
-    """Waits for a server whose kernel has ended, as that one is on its way out."""
+    """Tries to take the lock. Waits only for a server whose kernel has ended, as it is exiting."""
     deadline = time.monotonic() + _LEAVING_SECONDS
     while time.monotonic() < deadline:
         try:

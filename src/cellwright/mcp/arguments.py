@@ -15,7 +15,7 @@ from cellwright.text import shorten
 
 
 def _as_list(value: object) -> object:
-    """Some clients send a list as its JSON text, and models send one item without a list."""
+    """Makes a list of JSON text, as some clients send, or of a lone item, as models send."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         value = json.loads(value)
     return [value] if isinstance(value, str | dict) else value
@@ -58,7 +58,7 @@ class Slow(Arguments):
 
 
 def explain(tool: str, model: type[Arguments], error: ValidationError) -> Refusal:
-    """Never repeats a value, which could be a password."""
+    """Turns a validation error into a refusal. It quotes no value, which could be a password."""
     problems = [
         f"{shorten('.'.join(map(str, problem['loc'])), 60)}: {problem['msg']}"
         for problem in error.errors()[:5]
@@ -80,7 +80,7 @@ def input_schema(model: type[Arguments]) -> dict[str, Any]:
 
 
 def _plain(node: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """No references, unions or titles: some clients reject them, and all pay for them."""
+    """Removes references, unions and titles, which cost tokens, and which some clients reject."""
     if "$ref" in node:
         node = definitions[node["$ref"].rpartition("/")[2]]
     if "anyOf" in node:

@@ -74,13 +74,13 @@ class Session(AgentSession[_Parked]):
     """What the calls of one MCP connection share."""
 
     bookmarks: dict[tuple[str, int], Bookmark] = field(default_factory=dict)
-    # The questions whose form its client has, or has given back.
+    # The questions whose form the client is showing, or has returned.
     forms_shown: set[str] = field(default_factory=set)
     # Each call with its JSON-RPC id.
     under_way: dict["Call", str] = field(default_factory=dict)
 
     def abandon(self, message_id: str) -> None:
-        """Chats reuse each other's ids, so the calls still answer. One may see output twice."""
+        """Abandons calls with this id. Chats reuse ids, so all answer; output may repeat."""
         for call, its_id in self.under_way.items():
             call.is_abandoned |= its_id == message_id
 
@@ -122,7 +122,7 @@ class Call(AgentCall[_Parked]):
     async def perform(
         self, tool: ToolSpec, raw: dict[str, Any], note: Callable[[Answer], None]
     ) -> Answer:
-        """A cancelled request, or a client that dies, never stops an action half-way."""
+        """Runs a tool, shielded so that a cancelled request never stops an action half-way."""
 
         async def answer_and_note() -> Answer:
             try:
@@ -149,7 +149,7 @@ class Call(AgentCall[_Parked]):
             resumes = tool.resumes_parked and not raw.get("run")
             if resumes and (parked := await self.resume_parked(_named(given), _wait_of(given))):
                 tool, given = parked[0], _with_wait(parked[1], LEAST_WAIT_SECONDS)
-            # A question knows its own repeats, which get the answer once there is one.
+            # A question handles its own repeats, which get the answer once there is one.
             if isinstance(given, Repeatable) and given.request_id and tool.effect != "asks":
                 return await self._act_once(tool, given, given.request_id)
             return await self._act(tool, given)

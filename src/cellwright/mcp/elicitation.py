@@ -35,7 +35,7 @@ async def wait_for_answer(call: Call, question: Approval, wait: float) -> Reply:
 
 
 def _offer(call: Call, question: Approval) -> Reply | None:
-    """Since 2026-07-28 the form is the call's result, and the client calls again with the answer.
+    """Shows a form. Since 2026-07-28 it is the result, and the next call brings the answer.
 
     Before, it is a request of ours. That one stays open when the call's wait is over.
     """
@@ -45,7 +45,7 @@ def _offer(call: Call, question: Approval) -> Reply | None:
     if not declared or (declared.form is None and declared.url) or question.id in call.forms_shown:
         return None
     if session.protocol_version in MODERN_PROTOCOL_VERSIONS:
-        # The model never sees this reply, so the news has to keep for the next.
+        # The model never sees this reply, so leave the news unread for the next one.
         call.is_abandoned = True
         form = _form(question).model_dump(by_alias=True, exclude_none=True)
         return Reply("", "waiting_human", facts={"question": question.id, _FORM: form})
@@ -56,7 +56,7 @@ def _offer(call: Call, question: Approval) -> Reply | None:
 
 
 def as_result(answer: Answer) -> InputRequiredResult | None:
-    """With no requestState, whose seal lasts neither a restart nor a long wait."""
+    """The answer's form, if any. It has no requestState, which a restart or long wait voids."""
     if _FORM not in answer["meta"]:
         return None
     request = ElicitRequest(params=ElicitRequestFormParams.model_validate(answer["meta"][_FORM]))
@@ -87,7 +87,7 @@ async def _show_until_decided(call: Call, session: ServerSession, question: Appr
 
 
 def _store_answer(call: Call, question: Approval, result: ElicitResult) -> None:
-    """A form that is declined, dismissed, empty or late leaves the question as it is."""
+    """Stores a form's answer. A declined, dismissed, empty or late form changes nothing."""
     fields = (result.content or {}) if result.action == "accept" else {}
     parts = [fields.get(name) for name in ("answer", "own_words")]
     text = ": ".join(part.strip() for part in parts if isinstance(part, str) and part.strip())

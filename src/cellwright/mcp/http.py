@@ -20,7 +20,7 @@ from cellwright.settings import Settings
 
 _PATH = "/mcp"
 _SESSION = "cellwright.session"
-# What a caller has been told is in the store, so one that is forgotten only sees some output twice.
+# Read positions are in the store, so a forgotten caller only sees some output twice.
 _REMEMBERED_CALLERS = 2000
 _CANCELLATION_BYTES = 10 * limits.KB
 
@@ -35,7 +35,7 @@ class Endpoint:
         self._sessions: dict[str, Session] = {}
         self._stopping = asyncio.Event()
         self._server = McpServer(settings, _session_of, has_many_chats, observer)
-        # It checks no host or origin: web/app.py has, for the tunnel's name too.
+        # The transport checks no Host or Origin: web/app.py does, for a tunnel's name too.
         self._transport = StreamableHTTPSessionManager(
             self._server, stateless=True, max_request_body_size=limits.REQUEST_BYTES
         )
@@ -44,7 +44,7 @@ class Endpoint:
         return self._transport.run()
 
     def answer_at_once(self) -> None:
-        """Calls that wait for a run say `running`, so that the server can stop."""
+        """Makes waiting calls answer `running` now, so that the server can stop."""
         self._stopping.set()
         self._server.listeners.close()
 
@@ -57,7 +57,7 @@ class Endpoint:
         if len(self._sessions) > _REMEMBERED_CALLERS:
             del self._sessions[next(iter(self._sessions))]
 
-        # All else in it is shared with the connection's other requests.
+        # Only the links are this request's own. The rest is shared by the connection.
         this_one = replace(session, caller=replace(session.caller, links=links))
 
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,7 +81,7 @@ def _session_of(request: Request) -> Session:
 
 
 def _cancelled_id(body: bytes) -> str | None:
-    """Before 2026-07-28 a client cancels in a request of its own, and leaves the call's open.
+    """The id that a cancellation names. Before 2026-07-28, that is a request of its own.
 
     With no MCP session, the SDK cannot tell whose call is meant, and does nothing.
     """

@@ -28,12 +28,12 @@ from cellwright.mcp.oauth_application import Application, ProviderUnavailable
 from cellwright.settings import invalid
 from cellwright.text import shorten
 
-# For how long a provider's word on a token holds. Access that it withdraws ends after this.
+# How long a provider's verification of a token is cached. Revoked access ends after this.
 _VERIFIED_SECONDS = 300
 _ANSWER_SECONDS = 10
-# Anyone may register. Each use renews it, and no refresh token lasts longer.
+# Registrations expire, as anyone may register. Use renews one; no refresh token lasts longer.
 _REGISTRATION_SECONDS = 366 * 24 * 3600
-# Or a stranger could have megabytes stored with each registration.
+# Without a limit, a stranger could store megabytes with each registration.
 _BODY_BYTES = 16_000
 _DISCOVERY = "/.well-known/openid-configuration"
 
@@ -79,7 +79,7 @@ _KNOWN = {
 
 
 def _discover(url: str) -> _ProviderEndpoints:
-    # People give the issuer just as often.
+    # Accept the issuer's URL too, which people give just as often.
     url = url if "/.well-known/" in url else url.rstrip("/") + _DISCOVERY
     try:
         found = OIDCConfiguration.get_oidc_configuration(
@@ -120,7 +120,7 @@ class _IdentityVerifier(TokenVerifier):
             listed.sort(key=lambda address: not address.get("primary"))
             names = [user["login"], *(a["email"] for a in listed if a.get("verified") is True)]
         else:
-            # Some providers send the word in quotes.
+            # Some providers send "true" as a string.
             is_verified = str(user.get("email_verified")).lower() == "true"
             names = [str(user["email"])] if is_verified and user.get("email") else []
         found = AccessToken(
@@ -130,7 +130,7 @@ class _IdentityVerifier(TokenVerifier):
         return found
 
     async def _ask(self, url: str, token: str) -> Any:
-        """None if the token is refused. An outage must not sign everyone out."""
+        """Gets JSON, or None if the token is refused. An outage raises, and signs nobody out."""
         try:
             response = await self._http.get(url, headers={"Authorization": f"Bearer {token}"})
             is_rate_limited = response.headers.get("x-ratelimit-remaining") == "0"
@@ -146,7 +146,7 @@ class _OAuthProxy(OAuthProxy):
     lets_in: Callable[[list[str]], bool]
 
     async def _handle_idp_callback(self, request: Request) -> HTMLResponse | RedirectResponse:
-        """A stranger is told why in the browser, as clients do not pass a reason on."""
+        """Tells a rejected user why in the browser, as MCP clients do not show the reason."""
         response = await super()._handle_idp_callback(request)
         onward = httpx2.URL(response.headers.get("location", ""))
         code = onward.params.get("code")
@@ -155,7 +155,7 @@ class _OAuthProxy(OAuthProxy):
         try:
             found = await self.identities.verify_token(issued.idp_tokens["access_token"])
         except TokenVerificationError:
-            # Each request is checked too.
+            # Let the sign-in continue, as each later request is checked too.
             return response
         names = (found.claims or {})["names"] if found else []
         if self.lets_in(names):
@@ -227,7 +227,7 @@ class SignIn:
         return SignedIn((found.claims or {})["names"], client)
 
     def browser_url(self, state: str, verifier: str) -> str:
-        """For a person's own sign-in to the pages, which asks only who they are."""
+        """The provider's URL for a sign-in to the pages, which asks only who the person is."""
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
         query = {
             "response_type": "code",
@@ -241,7 +241,7 @@ class SignIn:
         return str(httpx2.URL(self._provider.authorize).copy_merge_params(query))
 
     async def names_behind(self, code: str, verifier: str) -> list[str] | None:
-        """None if the provider refuses the code, or does not answer."""
+        """Trades a code for verified names. None if the provider refuses or does not answer."""
         form = {
             "grant_type": "authorization_code",
             "code": code,

@@ -1,4 +1,4 @@
-"""What OAuth needs before fastmcp is imported, which nothing else has to wait for."""
+"""The OAuth settings and checks that need no fastmcp, which is slow to import."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ _OLDEST_FASTMCP = "4.2.8"
 
 
 class ProviderUnavailable(Exception):
-    """It cannot be asked whose a token is."""
+    """Raised when the sign-in provider cannot be reached to verify a token."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def prepare_fastmcp() -> None:
             f"OAuth needs fastmcp {_OLDEST_FASTMCP} or newer, and this is {installed}. Run "
             "`pip install --upgrade fastmcp`, or use --auth path.",
         )
-    # Or it would read a .env from the working folder.
+    # Otherwise fastmcp would read a .env from the working folder.
     os.environ["FASTMCP_ENV_FILE"] = os.devnull
     os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
-    # Its records then go where ours do, in the same form.
+    # Without its own handler, fastmcp logs through ours, in the same format.
     os.environ["FASTMCP_LOG_ENABLED"] = "false"

@@ -85,7 +85,7 @@ async def _notebook(core: WorkspaceManager, caller: Caller, name: str) -> dict[s
 async def _artifact(
     core: WorkspaceManager, caller: Caller, uri: str, address: ArtifactUri
 ) -> types.ReadResourceResult:
-    """Its bytes if they fit and may leave, and then always its record."""
+    """Reads an artifact: its bytes, if they fit and may leave, and then always its record."""
     artifact = find_artifact(core, caller, str(address))
     record, parts = artifact.facts(), list[_Contents]()
     is_large, over = artifact.size > limits.RESOURCE_BYTES, size(limits.RESOURCE_BYTES)

@@ -91,14 +91,14 @@ class McpServer(Server[Any]):
         )
         accept = _always(types.EmptyResult())
         self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, accept)
-        # By default it holds OpenTelemetry's, which prepares a span for each message.
+        # The default middleware is OpenTelemetry's, which prepares a span for each message.
         self.middleware.clear()
 
     def _schema_of(self, name: str) -> dict[str, Any] | None:
         return self._tools[name].schema if name in self._tools else None
 
     async def _list_tools(self, request: Request, _: object) -> types.ListToolsResult:
-        """The other tools can still be called, so that the core refuses them, and logs that."""
+        """Lists the granted tools. Others stay callable, so the core refuses and logs them."""
         policy = self._session_of(request).caller.policy
         granted = [
             spec
@@ -132,7 +132,7 @@ class McpServer(Server[Any]):
 
 
 class _SocketFile:
-    """The little of a text file that the SDK's stdio transport uses."""
+    """Wraps a socket in the few text-file methods that the SDK's stdio transport uses."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader

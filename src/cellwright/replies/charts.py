@@ -1,4 +1,4 @@
-"""plotly and Vega charts, in words."""
+"""Describes plotly and Vega charts in text."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ _ALTAIR_CALL = re.compile(r"\}\)\((?=\{)")
 
 
 def find_chart(data: dict[str, Any]) -> tuple[Literal["plotly", "vega"], Any] | None:
-    """Its library and specification. Raises ValueError if that is not JSON."""
+    """The library and specification of an output's chart. Raises ValueError for invalid JSON."""
     for mime, value in data.items():
         if mime.startswith("application/vnd.plotly."):
             return "plotly", value

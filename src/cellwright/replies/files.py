@@ -1,4 +1,4 @@
-"""Folders and files, for reading."""
+"""Replies that list a folder, or show a page of a file."""
 
 import asyncio
 import codecs
@@ -39,7 +39,7 @@ async def file_page(files: Files, entry: Entry, offset: int, limit: int | None) 
 
 
 async def feed_file(files: Files, entry: Entry, pager: Pager) -> bool:
-    """False for a binary file."""
+    """Feeds a text file to the pager. Returns False for a binary file."""
     utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
     decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
     is_first = True

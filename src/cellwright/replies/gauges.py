@@ -29,7 +29,7 @@ def guarantees_of(workspace: Workspace) -> Mapping[Guarantee, str]:
 
 def _gauge(usage: BudgetUsage) -> Gauge:
     kind = METERS[usage.meter]
-    # An extension is booked as less use.
+    # A budget extension is recorded as negative use, so show it as a higher limit.
     used, limit = max(usage.used, 0), usage.limit - min(usage.used, 0)
     scope = f", all workspaces, {duration(usage.period)}" if usage.period else ""
     share = min(used / limit, 1) if limit else 1

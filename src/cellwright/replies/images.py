@@ -49,7 +49,7 @@ def _open(content: bytes) -> "Image":
 
 
 def read_picture(content: bytes, save_in: Path | None = None, label: str = "") -> Picture | None:
-    """None if the bytes are no picture that we can show."""
+    """Reads an image's size, and saves it in `save_in`. None if it is no image that we show."""
     from PIL.Image import DecompressionBombError
 
     try:

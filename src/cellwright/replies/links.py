@@ -44,7 +44,7 @@ def add_links(reply: Reply, caller: Caller, workspace: Workspace, run: Run) -> N
 
 
 def page_url(core: WorkspaceManager, caller: Caller, workspace: Workspace | None) -> str | None:
-    """The person's page. The link signs nobody in, so the agent may have it."""
+    """The URL of the person's page. It signs nobody in, so the agent may have it."""
     if (url := caller.links.base_url if caller.links else core.pages_url()) is None:
         return None
     return f"{url}/ui/w/{workspace.manifest.id}/" if workspace else f"{url}/ui/"
@@ -53,7 +53,7 @@ def page_url(core: WorkspaceManager, caller: Caller, workspace: Workspace | None
 def add_page_if_waiting(
     reply: Reply, core: WorkspaceManager, caller: Caller, workspace: Workspace | None
 ) -> None:
-    """Not for what waits on an upload or a consent, which have links of their own."""
+    """Adds the page's URL for an approval or take-over. Uploads and consent have their own."""
     if reply.status != "waiting_human":
         return
     place = workspace.manifest.id if workspace else None

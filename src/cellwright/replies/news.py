@@ -174,7 +174,7 @@ def _outcome(data: dict[str, Any]) -> str:
 
 def _machine_release(event: Event) -> str | None:
     data = event.data
-    # A run says so itself, and a machine that never held the work is no news.
+    # A run reports its own release, and a machine that never held the files is no news.
     if data.get("run") or data.get("copied_back") is None:
         return None
     state = "released" if event.type == "machine.released" else "left running"
@@ -202,7 +202,7 @@ def _difference(old: str, new: str) -> str:
 
 
 def _signed(old: str | None, new: str | None) -> list[str]:
-    """A long line is shown from just before where it differs."""
+    """A changed line as -old and +new. A long one starts just before the difference."""
     skip = 0
     if old and new and max(len(old), len(new)) >= _LINE_WIDTH:
         pairs = enumerate(zip_longest(old, new))
@@ -224,7 +224,7 @@ def log_line(event: Event, width: int) -> str:
 
 
 def _net_effect(events: Sequence[Event]) -> list[Event]:
-    """Sums up typing and reruns. Each event that is left stands where its last part stood."""
+    """Merges repeated edits, moves and runs. A merged event takes the place of its last part."""
     kept: dict[object, Event] = {}
     # For each cell, who edited it last, and how often that has changed.
     editors: dict[str, tuple[str, int]] = {}
@@ -246,7 +246,7 @@ def _net_effect(events: Sequence[Event]) -> list[Event]:
 
 
 def _with_outcomes(events: Sequence[Event]) -> list[Event]:
-    """A run's end and its interruption are told with its start, if that is news too."""
+    """Folds a run's end and interruption into its start event, if that is among the events."""
     started = {event.data["run"] for event in events if event.type == "run.queued"}
     ends = {event.data["run"]: event.data for event in events if event.type == "run.finished"}
     return [

@@ -89,7 +89,7 @@ class NotebookReader:
     def sections(
         self, title: str, label: str, sections: Iterable[tuple[str, str, str | None]]
     ) -> Reply:
-        """Each has a heading, a source, and the key of any outputs."""
+        """Pages through sections, each with a heading, a source, and the key of any outputs."""
         for heading, source, key in sections:
             self._pager.feed(f"--- {heading}\n{without_inline_data(source)}".replace("\r\n", "\n"))
             self._feed_outputs(key, label)

@@ -33,7 +33,7 @@ def without_inline_data(text: str) -> str:
 
 
 def render(output: Output, plots: Path, label: str) -> Rendering:
-    """An error comes with its whole traceback here."""
+    """Renders one output. An error keeps its whole traceback."""
     if "text" in output:
         return Rendering(plain(append_to_screen("", str(output["text"]))))
     if output.get("output_type") == "error":

@@ -18,7 +18,7 @@ _PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\[])*\]|\{([\d\s]+)|.", re.
 
 
 def _is_too_large(pattern: str) -> bool:
-    """The compiler writes each repeat out, and would need gigabytes for `a{10000000}`."""
+    """Whether a pattern is too long with its repeats expanded: `a{10000000}` compiles to GBs."""
     if len(pattern) > _LONGEST_PATTERN:
         return True
     group_starts, length, last = list[int](), 0, 0

@@ -102,7 +102,7 @@ async def frame(reply: Reply, workspace: Workspace | None, news: list[Event]) ->
 
 
 def _sendable(value: Any) -> Any:
-    """A file's name need not be UTF-8, and one that is not would end the connection."""
+    """Makes every string encodable, as a file name that is not UTF-8 would end the connection."""
     if isinstance(value, dict):
         return {key: _sendable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

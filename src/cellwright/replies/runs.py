@@ -19,7 +19,7 @@ from cellwright.text import byte_length, count, duration, shorten, some
 _CELLS_IN_DETAIL = 8
 _MOST_BLOCKS = 24
 _MOST_REMARKS = 5
-# How a warning names a cell.
+# Matches the temporary file name by which a Python warning refers to a cell.
 _CELL_FILE = re.compile(r"^/\S{0,300}/ipykernel_\d+/\d+\.py:", re.M)
 
 
@@ -124,7 +124,7 @@ class RunReport:
             self._say(execution.remark)
 
     def _stream(self, block: list[OutputRow], seen: Bookmark) -> Excerpt:
-        """Loads only the chunks at the two ends."""
+        """An excerpt of a stream's output. Only the chunks at its two ends are loaded."""
         ends: list[list[str]] = []
         rest = block
         for direction in (1, -1):
@@ -186,7 +186,7 @@ class RunReport:
 
 
 def _worth_showing(blocks: list[list[OutputRow]], most: int) -> set[int]:
-    """The first and the last few, and pictures wherever they are."""
+    """The indexes of the blocks to show: the first and last few, and any pictures."""
     numbers = range(len(blocks))
     pictures = [number for number in numbers if blocks[number][0].kind == "image"]
     return {*numbers[: most // 2], *numbers[-most // 2 :], *pictures[: limits.REPLY_IMAGES]}

@@ -43,7 +43,7 @@ class Excerpt:
 
 
 def fair_share(sizes: Sequence[int], budget: int) -> int:
-    """The largest cap under which these fit. What small ones leave goes to the large."""
+    """The largest per-item cap that fits the budget. What small items leave goes to large ones."""
     for taken, wanted in enumerate(sorted(sizes)):
         share = budget // (len(sizes) - taken)
         if wanted > share:

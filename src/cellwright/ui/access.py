@@ -15,7 +15,7 @@ _CHECK_SECONDS = 1
 
 
 def base_of(cookie: SessionCookie) -> str:
-    """A browser sends a cookie to every port of a host, and a cell may listen on one.
+    """The secret path of a browser's pages. Cookies go to every port, and a cell may listen.
 
     So the cookie is for a path that only this browser knows.
     """
@@ -28,7 +28,7 @@ def user_of(connection: HTTPConnection) -> BrowserUser:
 
 
 def base(connection: HTTPConnection) -> str:
-    """What stands for /ui in each address that is sent to this browser. It is half a secret."""
+    """The path that replaces /ui in this browser's URLs. It holds half of the credential."""
     return base_of(user_of(connection).cookie)
 
 

@@ -85,7 +85,7 @@ async def settle(request: Request) -> Response:
     user, form = access.user_of(request), await read_form(request)
     approval = approvals.find_to_settle(user.core, user.caller, request.path_params["request"])
     decision, answer = form.get("decision"), form.get("answer")
-    # By its place, as a page spells out what is invisible in its text.
+    # An option is posted by its index, as the page escapes invisible characters in its text.
     if (option := whole_number(form, "option")) is not None:
         options = approval.details["options"] if approval.kind == "question" else []
         if option >= len(options):

@@ -61,7 +61,7 @@ def reject(scope: Scope, response: Response) -> ASGIApp:
 
 
 class Pages:
-    """Routes a request to a page. Whatever listens has checked its Host."""
+    """Routes a request to a page. The server in front has already checked its Host."""
 
     def __init__(self, daemon: Daemon, members: Members | None = None) -> None:
         self._daemon = daemon
@@ -148,7 +148,7 @@ class Pages:
         await self._lab_router(scope, receive, send)
 
     def _is_from_our_page(self, headers: Mapping[str, str], is_socket: bool) -> bool:
-        """Another port of the same host is another origin. A socket has no token to show."""
+        """Checks Origin, port included. A websocket must send one, as it has no CSRF token."""
         origin, host = headers.get("origin"), headers.get("host")
         ours = [f"http://{host}", f"https://{host}"]
         ours += [self._members.base_url] if self._members else []
@@ -171,7 +171,7 @@ def _without_key(scope: Scope) -> Scope:
 
 
 async def _check_csrf(request: Request, user: BrowserUser) -> Receive:
-    """Gives a way to receive the body, which the check may have had to read."""
+    """Checks the CSRF token. Returns a `receive` that replays the body, if the check read it."""
     scheme, _, offered = request.headers.get("authorization", "").partition(" ")
     receive = request.receive
     if scheme.lower() != "token":

@@ -16,7 +16,7 @@ PRIVATE = {
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
 }
-# With no origin of its own, no script and no forms, it cannot act as the person.
+# The report gets no origin, script or forms, so it cannot act as the person.
 _REPORT_POLICY = (
     "sandbox allow-downloads; default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -35,7 +35,7 @@ async def attachment(request: Request, download: Download) -> Response:
     }
     if request.method == "HEAD":
         return StreamingResponse((), headers=headers)
-    # Until the first piece is sent, a refusal can still be told in words. Later, it cuts the reply.
+    # Read a chunk first, so a refusal can still be an error page. Later it only cuts the body.
     first = await anext(chunks, b"")
 
     async def body() -> AsyncIterator[bytes]:

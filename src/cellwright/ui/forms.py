@@ -32,7 +32,7 @@ def parse_json(body: bytes, model: type[T]) -> T:
 
 
 def whole_number(fields: Mapping[str, str], name: str) -> int | None:
-    """Short enough for SQLite."""
+    """Parses an optional field as a whole number that is small enough for SQLite."""
     text = fields.get(name)
     if text and not re.fullmatch(r"[0-9]{1,15}", text):
         raise Refusal("invalid_input", f"{name} has to be a whole number. Reload the page.")
@@ -40,6 +40,6 @@ def whole_number(fields: Mapping[str, str], name: str) -> int | None:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    """Without its empty fields. A browser sends each line break as two characters."""
+    """Reads a posted form, dropping empty fields and turning the browser's CRLF into LF."""
     fields = parse_qsl((await read_body(request)).decode(errors="replace"))
     return {name: value.replace("\r\n", "\n") for name, value in fields if value.strip()}

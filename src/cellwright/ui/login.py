@@ -23,14 +23,14 @@ from cellwright.ui.forms import read_form
 COOKIE = "cellwright-"
 _STATE_SECONDS = 900
 _STATE_COOKIE = "cellwright.oauth"
-# Tells a browser's return from an MCP client's, as the provider knows one callback only.
+# Prefixes the state of a browser's sign-in, as it shares one callback with MCP clients.
 _STATE = "pages."
 _PLAIN_PAGE = re.compile(rf"{PREFIX}(/[\w-]+)*/?", re.ASCII)
 _OF_A_WORKSPACE = re.compile(rf"{PREFIX}/(?:w|lab)/(\w+)(/.*)?")
 
 
 class LoginProvider(Protocol):
-    """An OAuth provider, as a browser meets it."""
+    """The part of an OAuth provider that a browser's sign-in uses."""
 
     callback_path: str
 
@@ -62,7 +62,7 @@ class LoginPages:
         self._state_signer = URLSafeTimedSerializer(secrets.token_bytes(32))
 
     def answers(self, connection: HTTPConnection, path: str) -> bool:
-        """A hidden server shows itself only to one who has a workspace's id, or a link."""
+        """Whether to show the login page. A hidden server requires a workspace's id or a link."""
         if not (self._members and self._members.is_hidden):
             return True
         named = _OF_A_WORKSPACE.fullmatch(path)

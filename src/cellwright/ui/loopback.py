@@ -39,12 +39,12 @@ class HttpServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the daemon's, which has notebooks to save."""
+        """Leaves signals to the daemon, which has notebooks to save before it exits."""
         yield
 
 
 def _is_our_host(scope: Scope) -> bool:
-    """On any port, as one that ssh forwards may differ from ours."""
+    """Whether Host is a loopback name. Any port passes, as one that ssh forwards may differ."""
     host = dict(scope["headers"]).get(b"host", b"").decode("latin-1").lower()
     name, _, port = host.rpartition(":")
     return (name if port.isdecimal() else host) in _NAMES

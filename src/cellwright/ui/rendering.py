@@ -1,4 +1,4 @@
-"""Fills in the templates. Whatever is put into a page stays text, with nothing hidden in it."""
+"""Renders the templates. Values are escaped, and invisible characters are spelled out."""
 
 import base64
 import hashlib
@@ -30,7 +30,7 @@ _STATUSES = {
     "too_large": 413,
 }
 _ACTORS = {"person": "A person", "file": "The file", "system": "Cellwright"}
-# All that draws nothing, or moves other text. An emoji keeps the selector that colours it.
+# Invisible and text-reordering characters, except the variation selector of an emoji.
 _UNSEEN = regex.compile(
     r"(?![ \t\n]|(?<=\p{Extended_Pictographic})\ufe0f)"
     r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]"
@@ -95,7 +95,7 @@ def page(
     /,
     **facts: Any,
 ) -> Response:
-    """Its style and script are in the page, so a stranger is served no other file."""
+    """Renders a page with its style and script inline, so a stranger is served no other file."""
     user = connection.scope.get(access.SCOPE_KEY)
     style = _asset("pages.css")
     script = _asset("remember.js") + _asset("pages.js") if user else _asset(anonymous_script)

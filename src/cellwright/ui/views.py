@@ -141,7 +141,7 @@ async def one_cell(request: Request) -> Response:
 
 
 def _marked_lines(version: cell_history.CellVersion) -> Sequence[tuple[str, str]]:
-    """Its source in pieces, each as same or added, with what the edit removed in between."""
+    """A version's diff, as pieces of source that are marked same, added or removed."""
     before, after = (version.previous or "").split("\n"), version.source.split("\n")
     if not version.previous or max(len(before), len(after)) > _MOST_DIFFED_LINES:
         return [("same", version.source)]

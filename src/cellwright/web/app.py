@@ -38,7 +38,7 @@ _NOT_FOUND = PlainTextResponse("Not Found", 404)
 
 @dataclass
 class _LogEntry:
-    """What is logged. Never the path, which may hold a token."""
+    """The logged facts of a request. They exclude the path, which may hold a token."""
 
     route: str = "other"
     subject: str | None = None
@@ -108,7 +108,7 @@ class App:
                 advice = "The server is stopping. Once it is back, have your agent ask again."
                 await _refusal(503, "stopping", advice)(scope, receive, noting_status)
         except Refusal as refusal:
-            # A download whose head is sent already. The reply stays short, which clients notice.
+            # A download failed after its headers were sent. Clients notice the short body.
             log_event("download_cut_short", logging.WARNING, message=refusal.message)
         finally:
             self._metrics.requests.labels(entry.route, entry.status).inc()
@@ -122,14 +122,14 @@ class App:
                 )
 
     def _page(self, connection: HTTPConnection, entry: _LogEntry) -> ASGIApp | None:
-        """None if it is not for the pages, or if they are hidden from its sender."""
+        """The app for a page request. None for any other, or if the pages are hidden from it."""
         pages, is_under = self._pages, f"{connection.scope['path']}/".startswith(f"{PREFIX}/")
         is_for_pages = is_under or pages.login.is_callback(connection)
         if not (is_for_pages and self._addresses.is_our_host(connection)):
             return None
         if user := pages.signed_in_user(connection):
             entry.route, entry.subject = "pages", user.sign_in.subject
-            # An allowance of its own, so that an agent cannot use up the way to its Stop button.
+            # Browsers have their own rate limit, so that an agent cannot block the Stop button.
             return self._rate_limited(f"{entry.subject} in a browser") or pages
         if not pages.shows_login(connection):
             return None
@@ -141,7 +141,7 @@ class App:
         path = request.scope["path"].removesuffix("/")
         endpoint = self._options.path.removesuffix("/")
         if path == "/health":
-            # Before the Host, as a cluster's probe names the pod's address.
+            # Answer before the Host check, as a cluster's probe names the pod's address.
             entry.route = "health"
             return PlainTextResponse("ok")
         if not self._addresses.is_our_host(request):
@@ -194,7 +194,7 @@ class App:
         )
 
     def _links_for(self, request: Request) -> Links:
-        """Without a base-url, the name that led this client here is the one known to work."""
+        """The link signer. Without a base-url it uses the request's Host, known to work."""
         if self._options.base_url or self._options.has_tunnel:
             return self._links
         is_secure = request.headers.get("x-forwarded-proto") == "https"

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 class IdentityNotAllowed(Exception):
-    """The credential is good, and its owner is not on the list."""
+    """Raised for a valid credential whose owner is not in allowed-identity."""
 
 
 def _matches(offered: str, secret: str) -> bool:
-    # By hashes, so that not even the length shows in the time taken.
+    # Compare digests, so that the time taken does not reveal even the length.
     return hmac.compare_digest(tokens.secret_digest(offered), tokens.secret_digest(secret))
 
 

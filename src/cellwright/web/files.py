@@ -1,4 +1,4 @@
-"""What answers a signed link. No file is ever shown as a page: its script would run as ours."""
+"""Serves signed links. No file is ever shown as a page, as its script would run as ours."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator

@@ -17,7 +17,7 @@ class Addresses:
         self._origins = {base_url, *options.origins}
 
     def is_our_host(self, request: HTTPConnection) -> bool:
-        """On any port, as a container's published one differs from ours."""
+        """Whether Host names this server. Any port passes, as a container's may be mapped."""
         named = request.headers.get("host", "")
         try:
             is_bare = urlsplit(f"//{named}").netloc == named and "@" not in named
@@ -28,7 +28,7 @@ class Addresses:
         return is_bare and (host in self._hosts or host == reached_at or is_loopback(host))
 
     def is_our_origin(self, request: HTTPConnection) -> bool:
-        """Only browsers send one."""
+        """Whether Origin is allowed. A request with none passes, as only browsers send it."""
         origin, host = request.headers.get("origin"), request.headers.get("host")
         return origin is None or origin in {*self._origins, f"http://{host}", f"https://{host}"}
 

@@ -148,7 +148,7 @@ def _path(name: str, value: str) -> str:
 
 
 def _origin(name: str, value: str) -> str:
-    """As a browser writes it. A bare domain means https."""
+    """Normalises an origin to the form that a browser sends. A bare domain means https."""
     try:
         url = urlsplit(value if "://" in value else f"https://{value}")
         port = None if url.port == {"http": 80, "https": 443}[url.scheme] else url.port

@@ -72,7 +72,7 @@ class WebServer:
 
     @classmethod
     async def prepare(cls, settings: Settings, options: Options) -> Self:
-        """All that can fail, before a running daemon is asked to make way."""
+        """Builds the server. All that can fail comes before a running daemon is displaced."""
         server = cls(settings, options)
         if options.has_tunnel:
             target = _local_url(server._listener).removeprefix("http://")

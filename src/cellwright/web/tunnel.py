@@ -14,7 +14,7 @@ COLAB_TERMS = (
     "https://research.google.com/colaboratory/faq.html"
 )
 _SECONDS = 30
-# The SDK closes a tunnel that nothing refers to.
+# Keeps the tunnels referenced, as the SDK closes one that is garbage-collected.
 _listeners: list[object] = []
 
 

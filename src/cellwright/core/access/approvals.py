@@ -15,7 +15,7 @@ from cellwright.store.store import Store
 from cellwright.tasks import Subscribers
 from cellwright.text import byte_length, encodable, shorten, size
 
-# Or code could bury the one request that matters under thousands.
+# Without a limit, code could bury the one request that matters under thousands.
 _MOST_PENDING = 20
 
 
@@ -48,7 +48,7 @@ class Approvals:
         scope: str = "",
         subject: str | None = None,
     ) -> Approval:
-        """The record for exactly these details, in whatever state; a new one is pending.
+        """Returns the request with exactly these details, or else stores a new, pending one.
 
         It holds within one workspace, given by its id, or else within `scope`.
         """
@@ -57,7 +57,7 @@ class Approvals:
             return known
         same_place = (a for a in self.pending() if a.workspace == workspace)
         is_full = sum(bool(workspace) or a.subject == subject for a in same_place) >= _MOST_PENDING
-        # A budget has to be able to stop code, whatever that code has asked for.
+        # Budget requests are exempt, so that code cannot avoid a pause by filling the list.
         if is_full and kind != "budget":
             raise Refusal(
                 "denied",
@@ -115,7 +115,7 @@ class Approvals:
         answer: str | None,
         always: bool = False,
     ) -> Approval:
-        """A decision can be changed until it has been acted on. An answer cannot."""
+        """Stores a decision. It can be changed until it is acted on; an answer cannot."""
         assert caller.is_person
         approval = self._store.approvals.get(approval_id.strip().lower())
         if approval and always and (approval.kind != "file" or not allow):
@@ -142,7 +142,7 @@ class Approvals:
         declines: bool = False,
         through_client: bool = False,
     ) -> Approval:
-        """The first answer counts. It may be one of the options, or the person's own words."""
+        """Stores the answer, an option or the person's own words. Only the first one counts."""
         assert question.kind == "question"
         question = self._store.approvals.get(question.id) or question
         text = encodable(text or "").replace("\r\n", "\n").strip()

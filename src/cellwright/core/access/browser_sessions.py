@@ -1,4 +1,4 @@
-"""Signs browsers in and out. No tool leads here."""
+"""Signs browsers in and out. No MCP tool can reach this module."""
 
 import secrets
 import time
@@ -17,7 +17,7 @@ _MOST_PER_SUBJECT = 100
 
 @dataclass(frozen=True)
 class SessionCookie:
-    """What a browser holds. Neither half is of use without the other."""
+    """A browser's session credential: a key and a secret, each useless without the other."""
 
     # In the path of its pages, and of its cookie.
     key: str
@@ -68,7 +68,7 @@ class BrowserSessions:
             return self._issue(link, SIGN_IN_SECONDS)
 
     def admit(self, subject: str, seconds: float, seal: str | None = None) -> SessionCookie:
-        """After a login by OAuth, or by a server's token, whose digest is then `seal`."""
+        """Starts a session after a login by OAuth, or by a token whose digest is `seal`."""
         with self._store.transaction():
             return self._issue(BrowserSignIn("", False, 0, subject, seal=seal), seconds)
 
@@ -95,7 +95,7 @@ class BrowserSessions:
                     self._log("browser.signed_out", record)
 
     def end_all(self) -> int:
-        """Gives the number of browsers. Links end too."""
+        """Ends every session and unused link. Returns the number of browsers signed out."""
         records = self._rows.all()
         self.end(*records)
         return sum(not record.is_link for record in records)

@@ -49,7 +49,7 @@ class Caller:
     # and the last one from before it came.
     told: dict[str, int] = field(default_factory=dict)
     joined: dict[str, int] = field(default_factory=dict)
-    # `told` when the present call arrived. What a parallel call is told, this one has not seen.
+    # A copy of `told` from when this call arrived, as it has not seen a parallel call's news.
     seen: dict[str, int] = field(default_factory=dict)
 
     def for_one_call(self) -> "Caller":
@@ -61,7 +61,7 @@ class Caller:
 
     @property
     def payer(self) -> str:
-        """What is spent under one policy does not count against another's budget."""
+        """The ledger key for spending. It names the policy, so that each has its own budget."""
         return f"{self.subject} under {self.policy.name}"
 
     @property
@@ -70,12 +70,12 @@ class Caller:
         return Root(settings.root, settings.home, settings.team_root, self.is_withheld)
 
     def may_know(self, manifest: Manifest) -> bool:
-        """The operator has the store itself, and so sees every subject's."""
+        """Whether the caller may know of this workspace. The operator may know of all."""
         is_own = manifest.subject == self.subject and self.only_workspace in (None, manifest.name)
         return is_own or self.is_operator
 
     def may_see(self, manifest: Manifest) -> bool:
-        """On the pages, where a member has one root and the operator has all."""
+        """Whether the pages show this workspace. A member sees one root, the operator all."""
         is_in_root = manifest.root == str(self.settings.root)
         return self.is_operator or (is_in_root and self.may_know(manifest))
 

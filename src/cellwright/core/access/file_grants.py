@@ -75,7 +75,7 @@ class FileGrants:
         raise NeedsApproval(approval)
 
     def require_readable(self, caller: Caller, manifest: Manifest, top: str, path: str) -> None:
-        """For a file at `path` below `top`. Only a secret one needs anything."""
+        """Requires a person's permission if the file at `path` below `top` is secret."""
         if file_rules(caller).is_secret(path):
             self.require(
                 caller, manifest, "secret", f"{top}/{path}", f"read the secret file {path}"

@@ -13,7 +13,7 @@ from cellwright.store.store import Store
 
 @dataclass
 class Attempt:
-    """Filled in by whoever performs the action. With no answer, the id can be used again."""
+    """The outcome of a call, which its performer fills in. No answer frees the id for reuse."""
 
     workspace: str | None = None
     answer: str | None = None
@@ -25,7 +25,7 @@ class Requests:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._under_way: dict[int, asyncio.Event] = {}
-        # Those that ended while the store had no room to say how.
+        # Attempts that ended while the store was too full to record their outcome.
         self._unstored: dict[int, Attempt] = {}
 
     async def earlier(
@@ -63,7 +63,7 @@ class Requests:
     def attempt(
         self, caller: Caller, request_id: str, workspace: str | None, fingerprint: str
     ) -> Iterator[Attempt]:
-        """Recorded before the action, so that not even a crash lets it happen twice."""
+        """Records the request before its action, so that even a crash cannot cause a repeat."""
         new = RequestRecord(0, workspace, caller.connection, fingerprint, None)
         with self._store.transaction(durable=False):
             row = self._store.add_request(
@@ -80,7 +80,7 @@ class Requests:
             self._under_way.pop(row).set()
 
     def _settle(self, row: int, attempt: Attempt) -> None:
-        """The action is over, so the caller gets its answer even from a full disk."""
+        """Stores the outcome. On a full disk it stays in memory, so the caller still gets it."""
         try:
             with self._store.transaction():
                 if attempt.answer is None:
@@ -92,9 +92,9 @@ class Requests:
 
 
 def _same_scope(request: RequestRecord, caller: Caller, workspace: str | None) -> bool:
-    """Two tasks may well pick the same id, and that must not put them in one workspace."""
+    """Whether an earlier request is of this task, since two tasks may pick the same id."""
     if caller.token and request.connection != caller.connection:
-        # Another's answer may hold what this token is not granted, and links in their name.
+        # Another caller's answer may hold data beyond this token's grants, or their signed links.
         return False
     if workspace is not None and request.workspace is not None:
         return request.workspace == workspace

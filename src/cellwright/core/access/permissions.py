@@ -20,7 +20,7 @@ _RISKS = ("low", "medium", "high")
 
 
 class NeedsApproval(Refusal):
-    """Nothing has been done. Once it is approved, the same call goes through, once."""
+    """Raised when a call needs approval first. Once approved, the same call succeeds once."""
 
     def __init__(self, approval: Approval) -> None:
         super().__init__(
@@ -44,7 +44,7 @@ class PermissionRequest:
     risk: Risk = "low"
     # The time limit that the caller asks for.
     seconds: float | None = None
-    # It takes the operator's approval, whatever the grant says.
+    # Whether the operator has to approve it, whatever the grant says.
     needs_person: bool = False
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ class Permissions:
         self._approvals = approvals
 
     def require_granted(self, caller: Caller, *capabilities: Capability) -> None:
-        """What can be refused before a workspace is known."""
+        """Refuses a capability that the policy never grants, before a workspace is known."""
         for capability in capabilities:
             if not is_granted(caller.policy, capability):
                 reason = _not_granted(capability)
@@ -81,7 +81,7 @@ class Permissions:
     def require(
         self, caller: Caller, manifest: Manifest | None, *needs: PermissionRequest
     ) -> Caller:
-        """All or nothing. Gives the caller with their policy narrowed by the grants' limits."""
+        """Permits all the needs or none. Returns the caller under the grants' limits."""
         policy = caller.policy
         if policy.capabilities is None:
             self.require_granted(caller, *(need.capability for need in needs))
@@ -126,19 +126,19 @@ class Permissions:
             raise self.denial(caller, manifest, what, rule, refusal.message) from None
 
     def require_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> None:
-        """Counts no call. For what has no limit, and before a refusal could reveal anything."""
+        """Checks scope and counts no call: for unlimited actions, or before an error leaks."""
         if not self.is_in_scope(caller, manifest, need):
             self.require_granted(caller, need.capability)
             self._choose(caller, manifest, need)
 
     def is_in_scope(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
-        """Logs no denial, for a page that asks again at every event."""
+        """Whether a grant covers the need. Logs nothing, as pages ask again at every event."""
         if (grants := caller.policy.capabilities) is None:
             return is_granted(caller.policy, need.capability)
         return any(g.capability == need.capability and _covers(g, manifest, need) for g in grants)
 
     def allows_unasked(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
-        """For a convenience, which must not use up calls or trouble a person."""
+        """Whether the need is granted with no approval or call limit, as optional work must be."""
         grants = caller.policy.capabilities
         return grants is None or any(
             grant.capability == need.capability
@@ -149,7 +149,7 @@ class Permissions:
         )
 
     def _choose(self, caller: Caller, manifest: Manifest | None, need: PermissionRequest) -> int:
-        """The first grant that covers it and has calls left."""
+        """The index of the first grant that covers the need and has calls left. Else refuses."""
         code: ErrorCode = "denied"
         rule, reason = "capabilities", _not_granted(need.capability)
         for number, grant in enumerate(caller.policy.capabilities or ()):
@@ -172,7 +172,7 @@ class Permissions:
         raise self.denial(caller, manifest, str(need), rule, reason, code)
 
     def _cell_limits_for_a_shell(self, caller: Caller, manifest: Manifest | None) -> set[int]:
-        """A shell command counts against the limits on cells too, or it would bypass them."""
+        """The cell grant that a shell command also counts against, so it cannot bypass it."""
         need = PermissionRequest("cell.execute", "a shell command")
         grants = caller.policy.capabilities or ()
         applies = any(g.capability == need.capability and g.limits.model_fields_set for g in grants)
@@ -227,7 +227,7 @@ class Permissions:
         reason: str,
         code: ErrorCode = "denied",
     ) -> Refusal:
-        """Call outside any transaction, which the refusal would roll back with its record."""
+        """Logs a denial and returns its Refusal. In a transaction, the log would roll back."""
         self.log(caller, manifest, "denied", what, rule)
         return Refusal(code, reason)
 

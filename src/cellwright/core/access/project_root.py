@@ -84,7 +84,7 @@ class Root(Folder):
         try:
             entry = self._team.find(self.locate(path))
         except Refusal:
-            # Saying why would tell a member what is there.
+            # Treat it as absent: the refusal's cause would tell a member what is there.
             return None
         return entry if entry and self._is_shared(entry) else None
 

@@ -12,7 +12,7 @@ _FRESH_SECONDS = 2
 
 
 def linked_secrets(root: str, rules: FileRules) -> tuple[str, ...]:
-    """Their real paths, which may lie outside the root."""
+    """The real paths behind links with secret names. They may lie outside the root."""
     with suppress(OSError):
         moment = os.stat(root).st_ctime_ns, time.monotonic() // _FRESH_SECONDS
         return _search(root, rules, moment)

@@ -54,7 +54,7 @@ def credentials_in(text: str) -> set[str]:
 
 
 def _lines_of(value: str) -> Iterator[str]:
-    """A private key is printed with its line ends in many forms."""
+    """Yields each line of a value, since a private key's line ends are printed in many forms."""
     for line in re.split(r"\\n|\n", value):
         yield line.strip()
         yield re.sub(r"\\(.)", r"\1", line.strip())

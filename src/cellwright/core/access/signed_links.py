@@ -22,7 +22,7 @@ class LinkPayload:
     # An artifact's URI, or a run as WORKSPACE_ID/RUN.
     what: str
     subject: str
-    # The minted token that it was made for, and ends with.
+    # The id of the minted token that it was made for. The link ends when that token does.
     token: str | None
 
 
@@ -38,16 +38,16 @@ class Links:
         )
 
     def at(self, base_url: str) -> "Links":
-        """With the same key, for a client that knows the server by another name."""
+        """A copy with another base URL, for a client that knows the server by another name."""
         links = copy.copy(self)
         links.base_url = base_url
         return links
 
     def url(self, payload: LinkPayload, path: str) -> str:
-        """The file's name comes last only so that `curl -O` and people can see it."""
+        """The signed URL. It ends in the file's name only for `curl -O` and for people."""
         name = quote(path.rpartition("/")[2][-60:], safe="", errors="replace")
         return f"{self.base_url}{ROUTE}/{self._signer.dumps(astuple(payload))}/{name}"
 
     def payload_of(self, signed: str) -> LinkPayload:
-        """Raises itsdangerous's SignatureExpired, or BadData."""
+        """Verifies and decodes a link. Raises itsdangerous's SignatureExpired, or BadData."""
         return LinkPayload(*self._signer.loads(signed, max_age=self.seconds))

@@ -31,7 +31,7 @@ def mint(
     capabilities: Sequence[str],
     seconds: float,
 ) -> tuple[Token, str]:
-    """The secret is not kept, so this is the only time that it is known."""
+    """Creates a token, and returns it with its secret. Only the secret's digest is stored."""
     workspace_names.check_name(workspace)
     names = [name.lower().removeprefix("colab.") for name in capabilities or _DEFAULT_CAPABILITIES]
     if unknown := [name for name in names if name not in get_args(Capability)]:
@@ -65,7 +65,7 @@ def facts(token: Token) -> dict[str, object]:
 
 
 def narrowed(policy: Policy, token: Token) -> Policy:
-    """A token takes away from its subject's policy, and never adds to it."""
+    """The policy, cut down to the token's capabilities. A token never adds any."""
     grants = policy.capabilities
     if grants is None:
         granted = [name for name in get_args(Capability) if is_granted(policy, name)]

@@ -38,6 +38,6 @@ def name_for(notebook: str | None, taken: Container[str], root: Folder) -> str:
 
 
 def split_gate(runtime: str) -> tuple[str | None, str | None]:
-    """`RUNTIME+gate=OTHER` has the gate run on another runtime. Either may be left out."""
+    """Splits `RUNTIME+gate=OTHER` into the workspace's runtime and the gate's. Each is optional."""
     own, _, gate = runtime.partition(GATE_OPTION)
     return own.strip() or None, gate.strip() or None

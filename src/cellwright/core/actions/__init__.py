@@ -1,1 +1,1 @@
-"""What a caller can do. Each action checks, commits, starts a job, and returns redacted data."""
+"""What a caller can do. Each action checks the policy; a change is committed, then performed."""

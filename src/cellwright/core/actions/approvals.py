@@ -18,7 +18,7 @@ def may_see(core: WorkspaceManager, caller: Caller, approval: Approval) -> bool:
 
 
 def may_settle(caller: Caller, approval: Approval) -> bool:
-    """A member consents to their own agent's calls, but does not lift the operator's limits."""
+    """Whether the caller may decide a request. Members cannot lift the operator's limits."""
     details = approval.details
     lifts_a_limit = approval.kind in ("budget", "host", "file") or (
         approval.kind == "capability" and ("data_class" in details or details.get("waivers"))
@@ -27,12 +27,12 @@ def may_settle(caller: Caller, approval: Approval) -> bool:
 
 
 def pending_requests(core: WorkspaceManager, caller: Caller | None = None) -> list[Approval]:
-    """With a caller, only those that they may see."""
+    """The pending requests. With a caller, only those that the caller may see."""
     return [a for a in core.approvals.pending() if caller is None or may_see(core, caller, a)]
 
 
 def find_to_settle(core: WorkspaceManager, caller: Caller, approval_id: str) -> Approval:
-    """For the pages. At the command line, the operator may also change a decision."""
+    """Finds a request that the caller may settle on a page. Only the CLI changes a decision."""
     approval = core.store.approvals.get(approval_id)
     if approval is None or not may_see(core, caller, approval):
         raise Refusal("not_found", "There is no such request. The home page lists what waits.")
@@ -42,7 +42,7 @@ def find_to_settle(core: WorkspaceManager, caller: Caller, approval_id: str) -> 
             "That would lift a limit that this server's operator has set. They can, with "
             f"`cellwright approve {approval.id}`.",
         )
-    # From a page that is behind, a click would otherwise overturn someone's decision unseen.
+    # A click on an outdated page must not overturn a decision that it does not show.
     if approval.state != "pending" and approval.kind != "question":
         raise Refusal("stale_revision", f"{approval.id} is settled already, so nothing was done.")
     return approval
@@ -68,7 +68,7 @@ def ask_question(
 
 
 async def find_question(call: AgentCall[Any], question_id: str) -> Approval | None:
-    """One of the caller's own. Its workspace becomes that of the call."""
+    """Finds a question in the caller's workspaces, and makes that workspace the call's."""
     record = call.core.store.approvals.get(question_id)
     manifest = call.core.index.manifests.get(record.workspace or "") if record else None
     if manifest and manifest in call.core.index.owned(call.caller):
@@ -77,7 +77,7 @@ async def find_question(call: AgentCall[Any], question_id: str) -> Approval | No
 
 
 def answer_through_client(core: WorkspaceManager, question: Approval, text: str) -> None:
-    """An answer that is empty or late leaves the question as it is."""
+    """Stores an answer from the MCP client's form. An empty or late one is ignored."""
     with suppress(Refusal):
         core.approvals.answer(question, text, through_client=True)
 

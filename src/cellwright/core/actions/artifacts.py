@@ -53,7 +53,7 @@ class OperatorArtifacts:
         return artifact, target
 
     def trace(self, uri: str) -> dict[str, Any]:
-        """Its record, with its lineage: all that it was made from, and what uses it."""
+        """An artifact's record, with all that it was made from, and what uses it."""
         top, everything = self._registry.find(self._caller, uri), self._store.artifacts.everything()
         by_uri = {artifact.uri: artifact for artifact in everything if artifact.owner == top.owner}
         # Flat, and each once: a tree would double with every stage that shares an input.
@@ -85,7 +85,7 @@ class OperatorArtifacts:
         store = self._store
         artifacts = store.artifacts.everything()
         users = self._users_of(artifacts)
-        # A file that such a workspace has yet to export may come from an input's earlier version.
+        # Unexpired workspaces keep all versions of their inputs, which a later export may need.
         alive = {(m.subject, m.root, m.name) for m in self._manifests if m.status != Status.EXPIRED}
 
         def is_kept(a: Artifact) -> bool:
@@ -101,7 +101,7 @@ class OperatorArtifacts:
                     store.artifacts.remove(artifact)
                 data = {"versions": len(unused), "freed_bytes": freed}
                 store.events.append(None, self._caller.actor, "artifact.collected", data)
-            # Renamed before anything else can run, as the same bytes may be on their way in.
+            # Rename before any await, as another task may be storing the same bytes.
             renamed = [f.rename(f.with_name(STAGED_PREFIX + secrets.token_hex(8))) for f in files]
             for file in renamed:
                 await asyncio.to_thread(file.unlink)

@@ -19,7 +19,7 @@ _CHANGES: dict[str, Change] = {
     "cell.deleted": "deleted",
     "cell.set_aside": "set aside",
 }
-# A cell that the notebook's file brought along has no event for that.
+# The version id of a cell as loaded from the .ipynb, for which there is no event.
 LOADED = 0
 
 
@@ -73,7 +73,7 @@ def _as_loaded(workspace: Workspace, cell_id: str) -> CellVersion | None:
 def versions(
     workspace: Workspace, cell_id: str, most: int, before: int | None = None
 ) -> list[CellVersion]:
-    """Newest first."""
+    """A cell's versions, newest first."""
     events = workspace.journal.store.events.of_cell(workspace.manifest.id, cell_id, before, most)
     found = [_version(event) for event in reversed(events)]
     if len(found) < most and (loaded := _as_loaded(workspace, cell_id)):
@@ -86,14 +86,14 @@ def versions(
 
 
 def replaced_outputs(caller: Caller, workspace: Workspace, cell_id: str) -> list[ReplacedOutput]:
-    """Newest first, from every workspace that has had this notebook."""
+    """A cell's earlier outputs, newest first, from every workspace that had this notebook."""
     manifest = workspace.manifest
     found = workspace.journal.store.output_history.of_cell(manifest, cell_id)
     return [one for one in found if one.workspace == manifest.id or not caller.only_workspace]
 
 
 def last_changes(workspace: Workspace) -> dict[str, tuple[int, CellVersion]]:
-    """By cell, deleted ones too, and with the number of changes."""
+    """Each cell's number of changes and latest version, including deleted cells."""
     found = workspace.journal.store.events.last_of_each_cell(workspace.manifest.id)
     return {event.data["cell"]: (number, _version(event)) for number, event in found}
 
@@ -108,7 +108,7 @@ def find(workspace: Workspace, cell_id: str, version_id: int) -> CellVersion:
 async def restore(
     caller: Caller, workspace: Workspace, cell_id: str, version_id: int, latest_seen: int | None
 ) -> None:
-    """It is an edit like any other, so what it replaces stays in the history."""
+    """Restores a version as an ordinary edit, so the replaced source stays in the history."""
     # Typing that is under way becomes a version first.
     await workspace.file.merge_edits()
     wanted, (latest,) = find(workspace, cell_id, version_id), versions(workspace, cell_id, 1)
@@ -125,7 +125,7 @@ async def restore(
 
 
 def _former_place(workspace: Workspace, cell_id: str, kind: str | None) -> dict[str, str | None]:
-    """Below the cell that it followed or, if that is gone too, the one that that followed."""
+    """Where to reinsert a deleted cell: below the nearest of its predecessors that remains."""
     document = workspace.document
     deletions = workspace.journal.store.events.last(workspace.manifest.id, "cell.deleted", -1)
     deleted = {event.data["cell"]: event.data for event in deletions}

@@ -40,7 +40,7 @@ class Code:
 
 
 def check_code(core: WorkspaceManager, caller: Caller, code: Code, timeout: float | None) -> None:
-    """What can be refused before a workspace is created for it."""
+    """Checks run_code's arguments and grants, before a workspace is created for it."""
     core.permissions.require_granted(caller, "cell.execute")
     if not code.scratch:
         core.permissions.require_granted(caller, "notebook.edit")
@@ -84,7 +84,7 @@ async def run_code(
 
 
 def _record_code(caller: Caller, workspace: Workspace, code: Code) -> tuple[Cell, Run]:
-    """The cell and its run are committed together."""
+    """Commits the cell and its run together. Scratch code records only the run."""
     if code.scratch:
         run = workspace.jobs.record("scratch", caller.actor, code=code.source)
         return Cell("scratch", "code", code.source), run
@@ -133,7 +133,7 @@ async def run_cells(
     allow_input: bool = True,
     uses_cache: bool = True,
 ) -> Run | None:
-    """There is no run if every result is current."""
+    """Queues these cells, or else the stale ones. Returns None if every result is current."""
     _require_in_scope(caller, workspace, "cell.execute")
     if restart:
         _require_own_kernel(workspace)
@@ -266,7 +266,7 @@ class NotebookAccess:
         await self._workspace.queue.look()
 
     async def read_outputs(self, read: Callable[[OutputReader], T]) -> T:
-        """In a thread, on a snapshot that has all the output so far."""
+        """Calls `read` in a thread, on a snapshot that has all the output so far."""
         workspace = self._workspace
         workspace.router.flush()
         for job in workspace.jobs.active.values():

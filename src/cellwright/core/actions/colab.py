@@ -43,7 +43,7 @@ def _holders(core: WorkspaceManager) -> list[tuple[Workspace, ColabMachine]]:
 
 
 async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRuntime]:
-    """Empty if the account is not signed in, and then Google is not asked."""
+    """The account's Colab runtimes. Empty, without asking Google, if it is not signed in."""
     accounts = Accounts(caller.settings)
     account = accounts.find(name := core.index.account_of(caller))
     may_allocate = is_granted(caller.policy, "runtime.allocate") and caller.policy.runtimes != ()
@@ -70,7 +70,7 @@ async def list_runtimes(core: WorkspaceManager, caller: Caller) -> list[ListedRu
 async def release_runtime(
     core: WorkspaceManager, caller: Caller, name: str, expected: Workspace | None = None
 ) -> Workspace | None:
-    """The workspace that holds it, whose closing now releases it; else it is released here."""
+    """Releases a runtime. If a workspace holds it, returns that one for the caller to close."""
     name = name.strip().removeprefix("colab:").removeprefix("@")
     core.permissions.require(caller, None, account_need("releasing the runtime", name))
     account = (expected and expected.manifest.account) or core.index.account_of(caller)
@@ -99,7 +99,7 @@ def require_account(core: WorkspaceManager, caller: Caller) -> Account:
 
 
 def list_accounts(core: WorkspaceManager, caller: Caller) -> list[tuple[Account, list[str]]]:
-    """Each with the workspaces whose machines it pays for."""
+    """The signed-in accounts, each with the workspaces whose machines it pays for."""
     core.permissions.require_granted(caller, "account.manage")
     return [
         (account, [w.name for w in _users_of(core, account) if caller.may_know(w.manifest)])
@@ -119,7 +119,7 @@ def switch_account(core: WorkspaceManager, caller: Caller, name: str) -> None:
 
 
 def forget_account(core: WorkspaceManager, caller: Caller, name: str) -> Account | None:
-    """Gives the sign-in that this name stands for from now on, if another was behind it."""
+    """Removes a sign-in. Returns any other sign-in that this name now stands for."""
     core.permissions.require(caller, None, account_need("forgetting", name))
     accounts = Accounts(caller.settings)
     account = accounts.find(name)
@@ -168,7 +168,7 @@ async def authorize_account(
 
 
 def _has_failed_unseen(sign_in: ColabSignIn) -> bool:
-    """As when its link has expired: whoever asks now wants a new one."""
+    """Whether a sign-in failed after it gave its link, as by expiry, so a new one is needed."""
     return bool(sign_in.link and sign_in.outcome.done() and sign_in.outcome.result())
 
 

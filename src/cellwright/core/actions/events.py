@@ -10,7 +10,7 @@ from cellwright.store.records import Event
 
 
 def may_read(caller: Caller, workspace: Workspace) -> bool:
-    """Whether cells may be shown in passing, which must not use up calls or trouble a person."""
+    """Whether a reply may quote cells unasked, which must need no approval or counted call."""
     need = PermissionRequest("notebook.read", "")
     return workspace.permissions.allows_unasked(caller, workspace.manifest, need)
 

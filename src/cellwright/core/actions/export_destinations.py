@@ -43,7 +43,7 @@ class Saver:
         await self._gateway.aclose()
 
     def destination(self, save_to: str, inner: str, is_of_a_folder: bool) -> Destination:
-        """`inner` is the file's name, or its path within the folder that is exported."""
+        """Resolves `save_to`. `inner` is the file's name, or its path in the exported folder."""
         is_folder = is_of_a_folder or save_to.endswith("/")
         if place := object_stores.locate(self._caller.settings, save_to):
             if place.is_read_only:
@@ -93,7 +93,7 @@ class Saver:
         raise Refusal("denied", f"{shorten(path, 200)} {problem}. Save under another name.")
 
     async def save(self, artifact: Artifact, to: Destination, job: Job) -> Artifact | None:
-        """Gives the other file that was there, as it is kept in the registry."""
+        """Saves an artifact. Returns the registered copy of any different file it replaced."""
         if isinstance(to, str):
             old = await self._save_under_root(artifact, self._checked(to), job)
         else:
@@ -150,7 +150,7 @@ class Saver:
     async def _keep(
         self, chunks: AsyncGenerator[bytes, None], size: int, new: Artifact, name: str, job: Job
     ) -> Artifact | None:
-        """None if it is the same as the new one."""
+        """Registers the file that will be replaced. None if it equals the new one."""
         caller, artifacts = self._caller, self._artifacts
         async with aclosing(chunks):
             content = await artifacts.store_content(

@@ -99,7 +99,7 @@ async def export(
                     in_detail = number < _FILES_IN_DETAIL
                     replaced += await _register_and_save(workspace, saver, copy, job, in_detail)
         finally:
-            # First, and after a failure too, so that no cut of the reply can lose it.
+            # Put this note first, even after a failure, so that truncation cannot drop it.
             if replaced and len(copies) > _FILES_IN_DETAIL:
                 job.run.notes.insert(
                     first_note,
@@ -119,7 +119,7 @@ async def export(
 async def _copy(
     caller: Caller, workspace: Workspace, path: str, to: Destination | None, job: Job
 ) -> _FileCopy:
-    """What is checked and approved is this copy, whatever the kernel does to the file later."""
+    """Copies a file into the store, so the kernel cannot change what is checked and approved."""
     files, artifacts = files_of(workspace), workspace.artifacts
     manifest, source = workspace.manifest, None
     entry = await require_entry(files, path)
@@ -165,7 +165,7 @@ async def _permit(caller: Caller, workspace: Workspace, copies: list[_FileCopy],
 async def _register_and_save(
     workspace: Workspace, saver: Saver, copy: _FileCopy, job: Job, in_detail: bool
 ) -> bool:
-    """Whether it replaced a different file."""
+    """Registers one file, and saves it if asked. Returns whether it replaced a different file."""
     manifest, run = workspace.manifest, job.run
     artifact = copy.proved
     if artifact is None or artifact.data_class != highest(artifact.data_class, manifest.data_class):

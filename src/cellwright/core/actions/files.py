@@ -66,7 +66,7 @@ class FileReader:
 
     @classmethod
     async def open(cls, call: AgentCall[Any], name: str | None, path: str) -> "FileReader":
-        """Merely looking at the project creates no workspace, and so no notebook."""
+        """Opens a reader. Only reading the project creates no workspace, and so no notebook."""
         core, caller = call.core, call.caller
         is_first = name is None and not core.index.identify(caller, None)
         needs_none = is_first and not caller.has_many_chats
@@ -94,7 +94,7 @@ class FileReader:
 
 
 async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Files:
-    """A grant for certain paths is held to where this one really leads."""
+    """The workspace's files, once `file.read` is checked against where `path` really leads."""
     files = files_of(workspace)
     require_runtime_allowed(caller, workspace)
     if caller.policy.capabilities is not None:
@@ -118,13 +118,13 @@ async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Fi
 async def _files_without_a_workspace(
     core: WorkspaceManager, caller: Caller, path: str
 ) -> Files | None:
-    """The project's, for a connection that has no workspace and would get one there."""
+    """The project's files, if the caller has no workspace and a new one would be in place."""
     provider = core.providers.get(caller.settings.runtime)
     if not provider.project_support:
         return None
     if await kind.reason_against_project(caller, provider, core.store):
         return None
-    # Grants are counted, requests are made and credentials are masked in a workspace.
+    # Counting grants, asking for approval and masking credentials all need a workspace.
     allowed = core.grants.for_launch(caller, None)
     guarded = GuardedFiles(caller.root, allowed)
     is_secret = allowed.rules.is_secret(guarded.place_of(path)[1])
@@ -217,7 +217,7 @@ async def edit_file(
 async def _write(
     caller: Caller, workspace: Workspace, path: str, content: bytes, shown: dict[str, str]
 ) -> WrittenFile:
-    """`shown` is what a person would approve: the content, or an edit's old and new text."""
+    """Checks and writes a file. `shown` is what a person would approve: content, or an edit."""
     workspace.require_open()
     require_runtime_allowed(caller, workspace)
     located = await (files := workspace.machine.files).locate(path)
@@ -279,7 +279,7 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Writte
 
 
 def _record_done(caller: Caller, workspace: Workspace, event_type: str, **data: object) -> None:
-    """The file has changed, so a store without room must not turn the call into a refusal."""
+    """Logs a finished change. A full store defers the event, as the file has changed already."""
     workspace.journal.write_or_defer(
         lambda: workspace.journal.record(caller.actor, event_type, **data)
     )

@@ -16,7 +16,7 @@ from cellwright.store.records import Run, RunStatus
 
 
 def check_install(core: WorkspaceManager, caller: Caller, packages: list[str]) -> list[Requirement]:
-    """What can be refused before a workspace is created for it."""
+    """Checks the grant and parses the requirements, before a workspace is created for them."""
     core.permissions.require_granted(caller, "package.install")
     return parse_requirements(packages)
 

@@ -51,7 +51,7 @@ async def publish(
     if not (cells := [cell for cell in document if cell.is_runnable]):
         raise Refusal("invalid_input", "The notebook has no code to prove. Call run_code first.")
     waivers_of(document)
-    # The gate runs the cells, so it is no way round the grants for that.
+    # The gate runs the cells, so it needs the same grants as running them.
     runner = workspace.permit(caller, execution_of(cells, timeout))
     revision, ahead = document.header.revision, list(workspace.queue.queued)
 
@@ -73,7 +73,7 @@ async def publish(
 async def _output_path(workspace: Workspace, path: str) -> str:
     if not path.strip() or "\0" in path:
         raise Refusal("invalid_input", "An output has no usable name. Name files or folders.")
-    # A relative one goes by its text, as a cell that has not run yet may be the one to write it.
+    # A relative path is only normalised, as a cell that has not run yet may create the file.
     is_absolute = path.startswith("/")
     relative = await files_of(workspace).locate(path) if is_absolute else posixpath.normpath(path)
     if relative.partition("/")[0] in ("", ".."):
@@ -130,7 +130,7 @@ async def _conclude(
 async def _permit_export(
     caller: Caller, workspace: Workspace, job: Job, result: GateResult, contents: list[Content]
 ) -> None:
-    """One approval, if any is needed, covers these very bytes and the waivers."""
+    """Stores the outputs and checks their export. One approval covers them and the waivers."""
     artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
     for file in result.outputs:
         job.set_phase(f"registering {file.path}")
@@ -162,7 +162,7 @@ async def _permit_export(
 
 
 async def _register_inputs(workspace: Workspace, result: GateResult) -> None:
-    """Those that the gate has taken from the project."""
+    """Registers the inputs that the gate has taken from the project."""
     manifest, store = workspace.manifest, workspace.journal.store
     if not (locked := [(file, file.locked) for file in result.inputs if file.locked]):
         return

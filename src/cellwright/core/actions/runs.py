@@ -33,7 +33,7 @@ class Activity:
 async def wait_for(
     workspace: Workspace, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
 ) -> None:
-    """Until the run ends, needs a person who has not been told so, or the time is up."""
+    """Waits until the run ends, newly needs a person, or `seconds` have passed."""
     await workspace.jobs.wait(run, seconds, progress)
 
 
@@ -47,7 +47,7 @@ async def require_success(workspace: Workspace, run: Run) -> Run:
 
 def stop_runs(caller: Caller, workspace: Workspace) -> None:
     """A person stops all that runs or is queued, whatever the policy grants."""
-    # A close goes on, as it has files to save.
+    # A run that closes the workspace is not stopped, as it has files to save.
     jobs = [job for job in workspace.jobs.active.values() if job.run.kind != "close"]
     for job in jobs:
         job.ask_to_stop("A person pressed Stop")

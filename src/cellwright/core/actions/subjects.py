@@ -16,7 +16,7 @@ from cellwright.settings import Settings, invalid
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.records import Token
 
-# The provider is asked only at the start, so what it withdraws ends after this.
+# The provider is asked only at sign-in, so revoked access lasts at most this long.
 _OAUTH_SESSION_SECONDS = 12 * 3600
 # The subject and its session, or None twice for someone who is not let in.
 _SignIn = tuple[str | None, SessionCookie | None]
@@ -24,7 +24,7 @@ _SignIn = tuple[str | None, SessionCookie | None]
 
 @dataclass(frozen=True)
 class Identity:
-    """Whose a credential is."""
+    """The subject and client that a credential belongs to."""
 
     subject: str
     # Which of the subject's clients, as far as the credential says.
@@ -33,12 +33,12 @@ class Identity:
 
     @property
     def connection(self) -> str:
-        """The same after a restart, as what a caller has been told is kept by it."""
+        """A connection id that survives a restart, since read positions are stored under it."""
         return hashlib.sha256(json.dumps([self.subject, self.client]).encode()).hexdigest()[:32]
 
 
 def _domain(subject: str) -> str:
-    """With its @; empty for a login or a plain name."""
+    """An address's domain, with its @. Empty for a login or a plain name."""
     return "".join(subject.rpartition("@")[1:]) if "@" in subject else ""
 
 
@@ -70,7 +70,7 @@ class Subjects:
         self._by_seal = {_seal(secret): name for secret, name in self.by_secret.items()}
         self._allowed = {*identities, *self.by_secret.values()}
         self.is_team = len(self._allowed) > 1 or any(a.startswith("@") for a in self._allowed)
-        # Whose a minted token is, unless the person says.
+        # The subject of a minted token, unless the person names one.
         self.default_subject = OPERATOR if self.is_team else min(self._allowed, default=OPERATOR)
         names = {settings.policy, *policy_names.values()}
         self._policies = {name: load_policy(name) for name in names}
@@ -88,7 +88,7 @@ class Subjects:
         return subject in self._allowed or _domain(subject) in self._allowed
 
     def subject_among(self, names: Sequence[str]) -> str | None:
-        """Of the names that a provider vouches for, the first that is listed, or its domain."""
+        """The first verified name that is listed, or else the first whose domain is."""
         # Outside ASCII, lower case would turn some look-alikes into another's address.
         names = [n.lower() for n in names if n.isascii() and n.isprintable() and n[:1] != "@"]
         listed = (name for name in names if name in self._allowed)
@@ -96,7 +96,7 @@ class Subjects:
 
     def sign_in_by_token(self, core: WorkspaceManager, secret: str) -> _SignIn:
         """Starts a browser session for the holder of one of the server's tokens."""
-        # A minted token is not among them: it is made to be handed to an agent.
+        # A minted token cannot sign a browser in, as it is meant to be handed to an agent.
         if (subject := self._by_seal.get(seal := _seal(secret))) is None:
             return None, None
         return subject, core.browser_sessions.admit(subject, SIGN_IN_SECONDS, seal)
@@ -108,7 +108,7 @@ class Subjects:
         return subject, core.browser_sessions.admit(subject, _OAUTH_SESSION_SECONDS)
 
     def still_admits(self, sign_in: BrowserSignIn) -> bool:
-        """The tokens, the list or the mode may have changed since."""
+        """Whether a browser's sign-in holds under the current tokens, list and auth mode."""
         if sign_in.seal:
             return self._by_seal.get(sign_in.seal) == sign_in.subject
         return self._has_oauth and self.admits(sign_in.subject)

@@ -18,7 +18,7 @@ _LOSSES = ("kernel.died", "kernel.stopped", "machine.lost", "machine.released")
 
 
 def take_over(caller: Caller, workspace: Workspace) -> None:
-    """Code that is running goes on, as hours may be in it. None that is queued will start."""
+    """Pauses the agents. Running code goes on, as it may be hours in; queued code is dropped."""
     assert caller.is_person
     if workspace.manifest.taken_over:
         return
@@ -27,12 +27,12 @@ def take_over(caller: Caller, workspace: Workspace) -> None:
             "invalid_input", f"{workspace.name} is closed, so there is nothing to take over."
         )
     jobs = [job for job in workspace.jobs.active.values() if is_agent(job.run.actor)]
-    # A move would take the kernel away from under the person.
+    # A move is stopped too, as it would replace the kernel that the person is using.
     stopped = [job for job in jobs if job.run.kind == "move" or _is_yet_to_start(job)]
     cut_short = [job for job in jobs if len(job.cells) > len(job.run.executions)]
     called_off = [job.run.id for job in jobs if job in stopped or job in cut_short]
     _set_taken_over(caller, workspace, True, "workspace.taken_over", called_off=called_off)
-    # A refresh may find more to run than it has planned.
+    # Flag every run of cells, as a run of stale cells may add more than it has planned.
     for job in (job for job in jobs if job.cells):
         job.ends_early = _REASON
     for job in stopped:
@@ -80,7 +80,7 @@ def is_awaited(caller: Caller, workspace: Workspace) -> bool:
 
 
 def run_ended_meanwhile(workspace: Workspace) -> Run | None:
-    """The agents' last run to end since the take-over. They may not know how it did."""
+    """The last agent run that ended since the take-over, whose outcome the agent may not know."""
     events, where = workspace.journal.store.events, workspace.manifest.id
     for taking in list(events.last(where, "workspace.taken_over", 1)):
         for end in list(events.last(where, "run.finished", 1, actor="agent", since=taking.time)):

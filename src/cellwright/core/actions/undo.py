@@ -21,7 +21,7 @@ _MOST_STEPS_BACK = 1000
 
 
 async def undo(caller: Caller, workspace: Workspace, run_id: str | None) -> Run:
-    """It also works once the workspace is closed, or has expired."""
+    """Starts a run that undoes another's changes. Works on a closed or expired workspace too."""
     workspace.permissions.require_granted(caller, "file.write")
     require_runtime_allowed(caller, workspace)
     await workspace.store_file_changes()
@@ -66,7 +66,7 @@ async def undo_for_command(
 
 
 def _implied_workspace(command: Command, run_id: str | None) -> Manifest:
-    """The one that has such a run, or else the latest to have changed the project."""
+    """The workspace that has this run, or else the last one that changed the project."""
     core, root = command.core, command.caller.settings.root
     changes = core.store.file_changes
     changers = [core.index.manifests[one] for one in changes.latest_workspaces(str(root))]
@@ -85,7 +85,7 @@ def _implied_workspace(command: Command, run_id: str | None) -> Manifest:
 
 
 async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str]) -> None:
-    """A connection would go on with what it remembers, and spoil the file that is put back."""
+    """Stops a kernel with one of these databases open, as it would corrupt the restored file."""
     manifest, kernel = workspace.manifest, workspace.kernel
 
     def writers() -> dict[str, bool | None]:
@@ -115,7 +115,7 @@ async def _close_databases(workspace: Workspace, job: Job, paths: Sequence[str])
 
 
 def _undoable_runs(workspace: Workspace) -> list[int]:
-    """The latest whose changes are not undone, so that each undo goes one step further back."""
+    """The latest runs whose changes are not undone, so each undo goes one step further back."""
     store, owner = workspace.journal.store, workspace.manifest.id
     found, undone = list[int](), set[str]()
     for number in store.file_changes.latest_runs(owner, _MOST_STEPS_BACK):
@@ -135,7 +135,7 @@ def _run_to_undo(workspace: Workspace, run_id: str | None) -> Run:
     busy = [job.run for job in workspace.jobs.active.values() if job.run.executions]
     if run_id is None and not (latest or busy):
         raise Refusal("not_found", f"No change of {workspace.name} to the project is left to undo.")
-    # One that is still going may be the latest to have changed any.
+    # Prefer an unfinished run, as it may be the last that changed a file.
     run = busy[0] if busy and run_id is None else workspace.jobs.find(run_id or f"r{latest[0]}")
     if not run.finished:
         raise Refusal("invalid_input", f"{run.id} is still going. Wait for it, or interrupt it.")

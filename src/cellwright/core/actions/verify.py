@@ -99,7 +99,7 @@ async def verify_bundle(
 
 
 def _byte_comparison(candidate: Candidate, result: GateResult) -> Iterator[str]:
-    """A pass allows for masks and waivers, so it does not say by itself that the bytes agree."""
+    """Says which outputs are byte-identical. A pass alone does not, given masks and waivers."""
     if result.verdict == "REPRODUCIBLE":
         published = {file.path: file.sha256 for file in candidate.expected or ()}
         if same := [f.path for f in result.outputs if f.sha256 == published[f.path]]:
@@ -112,14 +112,14 @@ def _byte_comparison(candidate: Candidate, result: GateResult) -> Iterator[str]:
 async def _temporary_workspace(
     command: Command, notebook: str, start_folder: str, copied: bool = False
 ) -> AsyncIterator[Workspace]:
-    """For a machine, a budget and a log. Its notebook is a placeholder, and it expires at once."""
+    """A workspace that expires after use, for a machine, budget and log. Its notebook is a stub."""
     core, caller = command.core, command.caller
     with tempfile.TemporaryDirectory(prefix="cellwright-verify-") as folder:
         top = await asyncio.to_thread(Path(folder).resolve)
         placeholder = top / f"verify-{PurePosixPath(notebook).stem[:40]}.ipynb"
         if copied:
             await asyncio.to_thread(shutil.copyfile, caller.settings.root / notebook, placeholder)
-        # A bundle is a stranger's code, and has all that it needs.
+        # A bundle runs privately: it is a stranger's code, and holds all that it needs.
         in_place = None if copied else False
         wanted = OpenRequest(
             notebook=str(placeholder), in_place=in_place, start_folder=start_folder, one_shot=True

@@ -23,7 +23,7 @@ from cellwright.core.workspaces.workspace import Workspace
 from cellwright.store.records import Approval, Run
 from cellwright.tasks import first_of
 
-# What is left for a call that has spent its `wait` on a person.
+# The wait that a call still gets after it has spent its own `wait` on a person.
 LEAST_WAIT_SECONDS = 5
 # Longer than any client that we know of waits before it tries a call again.
 _RETRY_SECONDS = 900
@@ -53,7 +53,7 @@ class AgentCall(ABC, Generic[P]):
     def __init__(self, session: AgentSession[P]) -> None:
         self.core, self.caller = session.core, session.caller.for_one_call()
         self.workspace: Workspace | None = None
-        # Nobody will read the reply, so nothing may count as told.
+        # Set when nobody will read the reply, so that no event or output is marked as read.
         self.is_abandoned = False
         self._shared = session
         self._is_change = self._was_parked = False
@@ -88,7 +88,7 @@ class AgentCall(ABC, Generic[P]):
         return workspace.jobs.find(run_id)
 
     async def wait_for_run(self, workspace: Workspace, run: Run, seconds: float) -> None:
-        """Afterwards, its output so far is in the store."""
+        """Waits for a run, and then stores its output so far."""
         seconds = min(seconds, limits.MAX_WAIT_SECONDS)
         await self._wait(workspace.jobs.wait(run, seconds, self.report_progress))
         workspace.router.flush()
@@ -137,7 +137,7 @@ class AgentCall(ABC, Generic[P]):
         self._shared.parked[self._parking_key(name)] = call, needed
 
     def drop_parked(self, name: str | None) -> None:
-        """For any other change that the caller asks for, which means that it has moved on."""
+        """Forgets the parked call. A caller that asks for another change has moved on."""
         self._shared.parked.pop(self._parking_key(name), None)
 
     async def resume_parked(self, name: str | None, seconds: float) -> P | None:
@@ -157,7 +157,7 @@ class AgentCall(ABC, Generic[P]):
         return name if self.caller.has_many_chats else None
 
     def _take_undone(self, name: str | None) -> list[Approval]:
-        """Only the latest call stays parked, and none outlasts a daemon."""
+        """Approved calls to make again, as only the latest is parked, and only in memory."""
         granted, reminded = self.core.approvals.granted_to(self.caller.actor), self._shared.reminded
         if self.caller.has_many_chats:
             named = {m.id for m in self.core.index.owned(self.caller) if m.name == name}
@@ -175,7 +175,7 @@ class AgentCall(ABC, Generic[P]):
         name: str | None,
         implies_workspace: bool,
     ) -> T:
-        """`act` gives an answer that JSON can hold, and whether it has used the id up."""
+        """Runs `act` once per id. It returns a JSON-able answer, and whether it used the id."""
         caller, requests = self.caller, self.core.requests
         if name is None and implies_workspace and not caller.has_many_chats:
             implied = self.core.index.identify(caller, None)
@@ -194,7 +194,7 @@ class AgentCall(ABC, Generic[P]):
         return answer
 
     def _is_another_chats(self, name: str | None) -> bool:
-        """Chats pick the same ids. Only a retry may be led to a workspace that it did not name."""
+        """Whether the workspace is too old, or closed, for this to be a retry. Chats reuse ids."""
         return self.caller.has_many_chats and any(
             not m.status.is_open or m.created < time.time() - _RETRY_SECONDS
             for m in self.core.index.owned(self.caller)
@@ -211,7 +211,7 @@ class AgentCall(ABC, Generic[P]):
         await self._wait(waiting)
 
     async def _wait(self, waiting: Coroutine[Any, Any, object]) -> None:
-        """It ends early when the server stops."""
+        """Awaits `waiting`, or returns early when the server stops."""
         if stopping := self._shared.stopping:
             await first_of(waiting, stopping.wait())
         else:

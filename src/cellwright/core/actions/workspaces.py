@@ -35,7 +35,7 @@ def locate_notebook(caller: Caller, path: str) -> str:
 
 
 def resolve_notebook(caller: Caller, wanted: OpenRequest) -> OpenRequest:
-    """As it was given, `notebook` is a path or a URL."""
+    """Resolves the request's `notebook`: a path under the root, or a URL that names a runtime."""
     given = wanted.notebook or ""
     if not given.strip().lower().startswith(("https://", "http://")):
         return replace(wanted, notebook=locate_notebook(caller, given) if given else None)
@@ -45,7 +45,7 @@ def resolve_notebook(caller: Caller, wanted: OpenRequest) -> OpenRequest:
 
 
 def _resuming(core: WorkspaceManager, caller: Caller, wanted: OpenRequest) -> OpenRequest:
-    """A notebook that a runtime names goes back to its workspace, as one in the root does."""
+    """Resumes the workspace that last had the notebook which the runtime names, if there is one."""
     runtime = workspace_names.split_gate(wanted.runtime or "")[0]
     if wanted.name or wanted.notebook or wanted.one_shot or not runtime:
         return wanted
@@ -75,7 +75,7 @@ async def plan_inputs(
 async def open_workspace(
     core: WorkspaceManager, caller: Caller, wanted: OpenRequest, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
-    """There is no run if the kernel is up and nothing has to be copied."""
+    """Opens, resumes or moves a workspace. No run if its kernel is up and nothing is copied."""
     wanted = _resuming(core, caller, core.index.restrict_to_own_workspace(caller, wanted))
     wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
@@ -122,7 +122,7 @@ async def open_workspace(
                 await move_workspace(workspace, move, job, transfer_plan)
             await preparation.bring_up(workspace, job)
         except Refusal as refusal:
-            # Or a second attempt would leave the caller with two open workspaces.
+            # Close it, or a second attempt would leave the caller with two open workspaces.
             if not was_open and len(workspace.jobs.active) == 1:
                 workspace.mark_closed(caller.actor)
             return job.refused(refusal)
@@ -180,7 +180,7 @@ async def copy_inputs(workspace: Workspace, plan: ImportPlan, job: Job) -> RunSt
 
 
 async def close_all(command: Command) -> list[str]:
-    """Before the daemon stops. Gives their names, or refuses while a machine still costs money."""
+    """Closes every workspace, and returns their names. Refuses while a machine costs money."""
     workspaces = command.core.unsettled()
     await asyncio.gather(*map(command.close, workspaces))
     if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:
@@ -213,5 +213,5 @@ async def describe_host(settings: Settings) -> dict[str, Any]:
 
 
 def start_spare_kernel(core: WorkspaceManager, caller: Caller) -> None:
-    """For an agent that has just connected, so that its first cell need not wait for one."""
+    """Starts a kernel for an agent that has just connected, so its first cell need not wait."""
     core.spare_kernel.expect(caller)

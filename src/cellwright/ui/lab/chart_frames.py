@@ -20,7 +20,7 @@ _bundling = asyncio.Lock()
 
 
 async def _vega(home: Folder) -> str:
-    """Made once, and in another process, as that loads a whole JavaScript engine."""
+    """Vega's script. It is built once, in another process, as that loads a JavaScript engine."""
     path = f"environments/vega-{VEGA_VERSION}.js"
     async with _bundling:
         if not home.find(path):

@@ -51,7 +51,7 @@ def has_conflict(notebook: LiveNotebook, typed: TypedCell) -> bool:
 
 
 class UpdateLog:
-    """Updates that add up to the document, so that a change need not copy all of its outputs."""
+    """The document's updates so far, so that a change need not copy all of its outputs."""
 
     def __init__(self, doc: Doc[Any]) -> None:
         self._doc = doc
@@ -82,7 +82,7 @@ class ConcurrentEdit:
         self._updates.append(update)
 
     def settle(self, notebook: LiveNotebook, theirs: dict[str, Cell], notify: Notify) -> None:
-        """`theirs` has the cells as the change left them."""
+        """Merges in the typing that crossed the change. `theirs` has the cells after it."""
         if not self._updates:
             return
         view: Doc[Any] = Doc()
@@ -137,7 +137,7 @@ def _reconcile(
 
 
 def recover_typing(notebook: LiveNotebook, typed: list[TypedCell], notify: Notify) -> None:
-    """From a browser that has been away. What others did since then is not overwritten."""
+    """Stores a reconnecting browser's typing, without overwriting what others did meanwhile."""
     arrived = notebook.recent_sources()
     for one in typed:
         is_taken, source = has_conflict(notebook, one), one.written.source

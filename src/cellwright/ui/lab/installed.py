@@ -19,7 +19,7 @@ _manifest = next(file for file in _listed if str(file).endswith(f"{DOCPROVIDER}/
 DOCPROVIDER_FOLDER = Path(_manifest.locate()).resolve().parent
 DOCPROVIDER_BUILD: dict[str, str] = json.loads(_manifest.read_text())["jupyterlab"]["_build"]
 
-# What needs a Jupyter server, reaches beyond the notebook, or would run an output's script.
+# Extensions that need a Jupyter server, reach beyond the notebook, or run an output's script.
 _LEFT_OUT = (
     "audio console csvviewer debugger extensionmanager filebrowser fileeditor help htmlviewer hub "
     "imageviewer javascript launcher logconsole lsp markdownviewer mermaid pdf pluginmanager "

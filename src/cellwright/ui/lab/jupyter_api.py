@@ -1,4 +1,4 @@
-"""The little of a Jupyter server's REST API that the front end needs, for one notebook."""
+"""The small part of a Jupyter server's REST API that the front end needs, for one notebook."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def kernel_model(manifest: Manifest) -> dict[str, Any]:
 
 
 def _answers(manifest: Manifest) -> dict[str, Any]:
-    """By the first part of the path: the answer for all of them, and for one."""
+    """The fixed replies by first path segment: one for the collection, and one for an item."""
     name, kernel, made = name_in_lab(manifest), kernel_model(manifest), timestamp(manifest.created)
     session = {"id": manifest.id, "path": name, "name": name, "type": "notebook", "kernel": kernel}
     # The file never seems to change, as the shared document brings every change.

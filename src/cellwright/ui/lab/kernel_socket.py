@@ -97,7 +97,7 @@ class KernelSocket:
         else:
             content = {"status": "ok", **_FIXED[kind]} if kind in _FIXED else _REFUSED
         await self._send(channel, f"{kind}_reply", content, header)
-        # JupyterLab takes a request for unfinished until its own `idle` has come.
+        # JupyterLab treats a request as unfinished until an `idle` status for it arrives.
         await self._send("iopub", "status", {"execution_state": "idle"}, header)
         if state_of(self._workspace) == "busy":
             await self._send("iopub", "status", {"execution_state": "busy"}, {})

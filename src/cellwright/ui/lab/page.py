@@ -15,7 +15,7 @@ from cellwright.ui.lab.installed import DISABLED, DOCPROVIDER, DOCPROVIDER_BUILD
 
 
 def name_in_lab(manifest: Manifest) -> str:
-    """JupyterLab reads a colon as the end of a drive's name."""
+    """The notebook's file name without colons, which JupyterLab reads as a drive's prefix."""
     return posixpath.basename(manifest.notebook).replace(":", "-")
 
 

@@ -32,7 +32,7 @@ _TICK_SECONDS = 0.2
 # Typing becomes a version after this pause, and at the latest after the longer time.
 _PAUSE_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 10
-# For this long after a keystroke, the cell is the person's.
+# For this long after a keystroke, the person counts as typing in the cell.
 _TYPING_SECONDS = 3
 # A browser that is drawing a large notebook can take several seconds.
 _SYNC_SECONDS = 10
@@ -41,7 +41,7 @@ _NOTICE_SECONDS = 60
 _OWN_MESSAGE = 2
 _NOTHING_KNOWN = b"\0"
 
-# By workspace, for a page that is loading itself again, which can outlast its room.
+# Notices for a reloading page, by workspace. They are kept here, as its room may end first.
 _held_notices: dict[str, list[str]] = {}
 
 
@@ -52,7 +52,7 @@ class Room:
     def of(cls, workspace: Workspace) -> "Room":
         known = LiveNotebook(workspace).editors
         room = known if isinstance(known, Room) else cls(workspace)
-        # Or it might end before whoever asked has come in.
+        # Restart the timer, or the room might end before the caller has joined.
         room._empty_since = time.monotonic()
         return room
 
@@ -112,7 +112,7 @@ class Room:
             tab.send(message)
 
     async def _sync_tabs(self, tabs: list[YjsSocket], ends: ConcurrentEdit | None = None) -> bool:
-        """A tab that stays silent is dropped, or a sleeping laptop would hold everyone up."""
+        """Waits for the tabs' typing. Drops a silent tab, so a sleeping laptop blocks nobody."""
         state = self._doc.get_state()
         asked = {tab.request_sync(state, ends): tab for tab in tabs}
         if not asked:
@@ -164,13 +164,13 @@ class Room:
             await asyncio.gather(*steps, return_exceptions=True)
 
     async def _read_messages(self, tab: YjsSocket) -> None:
-        # It is told nothing until it has shown all that it has, which may be from long ago.
+        # A new tab gets no updates until it has sent its whole document, which may be old.
         tab.request_sync(_NOTHING_KNOWN)
         async for message in tab.messages():
             if tab.is_gone:
                 continue
             if message[0] == YMessageType.AWARENESS:
-                # Its echo is also how a browser knows that the connection lives.
+                # Echo it to the sender too, which is how a browser knows that it is connected.
                 for other in self._tabs:
                     other.send(message)
             elif message[0] == _OWN_MESSAGE:
@@ -200,7 +200,7 @@ class Room:
         typed, came_from = list(typed_in(view)) if tab.may_edit else [], _ours_in(view).get("room")
         is_behind = any(has_conflict(self._notebook, one) for one in typed)
         if came_from is not None and (came_from != self._id or is_behind):
-            # Merging a document that has another past would double every cell.
+            # Reload the tab, as merging a document with another history would double every cell.
             recover_typing(self._notebook, typed, self._notify_next_tab)
             tab.drop(RELOAD)
             return

@@ -14,7 +14,7 @@ from cellwright.core.actions.pages.live_notebook import shown_source
 from cellwright.notebook.cell import Cell
 from cellwright.text import encodable
 
-# Comparing takes the square of this. A longer stretch is replaced as a whole.
+# Diffing takes quadratic time, so a text with more lines is replaced as a whole.
 _MOST_COMPARED_LINES = 2000
 
 
@@ -57,7 +57,7 @@ def hash_of(source: str) -> str:
 
 
 def shareable(value: Any) -> Any:
-    """As it comes back from Yjs, whose numbers are JavaScript's and whose text is UTF-8."""
+    """The value as it would come back from Yjs, with JavaScript's numbers and UTF-8 text."""
 
     def number(text: str) -> float | int:
         return int(found) if (found := float(text)).is_integer() and abs(found) < 2**53 else found
@@ -101,7 +101,7 @@ def rewrite(shared: Map[Any], old: EditableCell, new: EditableCell) -> None:
 
 
 def set_text(text: Text, new: str) -> None:
-    """Touches only what differs, so that cursors, and typing on other lines, stay in place."""
+    """Edits only what differs, so that cursors, and typing on other lines, stay in place."""
     if (old := str(text)) == new:
         return
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
@@ -115,7 +115,7 @@ def set_text(text: Text, new: str) -> None:
 
 
 def _replace(text: Text, offset: int, old: str, new: str) -> None:
-    """pycrdt counts in bytes of UTF-8."""
+    """Replaces the part of `old` that differs. Offsets are in UTF-8 bytes, as pycrdt counts."""
     head = _common_start(old, new)
     tail = _common_start(old[head:][::-1], new[head:][::-1])
     offset += len(old[:head].encode())
@@ -141,7 +141,7 @@ def hashes_of(doc: Doc[Any]) -> Map[str]:
 
 
 def displaced(before: Sequence[str], after: Sequence[str]) -> set[str]:
-    """Few of the ids that both have, which are enough to explain the new order."""
+    """A small set of ids whose moves explain the new order."""
     common = set(before) & set(after)
     old, new = ([one for one in order if one in common] for order in (before, after))
     if old == new:

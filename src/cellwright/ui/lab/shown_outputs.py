@@ -82,7 +82,7 @@ class ShownOutputs:
         yield from rest[-_OUTPUTS_AT_EACH_END:]
 
     def _extended(self, shared: Map[Any], before: _Block, after: _Block) -> bool:
-        """JupyterLab follows a stream's text only where it changes at its end."""
+        """Appends to a shown stream, if it only grew. JupyterLab follows no other change."""
         if isinstance(before, str) or isinstance(after, str):
             return False
         text = shared.get("text")
@@ -137,7 +137,7 @@ def _without_scripts(output: Output) -> Output:
     if chart:
         shown = {CHART: json.dumps({"library": chart[0], "specification": shareable(chart[1])})}
     elif isinstance(svg := data.get("image/svg+xml"), str):
-        # As an image, its scripts and links are dead.
+        # Inside an <img>, an SVG's scripts and links do nothing.
         encoded = base64.b64encode(encodable(svg).encode()).decode()
         shown["text/html"] = f'<img src="data:image/svg+xml;base64,{encoded}">'
     elif "<script" in str(shown.get("text/html")).lower() or "application/javascript" in data:

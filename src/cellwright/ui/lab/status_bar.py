@@ -18,7 +18,7 @@ def failure_notice(run: Run) -> str | None:
 
 
 def kernel_loss_notice(event: Event) -> str | None:
-    """The outputs stay as they were, so nothing else shows that the kernel has gone."""
+    """The notice for a lost kernel. Nothing else shows that, as the outputs stay as they were."""
     match event.type:
         case "kernel.died":
             return f"The kernel died ({event.data['cause']}), so variables are lost."

@@ -29,7 +29,7 @@ class YjsSocket:
         self._unsent_bytes = 0
         self._asked: deque[tuple[asyncio.Future[bool], ConcurrentEdit | None]] = deque()
         self.is_gone = False
-        # Changes that it has not confirmed, so that what it sends may not know of them.
+        # Changes that this tab has not confirmed, so its updates may predate them.
         self.concurrent_edits: list[ConcurrentEdit] = []
 
     def messages(self) -> AsyncIterator[bytes]:
@@ -45,7 +45,7 @@ class YjsSocket:
     def request_sync(
         self, state: bytes, ends: ConcurrentEdit | None = None
     ) -> asyncio.Future[bool]:
-        """The tab's answer comes after all that it has typed. False if it disconnects instead."""
+        """Asks for a sync, which resolves after the tab's typing. False if it disconnects."""
         answered: asyncio.Future[bool] = asyncio.Future()
         if self.is_gone:
             answered.set_result(False)
@@ -61,7 +61,7 @@ class YjsSocket:
             answered.set_result(True)
 
     def drop(self, code: int = _TRY_AGAIN) -> None:
-        """It connects again by itself, and then brings whatever was on its way."""
+        """Closes the socket. The tab reconnects by itself, and resends what was in flight."""
         self.is_gone = True
         self._outbox.put_nowait(code)
         while self._asked:

@@ -43,7 +43,7 @@ class YjsSync:
         self._array = cells_of(self.doc)
         self._hashes = hashes_of(self.doc)
         self._outputs = ShownOutputs(notebook.outputs)
-        # What both sides last had.
+        # Each cell as the store and the Yjs document last agreed on it.
         self._synced: dict[str, EditableCell] = {}
         self._order: list[str] = []
         # In the document's order. It has blank cells too, which the store is not told of.
@@ -109,7 +109,7 @@ class YjsSync:
                 self._show_result(cell_id)
 
     def _index(self) -> None:
-        """Two who move one cell at once leave two copies of it."""
+        """Indexes the cells by id, and removes duplicates that two simultaneous moves leave."""
         self._shared, surplus = {}, []
         for index, shared in enumerate(list(self._array)):
             cell_id = str(shared.get("id"))
@@ -163,7 +163,7 @@ class YjsSync:
             self._notebook.postpone_expiry()
 
     def _skip_oversized(self, written: dict[str, EditableCell]) -> None:
-        """They must not keep the other cells from being saved."""
+        """Leaves out cells that are too large, so that the others can still be saved."""
         for cell_id in list(written):
             self._oversized.pop(cell_id, None)
             try:
@@ -300,7 +300,7 @@ def _set(shared: Map[Any], key: str, value: object) -> None:
 
 
 def _changed(cell: Cell, old: EditableCell, new: EditableCell) -> Cell:
-    """What the person has not touched stays exactly as the store has it."""
+    """Applies the person's changes to a cell. The rest stays exactly as the store has it."""
     extra = dict(cell.extra)
     if old.metadata != new.metadata:
         kept = {key for key, value in old.metadata.items() if new.metadata.get(key) == value}

@@ -23,7 +23,7 @@ from cellwright.store.records import Approval, Event, Manifest, Run
 
 
 def login_link(command: Command, workspace: str | None, subject: str | None) -> str:
-    """To the notebook that is named, or the root's only open one, or else to the home page."""
+    """A one-time link to the named notebook, the root's only open one, or else the home page."""
     core, caller = command.core, command.caller
     if workspace:
         meant = [command.named(workspace, subject)]
@@ -45,7 +45,7 @@ class BrowserUser:
     core: WorkspaceManager
     cookie: SessionCookie
     sign_in: BrowserSignIn
-    # Under `cellwright serve`, whom it lets in beside its operator.
+    # Under `cellwright serve`, the subjects that may sign in besides the operator.
     members: Subjects | None
 
     @property
@@ -64,7 +64,7 @@ class BrowserUser:
 
     @cached_property
     def caller(self) -> Caller:
-        """For what runs no code, and so must work even if an agent's policy is unreadable."""
+        """The caller for actions that run no code. It works if an agent's policy is unreadable."""
         if self.sign_in.settings is None:
             assert self.members
             return self._as_person(self.members.caller(self.core, Identity(self.sign_in.subject)))
@@ -72,10 +72,10 @@ class BrowserUser:
         return self._as_person(Caller("", "", settings, named_policy("personal")))
 
     def caller_in(self, manifest: Manifest) -> Caller:
-        """With the settings and policy of the agent that works there."""
+        """The person as a caller, with the settings and policy of the workspace's agent."""
         workers = self.core.workers
         if self.members and (not self.is_operator or manifest.subject != OPERATOR):
-            # As the server has them today, whatever they were before it was restarted.
+            # Use the server's current settings, which may have changed at a restart.
             member = self.members.caller(self.core, Identity(manifest.subject))
             agent = workers.under_its_token(manifest, member)
         else:
@@ -112,7 +112,7 @@ class BrowserUser:
         return manifest
 
     def may_read(self, manifest: Manifest) -> bool:
-        """Its cells and their output, which the history, the log and reports hold too."""
+        """Whether the user may read cells and output, also in the history, log and reports."""
         need = PermissionRequest("notebook.read", "the pages")
         return self.is_operator or self.core.permissions.is_in_scope(self.caller, manifest, need)
 
@@ -126,7 +126,7 @@ class BrowserUser:
         return manifest
 
     def exportable(self, workspace_id: str) -> Manifest:
-        """For its bundles, which hold its files too."""
+        """The manifest, if the user may download its bundles, which hold its files too."""
         if not self.is_operator:
             need = PermissionRequest("artifact.export", "a bundle")
             self.core.permissions.require_in_scope(self.caller, self.manifest(workspace_id), need)
@@ -138,11 +138,11 @@ class BrowserUser:
         return workspace
 
     async def enter(self, workspace_id: str) -> tuple[Caller, Workspace]:
-        """The caller has seen all that has happened so far. Looking does not put off the expiry."""
+        """Loads a workspace, with a caller who has seen every event. Leaves its expiry alone."""
         caller = self.caller_in(manifest := self.manifest(workspace_id))
         workspace = await self.core.load(manifest)
         await workspace.file.look_at_disk()
-        # In memory only: a new agent is told whatever no reader in the store has been.
+        # Not stored, as a new agent starts at the first event that no stored reader has read.
         latest = self.core.store.events.latest_id(manifest.id)
         caller.told[manifest.id] = caller.seen[manifest.id] = latest
         return caller, workspace
@@ -166,7 +166,7 @@ class BrowserUser:
     def events(
         self, of: Manifest | None, most: int, kind: str | None = None, before: int | None = None
     ) -> list[Event]:
-        """Newest first, from the workspaces that they may read."""
+        """Events of the workspaces that the user may read, newest first."""
         is_everything = self.is_operator and of is None
         meant = [of] if of else self.manifests()
         ids = None if is_everything else [m.id for m in meant if self.may_read(m)]

@@ -36,20 +36,20 @@ class Download:
 
 
 def find_artifact(core: WorkspaceManager, caller: Caller, uri: str) -> Artifact:
-    """Its record is for whoever may import or export."""
+    """Finds an artifact's record, for a caller who may import or export."""
     if not is_granted(caller.policy, "artifact.export"):
         core.permissions.require_granted(caller, "artifact.import")
     return core.artifacts.find(caller, uri)
 
 
 def release_artifact(core: WorkspaceManager, caller: Caller, artifact: Artifact) -> Download:
-    """Its bytes, if the policy lets them leave."""
+    """An artifact's bytes as a download, if the policy lets them leave."""
     core.export_rules.require_release(caller, artifact)
     return _bytes_of(core, artifact)
 
 
 def artifact_for_page(core: WorkspaceManager, caller: Caller, uri: str, owner: str) -> Download:
-    """The operator has the store itself. Anyone else is held to their policy on exports."""
+    """An artifact as a download. Anyone but the operator is held to their export policy."""
     if not caller.is_operator:
         return release_artifact(core, caller, core.artifacts.find(caller, uri))
     if artifact := core.store.artifacts.get(owner, uri):
@@ -97,7 +97,7 @@ class BundleDownloads:
         return Download(zipped(self._root, self._top, self._digest), f"{self._top}.zip")
 
     async def file(self, name: str) -> Download | bytes:
-        """The report comes as the very bytes that were checked, since it is shown as a page."""
+        """One checked file. The report, shown as a page, comes as the bytes that were checked."""
         if (report := await asyncio.to_thread(self._check, name)) is not None:
             return report
         return Download(FolderFiles(self._root).read(f"{self._top}/{name}"), name)

@@ -19,13 +19,13 @@ from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import UNFINISHED, Approval, Event, Run
 from cellwright.text import encodable
 
-# How far back a text is looked for, to tell whether it had arrived after all.
+# How many edits are searched, to tell whether a reconnecting tab's text was already stored.
 _RECENT_EDITS = 500
 _INTROSPECTION_SECONDS = 10
 
 
 def require(caller: Caller, workspace: Workspace, capability: Capability) -> None:
-    """The operator has the file itself. A team's member is held to their policy."""
+    """Checks a member's policy. The operator is exempt, as they can open the file anyway."""
     if not caller.is_operator:
         need = PermissionRequest(capability, "the live notebook")
         workspace.permissions.require_in_scope(caller, workspace.manifest, need)
@@ -39,7 +39,7 @@ def may(caller: Caller, workspace: Workspace, capability: Capability) -> bool:
 
 
 def shown_source(source: str) -> str:
-    """The editor counts CRLF as one character, and would then type in the wrong place."""
+    """The source with LF line ends. The editor counts CRLF as one, which would shift edits."""
     return encodable(source).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -90,7 +90,7 @@ async def download_notebook(caller: Caller, workspace: Workspace, name: str) -> 
 async def introspect(
     workspace: Workspace, kind: Literal["complete", "inspect"], asked: Message
 ) -> Message | None:
-    """The kernel's answer, if it is idle. Inspecting may run a property, and so takes `may`."""
+    """Asks an idle kernel to complete or inspect. That may run a property, so check `may` first."""
     if (client := workspace.kernel.ready_client) and not workspace.queue.current:
         with suppress(KernelDied, Refusal, TimeoutError):
             answer = await asyncio.wait_for(client.enquire(kind, asked), _INTROSPECTION_SECONDS)
@@ -126,7 +126,7 @@ class LiveNotebook:
         self._workspace.journal.extend_life()
 
     async def save(self) -> bool:
-        """Whether the .ipynb could be written."""
+        """Saves the .ipynb, and returns whether it could be written."""
         await self._workspace.save()
         return not self._workspace.file.problem
 
@@ -148,7 +148,7 @@ class LiveNotebook:
         return outputs_key in self._workspace.notebook.running_keys
 
     def running_cells(self) -> set[str]:
-        """Those that are queued too."""
+        """The ids of the cells that are running or queued."""
         running = set()
         for job in self._workspace.queue.queued:
             done = sum(execution.status not in UNFINISHED for execution in job.run.executions)
@@ -156,7 +156,7 @@ class LiveNotebook:
         return running
 
     def prompt_id(self) -> str | None:
-        """A cell may ask several times, and an answer is for one of them."""
+        """Identifies the open prompt, as a cell may ask several times. None if there is none."""
         if self._workspace.jobs.asking is None:
             return None
         asked = self._events.last(self.manifest.id, "input.requested", 1)

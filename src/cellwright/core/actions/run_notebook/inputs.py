@@ -25,12 +25,12 @@ _MOST_WORKSPACES = 10
 
 
 def _paths_of(resources: Iterable[str], *kinds: str) -> set[str]:
-    """A trace names a resource as KIND:PATH."""
+    """The paths of the file resources of these kinds. A trace names a resource as KIND:PATH."""
     return {one.partition(":")[2] for one in resources if is_file(one) and one.startswith(kinds)}
 
 
 class ProjectFiles:
-    """The project, as far as inputs can come from it."""
+    """The project's files that can be inputs, which excludes tooling and by-products."""
 
     def __init__(self, caller: Caller) -> None:
         self._root = caller.root
@@ -48,7 +48,7 @@ class ProjectFiles:
         return entry is not None and entry.kind == "folder"
 
     def names_in(self, folder: str) -> Iterator[str]:
-        """Those that code could take for data, as paths."""
+        """The paths in a folder that code could read as data."""
         with suppress(Refusal):
             for entry in self._root.entries(folder) if self.is_folder(folder) else ():
                 name = posixpath.basename(entry.path)
@@ -69,7 +69,7 @@ class ProjectFiles:
 def earlier_traces(
     core: WorkspaceManager, caller: Caller, notebook: str, sources: set[str]
 ) -> list[Trace]:
-    """Of the cells with these sources, each from the latest workspace in which it ran."""
+    """The traces of cells with these sources, each from the latest workspace in which it ran."""
     found: dict[str, Trace] = {}
     had_it = (m for m in core.index.owned(caller) if notebook in (m.notebook, m.source_notebook))
     by_last_use = sorted(had_it, key=lambda manifest: manifest.expires - manifest.ttl, reverse=True)
@@ -81,7 +81,7 @@ def earlier_traces(
 
 
 def _without_own_files(trace: Trace) -> Trace:
-    """The run makes those again."""
+    """Drops the reads of files that the notebook made itself, since the run makes them again."""
     reads = {
         resource: read
         for resource, read in trace.reads.items()
@@ -91,7 +91,7 @@ def _without_own_files(trace: Trace) -> Trace:
 
 
 def overwritten_files(traces: list[Trace]) -> set[str]:
-    """Those that the cells wrote without regard to what was there."""
+    """The files that the cells wrote without reading them."""
     read = {resource for trace in traces for resource in trace.reads}
     return _paths_of({resource for trace in traces for resource in trace.writes} - read, "file:")
 
@@ -101,7 +101,7 @@ def _is_own_picture(path: str, written: Container[str]) -> bool:
 
 
 def _folders_to_write_in(workspace: Workspace, job: Job) -> set[str]:
-    """A write that fails for want of its folder is no lookup, and shows only in the error."""
+    """The folder that a failed write lacked, read from the error, as no trace records it."""
     outputs, start = workspace.journal.store.outputs, workspace.manifest.start_folder
     last = [output for one in job.run.executions[-1:] for output in outputs.each(one.key)][-1:]
     errors = [str(out.get("evalue")) for out in last if out.get("ename") == "FileNotFoundError"]
@@ -126,7 +126,7 @@ class Lookups:
         self.trees = _paths_of((resource for resource, _ in reads), "tree:")
 
     def lacked(self, project: ProjectFiles, folders: set[str], overwritten: set[str]) -> list[str]:
-        """What the project has there, and the run was not given. `folders` were made for it."""
+        """Project paths that the run sought but was not given. `folders` were created for it."""
         given = {*self._workspace.inputs.by_path, *folders}
         given |= {str(parent) for path in given for parent in PurePosixPath(path).parents}
         made = {str(parent) for path in self._written for parent in PurePosixPath(path).parents}
@@ -148,7 +148,7 @@ class Lookups:
                     lacking.add(path if is_link else folder)
         for tree in self.trees - {"."}:
             lacking |= {tree} if set(project.files_below(tree)) - given else set()
-        # A file that is named spares the rest of its folder.
+        # Do not list a folder if a file in it is listed, unless the run listed the folder too.
         lacking -= (
             {str(parent) for path in lacking for parent in PurePosixPath(path).parents}
             - self._listed
@@ -161,7 +161,7 @@ class Lookups:
         )
 
     def outside_root(self) -> list[Path]:
-        """What it sought in vain by a path that leaves its folder, and this machine has."""
+        """Paths outside its folder that the run failed to find, though this machine has them."""
         root, home = Path(self._workspace.manifest.root), self._workspace.state_folder.parents[1]
         code = "\n".join(cell.source for cell in self._workspace.document if cell.is_code)
         found = set()

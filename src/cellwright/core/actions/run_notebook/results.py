@@ -27,7 +27,7 @@ _UNMARKED = ("public", "internal")
 
 
 async def written_files(workspace: Workspace) -> list[Entry]:
-    """A remote machine's have been copied back, as far as that was possible."""
+    """The files that a run wrote. A remote machine's have been copied back, where possible."""
     away = workspace.inputs.by_path if workspace.manifest.files_away else {}
     return [entry for entry in await workspace.only_copies.own_files() if entry.path not in away]
 
@@ -35,7 +35,7 @@ async def written_files(workspace: Workspace) -> list[Entry]:
 async def save_files(
     command: Command, workspace: Workspace, job: Job, entries: list[Entry]
 ) -> list[str]:
-    """As a change of the job's run, so that one undo takes back all. Gives those that stay."""
+    """Saves files in the project as one change that can be undone. Returns those not saved."""
     caller, paths = command.caller, [entry.path for entry in entries]
     try:
         if caller.policy.is_strict or workspace.data_classes.output_class(caller) not in _UNMARKED:
@@ -56,13 +56,13 @@ async def save_files(
 
 
 async def _export(command: Command, workspace: Workspace, path: str) -> bool:
-    """An export checks what may leave, and the file keeps its data class."""
+    """Saves one file by an export, which checks that it may leave and keeps its data class."""
     run = await exports.export(command.core, command.caller, workspace, path, path)
     return await command.follow(workspace, run, to_the_end=True)
 
 
 def restore_outputs(workspace: Workspace, actor: str, saved: list[Cell]) -> None:
-    """Gives the cells back what the file had before the run."""
+    """Puts back the outputs that the cells had before the run."""
     with workspace.notebook.changing(actor) as draft:
         for cell in saved:
             if cell.id in draft and draft.cell(cell.id).version == cell.version:
@@ -71,7 +71,7 @@ def restore_outputs(workspace: Workspace, actor: str, saved: list[Cell]) -> None
 
 
 def forget_traces(workspace: Workspace, actor: str) -> None:
-    """So that no later run takes what this one happened to read for what the cells need."""
+    """Clears the traces, so that a later run does not infer its inputs from this one's reads."""
     with workspace.notebook.changing(actor, reaches_file=False) as draft:
         for cell in workspace.document:
             draft.put(replace(cell, trace=None))

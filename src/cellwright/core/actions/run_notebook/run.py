@@ -93,7 +93,7 @@ class NotebookRun:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Its results may be wrong, though no cell has failed for that."""
+        """Whether the run missed files, so that its results may be wrong even with no error."""
         return bool(self.lacked or self.outside_root)
 
     @property
@@ -156,7 +156,7 @@ class NotebookRun:
                     f"elsewhere with --output, or end that work with `cellwright close {name}`.",
                 )
             if held == root / source:
-                # The file can be a moment behind its cells.
+                # Save first, as the .ipynb can lag a moment behind the stored cells.
                 await (await core.load(holder)).save()
         self.source, self.target, self.working = source, target, working
 
@@ -237,7 +237,7 @@ class NotebookRun:
         job = workspace.jobs.active[run.number]
         await self._follow(run)
         if not run.finished:
-            # The person has left. What the cells have done so far is judged all the same.
+            # The person has left. Stop the run, and still check what its cells looked for.
             await workspace.stop_all(caller.actor, "The command was stopped")
         lookups = Lookups(workspace, job)
         if not workspace.manifest.in_place:
