@@ -34,7 +34,7 @@ class Entry:
     modified_ns: int
     inode: int
     mode: int
-    # Unlike the time of writing, no program can set it.
+    # The ctime. Unlike the time of writing, no program can set it.
     changed_ns: int = field(default=0, compare=False)
 
     @property
@@ -55,7 +55,7 @@ def is_hidden(path: str) -> bool:
 
 
 def sha256_of(file: BinaryIO, copy: BinaryIO | None = None) -> str:
-    """Also writes to `copy`. This module runs on Python 3.9, which lacks hashlib.file_digest."""
+    """Hashes a file, and writes it to any `copy`. Python 3.9 lacks hashlib.file_digest."""
     digest = hashlib.sha256()
     while piece := file.read(1 << 20):
         digest.update(piece)
@@ -177,7 +177,7 @@ class Folder:
 
     @contextmanager
     def opened_folder(self, relative: str, create: bool = False) -> Iterator[int]:
-        """`relative` has no links in it."""
+        """Yields a descriptor of the folder. `relative` must have no links in it."""
         folder = os.open(self.top, _OPEN_FOLDER)
         try:
             for name in PurePosixPath(relative).parts:

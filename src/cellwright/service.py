@@ -28,7 +28,7 @@ from cellwright.web.options import Options
 
 
 def _import_in_background(module: str) -> None:
-    """Other threads would wait 5 ms for this one after each of their system calls."""
+    """Imports with quick thread switches, or others would wait 5 ms after each system call."""
     sys.setswitchinterval(0.00002)
     try:
         import_module(module)
@@ -40,7 +40,7 @@ async def _serve_mcp(
     daemon: Daemon, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     start_spare_kernel(daemon.core, caller)
-    # A second's import, which a daemon that was started by a command can do without. In a thread,
+    # The import takes a second, which a daemon started by a command can skip. It is in a thread,
     # so that the kernel starts meanwhile.
     await asyncio.to_thread(_import_in_background, "cellwright.mcp.server")
     from cellwright.mcp.server import serve
@@ -60,7 +60,7 @@ _FRONT_ENDS: dict[str, FrontEnd] = {"mcp": _serve_mcp, "control": serve_command}
 def _tune_interpreter() -> None:
     # At the usual 700, collections are a sixth of the time that the front ends take to import.
     gc.set_threshold(20_000)
-    # JupyterLab brings it, and jsonschema would then spend over a second on building its grammar,
+    # JupyterLab installs this, and jsonschema would spend over a second building its grammar,
     # for a format that nothing here checks.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 

@@ -13,7 +13,7 @@ def encodable(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """For a terminal, which would obey the control codes in someone else's text."""
+    """Escapes control codes, which a terminal would obey in someone else's text."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], encodable(text))
 
 

@@ -11,7 +11,7 @@ from cellwright.store.store import Store
 
 
 class TakenOver(Refusal):
-    """Nothing has been done, so the call can be made again once the workspace is handed back."""
+    """Refuses an agent while a person has the workspace. The call can safely be repeated."""
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__("denied", f"A person has taken {manifest.name} over. Try again later.")
@@ -30,13 +30,13 @@ class Journal:
         self.waiting_runs: set[int] = set()
 
     def write_or_defer(self, write: Callable[[], None]) -> None:
-        """For what has happened whether or not the store has room. No change overtakes it."""
+        """Records a fact now or, if the store is full, before any later change."""
         self._deferred.append(write)
         with suppress(Refusal):
             self.write_deferred()
 
     def write_deferred(self) -> None:
-        # Taken aside, since each of them opens a transaction, which comes here first.
+        # The list is emptied first, since each write opens a transaction, which calls this.
         writes, self._deferred = self._deferred, []
         for done, write in enumerate(writes):
             try:
@@ -84,12 +84,12 @@ class Journal:
             raise TakenOver(self.manifest)
 
     def extend_life(self) -> None:
-        """Saved with the next change, so that merely looking costs no write."""
+        """Postpones expiry. It is saved with the next change, so that a read costs no write."""
         if self.manifest.status.is_open:
             self.manifest.expires = time.time() + self.manifest.ttl
 
     def join(self, caller: Caller) -> None:
-        """A newcomer hears whatever nobody has been told yet, such as a crash overnight."""
+        """Starts a new connection at the first event that no client has read, such as a crash."""
         if self.id not in caller.told:
             caller.joined[self.id] = self.store.events.latest_id(self.id)
             self._set_told(caller, self.store.events.told_anyone(self.id))

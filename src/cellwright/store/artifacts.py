@@ -78,7 +78,7 @@ class ArtifactStore(Tables):
     def latest(
         self, subject: str, name: str, root: str | None = None, or_added: bool = False
     ) -> Artifact | None:
-        """Of one root, if that is given. `or_added` lets in what was added from any other."""
+        """The latest version, of `root` if given. `or_added` includes those added from any root."""
         condition = (
             "subject = ?1 AND name = ?2 AND (?3 IS NULL OR json_extract(body, '$.root') = ?3"
             " OR (?4 AND json_extract(body, '$.kind') = 'added')) ORDER BY id DESC LIMIT 1"
@@ -86,7 +86,7 @@ class ArtifactStore(Tables):
         return next(iter(self._where(condition, subject, name, root, or_added)), None)
 
     def names_below(self, subject: str, folder: str) -> list[str]:
-        """Names are ASCII, in which 0 comes right after the slash."""
+        """The names below a folder. Names are ASCII, in which 0 comes right after the slash."""
         query = (
             "SELECT DISTINCT name FROM artifacts WHERE subject = ?1 AND NOT removed"
             " AND name > ?2 || '/' AND name < ?2 || '0' ORDER BY name"
@@ -115,7 +115,7 @@ class ArtifactStore(Tables):
     def newest(
         self, subject: str | None, collection: str | None, root: str | None, skip: int, most: int
     ) -> list[Artifact]:
-        """None stands for any."""
+        """A page of versions, the newest first. A filter of None matches any."""
         condition = (
             "(?1 IS NULL OR subject = ?1)"
             " AND (?2 IS NULL OR json_extract(body, '$.collection') = ?2)"
@@ -125,7 +125,7 @@ class ArtifactStore(Tables):
         return self._where(condition, subject, collection, root)
 
     def count_from(self, subject: str, name: str, day: str) -> int:
-        """The versions of that day, removed ones too."""
+        """Counts the versions of that day, removed ones too."""
         query = (
             "SELECT count(*) FROM artifacts"
             " WHERE subject = ? AND name = ? AND json_extract(body, '$.version') LIKE ?"
@@ -140,7 +140,7 @@ class ArtifactStore(Tables):
         self._insert("class_marks", subject, json.dumps(key), data_class, replace=True)
 
     def class_marked_below(self, subject: str, folder: str) -> DataClass | None:
-        """The highest of any file that is still there."""
+        """The highest class that is marked on any file that still exists below the folder."""
         rows = self._sql.execute(
             "SELECT thing, data_class FROM class_marks WHERE subject = ? AND data_class != 'public'"
             " AND substr(thing, 1, ?) = ?",

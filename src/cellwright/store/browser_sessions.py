@@ -16,7 +16,7 @@ class BrowserSignIn:
     is_link: bool
     expires: float
     subject: str
-    # Those of the `cellwright open` that it came from. Only the operator's has them.
+    # The settings of the `cellwright open` that it came from. Only the operator's has them.
     settings: dict[str, Any] | None = None
     # Ties it to the server's token that it was made with.
     seal: str | None = None

@@ -17,7 +17,7 @@ class CacheEntry:
     subject: str
     source_hash: str
     workspace: str
-    # Workspaces with the same one trust each other's entries.
+    # Workspaces with the same scope trust each other's entries.
     trust_scope: str
     environment: str
     # The hash of each resource that the cell depended on.
@@ -27,7 +27,7 @@ class CacheEntry:
     sha256: str
     outputs_size: int
     outputs_sha256: str
-    # Of the guest code that wrote it, which alone can load it.
+    # The version of the guest code that wrote it, which alone can load it.
     guest_version: int = 0
 
 
@@ -49,7 +49,7 @@ class CacheStore(Tables):
         return [CacheEntry(**body) for body in self._bodies(source, subject, source_hash)]
 
     def add(self, entry: CacheEntry, most_bytes: int) -> None:
-        """The subject's entries that were used longest ago make room."""
+        """Adds an entry, and evicts the subject's least recently used ones to make room."""
         weight, body = entry.size + entry.outputs_size, json.dumps(asdict(entry))
         self._insert("cache", entry.id, entry.subject, entry.source_hash, time.time(), weight, body)
         over_the_limit = (

@@ -27,7 +27,7 @@ class Content:
     sha256: str
     size: int
     head: bytes = b""
-    # It was not here before, so the file is what has just been hashed.
+    # The bytes were not stored before, so the file is what has just been hashed.
     is_new: bool = False
     # Why it is unsafe to load, in words.
     pickle: str | None = None
@@ -60,7 +60,7 @@ class Contents:
         return self._folder.top / sha256
 
     async def put(self, chunks: AsyncIterable[bytes]) -> Content:
-        """Call `sync` before a reply acknowledges it."""
+        """Stores and hashes the bytes. Call `sync` before a reply acknowledges them."""
         digest, head, size = hashlib.sha256(), b"", 0
         with self._folder.staging("incoming", mode=0o400) as staged, _while_there_is_room():
 
@@ -84,7 +84,7 @@ class Contents:
         return content
 
     def note_origin(self, origin: str, content: Content) -> None:
-        """`origin` names one version of a file, so that it need not be read a second time."""
+        """Remembers which version of a large file the bytes came from, to avoid a second read."""
         if content.size >= _REMEMBERED_BYTES:
             self._origins[origin] = content.sha256, content.size
 
@@ -102,7 +102,7 @@ class Contents:
             yield Folder(Path(name), self._folder.label)
 
     def discard(self, content: Content) -> None:
-        """For bytes that no version has. They stay if someone else has just put them too."""
+        """Removes bytes that no version has, unless someone else has just put them too."""
         self._in_use.discard(content)
         if all(other.sha256 != content.sha256 for other in self._in_use):
             self.path(content.sha256).unlink(missing_ok=True)
@@ -113,7 +113,7 @@ class Contents:
         return False
 
     def sync(self, digests: Iterable[str]) -> None:
-        """Apart from `put`, so that the disk can work while the bytes are copied on."""
+        """Flushes files to disk. It is apart from `put`, so that copying can go on meanwhile."""
         for path in (*map(self.path, digests), self._folder.top):
             # One that was found damaged meanwhile has been set aside.
             with suppress(FileNotFoundError):
@@ -137,7 +137,7 @@ class Contents:
                     yield chunk
 
     async def read(self, sha256: str, label: str) -> AsyncGenerator[bytes, None]:
-        """The last piece is held back until the hash is right."""
+        """Streams the bytes, and holds the last piece back until the hash is verified."""
         digest, fix = hashlib.sha256(), "Import or add the file again."
         if not self.path(sha256).exists():
             raise Refusal("not_found", f"The bytes of {label} are not in the registry. {fix}")
@@ -153,7 +153,7 @@ class Contents:
                 yield chunk
                 chunk = more
         if digest.hexdigest() != sha256:
-            # Or the right bytes would be taken for a duplicate when they come again.
+            # Set aside, or the right bytes would be taken for a duplicate when they come again.
             self.path(sha256).replace(self.path(f"{sha256}.damaged"))
             raise Refusal(
                 "runtime_unavailable", f"{label} is damaged in the registry: wrong SHA-256. {fix}"
@@ -169,7 +169,7 @@ class Contents:
         ]
 
     def remove_unfinished(self) -> None:
-        """What a daemon that was killed has left. Only when nothing is being put."""
+        """Removes a killed daemon's partial files. Call it only while nothing is being put."""
         for path in self._folder.top.glob(f"{STAGED_PREFIX}*"):
             if path.is_dir():
                 remove_tree(path)

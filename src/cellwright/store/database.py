@@ -64,7 +64,7 @@ class Database:
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
-        """A nested use joins the outer one. Never await inside.
+        """Opens a transaction. A nested use joins the outer one. Never await inside.
 
         Without `durable`, a commit survives the death of this process, and reaches the disk with
         the next durable one. That suits steps which no reply acknowledges by themselves.
@@ -106,7 +106,7 @@ class Tables:
         self._sql = sql
 
     def _insert(self, table: str, *row: object, replace: bool = False) -> None:
-        """`row` has a value for each column, and None for an id that SQLite is to choose."""
+        """Inserts a value for each column. Pass None for an id that SQLite is to choose."""
         verb = "INSERT OR REPLACE" if replace else "INSERT"
         self._sql.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
@@ -114,7 +114,7 @@ class Tables:
         return [value for (value,) in self._sql.execute(query, values)]
 
     def _value(self, query: str, *values: object) -> Any:
-        """The first of that column, or None."""
+        """The query's first value, or None."""
         return next(iter(self._column(query, *values)), None)
 
     def _bodies(self, source: str, *values: object) -> list[Any]:

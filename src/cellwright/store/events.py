@@ -32,7 +32,7 @@ class EventStore(Tables):
         return next(self._select("workspace = ? AND id = ?", workspace, event_id), None)
 
     def of_cell(self, workspace: str, cell: str, before: int | None, most: int) -> list[Event]:
-        """The latest that give or take away its source."""
+        """The latest events that set or removed a cell's source."""
         inner = f"{_SOURCES} AND json_extract(data, '$.cell') = ? AND id < coalesce(?, id + 1)"
         return list(self._latest(inner, most, workspace, cell, before))
 
@@ -44,7 +44,7 @@ class EventStore(Tables):
         return next(self._select(f"id = ({inner})", workspace, cell), None)
 
     def last_of_each_cell(self, workspace: str) -> list[tuple[int, Event]]:
-        """With the number of such events that the cell has."""
+        """Each cell's latest source event, with the number of such events that it has."""
         query = (
             f"SELECT count(*), max(id) FROM events WHERE {_SOURCES}"
             " GROUP BY json_extract(data, '$.cell')"
@@ -60,7 +60,7 @@ class EventStore(Tables):
         before: int | None,
         most: int,
     ) -> list[Event]:
-        """The latest of those workspaces, or of the whole log."""
+        """The latest events of those workspaces, or of the whole log."""
         chosen = "1" if workspaces is None else "workspace IN (SELECT value FROM json_each(?1))"
         condition = f"{chosen} AND {_OF_TYPE} AND id < coalesce(?3, id + 1)"
         return list(self._latest(condition, most, json.dumps(workspaces), event_type, before))

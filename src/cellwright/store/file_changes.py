@@ -27,7 +27,7 @@ class FileChange:
     source: str | None = None
     # The old bytes were not made by a run of ours.
     is_original: bool = True
-    # The new ones were.
+    # The new bytes were made by a run of ours.
     is_ours: bool = True
     # It is listed only because its database, or that one's journal, has changed.
     is_companion: bool = False
@@ -59,7 +59,7 @@ class FileChangeStore(Tables):
         return next(iter(self._select(condition, root, json.dumps(path))), None)
 
     def history_of(self, root: str, path: str) -> list[tuple[str, int, FileChange]]:
-        """The oldest first, each with its workspace and run."""
+        """A path's changes, the oldest first, each with its workspace and run."""
         where, values = "root = ? AND path = ? ORDER BY id", (root, json.dumps(path))
         runs = self._sql.execute(f"SELECT workspace, run FROM file_changes WHERE {where}", values)
         changes = zip(runs.fetchall(), self._select(where, *values), strict=True)
@@ -70,12 +70,12 @@ class FileChangeStore(Tables):
         return [json.loads(path) for path in self._column(query, workspace)]
 
     def latest_runs(self, workspace: str, most: int = 1) -> list[int]:
-        """Those that changed any file, the latest change first."""
+        """The runs that changed any file, the latest change first."""
         query = "SELECT run FROM file_changes WHERE workspace = ? GROUP BY 1 ORDER BY max(id) DESC"
         return self._column(f"{query} LIMIT ?", workspace, most)
 
     def latest_workspaces(self, root: str) -> list[str]:
-        """Those that changed any of its files, the latest change first."""
+        """The workspaces that changed any of the root's files, the latest change first."""
         query = "SELECT workspace FROM file_changes WHERE root = ? GROUP BY 1 ORDER BY max(id) DESC"
         return self._column(query, root)
 

@@ -79,7 +79,7 @@ class NotebookStore(Tables):
         return [FileState(signature, _base_in(body), staged) for signature, staged, body in rows]
 
     def add_file_state(self, workspace: str, state: FileState) -> None:
-        """Keeps the one before it too, in case the file never arrives."""
+        """Adds a state, and keeps the one before it, in case the new file never arrives."""
         self._sql.execute(
             "DELETE FROM file_states WHERE workspace = ?1"
             " AND id < (SELECT max(id) FROM file_states WHERE workspace = ?1)",

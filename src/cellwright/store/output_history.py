@@ -10,7 +10,7 @@ from cellwright.notebook.document import Document, Draft
 from cellwright.store.database import Tables
 from cellwright.store.records import Manifest, Status
 
-# For each cell, and as many again that end in an error, so that failures never evict a result.
+# How many are kept for each cell. Errors have as many again, so that they never evict a result.
 MOST_KEPT = 10
 
 
@@ -73,7 +73,7 @@ class OutputHistory(Tables):
         )
 
     def take_back(self, key: str | None) -> None:
-        """Its cell has it again."""
+        """Removes outputs from the history, as their cell has them again."""
         self._sql.execute("DELETE FROM replaced_outputs WHERE key = ?", (key,))
 
     def of_cell(self, manifest: Manifest, cell_id: str) -> list[ReplacedOutput]:

@@ -106,7 +106,7 @@ class OutputStore(OutputReader):
         )
 
     def keep_only(self, workspace: str, keys: Container[str | None]) -> None:
-        """And those in a cell's history."""
+        """Deletes a workspace's outputs, except `keys` and those in a cell's history."""
         held = self._sql.execute(
             "SELECT DISTINCT key FROM outputs"
             " WHERE workspace = ? AND key NOT IN (SELECT key FROM replaced_outputs)",
@@ -117,6 +117,6 @@ class OutputStore(OutputReader):
         )
 
     def remove_unused_blobs(self) -> None:
-        """Only while no snapshot is open, as one could still name them."""
+        """Deletes unused blobs. Call it with no snapshot open, as one could still name them."""
         used = self._column("SELECT blob FROM outputs WHERE blob IS NOT NULL")
         self._blobs.keep_only(set(used))

@@ -47,7 +47,7 @@ class Manifest:
     machine: dict[str, Any] | None = None
     kernel: dict[str, Any] | None = None
     kernels_started: int = 0
-    # Over the Python version and installed packages, when the kernel started.
+    # A hash of the Python version and installed packages, when the kernel started.
     environment_hash: str | None = None
     # The store holds changes that the .ipynb lacks.
     unsaved: bool = False
@@ -105,9 +105,9 @@ class Manifest:
     python: str | None = None
     # The project's files that its kernel has open for writing.
     open_files: list[str] = field(default_factory=list)
-    # Of the code that its kernel was given. A daemon with other code cannot use that kernel.
+    # The version of its kernel's guest code. A daemon with another cannot use that kernel.
     guest_version: int = 0
-    # The cells of the machine's own notebook page, in its order, as they were last seen there.
+    # The cells of the machine's browser tab, in its order, as they were last seen there.
     page_cells: list[tuple[str, str, str, int | None]] = field(default_factory=list)
 
 
@@ -213,7 +213,7 @@ class Input:
     from_root: bool = True
     # It was copied along on a move out of the project, and nobody imported it by name.
     is_carried: bool = False
-    # It was copied in because a cell named it, so the copy is writable. No new input is.
+    # Copied in because a cell named it, and so writable. Only older stores have such inputs.
     automatic: bool = False
 
 

@@ -88,7 +88,7 @@ class Store(Tables):
     def executions_during(
         self, workspace: str, start: float, end: float
     ) -> list[tuple[int, Execution]]:
-        """Each with its run's number. The times are the machine's, where those are known."""
+        """The executions in that span, with their runs' numbers. Uses machine times where known."""
         rows = self._sql.execute(
             "SELECT run, body FROM executions WHERE workspace = ?1 AND"
             " coalesce(json_extract(body, '$.machine_times[0]'), json_extract(body, '$.started'))"

@@ -26,12 +26,12 @@ _PATIENCE_SECONDS = 5
 
 
 def version_of(original: Entry) -> str:
-    """With the time of change, as `cp -p` and `rsync` put the time of writing back."""
+    """The file's signature with its ctime, as `cp -p` and `rsync` put the mtime back."""
     return f"{original.signature}:{original.changed_ns}"
 
 
 def find_original(root: Folder, path: str) -> Entry | None:
-    """SQLite keeps its latest commits in a log beside the database, so the two are one file."""
+    """Finds a file. A SQLite database and its log, which has the latest commits, count as one."""
     entry = root.find(path)
     if not (entry and (log := log_of(root, entry))):
         return entry
@@ -56,7 +56,7 @@ def log_of(root: Folder, entry: Entry) -> Entry | None:
 async def copy_whole(
     store: Store, root: Folder, path: str, read: Callable[[], AsyncGenerator[bytes, None]]
 ) -> tuple[Content, Entry]:
-    """Gives the bytes, and the file as it was all through their reading."""
+    """Stores a file's bytes. Returns them, and the file's state, which held through the read."""
     for _ in range(_ATTEMPTS):
         before, is_open = await _at_rest(root, path)
         origin = f"{root.top}/{path}:{version_of(before)}"
@@ -103,7 +103,7 @@ async def _with_commits(store: Store, root: Folder, path: str) -> AsyncGenerator
 
 
 async def _at_rest(root: Folder, path: str) -> tuple[Entry, bool]:
-    """The file, and whether a process has it open for writing."""
+    """Waits until the file stops changing. Returns it, and whether it is open for writing."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while entry := find_original(root, path):
         is_open = is_open_for_writing(root, path)
@@ -117,7 +117,7 @@ async def _at_rest(root: Folder, path: str) -> tuple[Entry, bool]:
 
 
 def is_open_for_writing(root: Folder, path: str) -> bool:
-    """Linux refuses a read lease then. Elsewhere, and for another user's file, it is not known."""
+    """Tests that with a Linux read lease. False elsewhere, and for another user's file."""
     if sys.platform == "linux":
         with suppress(OSError, Refusal), root.open(path) as file:
             # A writer who comes while we hold it would otherwise end the daemon with SIGIO.

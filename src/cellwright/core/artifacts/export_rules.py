@@ -27,7 +27,7 @@ class ExportRules:
     def require_room(
         self, caller: Caller, manifest: Manifest, contents: Iterable[Content], what: str
     ) -> None:
-        """Or exporting one file again and again would get round the disk budget."""
+        """Counts exports against the disk budget, which repeated exports would otherwise evade."""
         most = caller.policy.budget.max_disk_bytes
         if not most:
             return
@@ -43,7 +43,7 @@ class ExportRules:
             raise self.permissions.denial(caller, manifest, what, rule, reason, "budget_exceeded")
 
     def require_release(self, caller: Caller, artifact: Artifact) -> None:
-        """Before its bytes leave by a way other than a workspace's export."""
+        """Checks a download, or any other way for its bytes to leave but a workspace's export."""
         self.permissions.require_granted(caller, "artifact.export")
         self.require_safe(caller, None, artifact.uri, artifact.pickle)
         if (secret := secret_source(artifact, file_rules(caller))) and not caller.is_operator:
@@ -56,7 +56,7 @@ class ExportRules:
         )
         is_unproved = artifact.kind == "output" and not artifact.proved
         reading = []
-        # Or saving over a file would be a way to read it.
+        # Needs the right to import too, or saving over a file would be a way to read it.
         if artifact.kind == "replaced" and (source := artifact.source):
             reading.append(PermissionRequest("artifact.import", source, need.details, (source,)))
         data_class = self.artifacts.class_now(caller, artifact)
@@ -89,7 +89,7 @@ class ExportRules:
         is_unproved: bool,
         other_needs: Iterable[PermissionRequest] = (),
     ) -> None:
-        """One approval answers for the grant, the class and the missing proof together."""
+        """Checks an export. One approval covers the grant, the class and a missing proof."""
         self.require_class_may_leave(caller, manifest, data_class, need.what)
         is_restricted = caller.policy.data.rule_for(data_class).export != "allowed"
         why = [f"{data_class} data"] if is_restricted else []

@@ -82,7 +82,7 @@ class Inputs:
             raise Refusal("denied", f"{path} is an input, and read-only. Write another file.")
 
     def forget(self, path: str) -> None:
-        """It does not come back with the folder that it came with, either."""
+        """Drops an input, and keeps a followed folder from importing it again."""
         manifest = self._manifest
         is_followed = any(is_within(path, target) for target, _ in manifest.followed)
         if path in self.by_path:

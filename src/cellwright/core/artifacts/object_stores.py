@@ -56,7 +56,7 @@ class StoredObject:
 
 
 def _parsed(url: str) -> tuple[str, dict[str, Any]]:
-    """Not parse_qsl, which would turn the + in a secret into a space."""
+    """Splits a store's URL from its options. parse_qsl would turn a secret's + into a space."""
     base, _, query = url.partition("?")
     pairs = (pair.partition("=") for pair in query.split("&") if pair)
     truths = {"true": True, "false": False}
@@ -74,7 +74,7 @@ def secrets_of(settings: Settings) -> set[str]:
 
 
 def locate(settings: Settings, text: str) -> StoredObject | None:
-    """None for a plain path. The store's own URL, such as s3://bucket/key, serves too."""
+    """Parses store://NAME/KEY or the store's own URL, such as s3://. None for a plain path."""
     text = text.strip()
     if not re.match(r"[A-Za-z][\w+.-]*://", text):
         return None

@@ -73,7 +73,7 @@ class Artifacts:
         raise Refusal("not_found", f"There is no artifact {shorten(uri, 300)}. {advice}")
 
     def in_folder(self, caller: Caller, address: ArtifactUri) -> list[Artifact]:
-        """Nothing unless it is a folder, and `latest`: its files have versions of their own."""
+        """The latest files below a folder's URI. Only `latest` works: each has its own versions."""
         if address.version != LATEST or self._latest(caller, address.name):
             return []
         names = self._rows.names_below(caller.subject, address.name.rstrip("/"))
@@ -83,7 +83,7 @@ class Artifacts:
         return [a for a in found if a.root == root or a.kind == "added"] or found
 
     def _latest(self, caller: Caller, name: str) -> Artifact | None:
-        """The caller's own root comes first, as every project has a workspace named work-1."""
+        """The latest version, from the caller's root first, as every project has a work-1."""
         subject, root = caller.subject, str(caller.settings.root)
         if caller.token:
             return self._rows.latest(subject, name, root)
@@ -93,7 +93,7 @@ class Artifacts:
         return [a for a in self._rows.with_content(caller.subject, sha256) if _may_see(caller, a)]
 
     def content(self, artifact: Artifact) -> Path:
-        """To be read or copied. Only shared_copies.py may link to it."""
+        """The path of its bytes, to read or copy. Only shared_copies.py may link to it."""
         return self._contents.path(artifact.sha256)
 
     def read(self, artifact: Artifact) -> AsyncGenerator[bytes, None]:
@@ -121,7 +121,7 @@ class Artifacts:
         lineage: Lineage | None = None,
         proved: bool = False,
     ) -> Artifact:
-        """A new version, unless the latest says all the same."""
+        """Adds a version, or returns the latest if that is the same in every field."""
         now = time.time()
         address = ArtifactUri(collection, timestamp(now)[:10], path)
         media_type = _TYPES.get(posixpath.splitext(path)[1].lower(), "application/octet-stream")
@@ -169,12 +169,12 @@ class Artifacts:
         return highest(data_class, *(self._rows.mark_of(subject, key) for key in keys))
 
     def mark_saved(self, caller: Caller, name: str, data_class: DataClass) -> None:
-        """Every subject can read what one has saved to a store, so its class holds for all."""
+        """Marks a saved file's class. In an object store, which all can read, it holds for all."""
         is_shared = name.startswith(object_stores.SCHEME)
         self.mark(_EVERYONE if is_shared else caller.subject, place_of(caller, name), data_class)
 
     def class_at(self, caller: Caller, name: str, stated: DataClass) -> DataClass:
-        """Of a path under the root, or of an object in a store."""
+        """The data class of a path under the root, or of an object in a store."""
         place, team_root = place_of(caller, name), caller.settings.team_root
         known = self.at_least(caller.subject, stated, place)
         if name.startswith(object_stores.SCHEME):
@@ -182,7 +182,7 @@ class Artifacts:
         return self.at_least(OPERATOR, known, str(Path(team_root, name))) if team_root else known
 
     def class_now(self, caller: Caller, artifact: Artifact) -> DataClass:
-        """The caller's policy, or what has been learnt of its bytes since, may put it higher."""
+        """The artifact's class, raised by the caller's policy or by later marks on its bytes."""
         names = filter(None, (artifact.uri, artifact.source))
         stated = highest(artifact.data_class, *map(caller.policy.data.listed_class_of, names))
         return self.at_least(caller.subject, stated, artifact.sha256)
@@ -231,7 +231,7 @@ class Artifacts:
         data_class: DataClass | None = None,
         origin: Path | None = None,
     ) -> Artifact:
-        """Only the operator can give a lower class than these bytes or their `origin` have had."""
+        """Registers a file. Only the operator can lower the class of its bytes or `origin`."""
         collection, path = self.check_name(caller, name)
         content = await self.store_content(source)
         keys = [str(key) for key in (content.size and content.sha256, origin) if key]
@@ -259,7 +259,7 @@ class Artifacts:
         return [bundle.folder for bundle in self._bundles.values()]
 
     def is_in_anothers_bundle(self, subject: str, only_workspace: str | None, path: Path) -> bool:
-        """A bundle holds its workspace's notebook, and the names and hashes of its artifacts."""
+        """Whether the path is in another's bundle, which shows their notebook and artifacts."""
         found = map(self._bundles.get, (path, *path.parents) if self._bundles else ())
         return any(
             bundle.subject != subject or only_workspace not in (None, bundle.workspace)
@@ -274,5 +274,5 @@ def _may_see(caller: Caller, artifact: Artifact) -> bool:
 
 
 def _mark_for(data_class: DataClass) -> DataClass:
-    """A mark is a floor, and the two lower classes set none."""
+    """The mark to store for a class. A mark is a floor, and the two lower classes set none."""
     return "public" if data_class == "internal" else data_class

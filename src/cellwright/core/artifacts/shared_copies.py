@@ -19,7 +19,7 @@ _CLONE = 0x40049409
 
 
 def share(stored: Path, folder: Folder, path: str, may_link: bool) -> Entry | None:
-    """None if it has to be copied."""
+    """Clones or hard-links the stored file. Returns None if it has to be copied."""
     with folder.staging(path, 0o444) as staged, stored.open("rb") as source:
         with suppress(OSError):
             fcntl.ioctl(staged.file, _CLONE, source.fileno())

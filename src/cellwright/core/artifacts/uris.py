@@ -41,7 +41,7 @@ class ArtifactUri:
 
     @property
     def name(self) -> str:
-        """What all of its versions share."""
+        """The URI's collection and path, which all versions share."""
         return _quoted(f"{self.collection}/{self.path}")
 
     def __str__(self) -> str:

@@ -74,7 +74,7 @@ class BudgetEnforcer:
         self.jobs.on_finish.add(self._note_finish)
 
     def require_room(self, caller: Caller) -> None:
-        """Before anything that would spend."""
+        """Refuses if the budget is used up. Call it before anything that would spend."""
         limits = self._limits_of(caller)
         if self._limits is None or self._limits.payer == limits.payer:
             self._apply(limits)
@@ -84,7 +84,7 @@ class BudgetEnforcer:
                 raise self._refusal(caller, limits, over)
 
     def begin_code(self, job: Job) -> None:
-        """Its caller's budget holds from now on, unless another's code is still running."""
+        """Applies the budget of the job's caller, unless another's code is still running."""
         assert job.caller
         self.require_running(job.caller)
         if not any(other.run.executions for other in self.jobs.active.values()):
@@ -110,7 +110,7 @@ class BudgetEnforcer:
         )
 
     def _limits_of(self, caller: Caller) -> BudgetLimits:
-        """The same object for the same limits, which keeps what it has worked out."""
+        """The caller's limits. Equal limits reuse one object, to keep its cached values."""
         limits = BudgetLimits.of(caller)
         return self._limits if self._limits == limits and self._limits else limits
 
@@ -123,7 +123,7 @@ class BudgetEnforcer:
         self._start()
 
     def recover(self) -> None:
-        """What a kernel and a paid machine used while no daemon ran is charged too."""
+        """Resumes metering, and charges what a kernel and a paid machine used with no daemon."""
         stored = self._stored
         if stored and (processes := self._processes()):
             self._gauge.cpu_seen = {processes[0]: stored.get("kernel_cpu")}
@@ -144,7 +144,7 @@ class BudgetEnforcer:
         return [self._usage(limits, meter) for meter in limits.meters]
 
     def longest_hold(self, caller: Caller, machine: RemoteMachine, runtime: str) -> float | None:
-        """Seconds for which the budgets that pay for holding that machine could do so."""
+        """For how many seconds the GPU and cost budgets could pay for holding that machine."""
         budget = caller.policy.budget
         per_second = {
             "max_gpu_seconds": float(machine.has_accelerator),
@@ -245,7 +245,7 @@ class BudgetEnforcer:
     def _count_expensive_runs(
         self, limits: BudgetLimits, amounts: dict[str, float]
     ) -> BudgetUsage | None:
-        """Whether a run is one shows only once it has gone on for long enough."""
+        """Charges each run once it has lasted long enough to be expensive. Returns any excess."""
         meter, under_way = "max_training_runs", dict(self._clock.seconds.values())
         self._charged &= under_way.keys()
         for key, seconds in under_way.items() if meter in limits.meters else ():
@@ -348,7 +348,7 @@ class BudgetEnforcer:
                 job.waits.begin(pause.waits[job])
         for job in [job for job in pause.waits if job.stop.done() or job not in running]:
             job.waits.end(pause.waits.pop(job))
-        # A process has to move in order to hear an interrupt, or to flush its files and end.
+        # A frozen process cannot receive an interrupt, or flush its files and end.
         must_move = any(job.stop.done() for job in running) or not self.manifest.status.is_open
         self._freeze(pause, set() if must_move else set(self._processes()))
 

@@ -33,7 +33,7 @@ METERS = {
     "max_disk_bytes": _Kind("disk", size, amounts.byte_count),
 }
 _WARN_AT = 0.8
-# These are measured as they stand. The others add up.
+# These meters measure a current level. The others accumulate.
 LEVELS = ("max_memory_bytes", "max_disk_bytes")
 
 
@@ -101,7 +101,7 @@ class BudgetLimits:
         return cls(fields["payer"], budget, ExecutionRules.model_validate(fields["execution"]))
 
     def of_meter(self, meter: str) -> tuple[float | None, float | None]:
-        """For a workspace, and for the subject."""
+        """The meter's limit for a workspace, and its limit for the subject."""
         own = getattr(self.execution if meter == "max_training_runs" else self.budget, meter)
         if meter in LEVELS:
             return own, None
@@ -124,7 +124,7 @@ class Budgets:
     def usage(
         self, limits: BudgetLimits, workspace: str | None, meter: str, more: float = 0
     ) -> BudgetUsage:
-        """Against the workspace's budget or the subject's, whichever has less left."""
+        """Usage against the workspace's budget or the subject's, whichever has less left."""
         (own, subject), period = limits.of_meter(meter), limits.budget.per_subject.period
         usages = []
         if own is not None:

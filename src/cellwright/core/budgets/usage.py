@@ -66,7 +66,7 @@ class ProcessGauge:
         self.uses_gpu = False
 
     async def read(self, processes: list[Process]) -> float:
-        """CPU seconds since the last reading. A process that was seen as None starts now."""
+        """CPU seconds since the last reading. A process with None in `cpu_seen` starts now."""
         usages = await asyncio.gather(*(process.usage() for process in processes))
         before, spent = self.cpu_seen, 0.0
         self.cpu_seen = {process: before.get(process, 0) for process in processes}
@@ -94,12 +94,12 @@ class DiskGauge:
         self.bytes = 0
 
     def refresh(self) -> None:
-        """In the background, as it may take far longer than a tick."""
+        """Measures in the background if that is due, as it may take far longer than a tick."""
         if time.monotonic() >= self._due and (not self._measuring or self._measuring.done()):
             self._measuring = asyncio.create_task(self.measure())
 
     async def measure(self) -> None:
-        """In place, only what has changed in the root since the workspace began counts."""
+        """Measures disk use. In the project, only what changed since the workspace began counts."""
         started, remote = time.monotonic(), self.machine.remote
         if remote and remote.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
             self.bytes = 0
@@ -131,7 +131,7 @@ def _bytes_in(top: Path, since: float) -> int:
 
 
 def hourly_rate(budget: Budget, runtime: str, remote: RemoteMachine | None) -> float | None:
-    """None if the machine costs something, and nobody knows how much."""
+    """The machine's cost for an hour. None if it costs an unknown amount."""
     for pattern, rate in budget.rates.items():
         if fnmatchcase(runtime.lower(), pattern.lower()):
             return rate

@@ -147,7 +147,7 @@ class NotebookFile:
         await self.merge_tab()
 
     async def look_at_disk(self) -> None:
-        """One stat, unless another program has touched the file."""
+        """Merges any outside edit of the file. If there is none, it costs one stat."""
         if self._signature() != self._state.signature or self._unreadable:
             async with self._lock:
                 await self._read_changes()
@@ -234,7 +234,7 @@ class NotebookFile:
                 )
 
     async def rename(self, path: str) -> None:
-        """Within its folder, and over any file that has that name."""
+        """Renames the file within its folder, replacing any file of that name."""
         async with self._lock:
             with self.folder.parent_of(self.path) as (folder, name):
                 os.replace(name, posixpath.basename(path), src_dir_fd=folder, dst_dir_fd=folder)

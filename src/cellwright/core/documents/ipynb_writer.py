@@ -86,7 +86,7 @@ class NotebookWriter:
         self._to_copy = None
 
     def _outputs_for_file(self, cell: Cell) -> Iterator[Output]:
-        """A flood keeps only its two ends here, or nothing could open the notebook again."""
+        """A cell's outputs. Huge streams keep only their ends, or nothing could open the file."""
         rows = self._outputs.rows(cell.outputs_key)
         streams = [
             row for row in rows if row.is_stream and not row.key.startswith(FROM_FILE_PREFIX)

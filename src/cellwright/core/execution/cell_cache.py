@@ -57,7 +57,7 @@ class CellCache:
         self._outdated_kernel: int | None = None
 
     def note_outdated_imports(self) -> None:
-        """Until a restart, the kernel is in an environment that has no hash."""
+        """Turns the cache off until a restart, as the kernel's environment now has no hash."""
         self._outdated_kernel = self._manifest.kernels_started
 
     def _staging_for(self, caller: Caller, cell: Cell) -> CacheStaging | None:
@@ -69,7 +69,7 @@ class CellCache:
         return machine.cache()
 
     def _environment_hash(self) -> str:
-        """Without the runtime's name, so that a result comes along from one machine to its like."""
+        """Hashes the environment, less the runtime's name, so that like machines share results."""
         # The time zone, the locale and the like change results, and C libraries read them unseen.
         variables = (self._manifest.kernel or {}).get("variables")
         if self._environment[0] != (whole := f"{self._manifest.environment_hash} {variables}"):
@@ -80,7 +80,7 @@ class CellCache:
         return self._environment[1]
 
     def _trust_scope(self, caller: Caller) -> str:
-        """Loading an entry runs whatever its kernel put there, so it must not gain any right."""
+        """Hashes the workspace's rights. Loading an entry runs its code, which must gain none."""
         manifest = self._manifest
         return _digest(
             [
@@ -104,7 +104,7 @@ class CellCache:
         ]
 
     def outlook(self, caller: Caller, cells: Iterable[Cell]) -> list[str]:
-        """On a new machine: what it will take to have the variables again."""
+        """Says which cells a new machine would load from the cache, and which it would run."""
         plans: dict[str, list[str]] = {}
         for cell in (cell for cell in cells if cell.trace):
             environments = {entry.environment for entry in self.candidates(caller, cell)}
@@ -133,7 +133,7 @@ class CellCache:
         return f"It ran again, as {resource} is not what it was cached with." if is_recovery else ""
 
     async def offer(self, caller: Caller, cell: Cell, entry: CacheEntry) -> CacheOffer | str:
-        """Puts it where the kernel can read it."""
+        """Stages the entry where the kernel can read it, or says why the cell has to run."""
         staging = self._staging_for(caller, cell)
         assert staging
         try:
@@ -197,7 +197,7 @@ class CellCache:
         outputs_key: str,
         seconds: float,
     ) -> None:
-        """Copies it off the machine in the background."""
+        """Copies a new entry from the machine to the store, in the background."""
         outputs, staging = self._journal.store.outputs, self._staging_for(caller, cell)
         if staging is None:
             return

@@ -96,7 +96,7 @@ class Dataflow:
         return RunPlanner(self._document.flow, self.held, self.hidden_values)
 
     async def watch_from_within(self, client: KernelClient) -> str:
-        """For a kernel on a machine that starts no watcher for it. Gives the reason if it fails."""
+        """Starts a watcher from the kernel, if its machine has none. Returns any failure."""
         await client.load("watcher.remote_start")
         scripts = script("guest.watcher.watcher_main"), script("guest.watcher.trial")
         return str(await client.ask("watcher.remote_start", "watch_this_kernel", *scripts))
@@ -126,7 +126,7 @@ class Dataflow:
             self.note_changes({**dict.fromkeys(self.held, ABSENT), **report.held})
 
     async def report_of(self, client: KernelClient, key: str, reply: Message) -> Report:
-        """An empty one if the kernel has none."""
+        """The kernel's report on an execution, or an empty one if it has none."""
         with suppress(KernelDied, GuestFailed, TimeoutError, ValidationError):
             found = _report_in(reply)
             if found is None and reply:
@@ -139,7 +139,7 @@ class Dataflow:
         return Report()
 
     def note_file(self, path: str, content: bytes | None) -> None:
-        """With the hash that the kernel will find, so that it need not be idle."""
+        """Records a file's change with the hash that the kernel, which may be busy, will find."""
         digest = None if content is None else hash_of_content([content])
         self.held.setdefault(f"file:{path}", ResourceVersion("?"))
         self.note_changes({f"file:{path}": ResourceVersion(digest)})
@@ -185,7 +185,7 @@ class Dataflow:
         return bool(given and given[-1].step < self._document.index_of(cell))
 
     def overwritten(self, report: Report, cell: Cell) -> list[str]:
-        """Its own files that it has replaced after a change from outside. Ask before `absorb`."""
+        """The cell's files that it overwrote after an outside change. Call before `absorb`."""
         if not (cell.trace and (new := report.trace)):
             return []
         found = []
@@ -200,7 +200,7 @@ class Dataflow:
         return sorted(found)
 
     def _is_written(self, resource: str) -> bool:
-        """As far as a new kernel can tell, which has not seen who changed it."""
+        """Whether some cell writes the resource. A new kernel has not seen who changed it."""
         definitions = self._document.flow_to(None).definitions
         if resource.startswith(("folder:", "tree:")):
             place = resource.partition(":")[2]
@@ -210,7 +210,7 @@ class Dataflow:
         return resource in definitions
 
     def absorb(self, draft: Draft, report: Report, cell: Cell | None) -> tuple[Trace | None, str]:
-        """The cell's trace, and a warning about what it read. Scratch code has neither."""
+        """Applies a report. Returns the cell's trace and a warning; scratch code has neither."""
         overtaken = self._apply(report.before)
         trace, warning = None, ""
         if cell and report.trace:
@@ -228,7 +228,7 @@ class Dataflow:
         return trace, warning
 
     def _in_context(self, trace: Trace, run: str, cell: Cell) -> tuple[Trace, str]:
-        """A file or a setting cannot be hidden. If no cell above provides it, it is given."""
+        """Fits a trace to the notebook: a file or setting that no cell above writes is an input."""
         document, step = self._document, self._document.index_of(cell)
         flow = document.flow_to(step)
         reads, unreachable = dict(trace.reads), []
@@ -265,7 +265,7 @@ def _report_in(reply: Message) -> Any:
 
 
 def mark_stale(draft: Draft, overtaken: Mapping[str, str]) -> None:
-    """`overtaken` has, by cell id, the resource that has changed since the cell read it."""
+    """Marks cells stale. `overtaken` maps a cell's id to the resource that has changed."""
     for cell in (draft.cell(cell_id) for cell_id in overtaken if cell_id in draft):
         if cell.trace:
             trace = cell.trace.model_copy(update={"overtaken_by": overtaken[cell.id]})

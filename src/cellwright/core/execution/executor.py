@@ -46,7 +46,7 @@ class RunSpec:
     time_limit: float = 0
     allow_input: bool = True
     uses_cache: bool = False
-    # With one, `cells` is only its first plan.
+    # If set, `cells` is only the first plan.
     refresh: StaleRun | None = None
 
 
@@ -130,7 +130,7 @@ class Executor:
         return await job.unless_stopped(self.cache.offer(caller, cell, chosen))
 
     async def _restore(self, cell_run: CellRun, options: dict[str, Any], offer: CacheOffer) -> str:
-        """If the kernel turns the offer down, the execution is left open, and this says why."""
+        """Loads a cache entry. If the kernel refuses, returns why and leaves the execution open."""
         job, execution = cell_run.job, self._begin(cell_run)
         execution.is_cached = True
         restore = {"path": offer.path, "sha256": offer.entry.sha256}

@@ -37,7 +37,7 @@ class KernelManager:
         self._manifest = self.journal.manifest
         self._readiness: asyncio.Task[KernelClient] | None = None
         self.client: KernelClient | None = None
-        # Whoever's code is running learns of a death from their run, and needs no news of it.
+        # Whose code is running. They learn of a kernel's death from their run, and not as news.
         self.user = SYSTEM
         self.on_environment = Subscribers[Environment]()
         # Why a remote kernel's files are not watched. Empty if they are, and None if not known.

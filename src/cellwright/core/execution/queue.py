@@ -44,7 +44,7 @@ class KernelQueue:
         self._kernel, self._dataflow = executor.kernel, executor.dataflow
         self._changes, self._redact = executor.changes, executor.redactor.redact
         self._turn = asyncio.Lock()
-        # Since the last job ended.
+        # Whether the kernel has been checked for changes since the last job ended.
         self._has_looked = False
         self._looked_at = 0.0
         self.queued: list[Job] = []
@@ -54,7 +54,7 @@ class KernelQueue:
         return self.queued[0] if self.queued else None
 
     def submit(self, run: Run, spec: RunSpec, work: Work) -> None:
-        """`work` is called once the job has the kernel. It prepares, and then calls `execute`."""
+        """Queues a run. `work` is called once it has the kernel, prepares, and calls `execute`."""
 
         async def unless_called_off(job: Job) -> RunStatus:
             if job.stop.done():
@@ -94,7 +94,7 @@ class KernelQueue:
         return started
 
     def _cancel_dependent_jobs(self, failed: Job) -> None:
-        """As in Jupyter: a person who has queued cell after cell counts on each to succeed."""
+        """Cancels a person's cells that are queued behind a failed one, as Jupyter does."""
         if not (failed.cells and failed.caller and failed.caller.is_person):
             return
         for job in self.queued[self.queued.index(failed) + 1 :]:
@@ -102,7 +102,7 @@ class KernelQueue:
                 job.ask_to_stop(f"It was queued behind {failed.run.id}, which did not succeed")
 
     async def _take_turn(self, job: Job) -> None:
-        """A job that is called off leaves the queue at once."""
+        """Waits for the kernel. A job that is stopped leaves the queue at once."""
         taking = asyncio.create_task(self._turn.acquire())
         await asyncio.wait((taking, job.stop), return_when="FIRST_COMPLETED")
         if taking.cancel():
@@ -126,7 +126,7 @@ class KernelQueue:
         return "ok"
 
     async def _try(self, cell_run: CellRun) -> RunStatus | None:
-        """None if it was not begun."""
+        """Runs one cell. Returns None if it was not begun."""
         job, run, cell = cell_run.job, cell_run.job.run, cell_run.cell
         if job.ends_early:
             run.notes.append(f"{job.ends_early}, so {run.id} started no further cell.")
@@ -172,13 +172,13 @@ class KernelQueue:
             await self._look(client, _CHECK_SECONDS, final=final)
 
     async def end_without_cells(self, refresh: StaleRun) -> None:
-        """With nothing to run, scratch code may still have left the kernel in another folder."""
+        """With nothing to run, still resets the kernel, as scratch code may have changed folder."""
         if (client := self._kernel.ready_client) and not (self.queued or self._kernel.is_shared):
             async with self._turn:
                 await self._leave_as_a_clean_run(client, refresh)
 
     async def _look(self, client: KernelClient, seconds: float | None, **options: Any) -> bool:
-        """Whether the answer came in time. One that comes later still counts."""
+        """Checks the kernel for changes. False on a timeout, though a late answer still counts."""
         looking = in_background(self._dataflow.look(client, self._kernel.is_shared, **options))
         await asyncio.wait(
             [looking], timeout=_SHARED_SECONDS if self._kernel.is_shared else seconds
@@ -195,7 +195,7 @@ class KernelQueue:
                 self._looked_at = time.monotonic()
 
     async def check_files_if_due(self, moment: float) -> None:
-        """So that any call tells of a project file that has changed. It must be brief."""
+        """Checks briefly for changed project files, so that any call can report them."""
         is_due = self._journal.manifest.in_place and self._looked_at < moment
         if is_due and not self._kernel.is_shared:
             await self.look(_SHARED_SECONDS)
@@ -239,7 +239,7 @@ class KernelQueue:
                 run.not_run = f"the {count(rest, 'cell')} after it"
             final = "interrupted" if status in ("ok", "error") else status
             report = await self._dataflow.report_of(client, execution.key, reply)
-            # If the cell has been edited, what it ran is not at hand, and is taken for nothing.
+            # If the cell has been edited, the source that ran is unknown, and counts as empty.
             self._executor.conclude(job, final, status == "ok", reply, report, "")
             return final
 

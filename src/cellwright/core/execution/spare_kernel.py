@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 _NOTEBOOKS = posixpath.dirname(default_notebook("any"))
 START_SECONDS = 120
 _ANSWER_SECONDS = 5
-# The next one's start would slow the first calls of the workspace that took the last.
+# Starting the next spare at once would slow the first calls of the workspace that took the last.
 PAUSE_SECONDS = 1
 # No folder that is named after its workspace looks like this.
 _FOLDER_NAME = re.compile(r"[0-9a-f]{12}")
@@ -78,7 +78,7 @@ class SpareKernel:
         self._renewal: asyncio.Task[None] | None = None
 
     def expect(self, caller: Caller) -> None:
-        """For a client that has just connected. One that is there may be another's to use."""
+        """Starts a spare for a new client. An existing one stays, as another client may use it."""
         in_place = policy_against_project(caller) is None
         options = self._options_for(caller, caller.settings.runtime, in_place, _NOTEBOOKS)
         if options and not self._spare and (self._renewal is None or self._renewal.done()):
@@ -87,7 +87,7 @@ class SpareKernel:
     def _options_for(
         self, caller: Caller, runtime: str, in_place: bool, folder: str
     ) -> _SpareOptions | None:
-        """`folder` is the notebook's."""
+        """The options for this caller's spare, if it can have one. `folder` is the notebook's."""
         settings, root = caller.settings, caller.settings.root
         if not settings.spare_kernel:
             return None
@@ -109,7 +109,7 @@ class SpareKernel:
 
     @contextmanager
     def reserving(self, caller: Caller, manifest: Manifest) -> Iterator[Machine | None]:
-        """For a workspace in the making. If the spare suits it, it gets the folder and machine."""
+        """Gives a new workspace the spare's folder and machine, if the spare suits it."""
         is_usual = manifest.start_folder == "." and not manifest.one_shot
         kind = manifest.runtime, manifest.in_place, folder_of(manifest)
         options = self._options_for(caller, *kind) if is_usual else None
@@ -131,7 +131,7 @@ class SpareKernel:
     async def take(
         self, machine: Machine, launch: Launch, progress: Progress
     ) -> KernelClient | None:
-        """None unless it is what a start on that machine would give now."""
+        """Hands the spare over, if it is what a start on that machine would give now."""
         spare = self._spare
         if spare is None or spare.machine is not machine:
             return None
@@ -152,7 +152,7 @@ class SpareKernel:
             self._renew(options)
 
     def give_up(self, machine: Machine) -> None:
-        """Its workspace has no use for it, or has changed what a kernel would load at its start."""
+        """Ends the machine's spare: it is unwanted, or what a start would load has changed."""
         if (spare := self._spare) and spare.machine is machine:
             self._spare = None
             in_background(_end(spare))
@@ -188,7 +188,7 @@ class SpareKernel:
             await _end(spare)
 
     def remove_leftovers(self, claimed: Collection[str | None]) -> None:
-        """Of a daemon that was killed. A folder with files is some lost store's, and stays."""
+        """Removes a killed daemon's spare folders. One with files is a lost store's, and stays."""
         for folder in self._folders.glob("*"):
             is_spare = _FOLDER_NAME.fullmatch(folder.name) and folder.name not in claimed
             if is_spare and not any(folder.glob("files/*")):
@@ -216,7 +216,7 @@ async def _installed(client: KernelClient) -> object:
 
 
 async def _is_up_to_date(spare: _Spare) -> bool:
-    """The person may have upgraded a package that it has loaded since."""
+    """Whether the installed packages are as at the spare's start. The person may upgrade one."""
     assert spare.starting
     if (at_its_start := await spare.starting) and spare.client:
         with suppress(*_FAILURES):

@@ -31,7 +31,7 @@ class StaleRun:
         self._steps_on_this_plan = 0
         # The first plan is made as the run is queued, and much may happen before its turn.
         self._must_plan = True
-        # The next is the last.
+        # The plan, in reverse: the last key is the next cell.
         self._ahead: dict[str, bool] = {}
 
     @property
@@ -78,7 +78,7 @@ class StaleRun:
         return self._as_queued[cell.id], planner.set_up(step, self._needs, self._ahead.__contains__)
 
     def deserves_another_run(self, cell_id: str) -> bool:
-        """After its run: whether that showed a need which was not met."""
+        """Whether the cell should run again, as its run showed a need that was not met."""
         document, cell = self._document, self._document.by_id.get(cell_id)
         if cell is None or document.cause_of(cell_id) is None:
             return False
@@ -88,7 +88,7 @@ class StaleRun:
         return self._runs[cell_id] < _MOST_RUNS_OF_A_CELL
 
     def final_state(self) -> dict[str, ResourceVersion] | None:
-        """What to put back at the end. None if the kernel has nothing to clear up."""
+        """The values to restore at the end. None if the kernel has nothing to clear up."""
         flow = self._document.flow_to(None)
         resources = {*flow.definitions, *GENERATORS}
         final = self._dataflow.planner().put_back_for(resources, len(flow.steps))

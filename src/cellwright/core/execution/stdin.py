@@ -42,7 +42,7 @@ class StdinRouter:
             job.waits.begin(Wait(text, kind="password" if request.get("password") else "input"))
 
     def await_consent(self, link: str | None) -> None:
-        """With no link, the wait is over."""
+        """Makes the running job wait for consent at `link`. With no link, ends the wait."""
         job = self._running_job()
         if job and link and job.run.executions and job.run.executions[-1].ended is None:
             job.waits.begin(Wait("", link, "consent"))
@@ -64,7 +64,7 @@ class StdinRouter:
         return job.run
 
     def end(self, job: Job) -> None:
-        """The job's present cell is over."""
+        """Ends all prompts, as the job's current cell is over."""
         for handler in self._handlers.values():
             handler.end(job)
         job.waits.end_prompts()

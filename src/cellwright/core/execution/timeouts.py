@@ -59,7 +59,7 @@ def _late(job: Job) -> str:
 
 
 async def _gets_its_turn(job: Job, channel: Channel, request: asyncio.Task[Message]) -> bool:
-    """It waits for the person's cells for as long as its time limit, which then starts anew."""
+    """Waits behind the person's cells for up to the time limit, which then starts anew."""
     key = job.run.executions[-1].key
     job.set_phase(BEHIND_THE_PERSON)
     turn = asyncio.create_task(channel.wait_for_turn(key))
@@ -96,7 +96,7 @@ def out_of_memory(job: Job, process: Process) -> str | None:
 
 
 async def _outlast_any_gap(client: KernelClient, request: asyncio.Task[Message]) -> None:
-    """A cell that we cannot hear is not one that will not stop. It may even be over."""
+    """Waits for a broken connection to return, before the cell counts as late. It may be over."""
     if await client.kernel.channel.wait_for_connection():
         await asyncio.wait([request], timeout=_ESCALATION_SECONDS)
 

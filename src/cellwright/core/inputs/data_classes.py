@@ -33,7 +33,7 @@ class DataClassGuard:
         self._judged: dict[str, tuple[set[str], DataClass | None]] = {}
 
     def raise_to(self, data_class: DataClass) -> None:
-        """It never falls again: variables and files may hold what a removed input held."""
+        """Raises the data class. It never falls, as variables may hold a removed input's data."""
         raised = highest(data_class, self.manifest.data_class)
         if raised != self.manifest.data_class:
             with self.journal.transaction():
@@ -43,14 +43,14 @@ class DataClassGuard:
         return self._held(caller) or caller.policy.data.default_class
 
     def _held(self, caller: Caller) -> DataClass | None:
-        """In place, code can read every file under the root."""
+        """The highest class that the workspace holds. In the project, that includes the root's."""
         rules = caller.policy.data
         of_root = rules.class_of_root if self.manifest.in_place else None
         classes = (self.manifest.data_class, self._class_of_inputs(rules), of_root)
         return highest(*classes) if any(classes) else None
 
     def _class_of_inputs(self, rules: DataRules) -> DataClass | None:
-        """The highest under these rules, as the inputs may have come in under another policy."""
+        """The inputs' highest class under these rules, as another policy may have admitted them."""
         if self.manifest.data_class and not rules.classify:
             return None
         key = repr((rules.default_class, rules.classify))
@@ -75,7 +75,7 @@ class DataClassGuard:
         coming: DataClass | None = None,
         moving_to: tuple[Machine, str] | None = None,
     ) -> None:
-        """Refuse a runtime or a network that what it holds, or what is `coming`, may not have."""
+        """Refuses a runtime or network that the data held, or `coming`, may not have."""
         machine, runtime = moving_to or (self.machine.current, self.manifest.runtime)
         held = self._held(caller)
         for data_class in filter(None, dict.fromkeys((held, coming))):
@@ -106,7 +106,7 @@ class DataClassGuard:
     async def _wider_network(
         self, caller: Caller, machine: Machine, widest: NetworkProfile, keeps_kernel: bool
     ) -> str | None:
-        """What counts is what code could reach, whatever the policy would like."""
+        """Says how code could reach more than `widest`, whatever the policy asks for."""
         if tightness(caller.policy.network_profile) < tightness(widest):
             return f"the policy's network_profile is {caller.policy.network_profile}"
         if machine.sandbox:
@@ -131,7 +131,7 @@ class DataClassGuard:
         is_unproved: bool = False,
         at_least: DataClass | None = None,
     ) -> None:
-        """The capability and the class together. It may raise NeedsApproval."""
+        """Checks an export's capability and data class together. May raise NeedsApproval."""
         data_class = highest(self.output_class(caller), at_least)
         need = PermissionRequest("artifact.export", what, details, paths)
         self.export_rules.require_export(caller, self.manifest, data_class, need, is_unproved)

@@ -81,7 +81,7 @@ class ImportBatch:
     async def bring(
         self, transfer: Transfer
     ) -> tuple[Artifact, Entry | Artifact | StoredObject, Entry]:
-        """Gives the version, the source as it was when it was read, and the copy."""
+        """Registers and places a file. Returns the version, the source as read, and the copy."""
         path = await self.machine.files.locate(transfer.path)
         source, data_class = transfer.source, transfer.data_class(self.caller, self.artifacts)
         if isinstance(source, Artifact):
@@ -142,7 +142,7 @@ class ImportBatch:
     ) -> Entry:
         manifest, mode = self.manifest, READ_ONLY
         if manifest.in_place or manifest.returns_to_project or manifest.one_shot:
-            # It stands for one of the project's files, which code may change.
+            # The copy stands for one of the project's files, which code may change.
             mode = 0o644 | (source.mode & 0o111 if isinstance(source, Entry) else 0)
         if manifest.in_place:
             await self.changes.keep(self.job, path)

@@ -34,7 +34,7 @@ class Transfer:
         return self.source.path if isinstance(self.source, Entry) else self.source.uri
 
     def data_class(self, caller: Caller, artifacts: Artifacts) -> DataClass:
-        """As far as can be told without its bytes."""
+        """The file's data class, as far as that can be told without its bytes."""
         source, rules = self.source, caller.policy.data
         if isinstance(source, Artifact):
             return artifacts.class_now(caller, source)

@@ -57,7 +57,7 @@ class InputImporter:
         self._present: dict[str, tuple[str, Artifact]] = {}
 
     async def versions(self) -> dict[str, Artifact]:
-        """By path: what code reads there now. One whose bytes are nowhere is left out."""
+        """Each input's current version, by path. One whose bytes are nowhere is left out."""
         found: dict[str, Artifact] = {}
         for known in list(self.inputs.by_path.values()):
             try:
@@ -97,7 +97,7 @@ class InputImporter:
         return self._present[path][1]
 
     async def _register(self, known: Input) -> Artifact | None:
-        """For one that has a hash and no version, from whichever place still has those bytes."""
+        """Registers an input that has a hash and no version, from wherever its bytes still are."""
         manifest, project = self.manifest, FolderFiles(self.root)
         for files, path in ((project, known.source), (self.machine.files, known.path)):
             if not await files.find(path):
@@ -116,7 +116,7 @@ class InputImporter:
     async def admit(
         self, caller: Caller, plan: ImportPlan, moving_to: tuple[Machine, str] | None = None
     ) -> None:
-        """All checks but the grant's own, which is counted together with the call's other needs."""
+        """Runs all checks but the grant's, which is counted with the call's other needs."""
         in_place = self.manifest.in_place and not moving_to
         copies = [t for t in plan.transfers if not (in_place and self._is_in_place(t))]
         if plan.data_class or moving_to:
@@ -239,7 +239,7 @@ class InputImporter:
             self.inputs.save(replace(known, copy_signature=""))
 
     async def _stop_sharing_unless_watched(self, job: Job) -> None:
-        """Only the watcher keeps code from making a shared file writable."""
+        """Copies hard-linked inputs if there is no watcher to keep code from writing to them."""
         assert job.caller
         if not self.inputs.by_path or self.manifest.in_place or self.machine.remote:
             return
@@ -254,7 +254,7 @@ class InputImporter:
     async def take(
         self, transfer: Transfer, batch: ImportBatch, is_carried: bool = False
     ) -> Artifact | None:
-        """None for a file of the project that is only marked."""
+        """Imports one file, and records it. Returns None if a project's file is only marked."""
         source, run = transfer.source, batch.job.run
         if isinstance(source, Entry) and self._is_in_place(transfer):
             await batch.accept(transfer.data_class(batch.caller, self.artifacts))

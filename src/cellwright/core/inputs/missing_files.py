@@ -45,7 +45,7 @@ class MissingFiles:
     permissions: Permissions
 
     async def explain(self, job: Job) -> None:
-        """After a run. What a failure's hint has named is not named again."""
+        """Adds the notes after a run, except for files that a failure's hint has named."""
         # `cellwright run` judges its own lookups.
         if (caller := job.caller) is None or self.manifest.one_shot:
             return
@@ -67,7 +67,7 @@ class MissingFiles:
         job.run.notes += hints
 
     async def _made_without_the_original(self, caller: Caller, job: Job) -> list[str]:
-        """As by an append. Such a file must not land over the project's, whose content it lacks."""
+        """Marks files that code made anew, as by an append, so they never replace the project's."""
         manifest, hints = self.manifest, []
         for path in sorted(job.missed - self.inputs.by_path.keys()):
             original = None if path.lower().endswith(PICTURES) else self._in_project(caller, path)
@@ -81,7 +81,7 @@ class MissingFiles:
         return hints[:_MOST_HINTS]
 
     async def hint(self, caller: Caller | None, paths: Iterable[str]) -> str | None:
-        """For the first of these that the workspace lacks, and could have."""
+        """Says how to get the first of these files that the workspace lacks, and could import."""
         if caller is None or self.manifest.in_place:
             return None
         for path in paths:
@@ -91,7 +91,7 @@ class MissingFiles:
         return None
 
     def _in_project(self, caller: Caller, path: str) -> Entry | None:
-        """Only for a caller who may list it: a hint would tell anyone else that it exists."""
+        """Finds the project's file, if the caller may list it. A hint reveals that it exists."""
         if path.startswith(("/", "../")) or path in (".", ".."):
             return None
         with suppress(Refusal):
@@ -110,7 +110,7 @@ class MissingFiles:
         if not (original or kept or (known and not known.from_root)):
             return None
         if present := await self.machine.files.find(path):
-            # As sqlite3.connect leaves it, where it finds no database.
+            # sqlite3.connect leaves an empty file where it finds no database.
             is_stand_in = (
                 original and original.kind == "file" and original.size and not present.size
             )
@@ -177,7 +177,7 @@ class MissingFiles:
 
 
 def _is_noise(caller: Caller, path: str) -> bool:
-    """Of hidden files, only a secret one such as .env is likely to be the code's own concern."""
+    """Whether a path deserves no hint. Of hidden files, only a secret one such as .env does."""
     names = path.split("/") if path != "." else []
     is_hidden = any(name.startswith(".") for name in names)
     return (

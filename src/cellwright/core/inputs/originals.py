@@ -88,7 +88,7 @@ class Originals:
         return set(self._resources_touched(await self._compare(caller)))
 
     async def follow(self, job: Job) -> None:
-        """Before a job's code. What cannot be imported is named, and its readers stay stale."""
+        """Imports changes before a job's code. Failures are named, and their readers stay stale."""
         assert job.caller
         if not self._follows_anything:
             return
@@ -100,7 +100,7 @@ class Originals:
                 await self._import_changes(ImportPlan(transfers), job)
 
     async def _compare(self, caller: Caller) -> _Drift:
-        """In full only if anything has moved since the last comparison that found nothing."""
+        """Finds the changed originals. Skips the full comparison if no time or name has changed."""
         manifest, known, rules = self.manifest, dict(self.inputs.by_path), file_rules(caller)
         basis = known, list(manifest.followed), rules, caller.subject, caller.only_workspace
         tops = [top for top in (manifest.root, manifest.team_root) if top]
@@ -136,7 +136,7 @@ class Originals:
     def _current_originals(
         self, visible: Folder, rules: FileRules, known: dict[str, Input]
     ) -> dict[str, Entry | None]:
-        """By path in the workspace. What cannot be looked at just now is left out."""
+        """Each input's original, by workspace path. Those that cannot be read now are left out."""
         manifest, found = self.manifest, dict[str, Entry | None]()
         left_out, links = set(manifest.unfollowed), {target for target, _ in manifest.followed}
         for target, source in list(manifest.followed):
@@ -179,7 +179,7 @@ class Originals:
                 mark_stale(draft, overtaken)
 
     def _resources_touched(self, drift: _Drift) -> Iterator[str]:
-        """As guest/dataflow/file_hashes.py names them."""
+        """The resources that the drift changes, named as in guest/dataflow/file_hashes.py."""
         for path in (*drift.changed, *drift.gained, *drift.gone):
             yield from (f"file:{path}", f"entry:{path}")
             yield from (f"tree:{folder}" for folder in _folders_above(path))
@@ -193,7 +193,7 @@ class Originals:
                 yield f"file:{folder}"
 
     def _record_outdated(self, drift: _Drift) -> None:
-        """A new file goes by its folder's name, as whoever hears of it may not list the root."""
+        """Records an event. It names a new file's folder, as its reader may not list the root."""
         now = {(path, version_of(original)) for path, original in drift.changed.items()}
         now |= {(path, "") for path in (*drift.gone, *drift.gained)}
         new, self._told = now - self._told, now
@@ -218,7 +218,7 @@ class Originals:
                 self.machine.after_removal(path)
             last = self.inputs.registered(known) or last
             with self.journal.transaction(durable=False):
-                # So that it comes back with its original, as after a change of branch.
+                # Followed, so that it comes back with its original, as after a change of branch.
                 if not any(is_within(path, target) for target, _ in manifest.followed):
                     manifest.followed.append((path, known.source))
                 self.inputs.drop(path)

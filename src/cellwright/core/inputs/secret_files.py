@@ -59,7 +59,7 @@ class SecretFiles:
             self.mask()
 
     def mask(self) -> None:
-        """The credentials in the secret files that a person has allowed, as those are now."""
+        """Redacts the current credentials in the secret files that a person has allowed."""
         granted = self.grants.granted(self.manifest.subject, self.manifest.root, self.manifest.id)
         allowed = granted.get("secret", set())
         if outside := granted.get("outside"):

@@ -88,7 +88,7 @@ class Job:
         return await unless_stopped(self.stop, work)
 
     async def within_time_limit(self, work: asyncio.Future[Any]) -> None:
-        """Until the work ends, a stop is asked for, or the latest execution's time is up."""
+        """Waits until the work ends, a stop is asked for, or the latest execution's time is up."""
         execution = self.run.executions[-1]
         while not (work.done() or self.stop.done()):
             deadline = execution.started + execution.time_limit + self.waits.paused_seconds
@@ -137,7 +137,7 @@ class Jobs:
     def record(
         self, kind: RunKind, actor: str, cells: list[str] | None = None, **details: object
     ) -> Run:
-        """Call within the transaction of the change that the run is for, then `start` it."""
+        """Stores a new run. Call it in the transaction of the run's change, then `start` it."""
         self.journal.require_turn(actor)
         if len(self.active) >= limits.QUEUED_RUNS:
             raise Refusal(
@@ -218,7 +218,7 @@ class Jobs:
     async def wait_until(
         self, is_over: Callable[[], bool], seconds: float, progress: Callable[[], Awaitable[None]]
     ) -> None:
-        """Whatever makes `is_over` true calls `announce`."""
+        """Waits until `is_over`, or for `seconds`. Whatever makes it true must call `announce`."""
         deadline = time.monotonic() + seconds
         while not is_over() and (left := deadline - time.monotonic()) > 0:
             done, _ = await asyncio.wait([self._changed], timeout=min(left, _PROGRESS_SECONDS))
@@ -246,7 +246,7 @@ class Jobs:
         )
 
     def _latest_of_agents(self) -> int:
-        """A person's runs go between an agent's, and are not what it is waiting for."""
+        """The number of the latest run by an agent, which does not wait for a person's runs."""
         if going := [n for n, job in self.active.items() if job.run.actor != PERSON]:
             return max(going)
         queued = list(self._store.events.last(self.journal.id, "run.queued", 1, actor="agent"))
@@ -264,7 +264,7 @@ class Jobs:
     async def wait(
         self, run: Run, seconds: float, progress: Callable[[str], Awaitable[None]]
     ) -> None:
-        """Until the run ends, cannot go on without input, or the time is up."""
+        """Waits until the run ends, cannot go on without input, or the time is up."""
         if (job := self.active.get(run.number)) is None:
             return
 
@@ -279,7 +279,7 @@ class Jobs:
             await asyncio.wait([job.task])
 
     def secure_output(self, run: Run) -> None:
-        """A reply is about to show the output so far, so it has to be on disk."""
+        """Writes the output so far to disk, as a reply is about to show it."""
         if job := self.active.get(run.number):
             if job.recorder:
                 job.recorder.flush()
@@ -292,7 +292,7 @@ class Jobs:
                     run.notes.append(refusal.message)
 
     async def stop_all(self, reason: str, stop_kernel: Awaitable[None], but: Job | None) -> None:
-        """A close that is under way goes on: it has files to save."""
+        """Stops the kernel and all jobs, except `but` and a close, which has files to save."""
         jobs = [job for job in self.active.values() if job.run.kind != "close" and job is not but]
         for job in jobs:
             job.ask_to_stop(reason)

@@ -53,12 +53,12 @@ class Waits:
 
     @property
     def is_news(self) -> bool:
-        """Whether a caller has yet to hear of the wait. That of a run which is ending is none."""
+        """Whether a caller has yet to hear of the wait. False for a run that is ending."""
         is_ending = self.stop.done() and not self._is_for_stop
         return bool(self.current and not self.current.is_shown and not is_ending)
 
     def recover(self) -> None:
-        """For a cell that an earlier daemon left running, perhaps at a prompt."""
+        """Restores the prompt, if any, of a cell that an earlier daemon left running."""
         if prompt := self.run.executions[-1].prompt:
             kind: Any = "password" if prompt.get("password") else "input"
             link = prompt.get("link")

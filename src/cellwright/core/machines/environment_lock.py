@@ -22,7 +22,7 @@ class Lock(BaseModel):
     pins: dict[str, Pin]
     # Pinned on an earlier machine. This one's base has them, but the next one's may not.
     in_base: dict[str, Pin] = {}
-    # It could not be put on the present machine.
+    # The locked packages could not be installed on the present machine.
     is_missing: bool = False
 
 

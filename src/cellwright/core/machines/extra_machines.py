@@ -26,7 +26,7 @@ class ExtraMachines:
         return "No code runs on a spare machine."
 
     def lost(self, cause: str) -> None:
-        """It has none of the workspace's files."""
+        """Does nothing, as an extra machine has none of the workspace's files."""
 
     @property
     def held(self) -> list[RemoteMachine]:
@@ -40,7 +40,7 @@ class ExtraMachines:
         self.machines = [other for other in self.machines if other is not machine]
 
     def release(self, machine: RemoteMachine, reason: str) -> asyncio.Event:
-        """Goes on until it is confirmed. The event is set after the first attempt."""
+        """Retries the release until it is confirmed. The event is set after the first attempt."""
         tried = asyncio.Event()
 
         async def keep_trying() -> None:

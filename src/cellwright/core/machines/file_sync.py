@@ -58,12 +58,12 @@ class FileSync:
             self._inputs_sent = set(inputs_sent)
 
     def _remember(self) -> None:
-        # Without it, files are only copied once more than they need be.
+        # If this record is lost, files are only copied once more than they need be.
         with suppress(OSError):
             self._record.write_text(json.dumps([self._synced, list(self._inputs_sent)]))
 
     async def send(self, remote: RemoteMachine, progress: Progress) -> list[str]:
-        """Our copies stay, in case the machine is lost. Gives notes for the reply."""
+        """Sends changed files, and returns notes. Our copies stay, in case the machine is lost."""
         local = await asyncio.to_thread(self._local_entries)
         sent: list[tuple[Entry, Entry]] = []
         set_aside = []
@@ -117,7 +117,7 @@ class FileSync:
         self._remember()
 
     def mark_local(self) -> None:
-        """Our copy of an input counts again, unless a newer one was imported there."""
+        """Points each input at our copy again, unless a newer one was imported on the machine."""
         for path in self._inputs_sent & self._inputs.by_path.keys() & self._synced.keys():
             here, there = self._synced[path]
             with suppress(Refusal):
@@ -130,14 +130,14 @@ class FileSync:
         self._remember()
 
     def first_written_ns(self, entry: Entry) -> int:
-        """A copy that we made is newer than what it was made from."""
+        """When the file was written, going by the original if this is a copy that we made."""
         pair = self._synced.get(entry.path, [])
         if entry.signature not in pair:
             return entry.modified_ns
         return min(int(signature.rpartition(":")[2]) for signature in pair)
 
     async def write_in_both(self, remote: Files, path: str, content: bytes) -> Entry:
-        """What a file tool writes there is not lost with the machine. Ours is written first."""
+        """Writes a file here and then on the machine, so that it is not lost with the machine."""
         beside = Folder(self._folder.top.parent, "Cellwright's home")
         copy = await FolderFiles(beside).write("copy-of-a-write", in_one_piece(content))
         waiting = beside.top / copy.path
@@ -153,7 +153,7 @@ class FileSync:
             waiting.unlink(missing_ok=True)
 
     async def fetch(self, remote: RemoteMachine, progress: Progress, result: SyncResult) -> None:
-        """After a Refusal, `result` has what was copied, and another call goes on from there."""
+        """Copies changes back. After a Refusal, `result` has those done, and a retry resumes."""
         await asyncio.to_thread(self._folder.top.mkdir, parents=True, exist_ok=True)
         there = {entry.path: entry for entry in await remote.own_files()}
         await self._drop_what_is_gone(remote, there)
@@ -216,7 +216,7 @@ class FileSync:
     def _within_limits(
         self, remote: RemoteMachine, entries: list[Entry]
     ) -> tuple[list[Entry], list[Entry]]:
-        """A trained model is newer than its data, and does not come in thousands."""
+        """Picks what to copy back: new files in small folders first, as trained models are."""
         free = shutil.disk_usage(self._folder.top).free
         if entries and free < _FULL_DISK_BYTES:
             raise Refusal(
@@ -238,7 +238,7 @@ class FileSync:
         return chosen, sorted(set(entries) - set(chosen), key=lambda entry: -entry.size)
 
     def _local_entries(self) -> list[Entry]:
-        """All but the folders that hold something."""
+        """All local entries, except the folders that are not empty."""
         found: list[Entry] = []
         pending = self._folder.entries(".") if self._folder.top.exists() else []
         while pending:
@@ -260,7 +260,7 @@ async def _find(files: Files, path: str) -> Entry | None:
 
 
 def _safe_mode(entry: Entry) -> int:
-    """Always readable to us, and never set-user-id, whatever the remote machine says."""
+    """The mode for a copy: readable to us and never set-user-id, whatever the machine says."""
     return entry.mode & 0o777 | 0o400
 
 
@@ -270,7 +270,7 @@ async def _copy(entry: Entry, source: Files, target: Files) -> Entry:
 
 
 async def _make_folder(files: Files, path: str) -> None:
-    """A write makes the folders that it needs."""
+    """Makes a folder by writing a file in it, and removing that again."""
     await files.remove((await files.write(f"{path}/.cellwright-folder", in_one_piece(b""))).path)
 
 

@@ -21,7 +21,7 @@ def folder_of(manifest: Manifest) -> str:
 
 
 def nearest_venv(root: Path, folder: str) -> str | None:
-    """Its interpreter, even if that is broken: another Python could give other numbers."""
+    """The nearest `.venv`'s Python, even if broken: another one could give other numbers."""
     parts = [part for part in folder.split("/") if part not in ("", ".")]
     for depth in range(len(parts), -1, -1):
         venv = os.path.join(root, *parts[:depth], ".venv")
@@ -31,7 +31,7 @@ def nearest_venv(root: Path, folder: str) -> str | None:
 
 
 def default_python(settings: Settings, folder: str | None) -> str | None:
-    """None for the base environment. A private workspace has no `folder`."""
+    """The default Python, or None for the base environment. A private workspace has no `folder`."""
     if settings.python:
         return None if settings.python == BASE_PYTHON else settings.python
     return None if folder is None else nearest_venv(settings.root, folder)
@@ -51,7 +51,7 @@ class Launcher:
         return self.with_python(launch, self.python_for(caller, is_for_cells))
 
     def python_for(self, caller: Caller, is_for_cells: bool = False) -> str | None:
-        """Commands, installs and clean runs use the running kernel's, if a `.venv` came later."""
+        """Chooses the Python. Commands, installs and clean runs keep to the running kernel's."""
         manifest, settings = self.manifest, caller.settings
         if manifest.python:
             return None if manifest.python == BASE_PYTHON else manifest.python

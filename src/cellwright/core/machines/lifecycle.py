@@ -120,7 +120,7 @@ class MachineLifecycle:
 
     @asynccontextmanager
     async def changing_files(self) -> AsyncIterator[None]:
-        """One at a time, or parallel edits would each start from the same old text."""
+        """Serializes file changes, or parallel edits would each start from the same old text."""
         if self._is_syncing:
             raise Refusal(
                 "runtime_unavailable",
@@ -150,7 +150,7 @@ class MachineLifecycle:
                 self.folder.remove(path)
 
     def refresh_credentials(self, settings: Settings) -> None:
-        """If our proxy or token has stopped working, a caller may have a better one."""
+        """Takes the caller's proxy and token, as ours may have stopped working."""
         if self.warning or not self._manifest.status.is_open:
             for machine in self.held:
                 machine.update(settings)
@@ -187,7 +187,7 @@ class MachineLifecycle:
         self.save()
 
     async def bring_up(self, job: Job, admit: Callable[[], Awaitable[None]]) -> None:
-        """`admit` may refuse a remote machine that has started, before any file is sent to it."""
+        """Starts the machine. `admit` may refuse a remote one before any file is sent to it."""
         if self._is_adopted and self.is_up:
             # Its first RPC call tells us where its cache folder and its clean room are.
             job.set_phase("reaching the machine")
@@ -257,7 +257,7 @@ class MachineLifecycle:
         return f"The machine was not used for {duration(limit)}", last_use + limit
 
     async def sync_and_release(self, reason: str, job: Job | None = None) -> None:
-        """After a Refusal, it goes on trying in the background."""
+        """Copies files back and releases the machine. After a Refusal, keeps retrying by itself."""
         release = self._pending = self._pending or _PendingRelease(reason)
         try:
             async with self._transit:
@@ -296,7 +296,7 @@ class MachineLifecycle:
                     remote, release.synced, progress, lambda: self._pending is release
                 )
             except (Refusal, OSError) as failure:
-                # Its files are worth as much patience as an idle machine gets.
+                # The copy is retried for as long as an idle machine would be kept.
                 if remote.idle_limit is None or time.time() < release.since + remote.idle_limit:
                     text = f"Its files have to be copied back first. {failure}"
                     raise Refusal(
@@ -341,7 +341,7 @@ class MachineLifecycle:
 
     @asynccontextmanager
     async def switching_machine(self) -> AsyncIterator[None]:
-        """Runs that come meanwhile wait, and then find the new machine."""
+        """Holds the machine for a switch. Runs that come meanwhile wait, and find the new one."""
         try:
             async with self._transit:
                 yield
@@ -358,7 +358,7 @@ class MachineLifecycle:
         self.schedule_release()
 
     async def give_up(self, reason: str, wants_files: bool) -> None:
-        """At expiry. A machine that does not hand its files over is released without them."""
+        """Releases the machine at expiry, without its files if they cannot be copied back."""
         if self.remote and self.is_held and wants_files and self._manifest.files_away:
             with suppress(Refusal):
                 await self.sync_and_release(reason)

@@ -25,7 +25,7 @@ _USE_THE_TOOL = "To add a package, call install_packages: it needs no network in
 class _Destination:
     host: str
     port: int
-    # A private one, which the host has turned out to have.
+    # The private address that the host resolved to, if any.
     address: str | None = None
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ class NetworkGuard(EgressPolicy):
         callers = self._callers()
         if not callers:
             return f"{_BLOCKED}{destination}, as no policy is in force. Run the code again."
-        # The strictest speaks, so that no request is made which another policy would overrule.
+        # The strictest policy decides, so that no request is made which another would overrule.
         caller = min(callers, key=lambda caller: _leniency(caller.policy, destination))
         try:
             decision = self._decide(caller, destination)

@@ -54,7 +54,7 @@ _RESTART = 'control_kernel(action="restart"), then run_cells'
 class _Built:
     planner: InstallPlanner
     plan: InstallPlan
-    # With none, nothing has to change.
+    # None if nothing has to change.
     generation: str | None
     after: InstalledPackages
 
@@ -101,7 +101,7 @@ class Packages:
         upgrade: bool,
         stop: asyncio.Future[str],
     ) -> dict[str, str]:
-        """Gives the versions that it replaced. `stop` can end it, up to the swap."""
+        """Installs, and returns the replaced versions. `stop` can end it until the layer swap."""
         assert job.caller
         self.permissions.require_granted(job.caller, "package.install")
 
@@ -164,7 +164,7 @@ class Packages:
             raise Refusal(failure.code, f"Nothing was installed. {failure} {advice}") from None
 
     async def authorise(self, job: Job, planner: InstallPlanner, plan: InstallPlan) -> Policy:
-        """Gives the policy within the limits of the grant."""
+        """Checks the plan against the grant. Returns the policy, within the grant's limits."""
         assert job.caller
         pins = [f"{name}=={_version_after(name, plan, planner)}" for name in plan.changed]
         need = PermissionRequest("package.install", some(pins, _LISTED_PINS), {"pins": pins})
@@ -361,7 +361,7 @@ class Packages:
 
 
 def _facts_of(job: Job) -> dict[str, Any]:
-    """For programs, about a run that has installed."""
+    """An install's structured results in the run's reply, created on first use."""
     job.run.facts = {"packages": [], "restart_needed": False, **job.run.facts}
     return job.run.facts
 
@@ -371,7 +371,7 @@ def _is_in(lock: Lock, inventory: InstalledPackages) -> bool:
 
 
 def _for_installs(policy: Policy) -> Policy:
-    """A sole grant's limits hold from the start, before any name has reached the index."""
+    """Applies a sole install grant's limits at once, before any name is sent to the index."""
     grants = [g for g in policy.capabilities or () if g.capability == "package.install"]
     return policy.narrowed_by(grants[0].limits) if len(grants) == 1 else policy
 

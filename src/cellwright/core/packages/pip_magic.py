@@ -42,7 +42,7 @@ class CellInstalls:
             in_background(self._answer(job, self._stop, text))
 
     def end(self, job: Job) -> None:
-        """The job's present cell is over."""
+        """Ends any install, as the job's current cell is over."""
         _end(self._stop)
         if self._refusal and job.run.executions[-1].failure:
             job.run.error = job.run.error or self._refusal.code

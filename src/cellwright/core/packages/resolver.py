@@ -54,13 +54,13 @@ class InstallPlan:
 
 
 def base_digest(inventory: InstalledPackages) -> str:
-    """Pins are complete only on the base and platform that they were resolved for."""
+    """Hashes the base and platform, as pins are complete only where they were resolved."""
     base = f"{inventory.platform} {inventory.environment.base}"
     return hashlib.sha256(base.encode()).hexdigest()[:16]
 
 
 def _with_valid_versions(inventory: InstalledPackages) -> dict[str, str]:
-    """A resolver refuses the others, which some of Debian's packages have."""
+    """The base's valid versions. A resolver refuses the others, which Debian's may have."""
     versions = {}
     for name, distribution in inventory.base.items():
         with suppress(InvalidVersion):
@@ -122,7 +122,7 @@ class InstallPlanner:
     def keeping_hashes(
         self, plan: InstallPlan, locked: Mapping[str, Pin], platform: str | None
     ) -> InstallPlan:
-        """On the platform that they were locked for, the same wheels fit."""
+        """Keeps the locked hashes, if this is the platform that they were locked for."""
         if platform != self.inventory.platform:
             return plan
         return self.plan_exactly({name: locked.get(name, pin) for name, pin in plan.pins.items()})
@@ -162,7 +162,7 @@ class InstallPlanner:
                 )
 
     def _kernel_constraints(self) -> list[str]:
-        """Its own packages stay, and what they depend on stays within what they can use."""
+        """Pins the kernel's packages, and keeps their dependencies within supported versions."""
         base = self.inventory.base
         own = [name for name in PROTECTED if name in base]
         needs = [
@@ -194,7 +194,7 @@ class InstallPlanner:
             raise
 
     async def build(self, plan: InstallPlan) -> str:
-        """Gives the new generation."""
+        """Builds the planned layer, and returns its generation."""
         generation = secrets.token_hex(6)
         kept = [name for name, pin in plan.pins.items() if pin not in plan.fetched]
         self.options.progress(f"installing {count(len(plan.fetched), 'package')}")

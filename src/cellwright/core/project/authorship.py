@@ -23,7 +23,7 @@ class PathChange:
     workspace: str
     run: Run
     change: FileChange
-    # Of those in the run, the last that wrote it. None for a file tool, an import and the like.
+    # The run's last execution that wrote it. None for a file tool, an import and the like.
     execution: Execution | None
 
     @property
@@ -32,7 +32,7 @@ class PathChange:
 
 
 def has_same_content(one: State, other: State) -> bool:
-    """Whatever its mode. An empty file is the same whenever it was made."""
+    """Compares two states, ignoring the mode, and the time of an empty file."""
     if not (one and other):
         return one == other
     keys = ("kind", "size", "target", "modified") if one.get("size") else ("kind", "size", "target")
@@ -47,7 +47,7 @@ class Authorship:
         self._runs: dict[tuple[str, int], Run | None] = {}
 
     def steps_to(self, path: str) -> Iterator[PathChange]:
-        """Those that led to its present content, the latest first, back to an outside change."""
+        """The changes that led to its content, the latest first, back to an outside change."""
         state, is_restored = state_now(self._top, path), False
         for workspace, number, change in self._store.file_changes.history_of(self._top, path)[::-1]:
             if change.is_companion or has_same_content(change.before, change.after):

@@ -36,7 +36,7 @@ def state_now(top: str, path: str) -> State:
 
 
 def is_same(path: str, one: State, other: State) -> bool:
-    """By what undo restores, so a file that it has put back is the same as it was."""
+    """Compares only what undo restores, so that a restored file equals its old state."""
 
     def restorable(state: State) -> object:
         is_empty_journal = state and state.get("size") == 0 and database_of(path) != path
@@ -47,7 +47,7 @@ def is_same(path: str, one: State, other: State) -> bool:
 
 
 def read_journal(top: str, folder: Path, versions: Path) -> JournalContents:
-    """The bytes that are worth keeping are linked into `versions`."""
+    """Finds a run's changes, and links the old bytes that are worth keeping into `versions`."""
     found = JournalContents()
     before: dict[str, tuple[State, str | None]] = {}
     for entry in read_entries(str(folder)):

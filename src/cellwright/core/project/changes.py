@@ -71,7 +71,7 @@ class ProjectChanges:
         return [*self.protected(), *([policy] if os.path.isabs(policy) else [])]
 
     async def begin_code(self, job: Job) -> str:
-        """Before a job's cells or its shell command. Gives the name of its journal."""
+        """Sets the rules before a job's cells or shell command. Returns its journal's name."""
         caller, name = job.caller, _new_name(job.run.number)
         assert caller
         granted = self._granted()
@@ -129,7 +129,7 @@ class ProjectChanges:
                 )
 
     async def end(self, job: Job, has_the_kernel: bool = False) -> None:
-        """Once a job can change nothing more. What its threads do later gets a new journal."""
+        """Stores a finished job's journal. What its threads do later gets a new journal."""
         if self._own.pop(job, None) or (has_the_kernel and self._has_kernel_journal()):
             await self._settle(job, has_the_kernel)
 
@@ -154,7 +154,7 @@ class ProjectChanges:
                 job.run.notes.append(f"Its changes to files are not listed yet. {refusal}")
 
     async def after_kernel_ended(self) -> None:
-        """A database that was left open writes its journal back as it closes. That is no change."""
+        """Stores the last changes, ignoring a database's write-back of its journal as it closes."""
         closed, self._left_open = self._left_open, {}
         with suppress(Refusal), self._store.transaction():
             for path, was in closed.items():
@@ -168,7 +168,7 @@ class ProjectChanges:
             self._closing = set()
 
     def _has_kernel_journal(self) -> bool:
-        """Its folder is made with its first entry."""
+        """Whether the kernel's journal has an entry. Its folder is made with the first."""
         return bool(self._kernel_journal) and os.path.exists(
             f"{self.folder}/{self._kernel_journal}"
         )
@@ -232,7 +232,7 @@ class ProjectChanges:
         return summary
 
     def _mark_originals(self, changes: list[FileChange], is_undo: bool) -> None:
-        """What a run only moves or adds to is still the user's, as is what undo restores."""
+        """Marks which versions are the user's. A move, an append or an undo keeps them so."""
         by_path = {change.path: change for change in changes}
         for change in changes:
             last = self._rows.latest_of(self._top, change.path)
@@ -253,7 +253,7 @@ class ProjectChanges:
         job.run.notes += [note for note in told if note not in job.run.notes]
 
     def require_changeable(self, caller: Caller, path: str) -> None:
-        """For a change of the daemon's own, to a path below the root with no link on the way."""
+        """Checks a write by the daemon itself, to a path below the root with no link on the way."""
         whole, present = f"{self._top}/{path}", state_of(self._top, path)
         protected = tuple(f"{one}/" for one in self._protected_for(caller))
         if f"{whole}/".startswith(protected) or file_rules(caller).is_protected(self._top, path):
@@ -268,7 +268,7 @@ class ProjectChanges:
         return not self._granted().get("unkept", set()).isdisjoint((whole, ANY_FILE))
 
     async def keep(self, job: Job, path: str) -> None:
-        """Before the daemon writes or removes that path for a job. It may raise NeedsApproval."""
+        """Saves the old version before the daemon changes a path. May raise NeedsApproval."""
         assert job.caller
         self.require_changeable(job.caller, path)
         journal, limit = self.journal_of(job), job.caller.settings.undo_size
@@ -287,7 +287,7 @@ class ProjectChanges:
             await asyncio.to_thread(keep)
 
     def journal_of(self, job: Job) -> ChangeJournal:
-        """For the daemon's own changes. It has room for all, as they have been checked."""
+        """The job's journal for the daemon's own changes. These are checked, so it has no limit."""
         assert job.caller
         if "limit" not in self._rules:
             self._rules = {"limit": job.caller.settings.undo_size}
@@ -297,21 +297,21 @@ class ProjectChanges:
         return self._own[job]
 
     async def cleanup(self) -> None:
-        """When the workspace is closed."""
+        """Stores the last journals and removes the snapshots, when the workspace is closed."""
         await self.after_kernel_ended()
         self._snapshots = snapshots.Snapshots(self._top, self.folder / "ahead")
         if not self._journals():
             for name in os.listdir(self.folder) if self.folder.exists() else ():
                 if name.startswith(("ahead", "spares-")):
                     await asyncio.to_thread(remove_tree, self.folder / name)
-            # It leads nowhere, which programs that copy the home may trip over.
+            # The link dangles, which programs that copy the home may trip over.
             with suppress(OSError):
                 (self.folder / "current").unlink()
                 self._kernel_journal = ""
 
 
 def journals_in(folder: Path) -> list[str]:
-    """Those that are not in the store yet, the oldest first."""
+    """The names of the journals that are not in the store yet, the oldest first."""
     with suppress(FileNotFoundError):
         return sorted((name for name in os.listdir(folder) if name[0].isdigit()), key=_run_of)
     return []

@@ -16,7 +16,7 @@ from cellwright.text import some
 async def deliver(
     files: Files, entries: Iterable[Entry], root: Root, changes: ProjectChanges, job: Job
 ) -> list[str]:
-    """Each goes to the same path there. Gives those that could not, and the run's notes say why."""
+    """Copies each file to the same path there. Returns the failures; the run's notes say why."""
     left, reasons = [], []
     for entry in entries:
         job.set_phase(f"saving {entry.path} in the project")

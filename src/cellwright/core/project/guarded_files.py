@@ -21,7 +21,7 @@ class GuardedFiles(FolderFiles):
         self._access = access
 
     def place_of(self, path: str) -> tuple[Folder, str]:
-        """The folder that it really lies in, and its path there."""
+        """The folder that the path really lies in, and its path there."""
         try:
             return self._folder, self._folder.locate(path)
         except Refusal as refusal:

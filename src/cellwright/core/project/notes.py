@@ -23,7 +23,7 @@ PROTECTED = (
 
 
 def changed_files(changes: Iterable[FileChange]) -> list[dict[str, str]]:
-    """A database stands for its journal, and a folder's files for the folder."""
+    """Lists what changed. A database stands for its journal, and a folder's files for it."""
     spans: dict[str, tuple[State, State]] = {}
     for change in changes:
         spans[change.path] = spans.get(change.path, (change.before,))[0], change.after
@@ -47,12 +47,12 @@ def describe(changed: Sequence[dict[str, str]]) -> str:
 
 
 def how_to_approve_for_good(approval: Approval) -> str:
-    """The workspace of `cellwright run` is gone by the time that a person decides."""
+    """Advises `--always`, as the workspace of `cellwright run` is gone before a person decides."""
     return f"To allow it, run `cellwright approve {approval.id} --always`, and try again."
 
 
 def _by_folder(refusals: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
-    """Several files outside the project make one request, for their folder."""
+    """Merges the refusals of several files outside the project into one, for their folder."""
     outside = {path for why, path in refusals if why == "outside"}
     counts = Counter(map(os.path.dirname, outside))
     folders = outside | {folder for folder, count in counts.items() if count > 2 and folder != "/"}
@@ -68,7 +68,7 @@ def of_refusals(
     ask: Callable[[Access, str, str], Approval],
     is_one_shot: bool,
 ) -> list[str]:
-    """`ask` makes the request for a person, from its access, path and summary."""
+    """Words a note for each refusal. `ask(access, path, summary)` makes a request for a person."""
 
     def named(path: str) -> str:
         return shorten(path.removeprefix(f"{top}/"), 200)

@@ -83,7 +83,7 @@ class Restoration:
         return is_same(path, now, first.before) and not is_disguised
 
     def _is_half_done(self, path: str) -> bool:
-        """What was in the way is gone, and an earlier attempt got no further."""
+        """Whether an earlier attempt may have removed what was in the way, and then stopped."""
         before, after = self._first[path].before, self._last[path].after
         return bool(before and after and before["kind"] != after["kind"])
 
@@ -92,7 +92,7 @@ class Restoration:
         return before is not None and before["kind"] == "file"
 
     def _bytes_of(self, path: str) -> Path | str | None:
-        """A kept version, or the path in the project that still has them."""
+        """Where the old bytes are: a kept version, or a path in the project that still has them."""
         row = self._first[path]
         while not row.kept and row.source:
             later = (r for r in self._rows if r.id > row.id and r.journal != row.journal)
@@ -109,7 +109,7 @@ class Restoration:
         return self._last[path].after if path in self._last else state_now(self._top, path)
 
     def perform(self, journal: ChangeJournal) -> None:
-        """`journal` keeps the present versions, so that this can be undone in its turn."""
+        """Restores the files. `journal` keeps the present versions, so this can be undone too."""
         modes: dict[str, int] = {}
         with self._folders_opened(modes, journal):
             due = self.check(modes)
@@ -139,7 +139,7 @@ class Restoration:
                     self._put_back(path, before, held, path in in_place, modes)
 
     def _is_in_place(self, path: str, now: State | None) -> bool:
-        """So that its other names have the old bytes too, and a log that is open goes on."""
+        """Whether to restore within the same inode, for the sake of hard links or an open log."""
         before = self._first[path].before
         if not (before and now and now.get("inode") == before["inode"]):
             return False
@@ -151,7 +151,7 @@ class Restoration:
 
     @contextmanager
     def _folders_opened(self, modes: dict[str, int], journal: ChangeJournal) -> Iterator[None]:
-        """A read-only folder gets the mode in `modes` only at the end."""
+        """Makes read-only folders writable for the block, and then sets the modes in `modes`."""
         parents = {str(parent) for path in self._first for parent in PurePosixPath(path).parents}
         try:
             for path in sorted({*parents, *self._first} - {"."}, key=_depth):
@@ -221,7 +221,7 @@ class Restoration:
             os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def _link_again(self, before: State, held: Path | None, folder: int, staged: str) -> bool:
-        """For one of a file's several names."""
+        """Restores a hard link to another of the file's names. Returns whether it could."""
         other = self._restored.get(before["inode"])
         top, name = (self._top, other) if other else ("/", f"{held}.link"[1:])
         now = state_now(top, name) if before["links"] > 1 else None

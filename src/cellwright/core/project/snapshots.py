@@ -16,7 +16,7 @@ class ProjectTooLarge(Exception):
 
 
 def walk(top: str) -> Iterator[str]:
-    """Without environments and git's own files, which are large and which code cannot change."""
+    """Lists the project, less environments and .git, which are large and closed to writes."""
     pending = [""]
     for folder in pending:
         with suppress(OSError), os.scandir(os.path.join(top, folder)) as entries:
@@ -31,7 +31,7 @@ def walk(top: str) -> Iterator[str]:
 
 
 def states_in(top: str, undo_size: int, but: tuple[str, ...]) -> dict[str, State]:
-    """`but` has absolute paths, each with a slash at its end."""
+    """Each path's state, except below `but`: absolute paths that end in a slash."""
     states: dict[str, State] = {}
     room = most = min(undo_size, limits.SNAPSHOT_BYTES)
     for path in walk(top):
@@ -58,7 +58,7 @@ class Snapshots:
         but: tuple[str, ...],
         is_alone: bool,
     ) -> None:
-        """Old copies go only when this journal `is_alone`, as another may still need them."""
+        """Copies changed files. Old copies go only if `is_alone`: other journals may need them."""
         states, copies = states_in(self._top, undo_size, but), {}
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         for path, state in states.items():

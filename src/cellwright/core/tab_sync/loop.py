@@ -46,7 +46,7 @@ class TabSync:
         self._problem: str | None = None
         self._rounds: asyncio.Task[None] | None = None
         self._wanted = asyncio.Event()
-        # Done after a round that has not begun yet, with what kept that from its end.
+        # Resolved when the next round ends, with the refusal that cut it short, if any.
         self._next: asyncio.Future[Refusal | None] = asyncio.Future()
 
     def follow(self, machine: Machine) -> None:
@@ -68,7 +68,7 @@ class TabSync:
         return self.current.manual_steps[action] if self.current else ""
 
     def invite_again(self) -> Run | None:
-        """Gives the run that is waiting for the tab already, and has it tell of that anew."""
+        """Shows the tab's link again. Returns the run that already waits for the tab, if any."""
         waiting = None
         for job in self.jobs.active.values():
             if not waiting and job.waits.action and (wait := job.waits.current) and wait.link:
@@ -79,7 +79,7 @@ class TabSync:
         return waiting.run if waiting else None
 
     async def wait_until_open(self) -> None:
-        """For a job that needs the machine."""
+        """Waits until the tab is open and has been read, for a job that needs the machine."""
         if self.current:
             self._start()
             await self.current.wait_until_open()
@@ -87,7 +87,7 @@ class TabSync:
                 await self._round()
 
     def leave(self) -> None:
-        """A machine that is still held disconnects by itself, when it is released."""
+        """Stops syncing, and disconnects. A held machine disconnects when it is released."""
         self._stop()
         if self.current and not self.machine.is_held:
             self.current.disconnect()
@@ -115,7 +115,7 @@ class TabSync:
 
     def _start(self) -> None:
         if self._rounds is None:
-            # Apart from the job that happens to ask first.
+            # With an empty context, so that it does not belong to the job that asks first.
             self._rounds = asyncio.create_task(self._loop(), context=Context())
 
     async def _round(self) -> Refusal | None:

@@ -125,7 +125,7 @@ class TabMerge:
             self._writes.popleft()
 
     def _note_typing(self, before: dict[str, _LinkedCell]) -> None:
-        """The person's own text is as easily lost. What they have deleted may come back."""
+        """Records the person's edits as unsaved: a reload may lose them. Deletions may return."""
         for key, link in self._links.items():
             if key not in before or before[key].digest != link.digest:
                 self._writes.append(_TabWrite(time.monotonic(), key, before.get(key)))
@@ -133,7 +133,7 @@ class TabMerge:
     def _note_latest(
         self, cells: list[TabCell], before: dict[str, _LinkedCell], results: dict[str, TabCell]
     ) -> None:
-        """A tab does not say when a cell has ended, but that is so once another has begun."""
+        """Tracks the person's latest cell. A tab shows no end, so it ends when another begins."""
         if begun := [cell for cell in cells if _has_run_since(cell, before.get(cell.id))]:
             self._latest = results.get(max(begun, key=lambda cell: cell.execution_count or 0).id)
         elif self._latest:
@@ -145,7 +145,7 @@ class TabMerge:
         return bool(is_latest and link and self._at_rest(link))
 
     def _as_reopened(self, cells: list[TabCell]) -> dict[str, _LinkedCell]:
-        """Links by which what the tab has lost counts as not written yet, and not as undone."""
+        """The links after a reload: what the tab lost counts as unwritten, and not as undone."""
         shown = {cell.id: cell for cell in cells}
         links = dict(self._links)
         for write in self._writes:
@@ -173,7 +173,7 @@ class TabMerge:
         return None if ours and ours.outputs_key in self.notebook.running_keys else ours
 
     def _as_ours(self, cell: TabCell, link: _LinkedCell) -> Cell:
-        """Without the differences that are the tab's own doing. It has no raw cells."""
+        """Converts the tab's cell, less the differences that a tab makes. It has no raw cells."""
         ours = self.notebook.document.by_id.get(link.cell)
         kind = ours.kind if ours and ours.is_code == (cell.kind == "code") else cell.kind
         is_same = ours and same_text(encodable(ours.source), cell.source)
@@ -246,7 +246,7 @@ class TabMerge:
             above = key
 
     async def _unchanged(self, key: str, link: _LinkedCell) -> TabCell:
-        """A last look, since the tab has no way to make a change depend on what it holds."""
+        """Checks the cell again just before a write, as the tab has no conditional update."""
         cell = await self.tab.cell_at(self._order.index(key))
         if cell is None or cell.id != key or _digest(cell) != link.digest:
             raise _Overtaken
@@ -262,7 +262,7 @@ def _listed(links: dict[str, _LinkedCell]) -> list[tuple[str, str, str, int | No
 
 
 def _digest(cell: Cell | TabCell) -> str:
-    """Of as much as a tab can tell apart."""
+    """Hashes as much of a cell as a tab can tell apart."""
     return ipynb.digest([cell.kind == "code", encodable(cell.source).replace("\r\n", "\n")])
 
 
@@ -273,7 +273,7 @@ def _seen(cell: TabCell, link: _LinkedCell) -> _LinkedCell:
 def _base_of(
     draft: Draft, links: dict[str, _LinkedCell], theirs: list[ipynb.FileCell], ran: Container[str]
 ) -> MergeBase:
-    """Only sources and order are compared, and the outputs of the cells that the person ran."""
+    """The merge base: sources, order, and the outputs of the cells that the person ran."""
     base = MergeBase(ipynb.digest(draft.header.fields))
     blank = ipynb.fingerprint(Cell("", "", ""), [])
     shown = {item.cell.id: item.cell for item in theirs}

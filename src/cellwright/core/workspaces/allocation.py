@@ -42,7 +42,7 @@ async def move_for(
     workspace: Workspace,
     is_settled: bool,
 ) -> Move | None:
-    """A closed workspace always gets a new machine, on this caller's settings."""
+    """Works out the move that a request needs. A closed workspace always gets a new machine."""
     manifest = workspace.manifest
     present = manifest.runtime, manifest.account
     runtime = wanted.runtime or manifest.runtime
@@ -58,7 +58,7 @@ async def move_for(
 async def _kind_on(
     services: Services, caller: Caller, wanted: OpenRequest, workspace: Workspace, runtime: str
 ) -> bool:
-    """Whether it would work in the project there."""
+    """Whether the workspace would work in the project on that runtime."""
     manifest, provider = workspace.manifest, services.providers.get(runtime)
     if not provider.project_support:
         stays = manifest.in_place and provider.is_always_in_place
@@ -86,7 +86,7 @@ async def acquire(
 ) -> Machine:
     provider = services.providers.get(manifest.runtime)
     if manifest.runtime != DEFAULT_RUNTIME:
-        # Before the provider can ask for a sign-in that would be of no use.
+        # Checked first, so that the provider asks for no sign-in that would be of no use.
         runtime_policy.require_provider(services.permissions, caller, manifest.runtime)
     charged = replace(
         manifest, account=account or manifest.account or services.index.account_of(caller)

@@ -97,7 +97,7 @@ async def resume(
     workspace: Workspace,
     enter: Callable[[Caller, Manifest], Awaitable[object]],
 ) -> Move | None:
-    """It may be open already. A move is only worked out here."""
+    """Reopens a workspace, which may be open already. Returns any move, without making it."""
     manifest = workspace.manifest
     workspace.journal.require_turn(caller.actor)
     runtime, gate_runtime = _runtimes_in(services, wanted.runtime or "")
@@ -143,7 +143,7 @@ async def resume(
 
 
 def _runtimes_in(services: Services, given: str) -> tuple[str | None, str | None]:
-    """The workspace's and its gate's. The policy is asked about the second when it runs."""
+    """Parses the workspace's runtime and the gate's, which the policy checks when it runs."""
     runtime, gate_runtime = workspace_names.split_gate(given)
     if gate_runtime:
         services.providers.get(gate_runtime)

@@ -26,7 +26,7 @@ class OpenRequest:
     start_folder: str | None = None
     one_shot: bool = False
     account: str | None = None
-    # It is created with inputs, and so is private unless `in_place` says otherwise.
+    # A workspace that is created with inputs is private, unless `in_place` says otherwise.
     has_inputs: bool = False
     python: str | None = None
 
@@ -48,7 +48,7 @@ class WorkspaceIndex:
         self._by_notebook.setdefault(Path(manifest.root, manifest.notebook), []).append(manifest)
 
     def protected_paths(self, root: str) -> list[str]:
-        """Those of Cellwright's own below that root: open notebooks, bundles and the home."""
+        """Cellwright's own paths below that root: open notebooks, bundles and the home."""
         near = (m for other, ones in self._by_root.items() if _overlap(root, other) for m in ones)
         notebooks = [
             os.path.join(m.root, m.notebook) for m in near if m.status.is_open or m.unsaved

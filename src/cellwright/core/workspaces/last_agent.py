@@ -21,7 +21,7 @@ class LastAgents:
         self._known: dict[str, Caller] = {}
 
     def note(self, manifest: Manifest, caller: Caller) -> None:
-        """The latest agent that may run code counts. Until there is one, anyone does."""
+        """Stores the latest agent that may run code, or any caller until there is one."""
         known = self._known.get(manifest.id)
         if known and known.settings is caller.settings and known.policy is caller.policy:
             return
@@ -41,7 +41,7 @@ class LastAgents:
         self._known[manifest.id] = caller
 
     def of(self, manifest: Manifest) -> Caller | None:
-        """After a restart its policy is read again, as it would be for the agent."""
+        """The latest agent's Caller. After a restart, its policy is loaded again."""
         if known := self._known.get(manifest.id):
             return known
         if (body := self._store.last_agent(manifest.id)) is None:
@@ -56,7 +56,7 @@ class LastAgents:
         return self._known[manifest.id]
 
     def under_its_token(self, manifest: Manifest, caller: Caller) -> Caller:
-        """Held to the minted token that the workspace's agent came with, if it did."""
+        """Restricts the caller to the minted token of the workspace's agent, if it had one."""
         token_id = (self._store.last_agent(manifest.id) or {}).get("token")
         minted = token_id and next((t for t in self._store.tokens.all() if t.id == token_id), None)
         if not minted:

@@ -1,6 +1,6 @@
 """Works out where a workspace's file came from.
 
-A project has the record of changes. Elsewhere it goes by when the file was last written, which
+In a project, the record of changes says. Elsewhere the file's time of writing does, which
 covers C code and child processes too. The gate watches its clean run, and needs none of this.
 """
 
@@ -47,7 +47,7 @@ async def lineage_of(workspace: Workspace, file: Entry) -> Lineage:
 
 
 def _writers_of(workspace: Workspace, file: Entry) -> list[tuple[int, Execution]]:
-    """The likeliest first. Where cells ran within one tick, their text has to decide."""
+    """The executions that may have written it, likeliest first. Their source breaks a tie."""
     steps = (
         Authorship(workspace.journal, workspace.document).steps_to(file.path)
         if workspace.manifest.in_place

@@ -71,7 +71,7 @@ class WorkspaceManager(Services):
         in_background(self.providers.remove_orphans(self._machine_handles))
 
     def has_journals(self, manifest: Manifest) -> bool:
-        """Of changes to the project, which a crash or a full disk has kept out of the store."""
+        """Whether a crash or a full disk has kept any change journals out of the store."""
         return bool(journals_in(state_folder(self.home, manifest) / CHANGES_FOLDER))
 
     def _machine_handles(self) -> list[Handle]:
@@ -106,7 +106,7 @@ class WorkspaceManager(Services):
 
     @property
     def is_needed(self) -> bool:
-        """Something would be lost, or go on costing, if the daemon left."""
+        """Whether something would be lost, or go on costing, if the daemon exited."""
         return (
             self.is_busy
             or any(workspace.kernel.exists for workspace in self._open.values())
@@ -173,7 +173,7 @@ class WorkspaceManager(Services):
         return await self.enter(caller, manifest)
 
     async def look_at(self, caller: Caller, name: str) -> Workspace:
-        """Without making it the workspace that this connection's later calls imply."""
+        """Loads a workspace, without making it the default for this connection's later calls."""
         manifest = self.index.identify(caller, name)
         assert manifest
         workspace = await self.load(manifest)
@@ -215,7 +215,7 @@ class WorkspaceManager(Services):
         self._deadlines_changed.set()
         await self.enter(caller, manifest)
         if manifest.in_place:
-            # Or its arrival would change a listing that the first cell has just read.
+            # Saved now, or the new .ipynb would change a listing that the first cell has read.
             await workspace.save()
         return workspace
 
@@ -230,7 +230,7 @@ class WorkspaceManager(Services):
             self._open.pop(manifest.id, None)
 
     def unsettled(self) -> list[Workspace]:
-        """Those that are open, or whose machine is not released yet."""
+        """The workspaces that are open, or whose machine is not released yet."""
         still_open = [w for w in self._open.values() if w.manifest.status.is_open]
         return list(dict.fromkeys([*still_open, *self.holding_machines()]))
 

@@ -29,7 +29,7 @@ class Move:
 async def move_workspace(
     workspace: Workspace, move: Move, job: Job, transfer_plan: project_transfer.TransferPlan | None
 ) -> None:
-    """There is a `departure` if it leaves the project."""
+    """Performs a move. There is a `transfer_plan` if the workspace leaves the project."""
     machines, manifest = workspace.machine, workspace.manifest
     before, returns = manifest.runtime, move.in_place and not manifest.in_place
     reason, remote = f"The workspace moves to {move.runtime}", move.machine.remote

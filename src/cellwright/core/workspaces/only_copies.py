@@ -25,7 +25,7 @@ from cellwright.store.artifacts import Artifact, Lineage
 from cellwright.text import shorten, some, timestamp
 
 _NAMED = 6
-# Of the names at the top of the folder, in the manifest.
+# How many of the folder's top-level names the manifest keeps.
 _REMEMBERED = 200
 
 
@@ -44,7 +44,7 @@ class OnlyCopies:
         self.manifest = self.journal.manifest
 
     async def own_files(self) -> list[Entry]:
-        """In the folder here: all but the inputs, by-products and Python environments."""
+        """The local folder's files, except inputs, by-products and Python environments."""
         found = await asyncio.to_thread(_files_in, self.machine.folder)
         return sorted((e for e in found if not self._is_input(e)), key=lambda entry: entry.path)
 
@@ -71,7 +71,7 @@ class OnlyCopies:
         return last if last and last.kind != "input" and last.size == entry.size else None
 
     async def register(self, entries: Sequence[Entry], why: str) -> list[Artifact]:
-        """Each under its own path. Gives those that had not been exported."""
+        """Registers each file under its own path. Returns those that had not been exported."""
         manifest, artifacts = self.manifest, self.artifacts
         files, revision = FolderFiles(self.machine.folder), self.notebook.document.header.revision
         # Without the inputs, which would then never be collected.
@@ -101,7 +101,7 @@ class OnlyCopies:
             manifest.kept_at_expiry = list(dict.fromkeys(tops))[:_REMEMBERED]
 
     def after_expiry(self) -> str | None:
-        """For the reply that resumes it."""
+        """Names the files that were kept at expiry, for the reply that resumes the workspace."""
         if not (tops := self.manifest.kept_at_expiry):
             return None
         name = self.manifest.name
@@ -113,7 +113,7 @@ class OnlyCopies:
         )
 
     async def in_words(self) -> str | None:
-        """For the replies that close it, and that resume it before expiry."""
+        """Names the files that have no other copy, for the reply to a close or a resume."""
         manifest = self.manifest
         if manifest.files_away or manifest.in_place:
             return None
@@ -156,7 +156,7 @@ def _files_in(folder: Folder) -> list[Entry]:
 
 
 def _make_readable(folder: Folder, path: str, bits: int) -> None:
-    """Code may have taken its owner's rights away. It has ended by now."""
+    """Restores the owner's read access, which code may have removed. The code has ended."""
     with suppress(OSError):
         if (mode := os.lstat(folder.top / path).st_mode) & bits != bits:
             os.chmod(folder.top / path, stat.S_IMODE(mode) | bits)

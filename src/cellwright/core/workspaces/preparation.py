@@ -12,7 +12,7 @@ from cellwright.runtimes.api.machine import Machine
 
 
 def require_runtime_allowed(caller: Caller, workspace: Workspace) -> None:
-    """Another client may have opened the workspace on a runtime that this policy does not allow."""
+    """Checks the runtime against this policy, as another client may have opened it there."""
     manifest = workspace.manifest
     runtime_policy.require_runtime(
         workspace.permissions, caller, manifest, manifest.runtime, manifest.in_place
@@ -36,14 +36,14 @@ async def require_machine_allowed(
 async def permit_allocation(
     workspace: Workspace, job: Job, runtime: str, account: str | None
 ) -> None:
-    """Waits for a person, if the grant says so."""
+    """Checks the grant to allocate a machine, and waits for a person if it says so."""
     assert job.caller
     need = PermissionRequest("runtime.allocate", runtime, {"runtime": runtime, "account": account})
     await job.waits.until_approved(partial(workspace.permit, job.caller, need))
 
 
 async def apply_limits(workspace: Workspace, machine: Machine, runtime: str, job: Job) -> None:
-    """What the job's policy asks of a machine, before that is brought up."""
+    """Applies the policy's sandbox and lifetime limits to a machine, before it starts."""
     assert job.caller
     if machine.sandbox:
         await machine.sandbox.confine(workspace.launcher.launch_for(job.caller, "."), job.set_phase)
@@ -53,7 +53,7 @@ async def apply_limits(workspace: Workspace, machine: Machine, runtime: str, job
 
 
 async def _admit_arrival(workspace: Workspace, caller: Caller) -> None:
-    """What a remote machine's sandbox can give shows only once it is there."""
+    """Checks a remote machine again once it is up, as only then are its guarantees known."""
     if workspace.machine.current.sandbox:
         await require_machine_allowed(caller, workspace)
 
@@ -69,7 +69,7 @@ async def bring_up(workspace: Workspace, job: Job) -> None:
         workspace.budget.begin_code(job)
         workspace.secret_files.mask()
     if job.run.kind == "shell":
-        # It may write what a kernel reads only at its start, such as IPython's profile.
+        # A command may write what a kernel reads only at its start, such as IPython's profile.
         workspace.kernel.give_up_spare()
     await python_choice.prepare(workspace, job)
     await apply_limits(workspace, machine.current, manifest.runtime, job)

@@ -1,6 +1,6 @@
-"""A project workspace's time on a remote runtime: what goes along, and what lands in the project.
+"""Carries a project's files to a remote runtime, and copies the results back to the project.
 
-It is private while it is away. The files that its cells read are its inputs there, and stay
+The workspace is private while away. The files that its cells read are its inputs there, and stay
 writable, since they are the project's own.
 """
 
@@ -48,7 +48,7 @@ class TransferPlan:
     """What a workspace takes along when it leaves the project for a remote runtime."""
 
     plan: ImportPlan = field(default_factory=ImportPlan)
-    # Those that cells write into, or expect to be there.
+    # The folders that cells write into, or expect to be there.
     folders: set[str] = field(default_factory=set)
     # Where its modules were imported from, which an editable install may have put on the path.
     import_folders: set[str] = field(default_factory=set)
@@ -77,7 +77,7 @@ class ProjectTransfer:
         return transfer_plan
 
     async def prepare_folder(self, transfer_plan: TransferPlan) -> None:
-        """It may hold files from a time when the workspace was private."""
+        """Empties the private folder for the move, after registering any files left in it."""
         entries = await self.only_copies.own_files()
         await self.only_copies.register(entries, "the workspace, while it was private")
         await asyncio.to_thread(remove_tree, self.machine.folder.top)
@@ -86,7 +86,7 @@ class ProjectTransfer:
             self.machine.folder.make_folder(folder)
 
     def leave_project(self, transfer_plan: TransferPlan, job: Job) -> None:
-        """Within the move's transaction. The next step that needs the inputs copies them."""
+        """Makes the workspace private, in the move's transaction. A later step copies inputs."""
         manifest, inputs, plan = self.manifest, self.inputs, transfer_plan.plan
         by_name = set(inputs.by_path)
         for path in by_name:
@@ -132,7 +132,7 @@ class ProjectTransfer:
             ours, present = Input(entry.path, entry.path, "", *copy), _find(root, entry.path)
             if present and await inputs.matches_original(ours, present):
                 continue
-            # A database and its journal land together, or not at all.
+            # A database and its journal are saved together, or not at all.
             is_free = await self._is_free(database_of(entry.path))
             is_free = is_free and await self._is_free(entry.path)
             (landing if is_free else contested).append(entry)
@@ -141,7 +141,7 @@ class ProjectTransfer:
         kept = [entry for entry in entries if entry.path in unsaved]
         await self.only_copies.register(kept, "a remote run, and not saved in the project")
         for entry in entries:
-            # From now on it follows the project's file, and does not land a second time.
+            # From now on the copy follows the project's file, and is not saved there again.
             if entry.path not in unsaved and (landed := _find(root, entry.path)):
                 facts = version_of(landed), hashes[entry.path], entry.size, entry.signature
                 inputs.save(Input(entry.path, landed.path, *facts, is_carried=True))
@@ -172,7 +172,7 @@ class ProjectTransfer:
         return is_older and path not in self.manifest.made_anew
 
     def return_to_project(self) -> None:
-        """Within the move's transaction. Other inputs are then saved in the project too."""
+        """Goes back to the project, in the move's transaction. Other inputs are saved later."""
         manifest, inputs = self.manifest, self.inputs
         for known in list(inputs.by_path.values()):
             if known.is_carried:
@@ -181,7 +181,7 @@ class ProjectTransfer:
         manifest.followed, manifest.unfollowed = [], []
 
     async def copy_to_project_on_close(self, job: Job) -> None:
-        """Without a caller, or against the policy, the files stay in the workspace's folder."""
+        """Copies remote files to the project, if there is a caller whose policy allows it."""
         manifest, caller = self.manifest, job.caller
         is_over = not (manifest.files_away or manifest.status.is_open)
         is_home = manifest.returns_to_project and is_over
@@ -197,7 +197,7 @@ async def files_read(
 
 
 def _files_read(trace: Trace) -> Iterator[str]:
-    """Not those whose size and time it only saw in a listing, as `ls -l` does."""
+    """The files that a cell read, except those only seen in a listing, as by `ls -l`."""
     for resource in filter(is_file, trace.reads):
         kind, _, path = resource.partition(":")
         if kind != "entry" or f"folder:{posixpath.dirname(path) or '.'}" not in trace.reads:
@@ -232,7 +232,7 @@ class _FileCollector:
         paths = (path for kind, _, path in written if kind == "file" and path[0] != "/")
         transfer_plan.folders.update(filter(None, map(posixpath.dirname, paths)))
         for path in [path for path in self._files if path + LOG in self._files]:
-            # Its commits go along within the database.
+            # The log's commits are merged into the copy of the database.
             del self._files[path + LOG]
         transfer_plan.plan.transfers = [Transfer(self._files[p], p) for p in sorted(self._files)]
         return transfer_plan
@@ -261,7 +261,7 @@ class _FileCollector:
                 self._add_package_of(path)
 
     def _add_package_of(self, module: str) -> None:
-        """All of its modules, as a function may import one that no cell has reached yet."""
+        """Adds a module's whole package, as a function may import a part not yet used."""
         top, above = module, posixpath.dirname(module)
         while above and _find(self._root, f"{above}/__init__.py"):
             top, above = above, posixpath.dirname(above)

@@ -36,7 +36,7 @@ def in_words(python: str | None, root: str) -> str:
 
 
 def in_use(caller: Caller, workspace: Workspace) -> str | None:
-    """For the status. None where the machine brings its own."""
+    """Names the interpreter, for the status. None if the machine brings its own."""
     if not workspace.machine.current.check_python:
         return None
     manifest, due = workspace.manifest, workspace.launcher.python_for(caller, is_for_cells=True)
@@ -48,7 +48,7 @@ def in_use(caller: Caller, workspace: Workspace) -> str | None:
 async def take_named(
     caller: Caller, workspace: Workspace, named: str, moving_to: tuple[Machine, str] | None
 ) -> None:
-    """For open_workspace(python=). A kernel that runs on another Python is stopped."""
+    """Applies open_workspace(python=). A kernel that runs on another Python is stopped."""
     manifest, kernel = workspace.manifest, workspace.kernel
     machine, runtime = moving_to or (workspace.machine.current, manifest.runtime)
     if not machine.check_python:
@@ -84,7 +84,7 @@ def _locate(caller: Caller, named: str) -> str:
     home = client.get("HOME") or str(Path.home())
     path = os.path.normpath(root / (home + named[1:] if named.startswith("~/") else named))
     is_outside = not path.startswith(f"{root}/") and path != str(root)
-    # They may not learn what the server has, and could approve it for themselves.
+    # Such callers must not learn what the server has, and could approve it for themselves.
     is_confined = bool(settings.team_root or caller.token)
     if is_confined and is_outside:
         raise Refusal("denied", "Here `python` has to lie in the project, or be `base`.")
@@ -108,7 +108,7 @@ def _locate(caller: Caller, named: str) -> str:
 
 
 def _require_in_reach(caller: Caller, workspace: Workspace, python: str | None) -> None:
-    """An editable install shows the project's files, which this caller may have to import."""
+    """Requires approval for a project's Python, whose editable installs expose its files."""
     manifest, root = workspace.manifest, workspace.manifest.root
     if manifest.in_place or python in (None, caller.settings.python):
         return

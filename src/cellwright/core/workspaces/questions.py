@@ -41,7 +41,7 @@ class Questions:
     def ask(
         self, caller: Caller, text: str, options: Sequence[str], request_id: str | None
     ) -> Approval:
-        """A repeat gets the question that was asked before, in whatever state."""
+        """Stores a question. A repeated call gets the earlier question, in whatever state."""
         redact = self.redactor.redact
         text = redact(encodable(text))
         options = list(dict.fromkeys(redact(encodable(option)) for option in options))
@@ -72,7 +72,7 @@ class Questions:
         return question
 
     def awaited(self, run_id: str | None) -> Approval | None:
-        """The question that a wait for this run means; with none, for whatever is latest."""
+        """The question that wait_for_run means: the one with this id, or else the latest."""
         if run_id is not None:
             return self.find(run_id.strip().lower())
         questions = self._records.questions(self.journal.id)
@@ -111,7 +111,7 @@ class Questions:
             self.approvals.withdraw(question)
 
     def record_decisions(self) -> None:
-        """After an answer, and after a crash that came between an answer and its cell."""
+        """Adds a cell for each answer that lacks one, as after a crash between the two."""
         for question in self._records.questions(self.journal.id):
             if question.answer and not question.is_declined and question.cell is None:
                 # The answer counts even if the notebook, or the disk, has no room for its cell.
@@ -148,7 +148,7 @@ def _decision(question: Approval) -> str:
 
 
 def _as_text(text: str) -> str:
-    """Only in a code block do all renderers leave HTML, links and dollar signs alone."""
+    """Fences the text: only in a code block do all renderers leave HTML, links and $ alone."""
     visible = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", visible))])
     return f"{fence}text\n{visible}\n{fence}"

@@ -52,7 +52,7 @@ from cellwright.tasks import in_background
 from cellwright.text import timestamp
 
 _RELEASE_SECONDS = 10
-# What these allow takes effect at once. The rest becomes a run, and is checked as that.
+# Actions under these capabilities act at once. The others become runs, and are checked as such.
 _IMMEDIATE = ("notebook.edit", "cell.execute", "file.write", "shell.execute")
 
 
@@ -219,7 +219,7 @@ class Workspace:
         await self.file.merge_edits()
 
     async def _clear_after_gate(self) -> None:
-        """A remote machine clears its own clean room, when its worker next starts."""
+        """Removes what an interrupted gate left. A remote worker does so when it next starts."""
         await asyncio.to_thread(remove_tree, self.staging_folder)
         machine = self.machine.current
         if machine.clean_room and not machine.remote:
@@ -227,7 +227,7 @@ class Workspace:
                 await machine.clean_room().remove()
 
     async def _close_when_done(self) -> None:
-        """The command that would have closed it went with the last daemon."""
+        """Closes a one-shot workspace whose command ended with the last daemon."""
         if tasks := [job.task for job in self.jobs.active.values() if job.task]:
             await asyncio.wait(tasks)
         await self.close(SYSTEM)
@@ -261,7 +261,7 @@ class Workspace:
         return self.permissions.require(caller, self.manifest, *needs)
 
     def _refusal_of_drive(self) -> str | None:
-        """Checked when the kernel asks, which it does for mount_drive and for any cell."""
+        """Why Drive may not be mounted, or None. The kernel asks, for mount_drive or any cell."""
         job = self.queue.current
         try:
             if job is None or job.caller is None:
@@ -272,7 +272,7 @@ class Workspace:
         return None
 
     async def close(self, actor: str, caller: Caller | None = None) -> Run | None:
-        """There is a run if a remote machine has to be released, which can take long."""
+        """Closes the workspace. Returns a run if a remote machine needs its slow release."""
         reason = "The workspace was closed"
 
         async def sync_and_release(job: Job) -> RunStatus:
