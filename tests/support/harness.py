@@ -42,12 +42,16 @@ def is_alive(pid):
         return False
 
 
-def processes_in(folder):
-    """Their ids on the host, by the ids that they know themselves by in a sandbox."""
+def processes_in(folder, namespace=None):
+    """Their ids on the host, by the ids that they know themselves by in a sandbox.
+
+    The spare kernel has the same folder and ids, so in a project also give the PID namespace.
+    """
     found = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.cwd() == str(folder):
+            is_inside = namespace in (None, os.readlink(f"/proc/{process.pid}/ns/pid"))
+            if is_inside and process.cwd() == str(folder):
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 found[int(status.partition("NSpid:")[2].splitlines()[0].split()[-1])] = process.pid
     return found
@@ -206,8 +210,9 @@ class Agent:
         return Path(self.ok("workspace_status").meta["folder"])
 
     def host_pid(self, expression="__import__('os').getpid()"):
-        inner = int(self.value(expression))
-        return processes_in(self.folder())[inner]
+        asked = f"{expression}, __import__('os').readlink('/proc/self/ns/pid')"
+        inner, namespace = self.value(asked).split()
+        return processes_in(self.folder(), namespace)[int(inner)]
 
     def saved(self):
         """Close the workspace, and read its notebook."""

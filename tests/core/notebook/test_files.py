@@ -152,13 +152,14 @@ def test_the_shell_runs_in_the_folder_with_the_kernels_python(agent):
 def test_the_time_limit_ends_the_whole_process_tree(agent):
     agent.ok("open_workspace")
     command = (
+        "readlink /proc/self/ns/pid > namespace;"
         "sleep 600 & echo $! > pids; (setsid sh -c 'trap \"\" TERM; echo $$ >> pids; sleep 600' &);"
         "echo $$ >> pids; echo started; sleep 600"
     )
     agent.call("run_shell", command=command, timeout=5, wait=0)
     listing = agent.folder() / "pids"
     eventually(lambda: listing.exists() and len(listing.read_text().split()) == 3)
-    running = processes_in(agent.folder())
+    running = processes_in(agent.folder(), (agent.folder() / "namespace").read_text().strip())
     pids = [running[int(pid)] for pid in listing.read_text().split()]
     reply = agent.call("wait_for_run")
     assert reply.status == "timed_out"

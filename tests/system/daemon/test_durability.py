@@ -166,9 +166,9 @@ def test_a_request_that_a_dying_daemon_never_read_goes_to_the_next_one(own_site)
 def test_a_shell_command_ends_with_a_killed_daemon(own_site):
     agent = own_site.agent()
     agent.ok("open_workspace")
-    agent.call("run_shell", command="echo pid=$$; sleep 600", wait=0)
-    inner = int(agent.wait_to_see("pid=").text.split("pid=")[1].split()[0])
-    pid = processes_in(agent.folder())[inner]
+    agent.call("run_shell", command="echo pid=$$ $(readlink /proc/self/ns/pid); sleep 600", wait=0)
+    inner, namespace = agent.wait_to_see("pid=").text.split("pid=")[1].split()[:2]
+    pid = processes_in(agent.folder(), namespace)[int(inner)]
     own_site.kill_daemon()
     eventually(lambda: not is_alive(pid))
     assert agent.call("wait_for_run").status == "interrupted"

@@ -101,7 +101,7 @@ def test_no_trap_of_bubblewrap_is_left_open(site, agent):
     assert "variables are kept" in agent.call("run_code", code=stopping, timeout=1)
     eventually(lambda: not is_alive(child))
     agent.ok("close_workspace")
-    eventually(lambda: not is_alive(launcher.pid))
+    assert not is_alive(launcher.pid)
 
 
 def test_work_in_place_leaves_history_and_secrets_alone(own_site):
