@@ -24,4 +24,5 @@ jobs:
         run: sudo sysctl --ignore --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
         env:
+          PYTHON: python
           REQUIRE_CLUSTER: "true"

@@ -57,7 +57,7 @@ jobs:
           python-version: "3.13"
       - name: Allow the user namespaces that the sandbox and the campaign run in
         run: sudo sysctl --ignore --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: bash .ci/setup
+      - run: PYTHON=python bash .ci/setup
       - name: Run it
         shell: bash
         run: ${{ matrix.command }}

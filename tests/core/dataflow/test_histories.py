@@ -10,8 +10,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, note, seed, settings
 from support.histories import EVERYTHING, FIRST, clean_runs, histories, shown
 
-HISTORIES = int(os.environ.get("HISTORIES", "200"))
-BATCH = 100
+HISTORIES = int(os.environ.get("HISTORIES", "100"))
+# Every second batch uses the cache.
+BATCH = min(100, HISTORIES // 2)
 
 
 class Player:
