@@ -95,6 +95,8 @@ def test_no_trap_of_bubblewrap_is_left_open(site, agent):
     assert "CapEff:\t0000000000000000" in agent.ok("run_shell", command="cat /proc/self/status")
     assert agent.value("os.access('/proc/sys/kernel/core_pattern', os.W_OK)") == "False"
     assert agent.value("socket.gethostbyname('localhost')") == "127.0.0.1"
+    # Left open, it would try for ever to reach a socket that the sandbox does not show.
+    assert agent.value("get_ipython().kernel.debug_shell_socket.closed") == "True"
     launcher = psutil.Process(agent.host_pid()).parent().parent()
     assert (launcher.name(), launcher.environ().get("FASTMCP_CHECK_FOR_UPDATES")) == ("bwrap", None)
     stopping = "os.kill(os.getppid(), signal.SIGSTOP)\nwhile True: pass"

@@ -89,6 +89,12 @@ class LosslessKernelApp(IPKernelApp):  # type: ignore[misc]
         socket.setsockopt(zmq.USE_FD, _listeners[port - 1])
         return super()._try_bind_socket(socket, port)
 
+    def init_control(self, context: Any) -> None:
+        super().init_control(context)
+        # It cannot reach the shell's socket, and its retries would pass for a cell's network use.
+        if debugger_socket := getattr(self, "debug_shell_socket", None):
+            debugger_socket.close(linger=0)
+
     def init_heartbeat(self) -> None:
         """Starts no heartbeat, as the supervisor reports the kernel's death."""
 
