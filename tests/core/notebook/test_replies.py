@@ -28,6 +28,14 @@ def test_a_frame_is_a_compact_table_with_shape_and_dtypes(shared_agent):
     assert "b | 2" in shared_agent.run("pd.Series([1, 2], index=['a', 'b'])")
 
 
+def test_a_plots_description_gives_the_dates_that_it_covers(agent):
+    months = "pd.Series(range(12), pd.date_range('2016-06', periods=12, freq='MS'))"
+    agent.run(f"import pandas as pd, matplotlib.pyplot as plt\nsales = {months}")
+    assert "x: 2016-06 to 2017-05," in agent.run("sales.plot();")
+    assert "x: 2016-06-01 to 2017-05-01," in agent.run("plt.plot(sales); plt.margins(x=0)")
+    assert "x: ticks a to b," in agent.run("plt.bar(['a', 'b'], [1, 2]);")
+
+
 @pytest.mark.quick
 def test_a_plot_is_an_image_with_a_line_of_description(agent):
     code = (

@@ -6,9 +6,11 @@ import contextlib
 import datetime
 import inspect
 import itertools
+import math
 import numbers
 import reprlib
 import sys
+import warnings
 from collections import Counter
 from typing import Any
 
@@ -115,17 +117,31 @@ def _axes(axes: Any) -> str:
     }
     parts += [f"{len(items)} × {name}" for name, items in drawn.items() if len(items)]
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
-        low, high = sorted(axis.get_view_interval())
-        ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels())
-        labels = [label.get_text() for at, label in ticks if low <= at <= high and label.get_text()]
-        # Tick labels are right for dates and categories, but numbers can carry an offset.
-        if type(axis.get_major_formatter()).__name__.startswith(("Scalar", "Log")):
-            labels = [f"{low:.4g}", f"{high:.4g}"]
-        span = f"{labels[0]} to {labels[-1]}" if labels else ""
-        parts.append(" ".join(filter(None, [f"{name}:", axis.get_label_text(), span])))
+        parts.append(" ".join(filter(None, [f"{name}:", axis.get_label_text(), _span(axis)])))
     if legend := axes.get_legend():
         parts.append("legend: " + "/".join(text.get_text() for text in legend.get_texts()[:8]))
     return ", ".join(parts)
+
+
+def _span(axis: Any) -> str:
+    """What an axis covers. Its ticks may cover much less, so they are called ticks."""
+    low, high = sorted(axis.get_view_interval())
+    formatter = type(axis.get_major_formatter())
+    if formatter.__name__.startswith(("Scalar", "Log")):
+        return f"{low:.4g} to {high:.4g}"
+    if formatter.__name__ == "TimeSeries_DateFormatter" and hasattr(axis.axes, "freq"):
+        period, ends = sys.modules["pandas"].Period, (math.ceil(low), math.floor(high))
+        with warnings.catch_warnings():
+            # pandas warns of periods in business days, though it plots with them.
+            warnings.simplefilter("ignore")
+            return " to ".join(str(period(ordinal=end, freq=axis.axes.freq)) for end in ends)
+    if formatter.__module__ == "matplotlib.dates":
+        moment, form = sys.modules["matplotlib.dates"].num2date, "%F" if high - low > 2 else "%F %T"
+        zone = getattr(axis.get_major_locator(), "tz", None)
+        return " to ".join(moment(end, zone).strftime(form) for end in (low, high))
+    ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels())
+    labels = [label.get_text() for at, label in ticks if low <= at <= high and label.get_text()]
+    return f"ticks {labels[0]} to {labels[-1]}" if labels else ""
 
 
 def variable(dotted_name: str) -> dict[str, Any]:
