@@ -4,8 +4,13 @@
 python -m cellwright.service HOME IDLE_EXIT
 """
 
-import asyncio
+# ruff: noqa: E402
 import gc
+
+# Before the imports, since at the usual 700 collections take up to a sixth of their time.
+gc.set_threshold(20_000)
+
+import asyncio
 import logging
 import os
 import socket
@@ -58,8 +63,6 @@ _FRONT_ENDS: dict[str, FrontEnd] = {"mcp": _serve_mcp, "control": serve_command}
 
 
 def _tune_interpreter() -> None:
-    # At the usual 700, collections are a sixth of the time that the front ends take to import.
-    gc.set_threshold(20_000)
     # JupyterLab installs this, and jsonschema would spend over a second building its grammar,
     # for a format that nothing here checks.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest, account_need, is_granted
@@ -16,11 +17,13 @@ from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
 from cellwright.runtimes.colab.accounts import Account, Accounts
 from cellwright.runtimes.colab.client import ColabClient
-from cellwright.runtimes.colab.provider import ColabMachine
 from cellwright.runtimes.colab.sign_in import ColabSignIn
 from cellwright.runtimes.remote.machine import CONSENT_SECONDS
 from cellwright.store.records import Run
 from cellwright.text import some
+
+if TYPE_CHECKING:
+    from cellwright.runtimes.colab.provider import ColabMachine
 
 _LISTING_SECONDS = 8
 _MOUNT_SECONDS = 300
@@ -37,7 +40,10 @@ class ListedRuntime:
     workspace: str | None
 
 
-def _holders(core: WorkspaceManager) -> list[tuple[Workspace, ColabMachine]]:
+def _holders(core: WorkspaceManager) -> list[tuple[Workspace, "ColabMachine"]]:
+    # Not at the top, or every daemon's start would load the client for Jupyter servers.
+    from cellwright.runtimes.colab.provider import ColabMachine
+
     machines = ((w, machine) for w in core.holding_machines() for machine in w.machine.held)
     return [(w, machine) for w, machine in machines if isinstance(machine, ColabMachine)]
 
