@@ -329,8 +329,10 @@ def test_no_code_from_a_layer_or_a_writable_environment_runs_on_the_host(site, i
     # Outside the root, with an editable install of what code can write.
     venv = tmp_path / "env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    added = f"{site.root / 'src'}\n{sysconfig.get_path('purelib')}"
+    added = f"{site.root / 'src'}\n{sysconfig.get_path('purelib')}\nimport at_start"
     next(venv.glob("lib/*/site-packages")).joinpath("editable.pth").write_text(added)
+    # Both, since Debian's own sitecustomize comes before the project's.
+    site.write("src/at_start.py", code)
     site.write("src/sitecustomize.py", code)
     editable = site.agent(*policy(site, index), "--python", str(venv))
     install(editable, "lib")
