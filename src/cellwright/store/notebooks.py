@@ -24,6 +24,10 @@ class FileState:
     # exists, that move has not happened.
     staged_name: str | None = None
 
+    @property
+    def size(self) -> int:
+        return int(self.signature.split(":")[1]) if self.signature else 0
+
 
 def _cell_in(body: dict[str, Any]) -> Cell:
     trace = Trace.model_validate(body["trace"]) if body.get("trace") else None
@@ -71,6 +75,11 @@ class NotebookStore(Tables):
             "INSERT OR REPLACE INTO cells VALUES (?, ?, ?)",
             ((workspace, cell.id, _body_of(cell)) for cell in draft.changed.values()),
         )
+
+    def forget(self, workspace: str) -> None:
+        """Leaves the notebook to its file, which is read in whole when it is next loaded."""
+        for table in "cells", "file_states":
+            self._sql.execute(f"DELETE FROM {table} WHERE workspace = ?", (workspace,))
 
     def file_states(self, workspace: str) -> list[FileState]:
         """Newest first."""

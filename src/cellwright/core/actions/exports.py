@@ -45,6 +45,8 @@ async def export(
 ) -> Run:
     files, manifest = files_of(workspace), workspace.manifest
     require_runtime_allowed(caller, workspace)
+    # The notebook may be among the files.
+    await workspace.save()
     located = await files.locate(path)
     top = await files.find(located)
     is_folder = top is not None and top.kind == "folder"

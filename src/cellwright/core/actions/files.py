@@ -100,6 +100,8 @@ async def _readable_files(caller: Caller, workspace: Workspace, path: str) -> Fi
         workspace.permit(caller, await request_to_read(files, path))
     if not workspace.manifest.in_place:
         return files
+    if path.endswith(".ipynb"):
+        await workspace.save()
     allowed = workspace.grants.for_launch(caller, workspace.manifest)
     guarded = GuardedFiles(workspace.root.own, allowed)
     folder, inner = guarded.place_of(path)
@@ -342,6 +344,8 @@ async def run_shell(
         output = OutputRedactor(workspace.redactor, record)
         await job.unless_stopped(preparation.prepare_machine(workspace, job))
         await workspace.secrets.ask_for_named(job, [command])
+        # The command may commit or convert the notebook.
+        await workspace.save()
         journal_name = await workspace.changes.begin_code(job)
         secrets = {name: one.value for name, one in workspace.secrets.for_code(caller).items()}
         launch = workspace.launcher.launch_for(caller, ".")

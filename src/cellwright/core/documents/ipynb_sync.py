@@ -22,6 +22,7 @@ from cellwright.core.documents.outside_changes import (
     unseen_by,
     version_of,
 )
+from cellwright.core.documents.save_pace import SavePace
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
@@ -34,7 +35,6 @@ from cellwright.notebook.staleness import why_stale
 from cellwright.redaction import Redactor
 from cellwright.store.notebooks import FileState
 
-_WRITE_DELAY_SECONDS = 0.4
 _RETRY_SECONDS = 2
 _MOST_STEPS_DURING_A_RUN = 200
 
@@ -61,6 +61,7 @@ class NotebookFile:
         self._layout: Layout = {}
         self._changed_keys: set[str] = set()
         self._changes = 0
+        self._pace = SavePace(lambda: self._changes, lambda: bool(self.notebook.running_keys))
         # The file's stale marks may be out of date, even if nothing is unsaved.
         self._must_check_marks = False
         self._has_written = False
@@ -266,7 +267,8 @@ class NotebookFile:
 
     async def _keep_writing(self) -> None:
         while self.journal.manifest.unsaved or self._must_check_marks:
-            await asyncio.sleep(_RETRY_SECONDS if self.problem else _WRITE_DELAY_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS if self.problem else 0)
+            await self._pace.wait(self._state.size)
             await self.save()
             if self.problem and not self.journal.manifest.status.is_open:
                 return
@@ -290,6 +292,7 @@ class NotebookFile:
                 self._write_failure = (
                     f"The notebook's file is behind, though the store has everything. {refusal}"
                 )
+            self._pace.note_write()
 
     def check_marks_at_close(self) -> None:
         """Has the next save bring the marks up to date, unless we have only read the file."""
