@@ -11,7 +11,7 @@ from support.harness import code_cell, notebook_json
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Document, Draft, Header
 from cellwright.notebook.edits import Edit, apply_edit
-from cellwright.notebook.merge import MergeBase, merge
+from cellwright.notebook.merging.merge import MergeBase, merge
 from cellwright.notebook.outputs import CHUNK_CHARACTERS, OutputReducer
 
 steps = st.lists(

@@ -15,7 +15,7 @@ from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, METADATA_KEY, Cell
 from cellwright.notebook.document import check_source_size
 from cellwright.notebook.outputs import SUMMARY_KEY, Output, joined
-from cellwright.notebook.stale_marks import NO_MARK, FoundMark, take_mark, with_mark
+from cellwright.notebook.stale_marks import NO_MARK, FoundMark, result_digest, take_mark, with_mark
 from cellwright.notebook.widgets.models import without_models
 from cellwright.notebook.widgets.saved_state import move_into_views, saved_models, with_saved
 
@@ -35,6 +35,8 @@ class CellFingerprint(NamedTuple):
     execution_count: int | None
     # The reason in its stale mark.
     stale: str | None = None
+    # What stays the same in its result when an editor saves it. Empty if it has none.
+    result: str = ""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def fingerprint(cell: Cell, outputs: list[Output], stale: str | None = None) -> 
         digest([without_models(output) for output in outputs]),
         cell.execution_count,
         stale,
+        result_digest(cell, outputs) if outputs or cell.execution_count is not None else "",
     )
 
 

@@ -40,9 +40,13 @@ def bounded(reason: str) -> str:
     return shorten(printable(line), _REASON_CHARACTERS) or _NO_REASON
 
 
+def result_digest(cell: Cell, outputs: list[Output]) -> str:
+    return f"{cell.execution_count or ''}:{_content_digest(outputs)}"
+
+
 def with_mark(cell: Cell, outputs: list[Output], reason: str) -> dict[str, Any]:
     """Returns the cell's metadata with a mark."""
-    result = f"{cell.execution_count or ''}:{_content_digest(outputs)}"
+    result = result_digest(cell, outputs)
     metadata = cell.metadata
     return {
         **metadata,

@@ -7,7 +7,7 @@ from typing import Any
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Document, Draft, Header
 from cellwright.notebook.ipynb import CellFingerprint
-from cellwright.notebook.merge import MergeBase
+from cellwright.notebook.merging.merge import MergeBase
 from cellwright.notebook.trace import Trace
 from cellwright.store.database import Tables
 
@@ -40,8 +40,9 @@ def _body_of(cell: Cell) -> str:
 
 
 def _base_in(body: str) -> MergeBase:
-    fields_digest, cells = json.loads(body)
-    return MergeBase(fields_digest, {key: CellFingerprint(*parts) for key, parts in cells.items()})
+    fields_digest, cells, *older_results = json.loads(body)
+    fingerprints = {key: CellFingerprint(*parts) for key, parts in cells.items()}
+    return MergeBase(fields_digest, fingerprints, *older_results)
 
 
 class NotebookStore(Tables):
@@ -94,7 +95,7 @@ class NotebookStore(Tables):
             " AND id < (SELECT max(id) FROM file_states WHERE workspace = ?1)",
             (workspace,),
         )
-        body = json.dumps([state.base.fields, state.base.cells])
+        body = json.dumps([state.base.fields, state.base.cells, state.base.older_results])
         self._insert("file_states", None, workspace, state.signature, state.staged_name, body)
 
     def remove_file_state(self, workspace: str, state: FileState) -> None:

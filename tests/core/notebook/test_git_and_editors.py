@@ -76,6 +76,40 @@ def test_an_editors_older_copy_gives_its_edit_and_takes_nothing_away(site, agent
     assert "rate = 2" in agent.ok("read_notebook", cell="rate", history=True)
 
 
+def test_an_editors_older_results_give_way_and_new_ones_come_in(site, agent):
+    count = "n = globals().get('n', 0) + 1; print(n * 11)"
+    path = site.write("n.ipynb", notebook_json([code_cell(count, "n"), code_cell("# a", "note")]))
+    agent.ok("open_workspace", notebook="n.ipynb")
+    copies = []
+    for printed in ("11", "22"):
+        copies.append(path.read_text())
+        agent.finish("run_cells", cells=["n"])
+        _once_it_has(path, f'"{printed}\\n"')
+    never_run, run_once = copies
+
+    for older in (run_once, never_run.replace("# a", "# b")):
+        path.write_text(older)
+        assert "changed the outputs" not in agent.ok("read_notebook")
+        _once_it_has(path, '"22\\n"')
+    assert _cells(path) == [("n", count, "22\n"), ("note", "# b", "")]
+
+    # Clearing is meant, when it is all that a save does.
+    path.write_text(never_run.replace("# a", "# b"))
+    assert "changed the outputs of n" in agent.ok("read_notebook")
+    agent.finish("run_cells", cells=["n"])
+    _once_it_has(path, '"33\\n"')
+    path.write_text(run_once.replace('"11', '"77'))
+    assert "--- output\n77" in agent.ok("read_notebook", cell="n")
+
+    # So is a run that gives an earlier result again, if it has noted its times.
+    agent.finish("run_cells", cells=["n"])
+    _once_it_has(path, '"44\\n"')
+    again = json.loads(run_once.replace('"11', '"77'))
+    again["cells"][0]["metadata"]["execution"] = {"shell.execute_reply": "2026-03-01T12:00:00Z"}
+    path.write_text(json.dumps(again))
+    assert "--- output\n77" in agent.ok("read_notebook", cell="n")
+
+
 def test_what_git_does_is_taken_whole_and_its_tree_stays_clean(site, agent):
     _git(site, "init", "-b", "empty")
     _git(site, "commit", "--allow-empty", "-m", "Start")

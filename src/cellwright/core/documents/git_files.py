@@ -6,6 +6,7 @@ import struct
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cellwright.folder import Entry
 from cellwright.guest.file_rules import is_tracked, start_of
@@ -17,30 +18,35 @@ _LOCK_LOOKS = 100
 _OLD_LOCK_SECONDS = 30
 
 
-def _git_folder(folder: Path) -> Path | None:
+class _Repository(NamedTuple):
+    top: Path
+    git: Path
+
+
+def _repository_of(folder: Path) -> _Repository | None:
     """The folder may be anywhere in a repository, a worktree or a submodule."""
-    git = next(
-        (one / ".git" for one in (folder, *folder.parents) if os.path.lexists(one / ".git")), None
-    )
-    if git and (pointer := _text_of(git)).startswith("gitdir: "):
-        return git.parent / pointer.removeprefix("gitdir: ")
-    return git
+    for top in (folder, *folder.parents):
+        if os.path.lexists(git := top / ".git"):
+            if (pointer := _text_of(git)).startswith("gitdir: ") and "\0" not in pointer:
+                git = top / pointer.removeprefix("gitdir: ")
+            return _Repository(top, git)
+    return None
 
 
-def wait_for_git(folder: Path) -> None:
+def _settled_index(git: Path) -> bytes:
     """git changes files first, and its index last. A lock that is old was left by a crash."""
-    if git := _git_folder(folder):
-        with suppress(OSError, ValueError):
-            for _ in range(_LOCK_LOOKS):
-                if time.time() - (git / "index.lock").stat().st_mtime > _OLD_LOCK_SECONDS:
-                    return
-                time.sleep(0.05)
+    with suppress(OSError):
+        for _ in range(_LOCK_LOOKS):
+            if time.time() - (git / "index.lock").stat().st_mtime > _OLD_LOCK_SECONDS:
+                break
+            time.sleep(0.05)
+    return start_of(str(git / "index"), _LARGEST_BYTES)
 
 
 def is_from_git(folder: Path, file: Entry) -> bool:
     """Whether the index describes this very file, as after a checkout, a reset or a stash."""
-    git = _git_folder(folder)
-    index = start_of(str(git / "index"), _LARGEST_BYTES) if git and "\0" not in str(git) else b""
+    repository = _repository_of(folder)
+    index = _settled_index(repository.git) if repository else b""
     seconds, nanoseconds = divmod(file.modified_ns, 10**9)
     words = (seconds, nanoseconds, file.inode, file.size)
     when, exactly, inode, size = (re.escape(struct.pack(">I", n % 2**32)) for n in words)
@@ -51,18 +57,19 @@ def is_from_git(folder: Path, file: Entry) -> bool:
 
 def has_git_removed(folder: Path, name: str, written_ns: int) -> bool:
     """Whether git has been at work since a missing file was written, and does not expect it."""
-    with suppress(OSError, ValueError):
-        if (git := _git_folder(folder)) and (git / "index").stat().st_mtime_ns >= written_ns:
-            top = next(one for one in (folder, *folder.parents) if os.path.lexists(one / ".git"))
-            path = str((folder / name).relative_to(top))
-            return not is_tracked(path, start_of(str(git / "index"), _LARGEST_BYTES))
+    if repository := _repository_of(folder):
+        index = _settled_index(repository.git)
+        with suppress(OSError):
+            if (repository.git / "index").stat().st_mtime_ns >= written_ns:
+                return not is_tracked(str((folder / name).relative_to(repository.top)), index)
     return False
 
 
 def commit_of(root: Path) -> str | None:
     """The hash of HEAD."""
-    if (git := _git_folder(root)) is None:
+    if (repository := _repository_of(root)) is None:
         return None
+    git = repository.git
     common = git / _text_of(git / "commondir")
     value = _text_of(git / "HEAD")
     for _ in range(_MOST_STEPS):

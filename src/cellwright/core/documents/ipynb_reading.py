@@ -6,16 +6,16 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from cellwright import limits
-from cellwright.core.documents.git_files import is_from_git, wait_for_git
+from cellwright.core.documents.git_files import is_from_git
 from cellwright.core.documents.ipynb_writer import FROM_FILE_PREFIX
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Draft
-from cellwright.notebook.merge import MergeBase, MergeResult, merge
+from cellwright.notebook.merging.merge import MergeBase, MergeResult, merge
+from cellwright.notebook.merging.unseen_edits import UnseenEdits
 from cellwright.notebook.outputs import OutputChanges, chunked
-from cellwright.notebook.unseen_edits import UnseenEdits
 from cellwright.text import size
 
 
@@ -39,7 +39,6 @@ def read_notebook_file(folder: Folder, path: str) -> FileReading:
             )
         notebook = ipynb.parse(file.read(), path)
     beside = (folder.top / path).parent
-    wait_for_git(beside)
     return FileReading(entry.signature, notebook, is_from_git(beside, entry))
 
 

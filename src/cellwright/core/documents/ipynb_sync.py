@@ -29,7 +29,8 @@ from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Draft
-from cellwright.notebook.merge import MergeBase, base_for_taking_whole, forget_runs
+from cellwright.notebook.merging import older_results
+from cellwright.notebook.merging.merge import MergeBase, base_for_taking_whole, forget_runs
 from cellwright.notebook.stale_marks import bounded
 from cellwright.notebook.staleness import why_stale
 from cellwright.redaction import Redactor
@@ -164,12 +165,13 @@ class NotebookFile:
     async def _note_missing(self) -> None:
         journal, manifest, last = self.journal, self.journal.manifest, self._state.signature
         beside, name = (self.folder.top / self.path).parent, posixpath.basename(self.path)
-        await asyncio.to_thread(git_files.wait_for_git, beside)
+        if not (manifest.status.is_open or manifest.unsaved):
+            return None
+        written_ns = int(last.rpartition(":")[2])
+        by_git = await asyncio.to_thread(git_files.has_git_removed, beside, name, written_ns)
         if self._signature():
             # git had removed it only to write another.
             return await self._read_changes()
-        if not (manifest.status.is_open or manifest.unsaved):
-            return None
         can_move = not (manifest.one_shot or posixpath.isabs(manifest.notebook))
         moved = await asyncio.to_thread(moved_to, self.folder, last) if can_move else None
         with suppress(Refusal), journal.transaction():
@@ -178,8 +180,7 @@ class NotebookFile:
                 self.path = moved
                 return None
             self._state = FileState("", self._state.base)
-            written_ns = int(last.rpartition(":")[2])
-            if by_git := git_files.has_git_removed(beside, name, written_ns):
+            if by_git:
                 self._leave_to_git()
             manifest.unsaved = not by_git
             journal.record(FILE, "notebook.missing", path=self.path, by_git=by_git)
@@ -210,11 +211,12 @@ class NotebookFile:
             if merged.conflicts:
                 journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
             # The file lacks what its editor had not seen.
-            journal.manifest.unsaved |= bool(unseen)
+            is_behind = bool(unseen or merged.outdated)
+            journal.manifest.unsaved |= is_behind
             state = FileState(reading.signature, merged.base)
             self._store.notebooks.add_file_state(journal.id, state)
         self._state = state
-        if unseen:
+        if is_behind:
             self.fell_behind(set())
         if is_whole and not loading:
             self._leave_to_git()
@@ -310,7 +312,8 @@ class NotebookFile:
         check_writable(self.folder, self.path)
         changes, document = self._changes, self.notebook.document
         cells, fields, marks = list(document), document.header.fields, self._due_marks()
-        version = None if self.journal.manifest.one_shot else version_of(cells)
+        is_one_shot = self.journal.manifest.one_shot
+        version = None if is_one_shot else await asyncio.to_thread(version_of, cells)
         labelled = ipynb.with_version(fields, version)
         with ExitStack() as stack:
             previous = stack.enter_context(self.folder.open(self.path)) if self._layout else None
@@ -320,9 +323,10 @@ class NotebookFile:
             layout = await asyncio.to_thread(writer.write, cells, labelled, changed_keys, marks)
             written = await asyncio.to_thread(staged.seal)
             fingerprints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
-            state = FileState(
-                written.signature, MergeBase(ipynb.digest(fields), fingerprints), staged.name
-            )
+            base = self._state.base
+            older = older_results.after_write(base.older_results, base.cells, fingerprints)
+            base = MergeBase(ipynb.digest(fields), fingerprints, older)
+            state = FileState(written.signature, base, staged.name)
             with self._store.transaction():
                 self._store.notebooks.add_file_state(self.journal.id, state)
             published = False

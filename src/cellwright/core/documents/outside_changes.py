@@ -14,7 +14,7 @@ from cellwright.folder import Entry, Folder
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
 from cellwright.notebook.ipynb import FileNotebook
-from cellwright.notebook.unseen_edits import UnseenEdits
+from cellwright.notebook.merging.unseen_edits import UnseenEdits
 from cellwright.runtimes.support.files import walk
 
 _MOST_SEARCHED = 100_000

@@ -19,7 +19,7 @@ from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
 from cellwright.notebook.cell import CELL_ID, Cell
 from cellwright.notebook.document import Draft
-from cellwright.notebook.merge import MergeBase, longest_rising
+from cellwright.notebook.merging.merge import MergeBase, longest_rising
 from cellwright.redaction import Redactor
 from cellwright.runtimes.api.tab import BrowserTab, TabCell, same_text
 from cellwright.text import encodable

@@ -20,8 +20,9 @@ from cellwright.notebook.ipynb import (
     fingerprint,
     source_digest,
 )
+from cellwright.notebook.merging.older_results import OlderResults, cells_with_older_results
+from cellwright.notebook.merging.unseen_edits import UnseenEdits
 from cellwright.notebook.outputs import Output
-from cellwright.notebook.unseen_edits import UnseenEdits
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class MergeBase:
     fields: str = ""
     # In the file's order.
     cells: dict[str, CellFingerprint] = field(default_factory=dict)
+    older_results: OlderResults = field(default_factory=dict)
 
 
 @dataclass
@@ -42,6 +44,8 @@ class MergeResult:
     # Cells that both sides changed. Our source is in the event's `previous`.
     conflicts: list[str] = field(default_factory=list)
     replaced_outputs: list[str] = field(default_factory=list)
+    # Cells for which the file has gone back to a result that we have replaced.
+    outdated: set[str] = field(default_factory=set)
 
 
 def merge(
@@ -59,8 +63,10 @@ def merge(
         )
     fingerprints = [cell.fingerprint for cell in file.cells]
     ids = _identify(draft, base, [cell.cell.id for cell in file.cells], fingerprints)
-    result = MergeResult(MergeBase(digest(file.fields), dict(zip(ids, fingerprints, strict=True))))
-    theirs = result.base.cells
+    theirs, older = dict(zip(ids, fingerprints, strict=True)), dict(base.older_results)
+    result = MergeResult(MergeBase(digest(file.fields), theirs, older))
+    ours = {cell_id: draft.cell(cell_id) for cell_id in older if cell_id in draft}
+    result.outdated = cells_with_older_results(older, base.cells, theirs, file.cells, ours)
     if result.base.fields != base.fields:
         draft.header = replace(draft.header, fields=file.fields)
 
@@ -101,7 +107,11 @@ def merge(
             cell = replace(cell, kind=read.kind, source=read.source)
         if old is None or new.extra != old.extra:
             cell = replace(cell, extra=read.extra)
-        if has_their_result := cell.outputs_key not in live_outputs:
+        has_their_result = cell.outputs_key not in live_outputs and cell_id not in result.outdated
+        if has_their_result:
+            if old and new.result != old.result:
+                # That program may well run the cell again, and get one of our earlier results.
+                older.pop(cell_id, None)
             if old is None or new.outputs != old.outputs:
                 cell = with_result(cell, read, file_cell.outputs)
                 result.replaced_outputs.append(cell_id)

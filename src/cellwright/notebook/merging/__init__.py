@@ -1,0 +1,1 @@
+"""Merges what other programs have saved into the document."""
