@@ -15,7 +15,7 @@ from cellwright.guest.dataflow.clock_and_entropy import ClockAndEntropy
 from cellwright.guest.dataflow.data_fingerprints import whole_hash_of
 from cellwright.guest.dataflow.file_access import FileAccess
 from cellwright.guest.dataflow.file_hashes import hash_of, path_of
-from cellwright.guest.dataflow.fingerprints import Fingerprint
+from cellwright.guest.dataflow.fingerprints import Fingerprint, Neighbours
 from cellwright.guest.dataflow.generator_use import GeneratorUse
 from cellwright.guest.dataflow.in_place_changes import InPlaceChanges
 from cellwright.guest.dataflow.kernel_state import ABSENT, IPYTHON_NAMES, Version
@@ -61,7 +61,8 @@ class CellTracer:
         self.seconds = 0.0
 
     def _globals_behind(self, name: str) -> names.Globals:
-        codes = kernel_state.variable(name).fingerprint.codes
+        if not (codes := kernel_state.variable(name).fingerprint.codes):
+            return set(), set()
         self._reached |= codes
         called = function_effects.of_codes(codes)
         return called.loads, called.stores
@@ -333,12 +334,13 @@ class CellTracer:
 
     def _find_links(self) -> dict[str, tuple[list[str], list[str]]]:
         """For each written name: those that it shares objects with, and those it borrows from."""
-        both = ((n, one.fingerprint) for n, one in (*self.reads.items(), *self.writes.items()))
-        others = [(n, other) for n, other in both if other.is_mutable and n not in self._queried]
+        both = (*self.reads.items(), *self.writes.items()) if self.writes else ()
+        neighbours = Neighbours([(n, one.fingerprint) for n, one in both])
         found = {}
         for name, version in self.writes.items():
-            its = version.fingerprint
-            rest = [(n, other) for n, other in others if other is not its and its.is_mutable]
+            if not (near := neighbours.of(its := version.fingerprint)):
+                continue
+            rest = [(n, other) for n, other in near if n not in self._queried]
             shares = {n for n, other in rest if its.shares_parts_with(other)}
             # A view of a frame's memory, which the frame does not know to copy.
             shares |= {n for n, other in rest if other.borrows_from(its) and n not in self.writes}
@@ -352,7 +354,8 @@ class CellTracer:
         writes = {}
         for resource, version in self.writes.items():
             shares, borrows = self._links.get(resource, ([], []))
-            uses = function_effects.of_codes(version.fingerprint.codes).loads
+            codes = version.fingerprint.codes
+            uses = function_effects.of_codes(codes).loads if codes else ()
             is_mutable = version.fingerprint.is_mutable
             writes[resource] = version.hash, is_mutable, shares, borrows, sorted(uses)
         values = (one for name, one in self.reads.items() if name not in self._classes)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import types
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 
 class Fingerprint:
@@ -55,3 +57,42 @@ class Fingerprint:
 
     def differs_from(self, other: Fingerprint) -> bool:
         return (self.hash, self.counters, self.parts) != (other.hash, other.counters, other.parts)
+
+
+def objects_of_all(values: Iterable[Fingerprint]) -> Fingerprint:
+    """A fingerprint that shares and borrows whatever any of these does."""
+    merged = Fingerprint()
+    for value in values:
+        merged.parts |= value.parts
+        merged.borrowed |= value.borrowed
+    return merged
+
+
+class Neighbours:
+    """Finds the named values that have an object in common, without comparing every pair."""
+
+    def __init__(self, values: Sequence[tuple[str, Fingerprint]]) -> None:
+        self._values = values
+        owned: set[int] = set()
+        self._common: set[int] = set()
+        for _, value in values:
+            self._common |= owned & value.parts
+            owned |= value.parts
+        for _, value in values:
+            self._common |= owned & value.borrowed
+        self._owners: dict[int, list[int]] = defaultdict(list)
+        self._borrowers: dict[int, list[int]] = defaultdict(list)
+        for number, (_, value) in enumerate(values if self._common else ()):
+            for address in value.parts & self._common:
+                self._owners[address].append(number)
+            for address in value.borrowed & self._common:
+                self._borrowers[address].append(number)
+
+    def of(self, value: Fingerprint) -> list[tuple[str, Fingerprint]]:
+        """The others that share parts with one of the values, borrow from it or lend to it."""
+        numbers: set[int] = set()
+        for address in value.parts & self._common:
+            numbers.update(self._owners[address], self._borrowers[address])
+        for address in value.borrowed & self._common:
+            numbers.update(self._owners[address])
+        return [self._values[n] for n in numbers if self._values[n][1] is not value]

@@ -10,7 +10,7 @@ from cellwright.guest.analysis.effects import Effects
 from cellwright.guest.analysis.names import Names
 from cellwright.guest.dataflow import kernel_state
 from cellwright.guest.dataflow.data_fingerprints import whole_hash_of
-from cellwright.guest.dataflow.fingerprints import Fingerprint
+from cellwright.guest.dataflow.fingerprints import Fingerprint, objects_of_all
 from cellwright.guest.dataflow.function_effects import FunctionEffects
 from cellwright.guest.dataflow.kernel_state import Version
 from cellwright.guest.dataflow.reach import Reach
@@ -18,6 +18,10 @@ from cellwright.guest.dataflow.reach import Reach
 
 def _is_large(value: Fingerprint) -> bool:
     return value.is_mutable and not (value.is_exact or value.is_opaque or value.is_lazy)
+
+
+def _is_exposed(value: Fingerprint, changed: Fingerprint) -> bool:
+    return value.shares_parts_with(changed) or value.borrows_from(changed)
 
 
 class InPlaceChanges:
@@ -109,15 +113,17 @@ class InPlaceChanges:
                 if check(name, is_presumed, reach.may_edit):
                     self.changed.add(name)
         while pending:
-            was, is_presumed = pending.pop()
+            # All at once, as a pass over the variables for each would take quadratic time.
+            was = objects_of_all(one for one, _ in pending)
+            presumed = objects_of_all(one for one, is_presumed in pending if is_presumed)
+            pending.clear()
             for name, known in list(kernel_state.versions.items()):
                 its = known.fingerprint
                 if not its.is_mutable or name in bound or name in current:
                     continue
-                is_exposed = its.shares_parts_with(was) or its.borrows_from(was)
-                if not (is_exposed or was.borrows_from(its)):
+                if not (_is_exposed(its, was) or was.borrows_from(its)):
                     continue
-                if check(name, is_presumed and is_exposed, reach.may_edit):
+                if check(name, _is_exposed(its, presumed), reach.may_edit):
                     if name in reads:
                         self.changed.add(name)
                     else:
