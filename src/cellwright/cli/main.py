@@ -99,24 +99,32 @@ def _add_serving_flags(parser: argparse.ArgumentParser, is_main: bool) -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
-    shared = argparse.ArgumentParser(add_help=False)
-    group = shared.add_argument_group("settings (also CELLWRIGHT_<NAME>, or config.toml)")
+def _add_setting_flags(parser: argparse.ArgumentParser, is_main: bool) -> None:
+    title = "settings, for any command (also CELLWRIGHT_<NAME>, or config.toml)"
+    # Elsewhere they would bury the command's own few flags.
+    group = parser.add_argument_group(title, None if is_main else "`cellwright --help` lists them.")
     for name, description in settings.DESCRIPTIONS.items():
+        shown = description if is_main else argparse.SUPPRESS
         # Without a default, so that a flag counts both before and after the command.
         group.add_argument(
-            f"--{name}", dest=name, metavar="VALUE", default=argparse.SUPPRESS, help=description
+            f"--{name}", dest=name, metavar="VALUE", default=argparse.SUPPRESS, help=shown
         )
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    _add_setting_flags(shared, is_main=False)
     parser = argparse.ArgumentParser(
         prog="cellwright",
+        usage="cellwright [COMMAND] [--SETTING VALUE ...]",
         description="An MCP server that gives an AI agent a durable notebook to work in.",
-        parents=[shared],
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"cellwright {__version__}")
     parser.set_defaults(handler=None)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", prog="cellwright")
+    _add_setting_flags(parser, is_main=True)
     _add_serving_flags(parser, is_main=True)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(
