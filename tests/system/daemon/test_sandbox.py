@@ -57,6 +57,9 @@ def test_the_host_is_out_of_reach_only_in_a_sandbox(own_site, tmp_path, level):
         attempts = {
             "read": f"open({str(secret)!r})",
             "write": f"open({str(secret)!r}, 'r+')",
+            "mode": f"os.chmod({str(secret)!r}, 0o666)",
+            "time": f"os.utime({str(secret)!r})",
+            "settings": "os.stat('/etc/shells')",
             "store": f"open({str(own_site.home)!r} + '/daemon.log')",
             "neighbour": f"os.listdir({str(free.folder())!r})",
             "daemon": f"socket.socket(socket.AF_UNIX).connect({str(socket_path(own_site.home))!r})",
@@ -72,6 +75,10 @@ def test_the_host_is_out_of_reach_only_in_a_sandbox(own_site, tmp_path, level):
     assert f"Sandbox: {level}" in agent.ok("workspace_status")
     assert agent.call("run_shell", command=f"cat {secret}").status == "error"
     free.ok("run_shell", command=f"cat {secret}")
+    # git stops if it can see the system's configuration, and not read it.
+    agent.ok(
+        "run_shell", command=f"{shutil.which('git')} init $TMPDIR/new && touch a && chmod +x a"
+    )
     usual = agent.run(
         "import getpass, multiprocessing, tempfile, pandas as pd, cellwright\n"
         "getpass.getuser(); tempfile.mkdtemp(); open(os.path.expanduser('~/x'), 'w').close()\n"

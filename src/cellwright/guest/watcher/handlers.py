@@ -22,6 +22,7 @@ from cellwright.guest.file_signatures import LISTED, LOOKED, READ, is_shared
 from cellwright.guest.watcher import access_record, copy_on_write, on_demand, open_files
 from cellwright.guest.watcher.cell_boundaries import CellBoundaries
 from cellwright.guest.watcher.clean_run_guard import BYTECODE, CleanRunGuard
+from cellwright.guest.watcher.landlock_guard import LandlockGuard
 from cellwright.guest.watcher.path_resolver import PathResolver, ResolvedPath
 from cellwright.guest.watcher.project_guard import CallDenied, ProjectGuard
 from cellwright.guest.watcher.syscalls import AT_FDCWD, SeccompListener
@@ -47,6 +48,7 @@ class CallHandlers:
         self._paths = PathResolver(self._top, self.root, options["may_mount"])
         self.record = access_record.AccessRecord(self._top, self._paths)
         self.guard = ProjectGuard(options, process) if "changes" in options else None
+        self._landlock = LandlockGuard(**options["landlock"]) if "landlock" in options else None
         copying = options.get("on_demand")
         self._on_demand = (
             on_demand.OnDemandCopy(self._top, copying, self.record) if copying else None
@@ -88,6 +90,8 @@ class CallHandlers:
             resolved = resolved._replace(spelled=resolved.real)
         if self.guard:
             self.guard.looking(resolved)
+        if self._landlock:
+            self._landlock.looking(resolved.real)
         return resolved
 
     def named(self, at: int, address: int, follows: bool) -> ResolvedPath:
@@ -194,6 +198,8 @@ class CallHandlers:
         path = self.named(at, address, not flags & NO_FOLLOW)
         if self._paths.kind(path.real) is None:
             return
+        if self._landlock and change == "add":
+            self._landlock.changing_attributes(path.real)
         if address:
             self._copy_on_write(path, keeps_content=True)
         self._require_unshared(path.real)

@@ -24,11 +24,11 @@ class Landlock:
     allows_the_rest = False
 
     def description(self, is_watched: bool) -> str:
-        hosts = "" if is_watched else "no single host can be allowed; "
+        unwatched = "no single host can be allowed; your files' modes can be changed; "
         signals = "" if version() >= _SCOPES_SIGNALS else "; your processes can be signalled"
         return (
-            f"Landlock and seccomp (weaker: {hosts}code can start no server; your files' modes can "
-            f"be changed; command lines are visible; /dev/shm is shared{signals})"
+            f"Landlock and seccomp (weaker: {'' if is_watched else unwatched}code can start no "
+            f"server; command lines are visible; /dev/shm is shared{signals})"
         )
 
     def exposed(self, view: SandboxView) -> list[Path]:
@@ -45,6 +45,15 @@ class Landlock:
         confined = [*plan.script("launch.landlock"), network, *grants, "--", *command]
         # The supervisor stays outside, and so out of the command's reach.
         return plan.supervised(confined)
+
+    def watcher_options(self, view: SandboxView) -> dict[str, list[str]]:
+        """The arguments of the watcher's `LandlockGuard`."""
+        readable = [str(path) for path, access in view.rules.items() if access != "hidden"]
+        writable = [str(path) for path, access in view.rules.items() if access == "write"]
+        return {
+            "readable": [*readable, *map(str, view.links), *_READ],
+            "writable": [*writable, *_USE, "/dev/shm"],
+        }
 
 
 def _is_in_environment(path: Path) -> bool:

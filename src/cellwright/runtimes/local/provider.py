@@ -29,6 +29,7 @@ from cellwright.runtimes.local.clean_room import CLEAN_FOLDER, LocalCleanRoom
 from cellwright.runtimes.local.conda_activation import activated
 from cellwright.runtimes.local.environment import BaseEnvironment
 from cellwright.runtimes.local.interpreter import inspect, own_interpreter
+from cellwright.runtimes.local.landlock import Landlock
 from cellwright.runtimes.local.launch_plan import LaunchPlan, new_run_folder
 from cellwright.runtimes.local.layout import USUAL_LOCALE, SandboxLayout
 from cellwright.runtimes.local.packages import SandboxedPackages
@@ -322,6 +323,8 @@ class LocalMachine(Machine):
                 "changes": str(self._state / CHANGES_FOLDER),
                 "journal": launch.journal,
             }
+            if isinstance(level.sandbox, Landlock):
+                options["landlock"] = level.sandbox.watcher_options(view)
             if launch.on_demand:
                 options["on_demand"] = {
                     "project": launch.on_demand[0],

@@ -69,7 +69,7 @@ def assess(
         parts.append(f"no file watcher, as {level.watcher_failure}")
     if exposed:
         parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
-    parts.append("a memory limit uses cgroups" if has_cgroups else "no cgroups, so psutil samples")
+    parts.append("a memory limit uses cgroups" if has_cgroups else "a memory limit is sampled")
     return Assessment("; ".join(parts), guarantees, not (sandbox and sandbox.is_best))
 
 
