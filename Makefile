@@ -62,8 +62,8 @@ odd-arguments: $(READY)
 	EXAMPLES=100 $(PYTEST) tests/core/notebook/test_odd_arguments.py
 
 faults: $(READY)
-	cd tests && ../$(BIN)/python -m campaign --faults 420 $(ARGS)
-	cd tests && ../$(BIN)/python -m campaign --faults 80 --runtime colab $(ARGS)
+	cd tests && ../$(BIN)/python -m campaign --runtime local colab --faults 1872 128 \
+	  --jobs $(WORKERS) $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python bench/soak.py $(ARGS)

@@ -29,7 +29,7 @@ jobs:
           - name: odd arguments
             command: make odd-arguments
           - name: faults
-            command: make faults ARGS="--seed $SEED"
+            command: make faults ARGS="--seed ${SEED}00"
           - name: faults with pods
             command: >-
               .ci/local-cluster env -C tests ../.venv/bin/python -m campaign

@@ -14,6 +14,7 @@ import psutil
 from support.harness import read_valid
 
 from .fleets import marks_under
+from .ledger import STUDY
 
 _SPARES_FOLDER = re.compile(r"/workspaces/([0-9a-f]{12})/")
 
@@ -59,9 +60,7 @@ class Checks:
     def notebook_files_have_them_too(self):
         for workspace in self.workspaces:
             try:
-                notebook = json.loads(
-                    (self._site.notebooks / f"{workspace.name}.ipynb").read_text()
-                )
+                notebook = json.loads((self._site.notebooks / workspace.file_name).read_text())
             except (OSError, ValueError) as error:
                 yield f"{workspace.name}.ipynb: {error}"
                 continue
@@ -69,9 +68,49 @@ class Checks:
             for name, (expected, *_) in workspace.cells.items():
                 cell = cells.get(name)
                 if (cell and "".join(cell["source"])) != expected.text or (
-                    cell and expected.shown not in _printed(cell)
+                    cell and expected.shown not in printed(cell)
                 ):
                     yield f"{name} in {workspace.name}.ipynb is {str(cell)[:600]}, not {expected}"
+
+    def no_cell_shows_anothers_result(self):
+        """Unless it is marked as stale, as after an edit."""
+        for workspace in self.workspaces:
+            notebook = json.loads((self._site.notebooks / workspace.file_name).read_text())
+            for cell in notebook["cells"]:
+                tokens = re.findall(r"result of (\w+)", printed(cell))
+                is_marked = "stale" in cell["metadata"].get("cellwright", {})
+                if not is_marked and any(repr(t) not in "".join(cell["source"]) for t in tokens):
+                    yield f"{workspace.file_name} has {str(cell)[:600]}"
+
+    def what_git_left_stays(self):
+        for path, content in self._ledger.left_by_git.items():
+            if (path.read_bytes() if path.exists() else None) != content:
+                yield f"{path.name} was written, though nobody has changed it"
+
+    def sources_give_what_was_kept(self):
+        """The server is not asked again for what is kept, and no two values disagree."""
+        for replay in self._ledger.replays:
+            is_kept = replay.kept in (None, replay.latest) and replay.kept in (
+                None,
+                *replay.tickets,
+            )
+            if not (is_kept and len(set(replay.tickets)) == 1 and replay.is_file_right):
+                yield str(replay)
+
+    def each_variant_has_one_right_result(self):
+        for sweep in self._ledger.sweeps:
+            if [row["parameters"]["n"] for row in sweep.rows] != list(sweep.turns):
+                yield f"The rows are not one for each variant: {sweep}"
+                continue
+            if sum(row["status"] != "ok" for row in sweep.rows) > sweep.may_fail:
+                yield f"Too many variants have no result: {sweep}"
+            yield from (f"{row} has changed" for row in sweep.earlier if row not in sweep.rows)
+            for row, (value, turns) in zip(sweep.rows, sweep.turns.items(), strict=True):
+                if len(turns) > 1 + (0 if row in sweep.earlier else sweep.restarts):
+                    yield f"The variant {value} ran {len(turns)} times: {sweep}"
+                right = {"score": [value, sweep.ticket], "turn": turns and turns[-1]}
+                if (row.get("metrics") or None) != (right if row["status"] == "ok" else None):
+                    yield f"{row} should have {right}, or else nothing"
 
     def no_cell_ran_twice(self):
         self._marks |= marks_under(self._site.home / "workspaces") | marks_under(self._site.root)
@@ -84,15 +123,19 @@ class Checks:
     def old_bytes_are_safe(self):
         """Each original is whole, or is once the run that changed it has been undone."""
         for workspace in self.workspaces:
-            for path, content in list(workspace.originals.items()):
+            whole = []
+            for path, content in workspace.originals.items():
                 file, answer = self._site.root / path, None
                 if not (file.exists() and file.read_bytes() == content):
                     answer = self._undo(workspace, path)
                 if file.exists() and file.read_bytes() == content:
-                    file.unlink()
-                    del workspace.originals[path]
+                    whole.append(path)
                 else:
                     yield f"{path} of {workspace.name} is lost: {answer}"
+            # Only now, or it would be a later change that stops the undo of the run's other files.
+            for path in whole:
+                (self._site.root / path).unlink()
+                del workspace.originals[path]
 
     def _undo(self, workspace, path):
         # Any undo first takes in what a full disk has kept out of the store.
@@ -110,6 +153,10 @@ class Checks:
                     yield f"{path.name} was left beside the notebooks"
                 elif error := _error_in(path, status.st_ino, status.st_mtime_ns):
                     yield f"{path.name}: {error}"
+
+    def no_temporary_file_is_left(self):
+        names = os.listdir(self._site.root)
+        yield from (f"{name} is in the project" for name in names if name.endswith(".tmp"))
 
     def the_store_is_sound(self):
         try:
@@ -156,7 +203,7 @@ class Checks:
                 yield f"{name} belongs to no open workspace"
 
     def only_current_workspaces_are_open(self):
-        found = {manifest["name"] for manifest in self._site.open_manifests()}
+        found = {manifest["name"] for manifest in self._site.open_manifests()} - {STUDY}
         if found != (expected := {workspace.name for workspace in self._ledger.current}):
             yield f"The open workspaces are {sorted(found)}, not {sorted(expected)}"
 
@@ -176,11 +223,15 @@ class Checks:
 
 def for_site(site):
     every = [check for name, check in vars(Checks).items() if not name.startswith("_")]
-    elsewhere = Checks.old_bytes_are_safe if site.fleet else Checks.no_vm_or_pod_has_leaked
-    return [check for check in every if check is not elsewhere]
+    only_local = (
+        *(Checks.old_bytes_are_safe, Checks.what_git_left_stays),
+        *(Checks.sources_give_what_was_kept, Checks.each_variant_has_one_right_result),
+    )
+    elsewhere = only_local if site.fleet else (Checks.no_vm_or_pod_has_leaked,)
+    return [check for check in every if check not in elsewhere]
 
 
-def _printed(cell):
+def printed(cell):
     return "".join("".join(output.get("text", "")) for output in cell["outputs"])
 
 

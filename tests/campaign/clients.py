@@ -3,13 +3,14 @@
 import json
 import random
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from support.harness import BareClient
 
-from .ledger import ABSENT, Content, Outcome, note
+from .ledger import ABSENT, CellChange, Content, Outcome, note
 
 _STEPS_AFTER_THE_FAULT, _MOST_STEPS = 2, 30
 # Each run leaves an empty file, which a full disk still has room for.
@@ -36,6 +37,7 @@ class Answer:
     status: str
     error: str | None = None
     text: str = ""
+    facts: dict = field(default_factory=dict, repr=False)
 
     @property
     def outcome(self):
@@ -65,14 +67,15 @@ class Connection:
         return message
 
     def call(self, tool, **arguments):
-        answer = Answer("relay_died")
+        answer, begun = Answer("relay_died"), time.monotonic()
         if message := self.request("tools/call", name=tool, arguments=arguments):
             if "result" not in message:
                 self._ledger.crashes.append(json.dumps(message))
                 return answer
             facts, text = message["result"]["_meta"]["cellwright"], message["result"]["content"][0]
-            answer = Answer(facts["status"], facts.get("error"), text["text"])
-        self._transcript.append(f"{tool} {json.dumps(arguments)}\n    {answer}")
+            answer = Answer(facts["status"], facts.get("error"), text["text"], facts)
+        times = f"{begun:.3f} to {time.monotonic():.3f}"
+        self._transcript.append(f"{times}: {tool} {json.dumps(arguments)}\n    {answer}")
         return answer
 
     def disconnect(self):
@@ -117,6 +120,7 @@ class Client:
         if self._random.random() < 0.5:
             arguments["request_id"] = token
         self.calls_begun.release()
+        self._begun = time.monotonic()
         answer = self.connection.call(tool, **arguments)
         self.tally["calls"] += 1
         if answer.outcome is Outcome.UNKNOWN and "request_id" in arguments:
@@ -125,6 +129,9 @@ class Client:
         self.tally[answer.outcome.value] += 1
         self.tally["of those, not ok"] += answer.outcome is Outcome.DONE and answer.status != "ok"
         return answer
+
+    def _note_cell(self, workspace, cell, content, outcome):
+        workspace.note_change(CellChange(cell, content, outcome, self._begun, time.monotonic()))
 
     def _run(self, workspace, tool, token, **arguments):
         self._ledger.runs[token] = (0, 1)
@@ -143,7 +150,7 @@ class Client:
         code, result = self._code(token), f"result of {token}"
         answer = self._run(workspace, "run_code", token, code=code, cell=cell or token)
         shown = result * (result in answer.text)
-        note(workspace.cells, cell or token, Content(code, shown), answer.outcome)
+        self._note_cell(workspace, cell or token, Content(code, shown), answer.outcome)
 
     def _replace_cell(self, workspace, token):
         self._add_cell(workspace, token, self._one_of_mine(workspace))
@@ -168,7 +175,7 @@ class Client:
             edits.append({"op": "update", "cell": cell, "source": changes[cell].text})
         outcome = self._change(workspace, "edit_cells", token, edits=edits).outcome
         for cell, content in changes.items():
-            note(workspace.cells, cell, content, outcome)
+            self._note_cell(workspace, cell, content, outcome)
 
     def _write_file(self, workspace, token):
         path, text = f"{workspace.name}-{self.name}.txt", f"written by {token}."

@@ -4,23 +4,20 @@ A fault that finds no target waits for one, and in the end fails the campaign.
 """
 
 import ctypes
-import json
 import os
 import signal
 import socket
 import stat
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psutil
-from support.harness import code_cell, eventually, is_alive
+from support.harness import eventually, is_alive
 
-from .ledger import ABSENT, Content
+from .ledger import STUDY
 
 _PIDFD_GETFD = 438
-_LARGE_BYTES, _MOST_ATTEMPTS = 8_000_000, 100
 # It runs inside a pod. A kernel's command is `python ipykernel_main.py`; its supervisor's ends so.
 _KILL_THE_KERNEL = """python3 -c "
 import glob, os
@@ -31,16 +28,47 @@ for path in glob.glob('/proc/[0-9]*/cmdline'):
 " """
 
 
+def prepared_by(preparation):
+    """That runs before the clients start, and the fault is given what it returns."""
+
+    def mark(fault):
+        fault.preparation = preparation
+        return fault
+
+    return mark
+
+
 def kill_a_relay(trial):
     connection = trial.random.choice(trial.clients).connection
     eventually(lambda: connection.relay).process.kill()
 
 
 def kill_a_kernel(trial):
-    _kill_one(
-        trial,
-        lambda words: words[1].endswith("/ipykernel_main.py") or "ipykernel_launcher" in words,
-    )
+    _kill_one(trial, _is_a_kernel)
+
+
+def _is_a_kernel(words):
+    return words[1].endswith("/ipykernel_main.py") or "ipykernel_launcher" in words
+
+
+def kill_a_kernel_of(trial, folder):
+    """One whose sandbox is given that folder."""
+
+    def targets():
+        commands = _commands()
+        watchers = [each for each, words in commands.items() if is_a_watcher(words)]
+        below = (_descendants(each) for each in watchers if folder in " ".join(commands[each]))
+        return [
+            one for ones in below for one in ones if one in commands and _is_a_kernel(commands[one])
+        ]
+
+    _pick_one(trial, targets, _kill)
+
+
+def _descendants(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.children(recursive=True)
+    return []
 
 
 def kill_a_supervisor(trial):
@@ -48,77 +76,36 @@ def kill_a_supervisor(trial):
 
 
 def kill_a_watcher(trial):
-    _kill_one(trial, _is_a_watcher)
+    _kill_one(trial, is_a_watcher)
 
 
-def _is_a_watcher(words):
+def is_a_watcher(words):
     return any(word.endswith("/watcher_main.py") for word in words[:8])
 
 
-def _overwrite_a_large_original(trial, name):
-    """In a workspace that stays open. Gives the answer."""
-    workspace = next(workspace for workspace in trial.workspaces if not workspace.is_retired)
-    workspace.originals[name] = trial.random.randbytes(_LARGE_BYTES)
-    trial.site.write(name, workspace.originals[name])
-    return trial.inspector.call("run_shell", workspace=workspace.name, command=f"echo new > {name}")
+def _commands():
+    """Only the campaign's own processes are to be seen in its namespace."""
+    found = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])}
+    return {each: words for each, words in found.items() if len(words) > 4}
 
 
-def crash_while_a_version_is_kept(trial):
-    """The watcher, and half of the time the daemon too, with a part of the copy written."""
-    trial.await_clients()
-    kills_the_daemon, was_injected = trial.random.random() < 0.5, False
-    with ThreadPoolExecutor(1) as thread:
-        for attempt in range(_MOST_ATTEMPTS):
-            name = f"original-{trial.number}-{attempt}"
-            overwriting = thread.submit(_overwrite_a_large_original, trial, name)
-            while not overwriting.done():
-                was_injected |= _kill_a_copying_watcher(trial)
-                if was_injected and kills_the_daemon:
-                    kill_the_daemon(trial)
-                    break
-            overwriting.result()
-            if was_injected:
-                return
-            trial.require_old_bytes()
-    raise AssertionError("No copy was caught half way")
-
-
-def _kill_a_copying_watcher(trial):
-    """Each watcher moves in short steps, and stands still while its copies are looked for."""
-    for child in trial.site.daemon().children():
-        with suppress(psutil.NoSuchProcess, FileNotFoundError):
-            if _is_a_watcher(words := child.cmdline()) and words[-1].endswith("/command"):
-                while is_alive(child.pid):
-                    child.suspend()
-                    if any(file.path.endswith(".part") for file in child.open_files()):
-                        child.kill()
-                        return True
-                    child.resume()
-                    time.sleep(0.0005)
+def _kill(process):
+    with suppress(psutil.NoSuchProcess):
+        process.kill()
+        return True
     return False
 
 
-def leave_no_room_for_a_version(trial):
-    trial.await_clients()
-    with _full(trial, trial.site.home, spare=_LARGE_BYTES // 2):
-        answer = _overwrite_a_large_original(trial, f"original-{trial.number}")
-    assert "could not be kept for undo" in answer.text, answer
-
-
 def _kill_one(trial, is_target):
-    """Only the campaign's own processes are to be seen in its namespace."""
-
-    def kill(target):
-        with suppress(psutil.NoSuchProcess):
-            target.kill()
-            return True
-        return False
+    """Not the study's, in which no client works."""
+    kernels = [each["kernel"] for each in trial.site.open_manifests() if each["name"] == STUDY]
+    spared = [os.path.dirname(kernel["connection"]["ip"]) for kernel in kernels if kernel]
 
     def targets():
-        commands = {each: each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])}
-        return [each for each, words in commands.items() if len(words) > 4 and is_target(words)]
+        found = ((each, " ".join(words)) for each, words in _commands().items() if is_target(words))
+        return [each for each, text in found if not any(folder in text for folder in spared)]
 
-    _pick_one(trial, targets, kill)
+    _pick_one(trial, targets, _kill)
 
 
 def _pick_one(trial, targets, inject):
@@ -162,7 +149,7 @@ def _shut_sockets(trial, is_target):
 
 
 @contextmanager
-def _full(trial, disk, spare=0):
+def full(trial, disk, spare=0):
     """A few pages may be left, so that the first write to fail differs."""
     spare += trial.random.choice([0, 0, 1, 4, 16, 40]) * 4096
     with open(disk / "ballast", "wb") as ballast:
@@ -174,28 +161,28 @@ def _full(trial, disk, spare=0):
 
 
 @contextmanager
-def _store_full(trial):
+def store_full(trial, spare=0):
     # Or SQLite would go on for megabytes in the room that its log already has.
     with trial.site.store() as store:
         store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    with _full(trial, trial.site.home):
+    with full(trial, trial.site.home, spare):
         yield
 
 
 def fill_the_homes_disk(trial):
-    with _store_full(trial):
+    with store_full(trial):
         trial.let_them_work()
 
 
 def fill_it_and_kill_the_daemon(trial):
-    with _store_full(trial):
+    with store_full(trial):
         time.sleep(trial.random.random() / 5)
         kill_the_daemon(trial)
         trial.let_them_work()
 
 
 def fill_the_projects_disk(trial):
-    with _full(trial, trial.site.root):
+    with full(trial, trial.site.root):
         trial.let_them_work()
 
 
@@ -211,63 +198,6 @@ def mount_the_project_read_only(trial):
     eventually(lambda: not subprocess.call([*remount, "remount,ro"], stderr=subprocess.DEVNULL))
     trial.let_them_work()
     subprocess.run([*remount, "remount,rw"], check=True)
-
-
-@contextmanager
-def _editor(trial):
-    """The daemon stands still meanwhile, as a save of an older copy would rightly undo its work."""
-    daemon = trial.site.daemon()
-    daemon.suspend()
-    eventually(lambda: daemon.status() == psutil.STATUS_STOPPED)
-    paths = [
-        (workspace, trial.site.notebooks / f"{workspace.name}.ipynb")
-        for workspace in trial.workspaces
-    ]
-    yield trial.random.choice(paths)
-    daemon.resume()
-
-
-def _edited(trial, workspace, path):
-    """The file's text, with a cell added and the editor's last one changed or deleted."""
-    notebook, token = json.loads(path.read_text()), f"outside{trial.number}"
-    cells, is_deletion = notebook["cells"], trial.random.random() < 0.5
-    for cell in [cell for cell in cells if cell["id"].startswith("outside")][-1:]:
-        cell["source"] = f"{token} = 'changed'"
-        workspace.cells[cell["id"]] = [ABSENT if is_deletion else Content(cell["source"])]
-        if is_deletion:
-            cells.remove(cell)
-    cells.insert(int(trial.random.random() * len(cells)), code_cell(f"{token} = 'new'", token))
-    workspace.cells[token] = [Content(f"{token} = 'new'")]
-    return json.dumps(notebook)
-
-
-def edit_the_notebook(trial):
-    with _editor(trial) as (workspace, path):
-        path.with_suffix(".new").write_text(_edited(trial, workspace, path))
-        path.with_suffix(".new").replace(path)
-
-
-def edit_it_and_kill_the_daemon(trial):
-    edit_the_notebook(trial)
-    time.sleep(trial.random.random() / 20)
-    kill_the_daemon(trial)
-
-
-def leave_the_notebook_half_saved(trial):
-    with _editor(trial) as (workspace, path):
-        text = _edited(trial, workspace, path)
-        path.write_text(text[: len(text) // 2])
-    trial.let_them_work()
-    with path.open("a") as file:
-        file.write(text[len(text) // 2 :])
-
-
-def delete_the_notebook(trial):
-    """Of a workspace that stays open. A closed one's is the person's to delete."""
-    workspace = trial.random.choice(
-        [workspace for workspace in trial.workspaces if not workspace.is_retired]
-    )
-    (trial.site.notebooks / f"{workspace.name}.ipynb").unlink()
 
 
 def drop_the_websockets(trial):
@@ -312,25 +242,3 @@ def delete_a_pod(trial):
 def kill_the_daemon_in_a_pods_start_or_release(trial):
     time.sleep(trial.random.random() * 3)
     kill_the_daemon(trial)
-
-
-_ANYWHERE = [kill_a_relay, kill_the_daemon, fill_the_homes_disk]
-# These need a client to be changing workspaces.
-_IN_A_VMS_MOVE = [fail_a_vms_start_or_release, kill_the_daemon_in_a_vms_start_or_release]
-IN_A_MOVE = [*_IN_A_VMS_MOVE, kill_the_daemon_in_a_pods_start_or_release]
-FAULTS = {
-    "local": [
-        *_ANYWHERE,
-        *(kill_a_kernel, kill_a_supervisor, terminate_the_daemon, drop_the_relays_sockets),
-        *(kill_a_watcher, crash_while_a_version_is_kept, leave_no_room_for_a_version),
-        *(fill_it_and_kill_the_daemon, fill_the_projects_disk),
-        *(take_the_folders_write_mode, mount_the_project_read_only, edit_the_notebook),
-        *(edit_it_and_kill_the_daemon, leave_the_notebook_half_saved, delete_the_notebook),
-    ],
-    "colab": [*_ANYWHERE, kill_a_kernel, drop_the_websockets, reclaim_a_vm, *_IN_A_VMS_MOVE],
-    "kubernetes": [
-        *_ANYWHERE,
-        *(kill_a_pods_kernel, drop_the_exec_streams, delete_a_pod),
-        kill_the_daemon_in_a_pods_start_or_release,
-    ],
-}

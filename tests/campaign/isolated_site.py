@@ -1,35 +1,14 @@
 """A campaign's home and root: two small disks, in namespaces that hold nothing else."""
 
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
-import sys
-import tempfile
 from contextlib import closing, suppress
-from pathlib import Path
 
 import psutil
 from support import warm_start
 from support.harness import Site
-
-_FOLDER = "CAMPAIGN_FOLDER"
-_UNSHARE = ("unshare", "--mount", "--pid", "--mount-proc", "--kill-child")
-
-
-def enter_namespaces():
-    """Run this command again inside them. There, it returns the campaign's folder."""
-    if _FOLDER in os.environ and os.getppid() == 1:
-        return Path(os.environ[_FOLDER])
-    # Root needs no user namespace, unless it is a container's.
-    is_privileged = subprocess.call([*_UNSHARE, "true"], stderr=subprocess.DEVNULL) == 0
-    unshare = _UNSHARE if is_privileged else (*_UNSHARE, "--user", "--map-root-user")
-    with tempfile.TemporaryDirectory(prefix="faults-") as folder:
-        # The shell stays as process 1, and reaps the daemons that are killed.
-        command = [*unshare, "bash", "-c", '"$@"; exit', "bash", sys.executable]
-        environment = {**os.environ, _FOLDER: folder, "TMPDIR": folder}
-        sys.exit(subprocess.call([*command, *sys.orig_argv[1:]], env=environment))
 
 
 class IsolatedSite(Site):

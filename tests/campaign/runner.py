@@ -4,13 +4,15 @@ import os
 import random
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
 
 from . import checks
+from .catalog import IN_A_MOVE, NOT_IN_A_MOVE
 from .clients import Assignment, Client, Connection
-from .faults import IN_A_MOVE
-from .ledger import Ledger
+from .ledger import Content, Ledger
+from .study import Study
 
 _MOVE_CHANCE = {"local": 0.2, "colab": 0.1, "kubernetes": 0.1}
 # No speed test: it is only ever reached by something that has hung.
@@ -28,7 +30,7 @@ class Trial:
 
     def __init__(self, campaign, number, work):
         self.site, self.clients = campaign.site, campaign.clients
-        self.inspector = campaign.inspector
+        self.inspector, self.ledger = campaign.inspector, campaign.ledger
         self._campaign = campaign
         self.number, self.random = number, random.Random(f"{campaign.seed} fault {number}")
         # Those that had a notebook on disk when the round began.
@@ -37,10 +39,27 @@ class Trial:
         # Set if a machine's disk is taken, and with it the marks that nobody has counted.
         self.loses_marks = False
 
-    def require_old_bytes(self):
-        """That also clears the originals away."""
-        self._campaign.checks.workspaces = self.workspaces
-        self._campaign.require(checks.Checks.old_bytes_are_safe)
+    @property
+    def study(self):
+        return self._campaign.study
+
+    def require(self, check, workspaces=None):
+        self._campaign.checks.workspaces = workspaces or self.workspaces
+        self._campaign.require(check)
+
+    def check(self):
+        self._campaign.check(self.workspaces)
+
+    def add_a_cell(self, workspaces):
+        """And waits until the files have it. No client may be at work."""
+        for workspace in workspaces:
+            cell = f"ahead{self.number}_{len(workspace.cells)}"
+            edits = [{"op": "insert", "cell": cell, "source": f"{cell} = 1"}]
+            answer = self.inspector.call("edit_cells", workspace=workspace.name, edits=edits)
+            assert answer.status == "ok", answer
+            workspace.cells[cell] = [Content(f"{cell} = 1")]
+        self.require(checks.Checks.acknowledged_changes_are_there, workspaces)
+        self.require(checks.Checks.notebook_files_have_them_too, workspaces)
 
     def is_over(self):
         return all(future.done() for future in self._work)
@@ -78,8 +97,11 @@ class Campaign:
             )
         ]
         self.checks = checks.Checks(self)
-        self.counts = defaultdict(Counter)
         self._threads = ThreadPoolExecutor(len(self.clients))
+
+    @cached_property
+    def study(self):
+        return Study(self.site, self.inspector, self.ledger)
 
     def faults(self, count):
         """Shuffled decks, so that even a short campaign has every kind."""
@@ -88,11 +110,16 @@ class Campaign:
         return [fault for deck in decks for fault in deck][:count]
 
     def run_round(self, number, fault):
+        """Gives the counts of the clients' calls."""
         self.transcript.append(f"--- fault {number}: {fault.__name__}")
         pick, workspaces, work = self._random, self.ledger.current, []
         earlier_runs = set(self.ledger.runs)
         trial, lead = Trial(self, number, work), pick.choice(self.clients)
         moves_on = pick.random() < _MOVE_CHANCE[self.site.runtime] or fault in IN_A_MOVE
+        moves_on &= fault not in NOT_IN_A_MOVE
+        for workspace in workspaces:
+            workspace.changes.clear()
+        prepared = [fault.preparation(trial)] if hasattr(fault, "preparation") else []
         for client in self.clients:
             while client.calls_begun.acquire(blocking=False):
                 pass
@@ -104,13 +131,13 @@ class Campaign:
             for _ in range(calls):
                 lead.calls_begun.acquire(timeout=_PATIENCE_SECONDS)
             time.sleep(pick.random() * (0.5 if moves_on and calls == 2 else 0.04))
-        fault(trial)
+        self.transcript.append(f"{time.monotonic():.3f}: the fault begins")
+        fault(trial, *prepared)
         trial.await_clients()
         for token in self.ledger.runs.keys() - earlier_runs if trial.loses_marks else ():
             self.ledger.runs[token] = (0, self.ledger.runs[token][1])
-        self.counts[fault.__name__]["faults"] += 1
+        tally = sum((client.tally for client in self.clients), Counter())
         for client in self.clients:
-            self.counts[fault.__name__] += client.tally
             client.tally.clear()
         self.check(
             [
@@ -118,6 +145,7 @@ class Campaign:
                 *(workspace for workspace in self.ledger.current if workspace not in workspaces),
             ]
         )
+        return tally
 
     def check(self, workspaces):
         for workspace in workspaces:

@@ -27,9 +27,57 @@ def _losing_an_output(campaign, workspace):
     campaign.inspector.call("run_code", workspace=workspace.name, cell="mute", code="print('said')")
     workspace.cells["mute"] = [Content("print('said')", "said")]
     campaign.check([workspace])
-    with _replaced(campaign.site.notebooks / f"{workspace.name}.ipynb", b'"said\\n"', b'"gone\\n"'):
+    with _replaced(campaign.site.notebooks / workspace.file_name, b'"said\\n"', b'"gone\\n"'):
         yield
     workspace.cells["mute"] = [Content("print('said')")]
+
+
+@contextmanager
+def _swapping_a_result(campaign, workspace):
+    code = "print('result', 'of', 'mine')"
+    campaign.inspector.call("run_code", workspace=workspace.name, cell="mine", code=code)
+    workspace.cells["mine"] = [Content(code, "result of mine")]
+    campaign.check([workspace])
+    with _replaced(campaign.site.notebooks / workspace.file_name, b"of mine", b"of ours"):
+        yield
+
+
+@contextmanager
+def _writing_over_git(campaign, workspace):
+    path = campaign.site.notebooks / workspace.file_name
+    campaign.ledger.left_by_git[path] = path.read_bytes()
+    edit = {"cell": "dirt", "op": "insert", "source": "1"}
+    campaign.inspector.call("edit_cells", workspace=workspace.name, edits=[edit])
+    workspace.cells["dirt"] = [Content("1")]
+    campaign.require(Checks.notebook_files_have_them_too)
+    yield
+    del campaign.ledger.left_by_git[path]
+
+
+@contextmanager
+def _asking_a_source_again(campaign, workspace):
+    campaign.study.call("run_cells", cells=["get"])
+    campaign.study.replay()
+    yield
+    campaign.ledger.replays.pop()
+
+
+@contextmanager
+def _running_a_variant_again(campaign, workspace):
+    """The working kernel asks the server in the variant's name."""
+    study = campaign.study
+    study.replay()
+    study.call("run_code", code=f"web.urlopen('{study.server.url}/fit/1').read()", scratch=True)
+    study.finish_variants(study.start_variants([1]), [1])
+    yield
+    campaign.ledger.sweeps.pop()
+
+
+@contextmanager
+def _leaving_a_temporary_file(campaign, workspace):
+    path = campaign.site.write(".cellwright-planted.tmp", "")
+    yield
+    path.unlink()
 
 
 @contextmanager
@@ -53,7 +101,7 @@ def _changing_a_file_unseen(campaign, workspace):
 
 @contextmanager
 def _spoiling_a_notebook(campaign, workspace):
-    with _replaced(campaign.site.notebooks / f"{workspace.name}.ipynb", b'"outputs"', b'"outcome"'):
+    with _replaced(campaign.site.notebooks / workspace.file_name, b'"outputs"', b'"outcome"'):
         yield
 
 
@@ -133,6 +181,11 @@ def _replaced(path, old, new):
 _SABOTAGE = {
     Checks.acknowledged_changes_are_there: _losing_a_cell,
     Checks.notebook_files_have_them_too: _losing_an_output,
+    Checks.no_cell_shows_anothers_result: _swapping_a_result,
+    Checks.what_git_left_stays: _writing_over_git,
+    Checks.sources_give_what_was_kept: _asking_a_source_again,
+    Checks.each_variant_has_one_right_result: _running_a_variant_again,
+    Checks.no_temporary_file_is_left: _leaving_a_temporary_file,
     Checks.no_cell_ran_twice: _running_a_cell_again,
     Checks.old_bytes_are_safe: _changing_a_file_unseen,
     Checks.every_notebook_validates: _spoiling_a_notebook,

@@ -1,0 +1,97 @@
+"""Faults while a source's snapshot is taken or replayed, and while variants run."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from .faults import kill_a_kernel_of, kill_the_daemon, prepared_by, store_full
+from .study import BODY_BYTES
+
+_VARIANTS = 3
+_PATIENCE_SECONDS = 120
+
+
+def _strike(trial, call):
+    """Kills the daemon or the kernel once the snapshot's files are staged, or leaves no room."""
+    study, pick = trial.study, trial.random
+    blow, delay, room = pick.choice("dkf"), pick.random() / 100, pick.randrange(5 * BODY_BYTES)
+    manifest = study.manifest
+    staging = trial.site.home / "workspaces" / manifest["folder"] / "tmp/cellwright-cache"
+    if blow == "f":
+        with store_full(trial, room):
+            return call().result()
+    there = _names_in(staging)
+    called = call()
+    while not (called.done() or _names_in(staging) - there):
+        time.sleep(0.001)
+    time.sleep(delay)
+    if blow == "d":
+        kill_the_daemon(trial)
+    else:
+        kill_a_kernel_of(trial, os.path.dirname(manifest["kernel"]["connection"]["ip"]))
+    trial.was_injected.set()
+    return called.result()
+
+
+def _names_in(folder):
+    return set(os.listdir(folder)) if folder.exists() else set()
+
+
+def _forget(trial):
+    trial.study.forget()
+
+
+@prepared_by(_forget)
+def strike_while_a_snapshot_is_taken(trial, _):
+    with ThreadPoolExecutor(1) as thread:
+        _strike(trial, lambda: thread.submit(trial.study.fetch))
+    trial.await_clients()
+    trial.study.replay()
+
+
+@prepared_by(_forget)
+def strike_while_a_snapshot_is_replayed(trial, _):
+    with ThreadPoolExecutor(1) as thread:
+        _strike(trial, lambda: thread.submit(trial.study.call, "run_cells"))
+    trial.await_clients()
+    trial.study.replay()
+
+
+def _hold_a_variant(trial):
+    """Those before it may have ended, and those after it have not."""
+    study, values = trial.study, [trial.number * 10 + n for n in range(_VARIANTS)]
+    study.replay()
+    study.server.hold(after=trial.random.randrange(_VARIANTS))
+    run = study.start_variants(values)
+    assert study.server.is_holding.wait(_PATIENCE_SECONDS), "No variant has asked the server"
+    return run, values
+
+
+@prepared_by(_hold_a_variant)
+def strike_while_variants_run(trial, held):
+    study, (run, values), pick = trial.study, held, trial.random
+    blow, delay, room = pick.choice("ddkf"), pick.random() / 20, pick.randrange(5 * BODY_BYTES)
+    earlier = study.ended_variants(run)
+    if blow == "d":
+        study.server.release()
+        time.sleep(delay)
+        kill_the_daemon(trial)
+        trial.await_clients()
+        study.finish_variants(run, values, earlier, restarts=1)
+    elif blow == "k":
+        kill_a_kernel_of(trial, "/variants/")
+        study.server.release()
+        trial.await_clients()
+        study.finish_variants(run, values, earlier, may_fail=1)
+    else:
+        with store_full(trial, room):
+            study.server.release()
+            trial.let_them_work()
+        study.finish_variants(run, values, earlier, may_fail=_VARIANTS)
+
+
+ALL = [
+    strike_while_a_snapshot_is_taken,
+    strike_while_a_snapshot_is_replayed,
+    strike_while_variants_run,
+]
