@@ -23,7 +23,6 @@ from cellwright.settings import Settings
 
 READY = b"ready\n"
 _ATTEMPTS = 8
-_LOG_BYTES = 5_000_000
 
 
 def socket_path(home: Path) -> Path:
@@ -120,8 +119,6 @@ def _start_daemon(settings: Settings) -> socket.socket | None:
     with start_lock(home):
         if connection := dial(home):
             return connection
-        if log_path.exists() and log_path.stat().st_size > _LOG_BYTES:
-            log_path.replace(home / "daemon.log.1")
         with open(log_path, "ab") as log:
             started = subprocess.run(
                 [sys.executable, "-P", "-m", "cellwright.service", home, str(settings.idle_exit)],

@@ -42,7 +42,8 @@ class ServerProcess:
         home_lock = _lock_home(options)
         log = home_lock.home / "server.log"
         self._persons_home = os.environ.get(_HOME_VARIABLE)
-        with home_lock.lock, log.open("wb") as errors:
+        log.unlink(missing_ok=True)
+        with home_lock.lock, log.open("ab") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "cellwright.in_notebook.server"],
                 bufsize=0,

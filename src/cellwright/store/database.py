@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
@@ -13,6 +13,9 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.store.damage import damaged, is_damage
+
+# After a large transaction, the write-ahead log is cut back to this.
+_LOG_BYTES = 8 << 20
 
 
 @cache
@@ -84,8 +87,13 @@ class Database:
         self.is_new = version == 0
         if 0 < version < len(migrations()):
             self._back_up(version)
+        if self.sql.execute("PRAGMA auto_vacuum").fetchone() == (0,):
+            # So that the file can shrink. On a full disk or with damage, a later start tries again.
+            with suppress(sqlite3.DatabaseError):
+                self.sql.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             self.sql.execute(f"PRAGMA {pragma}")
+        self.sql.execute(f"PRAGMA journal_size_limit={_LOG_BYTES}")
         migrate(self.sql, version, len(migrations()))
 
     def _back_up(self, version: int) -> None:
@@ -132,6 +140,16 @@ class Database:
             reader.execute("BEGIN")
             reader.execute("SELECT 1 FROM workspaces LIMIT 1").fetchall()
             yield reader
+
+    def sync(self) -> None:
+        """Makes every commit so far durable. SQLite has no lock on the log that this could drop."""
+        with self.path.with_name(f"{self.path.name}-wal").open("rb") as log:
+            os.fsync(log.fileno())
+
+    def checkpoint(self) -> None:
+        """Folds the log into the file, which only then shrinks. For a worker thread."""
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as sql:
+            sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 class Tables:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -42,6 +43,11 @@ class DownloadSlot:
     def bytes_done(self) -> int:
         return self.partial.stat().st_size if self.partial.exists() else 0
 
+    @property
+    def idle_seconds(self) -> float:
+        times = [path.stat().st_mtime for path in (self.partial, self._record) if path.exists()]
+        return time.time() - max(times, default=0)
+
     def save(self, progress: Progress) -> None:
         self._record.write_text(json.dumps(asdict(progress)))
 
@@ -64,12 +70,13 @@ class DownloadSlots:
     def _named(self, name: str) -> DownloadSlot:
         return self._in_use.setdefault(name, DownloadSlot(self.top / name))
 
-    def remove_abandoned(self, contents: Contents, dry_run: bool) -> int:
+    def remove_abandoned(self, contents: Contents, dry_run: bool, idle_seconds: float = 0) -> int:
         """Removes unfinished files, and the records of bytes that are gone. Gives the size."""
         freed = 0
         for slot in map(self._named, {path.stem for path in self.top.glob("*")}):
             sha256 = slot.progress.sha256
-            if not (slot.lock.locked() or (sha256 and contents.path(sha256).exists())):
+            is_in_use = slot.lock.locked() or slot.idle_seconds < idle_seconds
+            if not (is_in_use or (sha256 and contents.path(sha256).exists())):
                 freed += slot.bytes_done
                 if not dry_run:
                     slot.clear()

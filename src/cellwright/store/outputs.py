@@ -126,9 +126,6 @@ class OutputStore(OutputReader):
             "DELETE FROM outputs WHERE key = ?", (row for row in held if row[0] not in keys)
         )
 
-    def used_blobs(self) -> set[str]:
-        return set(self._column("SELECT blob FROM outputs WHERE blob IS NOT NULL"))
-
-    def remove_unused_blobs(self, unclaimed: set[str]) -> None:
-        """Deletes unused blobs. Call it with no snapshot open, as one could still name them."""
-        self._blobs.keep_only(self.used_blobs() | unclaimed)
+    def used_blobs(self, snapshot: sqlite3.Connection | None = None) -> set[str]:
+        rows = (snapshot or self._sql).execute("SELECT blob FROM outputs WHERE blob IS NOT NULL")
+        return {digest for (digest,) in rows}

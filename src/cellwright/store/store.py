@@ -8,7 +8,7 @@ from typing import Any
 
 from cellwright.store.approvals import ApprovalStore
 from cellwright.store.artifacts import ArtifactStore
-from cellwright.store.blobs import Blobs
+from cellwright.store.blobs import Blobs, holding_blobs
 from cellwright.store.browser_sessions import BrowserSessionStore
 from cellwright.store.cache import CacheStore
 from cellwright.store.contents import Contents
@@ -31,10 +31,10 @@ class Store(Tables):
     """A home's store: workspaces, runs, inputs and requests, and an attribute for the rest."""
 
     def __init__(self, home: Path) -> None:
-        self._database = Database(home / "store.db")
-        self._blobs = Blobs(home / "blobs")
-        super().__init__(self._database.sql)
-        self.transaction = self._database.transaction
+        self.database = Database(home / "store.db")
+        self.blobs = Blobs(home / "blobs")
+        super().__init__(self.database.sql)
+        self.transaction = self.database.transaction
         self.events = EventStore(self._sql)
         self.approvals = ApprovalStore(self._sql)
         self.artifacts = ArtifactStore(self._sql)
@@ -48,9 +48,11 @@ class Store(Tables):
         self.tokens = TokenStore(self._sql)
         self.browser_sessions = BrowserSessionStore(self._sql)
         self.notebooks = NotebookStore(self._sql)
-        self.outputs = OutputStore(self._sql, self._blobs)
+        self.outputs = OutputStore(self._sql, self.blobs)
         self.output_history = OutputHistory(self._sql)
-        self.unclaimed = UnclaimedFiles(self._database, self._named_files)
+        self.unclaimed = UnclaimedFiles(self.database, self._named_files)
+        # The ids of those that the collector has yet to look at.
+        self.changed_workspaces: set[str] = set()
 
     def _named_files(self) -> dict[str, set[str]]:
         return {
@@ -65,10 +67,11 @@ class Store(Tables):
 
     @contextmanager
     def output_snapshot(self) -> Iterator[OutputReader]:
-        with self._database.snapshot() as reader:
-            yield OutputReader(reader, self._blobs)
+        with holding_blobs(self.database.path.parent), self.database.snapshot() as reader:
+            yield OutputReader(reader, self.blobs)
 
     def save_manifest(self, manifest: Manifest) -> None:
+        self.changed_workspaces.add(manifest.id)
         self._sql.execute(
             "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5)"
             " ON CONFLICT (id) DO UPDATE SET body = ?5",

@@ -21,6 +21,7 @@ from cellwright.core.actions import takeover
 from cellwright.core.journal import TakenOver
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
+from cellwright.errors import Refusal
 from cellwright.redaction import Redactor
 from cellwright.store.records import Approval, Event, Run
 from cellwright.tasks import first_of
@@ -206,7 +207,13 @@ class AgentCall(ABC, Generic[P]):
             implied = self.core.index.identify(caller, None)
             name = implied.name if implied else None
         earlier = await requests.earlier(caller, request_id, name, fingerprint)
-        if earlier and earlier.answer and (name or not self._is_another_chats(earlier.workspace)):
+        if earlier and (name or not self._is_another_chats(earlier.workspace)):
+            if not earlier.answer:
+                raise Refusal(
+                    "invalid_input",
+                    f"The call {request_id!r} was done, and its reply is no longer kept. See the "
+                    "result with read_notebook, or use a new request_id to do it again.",
+                )
             if earlier.workspace:
                 await self.use(earlier.workspace)
             first: T = json.loads(earlier.answer)

@@ -252,6 +252,12 @@ class Jobs:
             return run
         if not self.last_number:
             raise Refusal("not_found", "Nothing has run in this workspace. Call run_code.")
+        if 0 < number < self.last_number:
+            raise Refusal(
+                "not_found",
+                f"r{number} is no longer kept, as it is not among the latest "
+                f"{limits.KEPT_RUNS:,} runs. read_notebook has each cell's result.",
+            )
         raise Refusal(
             "not_found",
             f"There is no run {shorten(str(run_id), 40)!r}. The latest is r{self.last_number}.",

@@ -30,6 +30,7 @@ from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.settings import Settings
+from cellwright.store.cleanup.collector import Collector
 from cellwright.store.records import Approval, Manifest, Run, Status
 from cellwright.tasks import in_background
 from cellwright.text import some
@@ -50,6 +51,7 @@ class WorkspaceManager(Services):
         # A closed workspace stays in memory only while something is using it.
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
+        self.collector = Collector(self.store, self.index.manifests, self._loaded)
         self._creating = asyncio.Lock()
         self._deadlines_changed = asyncio.Event()
         self._awaited: set[asyncio.Task[Any]] = set()
@@ -58,7 +60,7 @@ class WorkspaceManager(Services):
         self.secrets.on_change.add(self._pass_on_secret)
 
     async def start(self) -> None:
-        self.store.outputs.remove_unused_blobs(self.store.unclaimed.in_folder("blobs"))
+        self.store.blobs.remove_unfinished()
         self.store.contents.remove_unfinished()
         with suppress(Refusal), self.store.transaction(durable=False):
             self.store.cache.remove_other_versions(GUEST_VERSION)
@@ -73,6 +75,7 @@ class WorkspaceManager(Services):
         # Together, as each may wait a little for a remote machine.
         await asyncio.gather(*map(self._recover, unsettled))
         in_background(self._expire_in_time())
+        in_background(self.collector.keep_collecting())
         if self.knows_every_workspace:
             in_background(self.providers.remove_orphans(self._machine_handles))
 

@@ -153,7 +153,9 @@ class LocalMachine(Machine):
         executable = python.interpreter.executable
         progress("starting the kernel")
         self._folder.make_folder(launch.start_folder)
-        with self._planning(prepared) as plan, self._start_log.open("wb") as log:
+        self._start_log.unlink(missing_ok=True)
+        # Appending, so that the log can be cut while the kernel has it open.
+        with self._planning(prepared) as plan, self._start_log.open("ab") as log:
             connection, command = plan.kernel(executable)
             process = self._start(plan, prepared, command, subprocess.DEVNULL, log.fileno())
         self._bytecode.follow(python, process)

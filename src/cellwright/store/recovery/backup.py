@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.store.blobs import holding_blobs
 from cellwright.store.damage import damaged, naming_damage
 from cellwright.store.database import copy_database, format_of, reading
 from cellwright.store.recovery.check import find_damage
@@ -28,7 +29,8 @@ _SQLITE = b"SQLite format 3\0"
 _LEFT_OUT = (
     *("/environments", "/cache", "/download-cache", "/downloads", "/signing-in", "/run"),
     *("/backups", f"/{REPLACED}", f"/{RECORD}", f"/{STORE}*", "/.*", "/*.lock", "/*.port"),
-    *("/*.log", "/*.log.1", "/workspaces/*/tmp", "/workspaces/*/clean-room"),
+    *("/*.log", "/*.log.1", "/workspaces/*/*.log", "/workspaces/*/*.log.1"),
+    *("/workspaces/*/tmp", "/workspaces/*/clean-room"),
 )
 
 
@@ -44,7 +46,7 @@ def back_up(home: Path, target: Path) -> int:
         raise Refusal("invalid_input", f"{target} exists, and is no backup. Name another file.")
     if not target.parent.is_dir():
         raise Refusal("not_found", f"There is no folder {target.parent}. Make it first.")
-    with staging(home) as staged, naming_damage():
+    with holding_blobs(home), staging(home) as staged, naming_damage():
         # First, as files are on disk before the rows that name them.
         with reading(home / STORE) as sql:
             if not format_of(sql, home / STORE):

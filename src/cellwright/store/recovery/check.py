@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from cellwright.store.blobs import holding_blobs
 from cellwright.store.damage import is_damage
 from cellwright.store.database import reading
 from cellwright.text import count
@@ -54,7 +55,7 @@ def find_damage(database: Path, home: Path | None) -> str | None:
     if not database.exists():
         return None
     try:
-        with reading(database) as sql:
+        with holding_blobs(database.parent), reading(database) as sql:
             sql.execute("BEGIN")
             return next(_damage_in(sql, home), None)
     except sqlite3.DatabaseError as error:

@@ -1,0 +1,1 @@
+"""Keeps a home within the bounds of docs/reference/disk-use.md while its daemon runs."""
