@@ -262,6 +262,29 @@ def test_a_reclaimed_machine_leaves_the_notebook_and_is_replaced(colab_site, col
     assert (colab.created, colab.machines[0].version) == (2, "2026.07")
 
 
+@pytest.mark.long
+def test_a_checkpoint_outlives_a_machine_that_is_reclaimed_during_training(colab_site, colab):
+    colab_site.write("in.txt", "input")
+    agent = colab_site.agent()
+    agent.ok("open_workspace", runtime="colab:T4", inputs=["in.txt"], wait=50)
+    agent.ok("write_file", path="epoch-1.txt", content="early")
+    training = (
+        "import os\nos.remove('epoch-1.txt'); os.mkdir('saved')\n"
+        f"open('saved/epoch-2.txt', 'w').write('weights'); print('saved')\n{until_file('never')}"
+    )
+    agent.call("run_code", code=training, wait=0)
+    agent.wait_to_see("saved")
+    [copies] = [path.parent for path in colab_site.home.glob("workspaces/*/files/epoch-1.txt")]
+    eventually(lambda: not (copies / "epoch-1.txt").exists(), seconds=150)
+
+    colab.reclaim(colab.machines[0])
+    lost = agent.finish("wait_for_run")
+    assert (lost.error, "files are as they were copied back" in lost) == ("runtime_lost", True)
+    there = "open('saved/epoch-2.txt').read(), open('in.txt').read(), __import__('glob').glob('e*')"
+    assert agent.value(there) == "weights input []"
+    assert colab.created == 2
+
+
 @pytest.mark.thorough
 def test_a_machine_that_is_reclaimed_while_no_daemon_runs_is_reported(own_colab_site, colab):
     agent = own_colab_site.agent("--runtime", "colab")

@@ -11,7 +11,7 @@ from cellwright import limits
 from cellwright.replies.truncation import NEWS_BYTES
 from cellwright.replies.widgets import widget_news
 from cellwright.store.records import Event
-from cellwright.text import byte_length, count, shorten, size, some, timestamp
+from cellwright.text import byte_length, count, duration, shorten, size, some, timestamp
 
 _ACTORS = {"person": "a person", "file": "another program", "system": "Cellwright"}
 _MOST_DIFFED_LINES = 500
@@ -178,10 +178,15 @@ def _line(event: Event) -> str | None:
             cut = f" It cut short {some(data['runs'])}; see wait_for_run." if data["runs"] else ""
             return f"The daemon stopped and was started again.{cut} {kept}".strip()
         case "machine.lost":
+            files = "so is what code wrote on that machine: files are as they were before it"
+            if (age := data.get("copy_seconds")) is not None:
+                files = (
+                    f"files are as they were copied back {duration(age)} earlier, which leaves out "
+                    "any that was being written"
+                )
             return (
-                f"{data['cause']}. The notebook is safe; variables are lost, and so is what code "
-                "wrote on that machine: files are as they were before it. The next run gets a new "
-                "one, and run_cells rebuilds."
+                f"{data['cause']}. The notebook is safe; variables are lost, and {files}. The next "
+                "run gets a new machine, and run_cells rebuilds."
             )
         case "machine.drive_unflushed":
             return (

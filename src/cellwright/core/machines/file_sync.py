@@ -5,10 +5,12 @@ import json
 import os
 import posixpath
 import shutil
+import time
 from collections import Counter
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cellwright import limits
 from cellwright.core.artifacts.inputs import Inputs
@@ -39,6 +41,12 @@ class SyncResult:
     left: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
 
+    @property
+    def notes(self) -> list[str]:
+        left = self.left + [f"{path} (no regular file)" for path in self.links]
+        lists = {"Copied back": some(self.fetched), "Not copied back": some(left, 20)}
+        return [f"{words}: {names}." for words, names in lists.items() if names]
+
 
 class FileSync:
     """Copies only what differs between the local folder and the remote one."""
@@ -53,6 +61,9 @@ class FileSync:
         self._synced: dict[str, list[str]] = {}
         # Inputs that went there, of which we still have a copy.
         self._inputs_sent: set[str] = set()
+        # What `back_up` has copied from the present machine, and when its last whole pass began.
+        self._backed_up: set[str] = set()
+        self.backed_up_at: float | None = None
         with suppress(OSError, ValueError):
             self._synced, inputs_sent = json.loads(self._record.read_bytes())
             self._inputs_sent = set(inputs_sent)
@@ -127,6 +138,7 @@ class FileSync:
                     else:
                         self._folder.remove(path)
         self._inputs_sent.clear()
+        self._backed_up, self.backed_up_at = set(), None
         self._remember()
 
     def first_written_ns(self, entry: Entry) -> int:
@@ -138,19 +150,65 @@ class FileSync:
 
     async def write_in_both(self, remote: Files, path: str, content: AsyncIterable[bytes]) -> Entry:
         """Writes a file here and then on the machine, so that it is not lost with the machine."""
-        beside = Folder(self._folder.top.parent, "Cellwright's home")
-        copy = await FolderFiles(beside).write("copy-of-a-write", content)
-        waiting = beside.top / copy.path
-        try:
+        async with self._waiting_copy("copy-of-a-write", content) as (waiting, copy):
             written = await remote.write(path, chunks_of(waiting))
-            # A file of ours may stand where the machine has a folder by now.
-            with suppress(Refusal), self._folder.parent_of(written.path, True) as (folder, name):
-                waiting.chmod(_safe_mode(written))
-                os.rename(waiting, name, dst_dir_fd=folder)
-                self._synced[written.path] = [copy.signature, written.signature]
+            self._put_in_place(waiting, copy, written)
             return written
+
+    @asynccontextmanager
+    async def _waiting_copy(
+        self, name: str, content: AsyncIterable[bytes]
+    ) -> AsyncIterator[tuple[Path, Entry]]:
+        beside = Folder(self._folder.top.parent, "Cellwright's home")
+        copy = await FolderFiles(beside).write(name, content)
+        try:
+            yield beside.top / name, copy
         finally:
-            waiting.unlink(missing_ok=True)
+            (beside.top / name).unlink(missing_ok=True)
+
+    def _put_in_place(self, waiting: Path, copy: Entry, there: Entry) -> None:
+        # A file of ours may stand where the machine has a folder by now, or the other way round.
+        with (
+            suppress(Refusal, IsADirectoryError),
+            self._folder.parent_of(there.path, True) as (folder, name),
+        ):
+            waiting.chmod(_safe_mode(there))
+            os.rename(waiting, name, dst_dir_fd=folder)
+            self._synced[there.path] = [copy.signature, there.signature]
+
+    def _has_changed(self, there: Entry) -> bool:
+        return self._synced.get(there.path, ("", ""))[1] != there.signature
+
+    async def back_up(self, remote: RemoteMachine, lock: asyncio.Lock) -> None:
+        """Copies changes back while the machine is in use. File tools wait only for `lock`."""
+        started = time.time()
+        there = {entry.path: entry for entry in await remote.own_files()}
+        files = (entry for entry in there.values() if entry.kind == "file")
+        changed = [e for e in files if self._has_changed(e) and not self._inputs.is_our_copy(e)]
+        try:
+            for entry in self._within_limits(remote, changed)[0]:
+                try:
+                    await self._back_up_one(remote.files, entry, lock)
+                except Refusal:
+                    # One bad file must not keep the others there, but a dead machine ends it all.
+                    await _find(remote.files, entry.path)
+            async with lock:
+                await self._drop_what_is_gone(remote, there)
+            self.backed_up_at = started
+        finally:
+            self._remember()
+
+    async def _back_up_one(self, remote: Files, entry: Entry, lock: asyncio.Lock) -> None:
+        async with (
+            aclosing(remote.read(entry.path)) as content,
+            self._waiting_copy("copy-for-backup", content) as (waiting, copy),
+            lock,
+        ):
+            # One that was being written must not replace the last whole copy.
+            if (now := await _find(remote, entry.path)) and now.signature == entry.signature:
+                self._put_in_place(waiting, copy, entry)
+                self._inputs_sent.discard(entry.path)
+                self._backed_up.add(entry.path)
 
     async def fetch(self, remote: RemoteMachine, progress: Progress, result: SyncResult) -> None:
         """Copies changes back. After a Refusal, `result` has those done, and a retry resumes."""
@@ -158,11 +216,7 @@ class FileSync:
         there = {entry.path: entry for entry in await remote.own_files()}
         await self._drop_what_is_gone(remote, there)
         spare_inputs = {path for path, e in there.items() if self._inputs.can_be_taken_again(e)}
-        changed = [
-            entry
-            for path, entry in there.items()
-            if path not in spare_inputs and self._synced.get(path, ("", ""))[1] != entry.signature
-        ]
+        changed = [e for e in there.values() if e.path not in spare_inputs and self._has_changed(e)]
         result.links = [entry.path for entry in changed if entry.kind not in ("file", "folder")]
         chosen, left = self._within_limits(
             remote, [entry for entry in changed if entry.kind == "file"]
@@ -189,7 +243,8 @@ class FileSync:
             await _for_each(chosen + folders, fetch_one, progress, "copying files back")
         finally:
             self._note_copies(fetched, is_outbound=False)
-            result.fetched += sorted(copy.path for _, copy in fetched)
+            earlier = (self._backed_up & there.keys()) - {entry.path for entry in changed}
+            result.fetched = sorted({*result.fetched, *earlier, *(c.path for _, c in fetched)})
         if failures:
             raise failures[0]
         for path in spare_inputs if remote.is_borrowed else ():

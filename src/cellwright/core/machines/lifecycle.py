@@ -18,6 +18,7 @@ from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
 from cellwright.core.machines.drive_flush import DriveFlush
 from cellwright.core.machines.extra_machines import ExtraMachines
+from cellwright.core.machines.file_backups import FileBackups
 from cellwright.core.machines.file_sync import FileSync, SyncResult
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
@@ -25,7 +26,7 @@ from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import Machine, RemoteMachine
 from cellwright.settings import Settings
-from cellwright.text import duration, some
+from cellwright.text import duration
 
 _log = logging.getLogger(__name__)
 # A timer's clock stops while a laptop sleeps, so none runs for longer than this.
@@ -64,6 +65,9 @@ class MachineLifecycle:
         self._sync = FileSync(self.folder, self.inputs, self._manifest)
         self.first_written_ns = self._sync.first_written_ns
         self._file_lock = asyncio.Lock()
+        self._backups = FileBackups(
+            self._sync, self._manifest, lambda: self.remote, self._file_lock
+        )
         self._is_syncing = False
         self._transit = asyncio.Lock()
         self._pending: _PendingRelease | None = None
@@ -138,6 +142,7 @@ class MachineLifecycle:
     async def _syncing(self) -> AsyncIterator[None]:
         self._is_syncing = True
         try:
+            await self._backups.stop()
             async with self._file_lock:
                 yield
         finally:
@@ -174,8 +179,9 @@ class MachineLifecycle:
     def lost(self, cause: str) -> None:
         if not self._manifest.files_away:
             return
+        copied = self._sync.backed_up_at
         self._mark_files_local()
-        self.note("machine.lost", cause=cause)
+        self.note("machine.lost", cause=cause, copy_seconds=copied and round(time.time() - copied))
         if self._pending and self._pending.synced:
             self._pending.synced.left.append("all that was not copied before the machine was lost")
         if self.is_in_transit:
@@ -221,6 +227,8 @@ class MachineLifecycle:
     def schedule_release(self) -> None:
         """Makes sure that a machine which we hold is released in time."""
         self._woken.set()
+        if not self._is_syncing:
+            self._backups.start()
         if self.is_held and (self._release_timer is None or self._release_timer.done()):
             self._release_timer = asyncio.create_task(self._release_when_due())
 
@@ -279,7 +287,7 @@ class MachineLifecycle:
         if self._pending is release:
             self._pending = self._release_problem = None
         if job:
-            job.run.notes += _described(release.synced or SyncResult()) + release.drive.notes
+            job.run.notes += (release.synced or SyncResult()).notes + release.drive.notes
 
     def _unconfirmed(self, release: _PendingRelease, refusal: Refusal) -> Refusal:
         text = f"The machine's release is not confirmed yet, and Cellwright keeps trying. {refusal}"
@@ -360,7 +368,7 @@ class MachineLifecycle:
     async def fetch_files(self, job: Job) -> None:
         if self.remote and self._manifest.files_away:
             await self._fetch(self.remote, synced := SyncResult(), job.set_phase, lambda: True)
-            job.run.notes += _described(synced)
+            job.run.notes += synced.notes
 
     def leave(self, reason: str) -> None:
         self._pending = _PendingRelease(reason)
@@ -378,9 +386,3 @@ class MachineLifecycle:
                 self.remote.abandon_folder()
             self._mark_files_local()
             self.leave(reason)
-
-
-def _described(synced: SyncResult) -> list[str]:
-    left = synced.left + [f"{path} (no regular file)" for path in synced.links]
-    lists = {"Copied back": some(synced.fetched), "Not copied back": some(left, 20)}
-    return [f"{words}: {names}." for words, names in lists.items() if names]

@@ -25,7 +25,7 @@ def kernel_loss_notice(event: Event) -> str | None:
         case "kernel.stopped":
             return f"{event.data['reason']}, so variables are lost."
         case "machine.lost":
-            return f"{event.data['cause']}. Variables are lost, and files that code wrote there."
+            return f"{event.data['cause']}. Variables are lost, and the latest changes to files."
     return None
 
 
