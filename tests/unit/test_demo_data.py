@@ -39,7 +39,7 @@ def read(tmp_path, content):
         table(mark="\t").encode("utf-16"),
         f"Ventes à Málaga, 2024\n\n{table()}Total,58752\nSource: the till\n".encode("latin-1"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_same_sales_are_read(tmp_path, content):
     sales = read(tmp_path, content)
@@ -56,8 +56,9 @@ def test_the_same_sales_are_read(tmp_path, content):
         (table(amount="{:,.2f}".format), "row 2 should have 2 values"),
         (table().replace("2023-01-11", "soon"), "row 3: 'soon' is no date"),
         (table().replace("1201.50", "n/a"), "row 3: 'n/a' is no amount"),
+        ("sales,date\n1203.5,2023-01-03\n", "Put the dates first"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_unclear_is_named(tmp_path, content, cause):
     with pytest.raises(ValueError, match=cause):

@@ -36,7 +36,9 @@ def read_sales(paths: list[str]) -> pd.DataFrame:
         [row for path in paths for row in _rows(path)],
         columns=["place", "date", "sales", "delimiter"],
     )
-    return pd.DataFrame({"date": _dates(rows), "sales": _amounts(rows)})
+    # Amounts first, since in the wrong column one such as 1203.5 would pass for a month.
+    amounts = _amounts(rows)
+    return pd.DataFrame({"date": _dates(rows), "sales": amounts})
 
 
 def _date_in(row: list[str]) -> str | None:
@@ -106,8 +108,10 @@ def _amounts(rows: pd.DataFrame) -> pd.Series:
         tried.append(pd.to_numeric(plain.str.replace(point, "."), errors="coerce"))
     readings = [amounts for amounts in tried if amounts.notna().all()]
     if not readings:
-        odd = rows[max(tried, key=pd.Series.count).isna()].iloc[0]
-        raise ValueError(f"{odd.place}: {odd.sales!r} is no amount like the others. Use 1234.50.")
+        best = max(tried, key=pd.Series.count)
+        odd = rows[best.isna()].iloc[0]
+        advice = "Use 1234.50" if best.count() else "Put the dates first, and the amounts last"
+        raise ValueError(f"{odd.place}: {odd.sales!r} is no amount. {advice}.")
     # Where commas separate the values, they are no decimal marks.
     unclear = rows[(readings[0] != readings[-1]) & (rows["delimiter"] != ",")]
     if not unclear.empty:
