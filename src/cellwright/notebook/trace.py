@@ -67,6 +67,8 @@ class Trace(BaseModel):
     # Running it again may repeat an effect: on a server, or on the files that it reads and changes.
     uses_network: bool = False
     builds_on: list[str] = []
+    # What it leaves depends on no clock or chance, and `writes` has all its changes to files.
+    is_repeatable: bool = False
     # What it brought in, if it is a source.
     snapshot: SourceSnapshot | None = None
     # The cell looks variables up as it runs, so it may have read any.

@@ -129,6 +129,13 @@ def _line(event: Event) -> str | None:
             return f"{data['path']} had been removed, and is written again from the store."
         case "widget.used":
             return widget_news(who, data)
+        case "run.queued" if data.get("rebuilds"):
+            return f"Cells ran again to rebuild the variables ({data['run']}): {_outcome(data)}"
+        case "kernel.not_rebuilt":
+            return (
+                f"The variables of {some(data['cells'])} were not rebuilt, as code, files or the "
+                "policy have changed since. run_cells() runs those cells."
+            )
         case "run.queued" if "widget" in data:
             return None
         case "run.queued" if data["kind"] in ("cells", "scratch", "shell"):
@@ -170,6 +177,11 @@ def _line(event: Event) -> str | None:
         case "kernel.died":
             return (
                 f"The kernel died ({data['cause']}). Variables are lost; run_cells rebuilds them."
+            )
+        case "kernel.stopped" if "idle_seconds" in data:
+            return (
+                f"The kernel was stopped, as it was idle for {duration(data['idle_seconds'])}. "
+                "Its variables are rebuilt before any more code runs."
             )
         case "kernel.stopped":
             return f"The kernel was stopped by {who}, so variables are lost. {data['reason']}."

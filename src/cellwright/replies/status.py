@@ -136,4 +136,6 @@ def _kernel_state(workspace: Workspace) -> str:
         waiting = len(workspace.queue.queued) - 1
         queued = f"; {waiting:,} more queued" if waiting else ""
         return f"busy with {job.run.id} ({shorten(job.activity, 120)}){queued}"
+    if workspace.manifest.cells_to_rebuild:
+        return "stopped while idle; the next run rebuilds its variables first"
     return "idle" if workspace.kernel.exists else "none; the next run starts one"

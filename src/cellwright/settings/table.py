@@ -55,6 +55,9 @@ class Settings:
     orphan_timeout: float = _row(
         3600.0, parsing.duration, "seconds that a kernel waits for a new daemon"
     )
+    kernel_idle: float = _row(
+        1800.0, parsing.duration, "seconds after which an unused local kernel may be stopped"
+    )
     spare_kernel: bool = _row(
         True, parsing.boolean, "keep a local kernel ready for the next new workspace"
     )

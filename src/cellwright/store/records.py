@@ -47,6 +47,8 @@ class Manifest:
     machine: dict[str, Any] | None = None
     kernel: dict[str, Any] | None = None
     kernels_started: int = 0
+    # Its kernel was stopped as idle. These cells, by id and version, are yet to rebuild it.
+    cells_to_rebuild: dict[str, int] | None = None
     # A hash of the Python version and installed packages, when the kernel started.
     environment_hash: str | None = None
     # The store holds changes that the .ipynb lacks.

@@ -44,7 +44,7 @@ class Metrics:
         gauge = partial(Gauge, registry=registry)
         self._workspaces = gauge("cellwright_workspaces", "Workspaces", ["status"])
         runs = gauge("cellwright_runs", "Runs under way or queued")
-        runs.set_function(lambda: sum(len(Activity.of(w).jobs) for w in core.unsettled()))
+        runs.set_function(lambda: sum(len(Activity.of(w).jobs) for w in core.open_in_memory()))
         machines = gauge("cellwright_remote_machines", "Workspaces that hold a remote machine")
         machines.set_function(lambda: len(core.holding_machines()))
         approvals = gauge("cellwright_approvals_waiting", "Requests that wait for a person")

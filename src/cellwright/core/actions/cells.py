@@ -20,6 +20,7 @@ from cellwright.core.inputs.import_plan import ImportPlan
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.core.workspaces.rebuild import queue_rebuild
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
@@ -32,6 +33,7 @@ from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, shorten, some
 
 T = TypeVar("T")
+_REBUILD_WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ async def run_code(
         cell_ids=replaced,
         expected_revision=expected_revision,
     )
+    if not code.scratch:
+        workspace.file.require_saveable()
+    old = workspace.document.by_id.get(code.cell or "")
+    queue_rebuild(caller, workspace, old.id if old and old.source != code.source else None)
     cell, run = _record_code(caller, workspace, code)
     queue_run(workspace, run, RunSpec(caller, [cell], caller.policy.cell_time_limit(timeout)), plan)
     return run
@@ -103,7 +109,6 @@ def _record_code(caller: Caller, workspace: Workspace, code: Code) -> tuple[Cell
     if code.scratch:
         run = workspace.jobs.record("scratch", caller.actor, code=code.source)
         return Cell("scratch", "code", code.source), run
-    workspace.file.require_saveable()
     with workspace.notebook.changing(caller.actor) as draft:
         old = draft.cell(code.cell) if code.cell is not None and code.cell in draft else None
         if old and not old.is_code:
@@ -197,6 +202,11 @@ async def run_cells(
     workspace.file.require_saveable()
     if restart:
         await _stop_kernel(caller, workspace)
+    elif ids:
+        queue_rebuild(caller, workspace)
+    else:
+        # A refresh is a rebuild too.
+        workspace.manifest.cells_to_rebuild = None
     run = workspace.jobs.record("cells", caller.actor, [cell.id for cell in cells])
     considered = chosen if ids else document
     if skipped := [cell.id for cell in considered if cell.has_tag("skip-execution")]:
@@ -313,6 +323,8 @@ class NotebookAccess:
         if "." in name:
             # An attribute may be a property, which is code.
             workspace.permit(caller, PermissionRequest("cell.execute", name, {"code": name}))
+        if (rebuild := queue_rebuild(caller, workspace)) and rebuild.task:
+            await asyncio.wait([rebuild.task], timeout=_REBUILD_WAIT_SECONDS)
         answer = await workspace.queue.ask_guest("kernel.describe", "variable", name)
         if "summary" not in answer:
             names = some([str(known) for known in answer["names"]], 40) or "none"

@@ -187,7 +187,7 @@ async def copy_inputs(workspace: Workspace, plan: ImportPlan, job: Job) -> RunSt
 
 async def close_all(command: Command) -> list[str]:
     """Closes every workspace, and returns their names. Refuses while a machine costs money."""
-    workspaces = command.core.unsettled()
+    workspaces = await command.core.unsettled()
     # Requests outlast the daemon, as the work is expected to go on.
     await asyncio.gather(*(command.close(one, keeps_requests=True) for one in workspaces))
     if costly := [workspace.name for workspace in workspaces if workspace.machine.is_paid_for]:

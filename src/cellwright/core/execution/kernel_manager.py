@@ -159,6 +159,7 @@ class KernelManager:
 
     async def stop(self, actor: str, reason: str, politely: bool) -> None:
         self.give_up_spare()
+        self._manifest.cells_to_rebuild = None
         client, readiness = self.client, self._readiness
         if client:
             self._forget(
@@ -170,7 +171,15 @@ class KernelManager:
             readiness.cancel()
             await asyncio.wait([readiness])
 
-    def _forget(self, actor: str, event_type: str, **data: str) -> None:
+    async def stop_idle(self, cells: dict[str, int], seconds: float) -> None:
+        """Stops a kernel whose variables these cells will rebuild, before any other code runs."""
+        if client := self.client:
+            # A kernel in which nothing ran leaves an earlier one's cells due.
+            self._manifest.cells_to_rebuild = cells or self._manifest.cells_to_rebuild
+            self._forget(SYSTEM, "kernel.stopped", reason="It was not used", idle_seconds=seconds)
+            await client.shut_down(politely=True)
+
+    def _forget(self, actor: str, event_type: str, **data: object) -> None:
         self.client = self._readiness = self._manifest.kernel = None
         self.dataflow.forget()
         self.router.widgets.forget()

@@ -52,7 +52,7 @@ class KernelQueue:
         self._journal, self._notebook = executor.journal, executor.notebook
         self._kernel, self._dataflow = executor.kernel, executor.dataflow
         self._changes, self._redact = executor.changes, executor.redactor.redact_output
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
         # Whether the kernel has been checked for changes since the last job ended.
         self._has_looked = False
         self._looked_at = 0.0
@@ -94,7 +94,7 @@ class KernelQueue:
                     try:
                         await self._changes.end(job, has_the_kernel=True)
                     finally:
-                        self._turn.release()
+                        self.turn.release()
             finally:
                 self.queued.remove(job)
 
@@ -112,7 +112,7 @@ class KernelQueue:
 
     async def _take_turn(self, job: Job) -> None:
         """Waits for the kernel. A job that is stopped leaves the queue at once."""
-        taking = asyncio.create_task(self._turn.acquire())
+        taking = asyncio.create_task(self.turn.acquire())
         await asyncio.wait((taking, job.stop), return_when="FIRST_COMPLETED")
         if taking.cancel():
             job.run.not_run = some([cell.id for cell in job.cells])
@@ -233,7 +233,7 @@ class KernelQueue:
     async def end_without_cells(self, refresh: StaleRun) -> None:
         """With nothing to run, still resets the kernel, as scratch code may have changed folder."""
         if (client := self._kernel.ready_client) and not (self.queued or self._kernel.is_shared):
-            async with self._turn:
+            async with self.turn:
                 await self._leave_as_a_clean_run(client, refresh)
 
     async def _look(self, client: KernelClient, seconds: float | None, **options: Any) -> bool:
@@ -248,14 +248,14 @@ class KernelQueue:
         """Find out whether something that cells have read has changed, if the kernel is idle."""
         client = self._kernel.ready_client
         may_change = self._kernel.is_shared or self._dataflow.watches_files
-        if client and may_change and not self._turn.locked():
-            async with self._turn:
+        if client and may_change and not self.turn.locked():
+            async with self.turn:
                 self._has_looked = await self._look(client, seconds)
                 self._looked_at = time.monotonic()
 
     async def update_secrets(self) -> None:
         """Passes a change on once the kernel is free. A person's has ours only while we use it."""
-        async with self._turn:
+        async with self.turn:
             if (client := self._kernel.ready_client) and not self._kernel.is_shared:
                 await self._secrets.update_idle(client)
                 await self._look(client, _CHECK_SECONDS)
@@ -277,6 +277,7 @@ class KernelQueue:
     async def await_kernel(self, job: Job, caller: Caller, tells: bool = True) -> KernelClient:
         folder = self._journal.manifest.start_folder
         launch = self._launcher.launch_for(caller, folder, is_for_cells=True)
+        tells = tells and self._journal.manifest.cells_to_rebuild is None
         is_replacement = (
             tells and not self._kernel.exists and self._journal.manifest.kernels_started
         )
@@ -335,7 +336,7 @@ class KernelQueue:
                 "not_found", "No kernel is running, so there are no variables. Run cells."
             )
         try:
-            async with self._turn, asyncio.timeout(GUEST_SECONDS):
+            async with self.turn, asyncio.timeout(GUEST_SECONDS):
                 await self._kernel.settled()
                 return self._redact(await client.ask(module, function, argument))
         except (TimeoutError, GuestFailed, KernelDied) as error:

@@ -1,9 +1,10 @@
 """run_cells() with no ids: runs what is stale, and plans again after each cell."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cellwright.core.execution.dataflow import Dataflow
+from cellwright.core.execution.rebuild_plan import UNASKED_SECONDS
 from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.document import Document
@@ -13,7 +14,6 @@ from cellwright.notebook.trace import ResourceVersion, in_words
 from cellwright.text import duration
 
 _MOST_RUNS_OF_A_CELL = 3
-_UNASKED_RESTART_SECONDS = 60
 # Planning takes time in proportion to the notebook. One that has n times this many cells keeps to a
 # plan for n² steps, so that all of its planning costs the same.
 _SHORT_NOTEBOOK = 100
@@ -43,6 +43,11 @@ class StaleRun:
         # The sources that have to run though they have a snapshot, each with why.
         self.not_replayed: dict[str, str] = {}
         self._failed_replays: dict[str, str] = {}
+
+    def keep_to(self, cells: Iterable[Cell]) -> None:
+        """No other cell will run, and the kernel will not be restarted."""
+        self._as_queued = {cell.id: cell for cell in cells}
+        self.rule_out_restart()
 
     def _planner(self) -> RunPlanner:
         return self._dataflow.planner(self.not_replayed if self._replays else None)
@@ -116,7 +121,7 @@ class StaleRun:
             if files := [file for file in trace.builds_on if not flow.provider(file, step)]:
                 return f"{cell.id} would change {in_words(files[0])} once more"
             seconds[cell.id] = 0 if is_cached(cell) else trace.seconds
-        if (total := sum(seconds.values())) > _UNASKED_RESTART_SECONDS:
+        if (total := sum(seconds.values())) > UNASKED_SECONDS:
             slowest = max(seconds, key=seconds.__getitem__)
             return f"that would cost {duration(total)} of work, most of it in {slowest}"
         return None

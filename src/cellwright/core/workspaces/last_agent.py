@@ -40,6 +40,9 @@ class LastAgents:
                 self._store.save_last_agent(manifest.id, body)
         self._known[manifest.id] = caller
 
+    def forget(self, manifest: Manifest) -> None:
+        self._known.pop(manifest.id, None)
+
     def of(self, manifest: Manifest) -> Caller | None:
         """The latest agent's Caller. After a restart, its policy is loaded again."""
         if known := self._known.get(manifest.id):

@@ -19,6 +19,7 @@ from cellwright.core.machines.lifecycle import LONGEST_SLEEP
 from cellwright.core.machines.locations import FOLDERS, machine_request, state_folder
 from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
+from cellwright.core.workspaces.idle import IdleWorkspaces
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.last_agent import LastAgents
 from cellwright.core.workspaces.move import Move
@@ -48,10 +49,11 @@ class WorkspaceManager(Services):
         self.workers = LastAgents(self)
         # Where the pages are, or None. Whatever serves them sets it.
         self.pages_url: Callable[[], str | None] = lambda: None
-        # A closed workspace stays in memory only while something is using it.
+        # A closed or idle workspace stays in memory only while something is using it.
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
         self.collector = Collector(self.store, self.index.manifests, self._loaded)
+        self._idle = IdleWorkspaces(self.open_in_memory, self._unload, self.workers)
         self._creating = asyncio.Lock()
         self._deadlines_changed = asyncio.Event()
         self._awaited: set[asyncio.Task[Any]] = set()
@@ -76,6 +78,7 @@ class WorkspaceManager(Services):
         await asyncio.gather(*map(self._recover, unsettled))
         in_background(self._expire_in_time())
         in_background(self.collector.keep_collecting())
+        in_background(self._idle.watch())
         if self.knows_every_workspace:
             in_background(self.providers.remove_orphans(self._machine_handles))
 
@@ -210,6 +213,7 @@ class WorkspaceManager(Services):
         workspace.journal.join(caller)
         self.workers.note(manifest, caller)
         workspace.journal.extend_life()
+        self._idle.note_use(caller)
         await workspace.file.merge_edits()
         return workspace
 
@@ -259,10 +263,21 @@ class WorkspaceManager(Services):
     def drop_if_closed(self, manifest: Manifest) -> None:
         if not manifest.status.is_open:
             self._open.pop(manifest.id, None)
+            self.workers.forget(manifest)
 
-    def unsettled(self) -> list[Workspace]:
+    def _unload(self, manifest: Manifest) -> None:
+        with self.store.transaction(durable=False):
+            self.store.save_manifest(manifest)
+        self._open.pop(manifest.id, None)
+        self.workers.forget(manifest)
+
+    def open_in_memory(self) -> list[Workspace]:
+        return [w for w in self._open.values() if w.manifest.status.is_open]
+
+    async def unsettled(self) -> list[Workspace]:
         """The workspaces that are open, or whose machine is not released yet."""
-        still_open = [w for w in self._open.values() if w.manifest.status.is_open]
+        manifests = [m for m in self.index.manifests.values() if m.status.is_open]
+        still_open = [await self.load(manifest) for manifest in manifests]
         return list(dict.fromkeys([*still_open, *self.holding_machines()]))
 
     async def _expire_in_time(self) -> None:

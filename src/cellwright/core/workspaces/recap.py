@@ -47,7 +47,7 @@ async def of_workspaces(
     """Recaps of the caller's open and latest workspaces, and the rest. It loads no workspace."""
     store, need = core.store, PermissionRequest("notebook.read", "")
     ordered = sorted(core.index.owned(caller), key=lambda m: (not m.status.is_open, -m.expires))
-    in_memory = {workspace.manifest.id: workspace.document for workspace in core.unsettled()}
+    in_memory = {workspace.manifest.id: workspace.document for workspace in core.open_in_memory()}
     recaps = []
     for manifest in ordered[:most]:
         last_used = store.events.last_work(manifest.id, math.inf) or manifest.created

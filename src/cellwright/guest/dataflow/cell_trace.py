@@ -216,6 +216,12 @@ class CellTracer:
         return self.files.uncacheable_reason or self.reach.varies_by or self._clock.found
 
     @property
+    def _is_repeatable(self) -> bool:
+        leaves_something = self.writes or self.files.changed
+        is_unlisted = self.files.made or self.files.is_summarised
+        return not (is_unlisted or (leaves_something and self.uncacheable_reason))
+
+    @property
     def has_left_threads(self) -> bool:
         """Whether the cell left a thread running, other than idle workers or tqdm's monitor."""
         started = set(threading.enumerate()) - self._threads
@@ -372,6 +378,7 @@ class CellTracer:
             "builds_on": sorted(
                 self.files.written.keys() & self.files.read.keys() - self.files.vacant
             ),
+            "is_repeatable": self._is_repeatable,
             "sees_all": self.sees_all,
             "seconds": round(self.seconds, 3),
         }

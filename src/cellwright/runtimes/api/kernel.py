@@ -79,6 +79,10 @@ class Process(Interface):
         """The present usage, or None if it cannot be measured just now."""
         return None
 
+    async def has_children(self) -> bool:
+        """Whether a process that the kernel started may still be running."""
+        return True
+
     def freeze(self) -> None:
         """Suspends it until `thaw`."""
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from cellwright.runtimes.api.kernel import Process, Usage
 from cellwright.runtimes.local.cgroups import Cgroup, writable_parents
-from cellwright.runtimes.local.launch_plan import LEASE, LaunchPlan
+from cellwright.runtimes.local.launch_plan import LEASE, SCRIPTS, LaunchPlan
 from cellwright.runtimes.local.network.process_network import ProcessNetwork, WorkspaceNetwork
 from cellwright.runtimes.local.usage import UsageMeter
 from cellwright.runtimes.support.sockets import socket_folder
@@ -122,6 +122,10 @@ class SupervisedProcess(Process):
 
     async def usage(self) -> Usage | None:
         return await asyncio.to_thread(self.meter.read)
+
+    async def has_children(self) -> bool:
+        script = self.run_folder / SCRIPTS / "ipykernel_main.py"
+        return not await asyncio.to_thread(self.meter.runs_only, str(script))
 
     def begin_execution(self) -> None:
         self.network.begin_execution()

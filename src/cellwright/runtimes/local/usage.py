@@ -68,6 +68,17 @@ class UsageMeter:
         uses_gpu = bool(gpus) and any(_holds_open(process, tuple(gpus)) for process in tree)
         return Usage(self.cpu_seconds, memory_bytes, uses_gpu)
 
+    def runs_only(self, script: str) -> bool:
+        """Whether the tree is one Python that runs this script, and the launchers above it."""
+        process = self.top()
+        with suppress(psutil.Error):
+            while process:
+                children = [one for one in process.children() if one.status() != "zombie"]
+                if process.cmdline()[1:2] == [script]:
+                    return not children
+                process = children[0] if len(children) == 1 else None
+        return False
+
     def _memory_of(self, tree: list[psutil.Process]) -> int:
         resident = sum(_memory(process, exactly=False) for process in tree)
         # Forked workers share pages. Dividing those up is slow, so only where it could matter.

@@ -22,6 +22,8 @@ def kernel_loss_notice(event: Event) -> str | None:
     match event.type:
         case "kernel.died":
             return f"The kernel died ({event.data['cause']}), so variables are lost."
+        case "kernel.stopped" if "idle_seconds" in event.data:
+            return "The kernel was idle, and stopped. The next run rebuilds its variables."
         case "kernel.stopped":
             return f"{event.data['reason']}, so variables are lost."
         case "machine.lost":

@@ -200,7 +200,7 @@ async def _wind_up(workspace: Workspace, run: Run, variants: list[Variant]) -> N
 
 async def resume_variants(core: WorkspaceManager) -> None:
     """Goes on with the variants that were not done. They change nothing, so may start again."""
-    for workspace in core.unsettled():
+    for workspace in core.open_in_memory():
         for run in core.store.unfinished_runs(workspace.manifest.id):
             if run.request and run.number not in workspace.jobs.active:
                 try:
