@@ -79,10 +79,11 @@ def strike_while_variants_run(trial, held):
         trial.await_clients()
         study.finish_variants(run, values, earlier, restarts=1)
     elif blow == "k":
+        # A variant that was killed beside others may have lacked memory, so it runs again alone.
         kill_a_kernel_of(trial, "/variants/")
         study.server.release()
         trial.await_clients()
-        study.finish_variants(run, values, earlier, may_fail=1)
+        study.finish_variants(run, values, earlier, restarts=1, may_fail=1)
     else:
         with store_full(trial, room):
             study.server.release()
