@@ -10,6 +10,7 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from cellwright.text import shorten
 
 STAGED_PREFIX = ".cellwright-"
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NO_REPLACE, _EXCHANGE = 4 if sys.platform == "darwin" else 1, 2
 
 Kind = Literal["file", "folder", "link", "special"]
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
@@ -250,14 +252,39 @@ class StagedFile:
         os.fsync(self.file.fileno())
         return Entry.of(self._path, os.fstat(self.file.fileno()))
 
-    def target_signature(self) -> str | None:
+    def _signature(self, name: str) -> str | None:
         try:
-            return Entry.of(self._target, os.lstat(self._target, dir_fd=self._folder)).signature
+            return Entry.of(name, os.lstat(name, dir_fd=self._folder)).signature
         except FileNotFoundError:
             return None
 
     def publish(self) -> None:
         os.rename(self.name, self._target, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+
+    def publish_over(self, signature: str | None) -> bool:
+        """Replaces only the file with that signature, or with None no file. Says whether it did.
+
+        Editors and git take no locks, and may save just after any check. So the two files change
+        places, and change back if the one that has come out is not the one that was checked.
+        """
+        if self._signature(self._target) != signature:
+            return False
+        try:
+            if signature is None:
+                _rename_with(_NO_REPLACE, self._folder, self.name, self._target)
+                return True
+            # In this order, programs that watch the folder hear last that the target has arrived.
+            _rename_with(_EXCHANGE, self._folder, self._target, self.name)
+        except (FileExistsError, FileNotFoundError):
+            return False
+        except OSError:
+            # Not every file system can. Any other cause makes this fail too.
+            self.publish()
+            return True
+        if self._signature(self.name) == signature:
+            return True
+        _rename_with(_EXCHANGE, self._folder, self._target, self.name)
+        return False
 
     def discard(self) -> None:
         with suppress(FileNotFoundError):
@@ -265,6 +292,16 @@ class StagedFile:
         # Closing flushes, which fails again if a full disk is why we are here.
         with suppress(OSError):
             self.file.close()
+
+
+def _rename_with(flag: int, folder: int, source: str, target: str) -> None:
+    import ctypes
+
+    name = "renameatx_np" if sys.platform == "darwin" else "renameat2"
+    if (rename := getattr(ctypes.CDLL(None, use_errno=True), name, None)) is None:
+        raise OSError(errno.ENOSYS, f"There is no {name}")
+    if rename(folder, os.fsencode(source), folder, os.fsencode(target), flag):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), target)
 
 
 def remove_tree(top: Path) -> None:

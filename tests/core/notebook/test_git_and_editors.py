@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from support.harness import code_cell, eventually, notebook_json, read_valid
 
+from cellwright.folder import StagedFile
+
 
 def _git(site, *arguments):
     identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
@@ -147,6 +149,28 @@ def test_what_git_does_is_taken_whole_and_its_tree_stays_clean(site, agent):
     assert "is now reports/sales.ipynb" in agent.run("print(7)", cell="after")
     assert [cell.id for cell in agent.saved().cells] == ["c2", "after"]
     assert not path.exists()
+
+
+@pytest.mark.parametrize("was", ["there", "deleted"])
+def test_a_save_just_after_our_last_look_is_not_written_over(site, agent, monkeypatch, was):
+    path = site.write("n.ipynb", notebook_json([code_cell("1", "first")]))
+    agent.ok("open_workspace", notebook="n.ipynb")
+    saves = [notebook_json([code_cell("1", "first"), code_cell("2", "theirs")])]
+    look = StagedFile._signature
+
+    def look_and_be_overtaken(staged, name):
+        found = look(staged, name)
+        if saves:
+            site.write("saved", saves.pop()).replace(path)
+        return found
+
+    monkeypatch.setattr(StagedFile, "_signature", look_and_be_overtaken)
+    if was == "deleted":
+        path.unlink()
+    agent.edit({"op": "insert", "cell": "ours", "source": "3"})
+    eventually(lambda: not saves and path.exists() and '"ours"' in path.read_text())
+    assert {cell.id for cell in agent.saved().cells} == {"first", "theirs", "ours"}
+    assert not list(site.root.glob(".cellwright-*"))
 
 
 def test_a_notebook_has_one_owner_whatever_the_root(site, agent):

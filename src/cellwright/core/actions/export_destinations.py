@@ -119,11 +119,10 @@ class Saver:
                 async for chunk in with_progress(content, job, f"saving {path}", artifact.size):
                     await asyncio.to_thread(staged.file.write, chunk)
             await asyncio.to_thread(staged.seal)
-            if staged.target_signature() != (present.signature if present else None):
+            if not staged.publish_over(present.signature if present else None):
                 raise Refusal(
                     "invalid_input", f"{path} changed meanwhile, and is left as it is. Try again."
                 )
-            staged.publish()
         return old
 
     async def _save_in_store(

@@ -96,20 +96,21 @@ class NotebookFile:
         if self.journal.manifest.unsaved:
             with suppress(Refusal):
                 beside = self.folder.entries(posixpath.dirname(self.path))
-                names = {posixpath.basename(entry.path): entry.path for entry in beside}
-                leftovers = {n: p for n, p in names.items() if n.startswith(self._staged_prefix)}
+                names = {posixpath.basename(entry.path): entry for entry in beside}
+                leftovers = {n: e for n, e in names.items() if n.startswith(self._staged_prefix)}
         states = self._store.notebooks.file_states(self.journal.id)
-        if states and states[0].staged_name in leftovers:
+        # Just after the move, the earlier file has that name.
+        if states and any(one.signature == states[0].signature for one in leftovers.values()):
             try:
                 with self._store.transaction():
                     self._store.notebooks.remove_file_state(self.journal.id, states[0])
             except Refusal:
                 # The file has to stay for as long as the store counts it as written.
-                del leftovers[states[0].staged_name]
+                leftovers.pop(states[0].staged_name, None)
             del states[0]
-        for path in leftovers.values():
+        for leftover in leftovers.values():
             with suppress(Refusal):
-                self.folder.remove(path)
+                self.folder.remove(leftover.path)
         return states[0] if states else FileState("", MergeBase())
 
     def require_saveable(self) -> None:
@@ -332,9 +333,7 @@ class NotebookFile:
             published = False
             try:
                 # Last of all, so that an edit made while we wrote is merged and not replaced.
-                if (staged.target_signature() or "") == self._state.signature:
-                    staged.publish()
-                    published = True
+                published = staged.publish_over(self._state.signature or None)
             finally:
                 if not published:
                     self._changed_keys |= changed_keys
