@@ -44,11 +44,15 @@ def kill_a_relay(trial):
 
 
 def kill_a_kernel(trial):
-    _kill_one(trial, _is_a_kernel)
+    """On Colab, the local spare is not the one to kill."""
+    is_remote = bool(trial.site.fleet)
+    _kill_one(
+        trial, (lambda words: "colab_kernel_launcher" in words) if is_remote else _is_a_kernel
+    )
 
 
 def _is_a_kernel(words):
-    return words[1].endswith("/ipykernel_main.py") or "ipykernel_launcher" in words
+    return words[1].endswith("/ipykernel_main.py")
 
 
 def kill_a_kernel_of(trial, folder):
