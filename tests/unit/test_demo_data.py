@@ -39,7 +39,7 @@ def read(tmp_path, content):
         table(mark="\t").encode("utf-16"),
         f"Ventes à Málaga, 2024\n\n{table()}Total,58752\nSource: the till\n".encode("latin-1"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_the_same_sales_are_read(tmp_path, content):
     sales = read(tmp_path, content)
