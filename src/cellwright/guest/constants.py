@@ -11,6 +11,7 @@ WATCHER_PATH = "/proc/cellwright/"
 OWN_CALL = 0x7FFFCE11
 # The exit code that is reported when the watcher dies. No process can have it.
 WATCHER_DIED = 1000
+FILLED_SHARED_MEMORY = 1001
 # The prefixes of file resources, which guest/dataflow/file_hashes.py describes.
 FILE_KINDS = ("file:", "entry:", "folder:", "tree:")
 # The resource for the working folder. Its hash is the path, from the workspace's folder if inside.

@@ -14,6 +14,7 @@ from cellwright.core.actions.preflight import (
     require_current,
     require_python_notebook,
 )
+from cellwright.core.budgets.own_folders import TEMPORARY, find_own
 from cellwright.core.execution.executor import RunSpec
 from cellwright.core.execution.stale_runs import StaleRun
 from cellwright.core.inputs.import_plan import ImportPlan
@@ -247,7 +248,13 @@ async def restart_kernel(caller: Caller, workspace: Workspace) -> Run:
     need = PermissionRequest("cell.execute", "a restart", {"action": "restart"})
     await preflight(caller, workspace, "machine", need)
     await _stop_kernel(caller, workspace)
+    # Only then, as a file may have been put there in order to outlast the restart.
+    must_free = workspace.budget.lacks_disk(caller) and not workspace.machine.remote
+    if own := must_free and find_own(workspace.state_folder, TEMPORARY):
+        await workspace.budget.disk.free(*own)
     run = workspace.jobs.record("open", caller.actor)
+    if must_free:
+        run.notes.append(f"{TEMPORARY} was emptied, as the budget for disk was used up.")
     queue_run(workspace, run, RunSpec(caller))
     return run
 

@@ -16,6 +16,7 @@ from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.preflight import preflight
 from cellwright.core.actions.runs import require_success
 from cellwright.core.actions.waiting import AgentCall
+from cellwright.core.budgets.own_folders import find_own
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.jobs.output_recorder import Recorder
@@ -299,6 +300,12 @@ async def _change(
 async def remove_file(caller: Caller, workspace: Workspace, path: str) -> WrittenFile:
     files = files_of(workspace)
     require_runtime_allowed(caller, workspace)
+    if not workspace.machine.remote and (own := find_own(workspace.state_folder, path)):
+        need = PermissionRequest("file.write", f"removing {path}", {"remove": path}, (path,))
+        workspace.permit(caller, need)
+        await workspace.budget.disk.free(*own)
+        record_done(caller, workspace, "file.removed", path=path)
+        return WrittenFile(path, 0, None)
     folder, name = posixpath.split(path.rstrip("/"))
     located = posixpath.normpath(posixpath.join(await files.locate(folder or "."), name))
     _require_changeable(caller, workspace, located)

@@ -71,7 +71,7 @@ class BudgetEnforcer:
         stored = self.manifest.metering
         self._limits = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()
-        self._disk = DiskGauge(self.machine, self.manifest, self.state_folder)
+        self.disk = DiskGauge(self.machine, self.manifest, self.state_folder)
         self._ticking: asyncio.Task[None] | None = None
         self._is_resting = False
         self._pause: _Pause | None = None
@@ -100,9 +100,13 @@ class BudgetEnforcer:
     async def require_disk(self, caller: Caller, more: int) -> None:
         if more and caller.policy.budget.max_disk_bytes:
             limits = BudgetLimits.of(caller)
-            await self._disk.measure()
+            await self.disk.measure()
             if (disk := self._usage(limits, "max_disk_bytes", more)).is_over:
                 raise self._refusal(caller, limits, disk, f"That needs {size(more)}. ")
+
+    def lacks_disk(self, caller: Caller) -> bool:
+        limits = BudgetLimits.of(caller)
+        return "max_disk_bytes" in limits.meters and self._usage(limits, "max_disk_bytes").is_over
 
     def require_fit(self, caller: Caller, what: str, amounts: dict[str, float]) -> None:
         """Refuses work that would take more of these meters than is left."""
@@ -125,7 +129,8 @@ class BudgetEnforcer:
     def _refusal(
         self, caller: Caller, limits: BudgetLimits, over: BudgetUsage, first: str = ""
     ) -> Refusal:
-        text = first + spent(over, self.budgets.ask_for_more(limits, self.manifest.id, over))
+        approval = self.budgets.ask_for_more(limits, self.manifest.id, over)
+        text = first + spent(over, approval, self.disk.advice)
         return self.permissions.denial(
             caller, self.manifest, "more work", over.rule, text, "budget_exceeded"
         )
@@ -181,7 +186,7 @@ class BudgetEnforcer:
         return min(spans, default=None)
 
     def _usage(self, limits: BudgetLimits, meter: str, more: float = 0) -> BudgetUsage:
-        levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self._disk.bytes), strict=True))
+        levels = dict(zip(LEVELS, (self._gauge.memory_bytes, self.disk.bytes), strict=True))
         return self.budgets.usage(limits, self.manifest.id, meter, levels.get(meter, 0) + more)
 
     def _processes(self) -> list[Process]:
@@ -246,7 +251,7 @@ class BudgetEnforcer:
     async def _measure(self, limits: BudgetLimits, elapsed: float) -> dict[str, float]:
         manifest = self.manifest
         if "max_disk_bytes" in limits.meters:
-            self._disk.refresh()
+            self.disk.refresh()
         cpu = await self._gauge.read(processes := self._processes())
         for job in self.jobs.active.values():
             self._clock.advance(job)
@@ -326,7 +331,7 @@ class BudgetEnforcer:
         ):
             return
         approval = self.budgets.ask_for_more(limits, self.manifest.id, over)
-        action, text = limits.budget.on_exceeded, spent(over, approval)
+        action, text = limits.budget.on_exceeded, spent(over, approval, self.disk.advice)
         self._record("budget.exceeded", over, action=action, message=text)
         if action == "PAUSE":
             self._pause = _Pause(over, approval)
@@ -350,7 +355,7 @@ class BudgetEnforcer:
         pause.approval = self.journal.store.approvals.get(pause.approval.id) or pause.approval
         if pause.approval.state == "used":
             pause.approval = self.budgets.ask_for_more(limits, self.manifest.id, pause.over)
-        text = spent(pause.over, pause.approval)
+        text = spent(pause.over, pause.approval, self.disk.advice)
         is_costly = self.machine.is_paid_for and self.manifest.status.is_open
         if pause.approval.state == "denied":
             self._stop_jobs(text.rstrip("."))

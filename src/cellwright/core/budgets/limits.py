@@ -184,10 +184,10 @@ def _usage(meter: str, granted: float, added: float, used: float, more: float) -
     return BudgetUsage(meter, granted, added - min(used, 0), max(used, 0) + more)
 
 
-def spent(over: BudgetUsage, approval: Approval) -> str:
+def spent(over: BudgetUsage, approval: Approval, to_free_disk: str) -> str:
     remedies = {
         "max_memory_bytes": " Restarting the kernel frees it.",
-        "max_disk_bytes": " remove_file frees it.",
+        "max_disk_bytes": f" {to_free_disk}",
         "max_training_runs": " Once it is interrupted, short cells run: report your best result.",
     }
     person = f"A person can extend it with `cellwright approve {approval.id}`."

@@ -3,14 +3,17 @@
 import asyncio
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from cellwright.core.budgets.own_folders import OWN_FOLDERS, how_to_free, remove_own
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.machines.lifecycle import MachineLifecycle
 from cellwright.errors import Refusal
+from cellwright.folder import Folder
 from cellwright.policy.rules import Budget
 from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.kernel import Process
@@ -93,8 +96,20 @@ class DiskGauge:
 
     def __post_init__(self) -> None:
         self._measuring: asyncio.Task[None] | None = None
-        self._due = 0.0
+        self._due, self._turn = 0.0, asyncio.Lock()
         self.bytes = 0
+        # Of those, the bytes in TMPDIR and in HOME.
+        self._own: dict[str, int] = {}
+
+    @property
+    def advice(self) -> str:
+        return how_to_free(self.bytes, {} if self.machine.remote else self._own)
+
+    async def free(self, folder: Folder, path: str) -> None:
+        """Removes what `find_own` has found, so that the next call has the room."""
+        await asyncio.to_thread(remove_own, folder, path)
+        if self.bytes:
+            await self.measure()
 
     def refresh(self) -> None:
         """Measures in the background if that is due, as it may take far longer than a tick."""
@@ -103,6 +118,11 @@ class DiskGauge:
 
     async def measure(self) -> None:
         """Measures disk use. In the project, only what changed since the workspace began counts."""
+        # In turn, or an earlier measurement could replace this one.
+        async with self._turn:
+            await self._measure()
+
+    async def _measure(self) -> None:
         started, remote = time.monotonic(), self.machine.remote
         if remote and remote.guarantees.get(Guarantee.DISK_BUDGET) == "absent":
             self.bytes = 0
@@ -110,17 +130,21 @@ class DiskGauge:
             with suppress(Refusal):
                 self.bytes = sum(entry.size for entry in await remote.own_files())
         else:
-            total = await asyncio.to_thread(_bytes_in, self.state_folder, 0)
+            parts = await asyncio.to_thread(_bytes_in, self.state_folder, 0)
+            total = parts.total()
             if (manifest := self.manifest).in_place:
-                total += await asyncio.to_thread(_bytes_in, Path(manifest.root), manifest.created)
-            self.bytes = total
+                project = await asyncio.to_thread(_bytes_in, Path(manifest.root), manifest.created)
+                total += project.total()
+            self.bytes, self._own = total, {own: parts[name] for own, name in OWN_FOLDERS.items()}
         now = time.monotonic()
         self._due = now + max((now - started) * _DISK_PAUSE_FACTOR, _LEAST_DISK_SECONDS)
 
 
-def _bytes_in(top: Path, since: float) -> int:
-    total, linked = 0, set()
+def _bytes_in(top: Path, since: float) -> Counter[str]:
+    """By the name of the folder at the top that holds them."""
+    total, linked = Counter[str](), set()
     for parent, folders, names in os.walk(top):
+        part = parent[len(str(top)) + 1 :].partition("/")[0]
         # Old versions have a bound of their own, and code could not free them.
         if parent == str(top) and not since and CHANGES_FOLDER in folders:
             folders.remove(CHANGES_FOLDER)
@@ -128,7 +152,7 @@ def _bytes_in(top: Path, since: float) -> int:
             with suppress(OSError):
                 status = os.lstat(os.path.join(parent, name))
                 if status.st_ctime >= since and status.st_ino not in linked:
-                    total += status.st_blocks * 512
+                    total[part] += status.st_blocks * 512
                     linked |= {status.st_ino} if status.st_nlink > 1 else set()
     return total
 

@@ -9,6 +9,7 @@ frozen tree can still be ended. It stays frozen without a daemon, and thaws for 
 After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
 
 With a socket's number in CELLWRIGHT_WATCHER, the command runs under that watcher, and ends with it.
+The watcher sends SIGUSR1 if the tree has put too much in a shared /dev/shm.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from cellwright.guest.constants import WATCHER_DIED
+from cellwright.guest.constants import FILLED_SHARED_MEMORY, WATCHER_DIED
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_DUMPABLE = 4
@@ -145,7 +146,10 @@ def _supervise(
         if watcher in ready:
             return lease, WATCHER_DIED
         is_abandoned = not lease and listener not in ready and time.monotonic() >= deadline
-        if is_abandoned or (wakeups in ready and signal.SIGTERM in wakeups.recv(4096)):
+        signals = wakeups.recv(4096) if wakeups in ready else b""
+        if signal.SIGUSR1 in signals:
+            return lease, FILLED_SHARED_MEMORY
+        if is_abandoned or signal.SIGTERM in signals:
             return lease, -signal.SIGKILL
         request = None
         if listener in ready:
@@ -181,7 +185,7 @@ def main(services: Services) -> None:
     wakeups, waker = socket.socketpair()
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())
-    for number in (signal.SIGCHLD, signal.SIGTERM):
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
     watcher = None
     if descriptor := int(os.environ.pop("CELLWRIGHT_WATCHER", 0)):

@@ -68,6 +68,7 @@ class Watcher:
         self._listener = listener = SeccompListener(descriptor)
         handlers = CallHandlers(listener, options, process)
         self.record, self.guard = handlers.record, handlers.guard
+        self.shared_memory = handlers.shared_memory
         self._handlers = {**_by_call(handlers, listener), "connect": self._connect}
         self._record_connect = handlers.connect
         is_confined = self.guard and not options["is_project"] and options["shown"]

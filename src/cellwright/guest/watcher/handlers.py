@@ -25,6 +25,7 @@ from cellwright.guest.watcher.clean_run_guard import BYTECODE, CleanRunGuard
 from cellwright.guest.watcher.landlock_guard import LandlockGuard
 from cellwright.guest.watcher.path_resolver import PathResolver, ResolvedPath
 from cellwright.guest.watcher.project_guard import CallDenied, ProjectGuard
+from cellwright.guest.watcher.shared_memory import SharedMemoryFiles
 from cellwright.guest.watcher.syscalls import AT_FDCWD, SeccompListener
 
 HERE = AT_FDCWD & 0xFFFFFFFF
@@ -49,6 +50,8 @@ class CallHandlers:
         self.record = access_record.AccessRecord(self._top, self._paths)
         self.guard = ProjectGuard(options, process) if "changes" in options else None
         self._landlock = LandlockGuard(**options["landlock"]) if "landlock" in options else None
+        most_shared = options.get("shared_memory_bytes")
+        self.shared_memory = SharedMemoryFiles(most_shared) if most_shared else None
         copying = options.get("on_demand")
         self._on_demand = (
             on_demand.OnDemandCopy(self._top, copying, self.record) if copying else None
@@ -187,6 +190,8 @@ class CallHandlers:
                     raise CallDenied
 
     def _changing(self, path: str, keeps_content: bool) -> None:
+        if self.shared_memory:
+            self.shared_memory.making(path)
         if path[0] == "/" and not path.startswith(("/proc/", "/dev/")):
             self.record.changing(path, keeps_content)
             if self._on_demand and self._on_demand.is_original(path):
@@ -225,6 +230,8 @@ class CallHandlers:
         if self.guard and self._paths.kind(path.real) is not None:
             self.guard.changing(path.real, "remove")
         self._changing(path.real, keeps_content=False)
+        if self.shared_memory:
+            self.shared_memory.removing(path.real)
 
     def rename(self, old_at: int, old: int, new_at: int, new: int, flags: int = 0) -> None:
         source, target = self.named(old_at, old, False), self.named(new_at, new, False)

@@ -56,6 +56,7 @@ def _receive(channel: Any) -> tuple[int, int] | None:
 
 def _watch(watcher: Any, descriptor: int, child: int) -> None:
     import select
+    import signal
     import threading
 
     # With no events asked for, it tells only that the last watched process has gone.
@@ -72,12 +73,18 @@ def _watch(watcher: Any, descriptor: int, child: int) -> None:
             os._exit(1)
 
     threading.Thread(target=answer, daemon=True).start()
+    if shared := watcher.shared_memory:
+        # A write cannot be made to fail, so the supervisor is asked to end the tree.
+        end = (lambda: os.kill(child, signal.SIGUSR1),)
+        threading.Thread(target=shared.keep_measuring, args=end, daemon=True).start()
     if child:
         os.waitpid(child, 0)
     else:
         alone = select.poll()
         alone.register(descriptor, 0)
         alone.poll()
+    if shared:
+        shared.remove_all()
     if watcher.guard:
         watcher.guard.close(watcher.record.take()["paths"])
     if watcher.gateway:

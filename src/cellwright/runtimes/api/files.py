@@ -13,6 +13,8 @@ from cellwright.runtimes.api.interface import Interface
 CHANGES_FOLDER = "changes"
 # And what a run of variants needs only until it ends.
 VARIANTS_FOLDER = "variants"
+# In its temporary folder: cache entries, on their way between the kernel and the store.
+CACHE_STAGING = "cellwright-cache"
 
 
 class Files(Interface):

@@ -20,6 +20,7 @@ class Guarantee(StrEnum):
     NETWORK_ISOLATION = "network isolation"
     NETWORK_ALLOWLIST = "network allowlist"
     MEMORY_LIMIT = "memory limit"
+    SHARED_MEMORY_LIMIT = "/dev/shm limit"
     CPU_BUDGET = "cpu budget"
     GPU_BUDGET = "gpu budget"
     DISK_BUDGET = "disk budget"

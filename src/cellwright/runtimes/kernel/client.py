@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from cellwright.guest.constants import WATCHER_DIED
+from cellwright.guest.constants import FILLED_SHARED_MEMORY, WATCHER_DIED
 from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
 from cellwright.runtimes.code_bundle import calling, loading
 
@@ -67,6 +67,8 @@ def describe_exit(code: int | None) -> str:
         return "cause unknown"
     if code == WATCHER_DIED:
         return "its file watcher ended, so it was stopped before any file could change unseen"
+    if code == FILLED_SHARED_MEMORY:
+        return "its files in /dev/shm passed their limit, and are removed; use $TMPDIR for such"
     if code >= 0:
         return f"exit code {code}"
     if code == -signal.SIGKILL:

@@ -40,6 +40,7 @@ class PodSandbox(Sandbox):
             Guarantee.NETWORK_ISOLATION: "enforced" if is_confined or has_policy else "absent",
             Guarantee.NETWORK_ALLOWLIST: "absent",
             Guarantee.MEMORY_LIMIT: "enforced" if is_capped else "sampled",
+            Guarantee.SHARED_MEMORY_LIMIT: "enforced",
             **dict.fromkeys(BUDGETS, "sampled"),
         }
 

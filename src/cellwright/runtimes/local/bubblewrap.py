@@ -31,6 +31,7 @@ class Bubblewrap:
         self._program = program
         usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
         self._options = set(usage.stdout.split())
+        self.can_size_folders = "--size" in self._options
 
     def description(self, is_watched: bool) -> str:
         if is_watched:
@@ -54,8 +55,7 @@ class Bubblewrap:
         return [self._program, *options, *map(str, mounts), "--", *supervisor]
 
     def _mounts(self, plan: LaunchPlan, view: SandboxView) -> Iterator[Sequence[object]]:
-        can_size = plan.memory_bytes and "--size" in self._options
-        sized = ("--size", plan.memory_bytes) if can_size else ()
+        sized = ("--size", plan.shared_memory_bytes) if self.can_size_folders else ()
         yield "--proc", "/proc"
         for path in _kernel_controls():
             yield "--ro-bind", path, path

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 # Threads count, and numerical libraries start one for each core in every process.
 MOST_TASKS = max(4096, 2 * (os.cpu_count() or 1) ** 2)
 _UNIFIED = "unified"
@@ -102,6 +104,18 @@ def writable_parents() -> dict[str, Path]:
             if is_alone or "memory" in _words(folder / "cgroup.subtree_control"):
                 return {_UNIFIED: folder}
     return {}
+
+
+def memory_of_daemon() -> int:
+    """The machine's memory or, if that is less, the limit of a group that holds the daemon."""
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        for kind, own in _own_groups():
+            name = {"memory": "memory.limit_in_bytes", _UNIFIED: "memory.max"}.get(kind)
+            for folder in (own, *own.parents) if name else ():
+                with suppress(OSError, ValueError):
+                    limits.append(int(Path(folder, str(name)).read_text()))
+    return min(limits)
 
 
 def _own_groups() -> Iterator[tuple[str, Path]]:

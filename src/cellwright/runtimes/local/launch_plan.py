@@ -14,14 +14,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from cellwright.guest.constants import PROXY_PORT
 from cellwright.runtimes.code_bundle import script
+from cellwright.runtimes.local.cgroups import memory_of_daemon
 from cellwright.runtimes.support.sockets import socket_folder
 
 LEASE = "lease"
 SCRIPTS = "in"
 # Where the supervisor gives out sockets of the sandbox's network, and where the gateway listens.
 SOCKETS, GATEWAY = "sockets", "gateway"
+# As much as Docker gives.
+_LEAST_SHARED_BYTES = 64 << 20
 _KERNEL_PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port")
 _EXPORT = 'while [ "$1" != -- ]; do export "$1"; shift; done; shift; exec "$@"'
 
@@ -57,6 +62,13 @@ class LaunchPlan:
     @property
     def scripts(self) -> Path:
         return self.run_folder / SCRIPTS
+
+    @property
+    def shared_memory_bytes(self) -> int:
+        """The most for /dev/shm. No process is blamed for it, so Linux would kill any other."""
+        shares = [memory_of_daemon() // 4, psutil.virtual_memory().available // 2]
+        shares += [self.memory_bytes // 2] if self.memory_bytes else []
+        return max(min(shares), _LEAST_SHARED_BYTES)
 
     def inherit(self, descriptor: int) -> int:
         self.descriptors.append(descriptor)

@@ -15,7 +15,12 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
-from cellwright.runtimes.api.files import CHANGES_FOLDER, VARIANTS_FOLDER, CacheStaging
+from cellwright.runtimes.api.files import (
+    CACHE_STAGING,
+    CHANGES_FOLDER,
+    VARIANTS_FOLDER,
+    CacheStaging,
+)
 from cellwright.runtimes.api.kernel import Kernel, Process
 from cellwright.runtimes.api.launch import Confinement, Handle, Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
@@ -48,7 +53,6 @@ from cellwright.runtimes.worker.hardware import host_hardware
 from cellwright.store.secrets import SecretStore
 
 _LOG_TAIL_BYTES = 4096
-_CACHE_STAGING = "cellwright-cache"
 _ANSWER_SECONDS = 60
 _LONGEST_ANSWER = 20_000_000
 
@@ -210,8 +214,8 @@ class LocalMachine(Machine):
 
     def cache(self) -> CacheStaging:
         temporary = FolderFiles(Folder(self._state / "tmp", "the workspace's temporary folder"))
-        path = self._state / "tmp" / _CACHE_STAGING
-        return CacheStaging(str(path), FilesBelow(temporary, _CACHE_STAGING))
+        path = self._state / "tmp" / CACHE_STAGING
+        return CacheStaging(str(path), FilesBelow(temporary, CACHE_STAGING))
 
     @property
     def _start_log(self) -> Path:
@@ -327,6 +331,7 @@ class LocalMachine(Machine):
             }
             if isinstance(level.sandbox, Landlock):
                 options["landlock"] = level.sandbox.watcher_options(view)
+                options["shared_memory_bytes"] = plan.shared_memory_bytes
             if launch.on_demand:
                 options["on_demand"] = {
                     "project": launch.on_demand[0],

@@ -8,7 +8,9 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.runtimes.api.launch import Confinement, Launch, Progress
 from cellwright.runtimes.api.sandbox import BUDGETS, Enforcement, Guarantee, Sandbox
+from cellwright.runtimes.local.bubblewrap import Bubblewrap
 from cellwright.runtimes.local.cgroups import writable_parents
+from cellwright.runtimes.local.landlock import Landlock
 from cellwright.runtimes.local.layout import SandboxLayout
 from cellwright.runtimes.local.mounts import SandboxView
 from cellwright.runtimes.local.network.process_network import WorkspaceNetwork
@@ -59,6 +61,7 @@ def assess(
         name: "enforced" if is_given else "absent" for name, is_given in given.items()
     }
     guarantees[Guarantee.MEMORY_LIMIT] = "enforced" if has_cgroups else "sampled"
+    guarantees[Guarantee.SHARED_MEMORY_LIMIT] = _limit_of_shared_memory(level)
     guarantees |= dict.fromkeys(BUDGETS, "sampled")
     if in_project:
         is_masked = bool(sandbox and sandbox.can_mask)
@@ -71,6 +74,13 @@ def assess(
         parts.append(f"it cannot protect {some([str(path) for path in exposed], 3)}")
     parts.append("a memory limit uses cgroups" if has_cgroups else "a memory limit is sampled")
     return Assessment("; ".join(parts), guarantees, not (sandbox and sandbox.is_best))
+
+
+def _limit_of_shared_memory(level: SandboxLevel) -> Enforcement:
+    if isinstance(level.sandbox, Bubblewrap) and level.sandbox.can_size_folders:
+        return "enforced"
+    is_measured = isinstance(level.sandbox, Landlock) and not level.watcher_failure
+    return "sampled" if is_measured else "absent"
 
 
 @dataclass(frozen=True)
