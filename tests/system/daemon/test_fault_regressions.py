@@ -4,10 +4,14 @@ import json
 import os
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
+import psutil
 import pytest
 from support.harness import Reply, code_cell, eventually, is_alive, read_valid, until_file
+from support.servers.web_server import WebServer
+
+_LARGE_BYTES = 10_000_000
 
 
 @pytest.fixture
@@ -76,3 +80,65 @@ def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_dis
         refusal = careful.refused("runtime_unavailable", "open_workspace")
     assert "The sandbox cannot be set up" in refusal
     careful.ok("run_shell", workspace="work-1", command=":")
+
+
+@pytest.fixture
+def server():
+    with WebServer() as server:
+        server.files["/"] = b"a" * _LARGE_BYTES
+        yield server
+
+
+def _with_a_source(site, server, first_line=""):
+    allowed = f"network_profile: ALLOWLIST\nnetwork_allow: ['127.0.0.1:{server.port}']"
+    agent = site.agent_under(allowed)
+    fetching = f"import urllib.request as web\nbody = web.urlopen('{server.url}').read()"
+    return agent, f"{first_line}\n{fetching}\nprint('got', body[:1])"
+
+
+@contextmanager
+def _with_room_for_small_files(site):
+    daemon = psutil.Process(site.daemon_pid)
+    usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (_LARGE_BYTES // 2, usual[1]))
+    yield
+    daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
+
+
+def test_a_snapshot_without_room_is_neither_called_kept_nor_replaced(own_site, server):
+    agent, code = _with_a_source(own_site, server)
+    agent.run("1", scratch=True)
+    with _with_room_for_small_files(own_site):
+        assert "No snapshot is kept" in agent.run(code, cell="get")
+    assert "is kept (" in agent.run(code, cell="get")
+    server.files["/"] = b"b"
+    agent.ok("control_kernel", action="restart", wait=50)
+    agent.edit({"op": "insert", "source": "print('has', body[:1])"})
+    with _with_room_for_small_files(own_site):
+        assert "could not be replayed" in agent.finish("run_cells")
+    assert "has b'a'" in agent.finish("run_cells")
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "kernel", "daemon"])
+@pytest.mark.thorough_on("interrupt", "daemon")
+def test_a_replay_that_is_cut_short_leaves_the_snapshot(own_site, server, ending):
+    # A replay runs the cell's definitions, and this one waits if the kernel has `hold`.
+    agent, code = _with_a_source(own_site, server, "def f(_=getattr(quit, 'hold', int)()): pass")
+    agent.run(code, cell="get")
+    server.files["/"] = b"b"
+    hold = "lambda: [open('begun', 'w').close(), __import__('time').sleep(600)]"
+    agent.run(f"del body\nquit.hold = {hold}", scratch=True)
+    agent.edit({"op": "insert", "source": "print('has', body[:1])"})
+    kernel = agent.host_pid()
+    agent.call("run_cells", wait=0)
+    eventually((own_site.root / "begun").exists)
+    if ending == "kernel":
+        os.kill(kernel, signal.SIGKILL)
+    else:
+        if ending == "daemon":
+            own_site.kill_daemon()
+        agent.call("control_kernel", action="interrupt")
+    assert agent.finish("wait_for_run").status in ("interrupted", "kernel_died")
+    assert "got b'a'" in agent.ok("read_notebook", cell="get")
+    assert "has b'a'" in agent.finish("run_cells", restart=True)
+    assert len(server.requests) == 1

@@ -157,7 +157,9 @@ class Executor:
         if isinstance(offer, str):
             return refresh.rule_out_replay(cell.id, offer)
         outputs = list(self.journal.store.outputs.each(cell.outputs_key))
-        trace, execution = self.sources.replayed_trace(cell, cell.trace), self._begin(cell_run)
+        trace = self.sources.replayed_trace(cell, cell.trace)
+        # A replay that is cut short must leave the cell its snapshot, which cannot be made again.
+        execution = self._begin(cell_run, takes_cell=False)
         status, reply, report = await self._send(cell_run, options | {"replay": offer.options})
         await self.sources.withdraw(offer)
         if status == "ok" and not report.is_hit:
@@ -169,7 +171,8 @@ class Executor:
             self._show_again(job, outputs, reply)
             execution.is_replayed, report.trace = True, trace
             remark = self.redactor.redact(remark_on_replay(cell, cell.trace.snapshot))
-        self.conclude(job, status, status == "ok", reply, report, cell.source, remark)
+        replayed = cell if status == "ok" else None
+        self.conclude(job, status, status == "ok", reply, report, cell.source, remark, replayed)
         return None
 
     def _show_again(self, job: Job, outputs: list[Output], reply: Message) -> None:
@@ -224,14 +227,14 @@ class Executor:
         self.conclude(job, status, status == "ok", reply, report, cell_run.cell.source, remark)
         return ""
 
-    def _begin(self, cell_run: CellRun) -> Execution:
+    def _begin(self, cell_run: CellRun, takes_cell: bool = True) -> Execution:
         job, cell, spec = cell_run.job, cell_run.cell, cell_run.spec
         is_cell = job.run.kind == "cells"
         execution = job.begin(cell.id, spec.time_limit, cell.id if is_cell else None, cell.version)
         execution.revision = self.notebook.document.header.revision
         execution.environment_hash = self.journal.manifest.environment_hash
         with self.notebook.changing(job.run.actor, durable=False) as draft:
-            if is_cell and cell.id in draft:
+            if is_cell and takes_cell and cell.id in draft:
                 draft.begin_run(cell.id, execution.key)
             self.journal.store.save_execution(self.journal.id, job.run, execution)
         room = max(job.output_room, _LEAST_OUTPUT_BYTES)
@@ -285,6 +288,7 @@ class Executor:
         report: Report,
         source: str,
         remark: str | None = None,
+        replayed: Cell | None = None,
     ) -> None:
         run, execution = job.run, job.run.executions[-1]
         assert job.recorder
@@ -304,6 +308,9 @@ class Executor:
         execution.machine_times = reply.get("machine_times")
         with self.notebook.changing(run.actor, durable=False) as draft:
             cell = self.notebook.document.by_id.get(execution.cell or "")
+            if cell and replayed and cell.outputs_key == replayed.outputs_key:
+                draft.begin_run(cell.id, execution.key)
+                cell = draft.cell(cell.id)
             cell = cell if cell and cell.outputs_key == execution.key else None
             if cell and (files := self.dataflow.overwritten(report, cell)):
                 run.notes.append(self._overwrite_note(run.id, cell, files))

@@ -64,7 +64,7 @@ class Sources:
         self._journal, self._manifest = journal, journal.manifest
         self._download_cache = download_cache
         self.files = files
-        self._copies: set[asyncio.Task[None]] = set()
+        self._copies: set[asyncio.Task[str | None]] = set()
 
     def _staging(self) -> CacheStaging | None:
         machine = self._machine.current
@@ -173,6 +173,8 @@ class Sources:
         task.add_done_callback(self._copies.remove)
         if self._machine.current.remote is None:
             await asyncio.wait([task])
+            if not task.cancelled() and (problem := task.result()):
+                return origin.model_copy(update={"problem": problem})
         return snapshot
 
     async def _copy(
@@ -182,12 +184,16 @@ class Sources:
         cell_id: str,
         snapshot: SourceSnapshot,
         staged: Mapping[str, str],
-    ) -> None:
+    ) -> str | None:
+        """Returns why the files were not kept, if they were not."""
+        problem = None
         try:
             await self.files.add(caller, cell_id, snapshot, lambda n: staging.files.read(staged[n]))
         except (Refusal, OSError, KeyError) as error:
             _log.warning("The snapshot of %s was not kept: %s", cell_id, error)
+            problem = f"it could not be stored ({str(error).rstrip('.')})"
         await self._remove(staging, list(staged.values()))
+        return problem
 
     async def _remove(self, staging: CacheStaging, names: list[str]) -> None:
         with suppress(Refusal):
@@ -222,7 +228,11 @@ class Sources:
                 await staging.files.write(place, self.files.read(kept[name]))
         except Refusal as refusal:
             await self._remove(staging, list(staged.values()))
-            return f"its snapshot could not be brought ({refusal.message})"
+            if self.files.find(snapshot) is None:
+                return f"its snapshot could not be brought ({refusal.message})"
+            # Asking the server instead would change the data for a passing cause.
+            cause = f"The snapshot of {snapshot.origin} could not be replayed. {refusal.message}"
+            raise Refusal(refusal.code, cause) from refusal
         stored = {name: f"{staging.path}/{place}" for name, place in staged.items()}
         options = {
             "snapshot": {**snapshot.model_dump(), "stored": stored},

@@ -191,7 +191,11 @@ class VariantKernel:
         await self.clear_tray()
         if isinstance(offer, str):
             return False
-        return (await self.execute(cell, replay=offer.options))[1].is_hit
+        reply, report = await self.execute(cell, replay=offer.options)
+        if reply.get("ename") == "OSError":
+            cause = f"There is no room to replay the snapshot of {cell.id}."
+            raise Refusal("runtime_unavailable", f"{cause} Free some, then try again.")
+        return report.is_hit
 
     async def hand_out(self, name: str) -> bool:
         """Puts a new entry in the tray. Returns whether its values hold a path in this room."""

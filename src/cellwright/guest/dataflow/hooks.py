@@ -6,6 +6,7 @@ They act on requests whose metadata has options, as core/execution/executor.py m
 from __future__ import annotations
 
 import ast
+import errno
 import json
 import sys
 import time
@@ -220,6 +221,11 @@ class _Execution:
                 if unset:
                     raise cacheable.NotCacheable(f"it changes {setting_in_words(unset)}")
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                # Asking the server instead would change the data for a passing cause.
+                cause = "There is no room to replay its snapshot. Free some, then try again"
+                self._replace_with(f"raise OSError({error.errno}, {cause!r})")
+                return
             is_ours = isinstance(error, cacheable.NotCacheable)
             reason = str(error) if is_ours else f"its entry did not load ({error!r})"
             self.report["unusable"] = reason
@@ -233,6 +239,11 @@ class _Execution:
             module.replay(self.run, self._options, source, body)
             self.report["is_hit"] = True
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                # Asking the server instead would change the data for a passing cause.
+                cause = "There is no room to replay its snapshot. Free some, then try again"
+                self._replace_with(f"raise OSError({error.errno}, {cause!r})")
+                return
             is_ours = isinstance(error, module.NotReplayed)
             self.report["unusable"] = str(error) if is_ours else f"its replay failed ({error!r})"
 
