@@ -77,6 +77,14 @@ def close(agent, **arguments):
     return reply
 
 
+def git(site, *arguments):
+    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
+    env = {"PATH": site.env["PATH"], "HOME": str(site.root.parent), "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.check_output(
+        ["git", *identity, *arguments], cwd=site.root, env=env, text=True, stderr=subprocess.STDOUT
+    )
+
+
 def read_valid(path):
     with warnings.catch_warnings(action="error"):
         nbformat.validate(json.loads(path.read_text()))

@@ -283,6 +283,12 @@ def render_cell(cell: Cell, outputs: list[Output], stale: str | None = None) -> 
     return b"  " + _dump(fields).replace(b"\n", b"\n  ")
 
 
+def render_unrun(cells: Iterable[Cell], fields: dict[str, Any]) -> bytes:
+    """A whole file, with no outputs."""
+    body = SEPARATOR.join(render_cell(cell, []) for cell in cells)
+    return OPENING + body + render_closing(fields, {})
+
+
 def render_model(model_id: str, model: object) -> bytes:
     """One widget's entry in the metadata, where it lies five levels deep."""
     return b"     " + _dump(model_id) + b": " + _dump(model).replace(b"\n", b"\n     ")

@@ -80,7 +80,7 @@ def _decision(event: Event, length: int) -> str:
 
 def _line(event: Event) -> str | None:
     who, data = actor_in_words(event.actor), event.data
-    where = " in the file" if event.actor == "file" else ""
+    where = f" in {data.get('script', 'the file')}" if event.actor == "file" else ""
     match event.type:
         case "cell.updated" if "in_steps" in data and data["previous"] == data["source"]:
             return f"{who} edited {data['cell']}{where} (v{data['version']}); it reads as before."
@@ -93,6 +93,13 @@ def _line(event: Event) -> str | None:
             return f"{who} deleted {data['cell']}{where}, which read: {_one_line(data['previous'])}"
         case "cell.moved":
             return f"{who} moved {data['cell']}{where}."
+        case "cell.set_aside" if "script" in data:
+            return (
+                f"{data['script']} is older than the notebook, so its version of {data['cell']} "
+                f'was set aside. read_notebook(cell="{data["cell"]}", history=true) has it.'
+            )
+        case "notebook.unpaired":
+            return f"{data['what']} is not kept in step: {data['cause']}."
         case "cell.set_aside":
             return (
                 f"{who} had typed in {data['cell']} while disconnected, and that was set aside as "

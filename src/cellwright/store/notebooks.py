@@ -1,6 +1,7 @@
 """Notebooks: their cells, and what their files last held."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -103,3 +104,14 @@ class NotebookStore(Tables):
             "DELETE FROM file_states WHERE workspace = ? AND staged_name = ?",
             (workspace, state.staged_name),
         )
+
+    def script_texts(self, workspace: str, path: str) -> list[str]:
+        """What a paired script last held. While it is being replaced, the new text follows."""
+        query = "SELECT body FROM script_states WHERE workspace = ? AND path = ?"
+        return next(map(json.loads, self._column(query, workspace, json.dumps(path))), [])
+
+    def save_script_texts(self, workspace: str, path: str, texts: Sequence[str]) -> None:
+        self._insert("script_states", workspace, json.dumps(path), json.dumps(texts), replace=True)
+
+    def forget_scripts(self, workspace: str) -> None:
+        self._sql.execute("DELETE FROM script_states WHERE workspace = ?", (workspace,))

@@ -115,6 +115,10 @@ class Manifest:
     clients: dict[str, str] = field(default_factory=dict)
     # The version that the .ipynb named when it was last taken whole, and the revision just then.
     file_origin: tuple[str | None, int] | None = None
+    # The jupytext script by which its notebook was opened.
+    script: str | None = None
+    # Its notebook is a command's copy of another, so any pairing in it is that one's.
+    is_a_copy: bool = False
 
     @property
     def folder_name(self) -> str:

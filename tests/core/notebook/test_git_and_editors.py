@@ -1,20 +1,11 @@
 """The notebook's file under git, and in an editor that has not reloaded it."""
 
 import json
-import subprocess
 
 import pytest
-from support.harness import code_cell, eventually, notebook_json, read_valid
+from support.harness import code_cell, eventually, git, notebook_json, read_valid
 
 from cellwright.folder import StagedFile
-
-
-def _git(site, *arguments):
-    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
-    env = {"PATH": site.env["PATH"], "HOME": str(site.root.parent), "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.check_output(
-        ["git", *identity, *arguments], cwd=site.root, env=env, text=True, stderr=subprocess.STDOUT
-    )
 
 
 def _once_it_has(path, *texts):
@@ -113,39 +104,39 @@ def test_an_editors_older_results_give_way_and_new_ones_come_in(site, agent):
 
 
 def test_what_git_does_is_taken_whole_and_its_tree_stays_clean(site, agent):
-    _git(site, "init", "-b", "empty")
-    _git(site, "commit", "--allow-empty", "-m", "Start")
+    git(site, "init", "-b", "empty")
+    git(site, "commit", "--allow-empty", "-m", "Start")
     for branch, source in (("other", "print('theirs')"), ("main", "print('ours'); input()")):
-        _git(site, "checkout", "-b", branch)
+        git(site, "checkout", "-b", branch)
         path = site.write("n.ipynb", notebook_json([_printing("c2", source, f"{branch}\n")]))
-        _git(site, "add", ".")
-        _git(site, "commit", "-m", "Add the notebook")
+        git(site, "add", ".")
+        git(site, "commit", "-m", "Add the notebook")
     agent.ok("open_workspace", notebook="n.ipynb")
     agent.run("print(5)", cell="draft")
     _once_it_has(path, '"5\\n"')
-    _git(site, "stash")
+    git(site, "stash")
     assert agent.cell_ids() == ["c2"]
-    _git(site, "stash", "pop")
+    git(site, "stash", "pop")
     assert agent.cell_ids() == ["c2", "draft"]
 
     agent.call("run_cells", cells=["c2"], wait=50)
     _once_it_has(path, '"ours\\n"')
-    _git(site, "checkout", "--force", "other")
+    git(site, "checkout", "--force", "other")
     agent.ok("control_kernel", action="input", text="late")
     assert "--- output\nother" in agent.ok("read_notebook", cell="c2")
     agent.ok("close_workspace")
-    assert _git(site, "status", "--porcelain") == ""
+    assert git(site, "status", "--porcelain") == ""
 
     agent.ok("open_workspace", notebook="n.ipynb")
-    _git(site, "checkout", "empty")
+    git(site, "checkout", "empty")
     assert "git has removed n.ipynb" in agent.ok("read_notebook")
     agent.ok("close_workspace")
     assert not path.exists()
-    _git(site, "checkout", "main")
+    git(site, "checkout", "main")
 
     agent.ok("open_workspace", notebook="n.ipynb")
     (site.root / "reports").mkdir()
-    _git(site, "mv", "n.ipynb", "reports/sales.ipynb")
+    git(site, "mv", "n.ipynb", "reports/sales.ipynb")
     assert "is now reports/sales.ipynb" in agent.run("print(7)", cell="after")
     assert [cell.id for cell in agent.saved().cells] == ["c2", "after"]
     assert not path.exists()

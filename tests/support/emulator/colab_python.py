@@ -30,7 +30,7 @@ tomlkit==0.14.0
 # Our other requirements. Look a new one up in that repository's pip-freeze.txt.
 NOT_ON_COLAB = {
     *("css-inline", "detect-secrets", "fastmcp", "lz4", "math-core", "mcp", "picklescan", "uv"),
-    *("pathspec", "vl-convert-python"),
+    *("jupytext", "pathspec", "vl-convert-python"),
 }
 PROJECT = tomllib.loads((CACHE.parent / "pyproject.toml").read_text())["project"]
 

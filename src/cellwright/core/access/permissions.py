@@ -128,7 +128,9 @@ class Permissions:
             return caller.policy.is_granted(need.capability)
         return any(g.capability == need.capability and _covers(g, manifest, need) for g in grants)
 
-    def allows_unasked(self, caller: Caller, manifest: Manifest, need: PermissionRequest) -> bool:
+    def allows_unasked(
+        self, caller: Caller, manifest: Manifest | None, need: PermissionRequest
+    ) -> bool:
         """Whether the need is granted with no approval or call limit, as optional work must be."""
         grants = caller.policy.capabilities
         return grants is None or any(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import platform
+import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,8 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import NeedsApproval
 from cellwright.core.actions.command import Command
 from cellwright.core.actions.preflight import Uses, preflight
+from cellwright.core.documents.pairs.paired_reading import existing_script
+from cellwright.core.documents.pairs.pairing import notebook_of
 from cellwright.core.execution.executor import RunSpec
 from cellwright.core.inputs.import_plan import ImportPlan, plan_import
 from cellwright.core.inputs.secret_files import ONLY_BY_NAME
@@ -34,11 +37,30 @@ def locate_notebook(caller: Caller, path: str) -> str:
     return require_notebook_name(caller.root.locate(path))
 
 
-def resolve_notebook(caller: Caller, wanted: OpenRequest) -> OpenRequest:
+async def locate_pair(core: WorkspaceManager, caller: Caller, path: str) -> tuple[str, str | None]:
+    """The .ipynb that a path means, and the jupytext script that it is to be opened by, if any."""
+    located, access = caller.root.locate(path), core.script_access(caller)
+    entry = caller.root.find(located)
+    if located.lower().endswith(".ipynb"):
+        return located, None if entry else await asyncio.to_thread(existing_script, access, located)
+    if not (entry and entry.kind == "file"):
+        require_notebook_name(located)
+    return locate_notebook(caller, await asyncio.to_thread(notebook_of, access, located)), located
+
+
+async def resolve_notebook(
+    core: WorkspaceManager, caller: Caller, wanted: OpenRequest
+) -> OpenRequest:
     """Resolves the request's `notebook`: a path under the root, or a URL that names a runtime."""
     given = wanted.notebook or ""
+    if not given:
+        return replace(wanted, notebook=None)
     if not given.strip().lower().startswith(("https://", "http://")):
-        return replace(wanted, notebook=locate_notebook(caller, given) if given else None)
+        notebook, script = await locate_pair(core, caller, given)
+        # With no .ipynb to say otherwise, cells start where Jupyter would start them.
+        is_only_script = script and not caller.root.find(notebook)
+        start = (posixpath.dirname(notebook) or ".") if is_only_script else None
+        return replace(wanted, notebook=notebook, script=script, start_folder=start)
     runtime, gate = workspace_names.split_gate(wanted.runtime or "")
     option = f"{workspace_names.GATE_OPTION}{gate}" if gate else ""
     return replace(wanted, notebook=None, runtime=runtime_for_url(given.strip(), runtime) + option)

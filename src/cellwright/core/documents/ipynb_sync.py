@@ -22,6 +22,8 @@ from cellwright.core.documents.outside_changes import (
     unseen_by,
     version_of,
 )
+from cellwright.core.documents.pairs.paired_scripts import PairedScripts
+from cellwright.core.documents.pairs.script_access import ScriptAccess
 from cellwright.core.documents.save_pace import SavePace
 from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.journal import Journal
@@ -51,6 +53,7 @@ class NotebookFile:
     path: str
     # Records another path for the notebook, unless that one is taken.
     claim: Callable[[str], bool]
+    script_access: Callable[[], ScriptAccess | None]
     # A machine's browser tab is another place where the notebook is edited.
     merge_tab: Callable[[], Awaitable[None]]
 
@@ -72,6 +75,9 @@ class NotebookFile:
         self._unreadable: Refusal | None = None
         self._unreadable_signature: str | None = None
         self._write_failure: str | None = None
+        self._scripts = PairedScripts(
+            self.journal, self.notebook, self.script_access, self._leave_to_git
+        )
         self.notebook.on_unsaved.add(self.fell_behind)
         self.notebook.on_state_changed.add(self._check_marks_soon)
 
@@ -88,6 +94,8 @@ class NotebookFile:
                 f"{self._unreadable.message} Saving is paused until it is fixed; if it is "
                 "deleted, it is written again from the store."
             )
+        if fault := self._scripts.problem:
+            return f"{fault} Saving is paused until it is fixed or deleted."
         return self._write_failure
 
     def _recover_state(self) -> FileState:
@@ -118,6 +126,8 @@ class NotebookFile:
             raise Refusal(self._unreadable.code, self._unreadable.message)
         if self._unreadable:
             raise Refusal("invalid_input", f"Nothing was changed, as {self.path} is unreadable.")
+        if fault := self._scripts.problem:
+            raise Refusal("invalid_input", f"Nothing was changed. {fault} Fix it, or delete it.")
         check_writable(self.folder, self.path)
         self._left_to_git = None
 
@@ -127,12 +137,18 @@ class NotebookFile:
         await self.merge_tab()
 
     async def look_at_disk(self) -> None:
-        """Merges any outside edit of the file. If there is none, it costs one stat."""
-        if self._signature() != self._state.signature or self._unreadable:
+        """Merges any outside edit of the files. If there is none, it costs a few stats."""
+        has_changed = self._signature() != self._state.signature
+        if has_changed or self._unreadable or self._scripts.have_news:
             async with self._lock:
-                await self._read_changes()
-        if self.journal.manifest.unsaved:
+                await self._read_pair()
+        if self.journal.manifest.unsaved or self._scripts.are_behind:
             self._write_soon()
+
+    async def _read_pair(self) -> None:
+        await self._read_changes()
+        if not self._unreadable:
+            await self._scripts.read_changes()
 
     def _signature(self) -> str:
         try:
@@ -214,6 +230,7 @@ class NotebookFile:
             # The file lacks what its editor had not seen.
             is_behind = bool(unseen or merged.outdated)
             journal.manifest.unsaved |= is_behind
+            self._scripts.note_outside_save(file, is_whole)
             state = FileState(reading.signature, merged.base)
             self._store.notebooks.add_file_state(journal.id, state)
         self._state = state
@@ -269,7 +286,7 @@ class NotebookFile:
             self._writing = asyncio.create_task(self._keep_writing())
 
     async def _keep_writing(self) -> None:
-        while self.journal.manifest.unsaved or self._must_check_marks:
+        while self.journal.manifest.unsaved or self._must_check_marks or self._scripts.are_behind:
             await asyncio.sleep(_RETRY_SECONDS if self.problem else 0)
             await self._pace.wait(self._state.size)
             await self.save()
@@ -278,18 +295,23 @@ class NotebookFile:
 
     async def save(self) -> None:
         async with self._lock:
-            await self._read_changes()
+            await self._read_pair()
             self._check_marks()
-            if self._unreadable or not self.journal.manifest.unsaved:
+            manifest, scripts = self.journal.manifest, self._scripts
+            if self._unreadable or scripts.problem or not (manifest.unsaved or scripts.are_behind):
                 return
             if self._left_to_git == self.notebook.document.header.revision:
                 with suppress(Refusal), self.journal.transaction(durable=False):
-                    self.journal.manifest.unsaved = False
+                    manifest.unsaved = scripts.are_behind = False
+                return
+            await scripts.write()
+            if not manifest.unsaved:
                 return
             changed_keys, self._changed_keys = self._changed_keys, set()
             try:
                 await self._write(changed_keys)
                 self._write_failure = None
+                scripts.mark_as_current()
             except Refusal as refusal:
                 self._layout = {}
                 self._write_failure = (

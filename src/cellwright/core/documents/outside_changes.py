@@ -56,7 +56,10 @@ def unseen_by(journal: Journal, file: FileNotebook, loaded: int) -> UnseenEdits 
         known = (one["revision"] for one in added if one["cell"] in ids and "after" not in one)
         loaded = max(known, default=loaded)
     later = (event for event in events if event.data["revision"] > loaded)
-    return UnseenEdits.among((event.actor == FILE, event.type, event.data) for event in later)
+    return UnseenEdits.among(
+        (event.actor == FILE and "script" not in event.data, event.type, event.data)
+        for event in later
+    )
 
 
 def moved_to(folder: Folder, signature: str) -> str | None:

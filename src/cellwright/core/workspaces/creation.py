@@ -72,6 +72,8 @@ async def create(services: Services, caller: Caller, wanted: OpenRequest) -> Wor
         ttl=ttl,
         unsaved=reading is None,
         one_shot=wanted.one_shot,
+        script=wanted.script,
+        is_a_copy=wanted.is_a_copy,
         is_strict=caller.policy.is_strict,
         team_root=caller.settings.team_root,
         gate_runtime=gate_runtime or usual_gate,
@@ -122,6 +124,7 @@ async def resume(
     if not manifest.status.is_open:
         allocation.require_room(services, caller)
     move = await allocation.move_for(services, caller, wanted, workspace, is_settled)
+    manifest.script = wanted.script or manifest.script
     await enter(caller, manifest)
     workspace.journal.require_turn(caller.actor)
     manifest.ttl, manifest.is_strict = caller.policy.workspace_ttl, caller.policy.is_strict

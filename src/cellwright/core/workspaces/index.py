@@ -30,6 +30,9 @@ class OpenRequest:
     # A workspace that is created with inputs is private, unless `in_place` says otherwise.
     has_inputs: bool = False
     python: str | None = None
+    # As in a manifest.
+    script: str | None = None
+    is_a_copy: bool = False
 
 
 class WorkspaceIndex:

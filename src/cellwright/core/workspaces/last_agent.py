@@ -7,17 +7,18 @@ from cellwright.core.access import tokens
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.policy_file import load_policy
 from cellwright.core.access.project_root import IsWithheld
-from cellwright.core.workspaces.services import Services
+from cellwright.core.workspaces.index import WorkspaceIndex
 from cellwright.settings import Settings
 from cellwright.store.records import Manifest
+from cellwright.store.store import Store
 
 
 class LastAgents:
     """Stores that agent's settings, and rebuilds its Caller after a restart."""
 
-    def __init__(self, services: Services) -> None:
-        self._index = services.index
-        self._store = services.store
+    def __init__(self, index: WorkspaceIndex, store: Store) -> None:
+        self._index = index
+        self._store = store
         self._known: dict[str, Caller] = {}
 
     def note(self, manifest: Manifest, caller: Caller) -> None:

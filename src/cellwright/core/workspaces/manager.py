@@ -21,7 +21,6 @@ from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
 from cellwright.core.workspaces.idle import IdleWorkspaces
 from cellwright.core.workspaces.index import OpenRequest
-from cellwright.core.workspaces.last_agent import LastAgents
 from cellwright.core.workspaces.move import Move
 from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
@@ -46,7 +45,6 @@ class WorkspaceManager(Services):
         super().__init__(home)
         self.requests = Requests(self.store)
         self.browser_sessions = BrowserSessions(self.store)
-        self.workers = LastAgents(self)
         # Where the pages are, or None. Whatever serves them sets it.
         self.pages_url: Callable[[], str | None] = lambda: None
         # A closed or idle workspace stays in memory only while something is using it.

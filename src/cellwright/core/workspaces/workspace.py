@@ -93,11 +93,10 @@ class Workspace:
         self.root = Root(Path(manifest.root), services.home, manifest.team_root, is_withheld)
         journal = self.journal = Journal(services.store, manifest)
         self.notebook = StoredNotebook(journal)
-        place = notebook_place(self.root.own, manifest.notebook)
+        parts = self.notebook, self.redactor, *notebook_place(self.root.own, manifest.notebook)
         rename = partial(index.rename_notebook, manifest)
-        self.file = NotebookFile(
-            journal, self.notebook, self.redactor, *place, rename, lambda: self.tab.keep_up()
-        )
+        hooks = rename, partial(services.script_access_of, manifest)
+        self.file = NotebookFile(journal, *parts, *hooks, lambda: self.tab.keep_up())
         self.jobs = Jobs(journal, self.approvals, self._after_work, lambda: self.queue.look())
         self.questions = Questions(
             journal, self.notebook, self.jobs, self.approvals, self.redactor, self.require_open

@@ -60,7 +60,7 @@ async def open_workspace(call: Call, given: OpenWorkspace) -> Reply:
         account=given.account or None,
         python=given.python or None,
     )
-    wanted = workspaces.resolve_notebook(call.caller, wanted)
+    wanted = await workspaces.resolve_notebook(call.core, call.caller, wanted)
     began = time.time()
     workspace, run = await workspaces.open_workspace(call.core, call.caller, wanted, given.inputs)
     call.workspace = workspace

@@ -31,3 +31,17 @@ CREATE INDEX replaced_outputs_by_cell ON replaced_outputs (subject, notebook, ce
 -- A cache entry's `circle` is its `trust_scope`.
 UPDATE cache
 SET body = json_remove(json_set(body, '$.trust_scope', json_extract(body, '$.circle')), '$.circle');
+
+-- The base for merging a script that jupytext pairs with a notebook. `path` and `body` are JSON.
+CREATE TABLE script_states (
+    workspace TEXT NOT NULL REFERENCES workspaces,
+    path TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (workspace, path)
+);
+
+-- What tells each root's folder from every other, so that it is known again after a rename.
+CREATE TABLE roots (
+    path BLOB PRIMARY KEY,
+    identity TEXT NOT NULL
+);

@@ -115,5 +115,7 @@ def _forget_the_file(new: sqlite3.Connection, workspace: str, is_unsaved: bool) 
     """Has the whole .ipynb read in as news. Otherwise the rows that are left would replace it."""
     new.execute("INSERT OR IGNORE INTO notebooks VALUES (?, 0, 1, '{}')", (workspace,))
     new.execute("DELETE FROM file_states WHERE workspace = ?", (workspace,))
+    if "script_states" in tables_of(new):
+        new.execute("DELETE FROM script_states WHERE workspace = ?", (workspace,))
     if not is_unsaved:
         new.execute("DELETE FROM cells WHERE workspace = ?", (workspace,))

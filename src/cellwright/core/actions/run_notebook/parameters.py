@@ -51,7 +51,6 @@ def parameterised(notebook: ipynb.FileNotebook, given: GivenValues) -> tuple[byt
         _require_meant(parameter, values[name], given[name][1])
     fields = with_recorded_values(notebook.fields, values)
     fields["metadata"].pop("widgets", None)
-    body = ipynb.SEPARATOR.join(ipynb.render_cell(cell, []) for cell in result)
     notes = []
     if used := [
         n for n, p in known.items() if p.is_used_in_cell and p.cell.has_tag(PARAMETERS_TAG)
@@ -60,7 +59,7 @@ def parameterised(notebook: ipynb.FileNotebook, given: GivenValues) -> tuple[byt
             f"The cell tagged `{PARAMETERS_TAG}` goes on to use {some(used)}, and gets your value "
             "too. papermill would use the default there."
         )
-    return ipynb.OPENING + body + ipynb.render_closing(fields, {}), notes
+    return ipynb.render_unrun(result, fields), notes
 
 
 def _unrun(cell: Cell) -> Cell:

@@ -4,7 +4,7 @@ import asyncio
 import io
 import itertools
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cellwright.core.access import workspace_names
@@ -22,6 +22,7 @@ from cellwright.core.actions.run_notebook.inputs import (
 )
 from cellwright.core.actions.run_notebook.parameters import GivenValues, output_name, parameterised
 from cellwright.core.documents.ipynb_reading import check_writable, read_notebook_file
+from cellwright.core.documents.pairs.paired_reading import read_pair
 from cellwright.core.machines.locations import notebook_place, start_folder_of
 from cellwright.core.project import notes
 from cellwright.core.workspaces import project_transfer
@@ -29,6 +30,7 @@ from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.notebook import ipynb
 from cellwright.notebook.language import require_python
 from cellwright.runtimes.api.files import in_one_piece
 from cellwright.store.records import Run
@@ -41,8 +43,10 @@ async def find_project(command: Command, notebook: str, is_root_set: bool) -> tu
     """The root for a notebook's run, wherever that was typed, and the folder where cells start."""
     path, usual = Path(notebook), command.caller.settings.root
     folder = Folder(path.parent, str(path.parent))
-    reading = await asyncio.to_thread(read_notebook_file, folder, path.name)
-    starts_at_top = start_folder_of(notebook, reading) == "."
+    starts_at_top = False
+    if path.suffix.lower() == ".ipynb":
+        reading = await asyncio.to_thread(read_notebook_file, folder, path.name)
+        starts_at_top = start_folder_of(notebook, reading) == "."
     manifests = command.core.index.owned(command.caller, any_root=True)
     known = (Path(m.root) for m in manifests if not m.one_shot and Path(m.root, m.notebook) == path)
     top = next(known, None)
@@ -95,6 +99,7 @@ class NotebookRun:
     # What the cells looked for in vain, though the project or this machine has it.
     lacked: list[str] = field(default_factory=list)
     outside_root: list[Path] = field(default_factory=list)
+    _script: str | None = None
     _made_folders: set[str] = field(default_factory=set)
     _overwritten: set[str] = field(default_factory=set)
     _unsaved: list[str] = field(default_factory=list)
@@ -130,7 +135,8 @@ class NotebookRun:
 
     async def _choose_files(self) -> None:
         core, caller, output = self.command.core, self.command.caller, self.output
-        source = target = working = workspaces.locate_notebook(caller, self.notebook)
+        source, self._script = await workspaces.locate_pair(core, caller, self.notebook)
+        target = working = source
         if output and Path(output).is_relative_to(caller.settings.root):
             target = working = workspaces.locate_notebook(caller, output)
         elif output:
@@ -175,14 +181,18 @@ class NotebookRun:
         wanted = OpenRequest(
             None, self.working, runtime, self.in_place or None, start_folder=start, one_shot=True
         )
-        reading = await asyncio.to_thread(read_notebook_file, caller.root, source)
-        require_python(reading.notebook.fields, source)
+        wanted = replace(wanted, script=self._script, is_a_copy=self.working != source)
+        pair = core.script_access(caller), source, self._script
+        notebook, is_from_script = await asyncio.to_thread(read_pair, *pair)
+        require_python(notebook.fields, source)
         caller.policy.cell_time_limit(self.timeout)
         core.providers.get(runtime)
         await workspaces.plan_inputs(core, caller, self.inputs)
         content = None
+        if is_from_script:
+            content = ipynb.render_unrun((item.cell for item in notebook.cells), notebook.fields)
         if self.parameters is not None:
-            given = reading.notebook, self.parameters
+            given = notebook, self.parameters
             content, remarks = await asyncio.to_thread(parameterised, *given)
             for remark in remarks:
                 await self.command.say(remark)
