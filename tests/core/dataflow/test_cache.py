@@ -58,6 +58,11 @@ def test_a_hit_brings_back_outputs_variables_random_state_and_files(site, agent)
     assert "REPRODUCIBLE" in agent.finish("publish_notebook", wait=50)
 
 
+def test_a_cell_that_formats_its_stack_as_torch_does_comes_back_in_a_new_kernel(agent):
+    agent.run(f"import traceback\n{SLOW}traceback.format_stack();", cell="seed")
+    assert cached(refresh(agent, restart=True)) == ["seed"]
+
+
 def test_what_the_key_is_made_of(own_site):
     agent = own_site.agent()
     agent.finish("open_workspace", workspace="one")

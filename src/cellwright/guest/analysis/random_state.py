@@ -12,6 +12,8 @@ import re
 import sys
 from typing import Any
 
+from cellwright.guest.analysis import cuda_random
+
 MODULES = {"random:python": "random", "random:numpy": "numpy.random", "random:torch": "torch"}
 GENERATORS = tuple(MODULES)
 _REMEMBERED = 4096
@@ -30,9 +32,7 @@ def state_of(resource: str) -> Any:
         if resource == "random:numpy":
             name, key, *rest = module.get_state()
             return name, key.tobytes(), *rest
-        states = [module.get_rng_state()]
-        states += module.cuda.get_rng_state_all() if module.cuda.is_initialized() else []
-        return tuple(state.numpy().tobytes() for state in states)
+        return module.get_rng_state().numpy().tobytes(), *cuda_random.read(module)
     except (AttributeError, ValueError, RuntimeError):
         return None
 
@@ -46,11 +46,8 @@ def set_state(resource: str, state: Any) -> None:
     elif resource == "random:numpy":
         module.set_state((state[0], sys.modules["numpy"].frombuffer(state[1], "u4"), *state[2:]))
     else:
-        first, *others = (module.frombuffer(bytearray(one), dtype=module.uint8) for one in state)
-        module.set_rng_state(first)
-        if others:
-            module.cuda.init()
-            module.cuda.set_rng_state_all(others)
+        module.set_rng_state(module.frombuffer(bytearray(state[0]), dtype=module.uint8))
+        cuda_random.restore(module, list(state[1:]))
 
 
 def hash_of(state: Any) -> str:

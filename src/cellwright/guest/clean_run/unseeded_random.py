@@ -15,7 +15,7 @@ import sys
 from typing import Any
 
 from cellwright.guest import audit
-from cellwright.guest.analysis import random_state
+from cellwright.guest.analysis import cuda_random, random_state
 
 _BETWEEN = re.compile(r"_cellwright\..*|random|secrets")
 # These draw only to make a name, or to rebuild a generator whose state they then set.
@@ -117,6 +117,8 @@ def _close_statement() -> None:
 def _torch_has_drawn() -> bool:
     with contextlib.suppress(AttributeError, KeyError, RuntimeError):
         torch = sys.modules["torch"]
+        if cuda_random.has_drawn_unseeded(torch):
+            return True
         # It seeds itself with 64 bits, and people use at most 32.
         if (seed := torch.initial_seed()) >> 32:
             return not torch.Generator().manual_seed(seed).get_state().equal(torch.get_rng_state())

@@ -9,7 +9,7 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from cellwright.guest.analysis import random_state
+from cellwright.guest.analysis import cuda_random, random_state
 from cellwright.guest.analysis.random_state import GENERATORS
 from cellwright.guest.constants import IMPORT_EFFECT
 from cellwright.guest.dataflow import kernel_state
@@ -48,12 +48,37 @@ class _Setter:
         return repr(self.__wrapped__)  # type: ignore[attr-defined]
 
 
+class _CudaSetter(_Setter):
+    """Stands for one that sets only the GPUs' part of torch's state."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        module, _, name = self._place.partition(":")
+        if name not in cuda_random.SEEDING and sys.modules[module].is_available():
+            # Or the state would be queued, out of sight.
+            sys.modules["torch"].cuda.init()
+        use = _current and _current.uses.get(self._resource)
+        # torch.manual_seed calls this too, and sets the whole state.
+        is_direct = sys._getframe(1).f_globals.get("__name__") != "torch.random"
+        if use and is_direct:
+            use.catch_up()
+        result = self.__wrapped__(*arguments, **options)  # type: ignore[attr-defined]
+        if name in cuda_random.SEEDING:
+            cuda_random.note_seed(name, *arguments, **options)
+        if use and is_direct and not (use.is_set and use.is_seeded):
+            use.note_setting(has_seed=True, is_seed=False)
+        return result
+
+
 def _wrap(resource: str) -> None:
     modules, seeding, restoring = _FUNCTIONS[resource]
     _wrapped.add(resource)
     for name in (*seeding, restoring):
         setter = _Setter(modules[0], name, resource, name != restoring)
         for module in modules:
+            setattr(sys.modules[module], name, setter)
+    for name in (*cuda_random.SEEDING, "set_rng_state") if resource == "random:torch" else ():
+        setter = _CudaSetter("torch.cuda", name, resource, is_seed=False)
+        for module in ("torch.cuda", "torch.cuda.random"):
             setattr(sys.modules[module], name, setter)
 
 

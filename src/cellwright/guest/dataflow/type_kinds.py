@@ -24,7 +24,7 @@ _BY_TEXT = re.compile(
 )
 # Functions of other kinds: Cython's, and our own around the random generators' seeds.
 _BY_NAME = re.compile(
-    r".*\.(cython_function_or_method|fused_cython_function|generator_use\._Setter)"
+    r".*\.(cython_function_or_method|fused_cython_function|generator_use\._\w*Setter)"
 )
 _SAYS_NOTHING = re.compile(
     r"logging\..*|_thread\..*|weakref\..*|_abc\..*|dataclasses\._.*|builtins\.(getset|member)_descriptor"

@@ -308,6 +308,8 @@ class LocalMachine(Machine):
         command = plan.with_loader_variables(command)
         # Also with no sandbox, as the watcher hides our home where that lies under the root.
         view.show([plan.scripts])
+        # No input, though code reads them for a traceback, as torch.manual_seed does.
+        view.quiet.append(plan.scripts)
         is_watched = self._is_watched and not level.watcher_failure
         if level.sandbox:
             if not view.open_network:

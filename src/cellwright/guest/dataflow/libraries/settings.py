@@ -145,6 +145,7 @@ def _write_path(_: Any, key: str, value: Any) -> None:
     sys.path[:] = value
 
 
+CUDNN_FLAGS = ("benchmark", "deterministic", "enabled")
 _DEFAULTS = ("template", "width", "height", "color_discrete_sequence", "color_continuous_scale")
 GROUPS = [
     SettingGroup(ANY, "os", _read_variables, _write_variable, is_changed_by_imports=True),
@@ -183,7 +184,7 @@ GROUPS = [
         deterministic=("are_deterministic_algorithms_enabled", "use_deterministic_algorithms"),
         precision=("get_float32_matmul_precision", "set_float32_matmul_precision"),
     ),
-    _by_attributes("torch", "torch", lambda m: m.backends.cudnn, "benchmark", "enabled"),
+    _by_attributes("torch", "torch", lambda m: m.backends.cudnn, *CUDNN_FLAGS),
     SettingGroup(
         "torch",
         "torch._tensor_str",

@@ -13,7 +13,7 @@ from cellwright.guest.analysis import known_libraries, repeatability
 from cellwright.guest.dataflow import kernel_state, user_modules
 from cellwright.guest.dataflow.libraries import library_state, snapshots
 from cellwright.guest.dataflow.libraries.library_state import state_resource
-from cellwright.guest.dataflow.libraries.settings import SEEN_SETTERS
+from cellwright.guest.dataflow.libraries.settings import CUDNN_FLAGS, SEEN_SETTERS
 from cellwright.guest.dataflow.reach import Reach, reading_methods
 
 _SETTER = re.compile(
@@ -22,7 +22,8 @@ _SETTER = re.compile(
 _SETTING_UP = re.compile(rf"{_SETTER.pattern}|(config|init|install|listen|login|setup)\w*")
 # What settings.py reads.
 _SEEN = re.compile(
-    r"\.(options|rcParams|environ|defaults|Config|style|cudnn|root)\b|templates\.default|sys\.path"
+    r"\.(options|rcParams|environ|defaults|Config|style|root)\b|templates\.default|sys\.path"
+    rf"|\bcudnn\.({'|'.join(CUDNN_FLAGS)})$"
 )
 _QUERYING = re.compile(r"execute|cursor|connect|close|text|sql|df|fetch\w*|read_sql\w*")
 _TAKES_SQL = frozenset(("sql", "query", "execute", "executemany", "from_query"))
@@ -42,9 +43,12 @@ def setters(reach: Reach) -> Iterator[tuple[str, str]]:
         if is_setter and (library := _library_at(call, reach)):
             yield library, call
     for target in reach.usage.assigned:
-        # patches.py sees the attributes of modules and classes.
+        # patches.py sees the attributes of classes and plain modules. Those of torch.backends
+        # pass theirs on to compiled code.
         owner = _value_at(target, reach) if target.count(".") else None
-        is_patch = not target.endswith("[]") and isinstance(owner, (type, type(sys)))
+        is_patch = not target.endswith("[]") and (
+            isinstance(owner, type) or type(owner) is type(sys)
+        )
         if not (is_patch or _SEEN.search(target)) and (library := _library_at(target, reach)):
             yield library, target.removesuffix("[]")
 
