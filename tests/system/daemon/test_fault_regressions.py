@@ -142,3 +142,14 @@ def test_a_replay_that_is_cut_short_leaves_the_snapshot(own_site, server, ending
     assert "got b'a'" in agent.ok("read_notebook", cell="get")
     assert "has b'a'" in agent.finish("run_cells", restart=True)
     assert len(server.requests) == 1
+
+
+@pytest.mark.thorough
+def test_a_file_that_a_dead_daemon_was_writing_leaves_the_project(own_site, agent):
+    os.truncate(own_site.write("data/large.bin", b""), 1_000_000_000)
+    run = agent.finish("run_shell", command="rm data/large.bin").meta["run"]
+    agent.start("undo_run", run=run)
+    eventually(lambda: os.listdir(own_site.root / "data"))
+    own_site.kill_daemon()
+    own_site.agent().ok("list_workspaces")
+    assert os.listdir(own_site.root / "data") in ([], ["large.bin"])

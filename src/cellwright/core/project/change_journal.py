@@ -2,17 +2,24 @@
 
 import filecmp
 import os
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cellwright.core.project import snapshots
+from cellwright.errors import Refusal
+from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest import file_signatures
 from cellwright.guest.file_versions import database_of, read_entries, state_of
 from cellwright.store.file_changes import FileChange, State
 
 # The state of a path behind a folder that nobody may enter.
 UNREADABLE = {"kind": "unreadable"}
+_UNFINISHED = re.compile(rf"{re.escape(STAGED_PREFIX)}[0-9a-f]{{12}}\.tmp")
 
 
 @dataclass
@@ -82,6 +89,22 @@ def read_journal(top: str, folder: Path, versions: Path) -> JournalContents:
                 change.source = holders.get(was["inode"])
             found.changes.append(change)
     return found
+
+
+def remove_unfinished_files(top: Path, journals: Iterable[Path]) -> None:
+    """Removes what a daemon that died was writing beside the paths in its journals.
+
+    No write of this daemon's may have begun.
+    """
+    root, paths = Folder(top, "the project"), set[str]()
+    for journal in journals:
+        with suppress(OSError):
+            paths.update(entry["path"] for entry in read_entries(str(journal)) if "path" in entry)
+    for parent in set(map(posixpath.dirname, paths)):
+        with suppress(OSError, Refusal), root.opened_folder(parent or ".") as folder:
+            for name in filter(_UNFINISHED.fullmatch, os.listdir(folder)):
+                with suppress(OSError):
+                    os.unlink(name, dir_fd=folder)
 
 
 def is_by_product(path: str) -> bool:

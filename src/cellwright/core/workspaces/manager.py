@@ -17,6 +17,7 @@ from cellwright.core.access.secret_vault import SecretOwner
 from cellwright.core.artifacts.object_stores import secrets_of
 from cellwright.core.machines.lifecycle import LONGEST_SLEEP
 from cellwright.core.machines.locations import FOLDERS, machine_request, state_folder
+from cellwright.core.project.change_journal import remove_unfinished_files
 from cellwright.core.project.changes import journals_in
 from cellwright.core.workspaces import creation
 from cellwright.core.workspaces.idle import IdleWorkspaces
@@ -67,6 +68,8 @@ class WorkspaceManager(Services):
         self.store.cache.remove_unfinished()
         folders = {m.folder for m in self.index.manifests.values()}
         self.spare_kernel.remove_leftovers(folders | self.store.unclaimed.in_folder(FOLDERS))
+        for manifest in self.index.manifests.values():
+            remove_unfinished_files(Path(manifest.root), self._journals_of(manifest))
         unsettled = (
             m
             for m in self.index.manifests.values()
@@ -87,7 +90,11 @@ class WorkspaceManager(Services):
 
     def has_journals(self, manifest: Manifest) -> bool:
         """Whether a crash or a full disk has kept any change journals out of the store."""
-        return bool(journals_in(state_folder(self.home, manifest) / CHANGES_FOLDER))
+        return bool(self._journals_of(manifest))
+
+    def _journals_of(self, manifest: Manifest) -> list[Path]:
+        folder = state_folder(self.home, manifest) / CHANGES_FOLDER
+        return [folder / name for name in journals_in(folder)]
 
     def _machine_handles(self) -> list[Handle]:
         manifests = self.index.manifests.values()
