@@ -18,6 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
 from cellwright.errors import ErrorCode, Refusal
+from cellwright.guest.syncing import sync_folder
 from cellwright.text import shorten
 
 STAGED_PREFIX = ".cellwright-"
@@ -187,6 +188,7 @@ class Folder:
                 os.rmdir(named.name, dir_fd=folder)
             else:
                 os.unlink(named.name, dir_fd=folder)
+            sync_folder(folder)
 
     @contextmanager
     def parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
@@ -203,6 +205,7 @@ class Folder:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=folder)
+                        sync_folder(folder)
                 parent, folder = folder, os.open(name, _OPEN_FOLDER, dir_fd=folder)
                 os.close(parent)
             yield folder
@@ -260,6 +263,10 @@ class StagedFile:
 
     def publish(self) -> None:
         os.rename(self.name, self._target, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        self.sync_name()
+
+    def sync_name(self) -> None:
+        sync_folder(self._folder)
 
     def publish_over(self, signature: str | None) -> bool:
         """Replaces only the file with that signature, or with None no file. Says whether it did.
@@ -267,6 +274,11 @@ class StagedFile:
         Editors and git take no locks, and may save just after any check. So the two files change
         places, and change back if the one that has come out is not the one that was checked.
         """
+        is_replaced = self._exchange(signature)
+        self.sync_name()
+        return is_replaced
+
+    def _exchange(self, signature: str | None) -> bool:
         if self._signature(self._target) != signature:
             return False
         try:

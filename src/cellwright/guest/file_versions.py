@@ -1,7 +1,7 @@
 """Keeps what a project file was before a run first changes it. The watcher and the daemon share it.
 
 A run's journal is a folder: the file `entries`, with a line of JSON for each path, and the kept
-bytes. Both are in place before the change may happen. The daemon later moves them into the store.
+bytes. Both are on disk before the change may happen. The daemon later moves them into the store.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ import sys
 import time
 from collections.abc import Iterator
 from typing import Any, Literal
+
+from cellwright.guest.syncing import make_folders, sync_path
 
 ENTRIES = "entries"
 # What is about to happen to a file. `add` leaves its bytes where they are, as an append, a move or
@@ -160,6 +162,7 @@ class ChangeJournal:
         # By inode: the name of the kept bytes, which all of its hard links have in common.
         self._names: dict[int, tuple[str, State]] = {}
         self._hard_links: dict[int, list[str]] | None = None
+        self._has_unsynced_bytes = self._has_synced = False
 
     def give_up(self, path: str) -> None:
         """Records a path without keeping its old bytes, as a person has allowed."""
@@ -173,8 +176,20 @@ class ChangeJournal:
         """Whether this run created the path."""
         return self._before.get(path, {}) is None
 
-    def note(self, **entry: Any) -> None:
+    def _make_folder(self) -> None:
+        make_folders(os.path.dirname(self.folder), 0o700)
         os.makedirs(self.folder, 0o700, exist_ok=True)
+
+    def sync(self) -> None:
+        """Puts the entries, and the names of the kept bytes, beyond a power cut."""
+        sync_path(f"{self.folder}/{ENTRIES}")
+        sync_path(self.folder)
+        if not self._has_synced:
+            sync_path(os.path.dirname(self.folder))
+        self._has_unsynced_bytes, self._has_synced = False, True
+
+    def note(self, **entry: Any) -> None:
+        self._make_folder()
         with open(f"{self.folder}/{ENTRIES}", "ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             # The newline ends whatever a full disk has left of the last one.
@@ -194,6 +209,9 @@ class ChangeJournal:
         if before and before.get("links", 1) > 1 and change != "remove":
             for other in self._names_of(before["inode"]):
                 self._keep(other, "add", may_lose)
+        # Only then is anything about to be destroyed. New files, appends and moves cost no sync.
+        if self._has_unsynced_bytes:
+            self.sync()
 
     def _names_of(self, inode: int) -> list[str]:
         """Finds a file's hard links by a search, since a change shows under each of them."""
@@ -250,7 +268,7 @@ class ChangeJournal:
         is_counted = inode not in self._unkept
         if size > self._room and not (is_counted or may_lose):
             raise TooLarge(path, size > self._limit)
-        os.makedirs(self.folder, 0o700, exist_ok=True)
+        self._make_folder()
         if size > self._room and not is_counted:
             open(f"{kept}.lost", "x").close()
             del self._unkept[inode]
@@ -264,6 +282,7 @@ class ChangeJournal:
                 # So that undo can make it one of the same file's names again.
                 _link(whole, f"{kept}.link")
         self._unkept.pop(inode, None)
+        self._has_unsynced_bytes = True
         self._room -= 0 if is_counted else size
 
     def _copy(self, path: str, now: State, entry: dict[str, Any], kept: str, is_new: bool) -> None:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.guest.syncing import make_folders
 from cellwright.store.damage import damaged
 
 
@@ -36,7 +37,7 @@ class Blobs:
     """The folder of outputs that are too large for a row."""
 
     def __init__(self, top: Path) -> None:
-        top.mkdir(exist_ok=True)
+        make_folders(top)
         self._folder = Folder(top, "the blob store")
         # Those put since a collection began, whose rows it has not seen.
         self._new: set[str] = set()
@@ -49,9 +50,6 @@ class Blobs:
         if not (self._folder.top / digest).exists():
             with self._folder.replacing(digest, mode=0o400) as file:
                 file.write(content)
-            # A committed row must never name a blob that a power cut could take back.
-            with self._folder.parent_of(digest) as (folder, _):
-                os.fsync(folder)
         return digest
 
     def get(self, digest: str) -> bytes:

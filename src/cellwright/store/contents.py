@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder, remove_tree
+from cellwright.guest.syncing import make_folders
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
@@ -53,7 +54,7 @@ class Contents:
     """The folder of artifacts' bytes."""
 
     def __init__(self, top: Path) -> None:
-        top.mkdir(exist_ok=True)
+        make_folders(top)
         self._folder = Folder(top, "the artifact registry")
         self._in_use: WeakSet[Content] = WeakSet()
         self._origins: dict[str, tuple[str, int]] = {}

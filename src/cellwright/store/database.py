@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cellwright.errors import Refusal
+from cellwright.guest.syncing import make_folders, sync_path
 from cellwright.store.damage import damaged, is_damage
 
 # After a large transaction, the write-ahead log is cut back to this.
@@ -85,12 +86,18 @@ class Database:
     def _migrate(self) -> None:
         version = format_of(self.sql, self.path)
         self.is_new = version == 0
+        # The home may be as new as its store, and so may the folders above it.
+        for folder in self.path.parents if self.is_new else ():
+            with suppress(OSError):
+                sync_path(folder)
         if 0 < version < len(migrations()):
             self._back_up(version)
         if self.sql.execute("PRAGMA auto_vacuum").fetchone() == (0,):
             # So that the file can shrink. On a full disk or with damage, a later start tries again.
             with suppress(sqlite3.DatabaseError):
-                self.sql.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+                self.sql.execute("PRAGMA auto_vacuum=INCREMENTAL")
+                if not self.is_new:
+                    self.sql.execute("VACUUM")
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             self.sql.execute(f"PRAGMA {pragma}")
         self.sql.execute(f"PRAGMA journal_size_limit={_LOG_BYTES}")
@@ -99,11 +106,12 @@ class Database:
     def _back_up(self, version: int) -> None:
         """Keeps the store as the earlier version of Cellwright left it."""
         folder = self.path.with_name("backups")
-        folder.mkdir(mode=0o700, exist_ok=True)
+        make_folders(folder, 0o700)
         staged = folder / "unfinished"
         staged.unlink(missing_ok=True)
         copy_database(self.sql, staged)
         staged.replace(folder / f"store-format-{version}.db")
+        sync_path(folder)
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[None]:
@@ -143,8 +151,7 @@ class Database:
 
     def sync(self) -> None:
         """Makes every commit so far durable. SQLite has no lock on the log that this could drop."""
-        with self.path.with_name(f"{self.path.name}-wal").open("rb") as log:
-            os.fsync(log.fileno())
+        sync_path(f"{self.path}-wal")
 
     def checkpoint(self) -> None:
         """Folds the log into the file, which only then shrinks. For a worker thread."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cellwright.errors import Refusal
+from cellwright.guest.syncing import make_folders, sync_path
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class SecretStore:
         path, stored = self._path(subject, root), {n: asdict(one) for n, one in by_name.items()}
         if stored:
             self._write(path, json.dumps({"subject": subject, "root": root, "secrets": stored}))
-        else:
-            path.unlink(missing_ok=True)
+        elif path.exists():
+            path.unlink()
+            sync_path(self._folder)
 
     def _path(self, subject: str, root: str) -> Path:
         name = hashlib.sha256(json.dumps([subject, root]).encode()).hexdigest()[:32]
@@ -60,13 +62,14 @@ class SecretStore:
     def _write(self, path: Path, text: str) -> None:
         draft = path.with_suffix(".new")
         try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            make_folders(self._folder, 0o700)
             draft.unlink(missing_ok=True)
             with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+            sync_path(self._folder)
         except OSError as error:
             draft.unlink(missing_ok=True)
             raise Refusal(

@@ -23,7 +23,13 @@ Names = Mapping[str, set[str]]
 
 def disown_store(home: Path) -> None:
     """Leaves a mark that no store has, so the next one deletes nothing that it does not know."""
-    (home / RECORD).write_text(json.dumps({"mark": None, "names": {}}))
+    _write(home, None, {})
+
+
+def _write(home: Path, mark: int | None, names: Names) -> None:
+    record = {"mark": mark, "names": {folder: sorted(some) for folder, some in names.items()}}
+    with Folder(home, "the home").replacing(RECORD, mode=0o600) as file:
+        file.write(json.dumps(record).encode())
 
 
 class UnclaimedFiles:
@@ -65,8 +71,6 @@ class UnclaimedFiles:
     def renew_mark(self) -> None:
         """If this fails, as on a full disk, the marks differ or stay, and neither deletes more."""
         mark = 1 + secrets.randbelow(2**31 - 1)
-        record = {"mark": mark, "names": {k: sorted(v) for k, v in self._names.items()}}
         with suppress(Refusal, OSError, sqlite3.Error):
-            with Folder(self._home, "the home").replacing(RECORD, mode=0o600) as file:
-                file.write(json.dumps(record).encode())
+            _write(self._home, mark, self._names)
             self._sql.execute(f"PRAGMA application_id = {mark}")

@@ -13,6 +13,7 @@ from cellwright.core.access.caller import OPERATOR, Caller
 from cellwright.core.access.policy_file import load_policy
 from cellwright.core.access.project_root import member_root
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.guest.syncing import make_folders
 from cellwright.settings import Settings, invalid
 from cellwright.store.browser_sessions import BrowserSignIn
 from cellwright.store.records import Token
@@ -121,7 +122,7 @@ class Subjects:
         settings, policy = replace(settings, policy=name), self._policies[name]
         if self.is_team and subject != OPERATOR:
             root = member_root(settings.root, subject)
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folders(root, 0o700)
             settings = replace(settings, root=root, team_root=str(settings.root))
             policy = policy.model_copy(update={"keeps_apart": True})
         only = self._only_workspace

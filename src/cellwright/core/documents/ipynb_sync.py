@@ -29,6 +29,7 @@ from cellwright.core.documents.stored_notebook import StoredNotebook
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder
+from cellwright.guest.syncing import sync_folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Draft
 from cellwright.notebook.merging import older_results
@@ -329,6 +330,7 @@ class NotebookFile:
         async with self._lock:
             with self.folder.parent_of(self.path) as (folder, name):
                 os.replace(name, posixpath.basename(path), src_dir_fd=folder, dst_dir_fd=folder)
+                sync_folder(folder)
             self.path = path
 
     async def _write(self, changed_keys: set[str]) -> None:
@@ -345,6 +347,8 @@ class NotebookFile:
             writer = NotebookWriter(staged.file, outputs, previous, self._layout)
             layout = await asyncio.to_thread(writer.write, cells, labelled, changed_keys, marks)
             written = await asyncio.to_thread(staged.seal)
+            # After a power cut too, its presence has to tell that it was not moved.
+            await asyncio.to_thread(staged.sync_name)
             fingerprints = {cell_id: placed.fingerprint for cell_id, placed in layout.items()}
             base = self._state.base
             older = older_results.after_write(base.older_results, base.cells, fingerprints)

@@ -16,6 +16,7 @@ from cellwright import limits
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder, remove_tree
+from cellwright.guest.syncing import sync_folder
 from cellwright.runtimes.api.files import Files, chunks_of, in_one_piece
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import RemoteMachine
@@ -174,6 +175,7 @@ class FileSync:
         ):
             waiting.chmod(_safe_mode(there))
             os.rename(waiting, name, dst_dir_fd=folder)
+            sync_folder(folder)
             self._synced[there.path] = [copy.signature, there.signature]
 
     def _has_changed(self, there: Entry) -> bool:

@@ -22,6 +22,7 @@ from cellwright.core.machines.file_backups import FileBackups
 from cellwright.core.machines.file_sync import FileSync, SyncResult
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
+from cellwright.guest.syncing import make_folders
 from cellwright.runtimes.api.files import Files
 from cellwright.runtimes.api.launch import Progress
 from cellwright.runtimes.api.machine import Machine, RemoteMachine
@@ -90,7 +91,7 @@ class MachineLifecycle:
                 self.make_room()
 
     def make_room(self) -> None:
-        self.folder.top.mkdir(parents=True, exist_ok=True)
+        make_folders(self.folder.top)
 
     @property
     def is_up(self) -> bool:

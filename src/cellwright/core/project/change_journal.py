@@ -4,7 +4,7 @@ import filecmp
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest import file_signatures
 from cellwright.guest.file_versions import database_of, read_entries, state_of
+from cellwright.guest.syncing import make_folders, sync_path
 from cellwright.store.file_changes import FileChange, State
 
 # The state of a path behind a folder that nobody may enter.
@@ -88,6 +89,10 @@ def read_journal(top: str, folder: Path, versions: Path) -> JournalContents:
             elif was and kept and not _is_given_up(kept):
                 change.source = holders.get(was["inode"])
             found.changes.append(change)
+    if any(change.kept for change in found.changes):
+        sync_path(versions)
+        # Or a power cut could leave them as neither state, and undo would take that for an edit.
+        sync_changed(top, changed)
     return found
 
 
@@ -105,6 +110,14 @@ def remove_unfinished_files(top: Path, journals: Iterable[Path]) -> None:
             for name in filter(_UNFINISHED.fullmatch, os.listdir(folder)):
                 with suppress(OSError):
                     os.unlink(name, dir_fd=folder)
+
+
+def sync_changed(top: str, paths: Collection[str]) -> None:
+    """Syncs the project's files and folders, with their names or their absence."""
+    for path in {*paths, *(os.path.dirname(path) or "." for path in paths)}:
+        with suppress(PermissionError, FileNotFoundError):
+            if (state := state_of(top, path)) and state["kind"] in ("file", "folder"):
+                sync_path(os.path.join(top, path))
 
 
 def is_by_product(path: str) -> bool:
@@ -125,7 +138,7 @@ def _differs(top: str, path: str, was: State, now: State, kept: str | None) -> b
 
 
 def _link_into(versions: Path, kept: str, name: str) -> None:
-    versions.mkdir(0o700, exist_ok=True)
+    make_folders(versions, 0o700)
     for ending in ("", ".link"):
         if os.path.exists(kept + ending) and not (versions / (name + ending)).exists():
             os.link(kept + ending, versions / (name + ending))

@@ -25,6 +25,7 @@ from cellwright.core.project.change_journal import JournalContents, is_same, rea
 from cellwright.errors import Refusal
 from cellwright.folder import remove_tree
 from cellwright.guest.file_versions import ANY_FILE, ChangeJournal, database_files, state_of
+from cellwright.guest.syncing import make_folders
 from cellwright.store.file_changes import FileChange, State
 from cellwright.store.records import Run
 from cellwright.text import size
@@ -103,7 +104,7 @@ class ProjectChanges:
     def _switch_journal(self, name: str, rules: dict[str, Any]) -> None:
         """Tells the watchers where the kernel's changes go from now on, and by which rules."""
         if rules != self._rules or not self.folder.exists():
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            make_folders(self.folder, 0o700)
             (self.folder / "rules.new").write_text(json.dumps(rules))
             os.replace(self.folder / "rules.new", self.folder / "rules.json")
             self._rules, self._version = rules, secrets.token_hex(4)

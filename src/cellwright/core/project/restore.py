@@ -9,7 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from cellwright.core.project.change_journal import UNREADABLE, is_by_product, is_same, state_now
+from cellwright.core.project.change_journal import (
+    UNREADABLE,
+    is_by_product,
+    is_same,
+    state_now,
+    sync_changed,
+)
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest import file_versions
@@ -137,6 +143,7 @@ class Restoration:
                     source = sources.get(path)
                     held = Path(journal.folder, kept[source]) if isinstance(source, str) else source
                     self._put_back(path, before, held, path in in_place, modes)
+        sync_changed(self._top, due)
 
     def _is_in_place(self, path: str, now: State | None) -> bool:
         """Whether to restore within the same inode, for the sake of hard links or an open log."""

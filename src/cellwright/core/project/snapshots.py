@@ -8,6 +8,7 @@ from pathlib import Path
 from cellwright import limits
 from cellwright.guest import file_rules, file_signatures, file_versions
 from cellwright.guest.file_versions import State
+from cellwright.guest.syncing import make_folders, sync_path
 from cellwright.text import size
 
 
@@ -60,7 +61,7 @@ class Snapshots:
     ) -> None:
         """Copies changed files. Old copies go only if `is_alone`: other journals may need them."""
         states, copies = states_in(self._top, undo_size, but), {}
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_folders(self._folder, 0o700)
         for path, state in states.items():
             known = self._copies.get(path)
             if known and known[0] == state:
@@ -74,6 +75,8 @@ class Snapshots:
         file_versions.outwait_tick(max((s.get("changed", 0) for s in states.values()), default=0))
         whole = {path: (state, copies.get(path, (0, None))[1]) for path, state in states.items()}
         journal.note(whole=whole, but=but)
+        sync_path(self._folder)
+        journal.sync()
         wanted = {copy for _, copy in copies.values()}
         for copy in map(str, self._folder.iterdir()) if is_alone else ():
             if copy not in wanted:

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from cellwright.folder import Folder
+from cellwright.guest.syncing import make_folders
 from cellwright.runtimes.kubernetes.cluster import Cluster
 from cellwright.runtimes.kubernetes.credentials import Target
 from cellwright.runtimes.support.http import Network
@@ -43,7 +44,7 @@ class Installation:
 
     def cluster(self, target: Target, network: Network, environment: Mapping[str, str]) -> Cluster:
         """The client for a target. Pods share a sign-in if their clients' variables agree."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folders(self._folder, 0o700)
         variables = (frozenset(some.items()) for some in (network.variables, environment))
         key = target, network.timeout, *variables
         return self._clusters.setdefault(key, Cluster(target, network, environment, self._folder))

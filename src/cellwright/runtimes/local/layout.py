@@ -10,6 +10,7 @@ from pathlib import Path
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
 from cellwright.guest.constants import KERNEL_VARIABLES
+from cellwright.guest.syncing import make_folders
 from cellwright.runtimes.api.launch import Launch
 from cellwright.runtimes.api.provider import MachineRequest
 from cellwright.runtimes.api.python import PythonTrust
@@ -50,6 +51,7 @@ class SandboxLayout:
 
     def make_folders(self, python: PreparedPython) -> None:
         is_new = not os.path.lexists(self._temporary)
+        make_folders(self._temporary.parent)
         folders = self._files, self.home, self._temporary, self._packages
         for folder in (*folders, *self._own_bytecode(python)):
             # Code that ran with no sandbox may have removed one, or left a link in its place.

@@ -15,6 +15,7 @@ from typing import Any
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.guest.syncing import make_folders
 from cellwright.runtimes.api.files import (
     CACHE_STAGING,
     CHANGES_FOLDER,
@@ -71,7 +72,7 @@ class LocalProvider(Provider):
         if request.runtime != "local":
             raise Refusal("invalid_input", "The runtime `local` takes no options. Use `local`.")
         if not request.in_place:
-            (request.state_folder / "files").mkdir(parents=True, exist_ok=True)
+            make_folders(request.state_folder / "files")
         # For work in place, a policy file under the root has to stay read-only after adoption too.
         policy = request.settings.policy if request.settings else ""
         return await self.adopt(request, {"policy": policy} if os.path.isabs(policy) else {})

@@ -61,4 +61,7 @@ def find_damage(database: Path, home: Path | None) -> str | None:
     except sqlite3.DatabaseError as error:
         if is_damage(error):
             return str(error)
+        if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
+            # Its very first write was cut short, which the next start takes back.
+            return None
         raise OSError(f"{database} cannot be read: {error}") from error

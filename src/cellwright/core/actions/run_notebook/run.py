@@ -30,6 +30,7 @@ from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.guest.syncing import make_folders
 from cellwright.notebook import ipynb
 from cellwright.notebook.language import require_python
 from cellwright.runtimes.api.files import in_one_piece
@@ -212,7 +213,7 @@ class NotebookRun:
         """Writes the working notebook: a copy of the source, or else `content`."""
         root = self.command.caller.root
         folder, path = notebook_place(root, self.working)
-        folder.top.mkdir(parents=True, exist_ok=True)
+        make_folders(folder.top)
         entry = root.find(self.source)
         with (
             root.open(self.source) if content is None else io.BytesIO(content) as original,

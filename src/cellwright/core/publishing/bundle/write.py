@@ -21,6 +21,7 @@ from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.core.publishing.result import GateFile, GateResult, LockedEnvironment
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder, sha256_of, strictest
+from cellwright.guest.syncing import sync_folder
 from cellwright.notebook.snapshot import SNAPSHOTS
 from cellwright.notebook.widgets.saved_state import moved_into_metadata
 from cellwright.policy.requirements import Pin
@@ -144,7 +145,7 @@ def _move_into_place(first: str, bundles: int, staged: str) -> str:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
                 raise
         else:
-            os.fsync(bundles)
+            sync_folder(bundles)
             return name
 
 
