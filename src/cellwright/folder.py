@@ -274,7 +274,8 @@ class StagedFile:
         Editors and git take no locks, and may save just after any check. So the two files change
         places, and change back if the one that has come out is not the one that was checked.
         """
-        is_replaced = self._exchange(signature)
+        if is_replaced := self._exchange(signature):
+            self.discard()
         self.sync_name()
         return is_replaced
 
