@@ -20,12 +20,14 @@ from footprint import measure_footprint
 from gate import measure_gate
 from guards import measure_guards
 from local import measure_local
+from neighbours import measure_neighbours
 from pods import measure_pods
 from project import measure_project
 from remote import measure_remote
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from slow_readers import measure_slow_readers
 from staleness import measure_staleness
 from subjects import Cellwright, install_jupymcp
 from tracking import measure_tracking
@@ -34,7 +36,7 @@ from variants import measure_variants
 REPOSITORY = Path(__file__).parent.parent
 PARTS = (
     *("local", "launch", "project", "footprint", "policy", "network", "remote"),
-    *("artifacts", "gate", "staleness", "tracking", "variants"),
+    *("artifacts", "gate", "staleness", "tracking", "variants", "neighbours", "readers"),
 )
 
 
@@ -81,6 +83,10 @@ def main():
                 tables += asyncio.run(measure_tracking(work, batches))
             if "variants" in parts:
                 tables.append(asyncio.run(measure_variants(work)))
+            if "neighbours" in parts:
+                tables.append(asyncio.run(measure_neighbours(work)))
+            if "readers" in parts:
+                tables.append(measure_slow_readers(work))
             if "pods" in parts:
                 tables += measure_pods(work, options.cluster, options.cluster_image, batches)
         finally:

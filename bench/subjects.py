@@ -78,7 +78,8 @@ class Cellwright(McpSubject):
         self.longest_reply = max(self.longest_reply, len(text.encode()))
         self.calls, self.text_bytes = self.calls + 1, self.text_bytes + len(text.encode())
         if status == "running" != expected:
-            return await self.call("wait_for_run", expected, wait=50)
+            workspace = self.meta["workspace"]
+            return await self.call("wait_for_run", expected, workspace=workspace, wait=50)
         assert status == expected, text
         return text
 

@@ -76,6 +76,8 @@ PARTIAL_SECONDS = 7 * 24 * 3600
 REPLY_TEXT_BYTES = 8 * KB
 REPLY_BYTES = 1 * MB
 REPLY_IMAGES = 6
+# How many replies are made at a time from images or other large outputs.
+LARGE_REPLIES = 3
 REPLY_ARTIFACTS = 200
 REPLY_CHANGED_FILES = 1000
 RESOURCE_BYTES = 700 * KB

@@ -114,7 +114,7 @@ class Call(AgentCall[_Parked]):
         await self.wait_for_run(workspace, run, wait)
         key = (workspace.manifest.id, run.number)
         report = RunReport(workspace, run, self._bookmarks.get(key, Bookmark()))
-        reply = report.reply()
+        reply = await report.reply_in_turn(self.wait_for_room)
         add_links(reply, self.caller, workspace, run)
         if not self.is_abandoned:
             self._bookmarks.pop(key, None)
@@ -139,6 +139,7 @@ class Call(AgentCall[_Parked]):
                 note(answer := await self._answer(tool, raw))
                 return answer
             finally:
+                self.give_up_room()
                 del self._session.under_way[self]
 
         self._session.under_way[self] = str(self.request.request_id)

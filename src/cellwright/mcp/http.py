@@ -16,6 +16,7 @@ from cellwright.core.actions.workspaces import start_spare_kernel
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp.calls import Request, Session
 from cellwright.mcp.server import McpServer, Observer
+from cellwright.mcp.spooling import serve_spooled
 from cellwright.settings import Settings
 
 _PATH = "/mcp"
@@ -69,7 +70,8 @@ class Endpoint:
 
             # The path may hold a token, which the libraries below have no need to see.
             inner = {**scope, "path": _PATH, "raw_path": _PATH.encode(), _SESSION: this_one}
-            await self._transport.handle_request(inner, receive_and_check, send)
+            app = self._transport.handle_request
+            await serve_spooled(app, self._core.home, inner, receive_and_check, send)
 
         return serve
 

@@ -32,6 +32,10 @@ def listing(entries: Sequence[Entry], inputs: Container[str], offset: int) -> Re
     return Reply(pager.page())
 
 
+def may_be_picture(entry: Entry) -> bool:
+    return posixpath.splitext(entry.path)[1].lower() in _PICTURE_SUFFIXES
+
+
 async def file_page(
     files: Files,
     entry: Entry,
@@ -40,9 +44,7 @@ async def file_page(
     redactor: Redactor,
     encoding: str | None,
 ) -> Reply:
-    if posixpath.splitext(entry.path)[1].lower() in _PICTURE_SUFFIXES and (
-        picture := read_picture(await read_whole(files, entry))
-    ):
+    if may_be_picture(entry) and (picture := read_picture(await read_whole(files, entry))):
         text = f"[{entry.path}: image {picture.caption}, {size(entry.size)}]"
         return Reply(text, pictures=[picture] if picture.can_be_sent else [])
     pager = Pager(offset, limit)

@@ -1,6 +1,8 @@
 """The reply about a run: the output that this caller has not seen, and the outcome."""
 
+import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -17,7 +19,7 @@ from cellwright.replies.outputs import brief_error, render
 from cellwright.replies.reply import Reply
 from cellwright.replies.truncation import BODY_BYTES, Excerpt, fair_share
 from cellwright.replies.variants import how_to_read_variants, variants_table
-from cellwright.store.outputs import OutputRow
+from cellwright.store.outputs import OutputReader, OutputRow
 from cellwright.store.records import UNFINISHED, Execution, Run
 from cellwright.text import byte_length, count, duration, shorten, some
 
@@ -27,6 +29,8 @@ _MOST_REMARKS = 5
 # Of a flood, a reply can hold next to nothing. Its ends only have to show what to search for.
 _FLOOD_BYTES = 100 * limits.KB
 _SHOWN_OF_A_FLOOD = 2400
+# More than this of displays is loaded in a thread.
+_QUICK_BYTES = 100 * limits.KB
 
 
 @dataclass
@@ -52,6 +56,15 @@ class _Part:
         return self.excerpt.fitted(room, self.how_to_read).rstrip("\n")
 
 
+@dataclass(frozen=True)
+class _Display:
+    """An output that is yet to be loaded."""
+
+    row: OutputRow
+    execution: Execution
+    how_to_read: str
+
+
 class RunReport:
     """Builds the reply about a run, from where the caller's bookmark is."""
 
@@ -60,12 +73,25 @@ class RunReport:
         self._outputs = workspace.journal.store.outputs
         self._run = run
         self._seen = seen
-        self._parts: list[_Part] = []
+        self._parts: list[_Part | _Display] = []
         self._pictures: list[Picture] = []
         self._link: dict[str, str] = {}
         self.bookmark = Bookmark(len(run.notes), max(len(run.executions) - 1, 0))
 
     def reply(self) -> Reply:
+        return self._with_text(self._outline(), self._outputs)
+
+    async def reply_in_turn(self, wait_for_room: Callable[[], Awaitable[None]]) -> Reply:
+        """The same reply. Large outputs are loaded in a thread, as they are at this moment."""
+        reply = self._outline()
+        if sum(one.row.bytes for one in self._parts if isinstance(one, _Display)) <= _QUICK_BYTES:
+            return self._with_text(reply, self._outputs)
+        with self._workspace.journal.store.output_snapshot() as outputs:
+            await wait_for_room()
+            return await asyncio.to_thread(self._with_text, reply, outputs)
+
+    def _outline(self) -> Reply:
+        """Chooses the parts, and gives a reply that lacks only its text and pictures."""
         run = self._run
         for note in filter(None, run.notes[self._seen.notes :]):
             self._say(note)
@@ -89,13 +115,20 @@ class RunReport:
             self._say(f"Not run: {run.not_run}.")
         if not run.finished:
             self._say(self._advice())
-        share = fair_share([part.excerpt.bytes + 1 for part in self._parts], BODY_BYTES)
-        texts = [part.fitted(share) for part in self._parts]
         facts = {"run": run.id, "cells": self._cells(), **self._link, **run.facts}
         if run.finished and self._workspace.manifest.in_place:
             facts.setdefault("changed", [])
         error = run.error if run.finished else None
-        return Reply("\n".join(filter(None, texts)), run.status, error, self._pictures, facts)
+        return Reply("", run.status, error, self._pictures, facts)
+
+    def _with_text(self, reply: Reply, outputs: OutputReader) -> Reply:
+        parts = [
+            one if isinstance(one, _Part) else _Part(self._display(outputs, one), one.how_to_read)
+            for one in self._parts
+        ]
+        share = fair_share([part.excerpt.bytes + 1 for part in parts], BODY_BYTES)
+        reply.text = "\n".join(filter(None, (part.fitted(share) for part in parts)))
+        return reply
 
     def _cells(self) -> list[dict[str, object]]:
         run = self._run
@@ -138,7 +171,7 @@ class RunReport:
                 if block[0].is_stream:
                     self._parts.append(_Part(self._stream(block, seen), how))
                 else:
-                    self._parts.append(_Part(self._display(block[0], execution, how), how))
+                    self._parts.append(_Display(block[0], execution, how))
         if execution.remark:
             self._say(execution.remark)
 
@@ -170,8 +203,9 @@ class RunReport:
         unloaded_bytes, unloaded_lines = sum(r.bytes for r in rest), sum(r.lines for r in rest)
         return Excerpt("".join(ends[0]), "".join(ends[1]), unloaded_bytes, unloaded_lines)
 
-    def _display(self, row: OutputRow, execution: Execution, how: str) -> Excerpt:
-        output = self._outputs.load(row.key, row.position)
+    def _display(self, outputs: OutputReader, display: _Display) -> Excerpt:
+        execution, how = display.execution, display.how_to_read
+        output = outputs.load(display.row.key, display.row.position)
         if output["output_type"] == "error" and execution.failure:
             return Excerpt(brief_error(output, execution.failure, execution.label))
         rendering = render(output, self._workspace.plots_folder, execution.label, names_file=False)

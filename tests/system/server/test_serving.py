@@ -309,3 +309,19 @@ def test_with_no_command_the_transport_chooses_serve(own_site):
     with open(os.devnull) as nothing:
         done = subprocess.run(command, env=env, stdin=nothing, capture_output=True, check=True)
     assert json.loads(done.stdout)["url"].endswith("/tools")
+
+
+def test_a_large_reply_arrives_whole_and_a_slow_reader_holds_up_nobody(server):
+    noise = """import io, os, PIL.Image, IPython.display
+PIL.Image.frombytes('RGB', (400, 400), os.urandom(480_000)).save(file := io.BytesIO(), 'PNG')
+IPython.display.Image(file.getvalue())"""
+    server.agent(TOKEN).finish("open_workspace", workspace="pictures")
+    with ExitStack() as unread:
+        shown = server.agent(TOKEN).run(noise, workspace="pictures")
+        asked = {"workspace": "pictures", "cell": "c1"}
+        call = {"name": "read_notebook", "arguments": asked}
+        slow = [unread.enter_context(server.stream("tools/call", TOKEN, **call)) for _ in range(5)]
+        assert server.agent(TOKEN).ok("read_notebook", **asked).images == shown.images
+        for response in slow:
+            response.read()
+            assert result_of(response)["content"][1]["data"] == shown.images[0].data

@@ -61,7 +61,7 @@ class AgentCall(ABC, Generic[P]):
         # Set when nobody will read the reply, so that no event or output is marked as read.
         self.is_abandoned = False
         self._shared = session
-        self._is_change = self._was_parked = False
+        self._is_change = self._was_parked = self._has_room = False
 
     @abstractmethod
     async def report_progress(self, message: str) -> None: ...
@@ -85,6 +85,17 @@ class AgentCall(ABC, Generic[P]):
         if self._was_parked:
             takeover.require_informed(self.caller, workspace)
         return workspace
+
+    async def wait_for_room(self) -> None:
+        """Call it before loading large outputs, which stay in memory until the reply is made."""
+        if not self._has_room:
+            await self.core.large_replies.acquire()
+            self._has_room = True
+
+    def give_up_room(self) -> None:
+        if self._has_room:
+            self._has_room = False
+            self.core.large_replies.release()
 
     async def awaited(
         self, name: str | None, run_id: str | None
@@ -244,6 +255,7 @@ class AgentCall(ABC, Generic[P]):
 
     async def _wait(self, waiting: Coroutine[Any, Any, object]) -> None:
         """Awaits `waiting`, or returns early when the server stops."""
+        self.give_up_room()
         if stopping := self._shared.stopping:
             await first_of(waiting, stopping.wait())
         else:

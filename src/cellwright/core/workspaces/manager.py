@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from cellwright import limits
 from cellwright.core.access.browser_sessions import BrowserSessions
 from cellwright.core.access.caller import PERSON, Caller
 from cellwright.core.access.idempotency import Requests
@@ -45,6 +46,7 @@ class WorkspaceManager(Services):
     def __init__(self, home: Path) -> None:
         super().__init__(home)
         self.requests = Requests(self.store)
+        self.large_replies = asyncio.Semaphore(limits.LARGE_REPLIES)
         self.browser_sessions = BrowserSessions(self.store)
         # Where the pages are, or None. Whatever serves them sets it.
         self.pages_url: Callable[[], str | None] = lambda: None

@@ -183,6 +183,9 @@ async def read_notebook(call: Call, given: ReadNotebook) -> Reply:
 
     async def page(read: Callable[[NotebookReader], Reply]) -> Reply:
         plots = workspace.plots_folder
+        # A search of the whole notebook may take long, and keeps only what it finds.
+        if given.cell or given.run:
+            await call.wait_for_room()
         return await access.read_outputs(lambda rows: read(NotebookReader(rows, plots, pager)))
 
     if given.variable is not None:

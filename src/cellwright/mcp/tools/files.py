@@ -8,7 +8,7 @@ from cellwright.core.actions import files, undo
 from cellwright.core.actions.files import FileReader
 from cellwright.mcp.arguments import Changing, Gained, InWorkspace, Offset, Seconds, Slow
 from cellwright.mcp.calls import Call, ToolSpec
-from cellwright.replies.files import file_page, listing, search
+from cellwright.replies.files import file_page, listing, may_be_picture, search
 from cellwright.replies.reply import Reply
 from cellwright.text import size
 from cellwright.text_encodings import UTF_8, name_of
@@ -46,6 +46,8 @@ async def read_file(call: Call, given: ReadFile) -> Reply:
     """Read a text file, paged, or see an image, in the workspace's folder."""
     reader = await FileReader.open(call, given.workspace, given.path)
     entry = await reader.entry(given.path)
+    if may_be_picture(entry):
+        await call.wait_for_room()
     return await file_page(
         reader.files, entry, given.offset, given.limit, call.redactor, given.encoding
     )
