@@ -69,7 +69,8 @@ class Trial:
         """Rebuilds the disk, and checks all that needs no daemon."""
         site = self.site
         self.disk.rebuild(self.disk.tree_after(moment, way))
-        assert find_damage(site.home / "store.db", site.home) is None
+        damage = find_damage(site.home / "store.db", site.home)
+        assert damage is None, damage
         for notebook in site.root.rglob("*.ipynb"):
             read_valid(notebook)
         check_bundles(site.root)

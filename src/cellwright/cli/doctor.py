@@ -72,8 +72,8 @@ def _store(settings: Settings) -> Finding:
         return "ok", "whole"
     return "note", (
         f"whole, but {size(left['unclaimed_bytes'])} in the home were left by another store.db. If "
-        "that was lost, `cellwright restore FILE` puts a copy of it back. Otherwise "
-        "`cellwright gc --unclaimed` frees the space."
+        "that was lost, `cellwright restore FILE` puts a copy of it back, and with no copy "
+        "`cellwright recover` rebuilds it. `cellwright gc --unclaimed` frees what is left."
     )
 
 

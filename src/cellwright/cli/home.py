@@ -15,6 +15,7 @@ from cellwright.runtimes.support.sockets import end_orphans
 from cellwright.settings import Settings, resolve
 from cellwright.store.recovery.backup import back_up, put_back, unpack
 from cellwright.store.recovery.check import find_damage
+from cellwright.store.recovery.rebuild import lacks_anything
 from cellwright.store.recovery.replacing import STORE, staging
 from cellwright.store.recovery.salvage import salvage
 from cellwright.text import count, size, some
@@ -86,14 +87,21 @@ def restore(options: Namespace, values: dict[str, str]) -> None:
 
 def recover(options: Namespace, values: dict[str, str]) -> None:
     home = resolve(values).home
-    if not (damage := find_damage(home / STORE, home)):
+    damage = find_damage(home / STORE, home)
+    if not (damage or lacks_anything(home)):
         print("The store is whole, so nothing was changed.")
         return
     with _without_a_daemon(home):
         saved = salvage(home)
-    print(f"The store was damaged: {damage}. A new one has {count(saved.workspaces, 'workspace')}.")
+    cause = f"was damaged: {damage}" if damage else "lacked some of what the home holds"
+    print(f"The store {cause}. A new one has {count(saved.workspaces, 'workspace')}.")
+    if saved.rebuilt.artifacts:
+        print(f"Brought back {count(saved.rebuilt.artifacts, 'version')} of artifacts.")
+    if names := saved.rebuilt.workspaces.values():
+        listed = [now if now == then else f"{now} (once {then})" for now, then in names]
+        print(f"Brought back, closed and local: {some(listed)}.")
     if saved.tables_with_losses:
         print(f"Some rows are lost from: {some(sorted(saved.tables_with_losses))}.")
     if saved.reread:
         print(f"The notebooks of {some(saved.reread)} are read from their .ipynb files again.")
-    print(f"The damaged store is in {saved.aside}.")
+    print(f"The earlier store is in {saved.aside}.")

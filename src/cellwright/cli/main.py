@@ -217,7 +217,7 @@ def _parser() -> argparse.ArgumentParser:
     gc.add_argument("--unclaimed", action="store_true", help="and what a lost store left")
     for name, summary in (("backup", "copy the home to a file"), ("restore", "put a backup back")):
         command(name, f"home.{name}", summary).add_argument("file")
-    command("recover", "home.recover", "repair a damaged store, from what can be read")
+    command("recover", "home.recover", "repair a damaged store, or rebuild a lost one")
     setup = command("setup", "setup.setup", "connect an MCP client to this project")
     setup.add_argument("client", type=client_name, choices=list(CLIENTS))
     setup.add_argument("--write", action="store_true", help="edit its file, and do not just print")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -73,6 +74,14 @@ class ArtifactStore(Tables):
     def add(self, name: str, artifact: Artifact) -> None:
         row = artifact.owner, artifact.uri, name, artifact.sha256, 0, json.dumps(asdict(artifact))
         self._insert("artifacts", None, *row)
+
+    def reserve(self, rows: Iterable[dict[str, Any]]) -> None:
+        """Adds another store's versions as removed, so that their URIs are not given out again."""
+        self._sql.executemany(
+            "INSERT OR IGNORE INTO artifacts"
+            " VALUES (NULL, :subject, :uri, :name, :sha256, 1, :body)",
+            rows,
+        )
 
     def get(self, subject: str, uri: str) -> Artifact | None:
         return next(iter(self._where("subject = ? AND uri = ?", subject, uri)), None)

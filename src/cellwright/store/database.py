@@ -14,6 +14,7 @@ from typing import Any
 from cellwright.errors import Refusal
 from cellwright.guest.syncing import make_folders, sync_path
 from cellwright.store.damage import damaged, is_damage
+from cellwright.store.second_copy import SecondCopy
 
 # After a large transaction, the write-ahead log is cut back to this.
 _LOG_BYTES = 8 << 20
@@ -65,6 +66,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._durable = True
+        self._copy: SecondCopy | None = None
         # It holds the credentials of remote machines. SQLite gives its other files the same mode.
         os.close(os.open(path, os.O_CREAT, 0o600))
         path.chmod(0o600)
@@ -82,6 +84,9 @@ class Database:
                 f"The store {path} cannot be opened: {error}. See that its disk has free space "
                 "and can be written, then try again.",
             ) from error
+
+    def keep_second_copy(self) -> None:
+        self._copy = SecondCopy(self.sql, self.path.parent)
 
     def _migrate(self) -> None:
         version = format_of(self.sql, self.path)
@@ -130,6 +135,8 @@ class Database:
             self.sql.execute("BEGIN IMMEDIATE")
             yield
             self.sql.execute("COMMIT")
+            if self._copy:
+                self._copy.after_commit()
         except (sqlite3.OperationalError, OSError) as error:
             raise Refusal(
                 "runtime_unavailable",
@@ -139,6 +146,8 @@ class Database:
         finally:
             if self.sql.in_transaction:
                 self.sql.execute("ROLLBACK")
+            if self._copy:
+                self._copy.drop_uncommitted()
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from cellwright.errors import Refusal
 from cellwright.store.approvals import ApprovalStore
 from cellwright.store.artifacts import ArtifactStore
 from cellwright.store.blobs import Blobs, holding_blobs
@@ -21,6 +22,7 @@ from cellwright.store.notebooks import NotebookStore
 from cellwright.store.output_history import OutputHistory
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, RequestRecord, Run, Status
+from cellwright.store.second_copy import recorded_rows
 from cellwright.store.secrets import SecretStore
 from cellwright.store.spending import Ledger
 from cellwright.store.tokens import TokenStore
@@ -51,13 +53,19 @@ class Store(Tables):
         self.outputs = OutputStore(self._sql, self.blobs)
         self.output_history = OutputHistory(self._sql)
         self.unclaimed = UnclaimedFiles(self.database, self._named_files)
+        if self.unclaimed.follows_another_store:
+            with suppress(Refusal), self.transaction():
+                self.artifacts.reserve(
+                    r for table, r in recorded_rows(home) if table == "artifacts"
+                )
+        self.database.keep_second_copy()
         # The ids of those that the collector has yet to look at.
         self.changed_workspaces: set[str] = set()
 
     def _named_files(self) -> dict[str, set[str]]:
         return {
             "blobs": self.outputs.used_blobs(),
-            "artifacts": set(self._column("SELECT sha256 FROM artifacts")),
+            "artifacts": set(self._column("SELECT sha256 FROM artifacts WHERE NOT removed")),
             "workspaces": {manifest.folder_name for manifest in self.manifests()},
         }
 

@@ -44,7 +44,8 @@ class UnclaimedFiles:
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads((self._home / RECORD).read_bytes())
             known, self._names = record["mark"], {k: set(v) for k, v in record["names"].items()}
-        if database.is_new or known != mark:
+        self.follows_another_store = database.is_new or known != mark
+        if self.follows_another_store:
             self._names = {
                 folder: {path.name for path in (self._home / folder).glob("[!.]*")} - names
                 for folder, names in named().items()

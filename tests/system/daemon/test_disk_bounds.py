@@ -26,9 +26,11 @@ def stored(site, query):
 
 def test_superseded_outputs_go_unless_a_backup_is_reading_them(own_site):
     site, blobs = own_site, own_site.home / "blobs"
+    site.write("odd.ipynb", notebook_json([code_cell("", "kept", metadata={"loss": float("nan")})]))
     agent = site.agent()
+    agent.finish("open_workspace", notebook="odd.ipynb")
     agent.run("from IPython.display import HTML\nHTML('a' * 20_000 + ' current')", cell="kept")
-    agent.run("for _ in range(15): print('x' * 10**6)", scratch=True)
+    flood = agent.run("for _ in range(15): print('x' * 10**6)", scratch=True).meta["run"]
     again = {"code": IMAGE.format(800), "cell": "plot"}
     with holding_blobs(site.home):
         runs = [agent.run(**again, request_id=f"try-{n}").meta["run"] for n in range(25)]
@@ -43,7 +45,7 @@ def test_superseded_outputs_go_unless_a_backup_is_reading_them(own_site):
     assert "current" in agent.ok("read_notebook", cell="kept")
     assert agent.ok("read_notebook", run=runs[-20]).images
     assert GONE in agent.ok("read_notebook", run=runs[0])
-    assert GONE in agent.ok("read_notebook", run="r2")
+    assert GONE in agent.ok("read_notebook", run=flood)
     assert agent.run(**again, request_id="try-24").meta["run"] == runs[-1]
     assert GONE in agent.refused("invalid_input", "run_code", **again, request_id="try-0")
 

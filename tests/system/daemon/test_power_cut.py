@@ -47,7 +47,8 @@ def test_the_trial_notices_when_syncs_are_turned_off(tmp_path, ignored, way, los
 
         def cut_everywhere():
             trial.cut_at_each_sync(way)
-            trial.cut_after_reply(0, way)
+            for number in 0, -1:
+                trial.cut_after_reply(number, way)
 
         with pytest.raises((AssertionError, ValueError), match=loss):
             cut_everywhere()

@@ -107,6 +107,54 @@ def test_damage_is_named_and_the_notebook_comes_back_whole(own_site, table):
     assert list(site.home.glob("replaced/*/store.db"))
 
 
+def _artifacts(site):
+    return json.loads(site.command("artifacts", "--json").stdout)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "used since", "artifacts", "workspaces"])
+@pytest.mark.thorough_on("deleted", "artifacts", "workspaces")
+def test_artifacts_and_workspaces_are_rebuilt_from_the_home(own_site, loss):
+    site, store = own_site, own_site.home / "store.db"
+    site.write("rate.txt", "7")
+    agent = site.agent()
+    agent.finish("open_workspace", workspace="model", inputs=["rate.txt"], task="fit the rate")
+    agent.run("open('model.bin', 'w').write('weights')\n" + LARGE_OUTPUT.format("a"), cell="big")
+    first = agent.finish("export_artifact", path="model.bin").meta["artifacts"][0]["uri"]
+    agent.run("open('model.bin', 'w').write('better weights')", scratch=True)
+    agent.finish("export_artifact", path="model.bin")
+    site.command("artifacts", "add", site.write("pay.csv", "9"), "--class", "restricted")
+    before = _artifacts(site)
+    site.command("shutdown")
+    if loss in ("deleted", "used since"):
+        for path in site.home.glob("store.db*"):
+            path.unlink()
+    else:
+        _zero_the_page_with(store, b'"media_type"' if loss == "artifacts" else b'"notebook_id"')
+    name, latest = "model", "better weights"
+    if loss == "used since":
+        name, latest = "model-2", "newer"
+        agent.finish("open_workspace", workspace="model", notebook="other.ipynb", in_place=False)
+        agent.ok("write_file", workspace="model", path="model.bin", content=latest)
+        agent.finish("export_artifact", workspace="model", path="model.bin")
+        site.command("gc")
+        before += _artifacts(site)
+
+    assert "Brought back" in site.command("recover").stdout
+    assert "nothing was changed" in site.command("recover").stdout
+    site.command("gc", "--unclaimed")
+    assert _artifacts(site) == before
+    for uri, text in (first, "weights"), ("artifact://model/latest/model.bin", latest):
+        site.command("artifacts", "get", uri, "got", "--force")
+        assert (site.root / "got").read_text() == text
+    again = site.command("artifacts", "add", site.write("copy.csv", "9"), "--json").stdout
+    assert json.loads(again)["data_class"] == "restricted"
+    agent = site.agent()
+    agent.finish("open_workspace", workspace=name)
+    assert "the end" in agent.ok("read_notebook", cell="big")
+    assert agent.value("open('model.bin').read(), open('rate.txt').read()") == "better weights 7"
+    assert "rate.txt is" in agent.refused("denied", "write_file", path="rate.txt", content="8")
+
+
 def test_shutdown_ends_the_kernels_of_a_store_that_breaks_while_they_run(own_site):
     agent = own_site.agent()
     agent.run("1")

@@ -197,8 +197,9 @@ class Artifacts:
         return self.at_least(caller.subject, stated, artifact.sha256)
 
     def discard_unrecorded(self, contents: Iterable[Content]) -> None:
+        unclaimed = self._store.unclaimed.in_folder("artifacts")
         for content in contents:
-            if not self._rows.has_content(content.sha256):
+            if not (self._rows.has_content(content.sha256) or content.sha256 in unclaimed):
                 self._contents.discard(content)
 
     def add_output(

@@ -54,7 +54,7 @@ class Collector:
                 await self.collect(everywhere=began > next_whole_round)
                 if began > next_whole_round:
                     next_whole_round = began + _DAY_SECONDS
-            except (Refusal, OSError, sqlite3.Error) as error:
+            except (Refusal, OSError, sqlite3.Error, ValueError) as error:
                 # Nothing is removed on the word of a damaged store, and calls name a full disk.
                 _log.warning("The home was not cleaned up: %s", error)
             took = time.time() - began

@@ -23,7 +23,21 @@ _GONE = "[This run's output is no longer kept, as newer runs took its place.]\n"
 _GONE_POSITION = -1
 # A file's time may be a little outside those of the execution that wrote it.
 _CLOCK_SLACK_SECONDS = 0.05
-_CURRENT_KEYS = "SELECT json_extract(body, '$.outputs_key') FROM cells WHERE workspace = ?1"
+
+
+def _current_keys(sql: sqlite3.Connection, workspace: str) -> set[str | None]:
+    """The keys of the cells' outputs, and of the executions that their traces are from."""
+    # A notebook's metadata may have NaN, which is no JSON to SQLite.
+    query = (
+        "SELECT iif(json_valid(body), json_extract(body, '$.outputs_key', '$.trace.run'), body)"
+        " FROM cells WHERE workspace = ?"
+    )
+    keys: set[str | None] = set()
+    for (text,) in sql.execute(query, (workspace,)):
+        if isinstance(found := json.loads(text), dict):
+            found = found["outputs_key"], (found["trace"] or {}).get("run")
+        keys.update(found)
+    return keys
 
 
 def old_history(sql: sqlite3.Connection, manifest: Manifest) -> Iterator[Statement]:
@@ -55,8 +69,7 @@ def old_runs(sql: sqlite3.Connection, manifest: Manifest, folder: Path) -> Itera
     ).fetchall()
     if not rows or manifest.files_away:
         return
-    traced = "SELECT json_extract(body, '$.trace.run') FROM cells WHERE workspace = ?1"
-    current = {key for (key,) in sql.execute(f"{_CURRENT_KEYS} UNION {traced}", (manifest.id,))}
+    current = _current_keys(sql, manifest.id)
     written = times_of_writing(folder)
 
     def is_needed(execution: Execution) -> bool:
@@ -73,12 +86,13 @@ def old_runs(sql: sqlite3.Connection, manifest: Manifest, folder: Path) -> Itera
 
 def old_outputs(sql: sqlite3.Connection, workspace: str) -> Iterator[Statement]:
     """Outputs that no cell has, now or in its history. A run that is kept says that they went."""
-    unused = sql.execute(
-        "SELECT key, total(bytes), max(stamp), max(position) FROM outputs WHERE workspace = ?1"
-        f" GROUP BY key HAVING NOT ifnull(key IN ({_CURRENT_KEYS}), 0)"
-        " AND key NOT IN (SELECT key FROM replaced_outputs) ORDER BY 3 DESC",
+    held = sql.execute(
+        "SELECT key, total(bytes), max(stamp), max(position) FROM outputs WHERE workspace = ?"
+        " GROUP BY key HAVING key NOT IN (SELECT key FROM replaced_outputs) ORDER BY 3 DESC",
         (workspace,),
-    ).fetchall()
+    )
+    current = _current_keys(sql, workspace)
+    unused = [row for row in held if row[0] not in current]
     query = "SELECT json_extract(body, '$.status') FROM workspaces WHERE id = ?"
     has_expired = sql.execute(query, (workspace,)).fetchone() == (Status.EXPIRED,)
     runs, recent = _runs_by_key(sql, workspace) if unused and not has_expired else ({}, set())
