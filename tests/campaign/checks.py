@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 from support.harness import read_valid
 
+from cellwright.store.blobs import holding_blobs
+
 from .fleets import marks_under
 from .ledger import STUDY
 
@@ -159,6 +161,10 @@ class Checks:
         yield from (f"{name} is in the project" for name in names if name.endswith(".tmp"))
 
     def the_store_is_sound(self):
+        with holding_blobs(self._site.home):
+            yield from self._damage_in_the_store()
+
+    def _damage_in_the_store(self):
         try:
             with self._site.store() as store:
                 verdicts = store.execute("PRAGMA integrity_check").fetchall()

@@ -35,6 +35,8 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 _CLONE = 0x40049409
 _TICK_NS = 10_000_000
 _COPY_ATTEMPTS = 3
+# So many removals of a run are synced singly. A whole tree would take minutes that way.
+_SYNCED_REMOVALS = 16
 
 
 class TooLarge(Exception):
@@ -144,6 +146,10 @@ def read_entries(folder: str) -> list[dict[str, Any]]:
         for line in lines:
             with contextlib.suppress(ValueError):
                 entries.append(json.loads(line))
+        known = {f"{entry.get('bytes')}.entry" for entry in entries}
+        for name in {name for name in os.listdir(folder) if name.endswith(".entry")} - known:
+            with contextlib.suppress(ValueError):
+                entries.append(json.loads(os.readlink(f"{folder}/{name}")))
     return entries
 
 
@@ -276,13 +282,15 @@ class ChangeJournal:
         self._linked.pop(inode, None)
         if change == "remove" and _can_be_linked(whole, now) and _link(whole, kept):
             self._linked[inode] = entry
+            is_ordered = len(self._linked) > _SYNCED_REMOVALS and _write_as_link(entry, kept)
+            self._has_unsynced_bytes |= not is_ordered
         else:
+            self._has_unsynced_bytes = True
             self._copy(path, now, entry, kept, entry is new)
             if change == "remove" and now["links"] > 1:
                 # So that undo can make it one of the same file's names again.
                 _link(whole, f"{kept}.link")
         self._unkept.pop(inode, None)
-        self._has_unsynced_bytes = True
         self._room -= 0 if is_counted else size
 
     def _copy(self, path: str, now: State, entry: dict[str, Any], kept: str, is_new: bool) -> None:
@@ -297,6 +305,17 @@ class ChangeJournal:
             entry["before"] = now = after
         if is_new and self._copies and is_database(kept):
             self._copies.add(now, kept)
+
+
+def _write_as_link(entry: dict[str, Any], kept: str) -> bool:
+    """Repeats an entry as a link's text, which like the kept file's link needs no sync.
+
+    Both are on the project's own disk, whose journal has them before the removal that follows.
+    """
+    with contextlib.suppress(OSError):
+        os.symlink(json.dumps(entry), f"{kept}.entry")
+        return True
+    return False
 
 
 def _link(source: str, name: str) -> bool:

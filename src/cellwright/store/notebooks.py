@@ -80,7 +80,7 @@ class NotebookStore(Tables):
 
     def forget(self, workspace: str) -> None:
         """Leaves the notebook to its file, which is read in whole when it is next loaded."""
-        for table in "cells", "file_states":
+        for table in "cells", "file_states", "script_states":
             self._sql.execute(f"DELETE FROM {table} WHERE workspace = ?", (workspace,))
 
     def file_states(self, workspace: str) -> list[FileState]:

@@ -4,7 +4,7 @@ import pytest
 from power_cut import steps
 from power_cut.disk import NAMES_AHEAD, PROJECT_AHEAD, SYNCED, WAYS
 from power_cut.trial import trial_in
-from support.harness import CELLWRIGHT
+from support.harness import CELLWRIGHT, eventually, until_file
 
 
 def test_outputs_files_and_old_versions_outlast_a_cut(tmp_path):
@@ -37,7 +37,7 @@ def test_a_cut_after_any_reply_or_at_any_sync_loses_nothing(tmp_path, way):
         ("*/blobs", SYNCED, "missing or changed"),
         ("*/new/deep", SYNCED, "write_file: new/deep/note.txt"),
         ("*/notebooks/.cellwright-*", NAMES_AHEAD, "Expecting value"),
-        ("*/versions", PROJECT_AHEAD, "is not kept"),
+        ("*/user/a/file.txt", NAMES_AHEAD, "changed after"),
         ("*/entries", PROJECT_AHEAD, "left to undo"),
     ],
 )
@@ -52,6 +52,23 @@ def test_the_trial_notices_when_syncs_are_turned_off(tmp_path, ignored, way, los
 
         with pytest.raises((AssertionError, ValueError), match=loss):
             cut_everywhere()
+
+
+@pytest.mark.thorough
+def test_a_tree_that_is_removed_just_before_a_cut_comes_back(tmp_path):
+    def removing(site, agent):
+        code = "import shutil\nshutil.rmtree('many')\n" + until_file("never")
+        agent.call("run_code", code=code, wait=0)
+        eventually(lambda: not (site.root / "many").exists())
+        yield steps.Promise("nothing, as the cell still runs")
+
+    with trial_in(tmp_path) as trial:
+        trial.work(removing)
+        trial.cut(trial.replies[-1], NAMES_AHEAD)
+        assert not (trial.site.root / "many").exists()
+        trial.check_with_a_daemon([steps.Promise("undo", lambda site, _: site.command("undo"))])
+        for path, text in steps.INPUTS.items():
+            assert (trial.site.root / path).read_text() == text
 
 
 @pytest.mark.thorough
