@@ -31,7 +31,10 @@ from cellwright.errors import Refusal
 from cellwright.redaction import Redactor
 from cellwright.settings import Settings
 from cellwright.store.damage import naming_damage
+from cellwright.tasks import in_background
 from cellwright.web.options import Options
+
+_GARBAGE_SECONDS = 5
 
 
 def _import_in_background(module: str) -> None:
@@ -70,6 +73,18 @@ def _tune_interpreter() -> None:
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
+async def _free_dropped_workspaces(core: WorkspaceManager) -> None:
+    """A workspace's parts refer to each other, and full collections are weeks apart otherwise."""
+    has_garbage = asyncio.Event()
+    core.on_dropped.add(lambda _: has_garbage.set())
+    while await has_garbage.wait():
+        await asyncio.sleep(_GARBAGE_SECONDS)
+        # It stops everything for a moment. A daemon that is always busy collects by itself.
+        if not core.is_busy:
+            has_garbage.clear()
+            gc.collect()
+
+
 class _Redacting(logging.Formatter):
     def __init__(self, inner: logging.Formatter, redactor: Redactor) -> None:
         super().__init__()
@@ -104,6 +119,7 @@ def run_server(settings: Settings, options: Options) -> NoReturn:
             core = WorkspaceManager(settings.home)
             core.redactor.add(*options.secrets)
             _keep_out_of_the_log(core.secrets.for_logs)
+            in_background(_free_dropped_workspaces(core))
             daemon = Daemon(core, settings.idle_exit, _FRONT_ENDS, server)
             server.attach(daemon)
             await daemon.run(starting.close)
@@ -123,6 +139,7 @@ async def _run(home: Path, idle_exit: float) -> None:
             take_lock(home)
             core = WorkspaceManager(home)
             _keep_out_of_the_log(core.secrets.for_logs)
+            in_background(_free_dropped_workspaces(core))
             daemon = Daemon(core, idle_exit, _FRONT_ENDS)
             UiPort(core, partial(_serve_pages, daemon)).start()
             await daemon.run(announce)

@@ -34,7 +34,7 @@ from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.settings import Settings
 from cellwright.store.cleanup.collector import Collector
 from cellwright.store.records import Approval, Manifest, Run, Status
-from cellwright.tasks import in_background
+from cellwright.tasks import Subscribers, in_background
 from cellwright.text import some
 
 _log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class WorkspaceManager(Services):
         # A closed or idle workspace stays in memory only while something is using it.
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
+        self.on_dropped: Subscribers[Manifest] = Subscribers()
         self.collector = Collector(self.store, self.index.manifests, self._loaded)
         self._idle = IdleWorkspaces(self.open_in_memory, self._unload, self.workers)
         self._creating = asyncio.Lock()
@@ -270,6 +271,7 @@ class WorkspaceManager(Services):
     def drop_if_closed(self, manifest: Manifest) -> None:
         if not manifest.status.is_open:
             self._open.pop(manifest.id, None)
+            self.on_dropped.notify(manifest)
             self.workers.forget(manifest)
 
     def _unload(self, manifest: Manifest) -> None:
