@@ -6,12 +6,15 @@ temporary folder.
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 
 from cellwright.guest.kernel import workspace_folder
 
 HOME, TEMPORARY = "~/", "%/"
+# Each part of a path is a call that the watcher stops, and a download may have thousands of files.
+_real_root = functools.lru_cache(maxsize=16)(os.path.realpath)
 
 
 def _roots() -> dict[str, str]:
@@ -21,9 +24,7 @@ def _roots() -> dict[str, str]:
 
 def place_of(path: str) -> str | None:
     """None unless the path is absolute, and lies in one of the three folders."""
-    spellings = [
-        (f(root), sign) for sign, root in _roots().items() for f in (str, os.path.realpath)
-    ]
+    spellings = [(f(root), sign) for sign, root in _roots().items() for f in (str, _real_root)]
     for root, sign in sorted(spellings, reverse=True):
         if path.startswith(root + "/"):
             inner = path[len(root) + 1 :]

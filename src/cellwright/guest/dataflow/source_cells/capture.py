@@ -166,6 +166,8 @@ class _Capture:
                 # A cache may name its files by their hashes, and link to those.
                 target = places.place_of(os.path.realpath(places.path_of(place))) or ""
                 found += [place, target] if places.is_outside(target) else []
+            if tracer.files.is_summarised or len(found) > _MOST_FILES:
+                break
         if tracer.files.is_summarised or len(found) > _MOST_FILES:
             raise _NotKept("it writes thousands of files")
         paths = {place: places.path_of(place) for place in found}

@@ -26,12 +26,15 @@ _MOST_DOWNLOADS = 2000
 last_tracer: CellTracer | None = None
 
 
-def outside_files(tracer: CellTracer) -> Iterator[tuple[str, int]]:
-    """The place of each data file in the home or temporary folder that the cell used, and how."""
+def outside_files(tracer: CellTracer, but: int = 0) -> Iterator[tuple[str, int]]:
+    """The place of each data file in the home or temporary folder that the cell used, and how.
+
+    `but` has the kinds of use to leave out.
+    """
     given = [os.path.expanduser("~"), tempfile.gettempdir()] if tracer.files.paths else []
     folders = tuple(os.path.realpath(folder) + "/" for folder in given)
     for path, (access, *_) in tracer.files.paths.items():
-        if not path.startswith(folders) or path.endswith(_BOOKKEEPING):
+        if access & but or not path.startswith(folders) or path.endswith(_BOOKKEEPING):
             continue
         if (file_hashes.place_of(path) or "").startswith("/") or _EXTENSIONS in path:
             signature = file_hashes.signature_at(path)
@@ -55,7 +58,7 @@ def _secrets(tracer: CellTracer) -> list[str]:
 
 def signs_of(tracer: CellTracer) -> dict[str, Any]:
     """The fields of the same names in core/execution/dataflow.py's Report."""
-    found = (p for p, access in outside_files(tracer) if not access & (CHANGED | ON_IMPORT))
+    found = (place for place, _ in outside_files(tracer, but=CHANGED | ON_IMPORT))
     downloads = {}
     for place in itertools.islice((p for p in found if p.startswith(places.HOME)), _MOST_DOWNLOADS):
         with contextlib.suppress(OSError):
