@@ -27,6 +27,7 @@ def list_workspaces(options: Namespace, values: dict[str, str]) -> None:
             notebook = os.path.join(item["root"], item["notebook"])
             unreleased = item.get("holds_machine") and item["status"] in ("COMPLETED", "EXPIRED")
             status = item["status"] + (", machine not released yet" if unreleased else "")
+            status += "" if os.path.isdir(item["root"]) else ", project moved or deleted"
             status += ", taken over" if item.get("taken_over") else ""
             row = [item["workspace"], status, item["runtime"], item["expires_at"], notebook]
             rows.append([*row, item["subject_id"]] if has_team else row)
@@ -125,6 +126,12 @@ def run(options: Namespace, values: dict[str, str]) -> int:
 
 def undo(options: Namespace, values: dict[str, str]) -> None:
     _print_lines(options, values, "undo", run=options.run, workspace=options.name)
+
+
+def relocate(options: Namespace, values: dict[str, str]) -> None:
+    # Not resolved, as a link may lead from the old place to the new one.
+    for message in ask(resolve(values), "relocate", old=os.path.abspath(options.old)):
+        print(printable(message["line"]))
 
 
 def take_over(options: Namespace, values: dict[str, str]) -> None:

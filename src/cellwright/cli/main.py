@@ -188,6 +188,8 @@ def _parser() -> argparse.ArgumentParser:
     undo = command("undo", "controls.undo", "put back the project files that a run changed")
     undo.add_argument("run", nargs="?", help="such as r7 (default: the latest change not undone)")
     undo.add_argument("--workspace", dest="name", help="default: the last to change the root")
+    relocate = command("relocate", "controls.relocate", "bring a moved project's work to this root")
+    relocate.add_argument("old", metavar="OLD_PATH", help="where the project was")
     login = command("login", "login.login", "sign in to Google for Colab")
     login.add_argument("account", nargs="?", help="a name of your choice")
     approve = command("approve", "approve.approve", "list what waits for you, or settle it")

@@ -21,7 +21,7 @@ from cellwright.core.actions.pages import browser
 from cellwright.core.actions.runs import Activity
 from cellwright.core.actions.tokens import all_tokens, mint_token, revoke_token
 from cellwright.core.actions.undo import undo_for_command
-from cellwright.core.actions.workspaces import close_all
+from cellwright.core.actions.workspaces import close_all, relocate
 from cellwright.daemon.listener import Daemon
 from cellwright.errors import Refusal
 from cellwright.replies.news import log_line
@@ -58,6 +58,14 @@ async def _close(
     elif target:
         await command.close(target)
         await command.send(item=manifest_facts(target.manifest))
+
+
+async def _relocate(command: CommandConnection, old: str) -> None:
+    names = await relocate(command, old)
+    work = f"workspaces ({some(names)}), secrets" if names else "secrets"
+    await command.say(
+        f"The {work} and approvals of {old} now belong to {command.caller.settings.root}."
+    )
 
 
 async def _undo(
@@ -184,6 +192,7 @@ _COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {
     "log": _log,
     "close": _close,
     "undo": _undo,
+    "relocate": _relocate,
     "approve": _approve,
     "granted": _granted,
     "revoke": _revoke,

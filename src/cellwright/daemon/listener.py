@@ -99,6 +99,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
         if self.server:
+            await self.core.relocation.follow(str(self.server.subjects.settings.root))
             await self.server.start()
         else:
             self._exit_if_idle()
@@ -149,6 +150,7 @@ class Daemon:
             settings = Settings.from_json(hello["settings"])
             caller = self.core.connect(hello["connection"], settings, hello["kind"] == "control")
             send(writer, {"version": __version__})
+            await self.core.relocation.follow(str(settings.root))
             await self._front_ends[hello["kind"]](self, caller, reader, writer)
         except* Refusal as refusals:
             refusal = refusals.exceptions[0]

@@ -125,6 +125,10 @@ def _line(event: Event) -> str | None:
             return f"The tab came back without the latest of {some(data['cells'])}, now restored."
         case "machine.other_tools":
             return f"The tab has further tools, which are not used: {some(data['tools'])}."
+        case "project.moved":
+            return f"The project has moved here from {data['was']}."
+        case "project.work_elsewhere":
+            return str(data["advice"])
         case "notebook.renamed":
             return f"{data['was']} was renamed, so the notebook is now {data['path']}."
         case "notebook.missing" if data.get("by_git"):

@@ -12,7 +12,7 @@ class ApprovalStore(Tables):
     def save(self, approval: Approval) -> None:
         self._sql.execute(
             "INSERT INTO approvals VALUES (?1, ?2, ?3, ?4)"
-            " ON CONFLICT (id) DO UPDATE SET state = ?3, body = ?4",
+            " ON CONFLICT (id) DO UPDATE SET fingerprint = ?2, state = ?3, body = ?4",
             (approval.id, approval.fingerprint, approval.state, json.dumps(vars(approval))),
         )
 
@@ -39,6 +39,9 @@ class ApprovalStore(Tables):
             " OR json_extract(body, '$.is_standing'))",
             workspace,
         )
+
+    def of_root(self, root: str) -> list[Approval]:
+        return self._select("json_extract(body, '$.details.root') = ?", root)
 
     def questions(self, workspace: str) -> list[Approval]:
         return self._select(

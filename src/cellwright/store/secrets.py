@@ -5,6 +5,8 @@ import json
 import os
 import secrets
 import time
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +56,16 @@ class SecretStore:
         elif path.exists():
             path.unlink()
             sync_path(self._folder)
+
+    def owners_at(self, roots: Container[str]) -> list[tuple[str, str]]:
+        """Each subject that has secrets for one of the roots, with that root."""
+        found = []
+        for path in sorted(self._folder.glob("*.json")):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                stored = json.loads(path.read_bytes())
+                if stored["root"] in roots:
+                    found.append((stored["subject"], stored["root"]))
+        return found
 
     def _path(self, subject: str, root: str) -> Path:
         name = hashlib.sha256(json.dumps([subject, root]).encode()).hexdigest()[:32]

@@ -22,6 +22,7 @@ from cellwright.store.notebooks import NotebookStore
 from cellwright.store.output_history import OutputHistory
 from cellwright.store.outputs import OutputReader, OutputStore
 from cellwright.store.records import Execution, Input, Manifest, RequestRecord, Run, Status
+from cellwright.store.roots import RootStore
 from cellwright.store.second_copy import recorded_rows
 from cellwright.store.secrets import SecretStore
 from cellwright.store.spending import Ledger
@@ -46,6 +47,7 @@ class Store(Tables):
         self.cache = CacheStore(self._sql, home / "cache")
         self.file_changes = FileChangeStore(self._sql, home / "versions")
         self.ledger = Ledger(self._sql)
+        self.roots = RootStore(self._sql)
         self.secrets = SecretStore(home)
         self.tokens = TokenStore(self._sql)
         self.browser_sessions = BrowserSessionStore(self._sql)
@@ -82,7 +84,7 @@ class Store(Tables):
         self.changed_workspaces.add(manifest.id)
         self._sql.execute(
             "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?4, ?5)"
-            " ON CONFLICT (id) DO UPDATE SET body = ?5",
+            " ON CONFLICT (id) DO UPDATE SET root = ?3, name = ?4, body = ?5",
             (manifest.id, manifest.subject, manifest.root, manifest.name, _json(manifest)),
         )
 

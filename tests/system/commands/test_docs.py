@@ -15,11 +15,11 @@ README = REPOSITORY / "README.md"
 PAGES = {path: path.read_text() for path in [README, *sorted(REPOSITORY.glob("docs/**/*.md"))]}
 # The tutorial has its own project, and its own test.
 EXAMPLES = [block for path in PAGES if path.stem != "tutorial" for block in blocks(PAGES[path])]
-# These need an account, a cluster, a person or an id from a reply, or go on serving, and the demo
-# and backups have their own tests. They are only parsed.
+# These need an account, a cluster, a person or an id from a reply, or go on serving, and the demo,
+# backups and moves have their own tests. They are only parsed.
 CANNOT_RUN = re.compile(
-    r" (login|serve|mcp|demo|backup|restore|--colab|--runtime|--revoke|--refetch|approve \w+"
-    r"|secret \w+ \w+)\b"
+    r" (login|serve|mcp|demo|backup|restore|relocate|--colab|--runtime|--revoke|--refetch"
+    r"|approve \w+|secret \w+ \w+)\b"
 )
 SYNOPSIS = re.compile(r"\[--")
 # These need another machine or a package index. Only their arguments' names are checked.

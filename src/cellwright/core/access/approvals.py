@@ -5,7 +5,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from cellwright import limits
 from cellwright.core.access.caller import PERSON, Caller, is_agent
 from cellwright.errors import Refusal
 from cellwright.store.records import Approval, ApprovalKind, Manifest
+from cellwright.store.roots import RootChange
 from cellwright.store.store import Store
 from cellwright.tasks import Subscribers
 from cellwright.text import byte_length, encodable, shorten, size
@@ -163,6 +164,14 @@ class Approvals:
             if approval.workspace == closed.id and approval.kind != "question":
                 approval.state = "replaced"
                 self._save(approval, actor, "approval.withdrawn")
+
+    def follow_project(self, change: RootChange, roots: Iterable[str]) -> None:
+        """Makes the approvals for those roots, and for their files, hold in their new place."""
+        for approval in [one for root in roots for one in self._store.approvals.of_root(root)]:
+            details = change.apply(approval.details)
+            scope = approval.workspace or approval.subject or ""
+            fingerprint = _fingerprint(scope, approval.kind, details)
+            self._store.approvals.save(replace(approval, details=details, fingerprint=fingerprint))
 
     async def decided(self, approval: Approval) -> Approval:
         while (current := self._store.approvals.get(approval.id)) and current.state == "pending":

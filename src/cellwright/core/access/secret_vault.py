@@ -124,6 +124,18 @@ class SecretVault:
         self._store_all(owner, left, "secret.removed", name)
         self.on_change.notify((owner, name))
 
+    def move(self, owner: SecretOwner, root: str) -> None:
+        """Gives them to another root. One that has another value there stays where it is."""
+        heir = owner._replace(root=root)
+        theirs, ours = self.of(heir), self.of(owner)
+        merged = {**ours, **theirs}
+        left = {name: one for name, one in ours.items() if merged[name].value != one.value}
+        for whose, by_name in ((heir, merged), (owner, left)):
+            self._store.secrets.write(*whose, by_name)
+            self._remember(whose, by_name)
+        for name in ours.keys() - theirs.keys():
+            self.on_change.notify((heir, name))
+
     def _store_all(
         self, owner: SecretOwner, by_name: dict[str, Secret], event_type: str, name: str
     ) -> None:

@@ -98,6 +98,7 @@ async def open_workspace(
     core: WorkspaceManager, caller: Caller, wanted: OpenRequest, inputs: Sequence[str]
 ) -> tuple[Workspace, Run | None]:
     """Opens, resumes or moves a workspace. No run if its kernel is up and nothing is copied."""
+    await core.relocation.try_again(str(caller.settings.root))
     wanted = _resuming(core, caller, core.index.restrict_to_own_workspace(caller, wanted))
     wanted = replace(wanted, has_inputs=bool(inputs))
     plan = await plan_inputs(core, caller, inputs)
@@ -205,6 +206,19 @@ async def copy_inputs(workspace: Workspace, plan: ImportPlan, job: Job) -> RunSt
     await job.unless_stopped(preparation.prepare_machine(workspace, job))
     await job.unless_stopped(workspace.importer.carry_out(plan, job))
     return "ok"
+
+
+async def work_elsewhere(core: WorkspaceManager, caller: Caller) -> str | None:
+    """Says where this project's workspaces may be, if they have not followed it here."""
+    await core.relocation.try_again(str(caller.settings.root))
+    return core.relocation.advice_for(caller)
+
+
+async def relocate(command: Command, old: str) -> list[str]:
+    """Brings the work of the project that was at `old` to this root. Gives its workspaces."""
+    assert command.caller.is_operator
+    root = str(command.caller.settings.root)
+    return [m.name for m in await command.core.relocation.move_for_person(old, root)]
 
 
 async def close_all(command: Command) -> list[str]:

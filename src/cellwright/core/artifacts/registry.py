@@ -60,6 +60,9 @@ class Artifacts:
         self._store = store
         self._rows = store.artifacts
         self._contents = store.contents
+        self.read_bundles()
+
+    def read_bundles(self) -> None:
         self._bundles = {Path(bundle.folder): bundle for bundle in self._rows.bundles()}
 
     def find(self, caller: Caller, uri: str) -> Artifact:

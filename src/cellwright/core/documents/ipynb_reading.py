@@ -63,7 +63,7 @@ def check_writable(folder: Folder, path: str) -> None:
         raise Refusal(
             "not_found",
             f"{path} cannot be saved, as {folder.top} has been moved or deleted. Move it back, or "
-            "start the client in the new place and open the notebook there.",
+            "start the client in the new place, where its work is found again.",
         )
     target = folder.top / path
     parent = next(parent for parent in target.parents if parent.exists())

@@ -70,6 +70,7 @@ class NotebookFile:
         # The file's stale marks may be out of date, even if nothing is unsaved.
         self._must_check_marks = False
         self._has_written = False
+        self._is_detached = False
         # The revision at which git replaced or removed the file. Only new work writes it again.
         self._left_to_git: int | None = None
         self._writing: asyncio.Task[None] | None = None
@@ -146,7 +147,13 @@ class NotebookFile:
         if self.journal.manifest.unsaved or self._scripts.are_behind:
             self._write_soon()
 
+    def detach(self) -> None:
+        """Ends all reading and writing for good. What is unsaved is left for a successor."""
+        self._is_detached = True
+
     async def _read_pair(self) -> None:
+        if self._is_detached:
+            return
         await self._read_changes()
         if not self._unreadable:
             await self._scripts.read_changes()
@@ -183,7 +190,8 @@ class NotebookFile:
     async def _note_missing(self) -> None:
         journal, manifest, last = self.journal, self.journal.manifest, self._state.signature
         beside, name = (self.folder.top / self.path).parent, posixpath.basename(self.path)
-        if not (manifest.status.is_open or manifest.unsaved):
+        # If the whole project has moved, the file has gone with it.
+        if not ((manifest.status.is_open or manifest.unsaved) and self.folder.top.is_dir()):
             return None
         written_ns = int(last.rpartition(":")[2])
         by_git = await asyncio.to_thread(git_files.has_git_removed, beside, name, written_ns)
@@ -291,12 +299,14 @@ class NotebookFile:
             await asyncio.sleep(_RETRY_SECONDS if self.problem else 0)
             await self._pace.wait(self._state.size)
             await self.save()
-            if self.problem and not self.journal.manifest.status.is_open:
+            if self._is_detached or (self.problem and not self.journal.manifest.status.is_open):
                 return
 
     async def save(self) -> None:
         async with self._lock:
             await self._read_pair()
+            if self._is_detached:
+                return
             self._check_marks()
             manifest, scripts = self.journal.manifest, self._scripts
             if self._unreadable or scripts.problem or not (manifest.unsaved or scripts.are_behind):

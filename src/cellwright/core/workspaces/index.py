@@ -51,6 +51,13 @@ class WorkspaceIndex:
         self._by_root.setdefault(manifest.root, []).append(manifest)
         self._by_notebook.setdefault(Path(manifest.root, manifest.notebook), []).append(manifest)
 
+    def rebuild(self) -> None:
+        """For when manifests' roots have changed."""
+        self._by_root.clear()
+        self._by_notebook.clear()
+        for manifest in list(self.manifests.values()):
+            self.add(manifest)
+
     def rename_notebook(self, manifest: Manifest, notebook: str) -> bool:
         """Follows its file to another path, unless another workspace has that one open."""
         if self.open_with(manifest.root, notebook):
@@ -123,7 +130,9 @@ class WorkspaceIndex:
                     f"task, call open_workspace. You have: {some([m.name for m in owned])}.",
                 )
             return None
-        used = [self.manifests[workspace_id] for workspace_id in caller.told]
+        # A project that has moved has taken its workspaces along.
+        root = str(caller.settings.root)
+        used = [m for m in map(self.manifests.__getitem__, caller.told) if m.root == root]
         still_open = [manifest for manifest in used if manifest.status.is_open]
         if len(still_open) > 1:
             raise Refusal(

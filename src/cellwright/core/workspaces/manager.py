@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from cellwright import limits
 from cellwright.core.access.browser_sessions import BrowserSessions
-from cellwright.core.access.caller import PERSON, Caller
+from cellwright.core.access.caller import PERSON, SYSTEM, Caller
 from cellwright.core.access.idempotency import Requests
 from cellwright.core.access.policy_file import load_policy
 from cellwright.core.access.secret_vault import SecretOwner
@@ -24,6 +24,7 @@ from cellwright.core.workspaces import creation
 from cellwright.core.workspaces.idle import IdleWorkspaces
 from cellwright.core.workspaces.index import OpenRequest
 from cellwright.core.workspaces.move import Move
+from cellwright.core.workspaces.relocation import Relocation
 from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -56,6 +57,7 @@ class WorkspaceManager(Services):
         self.on_dropped: Subscribers[Manifest] = Subscribers()
         self.collector = Collector(self.store, self.index.manifests, self._loaded)
         self._idle = IdleWorkspaces(self.open_in_memory, self._unload, self.workers)
+        self.relocation = Relocation(self, self.load, self._discard)
         self._creating = asyncio.Lock()
         self._deadlines_changed = asyncio.Event()
         self._awaited: set[asyncio.Task[Any]] = set()
@@ -163,6 +165,11 @@ class WorkspaceManager(Services):
             self._open[manifest.id] = workspace
         return workspace
 
+    def _discard(self, closed: Manifest) -> None:
+        if workspace := self._loaded.pop(closed.id, None):
+            workspace.file.detach()
+        self.drop_if_closed(closed)
+
     def _check_connections(self, settled: Approval) -> None:
         for workspace in list(self._loaded.values()) if settled.kind == "host" else ():
             workspace.network.on_narrowed.notify(None)
@@ -186,6 +193,7 @@ class WorkspaceManager(Services):
     async def use(
         self, caller: Caller, name: str | None, create: bool = False, has_inputs: bool = False
     ) -> Workspace:
+        await self.relocation.try_again(str(caller.settings.root))
         if caller.only_workspace and name in (None, caller.only_workspace):
             manifest = self.index.identify(caller, None)
             if manifest is None or (create and not manifest.status.is_open):
@@ -245,7 +253,12 @@ class WorkspaceManager(Services):
         return workspace, move
 
     async def _create(self, caller: Caller, wanted: OpenRequest) -> Workspace:
+        is_first = not any(manifest.status.is_open for manifest in self.index.owned(caller))
+        advice = self.relocation.advice_for(caller) if is_first and not wanted.one_shot else None
         workspace = await creation.create(self, caller, wanted)
+        if advice:
+            with suppress(Refusal):
+                workspace.journal.record(SYSTEM, "project.work_elsewhere", advice=advice)
         self.index.add(manifest := workspace.manifest)
         self._loaded[manifest.id] = workspace
         self._deadlines_changed.set()

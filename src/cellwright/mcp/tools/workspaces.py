@@ -111,6 +111,7 @@ async def list_workspaces(call: Call, given: Arguments) -> Reply:
         attach = f'not ours; open_workspace(runtime="colab:@{runtime.name}") attaches to it'
         use = f"used by {runtime.workspace}" if runtime.workspace else attach
         lines.append(f"Colab runtime {runtime.name} ({runtime.kind}): {use}")
+    lines += filter(None, [await workspaces.work_elsewhere(call.core, call.caller)])
     recent, older = await recap.of_workspaces(call.core, call.caller, MOST_LISTED)
     reply = workspace_list(recent, older, lines, call.reply_redactor)
     reply.facts["runtimes"] = [vars(runtime) for runtime in runtimes]
