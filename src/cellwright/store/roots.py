@@ -67,8 +67,9 @@ class RootStore(Tables):
                 )
         for folder in self._column("SELECT folder FROM bundles"):
             if change.covers(path := json.loads(folder)):
-                moved = json.dumps(change.apply(path))
-                run("UPDATE OR REPLACE bundles SET folder = ? WHERE folder = ?", (moved, folder))
+                query = "DELETE FROM bundles WHERE folder = ? RETURNING subject, workspace, uris"
+                (row,) = run(query, (folder,)).fetchall()
+                self._insert("bundles", json.dumps(change.apply(path)), *row, replace=True)
 
     def class_marks_below(self, folder: str) -> list[tuple[str, str, Any]]:
         """Each with its subject and path."""

@@ -105,6 +105,23 @@ def test_a_restored_home_serves_a_project_at_another_path(own_site):
 
 
 @pytest.mark.thorough
+def test_classes_bundles_and_approved_hosts_follow(own_site):
+    site, agent = own_site, own_site.agent()
+    agent.run("1")
+    bundle = agent.finish("publish_notebook").meta["bundle"]
+    site.command("artifacts", "add", site.write("pay.csv", "1\n"), "--class", "restricted")
+    site.command("secret", "set", "DB", "--allow-host", input="postgresql://u:pw@localhost:9/db")
+    moved = site.root.rename(site.root.with_name("moved"))
+    site.root.mkdir()
+    assert str(moved) in _command_in(site, moved, "approve", "--granted", "--json").stdout
+    (moved / "pay.csv").write_text("2\n")
+    added = _command_in(site, moved, "artifacts", "add", "pay.csv", "--json")
+    assert '"restricted"' in added.stdout
+    refusal = _command_in(site, moved, "run", f"{bundle['path']}/notebook.ipynb", expect=2)
+    assert "is in a published bundle" in refusal.stderr
+
+
+@pytest.mark.thorough
 def test_a_run_is_not_ended_by_the_move_and_its_output_is_saved(own_site):
     site = own_site
     agent = site.agent()

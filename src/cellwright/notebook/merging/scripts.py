@@ -6,6 +6,7 @@ So a script is only ever compared with a script, and such cells are first put ba
 """
 
 import ast
+import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +19,10 @@ from cellwright.notebook.document import Draft
 from cellwright.notebook.ipynb import FileCell, FileNotebook, digest, fingerprint, new_fields
 from cellwright.notebook.merging.merge import MergeBase, merge
 
-# How far ahead an edited cell is looked for, and the share of its words that it has to keep.
-_LOOK_AHEAD = 20
+# How far away an edited cell is looked for, and the share of its words that it has to keep.
+_NEARBY = 20
 _SHARED_WORDS = 0.4
+_WORD = re.compile(r"\w+|\S")
 
 
 def _text(cell: Cell) -> tuple[str, str]:
@@ -43,6 +45,16 @@ class Rendition:
     cells: Sequence[Cell]
     text: str
     parsed: FileNotebook
+
+    def is_like(self, script: FileNotebook) -> bool:
+        """Whether the script has these cells, perhaps more exactly than jupytext writes them."""
+        if [_text(item.cell) for item in self.parsed.cells] == [*map(_text, self.cells)]:
+            return has_same_cells(self.parsed, script)
+        theirs, ours = (
+            [(_text(cell), cell.metadata.get("tags")) for cell in cells]
+            for cells in (self.restored(script), self.cells)
+        )
+        return theirs == ours or has_same_cells(self.parsed, script)
 
     def restored(self, script: FileNotebook) -> list[Cell]:
         """A script's cells, with ours in place of those that only jupytext has altered."""
@@ -86,21 +98,24 @@ def continued(old: Sequence[Cell], new: Sequence[Cell]) -> dict[int, int]:
     taken = set(found.values())
     for _, olds, news in opcodes:
         left, right = [i for i in olds if i not in taken], [i for i in news if i not in found]
+        pairs = [
+            (-_likeness(old[one], new[other]), one, other)
+            for place, one in enumerate(left)
+            for other in right[max(place - _NEARBY, 0) : place + _NEARBY]
+        ]
+        for unlikeness, one, other in sorted(pairs):
+            if -unlikeness >= _SHARED_WORDS and one not in taken and other not in found:
+                found[other] = one
+                taken.add(one)
+        left, right = [i for i in left if i not in taken], [i for i in right if i not in found]
         if len(left) == len(right):
             found.update(zip(right, left, strict=True))
-            continue
-        for index in left:
-            likeness = {i: _likeness(old[index], new[i]) for i in right[:_LOOK_AHEAD]}
-            best = max(likeness, key=likeness.__getitem__, default=None)
-            if best is not None and likeness[best] >= _SHARED_WORDS:
-                found[best] = index
-                right.remove(best)
     return found
 
 
 def _likeness(one: Cell, other: Cell) -> float:
-    ours, theirs = set(one.source.split()), set(other.source.split())
-    return len(ours & theirs) / (len(ours | theirs) or 1)
+    ours, theirs = set(_WORD.findall(one.source)), set(_WORD.findall(other.source))
+    return len(ours & theirs) / len(ours | theirs) if ours != theirs else 1
 
 
 def merge_script(
@@ -111,6 +126,14 @@ def merge_script(
     old, new = ours.restored(base), ours.restored(theirs)
     old_ids = {index: cells[i].id for i, index in continued(old, cells).items()}
     origins = continued(old, new)
+    for index, origin in origins.items():
+        # Which blank lines count as a cell's own depends on its neighbours.
+        if new[index].source.rstrip("\n") == old[origin].source.rstrip("\n"):
+            new[index] = replace(new[index], source=old[origin].source)
+        is_edited = origin in old_ids and _text(old[origin]) != _text(new[index])
+        # A cell of ours that only stands in the old one's place is no version of it, so both stay.
+        if is_edited and _likeness(old[origin], draft.cell(old_ids[origin])) < _SHARED_WORDS:
+            del old_ids[origin]
     added_here: defaultdict[tuple[str, str], deque[str]] = defaultdict(deque)
     known, kept = set(old_ids.values()), set(origins.values())
     for cell in cells:

@@ -260,9 +260,7 @@ class PairedScripts:
             return False
         fields = self.notebook.document.header.fields
         ours = await asyncio.to_thread(file.render, cells, fields, like)
-        if like is not None and has_same_cells(
-            ours.parsed, await asyncio.to_thread(file.parse, like)
-        ):
+        if like is not None and ours.is_like(await asyncio.to_thread(file.parse, like)):
             return True
         if objection := access.against_writing(file.path):
             raise Refusal("denied", objection)
