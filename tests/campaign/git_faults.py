@@ -1,8 +1,9 @@
 """A person uses git on the notebooks: first while clients work, and again when they rest."""
 
 import json
-import subprocess
 import time
+
+from support.harness import git
 
 from .checks import Checks, printed
 from .faults import kill_the_daemon, prepared_by
@@ -10,15 +11,6 @@ from .ledger import Content
 
 # Longer than the daemon waits to write a notebook.
 _WRITE_SECONDS = 0.5
-_SETTINGS = ("user.name=Tester", "user.email=tester@example.com", "maintenance.auto=false")
-
-
-def _git(site, *words):
-    env = {"PATH": site.env["PATH"], "HOME": site.env["HOME"], "GIT_CONFIG_NOSYSTEM": "1"}
-    command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *words]
-    done = subprocess.run(command, cwd=site.root, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, f"git {' '.join(words)}: {done.stdout}{done.stderr}"
-    return done.stdout
 
 
 def _path(workspace):
@@ -27,13 +19,15 @@ def _path(workspace):
 
 def _commit(trial):
     if not (trial.site.root / ".git").exists():
-        _git(trial.site, "init", "--initial-branch=main", "--template=")
-    _git(trial.site, "add", "--all", "notebooks/task-*.ipynb")
-    _git(trial.site, "commit", "--allow-empty", "--message=Work")
+        git(trial.site, "init", "--initial-branch=main", "--template=")
+        # Or a commit could leave a process behind.
+        git(trial.site, "config", "maintenance.auto", "false")
+    git(trial.site, "add", "--all", "notebooks/task-*.ipynb")
+    git(trial.site, "commit", "--allow-empty", "--message=Work")
 
 
 def _cells_at(trial, revision, workspace):
-    cells = json.loads(_git(trial.site, "show", f"{revision}:{_path(workspace)}"))["cells"]
+    cells = json.loads(git(trial.site, "show", f"{revision}:{_path(workspace)}"))["cells"]
     return {cell["id"]: Content("".join(cell["source"]), printed(cell)) for cell in cells}
 
 
@@ -41,7 +35,7 @@ def _replace_notebooks(trial, revision, *command):
     """With a command that puts that revision's version in the file of each open workspace."""
     versions = [_cells_at(trial, revision, workspace) for workspace in trial.workspaces]
     begun = time.monotonic()
-    _git(trial.site, *command)
+    git(trial.site, *command)
     ended = time.monotonic()
     _sometimes_kill_the_daemon(trial)
     trial.await_clients()
@@ -69,7 +63,7 @@ def _only_read(trial):
 
 def _commit_and_go_on(trial):
     _commit(trial)
-    _git(trial.site, "branch", "--force", "earlier")
+    git(trial.site, "branch", "--force", "earlier")
     trial.add_a_cell(trial.workspaces)
 
 
@@ -104,11 +98,11 @@ def git_checkout_and_back(trial, _):
 def _branch_without_a_notebook(trial):
     site, workspace = trial.site, trial.random.choice(trial.workspaces)
     _commit(trial)
-    _git(site, "checkout", "-B", "without")
-    _git(site, "rm", "--cached", "--force", _path(workspace))
-    _git(site, "commit", "--message=Without it")
-    _git(site, "symbolic-ref", "HEAD", "refs/heads/main")
-    _git(site, "reset")
+    git(site, "checkout", "-B", "without")
+    git(site, "rm", "--cached", "--force", _path(workspace))
+    git(site, "commit", "--message=Without it")
+    git(site, "symbolic-ref", "HEAD", "refs/heads/main")
+    git(site, "reset")
     trial.add_a_cell(trial.workspaces)
     return workspace
 
@@ -121,9 +115,9 @@ def git_checkout_a_branch_without_it(trial, removed):
     trial.workspaces = everyone
     trial.add_a_cell([removed])
     trial.check()
-    _git(trial.site, "symbolic-ref", "HEAD", "refs/heads/main")
+    git(trial.site, "symbolic-ref", "HEAD", "refs/heads/main")
     _commit(trial)
-    _git(trial.site, "checkout", "--force", "without")
+    git(trial.site, "checkout", "--force", "without")
     _only_read(trial)
     _replace_notebooks(trial, "main", "checkout", "main")
 
@@ -132,7 +126,7 @@ def git_checkout_a_branch_without_it(trial, removed):
 def git_mv(trial, _):
     workspace = trial.random.choice(trial.workspaces)
     old, workspace.file_name = _path(workspace), f"{workspace.name}-moved-{trial.number}.ipynb"
-    _git(trial.site, "mv", old, _path(workspace))
+    git(trial.site, "mv", old, _path(workspace))
     trial.ledger.left_by_git[trial.site.root / old] = None
     _sometimes_kill_the_daemon(trial)
 

@@ -59,9 +59,11 @@ def main():
         campaign = Campaign(site, order.seed, [FAULTS[order.runtime][name] for name in order.kinds])
         try:
             _run(campaign, order)
-        except Exception:
+        except Exception as error:
             rounds = [line[4:] for line in campaign.transcript if line.startswith("--- ")]
             told = f"At {(rounds or ['the start'])[-1]}:\n{traceback.format_exc(-3)}"
+            # What a command such as git printed.
+            told += getattr(error, "output", "")
             with suppress(OSError):
                 site.keep_evidence(Path(order.evidence))
             Path(order.evidence, "calls.txt").write_text("\n".join(campaign.transcript))
