@@ -8,7 +8,16 @@ from contextlib import closing, contextmanager
 
 import psutil
 import pytest
-from support.harness import Reply, code_cell, eventually, is_alive, read_valid, until_file
+from support.harness import (
+    Reply,
+    code_cell,
+    eventually,
+    git,
+    is_alive,
+    notebook_json,
+    read_valid,
+    until_file,
+)
 from support.servers.web_server import WebServer
 
 _LARGE_BYTES = 10_000_000
@@ -153,3 +162,25 @@ def test_a_file_that_a_dead_daemon_was_writing_leaves_the_project(own_site, agen
     own_site.kill_daemon()
     own_site.agent().ok("list_workspaces")
     assert os.listdir(own_site.root / "data") in ([], ["large.bin"])
+
+
+@pytest.mark.parametrize("daemon", ["killed", "alive"])
+@pytest.mark.thorough_on("alive")
+def test_git_replaces_a_result_that_had_not_reached_the_file(own_site, daemon):
+    output = {"output_type": "stream", "name": "stdout", "text": "from git\n"}
+    cell = code_cell("print('ours')", "c", outputs=[output], execution_count=1)
+    own_site.write("n.ipynb", notebook_json([cell, code_cell("1", "more")]))
+    git(own_site, "init")
+    git(own_site, "add", ".")
+    path, agent = own_site.write("n.ipynb", notebook_json([cell])), own_site.agent()
+    agent.ok("open_workspace", notebook="n.ipynb")
+    agent.call("run_code", code=until_file("go"), scratch=True, wait=0)
+    agent.call("run_cells", cells=["c"], wait=0)
+    path.chmod(0o444)
+    own_site.write("go", "")
+    assert "ours" in agent.finish("wait_for_run")
+    eventually(lambda: "file is behind" in agent.ok("workspace_status"))
+    if daemon == "killed":
+        own_site.kill_daemon()
+    git(own_site, "checkout", "--", "n.ipynb")
+    assert "--- output\nfrom git" in agent.ok("read_notebook", cell="c")

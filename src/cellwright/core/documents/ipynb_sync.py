@@ -65,6 +65,8 @@ class NotebookFile:
         self._state = self._recover_state()
         self._layout: Layout = {}
         self._changed_keys: set[str] = set()
+        # The outputs that the file has. Which ones an earlier daemon left unwritten is not known.
+        self._written_keys = set() if self.journal.manifest.unsaved else self._present_keys()
         self._changes = 0
         self._pace = SavePace(lambda: self._changes, lambda: bool(self.notebook.running_keys))
         # The file's stale marks may be out of date, even if nothing is unsaved.
@@ -99,6 +101,9 @@ class NotebookFile:
         if fault := self._scripts.problem:
             return f"{fault} Saving is paused until it is fixed or deleted."
         return self._write_failure
+
+    def _present_keys(self) -> set[str | None]:
+        return {cell.outputs_key for cell in self.notebook.document}
 
     def _recover_state(self) -> FileState:
         """Clear up after a write that a crash cut short."""
@@ -223,7 +228,7 @@ class NotebookFile:
             loaded = None if is_whole else revision_loaded(journal, self.notebook.document, file)
             unseen = None
             if is_whole:
-                base, live = base_for_taking_whole(draft, base, live), set()
+                base, live = base_for_taking_whole(draft, base, self._written_keys - live), set()
             elif loaded is not None and loaded < draft.header.revision:
                 unseen = unseen_by(journal, file, loaded)
             merged = merge_and_store(journal, draft, base, file, live, unseen)
@@ -243,7 +248,11 @@ class NotebookFile:
             state = FileState(reading.signature, merged.base)
             self._store.notebooks.add_file_state(journal.id, state)
         self._state = state
+        self._written_keys = (
+            self._present_keys() if is_whole else {*self._written_keys, *merged.outputs}
+        )
         if is_behind:
+            self._written_keys = set()
             self.fell_behind(set())
         if is_whole and not loading:
             self._leave_to_git()
@@ -325,6 +334,7 @@ class NotebookFile:
                 scripts.mark_as_current()
             except Refusal as refusal:
                 self._layout = {}
+                self._changed_keys |= changed_keys
                 self._write_failure = (
                     f"The notebook's file is behind, though the store has everything. {refusal}"
                 )
@@ -378,6 +388,7 @@ class NotebookFile:
                         self._store.notebooks.remove_file_state(self.journal.id, state)
         if published:
             self._state, self._layout = state, layout
+            self._written_keys = {cell.outputs_key for cell in cells}
             self._has_written = self.journal.manifest.status.is_open
             with self.journal.transaction(durable=False):
                 self.journal.manifest.unsaved = self._changes != changes

@@ -132,12 +132,17 @@ def merge(
     return result
 
 
-def base_for_taking_whole(draft: Draft, base: MergeBase, unwritten: Container[str]) -> MergeBase:
-    """A base against which the file wins everywhere, as nothing of ours differs from it."""
+def base_for_taking_whole(
+    draft: Draft, base: MergeBase, written: Container[str | None]
+) -> MergeBase:
+    """A base against which the file wins everywhere, as nothing of ours differs from it.
+
+    `written` has the keys of the outputs that the file is known to have held.
+    """
     cells = {}
     for cell in map(draft.cell, draft.order):
         known = base.cells.get(cell.id)
-        is_written = known and (cell.outputs_key or "") not in unwritten
+        is_written = known and cell.outputs_key in written
         outputs, mark = (known.outputs, known.stale) if known and is_written else ("", None)
         cells[cell.id] = fingerprint(cell, [], mark)._replace(outputs=outputs)
     return MergeBase(digest(draft.header.fields), cells)
