@@ -23,7 +23,7 @@ def _around(limit):
     return (limit, "ok"), (limit + 1, "too_large"), (10 * limit, "too_large")
 
 
-def _sparse(bench, name, size):
+def sparse(bench, name, size):
     os.truncate(bench.site.write(name, b""), size)
     return name
 
@@ -60,7 +60,7 @@ def cells(bench):
 def notebook(bench):
     bench.connect(cap=2000 * MB)
     for size in (500 * MB + 1, 5000 * MB):
-        name = _sparse(bench, "over.ipynb", size)
+        name = sparse(bench, "over.ipynb", size)
         bench.expect(f"A notebook of {size:,} bytes", "too_large", "open_workspace", notebook=name)
 
     def picture():
@@ -161,7 +161,7 @@ def artifacts(bench):
     bench.ok("open_workspace")
     source = "store://disk/many"
     bench.expect("Importing 100,001 objects", "too_large", "import_artifact", source=source)
-    source = _sparse(bench, "large.bin", 1100 * MB)
+    source = sparse(bench, "large.bin", 1100 * MB)
     bench.expect("An input of 1.1 GB", "ok", "import_artifact", source=source)
     bench.ok("run_code", code="print(len(open('large.bin', 'rb').read(9)))")
     bench.expect("Publishing with it", "ok", "publish_notebook", saying="over 100 MB")

@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import psutil
 from measuring import peak_memory
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import extreme_project_trials
 import extreme_trials
 from mcp.types import CallToolResult
 from support.harness import BareClient, Reply, Site
@@ -32,6 +34,9 @@ class Bench:
     def connect(self, *flags, cap=CAP_BYTES):
         self.site.flags += map(str, flags)
         self.client = self.stack.enter_context(BareClient(self.site))
+        # The relay answers the handshake before the daemon is up.
+        self.ok("list_workspaces")
+        self.site.prefix = ["prlimit", f"--data={cap}"]
         for pid in (self.site.daemon_pid, self.client.process.pid):
             psutil.Process(pid).rlimit(psutil.RLIMIT_DATA, (cap, cap))
 
@@ -88,6 +93,10 @@ def try_out(group):
         try:
             group(bench)
             bench.ok("list_workspaces")
+        except Exception:
+            # The other groups are still worth trying.
+            traceback.print_exc()
+            bench.surprises += 1
         finally:
             site.command("shutdown")
             log = "".join(path.read_text() for path in site.home.glob("daemon.log"))
@@ -96,7 +105,8 @@ def try_out(group):
 
 
 def main():
-    groups = {group.__name__: group for group in extreme_trials.GROUPS}
+    every = *extreme_trials.GROUPS, *extreme_project_trials.GROUPS
+    groups = {group.__name__: group for group in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     chosen = parser.parse_args().only
