@@ -34,8 +34,6 @@ async def _gc(
     command: CommandConnection, dry_run: bool, cache: bool = False, unclaimed: bool = False
 ) -> None:
     registry = OperatorArtifacts(command, None)
-    if not dry_run:
-        await command.core.collector.collect()
     versions, freed = await registry.collect_garbage(dry_run)
     cached = registry.clear_cache(dry_run) if cache else 0
     downloads = await registry.clear_download_cache(dry_run) if cache else 0

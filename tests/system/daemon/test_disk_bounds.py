@@ -1,7 +1,7 @@
 """What is superseded leaves the home, within the bounds of docs/reference/disk-use.md."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from support.harness import code_cell, eventually, notebook_json, read_valid
@@ -15,8 +15,12 @@ IPython.display.Image(PIL.Image.frombytes('L', ({0}, {0}), os.urandom({0} ** 2))
 GONE = "no longer kept"
 
 
-def size_of(*tops):
-    return sum(path.lstat().st_size for top in tops for path in (top, *top.rglob("*")))
+def size_of(top):
+    total = 0
+    for path in top, *top.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    return total
 
 
 def stored(site, query):

@@ -27,7 +27,7 @@ class OperatorArtifacts:
         self._caller = replace(command.caller, subject=owner or command.caller.subject)
         self._manifests = command.core.index.manifests.values()
         self._registry = command.core.artifacts
-        self._store = command.core.store
+        self._store, self._collector = command.core.store, command.core.collector
 
     def listed(self, collection: str | None) -> list[Artifact]:
         return [
@@ -82,6 +82,8 @@ class OperatorArtifacts:
 
         Somebody asked for each artifact of another kind to be kept.
         """
+        if not dry_run:
+            await self._collector.collect()
         store = self._store
         artifacts = store.artifacts.everything()
         users = self._users_of(artifacts)

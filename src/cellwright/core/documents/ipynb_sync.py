@@ -121,7 +121,7 @@ class NotebookFile:
                     self._store.notebooks.remove_file_state(self.journal.id, states[0])
             except Refusal:
                 # The file has to stay for as long as the store counts it as written.
-                leftovers.pop(states[0].staged_name, None)
+                leftovers.pop(states[0].staged_name or "", None)
             del states[0]
         for leftover in leftovers.values():
             with suppress(Refusal):
