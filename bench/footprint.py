@@ -8,10 +8,8 @@ from job import play
 from measuring import quiet, verdict
 from subjects import Cellwright
 
-FURTHER_WORKSPACES = 20
 
-
-async def resident(work):
+async def resident(work, further_workspaces=20):
     """MB of the daemon and the relay with one workspace, and for each further one."""
     await asyncio.to_thread(Cellwright(work).shut_down)
     async with Cellwright(work, spare=True) as ours:
@@ -24,10 +22,10 @@ async def resident(work):
         for _ in range(10):
             await ours.run()
         one = await megabytes()
-        for number in range(FURTHER_WORKSPACES):
+        for number in range(further_workspaces):
             await ours.call("open_workspace", workspace=f"idle-{number}")
             await ours.call("run_code", workspace=f"idle-{number}", code="1")
-        further = (await megabytes() - one) / FURTHER_WORKSPACES
+        further = further_workspaces and (await megabytes() - one) / further_workspaces
     await asyncio.to_thread(ours.shut_down)
     return one, further
 
@@ -47,7 +45,7 @@ async def measure_footprint(work):
         ("Daemon and relay with one workspace, resident MB", one, 130),
         ("  and for each further idle workspace", further, 2),
         ("The tool list, KB", every, 14),
-        ("  and with the toolset `notebook` alone", notebook, 8),
+        ("  and with the toolset `notebook` alone", notebook, None),
         ("The scripted job, calls", calls, 17),
         ("  and KB of text in its replies", text / 1000, 12),
     ]

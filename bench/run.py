@@ -28,6 +28,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from slow_readers import measure_slow_readers
+from speed import measure_speed
 from staleness import measure_staleness
 from subjects import Cellwright, install_jupymcp
 from tracking import measure_tracking
@@ -35,7 +36,7 @@ from variants import measure_variants
 
 REPOSITORY = Path(__file__).parent.parent
 PARTS = (
-    *("local", "launch", "project", "footprint", "policy", "network", "remote"),
+    *("speed", "local", "launch", "project", "footprint", "policy", "network", "remote"),
     *("artifacts", "gate", "staleness", "tracking", "variants", "neighbours", "readers"),
 )
 
@@ -56,6 +57,9 @@ def main():
         work = Path(folder) / "root"
         work.mkdir()
         try:
+            if "speed" in parts:
+                peer = install_jupymcp(cache / "jupymcp")
+                tables.append(asyncio.run(measure_speed(work, peer)))
             if "local" in parts:
                 peer = install_jupymcp(cache / "jupymcp")
                 *local, compared = asyncio.run(measure_local(work, peer, batches))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import AsyncExitStack
+from importlib.metadata import version
 from pathlib import Path
 
 import nbformat
@@ -17,11 +18,13 @@ CODE, RESULT = "20_000 + 1234", "21234"
 
 
 def install_jupymcp(folder):
-    if not (folder / "bin/jupymcp").exists():
+    """Its kernels get the same pandas as ours."""
+    if not any(folder.glob(f"lib/*/site-packages/pandas-{version('pandas')}.dist-info")):
         uv = [find_uv_bin(), "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
         install = ["pip", "install", "--compile-bytecode", "--python", folder / "bin/python"]
-        subprocess.run([*uv, *install, "jupymcp==0.3.2", "ipykernel"], check=True)
+        same = [f"{name}=={version(name)}" for name in ("pandas", "numpy", "pyarrow")]
+        subprocess.run([*uv, *install, "jupymcp==0.3.2", "ipykernel", *same], check=True)
     return folder / "bin"
 
 
@@ -88,7 +91,7 @@ class Cellwright(McpSubject):
 
     async def run(self, code=CODE, expected="ok"):
         text = await self.call("run_code", expected, code=code)
-        assert code != CODE or RESULT in text, text
+        assert CODE not in code or RESULT in text, text
 
 
 class Jupymcp(McpSubject):
@@ -103,8 +106,8 @@ class Jupymcp(McpSubject):
     async def open(self, path):
         self._target = {"path": path.name}
 
-    async def run(self):
-        result = await self.client.call_tool("execute", {"code": CODE, **self._target})
+    async def run(self, code=CODE):
+        result = await self.client.call_tool("execute", {"code": code, **self._target})
         assert not result.is_error, result
         assert any(RESULT in getattr(block, "text", "") for block in result.content), result
 
@@ -124,7 +127,10 @@ class BareKernel:
         self._client.stop_channels()
         await self._manager.shutdown_kernel(now=True)
 
-    async def run(self):
+    async def run(self, code=CODE):
         messages = []
-        await self._client.execute_interactive(CODE, output_hook=messages.append)
-        assert any(RESULT in str(message["content"].get("data")) for message in messages)
+        reply = await self._client.execute_interactive(code, output_hook=messages.append)
+        assert reply["content"]["status"] == "ok", reply
+        assert CODE not in code or any(
+            RESULT in str(one["content"].get("data")) for one in messages
+        )
