@@ -10,7 +10,6 @@ import os
 import secrets
 import shutil
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,11 +18,13 @@ from typing import BinaryIO, Literal
 
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.guest.syncing import sync_folder
+from cellwright.safe_rename import move_over, signature_of
 from cellwright.text import shorten
 
 STAGED_PREFIX = ".cellwright-"
+# Less is read or written quicker than a thread can be asked to.
+SMALL_BYTES = 64 << 10
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_NO_REPLACE, _EXCHANGE = 4 if sys.platform == "darwin" else 1, 2
 
 Kind = Literal["file", "folder", "link", "special"]
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
@@ -45,7 +46,7 @@ class Entry:
     @property
     def signature(self) -> str:
         """Changes when the file is written or replaced, and survives a rename."""
-        return f"{self.inode}:{self.size}:{self.modified_ns}"
+        return signature_of(self.inode, self.size, self.modified_ns)
 
     @property
     def private_mode(self) -> int | None:
@@ -71,7 +72,7 @@ def strictest(*modes: int | None) -> int | None:
 
 
 def is_hidden(path: str) -> bool:
-    return any(part.startswith(".") and part != ".." for part in PurePosixPath(path).parts)
+    return any(part.startswith(".") and part not in (".", "..") for part in path.split("/"))
 
 
 def sha256_of(file: BinaryIO, copy: BinaryIO | None = None) -> str:
@@ -82,6 +83,21 @@ def sha256_of(file: BinaryIO, copy: BinaryIO | None = None) -> str:
         if copy:
             copy.write(piece)
     return digest.hexdigest()
+
+
+def _real_path(whole: str) -> str:
+    """os.path.realpath of an absolute path, at a third of the cost if no link is on the way."""
+    start = ""
+    for name in whole.split("/")[1:]:
+        if name in ("", ".", ".."):
+            return os.path.realpath(whole)
+        start = f"{start}/{name}"
+        try:
+            if stat.S_ISLNK(os.lstat(start).st_mode):
+                return os.path.realpath(whole)
+        except OSError:
+            continue
+    return whole
 
 
 class Folder:
@@ -97,37 +113,50 @@ class Folder:
         self.top = top
         self.label = label
         self._is_private = is_private
+        # Paths are handled as text, since pathlib would take most of the time for a small file.
+        self._inside = os.path.join(top, "")
 
     def locate(self, path: str) -> str:
         """The link-free path relative to the top; "." for the top itself."""
-        with self._explained(path):
-            resolved = PurePosixPath(os.path.realpath(os.path.join(self.top, path)))
-        if not resolved.is_relative_to(self.top):
+        try:
+            resolved = _real_path(path if path.startswith("/") else self._inside + path)
+        except (OSError, ValueError):
+            with self.explained(path):
+                raise
+        if not f"{resolved}/".startswith(self._inside):
             raise Refusal(
                 "outside_root",
                 f"{shorten(path, 200)} leads outside {self.label}. Use a path inside it.",
             )
-        relative = str(resolved.relative_to(self.top))
+        relative = resolved[len(self._inside) :] or "."
         if self._is_private(relative):
             raise Refusal(
                 "denied", f"{path} holds Cellwright's own data or credentials. Use another path."
             )
         return relative
 
+    def hides(self, relative: str) -> bool:
+        """Whether `entries` leaves that path out."""
+        return self._is_private(relative)
+
     def find(self, path: str) -> Entry | None:
-        relative = self.locate(path)
-        with self._explained(path):
-            try:
-                return Entry.of(relative, os.lstat(self.top / relative))
-            except (FileNotFoundError, NotADirectoryError):
-                return None
+        return self._entry_at(self.locate(path))
+
+    def _entry_at(self, relative: str) -> Entry | None:
+        try:
+            return Entry.of(relative, os.lstat(self._inside + relative))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            with self.explained(relative):
+                raise
 
     def entries(self, path: str) -> list[Entry]:
         relative = self.locate(path)
-        with self._explained(path), self.opened_folder(relative) as folder:
+        with self.explained(path), self.opened_folder(relative) as folder:
             found = []
             for name in sorted(os.listdir(folder)):
-                child = str(PurePosixPath(relative, name))
+                child = name if relative == "." else f"{relative}/{name}"
                 if not self._is_private(child):
                     with suppress(FileNotFoundError):
                         found.append(Entry.of(child, os.lstat(name, dir_fd=folder)))
@@ -160,20 +189,20 @@ class Folder:
     def staging(
         self, path: str, mode: int | None = None, prefix: str = STAGED_PREFIX
     ) -> Iterator[StagedFile]:
-        existing = self.find(path)
+        existing = self._entry_at(relative := self.locate(path))
         if existing and existing.kind == "folder":
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
         if mode is None and existing:
             mode = existing.mode
-        with self.parent_of(path, create=True) as (folder, _):
-            staged = StagedFile(folder, self.locate(path), mode, prefix)
+        with self.explained(path), self.opened_folder(os.path.dirname(relative), True) as folder:
+            staged = StagedFile(folder, relative, mode, prefix)
             try:
                 yield staged
             finally:
                 staged.discard()
 
     def make_folder(self, path: str) -> None:
-        with self._explained(path), self.opened_folder(self.locate(path), create=True):
+        with self.explained(path), self.opened_folder(self.locate(path), create=True):
             pass
 
     def remove(self, path: str) -> None:
@@ -182,7 +211,7 @@ class Folder:
         if named.name in ("", ".."):
             self.locate(path)
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
-        with self._explained(path), self.opened_folder(self.locate(str(named.parent))) as folder:
+        with self.explained(path), self.opened_folder(self.locate(str(named.parent))) as folder:
             if stat.S_ISDIR(os.lstat(named.name, dir_fd=folder).st_mode):
                 self.locate(path)
                 os.rmdir(named.name, dir_fd=folder)
@@ -192,16 +221,16 @@ class Folder:
 
     @contextmanager
     def parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
-        relative = PurePosixPath(self.locate(path))
-        with self._explained(path), self.opened_folder(str(relative.parent), create) as folder:
-            yield folder, relative.name or "."
+        parent, _, name = self.locate(path).rpartition("/")
+        with self.explained(path), self.opened_folder(parent, create) as folder:
+            yield folder, name
 
     @contextmanager
     def opened_folder(self, relative: str, create: bool = False) -> Iterator[int]:
         """Yields a descriptor of the folder. `relative` must have no links in it."""
         folder = os.open(self.top, _OPEN_FOLDER)
         try:
-            for name in PurePosixPath(relative).parts:
+            for name in (one for one in relative.split("/") if one not in ("", ".")):
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=folder)
@@ -213,20 +242,21 @@ class Folder:
             os.close(folder)
 
     @contextmanager
-    def _explained(self, path: str) -> Iterator[None]:
-        shown = shorten(path, 200)
+    def explained(self, path: str) -> Iterator[None]:
+        """Turns the system's errors about that path into refusals."""
         try:
             yield
         except FileNotFoundError as error:
-            raise self.missing(shown) from error
+            raise self.missing(shorten(path, 200)) from error
         except OSError as error:
-            cause = f"{shown} in {self.label}: {error.strerror}."
+            cause = f"{shorten(path, 200)} in {self.label}: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 advice = "Free some space, then try again."
                 raise Refusal("runtime_unavailable", f"{cause} {advice}") from error
             code: ErrorCode = "denied" if isinstance(error, PermissionError) else "invalid_input"
             raise Refusal(code, f"{cause} Fix that or use another path.") from error
         except ValueError as error:
+            shown = shorten(path, 200)
             raise Refusal("invalid_input", f"{shown!r} is not a path. Name a file.") from error
 
     def missing(self, path: str) -> Refusal:
@@ -242,7 +272,8 @@ class StagedFile:
         self.name = f"{prefix}{secrets.token_hex(6)}.tmp"
         self._folder = folder
         self._path = path
-        self._target = PurePosixPath(path).name
+        self._target = os.path.basename(path)
+        self._is_ours = True
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         # Whoever opened it before a chmod could go on reading.
         first = 0o666 if mode is None else 0o600
@@ -250,16 +281,29 @@ class StagedFile:
         if mode is not None:
             os.fchmod(self.file.fileno(), mode)
 
+    def _flushed(self) -> Entry:
+        self.file.flush()
+        return Entry.of(self._path, os.fstat(self.file.fileno()))
+
     def seal(self) -> Entry:
         self.file.flush()
         os.fsync(self.file.fileno())
-        return Entry.of(self._path, os.fstat(self.file.fileno()))
+        # After the sync, as a file server may date the file only then.
+        return self._flushed()
 
-    def _signature(self, name: str) -> str | None:
-        try:
-            return Entry.of(name, os.lstat(name, dir_fd=self._folder)).signature
-        except FileNotFoundError:
-            return None
+    def leave(self) -> Entry:
+        """Leaves the file under its hidden name, for the caller to sync and move or remove."""
+        self.file.close()
+        entry = Entry.of(self._path, os.lstat(self.name, dir_fd=self._folder))
+        self._is_ours = False
+        return entry
+
+    def publish_over(self, signature: str | None) -> bool:
+        """As `move_over` does."""
+        if is_replaced := move_over(self._folder, self.name, self._target, signature):
+            self.discard()
+        self.sync_name()
+        return is_replaced
 
     def publish(self) -> None:
         os.rename(self.name, self._target, src_dir_fd=self._folder, dst_dir_fd=self._folder)
@@ -268,53 +312,20 @@ class StagedFile:
     def sync_name(self) -> None:
         sync_folder(self._folder)
 
-    def publish_over(self, signature: str | None) -> bool:
-        """Replaces only the file with that signature, or with None no file. Says whether it did.
-
-        Editors and git take no locks, and may save just after any check. So the two files change
-        places, and change back if the one that has come out is not the one that was checked.
-        """
-        if is_replaced := self._exchange(signature):
-            self.discard()
-        self.sync_name()
-        return is_replaced
-
-    def _exchange(self, signature: str | None) -> bool:
-        if self._signature(self._target) != signature:
-            return False
-        try:
-            if signature is None:
-                _rename_with(_NO_REPLACE, self._folder, self.name, self._target)
-                return True
-            # In this order, programs that watch the folder hear last that the target has arrived.
-            _rename_with(_EXCHANGE, self._folder, self._target, self.name)
-        except (FileExistsError, FileNotFoundError):
-            return False
-        except OSError:
-            # Not every file system can. Any other cause makes this fail too.
-            self.publish()
-            return True
-        if self._signature(self.name) == signature:
-            return True
-        _rename_with(_EXCHANGE, self._folder, self._target, self.name)
-        return False
+    def publish_unsynced(self, name: str | None = None) -> Entry:
+        """Moves it into place, or to `name` beside that. Any sync is left to the caller."""
+        entry = self._flushed()
+        os.rename(self.name, name or self._target, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        self._is_ours = False
+        return entry
 
     def discard(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self.name, dir_fd=self._folder)
+        if self._is_ours:
+            with suppress(FileNotFoundError):
+                os.unlink(self.name, dir_fd=self._folder)
         # Closing flushes, which fails again if a full disk is why we are here.
         with suppress(OSError):
             self.file.close()
-
-
-def _rename_with(flag: int, folder: int, source: str, target: str) -> None:
-    import ctypes
-
-    name = "renameatx_np" if sys.platform == "darwin" else "renameat2"
-    if (rename := getattr(ctypes.CDLL(None, use_errno=True), name, None)) is None:
-        raise OSError(errno.ENOSYS, f"There is no {name}")
-    if rename(folder, os.fsencode(source), folder, os.fsencode(target), flag):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), target)
 
 
 def remove_tree(top: Path) -> None:

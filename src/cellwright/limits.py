@@ -79,6 +79,8 @@ REPLY_IMAGES = 6
 # How many replies are made at a time from images or other large outputs.
 LARGE_REPLIES = 3
 REPLY_ARTIFACTS = 200
+# In all of their lineages together.
+REPLY_LINEAGE_INPUTS = 4000
 REPLY_CHANGED_FILES = 1000
 RESOURCE_BYTES = 700 * KB
 IMAGE_EDGE_PIXELS = 1568

@@ -247,7 +247,8 @@ class Redactor:
                 has_ellipsis = any(ellipsis in text for ellipsis in _ELLIPSES)
                 for spelling in (s for s in spellings.values() if s.may_be_in(text, has_ellipsis)):
                     found += ((*at, redactor._label) for at in spelling.spans(text, has_ellipsis))
-        return _merged([*found, *_tokens(text)] if hides_tokens else found)
+        found += _tokens(text) if hides_tokens else ()
+        return found and _merged(found)
 
     def unfinished_at(self, text: str) -> int:
         """Where an ending starts that more text could make a secret, or else the text's length."""

@@ -1,6 +1,7 @@
 """Finds the encoding of a file's text, and decodes it."""
 
 import codecs
+from contextlib import suppress
 
 from cellwright.errors import Refusal
 from cellwright.text import shorten
@@ -8,10 +9,15 @@ from cellwright.text import shorten
 UTF_8 = "utf_8"
 # In order of preference. Left free, the library takes a short Latin-1 file for Urdu.
 _CANDIDATES = {UTF_8: "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+# For messages.
+DETECTED = " or ".join(", ".join(_CANDIDATES.values()).rsplit(", ", 1))
 
 
 def detect(sample: bytes) -> str | None:
     """The first candidate that can decode it. How the text then looks is no concern."""
+    with suppress(UnicodeError):
+        sample.decode()
+        return UTF_8
     from charset_normalizer import from_bytes
 
     found = from_bytes(sample, cp_isolation=[*_CANDIDATES], threshold=1e9)

@@ -148,7 +148,7 @@ def is_tracked(path: str, index: bytes) -> bool:
 
 
 def is_git_configuration(path: str) -> bool:
-    return bool(_GIT_CONFIGURATION.search(path))
+    return ".git" in path and bool(_GIT_CONFIGURATION.search(path))
 
 
 def without_passwords(git_configuration: bytes) -> bytes:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
+from collections.abc import Collection
+from contextlib import suppress
 
 # Some network and FUSE file systems cannot sync a folder.
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)
+# A sync of the whole disk also waits for other programs' writes, so a few files go singly.
+_MANY_FILES = 16
 
 
 def sync_folder(descriptor: int) -> None:
@@ -22,6 +27,31 @@ def sync_path(path: str | os.PathLike[str]) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         sync_folder(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_paths(paths: Collection[str]) -> None:
+    """Syncs many files and folders for about the price of one, other than those that have gone."""
+    synced_disks: set[int] = set()
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if (disk := os.stat(path).st_dev) not in synced_disks:
+                if len(paths) >= _MANY_FILES and _sync_disk(path, disk):
+                    synced_disks.add(disk)
+                sync_path(path)
+
+
+def _sync_disk(path: str, disk: int) -> bool:
+    """Syncs the whole file system, if it is on a block device. A server may not hear of that."""
+    import ctypes
+
+    if sys.platform != "linux" or not os.major(disk):
+        return False
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        # After a failure each file is synced, which says whether the error is about one of these.
+        return bool(ctypes.CDLL(None).syncfs(descriptor) == 0)
     finally:
         os.close(descriptor)
 

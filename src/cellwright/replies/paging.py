@@ -76,9 +76,28 @@ class Pager:
     def feed(self, text: str) -> None:
         if self.full:
             return
-        lines = _LINE.findall(self._unfinished + text)
+        text = self._unfinished + text
+        if self._pattern and not self._search(text):
+            self._pass_over(text)
+            return
+        lines = _LINE.findall(text)
         self._unfinished = lines.pop() if lines and not lines[-1].endswith("\n") else ""
         self._take(lines)
+
+    def _pass_over(self, text: str) -> None:
+        """Counts the lines, which is many times as quick as splitting them."""
+        start = 0
+        self.position += text.count("\n")
+        while len(text) - start > LINE_CHARACTERS:
+            if (end := text.rfind("\n", start, start + LINE_CHARACTERS + 1)) >= 0:
+                start = end + 1
+            else:
+                start, self.position = start + LINE_CHARACTERS, self.position + 1
+        self._unfinished = text[max(text.rfind("\n") + 1, start) :]
+
+    def may_match(self, text: str) -> bool:
+        """Whether feeding this as a whole source could add a line."""
+        return not self._pattern or bool(self._search(text if text[-1:] == "\n" else f"{text}\n"))
 
     def end_line(self) -> None:
         if self._unfinished:
@@ -86,8 +105,6 @@ class Pager:
 
     def _take(self, lines: list[str]) -> None:
         skipped = min(max(self._offset - self.position, 0), len(lines))
-        if self._pattern and not self._search("".join(lines) + self._unfinished):
-            skipped = len(lines)
         self.position += skipped
         for index in range(skipped, len(lines)):
             line = lines[index]

@@ -1,9 +1,11 @@
 """The versions of artifacts. Their bytes are in `contents`."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from cellwright.policy.rules import DataClass, highest
@@ -12,6 +14,8 @@ from cellwright.text import timestamp
 
 # `added` by a person, or `replaced` by an export that took its place.
 ArtifactKind = Literal["input", "output", "added", "replaced"]
+# A longer list is stored once, as a thousand outputs may each have the same thousand inputs.
+_INLINE_INPUTS = 20
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,15 @@ class Artifact:
     # The file's permissions, if not everyone could read it. Its copies keep them.
     private_mode: int | None = None
 
-    def facts(self) -> dict[str, Any]:
-        return {**asdict(self), "created": timestamp(self.created), "unsafe": bool(self.pickle)}
+    def facts(self, most_inputs: int | None = None) -> dict[str, Any]:
+        lineage = self.lineage and {
+            **vars(self.lineage),
+            "inputs": self.lineage.inputs[:most_inputs],
+        }
+        if self.lineage and lineage and (more := len(self.lineage.inputs) - len(lineage["inputs"])):
+            lineage["inputs_left_out"] = more
+        shown = {"lineage": lineage, "created": timestamp(self.created)}
+        return {**vars(self), **shown, "unsafe": bool(self.pickle)}
 
 
 @dataclass(frozen=True)
@@ -68,11 +79,25 @@ class BundleRecord:
     uris: list[str]
 
 
+@lru_cache(maxsize=8)
+def _as_list(uris: tuple[str, ...]) -> tuple[str, str]:
+    """A row of `input_lists`."""
+    text = json.dumps(uris)
+    return hashlib.sha256(text.encode()).hexdigest(), text
+
+
 class ArtifactStore(Tables):
     """Artifacts' versions, the data classes given to bytes and places, and published bundles."""
 
+    _last_list: tuple[str, list[str]] = ("", [])
+
     def add(self, name: str, artifact: Artifact) -> None:
-        row = artifact.owner, artifact.uri, name, artifact.sha256, 0, json.dumps(asdict(artifact))
+        body = dict(vars(artifact))
+        if (lineage := artifact.lineage) and len(lineage.inputs) > _INLINE_INPUTS:
+            digest, uris = _as_list(tuple(lineage.inputs))
+            self._sql.execute("INSERT OR IGNORE INTO input_lists VALUES (?, ?)", (digest, uris))
+            body["lineage"] = {**vars(lineage), "inputs": digest}
+        row = artifact.owner, artifact.uri, name, artifact.sha256, 0, json.dumps(body, default=vars)
         self._insert("artifacts", None, *row)
 
     def reserve(self, rows: Iterable[dict[str, Any]]) -> None:
@@ -106,7 +131,8 @@ class ArtifactStore(Tables):
         query = (
             "SELECT EXISTS (SELECT 1 FROM bundles WHERE subject = ?1 AND instr(uris, ?2))"
             " OR EXISTS (SELECT 1 FROM artifacts WHERE subject = ?1 AND uri != ?3"
-            " AND NOT removed AND instr(body, ?2))"
+            " AND NOT removed AND (instr(body, ?2) OR json_extract(body, '$.lineage.inputs')"
+            " IN (SELECT digest FROM input_lists WHERE instr(uris, ?2))))"
             " OR EXISTS (SELECT 1 FROM inputs WHERE instr(body, ?2))"
         )
         return bool(self._value(query, artifact.owner, json.dumps(artifact.uri), artifact.uri))
@@ -130,7 +156,8 @@ class ArtifactStore(Tables):
         return dict(self._sql.execute(query, (subject, root, collection)))
 
     def has_content(self, sha256: str) -> bool:
-        return bool(self._where("sha256 = ? LIMIT 1", sha256))
+        query = "SELECT 1 FROM artifacts WHERE sha256 = ? AND NOT removed LIMIT 1"
+        return bool(self._value(query, sha256))
 
     def with_content(self, subject: str, sha256: str) -> list[Artifact]:
         return self._where("+subject = ? AND sha256 = ? ORDER BY id", subject, sha256)
@@ -190,8 +217,18 @@ class ArtifactStore(Tables):
             for folder, subject, workspace, uris in self._sql.execute("SELECT * FROM bundles")
         ]
 
+    def _lineage(self, inputs: list[str] | str, **rest: Any) -> Lineage:
+        if isinstance(inputs, str):
+            digest = inputs
+            if self._last_list[0] != digest:
+                uris = self._value("SELECT uris FROM input_lists WHERE digest = ?", digest)
+                # Only a store that was recovered from damage lacks it.
+                self._last_list = (digest, json.loads(uris)) if uris else ("", [])
+            inputs = self._last_list[1]
+        return Lineage(inputs=inputs, **rest)
+
     def _where(self, condition: str, *values: object) -> list[Artifact]:
         return [
-            Artifact(**{**body, "lineage": body["lineage"] and Lineage(**body["lineage"])})
+            Artifact(**{**body, "lineage": body["lineage"] and self._lineage(**body["lineage"])})
             for body in self._bodies(f"artifacts WHERE NOT removed AND {condition}", *values)
         ]

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from weakref import WeakSet
 
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX, Folder, remove_tree
-from cellwright.guest.syncing import make_folders
+from cellwright.folder import SMALL_BYTES, STAGED_PREFIX, Folder, remove_tree
+from cellwright.guest.syncing import make_folders, sync_paths
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
@@ -74,15 +74,14 @@ class Contents:
             async for chunk in chunks:
                 head += chunk[: _HEAD_BYTES - len(head)]
                 size += len(chunk)
-                if len(chunk) < _HEAD_BYTES:
+                if len(chunk) < SMALL_BYTES:
                     take(chunk)
                 else:
                     await asyncio.to_thread(take, chunk)
             content = Content(digest.hexdigest(), size, head)
             self._in_use.add(content)
             if not self._has(content):
-                staged.file.flush()
-                self.path(staged.name).rename(self.path(content.sha256))
+                staged.publish_unsynced(content.sha256)
                 content.is_new = True
         return content
 
@@ -107,6 +106,20 @@ class Contents:
         content.is_new = True
         return content
 
+    def link(self, file: Path, sha256: str) -> Content | None:
+        """Shares a file with this hash, which nothing writes to any more. None on another disk."""
+        with suppress(OSError):
+            with file.open("rb") as opened:
+                size = os.fstat(opened.fileno()).st_size
+                content = Content(sha256, size, opened.read(_HEAD_BYTES))
+            if not self._has(content):
+                file.chmod(0o400)
+                os.link(file, f"{self._folder.top}/{sha256}")
+                content.is_new = True
+            self._in_use.add(content)
+            return content
+        return None
+
     def find(self, sha256: str, size: int) -> Content | None:
         if not self._has(content := Content(sha256, size)):
             return None
@@ -128,19 +141,16 @@ class Contents:
 
     def _has(self, content: Content) -> bool:
         with suppress(FileNotFoundError):
-            return self.path(content.sha256).stat().st_size == content.size
+            return os.stat(f"{self._folder.top}/{content.sha256}").st_size == content.size
         return False
 
     def sync(self, digests: Iterable[str]) -> None:
         """Flushes files to disk. It is apart from `put`, so that copying can go on meanwhile."""
-        for path in (*map(self.path, digests), self._folder.top):
-            # One that was found damaged meanwhile has been set aside.
-            with suppress(FileNotFoundError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+        sync_paths(self.paths_to_sync(digests))
+
+    def paths_to_sync(self, digests: Iterable[str]) -> list[str]:
+        files = [f"{self._folder.top}/{digest}" for digest in digests]
+        return [*files, str(self._folder.top)] if files else []
 
     async def read_again(self, content: Content, label: str) -> AsyncGenerator[bytes, None]:
         """Reads what `put` has just stored. A new file is not hashed a second time."""
@@ -167,7 +177,11 @@ class Contents:
                 digest.update(chunk)
                 return chunk
 
-            chunk = await asyncio.to_thread(next_chunk)
+            if os.fstat(file.fileno()).st_size < SMALL_BYTES:
+                await asyncio.sleep(0)
+                chunk = next_chunk()
+            else:
+                chunk = await asyncio.to_thread(next_chunk)
             while len(chunk) == _CHUNK_BYTES and (more := await asyncio.to_thread(next_chunk)):
                 yield chunk
                 chunk = more

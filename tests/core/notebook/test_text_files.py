@@ -31,6 +31,7 @@ def test_a_file_is_read_found_and_edited_as_it_was_saved(
     found = shared_agent.ok("search_files", pattern="^Málaga.*€$", path="cities.csv")
     assert found.text.startswith("cities.csv:2: Málaga;½ €")
     old, new = "½ €\nZürich", "¼ €\nCádiz;1\nZürich"
+    assert shared_agent.ok("search_files", pattern="^Málaga.*€$", glob="cit*").text == found.text
     edited = shared_agent.ok("edit_file", path="cities.csv", old=old, new=new)
     assert path.read_bytes() == saved(TEXT.replace(old, new))
     for reply in (read, found, edited):
@@ -45,7 +46,19 @@ def test_the_first_accent_may_lie_anywhere_in_a_large_file(shared_site, shared_a
     text = "1,2\n" * (2**19 - 2) + "ü,123\né\n" + "3,4\n" * 10 + "Málaga\n"
     shared_site.write("large.csv", text.encode(codec))
     found = shared_agent.ok("search_files", pattern="Málaga|^é$", path="large.csv")
-    assert found.text.count("large.csv:") == 2
+    assert found.text.splitlines()[:2] == [
+        f"large.csv:{2**19}: é",
+        f"large.csv:{2**19 + 11}: Málaga",
+    ]
+    assert shared_agent.ok("search_files", pattern="Málaga|^é$", glob="large*").text == found.text
+
+
+def test_a_long_line_counts_as_several_in_a_search_as_in_a_page(shared_site, shared_agent):
+    lengths = [999, 1000, 1001, 0, 2000, 2**20 + 5]
+    shared_site.write("long.txt", "".join("x" * n + "\n" for n in lengths) + "needle")
+    found = shared_agent.ok("search_files", pattern="needle", glob="long.txt")
+    assert found.text == "long.txt:1057: needle"
+    assert shared_agent.ok("read_file", path="long.txt", offset=1056).text == "needle"
 
 
 def test_any_other_encoding_can_be_named_and_none_is_mixed_in(shared_site, shared_agent):
@@ -97,3 +110,6 @@ def test_a_secret_file_is_masked_however_it_was_saved(site, agent, codec):
     shown = agent.ok("read_file", path=".env")
     assert "PASSWORD=" in shown
     assert "4711" not in shown
+    site.write("notes.txt", "say schlüssel-4711-geheim\n".encode(codec))
+    assert agent.ok("search_files", pattern="4711").text == "No line matches."
+    assert "notes.txt:1: say [" in agent.ok("search_files", pattern=r"say \[")

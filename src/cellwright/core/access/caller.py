@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from cellwright.core.access.project_root import IsWithheld, Root
+from cellwright.core.access.project_root import IsWithheld, Root, withholds_nothing
 from cellwright.core.access.signed_links import Links
 from cellwright.policy.rules import Policy
 from cellwright.runtimes.api.launch import Confinement, Launch
@@ -40,7 +40,7 @@ class Caller:
     has_many_chats: bool = False
     # What its MCP client calls itself.
     client: str | None = None
-    is_withheld: IsWithheld = lambda path: False
+    is_withheld: IsWithheld = withholds_nothing
     # Over HTTP, where the person has no other way to the files.
     links: Links | None = None
     # For each workspace that this connection has used: the last event that it was told of,

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from cellwright.errors import Refusal
@@ -17,6 +17,10 @@ MEMBERS_FOLDER = "cellwright-users"
 IsWithheld = Callable[[Path], bool]
 
 
+def withholds_nothing(path: Path) -> bool:
+    return False
+
+
 def member_root(team_root: Path, subject: str) -> Path:
     name = re.sub(r"[^a-z0-9@._+-]|^\.", "_", subject)[:80]
     if name != subject:
@@ -25,16 +29,18 @@ def member_root(team_root: Path, subject: str) -> Path:
 
 
 def root_folder(root: Path, home: Path, is_members: bool = False) -> Folder:
+    inside_root, inside_home = os.path.join(root, ""), os.path.join(home, "")
+
     def is_private(relative: str) -> bool:
-        parts = PurePosixPath(relative).parts
+        parts = relative.split("/", 2)
         # colab-cli-mcp keeps a Google sign-in in each accounts/<name>/.
         is_account = (
             len(parts) > 1
             and parts[0] == "accounts"
             and os.path.exists(root / parts[0] / parts[1] / ".config" / "colab-cli")
         )
-        is_a_members = parts[:1] == (MEMBERS_FOLDER,) and not is_members
-        return is_account or is_a_members or (root / relative).is_relative_to(home)
+        is_a_members = parts[0] == MEMBERS_FOLDER and not is_members
+        return is_account or is_a_members or f"{inside_root}{relative}/".startswith(inside_home)
 
     return Folder(root, "the root", is_private)
 
@@ -49,6 +55,11 @@ class Root(Folder):
         super().__init__(top, self.own.label, self.own._is_private)
         self._team = root_folder(Path(team_root), home) if team_root else None
         self._is_withheld = is_withheld
+
+    def hides(self, relative: str) -> bool:
+        # Making a path takes as long as searching a small file.
+        asks = self._is_withheld is not withholds_nothing
+        return self._is_private(relative) or (asks and self._is_withheld(self.top / relative))
 
     def find(self, path: str) -> Entry | None:
         if entry := self.own.find(path):

@@ -1,14 +1,14 @@
 """Where an export is saved: under the root, or in an object store. Nothing there is ever lost."""
 
-import asyncio
 import os
 import posixpath
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from cellwright.core.access.caller import Caller
 from cellwright.core.artifacts import object_stores
+from cellwright.core.artifacts.file_group import FileGroup
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
 from cellwright.core.inputs.import_batch import with_progress
 from cellwright.core.jobs.jobs import Job
@@ -18,6 +18,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import is_hidden, strictest
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.artifacts import Artifact
+from cellwright.store.contents import Content
 from cellwright.text import shorten
 
 Destination = str | StoredObject
@@ -38,9 +39,14 @@ class Saver:
         self._artifacts = core.artifacts
         self._root = caller.root
         self._gateway = Gateway()
+        self._group = FileGroup(core.store, self._root.own)
 
     async def aclose(self) -> None:
-        await self._gateway.aclose()
+        """Puts the last files in place."""
+        try:
+            await self._group.aclose()
+        finally:
+            await self._gateway.aclose()
 
     def destination(self, save_to: str, inner: str, is_of_a_folder: bool) -> Destination:
         """Resolves `save_to`. `inner` is the file's name, or its path in the exported folder."""
@@ -55,8 +61,7 @@ class Saver:
                 "outside_root",
                 f"{shorten(save_to, 200)} is not under the root. Use a path inside it.",
             )
-        present = self._root.find(save_to)
-        if is_folder or (present and present.kind == "folder"):
+        if is_folder or ((present := self._root.find(save_to)) and present.kind == "folder"):
             save_to = posixpath.join(save_to, inner)
         return self._checked(save_to)
 
@@ -92,38 +97,53 @@ class Saver:
             return located
         raise Refusal("denied", f"{shorten(path, 200)} {problem}. Save under another name.")
 
-    async def save(self, artifact: Artifact, to: Destination, job: Job) -> Artifact | None:
-        """Saves an artifact. Returns the registered copy of any different file it replaced."""
+    async def save(
+        self,
+        artifact: Artifact,
+        to: Destination,
+        job: Job,
+        when_saved: Callable[[Artifact | None], None],
+    ) -> None:
+        """Saves an artifact, by the time of closing.
+
+        `when_saved` gets the registered copy of any different file that it has replaced.
+        """
         if isinstance(to, str):
-            old = await self._save_under_root(artifact, self._checked(to), job)
+            await self._group.make_room_for(to)
+            await self._save_under_root(artifact, self._checked(to), job, when_saved)
         else:
             old = await self._save_in_store(artifact, to, job)
-        self._artifacts.mark_saved(self._caller, name_of(to), artifact.data_class)
-        return old
+            self._artifacts.mark_saved(self._caller, to.uri, artifact.data_class)
+            when_saved(old)
 
     def hides_the_teams_file(self, to: Destination) -> bool:
         return isinstance(to, str) and bool(self._root.find(to)) and not self._root.own.find(to)
 
-    async def _save_under_root(self, artifact: Artifact, path: str, job: Job) -> Artifact | None:
-        old, own = None, self._root.own
-        if present := own.find(path):
-            chunks = FolderFiles(own).read(path)
-            old = await self._keep(chunks, present.size, artifact, path, job, present.private_mode)
-            if old is None:
-                return None
-        await self._changes.keep(job, path)
-        private = artifact.private_mode and artifact.private_mode | 0o200
-        mode = strictest(private, present.mode if present else None)
-        with own.staging(path, mode) as staged:
+    async def _save_under_root(
+        self, artifact: Artifact, path: str, job: Job, when_saved: Callable[[Artifact | None], None]
+    ) -> None:
+        group, old, kept = self._group, None, None
+        if present := self._root.own.find(path):
+            chunks = FolderFiles(self._root.own).read(path)
+            old = await self._store_old(chunks, present.size, artifact, path, job)
+
+        def prepare() -> None:
+            nonlocal kept
+            if present and old:
+                old.private_mode = present.private_mode
+                kept = self._record_old(old, path)
+            self._artifacts.mark_saved(self._caller, path, artifact.data_class)
+
+        group.before_placing(prepare)
+        if old or not present:
+            group.unsynced_contents += [old.sha256] if old else []
+            await self._changes.keep(job, path)
+            private = artifact.private_mode and artifact.private_mode | 0o200
+            mode = strictest(private, present.mode if present else None)
             async with aclosing(self._artifacts.read(artifact)) as content:
-                async for chunk in with_progress(content, job, f"saving {path}", artifact.size):
-                    await asyncio.to_thread(staged.file.write, chunk)
-            await asyncio.to_thread(staged.seal)
-            if not staged.publish_over(present.signature if present else None):
-                raise Refusal(
-                    "invalid_input", f"{path} changed meanwhile, and is left as it is. Try again."
-                )
-        return old
+                shown = with_progress(content, job, f"saving {path}", artifact.size)
+                await group.stage(path, shown, mode, present)
+        group.once_placed(path, lambda: when_saved(kept))
 
     async def _save_in_store(
         self, artifact: Artifact, to: StoredObject, job: Job
@@ -139,9 +159,11 @@ class Saver:
             raise Refusal("invalid_input", f"{to.uri} is a folder. End it with a slash.")
         if found:
             chunks = self._gateway.read(found[0])
-            old = await self._keep(chunks, found[0].size, artifact, to.uri, job)
-            if old is None:
+            content = await self._store_old(chunks, found[0].size, artifact, to.uri, job)
+            if content is None:
                 return None
+            await self._artifacts.sync([content])
+            old = self._record_old(content, to.uri)
         job.set_phase(f"uploading {to.uri}")
         # The worker reads the file itself, so its hash is checked here.
         async for _ in self._artifacts.read(artifact):
@@ -149,24 +171,18 @@ class Saver:
         await self._gateway.write(to, self._artifacts.content(artifact), artifact.size)
         return old
 
-    async def _keep(
-        self,
-        chunks: AsyncGenerator[bytes, None],
-        size: int,
-        new: Artifact,
-        name: str,
-        job: Job,
-        private_mode: int | None = None,
-    ) -> Artifact | None:
-        """Registers the file that will be replaced. None if it equals the new one."""
-        caller, artifacts = self._caller, self._artifacts
+    async def _store_old(
+        self, chunks: AsyncGenerator[bytes, None], size: int, new: Artifact, name: str, job: Job
+    ) -> Content | None:
+        """Stores the file that will be replaced, unsynced. None if it equals the new one."""
         async with aclosing(chunks):
-            content = await artifacts.store_content(
+            content = await self._artifacts.store_unsynced(
                 with_progress(chunks, job, f"keeping {name}", size)
             )
-        if content.sha256 == new.sha256:
-            return None
-        content.private_mode = private_mode
+        return None if content.sha256 == new.sha256 else content
+
+    def _record_old(self, content: Content, name: str) -> Artifact:
+        caller, artifacts = self._caller, self._artifacts
         stated = artifacts.class_at(caller, name, caller.policy.data.class_of(name))
         data_class = artifacts.at_least(caller.subject, stated, content.sha256)
         # In the workspace's own collection, which is all that a token for it may know of.

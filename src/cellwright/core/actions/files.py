@@ -5,7 +5,7 @@ import hashlib
 import json
 import posixpath
 import unicodedata
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Container
+from collections.abc import AsyncIterable, Awaitable, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +27,7 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.preparation import require_runtime_allowed
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.folder import Entry, is_hidden
+from cellwright.folder import Entry
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
 from cellwright.redaction import OutputRedactor
@@ -156,19 +156,6 @@ async def _listing(files: Files, path: str) -> list[Entry]:
     return await files.entries(entry.path) if entry.kind == "folder" else [entry]
 
 
-async def walk(files: Files, path: str) -> AsyncIterator[Entry]:
-    """Regular files, leaving out hidden ones below `path`."""
-    pending = [await require_entry(files, path)]
-    while pending:
-        entry = pending.pop()
-        if entry.kind == "folder":
-            with suppress(Refusal):
-                children = reversed(await files.entries(entry.path))
-                pending += [c for c in children if not is_hidden(posixpath.basename(c.path))]
-        elif entry.kind == "file":
-            yield entry
-
-
 async def _near_match(files: Files, path: str) -> str | None:
     """A path that looks the same: macOS decomposes accents, and has odd spaces in screenshots."""
 
@@ -224,7 +211,7 @@ def _edited(
     with suppress(UnicodeError):
         text = content.decode(codec)
     if not encoding or text is None or text.encode(codec, "replace") != content:
-        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        tried = encoding or text_encodings.DETECTED
         raise Refusal("invalid_input", f"{path} is not {tried} text. Name its `encoding`.")
     try:
         return replace_once(text, old, new, path).encode(codec), encoding

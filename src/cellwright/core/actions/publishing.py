@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 
-from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import PermissionRequest
 from cellwright.core.actions.files import files_of
@@ -18,6 +17,8 @@ from cellwright.core.actions.preflight import (
 )
 from cellwright.core.actions.variants.results import variants_tried
 from cellwright.core.actions.workspaces import closed_in_words
+from cellwright.core.artifacts.file_group import in_groups
+from cellwright.core.artifacts.registry import facts_for_a_reply
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.bundle.layout import reason_to_leave_out
 from cellwright.core.publishing.bundle.notes import notes_on_inputs
@@ -25,13 +26,13 @@ from cellwright.core.publishing.bundle.write import write_bundle
 from cellwright.core.publishing.candidate import candidate_of
 from cellwright.core.publishing.checks.state_and_outputs import last_of
 from cellwright.core.publishing.gate import require_can_run, run_gate
-from cellwright.core.publishing.result import GateResult, describe
+from cellwright.core.publishing.result import GateFile, GateResult, describe
 from cellwright.core.publishing.sources import with_sources
 from cellwright.core.publishing.waivers import waivers_of
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.store.artifacts import Lineage
+from cellwright.store.artifacts import Artifact, Lineage
 from cellwright.store.contents import Content
 from cellwright.store.records import Run, RunStatus
 from cellwright.text import count, size, some
@@ -164,7 +165,8 @@ async def _conclude(
         if is_undecided:
             run.notes.append(describe(result))
         await _register_inputs(workspace, result)
-        _register(workspace, run, result, contents)
+        await workspace.artifacts.sync(contents)
+        await _register(workspace, run, result, contents)
     except Refusal as refusal:
         return job.refused(Refusal(refusal.code, f"Nothing is published. {refusal}"))
     finally:
@@ -202,7 +204,7 @@ async def _permit_export(
     artifacts, rules, manifest = workspace.artifacts, workspace.export_rules, workspace.manifest
     for file in result.outputs:
         job.set_phase(f"registering {file.path}")
-        contents.append(await artifacts.store_content(file.content))
+        contents.append(await artifacts.store_staged(file.content, file.sha256))
         contents[-1].private_mode = file.private_mode
         workspace.data_classes.require_safe(caller, file.path, contents[-1])
     for file in result.snapshot_files:
@@ -255,14 +257,14 @@ async def _register_inputs(workspace: Workspace, result: GateResult) -> None:
             ).uri
 
 
-def _register(
+async def _register(
     workspace: Workspace, run: Run, result: GateResult, contents: Sequence[Content]
 ) -> None:
     used = sorted(file.uri for file in (*result.inputs, *result.snapshot_files) if file.uri)
     varying = {waiver.cell for waiver in result.waivers if waiver.kind == "varies"}
     varying |= {source.cell for source in result.sources}
-    listed = run.facts["artifacts"] = []
-    for file, content in zip(result.outputs, contents, strict=True):
+
+    def add(file: GateFile, content: Content) -> Artifact:
         cell = last_of(file.cells)
         lineage = Lineage(
             result.notebook, result.revision, cell, used, result.environment.hash, run.id
@@ -271,10 +273,13 @@ def _register(
             workspace.manifest, file.path, content, lineage, proved=cell not in varying
         )
         file.uri, file.data_class, file.warning = artifact.uri, artifact.data_class, artifact.pickle
-        if len(listed) < limits.REPLY_ARTIFACTS:
-            listed.append(artifact.facts())
-        if len(listed) <= _FILES_IN_DETAIL:
-            run.notes.append(f"Registered {artifact.uri} ({size(artifact.size)}), from {cell}.")
+        return artifact
+
+    pairs = list(zip(result.outputs, contents, strict=True))
+    added = await in_groups(workspace.journal.store, pairs, lambda pair: add(*pair))
+    run.facts["artifacts"] = facts_for_a_reply(added)
+    for file in result.outputs[:_FILES_IN_DETAIL]:
+        run.notes.append(f"Registered {file.uri} ({size(file.size)}), from {last_of(file.cells)}.")
     if len(result.outputs) > _FILES_IN_DETAIL:
         run.notes.append(f"{count(len(result.outputs), 'output')} in all.")
     if unsafe := [file for file in result.outputs if file.warning]:

@@ -4,11 +4,14 @@ import asyncio
 import mimetypes
 import posixpath
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+from cellwright import limits
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import OPERATOR, Caller
 from cellwright.core.artifacts import object_stores, pickle_check
@@ -18,6 +21,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import Folder, private_mode
 from cellwright.guest.file_rules import FileRules
 from cellwright.policy.rules import DataClass, highest
+from cellwright.runtimes.api.files import chunks_of
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.scanning import pickles
 from cellwright.store.artifacts import Artifact, ArtifactKind, BundleRecord, Lineage
@@ -53,6 +57,11 @@ def secret_source(artifact: Artifact, rules: FileRules) -> str | None:
     return source if source and is_file and rules.is_secret(source) else None
 
 
+def facts_for_a_reply(artifacts: Sequence[Artifact]) -> list[dict[str, Any]]:
+    listed = artifacts[: limits.REPLY_ARTIFACTS]
+    return [one.facts(limits.REPLY_LINEAGE_INPUTS // len(listed)) for one in listed]
+
+
 class Artifacts:
     """The artifact registry: versions of files, their data classes, and published bundles."""
 
@@ -64,6 +73,8 @@ class Artifacts:
 
     def read_bundles(self) -> None:
         self._bundles = {Path(bundle.folder): bundle for bundle in self._rows.bundles()}
+        # The files of one export have the same inputs, and a version's class never changes.
+        self._class_of_all = lru_cache(maxsize=8)(self._highest_class)
 
     def find(self, caller: Caller, uri: str) -> Artifact:
         address = ArtifactUri.parse(uri)
@@ -97,6 +108,15 @@ class Artifacts:
     def with_content(self, caller: Caller, sha256: str) -> list[Artifact]:
         return [a for a in self._rows.with_content(caller.subject, sha256) if _may_see(caller, a)]
 
+    def proved_version(
+        self, caller: Caller, manifest: Manifest, path: str, sha256: str
+    ) -> Artifact | None:
+        """The latest version of a workspace's file that has these bytes, and the gate's proof."""
+        name = ArtifactUri(manifest.name, LATEST, path).name
+        versions = self._rows.versions_of(caller.subject, name, manifest.root)
+        proved = (one for one in versions if one.proved and one.sha256 == sha256)
+        return next((one for one in proved if _may_see(caller, one)), None)
+
     def url_of(self, manifest: Manifest, sha256: str) -> str | None:
         """The URL that these bytes were last downloaded from, for that workspace's root."""
         versions = reversed(self._rows.with_content(manifest.subject, sha256))
@@ -111,14 +131,29 @@ class Artifacts:
         return self._contents.read(artifact.sha256, artifact.uri)
 
     async def store_content(self, source: Path | AsyncIterable[bytes]) -> Content:
+        await self.sync([content := await self.store_unsynced(source)])
+        return content
+
+    async def store_unsynced(self, source: Path | AsyncIterable[bytes]) -> Content:
+        """For one of many files. Call `sync` for them all before they are recorded."""
         if isinstance(source, Path):
             folder = Folder(source.parent.resolve(), str(source.parent))
             source = FolderFiles(folder).read(source.name)
-        content = await self._contents.put(source)
-        await asyncio.to_thread(self._contents.sync, [content.sha256])
+        return await self._checked_for_pickles(await self._contents.put(source))
+
+    async def store_staged(self, file: Path, sha256: str) -> Content:
+        """The same for a copy that the daemon has made and hashed, and no kernel can reach."""
+        content = self._contents.link(file, sha256) or await self._contents.put(chunks_of(file))
+        await asyncio.sleep(0)
+        return await self._checked_for_pickles(content)
+
+    async def _checked_for_pickles(self, content: Content) -> Content:
         path = self._contents.path(content.sha256)
         content.pickle = await pickle_check.warning_for(path, content.head)
         return content
+
+    async def sync(self, contents: Iterable[Content]) -> None:
+        await asyncio.to_thread(self._contents.sync, {content.sha256 for content in contents})
 
     def record(
         self,
@@ -214,12 +249,16 @@ class Artifacts:
         proved: bool = False,
         source: str | None = None,
     ) -> Artifact:
-        inputs = (self._rows.get(manifest.subject, uri) for uri in lineage.inputs)
-        classes = (manifest.data_class or "internal", *(a.data_class for a in inputs if a))
+        of_inputs = self._class_of_all(manifest.subject, tuple(lineage.inputs))
+        classes = manifest.data_class or "internal", of_inputs
         data_class = self.at_least(manifest.subject, highest(*classes), content.sha256)
         return self.record(
             manifest, manifest.name, path, content, "output", data_class, source, lineage, proved
         )
+
+    def _highest_class(self, subject: str, uris: tuple[str, ...]) -> DataClass:
+        found = (self._rows.get(subject, uri) for uri in uris)
+        return highest("public", *(one.data_class for one in found if one))
 
     def check_name(self, caller: Caller, name: str) -> tuple[str, str]:
         """The collection and path that `add` would use."""

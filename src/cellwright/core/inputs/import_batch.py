@@ -9,6 +9,7 @@ from cellwright.core.access.caller import OPERATOR
 from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts import shared_copies
 from cellwright.core.artifacts.consistent_copy import copy_whole
+from cellwright.core.artifacts.file_group import FileGroup
 from cellwright.core.artifacts.object_stores import Gateway, StoredObject
 from cellwright.core.artifacts.registry import Artifacts, place_of
 from cellwright.core.artifacts.web_addresses import WebFile
@@ -42,7 +43,7 @@ async def with_progress(
 
 @dataclass(eq=False)
 class ImportBatch:
-    """The copying of one run's inputs. Closing it syncs their bytes to disk."""
+    """The copying of one run's inputs. Closing it places the last, and syncs them all."""
 
     job: Job
     journal: Journal
@@ -61,27 +62,37 @@ class ImportBatch:
         self._originals = GuardedFiles(self.root, allowed)
         self._gateway = Gateway()
         self._syncing: list[asyncio.Task[None]] = []
-        self._unsynced: list[str] = []
+        is_here = self.machine.location == str(self.machine.folder.top)
+        self._is_local = is_here and not self.machine.remote
+        self.group = FileGroup(self._store, self.machine.folder)
 
     async def aclose(self) -> None:
-        self.secret_files.mask()
-        await self._gateway.aclose()
-        self._sync()
-        await asyncio.gather(*self._syncing)
+        try:
+            await self.group.aclose()
+        finally:
+            self.secret_files.mask()
+            await self._gateway.aclose()
+            await asyncio.gather(*self._syncing)
 
-    def _sync(self) -> None:
-        if digests := self._unsynced:
-            self._unsynced = []
-            work = asyncio.to_thread(self._store.contents.sync, digests)
+    def _sync_soon(self, content: Content) -> None:
+        """Syncs a large file while it is being placed, and a small one with the next group."""
+        if content.size > len(content.head) and all(task.done() for task in self._syncing[-1:]):
+            work = asyncio.to_thread(self._store.contents.sync, [content.sha256])
             self._syncing.append(asyncio.create_task(work))
+        else:
+            self.group.unsynced_contents.append(content.sha256)
 
     async def accept(self, data_class: DataClass) -> None:
         await self.data_classes.require_fit(self.caller, data_class)
         self.data_classes.raise_to(data_class)
 
     async def bring(self, transfer: Transfer) -> tuple[Artifact, Source, Entry]:
-        """Registers and places a file. Returns the version, the source as read, and the copy."""
+        """Registers a file, and places it with its group.
+
+        Returns the version, the source as read, and the copy.
+        """
         path = await self.machine.files.locate(transfer.path)
+        await self.group.make_room_for(path)
         source, data_class = transfer.source, transfer.data_class(self.caller, self.artifacts)
         if isinstance(source, Artifact):
             await self.accept(data_class)
@@ -125,9 +136,7 @@ class ImportBatch:
         self, transfer: Transfer, content: Content, path: str, data_class: DataClass
     ) -> Artifact:
         manifest, artifacts, name = self.manifest, self.artifacts, transfer.name
-        self._unsynced.append(content.sha256)
-        if content.size > len(content.head) and all(task.done() for task in self._syncing[-1:]):
-            self._sync()
+        self._sync_soon(content)
         data_class = artifacts.at_least(manifest.subject, data_class, content.sha256)
         is_file = isinstance(transfer.source, Entry)
         if is_file and manifest.team_root and not self.root.own.find(name):
@@ -154,14 +163,14 @@ class ImportBatch:
             return shared
         async with aclosing(self._store.contents.read_again(content, artifact.uri)) as chunks:
             shown = with_progress(chunks, self.job, f"copying {path}", artifact.size)
-            return await self.machine.files.write(path, shown, mode)
+            if not self._is_local:
+                return await self.machine.files.write(path, shown, mode)
+            return await self.group.stage(path, shown, mode, self.machine.folder.find(path))
 
     async def _share(
         self, artifact: Artifact, content: Content, path: str, mode: int
     ) -> Entry | None:
-        machine = self.machine
-        is_here = not machine.remote and machine.location == str(machine.folder.top)
-        if artifact.size < shared_copies.LEAST_BYTES or not is_here:
+        if artifact.size < shared_copies.LEAST_BYTES or not self._is_local:
             return None
         if not content.is_new:
             self.job.set_phase(f"checking {path}")
@@ -171,5 +180,5 @@ class ImportBatch:
         may_link = mode == READ_ONLY and await self.changes.is_watched(self.caller)
         stored = self.artifacts.content(artifact)
         return await asyncio.to_thread(
-            shared_copies.share, stored, machine.folder, path, mode, may_link
+            shared_copies.share, stored, self.machine.folder, path, mode, may_link
         )

@@ -10,6 +10,7 @@ from cellwright.core.access.caller import Caller
 from cellwright.core.access.permissions import Permissions
 from cellwright.core.access.project_root import Root
 from cellwright.core.artifacts.consistent_copy import copy_whole, find_original, version_of
+from cellwright.core.artifacts.file_group import in_groups
 from cellwright.core.artifacts.inputs import Inputs
 from cellwright.core.artifacts.registry import Artifacts
 from cellwright.core.artifacts.web_addresses import WebFile
@@ -63,10 +64,11 @@ class InputImporter:
     async def versions(self) -> dict[str, Artifact]:
         """Each input's current version, by path. One whose bytes are nowhere is left out."""
         found: dict[str, Artifact] = {}
+        copied: list[tuple[str, Content, Entry]] = []
         for known in list(self.inputs.by_path.values()):
             try:
                 if self.manifest.in_place:
-                    artifact = await self._present_version(known)
+                    artifact = await self._present_version(known, copied)
                 elif known.uri:
                     artifact = self.inputs.registered(known)
                 else:
@@ -76,29 +78,37 @@ class InputImporter:
                     raise
             else:
                 found |= {known.path: artifact} if artifact else {}
+        if copied:
+            await self.artifacts.sync(content for _, content, _ in copied)
+            made = await in_groups(self.journal.store, copied, lambda one: self._record(*one))
+            for (path, _, entry), artifact in zip(copied, made, strict=True):
+                found[path], self._present[path] = artifact, (version_of(entry), artifact)
         return found
 
-    async def _present_version(self, known: Input) -> Artifact | None:
-        manifest, artifacts, path = self.manifest, self.artifacts, known.path
+    async def _present_version(
+        self, known: Input, copied: list[tuple[str, Content, Entry]]
+    ) -> Artifact | None:
+        """The version of a project's file. One that has none yet is stored, and joins `copied`."""
+        manifest, path = self.manifest, known.path
         if (entry := find_original(self.root, path)) is None:
             return None
         if self.inputs.is_our_copy(entry) and (imported := self.inputs.registered(known)):
             return imported
-        if path not in self._present or self._present[path][0] != version_of(entry):
-            granted = self.secret_files.grants.granted(manifest.subject, manifest.root, manifest.id)
-            allowed = FilePolicy(secrets=frozenset(granted.get("secret", ())))
-            files = GuardedFiles(self.root, allowed)
-            content, entry = await copy_whole(
-                self.journal.store, self.root, path, lambda: files.read(path)
-            )
-            await asyncio.to_thread(self.journal.store.contents.sync, [content.sha256])
-            stated = manifest.data_class or "internal"
-            data_class = artifacts.at_least(manifest.subject, stated, content.sha256)
-            made = artifacts.record(
-                manifest, manifest.name, path, content, "input", data_class, entry.path
-            )
-            self._present[path] = version_of(entry), made
-        return self._present[path][1]
+        if path in self._present and self._present[path][0] == version_of(entry):
+            return self._present[path][1]
+        granted = self.secret_files.grants.granted(manifest.subject, manifest.root, manifest.id)
+        files = GuardedFiles(self.root, FilePolicy(secrets=frozenset(granted.get("secret", ()))))
+        copy = await copy_whole(self.journal.store, self.root, path, lambda: files.read(path))
+        copied.append((path, *copy))
+        return None
+
+    def _record(self, path: str, content: Content, original: Entry) -> Artifact:
+        manifest, artifacts = self.manifest, self.artifacts
+        stated = manifest.data_class or "internal"
+        data_class = artifacts.at_least(manifest.subject, stated, content.sha256)
+        return artifacts.record(
+            manifest, manifest.name, path, content, "input", data_class, original.path
+        )
 
     async def _register(self, known: Input) -> Artifact | None:
         """Registers an input that has a hash and no version, from wherever its bytes still are."""
@@ -201,8 +211,9 @@ class InputImporter:
             return
         # Again, as the folder may have changed while the job was queued.
         await self.check(plan)
-        async with self.inputs.lock, self.batch(job) as batch:
-            taken = [await self.take(transfer, batch) for transfer in plan.transfers]
+        async with self.inputs.lock:
+            async with self.batch(job) as batch:
+                taken = [await self.take(transfer, batch) for transfer in plan.transfers]
             self._follow(plan)
         notes = {
             "Inputs:": described([artifact for artifact in taken if artifact]),
@@ -304,12 +315,15 @@ class InputImporter:
         )
         facts = {"uri": record.uri, "path": copy.path, "sha256": record.sha256, "size": copy.size}
         facts |= {"source": source.uri} if isinstance(source, WebFile) else {}
-        with self.journal.store.transaction(durable=False):
+
+        def record_input() -> None:
             self.inputs.save(record)
             self.journal.record(run.actor, "input.added", **facts)
-        listed = run.facts.setdefault("artifacts", []) if artifact else []
-        if artifact and len(listed) < limits.REPLY_ARTIFACTS:
-            listed.append({**facts, "data_class": artifact.data_class})
+            listed = run.facts.setdefault("artifacts", []) if artifact else []
+            if artifact and len(listed) < limits.REPLY_ARTIFACTS:
+                listed.append({**facts, "data_class": artifact.data_class})
+
+        batch.group.once_placed(copy.path, record_input)
         return artifact and replace(artifact, path=copy.path)
 
 

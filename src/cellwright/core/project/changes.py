@@ -285,7 +285,10 @@ class ProjectChanges:
                 journal.before(path, "remove")
 
         with _explained():
-            await asyncio.to_thread(keep)
+            if state_of(self._top, path):
+                await asyncio.to_thread(keep)
+            else:
+                keep()
 
     def journal_of(self, job: Job) -> ChangeJournal:
         """The job's journal for the daemon's own changes. These are checked, so it has no limit."""

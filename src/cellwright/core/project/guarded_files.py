@@ -21,15 +21,17 @@ class GuardedFiles(FolderFiles):
         self._access = access
 
     def place_of(self, path: str) -> tuple[Folder, str]:
-        """The folder that the path really lies in, and its path there."""
         try:
-            return self._folder, self._folder.locate(path)
+            return super().place_of(path)
         except Refusal as refusal:
             for top in map(Path, self._access.folders if refusal.code == "outside_root" else ()):
                 if (real := Path(os.path.realpath(self._folder.top / path))).is_relative_to(top):
                     folder = Folder(top if top.is_dir() else top.parent, str(top))
                     return folder, folder.locate(str(real))
             raise
+
+    def shows_as_it_is(self, inner: str) -> bool:
+        return not (self._access.rules.is_secret(inner) or is_git_configuration(inner))
 
     async def find(self, path: str) -> Entry | None:
         folder, inner = self.place_of(path)

@@ -7,7 +7,7 @@ import os
 import posixpath
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,6 +33,7 @@ from cellwright.folder import Entry, Folder
 from cellwright.guest.constants import INSTALL_PROMPT
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, shell_commands
+from cellwright.runtimes.api.files import hashing
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
@@ -187,15 +188,10 @@ class CleanRun:
     async def _place(self, file: GateFile) -> str:
         """Copies an input in, and gives its signature. It is writable, as a cell may replace it."""
         digest, source = hashlib.sha256(), file.content.resolve()
-
-        async def content() -> AsyncIterator[bytes]:
-            async for chunk in FolderFiles(Folder(source.parent, "its folder")).read(source.name):
-                await asyncio.to_thread(digest.update, chunk)
-                yield chunk
-
+        content = FolderFiles(Folder(source.parent, "its folder")).read(source.name)
         self.job.set_phase(f"placing {file.path}")
         mode = (file.private_mode or 0o644) | 0o200
-        copy = await self.room.files.write(file.path, content(), mode)
+        copy = await self.room.files.write(file.path, hashing(content, digest.update), mode)
         if digest.hexdigest() != file.sha256:
             raise Refusal(
                 "invalid_input", f"The input {file.path} does not have its hash. Import it again."

@@ -22,7 +22,7 @@ from cellwright.core.publishing.result import Finding, GateFile
 from cellwright.core.publishing.starting_point import FileSource, StartingPoint
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
-from cellwright.folder import private_mode
+from cellwright.folder import SMALL_BYTES, private_mode
 from cellwright.guest.file_signatures import is_by_product
 from cellwright.runtimes.api.files import Files
 from cellwright.store.contents import Content
@@ -216,6 +216,11 @@ class ProjectInputs:
 
 async def chunks_of_source(source: FileSource) -> AsyncIterator[bytes]:
     chunks = source.chunks()
+    if source.seen.size < SMALL_BYTES:
+        await asyncio.sleep(0)
+        for chunk in chunks:
+            yield chunk
+        return
     while chunk := await asyncio.to_thread(next, chunks, b""):
         yield chunk
 

@@ -1,12 +1,14 @@
 """File access to a workspace's folder, wherever that is."""
 
 import asyncio
+import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-from cellwright.folder import Entry
+from cellwright.folder import SMALL_BYTES, Entry
 from cellwright.runtimes.api.interface import Interface
 
 # In the state folder: the file watcher's rules, and the old versions that it keeps.
@@ -15,6 +17,7 @@ CHANGES_FOLDER = "changes"
 VARIANTS_FOLDER = "variants"
 # In its temporary folder: cache entries, on their way between the kernel and the store.
 CACHE_STAGING = "cellwright-cache"
+_CHUNK_BYTES = 1 << 20
 
 
 class Files(Interface):
@@ -47,17 +50,48 @@ async def in_one_piece(content: bytes) -> AsyncIterator[bytes]:
     yield content
 
 
+async def read_chunks(file: BinaryIO) -> AsyncGenerator[bytes, None]:
+    """Reads a large file in a thread. Other tasks get a turn for a small one too."""
+    if os.fstat(file.fileno()).st_size < SMALL_BYTES:
+        await asyncio.sleep(0)
+        if chunk := file.read(SMALL_BYTES):
+            yield chunk
+        if len(chunk) < SMALL_BYTES:
+            return
+    while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+        yield chunk
+
+
+async def write_chunks(file: BinaryIO, chunks: AsyncIterable[bytes]) -> None:
+    async for chunk in chunks:
+        if len(chunk) < SMALL_BYTES:
+            file.write(chunk)
+        else:
+            await asyncio.to_thread(file.write, chunk)
+
+
+async def hashing(
+    chunks: AsyncIterable[bytes], update: Callable[[bytes], None]
+) -> AsyncIterator[bytes]:
+    """Passes the chunks on, and gives each to a hash's `update`."""
+    async for chunk in chunks:
+        if len(chunk) < SMALL_BYTES:
+            update(chunk)
+        else:
+            await asyncio.to_thread(update, chunk)
+        yield chunk
+
+
 async def chunks_of(path: Path) -> AsyncIterator[bytes]:
     """Reads a file of the daemon's own."""
     with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, 1 << 20):
+        async for chunk in read_chunks(file):
             yield chunk
 
 
 async def save_chunks(chunks: AsyncIterable[bytes], path: Path) -> None:
     with path.open("wb") as file:
-        async for chunk in chunks:
-            await asyncio.to_thread(file.write, chunk)
+        await write_chunks(file, chunks)
 
 
 @dataclass(frozen=True)

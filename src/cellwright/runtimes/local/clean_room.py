@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cellwright.folder import remove_tree
+from cellwright.folder import Folder, remove_tree
 from cellwright.runtimes.api.kernel import Kernel
 from cellwright.runtimes.api.launch import Launch, Progress
 from cellwright.runtimes.api.machine import CleanRoom, Machine
 from cellwright.runtimes.api.sandbox import EgressPolicy, Guarantee
 from cellwright.runtimes.preload import builds
+from cellwright.runtimes.support.files import ScratchFiles
 from cellwright.runtimes.worker.clean_room import have_one_order, place_library
 
 CLEAN_FOLDER = "clean-room"
@@ -23,7 +24,7 @@ class LocalCleanRoom(CleanRoom):
     def __init__(self, machine: Machine, state: Path, working_folder: str) -> None:
         self._machine = machine
         self._folder = state / CLEAN_FOLDER
-        self.files = machine.files
+        self.files = ScratchFiles(Folder(self._folder / "files", "the clean run's folder"))
         self.packages = machine.packages
         self.path = str(self._folder)
         self.workspace_paths = {

@@ -8,18 +8,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cellwright.folder import Entry, Folder, Kind
-from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.files import Files, read_chunks, write_chunks
 
-_CHUNK_BYTES = 1 << 20
 # Neither a call nor a kernel's start may take longer in a large project.
 MOST_ENTRIES = 3000
 
 
 class FolderFiles(Files):
-    """Reads and writes in a thread, so that a large file holds up nothing else."""
+    """Reads and writes so that a large file holds up nothing else."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+
+    def place_of(self, path: str) -> tuple[Folder, str]:
+        """The folder that the path really lies in, and its path there."""
+        return self._folder, self._folder.locate(path)
+
+    def shows_as_it_is(self, inner: str) -> bool:
+        """Whether `read` gives a file's own bytes. `inner` is a path as `place_of` gives it."""
+        return True
 
     async def locate(self, path: str) -> str:
         return self._folder.locate(path)
@@ -32,21 +39,31 @@ class FolderFiles(Files):
 
     async def read(self, path: str) -> AsyncGenerator[bytes, None]:
         with self._folder.open(path) as file:
-            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+            async for chunk in read_chunks(file):
                 yield chunk
 
     async def write(
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None
     ) -> Entry:
         with self._folder.staging(path, mode) as staged:
-            async for chunk in content:
-                await asyncio.to_thread(staged.file.write, chunk)
+            await write_chunks(staged.file, content)
             written = await asyncio.to_thread(staged.seal)
             staged.publish()
         return written
 
     async def remove(self, path: str) -> None:
         self._folder.remove(path)
+
+
+class ScratchFiles(FolderFiles):
+    """A folder that is made anew after a crash, so that its files need no sync."""
+
+    async def write(
+        self, path: str, content: AsyncIterable[bytes], mode: int | None = None
+    ) -> Entry:
+        with self._folder.staging(path, mode) as staged:
+            await write_chunks(staged.file, content)
+            return staged.publish_unsynced()
 
 
 class FilesBelow(Files):

@@ -45,3 +45,9 @@ CREATE TABLE roots (
     path BLOB PRIMARY KEY,
     identity TEXT NOT NULL
 );
+
+-- A long list of inputs, which the lineages of many artifacts name by its digest. `uris` is JSON.
+CREATE TABLE input_lists (
+    digest TEXT PRIMARY KEY,
+    uris TEXT NOT NULL
+);

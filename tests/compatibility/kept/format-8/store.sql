@@ -131,6 +131,10 @@ CREATE TABLE file_states (
 INSERT INTO "file_states" VALUES(4,'e9d25613ad844a02ba02f995e964185a','2163918:18299:1798865979000790103','.cellwright-e9d25613-ccd43a64f4f7.tmp','["682bf9ff6eae6c53", {"notes": ["89864b8e17280ac4", "52b9d9e26c6b480c", "71857576257465c7", null, null, ""], "load": ["21f18d56592e0111", "52b9d9e26c6b480c", "eec371d07c455f0d", 1, null, "1:c55aefd33b7e0198"], "total": ["2fc4a33a60b05a0a", "52b9d9e26c6b480c", "36cd0a7ec8bf1b70", 2, null, "2:b48d4c4f421a3121"], "table": ["1bf50fe14bae0db8", "52b9d9e26c6b480c", "c652b5d15ca93c9f", 3, null, "3:56f35d6b6196cc1c"], "failed": ["1171a368ad37e6a4", "52b9d9e26c6b480c", "71857576257465c7", null, null, ""]}, {"load": [""]}]');
 INSERT INTO "file_states" VALUES(5,'e9d25613ad844a02ba02f995e964185a','2163141:18899:1798865979773812128','.cellwright-e9d25613-dfcf10cb08e8.tmp','["682bf9ff6eae6c53", {"notes": ["89864b8e17280ac4", "52b9d9e26c6b480c", "71857576257465c7", null, null, ""], "load": ["21f18d56592e0111", "52b9d9e26c6b480c", "eec371d07c455f0d", 1, null, "1:c55aefd33b7e0198"], "total": ["2fc4a33a60b05a0a", "52b9d9e26c6b480c", "36cd0a7ec8bf1b70", 2, null, "2:b48d4c4f421a3121"], "table": ["1bf50fe14bae0db8", "52b9d9e26c6b480c", "c652b5d15ca93c9f", 3, null, "3:56f35d6b6196cc1c"], "failed": ["1171a368ad37e6a4", "52b9d9e26c6b480c", "3c9e81cb5506d876", 4, null, "4:768921b7196e57dd"]}, {"load": [""], "failed": [""]}]');
 INSERT INTO "file_states" VALUES(6,'ca813187e04f4edaabba0d016ad40fb3','2163747:302:1798865979957812126','.cellwright-ca813187-2aee9ac1df9e.tmp','["682bf9ff6eae6c53", {}, {}]');
+CREATE TABLE input_lists (
+    digest TEXT PRIMARY KEY,
+    uris TEXT NOT NULL
+);
 CREATE TABLE inputs (
     workspace TEXT NOT NULL REFERENCES workspaces,
     path TEXT NOT NULL,

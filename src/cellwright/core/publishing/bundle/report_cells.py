@@ -36,6 +36,7 @@ _PREVIEW_CHARACTERS = 20 * KB
 # A file of up to so many lines is shown whole. Of a longer one, the first few.
 _WHOLE_LINES, _FIRST_LINES = 41, 9
 _PREVIEW_COLUMNS = 30
+_PREVIEWED_TEXTS = 50
 _TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".txt", ".md", ".yaml", ".yml")
 # scikit-learn and xarray lay these out with their own styles, and say as much in plain text.
 _NEEDS_STYLES = re.compile("sk-estimator|xr-wrap")
@@ -84,6 +85,7 @@ class CellRenderer:
     def __init__(self, result: GateResult) -> None:
         self._characters_left = _PAGE_CHARACTERS
         self._highlighting = _HIGHLIGHTED_CHARACTERS
+        self._texts_left = _PREVIEWED_TEXTS
         self._links = ReportLinks(result)
         # Each chart's library and JSON. A `chart` part's content is its number here.
         self.charts: list[tuple[ChartLibrary, str]] = []
@@ -106,7 +108,14 @@ class CellRenderer:
 
     def preview(self, file: GateFile) -> list[ReportPart]:
         """Nothing for an image that the prose has shown."""
-        return [] if file.path in self._links.shown else self._within_limit(_preview(file))
+        if file.path in self._links.shown:
+            return []
+        # Laying a table out is slow, and nobody reads the starts of a dataset's thousand parts.
+        if PurePosixPath(file.path).suffix.lower() in _TEXT_SUFFIXES:
+            self._texts_left -= 1
+            if self._texts_left < 0:
+                return []
+        return self._within_limit(_preview(file))
 
     def _source(self, cell: Mapping[str, Any]) -> Iterator[ReportPart]:
         source = "".join(cell["source"])

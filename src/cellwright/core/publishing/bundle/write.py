@@ -9,9 +9,11 @@ import re
 import secrets
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import BinaryIO
 
 from pydantic import TypeAdapter
 
@@ -21,7 +23,7 @@ from cellwright.core.publishing.project_context import ProjectContext
 from cellwright.core.publishing.result import GateFile, GateResult, LockedEnvironment
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder, sha256_of, strictest
-from cellwright.guest.syncing import sync_folder
+from cellwright.guest.syncing import sync_folder, sync_paths
 from cellwright.notebook.snapshot import SNAPSHOTS
 from cellwright.notebook.widgets.saved_state import moved_into_metadata
 from cellwright.policy.requirements import Pin
@@ -63,18 +65,22 @@ def _fill(result: GateResult, root: Folder, staged: str) -> str:
     digests: dict[str, str] = {}
     modes = _private_modes(result, root)
 
+    @contextmanager
+    def create(path: str, mode: int | None) -> Iterator[BinaryIO]:
+        """Nothing shows before the folder is moved, so one sync at the end serves every file."""
+        with root.staging(f"{staged}/{path}", mode) as new:
+            yield new.file
+            new.publish_unsynced()
+
     def write(path: str, content: bytes) -> tuple[str, int]:
-        with root.replacing(f"{staged}/{path}", modes.get(path)) as file:
+        with create(path, modes.get(path)) as file:
             file.write(content)
         digests[path] = hashlib.sha256(content).hexdigest()
         return digests[path], len(content)
 
     def copy(folder: str, file: GateFile) -> None:
         path = f"{folder}/{file.path}"
-        with (
-            file.content.open("rb") as source,
-            root.replacing(f"{staged}/{path}", file.private_mode) as target,
-        ):
+        with file.content.open("rb") as source, create(path, file.private_mode) as target:
             digests[path] = sha256_of(source, copy=target)
         if digests[path] != file.sha256:
             raise Refusal(
@@ -108,6 +114,9 @@ def _fill(result: GateResult, root: Folder, staged: str) -> str:
     own = {path: write(path, f"{encodable(text)}\n".encode()) for path, text in texts.items()}
     digest, _ = write(layout.RECEIPT, write_receipt(result, title_of(result), own))
     write(layout.CHECKSUMS, layout.checksum_list(digests))
+    folders = {str(one) for path in digests for one in PurePosixPath(path).parents}
+    with root.explained(layout.FOLDER):
+        sync_paths([f"{root.top}/{staged}/{path}" for path in (*digests, *folders)])
     return digest
 
 

@@ -18,17 +18,15 @@ from cellwright.core.publishing.compare.table_files import (
 from cellwright.core.publishing.result import GateFile
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
-from cellwright.runtimes.api.files import Files
+from cellwright.runtimes.api.files import Files, hashing, write_chunks
 
 
 async def stage_file(files: Files, path: str, staging: Path, cells: Sequence[str] = ()) -> GateFile:
     """Copies a file to the staging folder, where no kernel can change it."""
-    content, digest, size = staging / secrets.token_hex(8), hashlib.sha256(), 0
+    content, digest = staging / secrets.token_hex(8), hashlib.sha256()
     with content.open("wb") as copy:
-        async for chunk in files.read(path):
-            await asyncio.to_thread(digest.update, chunk)
-            size += await asyncio.to_thread(copy.write, chunk)
-    return GateFile(path, digest.hexdigest(), size, content, list(cells))
+        await write_chunks(copy, hashing(files.read(path), digest.update))
+        return GateFile(path, digest.hexdigest(), copy.tell(), content, list(cells))
 
 
 async def recorded_files(
@@ -39,11 +37,12 @@ async def recorded_files(
         return list(candidate.expected)
     ours = [file for file in ours if file.cells and file.cells[-1] in candidate.ran_here]
     paths, parts = [], Counter[str]()
-    for file in ours:
+    kinds = await asyncio.to_thread(lambda: [kind_of(file) for file in ours])
+    for file, kind in zip(ours, kinds, strict=True):
         if (name := without_random_name(file.path)) != file.path:
             parts[name] += 1
             continue
-        is_database = await asyncio.to_thread(kind_of, file) in ("sqlite", "duckdb")
+        is_database = kind in ("sqlite", "duckdb")
         for path in (file.path + end for end in ("", *(LOG_SUFFIXES if is_database else ()))):
             with suppress(Refusal):
                 paths += (
