@@ -211,11 +211,12 @@ def test_jupyter_saves_an_older_copy_of_both_files(site, agent):
 @pytest.mark.thorough
 def test_an_older_script_goes_into_the_history_and_keeps_its_line_ends(site, agent):
     script = site.root / "n.py"
-    script.write_bytes(_percent("a = 'old'", "b = 1").replace("\n", "\r\n").encode())
+    script.write_bytes(_percent("a = 'old'", "b = 1", "gone()").replace("\n", "\r\n").encode())
     before = _aged(script).read_bytes()
     _notebook(site, {"a": "a = 'new'", "b": "b = 1"})
     assert "n.py is older" in agent.ok("open_workspace", notebook="n.ipynb")
     assert "a = 'old'" in agent.ok("read_notebook", cell="a", history=True)
+    assert "gone()" in agent.ok("read_notebook", cell="c1", history=True)
     agent.ok("close_workspace")
     assert script.read_bytes() == before
     agent.ok("open_workspace", notebook="n.ipynb")
@@ -235,6 +236,21 @@ def test_an_edit_of_the_script_by_a_file_tool_can_be_undone(site, agent):
     agent.ok("open_workspace", notebook="n.ipynb")
     agent.ok("undo_run")
     assert agent.saved().cells[0].source == "a = 1"
+
+
+@pytest.mark.thorough
+def test_a_script_that_could_not_be_written_stays_the_older_file(site, agent):
+    notebook, script = _notebook(site, {"a": "a = 1"}), site.root / "n.py"
+    agent.ok("open_workspace", notebook="n.ipynb")
+    agent.edit({"op": "insert", "source": "b = 1"})
+    _once_it_has(notebook, "b = 1")
+    agent.ok("read_notebook")
+    _aged(script).chmod(0o444)
+    agent.edit({"op": "insert", "source": "c = 1"})
+    assert "read-only" in agent.ok("close_workspace")
+    script.chmod(0o644)
+    _jupytext(site, "--sync", "n.ipynb")
+    assert _by_jupytext(site, script) == ["a = 1", "b = 1", "c = 1"]
 
 
 @pytest.mark.thorough

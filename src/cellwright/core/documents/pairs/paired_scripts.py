@@ -116,9 +116,8 @@ class PairedScripts:
             await self._find_scripts(access)
         changed = [(one.found(), one) for one in self._scripts.values() if one.has_changed]
         # The newest last, so that it wins.
-        for entry, script in sorted(
-            changed, key=lambda pair: pair[0].modified_ns if pair[0] else 0
-        ):
+        changed.sort(key=lambda pair: pair[0].modified_ns if pair[0] else 0)
+        for entry, script in changed:
             path, before = script.file.path, script.entry
             script.fault, script.is_left_alone = None, False
             try:
@@ -247,6 +246,7 @@ class PairedScripts:
             state = [(cell.kind, cell.source, cell.metadata) for cell in cells]
             if script.is_left_alone or script.in_step_with == state or not (cells or script.entry):
                 continue
+            script.in_step_with = None
             try:
                 if await self._write(script, cells):
                     script.in_step_with = state
@@ -268,8 +268,7 @@ class PairedScripts:
         check_writable(own, file.path)
         mode = ipynb.private_mode if ipynb and like is None else None
         prefix = f"{STAGED_PREFIX}{self.journal.id[:8]}s-"
-        if script.in_step_with is None:
-            await asyncio.to_thread(file.remove_leftovers, prefix)
+        await asyncio.to_thread(file.remove_leftovers, prefix)
         with own.staging(file.path, mode, prefix) as staged:
             staged.file.write(ours.text.encode("utf-8", "backslashreplace"))
             written = await asyncio.to_thread(staged.seal)
@@ -286,8 +285,10 @@ class PairedScripts:
     def mark_as_current(self) -> None:
         """Makes each script the newer file, as jupytext does after a save, since that one wins."""
         for script in self._scripts.values():
+            if script.in_step_with is None or script.has_changed:
+                continue
             access, path = self.access(), script.file.path
-            if script.in_step_with is not None and access and not access.against_writing(path):
+            if access and not access.against_writing(path):
                 with suppress(Refusal):
                     self._touch(access.caller.root.own, path)
 
