@@ -30,7 +30,8 @@ def write_large(path, megabytes):
     return digest.hexdigest()
 
 
-def plain_copy(paths, folder):
+def plain_copy(paths, folder, syncs_each=True):
+    """Seconds for a hashed copy that is on disk. It stays, as removing it slows what follows."""
     folder.mkdir()
     start = time.perf_counter()
     for path in paths:
@@ -39,11 +40,12 @@ def plain_copy(paths, folder):
             while block := source.read(1 << 20):
                 digest.update(block)
                 target.write(block)
-            target.flush()
-            os.fsync(target.fileno())
-    seconds = time.perf_counter() - start
-    shutil.rmtree(folder)
-    return seconds
+            if syncs_each:
+                target.flush()
+                os.fsync(target.fileno())
+    if not syncs_each:
+        os.sync()
+    return time.perf_counter() - start
 
 
 async def measure_artifacts(work, megabytes=5000):
@@ -56,6 +58,7 @@ async def measure_artifacts(work, megabytes=5000):
         for number in range(SMALL_FILES):
             (root / f"small/{number}.bin").write_bytes(os.urandom(10_000))
         large = plain_copy([root / "big.bin"], root / "copy")
+        shutil.rmtree(root / "copy")
         small = plain_copy(list((root / "small").iterdir()), root / "copy")
         subject = Cellwright(root)
         try:

@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -76,7 +77,7 @@ async def import_files(work, rounds):
             await ours.run()
             os.sync()
             took = await timed(ours.call("import_artifact", source=folder.name))
-            times.append([took, copy_of(folder)])
+            times.append([took, *copies_of(folder)])
             await ours.call("close_workspace")
     return medians(times)
 
@@ -91,7 +92,7 @@ async def deliver_files(work, rounds):
         os.sync()
 
     async def publish():
-        assert "REPRODUCIBLE" in await ours.call("publish_notebook", wait=50, close=True)
+        assert "REPRODUCIBLE" in await ours.call("publish_notebook", wait=50)
 
     async with Cellwright(work) as ours:
         for number in range(rounds):
@@ -99,18 +100,25 @@ async def deliver_files(work, rounds):
             took = await timed(ours.call("export_artifact", path="parts", save_to="saved"))
             await ours.call("close_workspace")
             assert len(os.listdir(work / "saved")) == SMALL_FILES
-            exports.append([took, copy_of(work / "saved")])
+            exports.append([took, *(copies := copies_of(work / "saved"))])
             await write(f"one-{number}", 1, number)
             one = await timed(publish())
+            await ours.call("close_workspace")
             await write(f"many-{number}", SMALL_FILES, number)
-            bundles.append([await timed(publish()) - one, copy_of(work / "saved")])
+            bundles.append([await timed(publish()) - one, *copies])
+            await ours.call("close_workspace")
             (work / "saved").rename(work / f"saved-{number}")
     return medians(exports), medians(bundles)
 
 
-def copy_of(folder):
-    os.sync()
-    return 1000 * plain_copy(list(folder.iterdir()), folder.with_name("copy"))
+def copies_of(folder):
+    """A copy that syncs each file as it is written, and one that syncs the disk at its end."""
+    times = []
+    for syncs_each in (True, False):
+        os.sync()
+        target = Path(tempfile.mkdtemp(dir=folder.parent.parent), "copy")
+        times.append(1000 * plain_copy(list(folder.iterdir()), target, syncs_each))
+    return times
 
 
 async def search_files(work, rounds):
@@ -152,11 +160,15 @@ async def measure_speed(work, peer, rounds=3):
         add(f"Append and run, {name}", times, "jupymcp", most)
     add("The first pandas table", await first_table(work, peer, rounds), "jupymcp", 0.33)
     await quiet()
-    files, copy = f"{SMALL_FILES:,} files of 10 KB", "one hashed copy"
-    add(f"Import {files}", await import_files(work, rounds), copy, 4)
+    imported = await import_files(work, rounds)
     exported, published = await deliver_files(work, rounds)
-    add("Export and save as many", exported, copy, 4)
-    add("Publish as many, less publishing one", published, copy, 4)
+    for name, (ours, each, once) in {
+        f"Import {SMALL_FILES:,} files of 10 KB": imported,
+        "Export and save as many": exported,
+        "Publish as many, less publishing one": published,
+    }.items():
+        add(name, (ours, each), "one hashed copy", 4)
+        add("", (ours, once), "the same, with one sync", None)
     add(f"Search {SEARCHED_FILES:,} files", await search_files(work, 3 * rounds), "grep", 3)
     binding, later = await many_variables(work, rounds)
     add(f"A cell that binds {VARIABLES:,} lists", binding, "a bare kernel", 2)

@@ -15,6 +15,7 @@ import logging
 import os
 import socket
 import sys
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -37,11 +38,18 @@ from cellwright.web.options import Options
 _GARBAGE_SECONDS = 5
 
 
-def _import_in_background(module: str) -> None:
+def _defer_wire_models() -> None:
+    """Has the SDK build a validator when it is first used. Most are for calls that never come."""
+    with suppress(ImportError, AttributeError):
+        import_module("mcp_types._wire_base").WireModel.model_config["defer_build"] = True
+
+
+def _import_mcp() -> None:
     """Imports with quick thread switches, or others would wait 5 ms after each system call."""
     sys.setswitchinterval(0.00002)
     try:
-        import_module(module)
+        _defer_wire_models()
+        import_module("cellwright.mcp.server")
     finally:
         sys.setswitchinterval(0.005)
 
@@ -52,7 +60,7 @@ async def _serve_mcp(
     start_spare_kernel(daemon.core, caller)
     # The import takes a second, which a daemon started by a command can skip. It is in a thread,
     # so that the kernel starts meanwhile.
-    await asyncio.to_thread(_import_in_background, "cellwright.mcp.server")
+    await asyncio.to_thread(_import_mcp)
     from cellwright.mcp.server import serve
 
     await serve(daemon.core, caller, reader, writer)

@@ -88,8 +88,10 @@ async def search(
         # A pattern must never run on a secret, as the time that it takes could spell it out.
         return text is None or bool(redactor.spans(text)) or pager.may_match(text)
 
-    is_local = isinstance(files, FolderFiles) and start.kind == "folder"
-    async for entry in (FileSieve(files, walk, needs_a_look) if is_local else walk).below(start):
+    entries = walk.below(start)
+    if isinstance(files, FolderFiles) and start.kind == "folder":
+        entries = FileSieve(files, walk, needs_a_look).below(start)
+    async for entry in entries:
         if pager.full:
             break
         if time.monotonic() > deadline:

@@ -74,7 +74,8 @@ class FileGroup:
         with self._folder.staging(path, mode) as staged:
             await write_chunks(staged.file, content)
             entry = staged.leave()
-        self._waiting[entry.path] = _Waiting(entry, staged.name, replaces and replaces.signature)
+        signature = replaces.signature if replaces else None
+        self._waiting[entry.path] = _Waiting(entry, staged.name, signature)
         self._bytes += entry.size
         return entry
 

@@ -104,6 +104,8 @@ def _reached(modules: Iterable[str]) -> set[str]:
 
 def reachable_modules(libraries: set[str], imports: Iterable[str] = ()) -> set[str]:
     """The user modules that code may run, if it uses those packages and has those imports."""
+    if not (known and (libraries or imports)):
+        return set()
     wanted = libraries | {name.partition(".")[0] for name in imports}
     return _reached(name for name in known if name.partition(".")[0] in wanted)
 
