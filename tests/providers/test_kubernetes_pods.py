@@ -40,6 +40,19 @@ if "cellwright.service" in sys.orig_argv:
     scripts["landlock"] = scripts["landlock"].replace("_LEAST_VERSION = 3", "_LEAST_VERSION = 99")
 """
 
+# CUDA's kind of server works, and neither the worker nor the kernel's own sockets can be reached.
+UNIX_SOCKETS = """
+import contextlib, socket
+with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+    server.bind("\\0own"); server.listen()
+names = {line.split()[-1] for line in open("/proc/net/unix") if "cellwright" in line}
+assert "@cellwright" in names and len(names) > 4, names
+for name in names:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as client:
+        client.connect(name.replace("@", "\\0"))
+        raise AssertionError(name)
+"""
+
 
 @pytest.mark.thorough
 def test_what_needs_building_is_built_beside_the_daemon(cluster_site):
@@ -90,6 +103,7 @@ def test_a_strict_job_is_confined_and_installs_caches_and_publishes(cluster_site
         assert "This sandbox has no network" in agent.call("run_code", code=CONNECT, scratch=True)
         for command in ("ls /workspace/cellwright/sockets", "date > ../packages/current/lib/x"):
             assert "Permission denied" in agent.call("run_shell", command=command)
+        agent.run(UNIX_SOCKETS, scratch=True)
         assert "KUBERNETES" not in agent.ok("run_shell", command="export -p; ! ls /var/run/secrets")
 
         site.write("seed.txt", "21")

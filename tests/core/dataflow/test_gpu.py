@@ -79,3 +79,21 @@ def test_a_draw_with_no_seed_is_not_cached_and_the_gate_knows_of_it(agent):
     fill(agent, imports="import torch", draw=f"{SLOW}(torch.rand(1, device='cuda') < 2).item()")
     assert cached(refresh(agent, restart=True)) == []
     assert "(1 clean run)" not in agent.finish("publish_notebook", wait=50)
+
+
+def test_the_advice_works_after_a_failed_assertion_on_the_gpu(agent):
+    agent.run("import torch\nx = torch.ones(3, device='cuda')")
+    failed = agent.finish("run_code", cell="pick", code="x[torch.tensor([9]).cuda()].item()")
+    assert "run_cells(restart=true)" in failed
+    rewrite(agent, "pick", "x[torch.tensor([2]).cuda()].item()")
+    assert "1.0" in refresh(agent, restart=True)
+
+
+@pytest.mark.thorough
+def test_the_advice_works_when_the_kernel_leaves_the_gate_no_room_on_the_gpu(agent):
+    most = "int(torch.cuda.mem_get_info()[1] * 0.6)"
+    agent.run(f"import torch\nx = torch.ones({most}, dtype=torch.uint8, device='cuda')\nx[0]")
+    rejected = agent.finish("publish_notebook", wait=50)
+    assert ('action="restart"' in rejected, "no_hidden_state" in rejected) == (True, False)
+    agent.finish("control_kernel", action="restart")
+    assert "REPRODUCIBLE" in agent.finish("publish_notebook", wait=50)

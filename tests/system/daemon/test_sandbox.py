@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.harness import REPOSITORY, code_cell, eventually, is_alive, notebook_json
-from support.sandboxes import WITHOUT_LANDLOCK
+from support.sandboxes import AS_IN_DOCKER, WITHOUT_LANDLOCK
 
 from cellwright.daemon.link import socket_path
 from cellwright.runtimes.api.launch import Confinement, Launch
@@ -87,9 +87,34 @@ def test_the_host_is_out_of_reach_only_in_a_sandbox(own_site, tmp_path, level):
     assert len(usual.images) == 1
 
 
-def test_multiprocessing_works_however_long_the_workspaces_path_is(agent):
+OWN_SOCKETS = """
+import multiprocessing, os, socket
+with multiprocessing.Manager() as manager:
+    assert manager.dict(a=1)["a"] == 1
+# As CUDA does, and then more often than the watcher remembers.
+for number in range(600):
+    name = f"\\0own-{os.urandom(8).hex()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
+        server.bind(name); server.listen()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as client:
+            client.connect(name); client.send(b"1"); client.send(b"2")
+            with server.accept()[0] as served:
+                assert served.recv(9) == b"1"
+"""
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "Landlock", AS_IN_DOCKER])
+@pytest.mark.parametrize("network", ["NO_NETWORK", "FULL_NETWORK"])
+@pytest.mark.thorough_on("FULL_NETWORK-bubblewrap", f"FULL_NETWORK-{AS_IN_DOCKER}")
+@pytest.mark.thorough_on(f"NO_NETWORK-{AS_IN_DOCKER}")
+def test_unix_sockets_reach_own_servers_however_long_the_path_is(site_on, kind, network):
+    site = site_on(kind)
+    agent = site.agent_under(f"network_profile: {network}")
     agent.finish("open_workspace", workspace="a-long-name-for-the-churn-analysis", in_place=False)
-    agent.run("import multiprocessing\nwith multiprocessing.Manager() as manager: manager.dict()")
+    agent.run(OWN_SOCKETS)
+    daemon = f"socket.socket(socket.AF_UNIX).connect({str(socket_path(site.home))!r})"
+    assert successes(agent, {"daemon": daemon}) == set()
+    assert "REPRODUCIBLE" in agent.finish("publish_notebook", wait=50)
 
 
 def test_no_trap_of_bubblewrap_is_left_open(site, agent):
@@ -285,5 +310,7 @@ def test_an_ordinary_user_is_confined_too(own_site):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not gpu_devices(), reason="there is no NVIDIA GPU")
-def test_cuda_starts_in_the_sandbox(agent):
+@pytest.mark.parametrize("kind", ["bubblewrap", "Landlock"])
+def test_cuda_starts_in_the_sandbox(site_on, kind):
+    agent = site_on(kind).agent()
     assert agent.value("__import__('ctypes').CDLL('libcuda.so.1').cuInit(0)") == "0"

@@ -21,7 +21,6 @@ watcher, that and inotify.py are all there is.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import sys
@@ -31,6 +30,7 @@ from typing import Any
 from cellwright.guest.clean_run import folder_use
 from cellwright.guest.file_signatures import CHANGED, LISTED, LOOKED, READ
 from cellwright.guest.kernel import workspace_folder
+from cellwright.guest.kernel.socket_folder import make_room_for_sockets
 from cellwright.guest.watcher import watcher_client
 
 _MACHINE = ("/proc", "/sys", "/dev")
@@ -45,7 +45,6 @@ _SYSTEM = (
     *("/private/etc", "/private/var/db", "/private/var/run", "/private/var/select"),
 )
 _SHARED_TEMPORARY = ("/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp", "/private/var/folders")
-_LONGEST_SOCKET_PATH = 107
 
 CODE = re.compile(r"\.(pyc?|so(\.\d+)*)$")
 _ACCESS_OF_NOTE = {"read": READ, "listed": LISTED, "wrote": CHANGED, "missed": LOOKED}
@@ -103,21 +102,11 @@ def begin(options: dict[str, Any]) -> None:
     os.environ.update(HOME=f"{room}/home", TMPDIR=f"{room}/tmp")
     for name in ("CACHE", "CONFIG", "DATA", "STATE"):
         os.environ.pop(f"XDG_{name}_HOME", None)
-    _make_room_for_sockets()
+    make_room_for_sockets(f"{room}/tmp")
     tempfile.tempdir = None
     # Takes the start time from the file system's clock, which lags behind the system's.
     with tempfile.TemporaryFile() as marker:
         began_ns = os.fstat(marker.fileno()).st_ctime_ns
-
-
-def _make_room_for_sockets() -> None:
-    """Gives multiprocessing a shorter folder, if need be. PyTorch's workers would hang without."""
-    if len(os.fsencode(f"{room}/tmp/pymp-12345678/listener-12345678")) > _LONGEST_SOCKET_PATH:
-        from multiprocessing import util
-
-        tempfile.tempdir = "/dev/shm"
-        with contextlib.suppress(OSError):
-            util.get_temp_dir()
 
 
 def is_data(path: str) -> bool:

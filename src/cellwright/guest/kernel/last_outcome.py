@@ -22,7 +22,10 @@ _cell_of_file: dict[str, str] = {}
 _last: dict[str, Any] = {}
 _UNSUPPORTED = (errno.ENETUNREACH, errno.EOPNOTSUPP)
 _UNREACHABLE = (*_UNSUPPORTED, errno.EADDRNOTAVAIL, errno.ECONNREFUSED)
-_ONLY_TCP = "Only TCP connections leave this sandbox, and under Landlock code can start no server."
+_BREAKS_CUDA = re.compile(
+    "device-side assert|illegal (memory access|instruction)|misaligned address|launch failure"
+)
+_ONLY_TCP = "Only TCP connections leave this sandbox, and under Landlock code can serve no port."
 # Keyed by the sandbox's network mode, from CELLWRIGHT_NETWORK.
 _NETWORK_ADVICE = {
     "proxy": "This sandbox has no watcher, so only clients that honour HTTPS_PROXY, such as "
@@ -130,6 +133,8 @@ def _explain(error: BaseException, cell: str) -> dict[str, Any]:
     if cause is not None and str(cause) != str(error):
         hints.append(f"caused by {type(cause).__name__}: {str(cause)[:200]}")
     hints += _network_hints(error, str(frames[-1][2]) if frames else "")
+    if _BREAKS_CUDA.search(str(error)[:500]):
+        hints.append("CUDA stays broken in this kernel. After the fix: run_cells(restart=true)")
     if len(frames) > 8:
         hints.append(f"{len(frames) - 8} more frames of yours left out")
         frames = frames[:3] + frames[-5:]

@@ -14,7 +14,6 @@ import os
 import select
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
 
 # Until the kernel is up: its start makes next to no garbage, and no client uses its debugger,
@@ -29,7 +28,6 @@ from ipykernel.kernelapp import IPKernelApp  # noqa: E402
 _QUEUED_MESSAGES = 64
 _PIPE_BYTES = 65536
 # On macOS. Linux allows four bytes more.
-_LONGEST_SOCKET_PATH = 103
 _listeners: list[int] = []
 
 
@@ -105,20 +103,6 @@ class LosslessKernelApp(IPKernelApp):  # type: ignore[misc]
         """Does nothing, as the daemon wrote the file and it is read-only."""
 
 
-def _make_room_for_sockets() -> None:
-    """Gives multiprocessing a shorter folder, if need be. PyTorch's workers would hang without."""
-    longest = f"{os.environ.get('TMPDIR')}/pymp-12345678/listener-12345678"
-    if len(os.fsencode(longest)) <= _LONGEST_SOCKET_PATH:
-        return
-    import tempfile
-    from multiprocessing import util
-
-    usual, tempfile.tempdir = tempfile.tempdir, "/tmp" if sys.platform == "darwin" else "/dev/shm"
-    with suppress(OSError):
-        util.get_temp_dir()
-    tempfile.tempdir = usual
-
-
 def main() -> None:
     # ipykernel echoes subprocesses' output to the real stderr, which would fill the disk. The
     # log file behind it is only for a start that fails.
@@ -128,7 +112,6 @@ def main() -> None:
     _listeners.extend(map(int, sys.argv.pop(1).split(",")))
     for listener in _listeners:
         os.set_inheritable(listener, False)
-    _make_room_for_sockets()
     # Later collections, and those at exit, then pass over what the imports made.
     gc.freeze()
     app = LosslessKernelApp.instance(outstream_class="__main__.PromptStream")

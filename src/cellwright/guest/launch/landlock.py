@@ -1,8 +1,10 @@
 """Gives up rights with Landlock and seccomp, and runs a command.
 
-python landlock.py open|relayed|closed RIGHT:PATH... -- COMMAND...
+python landlock.py open|relayed|closed none|watched|alone RIGHT:PATH... -- COMMAND...
 
 With `relayed`, code may have TCP sockets that only the watcher's gateway can connect.
+The second word is about Unix sockets, which Landlock does not confine, and which CUDA needs. With
+`watched`, the watcher makes them. With `alone`, as in a pod, no server is in reach but our worker.
 It runs under the kernel's interpreter with no site-packages, so it makes the system calls itself.
 """
 
@@ -32,6 +34,7 @@ _BIND_AND_CONNECT = 3
 _SCOPE_SOCKETS_AND_SIGNALS = 3
 # Before this version of Landlock, any file could be truncated.
 _LEAST_VERSION = 3
+_SCOPED_VERSION = 6
 
 # The audit code; socket; socketpair; then io_uring_setup, the three calls for key rings, and
 # unshare and setns, as a user namespace would let code write a read-only file.
@@ -40,15 +43,9 @@ _ARCHITECTURES = {
     "aarch64": (0xC00000B7, 198, 199, (425, 217, 218, 219, 97, 268)),
 }
 _NETWORK_CALLS = {
-    "x86_64": {
-        "sendto": 44, "sendmsg": 46, "bind": 49, "listen": 50, "setsockopt": 54, "sendmmsg": 307,
-        "seccomp": 317,
-    },
-    "aarch64": {
-        "bind": 200, "listen": 201, "sendto": 206, "setsockopt": 208, "sendmsg": 211,
-        "sendmmsg": 269, "seccomp": 277,
-    },
-}  # fmt: skip
+    "x86_64": {"sendto": 44, "sendmsg": 46, "setsockopt": 54, "sendmmsg": 307, "seccomp": 317},
+    "aarch64": {"sendto": 206, "setsockopt": 208, "sendmsg": 211, "sendmmsg": 269, "seccomp": 277},
+}
 # SO_BINDTODEVICE and SO_BINDTOIFINDEX are refused, as they could take packets off the loopback.
 _DEVICE_OPTIONS = [25, 62]
 # So could many of IP's. These are for the type of service, the packet size, errors and multicast.
@@ -88,7 +85,7 @@ def _restrict_files(grants: list[str], network: str) -> None:
     if available < _LEAST_VERSION:
         raise OSError("Landlock is turned off, or Linux is older than 6.2")
     handled = (_IOCTL_DEV << 1 if available >= 5 else _IOCTL_DEV) - 1
-    scopes = _SCOPE_SOCKETS_AND_SIGNALS if available >= 6 else 0
+    scopes = _SCOPE_SOCKETS_AND_SIGNALS if available >= _SCOPED_VERSION else 0
     tcp = _BIND_AND_CONNECT if available >= 4 and network != "open" else 0
     attributes = struct.pack("QQQ", handled, tcp, scopes)
     ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
@@ -120,20 +117,28 @@ def _without_flag(argument: int, flag: int) -> list[Instruction]:
     return [(_LOAD, 0, 0, _ARGUMENTS[argument]), (_IF_SET, 0, 1, flag), _REFUSE, _ALLOW]
 
 
-def _new_sockets(network: str) -> list[Instruction]:
+def _unix_kinds(unix: str) -> list[int]:
+    """Never datagrams, which could be sent to any path."""
+    if unix == "none":
+        return []
+    # The worker's is an abstract stream socket, which only a later Landlock keeps out of reach.
+    has_streams = unix == "watched" or version() >= _SCOPED_VERSION
+    return [socket.SOCK_SEQPACKET, *([socket.SOCK_STREAM] if has_streams else [])]
+
+
+def _new_sockets(network: str, unix: str) -> list[Instruction]:
+    local = _when(socket.AF_UNIX, [*_refuse_unless(1, _unix_kinds(unix), 0xF), _ALLOW])
+    local.insert(0, (_LOAD, 0, 0, _ARGUMENTS[0]))
     internet: list[int] = [socket.AF_INET, socket.AF_INET6]
     if network == "relayed":
-        # A Unix socket cannot be connected, but the gateway explains the attempt.
-        families = _refuse_unless(0, [*internet, socket.AF_UNIX])
-        streams = _refuse_unless(1, [socket.SOCK_STREAM], 0xF)
-        return [*families, *streams, *_refuse_unless(2, [0, socket.IPPROTO_TCP]), _ALLOW]
-    # Never AF_UNIX, which would reach the daemon.
+        streams = [*_refuse_unless(0, internet), *_refuse_unless(1, [socket.SOCK_STREAM], 0xF)]
+        return [*local, *streams, *_refuse_unless(2, [0, socket.IPPROTO_TCP]), _ALLOW]
     families = _refuse_unless(0, [*internet, socket.AF_NETLINK] if network == "open" else [])
-    return [*families, _ALLOW]
+    return [*local, *families, _ALLOW]
 
 
 def _without_other_ways_out(calls: dict[str, int]) -> list[Instruction]:
-    """Refuses every use of a socket by which it would reach or serve anything unseen."""
+    """Refuses every use of a socket by which it would reach anything unseen."""
     devices = [step for option in _DEVICE_OPTIONS for step in _when(option, [_REFUSE])]
     options = [
         (_LOAD, 0, 0, _ARGUMENTS[1]),
@@ -144,32 +149,31 @@ def _without_other_ways_out(calls: dict[str, int]) -> list[Instruction]:
         _REFUSE,
     ]
     rules = {
-        "bind": [_REFUSE],
-        "listen": [_REFUSE],
         "setsockopt": options,
         # TCP Fast Open connects without a call of `connect`.
         "sendto": _without_flag(3, _FAST_OPEN),
         "sendmsg": _without_flag(2, _FAST_OPEN),
         "sendmmsg": _without_flag(3, _FAST_OPEN),
-        # Once the watcher had died, code could answer its own calls.
-        "seccomp": _without_flag(1, _NEW_LISTENER),
     }
     return [step for name, body in rules.items() for step in _when(calls[name], body)]
 
 
-def _restrict_calls(network: str) -> None:
+def _restrict_calls(network: str, unix: str) -> None:
     machine = os.uname().machine
     if machine not in _ARCHITECTURES:
         raise OSError(f"there is no system call filter for {machine}")
     architecture, new_socket, new_pair, refused = _ARCHITECTURES[machine]
     # A datagram pair could send to any path.
     pairs = _refuse_unless(1, [socket.SOCK_STREAM, socket.SOCK_SEQPACKET], 0xF)
+    # Once the watcher had died, code could answer its own calls.
+    own_listener = _when(_NETWORK_CALLS[machine]["seccomp"], _without_flag(1, _NEW_LISTENER))
     program = [
         *[(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _REFUSE],
         *[(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), _REFUSE],
         *[step for call in refused for step in _when(call, [_REFUSE])],
-        *_when(new_socket, _new_sockets(network)),
+        *_when(new_socket, _new_sockets(network, unix)),
         *_when(new_pair, [*pairs, _ALLOW]),
+        *(own_listener if unix == "watched" else ()),
         *(_without_other_ways_out(_NETWORK_CALLS[machine]) if network == "relayed" else ()),
         _ALLOW,
     ]
@@ -180,13 +184,17 @@ def _restrict_calls(network: str) -> None:
 
 def main() -> None:
     divide = sys.argv.index("--")
-    (network, *grants), command = sys.argv[1:divide], sys.argv[divide + 1 :]
+    (network, unix, *grants), command = sys.argv[1:divide], sys.argv[divide + 1 :]
     try:
         # With this, root does not get its capabilities back from exec.
         _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
         _restrict_files(grants, network)
         _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
-        _restrict_calls(network)
+        _restrict_calls(network, unix)
+        if unix == "watched" or network == "relayed":
+            # This fails unless the watcher made it, and so also takes `bind` and `listen`.
+            with socket.socket(socket.AF_UNIX) as made:
+                made.getpeername()
         os.execv(command[0], command)
     except OSError as error:
         sys.exit(str(error))

@@ -9,6 +9,7 @@ frozen tree can still be ended. It stays frozen without a daemon, and thaws for 
 After Depend, a lost lease ends the tree at once, until Wait gives it its grace back.
 
 With a socket's number in CELLWRIGHT_WATCHER, the command runs under that watcher, and ends with it.
+With CELLWRIGHT_WATCH_SOCKETS, the watcher also makes the command's Unix sockets.
 The watcher sends SIGUSR1 if the tree has put too much in a shared /dev/shm.
 """
 
@@ -55,7 +56,7 @@ def _spawn(command: list[str], watcher: socket.socket | None) -> int:
         if watcher:
             from cellwright.guest.watcher import syscalls
 
-            syscalls.hand_over(watcher)
+            syscalls.hand_over(watcher, bool(os.environ.pop("CELLWRIGHT_WATCH_SOCKETS", "")))
         os.execvp(command[0], command)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr, flush=True)

@@ -9,6 +9,7 @@ from cellwright.guest.watcher.handlers import HERE, NO_FOLLOW, WRITING, CallHand
 from cellwright.guest.watcher.project_guard import CallDenied
 from cellwright.guest.watcher.shared_inputs import ModeGuard
 from cellwright.guest.watcher.syscalls import SeccompListener
+from cellwright.guest.watcher.unix_sockets import UnixSockets
 
 # These say that the call is wrong, and it is about to fail by itself.
 _BAD_ARGUMENT = (errno.EFAULT, errno.ENAMETOOLONG, errno.ENOENT, errno.ESRCH, errno.EBADF)
@@ -71,15 +72,39 @@ class Watcher:
         self.shared_memory = handlers.shared_memory
         self._handlers = {**_by_call(handlers, listener), "connect": self._connect}
         self._record_connect = handlers.connect
+        self._unix = UnixSockets(**options["unix_sockets"]) if "unix_sockets" in options else None
+        self._handlers |= {"socket": self._socket, "bind": self._bind, "listen": self._listen}
         is_confined = self.guard and not options["is_project"] and options["shown"]
         self._modes = ModeGuard(listener, handlers.root, handlers.named) if is_confined else None
 
+    def _socket(self, _family: int, kind: int, *_: int) -> object:
+        assert self._unix
+        self._unix.make(self._listener.current(), kind)
+        return _ANSWERED
+
+    def _bind(self, file: int, address: int, length: int, *_: int) -> None:
+        assert self._unix
+        place = self._listener.socket_address(address, length)
+        self._unix.bind(self._listener.current(), file & 0xFFFFFFFF, place)
+
+    def _listen(self, file: int, *_: int) -> object:
+        assert self._unix
+        self._unix.listen(self._listener.current(), file & 0xFFFFFFFF)
+        return _ANSWERED
+
     def _connect(self, file: int, address: int, length: int, *_: int) -> object:
         descriptor, place = file & 0xFFFFFFFF, self._listener.socket_address(address, length)
+        call = self._listener.current()
+        if self._unix and (number := self._unix.connect(call, descriptor, place)) is not None:
+            self._record_connect(descriptor, place)
+            if number and self.gateway:
+                self.gateway.explain_unix_socket(call.thread, place)
+            call.answer(number)
+            return _ANSWERED
         if self.gateway is None:
             self._record_connect(descriptor, place)
             return None
-        with self.gateway.connecting(self._listener.current(), descriptor, place):
+        with self.gateway.connecting(call, descriptor, place):
             self._record_connect(descriptor, place)
         return _ANSWERED
 
@@ -98,7 +123,7 @@ class Watcher:
             number = getattr(error, "errno", None) or errno.EIO
             self.record.has_gaps |= number not in _BAD_ARGUMENT
             # A process can make its memory unreadable, and must gain nothing by that.
-            if self.guard or self.gateway:
+            if self.guard or self.gateway or self._unix:
                 listener.fail(number)
             else:
                 listener.proceed()

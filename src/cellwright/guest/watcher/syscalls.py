@@ -37,12 +37,19 @@ _AARCH64 = {
 }  # fmt: skip
 # The audit code, the number of seccomp itself, and the calls that are stopped.
 _ARCHITECTURES = {"x86_64": (0xC000003E, 317, _X86_64), "aarch64": (0xC00000B7, 277, _AARCH64)}
+# Stopped only under Landlock, for unix_sockets.py.
+_SOCKET_CALLS = {
+    "x86_64": {"socket": 41, "bind": 49, "listen": 50},
+    "aarch64": {"socket": 198, "bind": 200, "listen": 201},
+}
 # io_uring opens files unseen, and openat2 has rules of its own for paths. Programs fall back.
 _REFUSED = (425, 437)
 # The argument with the flags. With AT_EMPTY_PATH, it is glibc's `fstat` of a file that is open.
 _STAT_FLAGS = {"newfstatat": 3, "statx": 2}
 _AT_EMPTY_PATH = 0x1000
 _SIGCHLD, _RESTART = 17, 0x10000000
+# Calls that are stopped only with this first argument.
+_ONLY_FOR = {"rt_sigaction": _SIGCHLD, "socket": socket.AF_UNIX}
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_SET, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
@@ -52,7 +59,7 @@ _ALL_THREADS, _NEW_LISTENER, _WAIT_KILLABLE = 1 | 16, 8, 32
 # Without this flag, older kernels slow the whole process to guard against speculative execution.
 _ALLOW_SPECULATION = 4
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
-_IS_WAITING, _AT_THAT_NUMBER, _PIDFD_GETFD = 0x40082102, 1, 438
+_IS_WAITING, _AT_THAT_NUMBER, _AS_THE_RESULT, _PIDFD_GETFD = 0x40082102, 1, 2, 438
 # Called by number, as conda's Pythons are built for a C library that has neither.
 _PIDFD_OPEN, _MEMFD_CREATE, _CLOSE_ON_EXEC = 434, {"x86_64": 319, "aarch64": 279}, 1
 _SET_NO_NEW_PRIVILEGES, _SET_DUMPABLE = 38, 4
@@ -72,22 +79,23 @@ def _program(architecture: int, calls: dict[str, int]) -> bytes:
             body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 3, 0, OWN_CALL)]
             body += [(_LOAD, 0, 0, 16 + 8 * _STAT_FLAGS[name]), (_IF_SET, 1, 0, _AT_EMPTY_PATH)]
             body += [_NOTIFY, _ALLOW]
-        elif name == "rt_sigaction":
-            body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, _SIGCHLD), _NOTIFY, _ALLOW]
+        elif name in _ONLY_FOR:
+            body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, _ONLY_FOR[name]), _NOTIFY, _ALLOW]
         steps += [(_IF_EQUAL, 0, len(body), number), *body]
     return b"".join(struct.pack("HBBI", *step) for step in [*steps, _ALLOW])
 
 
-def _architecture() -> tuple[int, int, dict[str, int]]:
+def _architecture(with_sockets: bool) -> tuple[int, int, dict[str, int]]:
     machine = os.uname().machine
     if sys.platform != "linux" or machine not in _ARCHITECTURES:
         raise OSError(f"there is no system call filter for {sys.platform} on {machine}")
-    return _ARCHITECTURES[machine]
+    code, seccomp, calls = _ARCHITECTURES[machine]
+    return code, seccomp, {**calls, **_SOCKET_CALLS[machine]} if with_sockets else calls
 
 
-def hand_over(channel: socket.socket) -> None:
+def hand_over(channel: socket.socket, with_sockets: bool = False) -> None:
     """Puts the filter on this process for good, and sends its listener to the watcher."""
-    architecture, seccomp, calls = _architecture()
+    architecture, seccomp, calls = _architecture(with_sockets)
     code = _program(architecture, calls)
     buffer = ctypes.create_string_buffer(code)
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
@@ -148,8 +156,19 @@ class StoppedCall:
             raise OSError(errno.ESRCH, "the caller has gone")
         return copy
 
-    def replace(self, descriptor: int, ours: int, flags: int) -> None:
-        request = struct.pack("=QIIII", self._id, _AT_THAT_NUMBER, ours, descriptor, flags)
+    def replace_alike(self, descriptor: int, ours: int) -> None:
+        """Puts our file in the place of the caller's, to block and be inherited as that did."""
+        with open(f"/proc/{self.thread}/fdinfo/{descriptor}") as details:
+            flags = int(details.read().partition("flags:")[2].split()[0], 8)
+        os.set_blocking(ours, not flags & os.O_NONBLOCK)
+        self._add(_AT_THAT_NUMBER, ours, descriptor, flags & os.O_CLOEXEC)
+
+    def answer_with(self, ours: int, flags: int) -> None:
+        """Ends the call, whose result is a descriptor for our file."""
+        self._add(_AS_THE_RESULT, ours, 0, flags)
+
+    def _add(self, how: int, ours: int, descriptor: int, flags: int) -> None:
+        request = struct.pack("=QIIII", self._id, how, ours, descriptor, flags)
         _checked(self._request(_ADD_DESCRIPTOR, request))
 
     def proceed(self) -> None:
@@ -165,7 +184,7 @@ class SeccompListener:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._names = {number: name for name, number in _architecture()[2].items()}
+        self._names = {number: name for name, number in _architecture(True)[2].items()}
         libc = ctypes.CDLL(None, use_errno=True)
         self._ioctl, self._read_memory = libc.ioctl, libc.process_vm_readv
         self._ioctl.argtypes = ctypes.c_int, ctypes.c_ulong, ctypes.c_char_p

@@ -14,6 +14,7 @@ from cellwright.runtimes.api.kernel import ChannelName, Kernel, Message
 from cellwright.runtimes.code_bundle import calling, loading
 
 _HOOK_MODULES = (
+    "kernel.socket_folder",
     *("kernel.message_limits", "kernel.describe", "kernel.last_outcome", "kernel.colab"),
     *("kernel.package_path", "kernel.pip_magic", "kernel.no_terminal", "secret_values"),
 )

@@ -24,11 +24,11 @@ class Landlock:
     allows_the_rest = False
 
     def description(self, is_watched: bool) -> str:
-        unwatched = "no single host can be allowed; your files' modes can be changed; "
+        unwatched = "no GPU; no single host can be allowed; your files' modes can be changed; "
         signals = "" if version() >= _SCOPES_SIGNALS else "; your processes can be signalled"
         return (
             f"Landlock and seccomp (weaker: {'' if is_watched else unwatched}code can start no "
-            f"server; command lines are visible; /dev/shm is shared{signals})"
+            f"TCP server; command lines are visible; /dev/shm is shared{signals})"
         )
 
     def exposed(self, view: SandboxView) -> list[Path]:
@@ -42,7 +42,8 @@ class Landlock:
         grants += [f"use:{path}" for path in (*_USE, *gpu_devices())]
         network = "open" if view.open_network else "relayed" if plan.has_gateway else "closed"
         grants.append("share:/dev/shm")
-        confined = [*plan.script("launch.landlock"), network, *grants, "--", *command]
+        unix = "watched" if plan.has_watched_sockets else "none"
+        confined = [*plan.script("launch.landlock"), network, unix, *grants, "--", *command]
         # The supervisor stays outside, and so out of the command's reach.
         return plan.supervised(confined)
 

@@ -1,7 +1,7 @@
 """What one local process is started with, and the folder that holds it for as long as it runs.
 
-run folder/   lease, record, sockets, gateway, k-1 to k-4   out of code's reach
-    in/       scripts                                       read-only in a sandbox
+run folder/   lease, record, sockets, gateway, k-1 to k-4, u*   out of code's reach
+    in/       scripts                                           read-only in a sandbox
 """
 
 import json
@@ -56,6 +56,9 @@ class LaunchPlan:
     # With neither, the port on the machine's loopback at which code finds the HTTP proxy.
     proxy_port: int | None = None
     _proxy_listener: int = 0
+    # Whether the watcher makes the Unix sockets, and whether others may then bind and listen.
+    has_watched_sockets: bool = False
+    is_network_open: bool = False
     # What the process inherits. `close` closes our own copies.
     descriptors: list[int] = field(default_factory=list)
 
@@ -144,6 +147,10 @@ class LaunchPlan:
         link = self.listen(GATEWAY, socket.SOCK_SEQPACKET) if self.has_gateway else 0
         sockets = str(self.run_folder / SOCKETS) if self.has_own_network else None
         gateway = {"link": link, "sockets": sockets} if link else None
+        if self.has_watched_sockets:
+            unix = {"folder": str(self.run_folder), "is_network_open": self.is_network_open}
+            options = {**options, "unix_sockets": unix}
+            self.environment["CELLWRIGHT_WATCH_SOCKETS"] = "1"
         options_file.write_text(json.dumps({**options, "gateway": gateway}))
         ours = [os.path.realpath(sys.executable), "-I", "-S", "-B", "-X", "utf8"]
         main = self.write_guest("watcher.watcher_main")

@@ -312,6 +312,8 @@ class LocalMachine(Machine):
         # No input, though code reads them for a traceback, as torch.manual_seed does.
         view.quiet.append(plan.scripts)
         is_watched = self._is_watched and not level.watcher_failure
+        plan.has_watched_sockets = is_watched and isinstance(level.sandbox, Landlock)
+        plan.is_network_open = view.open_network
         if level.sandbox:
             if not view.open_network:
                 plan.has_own_network = level.sandbox.has_own_network

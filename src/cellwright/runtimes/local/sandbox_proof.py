@@ -71,6 +71,7 @@ def _what_code_reaches(sandbox: SandboxBackend | None, home: Path, is_watched: b
         own, canary, port = plan.working_folder, plan.run_folder / "canary", server.getsockname()[1]
         canary.touch()
         plan.has_own_network = bool(sandbox and sandbox.has_own_network)
+        plan.has_watched_sockets = is_watched and isinstance(sandbox, Landlock)
         targets = [own / "written", canary, port, plan.run_folder / LEASE, f"{WATCHER_PATH}end"]
         if isinstance(sandbox, Seatbelt):
             (own / ".git").mkdir()

@@ -23,6 +23,15 @@ _NOT_THERE = re.compile(
     r"^(?!rm:|ls:)[\w/.-]+: (?:[^:\n]*[ '])?([^\s:']+)'?: No such file or dir", re.M
 )
 _STARTS_PYTHON = re.compile(r"\bpython[\d.]*\s|sys\.executable")
+# As torch, CuPy, JAX and TensorFlow say it.
+_GPU_IS_FULL = re.compile(
+    r"OutOfMemoryError|(CUDA|HIP|MPS)\b.* out of memory|RESOURCE_EXHAUSTED|ResourceExhaustedError"
+    r"|_STATUS_ALLOC_FAILED"
+)
+_FREE_THE_GPU = (
+    "A workspace's own kernel may hold the GPU's memory. "
+    'control_kernel(action="restart") frees it, and the results stay; then try again'
+)
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+([\w.]+)", re.M)
 _QUOTED_PATH = re.compile(r"""['"](/[^'"]+)['"]""")
 
@@ -236,10 +245,12 @@ class RunChecks:
         fix = "Fix it, or what it depends on"
         if stop.exception == "StdinNotImplementedError":
             fix = "Nobody answers in a clean run, so put the value in the code or in an input"
+        elif _GPU_IS_FULL.search(f"{stop.exception}: {stop.cause[:500]}"):
+            fix = _FREE_THE_GPU
         message = f"In a clean run it raises {stop.exception}{line}{said}. {fix}."
         add("top_to_bottom", Finding(cell, message))
         lacks_the_lock = None in self._blamed_in("packages_locked")
-        if cell in self._blamed_in("inputs_versioned") or lacks_the_lock:
+        if cell in self._blamed_in("inputs_versioned") or lacks_the_lock or fix is _FREE_THE_GPU:
             return
         index = next(number for number, item in enumerate(items) if item.cell.id == cell)
         name = re.search(r"'([\w.]+)'", stop.cause)

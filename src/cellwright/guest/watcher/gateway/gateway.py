@@ -78,14 +78,14 @@ class SandboxGateway:
             self._held[held.name] = held
             threading.Thread(target=self._serve, args=(held, destination), daemon=True).start()
             return
-        self._explain_unix_socket(call.thread, place)
+        self.explain_unix_socket(call.thread, place)
         if self._sockets:
             call.proceed()
         else:
             # Never let through in our own network, as the caller could still change its arguments.
             call.answer(number or errno.EOPNOTSUPP)
 
-    def _explain_unix_socket(self, thread: int, place: bytes) -> None:
+    def explain_unix_socket(self, thread: int, place: bytes) -> None:
         path = os.fsdecode(place[2:].partition(b"\0")[0])
         if _family_of(place) == socket.AF_UNIX and _DATABASE_SOCKET.fullmatch(path):
             start = "root" if path.startswith("/") else "cwd"

@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
-import fcntl
 import os
 import select
 import signal
@@ -66,12 +65,9 @@ class HeldConnect:
                 raise OSError(errno.EBADF, "it is no TCP socket")
             return copy
         # Docker refuses that. A new socket takes its place, and the old one's options are lost.
-        with open(f"/proc/{self._call.thread}/fdinfo/{descriptor}") as details:
-            flags = int(details.read().partition("flags:")[2].split()[0], 8)
         made = inside_sockets.new_socket(self._sockets, kind)
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        fcntl.fcntl(made, fcntl.F_SETFL, flags & os.O_NONBLOCK)
-        self._call.replace(descriptor, made.fileno(), flags & os.O_CLOEXEC)
+        self._call.replace_alike(descriptor, made.fileno())
         return made
 
     def answer(self, number: int) -> None:

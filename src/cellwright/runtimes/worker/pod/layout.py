@@ -73,7 +73,8 @@ def confined(command: list[str], is_clean: bool, open_network: bool) -> list[str
     grants += [f"write:{path}" for path in (*_writable(is_clean), *_SHARED)]
     # CUDA names its threads there.
     grants.append("use:/proc/self/task")
-    return [*script("landlock"), "open" if open_network else "closed", *grants, "--", *command]
+    network = "open" if open_network else "closed"
+    return [*script("landlock"), network, "alone", *grants, "--", *command]
 
 
 def has_shared_files() -> bool:

@@ -43,6 +43,7 @@ class Child(Supervised):
         self._kills_before = _kills_for_memory()
         self._script = layout.SCRIPTS / key
         self._has_output = True
+        self._socket_files: list[str] = []
         is_clean, is_kernel = options["is_clean"], options["command"] is None
         layout.make_folders(is_clean)
         folder = layout.place(is_clean) / "files" / options["folder"]
@@ -65,18 +66,20 @@ class Child(Supervised):
             super().__init__(
                 supervisor, lease, command, folder, variables, listeners, keeps_stdout=not is_kernel
             )
+            lease.unlink()
         finally:
             for listener in listeners:
                 os.close(listener)
         os.set_blocking(self.output, False)
 
     def _prepare_kernel(self, listeners: list[int]) -> list[str]:
-        """Gives its command. Messages are unsigned, as only the worker can reach its sockets."""
+        """Gives its command. Messages are unsigned, as only the worker stays connected."""
         place = layout.SOCKETS / self.key
         connection: dict[str, object] = {"transport": "ipc", "ip": str(place), "key": ""}
         for port, name in enumerate(_CHANNELS, 1):
             connection[f"{name}_port"] = port
             listener = socket.create_server(f"{place}-{port}", family=socket.AF_UNIX)
+            self._socket_files.append(f"{place}-{port}")
             listener.setblocking(False)
             listeners.append(listener.detach())
             kind = zmq.SUB if name == "iopub" else zmq.DEALER
@@ -107,6 +110,9 @@ class Child(Supervised):
             self._has_output = bool(printed)
             return
         parts = source.recv_multipart()
+        # All are connected by now, and code in the pod could reach them by their names.
+        while self._socket_files:
+            os.unlink(self._socket_files.pop())
         if _DELIMITER in parts:
             # After the signature. A widget's buffers are encoded, as they may hold any byte.
             start = parts.index(_DELIMITER) + 2
