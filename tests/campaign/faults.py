@@ -17,7 +17,7 @@ from support.harness import eventually, is_alive
 
 from .ledger import STUDY
 
-_PIDFD_GETFD = 438
+_PIDFD_GETFD, _REMOUNT = 438, 32
 # It runs inside a pod. A kernel's command is `python ipykernel_main.py`; its supervisor's ends so.
 _KILL_THE_KERNEL = """python3 -c "
 import glob, os
@@ -152,34 +152,36 @@ def _shut_sockets(trial, is_target):
     return shut
 
 
+def _resize(disk, size):
+    """It fails if more than that is in use."""
+    return not ctypes.CDLL(None).mount(None, bytes(disk), None, _REMOUNT, b"size=%d" % size)
+
+
 @contextmanager
 def full(trial, disk, spare=0):
-    """A few pages may be left, so that the first write to fail differs."""
+    """The disk shrinks, which takes no time. A few pages may be left, so that failures differ."""
     spare += trial.random.choice([0, 0, 1, 4, 16, 40]) * 4096
-    with open(disk / "ballast", "wb") as ballast:
-        while (room := psutil.disk_usage(disk).free - spare) > 0:
-            with suppress(OSError):
-                os.posix_fallocate(ballast.fileno(), os.fstat(ballast.fileno()).st_size, room)
+    usual = psutil.disk_usage(disk).total
+    eventually(lambda: _resize(disk, max(1, psutil.disk_usage(disk).used + spare)))
     yield
-    (disk / "ballast").unlink()
+    assert _resize(disk, usual)
 
 
-@contextmanager
-def store_full(trial, spare=0):
-    # Or SQLite would go on for megabytes in the room that its log already has.
+def empty_sqlites_log(trial):
+    """Or on a full disk it would go on for megabytes, in the room that the log already has."""
     with trial.site.store() as store:
         store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    with full(trial, trial.site.home, spare):
-        yield
 
 
-def fill_the_homes_disk(trial):
-    with store_full(trial):
+@prepared_by(empty_sqlites_log)
+def fill_the_homes_disk(trial, _):
+    with full(trial, trial.site.home):
         trial.let_them_work()
 
 
-def fill_it_and_kill_the_daemon(trial):
-    with store_full(trial):
+@prepared_by(empty_sqlites_log)
+def fill_it_and_kill_the_daemon(trial, _):
+    with full(trial, trial.site.home):
         time.sleep(trial.random.random() / 5)
         kill_the_daemon(trial)
         trial.let_them_work()
