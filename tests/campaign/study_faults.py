@@ -92,7 +92,8 @@ def strike_while_variants_run(trial, held):
         with full(trial, trial.site.home, room):
             study.server.release()
             trial.let_them_work()
-        study.finish_variants(run, values, earlier, may_fail=_VARIANTS)
+            earlier = study.ended_variants(run)
+        study.finish_variants(run, values, earlier, restarts=1, may_fail=_VARIANTS)
 
 
 ALL = [

@@ -18,7 +18,7 @@ from cellwright.replies.images import Picture
 from cellwright.replies.outputs import brief_error, render
 from cellwright.replies.reply import Reply
 from cellwright.replies.truncation import BODY_BYTES, Excerpt, fair_share
-from cellwright.replies.variants import how_to_read_variants, variants_table
+from cellwright.replies.variants import how_to_read_variants, rows_within_a_reply, variants_table
 from cellwright.store.outputs import OutputReader, OutputRow
 from cellwright.store.records import UNFINISHED, Execution, Run
 from cellwright.text import byte_length, count, duration, shorten, some
@@ -116,6 +116,8 @@ class RunReport:
         if not run.finished:
             self._say(self._advice())
         facts = {"run": run.id, "cells": self._cells(), **self._link, **run.facts}
+        if run.kind == "variants":
+            facts["variants"] = rows_within_a_reply(run.facts["variants"])
         if run.finished and self._workspace.manifest.in_place:
             facts.setdefault("changed", [])
         error = run.error if run.finished else None

@@ -3,11 +3,13 @@
 import json
 from typing import Any
 
+from cellwright import limits
 from cellwright.store.records import Run
 from cellwright.store.variants import Variant, variants_of
 from cellwright.text import duration, printable, shorten
 
 _VALUE_CHARACTERS = 60
+_ROWS_BYTES = limits.REPLY_BYTES // 2
 
 
 def rounded(metric: float) -> str:
@@ -43,6 +45,25 @@ def variants_table(run: Run, shown: set[int]) -> str:
             rows.append([*row, _outcome(variant)])
     has_run = rows[1:] and any(variant.has_ended for variant in variants)
     return "\n".join(" | ".join(row) for row in rows) if has_run else ""
+
+
+def rows_within_a_reply(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """If they are too large, each leaves out its longest values and counts them in `left_out`."""
+    if len(json.dumps(rows)) <= _ROWS_BYTES:
+        return rows
+    return [_within(row, _ROWS_BYTES // len(rows)) for row in rows]
+
+
+def _within(row: dict[str, Any], room: int) -> dict[str, Any]:
+    kept = {**row, "parameters": dict(row["parameters"]), "metrics": dict(row["metrics"])}
+    parts = ((part, *item) for part in ("parameters", "metrics") for item in row[part].items())
+    lengths = sorted((len(json.dumps({name: value})), part, name) for part, name, value in parts)
+    excess = len(json.dumps(row)) - room
+    while excess > 0 and lengths:
+        length, part, name = lengths.pop()
+        del kept[part][name]
+        kept["left_out"], excess = kept.get("left_out", 0) + 1, excess - length
+    return kept
 
 
 def variant_title(number: int, variant: Variant) -> str:

@@ -172,6 +172,14 @@ def test_mistakes_are_refused_and_a_budget_counts_each_variant(site):
     assert "with 1 left" in refusal("budget_exceeded", four[:2])
 
 
+def test_large_metrics_leave_the_reply_within_its_limit(agent):
+    agent.finish("open_workspace")
+    fill(agent, settings="n = 0", fit="score, grid = n * 2, [['x' * 150] * 100] * 100")
+    reply = agent.finish("run_variants", variants=[{"n": 4}], metrics=["score", "grid"])
+    (row,) = reply.meta["variants"]
+    assert (row["parameters"], row["metrics"], row["left_out"]) == ({"n": 4}, {"score": 8}, 1)
+
+
 def test_an_interrupt_keeps_the_rows_that_are_done(site, agent):
     agent.finish("open_workspace")
     fill(agent, settings="pause = 0", fit="import time; time.sleep(pause)\nscore = pause + 1")

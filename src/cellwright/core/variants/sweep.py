@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.variants.attempt import (
@@ -171,7 +172,8 @@ class Sweep:
                 variant.status, variant.error = failure.status, failure.cause
                 outputs = attempt.outputs() + failure.outputs
             variant.seconds = attempt.seconds
-            self._save(index, outputs)
+            # On a full disk the variant has run all the same, and must not run again.
+            self.workspace.journal.write_or_defer(partial(self._save, index, outputs))
 
     def _save(self, index: int = 0, outputs: Sequence[Output] = ()) -> None:
         journal, run = self.workspace.journal, self.job.run
