@@ -11,6 +11,7 @@ import gc
 gc.set_threshold(20_000)
 
 import asyncio
+import ctypes
 import logging
 import os
 import socket
@@ -29,13 +30,14 @@ from cellwright.daemon.link import READY, displace_daemon, start_lock
 from cellwright.daemon.listener import Daemon, FrontEnd, take_lock
 from cellwright.daemon.ui_port import UiPort
 from cellwright.errors import Refusal
+from cellwright.notebook.static_analysis import forget_sources
 from cellwright.redaction import Redactor
 from cellwright.settings import Settings
 from cellwright.store.damage import naming_damage
 from cellwright.tasks import in_background
 from cellwright.web.options import Options
 
-_GARBAGE_SECONDS = 5
+_GARBAGE_SECONDS, _MOST_DROPPED = 5, 10
 
 
 def _defer_wire_models() -> None:
@@ -83,14 +85,23 @@ def _tune_interpreter() -> None:
 
 async def _free_dropped_workspaces(core: WorkspaceManager) -> None:
     """A workspace's parts refer to each other, and full collections are weeks apart otherwise."""
-    has_garbage = asyncio.Event()
-    core.on_dropped.add(lambda _: has_garbage.set())
-    while await has_garbage.wait():
+    dropped: asyncio.Queue[None] = asyncio.Queue()
+    core.on_dropped.add(lambda _: dropped.put_nowait(None))
+    while True:
+        await dropped.get()
         await asyncio.sleep(_GARBAGE_SECONDS)
-        # It stops everything for a moment. A daemon that is always busy collects by itself.
-        if not core.is_busy:
-            has_garbage.clear()
-            gc.collect()
+        # It stops everything for a moment, so it waits for a pause unless much has piled up.
+        if core.is_busy and dropped.qsize() < _MOST_DROPPED:
+            dropped.put_nowait(None)
+            continue
+        while not dropped.empty():
+            dropped.get_nowait()
+        if not core.unsettled():
+            forget_sources()
+        gc.collect()
+        # glibc keeps what is freed in the middle of its heaps.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
 
 class _Redacting(logging.Formatter):

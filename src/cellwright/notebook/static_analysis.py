@@ -51,6 +51,12 @@ def predict(source: str) -> Prediction:
     return _predict(source) if len(source) <= magics.MOST_CHARACTERS else Prediction()
 
 
+def forget_sources() -> None:
+    """Empties the caches, which hold each source that has been looked at."""
+    for cached in (_predict, _statements, slice_of):
+        cached.cache_clear()
+
+
 @lru_cache(limits.CELLS)
 def _predict(source: str) -> Prediction:
     body = _parsed(source)
