@@ -8,14 +8,13 @@ import posixpath
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from cellwright.core.execution.failure import Failure, read_failure
+from cellwright.core.execution.failure import Failure
 from cellwright.core.execution.live_widgets import tell_of_captures
 from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
@@ -26,11 +25,11 @@ from cellwright.core.publishing.clean_packages import CleanPackages
 from cellwright.core.publishing.project_context import LocalImports, SeenFile
 from cellwright.core.publishing.project_inputs import ProjectInputs
 from cellwright.core.publishing.result import GateFile
+from cellwright.core.publishing.room_client import GUEST_SECONDS, RoomClient
 from cellwright.core.publishing.source_replay import SourceReplay
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry, Folder
-from cellwright.guest.constants import INSTALL_PROMPT
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.heuristics import imported_packages, shell_commands
 from cellwright.runtimes.api.files import hashing
@@ -38,12 +37,11 @@ from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.machine import CleanRoom
 from cellwright.runtimes.api.packages import Environment
 from cellwright.runtimes.code_bundle import script
-from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import RunStatus
 from cellwright.text import duration, encodable
 
-_GUEST_SECONDS = 120
 _BEGUN = TypeAdapter(tuple[str | None, bool])
 # Another year, quarter, month, day of the month and of the week, and another time of day.
 DAYS_LATER = 500
@@ -121,9 +119,6 @@ class CleanRun:
         # The signatures of the files that were there before the first cell.
         self._placed: dict[str, str] = {}
         self._imports = LocalImports()
-        self._outputs = CleanOutputs(self.workspace.redactor)
-        self._cell_of_request: dict[str, str] = {}
-        self._install: asyncio.Task[None] | None = None
 
     async def perform(self, cells: Sequence[Cell], title: str) -> RunOutcome:
         job, budget = self.job, self.workspace.budget
@@ -142,7 +137,7 @@ class CleanRun:
             left_out = project.start.left_out if project else (self._root, *launch.files.folders)
             launch = replace(launch, on_demand=(self._root, left_out))
         kernel = await self.room.start_kernel(launch, job.set_phase)
-        self._client = KernelClient(kernel, self._receive)
+        self._client = RoomClient(kernel, self.packages, self.workspace.redactor)
         self._sources = SourceReplay(self.candidate, self._client)
         metered = [kernel.process] if kernel.process.is_metered else []
         budget.shells += metered
@@ -157,10 +152,7 @@ class CleanRun:
             if is_idle := not outcome.stop or bool(outcome.stop.exception):
                 await self._read_access_log(outcome, cells)
         finally:
-            if self._install:
-                self._install.cancel()
-                await asyncio.wait([self._install])
-            await self._client.shut_down(politely=is_idle)
+            await self._client.end(politely=is_idle)
             budget.shells = [process for process in budget.shells if process not in metered]
         outcome.left = await self._list_room()
         outcome.access_log.local_imports = self._imports
@@ -212,7 +204,7 @@ class CleanRun:
             "child_startup": script("guest.clean_run.child_startup"),
         }
         try:
-            async with asyncio.timeout(_GUEST_SECONDS):
+            async with asyncio.timeout(GUEST_SECONDS):
                 await client.get_ready(self.candidate.start_folder)
                 found = await client.ask("kernel.package_path", "initialize", self.packages.path)
                 await client.load("clean_run.recorder")
@@ -222,7 +214,7 @@ class CleanRun:
             await self._sources.prepare(self._place)
             if self.project and not is_watched:
                 seen = {**seen, **await self.project.place_up_front(room.files)}
-            async with asyncio.timeout(_GUEST_SECONDS):
+            async with asyncio.timeout(GUEST_SECONDS):
                 if seen:
                     await client.ask("clean_run.folder_setup", "arrange", json.dumps(seen))
                     present = await self._list_room()
@@ -235,7 +227,7 @@ class CleanRun:
                 begun = await client.ask("clean_run.recorder", "begin", json.dumps(options))
             image, is_python_only = _BEGUN.validate_python(begun)
             environment = Environment.model_validate(found)
-            return RunOutcome(environment, self.conditions, image, is_python_only, self._outputs)
+            return RunOutcome(environment, self.conditions, image, is_python_only, client.outputs)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError) as error:
             raise Refusal(
                 "runtime_unavailable",
@@ -249,12 +241,11 @@ class CleanRun:
             cell.id, self._caller.policy.cell_time_limit(self.candidate.time_limit)
         )
         job.set_phase(phase)
-        self._cell_of_request[execution.key] = cell.id
-        self._outputs.begin(cell.id, execution.key)
+        client.begin_cell(cell.id, execution.key)
 
         async def run() -> Message:
             named = cell.id, shell_commands(cell.source), imported_packages(cell.source)
-            await tell_of_captures(self._outputs.widgets, client)
+            await tell_of_captures(client.outputs.widgets, client)
             await client.ask("clean_run.recorder", "next_cell", json.dumps(named))
             code = encodable(cell.source)
             if self._sources.replays(cell):
@@ -294,27 +285,20 @@ class CleanRun:
             return EarlyStop(cell.id, f"{cause}. Let it only fetch plain data or files.")
         if self._sources.replays(cell):
             item = next(one for one in self.candidate.notebook.cells if one.cell.id == cell.id)
-            self._outputs.put(cell.id, item.outputs)
+            client.outputs.put(cell.id, item.outputs)
         if status == "error" and not cell.has_tag("raises-exception"):
             # For an error in showing a result, only the output has its name.
-            shown = [output for output in self._outputs.of(cell.id) if "ename" in output]
+            shown = [output for output in client.outputs.of(cell.id) if "ename" in output]
             raised = shown[-1] if shown and reply.get("ename") == "NoneType" else reply
             name, message = str(raised.get("ename", "An error")), str(raised.get("evalue", ""))
-            return EarlyStop(cell.id, message, name, await self._last_failure())
+            return EarlyStop(cell.id, message, name, await client.last_failure())
         outcome.seconds[cell.id] = execution.ended - execution.started
-        return None
-
-    async def _last_failure(self) -> Failure | None:
-        with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
-            async with asyncio.timeout(_GUEST_SECONDS):
-                last = await self._client.ask("kernel.last_outcome", "last")
-            return read_failure(self.workspace.redactor.redact_output(last.get("failure")))
         return None
 
     async def _read_access_log(self, outcome: RunOutcome, cells: Sequence[Cell]) -> None:
         """A run with no access log counts as failed."""
         try:
-            async with asyncio.timeout(_GUEST_SECONDS):
+            async with asyncio.timeout(GUEST_SECONDS):
                 logged = await self._client.ask("clean_run.recorder", "finish")
             outcome.access_log = AccessLog.model_validate(logged)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):
@@ -330,20 +314,3 @@ class CleanRun:
                     if entry.kind == "folder":
                         pending.append(entry.path)
         return found
-
-    def _receive(self, message: Message) -> None:
-        cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
-        if cell is None or message["msg_type"] == "execute_input":
-            return
-        if message["msg_type"] != "input_request":
-            self._outputs.apply(cell, message)
-            return
-        content = self.workspace.redactor.redact(message["content"])
-        if self._install is None and str(content.get("prompt")).startswith(INSTALL_PROMPT):
-            request = content["prompt"].removeprefix(INSTALL_PROMPT)
-            self._install = asyncio.create_task(self._answer(cell, request))
-
-    async def _answer(self, cell: str, request: str) -> None:
-        answer = await self.packages.answer(cell, request)
-        self._install = None
-        await self._client.send("stdin", "input_reply", {"value": answer})

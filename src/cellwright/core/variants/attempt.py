@@ -109,7 +109,9 @@ class VariantAttempt:
         return round(sum(self._seconds.get(cell_id, 0) for cell_id in self._own_cells), 3)
 
     def outputs(self) -> list[Output]:
-        return [one for cell_id in self._own_cells for one in self.kernel.outputs.of(cell_id)]
+        return [
+            one for cell_id in self._own_cells for one in self.kernel.client.outputs.of(cell_id)
+        ]
 
     async def perform(self) -> dict[str, Any]:
         where, kernel = "reading the metrics", self.kernel
@@ -209,7 +211,7 @@ class VariantAttempt:
         finally:
             self._seconds[cell.id] = time.monotonic() - began
         has_failed = reply.get("status") != "ok" and not cell.has_tag("raises-exception")
-        failure = await kernel.last_failure() if has_failed else None
+        failure = await kernel.client.last_failure() if has_failed else None
         if trace := report.trace:
             error = str(reply.get("evalue")) if has_failed else ""
             self._check(cell, trace, failure.module if failure else None, error)
@@ -253,7 +255,7 @@ class VariantAttempt:
     ) -> None:
         kernel, kept = self.kernel, report.entry
         assert kept
-        outputs = json.dumps(kernel.outputs.of(cell.id)).encode()
+        outputs = json.dumps(kernel.client.outputs.of(cell.id)).encode()
         outputs = outputs if len(outputs) <= limits.CACHED_OUTPUT_BYTES else b""
         described = name, kernel.environment, kept, outputs, trace.seconds
         entry = self._workspace.cache.new_entry(self._caller, cell, *described)
@@ -288,7 +290,7 @@ class VariantAttempt:
     def _failure(
         self, cell: Cell, reply: Message, frames: list[tuple[str, int | None, str]]
     ) -> VariantFailure:
-        outputs = self.kernel.outputs.of(cell.id)
+        outputs = self.kernel.client.outputs.of(cell.id)
         # For an error in showing a result, only the output has its name.
         raised = next((output for output in reversed(outputs) if "ename" in output), reply)
         line = next((f" line {line}" for place, line, _ in frames if line), "")

@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,30 +14,28 @@ from pydantic import TypeAdapter, ValidationError
 
 from cellwright.core.execution.cell_cache import files_in, hash_of_environment, unmet_conditions
 from cellwright.core.execution.dataflow import Dataflow, Report, install_hooks
-from cellwright.core.execution.failure import Failure, read_failure
 from cellwright.core.execution.live_widgets import tell_of_captures
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.publishing.clean_outputs import CleanOutputs
 from cellwright.core.publishing.project_context import LocalImports
+from cellwright.core.publishing.room_client import GUEST_SECONDS, RoomClient
 from cellwright.core.variants.places import Place
 from cellwright.core.variants.shared_results import StoredResult
 from cellwright.core.variants.starting_files import PrivateStart, ProjectStart
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX
-from cellwright.guest.constants import INSTALL_PROMPT, TRACKING_KEY
+from cellwright.guest.constants import TRACKING_KEY
 from cellwright.notebook.cell import Cell
 from cellwright.notebook.literals import for_json
 from cellwright.notebook.trace import ResourceVersion
 from cellwright.runtimes.api.files import CacheStaging, chunks_of
 from cellwright.runtimes.api.kernel import Message
 from cellwright.runtimes.api.packages import Environment
-from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
+from cellwright.runtimes.kernel.client import GuestFailed, KernelDied
 from cellwright.runtimes.support.files import FilesBelow
 from cellwright.text import encodable
 
 _GUEST = "kernel.variant"
-_GUEST_SECONDS = 120
 _TICK_SECONDS = 0.25
 # In the room's folder, which is all that the daemon reaches. It is there only between cells.
 _TRAY = f"{STAGED_PREFIX}tray"
@@ -64,10 +62,7 @@ class VariantKernel:
         self.staging = CacheStaging(
             f"{room.path}/tmp/cellwright-cache", FilesBelow(room.files, _TRAY)
         )
-        self.outputs = CleanOutputs(self.workspace.redactor)
         self._held: dict[str, ResourceVersion] = {}
-        self._cell_of_request: dict[str, str] = {}
-        self._install: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -75,25 +70,23 @@ class VariantKernel:
         await room.empty()
         launch = workspace.launcher.launch_for(self._caller, workspace.manifest.start_folder)
         kernel = await room.start_kernel(self.start.launch_in(self.place, launch), lambda _: None)
-        self.client = KernelClient(kernel, self._receive)
+        self.client = RoomClient(kernel, self.place.packages, workspace.redactor)
         metered = [kernel.process] if kernel.process.is_metered else []
         budget.shells += metered
         try:
             await self._prepare()
             yield
         finally:
-            if self._install:
-                self._install.cancel()
             budget.shells = [process for process in budget.shells if process not in metered]
             # Else the kernel would outlive an attempt that is cancelled just now.
-            await asyncio.shield(self.client.shut_down(politely=False))
+            await asyncio.shield(self.client.end(politely=False))
 
     async def _prepare(self) -> None:
         client, place, manifest = self.client, self.place, self.workspace.manifest
         is_remote = place.machine.remote is not None
         imports = LocalImports(folders=manifest.import_folders).model_dump_json()
         try:
-            async with asyncio.timeout(_GUEST_SECONDS):
+            async with asyncio.timeout(GUEST_SECONDS):
                 await client.get_ready(manifest.start_folder)
                 await client.load(_GUEST, "clean_run.folder_setup")
                 await install_hooks(client)
@@ -104,7 +97,7 @@ class VariantKernel:
                 python = Environment.model_validate(found).python
             self.environment = hash_of_environment(python, client.kernel.handle.get("variables"))
             self.placed = await self.start.place(place, bool(is_watched))
-            async with asyncio.timeout(_GUEST_SECONDS):
+            async with asyncio.timeout(GUEST_SECONDS):
                 await client.ask("clean_run.folder_setup", "arrange", json.dumps(self.placed.seen))
                 root = manifest.root if manifest.in_place and not is_remote else ""
                 await client.ask("clean_run.folder_setup", "redirect_imports", root, imports)
@@ -120,9 +113,8 @@ class VariantKernel:
     async def execute(self, cell: Cell, **options: object) -> tuple[Message, Report]:
         """Sends a cell with these options for guest/dataflow/hooks.py."""
         key, client = uuid.uuid4().hex, self.client
-        self._cell_of_request[key] = cell.id
-        self.outputs.begin(cell.id, key)
-        await tell_of_captures(self.outputs.widgets, client)
+        client.begin_cell(cell.id, key)
+        await tell_of_captures(client.outputs.widgets, client)
         hash_key = self.workspace.journal.store.secrets.hash_key
         tracking = {"by": cell.id, "has_trace": True, "hash_key": hash_key, **options}
         request = asyncio.create_task(
@@ -181,7 +173,7 @@ class VariantKernel:
                 cell, restore={"path": path, "sha256": result.entry.sha256}
             )
             if report.is_hit or report.unusable:
-                self.outputs.put(cell.id, outputs)
+                self.client.outputs.put(cell.id, outputs)
                 return result, report
         return None
 
@@ -212,27 +204,3 @@ class VariantKernel:
         finally:
             asking.cancel()
         return _METRICS.validate_python(for_json(asking.result()))
-
-    async def last_failure(self) -> Failure | None:
-        with suppress(GuestFailed, TimeoutError, AttributeError):
-            async with asyncio.timeout(_GUEST_SECONDS):
-                last = await self.client.ask("kernel.last_outcome", "last")
-            return read_failure(self.workspace.redactor.redact_output(last.get("failure")))
-        return None
-
-    def _receive(self, message: Message) -> None:
-        cell = self._cell_of_request.get(message.get("parent_header", {}).get("msg_id"))
-        if cell is None or message["msg_type"] == "execute_input":
-            return
-        if message["msg_type"] != "input_request":
-            self.outputs.apply(cell, message)
-            return
-        prompt = str(self.workspace.redactor.redact(message["content"]).get("prompt"))
-        if self._install is None and prompt.startswith(INSTALL_PROMPT):
-            request = prompt.removeprefix(INSTALL_PROMPT)
-            self._install = asyncio.create_task(self._answer(cell, request))
-
-    async def _answer(self, cell: str, request: str) -> None:
-        answer = await self.place.packages.answer(cell, request)
-        self._install = None
-        await self.client.send("stdin", "input_reply", {"value": answer})

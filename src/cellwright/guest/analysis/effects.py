@@ -12,9 +12,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from cellwright.guest.analysis.names import imported_name
+from cellwright.guest.analysis.names import DEFINITIONS, imported_name
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MUTATORS = re.compile(
     r"append\w*|extend\w*|insert|pop\w*|remove|clear|sort|reverse|update|add|discard|setdefault"
     r"|fit\w*|partial_fit|fill|put|resize|step|backward|zero_grad|train|eval|load_state_dict"
@@ -158,7 +157,7 @@ class Effects:
         self.only_looks = True
         self.usage = usage = CodeUsage()
         self._calls: list[str] = []
-        pending: list[Any] = [top for top in body if not isinstance(top, _DEFINITIONS)]
+        pending: list[Any] = [top for top in body if not isinstance(top, DEFINITIONS)]
         # This is on every cell's path, and ast.walk takes several times as long.
         for node in pending:
             if (kind := type(node)) is list:
