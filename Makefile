@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # Or every process of the tests would compile them, and the source, again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo quick test thorough histories rules-off undo-rounds odd-arguments faults soak
+.PHONY: setup demo quick test thorough histories rules-off undo-rounds odd-arguments faults soak month
 .PHONY: extremes peers lint bench docs mcpb preload clean
 
 # With the Python of the Colab emulator's VMs, so that `make quick` needs no network.
@@ -67,6 +67,9 @@ faults: $(READY)
 
 soak: $(READY)
 	$(BIN)/python bench/soak.py $(ARGS)
+
+month: $(READY)
+	$(BIN)/python bench/month.py $(ARGS)
 
 extremes: $(READY)
 	$(BIN)/python bench/extremes.py $(ARGS)

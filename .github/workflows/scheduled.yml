@@ -36,6 +36,8 @@ jobs:
               --runtime kubernetes --faults 21 --seed "$SEED"
           - name: soak
             command: make soak
+          - name: month
+            command: make month
           - name: extremes
             command: make extremes
           - name: bench
