@@ -72,7 +72,9 @@ class Trial:
         damage = find_damage(site.home / "store.db", site.home)
         assert damage is None, damage
         for notebook in site.root.rglob("*.ipynb"):
-            read_valid(notebook)
+            # A bundle is filled under a hidden name.
+            if not notebook.parent.name.startswith("."):
+                read_valid(notebook)
         check_bundles(site.root)
         for promise in self.promises[: moment.acknowledged]:
             for path, text in promise.files.items():

@@ -24,6 +24,7 @@ KEYS = {
     "workspaces": ("id",),
     "inputs": ("workspace", "path"),
     "artifacts": ("subject", "uri"),
+    "input_lists": ("digest",),
     "class_marks": ("subject", "thing"),
     "bundles": ("folder",),
 }
@@ -79,6 +80,9 @@ class SecondCopy:
             if (table, event) == ("workspaces", "UPDATE"):
                 old, new = (f"json_extract({one}.body, {_LASTING_PATHS})" for one in ("old", "new"))
                 is_news = f"{old} != {new}"
+            elif (table, event) == ("artifacts", "UPDATE"):
+                # It may only reserve the URI of another store's version, which is not removed.
+                is_news = "NOT (old.removed AND new.removed)"
             values = ", ".join(f"{row}.{column}" for column in columns)
             sql.execute(
                 f"CREATE TEMP TRIGGER copy_{table}_{event} AFTER {event} ON {table} WHEN {is_news}"

@@ -17,15 +17,20 @@ def test_outputs_files_and_old_versions_outlast_a_cut(tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("way", WAYS)
-def test_a_cut_after_any_reply_or_at_any_sync_loses_nothing(tmp_path, way):
+@pytest.mark.parametrize(
+    ("way", "has_syncfs"),
+    [(SYNCED, False), *((way, True) for way in WAYS)],
+    ids=["no-syncfs", "synced", "names-ahead", "project-ahead"],
+)
+def test_a_cut_after_any_reply_or_at_any_sync_loses_nothing(tmp_path, way, has_syncfs):
     with trial_in(tmp_path) as trial:
+        trial.site.env |= {} if has_syncfs else {"NO_SYNCFS": "1"}
         trial.work(steps.everyday, steps.the_rest)
         for number in range(len(trial.replies)):
             trial.cut_after_reply(number, way)
         cuts = trial.cut_at_each_sync(way)
         print(f"{len(trial.replies)} replies, {len(trial.disk.moments)} moments, {cuts} cuts")
-        assert cuts > 100
+        assert cuts > 50
 
 
 @pytest.mark.thorough

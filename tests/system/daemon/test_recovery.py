@@ -107,17 +107,34 @@ def test_damage_is_named_and_the_notebook_comes_back_whole(own_site, table):
     assert list(site.home.glob("replaced/*/store.db"))
 
 
+def test_recover_finds_the_files_of_a_lost_store(own_site):
+    site = own_site
+    agent = site.agent()
+    agent.finish("open_workspace", workspace="model", in_place=False)
+    agent.ok("write_file", path="draft.txt", content="the only copy")
+    uri = agent.finish("export_artifact", path="draft.txt").meta["artifacts"][0]["uri"]
+    (site.home / "store.db").unlink()
+
+    assert "closed and local: model" in site.command("recover").stdout
+    agent = site.agent()
+    agent.finish("open_workspace", workspace="model")
+    assert "the only copy" in agent.ok("read_file", path="draft.txt")
+    agent.finish("import_artifact", source=uri, path="again.txt")
+    assert "the only copy" in agent.ok("read_file", path="again.txt")
+
+
 def _artifacts(site):
     return json.loads(site.command("artifacts", "--json").stdout)
 
 
 @pytest.mark.parametrize("loss", ["deleted", "used since", "artifacts", "workspaces"])
-@pytest.mark.thorough_on("deleted", "artifacts", "workspaces")
+@pytest.mark.thorough
 def test_artifacts_and_workspaces_are_rebuilt_from_the_home(own_site, loss):
     site, store = own_site, own_site.home / "store.db"
-    site.write("rate.txt", "7")
+    # So many that a lineage has them in a list of its own.
+    inputs = [site.write(f"{name}.txt", "7").name for name in ("rate", *range(20))]
     agent = site.agent()
-    agent.finish("open_workspace", workspace="model", inputs=["rate.txt"], task="fit the rate")
+    agent.finish("open_workspace", workspace="model", inputs=inputs)
     agent.run("open('model.bin', 'w').write('weights')\n" + LARGE_OUTPUT.format("a"), cell="big")
     first = agent.finish("export_artifact", path="model.bin").meta["artifacts"][0]["uri"]
     agent.run("open('model.bin', 'w').write('better weights')", scratch=True)

@@ -15,7 +15,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest import file_signatures
 from cellwright.guest.file_versions import database_of, read_entries, state_of
-from cellwright.guest.syncing import make_folders, sync_path
+from cellwright.guest.syncing import make_folders, sync_path, sync_paths
 from cellwright.store.file_changes import FileChange, State
 
 # The state of a path behind a folder that nobody may enter.
@@ -114,10 +114,10 @@ def remove_unfinished_files(top: Path, journals: Iterable[Path]) -> None:
 
 def sync_changed(top: str, paths: Collection[str]) -> None:
     """Syncs the project's files and folders, with their names or their absence."""
-    for path in {*paths, *(os.path.dirname(path) or "." for path in paths)}:
-        with suppress(PermissionError, FileNotFoundError):
-            if (state := state_of(top, path)) and state["kind"] in ("file", "folder"):
-                sync_path(os.path.join(top, path))
+    touched = {*paths, *(os.path.dirname(path) or "." for path in paths)}
+    kinds = {f"{top}/{path}": (state_now(top, path) or {}).get("kind") for path in touched}
+    plain = (path for path, kind in kinds.items() if kind in ("file", "folder"))
+    sync_paths([path for path in plain if os.access(path, os.R_OK)])
 
 
 def is_by_product(path: str) -> bool:

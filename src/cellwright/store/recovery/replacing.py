@@ -4,11 +4,11 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from cellwright.folder import remove_tree
-from cellwright.guest.syncing import make_folders, sync_path
+from cellwright.guest.syncing import make_folders, sync_path, sync_paths
 from cellwright.store.unclaimed import disown_store
 
 REPLACED = "replaced"
@@ -29,7 +29,9 @@ def replace_from(staged: Path, home: Path, also: list[str]) -> Path:
 
     The store leaves first and arrives last, so that none ever meets a half-replaced home.
     """
-    _sync_tree(staged)
+    # Code may have left a file that not even its owner can read.
+    plain = (path for path in (staged, *staged.rglob("*")) if not path.is_symlink())
+    sync_paths([str(path) for path in plain if os.access(path, os.R_OK)])
     make_folders(home / REPLACED, 0o700)
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M-"), dir=home / REPLACED))
     arriving = sorted(os.listdir(staged), key=lambda name: name == STORE)
@@ -37,19 +39,9 @@ def replace_from(staged: Path, home: Path, also: list[str]) -> Path:
         if os.path.lexists(home / name):
             (aside / name).parent.mkdir(exist_ok=True)
             (home / name).rename(aside / name)
-    for folder in {aside.parent, aside, *((aside / name).parent for name in also)}:
-        with suppress(FileNotFoundError):
-            sync_path(folder)
+    sync_paths({str(aside.parent), *(str((aside / name).parent) for name in (STORE, *also))})
     disown_store(home)
     for name in arriving:
         (staged / name).rename(home / name)
     sync_path(home)
     return aside
-
-
-def _sync_tree(top: Path) -> None:
-    for path in top, *top.rglob("*"):
-        # Code may have left a file that not even its owner can read.
-        with suppress(PermissionError):
-            if not path.is_symlink():
-                sync_path(path)
