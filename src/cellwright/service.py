@@ -96,7 +96,7 @@ async def _free_dropped_workspaces(core: WorkspaceManager) -> None:
             continue
         while not dropped.empty():
             dropped.get_nowait()
-        if not core.unsettled():
+        if not any(manifest.status.is_open for manifest in core.index.manifests.values()):
             forget_sources()
         gc.collect()
         # glibc keeps what is freed in the middle of its heaps.
