@@ -119,6 +119,7 @@ def test_changes_to_both_files_are_merged(site, agent):
     assert "a = 2" in script.read_text()
 
 
+@pytest.mark.thorough
 def test_git_changes_a_script_whose_notebook_it_ignores(site, agent):
     git(site, "init", "-b", "main")
     site.write("jupytext.toml", '[formats]\n"notebooks/" = "ipynb"\n"scripts/" = "py:percent"\n')

@@ -126,14 +126,14 @@ def merge_script(
     old, new = ours.restored(base), ours.restored(theirs)
     old_ids = {index: cells[i].id for i, index in continued(old, cells).items()}
     origins = continued(old, new)
-    for index, origin in origins.items():
+    for index, was in origins.items():
         # Which blank lines count as a cell's own depends on its neighbours.
-        if new[index].source.rstrip("\n") == old[origin].source.rstrip("\n"):
-            new[index] = replace(new[index], source=old[origin].source)
-        is_edited = origin in old_ids and _text(old[origin]) != _text(new[index])
+        if new[index].source.rstrip("\n") == old[was].source.rstrip("\n"):
+            new[index] = replace(new[index], source=old[was].source)
+        is_edited = was in old_ids and _text(old[was]) != _text(new[index])
         # A cell of ours that only stands in the old one's place is no version of it, so both stay.
-        if is_edited and _likeness(old[origin], draft.cell(old_ids[origin])) < _SHARED_WORDS:
-            del old_ids[origin]
+        if is_edited and _likeness(old[was], draft.cell(old_ids[was])) < _SHARED_WORDS:
+            del old_ids[was]
     added_here: defaultdict[tuple[str, str], deque[str]] = defaultdict(deque)
     known, kept = set(old_ids.values()), set(origins.values())
     for cell in cells:
