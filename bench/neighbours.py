@@ -117,6 +117,7 @@ async def measure_neighbours(work):
     context = multiprocessing.get_context("spawn")
     pipe, its_end = context.Pipe()
     (process := context.Process(target=neighbour, args=(work, its_end), daemon=True)).start()
+    its_end.close()
 
     async def worst():
         pipe.send(True)

@@ -281,14 +281,16 @@ class OutputRedactor:
         self._pass_on = pass_on
         self._streams = {name: StreamRedactor(redactor, True) for name in ("stdout", "stderr")}
 
-    def apply(self, message_type: str, content: dict[str, Any]) -> None:
+    def apply(self, message_type: str, content: dict[str, Any], is_redacted: bool = False) -> None:
         if message_type == "stream":
             name = "stderr" if content.get("name") == "stderr" else "stdout"
             self.write(str(content.get("text", "")), name)
             return
         if message_type in _AFTER_HELD_TEXT:
             self.finish()
-        self._pass_on(message_type, self._redactor.redact_output(content))
+        self._pass_on(
+            message_type, content if is_redacted else self._redactor.redact_output(content)
+        )
 
     def write(self, piece: str, name: str = "stdout", is_last: bool = False) -> None:
         if text := self._streams[name].feed(piece, is_last):

@@ -11,7 +11,6 @@ import gc
 gc.set_threshold(20_000)
 
 import asyncio
-import ctypes
 import logging
 import os
 import socket
@@ -26,18 +25,19 @@ from cellwright.control.commands import serve_command
 from cellwright.core.access.caller import Caller
 from cellwright.core.actions.workspaces import start_spare_kernel
 from cellwright.core.workspaces.manager import WorkspaceManager
+from cellwright.daemon.garbage import collect_garbage
 from cellwright.daemon.link import READY, displace_daemon, start_lock
 from cellwright.daemon.listener import Daemon, FrontEnd, take_lock
 from cellwright.daemon.ui_port import UiPort
 from cellwright.errors import Refusal
-from cellwright.notebook.static_analysis import forget_sources
 from cellwright.redaction import Redactor
 from cellwright.settings import Settings
 from cellwright.store.damage import naming_damage
 from cellwright.tasks import in_background
 from cellwright.web.options import Options
 
-_GARBAGE_SECONDS, _MOST_DROPPED = 5, 10
+# Beside a busy thread, the event loop waits this long after each system call. The usual is 5 ms.
+_SWITCH_SECONDS = 0.0001
 
 
 def _defer_wire_models() -> None:
@@ -47,13 +47,13 @@ def _defer_wire_models() -> None:
 
 
 def _import_mcp() -> None:
-    """Imports with quick thread switches, or others would wait 5 ms after each system call."""
+    """Imports with still quicker thread switches, as a first kernel is being started."""
     sys.setswitchinterval(0.00002)
     try:
         _defer_wire_models()
         import_module("cellwright.mcp.server")
     finally:
-        sys.setswitchinterval(0.005)
+        sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 async def _serve_mcp(
@@ -81,27 +81,9 @@ def _tune_interpreter() -> None:
     # JupyterLab installs this, and jsonschema would spend over a second building its grammar,
     # for a format that nothing here checks.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-
-
-async def _free_dropped_workspaces(core: WorkspaceManager) -> None:
-    """A workspace's parts refer to each other, and full collections are weeks apart otherwise."""
-    dropped: asyncio.Queue[None] = asyncio.Queue()
-    core.on_dropped.add(lambda _: dropped.put_nowait(None))
-    while True:
-        await dropped.get()
-        await asyncio.sleep(_GARBAGE_SECONDS)
-        # It stops everything for a moment, so it waits for a pause unless much has piled up.
-        if core.is_busy and dropped.qsize() < _MOST_DROPPED:
-            dropped.put_nowait(None)
-            continue
-        while not dropped.empty():
-            dropped.get_nowait()
-        if not any(manifest.status.is_open for manifest in core.index.manifests.values()):
-            forget_sources()
-        gc.collect()
-        # glibc keeps what is freed in the middle of its heaps.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # A full collection stops every thread, and need not go through what the imports have made.
+    gc.freeze()
 
 
 class _Redacting(logging.Formatter):
@@ -138,9 +120,9 @@ def run_server(settings: Settings, options: Options) -> NoReturn:
             core = WorkspaceManager(settings.home)
             core.redactor.add(*options.secrets)
             _keep_out_of_the_log(core.secrets.for_logs)
-            in_background(_free_dropped_workspaces(core))
             daemon = Daemon(core, settings.idle_exit, _FRONT_ENDS, server)
             server.attach(daemon)
+            in_background(collect_garbage(core))
             await daemon.run(starting.close)
         _exit_at_once(core)
 
@@ -158,9 +140,9 @@ async def _run(home: Path, idle_exit: float) -> None:
             take_lock(home)
             core = WorkspaceManager(home)
             _keep_out_of_the_log(core.secrets.for_logs)
-            in_background(_free_dropped_workspaces(core))
             daemon = Daemon(core, idle_exit, _FRONT_ENDS)
             UiPort(core, partial(_serve_pages, daemon)).start()
+            in_background(collect_garbage(core))
             await daemon.run(announce)
     except Refusal as refusal:
         print(refusal.message, flush=True)

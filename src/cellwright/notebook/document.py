@@ -5,6 +5,7 @@ point leaves the document as it was.
 """
 
 import bisect
+import copy
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,12 @@ class Document:
 
     def __len__(self) -> int:
         return len(self.order)
+
+    def for_drafting(self) -> "Document":
+        """A copy for a thread's draft, whose cells and order stay as they are now."""
+        other = copy.copy(self)
+        other.by_id = dict(self.by_id)
+        return other
 
     def cell(self, cell_id: str) -> Cell:
         if cell_id not in self.by_id:

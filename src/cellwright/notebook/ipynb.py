@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from cellwright import limits
+from cellwright import limits, yielding_json
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import CELL_ID, METADATA_KEY, Cell
 from cellwright.notebook.document import check_source_size
@@ -91,8 +91,9 @@ def with_version(fields: dict[str, Any], version: str | None) -> dict[str, Any]:
     return {**fields, "metadata": {**others, METADATA_KEY: ours} if ours else others}
 
 
-def digest(value: object) -> str:
-    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()
+def digest(value: object, may_be_large: bool = False) -> str:
+    text = (yielding_json if may_be_large else json).dumps(value, sort_keys=True)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 def source_digest(cell: Cell) -> str:
@@ -103,7 +104,7 @@ def fingerprint(cell: Cell, outputs: list[Output], stale: str | None = None) -> 
     return CellFingerprint(
         source_digest(cell),
         digest({"metadata": {}, **cell.extra}),
-        digest([without_models(output) for output in outputs]),
+        digest([without_models(output) for output in outputs], may_be_large=bool(outputs)),
         cell.execution_count,
         stale,
         result_digest(cell, outputs) if outputs or cell.execution_count is not None else "",
@@ -168,7 +169,7 @@ def _parse(content: bytes) -> FileNotebook:
 
 def _load_json(content: bytes) -> object:
     try:
-        return json.loads(content)
+        return yielding_json.loads(content)
     except UnicodeDecodeError as error:
         raise _Broken(f"byte {error.start:,} is not UTF-8. Save it as UTF-8") from None
     except RecursionError:

@@ -18,11 +18,38 @@ Output = dict[str, Any]
 
 # The guest's description of a value, in an output's metadata. It is not written to the file.
 SUMMARY_KEY = "cellwright"
+PREPARED_KEY = "prepared"
 CHUNK_CHARACTERS = 64_000
 _TAIL_BYTES = 2 * limits.MB
 _TAIL_OUTPUTS = 100
 # What an output costs beyond its content, so that a flood of empty ones meets the limit too.
 _OVERHEAD_BYTES = 200
+
+
+class PreparedOutput(dict[str, Any]):
+    """A large output, for which a thread has done the slow work of keeping it."""
+
+    def __init__(self, output: Output, encoded: Any) -> None:
+        super().__init__(output)
+        self.weight = _weight(output)
+        # What the store is to write.
+        self.encoded = encoded
+
+
+def display_output(message_type: str, content: dict[str, Any]) -> Output:
+    """The output in a message that displays a value. A thread may have put it there already."""
+    if isinstance(prepared := content.get(PREPARED_KEY), PreparedOutput):
+        return prepared
+    output: Output = {"output_type": message_type}
+    output |= {key: dict(content.get(key) or {}) for key in ("data", "metadata")}
+    for mime, value in output["data"].items():
+        # The format allows structured values under JSON types only.
+        if not isinstance(value, str) and not mime.endswith("json"):
+            is_lines = isinstance(value, list) and all(isinstance(v, str) for v in value)
+            output["data"][mime] = "".join(value) if is_lines else json.dumps(value)
+    if message_type == "execute_result":
+        output["execution_count"] = content.get("execution_count")
+    return output
 
 
 def stream(name: str, content: str) -> Output:
@@ -140,26 +167,19 @@ class OutputReducer:
             self._display(message_type, content)
 
     def _display(self, message_type: str, content: dict[str, Any]) -> None:
-        shown = {key: dict(content.get(key) or {}) for key in ("data", "metadata")}
+        output = display_output(message_type, content)
+        shown = {key: output[key] for key in ("data", "metadata")}
         if isinstance(area := shown["metadata"].get("outputarea"), dict) and area.get("nodisplay"):
             self._tags = (self._tags | _tags_in(area, "add_tags")) - _tags_in(area, "remove_tags")
             # Text with other tags goes into another output.
             self._open = {}
             return
-        for mime, value in shown["data"].items():
-            # The format allows structured values under JSON types only.
-            if not isinstance(value, str) and not mime.endswith("json"):
-                is_lines = isinstance(value, list) and all(isinstance(v, str) for v in value)
-                shown["data"][mime] = "".join(value) if is_lines else json.dumps(value)
         display_id = (content.get("transient") or {}).get("display_id")
         if display_id:
             self.update_display(str(display_id), shown)
         if message_type == "update_display_data":
             return
         self._clear_if_due()
-        output: Output = {"output_type": message_type, **shown}
-        if message_type == "execute_result":
-            output["execution_count"] = content.get("execution_count")
         index = self._add(output)
         if display_id:
             self._changes.display_ids[index] = str(display_id)
@@ -276,6 +296,8 @@ def _tags_in(fields: dict[str, Any], key: str) -> frozenset[str]:
 def _weight(value: object) -> int:
     if isinstance(value, str):
         return text.byte_length(value)
+    if isinstance(value, PreparedOutput):
+        return value.weight
     if isinstance(value, dict):
         return sum(map(_weight, value.values()))
     if isinstance(value, list):

@@ -1,12 +1,12 @@
 """One output, as text and perhaps a picture."""
 
 import base64
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cellwright import yielding_json
 from cellwright.notebook.outputs import SUMMARY_KEY, Output
 from cellwright.notebook.terminal import append_to_screen, plain
 from cellwright.notebook.widgets.models import models_in, without_models
@@ -93,7 +93,7 @@ def _best_text(data: dict[str, Any]) -> str:
     if not _BARE_REPR.fullmatch(text):
         return text
     if "application/json" in data:
-        return json.dumps(data["application/json"], ensure_ascii=False)
+        return yielding_json.dumps(data["application/json"], ensure_ascii=False)
     if "text/latex" in data:
         return str(data["text/latex"])
     if "text/html" in data:

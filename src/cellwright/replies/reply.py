@@ -74,6 +74,7 @@ async def frame(
     news = [e for e in news if not (e.type in _ANSWERING and _topic(e) in told)]
     above, below = hide(news_lines(news, reply.text)), []
     if workspace:
+        await workspace.notebook.simulate()
         revision, stale = workspace.document.header.revision, workspace.document.stale_ids()
         meta.update(workspace=workspace.name, revision=revision, stale=stale)
         if workspace.manifest.taken_over:

@@ -45,12 +45,16 @@ class Blobs:
 
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        with self._removing:
-            self._new.add(digest)
-        if not (self._folder.top / digest).exists():
+        if not self.claim(digest):
             with self._folder.replacing(digest, mode=0o400) as file:
                 file.write(content)
         return digest
+
+    def claim(self, digest: str) -> bool:
+        """Keeps a blob from a collection that is under way. False if there is no such blob."""
+        with self._removing:
+            self._new.add(digest)
+        return (self._folder.top / digest).exists()
 
     def get(self, digest: str) -> bytes:
         try:

@@ -27,6 +27,11 @@ class EventStore(Tables):
     ) -> None:
         self._insert("events", None, workspace, time.time(), actor, event_type, json.dumps(data))
 
+    def append_encoded(self, workspace: str, actor: str, events: Sequence[tuple[str, str]]) -> None:
+        """Each is a type, and its data as JSON."""
+        rows = ((workspace, time.time(), actor, *event) for event in events)
+        self._sql.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+
     def latest_id(self, workspace: str) -> int:
         return self._value("SELECT max(id) FROM events WHERE workspace = ?", workspace) or 0
 

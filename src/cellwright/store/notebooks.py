@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 from cellwright.notebook.cell import Cell, State
 from cellwright.notebook.document import Document, Draft, Header
@@ -40,6 +40,22 @@ def _body_of(cell: Cell) -> str:
     return json.dumps({**{key: getattr(cell, key) for key in _CELL_FIELDS}, "trace": trace})
 
 
+@dataclass(frozen=True)
+class DraftRows:
+    """A finished draft as JSON: its changed cells by id, and its events by type."""
+
+    cells: list[tuple[str, str]]
+    events: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, draft: Draft, has_events: bool) -> Self:
+        revision, events = draft.header.revision, draft.events if has_events else ()
+        return cls(
+            [(cell.id, _body_of(cell)) for cell in draft.changed.values()],
+            [(kind, json.dumps({"revision": revision, **data})) for kind, data in events],
+        )
+
+
 def _base_in(body: str) -> MergeBase:
     fields_digest, cells, *older_results = json.loads(body)
     fingerprints = {key: CellFingerprint(*parts) for key, parts in cells.items()}
@@ -60,7 +76,7 @@ class NotebookStore(Tables):
         cells = map(_cell_in, self._bodies("cells WHERE workspace = ?", workspace))
         return Document(Header(json.loads(header), revision, next_number), cells)
 
-    def save(self, workspace: str, draft: Draft, before: Header) -> None:
+    def save(self, workspace: str, draft: Draft, before: Header, rows: DraftRows) -> None:
         header = draft.header
         if header is not before:
             changed_fields = None if header.fields is before.fields else json.dumps(header.fields)
@@ -75,7 +91,7 @@ class NotebookStore(Tables):
         )
         self._sql.executemany(
             "INSERT OR REPLACE INTO cells VALUES (?, ?, ?)",
-            ((workspace, cell.id, _body_of(cell)) for cell in draft.changed.values()),
+            ((workspace, *row) for row in rows.cells),
         )
 
     def forget(self, workspace: str) -> None:

@@ -4,9 +4,12 @@ import json
 import sqlite3
 import time
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from cellwright.notebook.outputs import Output, OutputChanges, stream_name
+from cellwright import yielding_json
+from cellwright.errors import Refusal
+from cellwright.notebook.outputs import Output, OutputChanges, PreparedOutput, stream_name
 from cellwright.store.blobs import Blobs
 from cellwright.store.database import Tables
 from cellwright.text import byte_length
@@ -31,6 +34,14 @@ class OutputRow(NamedTuple):
         return self.kind in ("stdout", "stderr")
 
 
+class _Encoded(NamedTuple):
+    kind: str
+    bytes: int
+    lines: int
+    blob: str | None
+    body: str | None
+
+
 class OutputReader(Tables):
     """Reads outputs, from the store or from a snapshot of it."""
 
@@ -50,7 +61,7 @@ class OutputReader(Tables):
         blob, body = self._sql.execute(
             "SELECT blob, body FROM outputs WHERE key = ? AND position = ?", (key, position)
         ).fetchone()
-        output: Output = json.loads(self._blobs.get(blob) if blob else body)
+        output: Output = yielding_json.loads(self._blobs.get(blob)) if blob else json.loads(body)
         return output
 
     def each(self, key: str | None) -> Iterator[Output]:
@@ -87,7 +98,20 @@ class OutputStore(OutputReader):
     def _put(
         self, workspace: str, key: str, position: int, output: Output, display_id: str | None
     ) -> None:
-        body = json.dumps(output)
+        row: _Encoded | None = output.encoded if isinstance(output, PreparedOutput) else None
+        if row is None or (row.blob and not self._blobs.claim(row.blob)):
+            row = self._encode(output, json.dumps(output))
+        listed = key, position, workspace, row.kind, self._written_at, row.bytes, row.lines
+        self._insert("outputs", *listed, display_id, row.blob, row.body, replace=True)
+
+    def prepare(self, output: Output) -> Output:
+        """For a worker thread: encodes an output and writes its blob, ahead of `apply`."""
+        # On a full disk, `apply` tries again, and its transaction reports the failure.
+        with suppress(Refusal, OSError):
+            return PreparedOutput(output, self._encode(output, yielding_json.dumps(output)))
+        return output
+
+    def _encode(self, output: Output, body: str) -> _Encoded:
         blob = None
         if kind := stream_name(output):
             weight, lines = byte_length(output["text"]), output["text"].count("\n")
@@ -97,8 +121,7 @@ class OutputStore(OutputReader):
             kind, weight, lines = "image" if is_image else "other", len(body), 1
             if len(body) > _INLINE_BYTES:
                 blob = self._blobs.put(body.encode())
-        listed = key, position, workspace, kind, self._written_at, weight, lines
-        self._insert("outputs", *listed, display_id, blob, None if blob else body, replace=True)
+        return _Encoded(kind, weight, lines, blob, None if blob else body)
 
     def with_display_ids(self, workspace: str, prefix: str) -> Iterator[tuple[str, Output]]:
         """The outputs whose display ids begin so, each with its id."""

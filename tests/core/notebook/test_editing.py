@@ -108,3 +108,16 @@ def test_a_notebook_holds_twenty_thousand_cells_and_its_outline_is_paged(agent):
 def test_a_type_is_inferred(abc, source, inferred):
     abc.edit(insert(source, cell="new"))
     assert f"new v1 {inferred}" in abc.ok("read_notebook", cell="new")
+
+
+@pytest.mark.thorough
+def test_a_long_list_of_edits_loses_nothing_to_those_made_meanwhile(site, agent):
+    name = agent.finish("open_workspace").meta["workspace"]
+    other, mine = site.agent(), 0
+    many = agent.start("edit_cells", edits=[{"op": "insert", "source": "1"}] * 5000)
+    while not many.done():
+        other.edit({"op": "insert", "source": "2"}, workspace=name)
+        mine += 1
+    assert not many.result().is_error
+    cells = agent.saved().cells
+    assert len({cell.id for cell in cells}) == len(cells) == 5000 + mine

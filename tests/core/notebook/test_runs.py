@@ -264,3 +264,12 @@ def test_what_c_code_writes_last_is_in_its_own_cell_and_whole(agent):
         text = "é" * 600 + str(number)
         reply = agent.run(f"data = b'.' + {text!r}.encode(); write(1, data, len(data));")
         assert f".{text}\n" in reply
+
+
+def test_a_large_display_is_masked_and_keeps_its_place_among_the_outputs(agent):
+    token = "'ghp_' + 'a1' * 18"
+    large = f"display({{'application/json': [{token}, *[0.5] * 150_000]}}, raw=True)"
+    agent.run(f"print('before')\n{large}\nprint('after')")
+    before, shown, after = agent.saved().cells[0].outputs
+    assert (before.text, after.text) == ("before\n", "after\n")
+    assert shown.data["application/json"] == ["[secret]", *[0.5] * 150_000]

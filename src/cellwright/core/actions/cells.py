@@ -25,7 +25,7 @@ from cellwright.core.workspaces.rebuild import queue_rebuild
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook.cell import Cell
-from cellwright.notebook.document import check_cell_id, check_source_size
+from cellwright.notebook.document import Draft, check_cell_id, check_source_size
 from cellwright.notebook.edits import Edit, apply_edit, apply_edits, markdown_id, put_markdown_above
 from cellwright.notebook.heuristics import CellType
 from cellwright.policy.rules import Capability
@@ -35,6 +35,7 @@ from cellwright.text import count, shorten, some
 
 T = TypeVar("T")
 _REBUILD_WAIT_SECONDS = 30
+_FEW_EDITS = 200
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,8 @@ async def run_cells(
     if not ids and not restart:
         await workspace.originals.look(caller, is_news=False)
         await workspace.queue.look()
+    if not ids:
+        await workspace.notebook.simulate(len(workspace.document))
     workspace.notebook.commit_typing()
     document, refresh = workspace.document, None
     if ids:
@@ -224,8 +227,19 @@ async def edit_cells(
     caller: Caller, workspace: Workspace, edits: Sequence[Edit], expected_revision: int | None
 ) -> list[str]:
     await check_edits(caller, workspace, edits, expected_revision)
-    with workspace.notebook.changing(caller.actor) as draft:
-        return apply_edits(draft, edits)
+    if len(edits) <= _FEW_EDITS:
+        with workspace.notebook.changing(caller.actor) as draft:
+            return apply_edits(draft, edits)
+
+    def plan() -> Callable[[Draft], list[str]]:
+        require_current(caller, workspace, [e.cell for e in edits if e.cell], expected_revision)
+        return lambda draft: apply_edits(draft, edits)
+
+    prepared = await workspace.notebook.prepare(plan)
+    workspace.require_open()
+    workspace.journal.require_turn(caller.actor)
+    with workspace.notebook.changing(caller.actor, prepared=prepared):
+        return prepared.result
 
 
 async def check_edits(

@@ -14,7 +14,6 @@ from cellwright.folder import Entry, Folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Draft
 from cellwright.notebook.merging.merge import MergeBase, MergeResult, merge
-from cellwright.notebook.merging.unseen_edits import UnseenEdits
 from cellwright.notebook.outputs import OutputChanges, chunked
 from cellwright.text import size
 
@@ -42,16 +41,19 @@ def read_notebook_file(folder: Folder, path: str) -> FileReading:
     return FileReading(entry.signature, notebook, is_from_git(beside, entry))
 
 
+def new_outputs_key() -> str:
+    return FROM_FILE_PREFIX + uuid.uuid4().hex
+
+
 def merge_and_store(
     journal: Journal,
     draft: Draft,
     base: MergeBase,
     theirs: ipynb.FileNotebook,
     live: Container[str | None],
-    unseen: UnseenEdits | None = None,
 ) -> MergeResult:
-    """Merges the file's or the tab's copy into the draft, and stores the outputs that it brings."""
-    merged = merge(draft, base, theirs, lambda: FROM_FILE_PREFIX + uuid.uuid4().hex, live, unseen)
+    """Merges a tab's copy into the draft, and stores the outputs that it brings."""
+    merged = merge(draft, base, theirs, new_outputs_key, live)
     for key, outputs in merged.outputs.items():
         written = dict(enumerate(chunked(outputs)))
         journal.store.outputs.apply(journal.id, key, OutputChanges(written=written))

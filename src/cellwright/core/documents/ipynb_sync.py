@@ -9,23 +9,14 @@ from dataclasses import dataclass
 
 from cellwright.core.access.caller import FILE
 from cellwright.core.documents import git_files
-from cellwright.core.documents.ipynb_reading import (
-    FileReading,
-    check_writable,
-    merge_and_store,
-    read_notebook_file,
-)
+from cellwright.core.documents.file_merge import FileMerge, MergedFile
+from cellwright.core.documents.ipynb_reading import FileReading, check_writable, read_notebook_file
 from cellwright.core.documents.ipynb_writer import Layout, NotebookWriter
-from cellwright.core.documents.outside_changes import (
-    moved_to,
-    revision_loaded,
-    unseen_by,
-    version_of,
-)
+from cellwright.core.documents.outside_changes import moved_to, version_of
 from cellwright.core.documents.pairs.paired_scripts import PairedScripts
 from cellwright.core.documents.pairs.script_access import ScriptAccess
 from cellwright.core.documents.save_pace import SavePace
-from cellwright.core.documents.stored_notebook import StoredNotebook
+from cellwright.core.documents.stored_notebook import PreparedChange, StoredNotebook
 from cellwright.core.journal import Journal
 from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Entry, Folder
@@ -33,10 +24,12 @@ from cellwright.guest.syncing import sync_folder
 from cellwright.notebook import ipynb
 from cellwright.notebook.document import Draft
 from cellwright.notebook.merging import older_results
-from cellwright.notebook.merging.merge import MergeBase, base_for_taking_whole, forget_runs
+from cellwright.notebook.merging.merge import MergeBase
+from cellwright.notebook.outputs import OutputChanges
 from cellwright.notebook.stale_marks import bounded
 from cellwright.notebook.staleness import why_stale
 from cellwright.redaction import Redactor
+from cellwright.store.blobs import holding_blobs
 from cellwright.store.notebooks import FileState
 
 _RETRY_SECONDS = 2
@@ -184,7 +177,9 @@ class NotebookFile:
         with suppress(Refusal):
             await self.notebook.catch_up()
         try:
-            self.absorb(await asyncio.to_thread(read_notebook_file, self.folder, self.path))
+            reading = await asyncio.to_thread(read_notebook_file, self.folder, self.path)
+            with holding_blobs(self._store.database.path.parent):
+                self.absorb(reading, await self.notebook.prepare(lambda: self._merge_of(reading)))
         except Refusal as refusal:
             self._unreadable = refusal
             # If the store is what failed, the same file is worth another try.
@@ -221,28 +216,29 @@ class NotebookFile:
         self._left_to_git = self.notebook.document.header.revision
         self._has_written = False
 
-    def absorb(self, reading: FileReading, loading: bool = False) -> None:
-        journal, file, is_whole = self.journal, reading.notebook, reading.is_from_git or loading
-        with self.notebook.changing(FILE, reaches_file=False, loading=loading) as draft:
-            base, live = self._state.base, self._changed_keys | self.notebook.running_keys
-            loaded = None if is_whole else revision_loaded(journal, self.notebook.document, file)
-            unseen = None
-            if is_whole:
-                base, live = base_for_taking_whole(draft, base, self._written_keys - live), set()
-            elif loaded is not None and loaded < draft.header.revision:
-                unseen = unseen_by(journal, file, loaded)
-            merged = merge_and_store(journal, draft, base, file, live, unseen)
-            if is_whole:
-                forget_runs(draft, merged.replaced_outputs)
-            if loaded is None and (is_whole or file.version):
-                is_edit = bool(draft.events) and not loading
-                journal.manifest.file_origin = file.version, draft.header.revision + is_edit
+    def _merge_of(self, reading: FileReading) -> FileMerge:
+        live = self._changed_keys | self.notebook.running_keys
+        ours = self._store.outputs, self._state.base, live, self._written_keys - live
+        terms = FileMerge(reading.notebook, *ours)
+        return terms if reading.is_from_git else terms.as_edit(self.journal, self.notebook.document)
+
+    def absorb(
+        self, reading: FileReading, prepared: PreparedChange[MergedFile], loading: bool = False
+    ) -> None:
+        journal, terms, merged = self.journal, prepared.result.terms, prepared.result.result
+        file, is_whole = terms.file, terms.is_whole
+        with self.notebook.changing(FILE, reaches_file=False, prepared=prepared) as draft:
+            for key, outputs in merged.outputs.items():
+                written = OutputChanges(written=dict(enumerate(outputs)))
+                self._store.outputs.apply(journal.id, key, written)
+            if terms.loaded is None and (is_whole or file.version):
+                journal.manifest.file_origin = file.version, draft.header.revision
             if merged.replaced_outputs:
                 journal.record(FILE, "notebook.outputs_changed", cells=merged.replaced_outputs)
             if merged.conflicts:
                 journal.record(FILE, "notebook.conflict", cells=merged.conflicts)
             # The file lacks what its editor had not seen.
-            is_behind = bool(unseen or merged.outdated)
+            is_behind = bool(terms.unseen or merged.outdated)
             journal.manifest.unsaved |= is_behind
             self._scripts.note_outside_save(file, is_whole)
             state = FileState(reading.signature, merged.base)
@@ -316,6 +312,8 @@ class NotebookFile:
             await self._read_pair()
             if self._is_detached:
                 return
+            if not self.notebook.running_keys:
+                await self.notebook.simulate()
             self._check_marks()
             manifest, scripts = self.journal.manifest, self._scripts
             if self._unreadable or scripts.problem or not (manifest.unsaved or scripts.are_behind):

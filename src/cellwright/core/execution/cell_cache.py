@@ -7,11 +7,11 @@ import logging
 import shutil
 import uuid
 from collections.abc import Iterable, Mapping
-from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cellwright import limits
+from cellwright import limits, yielding_json
 from cellwright.core.access.caller import Caller
 from cellwright.core.execution.dataflow import WrittenEntry
 from cellwright.core.journal import Journal
@@ -164,7 +164,8 @@ class CellCache:
                 await staging.files.write(entry.id, stored.read(entry.id))
         except Refusal as refusal:
             return f"It ran again, as its cached result could not be brought. {refusal.message}"
-        return CacheOffer(entry, json.loads(packed), f"{staging.path}/{entry.id}")
+        outputs = await asyncio.to_thread(yielding_json.loads, packed)
+        return CacheOffer(entry, outputs, f"{staging.path}/{entry.id}")
 
     @property
     def _is_remote(self) -> bool:
@@ -210,16 +211,25 @@ class CellCache:
         seconds: float,
     ) -> None:
         """Copies a new entry from the machine to the store, in the background."""
-        outputs, staging = self._journal.store.outputs, self._staging_for(caller, cell)
-        if staging is None:
+        if (staging := self._staging_for(caller, cell)) is None:
             return
-        fits = sum(row.bytes for row in outputs.rows(outputs_key)) <= limits.CACHED_OUTPUT_BYTES
-        packed = json.dumps(list(outputs.each(outputs_key))).encode() if fits else b""
         name, environment = path.rpartition("/")[2], self._environment_hash()
-        entry = self.new_entry(caller, cell, name, environment, kept, packed, seconds)
+        entry = self.new_entry(caller, cell, name, environment, kept, b"", seconds)
+        # At once, as a later cell may update a display.
+        outputs = (reading := ExitStack()).enter_context(self._journal.store.output_snapshot())
+
+        def pack() -> tuple[CacheEntry, bytes]:
+            with reading:
+                weight = sum(row.bytes for row in outputs.rows(outputs_key))
+                shown = outputs.each(outputs_key) if weight <= limits.CACHED_OUTPUT_BYTES else None
+                packed = yielding_json.dumps(list(shown)).encode() if shown else b""
+            digest = hashlib.sha256(packed).hexdigest()
+            return replace(entry, outputs_size=len(packed), outputs_sha256=digest), packed
+
+        packing = asyncio.get_running_loop().run_in_executor(None, pack)
 
         async def copy(is_remote: bool) -> None:
-            await self.add(caller, staging.files, entry, packed)
+            await self.add(caller, staging.files, *await asyncio.shield(packing))
             if not is_remote:
                 with suppress(Refusal):
                     await staging.files.remove(entry.id)

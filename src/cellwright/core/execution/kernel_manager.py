@@ -155,6 +155,7 @@ class KernelManager:
                 self._forget(self.user, "kernel.died", cause=death.result())
 
         self.client = client
+        client.kernel.channel.prepare_with(self.router.prepare)
         client.death.add_done_callback(note_death)
 
     async def stop(self, actor: str, reason: str, politely: bool) -> None:

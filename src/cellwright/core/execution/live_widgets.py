@@ -34,6 +34,7 @@ class LiveWidgets:
 
     def __init__(self, journal: Journal, notebook: StoredNotebook, redactor: Redactor) -> None:
         self._journal, self._redactor = journal, redactor
+        self.outputs = journal.store.outputs
         # It adds no output, and only updates those of others.
         self._updater = Recorder(journal, notebook, "", in_notebook=False)
         self._timer: asyncio.TimerHandle | None = None

@@ -3,18 +3,22 @@
 from cellwright.core.execution.live_widgets import LiveWidgets
 from cellwright.core.execution.stdin import StdinRouter
 from cellwright.core.jobs.output_recorder import Recorder
+from cellwright.notebook.outputs import PREPARED_KEY, display_output
 from cellwright.notebook.widgets.comms import COMM_TYPES, switches_capture
+from cellwright.notebook.widgets.models import root_of
 from cellwright.redaction import OutputRedactor, Redactor
 from cellwright.runtimes.api.kernel import Message
 
 # A thread can go on printing for a cell that has ended.
 _REMEMBERED_EXECUTIONS = 32
+_DISPLAYS = ("display_data", "execute_result", "update_display_data")
 
 
 class MessageRouter:
     """Redacts each message, and hands it to its execution's recorder, the widgets or stdin."""
 
     def __init__(self, stdin: StdinRouter, redactor: Redactor, widgets: LiveWidgets) -> None:
+        self._outputs = widgets.outputs
         self.widgets = widgets
         self._stdin = stdin
         self._redactor = redactor
@@ -35,6 +39,16 @@ class MessageRouter:
             recorder.flush()
         self.widgets.flush()
 
+    def prepare(self, message: Message) -> None:
+        """Redacts and encodes a large display, in a worker thread."""
+        if (message_type := message["msg_type"]) not in _DISPLAYS:
+            return
+        content = message["content"] = self._redactor.redact_output(message["content"])
+        message["redacted_by"] = self._redactor
+        # A widget's view gains its models later.
+        if message_type != "update_display_data" and not root_of(content):
+            content[PREPARED_KEY] = self._outputs.prepare(display_output(message_type, content))
+
     def receive(self, message: Message) -> None:
         if "consent" in message:
             self._stdin.await_consent(message["consent"])
@@ -48,4 +62,5 @@ class MessageRouter:
                 self.finish(key)
             self.widgets.receive(message)
         elif message_type != "execute_input" and key in self._followed:
-            self._followed[key][1].apply(message_type, message["content"])
+            is_redacted = message.get("redacted_by") is self._redactor
+            self._followed[key][1].apply(message_type, message["content"], is_redacted)

@@ -146,6 +146,8 @@ class KernelQueue:
     async def _try(self, cell_run: CellRun) -> RunStatus | None:
         """Runs one cell. Returns None if it was not begun."""
         job, run, cell = cell_run.job, cell_run.job.run, cell_run.cell
+        if job.cells:
+            await self._notebook.simulate(self._notebook.document.index_of(cell))
         if job.ends_early:
             run.notes.append(f"{job.ends_early}, so {run.id} started no further cell.")
         elif job.cells and not self._is_as_queued(cell):

@@ -9,7 +9,9 @@ from dataclasses import replace
 
 from cellwright.core.access import workspace_names
 from cellwright.core.access.caller import Caller
+from cellwright.core.documents.file_merge import FileMerge
 from cellwright.core.documents.ipynb_reading import check_writable, read_notebook_file
+from cellwright.core.documents.stored_notebook import prepare_change
 from cellwright.core.machines.locations import identity_of, notebook_place, start_folder_of
 from cellwright.core.project import kind
 from cellwright.core.workspaces import allocation
@@ -19,7 +21,7 @@ from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.notebook import ipynb
-from cellwright.notebook.document import Header
+from cellwright.notebook.document import Document, Header
 from cellwright.runtimes.registry import DEFAULT_RUNTIME
 from cellwright.store.records import Manifest, Status
 
@@ -47,9 +49,11 @@ async def create(services: Services, caller: Caller, wanted: OpenRequest) -> Wor
             raise Refusal("denied", f"{notebook} cannot be used. Choose another name.")
         await asyncio.to_thread(caller.root.make_own, notebook)
     folder, path = notebook_place(caller.root.own, notebook)
-    reading = None
+    reading, prepared, header = None, None, Header(ipynb.new_fields())
     if folder.find(path):
         reading = await asyncio.to_thread(read_notebook_file, folder, path)
+        merge = FileMerge(reading.notebook, services.store.outputs)
+        prepared = await asyncio.to_thread(prepare_change, Document(header), merge, loading=True)
     else:
         check_writable(folder, path)
     now, ttl = time.time(), caller.policy.workspace_ttl
@@ -84,11 +88,11 @@ async def create(services: Services, caller: Caller, wanted: OpenRequest) -> Wor
         manifest.machine = machine.handle
         with services.store.transaction():
             services.store.save_manifest(manifest)
-            services.store.notebooks.create(manifest.id, Header(ipynb.new_fields()))
+            services.store.notebooks.create(manifest.id, header)
             workspace = Workspace(services, manifest, machine)
             workspace.journal.record(caller.actor, "workspace.created", notebook=notebook)
-            if reading:
-                workspace.file.absorb(reading, loading=True)
+            if reading and prepared:
+                workspace.file.absorb(reading, prepared, loading=True)
     return workspace
 
 

@@ -33,9 +33,10 @@ from cellwright.runtimes.api.files import CHANGES_FOLDER
 from cellwright.runtimes.api.launch import Handle
 from cellwright.runtimes.code_bundle import GUEST_VERSION
 from cellwright.settings import Settings
+from cellwright.store.blobs import holding_blobs
 from cellwright.store.cleanup.collector import Collector
 from cellwright.store.records import Approval, Manifest, Run, Status
-from cellwright.tasks import Subscribers, in_background
+from cellwright.tasks import in_background
 from cellwright.text import some
 
 _log = logging.getLogger(__name__)
@@ -54,7 +55,6 @@ class WorkspaceManager(Services):
         # A closed or idle workspace stays in memory only while something is using it.
         self._loaded: WeakValueDictionary[str, Workspace] = WeakValueDictionary()
         self._open: dict[str, Workspace] = {}
-        self.on_dropped: Subscribers[Manifest] = Subscribers()
         self.collector = Collector(self.store, self.index.manifests, self._loaded)
         self._idle = IdleWorkspaces(self.open_in_memory, self._unload, self.workers)
         self.relocation = Relocation(self, self.load, self._discard)
@@ -255,7 +255,9 @@ class WorkspaceManager(Services):
     async def _create(self, caller: Caller, wanted: OpenRequest) -> Workspace:
         is_first = not any(manifest.status.is_open for manifest in self.index.owned(caller))
         advice = self.relocation.advice_for(caller) if is_first and not wanted.one_shot else None
-        workspace = await creation.create(self, caller, wanted)
+        # Its outputs' blobs are written some time before their rows.
+        with holding_blobs(self.home):
+            workspace = await creation.create(self, caller, wanted)
         if advice:
             with suppress(Refusal):
                 workspace.journal.record(SYSTEM, "project.work_elsewhere", advice=advice)
@@ -284,7 +286,6 @@ class WorkspaceManager(Services):
     def drop_if_closed(self, manifest: Manifest) -> None:
         if not manifest.status.is_open:
             self._open.pop(manifest.id, None)
-            self.on_dropped.notify(manifest)
             self.workers.forget(manifest)
 
     def _unload(self, manifest: Manifest) -> None:
@@ -292,6 +293,10 @@ class WorkspaceManager(Services):
             self.store.save_manifest(manifest)
         self._open.pop(manifest.id, None)
         self.workers.forget(manifest)
+
+    @property
+    def unused_in_memory(self) -> int:
+        return len(self._loaded) - len(self._open)
 
     def open_in_memory(self) -> list[Workspace]:
         return [w for w in self._open.values() if w.manifest.status.is_open]

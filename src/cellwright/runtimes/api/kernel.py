@@ -26,11 +26,17 @@ class Channel(Interface):
     @abstractmethod
     def listen(self, on_message: Callable[[Message], None]) -> None: ...
 
+    def prepare_with(self, prepare: Callable[[Message], None]) -> None:
+        """It may call this on a large message, in a thread, just ahead of `on_message`."""
+
     @abstractmethod
     async def send(self, channel: ChannelName, message: Message) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
+
+    async def finish_reading(self) -> None:
+        """Waits for the large messages that a thread is reading."""
 
     async def wait_for_connection(self) -> bool:
         """Waits until the connection is up. True if it was down."""

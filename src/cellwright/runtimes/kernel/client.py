@@ -104,6 +104,7 @@ class KernelClient:
             code = await self.kernel.process.ended()
             # Its last output may still be on the way.
             await asyncio.sleep(_LATE_OUTPUT_SECONDS)
+            await self.kernel.channel.finish_reading()
             return describe_exit(code)
         finally:
             self.kernel.channel.close()
@@ -205,6 +206,7 @@ class KernelClient:
             # An interrupt that lands in the kernel's own code leaves no reply at all.
             if not reply.done():
                 await self._while_alive(reply, timeout=2)
+                await self.kernel.channel.finish_reading()
             return reply.result() if reply.done() else {"status": "error"}
         finally:
             del self._replies[message_id], self._idles[message_id]

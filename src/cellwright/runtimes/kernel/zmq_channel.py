@@ -8,18 +8,23 @@ import asyncio
 import hmac
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import zmq
 
+from cellwright import yielding_json
 from cellwright.runtimes.api.kernel import Channel, ChannelName, Message
+from cellwright.tasks import in_background
 
 _log = logging.getLogger(__name__)
 _DELIMITER = b"<IDS|MSG>"
 _PARTS = ("header", "parent_header", "metadata", "content")
 # Then other work gets its turn, however many are waiting.
 _MESSAGES_AT_A_TIME = 4
+# A larger message is read in a thread, and those behind it wait.
+_LARGE_BYTES = 500_000
 
 
 class ZmqChannel(Channel):
@@ -32,6 +37,8 @@ class ZmqChannel(Channel):
         self._on_message: Callable[[Message], None] | None = None
         self._sockets: dict[str, zmq.Socket[bytes]] = {}
         self._due: set[str] = set()
+        self._large: dict[str, asyncio.Task[None]] = {}
+        self._prepare: Callable[[Message], None] = lambda message: None
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         place = "tcp://{}:{}" if connection["transport"] == "tcp" else "ipc://{}-{}"
         for name in ("stdin", "control", "shell", "iopub"):
@@ -57,6 +64,9 @@ class ZmqChannel(Channel):
             self._loop.add_reader(socket.fileno(), self._read, name)
             self._read_soon(name)
 
+    def prepare_with(self, prepare: Callable[[Message], None]) -> None:
+        self._prepare = prepare
+
     def _read_soon(self, name: str) -> None:
         """Schedules a read. The descriptor is edge-triggered, and any socket call may reset it."""
 
@@ -71,23 +81,38 @@ class ZmqChannel(Channel):
     def _read(self, name: str) -> None:
         socket = self._sockets[name]
         for _ in range(_MESSAGES_AT_A_TIME):
-            if socket.closed or self._on_message is None or not _has_message(socket):
+            if socket.closed or self._on_message is None:
+                return
+            # Asking comes first, as it resets the descriptor.
+            if not _has_message(socket) or name in self._large:
                 return
             frames = socket.recv_multipart(zmq.NOBLOCK)
-            try:
-                self._on_message(self._decode(frames))
-            except Exception as error:
-                # The kernel is untrusted: nothing that it sends may stop its reader.
-                _log.warning("Dropped a kernel message: %s", type(error).__name__)
+            if sum(map(len, frames)) > _LARGE_BYTES:
+                self._large[name] = in_background(self._read_large(name, frames, self._on_message))
+                return
+            with _dropping_faults():
+                self._on_message(self._decode(frames, json.loads))
         self._read_soon(name)
 
-    def _decode(self, frames: list[bytes]) -> Message:
+    async def _read_large(
+        self, name: str, frames: list[bytes], on_message: Callable[[Message], None]
+    ) -> None:
+        def prepared() -> Message:
+            self._prepare(message := self._decode(frames, yielding_json.loads))
+            return message
+
+        with _dropping_faults():
+            on_message(await asyncio.to_thread(prepared))
+        del self._large[name]
+        self._read(name)
+
+    def _decode(self, frames: list[bytes], loads: Callable[[str], Any]) -> Message:
         start = frames.index(_DELIMITER) + 1
         signature, *parts = frames[start : start + 1 + len(_PARTS)]
         if not hmac.compare_digest(signature, self._signature(parts)):
             raise ValueError("The signature is wrong")
         texts = (part.decode(errors="replace") for part in parts)
-        message: Message = dict(zip(_PARTS, map(json.loads, texts), strict=True))
+        message: Message = dict(zip(_PARTS, map(loads, texts), strict=True))
         header, message["buffers"] = message["header"], frames[start + 1 + len(_PARTS) :]
         return {**message, "msg_id": header["msg_id"], "msg_type": header["msg_type"]}
 
@@ -102,11 +127,24 @@ class ZmqChannel(Channel):
             self._sockets[channel].send_multipart([_DELIMITER, self._signature(parts), *parts])
             self._read_soon(channel)
 
+    async def finish_reading(self) -> None:
+        while self._large:
+            await asyncio.wait(self._large.values())
+
     def close(self) -> None:
         for socket in self._sockets.values():
             if not socket.closed:
                 self._loop.remove_reader(socket.fileno())
                 socket.close()
+
+
+@contextmanager
+def _dropping_faults() -> Iterator[None]:
+    """The kernel is untrusted: nothing that it sends may stop its reader."""
+    try:
+        yield
+    except Exception as error:
+        _log.warning("Dropped a kernel message: %s", type(error).__name__)
 
 
 def _has_message(socket: zmq.Socket[bytes]) -> bool:
