@@ -17,7 +17,9 @@ def _strike(trial, call):
     study, pick = trial.study, trial.random
     blow, delay, room = pick.choice(_BLOWS), pick.random() / 100, pick.randrange(5 * BODY_BYTES)
     manifest = study.manifest
-    staging = trial.site.home / "workspaces" / manifest["folder"] / "tmp/cellwright-cache"
+    folder = manifest["folder"] or f"{manifest['name']}-{manifest['id'][:6]}"
+    staging = trial.site.home / "workspaces" / folder / "tmp/cellwright-cache"
+    assert staging.parent.is_dir()
     if blow == "disk":
         with full(trial, trial.site.home, room):
             trial.was_injected.set()

@@ -10,7 +10,7 @@ FAULTS = (
     *("kill_a_relay", "kill_a_kernel", "kill_the_daemon", "drop_the_relays_sockets"),
     *("fill_the_homes_disk", "mount_the_project_read_only", "save_an_older_copy"),
     *("kill_a_watcher", "crash_while_a_version_is_kept", "leave_no_room_for_a_version"),
-    *("git_reset", "strike_while_a_snapshot_is_taken"),
+    "git_reset",
 )
 
 

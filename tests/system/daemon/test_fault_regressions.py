@@ -114,6 +114,7 @@ def _with_room_for_small_files(site):
     daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
 
 
+@pytest.mark.thorough
 def test_a_snapshot_without_room_is_neither_called_kept_nor_replaced(own_site, server):
     agent, code = _with_a_source(own_site, server)
     agent.run("1", scratch=True)
