@@ -204,6 +204,34 @@ def encodings(bench):
         bench.expect("Editing it", outcome, "edit_file", path=name, old="Cádiz", new="Jaén")
 
 
+def paired_scripts(bench):
+    bench.connect()
+    header = "# ---\n# jupyter:\n#   jupytext:\n#     formats: ipynb,py:percent\n# ---\n\n"
+    cell = f"# %%\nx = '{'a' * 9987}'\n\n"
+    for size, saying in ((20, "1,999 cells"), (200, "over the limit of 20 MB")):
+        name = bench.site.write(f"n{size}.py", header + cell * (size * 100 - 1)).name
+        label = f"Opening a paired script of {size} MB"
+        bench.expect(label, "ok", "open_workspace", saying=saying, notebook=name)
+        if size == 20:
+            bench.expect("A cell in it", "ok", "run_code", code="1")
+            bench.expect("Closing it", "ok", "close_workspace")
+
+
+def superseded_outputs(bench):
+    bench.connect()
+    code = "import os; display({'text/html': os.urandom(5_000_000).hex()}, raw=True)"
+
+    def rerun_and_collect():
+        for number in range(100):
+            bench.ok("run_code", cell=f"c{number % 5}", code=code)
+        bench.site.command("gc")
+        kept = sum(path.stat().st_size for path in (bench.site.home / "blobs").iterdir())
+        # Each cell's present and latest earlier result, the history, and the latest runs' outputs.
+        return "bounded" if kept <= (5 * 20 + 100 + 110) * MB else f"{kept:,} bytes", ""
+
+    bench.measure("1 GB of superseded outputs", "bounded", rerun_and_collect)
+
+
 def backups(bench):
     _make_files(bench.site.root / "data", 5000)
     bench.connect()
@@ -219,4 +247,7 @@ def backups(bench):
         bench.site.command("shutdown", "--home", other)
 
 
-GROUPS = [undo, no_watcher, source_cells, downloads, variants, widgets, viewers, encodings, backups]
+GROUPS = [
+    *(undo, no_watcher, source_cells, downloads, variants, widgets, viewers, encodings),
+    *(paired_scripts, superseded_outputs, backups),
+]
