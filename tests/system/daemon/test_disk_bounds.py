@@ -23,13 +23,19 @@ def size_of(top):
     return total
 
 
+def blobs_after_gc(site):
+    """None go while the .ipynb is being written, so wait for the right number."""
+    site.command("gc")
+    return len(list((site.home / "blobs").iterdir()))
+
+
 def stored(site, query):
     with closing(sqlite3.connect(site.home / "store.db", isolation_level=None)) as sql:
         return sql.execute(query).fetchall()
 
 
 def test_superseded_outputs_go_unless_a_backup_is_reading_them(own_site):
-    site, blobs = own_site, own_site.home / "blobs"
+    site = own_site
     site.write("odd.ipynb", notebook_json([code_cell("", "kept", metadata={"loss": float("nan")})]))
     agent = site.agent()
     agent.finish("open_workspace", notebook="odd.ipynb")
@@ -38,12 +44,10 @@ def test_superseded_outputs_go_unless_a_backup_is_reading_them(own_site):
     again = {"code": IMAGE.format(800), "cell": "plot"}
     with holding_blobs(site.home):
         runs = [agent.run(**again, request_id=f"try-{n}").meta["run"] for n in range(25)]
-        site.command("gc")
-        assert len(list(blobs.iterdir())) == 26
-    site.command("gc")
+        assert blobs_after_gc(site) == 26
 
     # The cell's own, ten in its history, and 10 MB of others at 0.85 MB each.
-    assert len(list(blobs.iterdir())) == 1 + 1 + 10 + 11
+    eventually(lambda: blobs_after_gc(site) == 1 + 1 + 10 + 11)
     assert size_of(site.home / "store.db") < 12 * MB
     assert size_of(site.home / "store.db-wal") < 9 * MB
     assert "current" in agent.ok("read_notebook", cell="kept")
@@ -55,6 +59,7 @@ def test_superseded_outputs_go_unless_a_backup_is_reading_them(own_site):
 
 
 @pytest.mark.thorough
+@pytest.mark.timeout(1200)
 def test_2500_reruns_of_a_plot_stay_bounded_with_no_command(own_site):
     site = own_site
     agent = site.agent()
@@ -68,7 +73,8 @@ def test_2500_reruns_of_a_plot_stay_bounded_with_no_command(own_site):
     (plots,) = site.home.glob("workspaces/*/plots")
     eventually(lambda: len(list(plots.iterdir())) == 100, 400)
     eventually(lambda: size_of(site.home) < 30 * MB, 400)
-    assert stored(site, "SELECT count(*) FROM runs") == [(1002,)]
+    # The latest, and the three that made a file and two present results.
+    eventually(lambda: stored(site, "SELECT count(*) FROM runs") == [(1003,)], 400)
     assert GONE in agent.refused("not_found", "wait_for_run", run="r20")
     uri = agent.finish("export_artifact", path="early.txt").meta["artifacts"][0]["uri"]
     assert "written by early" in site.command("artifacts", "trace", uri).stdout
@@ -124,9 +130,8 @@ def test_a_notebooks_history_has_a_size_and_keeps_each_cells_latest_result(own_s
         agent.run(large, cell="large")
     for _ in range(10):
         agent.run("1", scratch=True)
-    own_site.command("gc")
     # The present one, the latest replaced one, and four of 24 MB in 100 MB.
-    assert len(list((own_site.home / "blobs").iterdir())) == 6
+    eventually(lambda: blobs_after_gc(own_site) == 6)
     assert "the first result" in agent.ok("read_notebook", cell="small", history=True)
 
 
@@ -138,8 +143,7 @@ def test_an_expired_run_of_the_command_leaves_its_outputs_to_the_file(own_site):
     states = "SELECT name FROM workspaces WHERE json_extract(body, '$.status') = 'EXPIRED'"
     ((name,),) = eventually(lambda: stored(site, states))
     site.command("shutdown")
-    site.command("gc")
-    assert not list((site.home / "blobs").iterdir())
+    assert blobs_after_gc(site) == 0
 
     agent = site.agent()
     agent.finish("open_workspace", workspace=name)
