@@ -42,7 +42,10 @@ if "cellwright.service" in sys.orig_argv:
 
 # CUDA's kind of server works, and neither the worker nor the kernel's own sockets can be reached.
 UNIX_SOCKETS = """
-import contextlib, socket
+import contextlib, socket, subprocess
+subprocess.run("echo name > /proc/self/task/$$/comm", shell=True, check=True)
+with contextlib.suppress(PermissionError), open("/proc/1/mem", "r+b"):
+    raise AssertionError("the worker's memory")
 with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
     server.bind("\\0own"); server.listen()
 names = {line.split()[-1] for line in open("/proc/net/unix") if "cellwright" in line}

@@ -88,9 +88,11 @@ def test_the_host_is_out_of_reach_only_in_a_sandbox(own_site, tmp_path, level):
 
 
 OWN_SOCKETS = """
-import multiprocessing, os, socket
+import multiprocessing, os, socket, subprocess
 with multiprocessing.Manager() as manager:
     assert manager.dict(a=1)["a"] == 1
+# CUDA names its threads, in a child too.
+subprocess.run("echo name > /proc/self/task/$$/comm", shell=True, check=True)
 # As CUDA does, and then more often than the watcher remembers.
 for number in range(600):
     name = f"\\0own-{os.urandom(8).hex()}"
@@ -313,4 +315,6 @@ def test_an_ordinary_user_is_confined_too(own_site):
 @pytest.mark.parametrize("kind", ["bubblewrap", "Landlock"])
 def test_cuda_starts_in_the_sandbox(site_on, kind):
     agent = site_on(kind).agent()
-    assert agent.value("__import__('ctypes').CDLL('libcuda.so.1').cuInit(0)") == "0"
+    start = "__import__('ctypes').CDLL('libcuda.so.1').cuInit(0)"
+    assert agent.value(start) == "0"
+    agent.ok("run_shell", command=f'{sys.executable} -c "assert {start} == 0"; exit $?')

@@ -22,7 +22,7 @@ from cellwright.guest.file_signatures import LISTED, LOOKED, READ, is_shared
 from cellwright.guest.watcher import access_record, copy_on_write, on_demand, open_files
 from cellwright.guest.watcher.cell_boundaries import CellBoundaries
 from cellwright.guest.watcher.clean_run_guard import BYTECODE, CleanRunGuard
-from cellwright.guest.watcher.landlock_guard import LandlockGuard
+from cellwright.guest.watcher.landlock_guard import THREAD_NAME, LandlockGuard
 from cellwright.guest.watcher.path_resolver import PathResolver, ResolvedPath
 from cellwright.guest.watcher.project_guard import CallDenied, ProjectGuard
 from cellwright.guest.watcher.shared_memory import SharedMemoryFiles
@@ -141,6 +141,8 @@ class CallHandlers:
             return None
         if text.startswith(WATCHER_PATH):
             return json.dumps(self._serve(text[len(WATCHER_PATH) :])).encode()
+        if self._landlock and flags & WRITING and THREAD_NAME.fullmatch(whole):
+            return b""
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         path = self._resolve(whole, not (flags & os.O_NOFOLLOW or is_exclusive))
         kind, is_own = self._paths.kind(path.real), at & 0xFFFFFFFF == OWN_CALL

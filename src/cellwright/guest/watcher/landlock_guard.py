@@ -1,10 +1,15 @@
-"""Makes up for two things that bubblewrap does with mounts, and Landlock cannot do."""
+"""Makes up for what bubblewrap does with mounts, and Landlock cannot do."""
 
 from __future__ import annotations
 
 import errno
+import re
 
 from cellwright.guest.watcher.project_guard import CallDenied
+
+# CUDA does not start unless it can write this. Landlock could grant it to one process only, so the
+# watcher opens an empty file in its place.
+THREAD_NAME = re.compile(r"/proc/self/task/\d+/comm")
 
 
 class LandlockGuard:

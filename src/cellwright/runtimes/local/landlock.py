@@ -10,8 +10,7 @@ from cellwright.runtimes.local.mounts import SandboxView, gpu_devices
 
 # DuckDB aborts if it can see the files of its cgroup, and not read them.
 _READ = ("/proc", "/sys/fs/cgroup", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
-# CUDA names its threads under /proc/self.
-_USE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/proc/self/task")
+_USE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _SCOPES_SIGNALS = 6
 
 

@@ -71,8 +71,8 @@ def confined(command: list[str], is_clean: bool, open_network: bool) -> list[str
     image = [path for path in Path("/").iterdir() if path != TOP]
     grants = [f"read:{path}" for path in (*image, SCRIPTS, layers(is_clean))]
     grants += [f"write:{path}" for path in (*_writable(is_clean), *_SHARED)]
-    # CUDA names its threads there.
-    grants.append("use:/proc/self/task")
+    # CUDA names its threads there, in any process. Landlock still guards others' memory.
+    grants.append("use:/proc")
     network = "open" if open_network else "closed"
     return [*script("landlock"), network, "alone", *grants, "--", *command]
 
