@@ -26,7 +26,7 @@ chance = random.Random({seed})
 for number in range({files}):
     with open(f'parts/{{number}}.csv', 'w') as file:
         file.write(f'{{chance.random():.7f}}\\n' * {lines})"""
-SEARCHED_FILES = 20_000
+SEARCHED_FILES = 10_000
 
 
 def medians(rounds):
@@ -66,49 +66,43 @@ async def many_variables(work, rounds):
     return medians(binding), medians(later)
 
 
-async def import_files(work, rounds):
-    times = []
-    async with Cellwright(work) as ours:
-        for number in range(rounds):
-            (folder := work / f"small-{number}").mkdir()
-            for name in range(SMALL_FILES):
-                (folder / f"{name}.bin").write_bytes(os.urandom(SMALL_BYTES))
-            await ours.call("open_workspace", workspace=f"import-{number}", in_place=False)
-            await ours.run()
-            os.sync()
-            took = await timed(ours.call("import_artifact", source=folder.name))
-            times.append([took, *copies_of(folder)])
-            await ours.call("close_workspace")
-    return medians(times)
+async def small_files(work):
+    """An import, an export with `save_to`, what the files add to publishing, and plain copies.
 
+    Each is timed once, as removing the files takes longer than all of that.
+    """
+    (folder := work / "small").mkdir()
+    for name in range(SMALL_FILES):
+        (folder / f"{name}.bin").write_bytes(os.urandom(SMALL_BYTES))
 
-async def deliver_files(work, rounds):
-    """An export with `save_to`, and what the files add to publishing a notebook that writes one."""
-    exports, bundles = [], []
-
-    async def write(name, files, seed):
+    async def in_a_workspace(name, code, tool, wanted, **arguments):
         await ours.call("open_workspace", workspace=name, in_place=False)
-        await ours.run(WRITES.format(files=files, seed=seed, lines=SMALL_BYTES // 10))
+        await ours.call("run_code", workspace=name, code=code)
         os.sync()
+        start = time.perf_counter()
+        assert wanted in await ours.call(tool, workspace=name, **arguments)
+        return (time.perf_counter() - start) * 1000
 
-    async def publish():
-        assert "REPRODUCIBLE" in await ours.call("publish_notebook", wait=50)
+    def writing(files, seed):
+        return WRITES.format(files=files, seed=seed, lines=SMALL_BYTES // 10)
 
+    in_all, verdict_line = f"{SMALL_FILES:,} files in all", "REPRODUCIBLE"
     async with Cellwright(work) as ours:
-        for number in range(rounds):
-            await write(f"export-{number}", SMALL_FILES, f"'export {number}'")
-            took = await timed(ours.call("export_artifact", path="parts", save_to="saved"))
-            await ours.call("close_workspace")
-            assert len(os.listdir(work / "saved")) == SMALL_FILES
-            exports.append([took, *(copies := copies_of(work / "saved"))])
-            await write(f"one-{number}", 1, number)
-            one = await timed(publish())
-            await ours.call("close_workspace")
-            await write(f"many-{number}", SMALL_FILES, number)
-            bundles.append([await timed(publish()) - one, *copies])
-            await ours.call("close_workspace")
-            (work / "saved").rename(work / f"saved-{number}")
-    return medians(exports), medians(bundles)
+        # The first loads the gate's code.
+        for name in ("first", "one"):
+            one = await in_a_workspace(name, writing(1, 0), "publish_notebook", verdict_line)
+        copies = [copies_of(folder)]
+        imported = await in_a_workspace("in", "1", "import_artifact", in_all, source="small")
+        exported = await in_a_workspace(
+            "out", writing(SMALL_FILES, 1), "export_artifact", in_all, path="parts", save_to="saved"
+        )
+        many = await in_a_workspace(
+            "many", writing(SMALL_FILES, 2), "publish_notebook", verdict_line
+        )
+        copies.append(copies_of(folder))
+    await asyncio.to_thread(ours.shut_down)
+    assert len(os.listdir(work / "saved")) == SMALL_FILES
+    return imported, exported, many - one, *medians(copies)
 
 
 def copies_of(folder):
@@ -147,22 +141,20 @@ async def search_files(work, rounds):
 
 async def measure_speed(work, peer, rounds=3):
     table = [["Speed, median ms", "Cellwright", "Beside", "", "Ratio", "Target"]]
-    began = time.monotonic()
 
     def add(name, times, beside, most):
         ratio = times[0] / times[1]
         figures = [f"{one:,.1f}" for one in times[:2]]
         table.append([name, *figures, beside, f"{ratio:.2f}", verdict(ratio, most)])
-        print(f"{time.monotonic() - began:4.0f} s  {name}", file=sys.stderr)
+        print(time.strftime("%T"), table[-1], file=sys.stderr)
 
     for name, cells, images, most in SIZES[:2]:
         times = await append_and_run(work, peer, cells, images, rounds)
         add(f"Append and run, {name}", times, "jupymcp", most)
     add("The first pandas table", await first_table(work, peer, rounds), "jupymcp", 0.33)
     await quiet()
-    imported = await import_files(work, rounds)
-    exported, published = await deliver_files(work, rounds)
-    for name, (ours, each, once) in {
+    imported, exported, published, each, once = await small_files(work)
+    for name, ours in {
         f"Import {SMALL_FILES:,} files of 10 KB": imported,
         "Export and save as many": exported,
         "Publish as many, less publishing one": published,
