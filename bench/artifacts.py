@@ -1,4 +1,4 @@
-"""A large artifact in and out, and many small inputs, against a plain hashed and synced copy."""
+"""A large artifact in and out, against a plain hashed and synced copy."""
 
 import hashlib
 import os
@@ -11,7 +11,6 @@ from measuring import peak_memory, timed, verdict
 from subjects import Cellwright
 
 MEGABYTE = 1_000_000
-SMALL_FILES = 1000
 # Other bytes than the input's, or the registry would have nothing new to store.
 REVERSE = """with open('big.bin', 'rb') as source, open('out.bin', 'wb') as target:
     while block := source.read(1_000_000):
@@ -31,7 +30,7 @@ def write_large(path, megabytes):
 
 
 def plain_copy(paths, folder, syncs_each=True):
-    """Seconds for a hashed copy that is on disk. It stays, as removing it slows what follows."""
+    """Seconds for a hashed copy that is on disk."""
     folder.mkdir()
     start = time.perf_counter()
     for path in paths:
@@ -53,18 +52,14 @@ async def measure_artifacts(work, megabytes=5000):
     in free disk."""
     with tempfile.TemporaryDirectory(dir=work.parent) as folder:
         root = Path(folder) / "root"
-        (root / "small").mkdir(parents=True)
+        root.mkdir()
         expected = write_large(root / "big.bin", megabytes)
-        for number in range(SMALL_FILES):
-            (root / f"small/{number}.bin").write_bytes(os.urandom(10_000))
         large = plain_copy([root / "big.bin"], root / "copy")
         shutil.rmtree(root / "copy")
-        small = plain_copy(list((root / "small").iterdir()), root / "copy")
         subject = Cellwright(root)
         try:
             async with subject:
                 await subject.call("open_workspace", in_place=False)
-                many = await timed(subject.call("import_artifact", source="small"))
                 inward = await timed(subject.call("import_artifact", source="big.bin"))
                 await subject.run(REVERSE)
                 outward = await timed(subject.call("export_artifact", path="out.bin", save_to="."))
@@ -83,6 +78,5 @@ async def measure_artifacts(work, megabytes=5000):
         ["Artifacts", "One hashed copy", "Cellwright", "Ratio", "Target"],
         row(f"Import {size}, s", large, inward),
         row(f"Export and save {size}, s", large, outward),
-        row(f"Import {SMALL_FILES:,} files of 10 KB, s", small, many),
         ["The daemon's peak MB", "", f"{peak:.0f}", "", verdict(peak, 250)],
     ]

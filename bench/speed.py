@@ -4,7 +4,6 @@ import asyncio
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -146,7 +145,6 @@ async def measure_speed(work, peer, rounds=3):
         ratio = times[0] / times[1]
         figures = [f"{one:,.1f}" for one in times[:2]]
         table.append([name, *figures, beside, f"{ratio:.2f}", verdict(ratio, most)])
-        print(time.strftime("%T"), table[-1], file=sys.stderr)
 
     for name, cells, images, most in SIZES[:2]:
         times = await append_and_run(work, peer, cells, images, rounds)
