@@ -1,7 +1,10 @@
 """The kernel of a workspace that nobody uses stops, but only if nothing is lost by that."""
 
+import gc
+
 import pytest
 from support.harness import eventually, is_alive
+from support.policies import set_secret
 
 IMPATIENT = "--kernel-idle", "0.2"
 
@@ -75,6 +78,25 @@ def test_tables_and_plots_are_rebuilt_after_a_resume_and_a_second_stop(site, age
     leave_idle(site, agent)
     eventually(lambda: site.command("log", name, "--json").stdout.count("idle_seconds") == 2)
     assert agent.value("df.n.sum()") == "3"
+
+
+@pytest.mark.thorough
+def test_a_secret_that_changes_while_the_workspace_is_out_of_memory_makes_its_readers_stale(
+    site, agent
+):
+    set_secret(site, "RATE", "first-value")
+    agent.run("import os; n = len(os.environ['RATE'])")
+    agent.call("run_code", code="os._exit(1)", scratch=True)
+    leave_idle(site, agent)
+    core = site.in_process._daemon.core
+
+    def has_left_memory():
+        site.in_process.portal.call(gc.collect)
+        return str(site.root) not in [one.manifest.root for one in list(core._loaded.values())]
+
+    eventually(has_left_memory, 20)
+    set_secret(site, "RATE", "another-value")
+    assert agent.ok("read_notebook").meta["stale"] == ["c1"]
 
 
 def _scratch(code):

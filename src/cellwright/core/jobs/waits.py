@@ -83,6 +83,8 @@ class Waits:
 
     def end_all(self) -> None:
         self.end(*self._open)
+        # Timers and tasks keep this in their context, and must not keep the workspace with it.
+        self.announce = lambda: None
 
     @contextmanager
     def waiting(self, wait: Wait) -> Iterator[None]:

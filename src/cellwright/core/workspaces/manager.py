@@ -161,6 +161,10 @@ class WorkspaceManager(Services):
             if workspace is None:
                 workspace = self._loaded[manifest.id] = Workspace(self, manifest, machine)
                 workspace.questions.record_decisions()
+                # An idle workspace that has left memory is told of no change either.
+                if manifest.status.is_open and not manifest.kernel:
+                    with suppress(Refusal):
+                        workspace.secrets.note_changes_while_closed()
         if manifest.status.is_open:
             self._open[manifest.id] = workspace
         return workspace
