@@ -25,7 +25,8 @@ from support.harness import BareClient, Reply, Site, eventually, read_valid
 KB, MB = 1000, 1_000_000
 CHATS_A_DAY, CHATS_AT_ONCE, DAYS_BETWEEN_RESTS = 10, 3, 6
 KERNEL_IDLE_SECONDS, EXPIRY_SECONDS, UNDO_BYTES = 2, 10, 2 * MB
-MOST_GROWTH = 1.03
+# The daemon keeps each workspace's manifest, and its heap fragments a little.
+MOST_GROWTH, POOL_SIZE = 1.05, min(32, os.cpu_count() + 4)
 # More reruns than a cell's history keeps.
 RERUNS, KEPT_RESULTS, PICTURE_BYTES = 15, 11, 27 * KB
 PICTURE = """\
@@ -148,6 +149,7 @@ def disk_bounds(site, workspaces):
     return {
         # The cells, the log and the records of runs stay.
         home / "store.db": 2 * MB + workspaces * 100 * KB,
+        home / "records.jsonl": workspaces * 20 * KB,
         home / "store.db-wal": 8 * MB,
         home / "blobs": workspaces * KEPT_RESULTS * PICTURE_BYTES,
         # The spare kernel's folder.
@@ -198,9 +200,10 @@ def month(site, days):
                 row = day, len(names), *figures[:3], f"{figures[3]:.1f}"
                 print(f"| {' | '.join(map(str, row))} |", flush=True)
     problems = report_disk(site, len(names) + 1)
-    # Caches fill before the second rest. asyncio's pool of threads may fill at any time.
+    # Caches fill before the second rest. asyncio's pool of threads may fill at any time, and
+    # SQLite keeps a descriptor for each reader that it has had at once.
     early, late = rests[1], rests[-1]
-    most = early[0], early[1], early[2] + os.cpu_count() + 4, early[3] * MOST_GROWTH
+    most = early[0], early[1] + POOL_SIZE, early[2] + POOL_SIZE, early[3] * MOST_GROWTH
     for place, name in enumerate(("Processes", "Descriptors", "Threads", "Memory")):
         if late[place] > most[place]:
             problems.append(f"{name} grew from {early[place]:g} to {late[place]:g}")

@@ -24,7 +24,7 @@ def _tell(**news):
 
 
 def _cpu_seconds():
-    """Of all that has run in the namespace, as a parent counts the children that it has reaped."""
+    """A lower bound: parents count the children that they reap, but none that die with them."""
     found = (each.info["cpu_times"] for each in psutil.process_iter(["cpu_times"]))
     return sum(sum(times[:4]) for times in found if times)
 
