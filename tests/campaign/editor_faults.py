@@ -60,7 +60,7 @@ def save_an_older_copy(trial, editor):
     if trial.random.random() < 0.5:
         trial.inspector.call("read_notebook", workspace=editor.workspace.name)
         trial.was_injected.set()
-        eventually(lambda: f"ahead{trial.number}_" in editor.path.read_text())
+        eventually(lambda: f"extra{trial.number}_" in editor.path.read_text())
         editor.save()
 
 

@@ -53,7 +53,7 @@ class Trial:
     def add_a_cell(self, workspaces):
         """And waits until the files have it. No client may be at work."""
         for workspace in workspaces:
-            cell = f"ahead{self.number}_{len(workspace.cells)}"
+            cell = f"extra{self.number}_{len(workspace.cells)}"
             edits = [{"op": "insert", "cell": cell, "source": f"{cell} = 1"}]
             answer = self.inspector.call("edit_cells", workspace=workspace.name, edits=edits)
             assert answer.status == "ok", answer
