@@ -5,7 +5,7 @@ import json
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
 
-from cellwright.folder import StagedFile
+from cellwright import safe_rename
 
 
 def _once_it_has(path, *texts):
@@ -147,15 +147,15 @@ def test_a_save_just_after_our_last_look_is_not_written_over(site, agent, monkey
     path = site.write("n.ipynb", notebook_json([code_cell("1", "first")]))
     agent.ok("open_workspace", notebook="n.ipynb")
     saves = [notebook_json([code_cell("1", "first"), code_cell("2", "theirs")])]
-    look = StagedFile._signature
+    look = safe_rename._signature_in
 
-    def look_and_be_overtaken(staged, name):
-        found = look(staged, name)
-        if saves:
+    def look_and_be_overtaken(folder, name):
+        found = look(folder, name)
+        if saves and name == path.name:
             site.write("saved", saves.pop()).replace(path)
         return found
 
-    monkeypatch.setattr(StagedFile, "_signature", look_and_be_overtaken)
+    monkeypatch.setattr(safe_rename, "_signature_in", look_and_be_overtaken)
     if was == "deleted":
         path.unlink()
     agent.edit({"op": "insert", "cell": "ours", "source": "3"})
