@@ -7,7 +7,7 @@ from support.harness import git
 
 from .checks import Checks, printed
 from .faults import kill_the_daemon, prepared_by
-from .ledger import ABSENT, Content, Outcome
+from .ledger import Content
 
 # Longer than the daemon waits to write a notebook.
 _WRITE_SECONDS = 0.5
@@ -80,11 +80,6 @@ def git_stash_and_pop(trial, _):
     _replace_notebooks(trial, "HEAD", "reset", "--hard")
     _only_read(trial)
     _replace_notebooks(trial, "stash", "stash", "pop")
-    # A pop leaves no mark in git's index, so it is merged as an editor's older copy.
-    for workspace in trial.workspaces:
-        for change in workspace.changes:
-            if change.content == ABSENT and change.outcome is not Outcome.REFUSED:
-                workspace.cells[change.cell].append(ABSENT)
 
 
 def _commit_twice(trial):

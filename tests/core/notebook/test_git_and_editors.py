@@ -116,6 +116,9 @@ def test_what_git_does_is_taken_whole_and_its_tree_stays_clean(site, agent):
     _once_it_has(path, '"5\\n"')
     git(site, "stash")
     assert agent.cell_ids() == ["c2"]
+    agent.edit({"op": "insert", "cell": "discarded", "source": "7"})
+    _once_it_has(path, '"7"')
+    git(site, "reset", "--hard")
     git(site, "stash", "pop")
     assert agent.cell_ids() == ["c2", "draft"]
 

@@ -1,14 +1,17 @@
 """What git has done in a project, read from its files. git would obey their configuration."""
 
+import hashlib
 import os
 import re
 import struct
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from cellwright.folder import Entry
+from cellwright.errors import Refusal
+from cellwright.folder import Entry, Folder
 from cellwright.guest.file_rules import is_tracked, start_of
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -16,6 +19,9 @@ _LARGEST_BYTES = 50_000_000
 _MOST_STEPS = 5
 _LOCK_LOOKS = 100
 _OLD_LOCK_SECONDS = 30
+_POP_NS = 5 * 10**9
+# A regular file's entry, with no times, inode, owner or size.
+_FORGOTTEN_ENTRY = re.compile(rb"\0{26}\x81[\xa4\xed]\0{12}")
 
 
 class _Repository(NamedTuple):
@@ -44,15 +50,37 @@ def _settled_index(git: Path) -> bytes:
 
 
 def is_from_git(folder: Path, file: Entry) -> bool:
-    """Whether the index describes this very file, as after a checkout, a reset or a stash."""
-    repository = _repository_of(folder)
-    index = _settled_index(repository.git) if repository else b""
+    """Whether git wrote this very file, as in a checkout, a reset or a stash."""
+    if (repository := _repository_of(folder)) is None:
+        return False
+    index = _settled_index(repository.git)
     seconds, nanoseconds = divmod(file.modified_ns, 10**9)
     words = (seconds, nanoseconds, file.inode, file.size)
     when, exactly, inode, size = (re.escape(struct.pack(">I", n % 2**32)) for n in words)
     # In every version, an entry has the time, device, inode, mode, user, group and size in a row.
     entry = rb"%s(?:%s|\0{4}).{4}%s.{12}%s" % (when, exactly, inode, size)
-    return bool(re.search(entry, index, re.DOTALL))
+    return bool(re.search(entry, index, re.DOTALL)) or _is_popped(repository, index, folder, file)
+
+
+def _is_popped(repository: _Repository, index: bytes, folder: Path, file: Entry) -> bool:
+    """`stash pop` writes a file that git has stored, and then an index that forgets its state."""
+    with suppress(OSError, Refusal):
+        after = (repository.git / "index").stat().st_mtime_ns - file.modified_ns
+        if 0 <= after < _POP_NS and _FORGOTTEN_ENTRY.search(index):
+            objects = repository.git / _text_of(repository.git / "commondir") / "objects"
+            with Folder(folder, "the project").open(os.path.basename(file.path)) as content:
+                for kind in ("sha1", "sha256"):
+                    content.seek(0)
+                    start = partial(hashlib.new, kind, b"blob %d\0" % file.size)
+                    if _has_object(objects, hashlib.file_digest(content, start).digest()):
+                        return True
+    return False
+
+
+def _has_object(objects: Path, name: bytes) -> bool:
+    is_loose = (objects / name.hex()[:2] / name.hex()[2:]).exists()
+    packs = objects.glob("pack/*.idx")
+    return is_loose or any(name in start_of(str(pack), _LARGEST_BYTES) for pack in packs)
 
 
 def has_git_removed(folder: Path, name: str, written_ns: int) -> bool:
