@@ -26,7 +26,7 @@ def test_a_persons_cell_gets_its_files_on_the_terms_of_a_token_or_a_member(tmp_p
         member = replace(agent, subject="member", settings=replace(settings, team_root=str(root)))
         for caller in (minted, member):
             workspace, _ = await core.open(caller, OpenRequest("own" if caller.token else "theirs"))
-            after_a_restart = LastAgents(core).of(workspace.manifest).root
+            after_a_restart = LastAgents(core.index, core.store).of(workspace.manifest).root
             assert after_a_restart.find("data.csv")
             assert not after_a_restart.find(other.manifest.notebook)
         core.store.close()

@@ -22,7 +22,7 @@ def make_room_for_sockets(temporary: str) -> None:
             tempfile.tempdir = "/tmp"
         else:
             # The same folder, by a name that also holds in child processes.
-            tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(temporary, os.O_PATH)}"
+            tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(temporary, os.O_RDONLY)}"
         util.get_temp_dir()
     except OSError:
         pass
