@@ -109,9 +109,10 @@ def test_a_home_of_the_present_format_is_kept():
     )
 
 
-def test_a_bundle_of_format_1_verifies(site):
-    (kept,) = homes.KEPT.glob("format-7/project/bundles/*")
-    assert "cellwright-bundle-1" in (kept / "ro-crate-metadata.json").read_text()
+@pytest.mark.parametrize(("number", "home", "name"), [(1, 7, "sales"), (2, 8, "prices")])
+def test_a_kept_bundle_verifies(site, number, home, name):
+    (kept,) = homes.KEPT.glob(f"format-{home}/project/bundles/{name}-*")
+    assert f"cellwright-bundle-{number}" in (kept / "ro-crate-metadata.json").read_text()
     bundle = shutil.copytree(kept, site.root / "bundle")
     assert json.loads(site.command("verify", bundle, "--json").stdout)["verdict"] == "REPRODUCIBLE"
 

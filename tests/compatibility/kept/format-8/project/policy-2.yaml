@@ -1,0 +1,1 @@
+network_profile: FULL_NETWORK
