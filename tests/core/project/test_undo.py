@@ -245,3 +245,23 @@ def test_each_undo_goes_one_step_further_back(site, agent):
     agent.ok("undo_run")
     assert [file.read_text() for file in files] == ["old", "old"]
     assert "left to undo" in agent.refused("not_found", "undo_run")
+
+
+def test_a_run_that_a_new_daemon_follows_to_its_end_can_be_undone(own_site):
+    own_site.write("data.txt", "original")
+    agent = own_site.agent()
+    agent.run("1")
+    code = f"open('data.txt', 'w').write('spoiled')\n{until_file('go')}"
+    run = agent.call("run_code", code=code, scratch=True, wait=0).meta["run"]
+    eventually(lambda: (own_site.root / "data.txt").read_text() == "spoiled")
+    own_site.kill_daemon()
+    # As if it had died between closing the run's journal and storing it.
+    for link in own_site.home.glob("workspaces/*/changes/current*"):
+        journal, rules = os.readlink(link).split()
+        link.unlink()
+        link.symlink_to(f"{journal}0 {rules}")
+    eventually(lambda: agent.call("workspace_status").status == "ok")
+    own_site.write("go", "")
+    assert agent.finish("wait_for_run", run=run).status == "interrupted"
+    agent.ok("undo_run", run=run)
+    assert (own_site.root / "data.txt").read_text() == "original"

@@ -18,7 +18,7 @@ from typing import Any
 from cellwright import limits
 from cellwright.core.access.caller import Caller
 from cellwright.core.access.file_grants import FileGrants, file_rules
-from cellwright.core.jobs.jobs import Job
+from cellwright.core.jobs.jobs import Job, Jobs
 from cellwright.core.journal import Journal
 from cellwright.core.project import notes, snapshots
 from cellwright.core.project.change_journal import JournalContents, is_same, read_journal, state_now
@@ -38,6 +38,7 @@ class ProjectChanges:
     """Records what each run changes in the project, with the old versions for undo."""
 
     journal: Journal
+    jobs: Jobs
     folder: Path
     grants: FileGrants
     # Gives the root's open notebooks and bundles, and Cellwright's home.
@@ -191,7 +192,9 @@ class ProjectChanges:
 
     def _store_journal(self, number: int, found: JournalContents, job: Job | None) -> None:
         is_its_own = job is not None and job.run.number == number
-        run = job.run if job and is_its_own else self._store.run(self._manifest.id, number)
+        # An unfinished job would later save its own record over a copy from the store.
+        owner = job if is_its_own else self.jobs.active.get(number)
+        run = owner.run if owner else self._store.run(self._manifest.id, number)
         if found.left_open is not None:
             self._manifest.open_files = found.left_open
             parts = (part for path in found.left_open for part in database_files(path))

@@ -101,12 +101,12 @@ class Workspace:
         self.questions = Questions(
             journal, self.notebook, self.jobs, self.approvals, self.redactor, self.require_open
         )
-        protected = partial(index.protected_paths, manifest.root)
         self.changes = ProjectChanges(
             journal,
+            self.jobs,
             self.state_folder / CHANGES_FOLDER,
             self.grants,
-            protected,
+            partial(index.protected_paths, manifest.root),
             self.is_watched,
             lambda: self.machine.current.is_shared,
         )
