@@ -17,6 +17,7 @@ from cellwright.guest.analysis import cuda_random
 MODULES = {"random:python": "random", "random:numpy": "numpy.random", "random:torch": "torch"}
 GENERATORS = tuple(MODULES)
 _REMEMBERED = 4096
+_APPLE = b"mps:"
 DRAWS = re.compile(r"rand|sample|shuffle|choice|permut|normal|uniform|fit|split|[nN][nN]\.|train")
 
 _states: dict[str, bytes] = {}
@@ -32,7 +33,10 @@ def state_of(resource: str) -> Any:
         if resource == "random:numpy":
             name, key, *rest = module.get_state()
             return name, key.tobytes(), *rest
-        return module.get_rng_state().numpy().tobytes(), *cuda_random.read(module)
+        states = [module.get_rng_state().numpy().tobytes(), *cuda_random.read(module)]
+        if _has_apples_gpu(module):
+            states.append(_APPLE + module.mps.get_rng_state().numpy().tobytes())
+        return tuple(states)
     except (AttributeError, ValueError, RuntimeError):
         return None
 
@@ -46,8 +50,22 @@ def set_state(resource: str, state: Any) -> None:
     elif resource == "random:numpy":
         module.set_state((state[0], sys.modules["numpy"].frombuffer(state[1], "u4"), *state[2:]))
     else:
-        module.set_rng_state(module.frombuffer(bytearray(state[0]), dtype=module.uint8))
-        cuda_random.restore(module, list(state[1:]))
+        _set_torch_state(module, *state)
+
+
+def _has_apples_gpu(torch: Any) -> bool:
+    return sys.platform == "darwin" and hasattr(torch, "mps") and torch.backends.mps.is_available()
+
+
+def _set_torch_state(torch: Any, cpu: bytes, *gpus: bytes) -> None:
+    def tensor(state: bytes) -> Any:
+        return torch.frombuffer(bytearray(state), dtype=torch.uint8)
+
+    torch.set_rng_state(tensor(cpu))
+    cuda_random.restore(torch, [one for one in gpus if not one.startswith(_APPLE)])
+    # A snapshot may come from another kind of machine.
+    if gpus and gpus[-1].startswith(_APPLE) and _has_apples_gpu(torch):
+        torch.mps.set_rng_state(tensor(gpus[-1].removeprefix(_APPLE)))
 
 
 def hash_of(state: Any) -> str:
