@@ -6,7 +6,6 @@ import re
 import struct
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ _LARGEST_BYTES = 50_000_000
 _MOST_STEPS = 5
 _LOCK_LOOKS = 100
 _OLD_LOCK_SECONDS = 30
+_OBJECT_HASHES = ("sha1", "sha256")
 _POP_NS = 5 * 10**9
 # A regular file's entry, with no times, inode, owner or size.
 _FORGOTTEN_ENTRY = re.compile(rb"\0{26}\x81[\xa4\xed]\0{12}")
@@ -69,11 +69,11 @@ def _is_popped(repository: _Repository, index: bytes, folder: Path, file: Entry)
         if 0 <= after < _POP_NS and _FORGOTTEN_ENTRY.search(index):
             objects = repository.git / _text_of(repository.git / "commondir") / "objects"
             with Folder(folder, "the project").open(os.path.basename(file.path)) as content:
-                for kind in ("sha1", "sha256"):
-                    content.seek(0)
-                    start = partial(hashlib.new, kind, b"blob %d\0" % file.size)
-                    if _has_object(objects, hashlib.file_digest(content, start).digest()):
-                        return True
+                digests = [hashlib.new(kind, b"blob %d\0" % file.size) for kind in _OBJECT_HASHES]
+                while piece := content.read(1 << 20):
+                    for digest in digests:
+                        digest.update(piece)
+            return any(_has_object(objects, digest.digest()) for digest in digests)
     return False
 
 
