@@ -3,7 +3,8 @@
 import os
 import sys
 
-_LONGEST_SOCKET_PATH = 107
+# On macOS. Linux allows four bytes more.
+_LONGEST_SOCKET_PATH = 103
 
 
 def install(_shell: object) -> None:

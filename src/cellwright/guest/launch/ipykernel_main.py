@@ -27,7 +27,6 @@ from ipykernel.kernelapp import IPKernelApp  # noqa: E402
 
 _QUEUED_MESSAGES = 64
 _PIPE_BYTES = 65536
-# On macOS. Linux allows four bytes more.
 _listeners: list[int] = []
 
 

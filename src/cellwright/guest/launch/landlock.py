@@ -34,7 +34,8 @@ _BIND_AND_CONNECT = 3
 _SCOPE_SOCKETS_AND_SIGNALS = 3
 # Before this version of Landlock, any file could be truncated.
 _LEAST_VERSION = 3
-_SCOPED_VERSION = 6
+# From this one on, signals and abstract sockets stay inside the sandbox.
+SCOPED_VERSION = 6
 
 # The audit code; socket; socketpair; then io_uring_setup, the three calls for key rings, and
 # unshare and setns, as a user namespace would let code write a read-only file.
@@ -85,7 +86,7 @@ def _restrict_files(grants: list[str], network: str) -> None:
     if available < _LEAST_VERSION:
         raise OSError("Landlock is turned off, or Linux is older than 6.2")
     handled = (_IOCTL_DEV << 1 if available >= 5 else _IOCTL_DEV) - 1
-    scopes = _SCOPE_SOCKETS_AND_SIGNALS if available >= _SCOPED_VERSION else 0
+    scopes = _SCOPE_SOCKETS_AND_SIGNALS if available >= SCOPED_VERSION else 0
     tcp = _BIND_AND_CONNECT if available >= 4 and network != "open" else 0
     attributes = struct.pack("QQQ", handled, tcp, scopes)
     ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
@@ -122,7 +123,7 @@ def _unix_kinds(unix: str) -> list[int]:
     if unix == "none":
         return []
     # The worker's is an abstract stream socket, which only a later Landlock keeps out of reach.
-    has_streams = unix == "watched" or version() >= _SCOPED_VERSION
+    has_streams = unix == "watched" or version() >= SCOPED_VERSION
     return [socket.SOCK_SEQPACKET, *([socket.SOCK_STREAM] if has_streams else [])]
 
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cellwright.guest.file_rules import is_environment
-from cellwright.guest.launch.landlock import version
+from cellwright.guest.launch.landlock import SCOPED_VERSION, version
 from cellwright.runtimes.local.launch_plan import LaunchPlan
 from cellwright.runtimes.local.mounts import SandboxView, gpu_devices
 
 # DuckDB aborts if it can see the files of its cgroup, and not read them.
 _READ = ("/proc", "/sys/fs/cgroup", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
 _USE = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_SCOPES_SIGNALS = 6
 
 
 class Landlock:
@@ -24,7 +23,7 @@ class Landlock:
 
     def description(self, is_watched: bool) -> str:
         unwatched = "no GPU; no single host can be allowed; your files' modes can be changed; "
-        signals = "" if version() >= _SCOPES_SIGNALS else "; your processes can be signalled"
+        signals = "" if version() >= SCOPED_VERSION else "; your processes can be signalled"
         return (
             f"Landlock and seccomp (weaker: {'' if is_watched else unwatched}code can start no "
             f"TCP server; command lines are visible; /dev/shm is shared{signals})"
