@@ -119,8 +119,9 @@ def test_a_tab_outlives_the_daemon(own_site, browsers):
     lab.page.evaluate("lag.isMute = true")
     lab.type("kept", "0")
     lab.type("contested", "0")
-    lab.page.evaluate("notebook().outerNode.scrollTop = 500")
+    lab.scroll_to(500)
     depth = lab.depth("tall")
+    assert depth < 0, "The cells above it, which grow by a stale mark, must be out of view."
     lab.bar.get_by_label("Your answer").press_sequentially("the last")
     own_site.kill_daemon()
     expect(lab.bar).to_contain_text("Disconnected")

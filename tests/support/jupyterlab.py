@@ -49,8 +49,18 @@ class Lab:
         index = [known for known, _ in self.cells()].index(cell_id)
         return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
 
+    def scroll_to(self, pixels):
+        self._let_the_editor_scroll()
+        self.page.evaluate("pixels => notebook().outerNode.scrollTop = pixels", pixels)
+
+    def _let_the_editor_scroll(self):
+        """CodeMirror brings the cursor into view only in the frame after a keystroke."""
+        frame = "await new Promise(requestAnimationFrame);"
+        self.page.evaluate(f"async () => {{ {frame} {frame} }}")
+
     def depth(self, cell_id):
         """How far below the top of the notebook's window the cell begins."""
+        self._let_the_editor_scroll()
         top = self.page.evaluate("notebook().outerNode.getBoundingClientRect().top")
         return self.cell(cell_id).bounding_box()["y"] - top
 
