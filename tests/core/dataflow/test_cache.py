@@ -63,6 +63,19 @@ def test_a_cell_that_formats_its_stack_as_torch_does_comes_back_in_a_new_kernel(
     assert cached(refresh(agent, restart=True)) == ["seed"]
 
 
+def test_a_cell_runs_if_its_entry_finds_no_room_to_load(agent):
+    source = """
+import errno
+def load(): raise OSError(errno.ENOSPC, 'No space left on device')
+class Spilled:
+    def __reduce__(self): return load, ()
+"""
+    agent.finish("open_workspace")
+    fill(agent, spilled=source, slow=f"{SLOW}value = Spilled()\nprint('ran')")
+    reply = refresh(agent, restart=True)
+    assert (cached(reply), "No space left" in reply, "ran" in reply) == ([], True, True)
+
+
 def test_what_the_key_is_made_of(own_site):
     agent = own_site.agent()
     agent.finish("open_workspace", workspace="one")

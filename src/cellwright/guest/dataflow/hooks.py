@@ -221,11 +221,6 @@ class _Execution:
                 if unset:
                     raise cacheable.NotCacheable(f"it changes {setting_in_words(unset)}")
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                # Asking the server instead would change the data for a passing cause.
-                cause = "There is no room to replay its snapshot. Free some, then try again"
-                self._replace_with(f"raise OSError({error.errno}, {cause!r})")
-                return
             is_ours = isinstance(error, cacheable.NotCacheable)
             reason = str(error) if is_ours else f"its entry did not load ({error!r})"
             self.report["unusable"] = reason
