@@ -1,4 +1,4 @@
-"""Moves a file over another only if that is still the one which the caller has seen."""
+"""Replaces or removes a file only if it is still the one which the caller has seen."""
 
 from __future__ import annotations
 
@@ -46,6 +46,20 @@ def move_over(folder: int, staged: str, target: str, signature: str | None) -> b
     if _signature_in(folder, staged) == signature:
         return True
     _rename_with(_EXCHANGE, folder, target, staged)
+    return False
+
+
+def move_away(folder: int, target: str, aside: str, signature: str) -> bool:
+    """Renames only the file with that signature. The caller removes what is left at `aside`."""
+    if _signature_in(folder, target) != signature:
+        return False
+    try:
+        os.rename(target, aside, src_dir_fd=folder, dst_dir_fd=folder)
+    except FileNotFoundError:
+        return True
+    if _signature_in(folder, aside) == signature:
+        return True
+    move_over(folder, aside, target, None)
     return False
 
 

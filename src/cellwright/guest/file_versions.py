@@ -178,6 +178,10 @@ class ChangeJournal:
         finally:
             self._room = room
 
+    def withdraw(self, path: str) -> None:
+        """Records that the run has left a path alone after all, so any change is another's."""
+        self.note(withdrawn=path)
+
     def is_own(self, path: str) -> bool:
         """Whether this run created the path."""
         return self._before.get(path, {}) is None

@@ -4,8 +4,7 @@ import json
 
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
-
-from cellwright import safe_rename
+from support.late_save import save_after_our_last_look
 
 
 def _once_it_has(path, *texts):
@@ -149,21 +148,39 @@ def test_what_git_does_is_taken_whole_and_its_tree_stays_clean(site, agent):
 def test_a_save_just_after_our_last_look_is_not_written_over(site, agent, monkeypatch, was):
     path = site.write("n.ipynb", notebook_json([code_cell("1", "first")]))
     agent.ok("open_workspace", notebook="n.ipynb")
-    saves = [notebook_json([code_cell("1", "first"), code_cell("2", "theirs")])]
-    look = safe_rename._signature_in
-
-    def look_and_be_overtaken(folder, name):
-        found = look(folder, name)
-        if saves and name == path.name:
-            site.write("saved", saves.pop()).replace(path)
-        return found
-
-    monkeypatch.setattr(safe_rename, "_signature_in", look_and_be_overtaken)
+    theirs = notebook_json([code_cell("1", "first"), code_cell("2", "theirs")])
+    has_saved = save_after_our_last_look(monkeypatch, path, theirs)
     if was == "deleted":
         path.unlink()
     agent.edit({"op": "insert", "cell": "ours", "source": "3"})
-    eventually(lambda: not saves and path.exists() and '"ours"' in path.read_text())
+    eventually(lambda: has_saved() and path.exists() and '"ours"' in path.read_text())
     assert {cell.id for cell in agent.saved().cells} == {"first", "theirs", "ours"}
+    assert not list(site.root.glob(".cellwright-*"))
+
+
+def test_an_edit_does_not_write_over_a_save_that_it_has_not_read(site, agent, monkeypatch):
+    path = site.write("model.py", "rate = 1\nsteps = 1\n")
+    save_after_our_last_look(monkeypatch, path, "rate = 1\nsteps = 2\n")
+    edit = {"path": "model.py", "old": "rate = 1", "new": "rate = 3"}
+    assert "Call edit_file again" in agent.refused("stale_revision", "edit_file", **edit)
+    agent.ok("edit_file", **edit)
+    assert path.read_text() == "rate = 3\nsteps = 2\n"
+    agent.finish("undo_run")
+    agent.refused("not_found", "undo_run")
+    assert path.read_text() == "rate = 1\nsteps = 2\n"
+    assert not list(site.root.glob(".cellwright-*"))
+
+
+def test_undo_leaves_what_is_saved_while_it_works(site, agent, monkeypatch):
+    old, other = site.write("old.txt", "old"), site.write("other.txt", "old")
+    new = site.root / "new"
+    agent.run("for name in 'old.txt', 'other.txt', 'new': open(name, 'w').write('by the run')")
+    save_after_our_last_look(monkeypatch, old, "saved")
+    save_after_our_last_look(monkeypatch, new, "saved too")
+    undone = agent.finish("undo_run")
+    assert "by now: new, old.txt." in undone
+    assert undone.meta["changed"] == [{"path": "other.txt", "change": "modified"}]
+    assert [path.read_text() for path in (old, other, new)] == ["saved", "old", "saved too"]
     assert not list(site.root.glob(".cellwright-*"))
 
 

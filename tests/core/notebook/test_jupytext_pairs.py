@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
+from support.late_save import save_after_our_last_look
 
 _HEADER = "# ---\n# jupyter:\n#   jupytext:\n#     formats: ipynb,py:percent\n# ---\n\n"
 
@@ -316,3 +317,14 @@ def test_a_policy_without_file_access_gives_none_through_a_pairing(site):
     agent.edit({"op": "insert", "source": "2"})
     assert "does not grant" in agent.ok("close_workspace")
     assert script.read_text() == text
+
+
+def test_a_script_saved_just_after_our_last_look_is_merged(site, agent, monkeypatch):
+    _aged(_notebook(site, {"rate": "rate = 1"}))
+    script = site.write("n.py", _percent("rate = 1"))
+    agent.ok("open_workspace", notebook="n.ipynb")
+    save_after_our_last_look(monkeypatch, script, _percent("rate = 2"))
+    agent.edit({"op": "insert", "cell": "ours", "source": "steps = 3"})
+    _once_it_has(script, "steps = 3")
+    assert _by_jupytext(site, script) == ["rate = 2", "steps = 3"]
+    assert not list(site.root.glob(".cellwright-*"))

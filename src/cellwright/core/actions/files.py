@@ -198,7 +198,7 @@ async def edit_file(
         _require_changeable(caller, workspace, entry.path)
         content = await read_whole(files, entry)
         edited, encoding = await asyncio.to_thread(_edited, path, content, old, new, encoding)
-        done = await _write(caller, workspace, path, edited, {"old": old, "new": new})
+        done = await _write(caller, workspace, path, edited, {"old": old, "new": new}, entry)
         return replace(done, encoding=encoding)
 
 
@@ -224,14 +224,19 @@ def _edited(
 
 
 async def _write(
-    caller: Caller, workspace: Workspace, path: str, content: bytes, shown: dict[str, str]
+    caller: Caller,
+    workspace: Workspace,
+    path: str,
+    content: bytes,
+    shown: dict[str, str],
+    edited: Entry | None = None,
 ) -> WrittenFile:
     """Checks and writes a file. `shown` is what a person would approve: content, or an edit."""
     located = await writable_path(caller, workspace, path)
     need = PermissionRequest("file.write", located, {"path": located, **shown}, (located,))
     await preflight(caller, workspace, "files", need, disk_bytes=len(content))
     sha256 = hashlib.sha256(content).hexdigest()
-    run = await put_file(caller, workspace, located, in_one_piece(content), sha256)
+    run = await put_file(caller, workspace, located, in_one_piece(content), sha256, edited)
     event_type = "file.written" if "content" in shown else "file.edited"
     record_done(caller, workspace, event_type, path=located, size=len(content))
     return WrittenFile(located, len(content), run)
@@ -251,11 +256,24 @@ async def writable_path(caller: Caller, workspace: Workspace, path: str) -> str:
 
 
 async def put_file(
-    caller: Caller, workspace: Workspace, path: str, content: AsyncIterable[bytes], sha256: str
+    caller: Caller,
+    workspace: Workspace,
+    path: str,
+    content: AsyncIterable[bytes],
+    sha256: str,
+    edited: Entry | None = None,
 ) -> Run | None:
     """Writes a file that has passed the checks, and marks the cells that read it as stale."""
-    write = workspace.machine.write_file
-    run = await _change(caller, workspace, path, lambda: write(path, content))
+
+    async def write() -> None:
+        if not await workspace.machine.write_file(path, content, edited):
+            raise Refusal(
+                "stale_revision",
+                f"Another program saved {path} during the edit, so nothing was done. Call "
+                "edit_file again.",
+            )
+
+    run = await _change(caller, workspace, path, write)
     workspace.dataflow.note_file(path, sha256)
     return run
 
@@ -276,7 +294,13 @@ async def _change(
 
     async def keep_and_act(job: Job) -> RunStatus:
         await workspace.changes.keep(job, path)
-        await act()
+        try:
+            await act()
+        except Refusal as refusal:
+            if refusal.code == "stale_revision":
+                # Or undo would take the other program's save for this run's change.
+                workspace.changes.journal_of(job).withdraw(path)
+            raise
         return "ok"
 
     run = workspace.jobs.record("file", caller.actor)

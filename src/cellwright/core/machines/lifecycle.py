@@ -149,10 +149,16 @@ class MachineLifecycle:
         finally:
             self._is_syncing = False
 
-    async def write_file(self, path: str, content: AsyncIterable[bytes]) -> Entry:
+    async def write_file(
+        self, path: str, content: AsyncIterable[bytes], over: Entry | None = None
+    ) -> Entry | None:
+        """With `over`, it writes only if the file is still that one, and otherwise gives None."""
+        files = self.files
         if self._manifest.files_away and not (self.remote and self.remote.drive_around(path)):
-            return await self._sync.write_in_both(self.files, path, content)
-        return await self.files.write(path, content)
+            if over and not await files.still_has(over):
+                return None
+            return await self._sync.write_in_both(files, path, content)
+        return await (files.write_over(over, content) if over else files.write(path, content))
 
     def after_removal(self, path: str) -> None:
         if self._manifest.files_away:

@@ -62,6 +62,8 @@ def read_journal(top: str, folder: Path, versions: Path) -> JournalContents:
         if "path" in entry:
             kept = str(folder / entry["bytes"]) if "bytes" in entry else None
             before.setdefault(entry["path"], (entry["before"], kept))
+        elif "withdrawn" in entry:
+            before.pop(entry["withdrawn"], None)
         elif "whole" in entry:
             but = tuple(entry["but"])
             new = (path for path in snapshots.walk(top) if not f"{top}/{path}/".startswith(but))

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from cellwright.core.project.change_journal import (
@@ -20,6 +20,7 @@ from cellwright.errors import Refusal
 from cellwright.folder import STAGED_PREFIX, Folder
 from cellwright.guest import file_versions
 from cellwright.guest.file_versions import ChangeJournal, State
+from cellwright.safe_rename import move_away, move_over, signature_of
 from cellwright.store.file_changes import FileChange
 from cellwright.text import some
 
@@ -44,6 +45,8 @@ class Restoration:
                 self._first[row.path] = row
             self._last[row.path] = row
         self._restored: dict[int, str] = {}
+        # Each path that is due, as it was when checked. None once it is cleared.
+        self._seen: dict[str, State | None] = {}
         self.left: list[str] = []
 
     @property
@@ -119,6 +122,7 @@ class Restoration:
         modes: dict[str, int] = {}
         with self._folders_opened(modes, journal):
             due = self.check(modes)
+            self._seen = dict(due)
             sources = {path: self._bytes_of(path) for path in due if self._needs_bytes(path)}
             in_place = {path for path in sources if self._is_in_place(path, due[path])}
             for path, now in due.items():
@@ -139,11 +143,21 @@ class Restoration:
                 self._clear(path, due[path])
             # A file's other names can be linked to it again only once it is as it was.
             for path in sorted(due, key=lambda path: (path not in in_place, _depth(path))):
-                if before := self._first[path].before:
+                if (before := self._first[path].before) and path not in self.left:
                     source = sources.get(path)
                     held = Path(journal.folder, kept[source]) if isinstance(source, str) else source
                     self._put_back(path, before, held, path in in_place, modes)
+        for path in self.left:
+            journal.withdraw(path)
         sync_changed(self._top, due)
+
+    def _signature_seen(self, path: str) -> str | None:
+        """Of a file that a person may save while this works. A hard link changes with its twin."""
+        seen = self._seen[path]
+        if not seen or "inode" not in seen or seen["inode"] in self._restored:
+            return None
+        size, modified = seen["size"], seen["modified"]
+        return None if is_by_product(path) else signature_of(seen["inode"], size, modified)
 
     def _is_in_place(self, path: str, now: State | None) -> bool:
         """Whether to restore within the same inode, for the sake of hard links or an open log."""
@@ -188,8 +202,14 @@ class Restoration:
         before = self._first[path].before
         if now is None or (before and (before["kind"] == "folder") == (now["kind"] == "folder")):
             return
+        signature, self._seen[path] = self._signature_seen(path), None
         with self._beside(path) as (folder, name):
-            if now["kind"] != "folder":
+            if signature:
+                with _spare_name(folder) as aside:
+                    if not move_away(folder, name, aside, signature):
+                        self.left.append(path)
+                        return
+            elif now["kind"] != "folder":
                 os.unlink(name, dir_fd=folder)
             else:
                 shutil.rmtree(f"{name}/__pycache__", ignore_errors=True, dir_fd=folder)
@@ -205,18 +225,20 @@ class Restoration:
     def _put_back(
         self, path: str, before: State, held: Path | None, is_in_place: bool, modes: dict[str, int]
     ) -> None:
-        with self._beside(path) as (folder, name), ExitStack() as stack:
+        signature = self._signature_seen(path)
+        with self._beside(path) as (folder, name), _spare_name(folder) as staged:
             if before["kind"] == "folder":
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
                 modes[path] = before["mode"]
                 return
             if before["kind"] == "file" and (held is None or is_in_place):
+                if signature and not is_same(path, state_now(self._top, path), self._seen[path]):
+                    self.left.append(path)
+                    return
                 self._fill(folder, name, before, held, os.O_WRONLY | os.O_NOFOLLOW)
                 self._restored[before["inode"]] = path
                 return
-            staged = f"{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
-            stack.callback(_discard, staged, folder)
             if before["kind"] == "link":
                 os.symlink(before["target"], staged, dir_fd=folder)
             elif before["kind"] != "file":
@@ -225,7 +247,10 @@ class Restoration:
             elif not self._link_again(before, held, folder, staged):
                 self._fill(folder, staged, before, held, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
                 self._restored[before["inode"]] = path
-            os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
+            if self._seen[path] and not signature:
+                os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
+            elif not move_over(folder, staged, name, signature):
+                self.left.append(path)
 
     def _link_again(self, before: State, held: Path | None, folder: int, staged: str) -> bool:
         """Restores a hard link to another of the file's names. Returns whether it could."""
@@ -255,6 +280,12 @@ class Restoration:
             os.chmod(name, before["mode"], dir_fd=folder)
 
 
-def _discard(staged: str, folder: int) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(staged, dir_fd=folder)
+@contextmanager
+def _spare_name(folder: int) -> Iterator[str]:
+    """A hidden name in the folder. What has it at the end is removed."""
+    name = f"{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
+    try:
+        yield name
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)

@@ -41,6 +41,14 @@ class Files(Interface):
         self, path: str, content: AsyncIterable[bytes], mode: int | None = None
     ) -> Entry: ...
 
+    async def write_over(self, seen: Entry, content: AsyncIterable[bytes]) -> Entry | None:
+        """Writes only if the file is still as it was seen. Otherwise gives None."""
+        return await self.write(seen.path, content) if await self.still_has(seen) else None
+
+    async def still_has(self, seen: Entry) -> bool:
+        now = await self.find(seen.path)
+        return now is not None and now.signature == seen.signature
+
     @abstractmethod
     async def remove(self, path: str) -> None: ...
 

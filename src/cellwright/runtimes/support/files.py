@@ -51,6 +51,12 @@ class FolderFiles(Files):
             staged.publish()
         return written
 
+    async def write_over(self, seen: Entry, content: AsyncIterable[bytes]) -> Entry | None:
+        with self._folder.staging(seen.path) as staged:
+            await write_chunks(staged.file, content)
+            written = await asyncio.to_thread(staged.seal)
+            return written if staged.publish_over(seen.signature) else None
+
     async def remove(self, path: str) -> None:
         self._folder.remove(path)
 

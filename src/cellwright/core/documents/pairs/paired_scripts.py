@@ -274,10 +274,11 @@ class PairedScripts:
             written = await asyncio.to_thread(staged.seal)
             # Both, as a crash may leave either in the file.
             self._remember(script, *filter(None, (like, ours.text)))
-            if script.has_changed or access.against_touching(file.path):
+            seen = script.entry.signature if script.entry else None
+            may_write = script.has_looked and not access.against_touching(file.path)
+            if not (may_write and staged.publish_over(seen)):
                 self.are_behind = True
                 return False
-            staged.publish()
         script.entry, script.text = written, ours.text
         self._remember(script, ours.text)
         return True
