@@ -1,11 +1,9 @@
 """What work in the project costs: a cell beside the last release's, imports, and a large root."""
 
 import asyncio
-import io
 import statistics
 import subprocess
 import sys
-import tarfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -34,8 +32,8 @@ def subject_in(folder, **options):
 
 def release_in(folder):
     archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=REPOSITORY)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder / "code", filter="data")
+    (folder / "code").mkdir(parents=True)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder / "code", check=True)
     return subject_in(folder, variables={"PYTHONPATH": str(folder / "code/src")})
 
 
