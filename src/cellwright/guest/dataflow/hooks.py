@@ -42,6 +42,8 @@ def install(shell: Any) -> None:
     global _shell
     _shell = shell
     kernel_state.begin(shell)
+    # A spare kernel has time for this, and the first cell then need not wait for it.
+    packages.look()
     shell.events.register("pre_run_cell", _before)
     shell.events.register("post_run_cell", _after)
 

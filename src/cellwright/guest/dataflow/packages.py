@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from cellwright.guest.analysis import known_libraries
 from cellwright.guest.constants import BUILD_MARK, PACKAGE
 from cellwright.guest.dataflow import file_hashes
-from cellwright.guest.file_signatures import hash_of_content
+from cellwright.guest.file_signatures import Signature, hash_of_content
 from cellwright.guest.kernel import installed_packages, package_path
 from cellwright.guest.kernel.installed_packages import normalised
 
@@ -33,7 +34,8 @@ class _Installed(NamedTuple):
 
 
 _installed: dict[str, _Installed] = {}
-_signatures: list[object] = []
+# By folder and its signature, so that a new layer does not have the others read again.
+_by_folder: dict[tuple[str, Signature | None], list[tuple[str, _Installed]]] = {}
 # For each top-level module: what was installed when it was loaded.
 _at_load: dict[str, dict[str, _Installed]] = {}
 _loaded: dict[str, str] = {}
@@ -42,19 +44,27 @@ _providers: dict[str, set[str]] = {}
 
 def look() -> None:
     """Notices what has been installed or removed."""
-    global _installed, _signatures
+    global _installed, _by_folder
     folders = [one for one in sys.path if one == package_path.folder or "-packages" in str(one)]
-    signatures: list[object] = [*folders, *map(file_hashes.signature_at, folders)]
-    if signatures == _signatures:
+    signatures = [(one, file_hashes.signature_at(one)) for one in dict.fromkeys(folders)]
+    if signatures == list(_by_folder):
         return
-    _installed, _signatures = {}, signatures
+    _by_folder = {one: _by_folder.get(one) or _installed_in(one[0]) for one in signatures}
+    _installed = {}
     _providers.clear()
     _used_through.cache_clear()
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            for match in installed_packages.records_in(folder):
-                found = _Installed(match[2], f"{os.path.realpath(folder)}/{match[0]}")
-                _installed.setdefault(normalised(match[1]), _with_build(found))
+    for name, found in itertools.chain(*_by_folder.values()):
+        _installed.setdefault(name, found)
+
+
+def _installed_in(folder: str) -> list[tuple[str, _Installed]]:
+    try:
+        records, real = installed_packages.records_in(folder), os.path.realpath(folder)
+    except OSError:
+        return []
+    return [
+        (normalised(one[1]), _with_build(_Installed(one[2], f"{real}/{one[0]}"))) for one in records
+    ]
 
 
 def _with_build(found: _Installed) -> _Installed:
