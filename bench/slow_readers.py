@@ -1,4 +1,4 @@
-"""The server's memory while many HTTP clients are slow to read a cell with images."""
+"""The server's memory while clients are slow to read a cell with images."""
 
 import json
 import socket
@@ -10,7 +10,7 @@ import psutil
 from measuring import peak_memory, verdict
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.harness import Site
+from support.harness import BareClient, Site, eventually
 from support.serving import TOKEN, Server
 
 READERS = 100
@@ -36,7 +36,7 @@ def ask_without_reading(port, arguments):
     return reader
 
 
-def measure_slow_readers(work):
+def over_http(work):
     site = Site(work.parent / "served", work)
     with Server(site, "--auth-token", TOKEN, is_cold=True) as server:
         agent = server.agent(TOKEN)
@@ -52,6 +52,31 @@ def measure_slow_readers(work):
             with reader, reader.makefile("rb") as reply:
                 assert len(reply.read()) > 500_000
         agent.ok("close_workspace", workspace=name)
-    row = f"{before:.0f}", f"{peak:.0f}", f"{peak / before:.1f}", verdict(peak / before, 2)
-    header = ["The server's memory", "Before, MB", "Peak, MB", "Ratio", "Target"]
-    return [header, [f"{READERS} slow readers of a cell with four images", *row]]
+    return before, peak
+
+
+def over_stdio(work):
+    """One client asks many times before it reads."""
+    site = Site(work.parent / "relayed", work)
+    with BareClient(site) as client:
+        client.call(0, "run_code", code=FOUR_IMAGES)
+        client.receive()
+        before = psutil.Process(site.daemon_pid).memory_info().rss / 1e6
+        for number in range(READERS):
+            client.call(number, "read_notebook", cell="c1")
+        client.call("last", "write_file", path="asked", content="")
+        eventually((work / "asked").exists)
+        eventually(lambda: psutil.Process(site.daemon_pid).cpu_percent(1) < 10, 120)
+        peak = peak_memory(site.daemon_pid)
+        assert sum(len(client.receive_line()) > 500_000 for _ in range(READERS + 1)) == READERS
+    site.command("shutdown")
+    return before, peak
+
+
+def measure_slow_readers(work):
+    table = [["The server's memory", "Before, MB", "Peak, MB", "Ratio", "Target"]]
+    for name, measure in (("HTTP", over_http), ("stdio", over_stdio)):
+        before, peak = measure(work)
+        row = f"{before:.0f}", f"{peak:.0f}", f"{peak / before:.1f}", verdict(peak / before, 2)
+        table.append([f"{READERS} unread replies with four images, over {name}", *row])
+    return table

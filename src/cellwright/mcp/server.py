@@ -19,6 +19,7 @@ from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.mcp import elicitation, resources
 from cellwright.mcp.calls import Call, Request, Session, ToolSpec
 from cellwright.mcp.instructions import instructions
+from cellwright.mcp.spooling import SpoolingWriter
 from cellwright.mcp.tools import cells, colab, files, workspaces
 from cellwright.replies.reply import Answer
 from cellwright.settings import Settings
@@ -136,7 +137,7 @@ class McpServer(Server[Any]):
 class _SocketFile:
     """Wraps a socket in the few text-file methods that the SDK's stdio transport uses."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: SpoolingWriter) -> None:
         self._reader = reader
         self._writer = writer
 
@@ -145,10 +146,10 @@ class _SocketFile:
             yield line.decode(errors="replace")
 
     async def write(self, text: str) -> None:
-        self._writer.write(text.encode())
+        await self._writer.write(text.encode())
 
     async def flush(self) -> None:
-        await self._writer.drain()
+        """Does not wait, since the replies behind this one would wait in memory."""
 
 
 async def serve(
@@ -159,6 +160,6 @@ async def serve(
 ) -> None:
     session = Session(core, caller)
     server = McpServer(caller.settings, lambda _: session)
-    file = cast(Any, _SocketFile(reader, writer))
+    file = cast(Any, _SocketFile(reader, SpoolingWriter(writer, core.home)))
     async with stdio_server(file, file) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
