@@ -71,6 +71,8 @@ KEPT_REQUESTS = 10_000
 KEPT_ANSWER_BYTES = 10 * MB
 KEPT_READERS = 1000
 LOG_BYTES = 5 * MB
+# What temporary files have to leave free of a large disk.
+LEFT_BY_TEMPORARY_BYTES = 1000 * MB
 PARTIAL_SECONDS = 7 * 24 * 3600
 
 REPLY_TEXT_BYTES = 8 * KB

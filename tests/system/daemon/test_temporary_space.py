@@ -21,6 +21,12 @@ for n in range(3): open(f'{{folder}}/{{n}}', 'wb').write(bytes(2_000_000))
 os.symlink(os.getcwd(), folder + '/link'); os.chmod(folder, 0o500)
 while os.path.exists(folder): time.sleep(0.02)
 """
+SPILL = """
+import os, time
+path = os.environ['TMPDIR'] + '/spill'
+def spill(size):
+    with open(path, 'ab') as file: os.posix_fallocate(file.fileno(), file.tell(), size)
+"""
 
 
 def test_a_cell_that_fills_dev_shm_fails_alone(site):
@@ -74,3 +80,20 @@ def test_a_restart_empties_the_temporary_folder_only_if_the_budget_is_used_up(si
     assert 'as does control_kernel(action="restart")' in paused
     assert "$TMPDIR was emptied" in agent.finish("control_kernel", action="restart")
     assert agent.value(f"__import__('os').path.exists({saved})") == "False"
+
+
+def test_with_no_budget_code_is_stopped_before_temporary_files_fill_the_disk(own_site, tmp_path):
+    sandboxes.configure(own_site, "bubblewrap", tmp_path)
+    # The daemon's workspaces get a disk of their own.
+    (workspaces := own_site.home / "workspaces").mkdir(parents=True, exist_ok=True)
+    script = f'{shutil.which("mount")} -t tmpfs -o size=300m tmpfs "$0" && exec "$@"'
+    own_site.prefix = [shutil.which("unshare"), "-rm", "/bin/sh", "-c", script, str(workspaces)]
+    agent = own_site.agent()
+    agent.run(SPILL)
+    agent.run("spill(260 << 20); time.sleep(1)")
+    stopped = agent.finish("run_code", code="for _ in range(99): spill(1 << 20); time.sleep(0.2)")
+    assert (stopped.status, stopped.meta["error"]) == ("interrupted", "budget_exceeded")
+    assert 'remove_file(path="$TMPDIR") empties it' in stopped
+    agent.run("time.sleep(1); assert os.path.getsize(path) > 260 << 20")
+    agent.ok("remove_file", path="$TMPDIR")
+    agent.run("spill(100 << 20); time.sleep(1)")

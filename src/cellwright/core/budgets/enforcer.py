@@ -20,6 +20,7 @@ from cellwright.core.budgets.limits import (
     spent,
     too_little,
 )
+from cellwright.core.budgets.temporary_folder import TemporaryFolderLimit
 from cellwright.core.budgets.usage import CodeClock, DiskGauge, ProcessGauge, hourly_rate
 from cellwright.core.execution.kernel_manager import KernelManager
 from cellwright.core.jobs.jobs import Job, Jobs
@@ -72,6 +73,7 @@ class BudgetEnforcer:
         self._limits = BudgetLimits.from_json(stored) if stored else None
         self._clock, self._gauge = CodeClock(), ProcessGauge()
         self.disk = DiskGauge(self.machine, self.manifest, self.state_folder)
+        self._temporary = TemporaryFolderLimit(self.jobs, self.state_folder)
         self._ticking: asyncio.Task[None] | None = None
         self._is_resting = False
         self._pause: _Pause | None = None
@@ -94,6 +96,7 @@ class BudgetEnforcer:
         """Applies the budget of the job's caller, unless another's code is still running."""
         assert job.caller
         self.require_running(job.caller)
+        self._temporary.watch()
         if not any(other.run.executions for other in self.jobs.active.values()):
             self._apply(self._limits_of(job.caller))
 
@@ -159,6 +162,7 @@ class BudgetEnforcer:
         # An earlier daemon may have died while it was paused. A budget still spent pauses it anew.
         for process in self._processes():
             process.thaw()
+        self._temporary.watch()
         self._start(since=stored.get("until"))
 
     def _start(self, since: float | None = None) -> None:

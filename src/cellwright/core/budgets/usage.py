@@ -130,17 +130,17 @@ class DiskGauge:
             with suppress(Refusal):
                 self.bytes = sum(entry.size for entry in await remote.own_files())
         else:
-            parts = await asyncio.to_thread(_bytes_in, self.state_folder, 0)
+            parts = await asyncio.to_thread(bytes_in, self.state_folder)
             total = parts.total()
             if (manifest := self.manifest).in_place:
-                project = await asyncio.to_thread(_bytes_in, Path(manifest.root), manifest.created)
+                project = await asyncio.to_thread(bytes_in, Path(manifest.root), manifest.created)
                 total += project.total()
             self.bytes, self._own = total, {own: parts[name] for own, name in OWN_FOLDERS.items()}
         now = time.monotonic()
         self._due = now + max((now - started) * _DISK_PAUSE_FACTOR, _LEAST_DISK_SECONDS)
 
 
-def _bytes_in(top: Path, since: float) -> Counter[str]:
+def bytes_in(top: Path, since: float = 0) -> Counter[str]:
     """By the name of the folder at the top that holds them."""
     total, linked = Counter[str](), set()
     for parent, folders, names in os.walk(top):
