@@ -11,13 +11,14 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from cellwright import limits
 from cellwright.errors import Refusal
 from cellwright.guest.syncing import make_folders, sync_path
 from cellwright.store.damage import damaged, is_damage
 from cellwright.store.second_copy import SecondCopy
 
 # After a large transaction, the write-ahead log is cut back to this.
-_LOG_BYTES = 8 << 20
+_LOG_BYTES = 8 * limits.MB
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -64,9 +65,11 @@ class LockState:
 
     def update(self, environment: Environment, lock: Lock | None = None) -> None:
         self._environment, self.lock = environment, lock or self.lock
-        # As text, since the manifest is copied and saved with every cell.
-        parts = {"environment": environment, "lock": self.lock}
-        self._manifest.packages = {k: part.model_dump_json() for k, part in parts.items() if part}
+        # As text, since the manifest is copied and saved with every cell. It stays in memory
+        # after expiry, so workspaces share one copy of their long list of packages.
+        self._manifest.packages = {"environment": sys.intern(environment.model_dump_json())}
+        if self.lock:
+            self._manifest.packages["lock"] = self.lock.model_dump_json()
         self._manifest.environment_hash = (self.record() or {})["hash"]
 
     def set_lock(self, lock: Lock) -> None:
