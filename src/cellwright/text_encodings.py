@@ -1,7 +1,6 @@
 """Finds the encoding of a file's text, and decodes it."""
 
 import codecs
-from contextlib import suppress
 
 from cellwright.errors import Refusal
 from cellwright.text import shorten
@@ -14,13 +13,12 @@ DETECTED = " or ".join(", ".join(_CANDIDATES.values()).rsplit(", ", 1))
 
 
 def detect(sample: bytes) -> str | None:
-    """The first candidate that can decode it. How the text then looks is no concern."""
-    with suppress(UnicodeError):
-        sample.decode()
-        return UTF_8
+    """The first candidate that can decode it, however the text looks and whatever it declares."""
     from charset_normalizer import from_bytes
 
-    found = from_bytes(sample, cp_isolation=[*_CANDIDATES], threshold=1e9)
+    found = from_bytes(
+        sample, cp_isolation=[*_CANDIDATES], threshold=1e9, preemptive_behaviour=False
+    )
     possible = {name for match in found for name in match.could_be_from_charset}
     return next((name for name in _CANDIDATES if name in possible), None)
 

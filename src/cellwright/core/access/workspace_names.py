@@ -7,10 +7,10 @@ from collections.abc import Container
 
 from cellwright.errors import Refusal
 from cellwright.folder import Folder
+from cellwright.numbered_names import LONGEST_NAME, LONGEST_STEM, name_then_numbered
 from cellwright.text import shorten
 
-_LONGEST = 48
-_NAME = re.compile(rf"\w[\w.-]{{0,{_LONGEST - 1}}}")
+_NAME = re.compile(rf"\w[\w.-]{{0,{LONGEST_NAME - 1}}}")
 GATE_OPTION = "+gate="
 
 
@@ -19,7 +19,7 @@ def check_name(name: str) -> None:
         raise Refusal(
             "invalid_input",
             f"{shorten(name, 80)!r} cannot name a workspace. "
-            f"Use up to {_LONGEST} letters, digits, dots, hyphens and underscores.",
+            f"Use up to {LONGEST_NAME} letters, digits, dots, hyphens and underscores.",
         )
 
 
@@ -30,9 +30,8 @@ def default_notebook(name: str) -> str:
 def name_for(notebook: str | None, taken: Container[str], root: Folder) -> str:
     if notebook:
         stem = posixpath.splitext(posixpath.basename(notebook))[0]
-        stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[: _LONGEST - 6] or "notebook"
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        return next(name for name in names if name not in taken)
+        stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:LONGEST_STEM] or "notebook"
+        return next(name for name in name_then_numbered(stem) if name not in taken)
     numbered = (f"work-{number}" for number in itertools.count(1))
     return next(n for n in numbered if n not in taken and not root.find(default_notebook(n)))
 

@@ -25,7 +25,7 @@ from cellwright.core.publishing.clean_packages import CleanPackages
 from cellwright.core.publishing.project_context import LocalImports, SeenFile
 from cellwright.core.publishing.project_inputs import ProjectInputs
 from cellwright.core.publishing.result import GateFile
-from cellwright.core.publishing.room_client import GUEST_SECONDS, RoomClient
+from cellwright.core.publishing.room_client import ROOM_ANSWER_SECONDS, RoomClient
 from cellwright.core.publishing.source_replay import SourceReplay
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
@@ -204,7 +204,7 @@ class CleanRun:
             "child_startup": script("guest.clean_run.child_startup"),
         }
         try:
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 await client.get_ready(self.candidate.start_folder)
                 found = await client.ask("kernel.package_path", "initialize", self.packages.path)
                 await client.load("clean_run.recorder")
@@ -214,7 +214,7 @@ class CleanRun:
             await self._sources.prepare(self._place)
             if self.project and not is_watched:
                 seen = {**seen, **await self.project.place_up_front(room.files)}
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 if seen:
                     await client.ask("clean_run.folder_setup", "arrange", json.dumps(seen))
                     present = await self._list_room()
@@ -298,7 +298,7 @@ class CleanRun:
     async def _read_access_log(self, outcome: RunOutcome, cells: Sequence[Cell]) -> None:
         """A run with no access log counts as failed."""
         try:
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 logged = await self._client.ask("clean_run.recorder", "finish")
             outcome.access_log = AccessLog.model_validate(logged)
         except (KernelDied, GuestFailed, TimeoutError, ValidationError):

@@ -11,7 +11,7 @@ from cellwright.redaction import Redactor
 from cellwright.runtimes.api.kernel import Kernel, Message
 from cellwright.runtimes.kernel.client import GuestFailed, KernelClient, KernelDied
 
-GUEST_SECONDS = 120
+ROOM_ANSWER_SECONDS = 120
 
 
 class RoomClient(KernelClient):
@@ -30,7 +30,7 @@ class RoomClient(KernelClient):
 
     async def last_failure(self) -> Failure | None:
         with suppress(KernelDied, GuestFailed, TimeoutError, AttributeError):
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 last = await self.ask("kernel.last_outcome", "last")
             return read_failure(self._redactor.redact_output(last.get("failure")))
         return None

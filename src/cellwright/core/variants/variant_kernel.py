@@ -17,7 +17,7 @@ from cellwright.core.execution.dataflow import Dataflow, Report, install_hooks
 from cellwright.core.execution.live_widgets import tell_of_captures
 from cellwright.core.jobs.jobs import Job
 from cellwright.core.publishing.project_context import LocalImports
-from cellwright.core.publishing.room_client import GUEST_SECONDS, RoomClient
+from cellwright.core.publishing.room_client import ROOM_ANSWER_SECONDS, RoomClient
 from cellwright.core.variants.places import Place
 from cellwright.core.variants.shared_results import StoredResult
 from cellwright.core.variants.starting_files import PrivateStart, ProjectStart
@@ -86,7 +86,7 @@ class VariantKernel:
         is_remote = place.machine.remote is not None
         imports = LocalImports(folders=manifest.import_folders).model_dump_json()
         try:
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 await client.get_ready(manifest.start_folder)
                 await client.load(_GUEST, "clean_run.folder_setup")
                 await install_hooks(client)
@@ -97,7 +97,7 @@ class VariantKernel:
                 python = Environment.model_validate(found).python
             self.environment = hash_of_environment(python, client.kernel.handle.get("variables"))
             self.placed = await self.start.place(place, bool(is_watched))
-            async with asyncio.timeout(GUEST_SECONDS):
+            async with asyncio.timeout(ROOM_ANSWER_SECONDS):
                 await client.ask("clean_run.folder_setup", "arrange", json.dumps(self.placed.seen))
                 root = manifest.root if manifest.in_place and not is_remote else ""
                 await client.ask("clean_run.folder_setup", "redirect_imports", root, imports)

@@ -18,6 +18,7 @@ from cellwright.core.project.folder_identity import identity_of
 from cellwright.core.workspaces.services import Services
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
+from cellwright.numbered_names import name_then_numbered
 from cellwright.store.records import Manifest
 from cellwright.store.roots import RootChange
 from cellwright.text import some
@@ -181,8 +182,7 @@ class Relocation:
         moved = []
         for old in manifests:
             new = replace(old, **{name: change.apply(getattr(old, name)) for name in _WITH_PATHS})
-            numbered = (f"{old.name[:42]}-{number}" for number in itertools.count(2))
-            names = itertools.chain([old.name], (n for n in numbered if n not in arriving))
+            names = (n for n in name_then_numbered(old.name) if n == old.name or n not in arriving)
             new.name = next(name for name in names if (new.subject, new.root, name) not in taken)
             new.folder = old.folder_name
             taken.add((new.subject, new.root, new.name))

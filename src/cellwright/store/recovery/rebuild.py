@@ -1,6 +1,5 @@
 """Puts the workspaces and artifacts of records.jsonl back into a store that lacks them."""
 
-import itertools
 import json
 import sqlite3
 import time
@@ -8,14 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cellwright.numbered_names import name_then_numbered
 from cellwright.policy.rules import highest
 from cellwright.store.database import reading
 from cellwright.store.records import Manifest, Status
 from cellwright.store.recovery.replacing import STORE
 from cellwright.store.second_copy import KEYS, Row, recorded_rows
-
-# Leaves room for a number within the longest name of a workspace.
-_STEM = 44
 
 
 @dataclass
@@ -105,8 +102,7 @@ def _closed_manifest(sql: sqlite3.Connection, row: Row, home: Path) -> Manifest:
         manifest.status = Status.EXPIRED
     query = "SELECT name FROM workspaces WHERE subject = :subject AND root = :root"
     taken = {name for (name,) in sql.execute(query, row)}
-    numbered = (f"{manifest.name[:_STEM]}-{number}" for number in itertools.count(2))
-    manifest.name = next(n for n in itertools.chain([manifest.name], numbered) if n not in taken)
+    manifest.name = next(name for name in name_then_numbered(manifest.name) if name not in taken)
     # If only its own row was lost, the store may have cells that the file lacks.
     has_cells = sql.execute("SELECT 1 FROM cells WHERE workspace = :id", row).fetchone()
     manifest.unsaved = bool(has_cells) and manifest.status is Status.COMPLETED
