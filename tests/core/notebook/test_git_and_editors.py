@@ -4,7 +4,8 @@ import json
 
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
-from support.late_save import save_after_our_last_look
+
+from core.notebook.late_save import save_after_our_last_look
 
 
 def _once_it_has(path, *texts):
