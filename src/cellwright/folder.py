@@ -18,7 +18,7 @@ from typing import BinaryIO, Literal
 
 from cellwright.errors import ErrorCode, Refusal
 from cellwright.guest.syncing import sync_folder
-from cellwright.safe_rename import move_over, signature_of
+from cellwright.safe_rename import move_away, move_over, signature_of
 from cellwright.text import shorten
 
 STAGED_PREFIX = ".cellwright-"
@@ -140,9 +140,10 @@ class Folder:
         return self._is_private(relative)
 
     def find(self, path: str) -> Entry | None:
-        return self._entry_at(self.locate(path))
+        return self.entry_at(self.locate(path))
 
-    def _entry_at(self, relative: str) -> Entry | None:
+    def entry_at(self, relative: str) -> Entry | None:
+        """As `find`, once the path's folder is located. A link at its end is not followed."""
         try:
             return Entry.of(relative, os.lstat(self._inside + relative))
         except (FileNotFoundError, NotADirectoryError):
@@ -189,7 +190,7 @@ class Folder:
     def staging(
         self, path: str, mode: int | None = None, prefix: str = STAGED_PREFIX
     ) -> Iterator[StagedFile]:
-        existing = self._entry_at(relative := self.locate(path))
+        existing = self.entry_at(relative := self.locate(path))
         if existing and existing.kind == "folder":
             raise Refusal("invalid_input", f"{path} is a folder. Name a file.")
         if mode is None and existing:
@@ -218,6 +219,13 @@ class Folder:
             else:
                 os.unlink(named.name, dir_fd=folder)
             sync_folder(folder)
+
+    def remove_if_unchanged(self, seen: Entry) -> bool:
+        with self.parent_of(seen.path) as (folder, name):
+            with spare_name(folder) as aside:
+                is_removed = move_away(folder, name, aside, seen.signature)
+            sync_folder(folder)
+        return is_removed
 
     @contextmanager
     def parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
@@ -326,6 +334,17 @@ class StagedFile:
         # Closing flushes, which fails again if a full disk is why we are here.
         with suppress(OSError):
             self.file.close()
+
+
+@contextmanager
+def spare_name(folder: int) -> Iterator[str]:
+    """A hidden name in the folder. What has it at the end is removed."""
+    name = f"{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
+    try:
+        yield name
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
 
 
 def remove_tree(top: Path) -> None:

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
 
-from core.notebook.late_save import save_after_our_last_look
+from .late_save import save_after_our_last_look
 
 
 def _once_it_has(path, *texts):
@@ -163,12 +163,24 @@ def test_an_edit_does_not_write_over_a_save_that_it_has_not_read(site, agent, mo
     path = site.write("model.py", "rate = 1\nsteps = 1\n")
     save_after_our_last_look(monkeypatch, path, "rate = 1\nsteps = 2\n")
     edit = {"path": "model.py", "old": "rate = 1", "new": "rate = 3"}
-    assert "Call edit_file again" in agent.refused("stale_revision", "edit_file", **edit)
+    assert "Call again" in agent.refused("stale_revision", "edit_file", **edit)
     agent.ok("edit_file", **edit)
     assert path.read_text() == "rate = 3\nsteps = 2\n"
     agent.finish("undo_run")
     agent.refused("not_found", "undo_run")
     assert path.read_text() == "rate = 1\nsteps = 2\n"
+    assert not list(site.root.glob(".cellwright-*"))
+
+
+@pytest.mark.parametrize("tool", ["write_file", "remove_file"])
+def test_a_file_tool_destroys_no_save_that_undo_lacks(site, agent, monkeypatch, tool):
+    path = site.write("model.py", "first")
+    save_after_our_last_look(monkeypatch, path, "saved")
+    arguments = {"path": "model.py", **({"content": "ours"} if tool == "write_file" else {})}
+    agent.refused("stale_revision", tool, **arguments)
+    agent.ok(tool, **arguments)
+    agent.finish("undo_run")
+    assert path.read_text() == "saved"
     assert not list(site.root.glob(".cellwright-*"))
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.harness import code_cell, eventually, git, notebook_json, read_valid
 
-from core.notebook.late_save import save_after_our_last_look
+from .late_save import save_after_our_last_look
 
 _HEADER = "# ---\n# jupyter:\n#   jupytext:\n#     formats: ipynb,py:percent\n# ---\n\n"
 

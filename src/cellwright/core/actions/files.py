@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import AsyncIterable, Awaitable, Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from cellwright import limits, text_encodings
@@ -17,25 +18,21 @@ from cellwright.core.actions.preflight import preflight
 from cellwright.core.actions.runs import require_success
 from cellwright.core.actions.waiting import AgentCall
 from cellwright.core.budgets.own_folders import find_own
-from cellwright.core.execution.timeouts import out_of_memory
 from cellwright.core.jobs.jobs import Job
-from cellwright.core.jobs.output_recorder import Recorder
 from cellwright.core.project import kind
 from cellwright.core.project.guarded_files import GuardedFiles
-from cellwright.core.workspaces import preparation
 from cellwright.core.workspaces.manager import WorkspaceManager
 from cellwright.core.workspaces.preparation import require_runtime_allowed
+from cellwright.core.workspaces.shell_command import perform_command
 from cellwright.core.workspaces.workspace import Workspace
 from cellwright.errors import Refusal
 from cellwright.folder import Entry
 from cellwright.notebook.edits import replace_once
 from cellwright.policy.shell_guard import check_command
-from cellwright.redaction import OutputRedactor
 from cellwright.runtimes.api.files import Files, in_one_piece
-from cellwright.runtimes.kernel.client import describe_exit
 from cellwright.runtimes.support.files import FolderFiles
 from cellwright.store.records import Run, RunStatus
-from cellwright.text import duration, shorten, size
+from cellwright.text import shorten, size
 
 
 @dataclass(frozen=True)
@@ -264,14 +261,10 @@ async def put_file(
     edited: Entry | None = None,
 ) -> Run | None:
     """Writes a file that has passed the checks, and marks the cells that read it as stale."""
+    seen = edited or _in_the_project(workspace, path)
 
-    async def write() -> None:
-        if not await workspace.machine.write_file(path, content, edited):
-            raise Refusal(
-                "stale_revision",
-                f"Another program saved {path} during the edit, so nothing was done. Call "
-                "edit_file again.",
-            )
+    async def write() -> bool:
+        return bool(await workspace.machine.write_file(path, content, seen))
 
     run = await _change(caller, workspace, path, write)
     workspace.dataflow.note_file(path, sha256)
@@ -285,22 +278,32 @@ def _require_changeable(caller: Caller, workspace: Workspace, path: str) -> None
         workspace.inputs.require_changeable(path)
 
 
+def _in_the_project(workspace: Workspace, path: str) -> Entry | None:
+    """The file that undo is about to keep. A later save would be lost if it were replaced."""
+    entry = workspace.root.own.entry_at(path) if workspace.manifest.in_place else None
+    return entry if entry and entry.kind == "file" else None
+
+
 async def _change(
-    caller: Caller, workspace: Workspace, path: str, act: Callable[[], Awaitable[object]]
+    caller: Caller, workspace: Workspace, path: str, act: Callable[[], Awaitable[bool]]
 ) -> Run | None:
+    """`act` says whether it found the file as it had been seen, and so changed it."""
+    overtaken = Refusal(
+        "stale_revision",
+        f"Another program saved {path} just now, so nothing was done. Call again if you still "
+        "mean it.",
+    )
     if not workspace.manifest.in_place:
-        await act()
+        if not await act():
+            raise overtaken
         return None
 
     async def keep_and_act(job: Job) -> RunStatus:
         await workspace.changes.keep(job, path)
-        try:
-            await act()
-        except Refusal as refusal:
-            if refusal.code == "stale_revision":
-                # Or undo would take the other program's save for this run's change.
-                workspace.changes.journal_of(job).withdraw(path)
-            raise
+        if not await act():
+            # Or undo would take the other program's save for this run's change.
+            workspace.changes.journal_of(job).withdraw(path)
+            raise overtaken
         return "ok"
 
     run = workspace.jobs.record("file", caller.actor)
@@ -323,7 +326,15 @@ async def remove_file(caller: Caller, workspace: Workspace, path: str) -> Writte
     need = PermissionRequest("file.write", f"removing {located}", {"remove": located}, (located,))
     workspace.permit(caller, need)
     async with workspace.machine.changing_files():
-        run = await _change(caller, workspace, located, lambda: files_of(workspace).remove(path))
+        seen = _in_the_project(workspace, located)
+
+        async def remove() -> bool:
+            if seen:
+                return workspace.root.own.remove_if_unchanged(seen)
+            await files_of(workspace).remove(path)
+            return True
+
+        run = await _change(caller, workspace, located, remove)
         workspace.machine.after_removal(located)
     workspace.inputs.forget(located)
     workspace.dataflow.note_file(located, None)
@@ -353,53 +364,6 @@ async def run_shell(
     caller = await preflight(caller, workspace, "process", need)
     time_limit = caller.policy.cell_time_limit(timeout or min(60, caller.policy.max_cell_runtime))
 
-    async def perform(job: Job) -> RunStatus:
-        early: list[str] = []
-
-        def record(_: str, content: dict[str, Any]) -> None:
-            (job.recorder.write if job.recorder else early.append)(content["text"])
-
-        output = OutputRedactor(workspace.redactor, record)
-        await job.unless_stopped(preparation.prepare_machine(workspace, job))
-        await workspace.secrets.ask_for_named(job, [command])
-        # The command may commit or convert the notebook.
-        await workspace.save()
-        journal_name = await workspace.changes.begin_code(job)
-        secrets = {name: one.value for name, one in workspace.secrets.for_code(caller).items()}
-        launch = workspace.launcher.launch_for(caller, ".")
-        launch = replace(launch, journal=journal_name, secrets=secrets)
-        process = await job.unless_stopped(
-            workspace.machine.current.start_shell(command, launch, job.set_phase, output.write)
-        )
-        metered = [process] if process.is_metered else []
-        workspace.budget.shells += metered
-        try:
-            execution = job.begin("shell", time_limit)
-            journal = workspace.journal
-            job.recorder = Recorder(journal, workspace.notebook, execution.key, in_notebook=False)
-            job.recorder.write("".join(early))
-            with journal.store.transaction(durable=False):
-                journal.store.save_execution(journal.id, job.run, execution)
-            ended = asyncio.create_task(process.ended())
-            await job.within_time_limit(ended)
-            in_time = ended.done()
-            execution.hosts = process.end_execution()
-        finally:
-            process.kill()
-            workspace.budget.shells = [p for p in workspace.budget.shells if p not in metered]
-        code = await ended
-        output.finish()
-        job.recorder.flush()
-        # On a remote machine, it may have ended in time while the connection was down.
-        if code == 0:
-            return "ok"
-        if in_time:
-            execution.remark = out_of_memory(job, process) or describe_exit(code)
-            return "error"
-        late = f"It passed its time limit of {duration(time_limit)}"
-        reason = job.stop.result() if job.stop.done() else late
-        execution.remark = f"{reason}. It was ended, with every process that it started."
-        return "interrupted" if job.stop.done() else "timed_out"
-
     run = workspace.jobs.record("shell", caller.actor, command=command)
+    perform = partial(perform_command, workspace, command=command, time_limit=time_limit)
     return workspace.jobs.start(run, perform, caller).run

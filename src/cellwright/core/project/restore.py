@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from cellwright.core.project.change_journal import (
     sync_changed,
 )
 from cellwright.errors import Refusal
-from cellwright.folder import STAGED_PREFIX, Folder
+from cellwright.folder import Folder, spare_name
 from cellwright.guest import file_versions
 from cellwright.guest.file_versions import ChangeJournal, State
 from cellwright.safe_rename import move_away, move_over, signature_of
@@ -205,7 +204,7 @@ class Restoration:
         signature, self._seen[path] = self._signature_seen(path), None
         with self._beside(path) as (folder, name):
             if signature:
-                with _spare_name(folder) as aside:
+                with spare_name(folder) as aside:
                     if not move_away(folder, name, aside, signature):
                         self.left.append(path)
                         return
@@ -226,7 +225,7 @@ class Restoration:
         self, path: str, before: State, held: Path | None, is_in_place: bool, modes: dict[str, int]
     ) -> None:
         signature = self._signature_seen(path)
-        with self._beside(path) as (folder, name), _spare_name(folder) as staged:
+        with self._beside(path) as (folder, name), spare_name(folder) as staged:
             if before["kind"] == "folder":
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
@@ -278,14 +277,3 @@ class Restoration:
         os.utime(name, ns=(before["modified"],) * 2, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode):
             os.chmod(name, before["mode"], dir_fd=folder)
-
-
-@contextmanager
-def _spare_name(folder: int) -> Iterator[str]:
-    """A hidden name in the folder. What has it at the end is removed."""
-    name = f"{STAGED_PREFIX}{secrets.token_hex(6)}.tmp"
-    try:
-        yield name
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=folder)
