@@ -100,6 +100,16 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
 
 
 @pytest.mark.quick
+def test_a_hard_link_comes_back_after_its_twin_was_changed_and_removed(site, agent):
+    os.link(site.write("a", "old"), site.root / "twin")
+    agent.run("import os; os.remove('a')")
+    agent.run("open('twin', 'w').write('new'); os.remove('twin')")
+    for _ in range(2):
+        agent.finish("undo_run")
+    assert (site.root / "a").samefile(site.root / "twin")
+    assert (site.root / "a").read_text() == "old"
+
+
 def test_undo_is_for_tools_commands_and_closed_workspaces_and_spares_newer_work(site, agent):
     site.write("clean.py", "old")
     written = agent.ok("write_file", path="out/report.md", content="new")

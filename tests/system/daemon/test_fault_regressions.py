@@ -91,6 +91,23 @@ def test_a_new_daemon_ends_an_unnamed_kernel_and_keeps_the_sandbox_on_a_full_dis
     careful.ok("run_shell", workspace="work-1", command=":")
 
 
+def test_a_run_that_ends_on_a_full_disk_is_not_cut_short_by_a_later_restart(own_site):
+    agent = own_site.agent()
+    code = f"open('begun', 'w').close()\n{until_file('go')}"
+    call = agent.start("run_code", cell="slow", code=code, wait=50)
+    eventually((own_site.root / "begun").exists)
+    with _with_room_for(own_site, 1):
+        own_site.write("go", "")
+        assert "cannot be written" in Reply(call.result())
+    agent.run("1")
+    own_site.kill_daemon()
+    assert "cut short" not in eventually(
+        lambda: (r := agent.call("read_notebook")).status == "ok" and r
+    )
+    assert "Output is missing" not in agent.ok("read_notebook", cell="slow")
+    assert "cannot be written" in agent.call("wait_for_run", run="r1")
+
+
 @pytest.fixture
 def server():
     with WebServer() as server:
@@ -106,10 +123,10 @@ def _with_a_source(site, server, first_line=""):
 
 
 @contextmanager
-def _with_room_for_small_files(site):
+def _with_room_for(site, file_bytes):
     daemon = psutil.Process(site.daemon_pid)
     usual = daemon.rlimit(psutil.RLIMIT_FSIZE)
-    daemon.rlimit(psutil.RLIMIT_FSIZE, (_LARGE_BYTES // 2, usual[1]))
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (file_bytes, usual[1]))
     yield
     daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
 
@@ -118,13 +135,13 @@ def _with_room_for_small_files(site):
 def test_a_snapshot_without_room_is_neither_called_kept_nor_replaced(own_site, server):
     agent, code = _with_a_source(own_site, server)
     agent.run("1", scratch=True)
-    with _with_room_for_small_files(own_site):
+    with _with_room_for(own_site, _LARGE_BYTES // 2):
         assert "No snapshot is kept" in agent.run(code, cell="get")
     assert "is kept (" in agent.run(code, cell="get")
     server.files["/"] = b"b"
     agent.ok("control_kernel", action="restart", wait=50)
     agent.edit({"op": "insert", "source": "print('has', body[:1])"})
-    with _with_room_for_small_files(own_site):
+    with _with_room_for(own_site, _LARGE_BYTES // 2):
         assert "could not be replayed" in agent.finish("run_cells")
     assert "has b'a'" in agent.finish("run_cells")
 

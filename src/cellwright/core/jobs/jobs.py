@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -204,7 +205,9 @@ class Jobs:
             job.waits.end_all()
             self.finish(run, status)
         except Refusal as refusal:
-            _log.error("The end of %s was not stored. %s", run.id, refusal)
+            _log.error("The end of %s is not stored yet. %s", run.id, refusal)
+            # Or a later daemon would take it for running, and write into its cell.
+            self.journal.write_or_defer(lambda: self._finish_late(run, status))
         finally:
             del self.active[run.number]
             self.announce()
@@ -222,6 +225,12 @@ class Jobs:
             where = {"at": stopped_at[0]} if stopped_at else {}
             if run.kind != "file":
                 self.journal.record(run.actor, "run.finished", run=run.id, status=status, **where)
+
+    def _finish_late(self, run: Run, status: RunStatus) -> None:
+        with self.journal.transaction():
+            self.finish(run, status)
+            for execution in run.executions[-1:]:
+                self._store.save_execution(self.journal.id, run, execution)
 
     def announce(self) -> None:
         self._changed.set_result(None)
@@ -245,6 +254,8 @@ class Jobs:
             number = int(match[1]) if match else 0
         if number in self.active:
             return self.active[number].run
+        with suppress(Refusal):
+            self.journal.write_deferred()
         if run := self._store.run(self.journal.id, number):
             if not run.finished:
                 run.notes.append(f"How {run.id} ended is lost, as the store could not be written.")

@@ -6,6 +6,7 @@ import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from cellwright.core.project.change_journal import (
@@ -246,6 +247,7 @@ class Restoration:
             elif not self._link_again(before, held, folder, staged):
                 self._fill(folder, staged, before, held, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
                 self._restored[before["inode"]] = path
+                self._follow_with_links(before, folder, staged)
             if self._seen[path] and not signature:
                 os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
             elif not move_over(folder, staged, name, signature):
@@ -260,6 +262,21 @@ class Restoration:
             return False
         os.link(os.path.join(top, name), staged, dst_dir_fd=folder, follow_symlinks=False)
         return True
+
+    @cached_property
+    def _kept_links(self) -> dict[int, list[Path]]:
+        by_inode: dict[int, list[Path]] = {}
+        for link in self._versions.glob("*.link"):
+            with suppress(OSError):
+                by_inode.setdefault(link.lstat().st_ino, []).append(link)
+        return by_inode
+
+    def _follow_with_links(self, before: State, folder: int, staged: str) -> None:
+        """The file comes back as a copy, so its names that earlier runs removed belong to that."""
+        for link in self._kept_links.pop(before["inode"], ()) if before["links"] > 1 else ():
+            with suppress(OSError):
+                link.unlink()
+                os.link(staged, link, src_dir_fd=folder)
 
     def _fill(self, folder: int, name: str, before: State, held: Path | None, flags: int) -> None:
         if held:
