@@ -32,6 +32,8 @@ ANY_FILE = "*"
 _JOURNALS = ("-wal", "-journal", ".wal")
 _JOURNAL = re.compile(r"(-wal|-journal|\.wal)$")
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+# The last two come from a link on the way, which loops or names too long a path.
+_NO_SUCH_PATH = errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG
 _CLONE = 0x40049409
 _TICK_NS = 10_000_000
 _COPY_ATTEMPTS = 3
@@ -56,8 +58,10 @@ def state_of(top: str, path: str) -> State | None:
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), "special")
         if kind == "link":
             return {"kind": kind, "target": os.readlink(whole)}
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in _NO_SUCH_PATH:
+            return None
+        raise
     state: State = {"kind": kind, "mode": stat.S_IMODE(status.st_mode)}
     if kind == "file":
         state.update(size=status.st_size, modified=status.st_mtime_ns, changed=status.st_ctime_ns)

@@ -110,6 +110,18 @@ def test_a_hard_link_comes_back_after_its_twin_was_changed_and_removed(site, age
     assert (site.root / "a").read_text() == "old"
 
 
+@pytest.mark.parametrize("kind", ["bubblewrap", UNWATCHED])
+@pytest.mark.thorough_on(UNWATCHED)
+def test_a_folder_that_becomes_a_link_to_itself_is_told_and_undone(site_on, kind):
+    site = site_on(kind)
+    site.write("data/a.csv", "1")
+    agent, before = site.agent(), tree(site.root)
+    reply = agent.run("import os, shutil; shutil.rmtree('data'); os.symlink('data', 'data')")
+    assert changed(reply) == {"data": "modified", "data/a.csv": "deleted"}
+    agent.finish("undo_run")
+    assert tree(site.root) == before
+
+
 def test_undo_is_for_tools_commands_and_closed_workspaces_and_spares_newer_work(site, agent):
     site.write("clean.py", "old")
     written = agent.ok("write_file", path="out/report.md", content="new")
