@@ -15,6 +15,10 @@ from support.projects import allow, changed, tree
 from support.sandboxes import UNWATCHED
 
 NAMES = ("a", "b", "c.txt", "d", "d/a", "d/e", "d/e/f", "g", "g/h", "twin", "link", "new é")
+# In every cell, as undo stops a kernel that has one of its files open.
+IMPORTS = """import ctypes, mmap, os, shutil
+from contextlib import suppress
+libc = ctypes.CDLL(None)"""
 PYTHON = (
     "open({0}, 'w').write({text})",
     "open({0}, 'a').write({text})",
@@ -63,7 +67,7 @@ def random_call(chance, has_hard_links):
     if chance.random() < 0.4:
         return "run_shell", {"command": "\n".join([*steps(SHELL, shlex.quote), "true"])}
     tries = (f"with suppress(OSError, ValueError): {step}" for step in steps(PYTHON, repr))
-    return "run_code", {"code": "\n".join(tries), "scratch": True}
+    return "run_code", {"code": "\n".join([IMPORTS, *tries]), "scratch": True}
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", "Landlock as a user", UNWATCHED])
@@ -74,9 +78,6 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
     if kind == UNWATCHED:
         (site.root / "twin").unlink()
     agent = site.agent()
-    agent.run(
-        "import ctypes, mmap, os, shutil\nfrom contextlib import suppress\nlibc = ctypes.CDLL(None)"
-    )
     first, undone = int(os.environ.get("SEED", "0")), 0
     for seed in range(first, first + int(os.environ.get("UNDO_ROUNDS", "12"))):
         chance, history = random.Random(f"{kind} {seed}"), []
@@ -100,6 +101,13 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
 
 
 @pytest.mark.quick
+def test_a_hard_link_comes_back_after_an_equal_copy_took_its_name(site, agent):
+    os.link(site.write("a", "old"), site.root / "twin")
+    assert changed(agent.finish("run_shell", command="cp -p a b; mv b a")) == {"a": "modified"}
+    agent.finish("undo_run")
+    assert (site.root / "a").samefile(site.root / "twin")
+
+
 def test_a_hard_link_comes_back_after_its_twin_was_changed_and_removed(site, agent):
     os.link(site.write("a", "old"), site.root / "twin")
     agent.run("import os; os.remove('a')")

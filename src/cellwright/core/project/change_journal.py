@@ -133,6 +133,9 @@ def _is_given_up(kept: str) -> bool:
 def _differs(top: str, path: str, was: State, now: State, kept: str | None) -> bool:
     if was == now or not is_same(path, was, now):
         return was != now
+    if was and now and was.get("inode") != now.get("inode") and max(was["links"], now["links"]) > 1:
+        # An equal file has taken the name, but not its hard links.
+        return True
     # Only the inode or its time of change differs, which a new link does too, and `cp -p`.
     is_file = was and now and was["kind"] == "file" and kept and os.path.exists(kept)
     filecmp.clear_cache()
