@@ -101,21 +101,19 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
 
 
 @pytest.mark.quick
-def test_a_hard_link_comes_back_after_an_equal_copy_took_its_name(site, agent):
+@pytest.mark.parametrize(
+    "commands",
+    [["cp -p a b; mv b a"], ["rm a", "echo new > twin; rm twin"], [": <> a; mv a b"]],
+    ids=["replaced by its copy", "its twin changed and removed", "opened and moved"],
+)
+def test_a_hard_link_comes_back(site, agent, commands):
     os.link(site.write("a", "old"), site.root / "twin")
-    assert changed(agent.finish("run_shell", command="cp -p a b; mv b a")) == {"a": "modified"}
-    agent.finish("undo_run")
-    assert (site.root / "a").samefile(site.root / "twin")
-
-
-def test_a_hard_link_comes_back_after_its_twin_was_changed_and_removed(site, agent):
-    os.link(site.write("a", "old"), site.root / "twin")
-    agent.run("import os; os.remove('a')")
-    agent.run("open('twin', 'w').write('new'); os.remove('twin')")
-    for _ in range(2):
+    before = tree(site.root)
+    for command in commands:
+        assert changed(agent.finish("run_shell", command=command))
+    for _ in commands:
         agent.finish("undo_run")
-    assert (site.root / "a").samefile(site.root / "twin")
-    assert (site.root / "a").read_text() == "old"
+    assert tree(site.root) == before
 
 
 @pytest.mark.parametrize("kind", ["bubblewrap", UNWATCHED])

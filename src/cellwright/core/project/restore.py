@@ -29,6 +29,15 @@ def _depth(path: str) -> int:
     return path.count("/")
 
 
+def _links_in(folder: Path) -> dict[int, list[Path]]:
+    """By inode, the hard links that are kept there to files which have lost a name."""
+    by_inode: dict[int, list[Path]] = {}
+    for link in folder.glob("*.link"):
+        with suppress(OSError):
+            by_inode.setdefault(link.lstat().st_ino, []).append(link)
+    return by_inode
+
+
 class Restoration:
     """The undoing of one run: checks that it is safe, then restores each path."""
 
@@ -47,6 +56,8 @@ class Restoration:
         self._restored: dict[int, str] = {}
         # Each path that is due, as it was when checked. None once it is cleared.
         self._seen: dict[str, State | None] = {}
+        # Links to the files that this undo removes. The run may only have moved them there.
+        self._removed: dict[int, list[Path]] = {}
         self.left: list[str] = []
 
     @property
@@ -132,6 +143,7 @@ class Restoration:
                 )
                 if is_mode_alone:
                     sources[path] = None
+                    in_place.add(path)
             for other in {one for one in sources.values() if isinstance(one, str)} - due.keys():
                 journal.before(other, "overwrite")
             kept = {
@@ -139,6 +151,7 @@ class Restoration:
                 for e in file_versions.read_entries(journal.folder)
                 if "path" in e
             }
+            self._removed = _links_in(Path(journal.folder))
             for path in sorted(due, key=_depth, reverse=True):
                 self._clear(path, due[path])
             # A file's other names can be linked to it again only once it is as it was.
@@ -255,21 +268,19 @@ class Restoration:
 
     def _link_again(self, before: State, held: Path | None, folder: int, staged: str) -> bool:
         """Restores a hard link to another of the file's names. Returns whether it could."""
-        other = self._restored.get(before["inode"])
-        top, name = (self._top, other) if other else ("/", f"{held}.link"[1:])
-        now = state_now(top, name) if before["links"] > 1 else None
-        if not (now and is_same(name, now, before)):
+        if before["links"] == 1:
             return False
-        os.link(os.path.join(top, name), staged, dst_dir_fd=folder, follow_symlinks=False)
-        return True
+        other, moved = self._restored.get(before["inode"]), self._removed.get(before["inode"], ())
+        kept = (("/", str(link)[1:]) for link in (f"{held}.link", *moved))
+        for top, name in [(self._top, other)] if other else kept:
+            if is_same(name, state_now(top, name), before):
+                os.link(os.path.join(top, name), staged, dst_dir_fd=folder, follow_symlinks=False)
+                return True
+        return False
 
     @cached_property
     def _kept_links(self) -> dict[int, list[Path]]:
-        by_inode: dict[int, list[Path]] = {}
-        for link in self._versions.glob("*.link"):
-            with suppress(OSError):
-                by_inode.setdefault(link.lstat().st_ino, []).append(link)
-        return by_inode
+        return _links_in(self._versions)
 
     def _follow_with_links(self, before: State, folder: int, staged: str) -> None:
         """The file comes back as a copy, so its names that earlier runs removed belong to that."""
