@@ -62,7 +62,10 @@ class Connection:
         except (BrokenPipeError, json.JSONDecodeError):
             self.disconnect()
             return None
-        if "Cellwright itself failed" in (text := json.dumps(message)) or "Traceback" in text:
+        text = json.dumps(message)
+        # Once its watcher is killed, a kernel's calls fail, and IPython may print that in time.
+        has_traceback = "Traceback" in text and "its file watcher ended" not in text
+        if "Cellwright itself failed" in text or has_traceback:
             self._ledger.crashes.append(text)
         return message
 

@@ -146,6 +146,20 @@ def test_a_snapshot_without_room_is_neither_called_kept_nor_replaced(own_site, s
     assert "has b'a'" in agent.finish("run_cells")
 
 
+def test_a_replay_that_fills_the_disk_says_so_plainly_and_leaves_the_snapshot(own_site, server):
+    agent, code = _with_a_source(own_site, server)
+    agent.run(f"{code}\nwith open('data', 'wb') as file: file.write(body)", cell="get")
+    fill = "lambda event, _: event == 'shutil.copyfile' and open('/dev/full', 'wb', 0).write(b'x')"
+    agent.run(
+        f"import os, sys; del body; os.remove('data'); sys.addaudithook({fill})", scratch=True
+    )
+    agent.edit({"op": "insert", "source": "print('has', body[:1])"})
+    failed = agent.finish("run_cells")
+    assert ("no room to replay" in failed, "Traceback" in failed) == (True, False), failed
+    assert "has b'a'" in agent.finish("run_cells", restart=True)
+    assert len(server.requests) == 1
+
+
 @pytest.mark.parametrize("ending", ["interrupt", "kernel", "daemon"])
 @pytest.mark.thorough_on("interrupt", "daemon")
 def test_a_replay_that_is_cut_short_leaves_the_snapshot(own_site, server, ending):

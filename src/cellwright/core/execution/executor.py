@@ -171,6 +171,8 @@ class Executor:
             self._show_again(job, outputs, reply)
             execution.is_replayed, report.trace = True, trace
             remark = self.redactor.redact(remark_on_replay(cell, cell.trace.snapshot))
+        elif reply and reply.get("status") != "ok":
+            await self._explain(job, cell_run.client, execution)
         replayed = cell if status == "ok" else None
         self.conclude(job, status, status == "ok", reply, report, cell.source, remark, replayed)
         return None
