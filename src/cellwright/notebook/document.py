@@ -269,7 +269,8 @@ class Draft:
 
     def _mark_stale(self, start: int, states: tuple[State, ...]) -> None:
         for cell in map(self.cell, self.order[start:]):
-            if cell.state in states and cell.trace is None:
+            # After a run that was cut short, the trace is not that of what the cell shows.
+            if cell.state in states and (cell.trace is None or cell.trace.is_superseded):
                 self.put(replace(cell, state=State.STALE))
 
     def _record(self, event_type: str, cell: Cell, **details: object) -> None:

@@ -100,7 +100,8 @@ class RunPlanner:
         if trace:
             named = {*trace.reads, *trace.drags, *flow.implied_reads(trace, step)}
             changed = set(trace.changed)
-        if trace is None or trace.source is not None or cell.state is State.FAILED:
+        is_unfinished = cell.state is State.FAILED or (trace and trace.is_superseded)
+        if trace is None or trace.source is not None or is_unfinished:
             prediction = predict(cell.source)
             named = {resource for resource in named if not is_variable(resource)} | prediction.reads
             named |= set(GENERATORS) if prediction.may_draw else set()

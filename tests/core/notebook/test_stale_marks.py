@@ -175,3 +175,15 @@ def test_a_reason_has_no_password(site, agent):
     site.write("hunter2-secret.txt", "22")
     close(agent)
     assert marks(site.root / "n.ipynb") == {"a": "read [password].txt, which has changed"}
+
+
+def test_what_a_run_printed_before_its_kernel_died_goes_stale(site, agent):
+    agent.finish("open_workspace", workspace="n")
+    fill(agent, a="x = 1", b="print('first')")
+    dies = "print(x, flush=True); import os, time; time.sleep(0.3); os._exit(1)"
+    for edited, source in (("b", "print('third')"), ("a", "x = 2")):
+        assert agent.finish("run_code", cell="b", code=dies).status == "kernel_died"
+        assert "b" in rewrite(agent, edited, source).meta["stale"]
+        eventually(lambda: "b" in marks(site.root / "notebooks/n.ipynb"))
+        rewrite(agent, "b", "print('first')")
+        refresh(agent)
