@@ -121,7 +121,8 @@ def test_a_store_that_cannot_be_written_acknowledges_nothing_and_recovers(own_si
     assert "cannot be written" in agent.call("wait_for_run")
     agent.refused("runtime_unavailable", "run_code", code="x = 2")
     daemon.rlimit(psutil.RLIMIT_FSIZE, usual)
-    assert agent.call("wait_for_run", run="r2").status == "interrupted"
+    ended = agent.call("wait_for_run", run="r2")
+    assert (ended.status, ended.meta["error"]) == ("error", "runtime_unavailable")
     assert agent.value("x") == "1"
     assert [cell.id for cell in agent.saved().cells] == ["c1", "c2"]
 
