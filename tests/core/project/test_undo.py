@@ -100,7 +100,6 @@ def test_random_changes_are_undone_byte_for_byte(site_on, kind):
     assert undone > 12
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "commands",
     [["cp -p a b; mv b a"], ["rm a", "echo new > twin; rm twin"], [": <> a; mv a b"]],
@@ -128,6 +127,7 @@ def test_a_folder_that_becomes_a_link_to_itself_is_told_and_undone(site_on, kind
     assert tree(site.root) == before
 
 
+@pytest.mark.quick
 def test_undo_is_for_tools_commands_and_closed_workspaces_and_spares_newer_work(site, agent):
     site.write("clean.py", "old")
     written = agent.ok("write_file", path="out/report.md", content="new")
